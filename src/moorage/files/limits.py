@@ -1,0 +1,43 @@
+"""How much input is too much. Every limit is far above what a real cluster produces."""
+
+from moorage.files.errors import LimitError
+
+MIB = 1 << 20
+
+MAX_INPUT_BYTES = 2048 * MIB
+MAX_YAML_OBJECT_BYTES = 128 * MIB
+MAX_DEPTH = 256
+MAX_ALIAS_BYTES = 64 * MIB
+# A copy of an empty value takes memory too.
+ALIAS_BYTES_PER_VALUE = 32
+
+
+def too_deep(origin: str) -> LimitError:
+    return LimitError(
+        f"{origin}: nested more than {MAX_DEPTH} levels deep, which is the limit. "
+        "Look for brackets that are never closed, or flatten the data."
+    )
+
+
+class Allowance:
+    """What is left of the limits that all files of one reading share."""
+
+    def __init__(self) -> None:
+        self.input_bytes = MAX_INPUT_BYTES
+        self.alias_bytes = MAX_ALIAS_BYTES
+
+    def spend_on_input(self, size: int, file: str) -> None:
+        self.input_bytes -= size
+        if self.input_bytes < 0:
+            raise LimitError(
+                f"{file}: the input is larger than {MAX_INPUT_BYTES // (1024 * MIB)} GiB in all, "
+                "which is the limit. Leave out the files or kinds that the plan does not need."
+            )
+
+    def spend_on_alias(self, size: int, file: str) -> None:
+        self.alias_bytes -= size
+        if self.alias_bytes < 0:
+            raise LimitError(
+                f"{file}: YAML aliases expand to more than {MAX_ALIAS_BYTES // MIB} MiB, "
+                "which is the limit. Use fewer aliases of aliases, or write the values out."
+            )

@@ -1,0 +1,130 @@
+"""Paths in, objects out."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import BinaryIO
+
+from msgspec import Struct
+
+from moorage.api.documents import Document, Note
+from moorage.api.errors import InputError
+from moorage.files import foreign
+from moorage.files.encoding import to_utf8
+from moorage.files.errors import BinaryError, LimitError, NotAnObjectError, ParseError
+from moorage.files.json_reader import has_quoted_first_key, looks_like_json, read_json
+from moorage.files.limits import MIB, Allowance, too_deep
+from moorage.files.nesting import check_nesting
+from moorage.files.sources import Source, find_sources, load
+
+_LARGEST_FORGIVEN_JSON = 8 * MIB
+
+
+class Reading(Struct):
+    """The objects in input order, and what the user should know about how they were taken."""
+
+    documents: list[Document]
+    notes: list[Note]
+
+
+def read(paths: Sequence[str | os.PathLike[str]], stdin: BinaryIO | None = None) -> Reading:
+    """Read files, folders and `-`, which is `stdin` or else the process's standard input.
+
+    Raises `InputError` for anything malformed or past a limit, and if there is no object at all.
+    """
+    allowance = Allowance()
+    reading = Reading([], [])
+    skipped: list[str] = []
+    sources = find_sources(paths, allowance)
+    for source in sources:
+        if source.in_folder:
+            found = _read_if_manifest(source, allowance)
+        else:
+            found = _read_named(source, stdin, allowance)
+        if found is None:
+            skipped.append(source.name)
+        else:
+            reading.documents += found.documents
+            reading.notes += found.notes
+    reading.notes += foreign.skipped_notes(skipped)
+    if not reading.documents:
+        raise _nothing_found(paths, reading.notes)
+    return reading
+
+
+def _read_named(source: Source, stdin: BinaryIO | None, allowance: Allowance) -> Reading:
+    text = to_utf8(load(source, stdin, allowance), source.name)
+    try:
+        found = _parse(text, source.name, allowance)
+    except NotAnObjectError:
+        if not foreign.is_kustomization(source.name):
+            raise
+    else:
+        if not (foreign.is_kustomization(source.name) and _only_configures_tools(found)):
+            return found
+    raise InputError(f"{source.name}: this is input for Kustomize. {foreign.KUSTOMIZE_FIX}")
+
+
+def _read_if_manifest(source: Source, allowance: Allowance) -> Reading | None:
+    if not source.worth_opening:
+        return None
+    try:
+        text = load(source, None, allowance)
+    except BinaryError:
+        return None
+    try:
+        text = to_utf8(text, source.name)
+        found = _parse(text, source.name, allowance)
+    except NotAnObjectError:
+        return None
+    except InputError as error:
+        if isinstance(error, LimitError) or foreign.resembles_manifest(text):
+            raise
+        return None
+    return None if _only_configures_tools(found) else found
+
+
+def _only_configures_tools(found: Reading) -> bool:
+    return bool(found.documents) and all(map(foreign.is_tool_configuration, found.documents))
+
+
+def _parse(text: bytes, file: str, allowance: Allowance) -> Reading:
+    try:
+        if looks_like_json(text):
+            found = _parse_json_or_flow_yaml(text, file, allowance)
+        else:
+            found = _parse_yaml(text, file, allowance)
+    except RecursionError:
+        raise too_deep(file) from None
+    check_nesting(found.documents)
+    return found
+
+
+def _parse_json_or_flow_yaml(text: bytes, file: str, allowance: Allowance) -> Reading:
+    try:
+        return Reading(read_json(text, file), [])
+    except ParseError as error:
+        json_error = error
+    if not has_quoted_first_key(text):
+        return _parse_yaml(text, file, allowance)
+    # Like kubectl, forgive JSON its comments and trailing commas. But a large dump that was cut
+    # short would take seconds and gigabytes to fail as YAML too.
+    if len(text) <= _LARGEST_FORGIVEN_JSON:
+        with suppress(ParseError):
+            return _parse_yaml(text, file, allowance)
+    raise json_error
+
+
+def _parse_yaml(text: bytes, file: str, allowance: Allowance) -> Reading:
+    from moorage.files.yaml_reader import read_yaml  # rapidyaml is slow to import.
+
+    return Reading(*read_yaml(text, file, allowance))
+
+
+def _nothing_found(paths: Sequence[str | os.PathLike[str]], notes: Sequence[Note]) -> InputError:
+    names = ", ".join("<stdin>" if path == "-" else os.fspath(path) for path in paths)
+    return InputError(
+        f"{names or 'The input'}: no Kubernetes objects found. "
+        "Give manifests, `helm template` output or a `kubectl get -o yaml` dump."
+        + "".join(f" Skipped {note.text}" for note in notes)
+    )

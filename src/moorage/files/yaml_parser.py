@@ -1,0 +1,102 @@
+"""rapidyaml, kept quiet and kept from input that would exhaust it."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ryml
+
+from moorage.files.errors import LimitError, ParseError
+from moorage.files.limits import MAX_YAML_OBJECT_BYTES, MIB, too_deep
+from moorage.files.templates import template_error
+from moorage.files.yaml_pieces import Piece
+
+Tree = Any  # rapidyaml has no type hints.
+
+# The parser keeps a few hundred bytes for each open level, so runaway nesting is refused unparsed.
+# This is far above the real limit because brackets in strings are counted too.
+_RUNAWAY_DEPTH = 10_000
+_RUNAWAY_DASHES = b"- " * _RUNAWAY_DEPTH
+_STDERR = 2
+_stderr_lock = threading.Lock()
+
+
+class Parser:
+    """Parses the pieces of one file into one tree, each replacing the last."""
+
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self._tree: Tree = ryml.Tree()
+
+    def parse(self, piece: Piece) -> Tree:
+        if len(piece.text) > _RUNAWAY_DEPTH:
+            self._check_limits(piece)
+        self._tree.clear()
+        self._tree.clear_arena()
+        try:
+            return ryml.parse_in_arena(piece.text, self._tree)
+        except ryml.ExceptionBasic as error:
+            self._tree = ryml.Tree()
+            raise self._explain(error, piece) from None
+
+    def _check_limits(self, piece: Piece) -> None:
+        text, origin = piece.text, f"{self.file}:{piece.line}"
+        if len(text) > MAX_YAML_OBJECT_BYTES:
+            raise LimitError(
+                f"{origin}: one YAML object is larger than {MAX_YAML_OBJECT_BYTES // MIB} MiB, "
+                "which is the limit. Separate objects with `---`, or use JSON."
+            )
+        depth = 0
+        for start in range(0, len(text), _RUNAWAY_DEPTH):
+            part = text[start : start + _RUNAWAY_DEPTH]
+            depth += part.count(b"[") + part.count(b"{") - part.count(b"]") - part.count(b"}")
+            depth = max(depth, 0)
+            if depth > _RUNAWAY_DEPTH:
+                raise too_deep(origin)
+        if _RUNAWAY_DASHES in text:
+            raise too_deep(origin)
+
+    def _explain(self, error: Any, piece: Piece) -> ParseError:
+        lines = piece.text.rstrip().split(b"\n")
+        reported = error.errdata_parse.ymlloc.line if isinstance(error, ryml.ExceptionParse) else 1
+        index = min(max(reported, 1), len(lines)) - 1
+        line = piece.line + index
+        if template := template_error(piece.text, self.file, piece.line, line):
+            return ParseError(template)
+        reason = "".join(filter(str.isprintable, str(error.msg).partition("\n")[0]))
+        return ParseError(
+            f"{self.file}:{line}: invalid YAML: {reason}. {_likely_fix(reason, lines[index])}"
+        )
+
+
+def _likely_fix(reason: str, line: bytes) -> str:
+    if line.lstrip(b" ").startswith(b"\t"):
+        return "Indent with spaces, not tabs."
+    if "closing quote" in reason or "terminating" in reason:
+        return "Close the quote or bracket that was opened on this line or above it."
+    if "after '\\'" in reason:
+        return "Double the backslash, or use single quotes."
+    return "Check the indentation, and quote values that hold `: ` or start with a symbol."
+
+
+@contextmanager
+def silenced_stderr() -> Iterator[None]:
+    """rapidyaml prints each error from C++ before raising it, and has no switch for that."""
+    with _stderr_lock:
+        try:
+            original = os.dup(_STDERR)
+        except OSError:  # Closed, so silent already.
+            original = None
+        if original is None:
+            yield
+            return
+        try:
+            sink = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(sink, _STDERR)
+            os.close(sink)
+            yield
+        finally:
+            os.dup2(original, _STDERR)
+            os.close(original)

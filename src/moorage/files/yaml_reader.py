@@ -1,0 +1,84 @@
+"""YAML documents to objects, each by the fastest way that is right for it."""
+
+import msgspec
+from msgspec import Raw
+
+from moorage.api.documents import Document, Note
+from moorage.files.errors import ParseError
+from moorage.files.limits import MAX_YAML_OBJECT_BYTES, Allowance
+from moorage.files.objects import Collector, Header, item_type
+from moorage.files.yaml_parser import Parser, silenced_stderr
+from moorage.files.yaml_pieces import ListLayout, Piece, split_documents, split_list
+from moorage.files.yaml_shortcut import Shortcut
+from moorage.files.yaml_walk import Anchored, walk
+
+_decode_fields = msgspec.json.Decoder(dict[str, Raw] | None).decode
+_decode_one_item = msgspec.json.Decoder(tuple[Raw]).decode
+
+
+def read_yaml(text: bytes, file: str, allowance: Allowance) -> tuple[list[Document], list[Note]]:
+    reader = _YamlReader(file, allowance)
+    notes: list[Note] = []
+    with silenced_stderr():
+        for document in split_documents(text):
+            reader.add(document)
+            notes += _missing_separator(document, file)
+    return reader.collector.finish(), notes
+
+
+class _YamlReader:
+    def __init__(self, file: str, allowance: Allowance) -> None:
+        self.collector = Collector(file)
+        self._allowance = allowance
+        self._parser = Parser(file)
+        self._shortcut = Shortcut(self._parser)
+
+    def add(self, document: Piece) -> None:
+        layout = split_list(document)
+        if layout:
+            alias_bytes = self._allowance.alias_bytes
+            try:
+                if self._add_item_by_item(layout):
+                    return
+            except ParseError:
+                # The cuts may have gone through a quoted string, so the whole has the last word.
+                if len(document.text) > MAX_YAML_OBJECT_BYTES:
+                    raise
+            self._allowance.alias_bytes = alias_bytes
+        self.collector.add(Raw(self._to_json(document, anchors={})), document.line)
+
+    def _add_item_by_item(self, layout: ListLayout) -> bool:
+        """False if it turns out not to be a list, or not to be laid out as it seemed."""
+        anchors: dict[str, Anchored] = {}
+        try:
+            fields = _decode_fields(self._to_json(layout.head, anchors)) or {}
+            items = [
+                (_decode_one_item(self._to_json(item, anchors))[0], item.line)
+                for item in layout.items
+            ]
+            fields |= _decode_fields(self._to_json(layout.tail, anchors)) or {}
+            header = msgspec.json.decode(msgspec.json.encode(fields), type=Header)
+        except msgspec.ValidationError:
+            return False
+        implied = item_type(header.api_version, header.kind)
+        if implied is None or header.items:
+            return False
+        for index, (value, line) in enumerate(items):
+            self.collector.add(value, line, implied, f".items[{index}]")
+        return True
+
+    def _to_json(self, piece: Piece, anchors: dict[str, Anchored]) -> bytes:
+        return self._shortcut.to_json(piece) or walk(piece, self._parser, anchors, self._allowance)
+
+
+def _missing_separator(document: Piece, file: str) -> list[Note]:
+    """Two objects with no `---` between them are one to kubectl, and the first is lost."""
+    first = -1 if document.text.startswith(b"kind:") else document.text.find(b"\nkind:")
+    second = document.text.find(b"\nkind:", first + 1)
+    if second < 0:
+        return []
+    text = (
+        f"{file}:{document.line_at(second + 1)}: a second `kind` in one document. As in kubectl, "
+        "later keys replace earlier ones. If these are two objects, put `---` between them."
+    )
+    return [Note("warning", text)]

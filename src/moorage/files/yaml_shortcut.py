@@ -1,0 +1,91 @@
+"""The fast way from YAML to JSON: rapidyaml writes it, where that is sure to be right.
+
+Its JSON knows nothing of anchors, tags or kubectl's scalars (`yes`, `0644`). A pattern finds
+everything that could be one of those, but also finds look-alikes in scripts and comments. So a mark
+is put before each find, and the parser settles it: a mark that ends up at the start of a string was
+before a real one, and the piece must be walked. Any other mark was inside a string, and is removed.
+"""
+
+import re
+
+import msgspec
+import ryml
+
+from moorage.files.errors import ParseError
+from moorage.files.scalars import WORDS
+from moorage.files.templates import is_suspected_template
+from moorage.files.yaml_parser import Parser, Tree
+from moorage.files.yaml_pieces import Piece
+
+_MARK = "\ue000".encode()  # For private use, so all but unknown in real text.
+_MAX_REMEMBERED_LINES = 50_000
+
+_ODD_WORDS = "|".join(map(re.escape, sorted(WORDS.keys() - {"", "true", "false"})))
+_END = r"(?=[ \t]*+(?:[\#,\]}:]|$))"
+_DOUBTFUL = re.compile(
+    rf"""
+    (?: ^[ \t]*+ | [-?:][ \t]++ | [\[{{,:][ \t]*+ )  # Where a scalar can start.
+    (?! (?:0|-?[1-9][0-9]{{0,17}}) {_END} )           # Plain integers mean the same to both,
+    (?! [0-9]\.[0-9]{{0,5}}[1-9] [ \t]*+ $ )          # and so do short decimals.
+    (?! null $ )
+    (?=
+        [&*!] | << |
+        (?: {_ODD_WORDS}
+          | (?i: [-+]?\.?(?:nan|inf|infinity) )
+          | (?=[-+.0-9]) (?i: [-+]?_*+ (?: 0_*+[xob][-+.0-9a-fp_]*+
+                                        | [0-9_]*+ \.?[0-9_]*+ (?:e[-+0-9_]*+)? ) )
+        ) {_END}
+    )
+    (?! -[ \t] | -$ )                                  # A dash alone starts an item.
+    """.encode(),
+    re.VERBOSE | re.MULTILINE,
+)
+
+
+class Shortcut:
+    def __init__(self, parser: Parser) -> None:
+        self._parser = parser
+        # Objects repeat most of each other's lines, and a set is far faster than the pattern.
+        self._harmless_lines: set[bytes] = set()
+        self._buffer = bytearray(1 << 16)
+
+    def to_json(self, piece: Piece) -> bytes | None:
+        """The piece as compact JSON, or None if it has to be walked."""
+        if is_suspected_template(piece.text):
+            return None
+        marked = self._mark_doubts(piece.text)
+        if marked is not None and (_MARK in piece.text or b"\\ue000" in piece.text.lower()):
+            return None
+        try:
+            tree = self._parser.parse(piece if marked is None else Piece(marked, piece.line))
+            if tree.empty():
+                return None
+            # This also catches the control characters that rapidyaml leaves unescaped.
+            json = msgspec.json.format(self._emit(tree), indent=-1)
+        except (ParseError, ryml.ExceptionBasic, msgspec.DecodeError):
+            return None
+        if marked is None:
+            return json
+        return None if b'"' + _MARK in json else json.replace(_MARK, b"")
+
+    def _mark_doubts(self, text: bytes) -> bytes | None:
+        lines = text.split(b"\n")
+        if len(self._harmless_lines) > _MAX_REMEMBERED_LINES:
+            self._harmless_lines.clear()
+        unknown = set(lines) - self._harmless_lines
+        doubtful = set(filter(_DOUBTFUL.search, unknown))
+        self._harmless_lines |= unknown - doubtful
+        if not doubtful:
+            return None
+        return b"\n".join([_marked(line) if line in doubtful else line for line in lines])
+
+    def _emit(self, tree: Tree) -> memoryview:
+        try:
+            return memoryview(ryml.emit_json_in_place(tree, self._buffer))
+        except IndexError:
+            self._buffer = bytearray(ryml.compute_json_length(tree) + 1)
+            return memoryview(ryml.emit_json_in_place(tree, self._buffer))
+
+
+def _marked(line: bytes) -> bytes:
+    return _DOUBTFUL.sub(lambda opening: opening[0] + _MARK, line)

@@ -1,0 +1,101 @@
+"""Objects as block YAML, laid out as kubectl does."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from moorage.api.documents import Json
+from moorage.files.yaml_quoting import block_string, float_text, inline_string
+
+_MAX_REMEMBERED_STRINGS = 50_000
+# Parsers look at most 1,024 characters ahead for a key's colon.
+_LONGEST_SIMPLE_KEY = 250
+
+
+def dump_yaml(items: Iterable[Json]) -> Iterator[bytes]:
+    """Stream one `v1` `List`. Keys keep their order."""
+    writer = _Writer()
+    opening = b"apiVersion: v1\nkind: List\nitems:\n"
+    for item in items:
+        yield opening + writer.render([item])
+        opening = b""
+    if opening:
+        yield opening.replace(b"items:", b"items: []")
+
+
+def dump_yaml_documents(items: Iterable[Json]) -> Iterator[bytes]:
+    """Stream the objects as documents with `---` between them."""
+    writer = _Writer()
+    separator = b""
+    for item in items:
+        yield separator + writer.render(item)
+        separator = b"---\n"
+
+
+class _Writer:
+    """In each method, `lead` starts the first line and `indentation` every later one."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        # Objects share most of their strings, and deciding on quotes is the slow part.
+        self._keys: dict[str, str] = {}
+        self._values: dict[str, str] = {}
+
+    def render(self, value: Json | list[Json]) -> bytes:
+        if len(self._keys) + len(self._values) > _MAX_REMEMBERED_STRINGS:
+            self._keys.clear()
+            self._values.clear()
+        self._lines.clear()
+        self._element(value, "", "")
+        self._lines.append("")
+        return "\n".join(self._lines).encode()
+
+    def _element(self, value: Any, lead: str, indentation: str) -> None:
+        if value and isinstance(value, dict):
+            self._mapping(value, lead, indentation)
+        elif value and isinstance(value, list):
+            inner = indentation + "  "
+            for element in value:
+                self._element(element, lead + "- ", inner)
+                lead = indentation
+        else:
+            self._lines.append(lead + self._scalar(value, indentation))
+
+    def _mapping(self, mapping: Json, lead: str, indentation: str) -> None:
+        add_line, keys, values = self._lines.append, self._keys, self._values
+        inner = indentation + "  "
+        for key, value in mapping.items():
+            name = keys.get(key) or self._key(key, indentation)
+            if type(value) is str:
+                add_line(f"{lead}{name}: {values.get(value) or self._string(value, inner)}")
+            elif value and isinstance(value, dict):
+                add_line(f"{lead}{name}:")
+                self._mapping(value, inner, inner)
+            elif value and isinstance(value, list):
+                add_line(f"{lead}{name}:")
+                self._element(value, indentation, indentation)
+            else:
+                add_line(f"{lead}{name}: {self._scalar(value, inner)}")
+            lead = indentation
+
+    def _key(self, key: str, indentation: str) -> str:
+        name = inline_string(key)
+        if len(name) > _LONGEST_SIMPLE_KEY:
+            return f"? {name}\n{indentation}"
+        self._keys[key] = name
+        return name
+
+    def _string(self, text: str, indentation: str) -> str:
+        if "\n" in text:
+            return block_string(text, indentation) or inline_string(text)
+        written = self._values[text] = inline_string(text)
+        return written
+
+    def _scalar(self, value: Any, indentation: str) -> str:
+        if isinstance(value, str):
+            return self._values.get(value) or self._string(value, indentation)
+        if isinstance(value, float):
+            return float_text(value)
+        # Integers, booleans, null and empty collections are written as in JSON.
+        return msgspec.json.encode(value).decode()
