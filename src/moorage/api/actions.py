@@ -1,0 +1,56 @@
+"""What the engine asks to have done.
+
+Each action is one write to `target`, and must be made conditional on the uid and resourceVersion
+of `target`. That gives the engine its one rule for writes in flight: once the watch shows any
+other version of the object, the write has either landed or never can.
+"""
+
+from msgspec import Struct
+
+from moorage.api.documents import Json
+from moorage.api.membership import ADOPTED, ALLOCATED, Membership
+from moorage.api.objects import Object
+from moorage.api.pods import Pod, Refusal
+
+
+class Bind(Struct, frozen=True, gc=False):
+    """Give a pod its node and, in the same write, its reservation."""
+
+    target: Pod
+    node: str
+    membership: Membership | None = None
+
+    def annotations(self) -> dict[str, str]:
+        # A binding cannot remove an annotation, so those left by an earlier attempt are blanked.
+        stale = {ALLOCATED: "", ADOPTED: ""} if self.target.membership else {}
+        return stale | self.membership.annotations() if self.membership else stale
+
+
+class Refuse(Struct, frozen=True, gc=False):
+    """Say in a pod's status why it waits, and set or clear its nominated node."""
+
+    target: Pod
+    refusal: Refusal
+    nominated_node: str = ""
+
+
+class Preempt(Struct, frozen=True, gc=False):
+    """Mark a pod as a disruption target and delete it. This one is guarded by uid alone."""
+
+    target: Pod
+    by: Pod
+
+
+class Patch(Struct, frozen=True, gc=False):
+    """A JSON merge patch of an object, or of its status subresource."""
+
+    target: Object
+    patch: Json
+    status: bool = False
+
+
+class Delete(Struct, frozen=True, gc=False):
+    target: Object
+
+
+Action = Bind | Refuse | Preempt | Patch | Delete

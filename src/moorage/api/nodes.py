@@ -1,0 +1,61 @@
+"""Nodes."""
+
+from collections.abc import Mapping
+
+from msgspec import Raw
+
+from moorage.api.objects import Condition, Kind, Metadata, Object, find_condition
+from moorage.api.quantity import Quantity, Resources, parse_resources
+from moorage.api.selectors import Labels
+from moorage.api.taints import Taint
+from moorage.api.wire import Wire, decode
+
+
+class Node(Object, frozen=True, kw_only=True):
+    kind = Kind("", "v1", "Node", "nodes")
+
+    labels: Labels
+    allocatable: Resources
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
+    images: Mapping[str, int] = {}  # Bytes, by each of an image's names.
+    not_ready: bool = False  # For reports alone: only taints keep pods off.
+
+
+class _Spec(Wire, frozen=True):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class _Image(Wire, frozen=True):
+    names: tuple[str, ...] = ()
+    size_bytes: int = 0
+
+
+class _Status(Wire, frozen=True):
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[Condition, ...] = ()
+    images: tuple[_Image, ...] = ()
+
+
+class _Node(Wire, frozen=True):
+    metadata: Metadata
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+def parse_node(raw: Raw, _namespace: str) -> Node:
+    node = decode(raw, _Node)
+    status = node.status
+    ready = find_condition(status.conditions, "Ready")
+    return Node(
+        **node.metadata.identity(),
+        labels=node.metadata.labels,
+        allocatable=parse_resources(status.allocatable, "status.allocatable")
+        or parse_resources(status.capacity, "status.capacity"),
+        taints=node.spec.taints,
+        cordoned=node.spec.unschedulable,
+        images={name: image.size_bytes for image in status.images for name in image.names},
+        not_ready=ready is not None and ready.status != "True",
+    )

@@ -1,0 +1,126 @@
+"""What a pod asks of its node, added up as kube-scheduler does."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from moorage.api.errors import FieldError
+from moorage.api.objects import find_condition
+from moorage.api.pod_spec import Container, ContainerStatus, PodSpec, PodStatus, Requirements
+from moorage.api.quantity import CPU, MEMORY, Quantity, in_units, parse_millis
+from moorage.api.wire import shown
+
+Millis = dict[str, int]
+
+# Keeps every sum on a node within 64 bits.
+MAX_REQUEST = 2**50
+# What scoring assumes of a container that requests nothing.
+_STAND_INS: Millis = {CPU: 100, MEMORY: 200 * 2**20 * 1000}
+
+
+class Requests(NamedTuple):
+    amounts: dict[str, int]  # Without zeros.
+    scored_arriving: tuple[int, int]  # CPU and memory, when scoring nodes for this pod.
+    scored_running: tuple[int, int]  # The same, when scoring its node for others.
+
+
+def add_up_requests(spec: PodSpec, status: PodStatus) -> Requests:
+    statuses = {
+        each.name: each for each in status.container_statuses + status.init_container_statuses
+    }
+    pending = find_condition(status.conditions, "PodResizePending")
+    infeasible = pending is not None and pending.reason == "Infeasible"
+
+    def requests_of(containers: tuple[Container, ...], field: str) -> list[Millis]:
+        return [
+            _resized(_requested(each.resources, f"spec.{field}[{index}].resources"),
+                     statuses.get(each.name), infeasible)
+            for index, each in enumerate(containers)
+        ]  # fmt: skip
+
+    main = requests_of(spec.containers, "containers")
+    init = requests_of(spec.init_containers, "initContainers")
+    overhead = _parse(spec.overhead, "spec.overhead")
+
+    def containers_with(stand_ins: Millis) -> Millis:
+        sidecars: Millis = {}
+        peak: Millis = {}
+        for container, requests in zip(spec.init_containers, init, strict=True):
+            while_it_runs = _sum(sidecars, stand_ins | requests)
+            peak = _largest(peak, while_it_runs)
+            if container.restarts:
+                sidecars = while_it_runs
+        return _largest(peak, _sum(sidecars, *(stand_ins | requests for requests in main)))
+
+    containers = containers_with({})
+    pod_level = _pod_level(spec.resources, containers)
+    total = _sum(containers | pod_level, overhead)
+    arriving = running = _sum(containers_with(_STAND_INS), overhead)
+    if pod_level:
+        missing = {name: amount for name, amount in _STAND_INS.items() if name not in total}
+        running = _sum(containers_with(missing) | pod_level, overhead)
+    amounts = {name: in_units(name, millis) for name, millis in total.items() if millis}
+    for name, amount in amounts.items():
+        if amount > MAX_REQUEST:
+            raise FieldError("spec.containers", f"request more {name} than the limit of 1Pi")
+    return Requests(amounts, _cpu_and_memory(arriving), _cpu_and_memory(running))
+
+
+def check_requests_within_limits(spec: PodSpec) -> None:
+    for field, containers in (
+        ("containers", spec.containers),
+        ("initContainers", spec.init_containers),
+    ):
+        for index, container in enumerate(containers):
+            where, given = f"spec.{field}[{index}].resources", container.resources
+            requests = _requested(given, where)
+            for name, limit in _parse(given.limits, f"{where}.limits").items():
+                if requests[name] > limit:
+                    raise FieldError(
+                        f"{where}.requests.{name}",
+                        f"{shown(given.requests[name])} is above the limit of "
+                        f"{shown(given.limits[name])}; lower the request or raise the limit",
+                    )
+
+
+def _requested(resources: Requirements, field: str) -> Millis:
+    """A limit fills a missing request."""
+    requests = _parse(resources.requests, f"{field}.requests")
+    return _parse(resources.limits, f"{field}.limits") | requests
+
+
+def _resized(requests: Millis, status: ContainerStatus | None, infeasible: bool) -> Millis:
+    if status is None or status.resources is None:
+        return requests
+    held = _largest(
+        _parse(status.resources.requests, "status.containerStatuses.resources.requests"),
+        _parse(status.allocated_resources, "status.containerStatuses.allocatedResources"),
+    )
+    return held if infeasible else _largest(requests, held)
+
+
+def _pod_level(resources: Requirements, containers: Millis) -> Millis:
+    requests = _parse(resources.requests, "spec.resources.requests")
+    limits = _parse(resources.limits, "spec.resources.limits")
+    if not limits:
+        return requests
+    return limits | {name: containers[name] for name in _STAND_INS if name in containers} | requests
+
+
+def _parse(quantities: Mapping[str, Quantity], field: str) -> Millis:
+    return {name: parse_millis(value, f"{field}.{name}") for name, value in quantities.items()}
+
+
+def _sum(first: Millis, *others: Millis) -> Millis:
+    total = dict(first)
+    for other in others:
+        for name, amount in other.items():
+            total[name] = total.get(name, 0) + amount
+    return total
+
+
+def _largest(first: Millis, second: Millis) -> Millis:
+    return first | {name: max(amount, first.get(name, 0)) for name, amount in second.items()}
+
+
+def _cpu_and_memory(millis: Millis) -> tuple[int, int]:
+    return millis.get(CPU, 0), in_units(MEMORY, millis.get(MEMORY, 0))

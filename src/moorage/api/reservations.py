@@ -1,0 +1,162 @@
+"""Reservations, with their labels and annotations worked out."""
+
+import math
+from typing import NamedTuple
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from moorage.api.errors import FieldError
+from moorage.api.membership import KOORDINATOR, parse_integer
+from moorage.api.objects import Kind, Metadata, Object, find_condition, is_true
+from moorage.api.pod_parser import PodParser
+from moorage.api.pod_spec import PodTemplate
+from moorage.api.pods import Shape
+from moorage.api.quantity import Quantity, Resources, parse_resources
+from moorage.api.reservation_spec import (
+    ControllerReference,
+    ObjectReference,
+    Owner,
+    ReservationObject,
+    ReservationSpec,
+    ReservationStatus,
+)
+from moorage.api.selectors import Labels, Selector, parse_selector
+from moorage.api.taints import Taint
+from moorage.api.times import parse_duration, parse_time
+from moorage.api.wire import Wire, decode
+
+ADOPTS = "moorage.dev/bind-scheduled-pods"
+ORDER = f"{KOORDINATOR}/reservation-order"
+RESTRICTED_OPTIONS = f"{KOORDINATOR}/reservation-restricted-options"
+PRE_ALLOCATION_REQUIRED = f"{KOORDINATOR}/pre-allocation-required"
+WITHHELD = "node.koordinator.sh/reservation"
+PRIORITY = "koordinator.sh/priority"
+
+PENDING, AVAILABLE, SUCCEEDED, FAILED = "Pending", "Available", "Succeeded", "Failed"
+_HIGHEST_PRIORITY = 2**31 - 1
+
+
+class OwnerRule(NamedTuple):
+    """One entry of `owners`. Every part that is given must hold."""
+
+    labels: Selector | None
+    object: ObjectReference | None
+    controller: ControllerReference | None
+
+
+class Reservation(Object, frozen=True, kw_only=True):
+    kind = Kind(KOORDINATOR, "v1alpha1", "Reservation", "reservations")
+
+    spec: ReservationSpec
+    status: ReservationStatus
+    labels: Labels
+    shape: Shape  # Of the invisible pod that it is scheduled as.
+    pinned_node: str
+    priority: int
+    owners: tuple[OwnerRule, ...]
+    taints: tuple[Taint, ...]
+    ttl: float
+    expires: float  # Infinite if not given.
+    adopts: bool
+    order: int  # 0 if it has none.
+    restricted_to: tuple[str, ...]
+    withheld: Resources
+    allocatable: Resources  # As stored once it is placed; until then, what the template asks.
+    allocated: Resources
+    ended_at: float
+    terminating: bool
+
+    @property
+    def phase(self) -> str:
+        return self.status.phase or PENDING
+
+    @property
+    def ended(self) -> bool:
+        return self.phase in (SUCCEEDED, FAILED)
+
+    @property
+    def node(self) -> str:
+        """Where it holds room, which it does only while Available."""
+        return self.status.node_name if self.phase == AVAILABLE else ""
+
+    @property
+    def deadline(self) -> float:
+        """It expires once this has passed. A `ttl` of zero turns `expires` off too."""
+        return min(self.expires, self.created + self.ttl) if self.ttl else math.inf
+
+
+class _RestrictedOptions(Wire, frozen=True):
+    resources: tuple[str, ...] = ()
+
+
+class _Withheld(Wire, frozen=True):
+    resources: dict[str, Quantity] = {}
+
+
+def parse_reservation(pods: PodParser, raw: Raw, _namespace: str) -> Reservation:
+    wire = decode(raw, ReservationObject)
+    metadata, spec, status = wire.metadata, wire.spec, wire.status
+    template = decode(spec.template, PodTemplate, "spec.template")
+    shape = _reserve_pod(pods, template, metadata)
+    allocatable = parse_resources(status.allocatable, "status.allocatable")
+    is_placed = bool(status.node_name) and status.phase not in ("", PENDING)
+    priorities = (template.spec.priority, parse_integer(shape.labels.get(PRIORITY, "")))
+    return Reservation(
+        **metadata.identity(),
+        spec=replace(spec, template=spec.template.copy()),  # Lets go of the buffer it was in.
+        status=status,
+        labels=metadata.labels,
+        shape=shape,
+        pinned_node=template.spec.node_name,
+        priority=next((each for each in priorities if each is not None), _HIGHEST_PRIORITY),
+        owners=tuple(_owner_rule(*each) for each in enumerate(spec.owners)),
+        taints=tuple(Taint(each.key, each.effect, each.value) for each in spec.taints),
+        ttl=parse_duration(spec.ttl, "spec.ttl"),
+        expires=parse_time(spec.expires, "spec.expires") if spec.expires else math.inf,
+        adopts=is_true(metadata.annotations, ADOPTS),
+        order=parse_integer(metadata.labels.get(ORDER, "")) or 0,
+        restricted_to=_restricted_to(metadata.annotations),
+        withheld=_withheld(metadata.annotations),
+        allocatable=allocatable if is_placed and allocatable else shape.needs.requests,
+        allocated=parse_resources(status.allocated, "status.allocated"),
+        ended_at=_ended_at(status),
+        terminating=bool(metadata.deletion_timestamp),
+    )
+
+
+def _reserve_pod(pods: PodParser, template: PodTemplate, metadata: Metadata) -> Shape:
+    """The template, under the reservation's own labels. Its volumes are not reserved."""
+    labelled = Metadata(labels=template.metadata.labels | metadata.labels)
+    reserved = PodTemplate(labelled, replace(template.spec, volumes=()))
+    try:
+        return pods.parse_template(reserved, template.metadata.namespace or "default")
+    except FieldError as error:
+        raise error.under("spec.template") from None
+
+
+def _owner_rule(index: int, owner: Owner) -> OwnerRule:
+    field = f"spec.owners[{index}]"
+    if owner == Owner():
+        raise FieldError(field, "needs an object, a controller or a labelSelector")
+    selector = owner.label_selector
+    labels = parse_selector(selector, f"{field}.labelSelector") if selector else None
+    return OwnerRule(labels, owner.object, owner.controller)
+
+
+def _restricted_to(annotations: Labels) -> tuple[str, ...]:
+    field = f"metadata.annotations.{RESTRICTED_OPTIONS}"
+    return decode(annotations.get(RESTRICTED_OPTIONS) or "{}", _RestrictedOptions, field).resources
+
+
+def _withheld(annotations: Labels) -> Resources:
+    field = f"metadata.annotations.{WITHHELD}"
+    withheld = decode(annotations.get(WITHHELD) or "{}", _Withheld, field)
+    return parse_resources(withheld.resources, f"{field}.resources")
+
+
+def _ended_at(status: ReservationStatus) -> float:
+    ready = find_condition(status.conditions, "Ready")
+    if status.phase not in (SUCCEEDED, FAILED) or not (ready and ready.last_transition_time):
+        return 0
+    return parse_time(ready.last_transition_time, "status.conditions.lastTransitionTime")

@@ -1,0 +1,127 @@
+"""Decode JSON into typed structs, with errors that name the field and the fix."""
+
+import json
+import re
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct, inspect
+
+from moorage.api.errors import FieldError
+
+T = TypeVar("T")
+
+EMPTY_OBJECT = Raw(b"{}")
+_LOCATION = re.compile(r"(?P<problem>.*?)(?: - at (?:`key` in )?`\$(?P<path>.*)`)?", re.DOTALL)
+_STEP = re.compile(r"\.([^.\[]+)|\[(\d+|\.\.\.)\]")
+_MISMATCH = re.compile(r"Expected `(?P<wanted>[^`]*)`, got `(?P<found>[^`]*)`")
+_MISSING = re.compile(r"Object missing required field `(.*)`")
+_WORDS = {
+    "str": "text",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "object": "a mapping",
+    "array": "a list",
+}
+
+
+class Wire(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    """Part of an object as the API spells it. Fields that are not declared are passed over."""
+
+
+def decode(raw: Raw | bytes | str, into: type[T], field: str = "") -> T:
+    """Decode `raw`, which sits at `field` of its object. A null counts as absent, as in Go."""
+    try:
+        value: T = _decoder(into).decode(raw)  # type: ignore[arg-type]
+    except msgspec.ValidationError:
+        return _decode_without_nulls(raw, into, field)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise FieldError(field, f"is not valid JSON ({error})") from None
+    return value
+
+
+def shown(value: object) -> str:
+    """A user's value, short and safe to print."""
+    text = json.dumps(value, default=str)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+@cache
+def _decoder(into: type) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(into)
+
+
+def _decode_without_nulls(raw: Raw | bytes | str, into: type[T], field: str) -> T:
+    value = None
+    try:
+        value = _without_nulls(msgspec.json.decode(raw))
+        if value is None:
+            value = [] if isinstance(inspect.type_info(into), inspect.VarTupleType) else {}
+        return msgspec.json.decode(msgspec.json.encode(value), type=into)
+    except msgspec.ValidationError as error:
+        raise _explain(str(error), value, into).under(field) from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise FieldError(field, f"is not valid JSON ({error})") from None
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value if item is not None]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
+
+
+def _explain(message: str, value: Any, into: type) -> FieldError:
+    located = _LOCATION.fullmatch(message)
+    assert located
+    problem = located["problem"]
+    path, value, expected = _follow(located["path"] or "", value, inspect.type_info(into))
+    if missing := _MISSING.fullmatch(problem):
+        return FieldError(missing[1], "is required").under(path)
+    if isinstance(expected, inspect.LiteralType):
+        choices = ", ".join(str(choice) for choice in expected.values if choice != "")
+        return FieldError(path, f"{shown(value)} is not known; use one of {choices}")
+    if mismatch := _MISMATCH.fullmatch(problem):
+        names = [name for name in mismatch["wanted"].split(" | ") if name != "null"]
+        if "float" in names and "int" in names:
+            names.remove("int")
+        wanted = " or ".join(_WORDS.get(name, name) for name in names)
+        is_scalar = not isinstance(value, dict | list)
+        fix = "; put it in quotes" if names == ["str"] and is_scalar else ""
+        return FieldError(path, f"must be {wanted}, not {shown(value)}{fix}")
+    rule = re.sub(r"^Expected `\w+`", "must be", problem)
+    return FieldError(path, f"{rule}, not {shown(value)}")
+
+
+def _follow(path: str, value: Any, expected: Any) -> tuple[str, Any, Any]:
+    """Walk msgspec's path to the offending value, naming the keys of maps, which it hides."""
+    walked = ""
+    for name, index in _STEP.findall(path):
+        expected = _without_none(expected)
+        if name:
+            walked, value = f"{walked}.{name}", value.get(name)
+            expected = next(each.type for each in expected.fields if each.encode_name == name)
+        elif index == "...":
+            expected = expected.value_type
+            key = next((key for key in value if not _conforms(value[key], expected)), "")
+            walked, value = f"{walked}.{key}", value.get(key, {})
+        else:
+            walked, value, expected = f"{walked}[{index}]", value[int(index)], expected.item_type
+    return walked.removeprefix("."), value, _without_none(expected)
+
+
+def _without_none(expected: Any) -> Any:
+    if isinstance(expected, inspect.UnionType) and expected.includes_none:
+        expected = next(each for each in expected.types if not isinstance(each, inspect.NoneType))
+    return expected.type if isinstance(expected, inspect.Metadata) else expected
+
+
+def _conforms(value: Any, expected: Any) -> bool:
+    if isinstance(expected, inspect.StrType):
+        return isinstance(value, str)
+    return type(value) in (str, int, float)  # Other maps hold quantities.

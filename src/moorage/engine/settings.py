@@ -1,0 +1,16 @@
+"""How an engine is told to behave."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    strategy: Literal["spread", "pack"] = "spread"
+    # Whose pods and reservations to decide. Those of other schedulers are only counted.
+    scheduler_names: frozenset[str] | None = None
+    # The least time between two rewrites of why a pod waits. With 0, reasons are always current.
+    reason_refresh_seconds: float = 0
+
+    def serves(self, scheduler_name: str) -> bool:
+        return self.scheduler_names is None or scheduler_name in self.scheduler_names
