@@ -35,7 +35,8 @@ def is_kustomization(file: str) -> bool:
 
 def resembles_manifest(text: bytes) -> bool:
     """Whether text that cannot be parsed was plainly meant to hold objects."""
-    return all(re.search(key + rb"[\"']?[ \t]*+:", text) for key in (b"apiVersion", b"kind"))
+    keys = (b"apiVersion", b"kind", b"metadata")
+    return sum(bool(re.search(key + rb"[\"']?[ \t]*+:", text)) for key in keys) > 1
 
 
 def skipped_notes(files: Sequence[str]) -> list[Note]:

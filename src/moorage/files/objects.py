@@ -60,8 +60,7 @@ class Collector:
             return
         api_version = header.api_version or implied.api_version
         kind = header.kind or implied.kind
-        inner = item_type(api_version, kind)
-        if inner and (header.items or kind == "List"):
+        if (header.items or kind == "List") and (inner := item_type(api_version, kind)):
             self._add_array(header.items or Raw(b"[]"), line, inner, f"{path}.items")
         elif api_version and kind:
             self.documents.append(

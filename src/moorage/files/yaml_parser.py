@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import ryml
@@ -11,6 +11,7 @@ import ryml
 from moorage.files.errors import LimitError, ParseError
 from moorage.files.limits import MAX_YAML_OBJECT_BYTES, MIB, too_deep
 from moorage.files.templates import template_error
+from moorage.files.yaml_dialect import respell, would_be_misread
 from moorage.files.yaml_pieces import Piece
 
 Tree = Any  # rapidyaml has no type hints.
@@ -31,17 +32,23 @@ class Parser:
         self._tree: Tree = ryml.Tree()
 
     def parse(self, piece: Piece) -> Tree:
-        if len(piece.text) > _RUNAWAY_DEPTH:
-            self._check_limits(piece)
-        self._tree.clear()
-        self._tree.clear_arena()
+        if not would_be_misread(piece.text):
+            with suppress(ryml.ExceptionBasic):
+                return self._parse(piece.text)
         try:
-            return ryml.parse_in_arena(piece.text, self._tree)
+            return self._parse(respell(piece.text))
         except ryml.ExceptionBasic as error:
-            self._tree = ryml.Tree()
             raise self._explain(error, piece) from None
 
-    def _check_limits(self, piece: Piece) -> None:
+    def _parse(self, text: bytes) -> Tree:
+        self._tree.clear()
+        self._tree.clear_arena()
+        return ryml.parse_in_arena(text, self._tree)
+
+    def check_limits(self, piece: Piece) -> None:
+        """Refuse what is too large or too deep to hand to `parse`."""
+        if len(piece.text) <= _RUNAWAY_DEPTH:
+            return
         text, origin = piece.text, f"{self.file}:{piece.line}"
         if len(text) > MAX_YAML_OBJECT_BYTES:
             raise LimitError(
@@ -66,6 +73,7 @@ class Parser:
         if template := template_error(piece.text, self.file, piece.line, line):
             return ParseError(template)
         reason = "".join(filter(str.isprintable, str(error.msg).partition("\n")[0]))
+        reason = reason.removeprefix("ryml trees ").rstrip("?.")
         return ParseError(
             f"{self.file}:{line}: invalid YAML: {reason}. {_likely_fix(reason, lines[index])}"
         )
@@ -78,7 +86,9 @@ def _likely_fix(reason: str, line: bytes) -> str:
         return "Close the quote or bracket that was opened on this line or above it."
     if "after '\\'" in reason:
         return "Double the backslash, or use single quotes."
-    return "Check the indentation, and quote values that hold `: ` or start with a symbol."
+    if "as keys" in reason:
+        return "A key must be text: quote it."
+    return "Check the indentation and the quotes up to here, and quote values that hold `: `."
 
 
 @contextmanager

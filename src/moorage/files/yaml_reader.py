@@ -68,6 +68,7 @@ class _YamlReader:
         return True
 
     def _to_json(self, piece: Piece, anchors: dict[str, Anchored]) -> bytes:
+        self._parser.check_limits(piece)
         return self._shortcut.to_json(piece) or walk(piece, self._parser, anchors, self._allowance)
 
 

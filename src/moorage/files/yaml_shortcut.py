@@ -7,6 +7,7 @@ before a real one, and the piece must be walked. Any other mark was inside a str
 """
 
 import re
+from itertools import filterfalse
 
 import msgspec
 import ryml
@@ -18,16 +19,18 @@ from moorage.files.yaml_parser import Parser, Tree
 from moorage.files.yaml_pieces import Piece
 
 _MARK = "\ue000".encode()  # For private use, so all but unknown in real text.
+_ESCAPED_MARK = re.compile(rb"\\(?:u|U0000)[eE]000")
 _MAX_REMEMBERED_LINES = 50_000
 
 _ODD_WORDS = "|".join(map(re.escape, sorted(WORDS.keys() - {"", "true", "false"})))
-_END = r"(?=[ \t]*+(?:[\#,\]}:]|$))"
+_END = r"(?=[ \t]*+(?:[\#,\]}]|:(?![0-9])|$))"
 _DOUBTFUL = re.compile(
     rf"""
-    (?: ^[ \t]*+ | [-?:][ \t]++ | [\[{{,:][ \t]*+ )  # Where a scalar can start.
-    (?! (?:0|-?[1-9][0-9]{{0,17}}) {_END} )           # Plain integers mean the same to both,
-    (?! [0-9]\.[0-9]{{0,5}}[1-9] [ \t]*+ $ )          # and so do short decimals.
-    (?! null $ )
+    # Where a scalar can start:
+    (?: ^[ \t]*+ | [-?:][ \t]++ | [\[{{,][ \t]*+ | (?:^|["'])[ \t]*+:[ \t]*+ )
+    # Not the dash of an item, or a plain integer, decimal or null, on which both agree:
+    (?! -[ \t] | -$ | (?:0|-?[1-9][0-9]{{0,17}}) {_END} | [0-9]\.[0-9]{{0,5}}[1-9] $ | null $ )
+    # An anchor, alias, tag or merge, or what either of them may take for other than a string:
     (?=
         [&*!] | << |
         (?: {_ODD_WORDS}
@@ -36,7 +39,6 @@ _DOUBTFUL = re.compile(
                                         | [0-9_]*+ \.?[0-9_]*+ (?:e[-+0-9_]*+)? ) )
         ) {_END}
     )
-    (?! -[ \t] | -$ )                                  # A dash alone starts an item.
     """.encode(),
     re.VERBOSE | re.MULTILINE,
 )
@@ -54,7 +56,7 @@ class Shortcut:
         if is_suspected_template(piece.text):
             return None
         marked = self._mark_doubts(piece.text)
-        if marked is not None and (_MARK in piece.text or b"\\ue000" in piece.text.lower()):
+        if marked is not None and (_MARK in piece.text or _ESCAPED_MARK.search(piece.text)):
             return None
         try:
             tree = self._parser.parse(piece if marked is None else Piece(marked, piece.line))
@@ -62,7 +64,10 @@ class Shortcut:
                 return None
             # This also catches the control characters that rapidyaml leaves unescaped.
             json = msgspec.json.format(self._emit(tree), indent=-1)
-        except (ParseError, ryml.ExceptionBasic, msgspec.DecodeError):
+            json.decode()  # An escape such as "\ud800" comes out as invalid UTF-8.
+        except (ParseError, ryml.ExceptionBasic, msgspec.DecodeError, UnicodeDecodeError):
+            return None
+        if b'"":' in json:  # A key that was left out looks like an empty one.
             return None
         if marked is None:
             return json
@@ -72,7 +77,7 @@ class Shortcut:
         lines = text.split(b"\n")
         if len(self._harmless_lines) > _MAX_REMEMBERED_LINES:
             self._harmless_lines.clear()
-        unknown = set(lines) - self._harmless_lines
+        unknown = set(filterfalse(self._harmless_lines.__contains__, lines))
         doubtful = set(filter(_DOUBTFUL.search, unknown))
         self._harmless_lines |= unknown - doubtful
         if not doubtful:

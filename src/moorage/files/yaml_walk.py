@@ -30,7 +30,13 @@ def walk(piece: Piece, parser: Parser, anchors: dict[str, Anchored], allowance: 
     if tree.empty():
         return b"null"
     walker = _Walker(tree, piece, parser.file, anchors, allowance)
-    return msgspec.json.encode(walker.value(tree.root_id(), depth=1))
+    try:
+        return msgspec.json.encode(walker.value(tree.root_id(), depth=1))
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{parser.file}:{piece.line}: an escape in this object is not a character. "
+            "Write a pair such as \\ud83d\\ude00 as one, \\U0001F600."
+        ) from None
 
 
 class _Walker:
@@ -158,5 +164,4 @@ class _Walker:
 
 
 def _text(view: memoryview | None) -> str:
-    # An escape such as "\ud800" is the only way to get invalid UTF-8 here.
-    return "" if view is None else str(view, "utf-8", "replace")
+    return "" if view is None else str(view, "utf-8")
