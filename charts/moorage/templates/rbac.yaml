@@ -1,0 +1,96 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "moorage.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "moorage.clusterName" . | quote }}
+  labels:
+    {{- include "moorage.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources:
+      - namespaces
+      - nodes
+      - persistentvolumeclaims
+      - persistentvolumes
+      - pods
+      - replicationcontrollers
+      - services
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [scheduling.koordinator.sh]
+    resources: [reservations]
+    verbs: [get, list, watch]
+  {{- if not .Values.dryRun }}
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  # Why a pod waits, and the node that preemption is clearing for it.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  # Adoption annotates a pod, and preemption deletes one.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch, delete]
+  # Volumes that wait for their first consumer.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [patch]
+  - apiGroups: [scheduling.koordinator.sh]
+    resources: [reservations/status]
+    verbs: [patch]
+  # Reservations that ended long ago.
+  - apiGroups: [scheduling.koordinator.sh]
+    resources: [reservations]
+    verbs: [delete]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "moorage.clusterName" . | quote }}
+  labels:
+    {{- include "moorage.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "moorage.clusterName" . | quote }}
+subjects:
+  {{- include "moorage.subjects" . | nindent 2 }}
+{{- if not .Values.dryRun }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "moorage.metadata" . | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create, get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "moorage.metadata" . | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "moorage.name" . }}
+subjects:
+  {{- include "moorage.subjects" . | nindent 2 }}
+{{- end }}

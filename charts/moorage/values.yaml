@@ -1,0 +1,31 @@
+image:
+  # No image is published. Build the Dockerfile, push it, and name it here.
+  repository: moorage
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Pods and reservations with one of these as their schedulerName are Moorage's to place.
+schedulerNames: [moorage]
+# spread prefers the emptiest node, pack the fullest.
+strategy: spread
+# Log what would be done, with permission to read and nothing else.
+dryRun: false
+log:
+  level: info
+  format: json
+
+# One is active. The others keep their view current and wait for the Lease.
+replicas: 2
+# Serves /healthz, /readyz and /metrics.
+port: 8080
+resources:
+  requests: {cpu: 500m, memory: 512Mi}
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+tolerations: []
+# Replaces the default, which prefers to keep the replicas on different nodes.
+affinity: {}
+podLabels: {}
+podAnnotations: {}

@@ -1,0 +1,188 @@
+"""CustomResourceDefinitions, generated from the types that read the objects."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct, inspect
+
+from moorage.api.documents import Json
+from moorage.api.objects import Condition, Kind, Metadata
+from moorage.api.quantity import Quantity
+from moorage.api.reservation_spec import (
+    ControllerReference,
+    ObjectReference,
+    Owner,
+    PreAllocationPolicy,
+    ReservationObject,
+    ReservationSpec,
+    ReservationStatus,
+    ReservationTaint,
+)
+from moorage.api.reservations import PENDING, Reservation
+from moorage.api.selectors import LabelSelector, Requirement
+
+
+class _Column(NamedTuple):
+    name: str
+    path: str
+    type: str = "string"
+
+
+class _Definition(NamedTuple):
+    kind: Kind
+    wire: type[Struct]
+    columns: tuple[_Column, ...]
+
+
+_AGE = _Column("Age", ".metadata.creationTimestamp", "date")
+
+_DEFINITIONS = (
+    _Definition(
+        Reservation.kind,
+        ReservationObject,
+        (
+            _Column("Phase", ".status.phase"),
+            _AGE,
+            _Column("Node", ".status.nodeName"),
+            _Column("TTL", ".spec.ttl"),
+            _Column("Expires", ".spec.expires"),
+        ),
+    ),
+)
+
+_TIME: Json = {"format": "date-time"}
+_ATOMIC: Json = {"x-kubernetes-map-type": "atomic"}
+# Upstream stores any text here, so a CRD that stands in for it must too.
+_ANY_TEXT: Json = {"enum": None}
+
+# What a type, or one of its fields, does not say about its schema. None removes a keyword.
+_REFINEMENTS: Mapping[type | tuple[type, str], Json] = {
+    (Condition, "last_probe_time"): _TIME,
+    (Condition, "last_transition_time"): _TIME,
+    ControllerReference: _ATOMIC,
+    LabelSelector: _ATOMIC,
+    ObjectReference: _ATOMIC,
+    Owner: {"minProperties": 1},
+    (PreAllocationPolicy, "enable_multiple"): {"default": False},
+    (Requirement, "operator"): _ANY_TEXT,
+    (ReservationSpec, "expires"): _TIME,
+    (ReservationStatus, "phase"): {"default": PENDING},
+    (ReservationTaint, "effect"): _ANY_TEXT,
+    (ReservationTaint, "time_added"): _TIME,
+}
+
+_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
+_QUANTITY: Json = {
+    "anyOf": [{"type": "integer"}, {"type": "string"}],
+    "pattern": rf"^[+-]?{_NUMBER}(?:[KMGTPE]i|[numkMGTPE]|[eE][+-]?{_NUMBER})?$",
+    "x-kubernetes-int-or-string": True,
+}
+_SCALARS: Mapping[type, str] = {
+    inspect.BoolType: "boolean",
+    inspect.FloatType: "number",
+    inspect.IntType: "integer",
+    inspect.StrType: "string",
+}
+# msgspec's names for constraints, and OpenAPI's.
+_TEXT_BOUNDS = {"min_length": "minLength", "max_length": "maxLength", "pattern": "pattern"}
+_LIST_BOUNDS = {"min_length": "minItems", "max_length": "maxItems"}
+_NUMBER_BOUNDS = {"ge": "minimum", "le": "maximum"}
+
+
+def custom_resource_definitions() -> list[Json]:
+    return [_manifest(definition) for definition in _DEFINITIONS]
+
+
+def _manifest(definition: _Definition) -> Json:
+    kind = definition.kind
+    schema = _schema(inspect.type_info(definition.wire))
+    fields = schema["properties"]
+    text = {"type": "string"}
+    version: Json = {
+        "name": kind.version,
+        "served": True,
+        "storage": True,
+        "additionalPrinterColumns": [
+            {"name": column.name, "type": column.type, "jsonPath": column.path}
+            for column in definition.columns
+        ],
+        **({"subresources": {"status": {}}} if "status" in fields else {}),
+        "schema": {
+            "openAPIV3Schema": {
+                "type": "object",
+                "properties": {"apiVersion": text, "kind": text, **fields},
+            }
+        },
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{kind.plural}.{kind.group}"},
+        "spec": {
+            "group": kind.group,
+            "scope": "Namespaced" if kind.namespaced else "Cluster",
+            "names": {
+                "kind": kind.name,
+                "listKind": f"{kind.name}List",
+                "plural": kind.plural,
+                "singular": kind.name.lower(),
+            },
+            "versions": [version],
+        },
+    }
+
+
+def _schema(info: inspect.Type) -> Json:
+    """A structural schema: no references, and no unions but that of a quantity."""
+    match info:
+        case inspect.StructType():
+            return _struct_schema(info)
+        case inspect.UnionType() if info == inspect.type_info(Quantity):
+            return dict(_QUANTITY)
+        case inspect.UnionType(types=(given, inspect.NoneType())):
+            return _schema(given)
+        case inspect.VarTupleType():
+            return {
+                "type": "array",
+                "items": _schema(info.item_type),
+                **_bounds(info, _LIST_BOUNDS),
+            }
+        case inspect.DictType():
+            return {"type": "object", "additionalProperties": _schema(info.value_type)}
+        case inspect.LiteralType():
+            return {"type": "string", "enum": list(info.values)}
+        case inspect.RawType():
+            return {"x-kubernetes-preserve-unknown-fields": True}
+    return {"type": _SCALARS[type(info)], **_bounds(info, _TEXT_BOUNDS | _NUMBER_BOUNDS)}
+
+
+def _struct_schema(info: inspect.StructType) -> Json:
+    if info.cls is Metadata:
+        return {"type": "object"}  # The API server knows it, and allows a CRD no say.
+    schema: Json = {"type": "object"}
+    if required := sorted(field.encode_name for field in info.fields if field.required):
+        schema["required"] = required
+    schema["properties"] = {
+        field.encode_name: _refined(_field_schema(field), (info.cls, field.name))
+        for field in info.fields
+    }
+    return _refined(schema, info.cls)
+
+
+def _field_schema(field: inspect.Field) -> Json:
+    schema = _schema(field.type)
+    # As in Go, an empty value stands for an absent one, and so is no default.
+    if field.default is not msgspec.NODEFAULT and (default := msgspec.to_builtins(field.default)):
+        schema["default"] = default
+    return schema
+
+
+def _bounds(info: inspect.Type, keywords: Mapping[str, str]) -> Json:
+    bounds = {keyword: getattr(info, name, None) for name, keyword in keywords.items()}
+    return {keyword: bound for keyword, bound in bounds.items() if bound is not None}
+
+
+def _refined(schema: Json, subject: type | tuple[type, str]) -> Json:
+    refined = schema | _REFINEMENTS.get(subject, {})
+    return {keyword: value for keyword, value in refined.items() if value is not None}

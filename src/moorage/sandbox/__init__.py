@@ -1,0 +1,1 @@
+"""A real Kubernetes control plane on loopback, with stand-ins for the machines."""

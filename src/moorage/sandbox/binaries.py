@@ -1,0 +1,114 @@
+"""Find the control plane's programs, fetching them from conda-forge the first time."""
+
+import asyncio
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from moorage.sandbox.errors import SandboxError, missing_extra
+
+log = logging.getLogger(__name__)
+
+_CHANNEL = "conda-forge"
+_OWN_BINARIES = "set KUBE_BIN to a folder that holds the programs"
+
+
+class Bundle(NamedTuple):
+    """Packages that are installed together, in a cache folder of this name."""
+
+    name: str
+    packages: tuple[str, ...]
+
+
+KUBERNETES = Bundle(
+    "kubernetes-1.34", ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd")
+)
+
+
+def find_binary(name: str) -> Path:
+    """A program of the control plane, or kubectl. Nothing is fetched if `KUBE_BIN` is set."""
+    folder = os.environ.get("KUBE_BIN")
+    if not folder:
+        return fetch(KUBERNETES) / name
+    program = Path(folder, name).absolute()
+    if not (program.is_file() and os.access(program, os.X_OK)):
+        raise SandboxError(
+            f"KUBE_BIN is {folder}, which has no executable {name}. "
+            "Put it there, or unset KUBE_BIN to have it fetched."
+        )
+    return program
+
+
+def fetch(bundle: Bundle) -> Path:
+    """The folder that holds the bundle's programs."""
+    prefix = cache_folder() / bundle.name
+    complete = prefix / ".complete"
+    if complete.exists():
+        return prefix / "bin"
+    try:
+        with _locked(prefix.with_name(f"{bundle.name}.lock")):
+            if not complete.exists():
+                log.info("Fetching %s from %s into %s, once.", bundle.name, _CHANNEL, prefix)
+                # Whatever is there is from a fetch that was cut short.
+                shutil.rmtree(prefix, ignore_errors=True)
+                _install(bundle, prefix)
+                complete.touch()
+    except OSError as error:
+        raise SandboxError(
+            f"Cannot write to {prefix.parent}: {error.strerror}. "
+            f"Set XDG_CACHE_HOME to a folder of yours, or {_OWN_BINARIES}."
+        ) from None
+    return prefix / "bin"
+
+
+def cache_folder() -> Path:
+    usual = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or usual).absolute() / "moorage"
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    import fcntl  # Windows lacks it, and is told so before it gets here.
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def _install(bundle: Bundle, prefix: Path) -> None:
+    try:
+        import rattler
+        from rattler.exceptions import SolverError
+    except ImportError:
+        raise missing_extra("py-rattler") from None
+
+    downloads = prefix / ".downloads"
+
+    async def install() -> None:
+        records = await rattler.solve(
+            [_CHANNEL],
+            bundle.packages,
+            gateway=rattler.Gateway(cache_dir=downloads / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(
+            records, prefix, cache_dir=downloads / "packages", show_progress=sys.stderr.isatty()
+        )
+
+    try:
+        asyncio.run(install())
+    except SolverError as error:
+        raise SandboxError(
+            f"{_CHANNEL} has no {bundle.name} for this platform, so {_OWN_BINARIES}.\n{error}"
+        ) from None
+    except Exception as error:  # Rattler's errors have no base class of their own.
+        raise SandboxError(
+            f"Cannot fetch {bundle.name} from {_CHANNEL}. Try again, or {_OWN_BINARIES}.\n{error}"
+        ) from None
+    shutil.rmtree(downloads)

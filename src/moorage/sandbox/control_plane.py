@@ -1,0 +1,220 @@
+"""etcd, an API server and optionally the workload controllers, with no kubelets.
+
+Without kubelets a node keeps the status that it was created with, a bound pod stays Pending, and
+a deleted one stays terminating unless its grace period is zero. `kubelets` plays their part.
+"""
+
+import json
+import secrets
+import ssl
+import subprocess
+from collections.abc import Sequence
+from contextlib import closing
+from http import HTTPStatus
+from http.client import HTTPException, HTTPSConnection
+from pathlib import Path
+from typing import Any, Self
+
+from moorage.sandbox.binaries import find_binary
+from moorage.sandbox.errors import RequestError, SandboxError
+from moorage.sandbox.keys import generate_keys
+from moorage.sandbox.supervisor import LOOPBACK, Supervisor, free_port
+
+# etcd asks for no credentials, so it listens on sockets in the private folder and on no port.
+# It wants them named like HOST:PORT, and they are relative to the working directory.
+_ETCD_SOCKET = "etcd:0"
+_ETCD_PEER_SOCKET = "etcd-peer:0"
+_REQUEST_SECONDS = 60
+_TOKEN_SECONDS = 86_400
+_UNTHROTTLED = 100_000
+# All the usual ones, less the one that would take silent nodes for dead ones.
+_CONTROLLERS = "*,-node-lifecycle-controller"
+
+
+class ControlPlane:
+    """A disposable cluster on loopback. Use it in a `with` block, or `start` and `stop` it.
+
+    With `etcd_of`, it is a separate cluster that keeps its data in the other one's etcd.
+    """
+
+    supervisor: Supervisor
+    kubeconfig: Path  # An administrator's.
+    certificate: Path
+
+    def __init__(
+        self,
+        *,
+        controllers: bool = False,
+        apiserver_args: Sequence[str] = (),
+        etcd_of: "ControlPlane | None" = None,
+    ) -> None:
+        self.token = secrets.token_hex(16)
+        self._port = free_port()
+        self.url = f"https://{LOOPBACK}:{self._port}"
+        self._with_controllers = controllers
+        self._apiserver_args = apiserver_args
+        self._etcd_owner: ControlPlane = etcd_of._etcd_owner if etcd_of else self
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        self.supervisor = Supervisor()
+        try:
+            self._write_credentials()
+            if self._etcd_owner is self:
+                self._start_etcd()
+            self.start_apiserver()
+            self.create_namespace("default")
+            if self._with_controllers:
+                self._start_controllers()
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self) -> None:
+        self.supervisor.close()
+
+    def start_apiserver(self) -> None:
+        """Start it, or kill and restart it, at the same address and with the same data."""
+        folder = self.supervisor.directory
+        command = [
+            str(find_binary("kube-apiserver")),
+            f"--etcd-servers=unix://{_ETCD_SOCKET}",
+            f"--etcd-prefix=/{folder.name}",
+            f"--bind-address={LOOPBACK}",
+            f"--secure-port={self._port}",
+            f"--advertise-address={LOOPBACK}",
+            "--endpoint-reconciler-type=none",  # Endpoints may not hold a loopback address.
+            f"--tls-cert-file={self.certificate}",
+            f"--tls-private-key-file={folder / 'serving.key'}",
+            f"--token-auth-file={folder / 'tokens.csv'}",
+            "--authorization-mode=RBAC",
+            f"--service-account-issuer={self.url}",
+            f"--service-account-key-file={folder / 'signing.key'}",
+            f"--service-account-signing-key-file={folder / 'signing.key'}",
+            "--service-cluster-ip-range=10.96.0.0/12",
+            "--allow-privileged",
+            # No controller runs here that would lift a new node's not-ready taint.
+            "--disable-admission-plugins=TaintNodesByCondition",
+            *self._apiserver_args,
+        ]
+        beside_etcd = self._etcd_owner.supervisor.directory
+        self._apiserver = self.supervisor.spawn("kube-apiserver", command, beside_etcd)
+        self._apiserver.wait_until(lambda: self._serves("/readyz"))
+
+    def stop_apiserver(self) -> None:
+        self._apiserver.stop()
+
+    def request(self, method: str, path: str, body: object = None) -> Any:
+        """Call the API as an administrator. A PATCH is a merge patch. Raises `RequestError`."""
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
+        connection = HTTPSConnection(
+            LOOPBACK, self._port, timeout=_REQUEST_SECONDS, context=self._trust
+        )
+        try:
+            with closing(connection):
+                connection.request(
+                    method, path, None if body is None else json.dumps(body), headers
+                )
+                response = connection.getresponse()
+                text = response.read().decode(errors="replace")
+        except (OSError, HTTPException) as error:
+            raise SandboxError(f"The API server at {self.url} does not answer: {error}") from None
+        is_json = response.getheader("Content-Type") == "application/json"
+        answer: Any = json.loads(text) if is_json else text
+        if response.status >= HTTPStatus.BAD_REQUEST:
+            raise RequestError(response.status, answer.get("message", text) if is_json else text)
+        return answer
+
+    def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
+        """Run kubectl as an administrator and return what it prints. Raises `SandboxError`."""
+        cache = f"--cache-dir={self.supervisor.directory / 'kubectl-cache'}"
+        command = [find_binary("kubectl"), f"--kubeconfig={self.kubeconfig}", cache, *arguments]
+        done = subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8")
+        if done.returncode:
+            raise SandboxError(done.stderr.strip())
+        return done.stdout
+
+    def create_namespace(self, name: str) -> None:
+        """Make sure that it exists and takes pods, for which it needs a service account."""
+        self._create_if_absent("/api/v1/namespaces", name)
+        self._create_if_absent(f"/api/v1/namespaces/{name}/serviceaccounts", "default")
+
+    def service_account_token(self, namespace: str, name: str) -> str:
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token"
+        granted = self.request("POST", path, {"spec": {"expirationSeconds": _TOKEN_SECONDS}})
+        return str(granted["status"]["token"])
+
+    def write_kubeconfig(self, user: str, token: str, namespace: str = "default") -> Path:
+        cluster = {"server": self.url, "certificate-authority": str(self.certificate)}
+        context = {"cluster": "sandbox", "user": user, "namespace": namespace}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "sandbox", "cluster": cluster}],
+            "users": [{"name": user, "user": {"token": token}}],
+            "contexts": [{"name": "sandbox", "context": context}],
+            "current-context": "sandbox",
+        }
+        return self.supervisor.write(f"{user}.kubeconfig", json.dumps(config, indent=2).encode())
+
+    def _write_credentials(self) -> None:
+        keys, write = generate_keys(LOOPBACK), self.supervisor.write
+        self.certificate = write("serving.crt", keys.certificate)
+        write("serving.key", keys.serving_key)
+        write("signing.key", keys.token_signing_key)
+        write("tokens.csv", f"{self.token},admin,admin,system:masters\n".encode())
+        self.kubeconfig = self.write_kubeconfig("admin", self.token)
+        self._trust = ssl.create_default_context(cafile=self.certificate)
+
+    def _start_etcd(self) -> None:
+        command = [
+            str(find_binary("etcd")),
+            "--data-dir=etcd-data",
+            f"--listen-client-urls=unix://{_ETCD_SOCKET}",
+            f"--advertise-client-urls=unix://{_ETCD_SOCKET}",
+            f"--listen-peer-urls=unix://{_ETCD_PEER_SOCKET}",
+            f"--initial-advertise-peer-urls=unix://{_ETCD_PEER_SOCKET}",
+            f"--initial-cluster=default=unix://{_ETCD_PEER_SOCKET}",
+            # A lone member whose data is thrown away need not wait for peers or for the disk.
+            "--heartbeat-interval=10",
+            "--election-timeout=100",
+            "--unsafe-no-fsync",
+        ]
+        etcd = self.supervisor.spawn("etcd", command)
+        etcd.wait_until((self.supervisor.directory / _ETCD_SOCKET).exists)
+
+    def _start_controllers(self) -> None:
+        command = [
+            str(find_binary("kube-controller-manager")),
+            f"--kubeconfig={self.kubeconfig}",
+            f"--controllers={_CONTROLLERS}",
+            f"--kube-api-qps={_UNTHROTTLED}",
+            f"--kube-api-burst={_UNTHROTTLED}",
+            "--flex-volume-plugin-dir=volume-plugins",  # It creates this, by default under /usr.
+            "--leader-elect=false",
+            "--secure-port=0",
+        ]
+        controllers = self.supervisor.spawn("kube-controller-manager", command)
+        first_work = "/api/v1/namespaces/kube-public/serviceaccounts/default"
+        controllers.wait_until(lambda: self._serves(first_work))
+
+    def _serves(self, path: str) -> bool:
+        try:
+            self.request("GET", path)
+        except SandboxError:
+            return False
+        return True
+
+    def _create_if_absent(self, collection: str, name: str) -> None:
+        try:
+            self.request("POST", collection, {"metadata": {"name": name}})
+        except RequestError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise

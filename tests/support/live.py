@@ -1,0 +1,179 @@
+"""Real control planes for tests. Import the fixtures that you use into a module or conftest.
+
+The scheduler always runs as the chart's service account, so a missing permission fails a test.
+"""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from moorage.api.parser import KINDS
+from moorage.sandbox.binaries import Bundle, fetch
+from moorage.sandbox.control_plane import ControlPlane
+from moorage.sandbox.errors import RequestError
+from moorage.sandbox.supervisor import LOOPBACK, free_port
+
+ROOT = Path(__file__).parents[2]
+CHART = ROOT / "charts" / "moorage"
+NAMESPACE = "moorage-system"  # Of the chart's release, and so of the Lease.
+MOORAGE = Path(sys.executable).with_name("moorage")
+
+_HELM = Bundle("helm", ("kubernetes-helm",))
+# Owners come before what they own, or their controllers would replace it.
+_WIPED = (
+    *(f"/apis/apps/v1/{plural}" for plural in ("deployments", "daemonsets")),
+    "/apis/batch/v1/jobs",
+    *(
+        f"/{'apis' if kind.group else 'api'}/{kind.api_version}/{kind.plural}"
+        for kind in sorted(KINDS, key=lambda kind: kind.group != "apps")
+        if kind.name != "Namespace"
+    ),
+    "/apis/scheduling.k8s.io/v1/priorityclasses",
+    "/apis/events.k8s.io/v1/events",
+    f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases",
+)
+_BUILT_IN = {"kubernetes", "system-cluster-critical", "system-node-critical"}
+
+
+def eventually(probe, seconds=60):
+    """Call `probe` until it returns something true without failing an assertion; return that."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(AssertionError):
+            if result := probe():
+                return result
+        time.sleep(0.1)
+    result = probe()
+    assert result, f"{probe} is still {result!r} after {seconds} s"
+    return result
+
+
+def helm(*arguments):
+    done = subprocess.run([fetch(_HELM) / "helm", *arguments], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return done.stdout
+
+
+class LiveCluster(ControlPlane):
+    """A control plane with the chart installed, after the CRDs in the files `crds`, if any."""
+
+    def __init__(self, *, crds=(), **options):
+        super().__init__(**options)
+        self._crds = crds
+        self._schedulers = []
+        self._numbers = itertools.count(1)
+
+    def __enter__(self):
+        super().__enter__()
+        try:
+            for file in self._crds:
+                self.kubectl("create", "-f", file)
+            self.create_namespace(NAMESPACE)
+            self.helm("install", "moorage", CHART, "--set=replicas=0")  # Its pods would be noise.
+            self.kubectl("wait", "--for=condition=Established", "crd", "--all")
+            token = self.service_account_token(NAMESPACE, "moorage")
+            self.scheduler_kubeconfig = self.write_kubeconfig("moorage", token, NAMESPACE)
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def helm(self, *arguments, namespace=NAMESPACE):
+        return helm(*arguments, f"--kubeconfig={self.kubeconfig}", f"--namespace={namespace}")
+
+    def start_scheduler(self, *flags, kubeconfig=None):
+        """Start `moorage run` and return at once. The process has `log()`, `stop()` and `url`."""
+        address = f"{LOOPBACK}:{free_port()}"
+        command = [
+            MOORAGE,
+            "run",
+            f"--kubeconfig={kubeconfig or self.scheduler_kubeconfig}",
+            f"--lease-namespace={NAMESPACE}",
+            f"--listen={address}",
+            *flags,
+        ]
+        scheduler = self.supervisor.spawn(f"moorage-{next(self._numbers)}", command)
+        scheduler.url = f"http://{address}"
+        self._schedulers.append(scheduler)
+        return scheduler
+
+    def create(self, *objects):
+        listed = {"apiVersion": "v1", "kind": "List", "items": objects}
+        self.kubectl("create", "--validate=false", "-f", "-", stdin=json.dumps(listed))
+
+    def get(self, *what):
+        """As `kubectl get`: one object, or a list of them."""
+        found = json.loads(self.kubectl("get", *what, "-o", "json"))
+        return found.get("items", found)
+
+    def wipe(self):
+        """Stop the schedulers and delete whatever they could see. Namespaces stay, empty."""
+        while self._schedulers:
+            scheduler = self._schedulers.pop()
+            scheduler.stop()
+            print(f"--- {scheduler.name}\n{scheduler.log()[-5000:]}")  # Shown if the test failed.
+        eventually(lambda: not [path for path in _WIPED if self._delete_all(path)])
+
+    def _delete_all(self, path):
+        """Whether there was anything to delete."""
+        with _unless_gone():
+            items = [each["metadata"] for each in self.request("GET", path)["items"]]
+            doomed = [each for each in items if not _stays(each, path)]
+            for metadata in doomed:
+                prefix, _, plural = path.rpartition("/")
+                if "namespace" in metadata and "/namespaces/" not in prefix:
+                    prefix += f"/namespaces/{metadata['namespace']}"
+                self._delete(f"{prefix}/{plural}/{metadata['name']}", metadata)
+            return bool(doomed)
+
+    def _delete(self, path, metadata):
+        with _unless_gone():
+            self.request("DELETE", path, {"gracePeriodSeconds": 0})
+            if metadata.get("finalizers"):
+                self.request("PATCH", path, {"metadata": {"finalizers": None}})
+
+
+def _stays(metadata, path):
+    is_release = metadata.get("namespace") == NAMESPACE and not path.endswith("leases")
+    return is_release or metadata["name"] in _BUILT_IN
+
+
+@contextmanager
+def _unless_gone():
+    try:
+        yield
+    except RequestError as error:
+        if error.status != 404:
+            raise
+
+
+def upstream_crds():
+    """Koordinator's own CRD, from the folder that `MOORAGE_UPSTREAM_CRDS` names."""
+    folder = os.environ.get("MOORAGE_UPSTREAM_CRDS")
+    if not folder:
+        pytest.skip("MOORAGE_UPSTREAM_CRDS does not name a folder with Koordinator's CRD")
+    name = "name: reservations.scheduling.koordinator.sh"
+    files = [file for file in Path(folder).glob("*.yaml") if name in file.read_text()]
+    assert files, f"{folder} does not hold the Reservation CRD"
+    return files
+
+
+@pytest.fixture(scope="module")
+def shared_cluster():
+    with LiveCluster() as shared:
+        yield shared
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """An empty cluster with our CRDs, and with no controllers or kubelets."""
+    yield shared_cluster
+    shared_cluster.wipe()
