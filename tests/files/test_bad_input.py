@@ -12,6 +12,9 @@ POD = "apiVersion: v1\nkind: Pod\n"
     ("text", "place", "advice"),
     [
         (f"{POD}a:\n\tb: 1\n", ":4:", "not tabs"),
+        (f"```yaml\n{POD}```\n", ":2:", "Markdown fence"),
+        (f"// web\n{POD}", ":2:", "`//` comment"),
+        ("apiVersion: v1\nkind:\xa0Pod\n", ":2:", "no-break spaces"),
         (f"{POD}---\n{POD}a: b: c\n", ":6:", "quote values"),
         (f'{POD}a: "x\n', ":3:", "Close the quote"),
         (f"{POD}a: [1\n", ":3:", "Close the quote or bracket"),

@@ -67,6 +67,7 @@ BODIES = [
     ("a: |\n  b: yes\n  *) 0644", {"a": "b: yes\n*) 0644\n"}),
     ("a: >\n  x\n  z\n", {"a": "x z\n"}),
     ('a: {"b":yes}', {"a": {"b": True}}),
+    ("a: [8\t, 9\t]\nb: 7\t", {"a": [8, 9], "b": 7}),
     # YAML 1.2 forbids the rest.
     ("a:\n  b: [\n    1,\n    2\n  ]", {"a": {"b": [1, 2]}}),
     (

@@ -25,11 +25,14 @@ _FLOW_TOKEN = re.compile(
 _LINE_START = re.compile(rb"\n[ \t]*+(?=\S)")
 _ESCAPE = re.compile(rb"\\(?:x([89a-fA-F][0-9a-fA-F])|[\s\S])")
 _HIGH_BYTE_ESCAPE = re.compile(rb"\\x[89a-fA-F]")
+_TRAILING_TAB = re.compile(rb"\t *+[,\]}#\n]")
 _DEPTH_CHANGE = {b"[": 1, b"{": 1, b"]": -1, b"}": -1}
 
 
 def would_be_misread(text: bytes) -> bool:
-    r"""rapidyaml takes `"\xe9"` for a byte, where it is the character é."""
+    r"""rapidyaml takes `"\xe9"` for a byte, not for é, and keeps the tab in `[8<tab>]`."""
+    if b"\t" in text and _TRAILING_TAB.search(text):
+        return True
     return b"\\" in text and _HIGH_BYTE_ESCAPE.search(text) is not None
 
 

@@ -20,6 +20,11 @@ Tree = Any  # rapidyaml has no type hints.
 # This is far above the real limit because brackets in strings are counted too.
 _RUNAWAY_DEPTH = 10_000
 _RUNAWAY_DASHES = b"- " * _RUNAWAY_DEPTH
+_FIX_BY_LINE_START = {
+    b"\t": "Indent with spaces, not tabs.",
+    b"```": "Remove the Markdown fence (```) around it.",
+    b"//": "Remove the `//` comment, or start it with `#`.",
+}
 _STDERR = 2
 _stderr_lock = threading.Lock()
 
@@ -74,14 +79,17 @@ class Parser:
             return ParseError(template)
         reason = "".join(filter(str.isprintable, str(error.msg).partition("\n")[0]))
         reason = reason.removeprefix("ryml trees ").rstrip("?.")
-        return ParseError(
-            f"{self.file}:{line}: invalid YAML: {reason}. {_likely_fix(reason, lines[index])}"
-        )
+        # The parser often notices only on the next line.
+        fix = _likely_fix(reason, lines[max(index - 1, 0) : index + 1])
+        return ParseError(f"{self.file}:{line}: invalid YAML: {reason}. {fix}")
 
 
-def _likely_fix(reason: str, line: bytes) -> str:
-    if line.lstrip(b" ").startswith(b"\t"):
-        return "Indent with spaces, not tabs."
+def _likely_fix(reason: str, lines: list[bytes]) -> str:
+    for start, fix in _FIX_BY_LINE_START.items():
+        if any(line.lstrip(b" ").startswith(start) for line in lines):
+            return fix
+    if any("\xa0".encode() in line for line in lines):
+        return "Replace the no-break spaces, which come from web pages, with plain ones."
     if "closing quote" in reason or "terminating" in reason:
         return "Close the quote or bracket that was opened on this line or above it."
     if "after '\\'" in reason:

@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 _SEPARATOR = re.compile(rb"\n(?:---|\.\.\.)(?![^\s#])")
 _PREAMBLE = re.compile(rb"(?:[ \t]*+(?:#.*+)?(?:\n|\Z)|%.*+\n?)*+")
-_ITEMS = re.compile(rb"^items:[ \t]*+(?:#.*+)?\n(?:[ \t]*+(?:#.*+)?\n)*+(?=( *+)-\s)", re.MULTILINE)
-_NEXT_KEY = re.compile(rb"\n(?![\s#]|-\s)")
+_ITEMS = re.compile(
+    rb"^items:(?:[ \t]++#.*+|[ \t]*+)\n(?:[ \t]*+(?:#.*+)?\n)*+(?=( *+)-\s)", re.MULTILINE
+)
+_NEXT_KEY = re.compile(rb"\n(?![\s#%]|-\s)")
 
 
 class Piece(NamedTuple):
