@@ -19,7 +19,7 @@ log:
 # One is active. The others keep their view current and wait for the Lease.
 replicas: 2
 # Serves /healthz, /readyz and /metrics.
-port: 8080
+port: 10270
 resources:
   requests: {cpu: 500m, memory: 512Mi}
 priorityClassName: system-cluster-critical

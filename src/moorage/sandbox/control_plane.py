@@ -1,22 +1,19 @@
 """etcd, an API server and optionally the workload controllers, with no kubelets.
 
 Without kubelets a node keeps the status that it was created with, a bound pod stays Pending, and
-a deleted one stays terminating unless its grace period is zero. `kubelets` plays their part.
+a deleted one stays terminating unless its grace period is zero. `stand_ins` plays their part.
 """
 
 import json
 import secrets
-import ssl
 import subprocess
 from collections.abc import Sequence
-from contextlib import closing
-from http import HTTPStatus
-from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
 from typing import Any, Self
 
 from moorage.sandbox.binaries import find_binary
-from moorage.sandbox.errors import RequestError, SandboxError
+from moorage.sandbox.client import Client
+from moorage.sandbox.errors import SandboxError
 from moorage.sandbox.keys import generate_keys
 from moorage.sandbox.supervisor import LOOPBACK, Supervisor, free_port
 
@@ -24,7 +21,6 @@ from moorage.sandbox.supervisor import LOOPBACK, Supervisor, free_port
 # It wants them named like HOST:PORT, and they are relative to the working directory.
 _ETCD_SOCKET = "etcd:0"
 _ETCD_PEER_SOCKET = "etcd-peer:0"
-_REQUEST_SECONDS = 60
 _TOKEN_SECONDS = 86_400
 _UNTHROTTLED = 100_000
 # All the usual ones, less the one that would take silent nodes for dead ones.
@@ -38,7 +34,8 @@ class ControlPlane:
     """
 
     supervisor: Supervisor
-    kubeconfig: Path  # An administrator's.
+    client: Client  # This and the kubeconfig are an administrator's.
+    kubeconfig: Path
     certificate: Path
 
     def __init__(
@@ -105,32 +102,13 @@ class ControlPlane:
         ]
         beside_etcd = self._etcd_owner.supervisor.directory
         self._apiserver = self.supervisor.spawn("kube-apiserver", command, beside_etcd)
-        self._apiserver.wait_until(lambda: self._serves("/readyz"))
+        self._apiserver.wait_until(lambda: self.client.serves("/readyz"))
 
     def stop_apiserver(self) -> None:
         self._apiserver.stop()
 
     def request(self, method: str, path: str, body: object = None) -> Any:
-        """Call the API as an administrator. A PATCH is a merge patch. Raises `RequestError`."""
-        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
-        connection = HTTPSConnection(
-            LOOPBACK, self._port, timeout=_REQUEST_SECONDS, context=self._trust
-        )
-        try:
-            with closing(connection):
-                connection.request(
-                    method, path, None if body is None else json.dumps(body), headers
-                )
-                response = connection.getresponse()
-                text = response.read().decode(errors="replace")
-        except (OSError, HTTPException) as error:
-            raise SandboxError(f"The API server at {self.url} does not answer: {error}") from None
-        is_json = response.getheader("Content-Type") == "application/json"
-        answer: Any = json.loads(text) if is_json else text
-        if response.status >= HTTPStatus.BAD_REQUEST:
-            raise RequestError(response.status, answer.get("message", text) if is_json else text)
-        return answer
+        return self.client.request(method, path, body)
 
     def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
         """Run kubectl as an administrator and return what it prints. Raises `SandboxError`."""
@@ -143,8 +121,9 @@ class ControlPlane:
 
     def create_namespace(self, name: str) -> None:
         """Make sure that it exists and takes pods, for which it needs a service account."""
-        self._create_if_absent("/api/v1/namespaces", name)
-        self._create_if_absent(f"/api/v1/namespaces/{name}/serviceaccounts", "default")
+        self.client.create_if_absent("/api/v1/namespaces", {"metadata": {"name": name}})
+        accounts = f"/api/v1/namespaces/{name}/serviceaccounts"
+        self.client.create_if_absent(accounts, {"metadata": {"name": "default"}})
 
     def service_account_token(self, namespace: str, name: str) -> str:
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token"
@@ -171,7 +150,7 @@ class ControlPlane:
         write("signing.key", keys.token_signing_key)
         write("tokens.csv", f"{self.token},admin,admin,system:masters\n".encode())
         self.kubeconfig = self.write_kubeconfig("admin", self.token)
-        self._trust = ssl.create_default_context(cafile=self.certificate)
+        self.client = Client(self._port, self.certificate, self.token)
 
     def _start_etcd(self) -> None:
         command = [
@@ -203,18 +182,4 @@ class ControlPlane:
         ]
         controllers = self.supervisor.spawn("kube-controller-manager", command)
         first_work = "/api/v1/namespaces/kube-public/serviceaccounts/default"
-        controllers.wait_until(lambda: self._serves(first_work))
-
-    def _serves(self, path: str) -> bool:
-        try:
-            self.request("GET", path)
-        except SandboxError:
-            return False
-        return True
-
-    def _create_if_absent(self, collection: str, name: str) -> None:
-        try:
-            self.request("POST", collection, {"metadata": {"name": name}})
-        except RequestError as error:
-            if error.status != HTTPStatus.CONFLICT:
-                raise
+        controllers.wait_until(lambda: self.client.serves(first_work))

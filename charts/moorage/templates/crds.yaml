@@ -1,0 +1,17 @@
+{{- /*
+Create the CRDs that the cluster lacks, and never touch one that it has.
+
+Helm's crds/ folder will not do, since Helm 4 applies it over what exists. A hook is no part of the
+release, so upgrade, rollback and uninstall all leave it alone. Where Helm cannot see the cluster,
+as in `helm template`, nothing is known to be lacking.
+*/ -}}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}
+{{- range .Files.Get "files/crds.yaml" | splitList "\n---\n" }}
+{{- $crd := fromYaml . }}
+{{- if not (lookup $crd.apiVersion $crd.kind "" $crd.metadata.name) }}
+{{- $_ := set $crd.metadata "annotations" (dict "helm.sh/hook" "pre-install,pre-upgrade") }}
+---
+{{ toYaml $crd }}
+{{- end }}
+{{- end }}
+{{- end }}

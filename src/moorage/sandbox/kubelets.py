@@ -1,0 +1,65 @@
+"""What kubelets would report. No container runs, so a pod lasts until it is told to end."""
+
+import time
+
+from moorage.api.documents import Json
+from moorage.api.times import format_time
+from moorage.sandbox.client import Client
+
+_FINISHED = ("Succeeded", "Failed")
+_STARTED = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")
+
+
+def tend_node(client: Client, node: Json) -> None:
+    """A node is Ready, unless its manifest says otherwise."""
+    conditions = node["status"].get("conditions", [])
+    if not any(condition["type"] == "Ready" for condition in conditions):
+        status = {"conditions": [*conditions, _true("Ready")]}
+        _report(client, f"/api/v1/nodes/{node['metadata']['name']}", node, status)
+
+
+def tend_pod(client: Client, pod: Json) -> None:
+    """A bound pod starts at once, and a deleted one stops at once."""
+    if not pod["spec"].get("nodeName"):
+        return
+    metadata, phase = pod["metadata"], pod["status"]["phase"]
+    path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}"
+    if "deletionTimestamp" not in metadata:
+        if phase == "Pending":
+            _report(client, path, pod, _running(pod))
+    elif phase not in _FINISHED and metadata.get("finalizers"):
+        _report(client, path, pod, {"phase": "Failed"})  # A Job's finalizer may wait for this.
+    elif metadata["deletionGracePeriodSeconds"]:
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
+        client.request("DELETE", path, options)
+
+
+def _running(pod: Json) -> Json:
+    now = format_time(time.time())
+    gates = [gate["conditionType"] for gate in pod["spec"].get("readinessGates", [])]
+    started = dict.fromkeys((*_STARTED, *gates))
+    kept = [each for each in pod["status"].get("conditions", []) if each["type"] not in started]
+    return {
+        "phase": "Running",
+        "startTime": now,
+        "conditions": [*kept, *map(_true, started)],
+        "containerStatuses": [
+            {
+                "name": container["name"],
+                "image": container["image"],
+                "ready": True,
+                "started": True,
+                "state": {"running": {"startedAt": now}},
+            }
+            for container in pod["spec"]["containers"]
+        ],
+    }
+
+
+def _true(condition: str) -> Json:
+    return {"type": condition, "status": "True", "lastTransitionTime": format_time(time.time())}
+
+
+def _report(client: Client, path: str, seen: Json, status: Json) -> None:
+    unchanged = {"resourceVersion": seen["metadata"]["resourceVersion"]}
+    client.request("PATCH", f"{path}/status", {"metadata": unchanged, "status": status})

@@ -1,0 +1,89 @@
+import json
+
+import pytest
+import yaml
+
+from moorage.api.crds import custom_resource_definitions
+from moorage.api.parser import KINDS
+from moorage.sandbox.control_plane import ControlPlane
+from tests.support.live import CHART, eventually, helm
+
+pytestmark = pytest.mark.live
+
+READS = {(kind.group, kind.plural, verb) for kind in KINDS for verb in ("get", "list", "watch")}
+WRITES = {
+    ("", "pods/binding", "create"),
+    ("", "pods/status", "patch"),
+    ("", "pods", "patch"),
+    ("", "pods", "delete"),
+    ("", "persistentvolumes", "patch"),
+    ("", "persistentvolumeclaims", "patch"),
+    ("scheduling.koordinator.sh", "reservations", "delete"),
+    ("scheduling.koordinator.sh", "reservations/status", "patch"),
+    ("events.k8s.io", "events", "create"),
+    ("events.k8s.io", "events", "patch"),
+}
+RESERVATION_CRD = "crd/reservations.scheduling.koordinator.sh"
+
+
+def render(*values):
+    text = helm("template", "moorage", CHART, "--namespace=ops", *(f"--set={v}" for v in values))
+    return {each["kind"]: each for each in yaml.safe_load_all(text)}
+
+
+def grants(role):
+    return {
+        (group, resource, verb)
+        for rule in role["rules"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+
+
+def test_it_grants_what_the_scheduler_needs_and_no_more():
+    rendered = render()
+    assert grants(rendered["ClusterRole"]) == READS | WRITES
+    assert rendered["Role"]["metadata"]["namespace"] == "ops"
+    leases = {("coordination.k8s.io", "leases", verb) for verb in ("create", "get", "update")}
+    assert grants(rendered["Role"]) == leases
+
+
+def test_a_dry_run_can_only_read():
+    rendered = render("dryRun=true")
+    assert grants(rendered["ClusterRole"]) == READS
+    assert "Role" not in rendered
+
+
+@pytest.mark.parametrize("value", ["replicaCount=3", "strategy=best", "schedulerNames={A_B}"])
+def test_a_mistaken_value_is_refused_by_name(value):
+    with pytest.raises(RuntimeError, match=value.partition("=")[0]):
+        render(value)
+
+
+def test_extra_labels_cannot_detach_the_pods_from_their_deployment():
+    spec = render(r"podLabels.app\.kubernetes\.io/name=x", "podLabels.team=a")["Deployment"]["spec"]
+    wanted = spec["selector"]["matchLabels"] | {"team": "a"}
+    assert wanted.items() <= spec["template"]["metadata"]["labels"].items()
+
+
+def test_it_installs_under_the_restricted_standard_and_leaves_crds_alone():
+    with ControlPlane(controllers=True) as plane:
+        where = (f"--kubeconfig={plane.kubeconfig}", "--namespace=ops")
+        plane.create_namespace("ops")
+        plane.kubectl("label", "namespace/ops", "pod-security.kubernetes.io/enforce=restricted")
+        theirs = custom_resource_definitions()[0]
+        theirs["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["extra"] = {
+            "type": "string"
+        }
+        plane.kubectl("create", "-f", "-", stdin=json.dumps(theirs))
+        show_crd = ("get", RESERVATION_CRD, "-o", "jsonpath={.metadata.uid} {.spec}")
+        before = plane.kubectl(*show_crd)
+
+        helm("install", "moorage", CHART, *where)
+        eventually(lambda: len(plane.request("GET", "/api/v1/namespaces/ops/pods")["items"]) == 2)
+        helm("upgrade", "moorage", CHART, "--set=strategy=pack", *where)
+        helm("uninstall", "moorage", *where)
+
+        assert plane.kubectl(*show_crd) == before
+        assert "moorage" not in plane.kubectl("get", "clusterroles,clusterrolebindings")
