@@ -42,10 +42,10 @@ def test_processes_and_files_end_even_if_their_supervisor_is_killed():
 def test_a_process_that_fails_to_start_is_reported_with_its_log():
     with Supervisor() as supervisor:
         failing = supervisor.spawn("etcd", ["sh", "-c", "echo no such flag; exit 3"])
-        with pytest.raises(SandboxError, match="etcd exited with status 3.*\nno such flag"):
+        with pytest.raises(SandboxError, match=r"etcd exited with status 3.*\nno such flag"):
             failing.wait_until(lambda: False)
 
 
 def test_a_program_that_cannot_be_run_is_named(tmp_path):
-    with Supervisor() as supervisor, pytest.raises(SandboxError, match="Cannot start .*absent"):
+    with Supervisor() as supervisor, pytest.raises(SandboxError, match=r"Cannot start .*absent"):
         supervisor.spawn("etcd", [tmp_path / "absent"])

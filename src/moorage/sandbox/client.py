@@ -50,7 +50,8 @@ class Client:
 
     def watch(self, collection: str) -> Iterator[Json]:
         """Every object that exists, then for a while each one that is added or changed."""
-        path = f"{collection}?watch=true&timeoutSeconds={_WATCH_SECONDS}"
+        # Asking for the latest version instead would, with an old etcd, wait for the next change.
+        path = f"{collection}?watch=true&resourceVersion=0&timeoutSeconds={_WATCH_SECONDS}"
         with self._open("GET", path) as response:
             for line in response:
                 # A line without its end is from a server that went away.

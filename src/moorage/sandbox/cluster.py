@@ -1,0 +1,59 @@
+"""A whole sandbox: the control plane, the user's objects, the stand-ins and the scheduler."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException
+
+from moorage.api.documents import Note
+from moorage.sandbox.control_plane import ControlPlane
+from moorage.sandbox.loading import load
+from moorage.sandbox.manifests import Manifest
+from moorage.sandbox.stand_ins import stand_ins
+from moorage.sandbox.supervisor import LOOPBACK, free_port
+
+SCHEDULER_NAMES = ("moorage", "default-scheduler", "koord-scheduler")
+SCHEDULER_PROCESS = "moorage"
+
+# No container runs, so no webhook could answer and no pod has a use for its service account.
+_NO_CONTAINERS = (
+    "--disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook,ServiceAccount"
+)
+
+
+@contextmanager
+def running_cluster(
+    manifests: Sequence[Manifest], strategy: str, notes: list[Note]
+) -> Iterator[ControlPlane]:
+    with ControlPlane(controllers=True, apiserver_args=[_NO_CONTAINERS]) as plane:
+        load(plane, manifests, notes)
+        with stand_ins(plane.client):
+            _start_scheduler(
+                plane, strategy
+            )  # Last, so that like `plan` it sees everything at once.
+            yield plane
+
+
+def _start_scheduler(plane: ControlPlane, strategy: str) -> None:
+    port = free_port()
+    command = [
+        *(sys.executable, "-m", "moorage", "run"),
+        *(f"--scheduler-name={name}" for name in SCHEDULER_NAMES),
+        f"--kubeconfig={plane.kubeconfig}",
+        f"--strategy={strategy}",
+        f"--listen={LOOPBACK}:{port}",
+        "--no-leader-elect",
+        "--log-level=debug",
+        "--log-format=text",
+    ]
+    plane.supervisor.spawn(SCHEDULER_PROCESS, command).wait_until(lambda: _is_ready(port))
+
+
+def _is_ready(port: int) -> bool:
+    try:
+        with closing(HTTPConnection(LOOPBACK, port, timeout=5)) as connection:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == HTTPStatus.OK
+    except (OSError, HTTPException):
+        return False

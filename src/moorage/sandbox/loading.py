@@ -1,0 +1,83 @@
+"""Create manifests in a control plane."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from urllib.parse import quote
+
+from moorage.api.crds import custom_resource_definitions
+from moorage.api.documents import Json, Note
+from moorage.api.errors import InputError
+from moorage.sandbox.control_plane import ControlPlane
+from moorage.sandbox.errors import RequestError
+from moorage.sandbox.manifests import CRD, Manifest
+
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_LONGEST_LAST_APPLIED = 128 * 1024  # Half of what all of an object's annotations may take.
+
+
+def load(plane: ControlPlane, manifests: Sequence[Manifest], notes: list[Note]) -> None:
+    """Their CRDs, then those of ours that they lack, then the rest. Raises `InputError`."""
+    for manifest in manifests:
+        if manifest.kind == CRD:
+            _create(plane, _CRDS, manifest)
+    for crd in custom_resource_definitions():
+        plane.client.create_if_absent(_CRDS, crd)
+    plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
+
+    ensure_namespace = cache(plane.create_namespace)
+    served = cache(lambda api_version: _discover(plane, api_version))
+    unknown: Counter[str] = Counter()
+    for manifest in manifests:
+        api_version, kind = manifest.body["apiVersion"], manifest.body["kind"]
+        if not (resource := served(api_version).get(kind)):
+            unknown[f"{kind} ({api_version})"] += 1
+        elif manifest.kind != CRD:
+            scope = ""
+            if resource["namespaced"]:
+                with _blamed_on(manifest):
+                    ensure_namespace(manifest.namespace)
+                scope = f"/namespaces/{manifest.namespace}"
+            _create(plane, f"{_root(api_version)}{scope}/{resource['name']}", manifest)
+    for kind, count in unknown.items():
+        text = f"{count:,} of kind {kind}, which the API server lacks. Give its CRD to have them."
+        notes.append(Note("skipped", text))
+
+
+def _create(plane: ControlPlane, collection: str, manifest: Manifest) -> None:
+    body = _as_applied(manifest.body)
+    with _blamed_on(manifest):
+        if not plane.client.create_if_absent(collection, body):  # Such as the default namespace.
+            plane.request("PATCH", f"{collection}/{quote(manifest.name, safe='')}", body)
+
+
+def _as_applied(body: Json) -> Json:
+    """With the record that lets a later `kubectl apply` see what the user has since removed."""
+    record = json.dumps(body)
+    if len(record) > _LONGEST_LAST_APPLIED:
+        return body
+    annotations = body["metadata"].get("annotations", {}) | {_LAST_APPLIED: record}
+    return body | {"metadata": body["metadata"] | {"annotations": annotations}}
+
+
+def _discover(plane: ControlPlane, api_version: str) -> dict[str, Json]:
+    try:
+        resources = plane.request("GET", _root(api_version)).get("resources", [])
+    except RequestError:
+        return {}
+    return {each["kind"]: each for each in resources if "/" not in each["name"]}
+
+
+def _root(api_version: str) -> str:
+    return f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"
+
+
+@contextmanager
+def _blamed_on(manifest: Manifest) -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        raise InputError(f"{manifest}: the API server refused it. {error}") from None
