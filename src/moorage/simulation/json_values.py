@@ -1,0 +1,42 @@
+"""Small operations on decoded JSON."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from moorage.api.documents import Json
+
+_encode = msgspec.json.Encoder().encode
+
+
+def to_raw(value: Json) -> Raw:
+    return Raw(_encode(value))
+
+
+def dig(value: Any, *path: str) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def branch(value: Json, *path: str) -> Json:
+    """The mapping at `path`, made if it is absent or null."""
+    for key in path:
+        if not isinstance(value.get(key), dict):
+            value[key] = {}
+        value = value[key]
+    return value
+
+
+def merge_patch(target: Any, patch: Any) -> Any:
+    """RFC 7386. Neither argument is changed."""
+    if not isinstance(patch, dict):
+        return patch
+    result = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = merge_patch(result.get(key), value)
+    return result

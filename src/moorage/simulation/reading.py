@@ -1,0 +1,42 @@
+"""From JSON of any kind to a stored object."""
+
+from msgspec import Raw
+
+from moorage.api import classes
+from moorage.api.objects import Metadata, Object
+from moorage.api.parser import KINDS, Parse, Parser
+from moorage.api.pods import Pod
+from moorage.api.wire import Wire, decode
+from moorage.api.workloads import WORKLOADS, parse_workload
+from moorage.simulation.stored import Stored
+
+_CLASS_PARSERS: dict[type[Object], Parse] = {
+    classes.PriorityClass: classes.parse_priority_class,
+    classes.RuntimeClass: classes.parse_runtime_class,
+    classes.LimitRange: classes.parse_limit_range,
+}
+ENGINE_KINDS = frozenset(KINDS)
+
+
+class _Bare(Wire, frozen=True):
+    metadata: Metadata = Metadata()
+
+
+def read_metadata(raw: Raw) -> Metadata:
+    return decode(raw, _Bare).metadata
+
+
+def read_object(parser: Parser, of: type[Object], raw: Raw, namespace: str) -> Stored:
+    """Raises `FieldError` if the object breaks its schema."""
+    if of is Pod:
+        pod = parser.pods.parse(raw, namespace)
+        return Stored(pod, raw, pod, pod.shape.owners)
+    metadata = read_metadata(raw)
+    if of.kind in ENGINE_KINDS:
+        record = parser.parse(of.kind, raw, namespace)
+    elif of in _CLASS_PARSERS:
+        record = _CLASS_PARSERS[of](raw, namespace)
+    else:
+        record = of(**metadata.identity(namespace if of.kind.namespaced else ""))
+    workload = parse_workload(of, raw) if of in WORKLOADS else None
+    return Stored(record, raw, record, metadata.owner_references, workload=workload)

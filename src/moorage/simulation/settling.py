@@ -1,0 +1,67 @@
+"""Run the engine and the stand-ins on a cluster until nothing changes."""
+
+from collections.abc import Callable, Iterable
+
+from moorage.api.actions import Action, Bind, Refuse
+from moorage.api.errors import MoorageError
+from moorage.api.events import Deleted, Event
+from moorage.engine import Engine, Settings
+from moorage.simulation.cluster import Cluster
+from moorage.simulation.reading import ENGINE_KINDS
+from moorage.simulation.stand_ins import StandIns
+
+Progress = Callable[[int, int], None]
+
+# A sound plan writes each object a few times.
+_WRITES_PER_OBJECT = 100
+_SPARE_WRITES = 10_000
+
+
+class Simulation:
+    """The cluster may be changed, and its clock moved, between calls of `settle`."""
+
+    def __init__(self, cluster: Cluster, settings: Settings | None = None) -> None:
+        self.cluster = cluster
+        self.engine = Engine(settings or Settings())
+        self.stand_ins = StandIns(cluster)
+        self._watched = 0  # How much of the cluster's log the engine has been told.
+
+    def settle(self, progress: Progress | None = None) -> None:
+        """`progress` is told how many pods have been tried, and of how many."""
+        cluster, engine = self.cluster, self.engine
+        self._catch_up()
+        allowance = _SPARE_WRITES + _WRITES_PER_OBJECT * len(cluster)
+        tried, total = 0, engine.counts().pending_pods if progress else 0
+        while (actions := engine.decide(cluster.now)) or engine.busy:
+            allowance -= 1 + len(actions)
+            if allowance < 0:
+                raise _endless(actions)
+            engine.learn(cluster.apply(actions), cluster.now)
+            self._catch_up()
+            if progress:
+                tried += sum(type(action) in (Bind, Refuse) for action in actions)
+                progress(min(tried, total), total)
+
+    def _catch_up(self) -> None:
+        self.stand_ins.run()
+        log = self.cluster.events
+        # Like any client, the engine lists before it watches. That puts pods in input order.
+        events = log[self._watched :] if self._watched else [each.record for each in self.cluster]
+        self._watched = len(log)
+        self.engine.observe(_for_engine(events))
+
+
+def _for_engine(events: Iterable[Event]) -> list[Event]:
+    return [
+        event
+        for event in events
+        if (event.last if isinstance(event, Deleted) else event).kind in ENGINE_KINDS
+    ]
+
+
+def _endless(actions: list[Action]) -> MoorageError:
+    last = "; ".join(f"{type(action).__name__} {action.target}" for action in actions[:3])
+    return MoorageError(
+        f"The plan does not settle (last: {last or 'no action'}). This is a bug in Moorage: "
+        "please report it, with the input."
+    )

@@ -1,0 +1,41 @@
+"""The parts of Kubernetes that are not Moorage, each reduced to what changes a placement."""
+
+from moorage.api.errors import MoorageError
+from moorage.simulation.cluster import Cluster
+from moorage.simulation.stand_ins.budgets import Budgets
+from moorage.simulation.stand_ins.changes import Changes, StandIn
+from moorage.simulation.stand_ins.copies import Copies
+from moorage.simulation.stand_ins.kubelet import Kubelet
+from moorage.simulation.stand_ins.volumes import Volumes
+from moorage.simulation.stand_ins.workloads import Workloads
+
+_MAX_ROUNDS = 100
+
+
+class StandIns:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._watched = 0
+        volumes = Volumes(cluster)
+        self.members: list[StandIn] = [
+            Kubelet(cluster),
+            Workloads(cluster, volumes),
+            Copies(cluster),
+            volumes,
+            Budgets(cluster),
+        ]
+
+    def run(self) -> None:
+        """React to the cluster's new events, and to the events that this causes."""
+        log = self._cluster.events
+        for _ in range(_MAX_ROUNDS):
+            if self._watched == len(log):
+                return
+            changes = Changes(log[self._watched :])
+            self._watched = len(log)
+            for member in self.members:
+                member.react(changes)
+        raise MoorageError(
+            f"The plan does not settle (last change: {log[-1]!s:.200}). This is a bug in Moorage: "
+            "please report it, with the input."
+        )

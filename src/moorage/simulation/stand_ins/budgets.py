@@ -1,0 +1,120 @@
+"""The disruption controller: a budget's status follows from the pods that it selects."""
+
+import re
+
+from msgspec import Struct
+
+from moorage.api.errors import FieldError
+from moorage.api.groups import DisruptionBudget
+from moorage.api.objects import Key
+from moorage.api.pods import Pod, Shape
+from moorage.api.selectors import Selector
+from moorage.api.wire import Wire, decode, shown
+from moorage.simulation.cluster import Cluster
+from moorage.simulation.stand_ins.changes import Changes
+from moorage.simulation.stand_ins.selector_index import SelectorIndex
+from moorage.simulation.stored import Stored
+
+
+class _Spec(Wire, frozen=True):
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+
+
+class _Budget(Wire, frozen=True):
+    spec: _Spec = _Spec()
+
+
+class _Tally(Struct):
+    expected: int = 0
+    healthy: int = 0
+
+
+class Budgets:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._selectors: dict[Key, Selector] = {}
+        self._index: SelectorIndex[Key] = SelectorIndex()
+        self._selecting: dict[Shape, list[Key]] = {}
+        self._tallies: dict[Key, _Tally] = {}
+        self._counted: dict[str, Pod] = {}  # By uid.
+        self._stale: set[Key] = set()
+
+    def react(self, changes: Changes) -> None:
+        budgets = self._cluster.table(DisruptionBudget)
+        written = changes.written(DisruptionBudget)
+        if changes.deleted(DisruptionBudget) or any(
+            self._selectors.get(each.key) != each.selector for each in written
+        ):
+            self._recount()
+        elif budgets:
+            for pod in changes.pods:
+                self._count(pod, present=True)
+            for pod in changes.deleted(Pod):
+                self._count(pod, present=False)
+        self._stale.update(each.key for each in written)
+        for key in sorted(self._stale & budgets.keys()):
+            try:
+                self._write_status(budgets[key], self._tallies[key])
+            except FieldError as error:
+                raise budgets[key].refuse(error) from None
+        self._stale.clear()
+
+    def _recount(self) -> None:
+        budgets = self._cluster.objects(DisruptionBudget)
+        self._selectors = {each.key: each.selector for each in budgets}
+        self._tallies = {each.key: _Tally() for each in budgets}
+        self._index, self._selecting, self._counted = SelectorIndex(), {}, {}
+        for budget in budgets:
+            self._index.add(budget.namespace, budget.selector, budget.key)
+        for pod in self._cluster.objects(Pod):
+            self._count(pod, present=True)
+        self._stale.update(self._tallies)
+
+    def _count(self, pod: Pod, *, present: bool) -> None:
+        if before := self._counted.pop(pod.uid, None):
+            self._add(before, -1)
+        shape = pod.shape
+        if shape not in self._selecting:
+            self._selecting[shape] = self._index.matching(shape.namespace, shape.labels)
+        if present and self._selecting[shape] and not (pod.finished or pod.terminating):
+            self._counted[pod.uid] = pod
+            self._add(pod, 1)
+
+    def _add(self, pod: Pod, step: int) -> None:
+        for key in self._selecting[pod.shape]:
+            tally = self._tallies[key]
+            tally.expected += step
+            if pod.node and not pod.not_ready:
+                tally.healthy += step
+            self._stale.add(key)
+
+    def _write_status(self, stored: Stored, tally: _Tally) -> None:
+        spec, expected = decode(stored.json, _Budget).spec, tally.expected
+        if spec.max_unavailable is None:
+            desired = _scaled(spec.min_available or 0, expected, "spec.minAvailable")
+        elif spec.min_available is None:
+            desired = max(
+                0, expected - _scaled(spec.max_unavailable, expected, "spec.maxUnavailable")
+            )
+        else:
+            raise FieldError("spec", "has both minAvailable and maxUnavailable; keep one")
+        # Upstream counts no pods for a budget that sets neither, and so allows no disruption.
+        allowed = 0 if spec == _Spec() else max(0, tally.healthy - desired)
+        status = {
+            "currentHealthy": tally.healthy,
+            "desiredHealthy": desired,
+            "disruptionsAllowed": allowed,
+            "expectedPods": expected,
+            "disruptedPods": None,
+        }
+        self._cluster.patch(stored, {"status": status})
+
+
+def _scaled(amount: int | str, total: int, field: str) -> int:
+    """A number of pods, or a percentage of them rounded up."""
+    if isinstance(amount, int) and amount >= 0:
+        return amount
+    if not re.fullmatch(r"(100|\d\d?)%", str(amount), re.ASCII):
+        raise FieldError(field, f"{shown(amount)} is not valid; write it like 2 or 50%")
+    return -(-int(str(amount)[:-1]) * total // 100)

@@ -1,0 +1,61 @@
+"""Stands in for controllers that a plan cannot run: a removed pod comes back as a pending copy."""
+
+from moorage.api.documents import Json
+from moorage.api.groups import StatefulSet
+from moorage.api.membership import ADOPTED, ALLOCATED
+from moorage.api.pods import Pod
+from moorage.simulation.cluster import Cluster, Removal
+from moorage.simulation.json_values import dig
+from moorage.simulation.stand_ins.changes import Changes
+
+_MIRROR = "kubernetes.io/config.mirror"
+_KEPT_METADATA = ("generateName", "namespace", "labels", "ownerReferences")
+
+
+class Copies:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._seen = 0
+
+    def react(self, changes: Changes) -> None:
+        removals = self._cluster.removed[self._seen :]
+        self._seen += len(removals)
+        for removal in removals:
+            if self._would_come_back(removal):
+                self._copy(removal)
+
+    def _would_come_back(self, removal: Removal) -> bool:
+        pod = removal.stored.record
+        if not isinstance(pod, Pod) or removal.cause not in (
+            "preempted",
+            "deleted",
+            "node deleted",
+        ):
+            return False
+        controller = pod.shape.controller
+        if not controller or controller.kind in ("DaemonSet", "Node"):
+            return False
+        # A stand-in replaces the pods of a workload that is there, or whose ReplicaSets are not.
+        chain = self._cluster.controllers_of(pod)
+        present = next(filter(None, map(self._cluster.find, chain)), None)
+        return not (pod.finished or pod.terminating or (present and present.workload))
+
+    def _copy(self, removal: Removal) -> None:
+        pod, document = removal.stored.pod, removal.stored.document()
+        old = document["metadata"]
+        if dig(old, "annotations", _MIRROR):
+            return
+        metadata: Json = {field: old[field] for field in _KEPT_METADATA if old.get(field)}
+        marks = (old.get("annotations") or {}).items()
+        if annotations := {key: text for key, text in marks if key not in (ALLOCATED, ADOPTED)}:
+            metadata["annotations"] = annotations
+        controller = pod.shape.controller
+        assert controller
+        if controller.kind == StatefulSet.kind.name and pod.key not in self._cluster.table(Pod):
+            name = pod.name
+        else:
+            prefix = str(metadata.setdefault("generateName", f"{controller.name}-"))
+            name = self._cluster.new_name(Pod, pod.namespace, prefix)
+        spec = {key: value for key, value in document["spec"].items() if key != "nodeName"}
+        copy = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name} | metadata}
+        self._cluster.create(copy | {"spec": spec, "status": {"phase": "Pending"}}, removal.stored)

@@ -1,0 +1,113 @@
+"""Wakes the controller of each workload that a change could affect."""
+
+from collections.abc import Callable
+from functools import partial
+
+from moorage.api.classes import LimitRange, PriorityClass, RuntimeClass
+from moorage.api.errors import FieldError
+from moorage.api.groups import ReplicaSet, ReplicationController, StatefulSet
+from moorage.api.nodes import Node
+from moorage.api.objects import Object
+from moorage.api.pods import Pod, Shape
+from moorage.api.workloads import WORKLOADS, DaemonSet, Deployment, Job, Rollout
+from moorage.simulation.admission import Admission
+from moorage.simulation.cluster import Cluster
+from moorage.simulation.kinds import Reference
+from moorage.simulation.stand_ins.adoption import Adoption
+from moorage.simulation.stand_ins.changes import Changes
+from moorage.simulation.stand_ins.daemon_sets import cover_nodes
+from moorage.simulation.stand_ins.deployments import roll_out
+from moorage.simulation.stand_ins.jobs import run_job
+from moorage.simulation.stand_ins.pod_maker import PodMaker
+from moorage.simulation.stand_ins.replica_sets import keep_replicas
+from moorage.simulation.stand_ins.sidecars import Sidecars
+from moorage.simulation.stand_ins.stateful_sets import keep_ordinals
+from moorage.simulation.stand_ins.volumes import Volumes
+from moorage.simulation.stored import Stored
+
+
+class Workloads:
+    def __init__(self, cluster: Cluster, volumes: Volumes) -> None:
+        self._cluster = cluster
+        self._controllers: dict[type[Object], Callable[[PodMaker], None]] = {
+            Rollout: roll_out,
+            Deployment: roll_out,
+            ReplicaSet: keep_replicas,
+            ReplicationController: keep_replicas,
+            StatefulSet: partial(keep_ordinals, volumes),
+            DaemonSet: cover_nodes,
+            Job: run_job,
+        }
+        self._adoption = Adoption(cluster)
+        self._sidecars = Sidecars(cluster)
+        self._admission = Admission(cluster)
+        self._makers: dict[Reference, PodMaker] = {}
+        self._known: dict[str, Shape] = {}  # By uid, the pods whose controllers have seen them.
+        self._shapes: set[Shape] = set()
+        self._is_started = False
+
+    def react(self, changes: Changes) -> None:
+        cluster = self._cluster
+        if not self._is_started:
+            # Many dumps hold only nodes and pods, which need none of this.
+            if not any(map(cluster.table, WORKLOADS)):
+                return
+            self._is_started = True
+            changes = Changes([stored.record for stored in cluster])
+        if changes.touch(PriorityClass, RuntimeClass, LimitRange):
+            self._admission = Admission(cluster)
+            self._makers.clear()
+        self._adoption.react(changes)
+        due = self._woken_by_pods(changes) | self._woken_by_others(changes)
+        # Owners go first, so that a ReplicaSet acts on the size that its Deployment gives it.
+        for of, control in self._controllers.items():
+            found = (cluster.find(reference) for reference in due if reference.is_a(of))
+            for stored in sorted(filter(None, found), key=lambda each: each.rank):
+                if stored.workload and not stored.workload.terminating:
+                    try:
+                        control(self._maker(stored))
+                    except FieldError as error:
+                        raise stored.refuse(error.under("spec.template")) from None
+
+    def _woken_by_pods(self, changes: Changes) -> dict[Reference, None]:
+        """Binding or refusing a pod changes nothing for its controller."""
+        cluster, known = self._cluster, self._known
+        samples: dict[Shape, Pod] = {}
+        for pod in changes.pods:
+            if known.get(pod.uid) is not pod.shape or pod.finished:
+                known[pod.uid] = pod.shape
+                samples[pod.shape] = pod
+        for pod in changes.deleted(Pod):
+            known.pop(pod.uid, None)
+            samples[pod.shape] = pod
+        due: dict[Reference, None] = {}
+        for shape, pod in samples.items():
+            chain = cluster.controllers_of(pod)
+            if shape not in self._shapes:
+                self._shapes.add(shape)
+                self._sidecars.learn(shape, chain[:2])
+            # If its ReplicaSet is not there, the workload above that answers for the pod.
+            due |= dict.fromkeys(chain[:1] if chain and cluster.find(chain[0]) else chain[:2])
+        return due
+
+    def _woken_by_others(self, changes: Changes) -> dict[Reference, None]:
+        cluster = self._cluster
+        records = [record for of in WORKLOADS for record in changes.written(of)]
+        if changes.touch(Node):
+            records += cluster.objects(DaemonSet)
+        if changes.written(Deployment):
+            records += cluster.objects(Rollout)
+        due = dict.fromkeys(map(Reference.to, records))
+        for record in changes.deleted(ReplicaSet):
+            stem = record.name.rpartition("-")[0]
+            for of in (Deployment, Rollout):
+                due[Reference(of.kind.group, of.kind.name, record.namespace, stem)] = None
+        return due
+
+    def _maker(self, stored: Stored) -> PodMaker:
+        reference = Reference.to(stored.record)
+        maker = self._makers.get(reference)
+        if maker is None or maker.workload is not stored.workload:
+            maker = PodMaker(self._cluster, stored, self._admission, self._sidecars)
+            self._makers[reference] = maker
+        return maker

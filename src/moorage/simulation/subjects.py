@@ -1,0 +1,62 @@
+"""Find the object that a user names as `Kind/name` or `Kind/namespace/name`."""
+
+from difflib import get_close_matches
+
+from moorage.api.errors import InputError
+from moorage.api.objects import Kind
+from moorage.api.wire import shown
+from moorage.simulation.cluster import Cluster
+from moorage.simulation.stored import Stored
+
+_SHORT_NAMES = {
+    "deploy": "deployment", "ds": "daemonset", "no": "node", "ns": "namespace",
+    "pdb": "poddisruptionbudget", "po": "pod", "pv": "persistentvolume",
+    "pvc": "persistentvolumeclaim", "rc": "replicationcontroller", "rs": "replicaset",
+    "sc": "storageclass", "sts": "statefulset", "svc": "service",
+}  # fmt: skip
+
+
+def find_subject(cluster: Cluster, subject: str, namespace: str = "default") -> Stored:
+    """A name with no namespace is looked for in `namespace` first, and then in all others."""
+    parts = subject.split("/")
+    if len(parts) not in (2, 3) or not all(parts):
+        raise InputError(
+            f"{shown(subject)} is not a subject; write Kind/name or Kind/namespace/name"
+        )
+    word, name = parts[0].lower(), parts[-1]
+    word = _SHORT_NAMES.get(word, word)
+    of_kind = [
+        stored
+        for of in cluster.kinds.known()
+        if word in _spellings(of.kind)
+        for stored in cluster.table(of).values()
+    ]
+    named = [stored for stored in of_kind if stored.record.name == name]
+    wanted = parts[1] if len(parts) == 3 else namespace
+    found = [stored for stored in named if stored.record.namespace == wanted]
+    if not found and len(parts) == 2:
+        found = named
+    if len(found) > 1:
+        choices = ", ".join(map(_in_full, found[:5]))
+        raise InputError(f"{shown(subject)} matches several objects; name one of {choices}")
+    if not found:
+        raise InputError(f"{shown(subject)} matches nothing in the input; {_hint(name, of_kind)}")
+    return found[0]
+
+
+def _spellings(kind: Kind) -> tuple[str, ...]:
+    name = kind.name.lower()
+    return name, kind.plural, f"{name}.{kind.group}", f"{kind.plural}.{kind.group}"
+
+
+def _in_full(stored: Stored) -> str:
+    kind, _, rest = str(stored.record).partition("/")
+    return f"{kind}.{stored.record.kind.group}".rstrip(".") + f"/{rest}"
+
+
+def _hint(name: str, of_kind: list[Stored]) -> str:
+    if not of_kind:
+        return "it has no object of that kind"
+    by_name = {stored.record.name: stored for stored in of_kind[:2000]}
+    close = get_close_matches(name, by_name, n=1)
+    return f"did you mean {by_name[close[0]].record}?" if close else "check the name"
