@@ -20,6 +20,7 @@ from moorage.api.times import parse_time
 from moorage.api.wire import EMPTY_OBJECT, Wire, decode
 
 _NO_STATUS = PodStatus()
+_NO_DEVICES = "cannot allocate all claims: Moorage does not allocate devices (spec.resourceClaims)"
 _ROOM_FIELDS = (
     "containers", "initContainers", "resources", "overhead", "hostNetwork", "nodeName",
     "schedulerName", "priority",
@@ -159,7 +160,7 @@ def _new_shape(
     metadata: Metadata, needs: Needs, namespace: str, ephemeral: tuple[str, ...]
 ) -> Shape:
     spec, labels = needs.spec, metadata.labels
-    problem = "pods with resourceClaims are not supported" if spec.resource_claims else ""
+    problem = _NO_DEVICES if spec.resource_claims else ""
     try:
         wish = parse_wish(labels, metadata.annotations)
     except FieldError as error:  # The API server does not check annotations, so it is stored.

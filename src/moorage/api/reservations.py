@@ -81,6 +81,16 @@ class Reservation(Object, frozen=True, kw_only=True):
         return self.status.node_name if self.phase == AVAILABLE else ""
 
     @property
+    def usable(self) -> Resources:
+        """What owners may draw on."""
+        withheld = self.withheld
+        if not withheld:
+            return self.allocatable
+        return {
+            name: max(0, size - withheld.get(name, 0)) for name, size in self.allocatable.items()
+        }
+
+    @property
     def deadline(self) -> float:
         """It expires once this has passed. A `ttl` of zero turns `expires` off too."""
         return min(self.expires, self.created + self.ttl) if self.ttl else math.inf
@@ -126,9 +136,11 @@ def parse_reservation(pods: PodParser, raw: Raw, _namespace: str) -> Reservation
 
 
 def _reserve_pod(pods: PodParser, template: PodTemplate, metadata: Metadata) -> Shape:
-    """The template, under the reservation's own labels. Its volumes are not reserved."""
+    """The template, under the reservation's own labels."""
     labelled = Metadata(labels=template.metadata.labels | metadata.labels)
-    reserved = PodTemplate(labelled, replace(template.spec, volumes=()))
+    # An ephemeral volume comes with each pod, so it says nothing about where to reserve.
+    volumes = tuple(volume for volume in template.spec.volumes if not volume.ephemeral)
+    reserved = PodTemplate(labelled, replace(template.spec, volumes=volumes))
     try:
         return pods.parse_template(reserved, template.metadata.namespace or "default")
     except FieldError as error:

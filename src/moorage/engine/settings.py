@@ -1,12 +1,12 @@
 """How an engine is told to behave."""
 
-from typing import Literal
-
 from msgspec import Struct
+
+from moorage.placement.search import Strategy
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    strategy: Literal["spread", "pack"] = "spread"
+    strategy: Strategy = "spread"
     # Whose pods and reservations to decide. Those of other schedulers are only counted.
     scheduler_names: frozenset[str] | None = None
     # The least time between two rewrites of why a pod waits. With 0, reasons are always current.

@@ -1,0 +1,180 @@
+"""One cluster's ledger, and the order in which the deciders run."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from moorage.api.actions import Action, Bind
+from moorage.api.events import Deleted, Event, Outcome, Result
+from moorage.api.groups import Namespace, PodGroup
+from moorage.api.nodes import Node
+from moorage.api.objects import Object
+from moorage.api.pods import Pod
+from moorage.api.reservations import Reservation
+from moorage.engine.scheduler import Scheduler
+from moorage.engine.settings import Settings
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.storage import StorageObject
+from moorage.ledger.writes import Writes
+from moorage.placement.searches import Searches
+from moorage.reservations.lifecycle import Lifecycle
+from moorage.reservations.owners import names_a_pod
+
+
+class Counts(NamedTuple):
+    nodes: int
+    pending_pods: int
+    unschedulable_pods: int
+    writes_in_flight: int
+    reservations: Counter[str]  # By phase.
+
+
+class Engine:
+    """Tell it of every object before asking it to decide."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._ledger = Ledger()
+        self._writes = Writes()
+        self._searches = Searches(self._ledger, settings.strategy)
+        self._reservations = Lifecycle(
+            self._searches, self._writes, settings.serves, settings.reason_refresh_seconds
+        )
+        self._scheduler = Scheduler(self._searches, self._writes, self._reservations, settings)
+        self._paused_until = math.inf
+        self.busy = False  # Another `decide` at the same time has more to do.
+
+    @property
+    def next_wake(self) -> float:
+        """When to decide again, should nothing happen before."""
+        scheduler = self._scheduler
+        return min(
+            self._paused_until,
+            self._writes.next_due,
+            self._reservations.next_wake,
+            scheduler.binder.next_deadline,
+            scheduler.nominations.next_deadline,
+            scheduler.backlog.next_refresh,
+        )
+
+    def counts(self) -> Counts:
+        queue, reservations = self._scheduler.queue, self._reservations.book.reservations
+        return Counts(
+            self._ledger.nodes.count,
+            len(queue.pods),
+            len(queue.line_of),
+            len(self._writes),
+            Counter(reservation.phase for reservation in reservations.values()),
+        )
+
+    def observe(self, events: Iterable[Event]) -> None:
+        settle = self._writes.settle
+        for event in events:
+            if isinstance(event, Deleted):
+                self._writes.forget(event.last.uid)
+                self._see(event.last, exists=False)
+            elif settle(event):
+                self._see(event, exists=True)
+
+    def learn(self, outcomes: Iterable[Outcome], now: float) -> None:
+        for outcome in outcomes:
+            action = outcome.action
+            if outcome.result is not Result.DONE:
+                if self._writes.learn(outcome, now):
+                    self._undo(action)
+            elif isinstance(action, Bind) and action.membership:
+                # The watch may never show this, if the pod is deleted while it is down.
+                bound = replace(action.target, node=action.node, membership=action.membership)
+                self._reservations.note_grant(bound)
+
+    def decide(self, now: float, limit: int = 1000) -> list[Action]:
+        """Reservations come first, then pods, then adoption, and last the reasons for waiting."""
+        reservations, scheduler = self._reservations, self._scheduler
+        for rested in self._writes.advance(now):
+            self._retry(rested)
+        if scheduler.nominations.expire(now):
+            self._ledger.changes.everything = True
+        self._follow_changes()
+        reservations.advance(now)
+        scheduler.review_held(now)
+        self._follow_changes()
+
+        if scheduler.place(now, limit) and not scheduler.queue:
+            self._wind_up(now)
+        releasing_until = reservations.releasing_until()
+        self._paused_until = releasing_until if now < releasing_until else math.inf
+        self.busy = reservations.has_work or (bool(scheduler.queue) and not scheduler.is_stalled)
+        self._searches.trim(idle=not scheduler.queue)
+        return self._writes.take()
+
+    def _wind_up(self, now: float) -> None:
+        reservations, scheduler = self._reservations, self._scheduler
+        scheduler.backlog.wake_stale(now)
+        if not scheduler.queue:
+            reservations.adopt(now)
+        self._follow_changes()
+        reservations.wake_stale(now)
+        if not (scheduler.queue or reservations.has_work or now < reservations.releasing_until()):
+            reservations.report(now)
+            scheduler.backlog.report(now)
+
+    def _follow_changes(self) -> None:
+        changes = self._ledger.take_changes()
+        self._reservations.follow(changes)
+        self._scheduler.backlog.follow(changes)
+
+    def _see(self, item: Object, exists: bool) -> None:
+        ledger = self._ledger
+        if isinstance(item, Pod):
+            self._see_pod(item, exists and not item.finished)
+        elif isinstance(item, Node):
+            ledger.set_node(item.name, item if exists else None)
+        elif isinstance(item, Reservation):
+            self._see_reservation(item, exists)
+        elif isinstance(item, PodGroup):
+            ledger.groups.set_group(item, exists)
+        elif isinstance(item, Namespace):
+            ledger.set_namespace(item, exists)
+        elif isinstance(item, StorageObject):
+            ledger.set_storage(item, exists)
+
+    def _see_pod(self, pod: Pod, exists: bool) -> None:
+        if not exists:
+            self._scheduler.forget(pod)
+        elif pod.node:
+            self._scheduler.see_bound(pod)
+        else:
+            self._scheduler.see_unbound(pod)
+        if pod.node:
+            self._reservations.see_pod(pod, exists=exists)
+
+    def _see_reservation(self, reservation: Reservation, exists: bool) -> None:
+        if not exists:
+            self._reservations.forget(reservation.uid)
+            return
+        before = self._reservations.book.reservations.get(reservation.uid)
+        self._reservations.see(reservation)
+        is_news = before is None or before.owners != reservation.owners
+        if is_news and any(map(names_a_pod, reservation.owners)):
+            self._scheduler.queue.break_up_lines()  # The named pod no longer speaks for its line.
+
+    def _undo(self, action: Action) -> None:
+        target = action.target
+        if isinstance(action, Bind):
+            self._scheduler.undo(action.target)
+        elif isinstance(target, Reservation):
+            self._reservations.undo(target.uid)
+        elif isinstance(target, Pod) and target.node:
+            self._see_pod(target, exists=True)
+
+    def _retry(self, target: Object) -> None:
+        if isinstance(target, Reservation):
+            self._reservations.review_soon(target.uid)
+        elif not isinstance(target, Pod):
+            self._scheduler.binder.review_soon()
+        elif (occupant := self._ledger.occupants.get(target.uid)) and occupant.pod.node:
+            self._reservations.see_pod(occupant.pod)
+        else:
+            self._scheduler.retry(target.uid)

@@ -1,0 +1,1 @@
+"""What is where, and what is in flight. Decisions read nothing else."""

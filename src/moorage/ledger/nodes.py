@@ -1,0 +1,155 @@
+"""The nodes' names, labels, taints and images, by row."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from itertools import chain, zip_longest
+from typing import Any, TypeVar
+
+import numpy as np
+
+from moorage.api.nodes import Node
+from moorage.api.selectors import ZONE, NodeTerm, Requirement, Selector
+from moorage.api.taints import Taint
+from moorage.ledger.arrays import Mask, Rows, as_rows
+from moorage.ledger.columns import Column, Domains, LabelColumn
+
+T = TypeVar("T")
+
+_MEMO_BYTES = 32 * 2**20
+
+
+class NodeTable:
+    """A row may stand for a name alone, since a pod can be seen before its node or after it."""
+
+    def __init__(self) -> None:
+        self.row_of: dict[str, int] = {}
+        self.names: list[str] = []
+        self.nodes: list[Node | None] = []
+        self.count = 0
+        self.revision = 0
+        self.taints: Column[tuple[Taint, ...]] = Column([])
+        self.cordoned: Mask = np.zeros(0, dtype=np.bool_)
+        self._spare_rows: list[int] = []
+        self._labels: dict[str, LabelColumn] = {}
+        self._memo: dict[Hashable, Any] = {}
+
+    def __getitem__(self, row: int) -> Node:
+        node = self.nodes[row]
+        assert node is not None
+        return node
+
+    def get(self, name: str) -> Node | None:
+        row = self.row_of.get(name)
+        return None if row is None else self.nodes[row]
+
+    def add_row(self, name: str) -> int:
+        if not self._spare_rows:
+            self._grow()
+        row = self.row_of[name] = self._spare_rows.pop()
+        self.names[row] = name
+        return row
+
+    def drop_row(self, row: int) -> None:
+        del self.row_of[self.names[row]]
+        self._spare_rows.append(row)
+
+    def set(self, row: int, node: Node | None) -> None:
+        self.count += (node is not None) - (self.nodes[row] is not None)
+        self.nodes[row] = node
+        self.cordoned[row] = node is not None and node.cordoned
+        self.taints.set(row, node.taints if node else None)
+        for key, column in self._labels.items():
+            column.set(row, node.labels.get(key) if node else None)
+        if self.taints.is_bloated or any(column.is_bloated for column in self._labels.values()):
+            self._rebuild_columns()
+        self._changed()
+
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Something about the size of a column that follows from the nodes alone."""
+        if key not in self._memo:
+            value = compute()
+            if len(self._memo) * 16 * (len(self.nodes) + 64) > _MEMO_BYTES:
+                self._memo.clear()
+            self._memo[key] = value
+        found: T = self._memo[key]
+        return found
+
+    @property
+    def rows(self) -> Rows:
+        """Every node, zones taking turns, so that any stretch of them is a fair sample."""
+        return self.remembered("rows", self._interleave_zones)
+
+    def label(self, key: str) -> LabelColumn:
+        if key not in self._labels:
+            values = [node.labels.get(key) if node else None for node in self.nodes]
+            self._labels[key] = LabelColumn(values)
+        return self._labels[key]
+
+    def domains(self, key: str, among: Mask | None = None) -> Domains:
+        """The domains of a label, counting only the nodes that a mask over `rows` picks."""
+        codes = self.label(key).codes
+        if among is None or among.all():
+            return self.remembered(("domains", key), lambda: Domains(codes, self.rows))
+        return self.remembered(
+            ("domains", key, among.tobytes()), lambda: Domains(codes, self.rows[among])
+        )
+
+    def each_alone(self) -> Domains:
+        """Every node as a domain of its own."""
+        return self.remembered("alone", lambda: Domains(np.arange(len(self.nodes)), self.rows))
+
+    def selected_by(self, selector: Selector, rows: Rows) -> Mask:
+        return self._meeting(selector.requirements, rows)
+
+    def matching_any(self, terms: tuple[NodeTerm, ...], rows: Rows) -> Mask:
+        """With no terms, every node matches."""
+        matches = np.full(len(rows), not terms)
+        for term in terms:
+            if term.match_expressions or term.match_fields:
+                meets = self._meeting(term.match_expressions, rows)
+                for requirement in term.match_fields:
+                    names = (self.names[row] for row in rows.tolist())
+                    meets &= np.fromiter(map(requirement.allows, names), dtype=np.bool_)
+                matches |= meets
+        return matches
+
+    def with_image(self, image: str) -> list[int]:
+        return self.remembered("images", self._index_images).get(image, [])
+
+    def _meeting(self, requirements: tuple[Requirement, ...], rows: Rows) -> Mask:
+        meets = np.ones(len(rows), dtype=np.bool_)
+        for requirement in requirements:
+            meets &= self.label(requirement.key).meets(requirement, rows)
+        return meets
+
+    def _interleave_zones(self) -> Rows:
+        zones: defaultdict[str, list[int]] = defaultdict(list)
+        for _, row in sorted(self.row_of.items()):
+            if node := self.nodes[row]:
+                zones[node.labels.get(ZONE, "")].append(row)
+        turns = chain.from_iterable(zip_longest(*zones.values()))
+        return as_rows([row for row in turns if row is not None])
+
+    def _index_images(self) -> dict[str, list[int]]:
+        rows: dict[str, list[int]] = {}
+        for row, node in enumerate(self.nodes):
+            for image in node.images if node else ():
+                rows.setdefault(image, []).append(row)
+        return rows
+
+    def _grow(self) -> None:
+        size, more = len(self.nodes), max(8, len(self.nodes) // 2)
+        self._spare_rows = list(reversed(range(size, size + more)))
+        self.names += [""] * more
+        self.nodes += [None] * more
+        self.cordoned = np.pad(self.cordoned, (0, more))
+        self._rebuild_columns()
+        self._changed()
+
+    def _rebuild_columns(self) -> None:
+        self._labels.clear()
+        self.taints = Column([node.taints if node else None for node in self.nodes])
+
+    def _changed(self) -> None:
+        self.revision += 1
+        self._memo.clear()

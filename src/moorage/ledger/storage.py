@@ -1,0 +1,107 @@
+"""Claims and volumes, with the choices made for claims that are not yet bound."""
+
+from typing import NamedTuple, TypeVar
+
+from moorage.api.objects import Key, Object
+from moorage.api.storage import (
+    Claim,
+    Driver,
+    NodeDrivers,
+    StorageCapacity,
+    StorageClass,
+    Volume,
+)
+
+K = TypeVar("K")
+T = TypeVar("T", bound=Object)
+
+StorageObject = Claim | Volume | StorageClass | NodeDrivers | Driver | StorageCapacity
+
+
+class VolumeChoice(NamedTuple):
+    """An existing volume for a claim or, with none, a new one to be provisioned for the node."""
+
+    claim: Claim
+    node: str
+    volume: Volume | None
+
+
+class Storage:
+    def __init__(self) -> None:
+        self.revision = 0
+        self.claims: dict[Key, Claim] = {}
+        self.volumes: dict[str, Volume] = {}
+        self.classes: dict[str, StorageClass] = {}
+        self.node_drivers: dict[str, NodeDrivers] = {}
+        self.drivers: dict[str, Driver] = {}
+        self.capacities: dict[Key, StorageCapacity] = {}
+        self.choices: dict[Key, VolumeChoice] = {}
+        self._unclaimed: dict[str, Volume] = {}
+        self._earmarked: dict[Key, Volume] = {}
+        self._chosen: set[str] = set()
+
+    def set(self, item: StorageObject, exists: bool) -> None:
+        self.revision += 1
+        match item:
+            case Claim():
+                _keep(self.claims, item.key, item, exists)
+            case Volume():
+                self._set_volume(item, exists)
+            case StorageClass():
+                _keep(self.classes, item.name, item, exists)
+            case NodeDrivers():
+                _keep(self.node_drivers, item.name, item, exists)
+            case Driver():
+                _keep(self.drivers, item.name, item, exists)
+            case StorageCapacity():
+                _keep(self.capacities, item.key, item, exists)
+
+    def volume_for(self, claim: Claim) -> Volume | None:
+        """The volume that an unbound claim is already meant for, if there is one."""
+        earmarked = self._earmarked.get(claim.key)
+        if earmarked and earmarked.suits(claim):
+            return earmarked
+        choice = self.choices.get(claim.key)
+        return choice.volume if choice else None
+
+    def node_for(self, claim: Claim) -> str:
+        """The node that an unbound claim's volume is already being provisioned for."""
+        choice = self.choices.get(claim.key)
+        return claim.selected_node or (choice.node if choice and not choice.volume else "")
+
+    def free_volumes(self, claim: Claim) -> list[Volume]:
+        """The volumes that a claim could take, smallest first."""
+        volumes = self._unclaimed.values()
+        free = [each for each in volumes if each.name not in self._chosen and each.suits(claim)]
+        return sorted(free, key=lambda volume: (volume.size, volume.name))
+
+    def choose(self, choice: VolumeChoice) -> None:
+        self.revision += 1
+        self.choices[choice.claim.key] = choice
+        if choice.volume:
+            self._chosen.add(choice.volume.name)
+
+    def unchoose(self, choice: VolumeChoice) -> None:
+        if self.choices.get(choice.claim.key) is choice:
+            self.revision += 1
+            del self.choices[choice.claim.key]
+            if choice.volume:
+                self._chosen.discard(choice.volume.name)
+
+    def _set_volume(self, volume: Volume, exists: bool) -> None:
+        before = self.volumes.get(volume.name)
+        if before and before.claim:
+            key = before.claim.namespace, before.claim.name
+            if self._earmarked.get(key) is before:
+                del self._earmarked[key]
+        _keep(self.volumes, volume.name, volume, exists)
+        _keep(self._unclaimed, volume.name, volume, exists and not volume.claim)
+        if exists and volume.claim:
+            self._earmarked[volume.claim.namespace, volume.claim.name] = volume
+
+
+def _keep(objects: dict[K, T], key: K, item: T, exists: bool) -> None:
+    if exists:
+        objects[key] = item
+    else:
+        objects.pop(key, None)

@@ -1,0 +1,109 @@
+"""Writes in flight: sent, and not yet known to have landed or not."""
+
+import heapq
+import math
+from itertools import count
+
+from moorage.api.actions import Action
+from moorage.api.events import Outcome, Result
+from moorage.api.objects import Object
+
+_FIRST_BACKOFF_SECONDS = 0.25
+_LONGEST_BACKOFF_SECONDS = 10
+# The watch should show why a write was overtaken long before this.
+_OVERTAKEN_PATIENCE_SECONDS = 10
+
+
+class Writes:
+    """A write is in flight until the watch shows another version of its object.
+
+    Only a certain refusal ends it sooner. One whose fate is unknown is sent again, which its
+    guard makes harmless, and whatever it decided stands meanwhile.
+    """
+
+    def __init__(self) -> None:
+        self._in_flight: dict[str, Action] = {}  # The latest for each object, by uid.
+        self._outbox: list[Action] = []
+        self._doubtful: set[str] = set()
+        self._resting: dict[str, Action] = {}
+        self._failures: dict[str, int] = {}
+        self._timers: list[tuple[float, int, Action]] = []
+        self._order = count()
+
+    def __len__(self) -> int:
+        return len(self._in_flight)
+
+    @property
+    def next_due(self) -> float:
+        return self._timers[0][0] if self._timers else math.inf
+
+    def in_flight(self, uid: str) -> Action | None:
+        return self._in_flight.get(uid)
+
+    def is_resting(self, uid: str) -> bool:
+        """Whether a write to the object was refused, and it is too soon for another."""
+        return uid in self._resting
+
+    def is_clear(self, uid: str) -> bool:
+        return uid not in self._in_flight and uid not in self._resting
+
+    def send(self, action: Action) -> None:
+        self._in_flight[action.target.uid] = action
+        self._outbox.append(action)
+
+    def send_untracked(self, action: Action) -> None:
+        self._outbox.append(action)
+
+    def take(self) -> list[Action]:
+        actions, self._outbox = self._outbox, []
+        return actions
+
+    def settle(self, seen: Object) -> bool:
+        """Take note of an event. False if it shows nothing that a write in flight did not know."""
+        action = self._in_flight.get(seen.uid)
+        if action is not None:
+            if action.target.version == seen.version:
+                return False
+            del self._in_flight[seen.uid]
+            if self._failures:
+                self._doubtful.discard(seen.uid)
+                self._failures.pop(seen.uid, None)
+        return True
+
+    def forget(self, uid: str) -> None:
+        self._in_flight.pop(uid, None)
+        self._resting.pop(uid, None)
+        self._failures.pop(uid, None)
+        self._doubtful.discard(uid)
+
+    def learn(self, outcome: Outcome, now: float) -> bool:
+        """True if the write certainly did not land, so that its decision must be undone."""
+        action, result = outcome.action, outcome.result
+        uid = action.target.uid
+        if result is Result.DONE or self._in_flight.get(uid) is not action:
+            return False
+        failures = self._failures[uid] = self._failures.get(uid, 0) + 1
+        delay = min(_FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 10), _LONGEST_BACKOFF_SECONDS)
+        if result is Result.OVERTAKEN:
+            delay = _OVERTAKEN_PATIENCE_SECONDS
+        elif result is Result.UNKNOWN:
+            self._doubtful.add(uid)
+        heapq.heappush(self._timers, (now + delay, next(self._order), action))
+        # The refusal of a second attempt says nothing about the first.
+        if result is Result.OVERTAKEN or uid in self._doubtful:
+            return False
+        self._resting[uid] = self._in_flight.pop(uid)
+        return True
+
+    def advance(self, now: float) -> list[Object]:
+        """Send again what is due, and return the objects whose rest is over."""
+        rested = []
+        while self._timers and self._timers[0][0] <= now:
+            action = heapq.heappop(self._timers)[2]
+            uid = action.target.uid
+            if self._in_flight.get(uid) is action:
+                self._outbox.append(action)
+            elif self._resting.get(uid) is action:
+                del self._resting[uid]
+                rested.append(action.target)
+        return rested

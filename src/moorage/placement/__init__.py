@@ -1,0 +1,1 @@
+"""Where a pod fits, which node is best, and whom to preempt: kube-scheduler's default profile."""

@@ -1,0 +1,123 @@
+"""Choose whom to evict so that a more important pod fits."""
+
+from collections import Counter
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from moorage.api.objects import Key
+from moorage.ledger.arrays import as_rows
+from moorage.ledger.holds import Occupant
+from moorage.ledger.ledger import Ledger
+from moorage.placement.diagnosis import Diagnosis
+from moorage.placement.search import Search
+
+# As in kube-scheduler, the search ends at this many nodes once one of them breaks no budget.
+_ENOUGH_CANDIDATES = 100
+_NO_VICTIMS = "No preemption victims found for incoming pod"
+_NOT_HELPFUL = "Preemption is not helpful for scheduling"
+
+
+class Candidate(NamedTuple):
+    """Compared as a tuple, the best comes first."""
+
+    budget_violations: int
+    top_priority: int
+    priority_sum: int
+    negated_start: float  # Of the longest-running victim of the top priority.
+    node: str
+    victims: list[Occupant]
+
+
+Verdict = Candidate | tuple[str, ...]  # Or the reasons why evictions on a node do not help.
+
+
+class Preemptor:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        # Equal pods in a row ask about the same nodes, of which each preemption changes one.
+        self._verdicts: WeakKeyDictionary[Search, dict[int, tuple[tuple[int, int], Verdict]]] = (
+            WeakKeyDictionary()
+        )
+
+    def could_help(self, search: Search) -> bool:
+        needs = search.fit.newcomer.shape.needs
+        lowest = min(self._ledger.priorities, default=needs.priority)
+        return lowest < needs.priority and needs.spec.preemption_policy != "Never"
+
+    def choose(self, search: Search, diagnosis: Diagnosis, now: float) -> Candidate | None:
+        candidates: list[Candidate] = []
+        for row in diagnosis.curable.tolist():
+            verdict = self._verdict(search, row, now)
+            if isinstance(verdict, Candidate):
+                candidates.append(verdict)
+                if len(candidates) >= _ENOUGH_CANDIDATES and not verdict.budget_violations:
+                    break
+        return min(candidates, default=None)
+
+    def explain(self, search: Search, diagnosis: Diagnosis, now: float) -> str:
+        """The end of a waiting pod's message."""
+        if search.fit.newcomer.shape.needs.spec.preemption_policy == "Never":
+            return "preemption: not eligible due to preemptionPolicy=Never."
+        node_count, curable = self._ledger.nodes.count, diagnosis.curable.tolist()
+        reasons = Counter({_NOT_HELPFUL: node_count - len(curable)})
+        if self.could_help(search):
+            for row in curable:
+                verdict = self._verdict(search, row, now)
+                reasons.update(() if isinstance(verdict, Candidate) else verdict)
+        else:
+            reasons[_NO_VICTIMS] = len(curable)
+        return f"preemption: {Diagnosis(reasons).message(node_count)}"
+
+    def _verdict(self, search: Search, row: int, now: float) -> Verdict:
+        if not search.fit.needs_only_room:
+            return self._try_node(search, row, now)
+        known = self._verdicts.setdefault(search, {})
+        stamp = self._ledger.row_stamps[row], self._ledger.groups.budget_revision
+        if row not in known or known[row][0] != stamp:
+            known[row] = stamp, self._try_node(search, row, now)
+        return known[row][1]
+
+    def _try_node(self, search: Search, row: int, now: float) -> Verdict:
+        ledger, priority = self._ledger, search.fit.newcomer.shape.needs.priority
+        lesser = [
+            each for each in ledger.occupants_on[row].values() if each.pod.priority < priority
+        ]
+        if not lesser:
+            return (_NO_VICTIMS,)
+        lesser.sort(key=lambda each: (-each.pod.priority, each.pod.started or now, each.pod.key))
+        violating = self._violating(lesser)
+        victims = []
+        with ledger.trial():
+            for occupant in lesser:
+                ledger.remove(occupant)
+            if not search.spot_on(row):
+                return tuple(search.fit.diagnose(as_rows([row])).reasons) or (_NOT_HELPFUL,)
+            for occupant in sorted(lesser, key=lambda each: each not in violating):
+                ledger.add(occupant)
+                if not search.spot_on(row):
+                    ledger.remove(occupant)
+                    victims.append(occupant)
+        if not victims:
+            return (_NO_VICTIMS,)
+        top = max(victim.pod.priority for victim in victims)
+        return Candidate(
+            budget_violations=len(violating.intersection(victims)),
+            top_priority=top,
+            priority_sum=sum(victim.pod.priority + 2**31 for victim in victims),
+            negated_start=-min(v.pod.started or now for v in victims if v.pod.priority == top),
+            node=ledger.nodes.names[row],
+            victims=victims,
+        )
+
+    def _violating(self, occupants: list[Occupant]) -> set[Occupant]:
+        """Those that find a budget used up, when each in turn takes one from all of its own."""
+        taken: Counter[Key] = Counter()
+        violating = set()
+        for occupant in occupants:
+            for budget in self._ledger.groups.budgets(occupant.shape):
+                # kube-scheduler passes over empty selectors, though the eviction API does not.
+                if budget.selector.requirements and occupant.pod.name not in budget.disrupted:
+                    taken[budget.key] += 1
+                    if taken[budget.key] > budget.allowed:
+                        violating.add(occupant)
+        return violating

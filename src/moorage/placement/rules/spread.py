@@ -1,0 +1,113 @@
+"""Topology spread: hard constraints, soft ones, and the default for pods that have none."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from moorage.api.neighbours import PodSelector, Spread
+from moorage.api.selectors import HOSTNAME, NOTHING, ZONE
+from moorage.ledger.arrays import Counts, Mask, Points, Rows
+from moorage.ledger.census import Query
+from moorage.ledger.columns import ABSENT, Domains
+from moorage.placement.rule import Check, Newcomer, Score
+from moorage.placement.rules import node_affinity, taints
+
+_REASON = "node(s) didn't match pod topology spread constraints"
+
+
+def checks(newcomer: Newcomer) -> Iterator[Check]:
+    spreads = [spread for spread in newcomer.shape.spreads if spread.required]
+    for spread in spreads:
+        yield from _hard_checks(newcomer, spread, _domains(newcomer, spread, spreads))
+
+
+def scores(newcomer: Newcomer) -> Iterator[Score]:
+    if spreads := [spread for spread in newcomer.shape.spreads if not spread.required]:
+        yield Score("spread", 2, _soft_points(newcomer, spreads, needed=spreads))
+
+
+def default_scores(newcomer: Newcomer) -> Iterator[Score]:
+    shape = newcomer.shape
+    if not shape.spreads and (siblings := newcomer.ledger.groups.siblings(shape)).requirements:
+        pods = PodSelector(siblings, (shape.namespace,))
+        spreads = [Spread(pods, HOSTNAME, max_skew=3), Spread(pods, ZONE, max_skew=5)]
+        yield Score("spread", 2, _soft_points(newcomer, spreads, needed=[]))
+
+
+def _hard_checks(newcomer: Newcomer, spread: Spread, domains: Domains) -> Iterator[Check]:
+    nodes = newcomer.ledger.nodes
+    read = _counter(newcomer, spread, domains)
+    allowance = spread.max_skew - spread.pods.labels.matches(newcomer.shape.labels)
+    has_enough_domains = domains.size >= spread.min_domains
+
+    def within_skew(rows: Rows) -> Mask:
+        counts = read()
+        fewest = int(counts[:-1].min()) if has_enough_domains else 0
+        passing = counts <= min(fewest + allowance, 2**31 - 1)
+        passing[-1] = True  # Nodes outside every domain are refused by other checks.
+        return passing[domains.of_row[rows]]
+
+    codes = nodes.label(spread.topology_key).codes
+    if (codes[nodes.rows] == ABSENT).any():
+        yield Check(f"{_REASON} (missing required label)", lambda rows: codes[rows] != ABSENT)
+    yield Check(_REASON, within_skew, curable=True)
+
+
+def _soft_points(
+    newcomer: Newcomer, spreads: list[Spread], needed: list[Spread]
+) -> Callable[[Rows], Points]:
+    """Nodes that lack the key of a `needed` constraint get nothing, and affect no other node."""
+    summands = [_summand(newcomer, spread, needed) for spread in spreads]
+
+    def points(rows: Rows) -> Points:
+        result = np.zeros(len(rows))
+        scored = _have_keys(newcomer, needed, rows)
+        rows = rows[scored]
+        if len(rows):
+            crowding = np.floor(sum(summand(rows) for summand in summands) + np.float64(0.5))
+            most, least = crowding.max(), crowding.min()
+            result[scored] = np.floor(100 * (most + least - crowding) / most) if most else 100
+        return result
+
+    return points
+
+
+def _summand(newcomer: Newcomer, spread: Spread, needed: list[Spread]) -> Callable[[Rows], Points]:
+    nodes = newcomer.ledger.nodes
+    per_node = spread.topology_key == HOSTNAME
+    domains = nodes.each_alone() if per_node else _domains(newcomer, spread, needed)
+    read = _counter(newcomer, spread, domains)
+    codes = nodes.label(spread.topology_key).codes
+
+    def summand(rows: Rows) -> Points:
+        here = domains.of_row[rows]
+        size = len(rows) if per_node else np.count_nonzero(np.bincount(here))
+        crowding: Points = read()[here] * math.log(size + 2) + (spread.max_skew - 1)
+        crowding *= codes[rows] != ABSENT
+        return crowding
+
+    return summand
+
+
+def _domains(newcomer: Newcomer, spread: Spread, needed: list[Spread]) -> Domains:
+    nodes = newcomer.ledger.nodes
+    eligible = _have_keys(newcomer, needed, nodes.rows)
+    if spread.honours_affinity:
+        eligible &= node_affinity.chosen(newcomer, nodes.rows)
+    if spread.honours_taints:
+        eligible &= taints.tolerated(newcomer, nodes.rows)
+    return nodes.domains(spread.topology_key, eligible)
+
+
+def _have_keys(newcomer: Newcomer, spreads: list[Spread], rows: Rows) -> Mask:
+    have = np.ones(len(rows), dtype=np.bool_)
+    for spread in spreads:
+        have &= newcomer.ledger.nodes.label(spread.topology_key).codes[rows] != ABSENT
+    return have
+
+
+def _counter(newcomer: Newcomer, spread: Spread, domains: Domains) -> Callable[[], Counts]:
+    # Here, unlike anywhere else, an empty selector counts no pods.
+    pods = spread.pods if spread.pods.labels.requirements else PodSelector(NOTHING, ())
+    return newcomer.reader(newcomer.ledger.census.tally(Query((pods,), domains, "terminating")))

@@ -1,0 +1,128 @@
+"""The search for the best node for pods of one shape."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from moorage.ledger.arrays import Points, Rows
+from moorage.ledger.holds import Hold
+from moorage.placement.diagnosis import Diagnosis
+from moorage.placement.fit import Fit
+from moorage.placement.rule import Check, Newcomer, Score
+from moorage.placement.rules import images, node_affinity, pod_affinity, resources, spread, taints
+
+Strategy = Literal["spread", "pack"]
+
+# With more allowed nodes than this, one stretch of them is scored, as in kube-scheduler.
+SHORTLIST = 256
+
+_PREFERENCES = (
+    taints.scores,
+    node_affinity.scores,
+    pod_affinity.scores,
+    spread.scores,
+    images.scores,
+)
+_SCORES = {
+    "spread": (resources.spreading_scores, spread.default_scores, *_PREFERENCES),
+    "pack": (resources.packing_scores, *_PREFERENCES),
+}
+
+
+class Spot(NamedTuple):
+    row: int
+    hold: Hold | None = None
+
+
+class Rotation:
+    """What searches share, so that their shortlists take turns over the nodes."""
+
+    def __init__(self) -> None:
+        self.turn = 0
+        self.last: Search | None = None
+        # Nodes that were as good as the last search's choice, each with its stamp at the time.
+        self.ties: list[tuple[int, int]] = []
+
+
+class Search:
+    def __init__(
+        self,
+        newcomer: Newcomer,
+        strategy: Strategy,
+        rotation: Rotation,
+        extra: Sequence[Check] = (),
+    ) -> None:
+        self.fit = Fit(newcomer, extra)
+        self.ledger = newcomer.ledger
+        self._strategy = strategy
+        self._rotation = rotation
+
+    def choose(self) -> Spot | None:
+        """None only if no node at all takes the pod."""
+        allowed = self.fit.allowed.rows
+        if len(allowed) > SHORTLIST:
+            return self._choose_among_many(allowed)
+        rows = self.fit.feasible(allowed)
+        return Spot(self.best(rows)) if len(rows) else None
+
+    def spot_on(self, row: int) -> Spot | None:
+        return Spot(row) if self.fit.admits(row) else None
+
+    def diagnose(self) -> Diagnosis:
+        return self.fit.diagnose()
+
+    def best(self, rows: Rows) -> int:
+        """The first of the nodes with the highest score."""
+        return int(rows[self._points(rows).argmax() if len(rows) > 1 else 0])
+
+    @cached_property
+    def scores(self) -> list[Score]:
+        return [score for rule in _SCORES[self._strategy] for score in rule(self.fit.newcomer)]
+
+    @cached_property
+    def _is_node_local(self) -> bool:
+        return self.fit.needs_only_room and all(score.node_local for score in self.scores)
+
+    @cached_property
+    def _needs_all_nodes(self) -> bool:
+        return any(score.seeks_few for score in self.scores)
+
+    def _points(self, rows: Rows) -> Points:
+        first, *others = self.scores
+        total = first.weight * first.points(rows)
+        for score in others:
+            points = score.points(rows)
+            total += points if score.weight == 1 else score.weight * points
+        return total
+
+    def _choose_among_many(self, allowed: Rows) -> Spot | None:
+        rotation, stamps = self._rotation, self.ledger.row_stamps
+        in_a_run = rotation.last is self and self._is_node_local
+        while in_a_run and rotation.ties:
+            row, stamp = rotation.ties[-1]
+            if self._strategy == "pack" and self.fit.admits(row):
+                return Spot(row)  # Each pod only makes the fullest node fuller.
+            rotation.ties.pop()
+            if stamps[row] == stamp:
+                return Spot(row)
+
+        rotation.last, rotation.ties = self, []
+        rows = allowed[:0] if self._needs_all_nodes else self._shortlist(allowed)
+        if not len(rows):
+            rows = self.fit.feasible(allowed)
+        if not len(rows):
+            return None
+        points = self._points(rows)
+        best = points.argmax()
+        if in_a_run:
+            tied = rows[points == points[best]].tolist()
+            rotation.ties = [(row, stamps[row]) for row in reversed(tied)]
+        return Spot(int(rows[best]))
+
+    def _shortlist(self, allowed: Rows) -> Rows:
+        # Steps of the golden ratio cover any number of nodes evenly, however pods interleave.
+        self._rotation.turn += 1
+        stretches = -(-len(allowed) // SHORTLIST)
+        stretch = int(self._rotation.turn * 0.6180339887498949 % 1 * stretches)
+        start, stop = (len(allowed) * each // stretches for each in (stretch, stretch + 1))
+        return self.fit.feasible(allowed[start:stop])

@@ -1,0 +1,72 @@
+"""Whether a reservation and one of its owners will have each other, and how well they fit."""
+
+from collections.abc import Mapping
+
+from moorage.api.membership import ReservationAffinity
+from moorage.api.nodes import Node
+from moorage.api.pods import Shape
+from moorage.api.quantity import PODS, Resources
+from moorage.api.reservations import Reservation
+from moorage.api.selectors import Selector
+from moorage.api.taints import CORDON
+from moorage.ledger.holds import Hold, share
+
+_NO_AFFINITY = ReservationAffinity()
+
+
+def objection(reservation: Reservation, node: Node, shape: Shape) -> str | None:
+    """Why an owner may not use a reservation on this node, room aside, in Koordinator's words."""
+    affinity, requests = shape.wish.affinity or _NO_AFFINITY, shape.needs.requests
+    if affinity.name and affinity.name != reservation.name:
+        return "didn't match the requested reservation name"
+    if not affinity.name:
+        is_shut = reservation.spec.unschedulable or reservation.terminating
+        if is_shut and not CORDON.is_tolerated(affinity.tolerations):
+            return "is unschedulable"
+        for taint in reservation.taints:
+            if taint.is_hard and not taint.is_tolerated(affinity.tolerations):
+                return f"had untolerated taint {{{taint.key}: {taint.value}}}"
+        if affinity is not _NO_AFFINITY and not _is_selected(affinity, reservation, node):
+            return "didn't match affinity rules"
+    sizes = reservation.allocatable
+    if any(sizes.get(name) != requests.get(name) for name in shape.wish.exact_resources):
+        return "is not exact matched"
+    return None
+
+
+def draws_on(reservation: Reservation, requests: Resources) -> bool:
+    return not requests.keys().isdisjoint(reservation.allocatable)
+
+
+def overflows(hold: Hold, requests: Resources) -> list[str]:
+    """The resources in which a Restricted reservation cannot take another such owner."""
+    reservation = hold.reservation
+    if reservation.spec.allocate_policy != "Restricted":
+        return []
+    narrowed = not hold.usable.keys().isdisjoint(reservation.restricted_to)
+    return [
+        name
+        for name in hold.usable
+        if share(requests, name) > hold.left(name)
+        and (not narrowed or name == PODS or name in reservation.restricted_to)
+    ]
+
+
+def fullness(sizes: Resources, allocated: Mapping[str, int], requests: Resources) -> int:
+    """Koordinator's score: how full the owner makes a reservation. Overflowing counts as 0."""
+    total = count = 0
+    for name, size in sizes.items():
+        if size and name != PODS:
+            after = allocated.get(name, 0) + requests.get(name, 0)
+            total += 100 * after // size if after <= size else 0
+            count += 1
+    return total // count if count else 0
+
+
+def _is_selected(affinity: ReservationAffinity, reservation: Reservation, node: Node) -> bool:
+    labels = {**node.labels, **reservation.labels}
+    required = affinity.required
+    return Selector.of(affinity.reservation_selector).matches(labels) and (
+        required is None
+        or any(term.matches(node.name, labels) for term in required.reservation_selector_terms)
+    )

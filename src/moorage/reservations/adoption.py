@@ -1,0 +1,153 @@
+"""Which running pods a reservation would adopt, and on which node."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from moorage.api.membership import PRE_ALLOCATABLE
+from moorage.api.objects import is_true
+from moorage.api.pods import Pod
+from moorage.api.reservations import PRE_ALLOCATION_REQUIRED, OwnerRule, Reservation
+from moorage.api.selectors import Selector
+from moorage.ledger.holds import Hold, Occupant, share
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.writes import Writes
+from moorage.placement.fit import Fit
+from moorage.placement.search import SHORTLIST
+from moorage.reservations.admission import draws_on, fullness, objection
+from moorage.reservations.owners import matches, matches_shape, names_a_pod
+
+_ANY_PRE_ALLOCATABLE = OwnerRule(Selector.of({PRE_ALLOCATABLE: "true"}), None, None)
+
+
+class Site(NamedTuple):
+    row: int
+    adoptees: list[Occupant]
+
+
+class Adoption:
+    """One reservation's view of the owners that run outside any reservation.
+
+    One that has not opted in to adoption sees what Koordinator's pre-allocation would.
+    """
+
+    def __init__(self, ledger: Ledger, writes: Writes, reservation: Reservation) -> None:
+        self._ledger, self._writes, self._reservation = ledger, writes, reservation
+        self._rules = reservation.owners
+        policy = reservation.spec.pre_allocation_policy
+        self._by_rank = not reservation.adopts and policy is not None and policy.mode == "Cluster"
+        self._takes_many = reservation.adopts or (policy is not None and policy.enable_multiple)
+        if self._by_rank:
+            self._rules = (_ANY_PRE_ALLOCATABLE,)
+        elif not reservation.adopts:
+            self._rules = tuple(rule for rule in self._rules if rule.labels)
+
+    def into(self, hold: Hold) -> list[Occupant]:
+        """Those on the hold's node that fit what it has left."""
+        return self._filling({name: hold.left(name) for name in hold.usable}, hold.row)
+
+    def best_site(self, fit: Fit, leaving: Hold | None = None) -> Site | None:
+        """The node where running owners fill it best, and what they do not cover fits."""
+        sizes, best, best_fullness, compared = self._reservation.usable, None, -1, 0
+        for row in self._rows():
+            adoptees = self._filling(dict(sizes), row) if row in fit.allowed else []
+            if not adoptees or (leaving and row == leaving.row):
+                continue
+            covered = {n: sum(share(a.shape.needs.requests, n) for a in adoptees) for n in sizes}
+            score = fullness(sizes, covered, {})
+            if score > best_fullness and (site := self._site(fit, row, adoptees, leaving)):
+                best, best_fullness = site, score
+            compared += best is not None
+            if best_fullness == 100 or compared >= SHORTLIST:
+                break
+        return best
+
+    def rows_with_candidates(self) -> list[int]:
+        sizes = self._reservation.usable
+        return [row for row in self._rows() if self._filling(dict(sizes), row)]
+
+    def _site(
+        self, fit: Fit, row: int, adoptees: list[Occupant], leaving: Hold | None
+    ) -> Site | None:
+        """Adoptees end up inside the reservation, so it needs to fit only without them."""
+        ledger = self._ledger
+        with ledger.trial():
+            if leaving:
+                ledger.remove_hold(leaving)
+            for count, adoptee in enumerate(adoptees, 1):
+                ledger.remove(adoptee)
+                # Pre-allocation takes no more pods than it must.
+                if (count == len(adoptees) or not self._reservation.adopts) and fit.admits(row):
+                    return Site(row, adoptees[:count])
+        return None
+
+    def _filling(self, left: dict[str, int], row: int) -> list[Occupant]:
+        if not any(left.values()):
+            return []
+        candidates = filter(self._is_candidate, self._ledger.occupants_on[row].values())
+        adoptees = []
+        for candidate in sorted(candidates, key=self._precedence):
+            requests = candidate.shape.needs.requests
+            if all(share(requests, name) <= amount for name, amount in left.items()):
+                adoptees.append(candidate)
+                if not self._takes_many:
+                    break
+                left = {name: amount - share(requests, name) for name, amount in left.items()}
+        return adoptees
+
+    def _precedence(self, candidate: Occupant) -> tuple[object, ...]:
+        pod, shape = candidate.pod, candidate.shape
+        return (
+            not self._is_marked(pod),  # It becomes a member on arrival, chosen or not.
+            -shape.wish.pre_allocation_rank if self._by_rank else 0,
+            -fullness(self._reservation.usable, {}, shape.needs.requests),
+            pod.created,
+            pod.key,
+        )
+
+    def _is_candidate(self, occupant: Occupant) -> bool:
+        pod, shape, reservation = occupant.pod, occupant.shape, self._reservation
+        for rule in self._rules:
+            if matches(rule, pod):
+                break
+        else:
+            return False
+        node = self._ledger.nodes.nodes[occupant.row]
+        is_unmarked = not (pod.membership and pod.membership.uid) or self._is_marked(pod)
+        return (
+            bool(pod.node)
+            and node is not None
+            and not (pod.terminating or shape.wish.ignores)
+            and (is_unmarked or reservation.adopts)
+            and self._ledger.hold_of(occupant) is None
+            and self._writes.is_clear(pod.uid)
+            and draws_on(reservation, shape.needs.requests)
+            and objection(reservation, node, shape) is None
+        )
+
+    def _is_marked(self, pod: Pod) -> bool:
+        """Left so by a move that was cut short."""
+        return pod.membership is not None and pod.membership.uid == self._reservation.uid
+
+    def _rows(self) -> Iterator[int]:
+        seen: set[int] = set()
+        for rule in self._rules:
+            for row in self._rows_matching(rule):
+                if row not in seen:
+                    seen.add(row)
+                    yield row
+
+    def _rows_matching(self, rule: OwnerRule) -> Iterable[int]:
+        if names_a_pod(rule):
+            return [each.row for each in self._ledger.occupants.values() if matches(rule, each.pod)]
+        populations = self._ledger.census.with_labels(rule.labels or Selector())
+        # Sorted, since trials reorder a population's rows.
+        return (
+            row
+            for each in populations
+            if matches_shape(rule, each.shape)
+            for row in sorted(each.rows)
+        )
+
+
+def needs_adoptee(reservation: Reservation) -> bool:
+    return reservation.spec.pre_allocation and is_true(reservation.labels, PRE_ALLOCATION_REQUIRED)

@@ -1,0 +1,81 @@
+"""Carry out adoptions and arrivals, in an order of writes that a crash cannot spoil.
+
+Pods are marked first, which means nothing until the reservation is on their node. One status
+write then puts it there, so the quantity reserved never dips.
+"""
+
+from msgspec.structs import replace
+
+from moorage.api.actions import Patch
+from moorage.api.membership import Membership
+from moorage.api.pods import Pod
+from moorage.api.reservations import Reservation
+from moorage.ledger.holds import Hold, Occupant
+from moorage.ledger.writes import Writes
+from moorage.reservations import status
+from moorage.reservations.adoption import Site
+from moorage.reservations.book import Book
+
+
+class Moves:
+    def __init__(self, book: Book, writes: Writes) -> None:
+        self._book, self._ledger, self._writes = book, book.ledger, writes
+        self._marking: dict[str, Hold] = {}  # By the uid of a pod whose mark is in flight.
+        self._unmarked: dict[str, set[str]] = {}  # What each arrival still waits for.
+
+    def adopt(self, hold: Hold, adoptees: list[Occupant]) -> None:
+        for adoptee in adoptees:
+            hold.promised[adoptee.pod.uid] = adoptee.shape.needs.requests
+            self._mark(adoptee.pod, hold)
+
+    def begin_arrival(self, reservation: Reservation, site: Site) -> None:
+        membership = _adopted_into(reservation)
+        for adoptee in site.adoptees:
+            self._ledger.put(replace(adoptee, membership=membership))
+        hold = self._book.begin_arrival(reservation, site.row)
+        self._unmarked[reservation.uid] = set()
+        for adoptee in site.adoptees:
+            if adoptee.pod.membership != membership:
+                self._unmarked[reservation.uid].add(adoptee.pod.uid)
+                self._mark(adoptee.pod, hold)
+
+    def finish_arrival_if_ready(self, uid: str, now: float) -> None:
+        hold = self._book.arriving[uid]
+        if not self._unmarked[uid] and self._writes.is_clear(uid):
+            reservation, node = hold.reservation, self._ledger.nodes.names[hold.row]
+            arrived = status.available(reservation, node, status.stored_members(hold), now)
+            self._writes.send(status.patch(reservation, arrived))
+
+    def end_arrival(self, uid: str) -> None:
+        """Give up the room taken for an arrival whose status write is over, or was never sent."""
+        if self._unmarked.pop(uid, None) is not None:
+            self._book.end_arrival(uid)
+
+    def settle_mark(self, pod: Pod, *, exists: bool = True) -> Hold | None:
+        """Take note that a pod's mark landed or failed. Returns the hold that it was for."""
+        hold = self._marking.pop(pod.uid, None)
+        if hold is None:
+            return None
+        uid = hold.reservation.uid
+        landed = exists and pod.membership == _adopted_into(hold.reservation)
+        if hold.promised.pop(pod.uid, None) is not None:
+            self._ledger.reopen(hold.row)
+        elif self._book.arriving.get(uid) is hold:
+            self._unmarked[uid].discard(pod.uid)
+            if not landed:
+                self.end_arrival(uid)
+        return hold
+
+    def restore_promises(self, before: Hold, after: Hold) -> None:
+        """Carry marks in flight over to a hold that was rebuilt on the same node."""
+        after.promised = before.promised
+        self._marking.update(dict.fromkeys(after.promised, after))
+
+    def _mark(self, pod: Pod, hold: Hold) -> None:
+        self._marking[pod.uid] = hold
+        annotations = _adopted_into(hold.reservation).annotations()
+        self._writes.send(Patch(pod, {"metadata": {"annotations": annotations}}))
+
+
+def _adopted_into(reservation: Reservation) -> Membership:
+    return Membership(reservation.name, reservation.uid, adopted=True)

@@ -1,0 +1,120 @@
+"""Which pods a reservation is for."""
+
+from collections.abc import Iterable
+from weakref import WeakKeyDictionary
+
+from moorage.api.indexes import SelectorIndex
+from moorage.api.pods import Pod, Shape
+from moorage.api.reservations import OwnerRule, Reservation
+from moorage.api.selectors import Selector
+
+
+def is_owner(reservation: Reservation, pod: Pod) -> bool:
+    return any(matches(rule, pod) for rule in reservation.owners)
+
+
+def matches(rule: OwnerRule, pod: Pod) -> bool:
+    named = rule.object
+    if named and not (named.name in ("", pod.name) and named.uid in ("", pod.uid)):
+        return False
+    return matches_shape(rule, pod.shape)
+
+
+def matches_shape(rule: OwnerRule, shape: Shape) -> bool:
+    """Every part of a rule but the name and uid, in which pods of one shape differ."""
+    named, controller = rule.object, rule.controller
+    if rule.labels and not rule.labels.matches(shape.labels):
+        return False
+    if named and not (named.namespace in ("", shape.namespace) and named.api_version in ("", "v1")):
+        return False
+    return controller is None or (
+        controller.namespace in ("", shape.namespace)
+        and any(
+            controller.api_version in ("", owner.api_version)
+            and controller.kind in ("", owner.kind)
+            and controller.name in ("", owner.name)
+            and controller.uid in ("", owner.uid)
+            and controller.controller in (None, owner.controller)
+            for owner in shape.owners
+        )
+    )
+
+
+def names_a_pod(rule: OwnerRule) -> bool:
+    return bool(rule.object and (rule.object.name or rule.object.uid))
+
+
+class OwnerIndex:
+    """Finds the reservations that a pod is an owner of. Equal rules are matched once."""
+
+    def __init__(self, reservations: Iterable[Reservation] = ()) -> None:
+        self._reservations: dict[OwnerRule, dict[str, Reservation]] = {}
+        self._by_labels: SelectorIndex[OwnerRule] = SelectorIndex()
+        self._by_controller: dict[str, dict[OwnerRule, None]] = {}
+        self._by_pod: dict[str, dict[OwnerRule, None]] = {}  # By name or uid.
+        self._by_shape: WeakKeyDictionary[Shape, tuple[OwnerRule, ...]] = WeakKeyDictionary()
+        for reservation in reservations:
+            self.add(reservation)
+
+    def __bool__(self) -> bool:
+        return bool(self._reservations)
+
+    def add(self, reservation: Reservation) -> None:
+        for rule in reservation.owners:
+            if rule not in self._reservations:
+                self._reservations[rule] = {}
+                self._by_shape.clear()
+                index, key = self._place_of(rule)
+                if key:
+                    index.setdefault(key, {})[rule] = None
+                else:
+                    self._by_labels.add(rule, rule.labels or Selector())
+            self._reservations[rule][reservation.uid] = reservation
+
+    def discard(self, reservation: Reservation) -> None:
+        for rule in reservation.owners:
+            sharing = self._reservations.get(rule, {})
+            if sharing.pop(reservation.uid, None) and not sharing:
+                del self._reservations[rule]
+                self._by_shape.clear()
+                self._by_labels.discard(rule)
+                index, key = self._place_of(rule)
+                if key:
+                    del index[key][rule]
+                    if not index[key]:
+                        del index[key]
+
+    def owned_by(self, pod: Pod) -> list[Reservation]:
+        return self.under(self.rules_for(pod))
+
+    def under(self, rules: Iterable[OwnerRule]) -> list[Reservation]:
+        found: dict[str, Reservation] = {}
+        for rule in rules:
+            found |= self._reservations.get(rule, {})
+        return list(found.values())
+
+    def rules_for(self, pod: Pod) -> tuple[OwnerRule, ...]:
+        rules = self.rules_for_shape(pod.shape)
+        if self.names(pod):
+            named = (*self._by_pod.get(pod.name, ()), *self._by_pod.get(pod.uid, ()))
+            rules += tuple(rule for rule in named if matches(rule, pod))
+        return rules
+
+    def rules_for_shape(self, shape: Shape) -> tuple[OwnerRule, ...]:
+        rules = self._by_shape.get(shape)
+        if rules is None:
+            candidates = self._by_labels.candidates(shape.labels)
+            for owner in shape.owners:
+                candidates += self._by_controller.get(owner.uid, ())
+            rules = tuple(rule for rule in candidates if matches_shape(rule, shape))
+            self._by_shape[shape] = rules
+        return rules
+
+    def names(self, pod: Pod) -> bool:
+        """Whether some rule tells this pod from others of its shape."""
+        return pod.name in self._by_pod or pod.uid in self._by_pod
+
+    def _place_of(self, rule: OwnerRule) -> tuple[dict[str, dict[OwnerRule, None]], str]:
+        if rule.object and names_a_pod(rule):
+            return self._by_pod, rule.object.name or rule.object.uid
+        return self._by_controller, rule.controller.uid if rule.controller else ""

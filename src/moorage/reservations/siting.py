@@ -1,0 +1,77 @@
+"""Find a node for a reservation, as for the invisible pod that it stands for."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from moorage.api.reservations import Reservation
+from moorage.ledger.arrays import Mask, Rows
+from moorage.ledger.writes import Writes
+from moorage.placement.rule import Check, Newcomer, each_row
+from moorage.placement.search import Search
+from moorage.placement.searches import Searches
+from moorage.reservations.adoption import Adoption, Site, needs_adoptee
+
+
+class Siting:
+    def __init__(self, searches: Searches, writes: Writes) -> None:
+        self._searches, self._ledger, self._writes = searches, searches.ledger, writes
+        self._hopeless: tuple[Search, int] | None = None  # A search that failed, and its stamp.
+
+    def adoption(self, reservation: Reservation) -> Adoption:
+        return Adoption(self._ledger, self._writes, reservation)
+
+    def first_site(self, reservation: Reservation) -> Site | None:
+        search = self.search_for(reservation)
+        if reservation.adopts or reservation.spec.pre_allocation:
+            site = self.adoption(reservation).best_site(search.fit)
+            if site or needs_adoptee(reservation):
+                return site
+        if self._hopeless == (search, self._ledger.stamp):
+            return None
+        if spot := search.choose():
+            return Site(spot.row, [])
+        self._hopeless = search, self._ledger.stamp
+        return None
+
+    def explain(self, reservation: Reservation) -> str:
+        fit, nodes = self.search_for(reservation).fit, self._ledger.nodes
+        if fit.blocker or not needs_adoptee(reservation):
+            return fit.diagnose().message(nodes.count)
+        hopeful = np.isin(nodes.rows, self.adoption(reservation).rows_with_candidates())
+        diagnosis = fit.diagnose(given_room=True)
+        for rows, reason in (
+            (nodes.rows[~hopeful], "node(s) no pod match reservation with pre allocation required"),
+            (nodes.rows[hopeful], "node(s) no pod(s) to meet the pre-allocation requirements"),
+        ):
+            refused = fit.diagnose(rows, given_room=True).reasons.total()
+            diagnosis.reasons[reason] = len(rows) - refused
+        return diagnosis.message(nodes.count)
+
+    def search_for(self, reservation: Reservation) -> Search:
+        shape, pinned = reservation.shape, reservation.pinned_node
+        if reservation.allocatable != shape.needs.requests:
+            # Once placed, it keeps its size whatever the template has come to say.
+            shape = replace(shape, needs=replace(shape.needs, requests=reservation.allocatable))
+        has_policy = reservation.spec.allocate_policy is not None
+        key = (shape, pinned, has_policy)
+        return self._searches.get(key) or self._searches.keep(
+            key, self._searches.new(Newcomer(self._ledger, shape), self._checks(pinned, has_policy))
+        )
+
+    def _checks(self, pinned: str, has_policy: bool) -> list[Check]:
+        ledger = self._ledger
+
+        def is_pinned_node(rows: Rows) -> Mask:
+            return np.equal(rows, ledger.nodes.row_of.get(pinned, -1))
+
+        def agrees(row: int) -> bool:
+            return row not in ledger.holds_on or all(
+                (hold.reservation.spec.allocate_policy is not None) == has_policy
+                for hold in ledger.holds_on[row].values()
+            )
+
+        checks = [Check("node(s) reservation allocate policy conflict", each_row(agrees))]
+        if pinned:
+            reason = "node(s) didn't match the nodeName specified by reservation"
+            checks.insert(0, Check(reason, is_pinned_node))
+        return checks

@@ -1,0 +1,103 @@
+"""A reservation's status. Owners and totals are derived from pods, and never read back."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage.api.actions import Patch
+from moorage.api.objects import Condition, find_condition
+from moorage.api.pods import UNSCHEDULABLE, Pod
+from moorage.api.quantity import format_resources
+from moorage.api.reservation_spec import ObjectReference, ReservationStatus
+from moorage.api.reservations import AVAILABLE, FAILED, PENDING, SUCCEEDED, Reservation
+from moorage.api.times import format_time
+from moorage.ledger.holds import Hold, share
+
+_SCHEDULED = Condition("Scheduled", "True", "Scheduled")
+
+
+def pending(reservation: Reservation, message: str, now: float) -> ReservationStatus:
+    unschedulable = Condition("Scheduled", "False", UNSCHEDULABLE, message)
+    return ReservationStatus(PENDING, _conditions(reservation, [unschedulable], now))
+
+
+def available(
+    reservation: Reservation, node: str, owners: Iterable[Pod], now: float
+) -> ReservationStatus:
+    ready = Condition("Ready", "True", AVAILABLE)
+    conditions = _conditions(reservation, [_SCHEDULED, ready], now)
+    return _placed(reservation, AVAILABLE, conditions, node, owners)
+
+
+def succeeded(reservation: Reservation, owners: Iterable[Pod], now: float) -> ReservationStatus:
+    conditions = _conditions(reservation, [_SCHEDULED, Condition("Ready", "False", SUCCEEDED)], now)
+    return _placed(reservation, SUCCEEDED, conditions, reservation.node, owners)
+
+
+def failed(reservation: Reservation, now: float) -> ReservationStatus:
+    kept = [each for each in reservation.status.conditions if each.type != "Ready"]
+    expired = _conditions(reservation, [Condition("Ready", "False", "Expired")], now)
+    return replace(reservation.status, phase=FAILED, conditions=(*kept, *expired))
+
+
+def stored_members(hold: Hold) -> list[Pod]:
+    """The members that the API server is known to have bound and marked."""
+    members = hold.members.values()
+    return [
+        each.pod for each in members if each.pod.node and each.pod.membership == each.membership
+    ]
+
+
+def patch(reservation: Reservation, status: ReservationStatus) -> Patch:
+    before, after = msgspec.to_builtins(reservation.status), msgspec.to_builtins(status)
+    changed = dict.fromkeys(before) | after
+    for field in ("allocatable", "allocated"):
+        if field in after:
+            changed[field] = dict.fromkeys(before.get(field, ())) | after[field]
+    return Patch(reservation, {"status": changed}, status=True)
+
+
+def _placed(
+    reservation: Reservation,
+    phase: str,
+    conditions: tuple[Condition, ...],
+    node: str,
+    owners: Iterable[Pod],
+) -> ReservationStatus:
+    owners = sorted(owners, key=lambda pod: pod.uid)
+    totals = {
+        name: total
+        for name in reservation.allocatable
+        if (total := sum(share(pod.shape.needs.requests, name) for pod in owners))
+    }
+    stored = reservation.status
+    is_sized = reservation.node and stored.allocatable
+    return ReservationStatus(
+        phase,
+        conditions,
+        node,
+        allocatable=stored.allocatable
+        if is_sized
+        else {**format_resources(reservation.allocatable)},
+        allocated=stored.allocated
+        if totals == reservation.allocated
+        else {**format_resources(totals)},
+        current_owners=tuple(
+            ObjectReference(namespace=pod.namespace, name=pod.name, uid=pod.uid) for pod in owners
+        ),
+    )
+
+
+def _conditions(
+    reservation: Reservation, wanted: list[Condition], now: float
+) -> tuple[Condition, ...]:
+    def stamped(condition: Condition) -> Condition:
+        stored = find_condition(reservation.status.conditions, condition.type) or Condition()
+        if replace(stored, last_probe_time="", last_transition_time="") == condition:
+            return stored
+        time = format_time(now)
+        since = stored.last_transition_time if stored.status == condition.status else ""
+        return replace(condition, last_probe_time=time, last_transition_time=since or time)
+
+    return tuple(map(stamped, wanted))
