@@ -1,0 +1,58 @@
+"""The `moorage` command and its subcommands."""
+
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+# Each is a function in the module of the same name. The summaries are here so that listing the
+# commands imports none of them.
+_COMMANDS = {
+    "plan": "Show what lands where, what stays pending and why.",
+    "run": "Schedule pods and reservations on a live cluster.",
+    "crds": "Print the CustomResourceDefinitions that `run` needs.",
+    "sandbox": "Try Moorage on a local control plane.",
+}
+_SETTINGS: dict[str, Any] = {
+    "context_settings": {"help_option_names": ["-h", "--help"]},
+    "pretty_exceptions_enable": False,
+    "rich_markup_mode": None,
+}
+
+
+class _LazyGroup(TyperGroup):
+    """Lists placeholders, and imports a command only when it is the one that was typed."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for name, summary in _COMMANDS.items():
+            self.add_command(TyperCommand(name, short_help=summary, help=summary))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if (name := args[0]) in _COMMANDS:
+            single = typer.Typer(add_completion=False, **_SETTINGS)
+            single.command(name)(getattr(import_module(f"moorage.cli.{name}"), name))
+            self.add_command(typer.main.get_command(single))
+        return super().resolve_command(ctx, args)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"moorage {version('moorage')}")
+        raise typer.Exit
+
+
+app = typer.Typer(cls=_LazyGroup, no_args_is_help=True, **_SETTINGS)
+
+
+@app.callback()
+def moorage(
+    _version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """A Kubernetes capacity scheduler that also plans from manifests, with no cluster."""

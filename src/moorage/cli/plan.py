@@ -1,0 +1,79 @@
+"""`moorage plan`."""
+
+import gc
+import os
+import sys
+from typing import Annotated, Literal
+
+import typer
+
+from moorage.cli.output import leave, write
+from moorage.report.messages import show_notes
+from moorage.report.progress import ProgressBar
+from moorage.report.screen import Screen
+
+DOES_NOT_FIT = 1
+
+
+def plan(
+    paths: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PATH...",
+            help="Files and folders of Kubernetes objects, or - for standard input. "
+            "Later objects are laid over earlier ones.",
+        ),
+    ],
+    namespace: Annotated[
+        str,
+        typer.Option("--namespace", "-n", metavar="NAME", help="For objects that name none."),
+    ] = "default",
+    delete: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SUBJECT", help="Remove Kind/name or Kind/namespace/name first. Repeatable."
+        ),
+    ] = None,
+    strategy: Annotated[
+        Literal["spread", "pack"], typer.Option(help="Prefer the emptiest nodes, or the fullest.")
+    ] = "spread",
+    now: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Plan as of this time, such as 2026-01-31T12:00:00Z."),
+    ] = None,
+    require_fit: Annotated[
+        bool, typer.Option("--require-fit", help="Exit with 1 if anything stays pending.")
+    ] = False,
+    output: Annotated[
+        Literal["table", "json", "yaml"],
+        typer.Option("--output", "-o", help="A summary, or every object in its final state."),
+    ] = "table",
+) -> None:
+    """Show what lands where, what stays pending and why. No cluster is needed.
+
+    \b
+    Examples:
+      moorage plan nodes.yaml manifests/
+      helm template shop ./chart | moorage plan nodes.yaml -
+      moorage plan dump.json change.yaml --require-fit
+    """
+    # A plan only grows, so the collector would walk millions of objects to free none.
+    gc.disable()
+    # Nothing here multiplies matrices, and starting a thread for each core slows NumPy's import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imported late, so that help and completion stay quick.
+    from moorage.files import dump_json, dump_yaml
+    from moorage.questions.planning import Request, make_plan
+    from moorage.report.terminal import draw_plan
+
+    request = Request(paths, now=now, namespace=namespace, delete=delete or (), strategy=strategy)
+    with ProgressBar() as progress:
+        answer = make_plan(request, progress)
+    if output == "table":
+        screen = Screen.of(sys.stdout)
+        write([draw_plan(answer.summary, screen, paths).encode(screen.encoding)])
+    else:
+        write((dump_json if output == "json" else dump_yaml)(answer.objects()))
+    # Last, so that in a terminal they do not scroll away.
+    show_notes(answer.notes, after_gap=True)
+    leave(DOES_NOT_FIT if require_fit and answer.summary.waiting else 0)

@@ -1,0 +1,1 @@
+"""Each question runs a simulation and returns plain data."""

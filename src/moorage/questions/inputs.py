@@ -1,0 +1,56 @@
+"""From what the user gave to documents and a time."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Any, cast
+
+import msgspec
+
+from moorage.api.errors import FieldError, InputError
+from moorage.api.times import parse_time
+from moorage.files import Reading, read
+from moorage.files.json_reader import read_json
+from moorage.files.nesting import check_nesting
+
+Path = str | os.PathLike[str]
+Source = Path | Mapping[str, Any]
+
+_OBJECTS = "<objects>"
+
+
+def gather(sources: Sequence[Source]) -> Reading:
+    """Paths and objects, in the order given."""
+    whole = Reading([], [])
+    for are_paths, run in groupby(sources, lambda each: isinstance(each, str | os.PathLike)):
+        part = read(cast(list[Path], list(run))) if are_paths else _read_objects(run)
+        whole.documents += part.documents
+        whole.notes += part.notes
+    if not whole.documents:
+        raise InputError("There is nothing to plan. Give paths, or Kubernetes objects as dicts.")
+    return whole
+
+
+def moment(now: str | None) -> float:
+    """Whole seconds, as timestamps hold, so that planning the output again sees the same ages."""
+    try:
+        return int(time.time() if now is None else parse_time(now, "--now"))
+    except FieldError as error:
+        raise InputError(f"{error}.") from None
+
+
+def _read_objects(objects: Iterable[Source]) -> Reading:
+    try:
+        text = msgspec.json.encode(list(objects), enc_hook=_as_dict)
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise InputError(f"{_OBJECTS}: must hold only what JSON can ({error}).") from None
+    documents = read_json(text, _OBJECTS)
+    check_nesting(documents)
+    return Reading(documents, [])
+
+
+def _as_dict(value: object) -> dict[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"found {type(value).__name__}")
+    return dict(value)

@@ -1,0 +1,79 @@
+"""Planning from Python. This is the whole public interface."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from functools import cached_property
+from os import PathLike
+from typing import Any, Literal
+
+from moorage.api.errors import InputError
+from moorage.api.reservations import PENDING
+from moorage.api.wire import shown
+from moorage.questions.inputs import Source
+from moorage.questions.pending import why_pod_waits, why_reservation_waits
+from moorage.questions.planning import Answer, Request, make_plan
+
+
+class Plan:
+    """What `plan()` found. Subjects are written `Pod/NAMESPACE/NAME` or `Reservation/NAME`."""
+
+    def __init__(self, answer: Answer) -> None:
+        self._answer = answer
+
+    def __repr__(self) -> str:
+        return f"<Plan: {len(self.placed)} placed, {len(self.pending)} pending>"
+
+    @property
+    def fits(self) -> bool:
+        """Whether nothing stays pending."""
+        return not self._answer.summary.waiting
+
+    @cached_property
+    def placed(self) -> dict[str, str]:
+        """The node of each running pod and each Available reservation."""
+        roll = self._answer.roll
+        return {str(each): each.node for each in (*roll.reservations, *roll.pods) if each.node}
+
+    @cached_property
+    def pending(self) -> dict[str, str]:
+        """Why each pending pod and reservation waits."""
+        roll = self._answer.roll
+        reservations = (each for each in roll.reservations if each.phase == PENDING)
+        return {str(each): why_reservation_waits(each) for each in reservations} | {
+            str(pod): why_pod_waits(pod) for flock in roll.flocks for pod in flock.pending
+        }
+
+    @property
+    def notes(self) -> list[str]:
+        """What looks wrong in the input, and what was assumed or skipped."""
+        return [f"{note.level}: {note.text}" for note in self._answer.notes]
+
+    def objects(self) -> list[dict[str, Any]]:
+        """Every object in its final state. They are valid input for another plan."""
+        return list(self._answer.objects())
+
+
+def plan(
+    *inputs: Source | Iterable[Source],
+    now: datetime | str | None = None,
+    namespace: str = "default",
+    delete: Iterable[str] = (),
+    strategy: Literal["spread", "pack"] = "spread",
+) -> Plan:
+    """Schedule Kubernetes objects on an in-memory cluster, as `moorage plan` does.
+
+    Each input is a path, an object as a dict, or a list of those. Raises `InputError` for bad input.
+    """
+    if strategy not in ("spread", "pack"):
+        raise InputError(f"strategy: {shown(strategy)} is not known; use spread or pack.")
+    sources: list[Source] = []
+    for each in inputs:
+        sources += [each] if isinstance(each, str | PathLike | Mapping) else each
+    request = Request(
+        sources,
+        now=now.astimezone().isoformat() if isinstance(now, datetime) else now,
+        namespace=namespace,
+        delete=[delete] if isinstance(delete, str) else list(delete),
+        strategy=strategy,
+    )
+    return Plan(make_plan(request))

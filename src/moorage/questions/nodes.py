@@ -1,0 +1,84 @@
+"""How full each node is."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from moorage.api.nodes import Node
+from moorage.api.quantity import CPU, MEMORY, PODS, Resources
+from moorage.api.taints import CORDON
+from moorage.questions.roll_call import Flock
+from moorage.questions.summary import NodeUse, ReservationUse, Usage
+from moorage.questions.totals import add_up
+from moorage.questions.wording import rounded
+
+_POOL_LABELS = (
+    "karpenter.sh/nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+)
+_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+
+
+def measure_nodes(
+    nodes: Sequence[Node], flocks: Iterable[Flock], reservations: Iterable[ReservationUse]
+) -> list[NodeUse]:
+    requested = _requested({node.name: row for row, node in enumerate(nodes)}, flocks)
+    idle: defaultdict[str, list[Resources]] = defaultdict(list)
+    for reservation in reservations:
+        idle[reservation.node].append(reservation.idle)
+    uses = [
+        NodeUse(
+            name=node.name,
+            group=_group(node),
+            states=_states(node),
+            usage=Usage(node.allocatable, requests, add_up(idle.get(node.name, ()))),
+        )
+        for node, requests in zip(nodes, requested, strict=True)
+    ]
+    return sorted(uses, key=lambda use: use.name)
+
+
+def _requested(rows: Mapping[str, int], flocks: Iterable[Flock]) -> list[dict[str, int]]:
+    nowhere = len(rows)  # A spare row takes the pods whose node is not in the input.
+    columns: defaultdict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for flock in flocks:
+        places = [rows.get(node, nowhere) for node in flock.nodes]
+        for resource, amount in {**flock.shape.needs.requests, PODS: 1}.items():
+            where, amounts = columns[resource]
+            where += places
+            amounts += [amount] * len(places)
+    requested: list[dict[str, int]] = [{} for _ in rows]
+    for resource, (where, amounts) in columns.items():
+        sums = np.zeros(nowhere + 1, np.int64)
+        np.add.at(sums, np.array(where, np.intp), np.array(amounts, np.int64))
+        used = np.flatnonzero(sums[:nowhere])
+        for row, amount in zip(used.tolist(), sums[used].tolist(), strict=True):
+            requested[row][resource] = amount
+    return requested
+
+
+def _group(node: Node) -> str:
+    labels, allocatable = node.labels, node.allocatable
+    pool = next(filter(None, map(labels.get, _POOL_LABELS)), "")
+    if named := " ".join(filter(None, (pool, labels.get(_INSTANCE_TYPE)))):
+        return named
+    size = [f"{rounded(CPU, allocatable.get(CPU, 0))} cpu"]
+    size.append(rounded(MEMORY, allocatable.get(MEMORY, 0)))
+    size += (
+        f"{count} {name.rpartition('/')[2]}"
+        for name, count in allocatable.items()
+        if count and "/" in name
+    )
+    return ", ".join(size)
+
+
+def _states(node: Node) -> tuple[str, ...]:
+    states = {
+        "not Ready": node.not_ready,
+        "cordoned": node.cordoned,
+        "tainted": any(taint.is_hard and taint != CORDON for taint in node.taints),
+    }
+    return tuple(state for state, holds in states.items() if holds)

@@ -1,0 +1,76 @@
+"""What lands where, what stays pending and why."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from moorage.api.documents import Json, Note
+from moorage.engine import Settings
+from moorage.questions.inputs import Source, gather, moment
+from moorage.questions.nodes import measure_nodes
+from moorage.questions.pending import find_waiting
+from moorage.questions.reservations import Tenancy
+from moorage.questions.roll_call import RollCall, call_roll
+from moorage.questions.summary import Summary
+from moorage.questions.totals import total_usage
+from moorage.questions.warnings import find_warnings
+from moorage.questions.workloads import find_preempted, tally_workloads
+from moorage.simulation import Cluster, Simulation, load
+
+
+class Progress(Protocol):
+    def __call__(self, step: str, done: int = 0, total: int = 0) -> None: ...
+
+
+class Request(Struct, frozen=True):
+    sources: Sequence[Source]
+    now: str | None = None
+    namespace: str = "default"
+    delete: Sequence[str] = ()
+    strategy: Literal["spread", "pack"] = "spread"
+
+
+class Answer(Struct, frozen=True):
+    summary: Summary
+    notes: list[Note]
+    roll: RollCall
+    simulation: Simulation
+
+    def objects(self) -> Iterator[Json]:
+        return self.simulation.cluster.documents()
+
+
+def _unwatched(step: str, done: int = 0, total: int = 0) -> None:
+    pass
+
+
+def make_plan(request: Request, progress: Progress = _unwatched) -> Answer:
+    now = moment(request.now)
+    progress("Reading")
+    reading = gather(request.sources)
+    progress("Checking")
+    cluster = load(reading.documents, now=now, namespace=request.namespace, delete=request.delete)
+    simulation = Simulation(cluster, Settings(strategy=request.strategy))
+    progress("Placing")
+    simulation.settle(partial(progress, "Placing"))
+    progress("Summing up")
+    roll = call_roll(cluster)
+    tenancy = Tenancy(roll)
+    summary = _summarise(cluster, roll, tenancy)
+    notes = [*reading.notes, *cluster.notes, *find_warnings(cluster, tenancy, summary)]
+    return Answer(summary, notes, roll, simulation)
+
+
+def _summarise(cluster: Cluster, roll: RollCall, tenancy: Tenancy) -> Summary:
+    reservations = tenancy.uses()
+    nodes = measure_nodes(roll.nodes, roll.flocks, reservations)
+    return Summary(
+        workloads=tally_workloads(roll.flocks, cluster.bound),
+        waiting=find_waiting(roll),
+        preempted=find_preempted(cluster),
+        nodes=nodes,
+        total=total_usage(nodes),
+        reservations=reservations,
+    )

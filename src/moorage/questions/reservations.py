@@ -1,0 +1,108 @@
+"""Who is in each reservation, and who could be."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+
+from moorage.api.pods import Pod
+from moorage.api.quantity import Resources
+from moorage.api.reservations import OwnerRule, Reservation
+from moorage.ledger.holds import Hold, Occupant, share
+from moorage.questions.roll_call import RollCall, subject_of
+from moorage.questions.summary import ReservationUse
+from moorage.reservations.admission import draws_on, objection
+from moorage.reservations.owners import OwnerIndex
+
+# Advice needs one example, and thousands of reservations may share thousands of owners.
+_MOST_EXAMPLES = 200
+
+
+class Tenancy:
+    def __init__(self, roll: RollCall) -> None:
+        self.reservations = roll.reservations
+        self._nodes = {node.name: node for node in roll.nodes}
+        self._places = {each.uid: each.node for each in roll.reservations}
+        self._marked: defaultdict[str, list[Pod]] = defaultdict(list)
+        self._owners: defaultdict[OwnerRule, list[Pod]] = defaultdict(list)
+        self._owners_on: dict[OwnerRule, dict[str, list[Pod]]] = {}
+        if roll.reservations:
+            self._index(roll)
+
+    def marked_for(self, reservation: Reservation) -> list[Pod]:
+        """The pods that went into it. They keep their marks when it ends."""
+        node = reservation.status.node_name
+        return [pod for pod in self._marked.get(reservation.uid, ()) if pod.node == node]
+
+    def some_owners(self, reservation: Reservation) -> Iterator[Pod]:
+        """Pods that it is for, running or not."""
+        owners = (pod for rule in reservation.owners for pod in self._owners.get(rule, ()))
+        return islice(owners, _MOST_EXAMPLES)
+
+    def uses(self) -> list[ReservationUse]:
+        return [self._use(each) for each in self.reservations]
+
+    def _index(self, roll: RollCall) -> None:
+        index = OwnerIndex(each for each in roll.reservations if not each.ended)
+        for flock in roll.flocks:
+            pods = flock.running + flock.pending
+            shared = index.rules_for_shape(flock.shape)
+            for rule in shared:
+                self._owners[rule] += pods
+            for pod in pods:
+                if pod.membership and pod.node:
+                    self._marked[pod.membership.uid].append(pod)
+                if index.names(pod):
+                    for rule in set(index.rules_for(pod)).difference(shared):
+                        self._owners[rule].append(pod)
+
+    def _use(self, reservation: Reservation) -> ReservationUse:
+        hold = Hold(reservation, 0, confirmed=True)
+        members = self.marked_for(reservation) if reservation.node else []
+        for pod in members:
+            hold.count(Occupant(pod, pod.shape, 0, pod.membership), +1)
+        adoptable = None if reservation.adopts or reservation.ended else self._adoptable(hold)
+        return ReservationUse(
+            name=reservation.name,
+            phase=reservation.phase,
+            node=reservation.status.node_name,
+            held=reservation.allocatable if reservation.node else {},
+            used=_without_zeros(hold.allocated),
+            idle=_without_zeros(hold.idle()) if reservation.node else {},
+            owners=tuple(map(subject_of, members)),
+            adopted=tuple(subject_of(p) for p in members if p.membership and p.membership.adopted),
+            could_adopt=subject_of(adoptable) if adoptable else None,
+        )
+
+    def _adoptable(self, hold: Hold) -> Pod | None:
+        reservation = hold.reservation
+        left = {name: hold.left(name) for name in hold.usable}
+        candidates = self._owners_beside(reservation)
+        if not (hold.members or reservation.pinned_node):  # It is free to go where they run.
+            candidates += self.some_owners(reservation)
+        return next((pod for pod in candidates if self._could_join(pod, reservation, left)), None)
+
+    def _owners_beside(self, reservation: Reservation) -> list[Pod]:
+        beside = []
+        for rule in reservation.owners:
+            if rule not in self._owners_on:
+                self._owners_on[rule] = by_node = {}
+                for pod in self._owners.get(rule, ()):
+                    by_node.setdefault(pod.node, []).append(pod)
+            if node := reservation.node or reservation.pinned_node:
+                beside += self._owners_on[rule].get(node, ())
+        return beside
+
+    def _could_join(self, pod: Pod, reservation: Reservation, left: Resources) -> bool:
+        requests, node = pod.shape.needs.requests, self._nodes.get(pod.node)
+        return (
+            node is not None
+            and not (pod.membership and self._places.get(pod.membership.uid) == pod.node)
+            and not (pod.terminating or pod.shape.wish.ignores)
+            and all(share(requests, name) <= amount for name, amount in left.items())
+            and draws_on(reservation, requests)
+            and objection(reservation, node, pod.shape) is None
+        )
+
+
+def _without_zeros(amounts: Resources) -> Resources:
+    return {name: amount for name, amount in amounts.items() if amount}

@@ -1,0 +1,22 @@
+"""Sums of resources."""
+
+from collections.abc import Iterable, Sequence
+
+from moorage.api.quantity import Resources
+from moorage.questions.summary import NodeUse, Usage
+
+
+def add_up(amounts: Iterable[Resources]) -> dict[str, int]:
+    total: dict[str, int] = {}
+    for each in amounts:
+        for name, amount in each.items():
+            total[name] = total.get(name, 0) + amount
+    return total
+
+
+def total_usage(nodes: Sequence[NodeUse]) -> Usage:
+    return Usage(
+        add_up(node.usage.allocatable for node in nodes),
+        add_up(node.usage.requested for node in nodes),
+        add_up(node.usage.idle for node in nodes),
+    )

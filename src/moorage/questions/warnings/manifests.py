@@ -1,0 +1,60 @@
+"""Slips in pods, workloads, nodes and reservations, as they were written."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+
+from moorage.api.documents import Json
+from moorage.api.nodes import Node
+from moorage.api.pods import Pod
+from moorage.api.wire import decode
+from moorage.questions.warnings.fields import stray_fields
+from moorage.questions.warnings.findings import Finding, located
+from moorage.questions.warnings.forms import FORMS, Form
+from moorage.questions.warnings.quantities import odd_node_quantities, odd_pod_quantities
+from moorage.simulation import Cluster, Stored
+from moorage.simulation.json_values import dig
+
+
+def check_manifests(cluster: Cluster) -> Iterator[Finding]:
+    for of in cluster.kinds.known():
+        if form := FORMS.get((of.kind.group, of.kind.name)):
+            written = [stored for stored in cluster.table(of).values() if stored.source]
+            for alike in _group_alike(written) if of is Pod else ([each] for each in written):
+                for text in _slips(alike[0], form):
+                    yield from (Finding(located(stored), text) for stored in alike)
+
+
+def _group_alike(pods: list[Stored]) -> Iterable[list[Stored]]:
+    """Reading every pod again would cost as much as planning it, so one stands for its like.
+
+    A shape covers all the fields that were understood, and a stray one changes the text's length.
+    """
+    groups: defaultdict[Hashable, list[Stored]] = defaultdict(list)
+    for stored in pods:
+        pod, source = stored.parsed, stored.source
+        assert isinstance(pod, Pod)
+        if pod.version and source and source.json is stored.json:
+            groups[pod.shape.needs].append(stored)  # Only its quantities can be wrong.
+        else:
+            groups[pod.shape, len(stored.json)].append(stored)
+    return groups.values()
+
+
+def _slips(stored: Stored, form: Form) -> list[str]:
+    whole = decode(stored.json, Json)
+    slips = list(_odd_quantities(stored, whole))
+    # An API server drops the fields that it does not know, and may know newer ones than these.
+    # What was laid over its object has not been through it.
+    if stored.parsed.version:
+        if stored.source is None or stored.source.json is stored.json:
+            return slips
+        whole = decode(stored.source.json, Json)
+    return slips if dig(whole, "metadata", "resourceVersion") else stray_fields(whole, form) + slips
+
+
+def _odd_quantities(stored: Stored, whole: Json) -> Iterator[str]:
+    if isinstance(stored.record, Node):
+        return odd_node_quantities(whole)
+    if isinstance(stored.record, Pod):
+        return odd_pod_quantities(whole.get("spec"), "spec")
+    return odd_pod_quantities(dig(whole, "spec", "template", "spec"), "spec.template.spec")

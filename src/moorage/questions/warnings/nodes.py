@@ -1,0 +1,57 @@
+"""Nodes that make a plan misleading."""
+
+from collections.abc import Iterator, Sequence
+
+from moorage.api.nodes import Node
+from moorage.api.quantity import PODS
+from moorage.api.taints import NOT_READY, UNREACHABLE
+from moorage.questions.summary import Summary
+from moorage.questions.warnings.findings import Finding
+from moorage.questions.wording import counted, some
+
+
+def check_nodes(nodes: Sequence[Node], summary: Summary) -> Iterator[Finding]:
+    for node in nodes:
+        if node.not_ready and not any(
+            taint.key in (NOT_READY, UNREACHABLE) and taint.is_hard for taint in node.taints
+        ):
+            yield Finding(
+                str(node),
+                f"not Ready, but only a taint or a cordon keeps pods off. Add the taint "
+                f"{NOT_READY}:NoSchedule, as a cluster would.",
+            )
+        if PODS not in node.allocatable:
+            yield Finding(
+                str(node), 'status.allocatable lists no pods, so none fits. Add pods: "110".'
+            )
+    yield from _overcommitted(summary)
+    yield from _on_absent_nodes(summary)
+
+
+def _overcommitted(summary: Summary) -> Iterator[Finding]:
+    for node in summary.nodes:
+        usage = node.usage
+        if short := [
+            name for name, amount in usage.requested.items()
+            if amount > usage.allocatable.get(name, 0)
+        ]:  # fmt: skip
+            yield Finding(
+                f"Node/{node.name}",
+                f"overcommitted. The pods that came bound to it need more {some(short)} than "
+                "is allocatable.",
+            )
+
+
+def _on_absent_nodes(summary: Summary) -> Iterator[Finding]:
+    present = {node.name for node in summary.nodes}
+    absent: dict[str, int] = {}
+    for workload in summary.workloads:
+        for name in workload.nodes.keys() - present:
+            absent[name] = absent.get(name, 0) + workload.nodes[name]
+    if absent and present:
+        pods = counted(sum(absent.values()), "pod")
+        yield Finding(
+            some([f"Node/{name}" for name in sorted(absent)], most=2),
+            f"not in the input, yet named by the spec.nodeName of {pods}. Such pods stay as they "
+            "are, count as placed and take no room.",
+        )

@@ -1,0 +1,60 @@
+"""Koordinator's defaults that surprise."""
+
+import math
+from collections.abc import Iterator
+
+from moorage.api.pods import Pod
+from moorage.api.quantity import CPU
+from moorage.api.reservations import SUCCEEDED, Reservation
+from moorage.api.times import format_time
+from moorage.questions.reservations import Tenancy
+from moorage.questions.warnings.findings import Finding
+from moorage.reservations.owners import names_a_pod
+
+_KEEP_IT = "Set spec.allocateOnce: false to keep the rest for other owners."
+# With no owner to compare it with, this much is more often meant for several pods than for one.
+_LARGE_MILLICORES = 8000
+
+
+def check_reservations(tenancy: Tenancy, now: float) -> Iterator[Finding]:
+    for reservation in tenancy.reservations:
+        for text in (_dissolves(reservation, tenancy, now), _expiry(reservation, now)):
+            if text:
+                yield Finding(str(reservation), text)
+
+
+def _dissolves(reservation: Reservation, tenancy: Tenancy, now: float) -> str:
+    if not reservation.spec.allocate_once or all(map(names_a_pod, reservation.owners)):
+        return ""
+    if reservation.ended:
+        is_news = reservation.phase == SUCCEEDED and reservation.ended_at >= now
+        if is_news and any(_is_small(pod, reservation) for pod in tenancy.marked_for(reservation)):
+            return f"single-use, so it was dissolved by an owner that took half or less. {_KEEP_IT}"
+        return ""
+    owners = list(tenancy.some_owners(reservation))
+    is_large = reservation.allocatable.get(CPU, 0) >= _LARGE_MILLICORES
+    if any(_is_small(pod, reservation) for pod in owners) or (is_large and not owners):
+        return f"single-use, so its first owner will dissolve it, however small. {_KEEP_IT}"
+    return ""
+
+
+def _is_small(pod: Pod, reservation: Reservation) -> bool:
+    """Whether there would be room for a second one like it."""
+    requests, sizes = pod.shape.needs.requests, reservation.allocatable
+    shared = requests.keys() & sizes.keys()
+    return bool(shared) and all(2 * requests[name] <= sizes[name] for name in shared)
+
+
+def _expiry(reservation: Reservation, now: float) -> str:
+    expires, deadline = reservation.expires, reservation.deadline
+    if math.isinf(expires) or deadline == expires or reservation.phase == SUCCEEDED:
+        return ""
+    if math.isinf(deadline):
+        return "a spec.ttl of 0 turns spec.expires off too, so it never expires. Use a long ttl."
+    if expires < now:
+        return ""
+    needed = math.ceil((expires - reservation.created) / 3600)
+    return (
+        f"spec.ttl ({reservation.spec.ttl}; the default is 24h) ends it before spec.expires "
+        f"({format_time(expires)}). Set spec.ttl to {needed}h or more."
+    )

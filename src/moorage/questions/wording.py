@@ -1,0 +1,45 @@
+"""Numbers and lists as people write them."""
+
+from collections.abc import Sequence
+
+from moorage.api.quantity import CPU, MEMORY, PODS, Resources, is_bytes
+
+_FIRST = (CPU, MEMORY, PODS)
+_BYTE_UNITS = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """The first few names, and how many are left out."""
+    if len(names) > most:
+        return f"{', '.join(names[:most])} and {len(names) - most:,} more"
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def rounded(resource: str, amount: int) -> str:
+    """An amount to about three digits, in the units of a manifest."""
+    if resource == CPU:
+        return f"{amount}m" if 0 < amount < 1000 else _digits(amount / 1000)
+    if not is_bytes(resource):
+        return f"{amount:,}"
+    power = min(max(amount.bit_length() - 1, 0) // 10, len(_BYTE_UNITS) - 1)
+    return _digits(amount / 1024**power) + _BYTE_UNITS[power]
+
+
+def listed(resources: Resources) -> str:
+    """Such as `cpu 500m, memory 1.5Gi`."""
+    names = sorted(resources, key=resource_order)
+    return ", ".join(f"{name} {rounded(name, resources[name])}" for name in names)
+
+
+def resource_order(resource: str) -> tuple[int, str]:
+    return (_FIRST.index(resource) if resource in _FIRST else len(_FIRST)), resource
+
+
+def _digits(number: float) -> str:
+    if number >= 100:
+        return f"{number:,.0f}"
+    return f"{number:.{1 if number >= 10 else 2}f}".rstrip("0").rstrip(".")

@@ -1,0 +1,59 @@
+"""A progress bar on standard error, which appears only in a terminal and on a long run."""
+
+import sys
+import threading
+from types import TracebackType
+
+from moorage.report.screen import Screen
+
+_PATIENCE_SECONDS = 1.0
+_FRAME_SECONDS = 0.2
+
+
+class ProgressBar:
+    """Drawn by a thread of its own, so that it shows during steps that report nothing."""
+
+    def __init__(self) -> None:
+        self._state = ("", 0, 0)
+        self._finished = threading.Event()
+        self._painter = threading.Thread(target=self._paint, daemon=True)
+
+    def __call__(self, step: str, done: int = 0, total: int = 0) -> None:
+        self._state = (step, done, total)
+
+    def __enter__(self) -> "ProgressBar":
+        if sys.stderr and sys.stderr.isatty():
+            self._painter.start()
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._finished.set()
+        if self._painter.is_alive():
+            self._painter.join()
+
+    def _paint(self) -> None:
+        if self._finished.wait(_PATIENCE_SECONDS):
+            return
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        console = Console(
+            stderr=True, color_system="auto" if Screen.of(sys.stderr).colour else None
+        )
+        columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[count]}")
+        with Progress(
+            *columns,
+            console=console,
+            transient=True,
+            auto_refresh=False,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        ) as progress:
+            while not self._finished.is_set():
+                step, done, total = self._state
+                count = f"{done:,} of {total:,} pods" if total else ""
+                task = progress.add_task(step, completed=done, total=total or None, count=count)
+                self._finished.wait(_FRAME_SECONDS)
+                progress.remove_task(task)

@@ -1,0 +1,17 @@
+"""The parts of a plan in a terminal. One with nothing to say draws nothing."""
+
+from collections.abc import Callable
+
+from moorage.questions.summary import Summary
+from moorage.report.page import Page
+from moorage.report.sections import nodes, pending, preempted, reservations, verdict, workloads
+
+SECTIONS: tuple[Callable[[Page, Summary], None], ...] = (
+    verdict.draw,
+    pending.draw,
+    preempted.draw,
+    workloads.draw,
+    reservations.draw,
+    nodes.draw_nodes,
+    nodes.draw_total,
+)

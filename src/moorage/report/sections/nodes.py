@@ -1,0 +1,113 @@
+"""How full the nodes are, one by one or in groups, and all together."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from moorage.api.quantity import CPU, MEMORY, PODS
+from moorage.questions.totals import total_usage
+from moorage.questions.summary import NodeUse, Summary, Usage
+from moorage.questions.wording import counted, resource_order, rounded
+from moorage.report.bars import bar, legend, percent
+from moorage.report.page import Page
+from moorage.report.screen import Screen, Span
+from moorage.report.table import Cell, Column, cell, draw_table, resource_title
+
+_MOST_ROWS = 20
+_MOST_DEVICE_COLUMNS = 2
+_MOST_RESOURCES = 12
+
+Row = tuple[str, str, Usage]  # Name, state and usage.
+
+
+def draw_nodes(page: Page, summary: Summary) -> None:
+    nodes = summary.nodes
+    if not nodes:
+        return
+    grouped = len(nodes) > _MOST_ROWS
+    rows = _groups(nodes) if grouped else [(n.name, ", ".join(n.states), n.usage) for n in nodes]
+    devices = [name for name in _of_interest(summary.total) if "/" in name]
+    resources = (CPU, MEMORY, *devices[:_MOST_DEVICE_COLUMNS])
+    usages = [usage for _, _, usage in rows]
+    columns = [Column("NODES" if grouped else "NODE")]
+    cells = [[cell(name) for name, _, _ in rows]]
+    for resource in resources:
+        columns.append(Column(resource_title(resource, resources)))
+        cells.append(_gauges(page.screen, usages, resource))
+    columns.append(Column("PODS", right=True))
+    cells.append([cell(*[_share(each, PODS)] * 3, _requested(each, PODS)) for each in usages])
+    if any(state for _, state, _ in rows):
+        columns.append(Column(""))
+        cells.append([cell(state, style="doubt") for _, state, _ in rows])
+    page.gap()
+    draw_table(page, columns, list(zip(*cells, strict=True)))
+
+
+def draw_total(page: Page, summary: Summary) -> None:
+    if not summary.nodes:
+        return
+    total, screen = summary.total, page.screen
+    resources = _of_interest(total)
+    rows = []
+    for resource in resources[:_MOST_RESOURCES]:
+        whole = rounded(resource, total.allocatable.get(resource, 0))
+        amounts = f"{_requested(total, resource)} of {whole}"
+        if idle := total.idle.get(resource):
+            amounts += f", and {rounded(resource, idle)} reserved but idle"
+        bars = [bar(screen, total, resource, width) for width in (30, 20, 10)]
+        rows.append([cell(resource), bars, cell(percent(total, resource)), cell(amounts)])
+    page.heading("Requested in all")
+    draw_table(page, [Column(""), Column(""), Column("", right=True), Column("")], rows)
+    if others := resources[_MOST_RESOURCES:]:
+        page.text(f"Not shown: {counted(len(others), 'more resource')}.", "faint")
+    if total.idle:
+        page.text(legend(screen), "faint")
+
+
+def _of_interest(total: Usage) -> list[str]:
+    """The basics, whatever is asked for, and devices even if nobody asks for them."""
+    asked = {CPU, MEMORY, PODS, *total.requested, *total.idle}
+    devices = {name for name, amount in total.allocatable.items() if amount and "/" in name}
+    return sorted(asked, key=resource_order) + sorted(devices - asked)
+
+
+def _groups(nodes: list[NodeUse]) -> list[Row]:
+    members: dict[str, list[NodeUse]] = {}
+    for node in nodes:
+        members.setdefault(node.group, []).append(node)
+    groups = sorted(members.items(), key=lambda group: (-len(group[1]), group[0]))
+    if len(groups) > _MOST_ROWS:
+        others = groups[_MOST_ROWS - 1 :]
+        merged = [node for _, alike in others for node in alike]
+        groups[_MOST_ROWS - 1 :] = [(f"{len(others):,} other kinds", merged)]
+    digits = len(f"{max(len(alike) for _, alike in groups):,}")
+    return [
+        (f"{len(alike):{digits},} x {name}", _states(alike), total_usage(alike))
+        for name, alike in groups
+    ]
+
+
+def _states(nodes: list[NodeUse]) -> str:
+    counts = Counter(state for node in nodes for state in node.states)
+    return ", ".join(
+        state if count == len(nodes) else f"{count:,} {state}" for state, count in counts.items()
+    )
+
+
+def _gauges(screen: Screen, usages: Sequence[Usage], resource: str) -> list[Cell]:
+    gauges: list[Cell] = []
+    for usage in usages:
+        if not (usage.allocatable.get(resource) or usage.requested.get(resource)):
+            gauges.append(cell("-", style="faint"))
+            continue
+        share, part = _share(usage, resource), f"{percent(usage, resource):>4}"
+        ways = ((10, share), (6, share), (8, part), (5, part))
+        gauges.append([[*bar(screen, usage, resource, n), Span(f" {text}")] for n, text in ways])
+    return gauges
+
+
+def _requested(usage: Usage, resource: str) -> str:
+    return rounded(resource, usage.requested.get(resource, 0))
+
+
+def _share(usage: Usage, resource: str) -> str:
+    return f"{_requested(usage, resource)}/{rounded(resource, usage.allocatable.get(resource, 0))}"

@@ -1,0 +1,76 @@
+"""What each reservation holds, who uses it, and what stands idle."""
+
+from collections import Counter
+
+from moorage.api.quantity import CPU, Resources
+from moorage.questions.totals import add_up
+from moorage.api.reservations import ADOPTS, AVAILABLE, FAILED, PENDING
+from moorage.questions.summary import ReservationUse, Summary
+from moorage.questions.wording import counted, listed, some
+from moorage.report.page import INDENT, Page
+from moorage.report.screen import Span, Style
+
+_MOST = 10
+_STYLES: dict[str, Style] = {AVAILABLE: "reserved", PENDING: "bad", FAILED: "doubt"}
+
+
+def draw(page: Page, summary: Summary) -> None:
+    reservations = summary.reservations
+    if not reservations:
+        return
+    page.heading("Reservations")
+    if len(reservations) > _MOST:
+        reservations = sorted(reservations, key=_concern)
+    for each in reservations[:_MOST]:
+        _draw_one(page, each)
+    if others := reservations[_MOST:]:
+        phases = Counter(each.phase for each in others)
+        tally = some([f"{count:,} {phase}" for phase, count in phases.items()], most=4)
+        adopted = sum(len(each.adopted) for each in others)
+        owners = counted(sum(len(each.owners) for each in others), "owner")
+        idle = listed(add_up(each.idle for each in others)) or "nothing"
+        text = f"Not shown: {tally}, with {owners} ({adopted:,} adopted) and {idle} idle."
+        page.text(f"{text} -o yaml has them all.", "faint")
+    if wasteful := [each for each in reservations if each.could_adopt]:
+        _draw_advice(page, wasteful)
+
+
+def _concern(reservation: ReservationUse) -> tuple[bool, bool, int]:
+    return reservation.phase != PENDING, not reservation.could_adopt, -reservation.idle.get(CPU, 0)
+
+
+def _draw_one(page: Page, reservation: ReservationUse) -> None:
+    state = reservation.phase + (f" on {reservation.node}" if reservation.node else "")
+    style = _STYLES.get(reservation.phase, "faint")
+    if reservation.phase != AVAILABLE:
+        state += ", holds nothing"
+    page.text(state, style, lead=Span(reservation.name, "strong"))
+
+    def detail(label: str, text: str) -> None:
+        page.text(text, indent=2 * INDENT, lead=Span(f"{label:7}", "faint"))
+
+    if reservation.phase == AVAILABLE:
+        detail("held", _amounts(reservation.held))
+        detail("used", _amounts(reservation.used))
+        detail("idle", _amounts(reservation.idle))
+    for label, pods in (("owners", reservation.owners), ("adopted", reservation.adopted)):
+        if pods:
+            detail(label, some([f"{pod.namespace}/{pod.name}" for pod in pods]))
+
+
+def _amounts(resources: Resources) -> str:
+    return listed(resources) or "nothing"
+
+
+def _draw_advice(page: Page, wasteful: list[ReservationUse]) -> None:
+    first = wasteful[0]
+    if len(wasteful) == 1:
+        text = f"{first.name} has idle room while its owner {first.could_adopt} runs unreserved."
+    else:
+        text = (
+            f"{some([each.name for each in wasteful])} have idle room while owners such as "
+            f"{first.could_adopt} run unreserved."
+        )
+    page.gap()
+    page.text(f"{text} This annotation lets a reservation adopt them:", lead=Span("Tip:", "doubt"))
+    page.line([Span(" " * 2 * INDENT), Span(f'{ADOPTS}: "true"', "strong")])

@@ -1,0 +1,49 @@
+"""Whether it fits, in a line or two."""
+
+from moorage.questions.totals import add_up
+from moorage.api.reservations import PENDING
+from moorage.questions.summary import Summary
+from moorage.questions.wording import counted, listed, some
+from moorage.report.page import Page
+from moorage.report.screen import Span
+
+
+def draw(page: Page, summary: Summary) -> None:
+    placed = sum(each.placed for each in summary.workloads)
+    pending = sum(each.pending for each in summary.workloads)
+    unplaced = sum(each.phase == PENDING for each in summary.reservations)
+    nodes = counted(len(summary.nodes), "node")
+    if not summary.nodes:
+        _headline(page, "There are no nodes in the input.", good=False)
+        if requests := add_up(each.requests for each in summary.workloads):
+            page.text(f"Total requests of {counted(placed + pending, 'pod')}: {listed(requests)}.")
+        return
+    if pending or unplaced:
+        parts = [f"{pending:,} of {counted(placed + pending, 'pod')}"] if pending else []
+        if unplaced:
+            parts.append(f"{unplaced:,} of {counted(len(summary.reservations), 'reservation')}")
+        verb = "stays" if pending + unplaced == 1 else "stay"
+        _headline(page, f"{some(parts)} {verb} pending on {nodes}.", good=False)
+    elif placed:
+        _headline(page, f"Everything fits: {counted(placed, 'pod')} on {nodes}.", good=True)
+    else:
+        _headline(page, f"There are no pods to place on {nodes}.", good=True)
+    _draw_changes(page, summary, placed)
+
+
+def _headline(page: Page, text: str, *, good: bool) -> None:
+    marks = ("✗", "✓") if page.screen.can_show("✗✓") else ("!", "*")
+    page.text(text, "strong", indent=0, lead=Span(marks[good], "good" if good else "bad"))
+
+
+def _draw_changes(page: Page, summary: Summary, placed: int) -> None:
+    new = sum(each.newly_placed for each in summary.workloads)
+    preempted = sum(each.count for each in summary.preempted)
+    if placed == new and not preempted:
+        return
+    parts = [f"{counted(new, 'pod')} placed" if new else "No pod placed"]
+    if placed > new:
+        parts.append(f"{placed - new:,} already running")
+    if preempted:
+        parts.append(f"{preempted:,} preempted")
+    page.text(f"{', '.join(parts)}.")

@@ -1,0 +1,79 @@
+"""What lands where, by workload."""
+
+from moorage.api.quantity import CPU, MEMORY
+from moorage.questions.summary import Summary, Workload
+from moorage.questions.wording import counted, rounded
+from moorage.report.page import Page
+from moorage.report.table import Cell, Column, cell, draw_table, resource_title
+
+_ALL_UP_TO = 30
+_ELSE_FIRST = 15
+_MOST_NODE_NAMES = 3
+
+
+def draw(page: Page, summary: Summary) -> None:
+    workloads = summary.workloads
+    if not workloads:
+        return
+    shown, others = _pick(workloads)
+    devices = sorted({name for each in shown for name in each.requests if "/" in name})
+    resources = (CPU, MEMORY, *devices[:2])
+    columns = [Column("WORKLOAD"), Column("PLACED" if summary.nodes else "PODS", right=True)]
+    columns += [Column(resource_title(name, resources), right=True) for name in resources]
+    rows = []
+    for each in shown:
+        row = [cell(str(each.subject)), _placed(each) if summary.nodes else _pods(each)]
+        row += [_amount(each, name) for name in resources]
+        rows.append([*row, _where(each)] if summary.nodes else row)
+    page.gap()
+    draw_table(page, [*columns, Column("ON")] if summary.nodes else columns, rows)
+    if others:
+        pods = counted(sum(each.placed + each.pending for each in others), "pod")
+        pending = sum(each.pending for each in others) if summary.nodes else 0
+        of_which = f" ({pending:,} pending)" if pending else ""
+        page.text(
+            f"Not shown: {counted(len(others), 'more workload')} with {pods}{of_which}. "
+            "-o yaml has them all.",
+            "faint",
+        )
+
+
+def _pick(workloads: list[Workload]) -> tuple[list[Workload], list[Workload]]:
+    """Of many, show those that wait, then those that the plan changes, then the largest."""
+    if len(workloads) <= _ALL_UP_TO:
+        return sorted(workloads, key=lambda each: (each.subject.namespace, each.subject.name)), []
+    ranked = sorted(
+        workloads,
+        key=lambda each: (-each.pending, not each.newly_placed, -each.requests.get(CPU, 0)),
+    )
+    return ranked[:_ELSE_FIRST], ranked[_ELSE_FIRST:]
+
+
+def _pods(workload: Workload) -> Cell:
+    return cell(f"{workload.placed + workload.pending:,}")
+
+
+def _placed(workload: Workload) -> Cell:
+    text = f"{workload.placed:,}/{workload.placed + workload.pending:,}"
+    return cell(text, style="bad" if workload.pending else "")
+
+
+def _amount(workload: Workload, resource: str) -> Cell:
+    amount = workload.requests.get(resource)
+    return cell(rounded(resource, amount)) if amount else cell("-", style="faint")
+
+
+def _where(workload: Workload) -> Cell:
+    nodes = workload.nodes
+    if not nodes:
+        return cell("-", style="faint")
+    count = counted(len(nodes), "node")
+    if len(nodes) > _MOST_NODE_NAMES:
+        return cell(count)
+    names = ", ".join(
+        name if len(nodes) == 1 or nodes[name] == 1 else f"{name} ({nodes[name]})"
+        for name in sorted(nodes)
+    )
+    return cell(
+        names, names if len(nodes) < 3 else count, names if len(nodes) < 2 else count, count
+    )

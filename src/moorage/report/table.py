@@ -1,0 +1,76 @@
+"""Tables that give up detail, and then their shape, before they would cut anything off."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from moorage.report.page import INDENT, Page
+from moorage.report.screen import Span, Style, cells
+
+Spans = Sequence[Span]
+Cell = Sequence[Spans]  # Ways to say one thing, the fullest first.
+
+_GAP = "  "
+# A pipe has no edge, but whoever reads it in the end does.
+_WIDEST = 120
+
+
+class Column(NamedTuple):
+    title: str
+    right: bool = False
+
+
+def cell(*texts: str, style: Style = "") -> Cell:
+    return [[Span(text, style)] for text in texts]
+
+
+def draw_table(page: Page, columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> None:
+    """The first column names each row. A table whose columns have no titles has no header."""
+    header = [cell(column.title, style="faint") for column in columns]
+    titled = any(column.title for column in columns)
+    room = page.screen.width - INDENT - len(_GAP) * (len(columns) - 1)
+    for level in range(max(len(each) for row in rows for each in row)):
+        grid = [_chosen(page, row, level) for row in ([header] * titled + list(rows))]
+        widths = [max(map(_width, column)) for column in zip(*grid, strict=True)]
+        if sum(widths) <= min(room, _WIDEST):
+            break
+    # Names that are too long for what the other columns leave get a line of their own.
+    widths[0] = min(widths[0], room - sum(widths[1:]))
+    if widths[0] < 0:
+        _draw_stacked(page, columns, grid[titled:])
+        return
+    for row in grid:
+        if _width(row[0]) > widths[0]:
+            page.line((Span(" " * INDENT), *row[0]))
+            row[0] = ()
+        line = [Span(" " * INDENT)]
+        for spans, column, width in zip(row, columns, widths, strict=True):
+            padding = Span(" " * (width - _width(spans)))
+            line += (padding, *spans) if column.right else (*spans, padding)
+            line.append(Span(_GAP))
+        page.line(line)
+
+
+def _draw_stacked(page: Page, columns: Sequence[Column], rows: Sequence[Sequence[Spans]]) -> None:
+    for name, *others in rows:
+        page.line((Span(" " * INDENT), *name))
+        for column, spans in zip(columns[1:], others, strict=True):
+            if text := "".join(span.text for span in spans).strip():
+                page.text(text, indent=2 * INDENT, lead=Span(column.title, "faint"))
+
+
+def _chosen(page: Page, row: Sequence[Cell], level: int) -> list[Spans]:
+    safe = page.screen.safe
+    return [
+        [Span(safe(text), style) for text, style in ways[min(level, len(ways) - 1)]] for ways in row
+    ]
+
+
+def _width(spans: Spans) -> int:
+    return sum(cells(span.text) for span in spans)
+
+
+def resource_title(resource: str, among: Sequence[str]) -> str:
+    """`nvidia.com/gpu` is GPU, unless another vendor's stands beside it."""
+    short = resource.rpartition("/")[2]
+    is_unique = sum(each.rpartition("/")[2] == short for each in among) == 1
+    return (short if is_unique else resource).upper()
