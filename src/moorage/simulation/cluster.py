@@ -47,6 +47,7 @@ class Cluster:
         self.ownership = Ownership(self.kinds)
         self.ranks = count()
         self._tables: defaultdict[type[Object], dict[Key, Stored]] = defaultdict(dict)
+        self._retired: set[Key] = set()  # A replacement is not named like what it replaces.
         self._notes: dict[Note, None] = {}
         self._versions = map("+{}".format, count())  # Unlike any that the input could hold.
 
@@ -147,9 +148,9 @@ class Cluster:
 
     def new_name(self, of: type[Object], namespace: str, prefix: str) -> str:
         names, taken = self.identities.names(namespace, prefix), self._tables[of]
-        while (namespace, name := next(names)) in taken:
+        while (key := (namespace, next(names))) in taken or key in self._retired:
             pass
-        return name
+        return key[1]
 
     def patch(self, stored: Stored, patch: Json) -> bool:
         """Apply a JSON merge patch, status and all. Returns whether it changed anything."""
@@ -189,6 +190,7 @@ class Cluster:
             del self._tables[type(record)][record.key]
             self.ownership.remove(removal.stored)
             self.removed.append(removal)
+            self._retired.add(record.key)
             self.events.append(Deleted(record))
 
     def apply(self, actions: Iterable[Action]) -> list[Outcome]:

@@ -14,7 +14,7 @@ from moorage.api.pods import Pod
 from moorage.api.wire import decode, shown
 from moorage.simulation.admission import Admission
 from moorage.simulation.cluster import Cluster
-from moorage.simulation.json_values import dig, to_raw
+from moorage.simulation.json_values import dig, merge_patch, to_raw
 from moorage.simulation.kinds import Unmodelled
 from moorage.simulation.overlays import lay_over
 from moorage.simulation.reading import read_object
@@ -138,6 +138,11 @@ class _Intake:
         before = decode(earlier.json, Json) if is_staged else earlier.document()
         later = decode(document.json, Json)
         after = lay_over(of, before, later)
+        if merge_patch(after.get("status"), later.get("status") or {}) != (
+            after.get("status") or {}
+        ):
+            text = f"A later {of.kind.name} keeps the earlier one's status, as with kubectl apply."
+            cluster.note(Note("skipped", text))
         if is_staged:
             new = read_object(cluster.parser, of, to_raw(after), self._namespace)
             earlier.record, earlier.json, earlier.parsed = new.record, new.json, new.parsed

@@ -32,7 +32,7 @@ _WHOLE: dict[str, tuple[Path, ...]] = {
         (_SELECTOR, _CONTAINERS),
     ),
     **dict.fromkeys(("Job", "ReplicationController"), (_CONTAINERS,)),
-    "Node": (("status",),),
+    "Node": (("metadata", "labels"), ("status",)),
     "NodePool": ((*_TEMPLATE, "spec", "requirements"),),
     "PersistentVolume": (_ACCESS_MODES, ("spec", "capacity")),
     "PersistentVolumeClaim": (_ACCESS_MODES, ("spec", "resources")),

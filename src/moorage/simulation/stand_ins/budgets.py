@@ -6,13 +6,13 @@ from msgspec import Struct
 
 from moorage.api.errors import FieldError
 from moorage.api.groups import DisruptionBudget
+from moorage.api.indexes import SelectorIndex
 from moorage.api.objects import Key
 from moorage.api.pods import Pod, Shape
 from moorage.api.selectors import Selector
 from moorage.api.wire import Wire, decode, shown
 from moorage.simulation.cluster import Cluster
 from moorage.simulation.stand_ins.changes import Changes
-from moorage.simulation.stand_ins.selector_index import SelectorIndex
 from moorage.simulation.stored import Stored
 
 
@@ -66,7 +66,7 @@ class Budgets:
         self._tallies = {each.key: _Tally() for each in budgets}
         self._index, self._selecting, self._counted = SelectorIndex(), {}, {}
         for budget in budgets:
-            self._index.add(budget.namespace, budget.selector, budget.key)
+            self._index.add(budget.key, budget.selector)
         for pod in self._cluster.objects(Pod):
             self._count(pod, present=True)
         self._stale.update(self._tallies)
@@ -76,7 +76,11 @@ class Budgets:
             self._add(before, -1)
         shape = pod.shape
         if shape not in self._selecting:
-            self._selecting[shape] = self._index.matching(shape.namespace, shape.labels)
+            self._selecting[shape] = [
+                key
+                for key in self._index.candidates(shape.labels)
+                if key[0] == shape.namespace and self._selectors[key].matches(shape.labels)
+            ]
         if present and self._selecting[shape] and not (pod.finished or pod.terminating):
             self._counted[pod.uid] = pod
             self._add(pod, 1)

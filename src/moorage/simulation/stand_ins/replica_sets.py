@@ -56,6 +56,6 @@ def scale_down(cluster: Cluster, active: list[Stored], wanted: int) -> None:
             -pod.created,
         )
 
-    doomed = sorted(active[::-1], key=worth)[: len(active) - wanted] if wanted else active
-    for stored in doomed:
+    doomed = sorted(active, key=worth, reverse=True)[wanted:] if wanted else active
+    for stored in reversed(doomed):
         cluster.delete(stored, "scaled down")

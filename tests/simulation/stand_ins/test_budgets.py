@@ -1,0 +1,49 @@
+import pytest
+
+from moorage.api.errors import InputError
+from tests.support.builders import budget, deployment, node, patched, pod
+
+
+def allowed(cluster):
+    return cluster.get("pdb/web")["status"]["disruptionsAllowed"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ({"min_available": 1}, 3),
+        ({"min_available": "50%"}, 1),
+        ({"max_unavailable": 1}, 0),
+        ({"max_unavailable": "50%"}, 2),
+    ],
+)
+def test_a_budget_counts_the_pods_that_were_placed(cluster, rule, expected):
+    stale = patched(budget("web", app="web", **rule), status={"disruptionsAllowed": 9})
+    cluster.add(node("n1", cpu=4), deployment("web", 5, cpu=1), stale)
+    cluster.settle()
+
+    assert allowed(cluster) == expected
+
+
+def test_only_bound_ready_pods_of_its_namespace_are_healthy(cluster):
+    not_ready = {"conditions": [{"type": "Ready", "status": "False"}]}
+    kinds = [{}, {}, {"status": not_ready}, {"terminating": True}, {"namespace": "other"}]
+    cluster.add(*(pod(f"p{i}", on="n1", app="web", **kind) for i, kind in enumerate(kinds)))
+    cluster.add(budget("web", min_available=0, app="web"))
+    cluster.settle()
+    assert allowed(cluster) == 2
+
+    cluster.finish("p0")
+    cluster.delete("p1")
+    cluster.settle()
+    assert allowed(cluster) == 0
+
+
+@pytest.mark.parametrize(
+    "rule", [{"min_available": "half"}, {"min_available": 1, "max_unavailable": 1}]
+)
+def test_a_budget_that_makes_no_sense_is_bad_input(cluster, rule):
+    cluster.add(budget("web", **rule))
+
+    with pytest.raises(InputError, match=r"test\.yaml:1: PodDisruptionBudget/default/web: spec"):
+        cluster.settle()
