@@ -12,7 +12,7 @@ from moorage.questions.wording import listed, rounded, some
         ("cpu", 10_000, "10"),
         ("cpu", 99_999, "100"),
         ("cpu", 12_345_678, "12,346"),
-        ("memory", 1, "1"),
+        ("memory", 1, "1B"),
         ("memory", 1536 * 2**20, "1.5Gi"),
         ("memory", 2**40, "1Ti"),
         ("nvidia.com/gpu", 2048, "2,048"),

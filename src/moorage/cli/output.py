@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import NoReturn
 
 from moorage.api.errors import MoorageError
@@ -23,7 +22,5 @@ def write(chunks: Iterable[bytes]) -> None:
 
 
 def leave(status: int) -> NoReturn:
-    """Exit at once. Freeing a large plan, object by object, would take a tenth of the run."""
-    with suppress(OSError, AttributeError):
-        sys.stderr.flush()
+    """Exit at once. All output has been flushed, and a large plan is slow to free."""
     os._exit(status)

@@ -19,7 +19,7 @@ def plan(
     paths: Annotated[
         list[str],
         typer.Argument(
-            metavar="PATH...",
+            metavar="PATH",
             help="Files and folders of Kubernetes objects, or - for standard input. "
             "Later objects are laid over earlier ones.",
         ),
@@ -71,7 +71,8 @@ def plan(
         answer = make_plan(request, progress)
     if output == "table":
         screen = Screen.of(sys.stdout)
-        write([draw_plan(answer.summary, screen, paths).encode(screen.encoding)])
+        again = paths if namespace == "default" else [*paths, "-n", namespace]
+        write([draw_plan(answer.summary, screen, again).encode(screen.encoding)])
     else:
         write((dump_json if output == "json" else dump_yaml)(answer.objects()))
     # Last, so that in a terminal they do not scroll away.

@@ -2,11 +2,12 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage.api.errors import FieldError, InputError
 from moorage.api.times import parse_time
@@ -24,7 +25,8 @@ def gather(sources: Sequence[Source]) -> Reading:
     """Paths and objects, in the order given."""
     whole = Reading([], [])
     for are_paths, run in groupby(sources, lambda each: isinstance(each, str | os.PathLike)):
-        part = read(cast(list[Path], list(run))) if are_paths else _read_objects(run)
+        alike = list(run)
+        part = read(cast(list[Path], alike)) if are_paths else _read_objects(alike)
         whole.documents += part.documents
         whole.notes += part.notes
     if not whole.documents:
@@ -40,12 +42,12 @@ def moment(now: str | None) -> float:
         raise InputError(f"{error}.") from None
 
 
-def _read_objects(objects: Iterable[Source]) -> Reading:
+def _read_objects(objects: list[Source]) -> Reading:
     try:
-        text = msgspec.json.encode(list(objects), enc_hook=_as_dict)
+        text = msgspec.json.encode(objects, enc_hook=_as_dict)
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"{_OBJECTS}: must hold only what JSON can ({error}).") from None
-    documents = read_json(text, _OBJECTS)
+    documents = [replace(each, line=0) for each in read_json(text, _OBJECTS)]
     check_nesting(documents)
     return Reading(documents, [])
 

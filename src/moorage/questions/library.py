@@ -32,7 +32,9 @@ class Plan:
     def placed(self) -> dict[str, str]:
         """The node of each running pod and each Available reservation."""
         roll = self._answer.roll
-        return {str(each): each.node for each in (*roll.reservations, *roll.pods) if each.node}
+        return {str(each): each.node for each in roll.reservations if each.node} | {
+            str(pod): pod.node for flock in roll.flocks for pod in flock.running
+        }
 
     @cached_property
     def pending(self) -> dict[str, str]:
@@ -62,7 +64,7 @@ def plan(
 ) -> Plan:
     """Schedule Kubernetes objects on an in-memory cluster, as `moorage plan` does.
 
-    Each input is a path, an object as a dict, or a list of those. Raises `InputError` for bad input.
+    Each input is a path, an object as a dict, or a list of those. Bad input raises `InputError`.
     """
     if strategy not in ("spread", "pack"):
         raise InputError(f"strategy: {shown(strategy)} is not known; use spread or pack.")

@@ -16,7 +16,7 @@ from moorage.questions.roll_call import RollCall, call_roll
 from moorage.questions.summary import Summary
 from moorage.questions.totals import total_usage
 from moorage.questions.warnings import find_warnings
-from moorage.questions.workloads import find_preempted, tally_workloads
+from moorage.questions.workloads import count_newly_placed, find_preempted, tally_workloads
 from moorage.simulation import Cluster, Simulation, load
 
 
@@ -68,6 +68,7 @@ def _summarise(cluster: Cluster, roll: RollCall, tenancy: Tenancy) -> Summary:
     nodes = measure_nodes(roll.nodes, roll.flocks, reservations)
     return Summary(
         workloads=tally_workloads(roll.flocks, cluster.bound),
+        newly_placed=count_newly_placed(cluster),
         waiting=find_waiting(roll),
         preempted=find_preempted(cluster),
         nodes=nodes,

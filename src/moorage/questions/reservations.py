@@ -82,10 +82,10 @@ class Tenancy:
         return next((pod for pod in candidates if self._could_join(pod, reservation, left)), None)
 
     def _owners_beside(self, reservation: Reservation) -> list[Pod]:
-        beside = []
+        beside: list[Pod] = []
         for rule in reservation.owners:
             if rule not in self._owners_on:
-                self._owners_on[rule] = by_node = {}
+                by_node = self._owners_on.setdefault(rule, {})
                 for pod in self._owners.get(rule, ()):
                     by_node.setdefault(pod.node, []).append(pod)
             if node := reservation.node or reservation.pinned_node:

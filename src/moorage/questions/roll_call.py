@@ -1,7 +1,6 @@
 """Who is where once a simulation has settled, gathered in one pass for all questions."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -27,12 +26,6 @@ class RollCall(Struct, frozen=True):
     nodes: list[Node]
     reservations: list[Reservation]
     flocks: list[Flock]
-
-    @property
-    def pods(self) -> Iterator[Pod]:
-        for flock in self.flocks:
-            yield from flock.running
-            yield from flock.pending
 
 
 def call_roll(cluster: Cluster) -> RollCall:

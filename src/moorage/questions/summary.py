@@ -22,7 +22,7 @@ class Workload(Struct, frozen=True, kw_only=True):
 
     subject: Subject
     placed: int
-    newly_placed: int  # Of those placed, how many this plan gave their node.
+    is_changed: bool  # Whether this plan gave any of them its node.
     pending: int
     requests: Resources  # Of all its pods together.
     nodes: Mapping[str, int]  # How many of its pods each node runs.
@@ -75,6 +75,7 @@ class ReservationUse(Struct, frozen=True, kw_only=True):
 
 class Summary(Struct, frozen=True, kw_only=True):
     workloads: list[Workload]
+    newly_placed: int  # The other pods that are placed came with their nodes.
     waiting: list[Waiting]
     preempted: list[Preempted]
     nodes: list[NodeUse]

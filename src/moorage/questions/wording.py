@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from moorage.api.quantity import CPU, MEMORY, PODS, Resources, is_bytes
 
 _FIRST = (CPU, MEMORY, PODS)
-_BYTE_UNITS = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
+_BYTE_UNITS = ("B", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
 
 
 def counted(count: int, noun: str) -> str:
@@ -23,9 +23,9 @@ def rounded(resource: str, amount: int) -> str:
     """An amount to about three digits, in the units of a manifest."""
     if resource == CPU:
         return f"{amount}m" if 0 < amount < 1000 else _digits(amount / 1000)
-    if not is_bytes(resource):
+    if not (amount and is_bytes(resource)):
         return f"{amount:,}"
-    power = min(max(amount.bit_length() - 1, 0) // 10, len(_BYTE_UNITS) - 1)
+    power = min((amount.bit_length() - 1) // 10, len(_BYTE_UNITS) - 1)
     return _digits(amount / 1024**power) + _BYTE_UNITS[power]
 
 

@@ -23,7 +23,7 @@ def _tally(subject: Subject, flocks: list[Flock], newly_bound: Set[str]) -> Work
     return Workload(
         subject=subject,
         placed=nodes.total(),
-        newly_placed=sum([pod.uid in newly_bound for flock in flocks for pod in flock.running]),
+        is_changed=any(pod.uid in newly_bound for flock in flocks for pod in flock.running),
         pending=sum(len(flock.pending) for flock in flocks),
         requests=add_up(map(_requests, flocks)),
         nodes=nodes,
@@ -33,6 +33,11 @@ def _tally(subject: Subject, flocks: list[Flock], newly_bound: Set[str]) -> Work
 def _requests(flock: Flock) -> dict[str, int]:
     count = len(flock.running) + len(flock.pending)
     return {name: amount * count for name, amount in flock.shape.needs.requests.items()}
+
+
+def count_newly_placed(cluster: Cluster) -> int:
+    gone = {removal.stored.record.uid for removal in cluster.removed}
+    return len(cluster.bound) - len(gone & cluster.bound)
 
 
 def find_preempted(cluster: Cluster) -> list[Preempted]:

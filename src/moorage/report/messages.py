@@ -24,19 +24,18 @@ def draw_notes(notes: Sequence[Note], screen: Screen) -> str:
 
 
 def show_notes(notes: Sequence[Note], *, after_gap: bool = False) -> None:
-    if notes and sys.stderr:
+    if notes:
         gap = "\n" if after_gap and sys.stderr.isatty() else ""
         _show(gap + draw_notes(notes, Screen.of(sys.stderr)))
 
 
 def show_error(message: str) -> None:
-    if sys.stderr:
-        page = Page(Screen.of(sys.stderr))
-        first, *others = message.split("\n")
-        page.text(first, indent=0, lead=Span("error:", "bad"))
-        for line in others:
-            page.text(line)
-        _show(str(page))
+    page = Page(Screen.of(sys.stderr))
+    first, *others = message.split("\n")
+    page.text(first, indent=0, lead=Span("error:", "bad"))
+    for line in others:
+        page.text(line)
+    _show(str(page))
 
 
 def _show(text: str) -> None:

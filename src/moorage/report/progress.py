@@ -22,7 +22,7 @@ class ProgressBar:
         self._state = (step, done, total)
 
     def __enter__(self) -> "ProgressBar":
-        if sys.stderr and sys.stderr.isatty():
+        if sys.stderr.isatty():
             self._painter.start()
         return self
 

@@ -21,7 +21,12 @@ def in_container(**fields):
         (POD, {"metadata": {"label": {}}}, "metadata.label", "did you mean labels?"),
         (POD, {"spec": {"nodeAffinity": {}}}, "spec.nodeAffinity", "it belongs in spec.affinity."),
         (POD, in_container(resource={}), "spec.containers[1].resource", "did you mean resources?"),
-        (POD, in_container(nodeSelector={}), "spec.containers[1].nodeSelector", "it belongs in spec."),
+        (
+            POD,
+            in_container(nodeSelector={}),
+            "spec.containers[1].nodeSelector",
+            "it belongs in spec.",
+        ),
         (
             POD,
             in_container(resources={"request": {}}),

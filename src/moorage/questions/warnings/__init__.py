@@ -3,7 +3,6 @@
 from itertools import chain
 
 from moorage.api.documents import Note
-from moorage.api.nodes import Node
 from moorage.questions.reservations import Tenancy
 from moorage.questions.summary import Summary
 from moorage.questions.warnings.findings import collapse
@@ -18,7 +17,7 @@ def find_warnings(cluster: Cluster, tenancy: Tenancy, summary: Summary) -> list[
     return collapse(
         chain(
             check_kinds(cluster),
-            check_nodes(cluster.objects(Node), summary),
+            check_nodes(cluster, summary),
             check_reservations(tenancy, cluster.now),
             check_manifests(cluster),
         )

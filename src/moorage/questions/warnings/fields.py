@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import cache, lru_cache
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 
 from moorage.api.documents import Json
 from moorage.questions.warnings.forms import Form
@@ -77,7 +78,7 @@ def _nearest(homes: list[str], path: str) -> str:
     steps = _INDEX.sub("", path).split(".")[:-1]
 
     def distance(home: str) -> tuple[int, bool, int]:
-        shared = len(commonprefix([steps, home.split(".")]))
+        shared = sum(takewhile(bool, map(eq, steps, home.split("."))))
         # Pods have `resources` too, but it is nearly always a container's that is meant.
         return -shared, ".containers" not in home, home.count(".")
 

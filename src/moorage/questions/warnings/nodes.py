@@ -1,17 +1,22 @@
 """Nodes that make a plan misleading."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from moorage.api.nodes import Node
 from moorage.api.quantity import PODS
 from moorage.api.taints import NOT_READY, UNREACHABLE
+from moorage.api.workloads import DaemonSet
 from moorage.questions.summary import Summary
 from moorage.questions.warnings.findings import Finding
 from moorage.questions.wording import counted, some
+from moorage.simulation import Cluster
 
 
-def check_nodes(nodes: Sequence[Node], summary: Summary) -> Iterator[Finding]:
-    for node in nodes:
+def check_nodes(cluster: Cluster, summary: Summary) -> Iterator[Finding]:
+    if not summary.nodes:
+        text = "with no nodes it has no pods, so the totals leave it out."
+        yield from (Finding(str(each), text, "skipped") for each in cluster.objects(DaemonSet))
+    for node in cluster.objects(Node):
         if node.not_ready and not any(
             taint.key in (NOT_READY, UNREACHABLE) and taint.is_hard for taint in node.taints
         ):

@@ -55,6 +55,6 @@ def _expiry(reservation: Reservation, now: float) -> str:
         return ""
     needed = math.ceil((expires - reservation.created) / 3600)
     return (
-        f"spec.ttl ({reservation.spec.ttl}; the default is 24h) ends it before spec.expires "
-        f"({format_time(expires)}). Set spec.ttl to {needed}h or more."
+        f"it ends after {reservation.spec.ttl}, before spec.expires ({format_time(expires)}), "
+        f"since spec.ttl applies too and is 24h by default. Set it to {needed}h or more."
     )

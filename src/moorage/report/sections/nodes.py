@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from moorage.api.quantity import CPU, MEMORY, PODS
-from moorage.questions.totals import total_usage
 from moorage.questions.summary import NodeUse, Summary, Usage
+from moorage.questions.totals import total_usage
 from moorage.questions.wording import counted, resource_order, rounded
 from moorage.report.bars import bar, legend, percent
 from moorage.report.page import Page
@@ -34,7 +34,7 @@ def draw_nodes(page: Page, summary: Summary) -> None:
         columns.append(Column(resource_title(resource, resources)))
         cells.append(_gauges(page.screen, usages, resource))
     columns.append(Column("PODS", right=True))
-    cells.append([cell(*[_share(each, PODS)] * 3, _requested(each, PODS)) for each in usages])
+    cells.append([cell(*[_share(each, PODS)] * 2, _requested(each, PODS)) for each in usages])
     if any(state for _, state, _ in rows):
         columns.append(Column(""))
         cells.append([cell(state, style="doubt") for _, state, _ in rows])

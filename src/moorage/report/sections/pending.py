@@ -9,8 +9,9 @@ from moorage.report.screen import Span
 
 _MOST_REASONS = 10
 _MOST_PER_REASON = 4
-# kube-scheduler's messages go on to say that preemption did not help, at more length than the cause.
+# A message goes on to say that preemption did not help, at more length than the cause.
 _TAIL = re.compile(r" (?:no new claims to deallocate, )?preemption: .*", re.DOTALL)
+_BEFORE_CAUSE = re.compile(r"(?:(?<=available:)|(?<=,)) (?=\d+ )")
 
 
 def draw(page: Page, summary: Summary) -> None:
@@ -27,10 +28,19 @@ def draw(page: Page, summary: Summary) -> None:
             page.text(_asks(waiting), "faint", lead=Span(str(waiting.subject), "bad"))
         if others := alike[_MOST_PER_REASON:]:
             page.text(f"and {_tally(others)} more", "faint")
-        page.text(reason, indent=2 * INDENT)
+        _draw_reason(page, reason)
     if others := [each for reason in reasons[_MOST_REASONS:] for each in by_reason[reason]]:
         more = counted(len(reasons) - _MOST_REASONS, "other reason")
         page.text(f"Not shown: {_tally(others)} with {more}. -o yaml has them all.", "faint")
+
+
+def _draw_reason(page: Page, reason: str) -> None:
+    """If it takes several lines, each of its causes gets one."""
+    is_short = len(reason) + 2 * INDENT <= page.screen.width
+    first, *causes = [reason] if is_short else _BEFORE_CAUSE.split(reason)
+    page.text(first, indent=2 * INDENT)
+    for cause in causes:
+        page.text(cause, indent=3 * INDENT)
 
 
 def _asks(waiting: Waiting) -> str:

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from moorage.api.quantity import CPU, Resources
-from moorage.questions.totals import add_up
 from moorage.api.reservations import ADOPTS, AVAILABLE, FAILED, PENDING
 from moorage.questions.summary import ReservationUse, Summary
+from moorage.questions.totals import add_up
 from moorage.questions.wording import counted, listed, some
 from moorage.report.page import INDENT, Page
 from moorage.report.screen import Span, Style
@@ -72,5 +72,7 @@ def _draw_advice(page: Page, wasteful: list[ReservationUse]) -> None:
             f"{first.could_adopt} run unreserved."
         )
     page.gap()
-    page.text(f"{text} This annotation lets a reservation adopt them:", lead=Span("Tip:", "doubt"))
+    page.text(
+        f"{text} This annotation lets a reservation adopt its owners:", lead=Span("Tip:", "doubt")
+    )
     page.line([Span(" " * 2 * INDENT), Span(f'{ADOPTS}: "true"', "strong")])

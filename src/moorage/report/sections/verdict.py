@@ -1,8 +1,8 @@
 """Whether it fits, in a line or two."""
 
-from moorage.questions.totals import add_up
 from moorage.api.reservations import PENDING
 from moorage.questions.summary import Summary
+from moorage.questions.totals import add_up
 from moorage.questions.wording import counted, listed, some
 from moorage.report.page import Page
 from moorage.report.screen import Span
@@ -37,11 +37,11 @@ def _headline(page: Page, text: str, *, good: bool) -> None:
 
 
 def _draw_changes(page: Page, summary: Summary, placed: int) -> None:
-    new = sum(each.newly_placed for each in summary.workloads)
+    new = summary.newly_placed
     preempted = sum(each.count for each in summary.preempted)
     if placed == new and not preempted:
         return
-    parts = [f"{counted(new, 'pod')} placed" if new else "No pod placed"]
+    parts = [f"{new:,} newly placed"]
     if placed > new:
         parts.append(f"{placed - new:,} already running")
     if preempted:

@@ -44,7 +44,7 @@ def _pick(workloads: list[Workload]) -> tuple[list[Workload], list[Workload]]:
         return sorted(workloads, key=lambda each: (each.subject.namespace, each.subject.name)), []
     ranked = sorted(
         workloads,
-        key=lambda each: (-each.pending, not each.newly_placed, -each.requests.get(CPU, 0)),
+        key=lambda each: (-each.pending, not each.is_changed, -each.requests.get(CPU, 0)),
     )
     return ranked[:_ELSE_FIRST], ranked[_ELSE_FIRST:]
 
