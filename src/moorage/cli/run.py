@@ -1,0 +1,112 @@
+"""`moorage run`."""
+
+import asyncio
+import gc
+import re
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from moorage.api.errors import InputError
+from moorage.api.wire import shown
+from moorage.kube import Connection, Options, load_connection, logs, run_scheduler
+from moorage.kube.endpoints import DEFAULT_ADDRESS, Address
+
+_LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_LONGEST_NAME = 63
+_ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):(\d{1,5})", re.ASCII)
+
+
+def run(
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="By default $KUBECONFIG, then ~/.kube/config, then the pod's service account.",
+        ),
+    ] = None,
+    context: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use this context of the kubeconfig.")
+    ] = None,
+    scheduler_name: Annotated[
+        list[str],
+        typer.Option(metavar="NAME", help="Schedule what has this schedulerName. Repeatable."),
+    ] = ["moorage"],  # noqa: B006
+    strategy: Annotated[
+        Literal["spread", "pack"], typer.Option(help="Prefer the emptiest nodes, or the fullest.")
+    ] = "spread",
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Write nothing, and log what would be written.")
+    ] = False,
+    leader_elect: Annotated[
+        bool, typer.Option(help="Schedule only while holding a Lease, so that replicas take turns.")
+    ] = True,
+    lease_namespace: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="By default the pod's own namespace, else kube-system."),
+    ] = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="Where to serve /healthz, /readyz and /metrics. By default"
+            f" {DEFAULT_ADDRESS[0]}:{DEFAULT_ADDRESS[1]}, or a free port if that one is taken.",
+        ),
+    ] = None,
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], typer.Option(help="debug logs every write.")
+    ] = "info",
+    log_format: Annotated[
+        Literal["json", "text"] | None,
+        typer.Option(help="By default text on a terminal, and otherwise json."),
+    ] = None,
+) -> None:
+    """Schedule pods and reservations on a live cluster, until SIGTERM or Ctrl-C."""
+    for name in scheduler_name:
+        _check_name("--scheduler-name", name, rf"{_LABEL}(?:\.{_LABEL})*")
+    if lease_namespace is not None:
+        _check_name("--lease-namespace", lease_namespace, _LABEL)
+    options = Options(
+        scheduler_names=tuple(dict.fromkeys(scheduler_name)),
+        strategy=strategy,
+        dry_run=dry_run,
+        leader_elect=leader_elect,
+        lease_namespace=lease_namespace or "",
+        listen=None if listen is None else _parse_address(listen),
+    )
+    connection = load_connection(kubeconfig, context)
+    logs.configure(log_level, log_format or ("text" if sys.stderr.isatty() else "json"))
+    gc.freeze()  # What the imports made lives for ever, so no collection need look at it again.
+    asyncio.run(_run_until_signalled(connection, options))
+
+
+async def _run_until_signalled(connection: Connection, options: Options) -> None:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    signals = (signal.SIGINT, signal.SIGTERM)
+
+    def on_signal() -> None:
+        stop.set()
+        for each in signals:
+            signal.signal(each, signal.SIG_DFL)  # A second one ends the process at once.
+
+    for each in signals:
+        loop.add_signal_handler(each, on_signal)
+    await run_scheduler(connection, options, stop)
+
+
+def _check_name(flag: str, name: str, pattern: str) -> None:
+    if len(name) > _LONGEST_NAME or not re.fullmatch(pattern, name):
+        raise InputError(
+            f"{flag}: {shown(name)} is not a valid name; use up to {_LONGEST_NAME} lower-case"
+            " letters, digits and inner hyphens"
+        )
+
+
+def _parse_address(text: str) -> Address:
+    found = _ADDRESS.fullmatch(text)
+    if not found or int(found[3]) > 65535:
+        raise InputError(f"--listen: {shown(text)} is not an address; write it like 0.0.0.0:10270")
+    return found[1] or found[2], int(found[3])

@@ -1,0 +1,227 @@
+"""Requests to one API server. Nothing is retried here, except with a renewed credential."""
+
+import asyncio
+import math
+import ssl
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import Self, TypeVar, TypeVarTuple
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import msgspec
+from msgspec import Raw
+from yarl import URL
+
+from moorage.api.errors import FieldError, MoorageError
+from moorage.api.objects import Kind
+from moorage.api.wire import Wire, decode
+from moorage.kube.connection import Connection
+from moorage.kube.credentials import Credential, CredentialError
+from moorage.kube.posts import KEEP_ALIVE_SECONDS, NotConnectedError, Poster, Reply
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
+
+_FIRST_FAILURE = 300  # Redirects are not followed.
+_NOT_SENT = (aiohttp.ClientConnectorError, NotConnectedError, CredentialError)
+_LONGEST_RETRY_AFTER_SECONDS = 60
+_encode = msgspec.json.Encoder().encode
+
+
+class ApiError(MoorageError):
+    """A request failed. The `status` is 0 if no answer came, and then it may have been `sent`."""
+
+    def __init__(
+        self, status: int, message: str, *, sent: bool = True, retry_after: float = 0
+    ) -> None:
+        super().__init__(f"{message} (HTTP {status})" if status else message)
+        self.status = status
+        self.retry_after = retry_after
+        self.may_have_landed = sent and not _FIRST_FAILURE <= status < 500
+
+
+class Status(Wire, frozen=True):
+    code: int = 0
+    message: str = ""
+
+
+def path_of(kind: Kind, namespace: str = "", name: str = "", subresource: str = "") -> str:
+    """The path of a kind's collection, in one namespace or in all, or of one object."""
+    path = f"/apis/{kind.api_version}" if kind.group else f"/api/{kind.version}"
+    if namespace:
+        path += f"/namespaces/{quote(namespace, safe='')}"
+    return "/".join(filter(None, (path, kind.plural, quote(name, safe=""), subresource)))
+
+
+def decode_reply(reply: Raw | bytes, into: type[T]) -> T:
+    try:
+        return decode(reply, into)
+    except FieldError as error:
+        raise ApiError(0, f"The answer is not a Kubernetes API server's: {error}") from None
+
+
+def precise_time(seconds: float) -> str:
+    """A time as Leases and Events spell it."""
+    return datetime.fromtimestamp(seconds, UTC).isoformat("T", "microseconds")[:-6] + "Z"
+
+
+class Client:
+    """Use it in an `async with` block, which fails at once if there are no credentials."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._base = str(connection.server).rstrip("/")
+        self._proxy = connection.find_proxy()
+        self._credential = Credential()
+        self._stale_at = -math.inf
+        self._renewal: asyncio.Task[None] | None = None
+        self._tls: ssl.SSLContext | None = None
+        self._poster = Poster(connection)
+
+    async def __aenter__(self) -> Self:
+        await self._renew()
+        self._session = aiohttp.ClientSession(
+            # Callers bound their own requests, so that none waits behind another's.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
+            timeout=aiohttp.ClientTimeout(total=None),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        # aiohttp would send a DELETE or PUT again after a reset, and hide that the first may have
+        # landed. It has no public switch for that.
+        self._session._retry_connection = False
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._renewal:
+            self._renewal.cancel()
+        self._poster.close()
+        await self._session.close()
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        content_type: str = JSON,
+        accept: str = JSON,
+        seconds: float = 60,
+    ) -> bytes:
+        """The reply's body, or `ApiError`. The server too is told to give up after `seconds`."""
+        target = f"{path}?timeout={math.ceil(seconds * 1000)}ms"
+        if query:
+            target += f"&{urlencode(query)}"
+        data = b"" if body is None else _encode(body)
+        try:
+            async with asyncio.timeout(seconds):
+                if method == "POST" and not self._proxy:
+                    return await self._authorized(self._post, target, data, content_type, accept)
+                reply = await self._authorized(
+                    self._send, method, target, data, content_type, accept
+                )
+                async with reply:
+                    return await reply.read()
+        except (aiohttp.ClientError, OSError, CredentialError) as error:
+            raise self._unanswered(error) from None
+
+    async def stream(
+        self, path: str, query: Mapping[str, str], *, seconds: float
+    ) -> AsyncGenerator[bytes]:
+        """An empty piece once the server has accepted a GET, then the body as it arrives."""
+        target = f"{path}?{urlencode(query)}"
+        deadline = asyncio.get_running_loop().time() + seconds
+        try:
+            async with asyncio.timeout_at(deadline):
+                reply = await self._authorized(self._send, "GET", target, b"", JSON, JSON)
+            async with reply:
+                yield b""
+                while True:
+                    async with asyncio.timeout_at(deadline):
+                        piece = await reply.content.readany()
+                    if not piece:
+                        return
+                    yield piece
+        except (aiohttp.ClientError, OSError, CredentialError) as error:
+            raise self._unanswered(error) from None
+
+    async def _authorized(self, attempt: Callable[[*Ts], Awaitable[T]], *arguments: *Ts) -> T:
+        if time.time() >= self._stale_at:
+            await self._renew_once_for_all()
+        used = self._credential
+        try:
+            return await attempt(*arguments)
+        except ApiError as error:
+            if error.status != HTTPStatus.UNAUTHORIZED:
+                raise
+        if used is self._credential:
+            await self._renew_once_for_all()
+        return await attempt(*arguments)
+
+    async def _post(self, target: str, data: bytes, content_type: str, accept: str) -> bytes:
+        reply = await self._poster.post(target, data, content_type, accept)
+        if reply.status >= _FIRST_FAILURE:
+            raise _refusal(reply)
+        return reply.body
+
+    async def _send(
+        self, method: str, target: str, data: bytes, content_type: str, accept: str
+    ) -> aiohttp.ClientResponse:
+        reply = await self._session.request(
+            method,
+            URL(self._base + target, encoded=True),
+            data=data or None,
+            headers=[*self._headers, ("Accept", accept), ("Content-Type", content_type)],
+            allow_redirects=False,
+            proxy=self._proxy,
+            server_hostname=self.connection.server_name or None,
+            ssl=self._tls or True,
+        )
+        if reply.status < _FIRST_FAILURE:
+            return reply
+        async with reply:
+            retry_after = reply.headers.get("Retry-After", "")
+            raise _refusal(Reply(reply.status, retry_after, await reply.read()))
+
+    async def _renew_once_for_all(self) -> None:
+        # A slow plugin must get to finish, even if every request that waited for it has not.
+        if self._renewal is None or self._renewal.done():
+            self._renewal = asyncio.create_task(self._renew())
+            self._renewal.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.shield(self._renewal)
+
+    async def _renew(self) -> None:
+        credential = await self.connection.credentials()
+        if self._tls is None or credential.certificate != self._credential.certificate:
+            self._tls = self.connection.tls(credential.certificate)
+        self._credential = credential
+        self._stale_at = max(credential.stale_at, time.time() + 1)
+        # Compression costs the server more than it saves, so kube-scheduler turns it off too.
+        self._headers = [("User-Agent", "moorage"), ("Accept-Encoding", "identity")]
+        self._headers += self.connection.impersonation
+        if credential.token:
+            self._headers.append(("Authorization", f"Bearer {credential.token}"))
+        self._poster.identify(self._tls, self._headers)
+
+    def _unanswered(self, error: Exception) -> ApiError:
+        sent = not isinstance(error, _NOT_SENT)
+        return ApiError(0, f"No answer from {self._base}: {str(error) or 'timed out'}", sent=sent)
+
+
+def _refusal(reply: Reply) -> ApiError:
+    try:
+        message = decode(reply.body, Status).message
+    except FieldError:
+        message = reply.body[:200].decode(errors="replace").strip()
+    wait = 1.0 if reply.status == HTTPStatus.TOO_MANY_REQUESTS else 0.0
+    if reply.retry_after.isdecimal():
+        wait = min(float(reply.retry_after), _LONGEST_RETRY_AFTER_SECONDS)
+    return ApiError(reply.status, message or "Refused", retry_after=wait)

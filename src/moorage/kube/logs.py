@@ -1,0 +1,56 @@
+"""Structured logs: one line a record, with a fixed message and the particulars as fields."""
+
+import json
+import logging
+import re
+import sys
+from datetime import UTC, datetime
+from functools import partial
+from typing import Literal
+
+Format = Literal["json", "text"]
+
+_LOGGER = logging.getLogger("moorage")
+_NEEDS_NO_QUOTES = re.compile(r"[\w./:@+-]+", re.ASCII)
+
+
+def _log(level: int, message: str, /, **fields: object) -> None:
+    _LOGGER.log(level, message, extra={"fields": fields})
+
+
+debug = partial(_log, logging.DEBUG)
+info = partial(_log, logging.INFO)
+warning = partial(_log, logging.WARNING)
+is_debugging = partial(_LOGGER.isEnabledFor, logging.DEBUG)
+
+
+def configure(level: str, style: Format) -> None:
+    """Send all of the process's logs to stderr. Libraries are heard only when they warn."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(Formatter(style))
+    logging.basicConfig(handlers=[handler], force=True)
+    _LOGGER.setLevel(level.upper())
+
+
+class Formatter(logging.Formatter):
+    def __init__(self, style: Format) -> None:
+        super().__init__()
+        self._is_json = style == "json"
+
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        time, level = moment.replace("+00:00", "Z"), record.levelname.lower()
+        message, fields = record.getMessage(), dict(getattr(record, "fields", {}))
+        if record.exc_info:
+            fields["traceback"] = self.formatException(record.exc_info)
+        if self._is_json:
+            return json.dumps({"time": time, "level": level, "message": message} | fields)
+        pairs = (f"{name}={_quoted(value)}" for name, value in fields.items())
+        headline = message if message.isprintable() else json.dumps(message)
+        return " ".join((time, level.ljust(7), headline, *pairs))
+
+
+def _quoted(value: object) -> str:
+    """Text from the cluster can neither forge a line nor steer a terminal."""
+    is_plain = isinstance(value, str) and _NEEDS_NO_QUOTES.fullmatch(value)
+    return str(value) if is_plain else json.dumps(value)

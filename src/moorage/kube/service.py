@@ -1,0 +1,126 @@
+"""The life of one replica: stand by, lead, and hand over."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, Literal, TypeVar
+
+from msgspec import Struct
+
+from moorage.api.reservations import AVAILABLE, FAILED, PENDING, SUCCEEDED
+from moorage.engine import Settings
+from moorage.kube import logs, metrics
+from moorage.kube.client import Client
+from moorage.kube.connection import Connection
+from moorage.kube.endpoints import Address, serving
+from moorage.kube.lease import LEASE_SECONDS, Lease, lease_name, new_identity
+from moorage.kube.term import Term
+
+T = TypeVar("T")
+
+_REASON_REFRESH_SECONDS = 10
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    scheduler_names: tuple[str, ...] = ("moorage",)
+    strategy: Literal["spread", "pack"] = "spread"
+    dry_run: bool = False
+    leader_elect: bool = True
+    lease_namespace: str = ""  # By default the pod's own, or else kube-system.
+    listen: Address | None = None
+
+
+async def run_scheduler(connection: Connection, options: Options, stop: asyncio.Event) -> None:
+    """Schedule until `stop` is set, and then shut down cleanly."""
+    async with Client(connection) as client:
+        replica = _Replica(client, options, stop)
+        async with serving(options.listen, replica.why_unready, replica.refresh_metrics):
+            await replica.run()
+
+
+class _Replica:
+    def __init__(self, client: Client, options: Options, stop: asyncio.Event) -> None:
+        self._client = client
+        self._options = options
+        self._stop = stop
+        self._identity = new_identity()
+        self._term: Term | None = None
+        self._lease: Lease | None = None
+        if options.leader_elect and not options.dry_run:
+            namespace = options.lease_namespace or client.connection.own_namespace or "kube-system"
+            name = lease_name(options.scheduler_names[0])
+            self._lease = Lease(client, namespace, name, self._identity)
+
+    async def run(self) -> None:
+        logs.info(
+            "starting",
+            server=str(self._client.connection.server),
+            scheduler_names=self._options.scheduler_names,
+            identity=self._identity,
+            dry_run=self._options.dry_run,
+        )
+        while not self._stop.is_set():
+            if self._lease:
+                await _first_of(self._lease.acquire(), self._stop.wait())
+                if not self._lease.write_seconds():
+                    continue
+            is_settled = await self._lead()
+            if self._lease and is_settled:
+                await self._lease.release()
+        logs.info("stopped")
+
+    def why_unready(self) -> str:
+        if self._term:
+            stale = self._term.stale_kinds
+            return f"not synced: {', '.join(stale)}" if stale else ""
+        return "" if self._lease and self._lease.reachable else "cannot reach the lease"
+
+    def refresh_metrics(self) -> None:
+        counts = self._term.engine.counts() if self._term else None
+        metrics.LEADER.set(bool(self._term))
+        metrics.SYNCED.set(bool(self._term and not self._term.stale_kinds))
+        metrics.NODES.set(counts.nodes if counts else 0)
+        metrics.PENDING_PODS.set(counts.pending_pods if counts else 0)
+        metrics.UNSCHEDULABLE_PODS.set(counts.unschedulable_pods if counts else 0)
+        metrics.WRITES_IN_FLIGHT.set(counts.writes_in_flight if counts else 0)
+        for phase in (PENDING, AVAILABLE, SUCCEEDED, FAILED):
+            metrics.RESERVATIONS.labels(phase).set(
+                counts.reservations.get(phase, 0) if counts else 0
+            )
+
+    async def _lead(self) -> bool:
+        """Whether the term ended on request, with no write that can still land."""
+        lease, options = self._lease, self._options
+        settings = Settings(
+            strategy=options.strategy,
+            scheduler_names=frozenset(options.scheduler_names),
+            reason_refresh_seconds=_REASON_REFRESH_SECONDS,
+        )
+        write_seconds = lease.write_seconds if lease else lambda: LEASE_SECONDS
+        term = Term(self._client, settings, self._identity, write_seconds, dry_run=options.dry_run)
+
+        async def finish_on_request() -> bool:
+            await self._stop.wait()
+            return await term.finish()
+
+        logs.info("leading", lease=lease and str(lease))
+        self._term = term
+        try:
+            keeping = (lease.keep(),) if lease else ()
+            is_settled = await _first_of(finish_on_request(), term.run(), *keeping)
+        finally:
+            self._term = None
+        if is_settled is None:
+            logs.warning("lost the lease; standing by", lease=str(lease))
+        return bool(is_settled)
+
+
+async def _first_of(*work: Coroutine[Any, Any, T]) -> T:
+    """Run them together until one ends, cancel the rest, and give what that one gave."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    return done.pop().result()

@@ -1,0 +1,81 @@
+"""The list and watch protocols, as undecoded objects."""
+
+import random
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from msgspec import Raw, field
+
+from moorage.api.objects import Key, Kind
+from moorage.api.wire import EMPTY_OBJECT, Wire
+from moorage.kube.client import Client, decode_reply, path_of
+
+_PAGE_SIZE = 500
+# Watches are short because their end is the only sure sign that the connection is alive.
+_WATCH_SECONDS = (45, 75)
+_OVERDUE_SECONDS = 10
+
+
+class Identity(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+    @property
+    def key(self) -> Key:
+        return self.namespace, self.name
+
+
+class _Identified(Wire, frozen=True):
+    metadata: Identity = Identity()
+
+
+class _ListMetadata(Wire, frozen=True):
+    resource_version: str = ""
+    next_page: str = field(default="", name="continue")
+
+
+class Page(Wire, frozen=True):
+    metadata: _ListMetadata
+    items: tuple[Raw, ...] = ()
+
+
+class Change(Wire, frozen=True):
+    type: str
+    object: Raw = EMPTY_OBJECT
+
+
+def identity_of(raw: Raw | bytes) -> Identity:
+    return decode_reply(raw, _Identified).metadata
+
+
+async def list_pages(client: Client, kind: Kind, field_selector: str = "") -> AsyncGenerator[Page]:
+    """A consistent list: it shows every write that was confirmed before it began."""
+    query = {"limit": str(_PAGE_SIZE), "fieldSelector": field_selector}
+    while True:
+        page = decode_reply(await client.request("GET", path_of(kind), query=query), Page)
+        yield page
+        if not page.metadata.next_page:
+            return
+        query["continue"] = page.metadata.next_page
+
+
+async def watch_changes(
+    client: Client, kind: Kind, version: str, field_selector: str = ""
+) -> AsyncGenerator[list[Change]]:
+    """An empty batch once it is connected, then what follows `version` until the server ends it."""
+    seconds = random.randint(*_WATCH_SECONDS)
+    query = {
+        "watch": "true",
+        "resourceVersion": version,
+        "allowWatchBookmarks": "true",
+        "timeoutSeconds": str(seconds),
+        "fieldSelector": field_selector,
+    }
+    unfinished = b""
+    pieces = client.stream(path_of(kind), query, seconds=seconds + _OVERDUE_SECONDS)
+    async with aclosing(pieces):
+        async for piece in pieces:
+            *lines, unfinished = (unfinished + piece).split(b"\n")
+            yield [decode_reply(line, Change) for line in lines if line]

@@ -1,0 +1,166 @@
+"""One term as leader: a fresh engine, fed by fresh watches, and its writes."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+
+from moorage.api.actions import Action, Bind
+from moorage.api.events import Event, Outcome, Result
+from moorage.api.objects import Kind
+from moorage.api.parser import KINDS
+from moorage.api.pods import Pod
+from moorage.engine import Engine, Settings
+from moorage.kube import logs, metrics
+from moorage.kube.client import Client
+from moorage.kube.dry_run import DryRun
+from moorage.kube.lenient import LenientParser
+from moorage.kube.notices import MALFORMED, Notice, notice_of
+from moorage.kube.recorder import Recorder, Repeats
+from moorage.kube.requests import describe, name_of
+from moorage.kube.streams import Identity
+from moorage.kube.watch import Watch
+from moorage.kube.writer import Writer
+
+_WRITERS = 32
+_FIELD_SELECTORS = {Pod.kind: "status.phase!=Succeeded,status.phase!=Failed"}
+_LONGEST_SLEEP_SECONDS = 10  # The engine keeps time by the wall clock, which can jump.
+_FINISH_WRITES_SECONDS = 5
+_FINISH_EVENTS_SECONDS = 3
+
+
+class Term:
+    """`write_seconds` tells how long a write that starts now may take, or 0 to forbid it."""
+
+    def __init__(
+        self,
+        client: Client,
+        settings: Settings,
+        identity: str,
+        write_seconds: Callable[[], float],
+        *,
+        dry_run: bool = False,
+    ) -> None:
+        self.engine = Engine(settings)
+        self._name = min(settings.scheduler_names or ("moorage",))
+        self._writer = Writer(client, write_seconds)
+        self._dry_run = DryRun() if dry_run else None
+        self._recorder = Recorder(client, identity, write_seconds, lambda: self._outstanding > 0)
+        self._repeats = Repeats()
+        parser = LenientParser(self._report_malformed)
+        self._watches = [
+            Watch(
+                client,
+                kind,
+                partial(parser.parse, kind),
+                self._observe,
+                _FIELD_SELECTORS.get(kind, ""),
+            )
+            for kind in KINDS
+        ]
+        self._queue: asyncio.Queue[Action] = asyncio.Queue()
+        self._outstanding = 0  # Actions that are queued or being written.
+        self._outcomes: list[Outcome] = []
+        self._news = asyncio.Event()
+        self._finishing = False
+
+    @property
+    def stale_kinds(self) -> list[str]:
+        return [watch.kind.name for watch in self._watches if not watch.current]
+
+    async def run(self) -> None:
+        """Runs until it is cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            for watch in self._watches:
+                tasks.create_task(watch.run())
+            for _ in range(_WRITERS):
+                tasks.create_task(self._write())
+            tasks.create_task(self._recorder.run())
+            await self._decide()
+
+    async def finish(self) -> bool:
+        """Start nothing new, and wait a little for the rest. True if no write can still land."""
+        self._finishing = True
+        await _until(lambda: not self._outstanding, _FINISH_WRITES_SECONDS)
+        await _until(lambda: self._recorder.idle, _FINISH_EVENTS_SECONDS)
+        return not self._outstanding and self._writer.settled
+
+    async def _decide(self) -> None:
+        engine, loop, was_synced = self.engine, asyncio.get_running_loop(), False
+        while True:
+            self._news.clear()
+            if self._outcomes:
+                outcomes, self._outcomes = self._outcomes, []
+                engine.learn(outcomes, time.time())
+            is_synced = not self.stale_kinds
+            if is_synced and not was_synced:
+                logs.info("synced", nodes=engine.counts().nodes)
+            was_synced, wait = is_synced, math.inf
+            # Deciding only once the queue has emptied keeps decisions fresh, and in batches.
+            if is_synced and self._queue.empty() and not self._finishing:
+                self._decide_batch()
+                wait = 0 if engine.busy else max(0, engine.next_wake - time.time())
+            alarm = loop.call_later(min(wait, _LONGEST_SLEEP_SECONDS), self._news.set)
+            await self._news.wait()
+            alarm.cancel()
+
+    def _decide_batch(self) -> None:
+        started = time.perf_counter()
+        actions = self.engine.decide(time.time(), limit=2 * _WRITERS - self._outstanding)
+        if actions:
+            metrics.DECIDE_SECONDS.observe(time.perf_counter() - started)
+        self._outstanding += len(actions)
+        for action in actions:
+            self._queue.put_nowait(action)
+
+    async def _write(self) -> None:
+        while True:
+            action = await self._queue.get()
+            if self._queue.empty():
+                self._news.set()
+            if self._finishing:
+                result = Result.REJECTED
+            elif self._dry_run:
+                result = self._dry_run.log(action)
+            else:
+                result = await self._carry_out(action)
+            self._outcomes.append(Outcome(action, result))
+            self._outstanding -= 1
+            self._news.set()
+
+    async def _carry_out(self, action: Action) -> Result:
+        started = time.perf_counter()
+        result = await self._writer.carry_out(action)
+        name, ending = name_of(action), result.name.lower()
+        metrics.WRITE_SECONDS.labels(name).observe(time.perf_counter() - started)
+        metrics.WRITES.labels(name, ending).inc()
+        if logs.is_debugging():
+            logs.debug("wrote", **describe(action), result=ending)
+        if result is Result.DONE:
+            if isinstance(action, Bind):
+                metrics.WAIT_SECONDS.observe(max(0, time.time() - action.target.created))
+            if (notice := notice_of(action)) and self._repeats.is_news(notice):
+                self._recorder.record(notice)
+        return result
+
+    def _observe(self, events: list[Event]) -> None:
+        self.engine.observe(events)
+        if self._dry_run:
+            self._dry_run.observe(events)
+        self._news.set()
+
+    def _report_malformed(self, kind: Kind, about: Identity, problem: str) -> None:
+        notice = Notice(MALFORMED, kind, about, problem, self._name)
+        if self._repeats.is_news(notice):
+            subject = "/".join(filter(None, (kind.name, *about.key)))
+            logs.warning("malformed object", object=subject, problem=problem)
+            metrics.MALFORMED.labels(kind.name).inc()
+            if not self._dry_run:
+                self._recorder.record(notice)
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(0.01)

@@ -1,0 +1,165 @@
+"""Keep up with all objects of one kind, through whatever the connection does."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+from http import HTTPStatus
+
+from msgspec import Raw
+
+from moorage.api.events import Deleted, Event
+from moorage.api.objects import Key, Kind, Object
+from moorage.api.wire import Wire
+from moorage.kube import logs, metrics
+from moorage.kube.client import ApiError, Client, Status, decode_reply
+from moorage.kube.streams import Change, identity_of, list_pages, watch_changes
+
+_FIRST_BACKOFF_SECONDS = 0.1
+_LAST_BACKOFF_SECONDS = 5
+_STEADY_SECONDS = 1  # A watch that the server ends sooner than this is not resumed at once.
+_ABSENT_SECONDS = 2
+# The version is too old, or is ahead of the server's cache, or the API has gone.
+_CANNOT_RESUME = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, HTTPStatus.NOT_FOUND)
+
+
+class _Resource(Wire, frozen=True):
+    name: str
+
+
+class _Discovery(Wire, frozen=True):
+    resources: tuple[_Resource, ...] = ()
+
+
+class Watch:
+    """Mirrors a kind in `objects`, and calls `deliver` with each batch of changes.
+
+    `parse` may return None, which leaves the object as it was last known. `deliver` is also
+    called, with nothing, when `current` changes. An API outside the core group may be absent,
+    and then has no objects.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind,
+        parse: Callable[[Raw], Object | None],
+        deliver: Callable[[list[Event]], None],
+        field_selector: str = "",
+    ) -> None:
+        self.kind = kind
+        self.objects: dict[Key, Object] = {}
+        self.current = False  # It has listed everything, and has not been cut off since.
+        self._client = client
+        self._parse = parse
+        self._deliver = deliver
+        self._field_selector = field_selector
+        self._version = ""  # Where to resume. Empty calls for a list.
+
+    async def run(self) -> None:
+        """Runs until it is cancelled."""
+        backoff = _FIRST_BACKOFF_SECONDS
+        while True:
+            started, wait = time.monotonic(), 0.0
+            try:
+                if self._version or await self._list():
+                    await self._follow()
+                else:
+                    await asyncio.sleep(_ABSENT_SECONDS)
+            except ApiError as error:
+                wait = error.retry_after
+                self._cut_off(error)
+            if time.monotonic() - started > _STEADY_SECONDS:
+                backoff = _FIRST_BACKOFF_SECONDS
+                if self.current:
+                    continue
+            await asyncio.sleep(max(wait, backoff * random.uniform(0.5, 1)))
+            backoff = min(2 * backoff, _LAST_BACKOFF_SECONDS)
+
+    async def _list(self) -> bool:
+        """Whether the API is served."""
+        missing, version = set(self.objects), ""
+        try:
+            async for page in list_pages(self._client, self.kind, self._field_selector):
+                events: list[Event] = []
+                for raw in page.items:
+                    missing.discard(self._store(raw, events)[0])
+                self._deliver(events)
+                version = page.metadata.resource_version
+        except ApiError as error:
+            if not await self._means_absent(error):
+                raise
+            if not self.current:
+                logs.info("API is not served; looking out for it", kind=self.kind.name)
+        else:
+            metrics.LISTS.labels(self.kind.name).inc()
+        if missing:
+            self._deliver([Deleted(self.objects.pop(key)) for key in missing])
+        self._version = version
+        self._set_current(True)
+        return bool(version)
+
+    async def _means_absent(self, error: ApiError) -> bool:
+        if not self.kind.group or error.status != HTTPStatus.FORBIDDEN:
+            return bool(self.kind.group) and error.status == HTTPStatus.NOT_FOUND
+        # Permission is checked before existence, and nobody need grant an API that is not there.
+        try:
+            reply = await self._client.request("GET", f"/apis/{self.kind.api_version}")
+        except ApiError as undiscovered:
+            return undiscovered.status == HTTPStatus.NOT_FOUND
+        return _Resource(self.kind.plural) not in decode_reply(reply, _Discovery).resources
+
+    async def _follow(self) -> None:
+        batches = watch_changes(self._client, self.kind, self._version, self._field_selector)
+        async with aclosing(batches):
+            async for changes in batches:
+                events: list[Event] = []
+                try:
+                    for change in changes:
+                        self._version = self._apply(change, events)
+                finally:
+                    if events:
+                        self._deliver(events)
+                self._set_current(True)
+                await asyncio.sleep(0)  # A backlog never has to wait, and would starve the rest.
+
+    def _apply(self, change: Change, events: list[Event]) -> str:
+        """The version that the watch has then reached."""
+        if change.type in ("ADDED", "MODIFIED"):
+            return self._store(change.object, events)[1]
+        if change.type == "ERROR":
+            status = decode_reply(change.object, Status)
+            raise ApiError(status.code, status.message)
+        identity = identity_of(change.object)
+        if change.type == "DELETED" and (last := self.objects.pop(identity.key, None)):
+            events.append(Deleted(last))
+        return identity.resource_version
+
+    def _store(self, raw: Raw, events: list[Event]) -> tuple[Key, str]:
+        new = self._parse(raw)
+        if new is None:
+            identity = identity_of(raw)
+            key, uid, version = identity.key, identity.uid, identity.resource_version
+        else:
+            key, uid, version = new.key, new.uid, new.version
+        old = self.objects.get(key)
+        if old is not None and old.uid != uid:
+            events.append(Deleted(self.objects.pop(key)))
+        if new is not None and (old is None or old.version != version):
+            self.objects[key] = new
+            events.append(new)
+        return key, version
+
+    def _cut_off(self, error: ApiError) -> None:
+        if error.status in _CANNOT_RESUME:
+            self._version = ""
+        metrics.WATCH_FAILURES.labels(self.kind.name).inc()
+        report = logs.info if error.status == HTTPStatus.GONE else logs.warning
+        report("watch interrupted", kind=self.kind.name, error=str(error))
+        self._set_current(False)
+
+    def _set_current(self, current: bool) -> None:
+        if current != self.current:
+            self.current = current
+            self._deliver([])

@@ -1,0 +1,233 @@
+"""The client, its credentials, watches and writes, without the engine."""
+
+import asyncio
+import json
+import ssl
+import sys
+from functools import partial
+
+import msgspec
+import pytest
+from msgspec import Raw
+from msgspec.structs import replace
+
+from moorage.api.actions import Bind, Delete, Patch, Preempt, Refuse
+from moorage.api.events import Deleted, Result
+from moorage.api.membership import ALLOCATED, Membership
+from moorage.api.nodes import Node
+from moorage.api.objects import Kind
+from moorage.api.parser import Parser
+from moorage.api.pods import Pod, Refusal
+from moorage.kube import ApiError, Client, Watch, kubeconfig, load_connection, streams
+from moorage.kube.writer import Writer
+from tests.support.live import NAMESPACE
+from tests.support.replicas import NODES, PODS, add, condition, node, pod, read_pod, remove_pod
+
+pytestmark = pytest.mark.live
+
+PLUGIN = """
+import json, os, pathlib, sys
+asked = json.loads(os.environ["KUBERNETES_EXEC_INFO"])
+assert asked["spec"]["cluster"]["server"] == os.environ["SERVER"]
+tokens = pathlib.Path(sys.argv[1])
+first, *rest = tokens.read_text().split()
+tokens.write_text(" ".join(rest))
+print(json.dumps(asked | {"status": {"token": first}}))
+"""
+
+
+def connect(cluster, folder, user):
+    config = json.loads(cluster.kubeconfig.read_text())
+    config["users"][0]["user"] = user
+    (folder / "config").write_text(json.dumps(config))
+    return load_connection(folder / "config")
+
+
+def using(connection, work):
+    async def run():
+        async with asyncio.timeout(60), Client(connection) as client:
+            return await work(client)
+
+    return asyncio.run(run())
+
+
+async def who(client):
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+    path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+    return json.loads(await client.request("POST", path, review))["status"]["userInfo"]["username"]
+
+
+def typed(stored):
+    kind = Pod.kind if stored["kind"] == "Pod" else Node.kind
+    return Parser().parse(kind, Raw(msgspec.json.encode(stored)))
+
+
+def carry_out(cluster, action, seconds=10):
+    connection = load_connection(cluster.scheduler_kubeconfig)
+    return using(connection, lambda client: Writer(client, lambda: seconds).carry_out(action))
+
+
+def test_a_replaced_token_file_is_picked_up(cluster, tmp_path):
+    (tmp_path / "token").write_text("expired\n")
+
+    async def rotate(client):
+        with pytest.raises(ApiError, match="401"):
+            await who(client)
+        (tmp_path / "token").write_text(cluster.token + "\n")
+        return await who(client)
+
+    assert using(connect(cluster, tmp_path, {"tokenFile": "token"}), rotate) == "admin"
+
+
+def test_inside_a_pod_it_uses_the_service_account(cluster, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text(cluster.service_account_token(NAMESPACE, "moorage"))
+    (tmp_path / "ca.crt").write_bytes(cluster.certificate.read_bytes())
+    (tmp_path / "namespace").write_text(NAMESPACE)
+    host, port = cluster.url.removeprefix("https://").split(":")
+    monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", host)
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", port)
+
+    connection = load_connection()
+
+    assert using(connection, who) == f"system:serviceaccount:{NAMESPACE}:moorage"
+    assert connection.own_namespace == NAMESPACE
+
+
+def test_an_exec_plugin_runs_again_only_when_its_token_is_refused(cluster, tmp_path):
+    (tmp_path / "tokens").write_text(f"revoked {cluster.token} spare")
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": sys.executable,
+        "args": ["-c", PLUGIN, str(tmp_path / "tokens")],
+        "env": [{"name": "SERVER", "value": cluster.url}],
+        "provideClusterInfo": True,
+    }
+
+    async def many_at_once(client):
+        return await asyncio.gather(*(who(client) for _ in range(10)))
+
+    assert set(using(connect(cluster, tmp_path, {"exec": plugin}), many_at_once)) == {"admin"}
+    assert (tmp_path / "tokens").read_text() == "spare"
+
+
+def test_the_older_auth_provider_section_works(cluster, tmp_path):
+    config = {"id-token": cluster.service_account_token(NAMESPACE, "moorage")}
+    user = {"auth-provider": {"name": "oidc", "config": config}}
+    assert using(connect(cluster, tmp_path, user), who).endswith(":moorage")
+
+
+def test_it_impersonates_whom_the_kubeconfig_says(cluster, tmp_path):
+    assert using(connect(cluster, tmp_path, {"token": cluster.token, "as": "ops"}), who) == "ops"
+
+
+def test_a_server_that_is_not_trusted_is_sent_nothing(cluster):
+    connection = replace(load_connection(cluster.kubeconfig), authority=b"")
+    with pytest.raises(ApiError, match=ssl.SSLCertVerificationError.__name__) as failure:
+        using(connection, who)
+    assert not failure.value.may_have_landed
+
+
+def test_a_watch_pages_through_a_list_and_resumes_without_another(cluster, monkeypatch):
+    monkeypatch.setattr(streams, "_PAGE_SIZE", 2)
+    monkeypatch.setattr(streams, "_WATCH_SECONDS", (1, 1))
+    add(cluster, *(node(f"n{index}") for index in range(5)))
+    parsed, events = [], []
+
+    def parse(raw):
+        parsed.append(Parser().parse(Node.kind, raw))
+        return parsed[-1]
+
+    async def follow(client):
+        watch = Watch(client, Node.kind, parse, events.extend)
+        running = asyncio.create_task(watch.run())
+        await asyncio.sleep(1.5)
+        await client.request("DELETE", f"{NODES}/n0")
+        while len(events) < 6:
+            await asyncio.sleep(0.01)
+        running.cancel()
+        return sorted(name for _, name in watch.objects)
+
+    assert using(load_connection(cluster.kubeconfig), follow) == ["n1", "n2", "n3", "n4"]
+    assert events == [*parsed, Deleted(parsed[0])]
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_absent"),
+    [
+        (Kind("example.com", "v1", "Widget", "widgets"), True),
+        (Kind("batch", "v1", "Job", "jobs"), False),
+    ],
+)
+def test_a_forbidden_api_counts_as_absent_only_if_it_is(cluster, caplog, kind, is_absent):
+    async def first_verdict(client):
+        watch = Watch(client, kind, partial(Parser().parse, kind), lambda _: None)
+        running = asyncio.create_task(watch.run())
+        while not (watch.current or "watch interrupted" in caplog.text):
+            await asyncio.sleep(0.01)
+        running.cancel()
+        return watch.current
+
+    assert using(load_connection(cluster.scheduler_kubeconfig), first_verdict) == is_absent
+
+
+def test_a_binding_carries_its_reservation(cluster):
+    target = typed(*add(cluster, pod("p")))
+
+    assert carry_out(cluster, Bind(target, "n1", Membership("web", "uid-1"))) is Result.DONE
+
+    bound = read_pod(cluster, "p")
+    assert bound["spec"]["nodeName"] == "n1"
+    assert json.loads(bound["metadata"]["annotations"][ALLOCATED])["uid"] == "uid-1"
+
+
+def test_no_write_lands_on_a_changed_replaced_or_deleted_object(cluster):
+    def results(*more):
+        guarded = Bind(old, "n1"), Refuse(old, Refusal("Unschedulable", "no")), Delete(old)
+        patch = Patch(old, {"metadata": {"labels": {"a": "b"}}})
+        return {carry_out(cluster, action) for action in (*guarded, patch, *more)}
+
+    old = typed(*add(cluster, pod("p")))
+    changed = cluster.request("PATCH", f"{PODS}/p", {"metadata": {"labels": {"c": "d"}}})
+    assert results() == {Result.OVERTAKEN}
+    assert read_pod(cluster, "p") == changed
+
+    remove_pod(cluster, "p")
+    assert results(Preempt(old, old)) == {Result.OVERTAKEN}
+
+    (replacement,) = add(cluster, pod("p"))
+    assert results(Preempt(old, old)) == {Result.OVERTAKEN}
+    assert read_pod(cluster, "p") == replacement
+
+
+def test_a_refusal_is_not_mistaken_for_a_change(cluster):
+    gated, host = map(typed, add(cluster, pod("p", schedulingGates=[{"name": "g"}]), node("n1")))
+
+    assert carry_out(cluster, Bind(gated, "n1")) is Result.REJECTED
+    assert carry_out(cluster, Patch(gated, {"spec": {"priority": 7}})) is Result.REJECTED
+    assert carry_out(cluster, Delete(host)) is Result.REJECTED
+
+
+def test_a_new_reason_keeps_other_conditions_and_the_transition_time(cluster):
+    add(cluster, pod("p"))
+    since = "2020-01-01T00:00:00Z"
+    refused = {"type": "PodScheduled", "status": "False", "lastTransitionTime": since}
+    conditions = [refused, {"type": "example.com/Checked", "status": "True"}]
+    status = {"conditions": conditions, "nominatedNodeName": "n1"}
+    target = typed(cluster.request("PATCH", f"{PODS}/p/status", {"status": status}))
+    refusal = Refusal("Unschedulable", "no room")
+
+    assert carry_out(cluster, Refuse(target, refusal)) is Result.DONE
+
+    stored = read_pod(cluster, "p")
+    assert condition(stored)["lastTransitionTime"] == since
+    assert condition(stored, "example.com/Checked")["status"] == "True"
+    assert (typed(stored).refusal, typed(stored).nominated_node) == (refusal, "")
+    assert carry_out(cluster, Refuse(typed(stored), refusal)) is Result.UNCHANGED
+
+
+def test_nothing_is_sent_without_the_lease(cluster):
+    (stored,) = add(cluster, pod("p"))
+    assert carry_out(cluster, Bind(typed(stored), "n1"), seconds=0) is Result.REJECTED
+    assert read_pod(cluster, "p") == stored

@@ -1,0 +1,180 @@
+"""Answers that a real API server cannot be made to give on demand."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+from functools import partial
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from moorage.api.actions import Bind, Delete
+from moorage.api.events import Deleted, Result
+from moorage.api.nodes import Node, parse_node
+from moorage.api.pods import Pod
+from moorage.kube import Client, Connection, Watch, recorder
+from moorage.kube.credentials import from_files
+from moorage.kube.notices import FAILED_SCHEDULING, Notice
+from moorage.kube.recorder import Recorder, Repeats
+from moorage.kube.streams import Identity
+from moorage.kube.writer import Writer
+
+BIND = Bind(Pod("p", "default", "u", "1", shape=None), "n1")
+DELETE = Delete(Node("n1", uid="u", version="1", labels={}, allocatable={}))
+
+
+@asynccontextmanager
+async def client_of(answer):
+    async with asyncio.timeout(30), RawTestServer(answer) as server:
+        connection = Connection(server=server.make_url("/"), credentials=partial(from_files, ""))
+        async with Client(connection) as client:
+            yield client
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.005)
+
+
+def notice(note, name="n1"):
+    return Notice(FAILED_SCHEDULING, Node.kind, Identity(name, uid=name), note, "moorage")
+
+
+@pytest.mark.parametrize("fault", ["500", "504", "reset", "silence"])
+@pytest.mark.parametrize("action", [BIND, DELETE])
+def test_a_write_without_a_clear_answer_is_sent_once_and_may_have_landed(action, fault):
+    requests = []
+
+    async def answer(request):
+        requests.append(request)
+        if fault == "reset":
+            request.transport.abort()
+        await asyncio.sleep(1 if fault == "silence" else 0)
+        return web.Response(status=int(fault) if fault.isdigit() else 200)
+
+    async def story():
+        async with client_of(answer) as client:
+            writer = Writer(client, lambda: 0.3)
+            return await writer.carry_out(action), writer.settled
+
+    result, is_settled = asyncio.run(story())
+    assert (result, len(requests)) == (Result.UNKNOWN, 1)
+    assert fault == "silence" or not is_settled
+
+
+@pytest.mark.parametrize("action", [BIND, DELETE])
+def test_after_a_429_no_write_is_sent_until_the_server_said(action):
+    arrivals = []
+
+    async def answer(_):
+        arrivals.append(asyncio.get_running_loop().time())
+        status = 429 if len(arrivals) == 1 else 200
+        return web.json_response({}, status=status, headers={"Retry-After": "1"})
+
+    async def story():
+        async with client_of(answer) as client:
+            writer = Writer(client, lambda: 10)
+            return [await writer.carry_out(action) for _ in range(2)]
+
+    assert asyncio.run(story()) == [Result.REJECTED, Result.DONE]
+    assert arrivals[1] >= arrivals[0] + 1
+
+
+def test_posts_share_a_connection_however_replies_are_framed_until_it_is_closed():
+    connections = []
+
+    async def answer(request):
+        connections.append(request.transport)
+        reply = web.StreamResponse()
+        match framing := await request.json():
+            case "empty":
+                return web.Response(status=204)
+            case "sized":
+                reply.content_length = 100_000
+                request.transport.write(b"HTTP/1.1 103 Early Hints\r\n\r\n")
+            case "last":
+                reply.force_close()
+        await reply.prepare(request)
+        for _ in range(2):
+            await reply.write(framing[0].encode() * 50_000)
+        return reply
+
+    async def story():
+        async with client_of(answer) as client:
+            framings = "chunked", "empty", "sized", "last", "chunked"
+            return [await client.request("POST", "/", framing) for framing in framings]
+
+    assert asyncio.run(story()) == [each * 100_000 for each in (b"c", b"", b"s", b"l", b"c")]
+    assert [each is connections[0] for each in connections] == [True] * 4 + [False]
+
+
+def test_a_watch_resumes_from_bookmarks_and_lists_again_when_it_cannot():
+    def item(name, uid, version):
+        return {"metadata": {"name": name, "uid": uid, "resourceVersion": version}}
+
+    def page(version, *items, next_page=""):
+        metadata = {"resourceVersion": version, "continue": next_page}
+        return web.json_response({"metadata": metadata, "items": items})
+
+    def stream(kind, content, cut_off=""):
+        return web.Response(text=json.dumps({"type": kind, "object": content}) + "\n" + cut_off)
+
+    script = [
+        page("3", item("same", "s", "1"), item("gone", "g", "2"), item("replaced", "old", "3")),
+        stream("BOOKMARK", item("", "", "5"), cut_off='{"type": "ADD'),
+        web.Response(status=429, headers={"Retry-After": "0"}),
+        stream("ERROR", {"code": 410}),
+        page("7", item("gone", "g", "2"), next_page="expires"),
+        web.Response(status=410),
+        page("9", item("same", "s", "1"), item("replaced", "new", "8")),
+    ]
+    asked, events = [], []
+
+    async def answer(request):
+        asked.append(request.query.get("resourceVersion", "list"))
+        return script.pop(0) if script else web.Response()
+
+    async def story():
+        async with client_of(answer) as client:
+            watch = Watch(client, Node.kind, lambda raw: parse_node(raw, ""), events.extend)
+            running = asyncio.create_task(watch.run())
+            await until(lambda: "9" in asked)
+            running.cancel()
+
+    asyncio.run(story())
+    assert asked[:8] == ["list", "3", "5", "5", "list", "list", "list", "9"]
+    told = [f"-{each.last.uid}" if isinstance(each, Deleted) else each.uid for each in events]
+    assert told == ["s", "g", "old", "-old", "new", "-g"]
+
+
+def test_events_wait_for_other_writes_but_not_without_bound(monkeypatch):
+    monkeypatch.setattr(recorder, "_CAPACITY", 10)
+    notes, busy = [], [True]
+
+    async def answer(request):
+        notes.append((await request.json())["note"])
+        return web.json_response({})
+
+    async def story():
+        async with client_of(answer) as client:
+            events = Recorder(client, "me", lambda: 10, lambda: bool(busy))
+            running = asyncio.create_task(events.run())
+            for number in range(20):
+                events.record(notice(str(number) * 2000))
+            await until(lambda: len(notes) == 5)
+            await asyncio.sleep(0.2)
+            assert len(notes) == 5
+            busy.clear()
+            await until(lambda: events.idle)
+            running.cancel()
+
+    asyncio.run(story())
+    assert sorted(notes) == [str(number) * 1024 for number in range(10)]
+
+
+def test_an_objects_events_neither_repeat_nor_go_on_without_end():
+    repeats = Repeats()
+    said = [note for note in "aabacdefgh" if repeats.is_news(notice(note))]
+    assert said == list("abcde")
+    assert repeats.is_news(notice("a", name="another"))

@@ -1,0 +1,46 @@
+import msgspec
+import pytest
+
+from moorage.api.nodes import Node
+from moorage.api.pods import Pod
+from moorage.api.reservations import Reservation
+from moorage.api.storage import StorageClass
+from moorage.kube.lenient import LenientParser
+from tests.support.replicas import node, pod, reservation
+
+
+@pytest.fixture
+def parse():
+    def parse(kind, item):
+        problems = []
+        parser = LenientParser(lambda _kind, _about, problem: problems.append(problem))
+        parsed = parser.parse(kind, msgspec.Raw(msgspec.json.encode(item)))
+        assert len(problems) == 1
+        return parsed
+
+    return parse
+
+
+def test_a_pod_with_a_rule_from_the_future_still_takes_its_room(parse):
+    item = pod("p", cpu=2, nodeName="n1", tolerations=[{"key": "k", "operator": "Near"}])
+    salvaged = parse(Pod.kind, item)
+    assert (salvaged.node, salvaged.shape.needs.requests) == ("n1", {"cpu": 2000})
+    assert "spec.tolerations[0].operator" in salvaged.shape.problem
+
+
+def test_a_node_with_a_taint_from_the_future_has_no_room_but_keeps_its_labels(parse):
+    item = node("n1") | {"spec": {"taints": [{"key": "k", "effect": "NoEntry"}]}}
+    salvaged = parse(Node.kind, item)
+    assert (salvaged.allocatable, salvaged.labels) == ({}, item["metadata"]["labels"])
+
+
+def test_an_available_reservation_holds_its_room_for_nobody(parse):
+    status = {"phase": "Available", "nodeName": "n1", "allocatable": {"cpu": "2"}}
+    salvaged = parse(Reservation.kind, reservation("r", owners=[{}]) | {"status": status})
+    assert (salvaged.node, salvaged.allocatable) == ("n1", {"cpu": 2000})
+    assert salvaged.spec.unschedulable
+    assert salvaged.shape.needs.scheduler != "moorage"
+
+
+def test_any_other_kind_is_passed_over(parse):
+    assert parse(StorageClass.kind, {"metadata": {"name": "no-provisioner"}}) is None
