@@ -104,6 +104,10 @@ def test_objects_with_the_same_generate_name_stay_apart():
         (patched(daemon_set("a"), spec={"selector": {"matchLabels": {"x": "y"}}}), "do not match"),
         (stateful_set("db", claim_templates=[{"metadata": {}}]), "Templates[0].metadata.name"),
         (patched(job("a"), spec={"completionMode": "Indexed"}), "spec.completions"),
+        (
+            deployment("a", spec={"volumes": [{"name": "v", "ephemeral": {}}]}),
+            "volumeClaimTemplate",
+        ),
         (deployment("web", 2_000_000), "the limit is 1,000,000"),
         (job("web", parallelism=2_000_000), "spec.parallelism"),
     ],

@@ -21,7 +21,13 @@ from moorage.simulation.reading import read_object
 from moorage.simulation.stored import Stored
 from moorage.simulation.subjects import find_subject
 from moorage.simulation.templates import fingerprint
-from moorage.simulation.validation import check_names, check_replicas, check_templates, is_label
+from moorage.simulation.validation import (
+    LABEL_RULE,
+    check_names,
+    check_replicas,
+    check_templates,
+    is_label,
+)
 
 
 def load(
@@ -44,8 +50,7 @@ def add_documents(
 ) -> None:
     """Create each object, or lay it over the one of the same name, as `kubectl apply` would."""
     if not is_label(namespace):
-        problem = "is not a namespace; use at most 63 lower-case letters, digits and `-`"
-        raise InputError(f"{shown(namespace)} {problem}")
+        raise InputError(f"{shown(namespace)} is not a namespace; {LABEL_RULE}")
     intake = _Intake(cluster, namespace)
     intake.read(documents)
     intake.commit()

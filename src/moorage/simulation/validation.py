@@ -4,20 +4,24 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from msgspec import Raw
+
 from moorage.api.documents import Json
 from moorage.api.errors import FieldError
 from moorage.api.groups import ReplicaSet
 from moorage.api.nodes import Node
 from moorage.api.objects import Object
-from moorage.api.storage import Claim, Driver
+from moorage.api.pods import Pod
+from moorage.api.storage import Claim, Driver, parse_claim
 from moorage.api.wire import decode, shown
-from moorage.api.workloads import WORKLOADS, DaemonSet, Deployment, Job, Rollout
+from moorage.api.workloads import WORKLOADS, DaemonSet, Deployment, Job, Rollout, WorkloadSpec
 from moorage.simulation.cluster import Cluster
-from moorage.simulation.json_values import to_raw
+from moorage.simulation.json_values import dig, to_raw
 from moorage.simulation.kinds import Unmodelled
 from moorage.simulation.stored import Stored
 
 MAX_REPLICAS = 1_000_000
+LABEL_RULE = "use at most 63 lower-case letters, digits and `-`"
 
 _LABEL = r"[a-z0-9][-a-z0-9]*+(?<!-)"
 _is_subdomain = re.compile(rf"{_LABEL}(?:\.{_LABEL})*+").fullmatch
@@ -31,8 +35,7 @@ def is_label(name: str) -> bool:
 def check_names(record: Object, field: str = "metadata.name") -> None:
     name, namespace = record.name, record.namespace
     if namespace and not is_label(namespace):
-        fix = "use at most 63 lower-case letters, digits and `-`"
-        raise FieldError("metadata.namespace", f"{shown(namespace)} is not valid; {fix}")
+        raise FieldError("metadata.namespace", f"{shown(namespace)} is not valid; {LABEL_RULE}")
     if len(name) <= 253 and _is_subdomain(name):
         return
     if not isinstance(record, Unmodelled | Driver):  # Roles and others have looser rules.
@@ -56,21 +59,55 @@ def check_replicas(cluster: Cluster) -> None:
 
 
 def check_templates(cluster: Cluster, objects: Iterable[Stored]) -> None:
-    """Refuse a workload whose pods or claims would be refused, even if it needs none now."""
+    """Refuse what would make a bad pod or claim, even if it needs to make none now."""
     for stored in objects:
-        # A dump holds thousands of ReplicaSets, which have been through an API server.
-        if stored.workload and not (stored.parsed.version and type(stored.record) is ReplicaSet):
-            spec, field = stored.workload.spec, "spec.template"
-            try:
-                if spec.template:
-                    template = decode(spec.template, Json)
-                    cluster.parser.pods.parse(to_raw({"metadata": {}} | template), "default")
-                for index, claim in enumerate(spec.volume_claim_templates):
-                    field = f"spec.volumeClaimTemplates[{index}]"
-                    if not cluster.parser.parse(Claim.kind, claim).name:
-                        raise FieldError("metadata.name", "is required")
-            except FieldError as error:
-                raise stored.refuse(error.under(field)) from None
+        record = stored.parsed
+        try:
+            if type(record) is Pod:
+                if record.shape.ephemeral_claims:
+                    _check_ephemeral_volumes(decode(stored.json, Json), "spec")
+            # A dump holds thousands of ReplicaSets, which have been through an API server.
+            elif stored.workload and not (record.version and type(record) is ReplicaSet):
+                _check_workload(cluster, stored.workload.spec)
+        except FieldError as error:
+            raise stored.refuse(error) from None
+
+
+def _check_workload(cluster: Cluster, spec: WorkloadSpec) -> None:
+    if spec.template:
+        template = decode(spec.template, Json)
+        try:
+            cluster.parser.pods.parse(_as_object(template), "default")
+        except FieldError as error:
+            raise error.under("spec.template") from None
+        _check_ephemeral_volumes(template, "spec.template.spec")
+    for index, raw in enumerate(spec.volume_claim_templates):
+        field = f"spec.volumeClaimTemplates[{index}]"
+        if not _parse_claim_template(decode(raw, Json, field), field).name:
+            raise FieldError(f"{field}.metadata.name", "is required")
+
+
+def _check_ephemeral_volumes(pod: Json, field: str) -> None:
+    for index, volume in enumerate(dig(pod, "spec", "volumes") or ()):
+        if dig(volume, "ephemeral") is not None:
+            where = f"{field}.volumes[{index}]"
+            if not is_label(volume.get("name") or ""):
+                raise FieldError(f"{where}.name", f"is not valid; {LABEL_RULE}")
+            template = dig(volume, "ephemeral", "volumeClaimTemplate")
+            _parse_claim_template(template, f"{where}.ephemeral.volumeClaimTemplate")
+
+
+def _parse_claim_template(template: object, field: str) -> Claim:
+    if not isinstance(template, dict):
+        raise FieldError(field, "is required, with the spec of a claim")
+    try:
+        return parse_claim(_as_object(template), "default")
+    except FieldError as error:
+        raise error.under(field) from None
+
+
+def _as_object(template: Json) -> Raw:
+    return to_raw(template if template.get("metadata") is not None else template | {"metadata": {}})
 
 
 def _replicas(cluster: Cluster, stored: Stored) -> int:

@@ -29,8 +29,9 @@ _NO_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", eff
 
 def cover_nodes(maker: PodMaker) -> None:
     cluster = maker.cluster
+    revision = {"controller-revision-hash": maker.template_hash, "pod-template-generation": "1"}
     patch = {
-        "metadata": {"labels": {"controller-revision-hash": maker.template_hash}},
+        "metadata": {"labels": revision},
         "spec": {"tolerations": _tolerations(maker.prototype["spec"])},
     }
     model = cluster.parser.pods.parse(to_raw(merge_patch(maker.prototype, patch)), "default")

@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 from moorage.api.documents import Json, Note
-from moorage.api.errors import FieldError
 from moorage.api.objects import Key
 from moorage.api.pods import Pod
 from moorage.api.storage import BIND_COMPLETED, BOUND_BY_CONTROLLER, Claim, StorageClass, Volume
@@ -56,17 +55,13 @@ class Volumes:
         if cluster.get(Pod, pod.key) is not pod or pod.finished or pod.terminating:
             return
         stored, claims = cluster.stored(pod), cluster.table(Claim)
-        for index, volume in enumerate(stored.document()["spec"]["volumes"]):
+        for volume in stored.document()["spec"]["volumes"]:
             name = f"{pod.name}-{dig(volume, 'name')}"
             if dig(volume, "ephemeral") is None or (pod.namespace, name) in claims:
                 continue
             template = dig(volume, "ephemeral", "volumeClaimTemplate")
             owned = {"ownerReferences": [controller_reference(pod)]}
-            try:
-                cluster.create(claim_from(template, pod.namespace, name, owned), stored)
-            except FieldError as error:
-                field = f"spec.volumes[{index}].ephemeral.volumeClaimTemplate"
-                raise stored.refuse(error.under(field)) from None
+            cluster.create(claim_from(template, pod.namespace, name, owned), stored)
 
     def _serve(self, claim: Claim) -> None:
         cluster = self._cluster
