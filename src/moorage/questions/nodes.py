@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 
 import numpy as np
+from numpy.typing import NDArray
 
 from moorage.api.nodes import Node
 from moorage.api.quantity import CPU, MEMORY, PODS, Resources
@@ -43,17 +45,16 @@ def measure_nodes(
 
 def _requested(rows: Mapping[str, int], flocks: Iterable[Flock]) -> list[dict[str, int]]:
     nowhere = len(rows)  # A spare row takes the pods whose node is not in the input.
-    columns: defaultdict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    columns: defaultdict[str, list[tuple[NDArray[np.intp], int]]] = defaultdict(list)
     for flock in flocks:
-        places = [rows.get(node, nowhere) for node in flock.nodes]
+        places = np.fromiter(map(rows.get, flock.nodes, repeat(nowhere)), np.intp)
         for resource, amount in {**flock.shape.needs.requests, PODS: 1}.items():
-            where, amounts = columns[resource]
-            where += places
-            amounts += [amount] * len(places)
+            columns[resource].append((places, amount))
     requested: list[dict[str, int]] = [{} for _ in rows]
-    for resource, (where, amounts) in columns.items():
+    for resource, parts in columns.items():
+        where, amounts = zip(*parts, strict=True)
         sums = np.zeros(nowhere + 1, np.int64)
-        np.add.at(sums, np.array(where, np.intp), np.array(amounts, np.int64))
+        np.add.at(sums, np.concatenate(where), np.repeat(amounts, list(map(len, where))))
         used = np.flatnonzero(sums[:nowhere])
         for row, amount in zip(used.tolist(), sums[used].tolist(), strict=True):
             requested[row][resource] = amount

@@ -18,13 +18,13 @@ from moorage.simulation.json_values import dig
 def check_manifests(cluster: Cluster) -> Iterator[Finding]:
     for of in cluster.kinds.known():
         if form := FORMS.get((of.kind.group, of.kind.name)):
-            written = [stored for stored in cluster.table(of).values() if stored.source]
-            for alike in _group_alike(written) if of is Pod else ([each] for each in written):
+            table = cluster.table(of).values()
+            for alike in _group_alike(table) if of is Pod else ([s] for s in table if s.source):
                 for text in _slips(alike[0], form):
                     yield from (Finding(located(stored), text) for stored in alike)
 
 
-def _group_alike(pods: list[Stored]) -> Iterable[list[Stored]]:
+def _group_alike(pods: Iterable[Stored]) -> Iterable[list[Stored]]:
     """Reading every pod again would cost as much as planning it, so one stands for its like.
 
     A shape covers all the fields that were understood, and a stray one changes the text's length.
@@ -32,8 +32,9 @@ def _group_alike(pods: list[Stored]) -> Iterable[list[Stored]]:
     groups: defaultdict[Hashable, list[Stored]] = defaultdict(list)
     for stored in pods:
         pod, source = stored.parsed, stored.source
-        assert isinstance(pod, Pod)
-        if pod.version and source and source.json is stored.json:
+        if source is None or type(pod) is not Pod:
+            continue  # The plan made it, from a template that is checked itself.
+        if pod.version and source.json is stored.json:
             groups[pod.shape.needs].append(stored)  # Only its quantities can be wrong.
         else:
             groups[pod.shape, len(stored.json)].append(stored)
