@@ -7,6 +7,7 @@ image:
 imagePullSecrets: []
 
 # Pods and reservations with one of these as their schedulerName are Moorage's to place.
+# The first also names the Lease, so keep it the same across upgrades.
 schedulerNames: [moorage]
 # spread prefers the emptiest node, pack the fullest.
 strategy: spread

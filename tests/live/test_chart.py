@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pytest
 import yaml
@@ -6,7 +7,8 @@ import yaml
 from moorage.api.crds import custom_resource_definitions
 from moorage.api.parser import KINDS
 from moorage.sandbox.control_plane import ControlPlane
-from tests.support.live import CHART, eventually, helm
+from moorage.sandbox.supervisor import answers_ok
+from tests.support.live import CHART, NAMESPACE, eventually, helm
 
 pytestmark = pytest.mark.live
 
@@ -87,3 +89,35 @@ def test_it_installs_under_the_restricted_standard_and_leaves_crds_alone():
 
         assert plane.kubectl(*show_crd) == before
         assert "moorage" not in plane.kubectl("get", "clusterroles,clusterrolebindings")
+
+
+@pytest.mark.parametrize("dry_run", ["false", "true"])
+def test_its_arguments_and_permissions_make_a_ready_scheduler(cluster, dry_run):
+    release = f"dry-{dry_run}-moorage"
+    cluster.helm("install", release, CHART, f"--set=dryRun={dry_run},replicas=0")
+    pod = cluster.get("deployment", release, "-n", NAMESPACE)["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    token = cluster.service_account_token(NAMESPACE, pod["serviceAccountName"])
+    # The fixture says where to listen, which keeps it to loopback.
+    flags = [each for each in container["args"][1:] if not each.startswith("--listen=")]
+    scheduler = cluster.start_scheduler(*flags, kubeconfig=cluster.write_kubeconfig(release, token))
+    for probe in ("livenessProbe", "readinessProbe"):
+        url = scheduler.url + container[probe]["httpGet"]["path"]
+        scheduler.wait_until(partial(answers_ok, url))
+    assert "forbidden" not in scheduler.log().lower()
+
+
+def test_the_crd_that_it_creates_outlasts_the_release():
+    with ControlPlane() as plane:
+        where = (f"--kubeconfig={plane.kubeconfig}", "--namespace=ops")
+        helm("install", "moorage", CHART, "--create-namespace", *where)
+        uid = ("get", RESERVATION_CRD, "-o", "jsonpath={.metadata.uid}")
+        created = plane.kubectl(*uid)
+        helm("upgrade", "moorage", CHART, "--reset-then-reuse-values", *where)
+        helm("rollback", "moorage", "1", *where)
+        helm("uninstall", "moorage", *where)
+        assert plane.kubectl(*uid) == created
+
+
+def test_it_renders_no_crd_where_it_cannot_look_first():
+    assert "CustomResourceDefinition" not in helm("template", "moorage", CHART, "--include-crds")

@@ -22,25 +22,21 @@ def named(api_version, kind, rest=""):
 
 def test_what_others_need_is_created_first():
     bodies, _ = prepared(
-        named("apps/v1", "Deployment"),
+        named("v1", "ConfigMap"),
         named("v1", "Pod", f"spec: {{{CONTAINERS}}}"),
         NODE,
         named("v1", "Namespace"),
         named("apiextensions.k8s.io/v1", "CustomResourceDefinition"),
     )
     kinds = [body["kind"] for body in bodies]
-    assert kinds == ["CustomResourceDefinition", "Namespace", "Node", "Pod", "Deployment"]
+    assert kinds == ["CustomResourceDefinition", "Namespace", "Node", "Pod", "ConfigMap"]
 
 
-def test_a_later_object_keeps_the_status_and_replicas_that_it_omits():
-    (node, deployment), _ = prepared(
-        NODE,
-        named("apps/v1", "Deployment", "spec: {replicas: 3, paused: true}"),
-        "{apiVersion: v1, kind: Node, metadata: {name: n1}, spec: {unschedulable: true}}",
-        named("apps/v1", "Deployment", "spec: {minReadySeconds: 5}"),
+def test_a_later_object_is_laid_over_the_earlier_one():
+    (node,), _ = prepared(
+        NODE, "{apiVersion: v1, kind: Node, metadata: {name: n1}, spec: {unschedulable: true}}"
     )
     assert (node["spec"], node["status"]) == ({"unschedulable": True}, {"capacity": {"cpu": 1}})
-    assert deployment["spec"] == {"replicas": 3, "minReadySeconds": 5}
 
 
 def test_a_dump_loses_its_old_identities_and_finished_pods():
@@ -50,7 +46,7 @@ def test_a_dump_loses_its_old_identities_and_finished_pods():
         f"{{apiVersion: v1, kind: Pod, metadata: {stored}, spec: {{{CONTAINERS}}}}}",
         named("v1", "Pod", f"spec: {{{CONTAINERS}}}, status: {{phase: Succeeded}}"),
     )
-    assert pod["metadata"] == {"name": "kept"}
+    assert pod["metadata"] == {"name": "kept", "namespace": "default"}
     assert notes == ["<stdin>:5: Pod/web: it has finished, and here it would run again."]
 
 
@@ -67,7 +63,7 @@ def test_nodes_are_supplied_only_if_none_are_given():
     [
         (NODE.replace("cpu: 1", "cpu: lots"), r"Node/n1: status.capacity.cpu: .*not a quantity"),
         (named("scheduling.koordinator.sh/v1alpha1", "Reservation"), "spec: is required"),
-        ("{apiVersion: v1, kind: ConfigMap, metadata: {}}", "metadata.name: is required"),
+        ("{apiVersion: v1, kind: Node, metadata: {}}", "metadata.name: is required"),
         ("{apiVersion: v1, kind: ConfigMap, metadata: [a]}", "metadata: must be a mapping"),
     ],
 )

@@ -39,7 +39,10 @@ _WIPED = (
     "/apis/events.k8s.io/v1/events",
     f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases",
 )
-_BUILT_IN = {"kubernetes", "system-cluster-critical", "system-node-critical"}
+_NOT_BUILT_IN = "?fieldSelector=" + ",".join(
+    f"metadata.name!={name}"
+    for name in ("kubernetes", "system-cluster-critical", "system-node-critical")
+)
 
 
 def eventually(probe, seconds=60):
@@ -125,25 +128,27 @@ class LiveCluster(ControlPlane):
     def _delete_all(self, path):
         """Whether there was anything to delete."""
         with _unless_gone():
-            items = [each["metadata"] for each in self.request("GET", path)["items"]]
-            doomed = [each for each in items if not _stays(each, path)]
-            for metadata in doomed:
-                prefix, _, plural = path.rpartition("/")
-                if "namespace" in metadata and "/namespaces/" not in prefix:
-                    prefix += f"/namespaces/{metadata['namespace']}"
-                self._delete(f"{prefix}/{plural}/{metadata['name']}", metadata)
+            found = [
+                each["metadata"] for each in self.request("GET", path + _NOT_BUILT_IN)["items"]
+            ]
+            doomed = [(where, each) for each in found if (where := _collection(path, each))]
+            for collection in {where for where, _ in doomed}:
+                self.request("DELETE", collection + _NOT_BUILT_IN, {"gracePeriodSeconds": 0})
+            for collection, metadata in doomed:
+                if metadata.get("finalizers"):
+                    with _unless_gone():
+                        released = {"metadata": {"finalizers": None}}
+                        self.request("PATCH", f"{collection}/{metadata['name']}", released)
             return bool(doomed)
 
-    def _delete(self, path, metadata):
-        with _unless_gone():
-            self.request("DELETE", path, {"gracePeriodSeconds": 0})
-            if metadata.get("finalizers"):
-                self.request("PATCH", path, {"metadata": {"finalizers": None}})
 
-
-def _stays(metadata, path):
-    is_release = metadata.get("namespace") == NAMESPACE and not path.endswith("leases")
-    return is_release or metadata["name"] in _BUILT_IN
+def _collection(path, metadata):
+    """Where to delete an object that was listed at `path`, or None if it is the release's."""
+    namespace = metadata.get("namespace")
+    if not namespace or "/namespaces/" in path:
+        return path
+    prefix, _, plural = path.rpartition("/")
+    return None if namespace == NAMESPACE else f"{prefix}/namespaces/{namespace}/{plural}"
 
 
 @contextmanager

@@ -6,11 +6,11 @@ import shlex
 import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from moorage.api.documents import Note
 from moorage.cli.output import write
 from moorage.files import Reading, read
 from moorage.report.messages import show_notes
@@ -42,10 +42,15 @@ def sandbox(
     reading = read(paths) if paths else Reading([], [])
     manifests = prepare(reading.documents, reading.notes)
     _show_log()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A fetch needs no cleaning up, and its threads panic if Python shuts down around them.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    kubectl = find_binary("kubectl")
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, signal.default_int_handler)
     log.info("Starting the control plane.")
     with running_cluster(manifests, strategy, reading.notes) as plane, suppress(KeyboardInterrupt):
-        _announce(plane, reading.notes)
+        show_notes(reading.notes)
+        _announce(plane, kubectl)
         while True:
             plane.supervisor.check()
             time.sleep(0.5)
@@ -58,14 +63,13 @@ def _show_log() -> None:
     logger.setLevel(logging.INFO)
 
 
-def _announce(plane: ControlPlane, notes: list[Note]) -> None:
-    show_notes(notes)
+def _announce(plane: ControlPlane, kubectl: Path) -> None:
     scheduler_log = plane.supervisor.directory / f"{SCHEDULER_PROCESS}.log"
     text = f"""
 The sandbox is ready. In another terminal:
 
   export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}
-  export PATH="$PATH":{shlex.quote(str(find_binary("kubectl").parent))}
+  export PATH="$PATH":{shlex.quote(str(kubectl.parent))}
   kubectl get nodes,reservations,pods -o wide
   tail -f {shlex.quote(str(scheduler_log))}
 

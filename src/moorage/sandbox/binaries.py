@@ -32,6 +32,8 @@ KUBERNETES = Bundle(
 
 def find_binary(name: str) -> Path:
     """A program of the control plane, or kubectl. Nothing is fetched if `KUBE_BIN` is set."""
+    if os.name != "posix":
+        raise SandboxError("The sandbox runs on Linux and macOS. On Windows, run it in WSL.")
     folder = os.environ.get("KUBE_BIN")
     if not folder:
         return fetch(KUBERNETES) / name

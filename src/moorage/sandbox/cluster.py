@@ -2,16 +2,14 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException
+from contextlib import contextmanager
 
 from moorage.api.documents import Note
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.loading import load
 from moorage.sandbox.manifests import Manifest
 from moorage.sandbox.stand_ins import stand_ins
-from moorage.sandbox.supervisor import LOOPBACK, free_port
+from moorage.sandbox.supervisor import LOOPBACK, answers_ok, free_port
 
 SCHEDULER_NAMES = ("moorage", "default-scheduler", "koord-scheduler")
 SCHEDULER_PROCESS = "moorage"
@@ -29,31 +27,22 @@ def running_cluster(
     with ControlPlane(controllers=True, apiserver_args=[_NO_CONTAINERS]) as plane:
         load(plane, manifests, notes)
         with stand_ins(plane.client):
-            _start_scheduler(
-                plane, strategy
-            )  # Last, so that like `plan` it sees everything at once.
+            # Last, so that like `plan` it sees all of the input before it decides.
+            _start_scheduler(plane, strategy)
             yield plane
 
 
 def _start_scheduler(plane: ControlPlane, strategy: str) -> None:
-    port = free_port()
+    address = f"{LOOPBACK}:{free_port()}"
     command = [
         *(sys.executable, "-m", "moorage", "run"),
         *(f"--scheduler-name={name}" for name in SCHEDULER_NAMES),
         f"--kubeconfig={plane.kubeconfig}",
         f"--strategy={strategy}",
-        f"--listen={LOOPBACK}:{port}",
+        f"--listen={address}",
         "--no-leader-elect",
         "--log-level=debug",
         "--log-format=text",
     ]
-    plane.supervisor.spawn(SCHEDULER_PROCESS, command).wait_until(lambda: _is_ready(port))
-
-
-def _is_ready(port: int) -> bool:
-    try:
-        with closing(HTTPConnection(LOOPBACK, port, timeout=5)) as connection:
-            connection.request("GET", "/readyz")
-            return connection.getresponse().status == HTTPStatus.OK
-    except (OSError, HTTPException):
-        return False
+    scheduler = plane.supervisor.spawn(SCHEDULER_PROCESS, command)
+    scheduler.wait_until(lambda: answers_ok(f"http://{address}/readyz"))

@@ -49,6 +49,7 @@ class ControlPlane:
         self._port = free_port()
         self.url = f"https://{LOOPBACK}:{self._port}"
         self._with_controllers = controllers
+        self._apiserver_program = find_binary("kube-apiserver")
         self._apiserver_args = apiserver_args
         self._etcd_owner: ControlPlane = etcd_of._etcd_owner if etcd_of else self
 
@@ -80,7 +81,7 @@ class ControlPlane:
         """Start it, or kill and restart it, at the same address and with the same data."""
         folder = self.supervisor.directory
         command = [
-            str(find_binary("kube-apiserver")),
+            str(self._apiserver_program),
             f"--etcd-servers=unix://{_ETCD_SOCKET}",
             f"--etcd-prefix=/{folder.name}",
             f"--bind-address={LOOPBACK}",

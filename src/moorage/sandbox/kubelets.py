@@ -6,7 +6,7 @@ from moorage.api.documents import Json
 from moorage.api.times import format_time
 from moorage.sandbox.client import Client
 
-_FINISHED = ("Succeeded", "Failed")
+FINISHED = ("Succeeded", "Failed")
 _STARTED = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")
 
 
@@ -27,7 +27,7 @@ def tend_pod(client: Client, pod: Json) -> None:
     if "deletionTimestamp" not in metadata:
         if phase == "Pending":
             _report(client, path, pod, _running(pod))
-    elif phase not in _FINISHED and metadata.get("finalizers"):
+    elif phase not in FINISHED and metadata.get("finalizers"):
         _report(client, path, pod, {"phase": "Failed"})  # A Job's finalizer may wait for this.
     elif metadata["deletionGracePeriodSeconds"]:
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}

@@ -1,6 +1,7 @@
 """Create manifests in a control plane."""
 
 import json
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,18 +16,19 @@ from moorage.sandbox.errors import RequestError
 from moorage.sandbox.manifests import CRD, Manifest
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_CRD_SECONDS = 30
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _LONGEST_LAST_APPLIED = 128 * 1024  # Half of what all of an object's annotations may take.
 
 
 def load(plane: ControlPlane, manifests: Sequence[Manifest], notes: list[Note]) -> None:
-    """Their CRDs, then those of ours that they lack, then the rest. Raises `InputError`."""
-    for manifest in manifests:
-        if manifest.kind == CRD:
-            _create(plane, _CRDS, manifest)
-    for crd in custom_resource_definitions():
-        plane.client.create_if_absent(_CRDS, crd)
-    plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    """A CRD among them takes the place of ours. Raises `InputError`."""
+    ours = [Manifest(crd, "sandbox") for crd in custom_resource_definitions()]
+    definitions = {each.name: each for each in (*ours, *manifests) if each.kind == CRD}
+    for definition in definitions.values():
+        _create(plane, _CRDS, definition)
+    for definition in definitions.values():
+        _wait_until_served(plane, definition)
 
     ensure_namespace = cache(plane.create_namespace)
     served = cache(lambda api_version: _discover(plane, api_version))
@@ -52,6 +54,15 @@ def _create(plane: ControlPlane, collection: str, manifest: Manifest) -> None:
     with _blamed_on(manifest):
         if not plane.client.create_if_absent(collection, body):  # Such as the default namespace.
             plane.request("PATCH", f"{collection}/{quote(manifest.name, safe='')}", body)
+
+
+def _wait_until_served(plane: ControlPlane, definition: Manifest) -> None:
+    spec, deadline = definition.body["spec"], time.monotonic() + _CRD_SECONDS
+    for version in (each["name"] for each in spec["versions"] if each.get("served")):
+        while spec["names"]["kind"] not in _discover(plane, f"{spec['group']}/{version}"):
+            if time.monotonic() > deadline:
+                raise InputError(f"{definition}: it is not served. Does another have its names?")
+            time.sleep(0.05)
 
 
 def _as_applied(body: Json) -> Json:

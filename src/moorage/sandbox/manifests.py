@@ -1,14 +1,13 @@
 """Check the user's objects, and make them fit to be created in a new cluster."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from moorage import simulation
 from moorage.api.documents import Document, Json, Note
-from moorage.api.errors import FieldError, InputError
-from moorage.api.objects import Metadata
-from moorage.api.parser import KINDS, Parser
-from moorage.api.wire import Wire, decode
 from moorage.sandbox import starter
+from moorage.sandbox.kubelets import FINISHED
 
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
 _NODE = ("", "Node")
@@ -30,9 +29,8 @@ _ORDER = (
     ("apps", "ReplicaSet"),
 )
 _RANKS = {kind: rank for rank, kind in enumerate(_ORDER)}
-_READ_BY_ENGINE = {(kind.api_version, kind.name): kind for kind in KINDS}
 # The rest of the metadata is a server's record, or names objects by uids that they will not keep.
-_KEPT_METADATA = ("name", "generateName", "namespace", "labels", "annotations")
+_KEPT_METADATA = ("name", "namespace", "labels", "annotations")
 
 
 class Manifest(NamedTuple):
@@ -46,34 +44,24 @@ class Manifest(NamedTuple):
 
     @property
     def name(self) -> str:
-        return str(self.body["metadata"].get("name") or "")
+        return str(self.body["metadata"]["name"])
 
     @property
     def namespace(self) -> str:
-        return str(self.body["metadata"].get("namespace") or "default")
+        return str(self.body["metadata"].get("namespace", "default"))
 
     def __str__(self) -> str:
-        return f"{self.origin}: {self.body['kind']}/{self.name}".removesuffix("/")
+        return f"{self.origin}: {self.body['kind']}/{self.name}"
 
 
-class _Described(Wire, frozen=True):
-    metadata: Metadata
-    spec: Json = {}
-    status: Json = {}
-
-
-def prepare(documents: Iterable[Document], notes: list[Note]) -> list[Manifest]:
-    """Each object once, in an order that the API server accepts. Raises `InputError`."""
-    parser = Parser()
-    latest: dict[object, Manifest] = {}
-    for index, document in enumerate(documents):
-        manifest = _checked(document, parser)
-        identity = (manifest.kind, manifest.namespace, manifest.name or index)
-        if earlier := latest.get(identity):
-            _lay_over(earlier.body, manifest.body)
-        latest[identity] = manifest
+def prepare(documents: Sequence[Document], notes: list[Note]) -> list[Manifest]:
+    """Checked and overlaid as for a plan, and in order of need. Raises `InputError`."""
     manifests = []
-    for manifest in latest.values():
+    for stored in simulation.load(documents, now=time.time()):
+        body = stored.document()
+        metadata = body["metadata"]
+        body["metadata"] = {key: metadata[key] for key in _KEPT_METADATA if metadata.get(key)}
+        manifest = Manifest(body, stored.origin)
         if reason := _why_left_out(manifest):
             notes.append(Note("skipped", f"{manifest}: {reason}."))
         else:
@@ -82,37 +70,8 @@ def prepare(documents: Iterable[Document], notes: list[Note]) -> list[Manifest]:
     return sorted(manifests, key=lambda manifest: _RANKS.get(manifest.kind, len(_RANKS)))
 
 
-def _checked(document: Document, parser: Parser) -> Manifest:
-    body = decode(document.json, Json)
-    given = body.get("metadata")
-    metadata = given if isinstance(given, dict) else {}
-    body |= {
-        "apiVersion": document.api_version,
-        "kind": document.kind,
-        "metadata": {key: metadata[key] for key in _KEPT_METADATA if metadata.get(key)},
-    }
-    manifest = Manifest(body, document.origin)
-    try:
-        decode(document.json, _Described)
-        if not (manifest.name or "generateName" in body["metadata"]):
-            raise FieldError("metadata.name", "is required")
-        if kind := _READ_BY_ENGINE.get((document.api_version, document.kind)):
-            parser.parse(kind, document.json)
-    except FieldError as error:
-        raise InputError(f"{manifest}: {error}") from None
-    return manifest
-
-
-def _lay_over(earlier: Json, later: Json) -> None:
-    if earlier.get("status") and not later.get("status"):
-        later["status"] = earlier["status"]
-    if later.get("spec") and "replicas" in (earlier.get("spec") or {}):
-        later["spec"].setdefault("replicas", earlier["spec"]["replicas"])
-
-
 def _why_left_out(manifest: Manifest) -> str:
-    phase = (manifest.body.get("status") or {}).get("phase")
-    if manifest.kind == _POD and phase in ("Succeeded", "Failed"):
+    if manifest.kind == _POD and (manifest.body.get("status") or {}).get("phase") in FINISHED:
         return "it has finished, and here it would run again"
     if manifest.kind == ("apiregistration.k8s.io", "APIService"):
         return "no container runs here that could serve it"

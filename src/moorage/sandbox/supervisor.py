@@ -9,8 +9,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from http.client import HTTPException
 from pathlib import Path
 from typing import Self
+from urllib.request import ProxyHandler, build_opener
 
 from moorage.sandbox import janitor
 from moorage.sandbox.errors import SandboxError
@@ -68,8 +70,6 @@ class Supervisor:
     """A private folder, and the processes that work in it."""
 
     def __init__(self) -> None:
-        if os.name != "posix":
-            raise SandboxError("The sandbox runs on Linux and macOS. On Windows, run it in WSL.")
         self.directory = Path(tempfile.mkdtemp(prefix="moorage-sandbox-"))
         self._processes: dict[str, Process] = {}
         self._janitor = subprocess.Popen(
@@ -122,3 +122,11 @@ def free_port() -> int:
     with socket.create_server((LOOPBACK, 0)) as probe:
         port: int = probe.getsockname()[1]
     return port
+
+
+def answers_ok(url: str) -> bool:
+    try:
+        build_opener(ProxyHandler({})).open(url, timeout=5).close()
+    except (OSError, HTTPException):
+        return False
+    return True
