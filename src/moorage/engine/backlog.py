@@ -14,6 +14,7 @@ from moorage.placement.search import Search
 
 # Past this many nodes with new room, one attempt is cheaper than a look at each.
 _FEW_ROWS = 32
+_AWAITS_VICTIMS = "preemption: not eligible due to a terminating pod on the nominated node."
 
 
 class Backlog:
@@ -93,6 +94,8 @@ class Backlog:
         with self._nominations.as_seen_by(pod):
             diagnosis = search.diagnose()
             message = diagnosis.message(node_count)
-            if not node_count or search.fit.blocker or pod.uid in self._nominations.nominees:
+            if not node_count or search.fit.blocker:
                 return message
+            if pod.uid in self._nominations.nominees:
+                return f"{message} {_AWAITS_VICTIMS}"
             return f"{message} {self._preemptor.explain(search, diagnosis, now)}"

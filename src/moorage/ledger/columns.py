@@ -52,7 +52,9 @@ class Domains:
     """Nodes grouped by a label's value. Nodes in no group share the extra last domain, `size`."""
 
     def __init__(self, codes: Rows, members: Rows) -> None:
-        members = members[codes[members] != ABSENT]
+        labelled = codes[members] != ABSENT
+        self.leaves_some_out = not labelled.all()
+        members = members[labelled]
         values, numbers = np.unique(codes[members], return_inverse=True)
         self.size = len(values)
         self.of_row: Rows = np.full(len(codes), self.size, dtype=np.intp)

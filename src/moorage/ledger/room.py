@@ -4,7 +4,7 @@ import numpy as np
 
 from moorage.api.quantity import CPU, MEMORY, PODS, Resources
 from moorage.api.requests import MAX_REQUEST
-from moorage.ledger.arrays import Amounts
+from moorage.ledger.arrays import Amounts, Points, Rows
 from moorage.ledger.nodes import NodeTable
 
 # Some virtual nodes claim exbibytes. This is above any request, and exact as a float.
@@ -14,25 +14,15 @@ _MAX_ALLOCATABLE = 4 * MAX_REQUEST
 class Stock:
     """One resource on every node. Free room is negative where a node is overcommitted."""
 
-    def __init__(self, allocatable: list[int]) -> None:
-        self.allocatable: Amounts = np.array(allocatable, dtype=np.int64)
-        self.free: Amounts = self.allocatable.copy()
-        self.reserved: Amounts = np.zeros_like(self.allocatable)  # Held, and not used by owners.
-        self.scored: Amounts = np.zeros_like(self.allocatable)  # Use, as scoring counts it.
-        self._view()
-
-    def grow(self, size: int) -> None:
-        more = (0, size - len(self.free))
-        self.allocatable, self.free, self.reserved, self.scored = (
-            np.pad(each, more) for each in (self.allocatable, self.free, self.reserved, self.scored)
-        )
-        self._view()
-
-    def _view(self) -> None:
+    def look_at(self, table: Amounts) -> None:
+        self.allocatable: Amounts = table[0]
+        self.free: Amounts = table[1]
+        self.scored: Amounts = table[2]  # Use, as scoring counts it.
+        self.reserved: Amounts = table[3]  # Held, and not used by owners.
         # One cell is several times faster to reach through a memoryview than through NumPy.
         self.free_at = self.free.data
-        self.reserved_at = self.reserved.data
         self.scored_at = self.scored.data
+        self.reserved_at = self.reserved.data
 
 
 class Room(dict[str, Stock]):
@@ -40,12 +30,20 @@ class Room(dict[str, Stock]):
 
     def __init__(self, nodes: NodeTable) -> None:
         self._nodes = nodes
+        self._table: Amounts = np.zeros((0, 4, len(nodes.nodes)), dtype=np.int64)
         self.cpu, self.memory, self.slots = self[CPU], self[MEMORY], self[PODS]
 
     def __missing__(self, resource: str) -> Stock:
+        stock = self[resource] = Stock()
+        self.grow()
         amounts = [self._allocatable(resource, row) for row in range(len(self._nodes.nodes))]
-        stock = self[resource] = Stock(amounts)
+        stock.allocatable[:] = stock.free[:] = amounts
         return stock
+
+    def cpu_and_memory(self, rows: Rows) -> tuple[Points, Points, Points]:
+        """Allocatable, free and scored, each with a row for CPU and one for memory."""
+        block = self._table[:2].take(rows, axis=2).astype(np.float64)
+        return block[:, 0], block[:, 1], block[:, 2]
 
     def demand(self, requests: Resources) -> list[tuple[str, Stock, int]]:
         """What a pod takes: one slot, and its requests."""
@@ -53,8 +51,12 @@ class Room(dict[str, Stock]):
         return [(PODS, self.slots, 1), *asked]
 
     def grow(self) -> None:
-        for stock in self.values():
-            stock.grow(len(self._nodes.nodes))
+        resources, columns, rows = self._table.shape
+        table = np.zeros((len(self), columns, len(self._nodes.nodes)), dtype=np.int64)
+        table[:resources, :, :rows] = self._table
+        self._table = table
+        for stock, part in zip(self.values(), table, strict=True):
+            stock.look_at(part)
 
     def restock(self, row: int) -> None:
         """Follow a change to a node's allocatable."""

@@ -89,7 +89,7 @@ class Search:
 
     def _points(self, rows: Rows) -> Points:
         first, *others = self.scores
-        total = first.weight * first.points(rows)
+        total = first.points(rows)  # That of resources, whose weight is 1.
         for score in others:
             points = score.points(rows)
             total += points if score.weight == 1 else score.weight * points

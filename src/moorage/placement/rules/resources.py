@@ -12,6 +12,9 @@ from moorage.placement.rule import Newcomer, Score
 
 Credit = Callable[[str], int]
 
+# NumPy converts a Python number anew for each operation, which costs as much as the operation.
+_ZERO, _HALF, _ONE, _HUNDRED = (np.array(each) for each in (0.0, 0.5, 1.0, 100.0))
+
 
 class Demand:
     """What a pod takes of a node."""
@@ -60,64 +63,48 @@ def shortage(resource: str) -> str:
 
 
 def spreading_scores(newcomer: Newcomer) -> Iterator[Score]:
-    ledger, needs = newcomer.ledger, newcomer.shape.needs
-    cpu, memory = ledger.room.cpu, ledger.room.memory
-    sizes = _sizes(ledger)
-    scored_cpu, scored_memory = needs.scored_arriving
-    asked_cpu, asked_memory = needs.requests.get(CPU, 0), needs.requests.get(MEMORY, 0)
+    """kube-scheduler's LeastAllocated and BalancedAllocation, which read the same columns."""
+    room, needs = newcomer.ledger.room, newcomer.shape.needs
+    scored_request = _column(needs.scored_arriving)
+    request = _column((needs.requests.get(CPU, 0), needs.requests.get(MEMORY, 0)))
+    minds_balance = request.any()
+    is_uniform = _all_list_both(newcomer.ledger)
 
-    def percent_free(stock: Stock, size: Points, asked: int, rows: Rows) -> Points:
-        left = np.maximum(stock.allocatable[rows] - stock.scored[rows] - asked, 0)
-        percent: Points = np.floor(left * 100 / size[rows])
-        return percent
+    def points(rows: Rows) -> Points:
+        allocatable, free, scored = room.cpu_and_memory(rows)
+        size = allocatable if is_uniform else np.maximum(allocatable, _ONE)
+        # A resource that a node does not list is left out of both scores.
+        halves = _HALF if is_uniform else np.where(allocatable.all(axis=0), _HALF, _ONE)
 
-    def free_room(rows: Rows) -> Points:
-        total = percent_free(cpu, sizes.cpu, scored_cpu, rows)
-        total += percent_free(memory, sizes.memory, scored_memory, rows)
-        return np.floor(total / sizes.listed[rows])
+        left = np.floor(np.maximum(allocatable - scored - scored_request, _ZERO) * _HUNDRED / size)
+        total: Points = np.floor((left[0] + left[1]) * halves)
+        if minds_balance:
+            used = np.minimum((allocatable - free + request) / size, _ONE)
+            gap = np.abs(used[0] - used[1]) * (_ONE - halves)
+            total += np.floor((_ONE - gap) * _HUNDRED)
+        return total
 
-    def fraction_used(stock: Stock, size: Points, asked: int, rows: Rows) -> Points:
-        return np.minimum((stock.allocatable[rows] - stock.free[rows] + asked) / size[rows], 1.0)
-
-    def balance(rows: Rows) -> Points:
-        gap = fraction_used(cpu, sizes.cpu, asked_cpu, rows)
-        gap -= fraction_used(memory, sizes.memory, asked_memory, rows)
-        return np.floor((1.0 - np.abs(gap) * sizes.half_if_both[rows]) * 100.0)
-
-    yield Score("free room", 1, free_room, node_local=True)
-    if asked_cpu or asked_memory:
-        yield Score("balance", 1, balance, node_local=True)
+    yield Score("free room and balance", 1, points, node_local=True)
 
 
 def packing_scores(newcomer: Newcomer) -> Iterator[Score]:
-    room, sizes = newcomer.ledger.room, _sizes(newcomer.ledger)
-    scored_cpu, scored_memory = newcomer.shape.needs.scored_arriving
+    room, request = newcomer.ledger.room, _column(newcomer.shape.needs.scored_arriving)
 
-    def percent_used(stock: Stock, size: Points, asked: int, rows: Rows) -> Points:
-        used = np.minimum(stock.scored[rows] + asked, stock.allocatable[rows])
-        percent: Points = used * 100 / size[rows]
-        return percent
-
-    def fullness(rows: Rows) -> Points:
+    def points(rows: Rows) -> Points:
+        allocatable, _, scored = room.cpu_and_memory(rows)
         # Not rounded, or a large node with a small pod would tie with an empty one.
-        total = percent_used(room.cpu, sizes.cpu, scored_cpu, rows)
-        total += percent_used(room.memory, sizes.memory, scored_memory, rows)
-        return total / sizes.listed[rows]
+        used = np.minimum(scored + request, allocatable) / np.maximum(allocatable, _ONE)
+        total: Points = (used[0] + used[1]) * np.where(allocatable.all(axis=0), 50.0, 100.0)
+        return total
 
-    yield Score("fullness", 1, fullness, node_local=True, seeks_few=True)
-
-
-class _Sizes:
-    """Divisors that leave out a resource which a node does not list, as kube-scheduler does."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        cpu, memory = ledger.room.cpu.allocatable, ledger.room.memory.allocatable
-        self.cpu: Points = np.maximum(cpu, 1.0)
-        self.memory: Points = np.maximum(memory, 1.0)
-        both = (cpu > 0) & (memory > 0)
-        self.listed: Points = np.where(both, 2.0, 1.0)
-        self.half_if_both: Points = np.where(both, 0.5, 0.0)
+    yield Score("fullness", 1, points, node_local=True, seeks_few=True)
 
 
-def _sizes(ledger: Ledger) -> _Sizes:
-    return ledger.nodes.remembered("sizes", lambda: _Sizes(ledger))
+def _column(cpu_and_memory: tuple[int, int]) -> Points:
+    return np.array(cpu_and_memory, dtype=np.float64)[:, np.newaxis]
+
+
+def _all_list_both(ledger: Ledger) -> bool:
+    return ledger.nodes.remembered(
+        "all list both", lambda: bool(ledger.room.cpu_and_memory(ledger.nodes.rows)[0].all())
+    )

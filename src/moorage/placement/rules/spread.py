@@ -43,13 +43,13 @@ def _hard_checks(newcomer: Newcomer, spread: Spread, domains: Domains) -> Iterat
 
     def within_skew(rows: Rows) -> Mask:
         counts = read()
-        fewest = int(counts[:-1].min()) if has_enough_domains else 0
+        fewest = int(counts[counts[:-1].argmin()]) if has_enough_domains else 0
         passing = counts <= min(fewest + allowance, 2**31 - 1)
         passing[-1] = True  # Nodes outside every domain are refused by other checks.
         return passing[domains.of_row[rows]]
 
     codes = nodes.label(spread.topology_key).codes
-    if (codes[nodes.rows] == ABSENT).any():
+    if nodes.domains(spread.topology_key).leaves_some_out:
         yield Check(f"{_REASON} (missing required label)", lambda rows: codes[rows] != ABSENT)
     yield Check(_REASON, within_skew, curable=True)
 
@@ -58,19 +58,28 @@ def _soft_points(
     newcomer: Newcomer, spreads: list[Spread], needed: list[Spread]
 ) -> Callable[[Rows], Points]:
     """Nodes that lack the key of a `needed` constraint get nothing, and affect no other node."""
-    summands = [_summand(newcomer, spread, needed) for spread in spreads]
+    first, *others = (_summand(newcomer, spread, needed) for spread in spreads)
+    all_have_keys = _have_keys(newcomer, needed, newcomer.ledger.nodes.rows).all()
 
     def points(rows: Rows) -> Points:
-        result = np.zeros(len(rows))
-        scored = _have_keys(newcomer, needed, rows)
-        rows = rows[scored]
-        if len(rows):
-            crowding = np.floor(sum(summand(rows) for summand in summands) + np.float64(0.5))
-            most, least = crowding.max(), crowding.min()
-            result[scored] = np.floor(100 * (most + least - crowding) / most) if most else 100
+        crowding = first(rows)
+        for summand in others:
+            crowding += summand(rows)
+        crowding = np.floor(crowding + 0.5)
+        most, least = crowding[crowding.argmax()], crowding[crowding.argmin()]
+        if most == least:
+            return np.full(len(rows), 100.0)
+        result: Points = np.floor((most + least - crowding) * 100 / most)
         return result
 
-    return points
+    def points_with_keys(rows: Rows) -> Points:
+        result = np.zeros(len(rows))
+        scored = _have_keys(newcomer, needed, rows)
+        if scored.any():
+            result[scored] = points(rows[scored])
+        return result
+
+    return points if all_have_keys else points_with_keys
 
 
 def _summand(newcomer: Newcomer, spread: Spread, needed: list[Spread]) -> Callable[[Rows], Points]:
@@ -79,12 +88,16 @@ def _summand(newcomer: Newcomer, spread: Spread, needed: list[Spread]) -> Callab
     domains = nodes.each_alone() if per_node else _domains(newcomer, spread, needed)
     read = _counter(newcomer, spread, domains)
     codes = nodes.label(spread.topology_key).codes
+    some_lack_key = nodes.domains(spread.topology_key).leaves_some_out
 
     def summand(rows: Rows) -> Points:
         here = domains.of_row[rows]
         size = len(rows) if per_node else np.count_nonzero(np.bincount(here))
-        crowding: Points = read()[here] * math.log(size + 2) + (spread.max_skew - 1)
-        crowding *= codes[rows] != ABSENT
+        crowding = read()[here].astype(np.float64)
+        crowding *= math.log(size + 2)
+        crowding += spread.max_skew - 1.0
+        if some_lack_key:
+            crowding *= codes[rows] != ABSENT
         return crowding
 
     return summand

@@ -1,0 +1,71 @@
+import pytest
+
+from moorage.api.nodes import Node
+from moorage.api.pods import Pod
+from moorage.api.reservations import Reservation
+from moorage.ledger.holds import Hold, Occupant
+from moorage.ledger.ledger import Ledger
+from tests.support.builders import node, pod, reservation
+
+
+@pytest.fixture
+def records(cluster):
+    """A node of 4 CPUs, a reservation of 2 on it, and an owner of 3 in that."""
+    cluster.add(node("n1"), reservation("web", cpu=2, owners={"app": "web"}))
+    cluster.add(pod("web", cpu=3, app="web"))
+    cluster.settle()
+    return [cluster.state.objects(kind)[0] for kind in (Node, Reservation, Pod)]
+
+
+def enter(ledger, record):
+    row = ledger.row_of("n1")
+    if isinstance(record, Node):
+        ledger.set_node("n1", record)
+    elif isinstance(record, Reservation):
+        ledger.add_hold(Hold(record, row))
+    else:
+        ledger.add(Occupant(record, record.shape, row, record.membership))
+
+
+def free(ledger):
+    row = ledger.row_of("n1")
+    return ledger.room.cpu.free[row], ledger.room.slots.free[row]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0), (2, 0, 1)])
+def test_an_owner_is_counted_once_in_whatever_order_things_are_seen(records, order):
+    ledger = Ledger()
+    for index in order:
+        enter(ledger, records[index])
+
+    assert free(ledger) == (1000, 108)
+
+
+def test_a_trial_leaves_no_trace_and_wakes_nothing(records):
+    ledger = Ledger()
+    for record in records:
+        enter(ledger, record)
+    ledger.take_changes()
+    stamps = ledger.stamp, list(ledger.row_stamps)
+
+    with ledger.trial():
+        ledger.remove(ledger.occupants[records[2].uid])
+        assert free(ledger) == (2000, 109)
+        ledger.set_node("n1", None)
+
+    assert free(ledger) == (1000, 108)
+    assert (ledger.stamp, ledger.row_stamps) == stamps
+    assert not ledger.take_changes().freed_rows
+
+
+def test_a_node_that_is_gone_is_forgotten_with_its_last_pod(records):
+    ledger = Ledger()
+    enter(ledger, records[0])
+    enter(ledger, records[2])
+    ledger.set_node("n1", None)
+    ledger.take_changes()
+    assert "n1" in ledger.nodes.row_of
+
+    ledger.remove(ledger.occupants[records[2].uid])
+    ledger.take_changes()
+    assert ledger.nodes.row_of == {}
