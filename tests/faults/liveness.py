@@ -1,0 +1,114 @@
+"""What must hold once faults have stopped and the engine has come to rest."""
+
+from moorage.api.storage import Claim, Volume
+from tests.faults.facts import RESOURCES, amounts
+
+
+def every_pod_that_fits_is_bound(snapshot):
+    for pod in snapshot.pods.values():
+        if pod.node or pod.finished or pod.terminating:
+            continue
+        for node in snapshot.nodes.values():
+            if _takes_pod(snapshot, node, pod):
+                yield f"{pod} is pending, but fits {node}"
+        if pod.conditions.get("PodScheduled", {}).get("reason") != "Unschedulable":
+            yield f"{pod} is pending, and does not say why"
+        if pod.status.get("nominatedNodeName"):
+            yield f"{pod} is still nominated"
+
+
+def every_reservation_that_fits_is_placed(snapshot):
+    for reservation in snapshot.reservations.values():
+        if reservation.phase == "Pending":
+            for node in snapshot.nodes.values():
+                if _takes_reservation(snapshot, node, reservation):
+                    yield f"{reservation} is Pending, but fits {node}"
+            if reservation.conditions.get("Scheduled", {}).get("reason") != "Unschedulable":
+                yield f"{reservation} is Pending, and does not say why"
+
+
+def no_room_idles_beside_an_owner(snapshot):
+    for reservation in snapshot.available:
+        if not reservation.adopts or reservation.shut:
+            continue
+        left = {name: snapshot.left(reservation, name) for name in reservation.requests}
+        for pod in snapshot.pods_on(reservation.node):
+            is_stray = not (snapshot.reservation_of(pod) or pod.terminating)
+            fits = all(pod.requests[name] <= amount for name, amount in left.items())
+            if is_stray and fits and reservation.is_for(pod):
+                yield f"{reservation} has not adopted {pod}"
+
+
+def every_status_is_true(snapshot):
+    for reservation in snapshot.reservations.values():
+        if reservation.phase in ("Pending", "Available") and snapshot.now > reservation.deadline:
+            yield f"{reservation} has not expired"
+    for reservation in snapshot.available:
+        status, members = reservation.status, snapshot.members(reservation)
+        listed = [owner["uid"] for owner in status.get("currentOwners", ())]
+        if listed != sorted(pod.uid for pod in members):
+            yield f"{reservation} lists {listed}, but holds {members}"
+        used = {name: snapshot.used(reservation, name) for name in reservation.requests}
+        if amounts(status.get("allocated", {})) != {name: n for name, n in used.items() if n}:
+            yield f"{reservation} says {status.get('allocated')}, but has given out {used}"
+        if amounts(status["allocatable"]) != reservation.requests:
+            yield f"{reservation} has the wrong size"
+        if reservation.node not in snapshot.nodes:
+            yield f"{reservation} has outlived its node"
+
+
+def _takes_pod(snapshot, node, pod):
+    mine = [r for r in snapshot.reservations_on(node.name) if r.is_for(pod) and not r.shut]
+    if not (_allows(snapshot, node, pod, mine) and _reaches_volumes(snapshot, node, pod)):
+        return False
+    free = {name: snapshot.free(node.name, name) for name in RESOURCES}
+    for reservation in mine:
+        left = {name: snapshot.left(reservation, name) for name in RESOURCES}
+        inside = all(pod.requests[name] <= left[name] for name in reservation.requests)
+        fits = all(pod.requests[name] <= left[name] + free[name] for name in RESOURCES)
+        if fits and (inside or reservation.policy != "Restricted"):
+            return True
+    return not pod.insists and all(pod.requests[name] <= free[name] for name in RESOURCES)
+
+
+def _takes_reservation(snapshot, node, reservation):
+    others = snapshot.reservations_on(node.name)
+    return (
+        reservation.pinned_node in (None, node.name)
+        and all(bool(other.policy) == bool(reservation.policy) for other in others)
+        and _allows(snapshot, node, reservation, [])
+        and all(reservation.requests[name] <= snapshot.free(node.name, name) for name in RESOURCES)
+    )
+
+
+def _allows(snapshot, node, tenant, lifted):
+    """Every rule but resources. `lifted` reservations are there for this tenant."""
+    everyone = snapshot.pods_on(node.name) + snapshot.reservations_on(node.name)
+    return (
+        not node.spec.get("unschedulable")
+        and tenant.node_selector.items() <= node.labels.items()
+        and len(everyone) - len(lifted) < node.size["pods"]
+        and not any(tenant.clashes_with(other) for other in everyone if other not in lifted)
+    )
+
+
+def _reaches_volumes(snapshot, node, pod):
+    cluster = snapshot.cluster
+    for name in pod.claims:
+        claim = cluster.table(Claim)["default", name].document()
+        if volume_name := claim["spec"].get("volumeName"):
+            volume = cluster.table(Volume)["", volume_name].document()
+            required = volume["spec"].get("nodeAffinity", {}).get("required", {})
+            for term in required.get("nodeSelectorTerms", ()):
+                (place,) = term["matchExpressions"]
+                if node.labels[place["key"]] not in place["values"]:
+                    return False
+    return True
+
+
+RULES = (
+    every_pod_that_fits_is_bound,
+    every_reservation_that_fits_is_placed,
+    no_room_idles_beside_an_owner,
+    every_status_is_true,
+)

@@ -1,0 +1,191 @@
+"""A scenario: owners, outsiders and reservations of every kind crowd a few small nodes."""
+
+from itertools import count
+
+from moorage.api.nodes import Node
+from moorage.api.pods import Pod
+from moorage.api.reservations import Reservation
+from tests.faults import liveness, safety
+from tests.faults.sites import ViolationError
+from tests.support.builders import (
+    HOSTNAME,
+    ZONE,
+    claim,
+    node,
+    pod,
+    reservation,
+    storage_class,
+    volume,
+)
+
+_NODES = {"n1": (4, "a"), "n2": (4, "b"), "n3": (6, "a"), "n4": (8, "b"), "n5": (3, "a")}
+_MOST_WAITING = 4
+_SOLO = {"labelSelector": {"matchLabels": {"solo": "yes"}}, "topologyKey": HOSTNAME}
+_APART = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [_SOLO]}}
+_INSISTS = {"scheduling.koordinator.sh/reservation-affinity": "{}"}
+
+
+class Reservations:
+    def __init__(self, run):
+        self._run, self._random = run, run.random
+        self._site = site = run.add_site()
+        self._cluster = site.cluster
+        self._serials = count(1)
+        single_use = safety.SingleUse(site.link)
+        site.safety += [*safety.RULES, single_use]
+        site.liveness += [*liveness.RULES, single_use.at_rest]
+        # Each run leans its own way, since rare races need many of one kind of object.
+        self._odds = {
+            trait: self._random.choice((0, odds, odds, min(1, 3 * odds)))
+            for trait, odds in {
+                "adopts": 0.5, "once": 0.35, "expires": 0.2, "pinned": 0.1, "pre-allocates": 0.15,
+                "port": 0.1, "solo": 0.1, "zone": 0.1, "memory": 0.3, "priority": 0.25,
+                "claim": 0.1, "insists": 0.08,
+            }.items()
+        }  # fmt: skip
+        self._policies = self._random.choice(([None], *[["Aligned", "Restricted"]] * 3))
+        self._policies = self._policies + [None] * (self._random.random() < 0.2)
+        self._create(storage_class("disks"))
+        for name in list(_NODES)[: self._random.randint(3, 5)]:
+            self._add_node(name)
+
+    def changes(self):
+        """What users and other controllers do, and how often."""
+        return {
+            self._add_pod: 10,
+            self._end_pod: 8,
+            self._add_reservation: 4,
+            self._delete_reservation: 1,
+            self._edit: 4,
+            self._change_node: 1,
+        }
+
+    def finish(self):
+        """Nothing has leaked if, with everything deleted, each node takes a pod of its own size."""
+        cluster = self._cluster
+        for of in (Pod, Reservation):
+            for stored in list(cluster.table(of).values()):
+                cluster.delete(stored)
+        for each in cluster.objects(Node):
+            if not each.cordoned:
+                size = _NODES[each.name][0]
+                needs = {"cpu": size, "memory": f"{size}Gi", "node_selector": {HOSTNAME: each.name}}
+                self._create(pod(f"fill-{each.name}", host_port=80, solo="yes", **needs))
+        self._run.settle()
+        if stuck := [each.name for each in cluster.objects(Pod) if not each.node]:
+            raise ViolationError(f"nothing_leaks: {stuck} do not fit empty nodes")
+
+    def _add_pod(self):
+        name, random = f"p{next(self._serials)}", self._random
+        waiting = [each for each in self._cluster.table(Pod).values() if not each.pod.node]
+        if len(waiting) >= _MOST_WAITING:
+            self._run.trace("user gives up on", waiting[0].record)
+            self._cluster.delete(waiting[0])
+        needs = self._needs(random.choice((1, 1, 2, 2, 3)))
+        app = random.choice(("web", "web", "web", "db", "batch", "batch"))
+        if self._has("priority"):
+            needs["priority"] = random.choice((10, 100))
+        if self._has("claim"):
+            needs["claims"] = [name]
+            self._create(claim(name, of_class="disks"))
+            if random.random() < 0.4:
+                free = {"phase": "Available"}
+                self._create(volume(name, of_class="disks", zone="a") | {"status": free})
+        if self._has("insists"):
+            needs["annotations"] = _INSISTS
+        self._create(pod(name, app=app, **needs))
+
+    def _add_reservation(self):
+        random = self._random
+        # Names come round again, so that a reservation can be mistaken for its predecessor.
+        name = f"r{random.randrange(6)}"
+        if stored := self._cluster.table(Reservation).get(("", name)):
+            if not stored.record.ended:
+                return
+            self._cluster.delete(stored)
+        needs = self._needs(random.choice((1, 2, 2, 3, 4)))
+        built = reservation(
+            name,
+            owners={"app": random.choice(("web", "web", "db"))},
+            adopts=self._has("adopts"),
+            once=self._has("once"),
+            policy=random.choice(self._policies),
+            ttl=f"{random.choice((5, 20, 60)) if self._has('expires') else 0}s",
+            on=random.choice(list(_NODES)) if self._has("pinned") else None,
+            **{key: value for key, value in needs.items() if key != "spec"},
+        )
+        built["spec"]["template"]["spec"] |= needs.get("spec", {})
+        if self._has("pre-allocates"):
+            policy = {"enableMultiple": random.random() < 0.5}
+            built["spec"] |= {"preAllocation": True, "preAllocationPolicy": policy}
+        self._create(built)
+
+    def _needs(self, cpu):
+        needs = {"cpu": cpu}
+        if self._has("memory"):
+            needs["memory"] = f"{self._random.randint(1, 3)}Gi"
+        if self._has("port"):
+            needs["host_port"] = 80
+        if self._has("solo"):
+            needs |= {"solo": "yes", "spec": {"affinity": _APART}}
+        if self._has("zone"):
+            needs["node_selector"] = {ZONE: self._random.choice("ab")}
+        return needs
+
+    def _end_pod(self):
+        if not (stored := self._pick(Pod)):
+            return
+        self._run.trace("user ends", stored.record)
+        way = self._random.random()
+        if way < 0.25 and stored.pod.node and not stored.pod.finished:
+            self._cluster.patch(stored, {"status": {"phase": "Succeeded"}})
+        elif way < 0.5:
+            self._site.terminate(stored)
+        else:
+            self._cluster.delete(stored)
+
+    def _delete_reservation(self):
+        if stored := self._pick(Reservation):
+            self._run.trace("user deletes", stored.record)
+            self._cluster.delete(stored)
+
+    def _edit(self):
+        """An edit from outside makes any write in flight to that object conflict."""
+        if not (stored := self._pick(self._random.choice((Pod, Reservation)))):
+            return
+        record, stamp = stored.record, str(next(self._serials))
+        patches = [{"metadata": {"annotations": {"edited": stamp}}}] * 3
+        patches.append({"metadata": {"labels": {"edited": stamp}}})
+        if isinstance(record, Reservation):
+            patches.append({"spec": {"unschedulable": not record.spec.unschedulable}})
+        patch = self._random.choice(patches)
+        self._run.trace(f"user edits {record}", patch)
+        self._cluster.patch(stored, patch)
+
+    def _change_node(self):
+        name = self._random.choice(list(_NODES))
+        stored = self._cluster.table(Node).get(("", name))
+        self._run.trace("user changes", name)
+        if stored is None:
+            self._add_node(name)
+        elif stored.record.cordoned or self._random.random() < 0.5:
+            self._cluster.patch(stored, {"spec": {"unschedulable": not stored.record.cordoned}})
+        else:
+            self._cluster.delete(stored)
+
+    def _add_node(self, name):
+        size, zone = _NODES[name]
+        self._create(node(name, cpu=size, memory=f"{size}Gi", pods=size + 1, zone=zone))
+
+    def _pick(self, of):
+        """Recent objects are favoured, since they are the ones with writes in flight."""
+        stored = list(self._cluster.table(of).values())
+        among = stored[-3:] if self._random.random() < 0.4 else stored
+        return self._random.choice(among) if among else None
+
+    def _has(self, trait):
+        return self._random.random() < self._odds[trait]
+
+    def _create(self, document):
+        self._run.trace("user creates", document)
+        self._cluster.create(document)

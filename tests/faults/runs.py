@@ -1,0 +1,125 @@
+"""One seeded run: a scenario under faults, then without them until everything is at rest."""
+
+import math
+import traceback
+from collections import Counter
+from random import Random
+from typing import NamedTuple
+
+from moorage.engine import Settings
+from tests.faults.reservations import Reservations
+from tests.faults.sites import Site, ViolationError, describe
+
+SCENARIOS = {"reservations": Reservations}
+LEAST_EVENTS = 200
+LEAST_FAULTS = 5
+
+# Longer than any of the engine's timeouts, and shorter than the slowest refresh of reasons.
+_PATIENCE_SECONDS = 700
+_MOST_ROUNDS = 500
+
+
+class Report(NamedTuple):
+    events: int
+    faults: Counter
+    failure: str | None
+
+
+def play(scenario, seed, *, verbose=False):
+    run, failure = Run(scenario, seed, verbose=verbose), None
+    try:
+        run.play()
+    except ViolationError as violation:
+        failure = str(violation)
+    except Exception:
+        failure = f"it_does_not_crash: {traceback.format_exc(limit=-4)}"
+    return Report(run.events, run.faults, failure)
+
+
+class Run:
+    def __init__(self, scenario, seed, *, verbose=False):
+        self.random = Random(f"{scenario} {seed}")
+        self.sites = []
+        self._verbose = verbose
+        self._scenario = SCENARIOS[scenario](self)
+
+    @property
+    def events(self):
+        return sum(len(site.cluster.events) for site in self.sites)
+
+    @property
+    def faults(self):
+        return sum((site.link.faults for site in self.sites), Counter())
+
+    def add_site(self):
+        settings = Settings(
+            strategy=self.random.choice(("spread", "pack")),
+            # With 0, every change retries whatever waits, which would hide a missed wake-up.
+            reason_refresh_seconds=self.random.choice((0, 5, 10**6, 10**6)),
+        )
+        self.sites.append(Site(settings, self.random, self.trace))
+        return self.sites[-1]
+
+    def trace(self, what, item):
+        if self._verbose:
+            print(what, describe(item))
+
+    def play(self):
+        """Raises `ViolationError` at the first broken invariant."""
+        # Resting half way catches what later changes would happen to repair.
+        for share in (0.5, 1):
+            self._suffer(share * LEAST_EVENTS, share * LEAST_FAULTS)
+            self.settle()
+            for site in self.sites:
+                site.check_against_a_new_engine(reasons=False)
+        self.settle(math.inf)
+        for site in self.sites:
+            site.check_against_a_new_engine(reasons=True)
+        self._scenario.finish()
+
+    def settle(self, patience=_PATIENCE_SECONDS):
+        """Stop all faults, and run until nothing is due within `patience`."""
+        self.trace("faults stop", "")
+        for site in self.sites:
+            site.link.fault_rate = 0
+        for _ in range(_MOST_ROUNDS):
+            events, busy = self.events, False
+            for site in self.sites:
+                site.run_controllers()
+                busy |= site.link.flush()
+            if busy or events != self.events:
+                continue
+            wait = min(map(_until_due, self.sites))
+            if wait >= patience:
+                for site in self.sites:
+                    site.check_at_rest()
+                return
+            self._wait(max(wait, 0))
+        raise ViolationError("it_comes_to_rest: still busy long after the last fault")
+
+    def _suffer(self, events, faults):
+        random, steps = self.random, {}
+        for site in self.sites:
+            link = site.link
+            link.fault_rate = random.choice((0.02, 0.05, 0.1))
+            # Uneven speeds let one part of the system run far ahead of the others.
+            for step in (link.watch, link.write, link.reply):
+                steps[step] = random.choice((15, 40, 80))
+            steps[lambda link=link: link.decide(random.choice((1, 3, 1000)))] = 25
+            steps[site.run_controllers] = 5
+            steps[link.restart] = random.choice((0.1, 0.5, 1.5))
+        steps[lambda: self._wait(random.choice((0.1, 0.3, 0.3, 1, 3, 11)))] = 6
+        pace = random.choice((0.3, 0.6, 1))
+        steps |= {change: pace * weight for change, weight in self._scenario.changes().items()}
+        while self.events < events or self.faults.total() < faults:
+            for step in random.choices(list(steps), list(steps.values()), k=20):
+                step()
+
+    def _wait(self, seconds):
+        self.trace("time passes:", f"{seconds:.3f}s")
+        for site in self.sites:
+            site.cluster.now += seconds
+
+
+def _until_due(site):
+    return min([site.link.engine.next_wake, *site.leaving.values()]) - site.cluster.now

@@ -1,0 +1,116 @@
+"""What must hold after every write. Each rule yields its complaints about one step."""
+
+from itertools import combinations
+
+from tests.faults.facts import RESOURCES
+
+
+def no_node_is_overcommitted(before, after):
+    """Reserved room counts as taken, so this also keeps outsiders out of it."""
+    for name in _nodes_touched(before, after):
+        for resource in RESOURCES:
+            if (free := after.free(name, resource)) < 0:
+                yield f"{name} is short of {-free} {resource}"
+        if len(after.pods_on(name)) > after.nodes[name].size["pods"]:
+            yield f"{name} has too many pods"
+
+
+def neighbours_get_along(before, after):
+    for name in _nodes_touched(before, after):
+        pods = after.pods_on(name)
+        for first, second in combinations(pods, 2):
+            if first.clashes_with(second):
+                yield f"{first} and {second} clash on {name}"
+        for reservation in after.reservations_on(name):
+            for pod in pods:
+                if reservation.clashes_with(pod) and not reservation.is_for(pod):
+                    yield f"outsider {pod} clashes with {reservation} on {name}"
+
+
+def only_owners_are_members(before, after):
+    for reservation in after.available:
+        for pod in after.members(reservation):
+            if not reservation.is_for(pod):
+                yield f"outsider {pod} is in {reservation}"
+            if pod.adopted and not (reservation.adopts or reservation.spec.get("preAllocation")):
+                yield f"{reservation} adopted {pod} without opting in"
+        if reservation.policy == "Restricted":
+            for resource, size in reservation.requests.items():
+                if after.used(reservation, resource) > size:
+                    yield f"Restricted {reservation} has given out too much {resource}"
+
+
+def no_pod_is_in_two_reservations(before, after):
+    """A pod has one mark, so a second reservation would have to take it from the first."""
+    for pod in after.running:
+        old = before.pods.get(pod.uid)
+        if old and old.mark != pod.mark and (first := before.reservation_of(old)):
+            yield f"{pod} was taken out of {first}"
+
+
+def the_quantity_reserved_never_dips(before, after):
+    """An Available reservation keeps its size and its members, and ends only for a reason."""
+    for old in before.available:
+        new = after.reservations.get(old.uid)
+        if new is old:
+            continue
+        if new is None or new.phase == "Pending":
+            yield f"{old} is no longer Available"
+        elif new.status["allocatable"] != old.status["allocatable"]:
+            yield f"{old} changed size"
+        elif new.node and new.node != old.node:
+            if not old.adopts or old.pinned_node:
+                yield f"{old} may not move"
+            if members := before.members(old):
+                yield f"{old} moved away from {members}"
+
+
+def the_end_is_final(before, after):
+    for old in before.reservations.values():
+        new = after.reservations.get(old.uid)
+        if new and old.phase in ("Succeeded", "Failed") and new.status != old.status:
+            yield f"{old} changed after it had {old.phase}"
+
+
+class SingleUse:
+    """A single-use reservation is given out once, and is used up by nothing else."""
+
+    __name__ = "single_use_means_once"
+
+    def __init__(self, link):
+        self._link = link
+        self._granted = {}  # The pod that was scheduled into each.
+
+    def __call__(self, before, after):
+        for pod in after.running:
+            old, reservation = before.pods[pod.uid], after.reservations.get(pod.mark)
+            if not old.node and reservation and reservation.once:
+                first = self._granted.get(reservation.uid)
+                if first and first.uid not in self._link.bound_unseen:
+                    yield f"{reservation} was given to {first} and to {pod}"
+                self._granted[reservation.uid] = pod
+        for reservation in after.reservations.values():
+            if reservation.phase == "Succeeded" and reservation.uid not in self._granted:
+                yield f"{reservation} was used up by nobody"
+
+    def at_rest(self, snapshot):
+        for reservation in snapshot.available:
+            pod = self._granted.get(reservation.uid)
+            if pod and pod.uid not in self._link.bound_unseen:
+                yield f"{reservation} is still Available after {pod} used it"
+
+
+def _nodes_touched(before, after):
+    tenants = [pod for pod in after.running if before.pods[pod.uid] is not pod]
+    tenants += [each for each in after.available if before.reservations[each.uid] is not each]
+    return sorted({each.node for each in tenants} & after.nodes.keys())
+
+
+RULES = (
+    no_node_is_overcommitted,
+    neighbours_get_along,
+    only_owners_are_members,
+    no_pod_is_in_two_reservations,
+    the_quantity_reserved_never_dips,
+    the_end_is_final,
+)
