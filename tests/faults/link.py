@@ -1,8 +1,8 @@
 """An engine, and the unreliable network between it and one cluster."""
 
-from collections import Counter
+from collections import Counter, deque
 
-from moorage.api.actions import Bind
+from moorage.api.actions import Bind, Refuse
 from moorage.api.events import Outcome, Result
 from moorage.api.pods import Pod
 from moorage.engine import Engine
@@ -20,6 +20,7 @@ class Link:
         self.fault_rate = 0
         # Pods that were bound and then deleted, with an engine never told of the binding.
         self.bound_unseen = set()
+        self.recent_targets = deque(maxlen=3)  # Of writes that were just decided, or just landed.
         self._bound = set()
         self._requests = []  # Each is an action, and whether the engine still awaits its reply.
         self._start()
@@ -32,12 +33,14 @@ class Link:
             for action in engine.decide(now, limit):
                 self._trace("decides", action)
                 self._requests.append((action, True))
+                self._note_target(action)
+            assert engine.busy or engine.next_wake > now, "it would spin until time has passed"
 
     def watch(self):
         """Let one kind catch up a little, or drop its watch."""
         if behind := self._watches.behind():
             of = self._random.choice(behind)
-            if self._strikes("dropped watch"):
+            if self._strikes("dropped watch", times=2):
                 self._relist(of)
             else:
                 self._show(self._watches.take(of, self._random.choice((1, 2, 4, None))))
@@ -124,10 +127,15 @@ class Link:
         result = self._server(action)
         if isinstance(action, Bind) and result is Result.DONE:
             self._bound.add(action.target.uid)
+        self._note_target(action)
         return result
 
-    def _strikes(self, fault):
-        if self._random.random() >= self.fault_rate:
+    def _note_target(self, action):
+        if not isinstance(action, Refuse):
+            self.recent_targets.append(action.target)
+
+    def _strikes(self, fault, times=1):
+        if self._random.random() >= times * self.fault_rate:
             return False
         self.faults[fault] += 1
         self._trace("suffers", fault)

@@ -178,9 +178,10 @@ class Reservations:
         self._create(node(name, cpu=size, memory=f"{size}Gi", pods=size + 1, zone=zone))
 
     def _pick(self, of):
-        """Recent objects are favoured, since they are the ones with writes in flight."""
-        stored = list(self._cluster.table(of).values())
-        among = stored[-3:] if self._random.random() < 0.4 else stored
+        """Objects that the engine is writing to are favoured, since that is where races are."""
+        table, targets = self._cluster.table(of), self._site.link.recent_targets
+        hot = [table[each.key] for each in targets if isinstance(each, of) and each.key in table]
+        among = hot if hot and self._random.random() < 0.4 else list(table.values())
         return self._random.choice(among) if among else None
 
     def _has(self, trait):

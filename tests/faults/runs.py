@@ -104,12 +104,12 @@ class Run:
             link.fault_rate = random.choice((0.02, 0.05, 0.1))
             # Uneven speeds let one part of the system run far ahead of the others.
             for step in (link.watch, link.write, link.reply):
-                steps[step] = random.choice((15, 40, 80))
-            steps[lambda link=link: link.decide(random.choice((1, 3, 1000)))] = 25
+                steps[step] = random.choice((6, 25, 80))
+            steps[lambda link=link: link.decide(random.choice((1, 3, 1000)))] = 15
             steps[site.run_controllers] = 5
-            steps[link.restart] = random.choice((0.1, 0.5, 1.5))
+            steps[link.restart] = random.choice((0.05, 0.2, 0.8))
         steps[lambda: self._wait(random.choice((0.1, 0.3, 0.3, 1, 3, 11)))] = 6
-        pace = random.choice((0.3, 0.6, 1))
+        pace = random.choice((0.2, 0.4, 0.8))
         steps |= {change: pace * weight for change, weight in self._scenario.changes().items()}
         while self.events < events or self.faults.total() < faults:
             for step in random.choices(list(steps), list(steps.values()), k=20):

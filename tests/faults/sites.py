@@ -97,7 +97,9 @@ def describe(item):
 
 
 def _gives_a_reason(action):
-    is_pending = isinstance(action, Patch) and action.patch.get("status", {}).get("phase") == "Pending"
+    is_pending = (
+        isinstance(action, Patch) and action.patch.get("status", {}).get("phase") == "Pending"
+    )
     return is_pending or isinstance(action, Refuse)
 
 

@@ -43,6 +43,7 @@ class Engine:
             self._searches, self._writes, settings.serves, settings.reason_refresh_seconds
         )
         self._scheduler = Scheduler(self._searches, self._writes, self._reservations, settings)
+        self._held_deletions: dict[str, Deleted] = {}
         self._paused_until = math.inf
         self.busy = False  # Another `decide` at the same time has more to do.
 
@@ -50,13 +51,13 @@ class Engine:
     def next_wake(self) -> float:
         """When to decide again, should nothing happen before."""
         scheduler = self._scheduler
+        refresh = min(scheduler.backlog.next_refresh, self._reservations.next_refresh)
         return min(
-            self._paused_until,
+            self._paused_until if self._paused_until < math.inf else refresh,
             self._writes.next_due,
             self._reservations.next_wake,
             scheduler.binder.next_deadline,
             scheduler.nominations.next_deadline,
-            scheduler.backlog.next_refresh,
         )
 
     def counts(self) -> Counts:
@@ -73,21 +74,21 @@ class Engine:
         settle = self._writes.settle
         for event in events:
             if isinstance(event, Deleted):
-                self._writes.forget(event.last.uid)
-                self._see(event.last, exists=False)
+                self._see_deletion(event)
             elif settle(event):
                 self._see(event, exists=True)
 
     def learn(self, outcomes: Iterable[Outcome], now: float) -> None:
         for outcome in outcomes:
             action = outcome.action
-            if outcome.result is not Result.DONE:
-                if self._writes.learn(outcome, now):
-                    self._undo(action)
-            elif isinstance(action, Bind) and action.membership:
+            if self._writes.learn(outcome, now):
+                self._undo(action)
+            elif outcome.result is Result.DONE and isinstance(action, Bind) and action.membership:
                 # The watch may never show this, if the pod is deleted while it is down.
                 bound = replace(action.target, node=action.node, membership=action.membership)
                 self._reservations.note_grant(bound)
+            if deletion := self._held_deletions.pop(action.target.uid, None):
+                self._see_deletion(deletion)
 
     def decide(self, now: float, limit: int = 1000) -> list[Action]:
         """Reservations come first, then pods, then adoption, and last the reasons for waiting."""
@@ -101,11 +102,13 @@ class Engine:
         scheduler.review_held(now)
         self._follow_changes()
 
-        if scheduler.place(now, limit) and not scheduler.queue:
+        is_through = scheduler.place(now, limit) and not scheduler.queue
+        if is_through:
             self._wind_up(now)
         releasing_until = reservations.releasing_until()
         self._paused_until = releasing_until if now < releasing_until else math.inf
-        self.busy = reservations.has_work or (bool(scheduler.queue) and not scheduler.is_stalled)
+        has_pods_to_try = bool(scheduler.queue) or not is_through
+        self.busy = reservations.has_work or (has_pods_to_try and not scheduler.is_stalled)
         self._searches.trim(idle=not scheduler.queue)
         return self._writes.take()
 
@@ -124,6 +127,15 @@ class Engine:
         changes = self._ledger.take_changes()
         self._reservations.follow(changes)
         self._scheduler.backlog.follow(changes)
+
+    def _see_deletion(self, deletion: Deleted) -> None:
+        uid = deletion.last.uid
+        if self._writes.awaits_grant(uid):
+            # After a dropped watch, only the reply can tell whether it used a reservation up.
+            self._held_deletions[uid] = deletion
+        else:
+            self._writes.forget(uid)
+            self._see(deletion.last, exists=False)
 
     def _see(self, item: Object, exists: bool) -> None:
         ledger = self._ledger

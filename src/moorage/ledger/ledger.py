@@ -24,6 +24,7 @@ class Changes:
     def __init__(self) -> None:
         self.freed_rows: set[int] = set()
         self.holds: dict[Hold, None] = {}  # Those whose members changed.
+        self.released: list[Occupant] = []  # The members of holds that are gone.
         self.nodes: list[str] = []
         self.everything = False  # Nodes, namespaces or volumes changed, which may help anyone.
 
@@ -137,6 +138,8 @@ class Ledger:
 
     def remove_hold(self, hold: Hold) -> None:
         self._count_hold(hold, -1)
+        if self._undo is None:
+            self.changes.released += hold.members.values()
         for member in list(hold.members.values()):
             hold.count(member, -1)
         del self.holds_on[hold.row][hold.reservation.uid]

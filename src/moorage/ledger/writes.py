@@ -4,7 +4,7 @@ import heapq
 import math
 from itertools import count
 
-from moorage.api.actions import Action
+from moorage.api.actions import Action, Bind
 from moorage.api.events import Outcome, Result
 from moorage.api.objects import Object
 
@@ -24,6 +24,7 @@ class Writes:
     def __init__(self) -> None:
         self._in_flight: dict[str, Action] = {}  # The latest for each object, by uid.
         self._outbox: list[Action] = []
+        self._unanswered_grants: dict[str, Action] = {}
         self._doubtful: set[str] = set()
         self._resting: dict[str, Action] = {}
         self._failures: dict[str, int] = {}
@@ -47,6 +48,11 @@ class Writes:
     def is_clear(self, uid: str) -> bool:
         return uid not in self._in_flight and uid not in self._resting
 
+    def awaits_grant(self, uid: str) -> bool:
+        """Whether a reply is to come that says if this pod was bound into a reservation."""
+        grant = self._unanswered_grants.get(uid)
+        return grant is not None and grant is self._in_flight.get(uid)
+
     def send(self, action: Action) -> None:
         self._in_flight[action.target.uid] = action
         self._outbox.append(action)
@@ -56,6 +62,9 @@ class Writes:
 
     def take(self) -> list[Action]:
         actions, self._outbox = self._outbox, []
+        for action in actions:
+            if isinstance(action, Bind) and action.membership:
+                self._unanswered_grants[action.target.uid] = action
         return actions
 
     def settle(self, seen: Object) -> bool:
@@ -80,6 +89,8 @@ class Writes:
         """True if the write certainly did not land, so that its decision must be undone."""
         action, result = outcome.action, outcome.result
         uid = action.target.uid
+        if self._unanswered_grants.get(uid) is action:
+            del self._unanswered_grants[uid]
         if result is Result.DONE or self._in_flight.get(uid) is not action:
             return False
         failures = self._failures[uid] = self._failures.get(uid, 0) + 1

@@ -62,7 +62,10 @@ class Adopter:
 
     def _move(self, hold: Hold) -> bool:
         reservation = hold.reservation
-        if hold.members or hold.promised or not self._writes.is_clear(reservation.uid):
+        is_busy = self._moves.is_marking(reservation.uid) or not self._writes.is_clear(
+            reservation.uid
+        )
+        if hold.members or is_busy:
             return False
         adoption = self._siting.adoption(reservation)
         site = adoption.best_site(self._siting.search_for(reservation).fit, leaving=hold)

@@ -83,7 +83,12 @@ class Adoption:
     def _filling(self, left: dict[str, int], row: int) -> list[Occupant]:
         if not any(left.values()):
             return []
-        candidates = filter(self._is_candidate, self._ledger.occupants_on[row].values())
+        candidates = []
+        for occupant in self._ledger.occupants_on[row].values():
+            if self._is_candidate(occupant):
+                candidates.append(occupant)
+            elif self._is_marked(occupant.pod) and self._ledger.hold_of(occupant) is None:
+                left = _less(left, occupant)  # Unfit to choose, yet a member on arrival.
         adoptees = []
         for candidate in sorted(candidates, key=self._precedence):
             requests = candidate.shape.needs.requests
@@ -91,7 +96,7 @@ class Adoption:
                 adoptees.append(candidate)
                 if not self._takes_many:
                     break
-                left = {name: amount - share(requests, name) for name, amount in left.items()}
+                left = _less(left, candidate)
         return adoptees
 
     def _precedence(self, candidate: Occupant) -> tuple[object, ...]:
@@ -147,6 +152,11 @@ class Adoption:
             if matches_shape(rule, each.shape)
             for row in sorted(each.rows)
         )
+
+
+def _less(left: dict[str, int], occupant: Occupant) -> dict[str, int]:
+    requests = occupant.shape.needs.requests
+    return {name: amount - share(requests, name) for name, amount in left.items()}
 
 
 def needs_adoptee(reservation: Reservation) -> bool:

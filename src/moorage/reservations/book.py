@@ -25,29 +25,26 @@ class Book:
     def holds_of(self, uid: str) -> Iterator[Hold]:
         return filter(None, (self.holds.get(uid), self.arriving.get(uid)))
 
-    def record(self, reservation: Reservation) -> bool:
-        """Follow what is stored. Returns whether more changed than the derived status."""
-        uid = reservation.uid
-        before, hold = self.reservations.get(uid), self.holds.get(uid)
-        is_live = self.is_ours(reservation) and not reservation.ended
-        if before and _terms(before) == _terms(reservation):
-            self.reservations[uid] = reservation
-            if is_live:
-                self.owners.add(reservation)
-            if hold:
-                hold.reservation = reservation
+    def refresh(self, reservation: Reservation) -> bool:
+        """Take a new version in place. False, with nothing done, if its terms have changed."""
+        before = self.reservations.get(reservation.uid)
+        if before is None or _terms(before) != _terms(reservation):
             return False
+        self._index(reservation)
+        for hold in self.holds_of(reservation.uid):
+            hold.reservation = reservation
+        return True
 
+    def record(self, reservation: Reservation) -> None:
+        """Follow what is stored, with a new hold."""
+        uid = reservation.uid
         self.forget(uid)
-        self.reservations[uid] = reservation
+        self._index(reservation)
         self.revision += 1
-        if is_live:
-            self.owners.add(reservation)
         self.stored_on.setdefault(reservation.status.node_name, {})[uid] = None
         if reservation.node:
             hold = self.holds[uid] = Hold(reservation, self.ledger.row_of(reservation.node))
             self.ledger.add_hold(hold)
-        return True
 
     def forget(self, uid: str) -> None:
         if reservation := self.reservations.pop(uid, None):
@@ -69,6 +66,11 @@ class Book:
     def end_arrival(self, uid: str) -> None:
         self.ledger.remove_hold(self.arriving.pop(uid))
         self.revision += 1
+
+    def _index(self, reservation: Reservation) -> None:
+        self.reservations[reservation.uid] = reservation
+        if self.is_ours(reservation) and not reservation.ended:
+            self.owners.add(reservation)
 
 
 def _terms(reservation: Reservation) -> tuple[object, ...]:

@@ -54,7 +54,11 @@ class Lifecycle:
 
     @property
     def next_wake(self) -> float:
-        return min(self._timers[0][0] if self._timers else math.inf, self._waiting.next_refresh)
+        return self._timers[0][0] if self._timers else math.inf
+
+    @property
+    def next_refresh(self) -> float:
+        return self._waiting.next_refresh
 
     def releasing_until(self) -> float:
         """Until when room is expected to come free through writes in flight."""
@@ -62,20 +66,18 @@ class Lifecycle:
 
     def see(self, reservation: Reservation) -> None:
         uid, before = reservation.uid, self.book.holds.get(reservation.uid)
-        self._moves.end_arrival(uid)
         self._to_review[uid] = None
-        former_members = [member.pod for member in before.members.values()] if before else []
-        if self.book.record(reservation):
+        # An arrival outlives an edit that changes no terms: its status is only written again.
+        if not self.book.refresh(reservation):
+            self._moves.end_arrival(uid)
+            self.book.record(reservation)
             after = self.book.holds.get(uid)
             if before and after and before.row == after.row:
                 self._moves.restore_promises(before, after)
             self._waiting.discard(uid)
-            self._note_strays(former_members)
 
     def forget(self, uid: str) -> None:
         self._moves.end_arrival(uid)
-        if hold := self.book.holds.get(uid):
-            self._note_strays(member.pod for member in hold.members.values())
         self.book.forget(uid)
         self._waiting.discard(uid)
         for each in (self._grants, self._releasing, self._timer_of):
@@ -115,6 +117,7 @@ class Lifecycle:
         if changes.freed_rows or changes.everything:
             self._waiting.wake_all()
             self._adopter.wake_blocked()
+        self._note_strays(member.pod for member in changes.released)
         strays, self._strays = self._strays, {}
         for reservation in self.book.owners.under(strays):
             if reservation.adopts or reservation.spec.pre_allocation:
@@ -165,7 +168,7 @@ class Lifecycle:
         if not (is_ours and hold and reservation.spec.allocate_once):
             self._grants.pop(uid, None)
         ending = self._ending(reservation, now) if is_ours and not reservation.ended else None
-        if ending and self._writes.in_flight(uid) is None:
+        if (ending or self._moves.lost_its_way(uid)) and self._writes.in_flight(uid) is None:
             self._moves.end_arrival(uid)
         is_moving = uid in self.book.arriving
         if hold:
@@ -196,7 +199,7 @@ class Lifecycle:
         elif reservation.node:
             self._to_report[uid] = None
             self._adopter.look_at(reservation)
-        elif reservation.terminating or self._writes.is_resting(uid):
+        elif reservation.terminating or self._writes.is_resting(uid) or self._moves.is_marking(uid):
             self._waiting.discard(uid)
         else:
             self._waiting.add(uid)

@@ -21,7 +21,16 @@ class Moves:
     def __init__(self, book: Book, writes: Writes) -> None:
         self._book, self._ledger, self._writes = book, book.ledger, writes
         self._marking: dict[str, Hold] = {}  # By the uid of a pod whose mark is in flight.
-        self._unmarked: dict[str, set[str]] = {}  # What each arrival still waits for.
+        self._unmarked: dict[str, set[str]] = {}  # The same pods, by the reservation's uid.
+
+    def is_marking(self, uid: str) -> bool:
+        """Until its marks are settled, it is not known what a reservation would hold elsewhere."""
+        return uid in self._unmarked
+
+    def lost_its_way(self, uid: str) -> bool:
+        """Whether the node that a reservation is arriving on has gone."""
+        hold = self._book.arriving.get(uid)
+        return hold is not None and self._ledger.nodes.nodes[hold.row] is None
 
     def adopt(self, hold: Hold, adoptees: list[Occupant]) -> None:
         for adoptee in adoptees:
@@ -33,22 +42,20 @@ class Moves:
         for adoptee in site.adoptees:
             self._ledger.put(replace(adoptee, membership=membership))
         hold = self._book.begin_arrival(reservation, site.row)
-        self._unmarked[reservation.uid] = set()
         for adoptee in site.adoptees:
             if adoptee.pod.membership != membership:
-                self._unmarked[reservation.uid].add(adoptee.pod.uid)
                 self._mark(adoptee.pod, hold)
 
     def finish_arrival_if_ready(self, uid: str, now: float) -> None:
         hold = self._book.arriving[uid]
-        if not self._unmarked[uid] and self._writes.is_clear(uid):
+        if not self.is_marking(uid) and self._writes.is_clear(uid):
             reservation, node = hold.reservation, self._ledger.nodes.names[hold.row]
             arrived = status.available(reservation, node, status.stored_members(hold), now)
             self._writes.send(status.patch(reservation, arrived))
 
     def end_arrival(self, uid: str) -> None:
         """Give up the room taken for an arrival whose status write is over, or was never sent."""
-        if self._unmarked.pop(uid, None) is not None:
+        if uid in self._book.arriving:
             self._book.end_arrival(uid)
 
     def settle_mark(self, pod: Pod, *, exists: bool = True) -> Hold | None:
@@ -57,13 +64,14 @@ class Moves:
         if hold is None:
             return None
         uid = hold.reservation.uid
+        self._unmarked[uid].remove(pod.uid)
+        if not self._unmarked[uid]:
+            del self._unmarked[uid]
         landed = exists and pod.membership == _adopted_into(hold.reservation)
         if hold.promised.pop(pod.uid, None) is not None:
             self._ledger.reopen(hold.row)
-        elif self._book.arriving.get(uid) is hold:
-            self._unmarked[uid].discard(pod.uid)
-            if not landed:
-                self.end_arrival(uid)
+        elif self._book.arriving.get(uid) is hold and not landed:
+            self.end_arrival(uid)
         return hold
 
     def restore_promises(self, before: Hold, after: Hold) -> None:
@@ -73,6 +81,7 @@ class Moves:
 
     def _mark(self, pod: Pod, hold: Hold) -> None:
         self._marking[pod.uid] = hold
+        self._unmarked.setdefault(hold.reservation.uid, set()).add(pod.uid)
         annotations = _adopted_into(hold.reservation).annotations()
         self._writes.send(Patch(pod, {"metadata": {"annotations": annotations}}))
 

@@ -72,6 +72,8 @@ class Waiting:
             reservation, explained = self._book.reservations[uid], self._explained.get(uid)
             if not explained or (explained[0] != stamp and self._refresh_time(uid) <= now):
                 explained = self._explained[uid] = stamp, now, self._siting.explain(reservation)
+            elif explained[0] != stamp:
+                self.next_refresh = min(self.next_refresh, self._refresh_time(uid))
             wanted = status.pending(reservation, explained[2], now)
             if wanted != reservation.status:
                 self._writes.send(status.patch(reservation, wanted))
