@@ -188,5 +188,6 @@ class Reservations:
         return self._random.random() < self._odds[trait]
 
     def _create(self, document):
+        document["metadata"].pop("uid", None)  # The cluster's own follow from the seed alone.
         self._run.trace("user creates", document)
         self._cluster.create(document)
