@@ -42,8 +42,8 @@ class Room(dict[str, Stock]):
 
     def cpu_and_memory(self, rows: Rows) -> tuple[Points, Points, Points]:
         """Allocatable, free and scored, each with a row for CPU and one for memory."""
-        block = self._table[:2].take(rows, axis=2).astype(np.float64)
-        return block[:, 0], block[:, 1], block[:, 2]
+        block = self._table[:2].take(rows, axis=2).transpose(1, 0, 2).astype(np.float64, order="C")
+        return block[0], block[1], block[2]
 
     def demand(self, requests: Resources) -> list[tuple[str, Stock, int]]:
         """What a pod takes: one slot, and its requests."""
