@@ -1,0 +1,73 @@
+"""Plans of public manifests and a production trace, which are not part of the repository."""
+
+import csv
+import json
+import os
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import pytest
+
+import moorage
+from moorage.files import read
+from tests.support.builders import node, pod
+from tests.support.plain_rules import allocatable, requests_of
+
+DATA = Path(os.environ["MOORAGE_SHARED"], "data")
+APPS = DATA / "manifests" / "apps"
+GPU = "nvidia.com/gpu"
+RESOURCES = ("cpu", "memory", "pods", GPU)
+NOW = "2026-01-01T00:00:00Z"
+
+
+@pytest.mark.parametrize("manifest", sorted(APPS.glob("*.yaml")), ids=lambda path: path.name)
+def test_real_manifests_are_placed_and_replan_to_no_change(manifest):
+    linux = {"kubernetes.io/os": "linux"}
+    nodes = [node(f"n{index}", cpu=8, zone="abc"[index], labels=linux) for index in range(3)]
+    result = moorage.plan(nodes, manifest, now=NOW)
+
+    assert result.fits
+    assert result.placed
+    assert list(moorage.plan(list(result.objects()), now=NOW).objects()) == list(result.objects())
+
+
+def test_a_real_dump_plans_to_no_change():
+    dump = APPS / "cluster-dump"
+    given = [
+        {"apiVersion": each.api_version, "kind": each.kind} | json.loads(bytes(each.json))
+        for each in read([dump]).documents
+    ]
+    assert list(moorage.plan(dump, now=NOW).objects()) == given
+
+
+def test_the_trace_overcommits_no_node_and_leaves_no_pod_that_would_fit():
+    def rows(name):
+        with (DATA / "traces" / "alibaba-gpu-2023" / name).open() as file:
+            for row in csv.DictReader(file):
+                yield row, {"cpu": f"{row['cpu_milli']}m", "memory": f"{row['memory_mib']}Mi"}
+
+    nodes = [
+        node(row["sn"], **size, resources={GPU: row["gpu"]})
+        for row, size in rows("openb_node_list_all_node.csv")
+    ]
+    pods = [
+        pod(row["name"], **size, resources={GPU: row["num_gpu"]})
+        for row, size in rows("openb_pod_list_default.csv")
+    ]
+    assert (len(nodes), len(pods)) == (1523, 8152)
+
+    used, waiting = defaultdict(Counter), set()
+    for each in moorage.plan(nodes, pods, now=NOW).objects():
+        if each["kind"] == "Pod":
+            asked = requests_of(each) + Counter(pods=1)
+            if host := each["spec"].get("nodeName"):
+                used[host] += asked
+            else:
+                waiting.add(tuple(asked.items()))
+    free = [
+        {name: allocatable(each, name) - used[each["metadata"]["name"]][name] for name in RESOURCES}
+        for each in nodes
+    ]
+    assert all(amount >= 0 for room in free for amount in room.values())
+    for asked in waiting:
+        assert not any(all(room[name] >= amount for name, amount in asked) for room in free)

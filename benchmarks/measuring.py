@@ -1,0 +1,52 @@
+"""Time whole processes, and hold figures against their targets."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+MOORAGE = [sys.executable, "-m", "moorage"]
+
+
+class Run(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_mib: float
+
+
+def measure(*command: str | Path, repeat: int = 1) -> Run:
+    """The median of each figure. Output is produced, and thrown away."""
+    runs = [_run_once(command) for _ in range(repeat)]
+    return Run(*(statistics.median(figures) for figures in zip(*runs, strict=True)))
+
+
+def _run_once(command: tuple[str | Path, ...]) -> Run:
+    # An installed package has its bytecode.
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    began = time.perf_counter()
+    process = subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return Run(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+class Targets:
+    def __init__(self) -> None:
+        self.missed = 0
+
+    def at_least(self, what: str, figure: float, bound: float, detail: str = "") -> None:
+        self._report(figure >= bound, f"{what}: {figure:.1f} (at least {bound:g}) {detail}")
+
+    def at_most(self, what: str, figure: float, bound: float, detail: str = "") -> None:
+        self._report(figure <= bound, f"{what}: {figure:.2f} (at most {bound:g}) {detail}")
+
+    def _report(self, met: bool, text: str) -> None:
+        self.missed += not met
+        print("met   " if met else "MISSED", text, flush=True)
