@@ -53,4 +53,20 @@ class Delete(Struct, frozen=True, gc=False):
     target: Object
 
 
-Action = Bind | Refuse | Preempt | Patch | Delete
+class Create(Struct, frozen=True, gc=False):
+    """Make an object. Its name is the guard: if that is taken, the write is overtaken.
+
+    The uid of `target` only tells this write from others, and is not sent.
+    """
+
+    target: Object
+    document: Json
+
+
+class Evict(Struct, frozen=True, gc=False):
+    """Ask for a pod's eviction, which a disruption budget may refuse. Guarded by uid alone."""
+
+    target: Pod
+
+
+Action = Bind | Refuse | Preempt | Patch | Delete | Create | Evict

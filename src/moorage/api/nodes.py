@@ -2,13 +2,23 @@
 
 from collections.abc import Mapping
 
-from msgspec import Raw
+from msgspec import Raw, Struct, field
 
 from moorage.api.objects import Condition, Kind, Metadata, Object, find_condition
+from moorage.api.pool_marks import NODE_MARKS, POOL
 from moorage.api.quantity import Quantity, Resources, parse_resources
 from moorage.api.selectors import Labels
 from moorage.api.taints import Taint
 from moorage.api.wire import Wire, decode
+
+
+class Pooled(Struct, frozen=True, gc=False):
+    """What only a pool's node needs to say."""
+
+    capacity: Resources
+    provider_id: str
+    marks: Labels  # The annotations that pools read.
+    terminating: bool
 
 
 class Node(Object, frozen=True, kw_only=True):
@@ -20,11 +30,14 @@ class Node(Object, frozen=True, kw_only=True):
     cordoned: bool = False
     images: Mapping[str, int] = {}  # Bytes, by each of an image's names.
     not_ready: bool = False  # For reports alone: only taints keep pods off.
+    pooled: Pooled | None = None
+    expected: bool = False  # It stands for a claim whose node is not ready yet.
 
 
 class _Spec(Wire, frozen=True):
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
+    provider_id: str = field(default="", name="providerID")
 
 
 class _Image(Wire, frozen=True):
@@ -58,4 +71,15 @@ def parse_node(raw: Raw, _namespace: str) -> Node:
         cordoned=node.spec.unschedulable,
         images={name: image.size_bytes for image in status.images for name in image.names},
         not_ready=ready is not None and ready.status != "True",
+        pooled=_pooled(node) if POOL in node.metadata.labels else None,
+    )
+
+
+def _pooled(node: _Node) -> Pooled:
+    status, annotations = node.status, node.metadata.annotations
+    return Pooled(
+        parse_resources(status.capacity or status.allocatable, "status.capacity"),
+        node.spec.provider_id,
+        {key: annotations[key] for key in NODE_MARKS if key in annotations},
+        bool(node.metadata.deletion_timestamp),
     )

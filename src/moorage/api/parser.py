@@ -6,11 +6,15 @@ from functools import partial
 from msgspec import Raw
 
 from moorage.api import groups, storage
+from moorage.api.catalogs import InstanceCatalog, parse_catalog
+from moorage.api.cohorts import Cohort, parse_cohort
 from moorage.api.nodes import Node, parse_node
 from moorage.api.objects import Kind, Object
 from moorage.api.pod_parser import PodParser
 from moorage.api.pods import Pod
+from moorage.api.pools import NodeClaim, NodePool, parse_node_claim, parse_pool
 from moorage.api.reservations import Reservation, parse_reservation
+from moorage.api.workloads import DaemonSet, parse_daemon_set
 
 Parse = Callable[[Raw, str], Object]
 
@@ -34,7 +38,16 @@ _PARSERS: dict[Kind, Parse] = {
     storage.StorageCapacity.kind: storage.parse_capacity,
 }
 
+_POOL_PARSERS: dict[Kind, Parse] = {
+    NodePool.kind: parse_pool,
+    NodeClaim.kind: parse_node_claim,
+    InstanceCatalog.kind: parse_catalog,
+    Cohort.kind: parse_cohort,
+    DaemonSet.kind: parse_daemon_set,
+}
+
 KINDS: tuple[Kind, ...] = (*_PARSERS, Pod.kind, Reservation.kind)
+POOL_KINDS: tuple[Kind, ...] = (*_POOL_PARSERS,)  # Read only by an engine that provisions.
 
 
 class Parser:
@@ -44,6 +57,7 @@ class Parser:
         self.pods = pods or PodParser()
         self._parsers: dict[Kind, Parse] = {
             **_PARSERS,
+            **_POOL_PARSERS,
             Pod.kind: self.pods.parse,
             Reservation.kind: partial(parse_reservation, self.pods),
         }

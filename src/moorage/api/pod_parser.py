@@ -15,6 +15,7 @@ from moorage.api.neighbours import parse_spreads, parse_terms
 from moorage.api.objects import Metadata, OwnerReference, creation_time, find_condition
 from moorage.api.pod_spec import PodSpec, PodStatus, PodTemplate, PodVolume
 from moorage.api.pods import Pod, Refusal, Shape
+from moorage.api.pool_marks import DO_NOT_DISRUPT, parse_protection
 from moorage.api.requests import check_requests_within_limits
 from moorage.api.times import parse_time
 from moorage.api.wire import EMPTY_OBJECT, Wire, decode
@@ -148,6 +149,7 @@ class PodParser:
             metadata.owner_references,
             bool(metadata.deletion_timestamp),
             ephemeral,
+            metadata.annotations.get(DO_NOT_DISRUPT),
             *map(metadata.annotations.get, WISH_ANNOTATIONS),
         )
         shape = self._shapes.get(key)
@@ -178,6 +180,7 @@ def _new_shape(
         wish=wish,
         presence="terminating" if metadata.deletion_timestamp else "present",
         problem=problem,
+        protected_for=parse_protection(metadata.annotations.get(DO_NOT_DISRUPT)),
     )
 
 

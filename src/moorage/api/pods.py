@@ -32,10 +32,17 @@ class Shape(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
     wish: Wish = Wish()
     presence: Presence = "present"
     problem: str = ""  # A rule that cannot be evaluated, for which the pod stays pending.
+    protected_for: float = 0  # Seconds from its start in which pools must not disrupt it.
 
     @property
     def controller(self) -> OwnerReference | None:
         return find_controller(self.owners)
+
+    @property
+    def stays_with_node(self) -> bool:
+        """Whether it is a daemon or static pod, which neither needs a node bought nor moves."""
+        controller = self.controller
+        return controller is not None and controller.kind in ("DaemonSet", "Node")
 
     def as_nominated(self) -> "Shape":
         return replace(self, presence="nominated")

@@ -22,6 +22,8 @@ class Deployment(Object, frozen=True):
 class DaemonSet(Object, frozen=True):
     kind = Kind("apps", "v1", "DaemonSet", "daemonsets", namespaced=True)
 
+    template: Raw = ABSENT  # Pools size nodes by it.
+
 
 class Job(Object, frozen=True):
     kind = Kind("batch", "v1", "Job", "jobs", namespaced=True)
@@ -129,6 +131,12 @@ def parse_workload(of: type[Object], raw: Raw) -> Workload:
         raise FieldError("spec.completions", "is required when completionMode is Indexed")
     selector = Selector() if of is Rollout and spec.workload_ref else _selector(of, spec)
     return Workload(spec, wire.status, selector, metadata.labels, bool(metadata.deletion_timestamp))
+
+
+def parse_daemon_set(raw: Raw, namespace: str) -> DaemonSet:
+    wire = decode(raw, _Workload)
+    template = ABSENT if wire.metadata.deletion_timestamp else wire.spec.template.copy()
+    return DaemonSet(**wire.metadata.identity(namespace), template=template)
 
 
 def _selector(of: type[Object], spec: WorkloadSpec) -> Selector:

@@ -1,5 +1,7 @@
 """How an engine is told to behave."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from moorage.placement.search import Strategy
@@ -11,6 +13,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     scheduler_names: frozenset[str] | None = None
     # The least time between two rewrites of why a pod waits. With 0, reasons are always current.
     reason_refresh_seconds: float = 0
+    # `karpenter` adds borrowing to a Karpenter that launches and disrupts; `full` does it all.
+    provisioner: Literal["karpenter", "full"] | None = None
 
     def serves(self, scheduler_name: str) -> bool:
         return self.scheduler_names is None or scheduler_name in self.scheduler_names

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, assert_never
 
-from moorage.api.actions import Action, Bind, Delete, Patch, Preempt, Refuse
+from moorage.api.actions import Action, Bind, Create, Delete, Evict, Patch, Preempt, Refuse
 from moorage.api.documents import Json
 from moorage.api.times import format_time
 from moorage.kube.client import JSON, MERGE_PATCH, STRATEGIC_PATCH
@@ -17,7 +17,7 @@ class Request(NamedTuple):
 
 def guard_of(action: Action) -> Json:
     """What the target must still be for the action to land."""
-    if isinstance(action, Preempt):
+    if isinstance(action, Preempt | Evict):
         return {"uid": action.target.uid}
     return {"uid": action.target.uid, "resourceVersion": action.target.version}
 
@@ -36,6 +36,10 @@ def requests_for(action: Action, now: float) -> tuple[Request, ...]:
             return (Request("PATCH", "status" if action.status else "", body, MERGE_PATCH),)
         case Delete():
             return (_deletion(guard),)
+        case Create(document=document):
+            return (Request("POST", "", document),)
+        case Evict():
+            return (_eviction(action, guard),)
         case _:
             assert_never(action)
 
@@ -94,6 +98,12 @@ def _disrupted(action: Preempt, now: float) -> Json:
 def _pod_status(status: Json, guard: Json) -> Request:
     # A strategic patch merges conditions by their type, and so leaves the others alone.
     return Request("PATCH", "status", {"metadata": guard, "status": status}, STRATEGIC_PATCH)
+
+
+def _eviction(action: Evict, guard: Json) -> Request:
+    metadata = {"name": action.target.name, "namespace": action.target.namespace}
+    body: Json = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata}
+    return Request("POST", "eviction", body | {"deleteOptions": {"preconditions": guard}})
 
 
 def _deletion(guard: Json) -> Request:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from http import HTTPStatus
 
-from moorage.api.actions import Action, Bind
+from moorage.api.actions import Action, Bind, Create
 from moorage.api.events import Result
 from moorage.kube import logs
 from moorage.kube.client import JSON, METADATA_ONLY, ApiError, Client, path_of
@@ -41,7 +41,8 @@ class Writer:
         for method, subresource, body, content_type in requests_for(action, time.time()):
             if not (seconds := self._write_seconds()):
                 return Result.REJECTED
-            path = path_of(target.kind, target.namespace, target.name, subresource)
+            name = "" if isinstance(action, Create) else target.name
+            path = path_of(target.kind, target.namespace, name, subresource)
             accept = JSON if isinstance(action, Bind) else METADATA_ONLY
             deadline = time.monotonic() + seconds
             self._unanswered += 1  # If the request is cancelled, it stays so.

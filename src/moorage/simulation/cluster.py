@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from msgspec.structs import replace
 
-from moorage.api.actions import Action, Bind, Patch, Preempt, Refuse
+from moorage.api.actions import Action, Bind, Create, Evict, Patch, Preempt, Refuse
 from moorage.api.documents import Json, Note
 from moorage.api.errors import FieldError
 from moorage.api.events import Deleted, Event, Outcome, Result
@@ -25,7 +25,9 @@ from moorage.simulation.stored import Stored
 
 R = TypeVar("R", bound=Object)
 
-Cause = Literal["preempted", "deleted", "owner deleted", "node deleted", "scaled down", "replaced"]
+Cause = Literal[
+    "preempted", "evicted", "deleted", "owner deleted", "node deleted", "scaled down", "replaced"
+]
 
 
 class Removal(NamedTuple):
@@ -200,9 +202,11 @@ class Cluster:
     def _carry_out(self, action: Action) -> Result:
         target = action.target
         stored = self._tables[type(target)].get((target.namespace, target.name))
+        if isinstance(action, Create):
+            return Result.OVERTAKEN if stored else self._create(action)
         if stored is None or stored.record.uid != target.uid:
             return Result.OVERTAKEN
-        if stored.record.version != target.version and not isinstance(action, Preempt):
+        if stored.record.version != target.version and not isinstance(action, Preempt | Evict):
             return Result.OVERTAKEN
         if isinstance(action, Bind):
             return self._bind(stored, action)
@@ -213,7 +217,14 @@ class Cluster:
         if isinstance(action, Preempt):
             self.delete(stored, "preempted", action.by)
         else:
-            self.delete(stored)
+            self.delete(stored, "evicted" if isinstance(action, Evict) else "deleted")
+        return Result.DONE
+
+    def _create(self, action: Create) -> Result:
+        try:
+            self.create(action.document)
+        except FieldError:
+            return Result.REJECTED
         return Result.DONE
 
     def _bind(self, stored: Stored, action: Bind) -> Result:

@@ -5,15 +5,19 @@ from typing import NamedTuple, cast
 from msgspec import Raw, defstruct
 
 from moorage.api import classes, groups, storage
+from moorage.api.catalogs import InstanceCatalog
+from moorage.api.cohorts import Cohort
 from moorage.api.nodes import Node
 from moorage.api.objects import Kind, Object, OwnerReference
 from moorage.api.pods import Pod
+from moorage.api.pools import NodeClaim, NodePool
 from moorage.api.reservations import Reservation
 from moorage.api.wire import Wire, decode
 from moorage.api.workloads import WORKLOADS
 
 _MODELLED: tuple[type[Object], ...] = (
     Node, Pod, Reservation, *WORKLOADS,
+    NodePool, NodeClaim, InstanceCatalog, Cohort,
     groups.Namespace, groups.Service, groups.DisruptionBudget,
     storage.Claim, storage.Volume, storage.StorageClass, storage.NodeDrivers, storage.Driver,
     storage.StorageCapacity,

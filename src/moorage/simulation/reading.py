@@ -4,7 +4,7 @@ from msgspec import Raw
 
 from moorage.api import classes
 from moorage.api.objects import Metadata, Object
-from moorage.api.parser import KINDS, Parse, Parser
+from moorage.api.parser import KINDS, POOL_KINDS, Parse, Parser
 from moorage.api.pods import Pod
 from moorage.api.wire import Wire, decode
 from moorage.api.workloads import WORKLOADS, parse_workload
@@ -15,7 +15,7 @@ _CLASS_PARSERS: dict[type[Object], Parse] = {
     classes.RuntimeClass: classes.parse_runtime_class,
     classes.LimitRange: classes.parse_limit_range,
 }
-ENGINE_KINDS = frozenset(KINDS)
+ENGINE_KINDS = frozenset(KINDS + POOL_KINDS)
 
 
 class _Bare(Wire, frozen=True):

@@ -28,12 +28,12 @@ class Copies:
         pod = removal.stored.record
         if not isinstance(pod, Pod) or removal.cause not in (
             "preempted",
+            "evicted",
             "deleted",
             "node deleted",
         ):
             return False
-        controller = pod.shape.controller
-        if not controller or controller.kind in ("DaemonSet", "Node"):
+        if not pod.shape.controller or pod.shape.stays_with_node:
             return False
         # A stand-in replaces the pods of a workload that is there, or whose ReplicaSets are not.
         chain = self._cluster.controllers_of(pod)

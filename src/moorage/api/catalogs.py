@@ -1,0 +1,56 @@
+"""Catalogs of what can be launched, and at what price."""
+
+from typing import NamedTuple
+
+from msgspec import Raw
+
+from moorage.api.errors import FieldError
+from moorage.api.objects import Kind, Object
+from moorage.api.pool_marks import INSTANCE_TYPE
+from moorage.api.pool_spec import CatalogObject, InstanceTypeSpec, Offering
+from moorage.api.quantity import PODS, Resources, parse_resources
+from moorage.api.selectors import Labels
+from moorage.api.wire import decode
+
+_DEFAULT_LABELS = {"kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux"}
+_KUBELET_MAX_PODS = 110
+
+
+class InstanceType(NamedTuple):
+    name: str
+    labels: Labels
+    capacity: Resources
+    allocatable: Resources
+    offerings: tuple[Offering, ...]
+
+
+class InstanceCatalog(Object, frozen=True, kw_only=True):
+    kind = Kind("moorage.dev", "v1alpha1", "InstanceCatalog", "instancecatalogs")
+
+    types: tuple[InstanceType, ...]
+
+
+def parse_catalog(raw: Raw, _namespace: str) -> InstanceCatalog:
+    catalog = decode(raw, CatalogObject)
+    types = (
+        _instance_type(each, f"spec.instanceTypes[{index}]")
+        for index, each in enumerate(catalog.spec.instance_types)
+    )
+    return InstanceCatalog(**catalog.metadata.identity(), types=tuple(types))
+
+
+def _instance_type(given: InstanceTypeSpec, field: str) -> InstanceType:
+    capacity = parse_resources(given.capacity, f"{field}.capacity")
+    capacity.setdefault(PODS, _KUBELET_MAX_PODS)
+    overhead = parse_resources(given.overhead, f"{field}.overhead")
+    for name, amount in overhead.items():
+        if amount > capacity.get(name, 0):
+            problem = "is more than the capacity; lower it, or raise the capacity"
+            raise FieldError(f"{field}.overhead.{name}", problem)
+    return InstanceType(
+        given.name,
+        _DEFAULT_LABELS | given.labels | {INSTANCE_TYPE: given.name},
+        capacity,
+        {name: amount - overhead.get(name, 0) for name, amount in capacity.items()},
+        given.offerings,
+    )
