@@ -47,6 +47,7 @@ class Patch(Struct, frozen=True, gc=False):
     target: Object
     patch: Json
     status: bool = False
+    result: Object | None = None  # The target once patched, if known. It spares a plan a parse.
 
 
 class Delete(Struct, frozen=True, gc=False):

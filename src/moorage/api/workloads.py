@@ -36,6 +36,11 @@ class Rollout(Object, frozen=True):
 WORKLOADS: tuple[type[Object], ...] = (
     Deployment, Rollout, ReplicaSet, ReplicationController, StatefulSet, DaemonSet, Job,
 )  # fmt: skip
+# The workloads that act through ReplicaSets, and the label by which each tells them apart.
+HASH_LABELS: dict[type[Object], str] = {
+    Deployment: "pod-template-hash",
+    Rollout: "rollouts-pod-template-hash",
+}
 
 
 class _RollingUpdate(Wire, frozen=True):

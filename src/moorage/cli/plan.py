@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from moorage.api.errors import InputError
 from moorage.cli.output import leave, write
 from moorage.report.messages import show_notes
 from moorage.report.progress import ProgressBar
@@ -28,6 +29,10 @@ def plan(
         str,
         typer.Option("--namespace", "-n", metavar="NAME", help="For objects that name none."),
     ] = "default",
+    cluster: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=PATH", help="The objects of one member of a fleet. Repeatable."),
+    ] = None,
     delete: Annotated[
         list[str] | None,
         typer.Option(
@@ -66,7 +71,14 @@ def plan(
     from moorage.questions.planning import Request, make_plan
     from moorage.report.terminal import draw_plan
 
-    request = Request(paths, now=now, namespace=namespace, delete=delete or (), strategy=strategy)
+    request = Request(
+        paths,
+        now=now,
+        namespace=namespace,
+        delete=delete or (),
+        strategy=strategy,
+        clusters=_members(cluster or []),
+    )
     with ProgressBar() as progress:
         answer = make_plan(request, progress)
     if output == "table":
@@ -77,4 +89,16 @@ def plan(
         write((dump_json if output == "json" else dump_yaml)(answer.objects()))
     # Last, so that in a terminal they do not scroll away.
     show_notes(answer.notes, after_gap=True)
-    leave(DOES_NOT_FIT if require_fit and answer.summary.waiting else 0)
+    leave(DOES_NOT_FIT if require_fit and not answer.summary.fits else 0)
+
+
+def _members(options: list[str]) -> dict[str, list[str]]:
+    members: dict[str, list[str]] = {}
+    for option in options:
+        name, _, path = option.partition("=")
+        if not (name and path):
+            raise InputError(
+                f"--cluster: {option!r:.60} is not NAME=PATH; write it like eu=eu.yaml."
+            )
+        members.setdefault(name, []).append(path)
+    return members

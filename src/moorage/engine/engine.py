@@ -70,6 +70,16 @@ class Engine:
             Counter(reservation.phase for reservation in reservations.values()),
         )
 
+    def headroom(self, pod: Pod, wanted: int, ahead: Iterable[tuple[Pod, int]] = ()) -> int:
+        """How many more like `pod` it would bind, after so many of each pod that is `ahead`."""
+        from moorage.engine.headroom import Headroom  # Most plans never ask.
+
+        return Headroom(self._ledger, self._scheduler.search_for).measure(pod, wanted, ahead)
+
+    def has_placed(self, pod: Pod) -> bool:
+        """Whether the pod takes room, even if its binding has not been seen yet."""
+        return pod.uid in self._ledger.occupants
+
     def observe(self, events: Iterable[Event]) -> None:
         settle = self._writes.settle
         for event in events:

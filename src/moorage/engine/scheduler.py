@@ -24,7 +24,7 @@ class Scheduler:
     ) -> None:
         self._ledger = ledger = searches.ledger
         self._writes, self._reservations, self._settings = writes, reservations, settings
-        self._search_for = Offers(reservations.book, searches).search_for
+        self.search_for = Offers(reservations.book, searches).search_for
         self._preemptor = Preemptor(ledger)
         self.is_stalled = False  # The first pod in the queue waits for room about to come free.
         self.queue = Queue()
@@ -36,7 +36,7 @@ class Scheduler:
             self.queue,
             self.nominations,
             self._preemptor,
-            self._search_for,
+            self.search_for,
             settings.reason_refresh_seconds,
         )
 
@@ -98,7 +98,7 @@ class Scheduler:
                 break
             if queue.lines and self._joins_a_line(pod):
                 continue
-            search = self._search_for(pod)
+            search = self.search_for(pod)
             spot = self._choose(pod, search) if self.nominations.nominees else search.choose()
             if spot is None:
                 if not self._give_up(pod, search, now):

@@ -9,7 +9,10 @@ from moorage.placement.search import Strategy
 
 class Settings(Struct, frozen=True, kw_only=True):
     strategy: Strategy = "spread"
-    # Whose pods and reservations to decide. Those of other schedulers are only counted.
+    # How long assigned replicas count against a member's summary if it never reports them. With
+    # None, as in a plan, they count until the summary changes.
+    unreported_seconds: float | None = None
+    # Whose pods, reservations and bindings to decide. Those of other schedulers are only counted.
     scheduler_names: frozenset[str] | None = None
     # The least time between two rewrites of why a pod waits. With 0, reasons are always current.
     reason_refresh_seconds: float = 0

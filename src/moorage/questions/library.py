@@ -12,10 +12,11 @@ from moorage.api.wire import shown
 from moorage.questions.inputs import Source
 from moorage.questions.pending import why_pod_waits, why_reservation_waits
 from moorage.questions.planning import Answer, Request, make_plan
+from moorage.questions.summary import Propagation
 
 
 class Plan:
-    """What `plan()` found. Subjects are written `Pod/NAMESPACE/NAME` or `Reservation/NAME`."""
+    """What `plan()` found. Subjects are written `Kind/NAMESPACE/NAME` or `Kind/NAME`."""
 
     def __init__(self, answer: Answer) -> None:
         self._answer = answer
@@ -26,7 +27,7 @@ class Plan:
     @property
     def fits(self) -> bool:
         """Whether nothing stays pending."""
-        return not self._answer.summary.waiting
+        return self._answer.summary.fits
 
     @cached_property
     def placed(self) -> dict[str, str]:
@@ -38,12 +39,30 @@ class Plan:
 
     @cached_property
     def pending(self) -> dict[str, str]:
-        """Why each pending pod and reservation waits."""
+        """Why each pending pod, reservation and propagated workload waits."""
         roll = self._answer.roll
+        workloads = {str(each.subject): each.why for each in self._propagated if each.why}
         reservations = (each for each in roll.reservations if each.phase == PENDING)
-        return {str(each): why_reservation_waits(each) for each in reservations} | {
-            str(pod): why_pod_waits(pod) for flock in roll.flocks for pod in flock.pending
-        }
+        return (
+            workloads
+            | {str(each): why_reservation_waits(each) for each in reservations}
+            | {str(pod): why_pod_waits(pod) for flock in roll.flocks for pod in flock.pending}
+        )
+
+    @cached_property
+    def assigned(self) -> dict[str, dict[str, int]]:
+        """The replicas that each propagated workload has in each member cluster."""
+        return {str(each.subject): dict(each.clusters) for each in self._propagated}
+
+    @cached_property
+    def members(self) -> dict[str, "Plan"]:
+        """The plan within each member cluster whose nodes or pools were given."""
+        return {name: Plan(answer) for name, answer in self._answer.members.items()}
+
+    @property
+    def _propagated(self) -> list[Propagation]:
+        fleet = self._answer.summary.fleet
+        return fleet.workloads if fleet else []
 
     @property
     def notes(self) -> list[str]:
@@ -61,21 +80,28 @@ def plan(
     namespace: str = "default",
     delete: Iterable[str] = (),
     strategy: Literal["spread", "pack"] = "spread",
+    clusters: Mapping[str, Source | Iterable[Source]] | None = None,
 ) -> Plan:
     """Schedule Kubernetes objects on an in-memory cluster, as `moorage plan` does.
 
     Each input is a path, an object as a dict, or a list of those. Bad input raises `InputError`.
+    `clusters` gives such an input for each member of a fleet, by name.
     """
     if strategy not in ("spread", "pack"):
         raise InputError(f"strategy: {shown(strategy)} is not known; use spread or pack.")
-    sources: list[Source] = []
-    for each in inputs:
-        sources += [each] if isinstance(each, str | PathLike | Mapping) else each
     request = Request(
-        sources,
+        _flattened(*inputs),
         now=now.astimezone().isoformat() if isinstance(now, datetime) else now,
         namespace=namespace,
         delete=[delete] if isinstance(delete, str) else list(delete),
         strategy=strategy,
+        clusters={name: _flattened(given) for name, given in (clusters or {}).items()},
     )
     return Plan(make_plan(request))
+
+
+def _flattened(*inputs: Source | Iterable[Source]) -> list[Source]:
+    sources: list[Source] = []
+    for each in inputs:
+        sources += [each] if isinstance(each, str | PathLike | Mapping) else each
+    return sources

@@ -1,8 +1,8 @@
 """What lands where, what stays pending and why."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from msgspec import Struct
 
@@ -18,6 +18,10 @@ from moorage.questions.totals import total_usage
 from moorage.questions.warnings import find_warnings
 from moorage.questions.workloads import count_newly_placed, find_preempted, tally_workloads
 from moorage.simulation import Cluster, Simulation, load
+from moorage.simulation.kinds import KARMADA
+
+if TYPE_CHECKING:
+    from moorage.simulation.fleet import FleetSimulation
 
 
 class Progress(Protocol):
@@ -30,6 +34,7 @@ class Request(Struct, frozen=True):
     namespace: str = "default"
     delete: Sequence[str] = ()
     strategy: Literal["spread", "pack"] = "spread"
+    clusters: Mapping[str, Sequence[Source]] = {}  # The objects of members, by name.
 
 
 class Answer(Struct, frozen=True):
@@ -37,9 +42,11 @@ class Answer(Struct, frozen=True):
     notes: list[Note]
     roll: RollCall
     simulation: Simulation
+    fleet: "FleetSimulation | None" = None
+    members: Mapping[str, "Answer"] = {}  # Of those that are planned in full.
 
     def objects(self) -> Iterator[Json]:
-        return self.simulation.cluster.documents()
+        return (self.fleet or self.simulation.cluster).documents()
 
 
 def _unwatched(step: str, done: int = 0, total: int = 0) -> None:
@@ -51,15 +58,27 @@ def make_plan(request: Request, progress: Progress = _unwatched) -> Answer:
     progress("Reading")
     reading = gather(request.sources)
     progress("Checking")
+    settings = Settings(strategy=request.strategy)
+    if request.clusters or any(
+        KARMADA in each for each in {d.api_version for d in reading.documents}
+    ):
+        from moorage.questions.fleet_planning import plan_fleet
+
+        return plan_fleet(request, reading, now, settings, progress)
     cluster = load(reading.documents, now=now, namespace=request.namespace, delete=request.delete)
-    simulation = Simulation(cluster, Settings(strategy=request.strategy))
+    simulation = Simulation(cluster, settings)
     progress("Placing")
     simulation.settle(partial(progress, "Placing"))
     progress("Summing up")
+    return sum_up(simulation, reading.notes)
+
+
+def sum_up(simulation: Simulation, earlier_notes: Sequence[Note] = ()) -> Answer:
+    cluster = simulation.cluster
     roll = call_roll(cluster)
     tenancy = Tenancy(roll)
     summary = _summarise(cluster, roll, tenancy)
-    notes = [*reading.notes, *cluster.notes, *find_warnings(cluster, tenancy, summary)]
+    notes = [*earlier_notes, *cluster.notes, *find_warnings(cluster, tenancy, summary)]
     return Answer(summary, notes, roll, simulation)
 
 

@@ -73,6 +73,40 @@ class ReservationUse(Struct, frozen=True, kw_only=True):
     could_adopt: Subject | None  # An owner that runs unreserved, and fits what stands idle.
 
 
+class Propagation(Struct, frozen=True, kw_only=True):
+    """An object that goes to member clusters."""
+
+    subject: Subject
+    policy: Subject | None
+    wanted: int | None  # None if it has no replicas, like a ConfigMap.
+    is_duplicated: bool  # Each of its clusters is to have all that is wanted.
+    clusters: Mapping[str, int]
+    pending: int
+    leaving: tuple[str, ...]  # Clusters that it is evicted from, where its old copy still runs.
+    why: str  # Empty if it is scheduled.
+    would_add: int  # What incremental delivery would assign, if it is refused.
+
+    @property
+    def assigned(self) -> int:
+        return sum(self.clusters.values())
+
+
+class MemberUse(NamedTuple):
+    name: str
+    states: tuple[str, ...]  # What keeps replicas off it.
+    plan: "Summary | None"  # None if it is known by its summary alone.
+
+
+class Fleet(NamedTuple):
+    workloads: list[Propagation]
+    members: list[MemberUse]
+
+    @property
+    def fits(self) -> bool:
+        is_assigned = not any(each.why or each.pending for each in self.workloads)
+        return is_assigned and all(each.plan.fits for each in self.members if each.plan)
+
+
 class Summary(Struct, frozen=True, kw_only=True):
     workloads: list[Workload]
     newly_placed: int  # The other pods that are placed came with their nodes.
@@ -81,3 +115,9 @@ class Summary(Struct, frozen=True, kw_only=True):
     nodes: list[NodeUse]
     total: Usage
     reservations: list[ReservationUse]
+    fleet: Fleet | None = None
+
+    @property
+    def fits(self) -> bool:
+        """Whether nothing stays pending, here or in a member."""
+        return not self.waiting and (self.fleet is None or self.fleet.fits)

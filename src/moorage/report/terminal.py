@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from moorage.questions.summary import Summary
+from moorage.questions.summary import Fleet, Summary
 from moorage.report.page import Page
 from moorage.report.screen import Screen, Span
 from moorage.report.sections import SECTIONS
@@ -12,11 +12,31 @@ from moorage.report.sections import SECTIONS
 def draw_plan(summary: Summary, screen: Screen, arguments: Sequence[str]) -> str:
     """`arguments` are those that `plan` was given, for the command to try next."""
     page = Page(screen)
-    for draw in SECTIONS:
-        draw(page, summary)
+    if summary.fleet:
+        _draw_fleet(page, summary, summary.fleet)
+        return str(page)
+    _draw_cluster(page, summary)
     if not summary.nodes:
         page.heading("Next")
         page.text("Add nodes to see what lands where. To use those of your cluster:")
         page.line([Span("    kubectl get nodes -o yaml > nodes.yaml")])
         page.line([Span(f"    moorage plan nodes.yaml {shlex.join(arguments)}")])
     return str(page)
+
+
+def _draw_cluster(page: Page, summary: Summary) -> None:
+    for draw in SECTIONS:
+        draw(page, summary)
+
+
+def _draw_fleet(page: Page, hub: Summary, fleet: Fleet) -> None:
+    from moorage.report.sections.fleet import draw  # Most plans have no fleet.
+
+    draw(page, fleet)
+    if hub.workloads or hub.reservations:
+        page.heading("On the hub, selected by no policy")
+        _draw_cluster(page, hub)
+    for member in fleet.members:
+        if member.plan:
+            page.heading(f"In Cluster/{member.name}")
+            _draw_cluster(page, member.plan)

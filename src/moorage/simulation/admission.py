@@ -16,7 +16,7 @@ from moorage.simulation.cluster import Cluster
 from moorage.simulation.limit_ranges import apply_limit_range
 from moorage.simulation.stored import Stored
 
-_SYSTEM_CLASSES = (
+SYSTEM_CLASSES = (
     PriorityClass("system-cluster-critical", value=2_000_000_000),
     PriorityClass("system-node-critical", value=2_000_001_000),
 )
@@ -30,7 +30,7 @@ class Admission:
         self._cluster = cluster
         given = cluster.objects(PriorityClass)
         defaults = (each for each in given if each.is_default)
-        self._priorities = {each.name: each for each in (*given, *_SYSTEM_CLASSES)}
+        self._priorities = {each.name: each for each in (*given, *SYSTEM_CLASSES)}
         self._priorities[""] = min(defaults, key=lambda each: each.value, default=_NO_CLASS)
         self._ranges: dict[str, list[LimitRange]] = {}
         for limits in cluster.objects(LimitRange):

@@ -16,10 +16,11 @@ from moorage.api.groups import ReplicaSet
 from moorage.api.objects import Key, Object
 from moorage.api.parser import Parser
 from moorage.api.pods import Pod
+from moorage.api.workloads import HASH_LABELS
 from moorage.simulation.identities import Identities
 from moorage.simulation.json_values import merge_patch, to_raw
 from moorage.simulation.kinds import Kinds, Reference
-from moorage.simulation.ownership import HASH_LABELS, Ownership, presumed_workload
+from moorage.simulation.ownership import Ownership, presumed_workload
 from moorage.simulation.reading import read_object
 from moorage.simulation.stored import Stored
 
@@ -167,7 +168,7 @@ class Cluster:
         new = read_object(self.parser, type(old), to_raw(document), old.namespace)
         self.ownership.remove(stored)
         stored.json, stored.parsed, stored.record = new.json, new.parsed, new.record
-        stored.owners, stored.workload = new.owners, new.workload
+        stored.owners, stored.workload, stored.patches = new.owners, new.workload, ()
         self.ownership.add(stored)
         self.amend(stored, uid=old.uid, created=old.created)
 
@@ -256,6 +257,11 @@ class Cluster:
 
     def _patch_part(self, stored: Stored, action: Patch) -> Result:
         """An object and its status subresource each ignore what is meant for the other."""
+        if action.result:
+            stored.record = action.result
+            stored.patches += (action.patch,)
+            self.amend(stored)
+            return Result.DONE
         part = {
             key: item for key, item in action.patch.items() if (key == "status") == action.status
         }

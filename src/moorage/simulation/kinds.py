@@ -1,5 +1,7 @@
 """Which record type stands for a kind, and whether the kind has a namespace."""
 
+from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple, cast
 
 from msgspec import Raw, defstruct
@@ -9,6 +11,7 @@ from moorage.api.catalogs import InstanceCatalog
 from moorage.api.cohorts import Cohort
 from moorage.api.nodes import Node
 from moorage.api.objects import Kind, Object, OwnerReference
+from moorage.api.parser import Parse
 from moorage.api.pods import Pod
 from moorage.api.pools import NodeClaim, NodePool
 from moorage.api.reservations import Reservation
@@ -41,6 +44,17 @@ _CLUSTER_WIDE = {
     "resource.k8s.io": {"DeviceClass", "ResourceSlice"},
     "snapshot.storage.k8s.io": {"VolumeSnapshotClass", "VolumeSnapshotContent"},
 }
+
+
+KARMADA = ".karmada.io"
+
+
+@cache
+def karmada_parsers() -> Mapping[type[Object], Parse]:
+    """Imported when first met, since most plans have no fleet."""
+    from moorage.api.karmada import PARSERS
+
+    return PARSERS
 
 
 class Unmodelled(Object, frozen=True):
@@ -92,6 +106,8 @@ class Kinds:
 
     def record_type(self, api_version: str, name: str) -> type[Object]:
         group, _, version = api_version.rpartition("/")
+        if group.endswith(KARMADA):
+            self._types |= {(of.kind.group, of.kind.name): of for of in karmada_parsers()}
         if (group, name) not in self._types:
             kind = Kind(group, version, name, "", self._is_namespaced(group, name))
             made = defstruct("Unmodelled", (), bases=(Unmodelled,), namespace={"kind": kind})

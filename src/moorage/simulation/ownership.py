@@ -5,12 +5,9 @@ from collections import defaultdict
 from moorage.api.groups import ReplicaSet
 from moorage.api.objects import OwnerReference, find_controller
 from moorage.api.pods import Shape
-from moorage.api.workloads import Deployment, Rollout
+from moorage.api.workloads import HASH_LABELS, Deployment, Rollout
 from moorage.simulation.kinds import Kinds, Reference
 from moorage.simulation.stored import Stored
-
-# The workloads that act through ReplicaSets, and the label by which each tells them apart.
-HASH_LABELS = {Deployment: "pod-template-hash", Rollout: "rollouts-pod-template-hash"}
 
 Family = dict[str, Stored]  # By uid.
 

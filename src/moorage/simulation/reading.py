@@ -8,6 +8,7 @@ from moorage.api.parser import KINDS, POOL_KINDS, Parse, Parser
 from moorage.api.pods import Pod
 from moorage.api.wire import Wire, decode
 from moorage.api.workloads import WORKLOADS, parse_workload
+from moorage.simulation.kinds import KARMADA, karmada_parsers
 from moorage.simulation.stored import Stored
 
 _CLASS_PARSERS: dict[type[Object], Parse] = {
@@ -36,6 +37,8 @@ def read_object(parser: Parser, of: type[Object], raw: Raw, namespace: str) -> S
         record = parser.parse(of.kind, raw, namespace)
     elif of in _CLASS_PARSERS:
         record = _CLASS_PARSERS[of](raw, namespace)
+    elif of.kind.group.endswith(KARMADA) and of in karmada_parsers():
+        record = karmada_parsers()[of](raw, namespace)
     else:
         record = of(**metadata.identity(namespace if of.kind.namespaced else ""))
     workload = parse_workload(of, raw) if of in WORKLOADS else None

@@ -17,6 +17,18 @@ _WRITES_PER_OBJECT = 100
 _SPARE_WRITES = 10_000
 
 
+class Allowance:
+    """Ends a plan that would never settle."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._left = _SPARE_WRITES + _WRITES_PER_OBJECT * len(cluster)
+
+    def spend(self, actions: list[Action]) -> None:
+        self._left -= 1 + len(actions)
+        if self._left < 0:
+            raise _endless(actions)
+
+
 class Simulation:
     """The cluster may be changed, and its clock moved, between calls of `settle`."""
 
@@ -30,12 +42,10 @@ class Simulation:
         """`progress` is told how many pods have been tried, and of how many."""
         cluster, engine = self.cluster, self.engine
         self._catch_up()
-        allowance = _SPARE_WRITES + _WRITES_PER_OBJECT * len(cluster)
+        allowance = Allowance(cluster)
         tried, total = 0, engine.counts().pending_pods if progress else 0
         while (actions := engine.decide(cluster.now)) or engine.busy:
-            allowance -= 1 + len(actions)
-            if allowance < 0:
-                raise _endless(actions)
+            allowance.spend(actions)
             engine.learn(cluster.apply(actions), cluster.now)
             self._catch_up()
             if progress:

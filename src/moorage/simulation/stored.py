@@ -10,7 +10,7 @@ from moorage.api.pods import Pod
 from moorage.api.times import format_time
 from moorage.api.wire import decode
 from moorage.api.workloads import Workload
-from moorage.simulation.json_values import branch, dig
+from moorage.simulation.json_values import branch, dig, merge_patch
 
 
 class Stored(Struct, gc=False):
@@ -28,6 +28,8 @@ class Stored(Struct, gc=False):
     source: Document | None = None  # None if the plan made it.
     workload: Workload | None = None
     template_changed: bool = False  # By a later object of the same name.
+    patches: tuple[Json, ...] = ()  # Merge patches that `record` has had, and `json` has not.
+    is_propagated: bool = False  # A workload whose pods are made in member clusters.
 
     @property
     def origin(self) -> str:
@@ -44,6 +46,8 @@ class Stored(Struct, gc=False):
     def document(self) -> Json:
         record, parsed = self.record, self.parsed
         document = decode(self.json, Json)
+        for patch in self.patches:
+            document = merge_patch(document, patch)
         if not (document.get("apiVersion") and document.get("kind")):  # An item of a typed list.
             api_version = self.source.api_version if self.source else record.kind.api_version
             header = {"apiVersion": api_version, "kind": record.kind.name}

@@ -6,9 +6,9 @@ from typing import Any
 from moorage.api.documents import Json
 from moorage.api.errors import FieldError
 from moorage.api.quantity import parse_millis
+from moorage.api.workloads import HASH_LABELS
 from moorage.simulation.identities import short_hash
 from moorage.simulation.json_values import dig
-from moorage.simulation.ownership import HASH_LABELS
 
 # By the name of the field, or by those of its parent and itself where one name is not enough.
 _DEFAULTS: dict[str | tuple[str, str], object] = {

@@ -30,6 +30,14 @@ class Demand:
             fits &= self._enough(stock, amount, rows)
         return fits
 
+    def copies(self, rows: Rows) -> int:
+        """How many such pods these nodes have the resources for."""
+        each = [
+            (stock.free[rows] + self._takes_reserved * stock.reserved[rows]) // amount
+            for _, stock, amount in self._parts
+        ]
+        return sum(np.maximum(np.min(each, axis=0), 0).tolist())
+
     def lacking_on(self, row: int, credit: Credit | None = None) -> list[str]:
         """The same for one node, to whose free room a reservation may add."""
         lacking = []

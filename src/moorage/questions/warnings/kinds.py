@@ -13,11 +13,19 @@ from moorage.simulation.json_values import dig
 from moorage.simulation.kinds import Unmodelled
 
 _SCALES = "autoscalers are not run, so workloads keep the replicas and requests that they have."
+_OVERRIDES = "overrides are not applied, so each member gets the object as the hub has it."
 _NOT_APPLIED = {
     ("", "ResourceQuota"): "quotas are not applied, so a cluster may refuse pods that are planned.",
     ("autoscaling", "HorizontalPodAutoscaler"): _SCALES,
     ("autoscaling.k8s.io", "VerticalPodAutoscaler"): _SCALES,
     ("keda.sh", "ScaledObject"): _SCALES,
+    ("policy.karmada.io", "OverridePolicy"): _OVERRIDES,
+    ("policy.karmada.io", "ClusterOverridePolicy"): _OVERRIDES,
+    ("policy.karmada.io", "ClusterTaintPolicy"): "it is not run, so taint the Cluster yourself.",
+    (
+        "policy.karmada.io",
+        "FederatedResourceQuota",
+    ): "quotas are not applied to a fleet's replicas.",
     ("batch", "CronJob"): (
         "schedules are not run, so no new Job is planned. To plan one, add the output of "
         "`kubectl create job NAME --from=cronjob/NAME --dry-run=client -o yaml`."

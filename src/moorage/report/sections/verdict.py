@@ -14,7 +14,7 @@ def draw(page: Page, summary: Summary) -> None:
     unplaced = sum(each.phase == PENDING for each in summary.reservations)
     nodes = counted(len(summary.nodes), "node")
     if not summary.nodes:
-        _headline(page, "There are no nodes in the input.", good=False)
+        headline(page, "There are no nodes in the input.", good=False)
         if requests := add_up(each.requests for each in summary.workloads):
             page.text(f"Total requests of {counted(placed + pending, 'pod')}: {listed(requests)}.")
         return
@@ -23,15 +23,15 @@ def draw(page: Page, summary: Summary) -> None:
         if unplaced:
             parts.append(f"{unplaced:,} of {counted(len(summary.reservations), 'reservation')}")
         verb = "stays" if pending + unplaced == 1 else "stay"
-        _headline(page, f"{some(parts)} {verb} pending on {nodes}.", good=False)
+        headline(page, f"{some(parts)} {verb} pending on {nodes}.", good=False)
     elif placed:
-        _headline(page, f"Everything fits: {counted(placed, 'pod')} on {nodes}.", good=True)
+        headline(page, f"Everything fits: {counted(placed, 'pod')} on {nodes}.", good=True)
     else:
-        _headline(page, f"There are no pods to place on {nodes}.", good=True)
+        headline(page, f"There are no pods to place on {nodes}.", good=True)
     _draw_changes(page, summary, placed)
 
 
-def _headline(page: Page, text: str, *, good: bool) -> None:
+def headline(page: Page, text: str, *, good: bool) -> None:
     marks = ("✗", "✓") if page.screen.can_show("✗✓") else ("!", "*")
     page.text(text, "strong", indent=0, lead=Span(marks[good], "good" if good else "bad"))
 

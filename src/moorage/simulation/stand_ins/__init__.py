@@ -17,9 +17,10 @@ class StandIns:
         self._cluster = cluster
         self._watched = 0
         volumes = Volumes(cluster)
+        self.workloads = Workloads(cluster, volumes)
         self.members: list[StandIn] = [
             Kubelet(cluster),
-            Workloads(cluster, volumes),
+            self.workloads,
             Copies(cluster),
             volumes,
             Budgets(cluster),

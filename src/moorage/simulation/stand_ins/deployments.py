@@ -5,11 +5,10 @@ import msgspec
 from moorage.api.documents import Json, Note
 from moorage.api.groups import ReplicaSet
 from moorage.api.wire import decode
-from moorage.api.workloads import Deployment, Rollout, Workload
+from moorage.api.workloads import HASH_LABELS, Deployment, Rollout, Workload
 from moorage.simulation.cluster import Cluster
 from moorage.simulation.json_values import merge_patch
 from moorage.simulation.kinds import Reference
-from moorage.simulation.ownership import HASH_LABELS
 from moorage.simulation.stand_ins.pod_maker import PodMaker, is_active, predates
 from moorage.simulation.stand_ins.references import controller_reference
 from moorage.simulation.stand_ins.replica_sets import scale_down

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from moorage.api.membership import parse_integer
+from moorage.api.workloads import HASH_LABELS
 from moorage.simulation.cluster import Cluster
-from moorage.simulation.ownership import HASH_LABELS
 from moorage.simulation.reading import read_metadata
 from moorage.simulation.stand_ins.pod_maker import PodMaker, is_active
 from moorage.simulation.stored import Stored

@@ -50,7 +50,8 @@ class Workloads:
         cluster = self._cluster
         if not self._is_started:
             # Many dumps hold only nodes and pods, which need none of this.
-            if not any(map(cluster.table, WORKLOADS)):
+            tables = map(cluster.table, WORKLOADS)
+            if all(each.is_propagated for table in tables for each in table.values()):
                 return
             self._is_started = True
             changes = Changes([stored.record for stored in cluster])
@@ -63,11 +64,14 @@ class Workloads:
         for of, control in self._controllers.items():
             found = (cluster.find(reference) for reference in due if reference.is_a(of))
             for stored in sorted(filter(None, found), key=lambda each: each.rank):
-                if stored.workload and not stored.workload.terminating:
+                if stored.workload and not (stored.workload.terminating or stored.is_propagated):
                     try:
                         control(self._maker(stored))
                     except FieldError as error:
                         raise stored.refuse(error.under("spec.template")) from None
+
+    def new_maker(self, workload: Stored) -> PodMaker:
+        return PodMaker(self._cluster, workload, self._admission, self._sidecars)
 
     def _woken_by_pods(self, changes: Changes) -> dict[Reference, None]:
         """Binding or refusing a pod changes nothing for its controller."""
@@ -108,6 +112,5 @@ class Workloads:
         reference = Reference.to(stored.record)
         maker = self._makers.get(reference)
         if maker is None or maker.workload is not stored.workload:
-            maker = PodMaker(self._cluster, stored, self._admission, self._sidecars)
-            self._makers[reference] = maker
+            maker = self._makers[reference] = self.new_maker(stored)
         return maker

@@ -1,0 +1,18 @@
+"""Karmada's kinds. Only what deals with a fleet imports them."""
+
+from collections.abc import Callable
+from functools import partial
+
+from msgspec import Raw
+
+from moorage.api.karmada.bindings import Binding, parse_binding
+from moorage.api.karmada.clusters import MemberCluster, parse_cluster
+from moorage.api.karmada.policies import ClusterPolicy, Policy, parse_policy
+from moorage.api.objects import Object
+
+PARSERS: dict[type[Object], Callable[[Raw, str], Object]] = {
+    MemberCluster: parse_cluster,
+    Policy: partial(parse_policy, Policy),
+    ClusterPolicy: partial(parse_policy, ClusterPolicy),
+    Binding: parse_binding,
+}

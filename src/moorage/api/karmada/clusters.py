@@ -1,0 +1,114 @@
+"""Member clusters."""
+
+from hashlib import blake2b
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+
+from moorage.api.karmada.cluster_spec import ClusterObject, ClusterTaint, ResourceModel
+from moorage.api.objects import Kind, Object, find_condition
+from moorage.api.quantity import CPU, MEMORY, Resources, parse_resources
+from moorage.api.selectors import Labels
+from moorage.api.times import parse_time
+from moorage.api.wire import decode
+
+MEMBER = "moorage.dev/cluster"  # On an object that lives in a member, and not on the hub.
+ANY = "*"  # As both group and kind of an API enablement: every kind is served.
+
+# The least CPUs and GiB of the grades that Karmada gives a cluster which defines none.
+_DEFAULT_GRADES: dict[int, Resources] = {
+    grade: {CPU: cpus * 1000, MEMORY: gibibytes * 2**30}
+    for grade, (cpus, gibibytes) in enumerate(
+        ((0, 0), (1, 4), (2, 16), (4, 32), (8, 64), (16, 128), (32, 256), (64, 512), (128, 1024))
+    )
+}
+
+
+class Grade(NamedTuple):
+    nodes: int
+    least: Resources  # What each of them has free.
+
+
+class Profile(Struct, frozen=True, kw_only=True):
+    """What decides whether a workload may go to a cluster, room aside."""
+
+    labels: Labels
+    fields: dict[str, tuple[str, ...]]  # Provider, region and zone; each empty if it has none.
+    taints: tuple[ClusterTaint, ...]
+    ready: str  # The status of the condition.
+    apis: frozenset[tuple[str, str]]
+    terminating: bool
+
+    @property
+    def is_ready(self) -> bool:
+        return self.ready == "True"
+
+    def serves(self, api_version: str, kind: str) -> bool:
+        return (api_version, kind) in self.apis or (ANY, ANY) in self.apis
+
+
+class MemberCluster(Object, frozen=True, kw_only=True):
+    kind = Kind("cluster.karmada.io", "v1alpha1", "Cluster", "clusters")
+
+    profile: Profile
+    free: Resources
+    grades: tuple[Grade, ...] | None  # None if its summary does not count nodes by grade.
+    mark: str  # Changes when its summary does.
+
+
+def parse_cluster(raw: Raw, _namespace: str) -> MemberCluster:
+    wire = decode(raw, ClusterObject)
+    spec, status, summary = wire.spec, wire.status, wire.status.resource_summary
+    for index, taint in enumerate(spec.taints):
+        if taint.time_added:
+            parse_time(taint.time_added, f"spec.taints[{index}].timeAdded")
+    allocatable, allocated, allocating = parts = [
+        parse_resources(getattr(summary, part), f"status.resourceSummary.{part}")
+        for part in ("allocatable", "allocated", "allocating")
+    ]
+    sizes = _grade_sizes(spec.resource_models)
+    counts = summary.allocatable_modelings
+    grades = tuple(Grade(each.count, sizes[each.grade]) for each in counts if each.grade in sizes)
+    amounts = [sorted(item for item in part.items() if item[1]) for part in parts]
+    ready = find_condition(status.conditions, "Ready")
+    profile = Profile(
+        labels=wire.metadata.labels,
+        fields={
+            "provider": _listed(spec.provider),
+            "region": _listed(spec.region),
+            "zone": spec.zones or _listed(spec.zone),
+        },
+        taints=spec.taints,
+        ready=ready.status if ready else "",
+        apis=frozenset(
+            (api.group_version, each.kind)
+            for api in status.api_enablements
+            for each in api.resources
+        ),
+        terminating=bool(wire.metadata.deletion_timestamp),
+    )
+    return MemberCluster(
+        **wire.metadata.identity(),
+        profile=profile,
+        free={
+            name: amount - allocated.get(name, 0) - allocating.get(name, 0)
+            for name, amount in allocatable.items()
+        },
+        grades=grades if counts else None,
+        mark=blake2b(msgspec.json.encode((amounts, counts)), digest_size=4).hexdigest(),
+    )
+
+
+def _listed(value: str) -> tuple[str, ...]:
+    return (value,) if value else ()
+
+
+def _grade_sizes(models: tuple[ResourceModel, ...]) -> dict[int, Resources]:
+    given: dict[int, Resources] = {
+        model.grade: parse_resources(
+            {each.name: each.min for each in model.ranges}, f"spec.resourceModels[{index}].ranges"
+        )
+        for index, model in enumerate(models)
+    }
+    return given or _DEFAULT_GRADES

@@ -1,0 +1,184 @@
+"""A placement, checked and with its defaults filled in."""
+
+from enum import Enum
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from moorage.api.documents import Json
+from moorage.api.errors import FieldError
+from moorage.api.karmada.clusters import MemberCluster
+from moorage.api.karmada.policy_spec import (
+    ClusterAffinity,
+    ClusterToleration,
+    PlacementSpec,
+    ReplicaScheduling,
+)
+from moorage.api.selectors import Requirement, Selector, parse_selector
+from moorage.api.wire import decode, shown
+
+_FIELDS = ("provider", "region", "zone")
+
+
+class Strategy(Enum):
+    DUPLICATED = "Duplicated"
+    STATIC = "StaticWeight"
+    DYNAMIC = "DynamicWeight"
+    AGGREGATED = "Aggregated"
+
+
+class Affinity(Struct, frozen=True, cache_hash=True):
+    labels: Selector = Selector()
+    fields: tuple[Requirement, ...] = ()
+    names: frozenset[str] = frozenset()
+    excluded: frozenset[str] = frozenset()
+
+    def matches(self, cluster: MemberCluster) -> bool:
+        profile = cluster.profile
+        return (
+            (not self.names or cluster.name in self.names)
+            and cluster.name not in self.excluded
+            and self.labels.matches(profile.labels)
+            and all(
+                set(each.values).isdisjoint(profile.fields[each.key]) == (each.operator == "NotIn")
+                for each in self.fields
+            )
+        )
+
+
+class Group(NamedTuple):
+    """One of the ordered affinities. A placement without any has one, with no name."""
+
+    name: str
+    tiers: tuple[Affinity, ...]  # Its own affinity, then those that it overflows into.
+
+
+class Bounds(NamedTuple):
+    least: int = 0
+    most: int = 2**31
+
+
+class Placement(Struct, frozen=True, eq=False, kw_only=True):
+    text: str  # As JSON.
+    groups: tuple[Group, ...]
+    tolerations: tuple[ClusterToleration, ...]
+    spread: dict[str, Bounds]  # By field. A constraint by label is under the empty one.
+    strategy: Strategy
+    weights: tuple[tuple[Affinity, int], ...]
+    checks_room: bool
+
+    def group_index(self, name: str) -> int:
+        return next((index for index, each in enumerate(self.groups) if each.name == name), 0)
+
+    def differs_from(self, applied: "Placement", group: str) -> bool:
+        """Of ordered affinities, only a change to the group in use counts."""
+        return self is not applied and self._rules(group) != applied._rules(group)
+
+    def _rules(self, group: str) -> tuple[object, ...]:
+        groups = [each for each in self.groups if each.name == group] or self.groups
+        return groups, self.tolerations, self.spread, self.strategy, self.weights
+
+
+@lru_cache(maxsize=4096)
+def parse_placement(raw: bytes) -> Placement:
+    """However a placement is spelt, it gives one object."""
+    try:
+        return _parse(msgspec.json.encode(decode(raw, Json), order="sorted"))
+    except FieldError as error:
+        raise error.under("spec.placement") from None
+
+
+@lru_cache(maxsize=4096)
+def _parse(text: bytes) -> Placement:
+    spec = decode(text, PlacementSpec)
+    for index, toleration in enumerate(spec.cluster_tolerations):
+        toleration.validate(f"clusterTolerations[{index}]")
+    scheduling = spec.replica_scheduling
+    strategy = _strategy(scheduling)
+    checks_room = strategy in (Strategy.DYNAMIC, Strategy.AGGREGATED)
+    preference = scheduling.weight_preference if scheduling else None
+    field = "replicaScheduling.weightPreference.staticWeightList"
+    return Placement(
+        text=text.decode(),
+        groups=_groups(spec, checks_room),
+        tolerations=spec.cluster_tolerations,
+        spread=_spread(spec),
+        strategy=strategy,
+        weights=tuple(
+            (_affinity(each.target_cluster, f"{field}[{index}].targetCluster"), each.weight)
+            for index, each in enumerate(preference.static_weight_list if preference else ())
+        ),
+        checks_room=checks_room,
+    )
+
+
+def _strategy(scheduling: ReplicaScheduling | None) -> Strategy:
+    if scheduling is None or scheduling.replica_scheduling_type == "Duplicated":
+        return Strategy.DUPLICATED
+    if scheduling.replica_division_preference == "Aggregated":
+        return Strategy.AGGREGATED
+    preference = scheduling.weight_preference
+    return Strategy.DYNAMIC if preference and preference.dynamic_weight else Strategy.STATIC
+
+
+def _groups(spec: PlacementSpec, checks_room: bool) -> tuple[Group, ...]:
+    if not spec.cluster_affinities:
+        affinity = _affinity(spec.cluster_affinity or ClusterAffinity(), "clusterAffinity")
+        return (Group("", (affinity,)),)
+    if spec.cluster_affinity:
+        raise FieldError("clusterAffinities", "cannot stand beside clusterAffinity; keep one")
+    groups: dict[str, Group] = {}
+    for index, term in enumerate(spec.cluster_affinities):
+        field, name = f"clusterAffinities[{index}]", term.affinity_name
+        if name in groups:
+            raise FieldError(f"{field}.affinityName", f"{shown(name)} is taken; choose another")
+        if term.overflow_affinities and not checks_room:
+            problem = "need a strategy that checks room; use Aggregated or a dynamicWeight"
+            raise FieldError(f"{field}.overflowAffinities", problem)
+        overflow = (
+            _affinity(each, f"{field}.overflowAffinities[{tier}]")
+            for tier, each in enumerate(term.overflow_affinities)
+        )
+        groups[name] = Group(name, (_affinity(term, field), *overflow))
+    return tuple(groups.values())
+
+
+def _affinity(given: ClusterAffinity, field: str) -> Affinity:
+    fields = given.field_selector.match_expressions if given.field_selector else ()
+    for index, each in enumerate(fields):
+        where = f"{field}.fieldSelector.matchExpressions[{index}]"
+        if each.key not in _FIELDS:
+            problem = f"{shown(each.key)} is not known; use one of {', '.join(_FIELDS)}"
+            raise FieldError(f"{where}.key", problem)
+        if each.operator not in ("In", "NotIn"):
+            raise FieldError(f"{where}.operator", f"{each.operator} is for labels; use In or NotIn")
+        each.validate(where)
+    labels = given.label_selector
+    return Affinity(
+        parse_selector(labels, f"{field}.labelSelector") if labels else Selector(),
+        fields,
+        frozenset(given.cluster_names),
+        frozenset(given.exclude),
+    )
+
+
+def _spread(spec: PlacementSpec) -> dict[str, Bounds]:
+    spread: dict[str, Bounds] = {}
+    for index, each in enumerate(spec.spread_constraints):
+        field = f"spreadConstraints[{index}]"
+        if each.spread_by_field and each.spread_by_label:
+            raise FieldError(
+                f"{field}.spreadByLabel", "cannot stand beside spreadByField; keep one"
+            )
+        bounds = Bounds(each.min_groups or 1, each.max_groups or Bounds().most)
+        if bounds.most < bounds.least:
+            raise FieldError(
+                f"{field}.maxGroups", f"is below minGroups; use {bounds.least} or more"
+            )
+        spread["" if each.spread_by_label else each.spread_by_field or "cluster"] = bounds
+    if "cluster" not in spread and any(spread):
+        problem = "spread by a field needs a constraint with `spreadByField: cluster` too; add one"
+        raise FieldError("spreadConstraints", problem)
+    return spread

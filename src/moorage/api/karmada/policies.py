@@ -1,0 +1,62 @@
+"""Propagation policies."""
+
+from msgspec import Raw
+
+from moorage.api.karmada.placements import Placement, parse_placement
+from moorage.api.karmada.policy_spec import PolicyObject, PolicySpec
+from moorage.api.objects import Key, Kind, Object, is_true
+from moorage.api.selectors import Labels, Selector, parse_selector
+from moorage.api.wire import decode
+
+INCREMENTAL = "moorage.dev/incremental"
+
+_NAME = "propagationpolicy.karmada.io/name"
+_NAMESPACE = "propagationpolicy.karmada.io/namespace"
+_CLUSTER_WIDE_NAME = "clusterpropagationpolicy.karmada.io/name"
+CLAIM_ANNOTATIONS = (_NAME, _NAMESPACE, _CLUSTER_WIDE_NAME)
+
+
+class Policy(Object, frozen=True, kw_only=True):
+    kind = Kind(
+        "policy.karmada.io", "v1alpha1", "PropagationPolicy", "propagationpolicies", namespaced=True
+    )
+
+    spec: PolicySpec
+    selectors: tuple[Selector | None, ...]  # The labels that each resource selector asks for.
+    placement: Placement
+    incremental: bool
+
+    def claim(self) -> dict[str, str]:
+        """The annotations by which a workload and its binding name this policy."""
+        if self.namespace:
+            return {_NAME: self.name, _NAMESPACE: self.namespace}
+        return {_CLUSTER_WIDE_NAME: self.name}
+
+
+class ClusterPolicy(Policy, frozen=True):
+    kind = Kind(
+        "policy.karmada.io", "v1alpha1", "ClusterPropagationPolicy", "clusterpropagationpolicies"
+    )
+
+
+def claimed_by(annotations: Labels) -> Key | None:
+    if _NAME in annotations:
+        return annotations.get(_NAMESPACE, ""), annotations[_NAME]
+    return ("", annotations[_CLUSTER_WIDE_NAME]) if _CLUSTER_WIDE_NAME in annotations else None
+
+
+def parse_policy(of: type[Policy], raw: Raw, namespace: str) -> Policy:
+    wire = decode(raw, PolicyObject)
+    spec = wire.spec
+    return of(
+        **wire.metadata.identity(namespace if of.kind.namespaced else ""),
+        spec=spec,
+        selectors=tuple(
+            parse_selector(each.label_selector, f"spec.resourceSelectors[{index}].labelSelector")
+            if each.label_selector
+            else None
+            for index, each in enumerate(spec.resource_selectors)
+        ),
+        placement=parse_placement(bytes(spec.placement)),
+        incremental=is_true(wire.metadata.annotations, INCREMENTAL),
+    )

@@ -1,0 +1,93 @@
+"""Karmada's propagation policies and their placement, as the API spells them."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Raw
+
+from moorage.api.objects import Metadata
+from moorage.api.pod_spec import Int32
+from moorage.api.selectors import LabelSelector, Requirement
+from moorage.api.taints import Toleration
+from moorage.api.wire import EMPTY_OBJECT, Wire
+from moorage.api.workloads import Count
+
+
+class FieldSelector(Wire, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+
+
+class ClusterAffinity(Wire, frozen=True):
+    label_selector: LabelSelector | None = None
+    field_selector: FieldSelector | None = None
+    cluster_names: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+
+class NamedAffinity(ClusterAffinity, frozen=True, kw_only=True):
+    affinity_name: Annotated[str, Meta(min_length=1)]
+
+
+class AffinityTerm(NamedAffinity, frozen=True, kw_only=True):
+    overflow_affinities: tuple[NamedAffinity, ...] = ()
+
+
+class ClusterToleration(Toleration, frozen=True):
+    toleration_seconds: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+
+
+class SpreadConstraint(Wire, frozen=True):
+    spread_by_field: Literal["cluster", "region", "zone", "provider"] | None = None
+    spread_by_label: str = ""
+    min_groups: Count = 0
+    max_groups: Count = 0
+
+
+class StaticWeight(Wire, frozen=True):
+    target_cluster: ClusterAffinity
+    weight: Annotated[int, Meta(ge=1, le=2**63 - 1)]
+
+
+class WeightPreference(Wire, frozen=True):
+    static_weight_list: tuple[StaticWeight, ...] = ()
+    dynamic_weight: Literal["AvailableReplicas"] | None = None
+
+
+class ReplicaScheduling(Wire, frozen=True):
+    replica_scheduling_type: Literal["Duplicated", "Divided"] = "Divided"
+    replica_division_preference: Literal["Aggregated", "Weighted"] | None = None
+    weight_preference: WeightPreference | None = None
+
+
+class PlacementSpec(Wire, frozen=True):
+    cluster_affinity: ClusterAffinity | None = None
+    cluster_affinities: tuple[AffinityTerm, ...] = ()
+    cluster_tolerations: tuple[ClusterToleration, ...] = ()
+    spread_constraints: tuple[SpreadConstraint, ...] = ()
+    replica_scheduling: ReplicaScheduling | None = None
+
+
+class ResourceSelector(Wire, frozen=True):
+    api_version: str
+    kind: str
+    namespace: str = ""
+    name: str = ""
+    label_selector: LabelSelector | None = None
+
+
+class PrioritySource(Wire, frozen=True):
+    priority_class_source: Literal["KubePriorityClass"]
+    priority_class_name: str
+
+
+class PolicySpec(Wire, frozen=True):
+    resource_selectors: Annotated[tuple[ResourceSelector, ...], Meta(min_length=1)]
+    placement: Raw = EMPTY_OBJECT  # A `PlacementSpec`. Equal ones are parsed once.
+    priority: Int32 = 0
+    scheduler_name: str = "default-scheduler"
+    schedule_priority: PrioritySource | None = None
+    propagate_deps: bool = False
+
+
+class PolicyObject(Wire, frozen=True):
+    metadata: Metadata
+    spec: PolicySpec

@@ -1,0 +1,179 @@
+"""The decider of a fleet. It is driven as an `Engine` is, with the objects of Karmada's hub."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from moorage.api.actions import Action, Patch
+from moorage.api.events import Deleted, Event, Outcome
+from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.clusters import MemberCluster
+from moorage.api.karmada.placements import Placement
+from moorage.api.karmada.policies import Policy
+from moorage.api.objects import Object
+from moorage.engine.settings import Settings
+from moorage.fleet.agenda import Agenda
+from moorage.fleet.book import Book
+from moorage.fleet.failover import evict
+from moorage.fleet.patches import assignment_patch, status_patch
+from moorage.fleet.rooms import Gauge
+from moorage.fleet.scheduling import SUCCESS, Verdict, is_due, schedule
+from moorage.ledger.writes import Writes
+
+
+class HubCounts(NamedTuple):
+    clusters: int
+    bindings: int
+    unscheduled_bindings: int
+    pending_replicas: int
+    writes_in_flight: int
+
+
+class Hub:
+    """Tell it of every cluster, policy and binding before asking it to decide."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._writes = Writes()
+        self._agenda = Agenda()
+        self._book = Book(self._agenda, settings.unreported_seconds)
+        # Verdicts whose assignment has been sent, with the binding that it should make.
+        self._untold: dict[str, tuple[Binding, Verdict]] = {}
+        self._waiting: dict[str, None] = {}  # Bindings whose verdict depends on room.
+        self._told_at: dict[str, float] = {}
+        self._has_room_moved = False
+        self.busy = False  # Another `decide` at the same time has more to do.
+
+    @property
+    def next_wake(self) -> float:
+        return min(self._writes.next_due, self._agenda.next_alarm)
+
+    def counts(self) -> HubCounts:
+        book = self._book
+        short = [each for uid in self._waiting if not (each := book.bindings[uid]).is_scheduled]
+        pending = sum(max(0, each.replicas - sum(each.clusters.values())) for each in short)
+        clusters = len(book.filters.roster)
+        return HubCounts(clusters, len(book.bindings), len(short), pending, len(self._writes))
+
+    def set_gauge(self, cluster: str, gauge: Gauge | None) -> None:
+        """Measure a member's room exactly, or with None go back to its summary."""
+        self._book.set_gauge(cluster, gauge)
+
+    def room_changed(self, *, may_have_grown: bool) -> None:
+        """Something happened in a member that has a gauge."""
+        self._book.has_freed |= may_have_grown
+        self._has_room_moved = True
+
+    def observe(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if isinstance(event, Deleted):
+                uid = event.last.uid
+                self._writes.forget(uid)
+                for notes in (self._untold, self._waiting, self._told_at):
+                    notes.pop(uid, None)
+                self._see(event.last, exists=False)
+            elif self._writes.settle(event):
+                self._see(event, exists=True)
+
+    def learn(self, outcomes: Iterable[Outcome], now: float) -> None:
+        for outcome in outcomes:
+            if self._writes.learn(outcome, now):
+                self._book.undo(outcome.action.target.uid)
+
+    def decide(self, now: float, limit: int = 1000) -> list[Action]:
+        """Writes to at most `limit` bindings."""
+        book, agenda, writes = self._book, self._agenda, self._writes
+        for uid in (*(each.uid for each in writes.advance(now)), *agenda.ring(now)):
+            book.revisit(uid)
+        book.catch_up(now)
+        # Room that shrinks changes mostly the reasons, so that can wait for a pause.
+        if book.has_freed or (self._has_room_moved and not agenda):
+            book.has_freed = self._has_room_moved = False
+            for uid in self._waiting:
+                agenda.add(book.bindings[uid])
+        while agenda and limit:
+            binding = book.bindings[agenda.pop()]
+            if patch := self._review(binding, now):
+                writes.send(patch)
+                limit -= 1
+        self.busy = bool(agenda) or (self._has_room_moved and bool(self._waiting))
+        return writes.take()
+
+    def would_assign(self, binding: Binding, now: float) -> int:
+        """How many replicas it would have, were its policy incremental."""
+        book = self._book
+        verdict = schedule(binding, book.filters, book.rooms, now, incremental=True)
+        return sum(verdict.clusters.values())
+
+    def _see(self, item: Object, exists: bool) -> None:
+        if isinstance(item, Binding):
+            self._book.set_binding(item, exists)
+        elif isinstance(item, MemberCluster):
+            self._book.set_cluster(item, exists)
+        elif isinstance(item, Policy):
+            self._book.set_policy(item, exists)
+
+    def _review(self, binding: Binding, now: float) -> Patch | None:
+        """The next write to a binding. One that cannot be written to now is seen again later."""
+        uid, placement = binding.uid, binding.placement
+        is_left_alone = binding.terminating or binding.suspension.scheduling
+        if placement is None or is_left_alone or not self._settings.serves(binding.scheduler):
+            self._waiting.pop(uid, None)
+            return None
+        if not self._writes.is_clear(uid):
+            return None
+        if untold := self._untold.pop(uid, None):
+            decided, verdict = untold
+            if _terms(decided) == _terms(binding) and (
+                patch := status_patch(binding, verdict, now, is_new=True)
+            ):
+                return patch
+        return self._reschedule(binding, placement, now)
+
+    def _reschedule(self, binding: Binding, placement: Placement, now: float) -> Patch | None:
+        book, uid = self._book, binding.uid
+        deadlines = book.filters.deadlines(placement.tolerations)
+        for name, deadline in deadlines.items():
+            if deadline > now and name in binding.clusters:
+                self._agenda.remind(uid, deadline)
+        left = evict(binding, book.filters.roster.staying, deadlines, now)
+        was_due = is_due(left, placement)
+        if was_due:
+            incremental = book.is_incremental(binding)
+            verdict = schedule(left, book.filters, book.rooms, now, incremental=incremental)
+        else:
+            verdict = Verdict(left.clusters, binding.status.scheduler_observing_affinity_name)
+        if verdict.reason != SUCCESS or self._follows_room(binding, placement):
+            self._waiting[uid] = None
+        else:
+            self._waiting.pop(uid, None)
+        unreported = book.rooms.record(binding, verdict.clusters, now)
+        patch = assignment_patch(binding, verdict, left.evictions, unreported)
+        if patch is None:
+            return self._tell(binding, verdict, now)
+        assert isinstance(patch.result, Binding)
+        book.decide(patch.result, now)
+        if was_due:
+            self._untold[uid] = patch.result, verdict
+        self._has_room_moved = True
+        return patch
+
+    def _follows_room(self, binding: Binding, placement: Placement) -> bool:
+        """Room picks a duplicated workload's regions. Live, it changes too often to follow."""
+        is_plan = self._settings.unreported_seconds is None
+        return is_plan and binding.is_duplicated and "region" in placement.spread
+
+    def _tell(self, binding: Binding, verdict: Verdict, now: float) -> Patch | None:
+        patch = status_patch(binding, verdict, now, is_new=False)
+        if patch and verdict.reason != SUCCESS:
+            due = self._told_at.get(binding.uid, -math.inf) + self._settings.reason_refresh_seconds
+            if now < due and (before := binding.scheduled) and before.reason == verdict.reason:
+                self._agenda.remind(binding.uid, due)
+                return None
+            self._told_at[binding.uid] = now
+        return patch
+
+
+def _terms(binding: Binding) -> tuple[object, ...]:
+    """What a verdict was about."""
+    return binding.clusters, binding.replicas, binding.placement, binding.triggered

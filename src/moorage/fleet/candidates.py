@@ -1,0 +1,56 @@
+"""What selection and division know of the clusters that a binding may use."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.placements import Group, Placement
+from moorage.fleet.filters import Filters
+from moorage.fleet.webster import has_odd_hash, webster
+from moorage.ledger.arrays import Amounts, Mask, Rows
+
+NO_CLUSTER_FIT = "NoClusterFit"
+SCHEDULER_ERROR = "SchedulerError"
+UNSCHEDULABLE = "Unschedulable"
+
+
+class RefusedError(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+@dataclass
+class Candidates:
+    """Every column has a cell for each row of the roster."""
+
+    binding: Binding
+    placement: Placement
+    group: Group
+    filters: Filters
+    mask: Mask
+    held: Amounts
+    room: Amounts
+
+    @property
+    def tiers(self) -> Amounts:
+        return self.filters.tiers(self.group)
+
+    @cached_property
+    def capacity(self) -> Amounts:
+        return self.room + self.held
+
+    @cached_property
+    def locality(self) -> Amounts:
+        return self.filters.roster.among(self.binding.clusters) * np.int64(100)
+
+    @cached_property
+    def ranked(self) -> Rows:
+        """By tier, then locality, then capacity, then name."""
+        order = np.lexsort((-self.capacity, -self.locality, self.tiers))
+        return order[self.mask[order]]
+
+    def share(self, count: int, weights: Amounts) -> Amounts:
+        return webster(count, weights, lambda: has_odd_hash(self.binding.resource.uid))

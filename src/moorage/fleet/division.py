@@ -1,0 +1,83 @@
+"""Divide a workload's replicas over the selected clusters."""
+
+import numpy as np
+
+from moorage.api.karmada.placements import Strategy
+from moorage.fleet.candidates import UNSCHEDULABLE, Candidates, RefusedError
+from moorage.ledger.arrays import Amounts, Mask, Rows, as_rows
+
+
+def divide(candidates: Candidates, selected: Mask) -> Amounts:
+    wanted = candidates.binding.replicas
+    if candidates.placement.strategy is Strategy.DUPLICATED:
+        ready = candidates.filters.roster.ready
+        return np.where(ready, wanted, np.minimum(candidates.held, wanted)) * selected
+    if candidates.placement.strategy is Strategy.STATIC:
+        return _by_static_weights(candidates, selected)
+    if len(candidates.group.tiers) == 1:
+        return _by_room(candidates, selected, wanted)
+    shares = np.zeros_like(candidates.held)
+    for tier in range(len(candidates.group.tiers)):
+        within = selected & (candidates.tiers == tier)
+        count = min(wanted, int(candidates.capacity[within].sum()))
+        shares += _by_room(candidates, within, count)
+        wanted -= count
+    if wanted:
+        raise _refusal("Clusters available replicas are not enough to schedule.")
+    return shares
+
+
+def _refusal(why: str) -> RefusedError:
+    return RefusedError(UNSCHEDULABLE, f"failed to assign replicas: {why}")
+
+
+def _by_static_weights(candidates: Candidates, selected: Mask) -> Amounts:
+    filters, held = candidates.filters, candidates.held
+    weights = np.zeros_like(held)
+    for affinity, weight in candidates.placement.weights:
+        weights = np.maximum(weights, (filters.matching(affinity) & selected) * np.int64(weight))
+    if not weights.any():
+        weights = selected.astype(np.int64)
+    wanted, frozen = candidates.binding.replicas, np.zeros_like(held)
+    # A cluster that is not Ready gets no more than it has, and the others share the rest.
+    while weights.any():
+        shares = candidates.share(wanted, weights)
+        over = (shares > held) & ~filters.roster.ready
+        if not over.any():
+            return shares + frozen
+        frozen[over], weights[over] = held[over], 0
+        wanted -= int(held[over].sum())
+    raise _refusal("no cluster with a weight is ready.")
+
+
+def _by_room(candidates: Candidates, selected: Mask, wanted: int) -> Amounts:
+    kept = candidates.held * selected
+    have = int(kept.sum()) if candidates.binding.clusters else 0
+    if candidates.binding.is_fresh:
+        weights = candidates.capacity * selected
+        return _hand_out(candidates, wanted, weights, "do fresh scale")
+    if have < wanted:
+        return kept + _hand_out(candidates, wanted - have, candidates.room * selected, "scale up")
+    return _hand_out(candidates, wanted, kept, "scale down") if have > wanted else kept
+
+
+def _hand_out(candidates: Candidates, count: int, weights: Amounts, step: str) -> Amounts:
+    total = int(weights.sum())
+    if total < count:
+        why = f"Clusters available replicas {total} are not enough to schedule."
+        raise _refusal(f"failed to {step}: {why}")
+    if candidates.placement.strategy is Strategy.AGGREGATED:
+        rows = _aggregation_order(candidates, weights, step)
+        fewest = rows[: weights[rows].cumsum().searchsorted(count) + 1]
+        weights, all_weights = np.zeros_like(weights), weights
+        weights[fewest] = all_weights[fewest]
+    return candidates.share(count, weights)
+
+
+def _aggregation_order(candidates: Candidates, weights: Amounts, step: str) -> Rows:
+    row_of = candidates.filters.roster.row_of
+    rows = candidates.ranked
+    if step == "scale down":
+        rows = as_rows([row_of[name] for name in candidates.binding.clusters])
+    is_new = candidates.held[rows] == 0 if step == "scale up" else np.zeros(len(rows))
+    return rows[np.lexsort((-weights[rows], is_new))]

@@ -1,0 +1,73 @@
+"""When replicas must leave a cluster, and when the copy that they leave behind may go."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from moorage.api.karmada.binding_spec import EvictionTask
+from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.cluster_spec import ClusterTaint
+from moorage.api.karmada.policy_spec import ClusterToleration
+from moorage.api.times import format_time, parse_time
+
+_GRACE_SECONDS = 600
+
+
+def tolerated_until(taint: ClusterTaint, tolerations: Iterable[ClusterToleration]) -> float:
+    """The first toleration that covers a taint decides, as it does for a pod."""
+    toleration = next((each for each in tolerations if each.covers(taint)), None)
+    if toleration is None:
+        return -math.inf
+    seconds = toleration.toleration_seconds
+    if taint.effect != "NoExecute" or seconds is None:
+        return math.inf
+    if seconds <= 0:
+        return -math.inf
+    return parse_time(taint.time_added, "") + seconds if taint.time_added else math.inf
+
+
+def evict(
+    binding: Binding, staying: frozenset[str], deadlines: Mapping[str, float], now: float
+) -> Binding:
+    """The binding without the clusters that are gone, or whose taints it no longer tolerates."""
+    clusters = binding.clusters
+    if staying.issuperset(clusters) and clusters.keys().isdisjoint(deadlines):
+        return binding
+    known = {task.from_cluster for task in binding.evictions}
+    kept, tasks = {}, []
+    for name, replicas in clusters.items():
+        if name not in staying:
+            continue
+        if now < deadlines.get(name, math.inf):
+            kept[name] = replicas
+        elif name not in known:
+            tasks.append(
+                EvictionTask(
+                    name,
+                    reason="TaintUntolerated",
+                    producer="Moorage",
+                    purge_mode="Gracefully",
+                    replicas=replicas or None,
+                    creation_timestamp=format_time(now),
+                )
+            )
+    return replace(binding, clusters=kept, evictions=(*binding.evictions, *tasks))
+
+
+def lasting_evictions(binding: Binding, is_healthy: bool, now: float) -> tuple[EvictionTask, ...]:
+    """An old copy runs until the new assignment is whole and healthy, or its grace has run out."""
+    is_replaced = (
+        is_healthy
+        and binding.is_scheduled
+        and binding.status.scheduler_observed_generation == binding.generation
+    )
+    lasting = []
+    for task in binding.evictions:
+        if not task.creation_timestamp:
+            task = replace(task, creation_timestamp=format_time(now))
+        grace = _GRACE_SECONDS if task.grace_period_seconds is None else task.grace_period_seconds
+        is_over = is_replaced or now > parse_time(task.creation_timestamp, "") + grace
+        if not is_over if task.suppress_deletion is None else task.suppress_deletion:
+            lasting.append(task)
+    return tuple(lasting)

@@ -1,0 +1,138 @@
+"""Which clusters a binding may use."""
+
+import math
+from collections import Counter
+from functools import lru_cache
+
+import numpy as np
+
+from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.cluster_spec import ClusterTaint
+from moorage.api.karmada.placements import Affinity, Group, Placement
+from moorage.api.karmada.policy_spec import ClusterToleration
+from moorage.fleet.failover import tolerated_until
+from moorage.fleet.roster import Roster
+from moorage.ledger.arrays import Amounts, Mask
+
+Check = tuple[str, Mask]  # A reason, in Karmada's words, and the clusters that it refuses.
+Tolerations = tuple[ClusterToleration, ...]
+
+_NO_API = "did not have the API resource"
+_NO_MATCH = "did not match the placement cluster affinity constraint"
+_EVICTING = "is in the process of eviction"
+_PROPERTIES = {"provider": "provider", "region": "region", "zone": "zones"}
+
+
+class Filters:
+    """Each answer that depends on the roster alone is worked out once."""
+
+    def __init__(self, roster: Roster) -> None:
+        self.roster = roster
+        remembered = lru_cache(maxsize=4096)
+        self.matching = remembered(self._matching)
+        self.tiers = remembered(self._tiers)
+        self.deadlines = remembered(self._deadlines)
+        self._spread_checks = remembered(self._check_spread)
+        self._entry_checks = remembered(self._check_entry)
+        self._open_to = remembered(self._open)
+        self._staying = roster.among(roster.staying)
+
+    def candidates(self, binding: Binding, placement: Placement, group: Group, now: float) -> Mask:
+        resource = binding.resource
+        # Only a deadline makes the answer depend on the time.
+        moment = now if self.deadlines(placement.tolerations) else 0
+        suited, open_ = self._open_to(placement, group, resource.api_version, resource.kind, moment)
+        if binding.clusters:
+            open_ = open_ | (suited & self.roster.among(binding.clusters))
+        return open_ & ~self._evicting(binding) if binding.evictions else open_
+
+    def explain(self, binding: Binding, placement: Placement, group: Group, now: float) -> str:
+        """Why there is no candidate, with each cluster under the first check that refuses it."""
+        resource, held = binding.resource, self.roster.among(binding.clusters)
+        entry = self._entry_checks(placement.tolerations, resource.api_version, resource.kind, now)
+        checks = [
+            (_NO_MATCH, self.tiers(group) < 0),
+            *((reason, refused & ~held) for reason, refused in entry),
+            *self._spread_checks(placement),
+            (_EVICTING, self._evicting(binding)),
+        ]
+        left = self._staying
+        reasons: Counter[str] = Counter()
+        for reason, refused in checks:
+            reasons[reason] += int((left & refused).sum())
+            left = left & ~refused
+        counted = sorted(f"{count} cluster(s) {why}" for why, count in reasons.items() if count)
+        because = ", ".join(counted) or "no cluster exists"
+        return f"0/{len(self.roster)} clusters are available: {because}."
+
+    def _evicting(self, binding: Binding) -> Mask:
+        return self.roster.among(task.from_cluster for task in binding.evictions)
+
+    def _matching(self, affinity: Affinity) -> Mask:
+        return self.roster.mask(map(affinity.matches, self.roster.clusters))
+
+    def _tiers(self, group: Group) -> Amounts:
+        """The first tier that matches each cluster, or -1."""
+        tiers = np.full(len(self.roster), -1, dtype=np.int64)
+        for tier in reversed(range(len(group.tiers))):
+            tiers[self.matching(group.tiers[tier])] = tier
+        return tiers
+
+    def _deadlines(self, tolerations: Tolerations) -> dict[str, float]:
+        """When replicas must leave each cluster that they ever must."""
+        deadlines: dict[str, float] = {}
+        for cluster in self.roster.clusters:
+            evicting = (each for each in cluster.profile.taints if each.effect == "NoExecute")
+            until = min((tolerated_until(each, tolerations) for each in evicting), default=math.inf)
+            if until < math.inf:
+                deadlines[cluster.name] = until
+        return deadlines
+
+    def _open(
+        self, placement: Placement, group: Group, api_version: str, kind: str, now: float
+    ) -> tuple[Mask, Mask]:
+        """The clusters that a binding may stay on, and those that it may also enter."""
+        suited = self._staying & (self.tiers(group) >= 0)
+        for _, refused in self._spread_checks(placement):
+            suited &= ~refused
+        open_ = suited.copy()
+        for _, refused in self._entry_checks(placement.tolerations, api_version, kind, now):
+            open_ &= ~refused
+        return suited, open_
+
+    def _check_spread(self, placement: Placement) -> list[Check]:
+        roster = self.roster
+        return [
+            (
+                f"did not have {word} property",
+                roster.mask(not each.profile.fields[field] for each in roster.clusters),
+            )
+            for field, word in _PROPERTIES.items()
+            if field in placement.spread
+        ]
+
+    def _check_entry(
+        self, tolerations: Tolerations, api_version: str, kind: str, now: float
+    ) -> list[Check]:
+        """A cluster that is already in use skips these."""
+        roster = self.roster
+        refused: dict[str, list[str]] = {}
+        for cluster in roster.clusters:
+            profile = cluster.profile
+            if not profile.serves(api_version, kind):
+                reason = _NO_API
+            elif taint := _untolerated(profile.taints, tolerations, now):
+                reason = f"had untolerated taint {{{taint}}}"
+            elif not profile.is_ready:
+                reason = "were not ready"
+            else:
+                continue
+            refused.setdefault(reason, []).append(cluster.name)
+        return [(reason, roster.among(names)) for reason, names in refused.items()]
+
+
+def _untolerated(
+    taints: tuple[ClusterTaint, ...], tolerations: Tolerations, now: float
+) -> ClusterTaint | None:
+    hard = (each for each in taints if each.is_hard)
+    return next((each for each in hard if tolerated_until(each, tolerations) <= now), None)

@@ -1,0 +1,95 @@
+"""The two writes that a scheduler makes to a binding. Each is None if it would change nothing."""
+
+import math
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage.api.actions import Patch
+from moorage.api.documents import Json
+from moorage.api.karmada.binding_spec import BindingCondition, EvictionTask
+from moorage.api.karmada.bindings import APPLIED_PLACEMENT, PENDING_REPLICAS, SCHEDULED, Binding
+from moorage.api.karmada.unreported import UNREPORTED, Unreported
+from moorage.api.times import format_time
+from moorage.fleet.candidates import NO_CLUSTER_FIT
+from moorage.fleet.scheduling import PARTIAL, SUCCESS, Verdict
+
+
+def as_json(value: object) -> object:
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def assignment_patch(
+    binding: Binding, verdict: Verdict, evictions: tuple[EvictionTask, ...], unreported: Unreported
+) -> Patch | None:
+    clusters, applied, placement = verdict.clusters, binding.applied, binding.placement
+    assert placement
+    annotations: Json = {}
+    spec: Json = {}
+    if clusters == binding.clusters:
+        clusters = binding.clusters  # In the order that it has.
+    elif binding.has_replicas:
+        spec["clusters"] = [{"name": name, "replicas": n} for name, n in clusters.items()] or None
+    else:
+        spec["clusters"] = [{"name": name} for name in clusters] or None
+    if evictions != binding.evictions:
+        spec["gracefulEvictionTasks"] = as_json(evictions)
+    is_applied = verdict.reason in (SUCCESS, PARTIAL, NO_CLUSTER_FIT)
+    if is_applied and (applied is None or placement.differs_from(applied, verdict.group)):
+        annotations[APPLIED_PLACEMENT], applied = placement.text, placement
+    pending = str(binding.replicas - sum(clusters.values())) if verdict.reason == PARTIAL else None
+    if pending != binding.pending:
+        annotations[PENDING_REPLICAS] = pending
+    if unreported is not binding.unreported and (
+        unreported.replicas or binding.unreported.replicas
+    ):
+        annotations[UNREPORTED] = unreported.text()
+    patch: Json = {"metadata": {"annotations": annotations}} if annotations else {}
+    if spec:
+        patch["spec"] = spec
+    if not patch:
+        return None
+    result = replace(
+        binding,
+        clusters=clusters,
+        evictions=evictions,
+        applied=applied,
+        pending=pending,
+        unreported=unreported,
+    )
+    return Patch(binding, patch, result=result)
+
+
+def status_patch(binding: Binding, verdict: Verdict, now: float, *, is_new: bool) -> Patch | None:
+    """`is_new` says that the verdict has just changed the assignment."""
+    status, before = binding.status, binding.scheduled
+    succeeded = verdict.reason == SUCCESS
+    state, time = str(succeeded), format_time(now)
+    conditions, last = status.conditions, status.last_scheduled_time
+    generation = binding.generation if succeeded else status.scheduler_observed_generation
+    patch: Json = {}
+    said = before and (before.status, before.reason, before.message)
+    if said != (state, verdict.reason, verdict.message):
+        since = before.last_transition_time if before and before.status == state else None
+        condition = BindingCondition(
+            SCHEDULED, state, verdict.reason, verdict.message, since or time
+        )
+        conditions = (condition, *(each for each in conditions if each is not before))
+        patch["conditions"] = as_json(conditions)
+    if verdict.group != status.scheduler_observing_affinity_name:
+        patch["schedulerObservingAffinityName"] = verdict.group or None
+    if succeeded and (patch or is_new or not last or binding.is_fresh):
+        # A trigger that lies ahead of this clock must not be answered over and over.
+        patch["lastScheduledTime"] = last = format_time(max(now, math.ceil(binding.triggered)))
+    if generation != status.scheduler_observed_generation:
+        patch["schedulerObservedGeneration"] = generation or None
+    if not patch:
+        return None
+    status = replace(
+        status,
+        conditions=conditions,
+        scheduler_observing_affinity_name=verdict.group,
+        scheduler_observed_generation=generation,
+        last_scheduled_time=last,
+    )
+    return Patch(binding, {"status": patch}, status=True, result=replace(binding, status=status))

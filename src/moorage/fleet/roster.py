@@ -1,0 +1,51 @@
+"""The member clusters as rows, in order of name."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from moorage.api.karmada.bindings import Assignment
+from moorage.api.karmada.clusters import MemberCluster
+from moorage.ledger.arrays import Amounts, Mask, Rows
+
+
+class Roster:
+    """Good for as long as no cluster comes, goes or changes its profile."""
+
+    def __init__(self, clusters: Iterable[MemberCluster]) -> None:
+        self.clusters = sorted(clusters, key=lambda each: each.name)
+        self.row_of = {each.name: row for row, each in enumerate(self.clusters)}
+        self._names = np.array(list(self.row_of), dtype=np.object_)
+        self.ready = self.mask(each.profile.is_ready for each in self.clusters)
+        self.staying = frozenset(
+            each.name for each in self.clusters if not each.profile.terminating
+        )
+        self.regions = ["".join(each.profile.fields["region"]) for each in self.clusters]
+
+    def __len__(self) -> int:
+        return len(self.clusters)
+
+    def mask(self, values: Iterable[bool]) -> Mask:
+        return np.fromiter(values, dtype=np.bool_, count=len(self))
+
+    def among(self, names: Iterable[str]) -> Mask:
+        mask = np.zeros(len(self), dtype=np.bool_)
+        mask[[self.row_of[name] for name in names if name in self.row_of]] = True
+        return mask
+
+    def column(self, assignment: Assignment) -> Amounts:
+        """Replicas by row. Those of unknown clusters are left out."""
+        column = np.zeros(len(self.clusters), dtype=np.int64)
+        cells, row_of = column.data, self.row_of
+        for name, count in assignment.items():
+            if name in row_of:
+                cells[row_of[name]] = count
+        return column
+
+    def names(self, rows: Rows) -> list[str]:
+        names: list[str] = self._names[rows].tolist()
+        return names
+
+    def assignment(self, column: Amounts) -> dict[str, int]:
+        (rows,) = column.nonzero()
+        return dict(zip(self.names(rows), column[rows].tolist(), strict=True))

@@ -1,0 +1,103 @@
+"""One binding's way through filters, selection and division, one affinity group at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.api.karmada.bindings import Assignment, Binding
+from moorage.api.karmada.placements import Group, Placement, Strategy
+from moorage.fleet.candidates import NO_CLUSTER_FIT, Candidates, RefusedError
+from moorage.fleet.division import divide
+from moorage.fleet.filters import Filters
+from moorage.fleet.increments import add_what_fits
+from moorage.fleet.rooms import Rooms
+from moorage.fleet.selection import select
+
+SUCCESS = "Success"
+PARTIAL = "PartiallyScheduled"
+
+
+class Verdict(NamedTuple):
+    clusters: Assignment
+    group: str
+    reason: str = SUCCESS
+    message: str = "Binding has been scheduled successfully."
+
+
+def is_due(binding: Binding, placement: Placement) -> bool:
+    """New room, new clusters and new labels do not move a whole, divided workload."""
+    applied, group = binding.applied, binding.status.scheduler_observing_affinity_name
+    return (
+        applied is None
+        or binding.is_duplicated
+        or not binding.is_scheduled
+        or sum(binding.clusters.values()) != binding.replicas
+        or placement.differs_from(applied, group)
+        or binding.is_fresh
+    )
+
+
+def schedule(
+    binding: Binding, filters: Filters, rooms: Rooms, now: float, *, incremental: bool
+) -> Verdict:
+    placement, observed = binding.placement, binding.status.scheduler_observing_affinity_name
+    assert placement
+    groups = placement.groups
+    start = placement.group_index(observed) if observed and not binding.is_fresh else 0
+    if start and not any(
+        filters.candidates(binding, placement, each, now).any() for each in groups[start:]
+    ):
+        start = 0
+    refused: list[Candidates] = []
+    errors: list[RefusedError] = []
+    for group in groups[start:]:
+        try:
+            refused.append(_gather(binding, placement, group, filters, rooms, now))
+            return Verdict(_assign(refused[-1]), group.name)
+        except RefusedError as error:
+            errors.append(error.with_traceback(None))
+    reason, message = errors[0].reason, str(errors[0])
+    refusal = Verdict(
+        {} if reason == NO_CLUSTER_FIT else binding.clusters, observed, reason, message
+    )
+    if incremental and placement.checks_room and binding.replicas and refused:
+        return _deliver_part(refused, refusal)
+    return refusal
+
+
+def _gather(
+    binding: Binding, placement: Placement, group: Group, filters: Filters, rooms: Rooms, now: float
+) -> Candidates:
+    mask = filters.candidates(binding, placement, group, now)
+    if not np.count_nonzero(mask):
+        raise RefusedError(NO_CLUSTER_FIT, filters.explain(binding, placement, group, now))
+    held = filters.roster.column(binding.clusters)
+    is_ranked = placement.spread and placement.strategy is not Strategy.STATIC
+    needs_room = placement.checks_room or is_ranked
+    room = rooms.measure(binding, mask) if needs_room else np.zeros_like(held)
+    return Candidates(binding, placement, group, filters, mask, held, room)
+
+
+def _assign(candidates: Candidates) -> Assignment:
+    roster, selected = candidates.filters.roster, select(candidates)
+    if candidates.binding.has_replicas:
+        return roster.assignment(divide(candidates, selected))
+    return dict.fromkeys(roster.names(np.flatnonzero(selected)), 0)
+
+
+def _deliver_part(refused: list[Candidates], refusal: Verdict) -> Verdict:
+    """To the group in use, or else to the first with room."""
+    in_use = [each for each in refused if each.held[each.mask].any()]
+    parts = [
+        (each, part) for each in in_use[:1] or refused if (part := add_what_fits(each)) is not None
+    ]
+    if not parts:
+        return refusal
+    candidates, part = next((pair for pair in parts if (pair[1] > pair[0].held).any()), parts[0])
+    wanted, assigned = candidates.binding.replicas, int(part.sum())
+    clusters = candidates.filters.roster.assignment(part)
+    group = candidates.group.name if part[candidates.mask].any() else refusal.group
+    if assigned >= wanted:  # Some are on clusters that it may no longer use, and cannot leave.
+        return refusal._replace(clusters=clusters, group=group)
+    message = f"{assigned} of {wanted} replicas are scheduled; the rest follow as room appears."
+    return Verdict(clusters, group, PARTIAL, message)

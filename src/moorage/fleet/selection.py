@@ -1,0 +1,78 @@
+"""Choose among the candidates, within the bounds of the spread constraints."""
+
+import numpy as np
+
+from moorage.api.karmada.placements import Strategy
+from moorage.fleet.candidates import SCHEDULER_ERROR, Candidates, RefusedError
+from moorage.fleet.regions import Region, choose_regions
+from moorage.ledger.arrays import Mask
+
+
+def select(candidates: Candidates) -> Mask:
+    placement = candidates.placement
+    if not placement.spread or placement.strategy is Strategy.STATIC:
+        return candidates.mask
+    if "cluster" not in placement.spread:
+        raise _refusal("just support cluster and region spread constraint")
+    rows = _by_region(candidates) if "region" in placement.spread else _by_cluster(candidates)
+    selected = np.zeros_like(candidates.mask)
+    selected[rows] = True
+    return selected
+
+
+def _refusal(why: str) -> RefusedError:
+    return RefusedError(SCHEDULER_ERROR, f"failed to select clusters: {why}")
+
+
+def _by_cluster(candidates: Candidates) -> list[int]:
+    least, most = candidates.placement.spread["cluster"]
+    ranked: list[int] = candidates.ranked.tolist()
+    if len(ranked) < least:
+        raise _refusal("the number of feasible clusters is less than spreadConstraint.MinGroups")
+    chosen, rest = ranked[:most], ranked[most:]
+    if candidates.placement.strategy is Strategy.DUPLICATED:
+        return chosen
+    capacity = candidates.capacity.tolist()
+    short = candidates.binding.replicas - sum(capacity[row] for row in chosen)
+    for place in reversed(range(len(chosen))):
+        if short <= 0 or not rest:
+            break
+        best = max(range(len(rest)), key=lambda index: capacity[rest[index]])
+        if (gain := capacity[rest[best]] - capacity[chosen[place]]) > 0:
+            chosen[place], rest[best] = rest[best], chosen[place]
+            short -= gain
+    if short > 0:
+        raise _refusal(f"no enough resource when selecting {len(chosen)} clusters")
+    return chosen
+
+
+def _by_region(candidates: Candidates) -> list[int]:
+    spread, region_of = candidates.placement.spread, candidates.filters.roster.regions
+    ranked: list[int] = candidates.ranked.tolist()
+    rows_in: dict[str, list[int]] = {}
+    for row in ranked:
+        rows_in.setdefault(region_of[row], []).append(row)
+    if len(rows_in) < spread["region"].least:
+        raise _refusal("the number of feasible region is less than spreadConstraint.MinGroups")
+    regions = [Region(name, len(rows), _score(candidates, rows)) for name, rows in rows_in.items()]
+    try:
+        chosen = choose_regions(regions, spread["region"], spread["cluster"].least)
+    except OverflowError as error:
+        raise _refusal(str(error)) from None
+    if not chosen:
+        raise _refusal("the number of clusters is less than the cluster spreadConstraint.MinGroups")
+    firsts = [rows_in[name][0] for name in chosen]
+    others = [row for row in ranked if region_of[row] in chosen and row not in firsts]
+    return firsts + others[: max(0, spread["cluster"].most - len(firsts))]
+
+
+def _score(candidates: Candidates, rows: list[int]) -> int:
+    wanted, spread = candidates.binding.replicas, candidates.placement.spread
+    capacity, locality = candidates.capacity[rows], candidates.locality[rows]
+    if candidates.placement.strategy is Strategy.DUPLICATED:
+        holding = locality[capacity >= wanted]
+        return 1000 * len(holding) + int(holding.sum()) // max(len(holding), 1)
+    target = -(-wanted // spread["region"].least)
+    enough = int(capacity.cumsum().searchsorted(target)) + 1
+    taken = min(max(enough, spread["region"].least, spread["cluster"].least), len(rows))
+    return 1000 * min(target, int(capacity.sum())) + int(locality[:taken].sum()) // taken

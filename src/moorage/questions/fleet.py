@@ -1,0 +1,83 @@
+"""A fleet as plain data: workloads against clusters."""
+
+from collections.abc import Iterator, Mapping
+
+from moorage.api.documents import Note
+from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.clusters import MemberCluster
+from moorage.api.karmada.policies import ClusterPolicy, Policy
+from moorage.fleet.scheduling import PARTIAL
+from moorage.questions.summary import Fleet, MemberUse, Propagation, Subject, Summary
+from moorage.questions.warnings.findings import Finding, collapse, located
+from moorage.simulation import Cluster
+from moorage.simulation.fleet import FleetSimulation
+from moorage.simulation.fleet.detector import source_of
+
+
+def sum_up_fleet(simulation: FleetSimulation, planned: Mapping[str, Summary]) -> Fleet:
+    hub = simulation.cluster
+    bindings = [each for each in hub.objects(Binding) if not each.terminating]
+    members = []
+    for cluster in sorted(hub.objects(MemberCluster), key=lambda each: each.name):
+        profile = cluster.profile
+        states = ["not ready"] * (not profile.is_ready) + ["terminating"] * profile.terminating
+        states += (str(taint) for taint in profile.taints if taint.is_hard)
+        members.append(MemberUse(cluster.name, tuple(states), planned.get(cluster.name)))
+    return Fleet([_propagation(simulation, each) for each in bindings], members)
+
+
+def fleet_warnings(hub: Cluster) -> list[Note]:
+    return collapse(_findings(hub))
+
+
+def _propagation(simulation: FleetSimulation, binding: Binding) -> Propagation:
+    condition, placement = binding.scheduled, binding.placement
+    assigned = binding.clusters.values()
+    have = max(assigned, default=0) if binding.is_duplicated else sum(assigned)
+    why, would_assign = "", 0
+    if not binding.is_scheduled:
+        why = (condition.message if condition else "") or _why_untried(binding)
+        is_refused = condition is not None and condition.reason != PARTIAL
+        if is_refused and placement and placement.checks_room:
+            would_assign = simulation.hub.would_assign(binding, simulation.cluster.now)
+    namespace, name = binding.policy or ("", "")
+    policy = Subject((Policy if namespace else ClusterPolicy).kind.name, namespace, name)
+    return Propagation(
+        subject=Subject(binding.resource.kind, binding.namespace, binding.resource.name),
+        policy=policy if name else None,
+        wanted=binding.replicas if binding.has_replicas else None,
+        is_duplicated=binding.is_duplicated,
+        clusters=binding.clusters,
+        pending=max(0, binding.replicas - have),
+        leaving=tuple(task.from_cluster for task in binding.evictions),
+        why=why,
+        would_add=max(0, would_assign - have),
+    )
+
+
+def _why_untried(binding: Binding) -> str:
+    if binding.placement is None:
+        return "Its binding has no placement, and no policy selects it."
+    return "Its binding's scheduling is suspended."
+
+
+def _findings(hub: Cluster) -> Iterator[Finding]:
+    bindings = hub.objects(Binding)
+    used = {each.policy for each in bindings}
+    for policy in (*hub.objects(Policy), *hub.objects(ClusterPolicy)):
+        texts = []
+        if policy.key not in used:
+            texts.append("it propagates nothing in the input. Check its resourceSelectors.")
+        if policy.incremental and not policy.placement.checks_room:
+            texts.append(
+                "incremental delivery needs a strategy that checks room. "
+                "Use Aggregated or a dynamicWeight."
+            )
+        yield from (Finding(located(hub.stored(policy)), text) for text in texts)
+        if policy.spec.propagate_deps:
+            text = "propagateDeps is not followed, so select claims and the like by name."
+            yield Finding(located(hub.stored(policy)), text, "skipped")
+    for binding in bindings:
+        if (stored := hub.stored(binding)).source and source_of(hub, binding) is None:
+            text = "its object is not in the input, so it is assigned but makes no pods."
+            yield Finding(located(stored), text, "assumed")

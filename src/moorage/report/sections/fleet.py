@@ -1,0 +1,133 @@
+"""Workloads against clusters: wanted, assigned and pending."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from moorage.api.karmada.policies import INCREMENTAL
+from moorage.questions.summary import Fleet, MemberUse, Propagation
+from moorage.questions.wording import counted, some
+from moorage.report.page import INDENT, Page
+from moorage.report.screen import Span
+from moorage.report.sections.verdict import headline
+from moorage.report.table import Cell, Column, cell, draw_table
+
+_MOST_ROWS = 30
+_MOST_REASONS = 10
+_MOST_CLUSTER_COLUMNS = 6
+
+
+def draw(page: Page, fleet: Fleet) -> None:
+    _draw_verdict(page, fleet)
+    _draw_pending(page, [each for each in fleet.workloads if each.why])
+    if fleet.workloads:
+        _draw_workloads(page, fleet)
+    if fleet.members:
+        _draw_members(page, fleet)
+
+
+def _draw_verdict(page: Page, fleet: Fleet) -> None:
+    assigned = sum(each.assigned for each in fleet.workloads)
+    pending = sum(each.pending for each in fleet.workloads)
+    clusters = counted(len(fleet.members), "cluster")
+    if pending:
+        verb = "stays" if pending == 1 else "stay"
+        text = (
+            f"{pending:,} of {counted(assigned + pending, 'replica')} {verb} pending on {clusters}."
+        )
+    elif refused := sum(bool(each.why) for each in fleet.workloads):
+        text = f"{counted(refused, 'workload')} cannot be scheduled on {clusters}."
+    elif short := [each.name for each in fleet.members if each.plan and not each.plan.fits]:
+        text = f"Every replica has a cluster, but work stays pending in {some(short)}."
+    else:
+        text = f"The fleet holds everything: {counted(assigned, 'replica')} on {clusters}."
+    headline(page, text, good=fleet.fits)
+
+
+def _draw_pending(page: Page, waiting: list[Propagation]) -> None:
+    if not waiting:
+        return
+    page.heading("Pending")
+    for each in sorted(waiting, key=lambda each: -each.pending)[:_MOST_REASONS]:
+        count = f"({counted(each.pending, 'replica')})" if each.pending else ""
+        page.text(count, "faint", lead=Span(str(each.subject), "bad"))
+        page.text(each.why, indent=2 * INDENT)
+        if each.would_add:
+            page.text(
+                f"{each.would_add:,} of them would fit. To deliver those now and the rest as room "
+                f'appears, annotate {each.policy or "its policy"} with {INCREMENTAL}: "true".',
+                indent=2 * INDENT,
+            )
+    if len(waiting) > _MOST_REASONS:
+        _not_shown(page, len(waiting) - _MOST_REASONS, "more workload")
+
+
+def _draw_workloads(page: Page, fleet: Fleet) -> None:
+    shown = sorted(fleet.workloads, key=lambda each: (not each.why, each.subject[::-1]))[
+        :_MOST_ROWS
+    ]
+    names = [each.name for each in fleet.members]
+    is_grid = len(names) <= _MOST_CLUSTER_COLUMNS
+    columns = [Column("WORKLOAD")]
+    columns += (Column(title, right=True) for title in ("WANTED", "ASSIGNED", "PENDING"))
+    columns += (Column(name, right=True) for name in names) if is_grid else [Column("ON")]
+    rows = []
+    for each in shown:
+        wanted = "-" if each.wanted is None else f"{each.wanted:,}{' each' * each.is_duplicated}"
+        row = [cell(str(each.subject)), cell(wanted), _count(each.assigned)]
+        row.append(cell(f"{each.pending:,}", style="bad") if each.pending else _count(0))
+        row += (_share(each, name) for name in names) if is_grid else [_where(each.clusters)]
+        rows.append(row)
+    page.gap()
+    draw_table(page, columns, rows)
+    if len(fleet.workloads) > len(shown):
+        _not_shown(page, len(fleet.workloads) - len(shown), "more workload")
+
+
+def _draw_members(page: Page, fleet: Fleet) -> None:
+    replicas: Counter[str] = Counter()
+    for workload in fleet.workloads:
+        for name, count in workload.clusters.items():
+            replicas[name] += count
+    shown = sorted(fleet.members, key=lambda each: not each.states)[:_MOST_ROWS]
+    columns = [Column("CLUSTER"), Column("REPLICAS", right=True), Column("ROOM"), Column("STATE")]
+    rows = [
+        [cell(each.name), _count(replicas[each.name]), cell(_basis(each)), _state(each)]
+        for each in shown
+    ]
+    page.gap()
+    draw_table(page, columns, rows)
+    if len(fleet.members) > len(shown):
+        _not_shown(page, len(fleet.members) - len(shown), "more cluster")
+
+
+def _not_shown(page: Page, count: int, noun: str) -> None:
+    page.text(f"Not shown: {counted(count, noun)}. -o yaml has them all.", "faint")
+
+
+def _count(count: int) -> Cell:
+    return cell(f"{count:,}") if count else cell("-", style="faint")
+
+
+def _share(workload: Propagation, cluster: str) -> Cell:
+    if cluster in workload.leaving:
+        return cell("leaving", style="bad")
+    if workload.wanted is None and cluster in workload.clusters:
+        return cell("copy")
+    return _count(workload.clusters.get(cluster, 0))
+
+
+def _where(clusters: Mapping[str, int]) -> Cell:
+    count = counted(len(clusters), "cluster")
+    if not 0 < len(clusters) <= 3:
+        return cell(count)
+    return cell(", ".join(f"{name} ({n:,})" if n else name for name, n in clusters.items()), count)
+
+
+def _basis(member: MemberUse) -> str:
+    return "exact" if member.plan else "estimated"
+
+
+def _state(member: MemberUse) -> Cell:
+    if not member.states:
+        return cell("ready")
+    return cell(", ".join(member.states), some(member.states, most=1), style="bad")

@@ -1,0 +1,94 @@
+"""The binding that Karmada makes for an object and its policy."""
+
+from functools import lru_cache
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from moorage.api.documents import Json
+from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.policies import Policy
+from moorage.api.objects import Object
+from moorage.api.pod_spec import REQUIRED, PodSpec, PodStatus, Requirements
+from moorage.api.quantity import format_resources
+from moorage.api.requests import add_up_requests
+from moorage.api.wire import EMPTY_OBJECT, Wire, decode
+from moorage.api.workloads import DaemonSet, Job, Workload
+from moorage.simulation.json_values import dig
+from moorage.simulation.stand_ins.references import controller_reference
+
+# What Karmada's detector keeps up to date. The rest is the scheduler's, or the user's.
+DETECTED_FIELDS = (
+    "resource", "replicas", "replicaRequirements", "placement", "schedulerName", "schedulePriority",
+)  # fmt: skip
+
+
+class _Template(Wire, frozen=True):
+    spec: Raw = EMPTY_OBJECT
+
+
+def binding_name(record: Object) -> str:
+    return f"{record.name}-{record.kind.name}".lower().replace(":", ".")
+
+
+def binding_for(
+    record: Object, api_version: str, workload: Workload | None, policy: Policy, priority: int
+) -> Json:
+    """Ready for `to_raw`: the parts that many bindings share are already encoded."""
+    spec: Json = {
+        "resource": {
+            "apiVersion": api_version,
+            "kind": record.kind.name,
+            "namespace": record.namespace,
+            "name": record.name,
+            "uid": record.uid,
+        },
+        "placement": Raw(policy.placement.text),
+        "schedulerName": policy.spec.scheduler_name,
+    }
+    if workload and not isinstance(record, DaemonSet):
+        spec["replicas"] = (
+            workload.parallelism if isinstance(record, Job) else workload.spec.replicas
+        )
+        pod_spec = decode(workload.spec.template or EMPTY_OBJECT, _Template).spec
+        if requirements := _requirements(bytes(pod_spec)):
+            spec["replicaRequirements"] = requirements
+    if priority:
+        spec["schedulePriority"] = {"priority": priority}
+    return {
+        "apiVersion": Binding.kind.api_version,
+        "kind": Binding.kind.name,
+        "metadata": {
+            "name": binding_name(record),
+            "namespace": record.namespace,
+            "annotations": policy.claim(),
+            "ownerReferences": [controller_reference(record)],
+        },
+        "spec": spec,
+    }
+
+
+@lru_cache(maxsize=1024)
+def _requirements(pod_spec: bytes) -> Raw | None:
+    typed = decode(pod_spec, PodSpec)
+    # Karmada knows neither sidecars nor a pod's own resources.
+    init = tuple(replace(each, restart_policy="") for each in typed.init_containers)
+    plain = replace(typed, init_containers=init, resources=Requirements())
+    whole = decode(pod_spec, Json)
+    claim = {
+        "hardNodeAffinity": dig(whole, "affinity", "nodeAffinity", REQUIRED),
+        "nodeSelector": whole.get("nodeSelector"),
+        "tolerations": whole.get("tolerations"),
+    }
+    requirements = _given(
+        {
+            "nodeClaim": _given(claim),
+            "resourceRequest": format_resources(add_up_requests(plain, PodStatus()).amounts),
+        }
+    )
+    return Raw(msgspec.json.encode(requirements)) if requirements else None
+
+
+def _given(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value}
