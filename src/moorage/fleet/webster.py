@@ -28,7 +28,8 @@ def webster(count: int, weights: Amounts, prefers_last: Callable[[], bool]) -> A
     order = claims.argsort()
     if 0 < left < len(order) and claims[order[left - 1]] == claims[order[left]]:
         order = np.lexsort((-takers if prefers_last() else takers, received, claims))
-    return sure + np.bincount(takers[order[:left]], minlength=len(weights))
+    shares: Amounts = sure + np.bincount(takers[order[:left]], minlength=len(weights))
+    return shares
 
 
 def has_odd_hash(uid: str) -> bool:
