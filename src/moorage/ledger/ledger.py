@@ -214,6 +214,7 @@ class Ledger:
         else:
             self.census.leave(shape, row)
         self.uses.count_ports(shape, row, sign)
+        self.uses.count_policy(hold.reservation.spec.allocate_policy is not None, shape, row, sign)
         self.room.slots.free_at[row] -= sign
         self.room.slots.reserved_at[row] += sign
         self._count_idle(hold, sign)

@@ -1,4 +1,4 @@
-"""Who uses the things that cannot simply be added up: host ports, disks and claims."""
+"""Who uses the things that cannot simply be added up: ports, disks, claims and policies."""
 
 from collections.abc import Hashable, Mapping
 
@@ -22,6 +22,13 @@ class Uses:
 
     def of_claim(self, key: Key) -> ByRow:
         return self._users.get(("claim", *key), {})
+
+    def of_policy(self, is_named: bool) -> ByRow:
+        """Holds with a named `allocatePolicy`, or those with none. The two never share a node."""
+        return self._users.get(("policy", is_named), {})
+
+    def count_policy(self, is_named: bool, shape: Shape, row: int, sign: int) -> None:
+        self._count(("policy", is_named), shape, row, sign)
 
     def count_ports(self, shape: Shape, row: int, sign: int) -> None:
         for port in shape.needs.ports:

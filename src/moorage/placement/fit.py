@@ -1,12 +1,11 @@
 """The one definition of "fits": every filter, in the order in which nodes are reported."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from moorage.ledger.arrays import Rows, as_rows
+from moorage.ledger.arrays import Mask, Rows, as_rows
 from moorage.placement.diagnosis import Diagnosis
 from moorage.placement.rule import Check, Newcomer, UnplaceableError
 from moorage.placement.rules import (
@@ -29,16 +28,18 @@ _AFTER_RESOURCES = (volume_use.checks, volume_binding.checks, spread.checks, pod
 class _Allowed:
     """The nodes that pass the fixed checks."""
 
-    def __init__(self, rows: Rows, checks: Iterable[Check]) -> None:
+    def __init__(self, rows: Rows, checks: Iterable[Check], table_size: int) -> None:
         self.rows = _passing(rows, checks)
+        self._table_size = table_size
 
     @cached_property
-    def _sorted(self) -> memoryview:
-        return np.sort(self.rows).data
+    def mask(self) -> Mask:
+        mask = np.zeros(self._table_size, dtype=np.bool_)
+        mask[self.rows] = True
+        return mask
 
     def __contains__(self, row: int) -> bool:
-        index = bisect_left(self._sorted, row)
-        return index < len(self.rows) and self._sorted[index] == row
+        return bool(self.mask[row])
 
 
 class Fit:
@@ -120,12 +121,13 @@ class Fit:
 
     def _allowed(self) -> _Allowed:
         nodes, needs = self.newcomer.ledger.nodes, self.newcomer.shape.needs
+        size = len(nodes.nodes)
         if self.blocker:
-            return _Allowed(as_rows([]), ())
+            return _Allowed(as_rows([]), (), size)
         if self._named is not None:
-            return _Allowed(self._named, self._fixed())
+            return _Allowed(self._named, self._fixed(), size)
         key = ("allowed", needs.nodes, needs.tolerations)
-        return nodes.remembered(key, lambda: _Allowed(nodes.rows, self._fixed()))
+        return nodes.remembered(key, lambda: _Allowed(nodes.rows, self._fixed(), size))
 
 
 def _passing(rows: Rows, checks: Iterable[Check]) -> Rows:

@@ -38,17 +38,20 @@ def draws_on(reservation: Reservation, requests: Resources) -> bool:
     return not requests.keys().isdisjoint(reservation.allocatable)
 
 
+def is_capped(reservation: Reservation, resource: str) -> bool:
+    """Whether its owners may take no more of a resource than it has left."""
+    reserved, listed = reservation.allocatable, reservation.restricted_to
+    if reservation.spec.allocate_policy != "Restricted" or resource not in reserved:
+        return False
+    return resource == PODS or resource in listed or reserved.keys().isdisjoint(listed)
+
+
 def overflows(hold: Hold, requests: Resources) -> list[str]:
     """The resources in which a Restricted reservation cannot take another such owner."""
-    reservation = hold.reservation
-    if reservation.spec.allocate_policy != "Restricted":
-        return []
-    narrowed = not hold.usable.keys().isdisjoint(reservation.restricted_to)
     return [
         name
         for name in hold.usable
-        if share(requests, name) > hold.left(name)
-        and (not narrowed or name == PODS or name in reservation.restricted_to)
+        if is_capped(hold.reservation, name) and share(requests, name) > hold.left(name)
     ]
 
 

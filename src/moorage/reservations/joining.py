@@ -1,8 +1,6 @@
 """Place an owner: its node and its reservation are chosen together."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -16,21 +14,11 @@ from moorage.placement.rules.resources import shortage
 from moorage.placement.search import SHORTLIST, Search, Spot
 from moorage.placement.searches import Searches
 from moorage.reservations.admission import draws_on, fullness, overflows
+from moorage.reservations.offer import Offer, order_of
 
 _NO_RESERVATION = "node(s) no reservations match reservation affinity"
 # In a cluster too large to score whole, this many reservations that fit are compared.
 _ENOUGH_HOLDS = 16
-
-
-class Offer:
-    """The holds that some pods are welcome in, lowest order first."""
-
-    def __init__(self, holds: Iterable[Hold], objections: Counter[str]) -> None:
-        self.holds = sorted(holds, key=lambda hold: (_order(hold), hold.reservation.name))
-        self.objections = objections  # To the other reservations that they are owners of.
-        self.by_row: dict[int, list[Hold]] = {}
-        for hold in self.holds:
-            self.by_row.setdefault(hold.row, []).append(hold)
 
 
 class OwnerSearch(Search):
@@ -40,8 +28,8 @@ class OwnerSearch(Search):
         self._offer = offer
         self._requests = shape.needs.requests
         self._affinity = shape.wish.affinity
-        # Holds that had room when last tried, in reverse. Room only shrinks until some is freed.
-        self._hopeful: list[Hold] = []
+        # Holds that had room when last tried. Room only shrinks until some is freed.
+        self._hopeful = offer.everything
         self._hopeful_since = -1
 
     def choose(self) -> Spot | None:
@@ -90,18 +78,26 @@ class OwnerSearch(Search):
 
     def _attractive_holds(self) -> list[Hold]:
         if self._hopeful_since != self.ledger.last_freed:
-            self._hopeful_since = self.ledger.last_freed
-            self._hopeful = self._offer.holds[::-1]
+            self._hopeful_since, self._hopeful = self.ledger.last_freed, self._offer.everything
+        if not len(self._hopeful):
+            return []
+        if len(self._hopeful) > _ENOUGH_HOLDS:
+            self._hopeful = self._offer.promising(
+                self._hopeful, self.fit.allowed.mask, self.ledger.room, self._requests
+            )
         enough = _ENOUGH_HOLDS if self.ledger.nodes.count > SHORTLIST else math.inf
         fitting: list[Hold] = []
-        kept: list[Hold] = []
-        while self._hopeful and len(fitting) < enough:
-            hold = self._hopeful.pop()
-            if self._attracts(hold) and self._has_room(hold):
-                kept.append(hold)
-                if self.fit.admits_given_room(hold.row):
-                    fitting.append(hold)
-        self._hopeful += reversed(kept)
+        hopeless = []
+        for place, index in enumerate(self._hopeful.data):
+            hold = self._offer.holds[index]
+            if not (self._attracts(hold) and self._has_room(hold)):
+                hopeless.append(place)
+            elif self.fit.admits_given_room(hold.row):
+                fitting.append(hold)
+                if len(fitting) >= enough:
+                    break
+        if hopeless:
+            self._hopeful = np.delete(self._hopeful, hopeless)
         return fitting
 
     def _best_of(self, holds: list[Hold]) -> Spot | None:
@@ -117,7 +113,9 @@ class OwnerSearch(Search):
         return Spot(row, tied[row])
 
     def _rank(self, hold: Hold) -> tuple[float, int]:
-        return _order(hold), -fullness(hold.reservation.allocatable, hold.allocated, self._requests)
+        return order_of(hold), -fullness(
+            hold.reservation.allocatable, hold.allocated, self._requests
+        )
 
     def _attracts(self, hold: Hold) -> bool:
         return bool(hold.reservation.order) or any(map(hold.left, self._requests))
@@ -150,7 +148,3 @@ class OwnerSearch(Search):
         if self._affinity:  # Otherwise the node's own shortage has been counted.
             reasons += (f"{shortage(name)} by node" for name in self._lacking(hold))
         return reasons
-
-
-def _order(hold: Hold) -> float:
-    return hold.reservation.order or math.inf

@@ -11,7 +11,8 @@ from moorage.placement.search import Search
 from moorage.placement.searches import Searches
 from moorage.reservations.admission import objection
 from moorage.reservations.book import Book
-from moorage.reservations.joining import Offer, OwnerSearch
+from moorage.reservations.joining import OwnerSearch
+from moorage.reservations.offer import Offer
 
 _NO_WISH = Wish()
 _MOST_OFFERS = 10_000

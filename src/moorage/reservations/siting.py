@@ -64,13 +64,13 @@ class Siting:
         def is_pinned_node(rows: Rows) -> Mask:
             return np.equal(rows, ledger.nodes.row_of.get(pinned, -1))
 
-        def agrees(row: int) -> bool:
-            return row not in ledger.holds_on or all(
-                (hold.reservation.spec.allocate_policy is not None) == has_policy
-                for hold in ledger.holds_on[row].values()
-            )
+        def agrees(rows: Rows) -> Mask:
+            others = ledger.uses.of_policy(not has_policy)
+            if not others:
+                return np.ones(len(rows), dtype=np.bool_)
+            return ~each_row(others.__contains__)(rows)
 
-        checks = [Check("node(s) reservation allocate policy conflict", each_row(agrees))]
+        checks = [Check("node(s) reservation allocate policy conflict", agrees)]
         if pinned:
             reason = "node(s) didn't match the nodeName specified by reservation"
             checks.insert(0, Check(reason, is_pinned_node))
