@@ -31,12 +31,20 @@ def no_room_idles_beside_an_owner(snapshot):
     for reservation in snapshot.available:
         if not reservation.adopts or reservation.shut:
             continue
-        left = {name: snapshot.left(reservation, name) for name in reservation.requests}
         for pod in snapshot.pods_on(reservation.node):
-            is_stray = not (snapshot.reservation_of(pod) or pod.terminating)
-            fits = all(pod.requests[name] <= amount for name, amount in left.items())
-            if is_stray and fits and reservation.is_for(pod):
+            if _could_adopt(snapshot, reservation, pod):
                 yield f"{reservation} has not adopted {pod}"
+
+
+def no_empty_reservation_could_move(snapshot):
+    for reservation in snapshot.available:
+        if not reservation.adopts or reservation.shut or snapshot.members(reservation):
+            continue
+        for pod in snapshot.running:
+            node = snapshot.nodes[pod.node]
+            may_go = pod.node != reservation.node and _could_adopt(snapshot, reservation, pod)
+            if may_go and _takes_reservation(snapshot, node, reservation, adoptee=pod):
+                yield f"{reservation} is empty, but could move to {pod} on {node}"
 
 
 def every_status_is_true(snapshot):
@@ -71,18 +79,27 @@ def _takes_pod(snapshot, node, pod):
     return not pod.insists and all(pod.requests[name] <= free[name] for name in RESOURCES)
 
 
-def _takes_reservation(snapshot, node, reservation):
+def _could_adopt(snapshot, reservation, pod):
+    is_stray = not (snapshot.reservation_of(pod) or pod.terminating)
+    fits = all(
+        pod.requests[name] <= snapshot.left(reservation, name) for name in reservation.requests
+    )
+    return is_stray and fits and reservation.is_for(pod)
+
+
+def _takes_reservation(snapshot, node, reservation, adoptee=None):
     others = snapshot.reservations_on(node.name)
+    rest = reservation.requests - adoptee.requests if adoptee else reservation.requests
     return (
         reservation.pinned_node in (None, node.name)
         and all(bool(other.policy) == bool(reservation.policy) for other in others)
-        and _allows(snapshot, node, reservation, [])
-        and all(reservation.requests[name] <= snapshot.free(node.name, name) for name in RESOURCES)
+        and _allows(snapshot, node, reservation, [adoptee] if adoptee else [])
+        and all(rest[name] <= snapshot.free(node.name, name) for name in RESOURCES)
     )
 
 
 def _allows(snapshot, node, tenant, lifted):
-    """Every rule but resources. `lifted` reservations are there for this tenant."""
+    """Every rule but resources. Those that are `lifted` are not in this tenant's way."""
     everyone = snapshot.pods_on(node.name) + snapshot.reservations_on(node.name)
     return (
         not node.spec.get("unschedulable")
@@ -110,5 +127,6 @@ RULES = (
     every_pod_that_fits_is_bound,
     every_reservation_that_fits_is_placed,
     no_room_idles_beside_an_owner,
+    no_empty_reservation_could_move,
     every_status_is_true,
 )

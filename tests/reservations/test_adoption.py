@@ -126,3 +126,13 @@ def test_outsiders_and_pods_that_ignore_reservations_are_not_adopted(cluster, la
     cluster.settle()
 
     assert cluster.reservation_of("web") is None
+
+
+def test_on_a_full_node_it_finds_the_owners_that_together_cover_it(cluster):
+    cluster.add(node("n1", cpu=7), adopting(cpu=4))
+    cluster.add(
+        *(pod(name, cpu=cpu, on="n1", **WEB) for name, cpu in zip("abc", (3, 2, 2), strict=True))
+    )
+    cluster.settle()
+
+    assert [cluster.reservation_of(name) for name in "abc"] == [None, "r", "r"]

@@ -137,3 +137,14 @@ def test_another_schedulers_reservation_is_respected_but_never_written_to_or_giv
     assert cluster.get("Reservation/held")["status"] == placed
     assert phase(cluster, "waiting") is None
     assert (cluster.pending(), cluster.reservation_of("small")) == (["large"], None)
+
+
+def test_with_an_invalid_selector_it_holds_its_room_for_nobody_and_says_why(cluster):
+    invalid = {"labelSelector": {"matchExpressions": [{"key": "app", "operator": "In"}]}}
+    owners = [{"labelSelector": {"matchLabels": WEB}}, invalid]
+    cluster.add(node("n1", cpu=2), reservation("r", cpu=2, owners=owners), pod("web", cpu=1, **WEB))
+    cluster.settle()
+
+    ready = cluster.get("Reservation/r")["status"]["conditions"][-1]
+    assert "spec.owners[1].labelSelector.matchExpressions[0].values" in ready["message"]
+    assert cluster.pending() == ["web"]

@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.api.actions import Bind
+from moorage.api.actions import Bind, Preempt
 from moorage.api.events import Result
 from moorage.api.pods import Pod
 from moorage.api.reservations import Reservation
@@ -216,3 +216,22 @@ def test_a_pending_reservations_reason_catches_up_after_the_refresh_interval():
     cluster.wait(60)
     cluster.settle()
     assert status(cluster)["conditions"][0]["message"].startswith("0/2 nodes")
+
+
+def test_room_that_a_preemptor_frees_in_a_reservation_is_kept_for_it(cluster):
+    insists = {"annotations": {"scheduling.koordinator.sh/reservation-affinity": "{}"}}
+    cluster.add(node("n1", cpu=8), reservation("r", cpu=4, owners=WEB, policy="Restricted"))
+    cluster.add(*(pod(name, cpu=2, priority=0, **insists, **WEB) for name in ("quick", "slow")))
+    cluster.settle()
+    cluster.add(pod("urgent", cpu=4, priority=9, **insists, **WEB))
+    cluster.watch()
+    cluster.land(*(action for action in cluster.decide() if not isinstance(action, Preempt)))
+    cluster.patch("slow", metadata={"deletionTimestamp": "2026-01-01T00:00:30Z"})
+    cluster.delete("quick")
+    cluster.add(pod("replacement", cpu=2, priority=0, **insists, **WEB))
+    cluster.settle()
+    assert cluster.pending() == ["urgent", "replacement"]
+
+    cluster.delete("slow")
+    cluster.settle()
+    assert (owners(cluster), cluster.removed("preempted")) == (["urgent"], [])

@@ -55,6 +55,7 @@ class Reservation(Object, frozen=True, kw_only=True):
     pinned_node: str
     priority: int
     owners: tuple[OwnerRule, ...]
+    owner_problem: str  # An invalid selector, for which it has no owners at all.
     taints: tuple[Taint, ...]
     ttl: float
     expires: float  # Infinite if not given.
@@ -112,6 +113,7 @@ def parse_reservation(pods: PodParser, raw: Raw, _namespace: str) -> Reservation
     allocatable = parse_resources(status.allocatable, "status.allocatable")
     is_placed = bool(status.node_name) and status.phase not in ("", PENDING)
     priorities = (template.spec.priority, parse_integer(shape.labels.get(PRIORITY, "")))
+    owners, owner_problem = _owner_rules(spec.owners)
     return Reservation(
         **metadata.identity(),
         spec=replace(spec, template=spec.template.copy()),  # Lets go of the buffer it was in.
@@ -120,7 +122,8 @@ def parse_reservation(pods: PodParser, raw: Raw, _namespace: str) -> Reservation
         shape=shape,
         pinned_node=template.spec.node_name,
         priority=next((each for each in priorities if each is not None), _HIGHEST_PRIORITY),
-        owners=tuple(_owner_rule(*each) for each in enumerate(spec.owners)),
+        owners=owners,
+        owner_problem=owner_problem,
         taints=tuple(Taint(each.key, each.effect, each.value) for each in spec.taints),
         ttl=parse_duration(spec.ttl, "spec.ttl"),
         expires=parse_time(spec.expires, "spec.expires") if spec.expires else math.inf,
@@ -147,13 +150,18 @@ def _reserve_pod(pods: PodParser, template: PodTemplate, metadata: Metadata) -> 
         raise error.under("spec.template") from None
 
 
-def _owner_rule(index: int, owner: Owner) -> OwnerRule:
-    field = f"spec.owners[{index}]"
-    if owner == Owner():
-        raise FieldError(field, "needs an object, a controller or a labelSelector")
-    selector = owner.label_selector
-    labels = parse_selector(selector, f"{field}.labelSelector") if selector else None
-    return OwnerRule(labels, owner.object, owner.controller)
+def _owner_rules(owners: tuple[Owner, ...]) -> tuple[tuple[OwnerRule, ...], str]:
+    rules = []
+    for index, owner in enumerate(owners):
+        field, selector = f"spec.owners[{index}]", owner.label_selector
+        if owner == Owner():
+            raise FieldError(field, "needs an object, a controller or a labelSelector")
+        try:
+            labels = parse_selector(selector, f"{field}.labelSelector") if selector else None
+        except FieldError as error:  # The CRD does not check selectors, so it is stored.
+            return (), f"no pod can use it, because of {error}"
+        rules.append(OwnerRule(labels, owner.object, owner.controller))
+    return tuple(rules), ""
 
 
 def _restricted_to(annotations: Labels) -> tuple[str, ...]:

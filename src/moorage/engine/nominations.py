@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from moorage.api.membership import Membership
 from moorage.api.pods import Pod
-from moorage.ledger.holds import Occupant
+from moorage.ledger.holds import Hold, Occupant
 from moorage.ledger.ledger import Ledger
 
 # A victim that is not terminating by then was never deleted.
@@ -26,15 +27,17 @@ class Nominations:
         nominee = self.nominees.get(uid)
         return self._ledger.nodes.names[nominee.row] if nominee else ""
 
-    def nominate(self, pod: Pod, node: str) -> None:
-        """With no node, the nomination ends."""
+    def nominate(self, pod: Pod, node: str, hold: Hold | None = None) -> None:
+        """With no node, the nomination ends. With a hold, the room that it keeps is in there."""
         before = self.nominees.get(pod.uid)
-        if before and before.pod.shape is pod.shape and self.node_of(pod.uid) == node:
+        if before and before.pod.shape is pod.shape and self.node_of(pod.uid) == node and not hold:
             return
         if before:
             self._ledger.remove(self.nominees.pop(pod.uid))
         if node:
-            nominee = Occupant(pod, pod.shape.as_nominated(), self._ledger.row_of(node))
+            # As if adopted, since waiting for a single-use reservation does not use it up.
+            inside = Membership(uid=hold.reservation.uid, adopted=True) if hold else None
+            nominee = Occupant(pod, pod.shape.as_nominated(), self._ledger.row_of(node), inside)
             self.nominees[pod.uid] = nominee
             self._ledger.add(nominee)
 

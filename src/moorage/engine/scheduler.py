@@ -172,7 +172,7 @@ class Scheduler:
             candidate = self._preemptor.choose(search, diagnosis, now)
         if candidate is None:
             return False
-        self.nominations.nominate(pod, candidate.node)
+        self.nominations.nominate(pod, candidate.node, candidate.hold)
         self.backlog.tell(pod, Refusal(UNSCHEDULABLE, diagnosis.message(self._ledger.nodes.count)))
         for victim in candidate.victims:
             if self.binder.drop(victim.pod.uid):  # Not bound yet, so it need only step back.

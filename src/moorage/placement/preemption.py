@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 from moorage.api.objects import Key
 from moorage.ledger.arrays import as_rows
-from moorage.ledger.holds import Occupant
+from moorage.ledger.holds import Hold, Occupant
 from moorage.ledger.ledger import Ledger
 from moorage.placement.diagnosis import Diagnosis
 from moorage.placement.search import Search
@@ -26,6 +26,7 @@ class Candidate(NamedTuple):
     negated_start: float  # Of the longest-running victim of the top priority.
     node: str
     victims: list[Occupant]
+    hold: Hold | None  # The reservation that the preemptor would join.
 
 
 Verdict = Candidate | tuple[str, ...]  # Or the reasons why evictions on a node do not help.
@@ -90,11 +91,13 @@ class Preemptor:
         with ledger.trial():
             for occupant in lesser:
                 ledger.remove(occupant)
-            if not search.spot_on(row):
+            if not (spot := search.spot_on(row)):
                 return tuple(search.fit.diagnose(as_rows([row])).reasons) or (_NOT_HELPFUL,)
             for occupant in sorted(lesser, key=lambda each: each not in violating):
                 ledger.add(occupant)
-                if not search.spot_on(row):
+                if beside_it := search.spot_on(row):
+                    spot = beside_it
+                else:
                     ledger.remove(occupant)
                     victims.append(occupant)
         if not victims:
@@ -107,6 +110,7 @@ class Preemptor:
             negated_start=-min(v.pod.started or now for v in victims if v.pod.priority == top),
             node=ledger.nodes.names[row],
             victims=victims,
+            hold=spot.hold,
         )
 
     def _violating(self, occupants: list[Occupant]) -> set[Occupant]:

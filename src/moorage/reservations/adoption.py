@@ -1,11 +1,13 @@
 """Which running pods a reservation would adopt, and on which node."""
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from typing import NamedTuple
 
 from moorage.api.membership import PRE_ALLOCATABLE
 from moorage.api.objects import is_true
 from moorage.api.pods import Pod
+from moorage.api.quantity import PODS, Resources
 from moorage.api.reservations import PRE_ALLOCATION_REQUIRED, OwnerRule, Reservation
 from moorage.api.selectors import Selector
 from moorage.ledger.holds import Hold, Occupant, share
@@ -17,6 +19,8 @@ from moorage.reservations.admission import draws_on, fullness, objection
 from moorage.reservations.owners import matches, matches_shape, names_a_pod
 
 _ANY_PRE_ALLOCATABLE = OwnerRule(Selector.of({PRE_ALLOCATABLE: "true"}), None, None)
+# Finding the pods that cover an amount is a knapsack problem, so the search is cut off.
+_MOST_COMBINATIONS = 256
 
 
 class Site(NamedTuple):
@@ -43,13 +47,14 @@ class Adoption:
 
     def into(self, hold: Hold) -> list[Occupant]:
         """Those on the hold's node that fit what it has left."""
-        return self._filling({name: hold.left(name) for name in hold.usable}, hold.row)
+        left = {name: hold.left(name) for name in hold.usable}
+        return self._in_turn(*self._candidates(left, hold.row)) if any(left.values()) else []
 
     def best_site(self, fit: Fit, leaving: Hold | None = None) -> Site | None:
         """The node where running owners fill it best, and what they do not cover fits."""
         sizes, best, best_fullness, compared = self._reservation.usable, None, -1, 0
         for row in self._rows():
-            adoptees = self._filling(dict(sizes), row) if row in fit.allowed else []
+            adoptees = self._covering(row) if row in fit.allowed else []
             if not adoptees or (leaving and row == leaving.row):
                 continue
             covered = {n: sum(share(a.shape.needs.requests, n) for a in adoptees) for n in sizes}
@@ -62,8 +67,7 @@ class Adoption:
         return best
 
     def rows_with_candidates(self) -> list[int]:
-        sizes = self._reservation.usable
-        return [row for row in self._rows() if self._filling(dict(sizes), row)]
+        return [row for row in self._rows() if self._covering(row)]
 
     def _site(
         self, fit: Fit, row: int, adoptees: list[Occupant], leaving: Hold | None
@@ -80,23 +84,49 @@ class Adoption:
                     return Site(row, adoptees[:count])
         return None
 
-    def _filling(self, left: dict[str, int], row: int) -> list[Occupant]:
-        if not any(left.values()):
-            return []
+    def _covering(self, row: int) -> list[Occupant]:
+        """Whom to adopt on arrival: the largest, unless only others leave a rest that fits."""
+        reservation, room = self._reservation, self._ledger.room
+        candidates, left = self._candidates(dict(reservation.usable), row)
+        adoptees = self._in_turn(candidates, left)
+        if not reservation.adopts or len(adoptees) == len(candidates):
+            return adoptees
+
+        def rest_fits(rest: Resources) -> bool:
+            return all(
+                amount + reservation.withheld.get(name, 0) <= room[name].free_at[row]
+                for name, amount in rest.items()
+                if name != PODS
+            )
+
+        if rest_fits(reduce(_less, adoptees, left)):
+            return adoptees
+        marked = [each for each in adoptees if self._is_marked(each.pod)]
+        others = [each for each in candidates if not self._is_marked(each.pod)]
+        for chosen, rest in _combinations(others, reduce(_less, marked, left)):
+            if rest_fits(rest):
+                return marked + chosen
+        return adoptees
+
+    def _candidates(self, left: Resources, row: int) -> tuple[list[Occupant], Resources]:
+        """Those that could be adopted, best first, and how much of `left` is there for them."""
         candidates = []
         for occupant in self._ledger.occupants_on[row].values():
             if self._is_candidate(occupant):
                 candidates.append(occupant)
             elif self._is_marked(occupant.pod) and self._ledger.hold_of(occupant) is None:
                 left = _less(left, occupant)  # Unfit to choose, yet a member on arrival.
+        return sorted(candidates, key=self._precedence), left
+
+    def _in_turn(self, candidates: list[Occupant], left: Resources) -> list[Occupant]:
         adoptees = []
-        for candidate in sorted(candidates, key=self._precedence):
-            requests = candidate.shape.needs.requests
-            if all(share(requests, name) <= amount for name, amount in left.items()):
+        for candidate in candidates:
+            rest = _less(left, candidate)
+            if min(rest.values()) >= 0:
                 adoptees.append(candidate)
+                left = rest
                 if not self._takes_many:
                     break
-                left = _less(left, candidate)
         return adoptees
 
     def _precedence(self, candidate: Occupant) -> tuple[object, ...]:
@@ -154,7 +184,23 @@ class Adoption:
         )
 
 
-def _less(left: dict[str, int], occupant: Occupant) -> dict[str, int]:
+def _combinations(
+    candidates: list[Occupant], left: Resources
+) -> Iterator[tuple[list[Occupant], Resources]]:
+    """Sets of pods that fit in `left`, one for each distinct rest that they leave of it."""
+    found: dict[tuple[int, ...], tuple[list[Occupant], Resources]] = {(): ([], left)}
+    for candidate in candidates:
+        for chosen, before in list(found.values()):
+            rest = _less(before, candidate)
+            key = tuple(rest.values())
+            if min(key) >= 0 and key not in found:
+                found[key] = [*chosen, candidate], rest
+                yield found[key]
+        if len(found) > _MOST_COMBINATIONS:
+            return
+
+
+def _less(left: Resources, occupant: Occupant) -> Resources:
     requests = occupant.shape.needs.requests
     return {name: amount - share(requests, name) for name, amount in left.items()}
 

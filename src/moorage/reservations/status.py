@@ -25,7 +25,7 @@ def pending(reservation: Reservation, message: str, now: float) -> ReservationSt
 def available(
     reservation: Reservation, node: str, owners: Iterable[Pod], now: float
 ) -> ReservationStatus:
-    ready = Condition("Ready", "True", AVAILABLE)
+    ready = Condition("Ready", "True", AVAILABLE, reservation.owner_problem)
     conditions = _conditions(reservation, [_SCHEDULED, ready], now)
     return _placed(reservation, AVAILABLE, conditions, node, owners)
 

@@ -18,7 +18,8 @@ _LARGE_MILLICORES = 8000
 
 def check_reservations(tenancy: Tenancy, now: float) -> Iterator[Finding]:
     for reservation in tenancy.reservations:
-        for text in (_dissolves(reservation, tenancy, now), _expiry(reservation, now)):
+        surprises = _dissolves(reservation, tenancy, now), _expiry(reservation, now)
+        for text in (reservation.owner_problem, *surprises):
             if text:
                 yield Finding(str(reservation), text)
 
