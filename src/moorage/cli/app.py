@@ -10,6 +10,7 @@ from typer.core import TyperCommand, TyperGroup
 # commands imports none of them.
 _COMMANDS = {
     "plan": "Show what lands where, what stays pending and why.",
+    "snapshot": "Print a live cluster's objects, as input for the other commands.",
     "run": "Schedule pods and reservations on a live cluster.",
     "crds": "Print the CustomResourceDefinitions that `run` needs.",
     "sandbox": "Try Moorage on a local control plane.",

@@ -5,13 +5,13 @@ import gc
 import re
 import signal
 import sys
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from moorage.api.errors import InputError
 from moorage.api.wire import shown
+from moorage.cli.cluster_flags import Context, Kubeconfig
 from moorage.kube import Connection, Options, load_connection, logs, run_scheduler
 from moorage.kube.endpoints import DEFAULT_ADDRESS, Address
 
@@ -21,16 +21,8 @@ _ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):(\d{1,5})", re.ASCII)
 
 
 def run(
-    kubeconfig: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="By default $KUBECONFIG, then ~/.kube/config, then the pod's service account.",
-        ),
-    ] = None,
-    context: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Use this context of the kubeconfig.")
-    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     scheduler_name: Annotated[
         list[str],
         typer.Option(metavar="NAME", help="Schedule what has this schedulerName. Repeatable."),

@@ -3,12 +3,13 @@
 import random
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from http import HTTPStatus
 
 from msgspec import Raw, field
 
 from moorage.api.objects import Key, Kind
 from moorage.api.wire import EMPTY_OBJECT, Wire
-from moorage.kube.client import Client, decode_reply, path_of
+from moorage.kube.client import ApiError, Client, decode_reply, path_of
 
 _PAGE_SIZE = 500
 # Watches are short because their end is the only sure sign that the connection is alive.
@@ -46,6 +47,14 @@ class Change(Wire, frozen=True):
     object: Raw = EMPTY_OBJECT
 
 
+class _Resource(Wire, frozen=True):
+    name: str
+
+
+class _Discovery(Wire, frozen=True):
+    resources: tuple[_Resource, ...] = ()
+
+
 def identity_of(raw: Raw | bytes) -> Identity:
     return decode_reply(raw, _Identified).metadata
 
@@ -59,6 +68,18 @@ async def list_pages(client: Client, kind: Kind, field_selector: str = "") -> As
         if not page.metadata.next_page:
             return
         query["continue"] = page.metadata.next_page
+
+
+async def is_absent(client: Client, kind: Kind, error: ApiError) -> bool:
+    """Whether a list failed because the API is not served."""
+    if not kind.group or error.status != HTTPStatus.FORBIDDEN:
+        return bool(kind.group) and error.status == HTTPStatus.NOT_FOUND
+    # Permission is checked before existence, and nobody need grant an API that is not there.
+    try:
+        reply = await client.request("GET", f"/apis/{kind.api_version}")
+    except ApiError as undiscovered:
+        return undiscovered.status == HTTPStatus.NOT_FOUND
+    return _Resource(kind.plural) not in decode_reply(reply, _Discovery).resources
 
 
 async def watch_changes(

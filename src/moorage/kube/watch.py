@@ -11,10 +11,9 @@ from msgspec import Raw
 
 from moorage.api.events import Deleted, Event
 from moorage.api.objects import Key, Kind, Object
-from moorage.api.wire import Wire
 from moorage.kube import logs, metrics
 from moorage.kube.client import ApiError, Client, Status, decode_reply
-from moorage.kube.streams import Change, identity_of, list_pages, watch_changes
+from moorage.kube.streams import Change, identity_of, is_absent, list_pages, watch_changes
 
 _FIRST_BACKOFF_SECONDS = 0.1
 _LAST_BACKOFF_SECONDS = 5
@@ -22,14 +21,6 @@ _STEADY_SECONDS = 1  # A watch that the server ends sooner than this is not resu
 _ABSENT_SECONDS = 2
 # The version is too old, or is ahead of the server's cache, or the API has gone.
 _CANNOT_RESUME = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, HTTPStatus.NOT_FOUND)
-
-
-class _Resource(Wire, frozen=True):
-    name: str
-
-
-class _Discovery(Wire, frozen=True):
-    resources: tuple[_Resource, ...] = ()
 
 
 class Watch:
@@ -88,7 +79,7 @@ class Watch:
                 self._deliver(events)
                 version = page.metadata.resource_version
         except ApiError as error:
-            if not await self._means_absent(error):
+            if not await is_absent(self._client, self.kind, error):
                 raise
             if not self.current:
                 logs.info("API is not served; looking out for it", kind=self.kind.name)
@@ -99,16 +90,6 @@ class Watch:
         self._version = version
         self._set_current(True)
         return bool(version)
-
-    async def _means_absent(self, error: ApiError) -> bool:
-        if not self.kind.group or error.status != HTTPStatus.FORBIDDEN:
-            return bool(self.kind.group) and error.status == HTTPStatus.NOT_FOUND
-        # Permission is checked before existence, and nobody need grant an API that is not there.
-        try:
-            reply = await self._client.request("GET", f"/apis/{self.kind.api_version}")
-        except ApiError as undiscovered:
-            return undiscovered.status == HTTPStatus.NOT_FOUND
-        return _Resource(self.kind.plural) not in decode_reply(reply, _Discovery).resources
 
     async def _follow(self) -> None:
         batches = watch_changes(self._client, self.kind, self._version, self._field_selector)

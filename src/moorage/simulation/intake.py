@@ -16,7 +16,7 @@ from moorage.simulation.admission import Admission
 from moorage.simulation.cluster import Cluster
 from moorage.simulation.json_values import dig, merge_patch, to_raw
 from moorage.simulation.kinds import Unmodelled
-from moorage.simulation.overlays import lay_over
+from moorage.simulation.overlays import is_snapshot, lay_over
 from moorage.simulation.reading import read_object
 from moorage.simulation.stored import Stored
 from moorage.simulation.subjects import find_subject
@@ -27,6 +27,12 @@ from moorage.simulation.validation import (
     check_replicas,
     check_templates,
     is_label,
+)
+
+_UNSEEN_CHANGES = Note(
+    "assumed",
+    "A template that equals a snapshot's in all that a snapshot keeps is unchanged, so its pods "
+    "stay. A change only to environment, commands or the like would roll them out.",
 )
 
 
@@ -159,6 +165,8 @@ class _Intake:
         if earlier.workload:
             old, new_template = (dig(each, "spec", "template") for each in (before, after))
             earlier.template_changed |= fingerprint(old) != fingerprint(new_template)
+            if is_snapshot(before) and dig(later, "spec", "template") and old == new_template:
+                cluster.note(_UNSEEN_CHANGES)
 
     def _name(self, stored: Stored) -> None:
         record = stored.record

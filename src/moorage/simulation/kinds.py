@@ -61,6 +61,11 @@ class Unmodelled(Object, frozen=True):
     """An object that is only passed through. Each such kind gets a subclass when it is met."""
 
 
+def planned_kinds() -> list[Kind]:
+    """Every kind that a plan does more with than pass it through."""
+    return [each.kind for each in (*_MODELLED, *karmada_parsers())]
+
+
 class Reference(NamedTuple):
     """Names an object, which need not be there."""
 

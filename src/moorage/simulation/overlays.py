@@ -5,6 +5,7 @@ rest. A plan seldom knows that manifest, so it tells a whole object, whose omiss
 from a part of one, which only adds and changes.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from moorage.api.errors import FieldError
 from moorage.api.nodes import Node
 from moorage.api.objects import Object
 from moorage.api.wire import decode
+from moorage.simulation.essentials import SNAPSHOT, essential_template
 from moorage.simulation.json_values import branch, dig
 from moorage.simulation.templates import fingerprint
 
@@ -82,12 +84,24 @@ def lay_over(of: type[Object], earlier: Json, later: Json) -> Json:
             _copy(earlier, result, path)
     for field in _IDENTITY:
         _copy(earlier, result, ("metadata", field))
-    if fingerprint(dig(result, *_TEMPLATE)) == fingerprint(dig(earlier, *_TEMPLATE)):
+    if _has_same_template(earlier, result):
         _copy(earlier, result, _TEMPLATE)
     if dropped and dig(earlier, "metadata", "annotations", _LAST_APPLIED):
         applied = msgspec.json.encode(later).decode()
         branch(result, "metadata", "annotations")[_LAST_APPLIED] = applied
     return result
+
+
+def is_snapshot(workload: Json) -> bool:
+    return bool(dig(workload, "metadata", "annotations", SNAPSHOT))
+
+
+def _has_same_template(earlier: Json, later: Json) -> bool:
+    old, new = dig(earlier, *_TEMPLATE), dig(later, *_TEMPLATE)
+    if is_snapshot(earlier):
+        with suppress(AttributeError):  # Reading the result says what is wrong with its form.
+            old, new = essential_template(old), essential_template(new)
+    return fingerprint(old) == fingerprint(new)
 
 
 def _without_nulled_identity(later: Json) -> Json:

@@ -35,6 +35,7 @@ _INJECTORS = (
     _Injector("Vault", ("vault-agent", "vault-agent-init"),
               ("vault.hashicorp.com/agent-inject",), False),
 )  # fmt: skip
+SWITCHES = tuple(switch for injector in _INJECTORS for switch in injector.switches)
 _BY_CONTAINER = {injector.containers[0]: injector for injector in _INJECTORS}
 _OFF = ("false", "disabled")
 

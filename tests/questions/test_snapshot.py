@@ -1,0 +1,141 @@
+import json
+from pathlib import Path
+
+import pytest
+from msgspec import inspect
+
+import moorage
+from moorage.api import nodes, pod_spec, pool_spec, reservation_spec, storage, workloads
+from moorage.api.karmada import binding_spec, cluster_spec, policy_spec
+from moorage.questions.snapshot import Trimmer
+from moorage.simulation.essentials import ESSENTIALS
+from moorage.simulation.kinds import planned_kinds
+from tests.support.builders import controller, deployment, node, patched, pod, replica_set
+
+NOW = "2026-01-01T00:00:00Z"
+EXAMPLES = Path(__file__).parents[2] / "examples"
+KINDS = {kind.name: kind for kind in planned_kinds()}
+
+
+def snapshot(objects):
+    trimmer = Trimmer()
+    known = [each for each in objects if each["kind"] in KINDS]
+    return [trimmer.trim(KINDS[each["kind"]], each) for each in known]
+
+
+def web(password="hunter2", cpu=1, kind=deployment, name="web", replicas=2):
+    container = {
+        "name": "app",
+        "image": "web:1",
+        "command": ["serve", password],
+        "env": [{"name": "PASSWORD", "value": password}],
+        "resources": {"requests": {"cpu": str(cpu)}},
+    }
+    spec = {"containers": [container], "volumes": [{"name": "v", "secret": {"secretName": "s"}}]}
+    return kind(name, replicas, app="web", spec=spec, annotations={"checksum": password})
+
+
+def paths(kind, prefix=()):
+    """Those of all fields in a wire type."""
+    if isinstance(kind, inspect.StructType) and kind.fields:
+        for each in kind.fields:
+            yield from paths(each.type, (*prefix, each.encode_name))
+    elif isinstance(kind, inspect.UnionType):
+        yield from paths(kind.types[0], prefix)
+    elif isinstance(kind, inspect.VarTupleType):
+        yield from paths(kind.item_type, (*prefix, 0))
+    else:
+        yield prefix
+
+
+def is_kept(kind, path):
+    value = {}
+    for step in reversed(path):
+        value = [value] if step == 0 else {"name": "a", "ephemeral": {}, step: value}
+    value = ESSENTIALS[kind](value)
+    try:
+        for step in path:
+            value = value[step]
+    except LookupError:
+        return False
+    return True
+
+
+def test_every_kind_that_is_planned_has_an_allow_list():
+    assert ESSENTIALS.keys() == KINDS.keys()
+
+
+@pytest.mark.parametrize(
+    ("kind", "under", "wire"),
+    [
+        ("Pod", (), pod_spec.PodTemplate),
+        ("Pod", ("status",), pod_spec.PodStatus),
+        ("Node", (), nodes._Node),
+        ("Job", (), workloads._Workload),
+        ("PersistentVolume", (), storage._Volume),
+        ("PersistentVolumeClaim", (), storage._Claim),
+        ("StorageClass", (), storage._Class),
+        ("Reservation", (), reservation_spec.ReservationObject),
+        ("NodePool", (), pool_spec.NodePoolObject),
+        ("NodeClaim", (), pool_spec.NodeClaimObject),
+        ("Cluster", (), cluster_spec.ClusterObject),
+        ("PropagationPolicy", (), policy_spec.PolicyObject),
+        ("ResourceBinding", (), binding_spec.BindingObject),
+    ],
+)
+def test_every_field_that_is_read_is_kept(kind, under, wire):
+    read = paths(inspect.type_info(wire), under)
+    in_part = {"annotations", "message", "lastProbeTime"}
+    assert [path for path in read if path[-1] not in in_part and not is_kept(kind, path)] == []
+
+
+def test_no_environment_command_or_foreign_annotation_is_kept():
+    running = moorage.plan(node("a"), web(), now=NOW).objects()
+    assert sum("hunter2" in json.dumps(each) for each in running) == 4
+
+    text = json.dumps(snapshot(running))
+    assert not any(word in text for word in ("hunter2", "PASSWORD", "secret"))
+    assert "moorage.dev/template-hash" not in text
+
+
+@pytest.mark.parametrize("example", ["shop", "reservations"])
+def test_a_snapshot_plans_as_the_whole_objects_do(example):
+    whole = moorage.plan(EXAMPLES / example, now=NOW)
+
+    again = moorage.plan(snapshot(whole.objects()), now=NOW)
+
+    assert (again.placed, again.pending) == (whole.placed, whole.pending)
+
+
+def test_an_unchanged_manifest_replaces_no_pod_and_the_assumption_is_named():
+    running = moorage.plan(node("a"), web(), now=NOW)
+
+    again = moorage.plan(snapshot(running.objects()), web(), now=NOW)
+
+    assert again.placed == running.placed
+    assert any("all that a snapshot keeps" in note for note in again.notes)
+
+
+def test_a_changed_manifest_replaces_the_pods():
+    running = moorage.plan(node("a"), web(), now=NOW)
+
+    again = moorage.plan(snapshot(running.objects()), web(cpu=2), now=NOW)
+
+    assert len(again.placed) == 2
+    assert not again.placed.keys() & running.placed.keys()
+
+
+def test_a_rollout_of_only_the_environment_still_ends_on_the_new_revision():
+    owned = {"ownerReferences": [controller(web())], "namespace": "default"}
+    objects = [
+        patched(web("new"), metadata={"namespace": "default"}),
+        patched(web("old", kind=replica_set, name="web-old", replicas=2), metadata=owned),
+        patched(web("new", kind=replica_set, name="web-new", replicas=1), metadata=owned),
+        pod("web-old-1", on="a", app="web", owner="ReplicaSet/web-old"),
+        pod("web-new-1", on="a", app="web", owner="ReplicaSet/web-new"),
+        node("a"),
+    ]
+
+    placed = moorage.plan(snapshot(objects), now=NOW).placed
+
+    assert [name.startswith("Pod/default/web-new") for name in placed] == [True, True]
