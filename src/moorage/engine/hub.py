@@ -37,7 +37,7 @@ class Hub:
         self._writes = Writes()
         self._agenda = Agenda()
         self._book = Book(self._agenda, settings.unreported_seconds)
-        # Verdicts whose assignment has been sent, with the binding that it should make.
+        # Successes whose assignment has been sent, with the binding that it should make.
         self._untold: dict[str, tuple[Binding, Verdict]] = {}
         self._waiting: dict[str, None] = {}  # Bindings whose verdict depends on room.
         self._told_at: dict[str, float] = {}
@@ -79,6 +79,7 @@ class Hub:
         for outcome in outcomes:
             if self._writes.learn(outcome, now):
                 self._book.undo(outcome.action.target.uid)
+                self._untold.pop(outcome.action.target.uid, None)
 
     def decide(self, now: float, limit: int = 1000) -> list[Action]:
         """Writes to at most `limit` bindings."""
@@ -153,7 +154,8 @@ class Hub:
             return self._tell(binding, verdict, now)
         assert isinstance(patch.result, Binding)
         book.decide(patch.result, now)
-        if was_due:
+        # Any other verdict is reached again, in its turn, in case room has appeared meanwhile.
+        if was_due and verdict.reason == SUCCESS:
             self._untold[uid] = patch.result, verdict
         self._has_room_moved = True
         return patch
@@ -167,7 +169,8 @@ class Hub:
         patch = status_patch(binding, verdict, now, is_new=False)
         if patch and verdict.reason != SUCCESS:
             due = self._told_at.get(binding.uid, -math.inf) + self._settings.reason_refresh_seconds
-            if now < due and (before := binding.scheduled) and before.reason == verdict.reason:
+            before, group = binding.scheduled, binding.status.scheduler_observing_affinity_name
+            if now < due and before and (before.reason, group) == (verdict.reason, verdict.group):
                 self._agenda.remind(binding.uid, due)
                 return None
             self._told_at[binding.uid] = now

@@ -51,8 +51,10 @@ def _by_static_weights(candidates: Candidates, selected: Mask) -> Amounts:
 
 
 def _by_room(candidates: Candidates, selected: Mask, wanted: int) -> Amounts:
+    if not (candidates.binding.clusters or candidates.binding.is_fresh):
+        return _hand_out(candidates, wanted, candidates.room * selected, "scale up")
     kept = candidates.held * selected
-    have = int(kept.sum()) if candidates.binding.clusters else 0
+    have = int(kept.sum())
     if candidates.binding.is_fresh:
         weights = candidates.capacity * selected
         return _hand_out(candidates, wanted, weights, "do fresh scale")
@@ -62,7 +64,7 @@ def _by_room(candidates: Candidates, selected: Mask, wanted: int) -> Amounts:
 
 
 def _hand_out(candidates: Candidates, count: int, weights: Amounts, step: str) -> Amounts:
-    total = int(weights.sum())
+    total = sum(weights.tolist())
     if total < count:
         why = f"Clusters available replicas {total} are not enough to schedule."
         raise _refusal(f"failed to {step}: {why}")

@@ -1,13 +1,13 @@
 """Room as Karmada estimates it from summaries, less what has been given out since."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.quantity import PODS, Resources
-from moorage.ledger.arrays import Amounts, Points
+from moorage.ledger.arrays import Amounts, Points, Rows
 
 MOST_ROOM = 2**31 - 1
 _PODS_PER_MODEL_NODE = 110
@@ -17,43 +17,48 @@ class Estimates:
     """Amounts are floats, which are exact up to 8Pi and cannot wrap around beyond."""
 
     def __init__(self, size: int) -> None:
-        self._size = size
-        self._free: defaultdict[str, Points] = defaultdict(self._zeros)
-        self._taken: defaultdict[str, Points] = defaultdict(self._zeros)
+        self._lines = {PODS: 0}  # The matrices have a line for each resource that was asked for.
+        self._reported: Points = np.zeros((1, size))
+        self._taken: Points = np.zeros((1, size))
+        self._clusters: Sequence[MemberCluster] = ()
         self._grades: _Grades | None = None
+        self._demand = lru_cache(maxsize=1024)(self._new_demand)
 
     def report(self, clusters: Sequence[MemberCluster]) -> None:
         """Start from these summaries, one for each row."""
-        self._free.clear()
-        for row, cluster in enumerate(clusters):
-            for name, amount in cluster.free.items():
-                self._free[name][row] = amount
-        for name, taken in self._taken.items():
-            self._free[name] -= taken
+        self._clusters = clusters
+        free = [[each.free.get(name, 0) for each in clusters] for name in self._lines]
+        self._reported = np.array(free, dtype=np.float64)
         are_graded = any(each.grades is not None for each in clusters)
         self._grades = _Grades(clusters) if are_graded else None
 
     def take(self, requests: Resources, replicas: Amounts) -> None:
         """Negative replicas give room back."""
-        counts = replicas.astype(np.float64)
-        for name, amount in {**requests, PODS: 1}.items():
-            amounts = counts * float(amount)
-            self._free[name] -= amounts
-            self._taken[name] += amounts
+        amounts, _ = self._demand(*requests.items())
+        self._taken += amounts * replicas
 
     def room(self, requests: Resources) -> Amounts:
-        slots = room = self._free[PODS]
-        for name, amount in requests.items():
-            room = np.minimum(room, self._free[name] / float(amount))
+        amounts, asked = self._demand(*requests.items())
+        free = self._reported - self._taken
+        room = np.minimum.reduce(free[asked] / amounts[asked])
         if requests and (grades := self._grades):
             # Nobody knows which nodes the newcomers land on, so they displace their size.
-            displaced = [self._taken[name] / float(amount) for name, amount in requests.items()]
-            graded = grades.room(requests) - np.ceil(np.max(displaced, axis=0))
-            room = np.where(grades.apply, np.minimum(slots, graded), room)
-        return np.minimum(np.maximum(room, 0), MOST_ROOM).astype(np.int64)
+            displaced = (self._taken[asked] / amounts[asked])[1:].max(axis=0, initial=0)
+            graded = np.minimum(free[0], grades.room(requests) - np.ceil(displaced))
+            room = np.where(grades.apply, graded, room)
+        whole: Amounts = np.minimum(np.maximum(room, 0), MOST_ROOM).astype(np.int64)
+        return whole
 
-    def _zeros(self) -> Points:
-        return np.zeros(self._size)
+    def _new_demand(self, *requests: tuple[str, int]) -> tuple[Points, Rows | slice]:
+        """What a replica takes on each line, and the lines on which that is anything."""
+        demand = dict(requests) | {PODS: 1}
+        if new := [name for name in demand if name not in self._lines]:
+            self._lines = {name: line for line, name in enumerate((*self._lines, *new))}
+            self._taken = np.pad(self._taken, ((0, len(new)), (0, 0)))
+            self._demand.cache_clear()
+            self.report(self._clusters)
+        amounts = np.array([[demand.get(name, 0)] for name in self._lines], dtype=np.float64)
+        return amounts, slice(None) if amounts.all() else np.flatnonzero(amounts)
 
 
 class _Grades:

@@ -32,7 +32,7 @@ def evict(
 ) -> Binding:
     """The binding without the clusters that are gone, or whose taints it no longer tolerates."""
     clusters = binding.clusters
-    if staying.issuperset(clusters) and clusters.keys().isdisjoint(deadlines):
+    if staying.issuperset(clusters) and not (deadlines and deadlines.keys() & clusters):
         return binding
     known = {task.from_cluster for task in binding.evictions}
     kept, tasks = {}, []

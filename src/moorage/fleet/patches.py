@@ -1,6 +1,7 @@
 """The two writes that a scheduler makes to a binding. Each is None if it would change nothing."""
 
 import math
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
@@ -16,7 +17,14 @@ from moorage.fleet.scheduling import PARTIAL, SUCCESS, Verdict
 
 
 def as_json(value: object) -> object:
+    """Wire structs as plain JSON values."""
     return msgspec.json.decode(msgspec.json.encode(value))
+
+
+@lru_cache(maxsize=2**14)
+def _target(name: str, replicas: int) -> Json:
+    """Shared between patches: a large fleet has few distinct ones, among a great many."""
+    return {"name": name, "replicas": replicas}
 
 
 def assignment_patch(
@@ -26,10 +34,10 @@ def assignment_patch(
     assert placement
     annotations: Json = {}
     spec: Json = {}
-    if clusters == binding.clusters:
+    if clusters is binding.clusters or clusters == binding.clusters:
         clusters = binding.clusters  # In the order that it has.
     elif binding.has_replicas:
-        spec["clusters"] = [{"name": name, "replicas": n} for name, n in clusters.items()] or None
+        spec["clusters"] = list(map(_target, clusters, clusters.values())) or None
     else:
         spec["clusters"] = [{"name": name} for name in clusters] or None
     if evictions != binding.evictions:

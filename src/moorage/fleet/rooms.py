@@ -112,8 +112,10 @@ class Rooms:
     def record(self, binding: Binding, assignment: Assignment, now: float) -> Unreported:
         """What will be unreported once the binding has this assignment."""
         before, record = binding.clusters, self.outstanding(binding, now)
-        if assignment == before or not binding.replicas:
-            return record if assignment == before else NOTHING_UNREPORTED
+        if assignment is before or assignment == before:
+            return record
+        if not binding.replicas:
+            return NOTHING_UNREPORTED
         # A member that is watched may become unreachable, and is then left with its summary.
         exempt = self._gauges if self._patience is None else {}
         if not (before or exempt):
@@ -144,7 +146,7 @@ class Rooms:
 
     def _enter(self, uid: str, requests: Resources, unreported: Assignment) -> bool:
         before = self.entries.get(uid)
-        if before and before.requests == requests and before.unreported == unreported:
+        if before and before[:2] == (requests, unreported):
             return False
         if before:
             self._estimates.take(before.requests, -before.column)

@@ -20,6 +20,7 @@ class Roster:
         self.staying = frozenset(
             each.name for each in self.clusters if not each.profile.terminating
         )
+        self._last: tuple[Assignment, Amounts] | None = None
         self.regions = ["".join(each.profile.fields["region"]) for each in self.clusters]
 
     def __len__(self) -> int:
@@ -35,6 +36,8 @@ class Roster:
 
     def column(self, assignment: Assignment) -> Amounts:
         """Replicas by row. Those of unknown clusters are left out."""
+        if self._last and self._last[0] is assignment:
+            return self._last[1]
         column = np.zeros(len(self.clusters), dtype=np.int64)
         cells, row_of = column.data, self.row_of
         for name, count in assignment.items():
@@ -48,4 +51,6 @@ class Roster:
 
     def assignment(self, column: Amounts) -> dict[str, int]:
         (rows,) = column.nonzero()
-        return dict(zip(self.names(rows), column[rows].tolist(), strict=True))
+        assignment = dict(zip(self.names(rows), column[rows].tolist(), strict=True))
+        self._last = assignment, column  # It is about to be entered in the account of room.
+        return assignment

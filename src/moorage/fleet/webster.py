@@ -18,17 +18,21 @@ def webster(count: int, weights: Amounts, prefers_last: Callable[[], bool]) -> A
     # slightly smaller and a slightly larger count. Only the turns between those are ranked.
     slack = len(weights) / 2 + 1
     votes = weights.astype(np.float64)
-    parts = votes / votes.sum()
-    sure = (parts * max(count - slack, 0) + 0.5).astype(np.int64)
-    doubtful = (parts * (count + slack) + 0.5).astype(np.int64) - sure
+    total = float(np.add.reduce(votes))
+    sure = (votes * (max(count - slack, 0) / total) + 0.5).astype(np.int64)
+    most = (votes * ((count + slack) / total) + 0.5).astype(np.int64)
+    doubtful = most - sure
     takers = np.arange(len(weights)).repeat(doubtful)
-    received = np.arange(len(takers)) + (sure + doubtful - doubtful.cumsum())[takers]
-    claims = votes[takers] / (-1 - 2 * received)
-    left = count - int(sure.sum())
-    order = claims.argsort()
-    if 0 < left < len(order) and claims[order[left - 1]] == claims[order[left]]:
+    received = np.arange(len(takers)) + (most - doubtful.cumsum())[takers]
+    claims = votes[takers] / (-0.5 - received)
+    left = count - sum(sure.tolist())
+    if not left:
+        return sure
+    winners = takers[claims <= np.partition(claims, left - 1)[left - 1]]
+    if len(winners) > left:
         order = np.lexsort((-takers if prefers_last() else takers, received, claims))
-    shares: Amounts = sure + np.bincount(takers[order[:left]], minlength=len(weights))
+        winners = takers[order[:left]]
+    shares: Amounts = sure + np.bincount(winners, minlength=len(weights))
     return shares
 
 

@@ -6,13 +6,15 @@ from functools import cached_property
 from os import PathLike
 from typing import Any, Literal
 
+from moorage.api.documents import Json
 from moorage.api.errors import InputError
 from moorage.api.reservations import PENDING
-from moorage.api.wire import shown
+from moorage.api.wire import decode, shown
 from moorage.questions.inputs import Source
 from moorage.questions.pending import why_pod_waits, why_reservation_waits
 from moorage.questions.planning import Answer, Request, make_plan
 from moorage.questions.summary import Propagation
+from moorage.simulation.json_values import to_raw
 
 
 class Plan:
@@ -71,7 +73,8 @@ class Plan:
 
     def objects(self) -> list[dict[str, Any]]:
         """Every object in its final state. They are valid input for another plan."""
-        return list(self._answer.objects())
+        # Objects share parts while they are planned, and the caller is free to change them.
+        return [decode(to_raw(each), Json) for each in self._answer.objects()]
 
 
 def plan(

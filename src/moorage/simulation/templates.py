@@ -3,8 +3,12 @@
 import json
 from typing import Any
 
+import msgspec
+from msgspec.structs import replace
+
 from moorage.api.documents import Json
 from moorage.api.errors import FieldError
+from moorage.api.pod_spec import PodSpec
 from moorage.api.quantity import parse_millis
 from moorage.api.workloads import HASH_LABELS
 from moorage.simulation.identities import short_hash
@@ -32,6 +36,12 @@ _ADDED_LABELS = {
 def fingerprint(template: Json | None) -> str:
     """Equal for templates that make the same pods."""
     return short_hash(json.dumps(_essence(template or {}, ""), sort_keys=True))
+
+
+def anonymous(spec: PodSpec) -> bytes:
+    """What scheduling reads of a spec, less the names and images that tell workloads apart."""
+    containers = tuple([replace(each, name="", image="") for each in spec.containers])
+    return msgspec.json.encode(replace(spec, containers=containers))
 
 
 def could_have_made(template: Json, pod: Json) -> bool:

@@ -11,6 +11,7 @@ from moorage.api.errors import FieldError
 from moorage.api.groups import ReplicaSet
 from moorage.api.nodes import Node
 from moorage.api.objects import Object
+from moorage.api.pod_spec import PodTemplate
 from moorage.api.pods import Pod
 from moorage.api.storage import Claim, Driver, parse_claim
 from moorage.api.wire import decode, shown
@@ -19,6 +20,7 @@ from moorage.simulation.cluster import Cluster
 from moorage.simulation.json_values import dig, to_raw
 from moorage.simulation.kinds import Unmodelled
 from moorage.simulation.stored import Stored
+from moorage.simulation.templates import anonymous
 
 MAX_REPLICAS = 1_000_000
 LABEL_RULE = "use at most 63 lower-case letters, digits and `-`"
@@ -60,6 +62,7 @@ def check_replicas(cluster: Cluster) -> None:
 
 def check_templates(cluster: Cluster, objects: Iterable[Stored]) -> None:
     """Refuse what would make a bad pod or claim, even if it needs to make none now."""
+    sound: set[bytes] = set()
     for stored in objects:
         record = stored.parsed
         try:
@@ -68,13 +71,13 @@ def check_templates(cluster: Cluster, objects: Iterable[Stored]) -> None:
                     _check_ephemeral_volumes(decode(stored.json, Json), "spec")
             # A dump holds thousands of ReplicaSets, which have been through an API server.
             elif stored.workload and not (record.version and type(record) is ReplicaSet):
-                _check_workload(cluster, stored.workload.spec)
+                _check_workload(cluster, stored.workload.spec, sound)
         except FieldError as error:
             raise stored.refuse(error) from None
 
 
-def _check_workload(cluster: Cluster, spec: WorkloadSpec) -> None:
-    if spec.template:
+def _check_workload(cluster: Cluster, spec: WorkloadSpec, sound: set[bytes]) -> None:
+    if spec.template and not _is_like_one_checked(spec.template, sound):
         template = decode(spec.template, Json)
         try:
             cluster.parser.pods.parse(_as_object(template), "default")
@@ -85,6 +88,15 @@ def _check_workload(cluster: Cluster, spec: WorkloadSpec) -> None:
         field = f"spec.volumeClaimTemplates[{index}]"
         if not _parse_claim_template(decode(raw, Json, field), field).name:
             raise FieldError(f"{field}.metadata.name", "is required")
+
+
+def _is_like_one_checked(raw: Raw, checked: set[bytes]) -> bool:
+    template = decode(raw, PodTemplate, "spec.template")
+    key = anonymous(template.spec) + to_raw(template.metadata.annotations)
+    if key in checked and not any(each.ephemeral for each in template.spec.volumes):
+        return True
+    checked.add(key)
+    return False
 
 
 def _check_ephemeral_volumes(pod: Json, field: str) -> None:

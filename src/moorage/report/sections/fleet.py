@@ -1,6 +1,5 @@
 """Workloads against clusters: wanted, assigned and pending."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 from moorage.api.karmada.policies import INCREMENTAL
@@ -84,11 +83,9 @@ def _draw_workloads(page: Page, fleet: Fleet) -> None:
 
 
 def _draw_members(page: Page, fleet: Fleet) -> None:
-    replicas: Counter[str] = Counter()
-    for workload in fleet.workloads:
-        for name, count in workload.clusters.items():
-            replicas[name] += count
     shown = sorted(fleet.members, key=lambda each: not each.states)[:_MOST_ROWS]
+    shares = [each.clusters for each in fleet.workloads]
+    replicas = {name: sum([each.get(name, 0) for each in shares]) for name, _, _ in shown}
     columns = [Column("CLUSTER"), Column("REPLICAS", right=True), Column("ROOM"), Column("STATE")]
     rows = [
         [cell(each.name), _count(replicas[each.name]), cell(_basis(each)), _state(each)]

@@ -2,7 +2,6 @@
 
 from functools import lru_cache
 
-import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
@@ -17,6 +16,7 @@ from moorage.api.wire import EMPTY_OBJECT, Wire, decode
 from moorage.api.workloads import DaemonSet, Job, Workload
 from moorage.simulation.json_values import dig
 from moorage.simulation.stand_ins.references import controller_reference
+from moorage.simulation.templates import anonymous
 
 # What Karmada's detector keeps up to date. The rest is the scheduler's, or the user's.
 DETECTED_FIELDS = (
@@ -26,6 +26,12 @@ DETECTED_FIELDS = (
 
 class _Template(Wire, frozen=True):
     spec: Raw = EMPTY_OBJECT
+
+
+class _NodeChoice(Wire, frozen=True):
+    affinity: Json = {}
+    node_selector: Json = {}
+    tolerations: tuple[Json, ...] = ()
 
 
 def binding_name(record: Object) -> str:
@@ -51,8 +57,7 @@ def binding_for(
         spec["replicas"] = (
             workload.parallelism if isinstance(record, Job) else workload.spec.replicas
         )
-        pod_spec = decode(workload.spec.template or EMPTY_OBJECT, _Template).spec
-        if requirements := _requirements(bytes(pod_spec)):
+        if requirements := _requirements(workload.spec.template or EMPTY_OBJECT):
             spec["replicaRequirements"] = requirements
     if priority:
         spec["schedulePriority"] = {"priority": priority}
@@ -69,25 +74,25 @@ def binding_for(
     }
 
 
-@lru_cache(maxsize=1024)
-def _requirements(pod_spec: bytes) -> Raw | None:
-    typed = decode(pod_spec, PodSpec)
-    # Karmada knows neither sidecars nor a pod's own resources.
-    init = tuple(replace(each, restart_policy="") for each in typed.init_containers)
-    plain = replace(typed, init_containers=init, resources=Requirements())
-    whole = decode(pod_spec, Json)
+def _requirements(template: Raw) -> Json:
+    spec = decode(template, _Template).spec
+    requests = _requests(anonymous(decode(spec, PodSpec)))
+    choice = decode(spec, _NodeChoice)
     claim = {
-        "hardNodeAffinity": dig(whole, "affinity", "nodeAffinity", REQUIRED),
-        "nodeSelector": whole.get("nodeSelector"),
-        "tolerations": whole.get("tolerations"),
+        "hardNodeAffinity": dig(choice.affinity, "nodeAffinity", REQUIRED),
+        "nodeSelector": choice.node_selector,
+        "tolerations": choice.tolerations,
     }
-    requirements = _given(
-        {
-            "nodeClaim": _given(claim),
-            "resourceRequest": format_resources(add_up_requests(plain, PodStatus()).amounts),
-        }
-    )
-    return Raw(msgspec.json.encode(requirements)) if requirements else None
+    return _given({"nodeClaim": _given(claim), "resourceRequest": requests})
+
+
+@lru_cache(maxsize=1024)
+def _requests(pod_spec: bytes) -> dict[str, str]:
+    spec = decode(pod_spec, PodSpec)
+    # Karmada knows neither sidecars nor a pod's own resources.
+    init = tuple(replace(each, restart_policy="") for each in spec.init_containers)
+    plain = replace(spec, init_containers=init, resources=Requirements())
+    return format_resources(add_up_requests(plain, PodStatus()).amounts)
 
 
 def _given(fields: Json) -> Json:

@@ -30,12 +30,12 @@ def copy_for(cluster: str, binding: Binding, source: Json) -> Json:
         "labels": merge_patch(metadata.get("labels"), _MANAGED),
         "annotations": merge_patch(metadata.get("annotations"), marks),
     }
-    if binding.is_duplicated:
+    if not binding.has_replicas:
         return copy
     sizes: Json = {"replicas": binding.clusters[cluster]}
     if binding.resource.kind == "Job":
         sizes = {"parallelism": binding.clusters[cluster]}
-        if completions := dig(source, "spec", "completions"):
+        if not binding.is_duplicated and (completions := dig(source, "spec", "completions")):
             sizes["completions"] = _completions(binding, completions)[cluster]
     return copy | {"spec": (source.get("spec") or {}) | sizes}
 

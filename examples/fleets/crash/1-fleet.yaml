@@ -1,0 +1,74 @@
+# 90 replicas run in three clusters. East and west have room for 20 more.
+apiVersion: cluster.karmada.io/v1alpha1
+kind: Cluster
+metadata: {name: east}
+spec: {syncMode: Pull}
+status:
+  conditions: [{type: Ready, status: "True"}]
+  apiEnablements: [{groupVersion: apps/v1, resources: [{name: deployments, kind: Deployment}]}]
+  resourceSummary:
+    allocatable: {cpu: "42", pods: "330"}
+    allocated: {cpu: "30", pods: "30"}
+---
+apiVersion: cluster.karmada.io/v1alpha1
+kind: Cluster
+metadata: {name: west}
+spec: {syncMode: Pull}
+status:
+  conditions: [{type: Ready, status: "True"}]
+  apiEnablements: [{groupVersion: apps/v1, resources: [{name: deployments, kind: Deployment}]}]
+  resourceSummary:
+    allocatable: {cpu: "38", pods: "330"}
+    allocated: {cpu: "30", pods: "30"}
+---
+apiVersion: cluster.karmada.io/v1alpha1
+kind: Cluster
+metadata: {name: south}
+spec: {syncMode: Pull}
+status:
+  conditions: [{type: Ready, status: "True"}]
+  apiEnablements: [{groupVersion: apps/v1, resources: [{name: deployments, kind: Deployment}]}]
+  resourceSummary:
+    allocatable: {cpu: "40", pods: "330"}
+    allocated: {cpu: "30", pods: "30"}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: checkout}
+spec:
+  replicas: 90
+  selector:
+    matchLabels: {app: checkout}
+  template:
+    metadata:
+      labels: {app: checkout}
+    spec:
+      containers:
+        - {name: main, image: "checkout:1", resources: {requests: {cpu: "1"}}}
+---
+apiVersion: policy.karmada.io/v1alpha1
+kind: PropagationPolicy
+metadata:
+  name: checkout
+  annotations: {moorage.dev/incremental: "true"}
+spec:
+  schedulerName: moorage
+  resourceSelectors:
+    - {apiVersion: apps/v1, kind: Deployment, name: checkout}
+  placement:
+    replicaScheduling:
+      replicaSchedulingType: Divided
+      replicaDivisionPreference: Weighted
+      weightPreference: {dynamicWeight: AvailableReplicas}
+---
+# What runs where today.
+apiVersion: work.karmada.io/v1alpha2
+kind: ResourceBinding
+metadata: {name: checkout-deployment}
+spec:
+  resource: {apiVersion: apps/v1, kind: Deployment, namespace: default, name: checkout}
+  replicas: 90
+  clusters:
+    - {name: east, replicas: 30}
+    - {name: west, replicas: 30}
+    - {name: south, replicas: 30}

@@ -1,0 +1,144 @@
+"""The hub as a live caller drives it, where writes take time and may fail."""
+
+from msgspec.structs import replace
+
+from moorage.api.events import Outcome, Result
+from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.clusters import MemberCluster
+from moorage.engine import Engine, Settings
+from moorage.engine.hub import Hub
+from moorage.engine.member import Member
+from moorage.fleet.models import model_pod
+from moorage.simulation import load
+from moorage.simulation.fleet.detector import detect
+from tests.support.builders import deployment, documents, node, pod
+from tests.support.fleets import DOWN, member, policy
+from tests.support.stories import START
+
+
+class Driver:
+    def __init__(self, *objects, **settings):
+        self.state = load(documents(*objects), now=START)
+        detect(self.state)
+        self.hub = Hub(Settings(unreported_seconds=300, **settings))
+        self.watched = 0
+
+    def decide(self):
+        events, self.watched = self.state.events[self.watched :], len(self.state.events)
+        self.hub.observe(events)
+        return self.hub.decide(self.state.now)
+
+    def carry_out(self, actions):
+        """Through their JSON, as an API server would."""
+        plain = [replace(each, result=None) for each in actions]
+        assert all(each.result is Result.DONE for each in self.state.apply(plain))
+
+    def settle(self):
+        while (actions := self.decide()) or self.hub.busy:
+            self.carry_out(actions)
+
+    def binding(self, name):
+        return self.state.get(Binding, ("default", f"{name}-deployment"))
+
+    def patch(self, record, **patch):
+        self.state.patch(self.state.stored(record), patch)
+        self.settle()
+
+
+def two_of_three(cpus=5, **settings):
+    both = deployment("web", 3, cpu=1), deployment("api", 3, cpu=1)
+    return Driver(member("a", cpus), *both, policy(incremental=True), **settings)
+
+
+def test_the_assignment_is_written_first_and_the_status_once_that_is_seen():
+    driver = Driver(member("a", 5), deployment("web", 3, cpu=1), policy())
+    (first,) = driver.decide()
+    assert (first.status, first.patch["spec"]) == (
+        False,
+        {"clusters": [{"name": "a", "replicas": 3}]},
+    )
+    assert "policy.karmada.io/applied-placement" in first.patch["metadata"]["annotations"]
+    assert driver.decide() == []
+
+    driver.carry_out([first])
+    foreign = {"type": "FullyApplied", "status": "False", "message": "", "observedGeneration": 1}
+    stored = driver.state.stored(first.target)
+    driver.state.patch(stored, {"metadata": {"generation": 2}, "status": {"conditions": [foreign]}})
+    (second,) = driver.decide()
+    status = second.patch["status"]
+    assert (second.status, status["schedulerObservedGeneration"]) == (True, 2)
+    assert status["conditions"][0]["reason"] == "Success"
+    assert status["conditions"][1] == foreign
+
+
+def test_a_decision_takes_room_at_once_and_gives_it_back_if_its_write_is_refused():
+    driver = two_of_three()
+    web, api = driver.decide()
+    assert (web.result.clusters, api.result.clusters) == ({"a": 3}, {"a": 2})
+
+    driver.hub.learn([Outcome(web, Result.REJECTED)], START)
+    driver.carry_out([api])
+    driver.settle()
+    assert driver.binding("api").clusters == {"a": 3}
+
+    driver.state.now = driver.hub.next_wake
+    driver.settle()
+    assert driver.binding("web").clusters == {"a": 2}
+    assert driver.hub.counts() == (1, 2, 1, 1, 0)
+
+
+def test_bindings_of_other_schedulers_are_left_alone():
+    assert two_of_three(scheduler_names=frozenset({"moorage"})).decide() == []
+
+
+def test_a_live_record_outlasts_a_changed_summary_until_the_member_reports():
+    driver = two_of_three()
+    driver.settle()
+    (cluster,) = driver.state.objects(MemberCluster)
+    driver.patch(cluster, status={"resourceSummary": {"allocated": {"pods": "1"}}})
+    assert driver.binding("api").clusters == {"a": 2}
+
+    reported = [{"clusterName": "a", "status": {"replicas": 3}}]
+    driver.patch(driver.binding("web"), status={"aggregatedStatus": reported})
+    assert not driver.binding("web").unreported.replicas
+
+
+def test_a_live_record_ends_after_five_minutes():
+    driver = two_of_three(cpus=6)
+    driver.settle()
+    assert driver.hub.next_wake == START + 300
+
+    driver.state.now += 300
+    driver.settle()
+    assert not driver.binding("web").unreported.replicas
+
+
+def test_the_hub_wakes_when_a_toleration_runs_out():
+    tainted = member("a", 5, taints=[DOWN | {"timeAdded": "2026-01-01T00:00:00Z"}])
+    patient = policy(clusterTolerations=[{"operator": "Exists", "tolerationSeconds": 60}])
+    driver = Driver(tainted, deployment("web", 3, cpu=1), patient)
+    driver.settle()
+    assert (driver.binding("web").clusters, driver.hub.next_wake) == ({"a": 3}, START + 60)
+
+
+def test_a_read_only_member_counts_replicas_and_pods_that_have_yet_to_arrive():
+    driver = two_of_three(cpus=100)
+    inside = load(documents(node("n1", cpu=5), pod("waiting", cpu=1)), now=START)
+    engine = Engine(Settings(scheduler_names=frozenset()))
+    gauge = Member(engine, lambda binding: model_pod(inside.parser.pods, binding, None))
+    engine.observe(inside.events)
+    gauge.observe(inside.events)
+    driver.hub.set_gauge("a", gauge)
+    driver.settle()
+    assert (driver.binding("web").clusters, driver.binding("api").clusters) == ({"a": 3}, {"a": 1})
+
+    more = load(documents(node("n2", cpu=1)), now=START).events
+    engine.observe(more)
+    driver.hub.room_changed(may_have_grown=gauge.observe(more))
+    driver.settle()
+    assert driver.binding("api").clusters == {"a": 2}
+    assert engine.decide(START) == []
+
+    driver.hub.set_gauge("a", None)
+    driver.settle()
+    assert driver.binding("api").clusters == {"a": 3}
