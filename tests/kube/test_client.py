@@ -4,10 +4,15 @@ import asyncio
 import json
 import ssl
 import sys
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import msgspec
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from msgspec import Raw
 from msgspec.structs import replace
 
@@ -20,7 +25,7 @@ from moorage.api.parser import Parser
 from moorage.api.pods import Pod, Refusal
 from moorage.kube import ApiError, Client, Watch, kubeconfig, load_connection, streams
 from moorage.kube.writer import Writer
-from tests.support.live import NAMESPACE
+from tests.support.live import NAMESPACE, LiveCluster
 from tests.support.replicas import NODES, PODS, add, condition, node, pod, read_pod, remove_pod
 
 pytestmark = pytest.mark.live
@@ -34,6 +39,27 @@ first, *rest = tokens.read_text().split()
 tokens.write_text(" ".join(rest))
 print(json.dumps(asked | {"status": {"token": first}}))
 """
+
+
+@pytest.fixture(scope="module")
+def client_pem(tmp_path_factory):
+    """A key, and a certificate for the user `holder` that is its own authority."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=holder")
+    valid = now - timedelta(hours=1), now + timedelta(hours=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, *valid)
+    path = tmp_path_factory.mktemp("keys") / "client.pem"
+    path.write_bytes(
+        builder.sign(key, SHA256()).public_bytes(Encoding.PEM)
+        + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    )
+    return path
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(client_pem):
+    with LiveCluster(apiserver_args=[f"--client-ca-file={client_pem}"]) as shared:
+        yield shared
 
 
 def connect(cluster, folder, user):
@@ -110,6 +136,20 @@ def test_an_exec_plugin_runs_again_only_when_its_token_is_refused(cluster, tmp_p
 
     assert set(using(connect(cluster, tmp_path, {"exec": plugin}), many_at_once)) == {"admin"}
     assert (tmp_path / "tokens").read_text() == "spare"
+
+
+def test_a_client_certificate_works_from_a_file_or_a_plugin(cluster, tmp_path, client_pem):
+    pem = client_pem.read_text()
+    issued = json.dumps({"status": {"clientCertificateData": pem, "clientKeyData": pem}})
+    plugin = {"apiVersion": "v1", "command": "printf", "args": ["%s", issued]}
+    files = {"client-certificate": str(client_pem), "client-key": str(client_pem)}
+
+    async def read_and_ask(client):
+        await client.request("GET", "/apis")
+        return await who(client)
+
+    for user in (files, {"exec": plugin}):
+        assert using(connect(cluster, tmp_path, user), read_and_ask) == "holder"
 
 
 def test_the_older_auth_provider_section_works(cluster, tmp_path):

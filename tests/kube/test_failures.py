@@ -29,6 +29,12 @@ NODE_COUNT, PODS_PER_NODE, SURPLUS = 20, 20, 30
 FULL = {f"n{index}": PODS_PER_NODE for index in range(NODE_COUNT)}
 
 
+@pytest.fixture(autouse=True)
+def _delete_pods_in_one_request(cluster):
+    yield
+    cluster.request("DELETE", PODS, {"gracePeriodSeconds": 0})
+
+
 def queue_a_burst(cluster):
     """More pods than fit, so that any room counted twice would be taken."""
     add(cluster, *(node(name, cpu=PODS_PER_NODE) for name in FULL))

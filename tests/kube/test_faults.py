@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
+from msgspec.structs import replace
 
 from moorage.api.actions import Bind, Delete
 from moorage.api.events import Deleted, Result
@@ -107,6 +108,19 @@ def test_posts_share_a_connection_however_replies_are_framed_until_it_is_closed(
 
     assert asyncio.run(story()) == [each * 100_000 for each in (b"c", b"", b"s", b"l", b"c")]
     assert [each is connections[0] for each in connections] == [True] * 4 + [False]
+
+
+def test_with_a_proxy_even_posts_go_through_it():
+    async def as_proxy(request):
+        return web.Response(text=request.raw_path)
+
+    async def story():
+        async with client_of(as_proxy) as direct:
+            proxied = replace(direct.connection, proxy=str(direct.connection.server))
+            async with Client(proxied) as client:
+                return await client.request("POST", "/api", {})
+
+    assert asyncio.run(story()).startswith(b"http://127.0.0.1:")
 
 
 def test_a_watch_resumes_from_bookmarks_and_lists_again_when_it_cannot():

@@ -156,7 +156,6 @@ def test_a_malformed_reservation_is_reported_once_and_keeps_its_room(cluster):
     assert phase_of(cluster, "held") == "Available"
 
     cluster.request("PATCH", f"{RESERVATIONS}/held", {"spec": {"ttl": "72h"}})
-    eventually(lambda: metric(scheduler, "moorage_writes_in_flight") == 0)
     add(cluster, pod("owner", cpu=2, app="web"))
     eventually(lambda: node_of(cluster, "owner") == "n1")
 

@@ -25,6 +25,7 @@ from moorage.kube.writer import Writer
 
 _WRITERS = 32
 _FIELD_SELECTORS = {Pod.kind: "status.phase!=Succeeded,status.phase!=Failed"}
+_TICK_SECONDS = 0.01  # Timers that fall due together are served together, and none can spin.
 _LONGEST_SLEEP_SECONDS = 10  # The engine keeps time by the wall clock, which can jump.
 _FINISH_WRITES_SECONDS = 5
 _FINISH_EVENTS_SECONDS = 3
@@ -100,7 +101,7 @@ class Term:
             # Deciding only once the queue has emptied keeps decisions fresh, and in batches.
             if is_synced and self._queue.empty() and not self._finishing:
                 self._decide_batch()
-                wait = 0 if engine.busy else max(0, engine.next_wake - time.time())
+                wait = 0 if engine.busy else max(_TICK_SECONDS, engine.next_wake - time.time())
             alarm = loop.call_later(min(wait, _LONGEST_SLEEP_SECONDS), self._news.set)
             await self._news.wait()
             alarm.cancel()
