@@ -94,3 +94,9 @@ def test_text_from_the_input_never_acts_as_a_code():
     text = drawn(*objects, screen=Screen(80, colour=True))
     assert text.count(r"[bold]\x1b[2J\x9b\u202e\nx") == 3
     assert re.sub(r"\x1b\[\d\d?m|\n", "", text).isprintable()
+
+
+def test_sixty_workloads_are_all_shown():
+    text = drawn(node("n1"), *(deployment(f"app-{n:02}") for n in range(60)))
+
+    assert all(f"app-{n:02}" in text for n in range(60))

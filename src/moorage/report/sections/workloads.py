@@ -6,7 +6,7 @@ from moorage.questions.wording import counted, rounded
 from moorage.report.page import Page
 from moorage.report.table import Cell, Column, cell, draw_table, resource_title
 
-_ALL_UP_TO = 30
+_ALL_UP_TO = 60
 _ELSE_FIRST = 15
 _MOST_NODE_NAMES = 3
 
