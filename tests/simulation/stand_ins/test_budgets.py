@@ -1,7 +1,7 @@
 import pytest
 
 from moorage.api.errors import InputError
-from tests.support.builders import budget, deployment, node, patched, pod
+from tests.support.builders import budget, deployment, node, patched, pod, stateful_set
 
 
 def allowed(cluster):
@@ -47,3 +47,22 @@ def test_a_budget_that_makes_no_sense_is_bad_input(cluster, rule):
 
     with pytest.raises(InputError, match=r"test\.yaml:1: PodDisruptionBudget/default/web: spec"):
         cluster.settle()
+
+
+@pytest.mark.parametrize("rule", [{"max_unavailable": 1}, {"min_available": "75%"}])
+def test_a_replica_that_cannot_be_replaced_yet_uses_up_the_budget(cluster, rule):
+    cluster.add(node("n1"), stateful_set("web", 4), budget("web", app="web", **rule))
+    cluster.add(pod("web-0", on="n1", app="web", owner="StatefulSet/web", terminating=True))
+    cluster.settle()
+
+    assert cluster.get("pdb/web")["status"]["expectedPods"] == 4
+    assert allowed(cluster) == 0
+
+
+def test_a_budget_follows_its_workloads_size(cluster):
+    cluster.add(node("n1"), deployment("web", 2), budget("web", app="web", max_unavailable="50%"))
+    cluster.settle()
+    cluster.add(deployment("web", 6))
+    cluster.settle()
+
+    assert allowed(cluster) == 3

@@ -1,19 +1,24 @@
 """The disruption controller: a budget's status follows from the pods that it selects."""
 
 import re
+from collections import Counter
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from moorage.api.errors import FieldError
-from moorage.api.groups import DisruptionBudget
+from moorage.api.groups import DisruptionBudget, ReplicaSet, ReplicationController, StatefulSet
 from moorage.api.indexes import SelectorIndex
 from moorage.api.objects import Key
 from moorage.api.pods import Pod, Shape
 from moorage.api.selectors import Selector
 from moorage.api.wire import Wire, decode, shown
+from moorage.api.workloads import Deployment, Rollout
 from moorage.simulation.cluster import Cluster
+from moorage.simulation.kinds import Reference
 from moorage.simulation.stand_ins.changes import Changes
 from moorage.simulation.stored import Stored
+
+_SCALABLE = (Deployment, Rollout, ReplicaSet, ReplicationController, StatefulSet)
 
 
 class _Spec(Wire, frozen=True):
@@ -26,8 +31,9 @@ class _Budget(Wire, frozen=True):
 
 
 class _Tally(Struct):
-    expected: int = 0
     healthy: int = 0
+    # By the workload that says how many there should be, if the input has it.
+    pods: Counter[Reference | None] = field(default_factory=Counter)
 
 
 class Budgets:
@@ -36,6 +42,7 @@ class Budgets:
         self._selectors: dict[Key, Selector] = {}
         self._index: SelectorIndex[Key] = SelectorIndex()
         self._selecting: dict[Shape, list[Key]] = {}
+        self._scalers: dict[Shape, Reference | None] = {}
         self._tallies: dict[Key, _Tally] = {}
         self._counted: dict[str, Pod] = {}  # By uid.
         self._stale: set[Key] = set()
@@ -43,8 +50,10 @@ class Budgets:
     def react(self, changes: Changes) -> None:
         budgets = self._cluster.table(DisruptionBudget)
         written = changes.written(DisruptionBudget)
-        if changes.deleted(DisruptionBudget) or any(
-            self._selectors.get(each.key) != each.selector for each in written
+        if (
+            changes.deleted(DisruptionBudget)
+            or (budgets and changes.touch(*_SCALABLE))
+            or any(self._selectors.get(each.key) != each.selector for each in written)
         ):
             self._recount()
         elif budgets:
@@ -65,6 +74,7 @@ class Budgets:
         self._selectors = {each.key: each.selector for each in budgets}
         self._tallies = {each.key: _Tally() for each in budgets}
         self._index, self._selecting, self._counted = SelectorIndex(), {}, {}
+        self._scalers = {}
         for budget in budgets:
             self._index.add(budget.key, budget.selector)
         for pod in self._cluster.objects(Pod):
@@ -81,20 +91,32 @@ class Budgets:
                 for key in self._index.candidates(shape.labels)
                 if key[0] == shape.namespace and self._selectors[key].matches(shape.labels)
             ]
+            if self._selecting[shape]:
+                self._scalers[shape] = self._scaler_of(pod)
         if present and self._selecting[shape] and not (pod.finished or pod.terminating):
             self._counted[pod.uid] = pod
             self._add(pod, 1)
 
+    def _scaler_of(self, pod: Pod) -> Reference | None:
+        chain = reversed(self._cluster.controllers_of(pod))
+        return next((r for r in chain if r.is_a(*_SCALABLE) and self._cluster.find(r)), None)
+
+    def _wanted(self, scaler: Reference | None, live: int) -> int:
+        stored = self._cluster.find(scaler) if scaler and live else None
+        return stored.workload.spec.replicas if stored and stored.workload else live
+
     def _add(self, pod: Pod, step: int) -> None:
         for key in self._selecting[pod.shape]:
             tally = self._tallies[key]
-            tally.expected += step
+            tally.pods[self._scalers[pod.shape]] += step
             if pod.node and not pod.not_ready:
                 tally.healthy += step
             self._stale.add(key)
 
     def _write_status(self, stored: Stored, tally: _Tally) -> None:
-        spec, expected = decode(stored.json, _Budget).spec, tally.expected
+        spec, expected = decode(stored.json, _Budget).spec, tally.pods.total()
+        if not isinstance(spec.min_available, int):
+            expected = sum(self._wanted(scaler, live) for scaler, live in tally.pods.items())
         if spec.max_unavailable is None:
             desired = _scaled(spec.min_available or 0, expected, "spec.minAvailable")
         elif spec.min_available is None:
