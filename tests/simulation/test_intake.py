@@ -157,3 +157,14 @@ def test_a_subject_must_match_one_object(subject, message):
         loaded(pod("web", namespace="a"), pod("web", namespace="b"), delete=[subject])
 
     assert message in str(refusal.value)
+
+
+def test_a_renamed_copy_that_kept_its_uid_takes_room_of_its_own(cluster):
+    original = patched(pod("web", cpu=2, on="n1"), metadata={"uid": "1"})
+    cluster.add(node("n1", cpu=4), original, patched(original, metadata={"name": "copy"}))
+    cluster.add(patched(pod("late", cpu=1), metadata={"uid": "1"}))
+    cluster.settle()
+
+    assert cluster.pending() == ["late"]
+    assert cluster.get("web")["metadata"]["uid"] == "1"
+    assert "repeat the uid of Pod/default/web" in cluster.notes()

@@ -91,6 +91,7 @@ class _Intake:
     def commit(self) -> None:
         cluster = self._cluster
         cluster.identities.stir(f"{cluster.now} {''.join(map(_facts, self._new))}")
+        self._drop_copied_uids()
         for stored in self._new:
             record = stored.record
             if not (record.uid and record.created):
@@ -105,6 +106,20 @@ class _Intake:
         check_replicas(cluster)
         check_templates(cluster, taken)
         Admission(cluster).admit_input(taken)
+
+    def _drop_copied_uids(self) -> None:
+        """Objects are told apart by uid, and one copied from a dump still has its original's."""
+        holders: dict[type[Object], dict[str, Stored]] = {}
+        for stored in self._new:
+            record, of = stored.record, type(stored.record)
+            if not record.uid:
+                continue
+            if of not in holders:
+                holders[of] = {each.record.uid: each for each in self._cluster.table(of).values()}
+            if (first := holders[of].setdefault(record.uid, stored)) is not stored:
+                stored.record = replace(record, uid="")
+                text = f"Objects that repeat the uid of {first.record} get their own."
+                self._cluster.note(Note("assumed", text))
 
     def _take(self, of: type[Object], document: Document) -> None:
         try:
