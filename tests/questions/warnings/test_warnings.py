@@ -138,3 +138,9 @@ def test_a_single_use_reservation_the_size_of_its_owner_is_as_meant():
 def test_a_ttl_that_overrides_expires_is_noted(ttl, advice):
     lasting = reservation("r", cpu=1, owners=WEB, ttl=ttl, spec={"expires": "2026-01-04T00:00:00Z"})
     assert [advice in note for note in notes(lasting)] == ([True] if advice else [])
+
+
+def test_a_slip_is_found_among_pods_that_are_alike_and_as_long():
+    sound, slipped = pod("a", spec={"hostname": "ab"}), pod("b", spec={"nodename": "n1"})
+    [note] = notes(sound, slipped)
+    assert "Pod/default/b (<objects>): spec.nodename is ignored" in note

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
+from msgspec import Raw
+
 from moorage.api.documents import Json
 from moorage.api.nodes import Node
 from moorage.api.pods import Pod
@@ -27,7 +29,7 @@ def check_manifests(cluster: Cluster) -> Iterator[Finding]:
 def _group_alike(pods: Iterable[Stored]) -> Iterable[list[Stored]]:
     """Reading every pod again would cost as much as planning it, so one stands for its like.
 
-    A shape covers all the fields that were understood, and a stray one changes the text's length.
+    A shape covers all the fields that were understood, but not the stray ones.
     """
     groups: defaultdict[Hashable, list[Stored]] = defaultdict(list)
     for stored in pods:
@@ -37,8 +39,16 @@ def _group_alike(pods: Iterable[Stored]) -> Iterable[list[Stored]]:
         if pod.version and source.json is stored.json:
             groups[pod.shape.needs].append(stored)  # Only its quantities can be wrong.
         else:
-            groups[pod.shape, len(stored.json)].append(stored)
+            groups[pod.shape, _anonymous(stored.json, pod)].append(stored)
     return groups.values()
+
+
+def _anonymous(json: Raw, pod: Pod) -> bytes:
+    """A pod's text, less what tells one replica from another."""
+    text = bytes(json)
+    for own in filter(None, (pod.name, pod.uid, pod.node)):
+        text = text.replace(f'"{own}"'.encode(), b"", 1)
+    return text.translate(None, b"0123456789")
 
 
 def _slips(stored: Stored, form: Form) -> list[str]:
