@@ -10,7 +10,7 @@ from moorage.api.reservations import OwnerRule, Reservation
 from moorage.ledger.holds import Hold, Occupant, share
 from moorage.questions.roll_call import RollCall, subject_of
 from moorage.questions.summary import ReservationUse
-from moorage.reservations.admission import draws_on, objection
+from moorage.reservations.admission import is_adoptable
 from moorage.reservations.owners import OwnerIndex
 
 # Advice needs one example, and thousands of reservations may share thousands of owners.
@@ -97,10 +97,8 @@ class Tenancy:
         return (
             node is not None
             and not (pod.membership and self._places.get(pod.membership.uid) == pod.node)
-            and not (pod.terminating or pod.shape.wish.ignores)
             and all(share(requests, name) <= amount for name, amount in left.items())
-            and draws_on(reservation, requests)
-            and objection(reservation, node, pod.shape) is None
+            and is_adoptable(reservation, node, pod.shape)
         )
 
 

@@ -46,6 +46,15 @@ def is_capped(reservation: Reservation, resource: str) -> bool:
     return resource == PODS or resource in listed or reserved.keys().isdisjoint(listed)
 
 
+def is_adoptable(reservation: Reservation, node: Node, shape: Shape) -> bool:
+    """Whether an owner that runs outside any reservation may be taken in, room aside."""
+    return (
+        not (shape.presence == "terminating" or shape.wish.ignores)
+        and draws_on(reservation, shape.needs.requests)
+        and objection(reservation, node, shape) is None
+    )
+
+
 def overflows(hold: Hold, requests: Resources) -> list[str]:
     """The resources in which a Restricted reservation cannot take another such owner."""
     return [

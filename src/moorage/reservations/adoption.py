@@ -15,7 +15,7 @@ from moorage.ledger.ledger import Ledger
 from moorage.ledger.writes import Writes
 from moorage.placement.fit import Fit
 from moorage.placement.search import SHORTLIST
-from moorage.reservations.admission import draws_on, fullness, objection
+from moorage.reservations.admission import fullness, is_adoptable
 from moorage.reservations.owners import matches, matches_shape, names_a_pod
 
 _ANY_PRE_ALLOCATABLE = OwnerRule(Selector.of({PRE_ALLOCATABLE: "true"}), None, None)
@@ -151,12 +151,10 @@ class Adoption:
         return (
             bool(pod.node)
             and node is not None
-            and not (pod.terminating or shape.wish.ignores)
             and (is_unmarked or reservation.adopts)
             and self._ledger.hold_of(occupant) is None
             and self._writes.is_clear(pod.uid)
-            and draws_on(reservation, shape.needs.requests)
-            and objection(reservation, node, shape) is None
+            and is_adoptable(reservation, node, shape)
         )
 
     def _is_marked(self, pod: Pod) -> bool:

@@ -1,9 +1,14 @@
 """What a storage driver would do, for every class that names one."""
 
+import msgspec
+
 from moorage.api.documents import Json
-from moorage.api.selectors import HOSTNAME, ZONE
-from moorage.api.storage import SELECTED_NODE
+from moorage.api.nodes import parse_node
+from moorage.api.selectors import NodeTerm
+from moorage.api.storage import Claim, StorageClass, parse_claim, parse_class
 from moorage.sandbox.client import Client
+from moorage.simulation.json_values import to_raw
+from moorage.simulation.stand_ins.provisioner import ties_to
 
 DRIVER = "sandbox.moorage.dev"
 VOLUMES = "/api/v1/persistentvolumes"
@@ -30,7 +35,9 @@ def tend_claim(client: Client, claim: Json) -> None:
         "persistentVolumeReclaimPolicy": storage_class["reclaimPolicy"],
         # Provisioners from before CSI have names that no driver may have.
         "csi": {"driver": DRIVER if "/" in provisioner else provisioner, "volumeHandle": name},
-        "nodeAffinity": _reach(client, annotations.get(SELECTED_NODE)),
+        "nodeAffinity": _reach(
+            client, parse_claim(to_raw(claim), ""), parse_class(to_raw(storage_class), "")
+        ),
     }
     marked = {"name": name, "annotations": {_PROVISIONED_BY: provisioner}}
     client.create_if_absent(VOLUMES, {"metadata": marked, "spec": volume})
@@ -44,13 +51,11 @@ def tend_volume(client: Client, volume: Json) -> None:
         client.request("DELETE", f"{VOLUMES}/{metadata['name']}")
 
 
-def _reach(client: Client, node: str | None) -> Json | None:
-    """A volume made for a node serves that node's zone, or else the node alone."""
-    if not node:
-        return None
-    labels = client.request("GET", f"/api/v1/nodes/{node}")["metadata"].get("labels", {})
-    for key in (ZONE, HOSTNAME):
-        if key in labels:
-            rule = {"key": key, "operator": "In", "values": [labels[key]]}
-            return {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}}
-    return None
+def _reach(client: Client, claim: Claim, of_class: StorageClass) -> Json | None:
+    """The same nodes as in a plan."""
+    terms = of_class.node_terms
+    if claim.selected_node:
+        node = parse_node(to_raw(client.request("GET", f"/api/v1/nodes/{claim.selected_node}")), "")
+        if ties := ties_to(node, claim, of_class):
+            terms = (NodeTerm(ties),)
+    return {"required": {"nodeSelectorTerms": msgspec.to_builtins(terms)}} if terms else None

@@ -45,27 +45,33 @@ def provision(cluster: Cluster, claim: Claim, of_class: StorageClass | None) -> 
 
 def _reach(cluster: Cluster, claim: Claim, of_class: StorageClass) -> tuple[NodeTerm, ...]:
     node = cluster.get(Node, ("", claim.selected_node))
-    keys = (
-        [key for key in _topology_keys(cluster, claim, of_class, node) if key in node.labels]
-        if node
-        else []
-    )
-    where = f"the chosen node's {', '.join(keys)}" if keys else "any node that the class allows"
+    ties = ties_to(node, claim, of_class, _reported_keys(cluster, of_class, node)) if node else ()
+    keys = ", ".join(each.key for each in ties)
+    where = f"the chosen node's {keys}" if ties else "any node that the class allows"
     cluster.note(
         Note("assumed", f"New volumes of {of_class} are taken as provisioned, for {where}.")
     )
-    if node is None or not keys:
-        return of_class.node_terms
-    return (NodeTerm(tuple(Requirement(key, "In", (node.labels[key],)) for key in keys)),)
+    return (NodeTerm(ties),) if ties else of_class.node_terms
 
 
-def _topology_keys(cluster: Cluster, claim: Claim, of_class: StorageClass, node: Node) -> list[str]:
+def ties_to(
+    node: Node, claim: Claim, of_class: StorageClass, reported_keys: list[str] | None = None
+) -> tuple[Requirement, ...]:
     """The labels that a volume shares with the node it was made for."""
+    keys = _likely_keys(claim, of_class) if reported_keys is None else reported_keys
+    return tuple(Requirement(key, "In", (node.labels[key],)) for key in keys if key in node.labels)
+
+
+def _reported_keys(cluster: Cluster, of_class: StorageClass, node: Node) -> list[str] | None:
     if drivers := cluster.get(NodeDrivers, node.key):
         for driver in dig(cluster.document(drivers), "spec", "drivers") or ():
             keys = dig(driver, "topologyKeys")
             if dig(driver, "name") == of_class.driver and isinstance(keys, list):
                 return list(map(str, keys))
+    return None
+
+
+def _likely_keys(claim: Claim, of_class: StorageClass) -> list[str]:
     if _NODE_LOCAL_DRIVER.search(of_class.driver):
         return [HOSTNAME]
     if claim.access_modes & _SHARED_MODES:
