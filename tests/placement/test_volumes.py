@@ -145,3 +145,15 @@ def test_a_missing_claim_is_named(cluster):
 
     message = '0/1 nodes are available: persistentvolumeclaim "gone" not found.'
     assert cluster.why_pending("db") == message
+
+
+def test_equal_claims_take_each_volume_once_and_see_one_that_comes_later(cluster):
+    template = {"metadata": {"name": "data"}, "spec": claim("data", of_class="local")["spec"]}
+    cluster.add(node("n1"), node("n2"), LOCAL, stateful_set("db", 4, claim_templates=[template]))
+    cluster.add(*(volume(f"v{n}", of_class="local", on="n1") for n in range(2)))
+    cluster.settle()
+    assert cluster.pending() == ["db-2", "db-3"]
+
+    cluster.add(volume("late", of_class="local", on="n2"))
+    cluster.settle()
+    assert cluster.placement() == {"n1": 2, "n2": 1}

@@ -29,6 +29,7 @@ class VolumeChoice(NamedTuple):
 class Storage:
     def __init__(self) -> None:
         self.revision = 0
+        self.supply_revision = 0  # Changes when an unclaimed volume appears or changes.
         self.claims: dict[Key, Claim] = {}
         self.volumes: dict[str, Volume] = {}
         self.classes: dict[str, StorageClass] = {}
@@ -69,11 +70,13 @@ class Storage:
         choice = self.choices.get(claim.key)
         return claim.selected_node or (choice.node if choice and not choice.volume else "")
 
-    def free_volumes(self, claim: Claim) -> list[Volume]:
-        """The volumes that a claim could take, smallest first."""
-        volumes = self._unclaimed.values()
-        free = [each for each in volumes if each.name not in self._chosen and each.suits(claim)]
-        return sorted(free, key=lambda volume: (volume.size, volume.name))
+    def unclaimed_volumes(self, claim: Claim) -> list[Volume]:
+        """Those that suit a claim, smallest first. Some may have been chosen for others."""
+        suitable = (each for each in self._unclaimed.values() if each.suits(claim))
+        return sorted(suitable, key=lambda volume: (volume.size, volume.name))
+
+    def is_free(self, volume: Volume) -> bool:
+        return volume.name in self._unclaimed and volume.name not in self._chosen
 
     def choose(self, choice: VolumeChoice) -> None:
         self.revision += 1
@@ -96,6 +99,7 @@ class Storage:
                 del self._earmarked[key]
         _keep(self.volumes, volume.name, volume, exists)
         _keep(self._unclaimed, volume.name, volume, exists and not volume.claim)
+        self.supply_revision += exists and not volume.claim
         if exists and volume.claim:
             self._earmarked[volume.claim.namespace, volume.claim.name] = volume
 

@@ -1,6 +1,6 @@
 """Where a pod's claims let it run: near their volumes, or where volumes can be found or made."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import Storage, VolumeChoice
 from moorage.placement.rule import Check, Newcomer, UnplaceableError, each_row
 
+_MOST_SHELVINGS = 16
 # Each old label, and the one that replaced it.
 _ZONE_LABELS = {
     "failure-domain.beta.kubernetes.io/zone": ZONE,
@@ -99,21 +100,50 @@ def _is_in_zone(ledger: Ledger, volume_labels: Labels, row: int) -> bool:
     )
 
 
+class _Shelves:
+    """Volumes, grouped by the nodes that reach them. Shelf 0 is within reach of all."""
+
+    def __init__(self, ledger: Ledger, volumes: list[Volume]) -> None:
+        by_terms: dict[tuple[NodeTerm, ...], list[Volume]] = {(): []}
+        for volume in volumes:
+            by_terms.setdefault(volume.node_terms, []).append(volume)
+        self.volumes = list(by_terms.values())
+        self._by_row: dict[int, list[int]] = {}
+        for shelf, terms in enumerate(by_terms):
+            for row in _reach(ledger, terms) if terms else ():
+                self._by_row.setdefault(row, []).append(shelf)
+
+    def near(self, row: int) -> list[int]:
+        return [*self._by_row.get(row, ()), 0]
+
+
+def _shelves_for(ledger: Ledger, claim: Claim) -> _Shelves:
+    """The claims of one StatefulSet ask alike, so the volumes are sorted once for them all."""
+    known: dict[Hashable, _Shelves] = ledger.nodes.remembered("volume shelves", dict)
+    key = (
+        ledger.storage.supply_revision, claim.class_name, claim.size, claim.access_modes,
+        claim.volume_mode, claim.attributes_class, claim.selector,
+    )  # fmt: skip
+    if key not in known:
+        if len(known) >= _MOST_SHELVINGS:
+            known.clear()
+        known[key] = _Shelves(ledger, ledger.storage.unclaimed_volumes(claim))
+    return known[key]
+
+
 class _Source:
     """Where one `WaitForFirstConsumer` claim can get a volume."""
 
     def __init__(self, ledger: Ledger, claim: Claim) -> None:
         storage, nodes = ledger.storage, ledger.nodes
         self.claim = claim
-        self._anywhere: list[Volume] = []
-        self._by_row: dict[int, list[Volume]] = {}
         meant, selected = storage.volume_for(claim), storage.node_for(claim)
-        for volume in [] if selected else [meant] if meant else storage.free_volumes(claim):
-            if not volume.node_terms:
-                self._anywhere.append(volume)
-                continue
-            for row in _reach(ledger, volume):
-                self._by_row.setdefault(row, []).append(volume)
+        if selected or meant:
+            self._shelves = _Shelves(ledger, [meant] if meant and not selected else [])
+        else:
+            self._shelves = _shelves_for(ledger, claim)
+        self._is_free = (lambda _: True) if meant else storage.is_free
+        self._free: dict[int, list[Volume]] = {}
 
         kind, rows = storage.classes[claim.class_name or ""], nodes.rows
         self.provisionable: Mask = np.zeros(len(nodes.nodes), dtype=np.bool_)
@@ -129,11 +159,16 @@ class _Source:
             self.provisionable[rows] = nodes.matching_any(kind.node_terms, rows)
 
     def smallest_volume(self, row: int, taken: set[str]) -> Volume | None:
-        firsts = [
-            next((volume for volume in volumes if volume.name not in taken), None)
-            for volumes in (self._by_row.get(row, []), self._anywhere)
-        ]
-        return min(filter(None, firsts), key=lambda volume: volume.size, default=None)
+        smallest = None
+        for shelf in self._shelves.near(row):
+            if shelf not in self._free:
+                self._free[shelf] = list(filter(self._is_free, self._shelves.volumes[shelf]))
+            for volume in self._free[shelf]:
+                if volume.name not in taken:
+                    if smallest is None or volume.size < smallest.size:
+                        smallest = volume
+                    break
+        return smallest
 
 
 class _Supply:
@@ -168,8 +203,8 @@ class _Supply:
         return passing
 
 
-def _reach(ledger: Ledger, volume: Volume) -> list[int]:
-    nodes, terms = ledger.nodes, volume.node_terms
+def _reach(ledger: Ledger, terms: tuple[NodeTerm, ...]) -> list[int]:
+    nodes = ledger.nodes
     reach: dict[tuple[NodeTerm, ...], list[int]] = nodes.remembered("volume reach", dict)
     if terms not in reach:
         reach[terms] = nodes.rows[nodes.matching_any(terms, nodes.rows)].tolist()
