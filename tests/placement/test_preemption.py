@@ -59,3 +59,15 @@ def test_a_pod_with_device_claims_waits_says_why_and_evicts_nobody(cluster):
 
     assert "does not allocate devices (spec.resourceClaims)" in cluster.why_pending("ml")
     assert cluster.removed() == []
+
+
+def test_a_pod_with_a_host_port_still_takes_the_least_and_youngest_victim(cluster):
+    victims = [(2, "09"), (1, "07"), (1, "08"), (3, "10"), (1, "06")]
+    for n, (priority, hour) in enumerate(victims):
+        status = {"phase": "Running", "startTime": f"2025-12-31T{hour}:00:00Z"}
+        cluster.add(node(f"n{n}", cpu=1))
+        cluster.add(pod(f"v{n}", cpu=1, priority=priority, on=f"n{n}", status=status))
+    cluster.add(pod("web", cpu=1, priority=9, host_port=80))
+    cluster.settle()
+
+    assert cluster.removed("preempted") == ["v2"]

@@ -1,5 +1,7 @@
 """Namespaces, services, controllers and budgets, found from the pods that they cover."""
 
+from msgspec.structs import replace
+
 from moorage.api.groups import (
     NAMESPACE_NAME,
     DisruptionBudget,
@@ -44,7 +46,7 @@ class Groups:
         if exists:
             self._groups[kind, group.key] = group
         if kind is DisruptionBudget:
-            self.budget_revision += 1
+            self.budget_revision += not (exists and before and _is_same(before, group))
         elif not (exists and before and before.selector == group.selector):
             self.selector_revision += 1
         if kind in (Service, DisruptionBudget):
@@ -84,3 +86,7 @@ class Groups:
 
     def _labels_of(self, namespace: str) -> Labels:
         return self._namespace_labels.get(namespace) or {NAMESPACE_NAME: namespace}
+
+
+def _is_same(before: PodGroup, after: PodGroup) -> bool:
+    return replace(before, version=after.version) == after

@@ -32,13 +32,18 @@ class Candidate(NamedTuple):
 Verdict = Candidate | tuple[str, ...]  # Or the reasons why evictions on a node do not help.
 
 
+class _Trial(NamedTuple):
+    stamp: int
+    budget_revision: int
+    violating: set[Occupant]
+    verdict: Verdict
+
+
 class Preemptor:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         # Equal pods in a row ask about the same nodes, of which each preemption changes one.
-        self._verdicts: WeakKeyDictionary[Search, dict[int, tuple[tuple[int, int], Verdict]]] = (
-            WeakKeyDictionary()
-        )
+        self._trials: WeakKeyDictionary[Search, dict[int, _Trial]] = WeakKeyDictionary()
 
     def could_help(self, search: Search) -> bool:
         needs = search.fit.newcomer.shape.needs
@@ -46,14 +51,18 @@ class Preemptor:
         return lowest < needs.priority and needs.spec.preemption_policy != "Never"
 
     def choose(self, search: Search, diagnosis: Diagnosis, now: float) -> Candidate | None:
-        candidates: list[Candidate] = []
+        best: Candidate | None = None
+        compared = 0
+        is_remembered = search.fit.needs_only_room
         for row in diagnosis.curable.tolist():
-            verdict = self._verdict(search, row, now)
-            if isinstance(verdict, Candidate):
-                candidates.append(verdict)
-                if len(candidates) >= _ENOUGH_CANDIDATES and not verdict.budget_violations:
-                    break
-        return min(candidates, default=None)
+            if best and not is_remembered and self._cannot_beat(best, search, row, now):
+                compared += 1
+            elif isinstance(verdict := self._verdict(search, row, now), Candidate):
+                compared += 1
+                best = min(best, verdict) if best else verdict
+            if compared >= _ENOUGH_CANDIDATES and best and not best.budget_violations:
+                break
+        return best
 
     def explain(self, search: Search, diagnosis: Diagnosis, now: float) -> str:
         """The end of a waiting pod's message."""
@@ -70,23 +79,38 @@ class Preemptor:
         return f"preemption: {Diagnosis(reasons).message(node_count)}"
 
     def _verdict(self, search: Search, row: int, now: float) -> Verdict:
-        if not search.fit.needs_only_room:
-            return self._try_node(search, row, now)
-        known = self._verdicts.setdefault(search, {})
-        stamp = self._ledger.row_stamps[row], self._ledger.groups.budget_revision
-        if row not in known or known[row][0] != stamp:
-            known[row] = stamp, self._try_node(search, row, now)
-        return known[row][1]
-
-    def _try_node(self, search: Search, row: int, now: float) -> Verdict:
-        ledger, priority = self._ledger, search.fit.newcomer.shape.needs.priority
-        lesser = [
-            each for each in ledger.occupants_on[row].values() if each.pod.priority < priority
-        ]
-        if not lesser:
-            return (_NO_VICTIMS,)
+        trials = self._trials.setdefault(search, {}) if search.fit.needs_only_room else {}
+        stamp, budgets = self._ledger.row_stamps[row], self._ledger.groups.budget_revision
+        last = trials.get(row)
+        if last and last.stamp == stamp and last.budget_revision == budgets:
+            return last.verdict
+        lesser = self._lesser(search, row)
         lesser.sort(key=lambda each: (-each.pod.priority, each.pod.started or now, each.pod.key))
         violating = self._violating(lesser)
+        if last and last.stamp == stamp and last.violating == violating:
+            verdict = last.verdict
+        else:
+            verdict = self._try_node(search, row, lesser, violating, now)
+        trials[row] = _Trial(stamp, budgets, violating, verdict)
+        return verdict
+
+    def _lesser(self, search: Search, row: int) -> list[Occupant]:
+        priority = search.fit.newcomer.shape.needs.priority
+        occupants = self._ledger.occupants_on[row].values()
+        return [each for each in occupants if each.pod.priority < priority]
+
+    def _cannot_beat(self, best: Candidate, search: Search, row: int, now: float) -> bool:
+        """No victims on a node rank better than its least and youngest pod would alone."""
+        lesser = self._lesser(search, row)
+        least = min(lesser, key=lambda o: (o.pod.priority, -(o.pod.started or now)), default=None)
+        return least is not None and best < self._candidate(row, [least], 0, None, now)
+
+    def _try_node(
+        self, search: Search, row: int, lesser: list[Occupant], violating: set[Occupant], now: float
+    ) -> Verdict:
+        if not lesser:
+            return (_NO_VICTIMS,)
+        ledger = self._ledger
         victims = []
         with ledger.trial():
             for occupant in lesser:
@@ -102,15 +126,20 @@ class Preemptor:
                     victims.append(occupant)
         if not victims:
             return (_NO_VICTIMS,)
+        return self._candidate(row, victims, len(violating.intersection(victims)), spot.hold, now)
+
+    def _candidate(
+        self, row: int, victims: list[Occupant], violations: int, hold: Hold | None, now: float
+    ) -> Candidate:
         top = max(victim.pod.priority for victim in victims)
         return Candidate(
-            budget_violations=len(violating.intersection(victims)),
+            budget_violations=violations,
             top_priority=top,
             priority_sum=sum(victim.pod.priority + 2**31 for victim in victims),
             negated_start=-min(v.pod.started or now for v in victims if v.pod.priority == top),
-            node=ledger.nodes.names[row],
+            node=self._ledger.nodes.names[row],
             victims=victims,
-            hold=spot.hold,
+            hold=hold,
         )
 
     def _violating(self, occupants: list[Occupant]) -> set[Occupant]:

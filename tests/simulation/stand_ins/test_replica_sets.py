@@ -62,3 +62,23 @@ def test_a_replication_controller_selects_by_its_templates_labels(cluster):
     cluster.settle()
 
     assert len(cluster.pods()) == 2
+
+
+def test_it_keeps_its_size_however_pods_come_and_go(cluster):
+    cluster.add(node("n1"), replica_set("web", 3))
+    steps = [
+        cluster.delete,
+        lambda name: cluster.finish(name, "Failed"),
+        lambda name: cluster.patch(name, metadata={"labels": {"debug": "yes"}}),
+        lambda name: cluster.patch(name, metadata={"deletionTimestamp": "2026-01-01T00:00:30Z"}),
+        lambda name: cluster.add(member("extra")),
+        cluster.delete,
+    ]
+
+    def active():
+        cluster.settle()
+        return [each.name for each in cluster.pods() if not (each.finished or each.terminating)]
+
+    for step in steps:
+        step(active()[0])
+        assert len(active()) == 3

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from moorage.api.membership import parse_integer
+from moorage.api.pods import Pod
 from moorage.api.workloads import HASH_LABELS
 from moorage.simulation.cluster import Cluster
 from moorage.simulation.reading import read_metadata
@@ -14,6 +15,13 @@ _PHASE_ORDER = {"Pending": 0, "Unknown": 1}
 
 
 def keep_replicas(maker: PodMaker) -> None:
+    if maker.roster is None:
+        maker.roster = _trim(maker)
+    maker.make_alike(maker.workload.spec.replicas - len(maker.roster), {})
+
+
+def _trim(maker: PodMaker) -> set[str]:
+    """Remove the pods that are outdated or too many, and return the uids of the rest."""
     cluster, owner = maker.cluster, maker.owner
     above = cluster.ownership.controller(owner.owners, owner.record.namespace)
     # Those change their template by making another ReplicaSet.
@@ -21,9 +29,8 @@ def keep_replicas(maker: PodMaker) -> None:
     active = list(filter(is_active, maker.pods()))
     if not is_revision:
         active = drop_outdated(maker, active)
-    wanted = maker.workload.spec.replicas
-    scale_down(cluster, active, wanted)
-    maker.make_alike(wanted - len(active), {})
+    scale_down(cluster, active, maker.workload.spec.replicas)
+    return {each.record.uid for each in active if each.record.key in cluster.table(Pod)}
 
 
 def drop_outdated(maker: PodMaker, pods: list[Stored]) -> list[Stored]:

@@ -1,7 +1,10 @@
 """Wakes the controller of each workload that a change could affect."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+
+from msgspec.structs import replace
 
 from moorage.api.classes import LimitRange, PriorityClass, RuntimeClass
 from moorage.api.errors import FieldError
@@ -77,16 +80,26 @@ class Workloads:
         """Binding or refusing a pod changes nothing for its controller."""
         cluster, known = self._cluster, self._known
         samples: dict[Shape, Pod] = {}
+        lost: defaultdict[Shape, list[str]] = defaultdict(list)
+        found: defaultdict[Shape, list[str]] = defaultdict(list)
         for pod in changes.pods:
-            if known.get(pod.uid) is not pod.shape or pod.finished:
+            if (before := known.get(pod.uid)) is not pod.shape or pod.finished:
+                if before:
+                    samples[before] = replace(pod, shape=before)
+                    lost[before].append(pod.uid)
+                    found[before].append(pod.uid)
                 known[pod.uid] = pod.shape
                 samples[pod.shape] = pod
+                found[pod.shape].append(pod.uid)
         for pod in changes.deleted(Pod):
             known.pop(pod.uid, None)
+            lost[pod.shape].append(pod.uid)
             samples[pod.shape] = pod
         due: dict[Reference, None] = {}
         for shape, pod in samples.items():
             chain = cluster.controllers_of(pod)
+            if chain and (maker := self._makers.get(chain[0])):
+                maker.notice(lost[shape], found[shape])
             if shape not in self._shapes:
                 self._shapes.add(shape)
                 self._sidecars.learn(shape, chain[:2])
