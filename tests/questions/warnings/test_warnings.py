@@ -144,3 +144,8 @@ def test_a_slip_is_found_among_pods_that_are_alike_and_as_long():
     sound, slipped = pod("a", spec={"hostname": "ab"}), pod("b", spec={"nodename": "n1"})
     [note] = notes(sound, slipped)
     assert "Pod/default/b (<objects>): spec.nodename is ignored" in note
+
+
+def test_a_kind_typed_in_full_width_letters_is_not_dropped_in_silence():
+    [note] = notes(patched(node("n2"), kind="\uff2e\uff4f\uff44\uff45"))
+    assert "Did you mean apiVersion: v1, kind: Node?" in note

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from functools import cache, lru_cache
 from itertools import takewhile
 from operator import eq
+from unicodedata import normalize
 
 from moorage.api.documents import Json
 from moorage.questions.warnings.forms import Form
@@ -62,7 +63,7 @@ def closest(word: str, known: Iterable[str]) -> str:
 
 
 def _letters(word: str) -> str:
-    return word.lower().replace("_", "").replace("-", "")
+    return normalize("NFKC", word).lower().replace("_", "").replace("-", "")
 
 
 @cache
