@@ -24,6 +24,16 @@ def asking(**resources):
         (asking(requests={"cpu": True}), "requests.cpu: must be a number or text, not true"),
         (asking(requests={"memory": "8Ei"}), "more memory than the limit of 1Pi"),
         (asking(requests={"cpu": 2}, limits={"cpu": 1}), "requests.cpu: 2 is above the limit of 1"),
+        (
+            asking(requests={"cpu": 2}) | {"resources": {"requests": {"cpu": 1}}},
+            "spec.resources.requests.cpu: 1 is below the 2 that its containers request",
+        ),
+        (
+            {"resources": {"requests": {"cpu": 2}, "limits": {"cpu": 1}}},
+            "spec.resources.requests.cpu: 2 is above the limit of 1",
+        ),
+        ({"resources": {"limits": {"nvidia.com/gpu": 1}}}, "gpu: cannot be set for a whole pod"),
+        ({"initContainers": [{"restartPolicy": "always"}]}, '"always" is not known; use one of'),
         ({"containers": []}, "spec.containers: needs at least one container"),
         ({"nodeSelector": {"ssd": True}}, "nodeSelector.ssd: must be text, not true; put it in"),
         (

@@ -16,7 +16,7 @@ from moorage.api.objects import Metadata, OwnerReference, creation_time, find_co
 from moorage.api.pod_spec import PodSpec, PodStatus, PodTemplate, PodVolume
 from moorage.api.pods import Pod, Refusal, Shape
 from moorage.api.pool_marks import DO_NOT_DISRUPT, parse_protection
-from moorage.api.requests import check_requests_within_limits
+from moorage.api.requests import check_requests
 from moorage.api.times import parse_time
 from moorage.api.wire import EMPTY_OBJECT, Wire, decode
 
@@ -139,7 +139,7 @@ class PodParser:
         if needs is None:
             needs = parse_needs(spec, sizes)
             if strict:
-                check_requests_within_limits(spec)
+                check_requests(spec)
             self._needs[needs_key] = needs
         ephemeral = tuple(f"{metadata.name}-{each.name}" for each in spec.volumes if each.ephemeral)
         key = (

@@ -38,7 +38,7 @@ class Container(Wire, frozen=True):
     image: str = ""
     resources: Requirements = Requirements()
     ports: tuple[ContainerPort, ...] = ()
-    restart_policy: str = ""
+    restart_policy: Literal["", "Always", "OnFailure", "Never"] = ""
 
     @property
     def restarts(self) -> bool:

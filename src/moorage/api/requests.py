@@ -3,10 +3,20 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from moorage.api.errors import FieldError
 from moorage.api.objects import find_condition
 from moorage.api.pod_spec import Container, ContainerStatus, PodSpec, PodStatus, Requirements
-from moorage.api.quantity import CPU, MEMORY, Quantity, in_units, parse_millis
+from moorage.api.quantity import (
+    CPU,
+    MEMORY,
+    Quantity,
+    format_amount,
+    in_units,
+    parse_millis,
+    parse_resources,
+)
 from moorage.api.wire import shown
 
 Millis = dict[str, int]
@@ -65,21 +75,43 @@ def add_up_requests(spec: PodSpec, status: PodStatus) -> Requests:
     return Requests(amounts, _cpu_and_memory(arriving), _cpu_and_memory(running))
 
 
-def check_requests_within_limits(spec: PodSpec) -> None:
+def check_requests(spec: PodSpec) -> None:
+    """What an API server asks of a new pod's requests."""
     for field, containers in (
         ("containers", spec.containers),
         ("initContainers", spec.init_containers),
     ):
         for index, container in enumerate(containers):
-            where, given = f"spec.{field}[{index}].resources", container.resources
-            requests = _requested(given, where)
-            for name, limit in _parse(given.limits, f"{where}.limits").items():
-                if requests[name] > limit:
-                    raise FieldError(
-                        f"{where}.requests.{name}",
-                        f"{shown(given.requests[name])} is above the limit of "
-                        f"{shown(given.limits[name])}; lower the request or raise the limit",
-                    )
+            _check_within_limits(container.resources, f"spec.{field}[{index}].resources")
+    if spec.resources.requests or spec.resources.limits:
+        _check_within_limits(spec.resources, "spec.resources")
+        _check_pod_level(spec)
+
+
+def _check_within_limits(given: Requirements, field: str) -> None:
+    requests = _requested(given, field)
+    for name, limit in _parse(given.limits, f"{field}.limits").items():
+        if requests[name] > limit:
+            raise FieldError(
+                f"{field}.requests.{name}",
+                f"{shown(given.requests[name])} is above the limit of "
+                f"{shown(given.limits[name])}; lower the request or raise the limit",
+            )
+
+
+def _check_pod_level(spec: PodSpec) -> None:
+    """It replaces the containers' figure, so a wrong one would hide what they need."""
+    bare = replace(spec, resources=Requirements(), overhead={})
+    containers = add_up_requests(bare, PodStatus()).amounts
+    for part, given in (("requests", spec.resources.requests), ("limits", spec.resources.limits)):
+        for name, amount in parse_resources(given, f"spec.resources.{part}").items():
+            field = f"spec.resources.{part}.{name}"
+            if name not in (CPU, MEMORY) and not name.startswith("hugepages-"):
+                raise FieldError(field, "cannot be set for a whole pod; move it to a container")
+            if amount < containers.get(name, 0):
+                needed = format_amount(name, containers[name])
+                problem = f"is below the {needed} that its containers request; raise it or drop it"
+                raise FieldError(field, f"{shown(given[name])} {problem}")
 
 
 def _requested(resources: Requirements, field: str) -> Millis:
