@@ -38,13 +38,15 @@ class Reservations:
         self._odds = {
             trait: self._random.choice((0, odds, odds, min(1, 3 * odds)))
             for trait, odds in {
-                "adopts": 0.5, "once": 0.35, "expires": 0.2, "pinned": 0.1, "pre-allocates": 0.15,
+                "once": 0.35, "expires": 0.2, "pinned": 0.1, "pre-allocates": 0.15,
                 "port": 0.1, "solo": 0.1, "zone": 0.1, "memory": 0.3, "priority": 0.25,
                 "claim": 0.1, "insists": 0.08,
             }.items()
         }  # fmt: skip
+        self._odds["adopts"] = self._random.choice((0.3, 0.7, 1))
         self._policies = self._random.choice(([None], *[["Aligned", "Restricted"]] * 3))
         self._policies = self._policies + [None] * (self._random.random() < 0.2)
+        self._most_reservations = self._random.choice((2, 3, 6))
         self._create(storage_class("disks"))
         for name in list(_NODES)[: self._random.randint(3, 5)]:
             self._add_node(name)
@@ -53,11 +55,12 @@ class Reservations:
         """What users and other controllers do, and how often."""
         return {
             self._add_pod: 10,
-            self._end_pod: 8,
-            self._add_reservation: 4,
+            self._end_pod: 3,
+            self._end_member: 4,
+            self._add_reservation: 5,
             self._delete_reservation: 1,
             self._edit: 4,
-            self._change_node: 1,
+            self._change_node: 0.6,
         }
 
     def finish(self):
@@ -81,8 +84,8 @@ class Reservations:
         if len(waiting) >= _MOST_WAITING:
             self._run.trace("user gives up on", waiting[0].record)
             self._cluster.delete(waiting[0])
-        needs = self._needs(random.choice((1, 1, 2, 2, 3)))
-        app = random.choice(("web", "web", "web", "db", "batch", "batch"))
+        needs = self._needs(random.choice((1, 1, 1, 2, 2, 3)))
+        app = random.choice(("web", "web", "web", "web", "db", "batch", "batch"))
         if self._has("priority"):
             needs["priority"] = random.choice((10, 100))
         if self._has("claim"):
@@ -98,7 +101,7 @@ class Reservations:
     def _add_reservation(self):
         random = self._random
         # Names come round again, so that a reservation can be mistaken for its predecessor.
-        name = f"r{random.randrange(6)}"
+        name = f"r{random.randrange(self._most_reservations)}"
         if stored := self._cluster.table(Reservation).get(("", name)):
             if not stored.record.ended:
                 return
@@ -133,8 +136,16 @@ class Reservations:
         return needs
 
     def _end_pod(self):
-        if not (stored := self._pick(Pod)):
-            return
+        if stored := self._pick(Pod):
+            self._end(stored)
+
+    def _end_member(self):
+        """This is what sets reservations adopting and moving."""
+        pods = self._cluster.table(Pod).values()
+        if marked := [each for each in pods if each.pod.membership]:
+            self._end(self._random.choice(marked))
+
+    def _end(self, stored):
         self._run.trace("user ends", stored.record)
         way = self._random.random()
         if way < 0.25 and stored.pod.node and not stored.pod.finished:
@@ -157,7 +168,8 @@ class Reservations:
         patches = [{"metadata": {"annotations": {"edited": stamp}}}] * 3
         patches.append({"metadata": {"labels": {"edited": stamp}}})
         if isinstance(record, Reservation):
-            patches.append({"spec": {"unschedulable": not record.spec.unschedulable}})
+            shut = not record.spec.unschedulable and self._random.random() < 0.5
+            patches.append({"spec": {"unschedulable": shut}})
         patch = self._random.choice(patches)
         self._run.trace(f"user edits {record}", patch)
         self._cluster.patch(stored, patch)
