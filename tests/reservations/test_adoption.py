@@ -136,3 +136,11 @@ def test_on_a_full_node_it_finds_the_owners_that_together_cover_it(cluster):
     cluster.settle()
 
     assert [cluster.reservation_of(name) for name in "abc"] == [None, "r", "r"]
+
+
+def test_of_equal_owners_it_adopts_the_one_that_would_otherwise_be_in_its_way(cluster):
+    cluster.add(node("n1"), pod("a", cpu=2, on="n1", **WEB))
+    cluster.add(pod("b", cpu=2, host_port=80, on="n1", **WEB), adopting(host_port=80))
+    cluster.settle()
+
+    assert [cluster.reservation_of(name) for name in "ab"] == [None, "r"]

@@ -54,7 +54,7 @@ class Adoption:
         """The node where running owners fill it best, and what they do not cover fits."""
         sizes, best, best_fullness, compared = self._reservation.usable, None, -1, 0
         for row in self._rows():
-            adoptees = self._covering(row) if row in fit.allowed else []
+            adoptees = self._covering(row, fit) if row in fit.allowed else []
             if not adoptees or (leaving and row == leaving.row):
                 continue
             covered = {n: sum(share(a.shape.needs.requests, n) for a in adoptees) for n in sizes}
@@ -66,8 +66,8 @@ class Adoption:
                 break
         return best
 
-    def rows_with_candidates(self) -> list[int]:
-        return [row for row in self._rows() if self._covering(row)]
+    def rows_with_candidates(self, fit: Fit) -> list[int]:
+        return [row for row in self._rows() if self._covering(row, fit)]
 
     def _site(
         self, fit: Fit, row: int, adoptees: list[Occupant], leaving: Hold | None
@@ -84,13 +84,17 @@ class Adoption:
                     return Site(row, adoptees[:count])
         return None
 
-    def _covering(self, row: int) -> list[Occupant]:
+    def _covering(self, row: int, fit: Fit) -> list[Occupant]:
         """Whom to adopt on arrival: the largest, unless only others leave a rest that fits."""
         reservation, room = self._reservation, self._ledger.room
         candidates, left = self._candidates(dict(reservation.usable), row)
         adoptees = self._in_turn(candidates, left)
         if not reservation.adopts or len(adoptees) == len(candidates):
             return adoptees
+        needed = [each for each in adoptees if self._is_marked(each.pod)]
+        needed += [each for each in self._in_the_way(candidates, row, fit) if each not in needed]
+        others = [each for each in candidates if each not in needed]
+        adoptees = self._in_turn(needed + others, left)
 
         def rest_fits(rest: Resources) -> bool:
             return all(
@@ -101,12 +105,25 @@ class Adoption:
 
         if rest_fits(reduce(_less, adoptees, left)):
             return adoptees
-        marked = [each for each in adoptees if self._is_marked(each.pod)]
-        others = [each for each in candidates if not self._is_marked(each.pod)]
-        for chosen, rest in _combinations(others, reduce(_less, marked, left)):
+        for chosen, rest in _combinations(others, reduce(_less, needed, left)):
             if rest_fits(rest):
-                return marked + chosen
+                return needed + chosen
         return adoptees
+
+    def _in_the_way(self, candidates: list[Occupant], row: int, fit: Fit) -> list[Occupant]:
+        """Those that keep it off the node unless it adopts them, as by having its host port."""
+        if fit.admits_given_room(row):
+            return []
+        ledger, found = self._ledger, []
+        with ledger.trial():
+            for candidate in candidates:
+                ledger.remove(candidate)
+            for candidate in candidates:
+                ledger.add(candidate)
+                if not fit.admits_given_room(row):
+                    ledger.remove(candidate)
+                    found.append(candidate)
+        return found
 
     def _candidates(self, left: Resources, row: int) -> tuple[list[Occupant], Resources]:
         """Those that could be adopted, best first, and how much of `left` is there for them."""

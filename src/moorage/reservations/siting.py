@@ -37,7 +37,7 @@ class Siting:
         fit, nodes = self.search_for(reservation).fit, self._ledger.nodes
         if fit.blocker or not needs_adoptee(reservation):
             return fit.diagnose().message(nodes.count)
-        hopeful = np.isin(nodes.rows, self.adoption(reservation).rows_with_candidates())
+        hopeful = np.isin(nodes.rows, self.adoption(reservation).rows_with_candidates(fit))
         diagnosis = fit.diagnose(given_room=True)
         for rows, reason in (
             (nodes.rows[~hopeful], "node(s) no pod match reservation with pre allocation required"),
