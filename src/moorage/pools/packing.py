@@ -1,0 +1,168 @@
+"""Pack by price: fill each promising offer with pods, and take the one that wastes least.
+
+A pod is worth its requests at the prices of the linear program, so a node that is worth its own
+price is as good as any packing can be.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.ledger.arrays import Amounts, Mask, Points, Rows
+from moorage.pools.pricing import Market, frontier
+
+UNCAPPED = 2**40
+
+# Offers times lots that one fill looks at, which keeps its cost the same however many there are.
+_MOST_CELLS = 3000
+_MOST_LOTS = 160
+
+
+class Lot(NamedTuple):
+    """Pods that are alike to the packer."""
+
+    demand: Sequence[int]
+    count: int
+    offers: Mask
+    cap: int = UNCAPPED  # The most on one node, together with the rest of its family.
+    family: int = 0
+
+
+Load = dict[int, int]  # How many pods of each lot.
+
+
+class Packer:
+    def __init__(self, room: Points, prices: Points, lots: Sequence[Lot]) -> None:
+        self.left: Amounts = np.array([lot.count for lot in lots], dtype=np.int64)
+        self._room = room
+        # What costs nothing is still not to be wasted.
+        self._prices = prices + 1e-9 * (room / np.maximum(room.max(axis=0), 1)).clip(0).sum(axis=1)
+        self._demand = np.array([lot.demand for lot in lots], dtype=np.float64)
+        self._caps = np.array([lot.cap for lot in lots], dtype=np.int64)
+        self._families = np.array([lot.family for lot in lots], dtype=np.intp)
+        kinds: dict[bytes, int] = {}
+        numbers = [kinds.setdefault(lot.offers.tobytes(), len(kinds)) for lot in lots]
+        self._kind_of = np.array(numbers, dtype=np.intp)
+        self._masks = np.array([np.frombuffer(each, dtype=np.bool_) for each in kinds])
+        self._frontiers: dict[bytes, Rows] = {}
+        self._markets: dict[bytes, Market] = {}
+        self._affordable = b""
+        self._choices: Amounts = np.zeros(len(kinds), dtype=np.int64)
+        self._turn = 0
+
+    def holders(self, load: Load) -> Mask:
+        """The offers that would take all of these pods."""
+        lots = list(load)
+        total = np.array(list(load.values())) @ self._demand[lots]
+        holders: Mask = (self._room >= total).all(axis=1)
+        for kind in set(self._kind_of[lots].tolist()):
+            holders &= self._masks[kind]
+        return holders
+
+    def cheapest(self, among: Mask) -> Rows:
+        prices = np.where(among, self._prices, np.inf)
+        return np.flatnonzero(among & (prices == prices.min()))
+
+    def next_load(self, affordable: Mask) -> Load:
+        """The best node's pods, the hardest to place first. Empty if no pod can have a node."""
+        if affordable.tobytes() != self._affordable:
+            self._affordable = affordable.tobytes()
+            self._choices = (self._masks & affordable).sum(axis=1)
+        lots = np.flatnonzero((self.left > 0) & (self._caps > 0) & (self._choices[self._kind_of] > 0))
+        if not len(lots):
+            return {}
+        kinds = np.unique(self._kind_of[lots])
+        unit_prices = self._unit_prices(affordable & self._masks[kinds].any(axis=0), lots)
+        worth = self._demand @ unit_prices
+        # The pod with the fewest offers to choose from, or else the largest, must be on the node.
+        lots = lots[np.lexsort((-worth[lots], self._choices[self._kind_of[lots]]))]
+        offers = self._frontier(affordable & self._masks[self._kind_of[lots[0]]])
+        is_everything = len(lots) <= _MOST_LOTS
+        lots = lots if is_everything else self._sample(lots)
+        offers = self._shortlist(offers, lots, unit_prices)
+        taken = self._fill(offers, lots, unit_prices)
+        best = self._best(offers, lots, taken, worth[lots], is_everything)
+        return {lot: n for lot, n in zip(lots.tolist(), taken[best].tolist(), strict=True) if n}
+
+    def _frontier(self, offers: Mask) -> Rows:
+        key = offers.tobytes()
+        if key not in self._frontiers:
+            self._frontiers[key] = frontier(self._room, self._prices, np.flatnonzero(offers))
+        return self._frontiers[key]
+
+    def _unit_prices(self, offers: Mask, lots: Rows) -> Points:
+        rows = self._frontier(offers)
+        room, prices = self._room[rows], self._prices[rows]
+        if (key := rows.tobytes()) not in self._markets:
+            self._markets[key] = Market(room, prices)
+        duals = self._markets[key].unit_prices(self.left[lots] @ self._demand[lots])
+        # A resource that is in surplus is worth nothing, but a pod must be worth something.
+        floor: Points = 1e-3 * (prices[:, None] / np.maximum(room, 1e-9)).min(axis=0)
+        return duals + floor * (room.max(axis=0) > 0)
+
+    def _sample(self, lots: Rows) -> Rows:
+        """The first, and others of every size, in turn."""
+        self._turn += 1
+        stride = -(-len(lots) // _MOST_LOTS)
+        return np.concatenate((lots[:1], lots[1 + self._turn % stride :: stride]))
+
+    def _shortlist(self, offers: Rows, lots: Rows, unit_prices: Points) -> Rows:
+        most = _MOST_CELLS // len(lots)
+        if len(offers) <= most:
+            return offers
+        wanted = np.minimum(self.left[lots], self._caps[lots]) @ self._demand[lots]
+        promise = np.minimum(self._room[offers], wanted) @ unit_prices / self._prices[offers]
+        return offers[np.argsort(-promise, kind="stable")[:most]]
+
+    def _fill(self, offers: Rows, lots: Rows, unit_prices: Points) -> Amounts:
+        """Fill all the offers at once, each with the pods that best match the room it has left."""
+        room, demand = self._room[offers], self._demand[lots]
+        allowed = self._masks[:, offers][self._kind_of[lots]].T
+        left = self.left[lots] * allowed
+        caps = np.tile(self._caps[lots], (len(offers), 1))
+        families = self._families[lots]
+        is_capped = self._caps[lots] < UNCAPPED
+        # Pods that need many nodes, or particular ones, must not be left until last.
+        urgency = np.where(is_capped, 1000.0, 1.0) * np.where(self._is_picky(lots), 30.0, 1.0)
+        scale = np.maximum(room, 1)
+        shares = unit_prices * scale
+        weights = (shares / shares.sum(axis=1, keepdims=True) + 0.25) / scale**2
+        free, taken, each = room.copy(), np.zeros_like(left), np.arange(len(offers))
+        divisors = np.maximum(demand, 1e-30)
+        chosen, counts = np.zeros(len(offers), dtype=np.intp), np.ones(len(offers), dtype=np.int64)
+        while counts.any():
+            taken[each, chosen] += counts
+            free -= counts[:, None] * demand[chosen]
+            if is_capped[chosen].any():
+                caps -= (families == families[chosen][:, None]) * counts[:, None]
+            spare = np.minimum(left - taken, caps)
+            fits = spare > 0
+            for resource in range(demand.shape[1]):
+                fits &= demand[:, resource] <= free[:, resource, None]
+            chosen = ((free * weights) @ demand.T * urgency * fits).argmax(axis=1)
+            most = np.where(demand[chosen] > 0, free // divisors[chosen], np.inf).min(axis=1)
+            counts = np.minimum(np.maximum(most // 3, 1), spare[each, chosen]).astype(np.int64)
+            counts *= fits[each, chosen]
+        return taken
+
+    def _is_picky(self, lots: Rows) -> Mask:
+        """Whether each is about as short of offers as the first."""
+        choices = self._choices[self._kind_of[lots]]
+        return choices <= 1.5 * choices[0]
+
+    def _best(
+        self, offers: Rows, lots: Rows, taken: Amounts, worth: Points, is_everything: bool
+    ) -> int:
+        prices, values = self._prices[offers], taken @ worth
+        # Easy pods only fill gaps: they are no reason for a larger node of a dear kind.
+        waste = (prices - values) / (taken @ (worth * self._is_picky(lots)))
+        best = int(np.lexsort((-values, waste.round(4)))[0])
+        whole = np.flatnonzero((taken == self.left[lots]).all(axis=1))
+        if is_everything and len(whole) and best not in whole:
+            rest = self.left[lots] - taken[best]
+            hardest = self._masks[self._kind_of[lots[rest > 0][0]]]
+            least = max(rest @ worth, self._prices[hardest].min())
+            cheapest = int(whole[prices[whole].argmin()])
+            return cheapest if prices[cheapest] <= (prices[best] + least) * (1 + 1e-6) else best
+        return best

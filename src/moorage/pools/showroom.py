@@ -1,0 +1,136 @@
+"""A ledger with one node of every offer, so that the usual rules say which would take a pod."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from msgspec.structs import replace
+
+from moorage.api.errors import FieldError
+from moorage.api.nodes import Node
+from moorage.api.pod_parser import PodParser
+from moorage.api.pod_spec import PodTemplate
+from moorage.api.pods import Pod, Shape
+from moorage.api.pool_marks import NODES, POOL
+from moorage.api.quantity import Resources
+from moorage.api.requests import MAX_REQUEST
+from moorage.api.selectors import HOSTNAME, Requirement, Selector
+from moorage.api.wire import decode
+from moorage.api.workloads import DaemonSet
+from moorage.ledger.arrays import Amounts, Mask, Points
+from moorage.ledger.holds import Occupant
+from moorage.ledger.ledger import Ledger
+from moorage.placement.fit import Fit
+from moorage.placement.rule import Newcomer
+from moorage.placement.rules import taints
+from moorage.pools.offers import Offer
+
+
+class Showroom:
+    """Each node has its daemons, and the row of its offer. Masks are over the offers."""
+
+    def __init__(self, cluster: Ledger, offers: Sequence[Offer], daemons: Iterable[Shape]) -> None:
+        self.offers = offers
+        self.prices: Points = np.array([each.product.offering.price for each in offers])
+        self._rows = np.arange(len(offers))
+        self._suits: WeakKeyDictionary[Shape, Mask] = WeakKeyDictionary()
+        self._sizes: dict[str, Amounts] = {}
+        nodes = (offer.as_node(f"offer/{row}") for row, offer in enumerate(offers))
+        self._ledger = _with_daemons(cluster, nodes, daemons)
+
+    def room(self, resource: str) -> Amounts:
+        """What each has left for pods."""
+        return self._ledger.room[resource].free[: len(self.offers)]
+
+    def room_on(self, row: int) -> Resources:
+        allocatable = self.offers[row].product.type.allocatable
+        return {name: int(self.room(name)[row]) for name in allocatable}
+
+    def size(self, resource: str) -> Amounts:
+        """What each takes of a quota."""
+        if resource not in self._sizes:
+            sizes = (each.product.type.capacity.get(resource, 0) for each in self.offers)
+            amounts = [1 if resource == NODES else min(n, 4 * MAX_REQUEST) for n in sizes]
+            self._sizes[resource] = np.array(amounts, dtype=np.int64)
+        return self._sizes[resource]
+
+    def label(self, key: str) -> Amounts:
+        """A number for each value of a label."""
+        return self._ledger.nodes.label(key).codes[: len(self.offers)]
+
+    def having(self, key: str, *values: str) -> Mask:
+        return self.selected_by(Selector((Requirement(key, "In", values),)))
+
+    def selected_by(self, selector: Selector) -> Mask:
+        return self._ledger.nodes.selected_by(selector, self._rows)
+
+    def suiting(self, shape: Shape) -> Mask:
+        """Those that would take the pod, leaving other pods aside."""
+        suits = self._suits.get(shape)
+        if suits is None:
+            terms = tuple(t for t in shape.terms if t.repels and t.topology_key == HOSTNAME)
+            fit = Fit(Newcomer(self._ledger, replace(shape, terms=terms, spreads=())))
+            suits = np.zeros(len(self.offers), dtype=np.bool_)
+            suits[fit.feasible(fit.allowed.rows)] = True
+            suits = self.with_enough_choice(suits)
+            if not shape.claims:  # Their volumes come and go.
+                self._suits[shape] = suits
+        return suits
+
+    def preferred(self, shape: Shape, among: Mask) -> Mask:
+        """Keep to as many of the pod's wishes about nodes as can be met, the heaviest first."""
+        nodes, rows = self._ledger.nodes, self._rows
+        preferences = sorted(shape.needs.preferences, key=lambda each: -each.weight)
+        wishes = [nodes.matching_any((each.preference,), rows) for each in preferences]
+        for wish in (taints.welcoming(Newcomer(self._ledger, shape), rows), *wishes):
+            if (narrowed := among & wish).any():
+                among = narrowed
+        return among
+
+    def with_enough_choice(self, possible: Mask) -> Mask:
+        """Less the pools whose `minValues` these offers do not meet."""
+        for of_pool, key, least in self._choice_rules:
+            codes = self.label(key)[possible & of_pool]
+            if len(np.unique(codes[codes >= 0])) < least:
+                possible = possible & ~of_pool
+        return possible
+
+    @cached_property
+    def _choice_rules(self) -> list[tuple[Mask, str, int]]:
+        pools = {each.pool.name: each.pool for each in self.offers}
+        return [
+            (self.having(POOL, name), each.key, each.min_values)
+            for name, pool in pools.items()
+            for each in pool.spec.template.spec.requirements
+            if each.min_values and each.key in self._known_keys
+        ]
+
+    @cached_property
+    def _known_keys(self) -> set[str]:
+        return {key for each in self.offers for key in each.product.labels}
+
+
+def room_beside_daemons(cluster: Ledger, node: Node, daemons: Iterable[Shape]) -> Resources:
+    room = _with_daemons(cluster, [node], daemons).room
+    return {name: int(room[name].free[0]) for name in node.allocatable}
+
+
+def _with_daemons(cluster: Ledger, nodes: Iterable[Node], daemons: Iterable[Shape]) -> Ledger:
+    ledger = Ledger(beside=cluster)
+    for node in nodes:
+        ledger.set_node(node.name, node)
+    for number, shape in enumerate(daemons):
+        for row in Fit(Newcomer(ledger, shape)).allowed.rows.tolist():
+            ledger.add(Occupant(Pod("", uid=f"{number}/{row}", shape=shape), shape, row))
+    return ledger
+
+
+def daemon_shapes(daemon_sets: Iterable[DaemonSet]) -> Iterator[Shape]:
+    parser = PodParser()
+    for each in daemon_sets:
+        try:
+            shape = parser.parse_template(decode(each.template, PodTemplate), each.namespace)
+        except FieldError:  # Its controller can make no pods either.
+            continue
+        yield replace(shape, claims=(), ephemeral_claims=(), problem="", spreads=())

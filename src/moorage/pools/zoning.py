@@ -1,0 +1,162 @@
+"""Settle the zone, or other wide domain, of each pod whose rules about other pods need one.
+
+The cluster's ledger gets a node without room in each domain that could be launched in, so spread
+counts those too. After this, pods can be packed with no thought for any node but their own.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from moorage.api.pods import Pod, Shape
+from moorage.api.selectors import HOSTNAME
+from moorage.ledger.arrays import Mask, Points, Rows, as_rows
+from moorage.ledger.holds import Occupant
+from moorage.ledger.ledger import Ledger
+from moorage.placement.fit import Fit
+from moorage.placement.rule import Newcomer
+from moorage.pools.bench import selected_by
+from moorage.pools.showroom import Showroom
+
+
+class Want(NamedTuple):
+    """What pods of one shape ask of a new node."""
+
+    shape: Shape  # With the preferences that are being insisted on as requirements.
+    offers: Mask
+
+
+class Batch(NamedTuple):
+    want: Want
+    pods: list[Pod]
+
+
+class Zoning:
+    def __init__(self, ledger: Ledger, showroom: Showroom, ranks: Points, usable: Rows) -> None:
+        """Offers of lower rank are preferred. Pods may also go to the `usable` nodes."""
+        self._ledger, self._showroom, self._ranks, self._usable = ledger, showroom, ranks, usable
+        self.batches: dict[tuple[Shape, int], Batch] = {}
+        self.order: list[Pod] = []  # The pods with a domain, in an order that their rules allow.
+        self.seats: dict[str, int] = {}  # By uid: those for which another's new node made way.
+        self._probes: dict[int, list[int]] = {}  # The offers that stand in each domain.
+
+    def settle(self, pods: Sequence[Pod], wants: Mapping[Shape, Want]) -> None:
+        keys, wide = self._wide_shapes([want.shape for want in wants.values()])
+        waiting = []
+        for pod in pods:
+            want = wants[pod.shape]
+            if want.shape in wide:
+                waiting.append(pod)
+            else:
+                self._add(pod, want, -1)
+        if waiting:
+            codes = np.array([self._showroom.label(key) for key in keys])
+            self._domains = np.unique(codes, axis=1, return_inverse=True)[1].ravel()
+            with self._ledger.trial():
+                self._place(waiting, {pod.shape: wants[pod.shape] for pod in waiting})
+
+    def _wide_shapes(self, shapes: list[Shape]) -> tuple[list[str], set[Shape]]:
+        keys, wide, repelling = set(), set(), []
+        for shape in shapes:
+            repelling += [t.pods for t in shape.terms if t.repels and t.topology_key != HOSTNAME]
+            objections = [term for term in self._ledger.census.terms_about(shape) if term.repels]
+            rules = (*shape.terms, *shape.spreads, *objections)
+            if own := {each.topology_key for each in rules if each.required} - {HOSTNAME}:
+                keys |= own
+                wide.add(shape)
+        return sorted(keys), wide | selected_by(self._ledger, repelling, shapes)
+
+    def _place(self, pods: list[Pod], wants: Mapping[Shape, Want]) -> None:
+        ledger = self._ledger
+        by_offers: dict[bytes, dict[int, int]] = {}
+        for want in wants.values():
+            if (key := want.offers.tobytes()) not in by_offers:
+                by_offers[key] = self._open_probes(want.offers)
+        wide = {shape: _wide_only(want.shape) for shape, want in wants.items()}
+        with ledger.trial():  # So that each fit knows of every term.
+            for pod in {pod.shape: pod for pod in pods}.values():
+                ledger.add(Occupant(pod, wide[pod.shape], int(ledger.nodes.rows[0])))
+        choosers = {
+            shape: _Chooser(ledger, want.shape, wide[shape], by_offers[want.offers.tobytes()], self._usable)
+            for shape, want in wants.items()
+        }
+        for pod in pods:
+            chooser, want = choosers[pod.shape], wants[pod.shape]
+            if (row := chooser.existing_node()) is not None:
+                ledger.add(Occupant(pod, pod.shape, row))
+                self.seats[pod.uid] = row
+            elif (row := chooser.probe()) is not None:
+                ledger.add(Occupant(pod, wide[pod.shape], row))
+                self._add(pod, want, chooser.domain_at[row])
+            else:
+                continue
+            self.order.append(pod)
+
+    def _open_probes(self, offers: Mask) -> dict[int, int]:
+        """The domain of each probe that stands for these offers, by row and best first."""
+        rows = np.flatnonzero(offers)
+        rows = rows[np.argsort(self._ranks[rows], kind="stable")]
+        firsts = np.sort(np.unique(self._domains[rows], return_index=True)[1])
+        probes = {}
+        for best in rows[firsts].tolist():
+            domain = int(self._domains[best])
+            known = self._probes.setdefault(domain, [])
+            chosen = next((each for each in known if offers[each]), best)
+            name, offer = f"offer/{chosen}", self._showroom.offers[chosen]
+            if chosen not in known:
+                known.append(chosen)
+                self._ledger.set_node(name, replace(offer.as_node(name), allocatable={}))
+            probes[self._ledger.row_of(name)] = domain
+        return probes
+
+    def _add(self, pod: Pod, want: Want, domain: int) -> None:
+        batch = self.batches.get((pod.shape, domain))
+        if batch is None:
+            if domain >= 0:
+                want = Want(want.shape, want.offers & (self._domains == domain))
+            batch = self.batches[pod.shape, domain] = Batch(want, [])
+        batch.pods.append(pod)
+
+
+class _Chooser:
+    def __init__(
+        self, ledger: Ledger, whole: Shape, wide: Shape, domain_at: dict[int, int], usable: Rows
+    ) -> None:
+        self.domain_at = domain_at
+        self._probes = as_rows(list(domain_at))
+        self._wide = Fit(Newcomer(ledger, wide))
+        self._roomy = usable[self._wide.demand.fits(usable)]
+        if len(self._roomy):
+            self._whole = Fit(Newcomer(ledger, whole))
+            self._roomy = self._roomy[np.isin(self._roomy, self._whole.allowed.rows)]
+
+    def existing_node(self) -> int | None:
+        rows = self._whole.feasible(self._roomy) if len(self._roomy) else self._roomy
+        return int(rows[0]) if len(rows) else None
+
+    def probe(self) -> int | None:
+        rows = self._wide.feasible_given_room(self._probes)
+        return int(rows[0]) if len(rows) else None
+
+
+def insisting(shape: Shape) -> Shape:
+    """The same pod, with what it prefers of other pods as requirements."""
+    if all(each.required for each in shape.terms + shape.spreads):
+        return shape
+    return replace(
+        shape,
+        terms=tuple(replace(each, required=True) for each in shape.terms),
+        spreads=tuple(each._replace(required=True) for each in shape.spreads),
+    )
+
+
+def _wide_only(shape: Shape) -> Shape:
+    return replace(
+        shape,
+        needs=replace(shape.needs, ports=(), disks=()),
+        terms=tuple(t for t in shape.terms if t.required and t.topology_key != HOSTNAME),
+        spreads=tuple(each for each in shape.spreads if each.topology_key != HOSTNAME),
+        claims=(),
+    )
