@@ -54,6 +54,8 @@ class NodePool(Object, frozen=True, kw_only=True):
     requirements: Selector  # With the template's labels.
     limits: Resources  # As they stand in the spec.
     nominal: Resources  # As they stood before Moorage moved them.
+    lifetime: float
+    grace_period: float
     consolidate_after: float
     budgets: tuple[Budget, ...]
     launches: bool  # It is not static, being deleted or known not to be ready.
@@ -98,7 +100,7 @@ def parse_pool(raw: Raw, _namespace: str) -> NodePool:
     pool = decode(raw, NodePoolObject)
     spec, metadata = pool.spec, pool.metadata
     template, disruption = spec.template, spec.disruption
-    _periods(template.spec, "spec.template.spec")
+    lifetime, grace_period = _periods(template.spec, "spec.template.spec")
     limits = parse_resources(spec.limits, "spec.limits")
     ready = _condition(pool.status.conditions, "Ready")
     is_broken = ready is not None and ready.status == "False"
@@ -111,6 +113,8 @@ def parse_pool(raw: Raw, _namespace: str) -> NodePool:
         ),
         limits=limits,
         nominal=_nominal(limits, metadata.annotations.get(QUOTA)),
+        lifetime=lifetime,
+        grace_period=grace_period,
         consolidate_after=_period(disruption.consolidate_after, "spec.disruption.consolidateAfter"),
         budgets=tuple(
             _budget(budget, f"spec.disruption.budgets[{index}]")

@@ -46,6 +46,9 @@ def plan(
         str | None,
         typer.Option(metavar="TIME", help="Plan as of this time, such as 2026-01-31T12:00:00Z."),
     ] = None,
+    keep_nodes: Annotated[
+        bool, typer.Option("--keep-nodes", help="Do not consolidate or expire the pools' nodes.")
+    ] = False,
     require_fit: Annotated[
         bool, typer.Option("--require-fit", help="Exit with 1 if anything stays pending.")
     ] = False,
@@ -77,6 +80,7 @@ def plan(
         namespace=namespace,
         delete=delete or (),
         strategy=strategy,
+        keep_nodes=keep_nodes,
         clusters=_members(cluster or []),
     )
     with ProgressBar() as progress:

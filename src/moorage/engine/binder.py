@@ -35,6 +35,7 @@ class Binder:
         self._ledger, self._writes = ledger, writes
         self._held: dict[str, _Held] = {}
         self._reviewed: object = None
+        self.early: dict[str, None] = {}  # The uids of pods whose nodes are still expected.
 
     @property
     def next_deadline(self) -> float:
@@ -45,6 +46,10 @@ class Binder:
         ledger, (row, hold) = self._ledger, spot
         membership = Membership(hold.reservation.name, hold.reservation.uid) if hold else None
         occupant = Occupant(pod, pod.shape, row, membership)
+        if row in ledger.expected:
+            ledger.put(occupant)
+            self.early[pod.uid] = None
+            return
         choices = choose_volumes(ledger, pod.shape, row) if pod.shape.claims else []
         ledger.put(occupant)
         if not choices and (hold is None or hold.confirmed):
@@ -57,6 +62,9 @@ class Binder:
 
     def drop(self, uid: str) -> bool:
         """Stop waiting on a pod's behalf. False if its binding was not being held back."""
+        if uid in self.early:
+            del self.early[uid]
+            return True
         held = self._held.pop(uid, None)
         if held is None:
             return False

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,9 +11,11 @@ from moorage.api.actions import Action, Bind
 from moorage.api.events import Deleted, Event, Outcome, Result
 from moorage.api.groups import Namespace, PodGroup
 from moorage.api.nodes import Node
-from moorage.api.objects import Object
+from moorage.api.objects import Key, Object
+from moorage.api.parser import POOL_KINDS
 from moorage.api.pods import Pod
 from moorage.api.reservations import Reservation
+from moorage.api.workloads import DaemonSet
 from moorage.engine.scheduler import Scheduler
 from moorage.engine.settings import Settings
 from moorage.ledger.ledger import Ledger
@@ -22,6 +24,9 @@ from moorage.ledger.writes import Writes
 from moorage.placement.searches import Searches
 from moorage.reservations.lifecycle import Lifecycle
 from moorage.reservations.owners import names_a_pod
+
+if TYPE_CHECKING:
+    from moorage.engine.provisioning import Provisioning
 
 
 class Counts(NamedTuple):
@@ -44,6 +49,9 @@ class Engine:
         )
         self._scheduler = Scheduler(self._searches, self._writes, self._reservations, settings)
         self._held_deletions: dict[str, Deleted] = {}
+        self._settings = settings
+        self.provisioning: Provisioning | None = None  # From the first object of a pool's kinds.
+        self._daemon_sets: dict[Key, DaemonSet] = {}  # Until then.
         self._paused_until = math.inf
         self.busy = False  # Another `decide` at the same time has more to do.
 
@@ -55,6 +63,7 @@ class Engine:
         return min(
             self._paused_until if self._paused_until < math.inf else refresh,
             self._writes.next_due,
+            self.provisioning.next_wake if self.provisioning else math.inf,
             self._reservations.next_wake,
             scheduler.binder.next_deadline,
             scheduler.nominations.next_deadline,
@@ -107,6 +116,9 @@ class Engine:
             self._retry(rested)
         if scheduler.nominations.expire(now):
             self._ledger.changes.everything = True
+        scheduler.now = now
+        if self.provisioning:
+            self.provisioning.prepare(now)
         self._follow_changes()
         reservations.advance(now)
         scheduler.review_held(now)
@@ -114,7 +126,7 @@ class Engine:
 
         is_through = scheduler.place(now, limit) and not scheduler.queue
         if is_through:
-            self._wind_up(now)
+            is_through = self._wind_up(now)
         releasing_until = reservations.releasing_until()
         self._paused_until = releasing_until if now < releasing_until else math.inf
         has_pods_to_try = bool(scheduler.queue) or not is_through
@@ -122,7 +134,8 @@ class Engine:
         self._searches.trim(idle=not scheduler.queue)
         return self._writes.take()
 
-    def _wind_up(self, now: float) -> None:
+    def _wind_up(self, now: float) -> bool:
+        """False if the pools have more to do."""
         reservations, scheduler = self._reservations, self._scheduler
         scheduler.backlog.wake_stale(now)
         if not scheduler.queue:
@@ -130,8 +143,12 @@ class Engine:
         self._follow_changes()
         reservations.wake_stale(now)
         if not (scheduler.queue or reservations.has_work or now < reservations.releasing_until()):
-            reservations.report(now)
-            scheduler.backlog.report(now)
+            if self.provisioning and self.provisioning.run(now):
+                return False
+            if not (self.provisioning and self.provisioning.is_gathering):
+                reservations.report(now)
+                scheduler.backlog.report(now)
+        return True
 
     def _follow_changes(self) -> None:
         changes = self._ledger.take_changes()
@@ -153,6 +170,8 @@ class Engine:
             self._see_pod(item, exists and not item.finished)
         elif isinstance(item, Node):
             ledger.set_node(item.name, item if exists else None)
+            if self.provisioning:
+                self.provisioning.pools.see(item, exists)
         elif isinstance(item, Reservation):
             self._see_reservation(item, exists)
         elif isinstance(item, PodGroup):
@@ -161,6 +180,30 @@ class Engine:
             ledger.set_namespace(item, exists)
         elif isinstance(item, StorageObject):
             ledger.set_storage(item, exists)
+        elif self._settings.provisioner and item.kind in POOL_KINDS:
+            self._see_pool_object(item, exists)
+
+    def _see_pool_object(self, item: Object, exists: bool) -> None:
+        if self.provisioning is None and isinstance(item, DaemonSet):
+            self._daemon_sets[item.key] = item
+            if not exists:
+                del self._daemon_sets[item.key]
+            return
+        if self.provisioning is None:
+            # Imported late, since most plans have no pools.
+            from moorage.engine.provisioning import Provisioning
+
+            known = [*filter(None, self._ledger.nodes.nodes), *self._daemon_sets.values()]
+            self._daemon_sets.clear()
+            self.provisioning = Provisioning(
+                self._searches,
+                self._writes,
+                self._scheduler,
+                self._reservations,
+                self._settings,
+                known,
+            )
+        self.provisioning.pools.see(item, exists)
 
     def _see_pod(self, pod: Pod, exists: bool) -> None:
         if not exists:
@@ -190,12 +233,16 @@ class Engine:
             self._reservations.undo(target.uid)
         elif isinstance(target, Pod) and target.node:
             self._see_pod(target, exists=True)
+        elif self.provisioning:
+            self.provisioning.pools.undo(action)
 
     def _retry(self, target: Object) -> None:
         if isinstance(target, Reservation):
             self._reservations.review_soon(target.uid)
         elif not isinstance(target, Pod):
             self._scheduler.binder.review_soon()
+            if self.provisioning:
+                self.provisioning.pools.retry()
         elif (occupant := self._ledger.occupants.get(target.uid)) and occupant.pod.node:
             self._reservations.see_pod(occupant.pod)
         else:

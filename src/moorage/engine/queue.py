@@ -22,6 +22,8 @@ class Line:
         self.awake = False
         self.tried_stamp = -1
         self.needs_only_room = False
+        self.put_off_preempting = False  # Until it is known that no node can be bought.
+        self.remark = ""  # Why none can be.
         self.message = ""
         self.explained_stamp = -1
         self.explained_at = -math.inf
@@ -34,6 +36,7 @@ class Queue:
         self.lines: dict[Hashable, Line] = {}
         self.line_of: dict[str, Line] = {}
         self.shapes: Counter[Shape] = Counter()  # Of `pods`.
+        self.parkings = 0
         self._heap: list[_Entry] = []
         self._entry_of: dict[str, _Entry] = {}  # Any other entry for the pod is stale.
         self._ticket_of: dict[str, int] = {}
@@ -100,6 +103,7 @@ class Queue:
             self.withdraw(pod.uid)
             line = self.lines.get(key) or self.lines.setdefault(key, Line(key))
             self.line_of[pod.uid] = line
+            self.parkings += 1
             line.uids[pod.uid] = line.unreported[pod.uid] = None
             heapq.heappush(line.entries, self._new_entry(pod))
         line.awake = False
@@ -113,6 +117,10 @@ class Queue:
     def break_up_lines(self) -> None:
         for uid in list(self.line_of):
             self.push(self.pods[uid])
+
+    def parked(self) -> list[Pod]:
+        """The pods of all lines, in their order."""
+        return [self.pods[uid] for uid in sorted(self.line_of, key=self._entry_of.__getitem__)]
 
     def first_of(self, line: Line) -> Pod:
         return self.pods[next(iter(line.uids))]

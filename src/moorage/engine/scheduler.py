@@ -1,9 +1,9 @@
 """Follow pods from the queue to a node."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from moorage.api.actions import Preempt
-from moorage.api.pods import UNSCHEDULABLE, Pod, Refusal
+from moorage.api.pods import UNSCHEDULABLE, Pod, Refusal, Shape
 from moorage.engine.backlog import Backlog
 from moorage.engine.binder import Binder
 from moorage.engine.nominations import Nominations
@@ -12,6 +12,7 @@ from moorage.engine.settings import Settings
 from moorage.ledger.holds import Occupant
 from moorage.ledger.writes import Writes
 from moorage.placement.preemption import Preemptor
+from moorage.placement.rules.node_affinity import named_nodes
 from moorage.placement.search import Search, Spot
 from moorage.placement.searches import Searches
 from moorage.reservations.lifecycle import Lifecycle
@@ -26,7 +27,9 @@ class Scheduler:
         self._writes, self._reservations, self._settings = writes, reservations, settings
         self.search_for = Offers(reservations.book, searches).search_for
         self._preemptor = Preemptor(ledger)
+        self.now = 0.0
         self.is_stalled = False  # The first pod in the queue waits for room about to come free.
+        self.may_launch_for: Callable[[Shape], bool] = lambda _: False
         self.queue = Queue()
         self.binder = Binder(ledger, writes)
         self.nominations = Nominations(ledger)
@@ -50,7 +53,11 @@ class Scheduler:
     def see_unbound(self, pod: Pod) -> None:
         """Any binding decided from an earlier version of it can no longer land."""
         needs, queue, nominations = pod.shape.needs, self.queue, self.nominations
-        if pod.uid in self._ledger.occupants:
+        if occupant := self._ledger.occupants.get(pod.uid):
+            if pod.uid in self.binder.early and occupant.shape is pod.shape:
+                self._ledger.put(Occupant(pod, pod.shape, occupant.row))  # None has been sent.
+                queue.pods[pod.uid] = pod
+                return
             self.undo(pod)
         is_ready = pod.shape.presence == "present" and not needs.spec.scheduling_gates
         if not (is_ready and self._settings.serves(needs.scheduler)):
@@ -109,6 +116,35 @@ class Scheduler:
                 self._bind(pod, spot, now)
         return True
 
+    def seat(self, pod: Pod, row: int) -> bool:
+        """Give a pod the node that was chosen for it elsewhere, if it fits there."""
+        if pod.uid in self._ledger.occupants or self._writes.is_resting(pod.uid):
+            return False
+        spot = self._search_for(pod).spot_on(row)
+        if spot:
+            self.queue.withdraw(pod.uid)
+            self._bind(pod, spot, self.now)
+        return spot is not None
+
+    def move_in(self, moves: dict[int, int | None]) -> None:
+        """Bind the pods of expected nodes to the real ones, after the daemons of those."""
+        ledger, arrived = self._ledger, set(moves.values())
+        early = [ledger.occupants[uid] for uid in self.binder.early]
+        early = [each for each in early if each.row in moves]
+        for occupant in early:
+            self.undo(occupant.pod)
+        daemons = {shape for shape in self.queue.shapes if shape.stays_with_node}
+        for pod in [pod for pod in self.queue.pods.values() if pod.shape in daemons]:
+            for name in named_nodes(pod.shape.needs.nodes) or ():
+                if ledger.nodes.row_of.get(name, -1) in arrived:
+                    self.seat(pod, ledger.row_of(name))
+        for pod, row in ((each.pod, moves[each.row]) for each in early):
+            # Its rules about other pods were met when it was packed, and it has counted since.
+            if row is not None and self._search_for(pod).fit.still_admits(row):
+                self._bind(pod, Spot(row), self.now)
+            else:
+                self.queue.push(pod)
+
     def _bind(self, pod: Pod, spot: Spot, now: float) -> None:
         if self.queue.lines:
             self.queue.withdraw(pod.uid)
@@ -153,6 +189,11 @@ class Scheduler:
                 self.queue.push(pod)
             self.is_stalled = True
             return False
+        if may_preempt and not pod.shape.wish.affinity and self.may_launch_for(pod.shape):
+            self.nominations.nominate(pod, "")
+            self._park(pod, search)
+            self.queue.line_of[pod.uid].put_off_preempting = True
+            return True
         if may_preempt and self._preempt(pod, search, now):
             self._park(pod, search)
             return False

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from moorage.api.pool_policy import PoolPolicy
 from moorage.placement.search import Strategy
 
 
@@ -18,6 +19,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     reason_refresh_seconds: float = 0
     # `karpenter` adds borrowing to a Karpenter that launches and disrupts; `full` does it all.
     provisioner: Literal["karpenter", "full"] | None = None
+    pools: PoolPolicy = PoolPolicy()
 
     def serves(self, scheduler_name: str) -> bool:
         return self.scheduler_names is None or scheduler_name in self.scheduler_names

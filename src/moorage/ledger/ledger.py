@@ -36,13 +36,15 @@ class Ledger:
     hold's node, so totals can be rebuilt from the objects, in any order.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, beside: "Ledger | None" = None) -> None:
+        """One that is `beside` another has nodes of its own, but the same groups and storage."""
         self.nodes = NodeTable()
         self.room = Room(self.nodes)
-        self.groups = Groups()
+        self.groups: Groups = beside.groups if beside else Groups()
         self.census = Census(self.nodes, self.room, self.groups)
         self.uses = Uses()
-        self.storage = Storage()
+        self.storage: Storage = beside.storage if beside else Storage()
+        self.expected: set[int] = set()  # The rows of nodes that are bought, but not there yet.
         self.occupants: dict[str, Occupant] = {}
         self.occupants_on: list[dict[str, Occupant]] = []
         self.holds_on: dict[int, dict[str, Hold]] = {}  # By row, then by reservation uid.
@@ -73,6 +75,10 @@ class Ledger:
             self.nodes.nodes[row] = node  # Only a heartbeat.
             return
         self.nodes.set(row, node)
+        if node and node.expected:
+            self.expected.add(row)
+        else:
+            self.expected.discard(row)
         self.room.restock(row)
         self.census.forget_tallies()
         self._record(row, True, self.set_node, name, before)

@@ -38,6 +38,10 @@ class Writes:
     def next_due(self) -> float:
         return self._timers[0][0] if self._timers else math.inf
 
+    @property
+    def unsent(self) -> int:
+        return len(self._outbox)
+
     def in_flight(self, uid: str) -> Action | None:
         return self._in_flight.get(uid)
 

@@ -71,6 +71,9 @@ class Fit:
         """Those of some allowed nodes that take the pod now."""
         return _passing(rows[self.demand.fits(rows)], self._moving)
 
+    def feasible_given_room(self, rows: Rows) -> Rows:
+        return _passing(rows, self._moving)
+
     def admits(self, row: int, credit: Credit | None = None) -> bool:
         return not self.demand.lacking_on(row, credit) and self.admits_given_room(row)
 
@@ -78,6 +81,14 @@ class Fit:
         if row not in self.allowed:
             return False
         return not self._moving or len(_passing(as_rows([row]), self._moving)) > 0
+
+    def still_admits(self, row: int) -> bool:
+        """By what the node itself has turned out to be like, whatever other nodes hold."""
+        ledger, shape = self.newcomer.ledger, self.newcomer.shape
+        if row not in self.allowed or self.demand.lacking_on(row):
+            return False
+        has_ports = not self._before or len(_passing(as_rows([row]), self._before)) > 0
+        return has_ports and (not shape.claims or volume_binding.volumes_allow(ledger, shape, row))
 
     def diagnose(self, rows: Rows | None = None, *, given_room: bool = False) -> Diagnosis:
         """Count each node under the first check that refuses it."""

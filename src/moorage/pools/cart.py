@@ -100,7 +100,9 @@ class Cart:
     def _buy(self, load: Load, among: Mask) -> None:
         """Of equal offers, the one in the zone with the fewest nodes."""
         offers, zones = self._showroom.offers, self._zones
-        row = min(self._packer.cheapest(among).tolist(), key=lambda r: zones[offers[r].labels[ZONE]])
+        row = min(
+            self._packer.cheapest(among).tolist(), key=lambda r: zones[offers[r].labels[ZONE]]
+        )
         zones[offers[row].labels[ZONE]] += 1
         pods: list[Pod] = []
         for lot, count in load.items():

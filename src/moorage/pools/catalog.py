@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from operator import is_
 from typing import NamedTuple
 
 from moorage.api.catalogs import InstanceCatalog, InstanceType
@@ -78,6 +79,18 @@ class Catalog:
             if (each.key, each.operator) == (INSTANCE_TYPE, "In"):
                 return (p for name in each.values for p in self._by_type.get(name, {}).values())
         return iter(self.products.values())
+
+
+def catalog_of(catalogs: Iterable[InstanceCatalog]) -> Catalog:
+    """The same as the last time, if they are the same objects."""
+    catalogs = sorted(catalogs, key=lambda each: each.name)
+    if _LAST and len(_LAST[0][0]) == len(catalogs) and all(map(is_, _LAST[0][0], catalogs)):
+        return _LAST[0][1]
+    _LAST[:] = [(catalogs, Catalog(catalogs))]
+    return _LAST[0][1]
+
+
+_LAST: list[tuple[list[InstanceCatalog], Catalog]] = []
 
 
 def stock_key(labels: Labels) -> StockKey:

@@ -15,7 +15,7 @@ from moorage.api.pools import NodeClaim, NodePool
 from moorage.api.quantity import Resources
 from moorage.api.selectors import Labels
 from moorage.api.workloads import DaemonSet
-from moorage.pools.catalog import Catalog
+from moorage.pools.catalog import Catalog, catalog_of
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -104,7 +104,9 @@ class Inventory:
                 (name, pool.spec.template, pool.weight, pool.nominal, pool.launches)
                 for name, pool in sorted(self.pools.items())
             ]
-            cohorts = [(each.members, each.prepaid_first) for _, each in sorted(self.cohorts.items())]
+            cohorts = [
+                (each.members, each.prepaid_first) for _, each in sorted(self.cohorts.items())
+            ]
             self._digest = _hash((pools, cohorts, self._read_catalogs()[1])).hex()
         return self._digest
 
@@ -125,7 +127,7 @@ class Inventory:
     def _read_catalogs(self) -> tuple[Catalog, bytes]:
         if self._catalog is None:
             types = [each.types for _, each in sorted(self._catalogs.items())]
-            self._catalog = Catalog(self._catalogs.values()), _hash(types)
+            self._catalog = catalog_of(self._catalogs.values()), _hash(types)
         return self._catalog
 
     def _pairs(self) -> Iterator[tuple[NodeClaim | None, Node | None]]:

@@ -13,21 +13,22 @@ from moorage.api.nodes import Node
 from moorage.api.pods import Pod
 from moorage.api.pools import NodeClaim, parse_node_claim
 from moorage.api.quantity import Resources
-from moorage.api.selectors import HOSTNAME, Labels
-from moorage.api.taints import NOT_READY, UNREACHABLE, Taint
-from moorage.ledger.ledger import Ledger
+from moorage.api.selectors import HOSTNAME
+from moorage.api.taints import NOT_READY, UNREACHABLE
 from moorage.ledger.writes import Writes
 from moorage.pools.cart import Purchase
 from moorage.pools.catalog import StockKey, stock_key
 from moorage.pools.claims import claim_document, claim_name, packed_for
-from moorage.pools.inventory import Inventory, Machine
+from moorage.pools.inventory import Machine
 from moorage.pools.shopping import Order
 from moorage.pools.showroom import Showroom, daemon_shapes, room_beside_daemons
+from moorage.pools.store import Store
 
 # Karpenter's own periods.
 _LAUNCH_PATIENCE_SECONDS = 5 * 60
 _REGISTRATION_PATIENCE_SECONDS = 15 * 60
 _AVOIDANCE_SECONDS = 3 * 60
+_PAUSE_SECONDS = 10
 _PASSING_TAINTS = {
     NOT_READY,
     UNREACHABLE,
@@ -42,7 +43,7 @@ class Usher(Protocol):
     def seat(self, pod: Pod, row: int) -> bool:
         """Give a pod this node, if it fits."""
 
-    def save_seats(self, seats: Iterable[tuple[str, str]]) -> None:
+    def save_seats(self, seats: Iterable[tuple[str, str]], *, afresh: bool = False) -> None:
         """Send pods with these seat keys to these nodes, when they turn up."""
 
     def move_in(self, moves: dict[int, int | None]) -> None:
@@ -50,17 +51,20 @@ class Usher(Protocol):
 
 
 class Launches:
-    def __init__(self, ledger: Ledger, writes: Writes, inventory: Inventory, usher: Usher) -> None:
-        self._ledger, self._writes, self._inventory, self._usher = ledger, writes, inventory, usher
+    def __init__(self, store: Store, writes: Writes, usher: Usher) -> None:
+        self._store, self._ledger, self._inventory = store, store.ledger, store.inventory
+        self._writes, self._usher = writes, usher
         self.expected: dict[str, StockKey] = {}  # By the name of the claim.
-        self.avoided: dict[StockKey, float] = {}  # Offerings that failed, and until when.
+        self.paused_until = -math.inf
+        self._refused: set[str] = set()
         self.next_wake = math.inf
         self._reviewed = -1
 
     def place(self, order: Order, showroom: Showroom, now: float) -> bool:
         """Buy the order's nodes and seat its pods. False if no pod would take its seat."""
         ledger, rows = self._ledger, dict(order.seats)
-        named = self._expect_purchases(order.purchases, showroom)
+        named = self.name(order, showroom)
+        self._expect_purchases(named, showroom)
         for name, purchase in named.items():
             row = ledger.row_of(expected_name(name))
             rows.update((pod.uid, row) for pod in purchase.pods)
@@ -73,12 +77,25 @@ class Launches:
                 ledger.set_node(expected_name(name), None)
         return bool(seated)
 
-    def place_for_replacements(self, order: Order, showroom: Showroom, now: float) -> dict[str, Purchase]:
-        """Buy nodes for pods that have yet to be evicted. Returns them by the claims' names."""
-        named = self._expect_purchases(order.purchases, showroom)
+    def name(self, order: Order, showroom: Showroom) -> dict[str, Purchase]:
+        named = {}
+        taken = {*self._inventory.claims, *self._ledger.nodes.row_of}
+        for purchase in order.purchases:
+            name = claim_name(showroom.offers[purchase.offer].pool, purchase.pods, taken)
+            taken.add(name)
+            named[name] = purchase
+        return named
+
+    def buy(self, named: dict[str, Purchase], showroom: Showroom, now: float) -> None:
+        """For pods that have yet to be evicted."""
+        self._expect_purchases(named, showroom)
         for name, purchase in named.items():
             self._create(name, purchase, showroom, now)
-        return named
+
+    def undo(self, claim: NodeClaim) -> None:
+        """The API server refused it, which is no fault of the offering."""
+        self._refused.add(claim.name)
+        self._inventory.see(claim, exists=False)
 
     def see(self, claim: NodeClaim) -> None:
         self._writes.forget(_write_id(claim.name))
@@ -88,15 +105,20 @@ class Launches:
         inventory, ledger = self._inventory, self._ledger
         if self._reviewed == inventory.revision and now < self.next_wake:
             return
+        avoided = self._store.avoided
+        for key in [key for key, until in avoided.items() if until <= now]:
+            del avoided[key]
+            inventory.revision += 1
         self._reviewed = inventory.revision
-        self.avoided = {key: until for key, until in self.avoided.items() if until > now}
         self.next_wake = math.inf
         live = {m.name: m for m in inventory.machines if m.claim and not m.terminating}
         moves: dict[str, str] = {}
         for name, key in list(self.expected.items()):
             machine = live.get(name)
-            if machine is None:
-                self.avoided[key] = now + _AVOIDANCE_SECONDS
+            if name in self._refused:
+                self.paused_until = now + _PAUSE_SECONDS
+            elif machine is None:
+                avoided[key] = now + _AVOIDANCE_SECONDS
             elif _is_coming(machine):
                 continue
             moves[expected_name(name)] = machine.node.name if machine and machine.node else ""
@@ -108,12 +130,14 @@ class Launches:
             self._usher.move_in(rows)
         for machine in filter(_is_coming, live.values()):
             self._await(machine, now, gives_up)
-        self.next_wake = min([self.next_wake, *self.avoided.values()])
+        self._refused.clear()
+        resumes = self.paused_until if self.paused_until > now else math.inf
+        self.next_wake = min(self.next_wake, resumes, *avoided.values())
 
     def _await(self, machine: Machine, now: float, gives_up: bool) -> None:
         claim = machine.claim
         assert claim
-        if machine.name not in self.expected and machine.allocatable:
+        if machine.name not in self.expected and machine.allocatable and claim.initialized is None:
             name, taints = expected_name(machine.name), claim.spec.taints
             labels = {**machine.labels, HOSTNAME: name}
             node = Node(name, labels=labels, allocatable=machine.allocatable, taints=taints)
@@ -122,22 +146,19 @@ class Launches:
             seats = (key for key, n in packed_for(claim).items() for _ in range(min(n, 1000)))
             self._usher.save_seats((key, name) for key in seats)
         patience = _REGISTRATION_PATIENCE_SECONDS if claim.provider_id else _LAUNCH_PATIENCE_SECONDS
-        if gives_up and not machine.node and claim.uid != _write_id(claim.name):
-            if now < claim.created + patience:
-                self.next_wake = min(self.next_wake, claim.created + patience)
-            elif self._writes.is_clear(claim.uid):
-                self._writes.send(Delete(claim))
+        if now < claim.created + patience:
+            self.next_wake = min(self.next_wake, claim.created + patience)
+        elif claim.uid == _write_id(claim.name):  # It came and went while the watch was down.
+            self._writes.forget(claim.uid)
+            self._inventory.see(claim, exists=False)
+            self.next_wake = now
+        elif gives_up and not machine.node and self._writes.is_clear(claim.uid):
+            self._writes.send(Delete(claim))
 
-    def _expect_purchases(self, purchases: list[Purchase], showroom: Showroom) -> dict[str, Purchase]:
-        named = {}
-        taken = {*self._inventory.claims, *self._ledger.nodes.row_of}
-        for purchase in purchases:
-            offer = showroom.offers[purchase.offer]
-            name = claim_name(offer.pool, purchase.pods, taken)
-            taken.add(name)
-            named[name] = purchase
-            self._expect(name, offer.as_node(expected_name(name)), showroom.room_on(purchase.offer))
-        return named
+    def _expect_purchases(self, named: dict[str, Purchase], showroom: Showroom) -> None:
+        for name, purchase in named.items():
+            node = showroom.offers[purchase.offer].as_node(expected_name(name))
+            self._expect(name, node, showroom.room_on(purchase.offer))
 
     def _expect(self, claim: str, node: Node, room: Resources) -> None:
         self.expected[claim] = stock_key(node.labels)
@@ -170,5 +191,7 @@ def _is_coming(machine: Machine) -> bool:
     if node is None:
         return True
     passing = _PASSING_TAINTS | {taint.key for taint in claim.spec.startup_taints}
-    has_devices = all(node.allocatable.get(name) for name, n in claim.requests.items() if n)
+    has_devices = all(
+        node.allocatable.get(name) for name, n in claim.requests.items() if n and "/" in name
+    )
     return not has_devices or any(taint.key in passing for taint in node.taints)

@@ -138,7 +138,9 @@ class Loans:
             return 0
         resource = measure_of(account)
         loans = self._loans.get(machine.name, Counter())
-        prepaid = sum(n for (by, name), n in loans.items() if name == resource and by.member.prepaid)
+        prepaid = sum(
+            n for (by, name), n in loans.items() if name == resource and by.member.prepaid
+        )
         if account.member.prepaid:
             prepaid += self._own_part(machine, resource)
         return prepaid / max(1, machine.size.get(resource, 0))

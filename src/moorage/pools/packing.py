@@ -69,7 +69,9 @@ class Packer:
         if affordable.tobytes() != self._affordable:
             self._affordable = affordable.tobytes()
             self._choices = (self._masks & affordable).sum(axis=1)
-        lots = np.flatnonzero((self.left > 0) & (self._caps > 0) & (self._choices[self._kind_of] > 0))
+        lots = np.flatnonzero(
+            (self.left > 0) & (self._caps > 0) & (self._choices[self._kind_of] > 0)
+        )
         if not len(lots):
             return {}
         kinds = np.unique(self._kind_of[lots])

@@ -108,5 +108,7 @@ class Shopping:
         means = purse.within_means(borrowing=self._borrowing)
         ran_out = any(not (batch.want.offers & means).any() for batch in cart.unserved())
         packed = {pod.uid: pod for each in cart.purchases for pod in each.pods}
-        zoned = [pod for pod in zoning.order if packed.pop(pod.uid, None) or pod.uid in zoning.seats]
+        zoned = [
+            pod for pod in zoning.order if packed.pop(pod.uid, None) or pod.uid in zoning.seats
+        ]
         return Order(cart.purchases, zoning.seats, zoned + list(packed.values()), ran_out)

@@ -1,5 +1,6 @@
 """A ledger with one node of every offer, so that the usual rules say which would take a pod."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -13,7 +14,7 @@ from moorage.api.pod_parser import PodParser
 from moorage.api.pod_spec import PodTemplate
 from moorage.api.pods import Pod, Shape
 from moorage.api.pool_marks import NODES, POOL
-from moorage.api.quantity import Resources
+from moorage.api.quantity import PODS, Resources
 from moorage.api.requests import MAX_REQUEST
 from moorage.api.selectors import HOSTNAME, Requirement, Selector
 from moorage.api.wire import decode
@@ -69,14 +70,33 @@ class Showroom:
         """Those that would take the pod, leaving other pods aside."""
         suits = self._suits.get(shape)
         if suits is None:
-            terms = tuple(t for t in shape.terms if t.repels and t.topology_key == HOSTNAME)
-            fit = Fit(Newcomer(self._ledger, replace(shape, terms=terms, spreads=())))
+            fit = self._fit(shape)
             suits = np.zeros(len(self.offers), dtype=np.bool_)
             suits[fit.feasible(fit.allowed.rows)] = True
             suits = self.with_enough_choice(suits)
             if not shape.claims:  # Their volumes come and go.
                 self._suits[shape] = suits
         return suits
+
+    def objections(self, shape: Shape, among: Mask) -> Counter[str]:
+        """Why these offers would not take the pod, in the order of the rules."""
+        fit, rows = self._fit(shape), np.flatnonzero(among)
+        if fit.blocker:
+            return Counter([fit.blocker])
+        diagnosis = fit.diagnose(rows)
+        return (
+            Counter()
+            if len(np.intersect1d(fit.feasible(fit.allowed.rows), rows))
+            else diagnosis.reasons
+        )
+
+    def holding(self, pods: Sequence[Pod]) -> Mask:
+        """Those with room for all these pods."""
+        total = Counter({PODS: len(pods)})
+        for pod in pods:
+            total.update(pod.shape.needs.requests)
+        holding: Mask = np.all([self.room(name) >= n for name, n in total.items()], axis=0)
+        return holding
 
     def preferred(self, shape: Shape, among: Mask) -> Mask:
         """Keep to as many of the pod's wishes about nodes as can be met, the heaviest first."""
@@ -95,6 +115,10 @@ class Showroom:
             if len(np.unique(codes[codes >= 0])) < least:
                 possible = possible & ~of_pool
         return possible
+
+    def _fit(self, shape: Shape) -> Fit:
+        terms = tuple(each for each in shape.terms if each.repels and each.topology_key == HOSTNAME)
+        return Fit(Newcomer(self._ledger, replace(shape, terms=terms, spreads=())))
 
     @cached_property
     def _choice_rules(self) -> list[tuple[Mask, str, int]]:

@@ -79,7 +79,9 @@ class Zoning:
             for pod in {pod.shape: pod for pod in pods}.values():
                 ledger.add(Occupant(pod, wide[pod.shape], int(ledger.nodes.rows[0])))
         choosers = {
-            shape: _Chooser(ledger, want.shape, wide[shape], by_offers[want.offers.tobytes()], self._usable)
+            shape: _Chooser(
+                ledger, want.shape, wide[shape], by_offers[want.offers.tobytes()], self._usable
+            )
             for shape, want in wants.items()
         }
         for pod in pods:

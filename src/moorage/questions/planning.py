@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Literal, Protocol
 from msgspec import Struct
 
 from moorage.api.documents import Json, Note
+from moorage.api.pool_policy import PoolPolicy
+from moorage.api.pools import NodePool
 from moorage.engine import Settings
 from moorage.questions.inputs import Source, gather, moment
 from moorage.questions.nodes import measure_nodes
@@ -34,6 +36,7 @@ class Request(Struct, frozen=True):
     namespace: str = "default"
     delete: Sequence[str] = ()
     strategy: Literal["spread", "pack"] = "spread"
+    keep_nodes: bool = False
     clusters: Mapping[str, Sequence[Source]] = {}  # The objects of members, by name.
 
 
@@ -80,6 +83,13 @@ def sum_up(simulation: Simulation, earlier_notes: Sequence[Note] = ()) -> Answer
     summary = _summarise(cluster, roll, tenancy)
     notes = [*earlier_notes, *cluster.notes, *find_warnings(cluster, tenancy, summary)]
     return Answer(summary, notes, roll, simulation)
+
+
+def _settings(request: Request, cluster: Cluster) -> Settings:
+    pools = cluster.table(NodePool).values()
+    changed = frozenset(each.record.name for each in pools if each.template_changed)
+    policy = PoolPolicy(keep_nodes=request.keep_nodes, drifting_pools=changed, instant=True)
+    return Settings(strategy=request.strategy, provisioner="full", pools=policy)
 
 
 def _summarise(cluster: Cluster, roll: RollCall, tenancy: Tenancy) -> Summary:

@@ -35,7 +35,7 @@ class Lifecycle:
     ) -> None:
         self.book = book = Book(searches.ledger, serves)
         self._ledger, self._writes = searches.ledger, writes
-        siting = Siting(searches, writes)
+        self.siting = siting = Siting(searches, writes)
         self._moves = Moves(book, writes)
         self._adopter = Adopter(book, siting, self._moves, writes)
         self._waiting = Waiting(book, siting, self._moves, writes, refresh_seconds)
@@ -59,6 +59,13 @@ class Lifecycle:
     @property
     def next_refresh(self) -> float:
         return self._waiting.next_refresh
+
+    def is_pending(self, uid: str) -> bool:
+        return self._waiting.is_pending(uid)
+
+    def unplaced(self) -> list[Reservation]:
+        """Those that fit no node, in their order."""
+        return self._waiting.unplaced()
 
     def releasing_until(self) -> float:
         """Until when room is expected to come free through writes in flight."""

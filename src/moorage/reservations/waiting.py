@@ -27,6 +27,12 @@ class Waiting:
     def has_work(self) -> bool:
         return bool(self._due)
 
+    def is_pending(self, uid: str) -> bool:
+        return uid in self._tried
+
+    def unplaced(self) -> list[Reservation]:
+        return sorted((self._book.reservations[uid] for uid in self._tried), key=self._turn)
+
     def add(self, uid: str) -> None:
         self._next_ticket += 1
         self._tickets.setdefault(uid, self._next_ticket)

@@ -11,6 +11,7 @@ from moorage.api.errors import FieldError, InputError
 from moorage.api.groups import Namespace
 from moorage.api.objects import Key, Object
 from moorage.api.pods import Pod
+from moorage.api.pools import NodePool
 from moorage.api.wire import decode, shown
 from moorage.simulation.admission import Admission
 from moorage.simulation.cluster import Cluster
@@ -104,6 +105,7 @@ class _Intake:
                 self._name(stored)
         taken = self._new + self._changed
         check_replicas(cluster)
+        check_cohorts(cluster)
         check_templates(cluster, taken)
         Admission(cluster).admit_input(taken)
 
@@ -177,7 +179,7 @@ class _Intake:
             cluster.update(earlier, after)
             self._changed.append(earlier)
         earlier.source = document
-        if earlier.workload:
+        if earlier.workload or of is NodePool:
             old, new_template = (dig(each, "spec", "template") for each in (before, after))
             earlier.template_changed |= fingerprint(old) != fingerprint(new_template)
             if is_snapshot(before) and dig(later, "spec", "template") and old == new_template:

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from msgspec import Raw
 
+from moorage.api.cohorts import Cohort
 from moorage.api.documents import Json
 from moorage.api.errors import FieldError
 from moorage.api.groups import ReplicaSet
@@ -13,6 +14,8 @@ from moorage.api.nodes import Node
 from moorage.api.objects import Object
 from moorage.api.pod_spec import PodTemplate
 from moorage.api.pods import Pod
+from moorage.api.pools import NodePool
+from moorage.api.quantity import format_amount
 from moorage.api.storage import Claim, Driver, parse_claim
 from moorage.api.wire import decode, shown
 from moorage.api.workloads import WORKLOADS, DaemonSet, Deployment, Job, Rollout, WorkloadSpec
@@ -58,6 +61,23 @@ def check_replicas(cluster: Cluster) -> None:
             f"the limit is {MAX_REPLICAS:,}, so lower it or plan fewer workloads at once"
         )
         raise largest.refuse(FieldError(field, problem))
+
+
+def check_cohorts(cluster: Cluster) -> None:
+    cohort_of: dict[str, Cohort] = {}
+    for cohort in cluster.objects(Cohort):
+        for index, member in enumerate(cohort.members):
+            field, pool = f"spec.members[{index}]", cluster.get(NodePool, ("", member.pool))
+            if (other := cohort_of.setdefault(member.pool, cohort)) is not cohort:
+                problem = f"{shown(member.pool)} is already in {other}; keep it in one cohort"
+                raise cluster.stored(cohort).refuse(FieldError(f"{field}.nodePool", problem))
+            nominal = member.nominal(pool) if pool else member.quota or {}
+            for name, limit in member.lending_limit.items():
+                if limit > nominal.get(name, limit):
+                    quota = format_amount(name, nominal[name])
+                    problem = f"is above the pool's nominal quota of {quota}; lower it"
+                    error = FieldError(f"{field}.lendingLimit.{name}", problem)
+                    raise cluster.stored(cohort).refuse(error)
 
 
 def check_templates(cluster: Cluster, objects: Iterable[Stored]) -> None:

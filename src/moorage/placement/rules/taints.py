@@ -33,6 +33,12 @@ def tolerated(newcomer: Newcomer, rows: Rows) -> Mask:
     return np.equal(untolerated[rows], 0)
 
 
+def welcoming(newcomer: Newcomer, rows: Rows) -> Mask:
+    """Nodes that do not even prefer to keep the pod off."""
+    untolerated = _untolerated(newcomer.ledger.nodes, newcomer.shape.needs.tolerations, hard=False)
+    return np.equal(untolerated[rows], 0)
+
+
 def _untolerated(nodes: NodeTable, tolerations: tuple[Toleration, ...], *, hard: bool) -> Amounts:
     def count(taints: tuple[Taint, ...] | None) -> int:
         return sum(t.is_hard == hard and not t.is_tolerated(tolerations) for t in taints or ())

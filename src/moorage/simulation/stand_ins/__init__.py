@@ -4,6 +4,7 @@ from moorage.api.errors import MoorageError
 from moorage.simulation.cluster import Cluster
 from moorage.simulation.stand_ins.budgets import Budgets
 from moorage.simulation.stand_ins.changes import Changes, StandIn
+from moorage.simulation.stand_ins.cloud import Cloud
 from moorage.simulation.stand_ins.copies import Copies
 from moorage.simulation.stand_ins.kubelet import Kubelet
 from moorage.simulation.stand_ins.volumes import Volumes
@@ -19,6 +20,7 @@ class StandIns:
         volumes = Volumes(cluster)
         self.workloads = Workloads(cluster, volumes)
         self.members: list[StandIn] = [
+            Cloud(cluster),
             Kubelet(cluster),
             self.workloads,
             Copies(cluster),

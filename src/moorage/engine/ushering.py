@@ -1,0 +1,75 @@
+"""See pods and reservations to the nodes that were bought for them."""
+
+from collections.abc import Iterable
+
+from moorage.api.pods import Pod
+from moorage.api.reservations import Reservation
+from moorage.engine.scheduler import Scheduler
+from moorage.ledger.holds import Hold
+from moorage.ledger.ledger import Ledger
+from moorage.pools.claims import seat_key
+from moorage.reservations.lifecycle import Lifecycle
+
+# How long a seat is kept for a pod that has not turned up, once its node is there.
+_SEAT_SECONDS = 30 * 60
+
+
+class Ushering:
+    def __init__(self, ledger: Ledger, scheduler: Scheduler, reservations: Lifecycle) -> None:
+        self._ledger, self._scheduler, self._reservations = ledger, scheduler, reservations
+        self.holds: dict[str, Hold] = {}  # Of reservations, on nodes that are expected.
+        self._saved: list[tuple[str, str]] = []
+        self._saved_until: float | None = None
+
+    def stand_in_for(self, reservation: Reservation) -> Pod:
+        shape = self._reservations.siting.search_for(reservation).fit.newcomer.shape
+        return Pod(reservation.name, uid=reservation.uid, created=reservation.created, shape=shape)
+
+    def seat(self, pod: Pod, row: int) -> bool:
+        reservation = self._reservations.book.reservations.get(pod.uid)
+        if reservation is None:
+            return self._scheduler.seat(pod, row)
+        search = self._reservations.siting.search_for(reservation, expected_too=True)
+        if row not in self._ledger.expected or not search.spot_on(row):
+            return False
+        hold = self.holds[pod.uid] = Hold(reservation, row, confirmed=False)
+        self._ledger.add_hold(hold)
+        return True
+
+    def save_seats(self, seats: Iterable[tuple[str, str]], *, afresh: bool = False) -> None:
+        self._saved = [*(() if afresh else self._saved), *seats]
+        self._saved_until = None
+
+    def move_in(self, moves: dict[int, int | None]) -> None:
+        names = self._ledger.nodes.names
+        renamed = {names[old]: "" if new is None else names[new] for old, new in moves.items()}
+        self._saved = [(key, renamed.get(node, node)) for key, node in self._saved]
+        for uid, hold in list(self.holds.items()):
+            if hold.row in moves:
+                self._ledger.remove_hold(self.holds.pop(uid))
+                self._reservations.siting.bought[uid] = renamed[names[hold.row]]
+        self._scheduler.move_in(moves)
+
+    def release_holds(self) -> None:
+        """Those of reservations that no longer wait."""
+        for uid in [uid for uid in self.holds if not self._reservations.is_pending(uid)]:
+            self._ledger.remove_hold(self.holds.pop(uid))
+
+    def fill_saved_seats(self, now: float) -> None:
+        if self._saved_until is None:
+            self._saved_until = now + _SEAT_SECONDS
+        elif now > self._saved_until:
+            self._saved = []
+        if not (self._saved and self._scheduler.queue):
+            return
+        ledger, waiting = self._ledger, dict[str, list[Pod]]()
+        for pod in reversed(self._scheduler.queue.pods.values()):
+            if pod.uid not in ledger.occupants:
+                waiting.setdefault(seat_key(pod), []).append(pod)
+        unused = []
+        for key, node in self._saved:
+            if not (pods := waiting.get(key)):
+                unused.append((key, node))
+            elif ledger.nodes.get(node) and self._scheduler.seat(pods[-1], ledger.row_of(node)):
+                pods.pop()
+        self._saved = unused

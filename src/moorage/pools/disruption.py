@@ -1,0 +1,189 @@
+"""Choose nodes to give up: the expired, the empty, the drifted, and those that cost too much."""
+
+import math
+from collections.abc import Iterator
+
+from moorage.api.actions import Patch
+from moorage.api.pool_marks import LAST_POD_EVENT
+from moorage.api.pool_policy import PoolPolicy
+from moorage.api.pools import NodePool
+from moorage.ledger.writes import Writes
+from moorage.placement.searches import Searches
+from moorage.pools import ageing
+from moorage.pools.budgets import NodeBudgets
+from moorage.pools.claims import seat_key
+from moorage.pools.drains import DRIFTED, EMPTY, EXPIRED, UNDERUTILIZED, Drains
+from moorage.pools.inventory import Machine
+from moorage.pools.launches import Launches, Usher, expected_name
+from moorage.pools.relocation import Relocation, Relocator
+from moorage.pools.store import Store
+from moorage.pools.tenants import Tenants, in_service
+
+_MOST_AT_ONCE = 100
+_TRIALS_PER_PASS = 200
+
+
+class Disruption:
+    def __init__(
+        self,
+        store: Store,
+        searches: Searches,
+        writes: Writes,
+        launches: Launches,
+        drains: Drains,
+        usher: Usher,
+        policy: PoolPolicy,
+    ) -> None:
+        self._store, self._inventory, self._writes = store, store.inventory, writes
+        self._launches, self._drains, self._usher, self._policy = launches, drains, usher, policy
+        self._relocator = Relocator(store, searches)
+        self.next_wake = math.inf
+        self._seen: object = None
+        self._rests_until = -math.inf
+        # A sweep tries each node once. Another follows if anything changed meanwhile.
+        self._tried: set[str] = set()
+        self._sweep_began: object = None
+
+    def run(self, now: float) -> bool:
+        """Whether another pass has more to do."""
+        ledger = self._store.ledger
+        state = ledger.stamp, ledger.groups.budget_revision, self._inventory.revision
+        if state == self._seen and now < self.next_wake:
+            return False
+        if now < self._rests_until:
+            self.next_wake = self._rests_until
+            return False
+        self.next_wake = math.inf
+        if not self._tried:
+            self._sweep_began = state
+        budgets = NodeBudgets(self._inventory, now, instant=self._policy.instant)
+        has_more = self._act(budgets, now)
+        self._wake_at(budgets.next_change, now)
+        if has_more:
+            self._seen = None
+            return True
+        self._tried.clear()
+        self._seen, self._rests_until = self._sweep_began, now + self._policy.pause_seconds
+        return self._seen != state
+
+    def _act(self, budgets: NodeBudgets, now: float) -> bool:
+        machines = [
+            m for m in self._inventory.machines if in_service(m) and self._drains.may_start(m)
+        ]
+        everyone = [Tenants(self._store.ledger, machine) for machine in machines]
+        pools, policy = self._inventory.pools, self._policy
+        if not policy.keep_nodes and (
+            expired := [t.machine for t in everyone if self._has_expired(t, now)]
+        ):
+            self._drains.start(expired, EXPIRED, now)
+            return True
+        pooled = [(t, pools[t.machine.pool]) for t in everyone if t.machine.pool in pools]
+        quiet = [
+            (t, pool)
+            for t, pool in pooled
+            if not policy.keep_nodes and self._is_quiet(t, pool, now)
+        ]
+        # The pods of one drain are not yet on the nodes that the next would count on.
+        if any(each.draining in (DRIFTED, UNDERUTILIZED) for each in self._drains.under_way):
+            return False
+        empty = [t.machine for t, _ in quiet if not t.movable and self._may_go(t, now)]
+        if empty := budgets.within(empty, EMPTY):
+            self._drains.start(empty, EMPTY, now)
+            return True
+        drifted = [t.machine for t, p in pooled if self._has_drifted(t, p) and self._may_go(t, now)]
+        for machine in drifted:
+            if budgets.within([machine], DRIFTED) and (
+                plan := self._relocator.at_any_price([machine])
+            ):
+                return self._carry_out(plan, DRIFTED, now)
+        candidates = sorted(self._underutilized(quiet, now), key=self._promise, reverse=True)
+        return self._consolidate([each.machine for each in candidates], budgets, now)
+
+    def _consolidate(self, candidates: list[Machine], budgets: NodeBudgets, now: float) -> bool:
+        untried = [each for each in candidates if each.name not in self._tried]
+        if plan := self._longest_run(budgets.within(untried, UNDERUTILIZED)[:_MOST_AT_ONCE]):
+            return self._carry_out(plan, UNDERUTILIZED, now)
+        for machine in untried[:_TRIALS_PER_PASS]:
+            self._tried.add(machine.name)
+            if budgets.within([machine], UNDERUTILIZED) and (
+                plan := self._relocator.for_less([machine])
+            ):
+                return self._carry_out(plan, UNDERUTILIZED, now)
+        return len(untried) > _TRIALS_PER_PASS
+
+    def _longest_run(self, machines: list[Machine]) -> Relocation | None:
+        """Of two or more, from the first."""
+        best, least, most = None, 2, len(machines)
+        while least <= most:
+            count = min((least + most) // 2, 2 * least)
+            if plan := self._relocator.for_less(machines[:count]):
+                best, least = plan, count + 1
+            else:
+                most = count - 1
+        return best
+
+    def _carry_out(self, plan: Relocation, reason: str, now: float) -> bool:
+        named = self._launches.name(plan.order, plan.showroom) if plan.showroom else {}
+        self._drains.start(plan.machines, reason, now, named)
+        seats = list(plan.seats)
+        if plan.showroom:
+            self._launches.buy(named, plan.showroom, now)
+            nodes = {pod.uid: expected_name(name) for name in named for pod in named[name].pods}
+            seats += [(pod, nodes[pod.uid]) for pod in plan.order.pods]
+        self._usher.save_seats(((seat_key(pod), node) for pod, node in seats), afresh=True)
+        return True
+
+    def _underutilized(
+        self, quiet: list[tuple[Tenants, NodePool]], now: float
+    ) -> Iterator[Tenants]:
+        for tenants, pool in quiet:
+            claim, movable = tenants.machine.claim, tenants.movable
+            if claim and movable and pool.spec.disruption.consolidation_policy != "WhenEmpty":
+                trusted_until = ageing.trusted_until(claim, tenants, self._inventory.digest)
+                is_due = self._wake_at(trusted_until, now)
+                if (
+                    is_due
+                    and all(each.shape.controller for each in movable)
+                    and self._may_go(tenants, now)
+                ):
+                    yield tenants
+
+    def _promise(self, tenants: Tenants) -> float:
+        return (self._store.loans.price_of(tenants.machine) or 0) / (1 + len(tenants.movable))
+
+    def _has_expired(self, tenants: Tenants, now: float) -> bool:
+        claim = tenants.machine.claim
+        assert claim
+        # One that would expire as it starts is given a second, or a plan would never end.
+        end = claim.created + max(claim.lifetime, 1)
+        return self._wake_at(end, now) and not tenants.hold_a_reservation
+
+    def _has_drifted(self, tenants: Tenants, pool: NodePool) -> bool:
+        machine, drifting = tenants.machine, self._policy.drifting_pools
+        if (
+            not machine.claim
+            or not pool.launches
+            or (drifting is not None and pool.name not in drifting)
+        ):
+            return False
+        return ageing.has_drifted(machine.claim, machine.labels, pool)
+
+    def _is_quiet(self, tenants: Tenants, pool: NodePool, now: float) -> bool:
+        claim = tenants.machine.claim
+        if not claim or pool.consolidate_after == math.inf or pool.spec.replicas is not None:
+            return False
+        if not pool.consolidate_after:
+            return True
+        since, record = ageing.quiet_since(claim, tenants, now)
+        if claim.annotations.get(LAST_POD_EVENT) != record and self._writes.is_clear(claim.uid):
+            self._writes.send(Patch(claim, {"metadata": {"annotations": {LAST_POD_EVENT: record}}}))
+        return self._wake_at(since + pool.consolidate_after, now)
+
+    def _may_go(self, tenants: Tenants, now: float) -> bool:
+        return self._wake_at(tenants.protected_until(now), now) and tenants.may_all_go(now)
+
+    def _wake_at(self, time: float, now: float) -> bool:
+        """Whether that time has come."""
+        if time > now:
+            self.next_wake = min(self.next_wake, time)
+        return time <= now

@@ -1,0 +1,100 @@
+"""Take a node away: cordon it, wait for its replacement, evict its pods, delete its claim.
+
+The node's annotation holds all that there is to know, so a drain survives a restart.
+"""
+
+import math
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
+
+from moorage.api.actions import Delete, Evict, Patch
+from moorage.api.errors import FieldError
+from moorage.api.nodes import Node
+from moorage.api.pool_marks import DRAINING
+from moorage.api.times import format_time, parse_time
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.writes import Writes
+from moorage.pools.inventory import RECLAIMED, Inventory, Machine
+from moorage.pools.tenants import Allowance, Tenants, protected_until
+
+EXPIRED = "Expired"
+EMPTY = "Empty"
+DRIFTED = "Drifted"
+UNDERUTILIZED = "Underutilized"
+
+# A drain that is only meant to save money or tidy up is called off after this long.
+_PATIENCE_SECONDS = 30 * 60
+
+
+class Drains:
+    def __init__(self, ledger: Ledger, writes: Writes, inventory: Inventory) -> None:
+        self._ledger, self._writes, self._inventory = ledger, writes, inventory
+        self.next_wake = math.inf
+
+    @property
+    def under_way(self) -> list[Machine]:
+        return [each for each in self._inventory.machines if each.draining and each.claim]
+
+    def may_start(self, machine: Machine) -> bool:
+        return machine.node is not None and self._writes.is_clear(machine.node.uid)
+
+    def start(
+        self, machines: Iterable[Machine], reason: str, now: float, replacements: Iterable[str] = ()
+    ) -> None:
+        record = " ".join((reason, format_time(now), *replacements))
+        for node in (each.node for each in machines):
+            assert node and node.pooled
+            self._mark(node, record)
+            pooled = replace(node.pooled, marks={**node.pooled.marks, DRAINING: record})
+            decided = replace(node, cordoned=True, pooled=pooled)
+            self._ledger.set_node(node.name, decided)
+            self._inventory.see(decided, exists=True)
+
+    def advance(self, now: float, awaited: Collection[str]) -> None:
+        """`awaited` are the claims whose nodes are not ready."""
+        self.next_wake = math.inf
+        allowance = Allowance(self._ledger)
+        for machine in self.under_way:
+            claim, node = machine.claim, machine.node
+            assert claim and node and node.pooled
+            if machine.terminating or not all(map(self._writes.is_clear, (claim.uid, node.uid))):
+                continue
+            reason, since, replacements = _read(node.pooled.marks[DRAINING])
+            tenants = Tenants(self._ledger, machine)
+            is_optional = reason not in (EXPIRED, RECLAIMED)
+            deadline = since + (claim.grace_period if reason == EXPIRED else _PATIENCE_SECONDS)
+            lost_its_replacement = not self._inventory.claims.keys() >= replacements
+            if tenants.hold_a_reservation or (reason == EMPTY and tenants.movable):
+                self._mark(node, None)
+            elif not tenants.movable or (reason == EXPIRED and now >= deadline):
+                self._writes.send(Delete(claim))
+            elif now >= deadline or (is_optional and lost_its_replacement):
+                self._mark(node, None)
+            else:
+                self.next_wake = min(self.next_wake, deadline)
+                if replacements.isdisjoint(awaited):
+                    self._evict(tenants, allowance, now)
+
+    def _evict(self, tenants: Tenants, allowance: Allowance, now: float) -> None:
+        for pod in (each.pod for each in tenants.movable):
+            if (until := protected_until(pod, now)) > now:
+                self.next_wake = min(self.next_wake, until)
+            elif pod.node and allowance.take([pod]) and self._writes.is_clear(pod.uid):
+                self._writes.send(Evict(pod))
+
+    def _mark(self, node: Node, record: str | None) -> None:
+        spec = {"unschedulable": True if record else None}
+        self._writes.send(
+            Patch(node, {"metadata": {"annotations": {DRAINING: record}}, "spec": spec})
+        )
+
+
+def _read(record: str) -> tuple[str, float, set[str]]:
+    reason, _, rest = record.partition(" ")
+    time, _, replacements = rest.partition(" ")
+    try:
+        since = parse_time(time, "")
+    except FieldError:
+        since = 0
+    return reason, since, set(replacements.split())

@@ -1,0 +1,80 @@
+"""The showroom and the loans as they now stand, each worked out again only when it must be."""
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
+
+from moorage.api.pods import Shape
+from moorage.api.selectors import Selector
+from moorage.ledger.arrays import Rows
+from moorage.ledger.ledger import Ledger
+from moorage.pools.catalog import StockKey
+from moorage.pools.inventory import Inventory, Machine
+from moorage.pools.loans import Loans
+from moorage.pools.offers import find_mentions, offers_of, open_keys
+from moorage.pools.purse import Purse
+from moorage.pools.shopping import Shopping
+from moorage.pools.showroom import Showroom, daemon_shapes
+
+
+class Store:
+    def __init__(self, ledger: Ledger, inventory: Inventory, lost: Sequence[Selector]) -> None:
+        self.ledger, self.inventory = ledger, inventory
+        self.avoided: dict[StockKey, float] = {}  # Offerings that failed, and until when.
+        self._lost = lost
+        self._showroom: tuple[object, Showroom] | None = None
+        self._loans: tuple[int, Loans] | None = None
+
+    @property
+    def loans(self) -> Loans:
+        """For reading only."""
+        if self._loans is None or self._loans[0] != self.inventory.revision:
+            self._loans = self.inventory.revision, Loans(self.inventory)
+        return self._loans[1]
+
+    def showroom(self, shapes: Iterable[Shape]) -> Showroom:
+        """With every value of the pools' own labels that these pods could tell apart."""
+        inventory, catalog = self.inventory, self.inventory.catalog
+        pools = [pool for _, pool in sorted(inventory.pools.items(), reverse=True) if pool.launches]
+        mentions = find_mentions(shapes, {k for pool in pools for k in open_keys(pool, catalog)})
+        daemons = [each for _, each in sorted(inventory.daemon_sets.items())]
+        key = (
+            inventory.digest,
+            mentions,
+            [(pool.uid, pool.annotations) for pool in pools],
+            [each.template for each in daemons],
+        )
+        if self._showroom is None or self._showroom[0] != key:
+            offers = [
+                offer
+                for pool in pools
+                for offer in offers_of(pool, catalog, mentions)
+                if not any(place.matches(offer.labels) for place in self._lost)
+            ]
+            self._showroom = key, Showroom(self.ledger, offers, daemon_shapes(daemons))
+        return self._showroom[1]
+
+    def purse(
+        self, showroom: Showroom, without: Sequence[Machine] = (), withheld: Collection[str] = ()
+    ) -> Purse:
+        """The quotas as they would be without some machines, and with some pools not lending."""
+        loans = self.loans_without(without)
+        for pool in withheld:
+            loans.accounts[pool].withheld = True
+        return Purse(showroom, loans, self.avoided)
+
+    def loans_without(self, machines: Sequence[Machine], more: Sequence[Machine] = ()) -> Loans:
+        gone = {each.name for each in machines}
+        kept = [each for each in self.inventory.machines if each.name not in gone]
+        return Loans(self.inventory, [*kept, *more])
+
+    def shopping(
+        self,
+        showroom: Showroom,
+        usable: Rows,
+        *,
+        borrowing: bool,
+        without: Sequence[Machine] = (),
+        withheld: Collection[str] = (),
+    ) -> Shopping:
+        new_purse = partial(self.purse, showroom, without, withheld)
+        return Shopping(self.ledger, new_purse, usable, borrowing=borrowing)
