@@ -120,7 +120,7 @@ class Scheduler:
         """Give a pod the node that was chosen for it elsewhere, if it fits there."""
         if pod.uid in self._ledger.occupants or self._writes.is_resting(pod.uid):
             return False
-        spot = self._search_for(pod).spot_on(row)
+        spot = self.search_for(pod).spot_on(row)
         if spot:
             self.queue.withdraw(pod.uid)
             self._bind(pod, spot, self.now)
@@ -140,7 +140,7 @@ class Scheduler:
                     self.seat(pod, ledger.row_of(name))
         for pod, row in ((each.pod, moves[each.row]) for each in early):
             # Its rules about other pods were met when it was packed, and it has counted since.
-            if row is not None and self._search_for(pod).fit.still_admits(row):
+            if row is not None and self.search_for(pod).fit.still_admits(row):
                 self._bind(pod, Spot(row), self.now)
             else:
                 self.queue.push(pod)

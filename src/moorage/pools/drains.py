@@ -44,7 +44,8 @@ class Drains:
     ) -> None:
         record = " ".join((reason, format_time(now), *replacements))
         for node in (each.node for each in machines):
-            assert node and node.pooled
+            assert node
+            assert node.pooled
             self._mark(node, record)
             pooled = replace(node.pooled, marks={**node.pooled.marks, DRAINING: record})
             decided = replace(node, cordoned=True, pooled=pooled)
@@ -57,7 +58,8 @@ class Drains:
         allowance = Allowance(self._ledger)
         for machine in self.under_way:
             claim, node = machine.claim, machine.node
-            assert claim and node and node.pooled
+            if not (claim and node and node.pooled):
+                continue
             if machine.terminating or not all(map(self._writes.is_clear, (claim.uid, node.uid))):
                 continue
             reason, since, replacements = _read(node.pooled.marks[DRAINING])

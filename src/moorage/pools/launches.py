@@ -1,4 +1,4 @@
-"""Claims in flight. Each stands in the ledger as a node from its decision until its node is ready."""
+"""Claims in flight. Each stands in the ledger as a node until its real one is ready."""
 
 import math
 from collections.abc import Iterable

@@ -103,9 +103,9 @@ class Loans:
         }
         if not any(above.values()):
             return
-        newest_first = sorted(reversed(machines), key=lambda m: BORROWED_FROM not in m.marks)
+        in_order = sorted(machines, key=lambda each: BORROWED_FROM in each.marks)
         for find_lenders in (self._prepaid_lenders, self._lenders, None):
-            for machine in newest_first:
+            for machine in reversed(in_order):
                 account = self.accounts[machine.pool]
                 for resource in (each for each in account.nominal if above[account, each]):
                     amount = min(above[account, resource], self._own_part(machine, resource))

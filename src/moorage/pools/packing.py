@@ -23,7 +23,7 @@ class Lot(NamedTuple):
     """Pods that are alike to the packer."""
 
     demand: Sequence[int]
-    count: int
+    pods: int
     offers: Mask
     cap: int = UNCAPPED  # The most on one node, together with the rest of its family.
     family: int = 0
@@ -34,7 +34,7 @@ Load = dict[int, int]  # How many pods of each lot.
 
 class Packer:
     def __init__(self, room: Points, prices: Points, lots: Sequence[Lot]) -> None:
-        self.left: Amounts = np.array([lot.count for lot in lots], dtype=np.int64)
+        self.left: Amounts = np.array([lot.pods for lot in lots], dtype=np.int64)
         self._room = room
         # What costs nothing is still not to be wasted.
         self._prices = prices + 1e-9 * (room / np.maximum(room.max(axis=0), 1)).clip(0).sum(axis=1)
@@ -101,7 +101,8 @@ class Packer:
         duals = self._markets[key].unit_prices(self.left[lots] @ self._demand[lots])
         # A resource that is in surplus is worth nothing, but a pod must be worth something.
         floor: Points = 1e-3 * (prices[:, None] / np.maximum(room, 1e-9)).min(axis=0)
-        return duals + floor * (room.max(axis=0) > 0)
+        unit_prices: Points = duals + floor * (room.max(axis=0) > 0)
+        return unit_prices
 
     def _sample(self, lots: Rows) -> Rows:
         """The first, and others of every size, in turn."""
@@ -130,7 +131,8 @@ class Packer:
         scale = np.maximum(room, 1)
         shares = unit_prices * scale
         weights = (shares / shares.sum(axis=1, keepdims=True) + 0.25) / scale**2
-        free, taken, each = room.copy(), np.zeros_like(left), np.arange(len(offers))
+        taken: Amounts = np.zeros_like(left)
+        free, each = room.copy(), np.arange(len(offers))
         divisors = np.maximum(demand, 1e-30)
         chosen, counts = np.zeros(len(offers), dtype=np.intp), np.ones(len(offers), dtype=np.int64)
         while counts.any():
@@ -151,7 +153,8 @@ class Packer:
     def _is_picky(self, lots: Rows) -> Mask:
         """Whether each is about as short of offers as the first."""
         choices = self._choices[self._kind_of[lots]]
-        return choices <= 1.5 * choices[0]
+        is_picky: Mask = choices <= 1.5 * choices[0]
+        return is_picky
 
     def _best(
         self, offers: Rows, lots: Rows, taken: Amounts, worth: Points, is_everything: bool

@@ -101,8 +101,9 @@ class Purse:
     def unlimited(self) -> Mask:
         """Offers that cannot run out."""
         unlimited = np.ones_like(self.in_stock)
-        for rows in (*self._rows_of.values(), *(s.rows for s in self.sources if s.account.nominal)):
-            unlimited[rows] = False
+        unlimited[[row for rows in self._rows_of.values() for row in rows]] = False
+        for source in self.sources:
+            unlimited[source.rows] &= not source.account.nominal
         return unlimited
 
     def pay(self, row: int) -> list[str]:

@@ -86,7 +86,8 @@ def _limit(purse: Purse, source: Source, suiting: Mask) -> str:
     if cohort is None:
         return at_limit
     if needed > quota.entitlement(account, resource, borrowing=True):
-        return f"{at_limit} and its borrowingLimit of {shown(account.member.borrowing_limit[resource])}"
+        limit = shown(account.member.borrowing_limit[resource])
+        return f"{at_limit} and its borrowingLimit of {limit}"
     for fellow in purse.loans.fellows[account.member.pool]:
         if fellow is not account and resource in fellow.nominal and fellow.idle(resource):
             if fellow not in source.lenders:

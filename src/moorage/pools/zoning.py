@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from moorage.api.neighbours import Spread, Term
 from moorage.api.pods import Pod, Shape
 from moorage.api.selectors import HOSTNAME
 from moorage.ledger.arrays import Mask, Points, Rows, as_rows
@@ -62,7 +63,7 @@ class Zoning:
         for shape in shapes:
             repelling += [t.pods for t in shape.terms if t.repels and t.topology_key != HOSTNAME]
             objections = [term for term in self._ledger.census.terms_about(shape) if term.repels]
-            rules = (*shape.terms, *shape.spreads, *objections)
+            rules: list[Term | Spread] = [*shape.terms, *shape.spreads, *objections]
             if own := {each.topology_key for each in rules if each.required} - {HOSTNAME}:
                 keys |= own
                 wide.add(shape)

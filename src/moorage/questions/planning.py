@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from moorage.api.documents import Json, Note
 from moorage.api.pool_policy import PoolPolicy
-from moorage.api.pools import NodePool
 from moorage.engine import Settings
 from moorage.questions.inputs import Source, gather, moment
 from moorage.questions.nodes import measure_nodes
@@ -61,7 +60,8 @@ def make_plan(request: Request, progress: Progress = _unwatched) -> Answer:
     progress("Reading")
     reading = gather(request.sources)
     progress("Checking")
-    settings = Settings(strategy=request.strategy)
+    policy = PoolPolicy(keep_nodes=request.keep_nodes, instant=True)
+    settings = Settings(strategy=request.strategy, provisioner="full", pools=policy)
     if request.clusters or any(
         KARMADA in each for each in {d.api_version for d in reading.documents}
     ):
@@ -83,13 +83,6 @@ def sum_up(simulation: Simulation, earlier_notes: Sequence[Note] = ()) -> Answer
     summary = _summarise(cluster, roll, tenancy)
     notes = [*earlier_notes, *cluster.notes, *find_warnings(cluster, tenancy, summary)]
     return Answer(summary, notes, roll, simulation)
-
-
-def _settings(request: Request, cluster: Cluster) -> Settings:
-    pools = cluster.table(NodePool).values()
-    changed = frozenset(each.record.name for each in pools if each.template_changed)
-    policy = PoolPolicy(keep_nodes=request.keep_nodes, drifting_pools=changed, instant=True)
-    return Settings(strategy=request.strategy, provisioner="full", pools=policy)
 
 
 def _summarise(cluster: Cluster, roll: RollCall, tenancy: Tenancy) -> Summary:

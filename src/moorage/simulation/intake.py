@@ -24,6 +24,7 @@ from moorage.simulation.subjects import find_subject
 from moorage.simulation.templates import fingerprint
 from moorage.simulation.validation import (
     LABEL_RULE,
+    check_cohorts,
     check_names,
     check_replicas,
     check_templates,

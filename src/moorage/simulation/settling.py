@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterable
 
+from msgspec.structs import replace
+
 from moorage.api.actions import Action, Bind, Refuse
 from moorage.api.errors import MoorageError
 from moorage.api.events import Deleted, Event
+from moorage.api.pools import NodePool
 from moorage.engine import Engine, Settings
 from moorage.simulation.cluster import Cluster
 from moorage.simulation.reading import ENGINE_KINDS
@@ -34,7 +37,7 @@ class Simulation:
 
     def __init__(self, cluster: Cluster, settings: Settings | None = None) -> None:
         self.cluster = cluster
-        self.engine = Engine(settings or Settings())
+        self.engine = Engine(for_cluster(settings or Settings(), cluster))
         self.stand_ins = StandIns(cluster)
         self._watched = 0  # How much of the cluster's log the engine has been told.
 
@@ -59,6 +62,15 @@ class Simulation:
         events = log[self._watched :] if self._watched else [each.record for each in self.cluster]
         self._watched = len(log)
         self.engine.observe(_for_engine(events))
+
+
+def for_cluster(settings: Settings, cluster: Cluster) -> Settings:
+    """A plan replaces drifted nodes only where a later object changed their pool."""
+    if not settings.pools.instant or settings.pools.drifting_pools is not None:
+        return settings
+    pools = cluster.table(NodePool).values()
+    changed = frozenset(each.record.name for each in pools if each.template_changed)
+    return replace(settings, pools=replace(settings.pools, drifting_pools=changed))
 
 
 def _for_engine(events: Iterable[Event]) -> list[Event]:
