@@ -5,12 +5,12 @@ python benchmarks/fleet.py [--workloads 10000] [--clusters 100] [--own-policies]
 
 import argparse
 import json
-import os
 import random
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from measuring import MOORAGE, Targets, measure
 
 TARGET = 3000
 NOW = "2026-01-01T00:00:00Z"
@@ -80,32 +80,25 @@ def fleet(workloads, clusters, own_policies):
     return items + [policy(name) for name in (names if own_policies else [None])]
 
 
-def cpu_seconds(path, output):
-    """It fails unless every replica is assigned."""
-    command = [sys.executable, "-m", "moorage", "plan", path, "--now", NOW, "--require-fit"]
-    before = os.times()
-    subprocess.run([*command, "-o", output], stdout=subprocess.DEVNULL, check=True)
-    after = os.times()
-    return sum(after[2:4]) - sum(before[2:4])
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--workloads", type=int, default=10_000)
     parser.add_argument("--clusters", type=int, default=100)
     parser.add_argument("--own-policies", action="store_true", help="one policy per workload")
-    parser.add_argument("--runs", type=int, default=3, help="the fastest counts")
+    parser.add_argument("--runs", type=int, default=3, help="the median counts")
     options = parser.parse_args()
     items = fleet(options.workloads, options.clusters, options.own_policies)
-    rates = []
+    targets = Targets()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "fleet.json")
         path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+        command = [*MOORAGE, "plan", path, "--now", NOW, "--require-fit"]
         for output in ("table", "json"):
-            seconds = min(cpu_seconds(path, output) for _ in range(options.runs))
-            rates.append(options.workloads / seconds)
-            print(f"-o {output}: {seconds:.2f} CPU s, {rates[-1]:,.0f} workloads per CPU second")
-    return int(min(rates) < TARGET)
+            run = measure(*command, "-o", output, repeat=options.runs)
+            rate = options.workloads / run.cpu_seconds
+            detail = f"{run.cpu_seconds:.2f} CPU s, {run.peak_mib:.0f} MiB"
+            targets.at_least(f"workloads per CPU second, -o {output}", rate, TARGET, detail)
+    return targets.missed
 
 
 if __name__ == "__main__":

@@ -57,6 +57,9 @@ class PlannedMember:
         if exists and self.name in binding.clusters:
             if source:
                 self._apply(copy_for(self.name, binding, source.document()), copy)
+                # The hub's workloads are within the limit, but a binding may come with any share.
+                if source.workload and binding.clusters[self.name] > source.workload.spec.replicas:
+                    check_replicas(self.cluster)
         elif copy and delivered_by(read_metadata(copy.json).annotations) == binding.key:
             is_leaving = any(task.from_cluster == self.name for task in binding.evictions)
             if not (exists and is_leaving):
@@ -76,7 +79,6 @@ class PlannedMember:
             old, new = (dig(each, "spec", "template") for each in (before, after))
             copy.template_changed |= fingerprint(old) != fingerprint(new)
             cluster.update(copy, after)
-        check_replicas(cluster)
 
     def _model_of(self, binding: Binding) -> Pod:
         if binding.key not in self._models:
