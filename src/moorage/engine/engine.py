@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -79,11 +79,13 @@ class Engine:
             Counter(reservation.phase for reservation in reservations.values()),
         )
 
-    def headroom(self, pod: Pod, wanted: int, ahead: Iterable[tuple[Pod, int]] = ()) -> int:
+    def headroom(self, pod: Pod, wanted: int, ahead: Sequence[tuple[Pod, int]] = ()) -> int:
         """How many more like `pod` it would bind, after so many of each pod that is `ahead`."""
         from moorage.engine.headroom import Headroom  # Most plans never ask.
 
-        return Headroom(self._ledger, self._scheduler.search_for).measure(pod, wanted, ahead)
+        pods = [pod, *(other for other, _ in ahead)]
+        prospects = self.provisioning.pools.prospects(pods) if self.provisioning else None
+        return Headroom(self._ledger, self._scheduler.search_for, prospects).measure(pod, wanted, ahead)
 
     def has_placed(self, pod: Pod) -> bool:
         """Whether the pod takes room, even if its binding has not been seen yet."""

@@ -1,7 +1,8 @@
 """How many more pods a cluster would bind, found by trying."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from itertools import count
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -11,42 +12,88 @@ from moorage.ledger.holds import Occupant
 from moorage.ledger.ledger import Ledger
 from moorage.placement.search import Search, Spot
 
-# Pods that affect each other are tried one at a time. Past this many, and past those wanted,
-# the count stops.
+if TYPE_CHECKING:
+    from moorage.pools.prospects import Prospects
+
+# Pods that affect each other, and pods on nodes yet to be bought, are tried one at a time. Past
+# this many, and past those wanted, the count stops.
 _MOST_TRIED = 5000
 
 
 class Headroom:
-    """Nothing is preempted, and the ledger is left as it was."""
+    """Nothing is preempted or reclaimed, and the ledger is left as it was. Use each one once."""
 
-    def __init__(self, ledger: Ledger, search_for: Callable[[Pod], Search]) -> None:
-        self._ledger, self._search_for = ledger, search_for
+    def __init__(
+        self, ledger: Ledger, search_for: Callable[[Pod], Search], prospects: "Prospects | None"
+    ) -> None:
+        self._ledger, self._search_for, self._prospects = ledger, search_for, prospects
         self._uids = map("trial-{}".format, count())
 
-    def measure(self, pod: Pod, wanted: int, ahead: Iterable[tuple[Pod, int]] = ()) -> int:
+    def measure(self, pod: Pod, wanted: int, ahead: Sequence[tuple[Pod, int]]) -> int:
         """How many like `pod` fit, once those `ahead` have taken what they can."""
         with self._ledger.trial():
             for other, number in ahead:
-                self._place(other, number)
-            search = self._search_for(pod)
-            if not search.fit.needs_only_room or pod.shape.claims or pod.shape.wish.affinity:
-                return self._place(pod, max(wanted, _MOST_TRIED))
-            reserved = 0
-            while (spot := search.choose()) and spot.hold:
-                self._occupy(pod, spot)
-                reserved += 1
-            return reserved + search.fit.demand.copies(search.fit.allowed.rows)
+                self._launch(other, number - self._place(other, number), limited=None)
+            most = max(wanted, _MOST_TRIED)
+            present = self._count_present(pod, most)
+            limited = self._launch(pod, most, limited=True)
+            return present + limited + self._launch(pod, wanted, limited=False)
+
+    def _count_present(self, pod: Pod, most: int) -> int:
+        if not self._needs_only_room(pod):
+            return self._place(pod, most)
+        search, reserved = self._search_for(pod), 0
+        while (spot := search.choose()) and spot.hold:
+            self._occupy(self._twin(pod), spot)
+            reserved += 1
+        return reserved + search.fit.demand.copies(search.fit.allowed.rows)
+
+    def _needs_only_room(self, pod: Pod) -> bool:
+        is_plain = not (pod.shape.claims or pod.shape.wish.affinity)
+        return is_plain and self._search_for(pod).fit.needs_only_room
 
     def _place(self, pod: Pod, most: int) -> int:
         for placed in range(most):
             spot = self._search_for(pod).choose()
             if spot is None:
                 return placed
-            self._occupy(pod, spot)
+            self._occupy(self._twin(pod), spot)
         return most
+
+    def _launch(self, pod: Pod, most: int, *, limited: bool | None) -> int:
+        """How many get a place through new nodes."""
+        if self._prospects is None or pod.shape.wish.affinity or pod.shape.stays_with_node:
+            return 0
+        placed = 0
+        while placed < most and self._prospects.could_launch_for(pod, limited=limited):
+            before = placed
+            twins = [self._twin(pod) for _ in range(most - placed)]
+            seats = list(self._prospects.launch(twins, limited=limited))
+            search = self._search_for(pod)
+            for twin, row in seats:
+                if spot := search.spot_on(row):
+                    self._occupy(twin, spot)
+                    placed += 1
+            if placed == before:
+                break
+            placed += self._top_up(pod, most - placed, [row for _, row in seats])
+        return placed
+
+    def _top_up(self, pod: Pod, most: int, rows: list[int]) -> int:
+        """New nodes may have room to spare, and their pods may let others onto the old ones."""
+        if not self._needs_only_room(pod):
+            return self._place(pod, most)
+        search, placed = self._search_for(pod), 0
+        for row in dict.fromkeys(rows):
+            while placed < most and (spot := search.spot_on(row)):
+                self._occupy(self._twin(pod), spot)
+                placed += 1
+        return placed
+
+    def _twin(self, pod: Pod) -> Pod:
+        return replace(pod, uid=next(self._uids))
 
     def _occupy(self, pod: Pod, spot: Spot) -> None:
         held = spot.hold.reservation if spot.hold else None
         membership = Membership(held.name, held.uid) if held else None
-        twin = replace(pod, uid=next(self._uids))
-        self._ledger.add(Occupant(twin, pod.shape, spot.row, membership))
+        self._ledger.add(Occupant(pod, pod.shape, spot.row, membership))
