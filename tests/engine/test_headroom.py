@@ -24,7 +24,9 @@ RULES = [
 def pool(name, limits=None, **spec):
     node_class = {"group": "karpenter.kwok.sh", "kind": "KWOKNodeClass", "name": "default"}
     template = {"spec": {"nodeClassRef": node_class, "requirements": [], **spec}}
-    return manifest("karpenter.sh/v1", "NodePool", name, spec={"limits": limits, "template": template})
+    return manifest(
+        "karpenter.sh/v1", "NodePool", name, spec={"limits": limits, "template": template}
+    )
 
 
 def catalog(prices):
@@ -32,7 +34,9 @@ def catalog(prices):
         {
             "name": f"c{cpus}",
             "capacity": {"cpu": str(cpus), "memory": "64Gi", "pods": "110"},
-            "offerings": [{"zone": zone, "capacityType": "on-demand", "price": price} for zone in "xy"],
+            "offerings": [
+                {"zone": zone, "capacityType": "on-demand", "price": price} for zone in "xy"
+            ],
         }
         for cpus, price in prices.items()
     ]
@@ -40,17 +44,23 @@ def catalog(prices):
 
 
 def plan(objects, *hub):
-    return moorage.plan(hub, policy(incremental=True), clusters={"a": objects}, now="2026-01-01T00:00:00Z")
+    return moorage.plan(
+        hub, policy(incremental=True), clusters={"a": objects}, now="2026-01-01T00:00:00Z"
+    )
 
 
 def test_a_limited_pool_weighs_all_that_it_can_launch():
-    result = plan([pool("p", {"cpu": "40"}), catalog({4: 1})], member("b", 10), deployment("web", 5, cpu=1))
+    result = plan(
+        [pool("p", {"cpu": "40"}), catalog({4: 1})], member("b", 10), deployment("web", 5, cpu=1)
+    )
     assert result.assigned == {"Deployment/default/web": {"a": 4, "b": 1}}
 
 
 def test_an_unlimited_pool_weighs_the_replicas_wanted():
     for limits in (None, {"nvidia.com/gpu": "1"}):
-        result = plan([pool("p", limits), catalog({4: 1})], member("b", 18), deployment("web", 6, cpu=1))
+        result = plan(
+            [pool("p", limits), catalog({4: 1})], member("b", 18), deployment("web", 6, cpu=1)
+        )
         assert result.assigned == {"Deployment/default/web": {"a": 2, "b": 4}}
 
 

@@ -72,6 +72,18 @@ def test_the_examples_tell_their_stories(story, steps, expected):
     assert (list(result.assigned.values()), result.notes) == ([expected], [])
 
 
+def test_a_failed_clusters_replicas_land_in_a_reservation_and_on_borrowed_quota():
+    story = EXAMPLES / "three-levels"
+    hub = story / "hub.yaml", story / "south-fails.yaml"
+    result = moorage.plan(hub, clusters={"east": story / "east.yaml"}, now=NOW)
+    status = {each["kind"]: each.get("status") for each in result.objects()}
+    assert result.assigned == {"Deployment/default/checkout": {"east": 18}}
+    assert result.pending["Deployment/default/checkout"].startswith("18 of 24 replicas")
+    assert status["Reservation"]["allocated"]["cpu"] == "6"
+    assert status["Cohort"]["members"][0]["borrowed"] == {"cpu": "8"}
+    assert result.members["east"].fits
+
+
 def test_a_plan_with_no_fleet_imports_nothing_of_one():
     script = (
         f"import moorage, sys; moorage.plan({json.dumps(node('n'))}); "

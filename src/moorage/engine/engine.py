@@ -83,9 +83,8 @@ class Engine:
         """How many more like `pod` it would bind, after so many of each pod that is `ahead`."""
         from moorage.engine.headroom import Headroom  # Most plans never ask.
 
-        pods = [pod, *(other for other, _ in ahead)]
-        prospects = self.provisioning.pools.prospects(pods) if self.provisioning else None
-        return Headroom(self._ledger, self._scheduler.search_for, prospects).measure(pod, wanted, ahead)
+        store = self.provisioning.pools.store if self.provisioning else None
+        return Headroom(self._ledger, self._scheduler.search_for, store).measure(pod, wanted, ahead)
 
     def has_placed(self, pod: Pod) -> bool:
         """Whether the pod takes room, even if its binding has not been seen yet."""

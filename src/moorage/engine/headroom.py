@@ -14,6 +14,7 @@ from moorage.placement.search import Search, Spot
 
 if TYPE_CHECKING:
     from moorage.pools.prospects import Prospects
+    from moorage.pools.store import Store
 
 # Pods that affect each other, and pods on nodes yet to be bought, are tried one at a time. Past
 # this many, and past those wanted, the count stops.
@@ -24,13 +25,19 @@ class Headroom:
     """Nothing is preempted or reclaimed, and the ledger is left as it was. Use each one once."""
 
     def __init__(
-        self, ledger: Ledger, search_for: Callable[[Pod], Search], prospects: "Prospects | None"
+        self, ledger: Ledger, search_for: Callable[[Pod], Search], store: "Store | None"
     ) -> None:
-        self._ledger, self._search_for, self._prospects = ledger, search_for, prospects
+        self._ledger, self._search_for, self._store = ledger, search_for, store
+        self._prospects: Prospects | None = None
         self._uids = map("trial-{}".format, count())
 
     def measure(self, pod: Pod, wanted: int, ahead: Sequence[tuple[Pod, int]]) -> int:
         """How many like `pod` fit, once those `ahead` have taken what they can."""
+        if self._store:
+            from moorage.pools.prospects import Prospects  # Most members have no pools.
+
+            showroom = self._store.showroom([pod.shape, *(other.shape for other, _ in ahead)])
+            self._prospects = Prospects(self._store, showroom) if showroom.offers else None
         with self._ledger.trial():
             for other, number in ahead:
                 self._launch(other, number - self._place(other, number), limited=None)
@@ -65,9 +72,9 @@ class Headroom:
         if self._prospects is None or pod.shape.wish.affinity or pod.shape.stays_with_node:
             return 0
         placed = 0
-        while placed < most and self._prospects.could_launch_for(pod, limited=limited):
+        while placed < most and (bound := self._prospects.bound(pod, limited=limited)):
             before = placed
-            twins = [self._twin(pod) for _ in range(most - placed)]
+            twins = [self._twin(pod) for _ in range(int(min(most - placed, bound)))]
             seats = list(self._prospects.launch(twins, limited=limited))
             search = self._search_for(pod)
             for twin, row in seats:

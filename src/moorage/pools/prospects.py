@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from moorage.api.pods import Pod
+from moorage.api.quantity import PODS
 from moorage.ledger.arrays import Mask
 from moorage.pools.purse import Purse
 from moorage.pools.shopping import Order, Shopping
@@ -23,9 +24,24 @@ class Prospects:
         self._paid: list[int] = []
         self._names = map("prospect/{}".format, count())
 
-    def could_launch_for(self, pod: Pod, *, limited: bool | None) -> bool:
-        affordable = self._purse(limited).within_means(borrowing=True)
-        return bool((self._showroom.suiting(pod.shape) & affordable).any())
+    def bound(self, pod: Pod, *, limited: bool | None) -> float:
+        """Roughly the most such pods that are worth shopping for at once; 0 if none is."""
+        showroom, purse = self._showroom, self._purse(limited)
+        possible = showroom.suiting(pod.shape) & purse.within_means(borrowing=True)
+        demand = {**pod.shape.needs.requests, PODS: 1}
+        copies = np.min([showroom.room(name) // each for name, each in demand.items()], axis=0)
+        total = 0.0
+        for source in purse.sources:
+            rows = source.rows[possible[source.rows]]
+            nodes = np.full(len(rows), np.inf)
+            for resource in source.account.nominal:
+                sizes, left = (
+                    showroom.size(resource)[rows],
+                    purse.room(source, resource, borrowing=True),
+                )
+                nodes = np.where(sizes > 0, np.minimum(nodes, left / np.maximum(sizes, 1)), nodes)
+            total += float(np.max(np.ceil(nodes) * copies[rows], initial=0))
+        return total
 
     def launch(self, pods: Sequence[Pod], *, limited: bool | None) -> Iterator[tuple[Pod, int]]:
         """Add nodes for some of the pods, and give those their rows in the order to seat them.

@@ -15,7 +15,6 @@ from moorage.pools.disruption import Disruption
 from moorage.pools.drains import Drains
 from moorage.pools.inventory import RECLAIMED, Inventory
 from moorage.pools.launches import Launches, Usher
-from moorage.pools.prospects import Prospects
 from moorage.pools.reclaim import Reclaim, owed_to
 from moorage.pools.remarks import why_no_node
 from moorage.pools.showroom import Showroom
@@ -91,11 +90,6 @@ class Provisioner:
         shopping = store.shopping(showroom, usable, borrowing=True, withheld=withheld)
         order = shopping.for_all(pods)
         return bool(order.purchases) and self.launches.place(order, showroom, now)
-
-    def prospects(self, pods: Sequence[Pod]) -> Prospects | None:
-        """A way to try what could be bought for pods like these, unless nothing is on offer."""
-        showroom = self.store.showroom(pod.shape for pod in pods)
-        return Prospects(self.store, showroom) if showroom.offers else None
 
     def could_buy_for(self, shape: Shape) -> bool:
         purse = self.store.purse(self.store.showroom([shape]))
