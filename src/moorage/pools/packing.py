@@ -17,6 +17,9 @@ UNCAPPED = 2**40
 # Offers times lots that one fill looks at, which keeps its cost the same however many there are.
 _MOST_CELLS = 3000
 _MOST_LOTS = 160
+_GOOD_ENOUGH = 0.99  # Of a node's price, in worth.
+_MOST_SWAPS = 6
+_SWAP_SIZES = np.array([1, 2, 3, 4, 6])
 
 
 class Lot(NamedTuple):
@@ -84,6 +87,8 @@ class Packer:
         lots = lots if is_everything else self._sample(lots)
         offers = self._shortlist(offers, lots, unit_prices)
         taken = self._fill(offers, lots, unit_prices)
+        if (taken @ worth[lots] < _GOOD_ENOUGH * self._prices[offers]).all():
+            self._improve(offers, lots, taken, worth[lots])
         best = self._best(offers, lots, taken, worth[lots], is_everything)
         return {lot: n for lot, n in zip(lots.tolist(), taken[best].tolist(), strict=True) if n}
 
@@ -149,6 +154,31 @@ class Packer:
             counts = np.minimum(np.maximum(most // 3, 1), spare[each, chosen]).astype(np.int64)
             counts *= fits[each, chosen]
         return taken
+
+    def _improve(self, offers: Rows, lots: Rows, taken: Amounts, worth: Points) -> None:
+        """Swap a few pods of one lot for as many as fit of another, while that adds worth."""
+        demand, is_free = self._demand[lots], self._caps[lots] == UNCAPPED
+        stock = self.left[lots] * self._masks[:, offers][self._kind_of[lots]].T * is_free
+        promise = taken @ worth / self._prices[offers]
+        rows = np.argsort(-promise, kind="stable")[: _MOST_CELLS // 8 // len(lots) + 1]
+        for _ in range(_MOST_SWAPS):
+            movable = taken[rows] * is_free
+            movable[:, 0] -= 1
+            row, lot, count = np.nonzero(movable[:, :, None] >= _SWAP_SIZES)
+            row, count = rows[row], _SWAP_SIZES[count]
+            free = self._room[offers[row]] - taken[row] @ demand + count[:, None] * demand[lot]
+            fitting = (stock[row] - taken[row]).astype(np.float64)
+            for resource in range(demand.shape[1]):
+                most = (free[:, resource, None] + 1e-6) / np.maximum(demand[:, resource], 1e-30)
+                np.minimum(fitting, np.floor(most), out=fitting)
+            gains = fitting * worth - (count * worth[lot])[:, None]
+            gain, other = gains.max(axis=1), gains.argmax(axis=1)
+            swaps = np.argsort(-gain, kind="stable")[: np.count_nonzero(gain > 1e-9)]
+            rows, firsts = np.unique(row[swaps], return_index=True)
+            if not len(swaps := swaps[firsts]):
+                return
+            taken[rows, lot[swaps]] -= count[swaps]
+            taken[rows, other[swaps]] += fitting[swaps, other[swaps]].astype(np.int64)
 
     def _is_picky(self, lots: Rows) -> Mask:
         """Whether each is about as short of offers as the first."""
