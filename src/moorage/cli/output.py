@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NoReturn
 
 from moorage.api.errors import MoorageError
@@ -19,6 +20,13 @@ def write(chunks: Iterable[bytes]) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
             raise MoorageError(f"cannot write the result: {error.strerror}.") from None
+
+
+def save(path: str, text: str) -> None:
+    try:
+        Path(path).write_bytes(text.encode())
+    except OSError as error:
+        raise MoorageError(f"cannot write {path!r}: {error.strerror}.") from None
 
 
 def leave(status: int) -> NoReturn:

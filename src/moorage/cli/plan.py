@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from moorage.api.errors import InputError
-from moorage.cli.output import leave, write
+from moorage.cli.output import leave, save, write
 from moorage.report.messages import show_notes
 from moorage.report.progress import ProgressBar
 from moorage.report.screen import Screen
@@ -56,6 +56,10 @@ def plan(
         Literal["table", "json", "yaml"],
         typer.Option("--output", "-o", help="A summary, or every object in its final state."),
     ] = "table",
+    html: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Also write the plan as one self-contained page."),
+    ] = None,
 ) -> None:
     """Show what lands where, what stays pending and why. No cluster is needed.
 
@@ -85,6 +89,10 @@ def plan(
     )
     with ProgressBar() as progress:
         answer = make_plan(request, progress)
+    if html is not None:
+        from moorage.report.html import render_page
+
+        save(html, render_page(answer.summary, answer.notes, answer.simulation.cluster.now))
     if output == "table":
         screen = Screen.of(sys.stdout)
         again = paths if namespace == "default" else [*paths, "-n", namespace]

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from moorage.api.nodes import Node
 from moorage.api.quantity import CPU, MEMORY, PODS, Resources
+from moorage.api.selectors import ZONE
 from moorage.api.taints import CORDON
 from moorage.questions.roll_call import Flock
 from moorage.questions.summary import NodeUse, ReservationUse, Usage
@@ -35,6 +36,7 @@ def measure_nodes(
         NodeUse(
             name=node.name,
             group=_group(node),
+            zone=node.labels.get(ZONE, ""),
             states=_states(node),
             usage=Usage(node.allocatable, requests, add_up(idle.get(node.name, ()))),
         )

@@ -57,6 +57,7 @@ class Usage(Struct, frozen=True):
 class NodeUse(Struct, frozen=True, kw_only=True):
     name: str
     group: str  # Its pool and type, as far as its labels say, or else its size.
+    zone: str
     states: tuple[str, ...]  # What keeps pods off it, or should.
     usage: Usage
 
@@ -116,6 +117,12 @@ class Summary(Struct, frozen=True, kw_only=True):
     total: Usage
     reservations: list[ReservationUse]
     fleet: Fleet | None = None
+
+    @property
+    def places(self) -> "dict[str, Summary]":
+        """This cluster under no name, and each member that is planned in full under its own."""
+        members = self.fleet.members if self.fleet else []
+        return {"": self} | {each.name: each.plan for each in members if each.plan}
 
     @property
     def fits(self) -> bool:

@@ -16,7 +16,7 @@ _MOST_CLUSTER_COLUMNS = 6
 
 
 def draw(page: Page, fleet: Fleet) -> None:
-    _draw_verdict(page, fleet)
+    draw_verdict(page, fleet)
     _draw_pending(page, [each for each in fleet.workloads if each.why])
     if fleet.workloads:
         _draw_workloads(page, fleet)
@@ -24,7 +24,7 @@ def draw(page: Page, fleet: Fleet) -> None:
         _draw_members(page, fleet)
 
 
-def _draw_verdict(page: Page, fleet: Fleet) -> None:
+def draw_verdict(page: Page, fleet: Fleet) -> None:
     assigned = sum(each.assigned for each in fleet.workloads)
     pending = sum(each.pending for each in fleet.workloads)
     clusters = counted(len(fleet.members), "cluster")

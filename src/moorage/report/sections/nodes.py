@@ -25,7 +25,7 @@ def draw_nodes(page: Page, summary: Summary) -> None:
         return
     grouped = len(nodes) > _MOST_ROWS
     rows = _groups(nodes) if grouped else [(n.name, ", ".join(n.states), n.usage) for n in nodes]
-    devices = [name for name in _of_interest(summary.total) if "/" in name]
+    devices = [name for name in of_interest(summary.total) if "/" in name]
     resources = (CPU, MEMORY, *devices[:_MOST_DEVICE_COLUMNS])
     usages = [usage for _, _, usage in rows]
     columns = [Column("NODES" if grouped else "NODE")]
@@ -46,7 +46,7 @@ def draw_total(page: Page, summary: Summary) -> None:
     if not summary.nodes:
         return
     total, screen = summary.total, page.screen
-    resources = _of_interest(total)
+    resources = of_interest(total)
     rows = []
     for resource in resources[:_MOST_RESOURCES]:
         whole = rounded(resource, total.allocatable.get(resource, 0))
@@ -63,7 +63,7 @@ def draw_total(page: Page, summary: Summary) -> None:
         page.text(legend(screen), "faint")
 
 
-def _of_interest(total: Usage) -> list[str]:
+def of_interest(total: Usage) -> list[str]:
     """The basics, whatever is asked for, and devices even if nobody asks for them."""
     asked = {CPU, MEMORY, PODS, *total.requested, *total.idle}
     devices = {name for name, amount in total.allocatable.items() if amount and "/" in name}

@@ -17,33 +17,48 @@ _BEFORE_CAUSE = re.compile(r"(?:(?<=available:)|(?<=,)) (?=\d+ )")
 def draw(page: Page, summary: Summary) -> None:
     if not (summary.waiting and summary.nodes):
         return
-    by_reason: dict[str, list[Waiting]] = {}
-    for waiting in sorted(summary.waiting, key=lambda each: -each.count):
-        by_reason.setdefault(_TAIL.sub("", waiting.message), []).append(waiting)
-    reasons = sorted(by_reason, key=lambda reason: -sum(each.count for each in by_reason[reason]))
+    grouped = by_reason(summary.waiting)
+    reasons = list(grouped)
     page.heading("Pending")
     for reason in reasons[:_MOST_REASONS]:
-        alike = by_reason[reason]
+        alike = grouped[reason]
         for waiting in alike[:_MOST_PER_REASON]:
-            page.text(_asks(waiting), "faint", lead=Span(str(waiting.subject), "bad"))
+            page.text(asks(waiting), "faint", lead=Span(str(waiting.subject), "bad"))
         if others := alike[_MOST_PER_REASON:]:
             page.text(f"and {_tally(others)} more", "faint")
         _draw_reason(page, reason)
-    if others := [each for reason in reasons[_MOST_REASONS:] for each in by_reason[reason]]:
+    if others := [each for reason in reasons[_MOST_REASONS:] for each in grouped[reason]]:
         more = counted(len(reasons) - _MOST_REASONS, "other reason")
         page.text(f"Not shown: {_tally(others)} with {more}. -o yaml has them all.", "faint")
+
+
+def by_reason(waiting: list[Waiting]) -> dict[str, list[Waiting]]:
+    """The commonest reasons come first."""
+    grouped: dict[str, list[Waiting]] = {}
+    for each in sorted(waiting, key=lambda each: -each.count):
+        grouped.setdefault(without_tail(each.message), []).append(each)
+    return dict(sorted(grouped.items(), key=lambda group: -sum(each.count for each in group[1])))
+
+
+def without_tail(message: str) -> str:
+    return _TAIL.sub("", message)
+
+
+def causes(reason: str) -> list[str]:
+    """Its opening, then each cause."""
+    return _BEFORE_CAUSE.split(reason)
 
 
 def _draw_reason(page: Page, reason: str) -> None:
     """If it takes several lines, each of its causes gets one."""
     is_short = len(reason) + 2 * INDENT <= page.screen.width
-    first, *causes = [reason] if is_short else _BEFORE_CAUSE.split(reason)
+    first, *others = [reason] if is_short else causes(reason)
     page.text(first, indent=2 * INDENT)
-    for cause in causes:
+    for cause in others:
         page.text(cause, indent=3 * INDENT)
 
 
-def _asks(waiting: Waiting) -> str:
+def asks(waiting: Waiting) -> str:
     requests = listed(waiting.requests) or "no requests"
     if waiting.subject.kind in ("Pod", "Reservation"):
         return f"({requests})"

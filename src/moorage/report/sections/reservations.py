@@ -20,7 +20,7 @@ def draw(page: Page, summary: Summary) -> None:
         return
     page.heading("Reservations")
     if len(reservations) > _MOST:
-        reservations = sorted(reservations, key=_concern)
+        reservations = sorted(reservations, key=concern)
     for each in reservations[:_MOST]:
         _draw_one(page, each)
     if others := reservations[_MOST:]:
@@ -35,7 +35,7 @@ def draw(page: Page, summary: Summary) -> None:
         _draw_advice(page, wasteful)
 
 
-def _concern(reservation: ReservationUse) -> tuple[bool, bool, int]:
+def concern(reservation: ReservationUse) -> tuple[bool, bool, int]:
     return reservation.phase != PENDING, not reservation.could_adopt, -reservation.idle.get(CPU, 0)
 
 

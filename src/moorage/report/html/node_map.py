@@ -1,0 +1,89 @@
+"""The nodes of a page in groups, and what its script shows of each."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from moorage.api.documents import Json
+from moorage.api.quantity import MEMORY, PODS
+from moorage.questions.summary import NodeUse, Usage
+from moorage.questions.totals import total_usage
+from moorage.questions.wording import rounded
+from moorage.report.html.overview import Places
+from moorage.report.screen import Screen
+from moorage.report.sections.nodes import of_interest
+from moorage.report.table import resource_title
+
+_MOST_RESOURCES = 8
+_TITLES = {MEMORY: "Memory", PODS: "Pods"}
+
+
+class Group(NamedTuple):
+    place: str
+    name: str
+    nodes: list[NodeUse]
+    usage: Usage
+
+
+class NodeMap(NamedTuple):
+    groups: list[Group]
+    size: int
+    resources: dict[str, str]  # With their titles.
+    facts: Json  # For the script. Its nodes are in the order of the groups.
+
+
+def map_nodes(places: Places) -> NodeMap:
+    members: defaultdict[tuple[str, str], list[NodeUse]] = defaultdict(list)
+    for name, place in places.items():
+        for node in place.nodes:
+            members[name, node.group].append(node)
+    groups = [Group(*key, nodes, total_usage(nodes)) for key, nodes in members.items()]
+    groups.sort(key=lambda group: (group.place, -len(group.nodes), group.name))
+    nodes = [node for group in groups for node in group.nodes]
+    names = of_interest(total_usage(nodes))[:_MOST_RESOURCES]
+    resources = {name: _TITLES.get(name) or resource_title(name, names) for name in names}
+    return NodeMap(groups, len(nodes), resources, _facts(places, groups, resources))
+
+
+def shares(usage: Usage, resource: str) -> tuple[int, int]:
+    """How many hundredths are requested, and how many reserved but idle. Any at all shows."""
+    requested, idle = usage.requested.get(resource, 0), usage.idle.get(resource, 0)
+    whole = max(usage.allocatable.get(resource, 0), requested + idle, 1)
+    used, held = (max(round(100 * each / whole), int(each > 0)) for each in (requested, idle))
+    return min(used, 100 - held), held
+
+
+def _facts(places: Places, groups: list[Group], resources: dict[str, str]) -> Json:
+    safe = Screen().safe
+    names: list[str] = []
+    tenants: defaultdict[tuple[str, str], list[int]] = defaultdict(list)  # Name and count, in turn.
+    for name, place in places.items():
+        held = [(f"Reservation/{r.name}", {r.node: 1}) for r in place.reservations if r.held]
+        for subject, counts in [*held, *((str(w.subject), w.nodes) for w in place.workloads)]:
+            for node, count in counts.items():
+                tenants[name, node] += len(names), count
+            names.append(safe(subject))
+    nodes = [
+        {
+            "name": node.name,
+            "about": safe(" · ".join(filter(None, (group.place, *_about(node))))),
+            "use": [_use(node.usage, resource) for resource in resources],
+            "tenants": tenants[group.place, node.name],
+        }
+        for group in groups
+        for node in group.nodes
+    ]
+    return {"resources": list(map(safe, resources.values())), "names": names, "nodes": nodes}
+
+
+def _about(node: NodeUse) -> tuple[str, ...]:
+    return node.group, node.zone and f"zone {node.zone}", *node.states
+
+
+def _use(usage: Usage, resource: str) -> tuple[int, int, str] | None:
+    whole, requested, idle = (
+        each.get(resource, 0) for each in (usage.allocatable, usage.requested, usage.idle)
+    )
+    if not (whole or requested):
+        return None
+    text = f"{rounded(resource, requested)} of {rounded(resource, whole)}"
+    return *shares(usage, resource), f"{text}, {rounded(resource, idle)} idle" if idle else text

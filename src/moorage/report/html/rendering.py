@@ -1,0 +1,54 @@
+"""Fill the templates. All text passes through their escaping, so that none can act as markup."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from hashlib import sha256
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from moorage.api.documents import Note
+from moorage.api.times import format_time
+from moorage.questions.summary import Summary
+from moorage.questions.wording import counted, listed, rounded, some
+from moorage.report.bars import percent
+from moorage.report.html.node_map import map_nodes, shares
+from moorage.report.html.overview import look_over
+from moorage.report.screen import Screen
+from moorage.report.sections.pending import asks, causes
+
+
+def render_page(summary: Summary, notes: Sequence[Note], now: float) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        finalize=_printable,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = "{:,}".format
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    helpers = (asks, causes, counted, listed, percent, rounded, shares, some)
+    environment.globals |= {each.__name__: each for each in helpers}
+    overview, script = look_over(summary), _asset("page.js")
+    return environment.get_template("page.html").render(
+        overview=overview,
+        fleet=summary.fleet,
+        map=map_nodes(overview.places),
+        notes=notes,
+        now=format_time(now),
+        style=_asset("page.css"),
+        script=script,
+        script_hash=Markup(b64encode(sha256(script.encode()).digest()).decode()),
+    )
+
+
+def _asset(name: str) -> Markup:
+    return Markup((files(__package__) / name).read_text("utf-8"))
+
+
+def _printable(value: object) -> object:
+    is_text = isinstance(value, str | tuple) and not isinstance(value, Markup)
+    return Screen().safe(str(value)) if is_text else value

@@ -1,0 +1,119 @@
+"""Headless Chromium, driven through the DevTools protocol on a pair of pipes."""
+
+import base64
+import itertools
+import json
+import os
+import select
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+
+_FLAGS = (
+    "--headless", "--remote-debugging-pipe", "--disable-gpu", "--disable-quic", "--no-first-run",
+    "--disable-background-networking", "--disable-component-update", "--disable-sync",
+    "--disable-dev-shm-usage", "--hide-scrollbars", "--host-resolver-rules=MAP * ~NOTFOUND",
+)  # fmt: skip
+_PATIENCE_SECONDS = 120
+_KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, "ArrowRight": 39}
+
+
+def find_chromium():
+    names = [os.environ.get("CHROMIUM"), "chromium", "chromium-browser", "google-chrome"]
+    return next(filter(None, map(shutil.which, filter(None, names))), None)
+
+
+@contextmanager
+def open_browser():
+    as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        # Chromium reads descriptor 3 and writes 4.
+        moved = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1 </dev/null', "sh"]
+        command = [*moved, find_chromium(), *_FLAGS, *as_root, f"--user-data-dir={profile}"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            try:
+                yield Browser(process)
+            finally:
+                process.terminate()
+
+
+class Browser:
+    def __init__(self, process):
+        self._process, self._numbers = process, itertools.count(1)
+        self._unread, self._events, self._session = b"", [], {}
+        target = self.call("Target.createTarget", url="about:blank")
+        self._session = self.call("Target.attachToTarget", **target, flatten=True)
+        for domain in ("Page", "Runtime", "Log", "Network"):
+            self.call(f"{domain}.enable")
+        self.call("Emulation.setFocusEmulationEnabled", enabled=True)
+
+    def open(self, path, *, theme="light", width=1280, height=900):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.call("Emulation.setDeviceMetricsOverride", **size)
+        preference = {"name": "prefers-color-scheme", "value": theme}
+        self.call("Emulation.setEmulatedMedia", features=[preference])
+        self._events.clear()
+        self.call("Page.navigate", url=path.as_uri())
+        while not self._seen("Page.loadEventFired"):
+            self._events.append(self._receive())
+
+    def evaluate(self, code):
+        reply = self.call(
+            "Runtime.evaluate", expression=code, returnByValue=True, awaitPromise=True
+        )
+        assert "exceptionDetails" not in reply, reply
+        return reply["result"].get("value")
+
+    def texts(self, selector):
+        """Of the elements that can be seen."""
+        found = f"[...document.querySelectorAll({json.dumps(selector)})]"
+        return self.evaluate(f"{found}.filter(e => e.checkVisibility()).map(e => e.innerText)")
+
+    def press(self, *keys):
+        for key in keys:
+            text = {"Enter": "\r"}.get(key, key if len(key) == 1 else "")
+            event = {"key": key, "windowsVirtualKeyCode": _KEY_CODES.get(key, 0)}
+            self.call("Input.dispatchKeyEvent", type="keyDown", text=text, **event)
+            self.call("Input.dispatchKeyEvent", type="keyUp", **event)
+
+    def screenshot(self):
+        return base64.b64decode(self.call("Page.captureScreenshot")["data"])
+
+    @property
+    def complaints(self):
+        """Whatever reached the console since the page was opened, and any dialog."""
+        return self._seen(
+            "Runtime.exceptionThrown",
+            "Runtime.consoleAPICalled",
+            "Log.entryAdded",
+            "Page.javascriptDialogOpening",
+        )
+
+    @property
+    def requests(self):
+        urls = (each["request"]["url"] for each in self._seen("Network.requestWillBeSent"))
+        return [url for url in urls if not url.startswith("data:")]
+
+    def call(self, method, **parameters):
+        number = next(self._numbers)
+        message = {"id": number, "method": method, "params": parameters} | self._session
+        self._process.stdin.write(json.dumps(message).encode() + b"\0")
+        self._process.stdin.flush()
+        while (reply := self._receive()).get("id") != number:
+            self._events.append(reply)
+        assert "error" not in reply, reply
+        return reply["result"]
+
+    def _seen(self, *methods):
+        return [each["params"] for each in self._events if each.get("method") in methods]
+
+    def _receive(self):
+        pipe = self._process.stdout.fileno()
+        while b"\0" not in self._unread:
+            assert select.select([pipe], [], [], _PATIENCE_SECONDS)[0], "Chromium does not answer"
+            piece = os.read(pipe, 2**20)
+            assert piece, "Chromium has ended"
+            self._unread += piece
+        message, _, self._unread = self._unread.partition(b"\0")
+        return json.loads(message)
