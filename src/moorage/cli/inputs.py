@@ -1,0 +1,105 @@
+"""The flags that say what to plan, which every question takes."""
+
+import gc
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from moorage.api.errors import InputError
+
+if TYPE_CHECKING:
+    from moorage.questions.planning import Request
+
+Paths = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="PATH",
+        help="Files and folders of Kubernetes objects, or - for standard input. "
+        "Later objects are laid over earlier ones.",
+    ),
+]
+Consolidate = Annotated[
+    bool,
+    typer.Option("--consolidate", help="Let the pools give up nodes, as a plain plan does."),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """Each field is a flag of every command that `takes_inputs`."""
+
+    namespace: Annotated[
+        str,
+        typer.Option("--namespace", "-n", metavar="NAME", help="For objects that name none."),
+    ] = "default"
+    cluster: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=PATH", help="The objects of one member of a fleet. Repeatable."),
+    ] = None
+    delete: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SUBJECT", help="Remove Kind/name or Kind/namespace/name first. Repeatable."
+        ),
+    ] = None
+    strategy: Annotated[
+        Literal["spread", "pack"], typer.Option(help="Prefer the emptiest nodes, or the fullest.")
+    ] = "spread"
+    now: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Plan as of this time, such as 2026-01-31T12:00:00Z."),
+    ] = None
+
+    def request(self, paths: Sequence[str], *, keep_nodes: bool) -> "Request":
+        # Imported late, so that help and completion stay quick.
+        from moorage.questions.planning import Request
+
+        return Request(
+            paths,
+            now=self.now,
+            namespace=self.namespace,
+            delete=self.delete or (),
+            strategy=self.strategy,
+            keep_nodes=keep_nodes,
+            clusters=_members(self.cluster or []),
+        )
+
+
+def takes_inputs(command: Callable[..., None]) -> Callable[..., None]:
+    """Put the flags of `Inputs` in the place of a command's keyword-only parameter `inputs`."""
+    flags = inspect.signature(Inputs).parameters
+
+    @wraps(command)
+    def with_flags(**given: Any) -> None:
+        # A plan only grows, so the collector would walk millions of objects to free none.
+        gc.disable()
+        # Nothing here multiplies matrices, and a thread for each core slows NumPy's import.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        inputs = Inputs(**{name: given.pop(name) for name in flags})
+        command(inputs=inputs, **given)
+
+    parameters = [
+        each
+        for own in inspect.signature(command).parameters.values()
+        for each in (flags.values() if own.name == "inputs" else [own])
+    ]
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_flags
+
+
+def _members(options: list[str]) -> dict[str, list[str]]:
+    members: dict[str, list[str]] = {}
+    for option in options:
+        name, _, path = option.partition("=")
+        if not (name and path):
+            raise InputError(
+                f"--cluster: {option!r:.60} is not NAME=PATH; write it like eu=eu.yaml."
+            )
+        members.setdefault(name, []).append(path)
+    return members
