@@ -1,0 +1,1 @@
+"""Where catalogs come from: a cloud's API, or the example that ships with Moorage."""
