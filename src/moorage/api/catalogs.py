@@ -1,5 +1,6 @@
 """Catalogs of what can be launched, and at what price."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import Raw
@@ -22,6 +23,7 @@ class InstanceType(NamedTuple):
     capacity: Resources
     allocatable: Resources
     offerings: tuple[Offering, ...]
+    zone_labels: Mapping[str, Labels] = {}
 
 
 class InstanceCatalog(Object, frozen=True, kw_only=True):
@@ -32,14 +34,17 @@ class InstanceCatalog(Object, frozen=True, kw_only=True):
 
 def parse_catalog(raw: Raw, _namespace: str) -> InstanceCatalog:
     catalog = decode(raw, CatalogObject)
+    zone_labels = {each.name: each.labels for each in catalog.spec.zones}
     types = (
-        _instance_type(each, f"spec.instanceTypes[{index}]")
+        _instance_type(each, zone_labels, f"spec.instanceTypes[{index}]")
         for index, each in enumerate(catalog.spec.instance_types)
     )
     return InstanceCatalog(**catalog.metadata.identity(), types=tuple(types))
 
 
-def _instance_type(given: InstanceTypeSpec, field: str) -> InstanceType:
+def _instance_type(
+    given: InstanceTypeSpec, zone_labels: Mapping[str, Labels], field: str
+) -> InstanceType:
     capacity = parse_resources(given.capacity, f"{field}.capacity")
     capacity.setdefault(PODS, _KUBELET_MAX_PODS)
     overhead = parse_resources(given.overhead, f"{field}.overhead")
@@ -53,4 +58,5 @@ def _instance_type(given: InstanceTypeSpec, field: str) -> InstanceType:
         capacity,
         {name: amount - overhead.get(name, 0) for name, amount in capacity.items()},
         given.offerings,
+        zone_labels,
     )

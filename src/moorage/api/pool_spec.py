@@ -130,8 +130,14 @@ class InstanceTypeSpec(Wire, frozen=True):
     offerings: tuple[Offering, ...] = ()
 
 
+class ZoneSpec(Wire, frozen=True):
+    name: Name
+    labels: dict[str, str] = {}  # For the nodes that are launched there.
+
+
 class CatalogSpec(Wire, frozen=True):
     instance_types: tuple[InstanceTypeSpec, ...]
+    zones: tuple[ZoneSpec, ...] = ()
 
 
 class CatalogObject(Wire, frozen=True):

@@ -99,7 +99,8 @@ def stock_key(labels: Labels) -> StockKey:
 
 
 def _labels(kind: InstanceType, offering: Offering) -> Labels:
-    labels = {**kind.labels, ZONE: offering.zone, CAPACITY_TYPE: offering.capacity_type}
+    labels = {**kind.labels, **kind.zone_labels.get(offering.zone, {})}
+    labels |= {ZONE: offering.zone, CAPACITY_TYPE: offering.capacity_type}
     if _AWS_LABEL in labels and (region := _AWS_REGION.match(offering.zone)):
         labels = {REGION: region[0], _AWS_VOLUME_ZONE: offering.zone} | labels
     return {old: labels[new] for old, new in ALIASES.items() if new in labels} | labels
