@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from moorage.api.pods import Pod
 from moorage.api.quantity import PODS
 from moorage.api.selectors import ZONE
@@ -35,8 +33,7 @@ class Cart:
         self._zones = Counter(machine.labels.get(ZONE) for machine in purse.loans.machines)
         self._bought = [0] * len(batches)
         resources = sorted({PODS, *(name for each in shapes for name in each.needs.requests)})
-        room = np.array([showroom.room(name) for name in resources], dtype=np.float64).T
-        self._packer = Packer(room, showroom.prices, self._lots(resources))
+        self._packer = Packer(showroom.rooms(resources), showroom.prices, self._lots(resources))
 
     def unserved(self) -> list[Batch]:
         return [b for b, n in zip(self._batches, self._bought, strict=True) if n < len(b.pods)]

@@ -1,8 +1,21 @@
 """What a demand would cost if pods and nodes could be cut up at will, which nothing can beat."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
 import numpy as np
 
-from moorage.ledger.arrays import Points, Rows
+from moorage.ledger.arrays import Mask, Points, Rows
+
+if TYPE_CHECKING:
+    from highspy import Highs
+
+
+class Need(NamedTuple):
+    """Demand that only some offers can meet."""
+
+    offers: Mask
+    demand: Points
 
 
 def frontier(room: Points, prices: Points, rows: Rows) -> Rows:
@@ -19,20 +32,12 @@ class Market:
     """A linear program over some offers, whose duals say what each resource is worth."""
 
     def __init__(self, room: Points, prices: Points) -> None:
-        import highspy  # Only a plan that buys something pays for loading it.
-
         offers, resources = room.shape
         self._scale = np.maximum(room.max(axis=0), 1)
         self._unit = float(prices.max()) or 1.0
         self._sold = room.max(axis=0) > 0
-        self._solver = solver = highspy.Highs()  # type: ignore[no-untyped-call]
-        solver.silent()
-        for option, value in (("presolve", "off"), ("solver", "simplex"), ("parallel", "off")):
-            solver.setOptionValue(option, value)
-        solver.setOptionValue("threads", 1)
-        solver.addVars(offers, np.zeros(offers), np.full(offers, np.inf))
+        self._solver = solver = _program(prices / self._unit, np.full(offers, np.inf))
         columns = np.arange(offers, dtype=np.int32)
-        solver.changeColsCost(offers, columns, prices / self._unit)
         for index in range(resources):
             supply = np.maximum(room[:, index], 0) / self._scale[index]
             solver.addRow(0, np.inf, offers, columns, supply)
@@ -46,3 +51,40 @@ class Market:
         duals = np.maximum(self._solver.getSolution().row_dual, 0)
         prices: Points = duals * self._unit / self._scale
         return prices
+
+
+def least_cost(room: Points, prices: Points, stock: Points, needs: Sequence[Need]) -> float:
+    """Needs may share nodes, and each takes at least one whole. 0 if they cannot be met."""
+    masks = np.array([need.offers for need in needs])
+    signatures = np.unique(masks, axis=1, return_inverse=True)[1].ravel()
+    is_useful, is_endless = masks.any(axis=0), np.isinf(stock)
+    kept = [np.flatnonzero(is_useful & ~is_endless)]
+    for signature in np.unique(signatures[is_useful]):
+        kept.append(frontier(room, prices, np.flatnonzero(is_endless & (signatures == signature))))
+    rows = np.concatenate(kept)
+    unit = float(prices[rows].max(initial=0)) or 1.0
+    solver = _program(prices[rows] / unit, stock[rows])
+    for offers, demand in needs:
+        columns = np.flatnonzero(offers[rows]).astype(np.int32)
+        solver.addRow(1, np.inf, len(columns), columns, np.ones(len(columns)))
+        for index in np.flatnonzero(demand):
+            supply = np.maximum(room[rows[columns], index], 0)
+            scale = supply.max(initial=1)
+            solver.addRow(demand[index] / scale, np.inf, len(columns), columns, supply / scale)
+    solver.run()
+    is_solved = solver.getModelStatus().name == "kOptimal"
+    return float(solver.getObjectiveValue()) * unit if is_solved else 0
+
+
+def _program(costs: Points, most: Points) -> "Highs":
+    """On one thread and with no time limit, so that a plan repeats."""
+    import highspy  # Only a plan that buys something pays for loading it.
+
+    solver = highspy.Highs()  # type: ignore[no-untyped-call]
+    solver.silent()
+    for option, value in (("presolve", "off"), ("solver", "simplex"), ("parallel", "off")):
+        solver.setOptionValue(option, value)
+    solver.setOptionValue("threads", 1)
+    solver.addVars(len(costs), np.zeros(len(costs)), most)
+    solver.changeColsCost(len(costs), np.arange(len(costs), dtype=np.int32), costs)
+    return solver

@@ -44,6 +44,10 @@ class Showroom:
         """What each has left for pods."""
         return self._ledger.room[resource].free[: len(self.offers)]
 
+    def rooms(self, resources: Sequence[str]) -> Points:
+        """The same, with a column for each resource."""
+        return np.array([self.room(name) for name in resources], dtype=np.float64).T
+
     def room_on(self, row: int) -> Resources:
         allocatable = self.offers[row].product.type.allocatable
         return {name: int(self.room(name)[row]) for name in allocatable}

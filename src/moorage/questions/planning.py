@@ -81,6 +81,10 @@ def sum_up(simulation: Simulation, earlier_notes: Sequence[Note] = ()) -> Answer
     roll = call_roll(cluster)
     tenancy = Tenancy(roll)
     summary = _summarise(cluster, roll, tenancy)
+    if provisioning := simulation.engine.provisioning:
+        from moorage.questions.pools import with_pools  # Most plans have none.
+
+        summary = with_pools(summary, cluster, provisioning.pools.store, roll)
     notes = [*earlier_notes, *cluster.notes, *find_warnings(cluster, tenancy, summary)]
     return Answer(summary, notes, roll, simulation)
 

@@ -1,11 +1,15 @@
 """A plan as plain data: all that a report may show, with nothing left out or rounded."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from moorage.api.quantity import Resources
+
+HOURS_A_MONTH = 730
+
+Reason = Literal["empty", "consolidated", "drifted", "expired", "reclaimed"]
 
 
 class Subject(NamedTuple):
@@ -74,6 +78,74 @@ class ReservationUse(Struct, frozen=True, kw_only=True):
     could_adopt: Subject | None  # An owner that runs unreserved, and fits what stands idle.
 
 
+class Cost(NamedTuple):
+    """Of some nodes, in the catalog's currency."""
+
+    nodes: int
+    hourly: float  # Of those whose price is known.
+    unpriced: int
+
+    @property
+    def monthly(self) -> float:
+        return self.hourly * HOURS_A_MONTH
+
+
+class PricedNode(Struct, frozen=True, kw_only=True):
+    """What its labels do not say is empty. A price is per hour, and None if it is not known."""
+
+    name: str
+    pool: str
+    instance_type: str
+    zone: str
+    capacity_type: str
+    price: float | None  # Less what is prepaid.
+    list_price: float | None
+    lenders: tuple[str, ...]
+    # Why it is given up or, if it is bought, why the nodes that it replaces are.
+    reason: Reason | None = None
+
+
+class Bill(Struct, frozen=True, kw_only=True):
+    today: Cost  # The nodes of the input, and its claims in flight.
+    before_savings: Cost  # With what is launched for waiting work, reclaimed or replaced for drift.
+    after: Cost  # And with emptiness, consolidation and expiry too.
+    nodes: list[PricedNode]  # All that are there in the end.
+    bought: list[PricedNode]  # Of those.
+    given_up: list[PricedNode]  # Of today's, at today's prices.
+    # No nodes that could hold the work on those bought cost less than this, at list prices.
+    lower_bound: float
+
+    @property
+    def saved(self) -> float:
+        """Per hour. Negative if expired nodes are replaced by dearer ones."""
+        return round(self.before_savings.hourly - self.after.hourly, 9)
+
+    @property
+    def above_bound(self) -> float | None:
+        """0.02 if what is bought costs 2% more than the lower bound."""
+        listed = sum(each.list_price or 0 for each in self.bought)
+        return max(0, listed / self.lower_bound - 1) if self.lower_bound else None
+
+
+class PoolUse(Struct, frozen=True, kw_only=True):
+    name: str
+    cohort: str  # Empty if it is in none.
+    is_prepaid: bool
+    cost: Cost
+    quota: Resources  # Nominal. A resource that it does not name is unlimited.
+    usage: Resources  # The capacity of its nodes, and their number as `nodes`.
+    borrowed: Resources
+    lent: Resources
+    idle_prepaid: Resources  # Paid for, and neither used nor lent.
+
+
+class CohortUse(Struct, frozen=True, kw_only=True):
+    name: str
+    order: str
+    reclaim: str
+    members: list[PoolUse]
+
+
 class Propagation(Struct, frozen=True, kw_only=True):
     """An object that goes to member clusters."""
 
@@ -116,6 +188,9 @@ class Summary(Struct, frozen=True, kw_only=True):
     nodes: list[NodeUse]
     total: Usage
     reservations: list[ReservationUse]
+    bill: Bill | None = None  # None if there is neither a pool nor a catalog.
+    pools: list[PoolUse] = []
+    cohorts: list[CohortUse] = []
     fleet: Fleet | None = None
 
     @property
@@ -123,6 +198,11 @@ class Summary(Struct, frozen=True, kw_only=True):
         """This cluster under no name, and each member that is planned in full under its own."""
         members = self.fleet.members if self.fleet else []
         return {"": self} | {each.name: each.plan for each in members if each.plan}
+
+    @property
+    def has_nodes_or_pools(self) -> bool:
+        """Whether the input has nodes, or pools that could launch some."""
+        return bool(self.nodes or self.pools)
 
     @property
     def fits(self) -> bool:

@@ -1,9 +1,9 @@
-"""Sums of resources."""
+"""Sums of resources and prices."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from moorage.api.quantity import Resources
-from moorage.questions.summary import NodeUse, Usage
+from moorage.questions.summary import Cost, NodeUse, PricedNode, Usage
 
 
 def add_up(amounts: Iterable[Resources]) -> dict[str, int]:
@@ -20,3 +20,8 @@ def total_usage(nodes: Sequence[NodeUse]) -> Usage:
         add_up(node.usage.requested for node in nodes),
         add_up(node.usage.idle for node in nodes),
     )
+
+
+def total_cost(nodes: Collection[PricedNode]) -> Cost:
+    prices = [node.price for node in nodes if node.price is not None]
+    return Cost(len(nodes), round(sum(prices), 9), len(nodes) - len(prices))

@@ -35,6 +35,13 @@ def listed(resources: Resources) -> str:
     return ", ".join(f"{name} {rounded(name, resources[name])}" for name in names)
 
 
+def money(amount: float) -> str:
+    """To the cent, or finer where cents would hide too much, as in `$0.096`."""
+    text = f"{abs(amount):,.{4 if abs(amount) < 10 else 2}f}"
+    whole, _, fraction = text.partition(".")
+    return f"{'-' * (amount < 0)}${whole}.{fraction.rstrip('0'):0<2}"
+
+
 def resource_order(resource: str) -> tuple[int, str]:
     return (_FIRST.index(resource) if resource in _FIRST else len(_FIRST)), resource
 

@@ -16,7 +16,7 @@ def draw_plan(summary: Summary, screen: Screen, arguments: Sequence[str]) -> str
         _draw_fleet(page, summary, summary.fleet)
         return str(page)
     _draw_cluster(page, summary)
-    if not summary.nodes:
+    if not summary.has_nodes_or_pools:
         page.heading("Next")
         page.text("Add nodes to see what lands where. To use those of your cluster:")
         page.line([Span("    kubectl get nodes -o yaml > nodes.yaml")])

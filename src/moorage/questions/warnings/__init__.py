@@ -1,11 +1,14 @@
 """What looks wrong in valid input, and what a plan leaves out."""
 
+from collections.abc import Iterator
 from itertools import chain
 
+from moorage.api.cohorts import Cohort
 from moorage.api.documents import Note
+from moorage.api.pools import NodePool
 from moorage.questions.reservations import Tenancy
 from moorage.questions.summary import Summary
-from moorage.questions.warnings.findings import collapse
+from moorage.questions.warnings.findings import Finding, collapse
 from moorage.questions.warnings.kinds import check_kinds
 from moorage.questions.warnings.manifests import check_manifests
 from moorage.questions.warnings.nodes import check_nodes
@@ -19,6 +22,14 @@ def find_warnings(cluster: Cluster, tenancy: Tenancy, summary: Summary) -> list[
             check_kinds(cluster),
             check_nodes(cluster, summary),
             check_reservations(tenancy, cluster.now),
+            _check_pools(cluster),
             check_manifests(cluster),
         )
     )
+
+
+def _check_pools(cluster: Cluster) -> Iterator[Finding]:
+    if cluster.table(NodePool) or cluster.table(Cohort):
+        from moorage.questions.warnings.pools import check_pools  # Most plans have none.
+
+        yield from check_pools(cluster)

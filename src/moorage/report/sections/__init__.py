@@ -4,7 +4,16 @@ from collections.abc import Callable
 
 from moorage.questions.summary import Summary
 from moorage.report.page import Page
-from moorage.report.sections import nodes, pending, preempted, reservations, verdict, workloads
+from moorage.report.sections import (
+    bill,
+    nodes,
+    pending,
+    preempted,
+    quotas,
+    reservations,
+    verdict,
+    workloads,
+)
 
 SECTIONS: tuple[Callable[[Page, Summary], None], ...] = (
     verdict.draw,
@@ -14,4 +23,8 @@ SECTIONS: tuple[Callable[[Page, Summary], None], ...] = (
     reservations.draw,
     nodes.draw_nodes,
     nodes.draw_total,
+    bill.draw_launched,
+    bill.draw_given_up,
+    quotas.draw,
+    bill.draw_bill,
 )

@@ -10,12 +10,12 @@ from moorage.report.screen import Span
 _MOST_REASONS = 10
 _MOST_PER_REASON = 4
 # A message goes on to say that preemption did not help, at more length than the cause.
-_TAIL = re.compile(r" (?:no new claims to deallocate, )?preemption: .*", re.DOTALL)
+_TAIL = re.compile(r" (?:no new claims to deallocate, )?preemption: .*?(?= launch: |$)", re.DOTALL)
 _BEFORE_CAUSE = re.compile(r"(?:(?<=available:)|(?<=,)) (?=\d+ )")
 
 
 def draw(page: Page, summary: Summary) -> None:
-    if not (summary.waiting and summary.nodes):
+    if not (summary.waiting and summary.has_nodes_or_pools):
         return
     grouped = by_reason(summary.waiting)
     reasons = list(grouped)

@@ -12,8 +12,10 @@ def draw(page: Page, summary: Summary) -> None:
     placed = sum(each.placed for each in summary.workloads)
     pending = sum(each.pending for each in summary.workloads)
     unplaced = sum(each.phase == PENDING for each in summary.reservations)
-    nodes = counted(len(summary.nodes), "node")
+    where = f" on {counted(len(summary.nodes), 'node')}"
     if not summary.nodes:
+        where = ", and no pool has a node"
+    if not summary.has_nodes_or_pools:
         headline(page, "There are no nodes in the input.", good=False)
         if requests := add_up(each.requests for each in summary.workloads):
             page.text(f"Total requests of {counted(placed + pending, 'pod')}: {listed(requests)}.")
@@ -23,11 +25,11 @@ def draw(page: Page, summary: Summary) -> None:
         if unplaced:
             parts.append(f"{unplaced:,} of {counted(len(summary.reservations), 'reservation')}")
         verb = "stays" if pending + unplaced == 1 else "stay"
-        headline(page, f"{some(parts)} {verb} pending on {nodes}.", good=False)
+        headline(page, f"{some(parts)} {verb} pending{where}.", good=False)
     elif placed:
-        headline(page, f"Everything fits: {counted(placed, 'pod')} on {nodes}.", good=True)
+        headline(page, f"Everything fits: {counted(placed, 'pod')}{where}.", good=True)
     else:
-        headline(page, f"There are no pods to place on {nodes}.", good=True)
+        headline(page, f"There are no pods to place{where}.", good=True)
     _draw_changes(page, summary, placed)
 
 

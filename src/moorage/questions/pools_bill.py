@@ -1,0 +1,132 @@
+"""What the nodes cost before and after a plan, read from the record of what it did."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from moorage.api.nodes import Node
+from moorage.api.pods import Shape
+from moorage.api.pool_marks import DRAINING, NODES
+from moorage.api.pools import NodeClaim
+from moorage.pools.bounds import lower_bound
+from moorage.pools.catalog import stock_key
+from moorage.pools.drains import DRIFTED, EMPTY, EXPIRED, UNDERUTILIZED
+from moorage.pools.inventory import RECLAIMED, Machine
+from moorage.pools.loans import Loans
+from moorage.pools.store import Store
+from moorage.questions.roll_call import RollCall
+from moorage.questions.summary import Bill, PricedNode, Reason, ReservationUse
+from moorage.questions.totals import add_up, total_cost
+from moorage.simulation import Cluster
+
+_REASONS: dict[str, Reason] = {
+    EMPTY: "empty",
+    UNDERUTILIZED: "consolidated",
+    DRIFTED: "drifted",
+    EXPIRED: "expired",
+    RECLAIMED: "reclaimed",
+}
+_SAVINGS = ("empty", "consolidated", "expired")
+
+
+def draw_up_bill(
+    cluster: Cluster, store: Store, roll: RollCall, reservations: Iterable[ReservationUse]
+) -> Bill:
+    history = _History(cluster)
+    ever, gone, bought = history.first_seen, history.given_up, history.bought
+    pooled = {each.node.name: each for each in store.inventory.machines if each.node}
+    final = _priced(store, {n.name: pooled.get(n.name) or _machine(n) for n in roll.nodes})
+    today = _priced(store, {name: _machine(ever[name]) for name in ever.keys() - bought.keys()})
+    kept = final
+    if any(gone.get(name) in _SAVINGS for name in today):
+        names = [
+            name
+            for name in ever
+            if bought.get(name) not in _SAVINGS and (name not in gone or gone[name] in _SAVINGS)
+        ]
+        kept = _priced(store, {name: _machine(ever[name]) for name in names})
+    new = [replace(node, reason=bought[name]) for name, node in final.items() if name in bought]
+    return Bill(
+        today=total_cost(today.values()),
+        before_savings=total_cost(kept.values()),
+        after=total_cost(final.values()),
+        nodes=list(final.values()),
+        bought=new,
+        given_up=[replace(node, reason=gone[name]) for name, node in today.items() if name in gone],
+        lower_bound=_bound(store, roll, reservations, bought) if new else 0,
+    )
+
+
+class _History:
+    """Nodes by name. Those that the user deleted were never there."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        removed = [removal.stored for removal in cluster.removed]
+        self.given_up: dict[str, Reason] = {
+            each.record.name: _REASONS[drain[0]]
+            for each in removed
+            if isinstance(each.record, Node) and (drain := _drain(each.record))
+            if drain[0] in _REASONS
+        }
+        ordered = {
+            each.record.name
+            for each in (*removed, *cluster.table(NodeClaim).values())
+            if isinstance(each.record, NodeClaim) and each.source is None
+        }
+        self.first_seen: dict[str, Node] = {}
+        self.bought: dict[str, Reason | None] = {}  # With the reason of what it replaces.
+        latest: Sequence[str] = ()
+        for node in (event for event in cluster.events if type(event) is Node):
+            name = node.name
+            latest = _drain(node) or latest
+            is_known = name in self.given_up or cluster.get(Node, node.key)
+            if is_known and name not in self.first_seen:
+                self.first_seen[name] = node
+                if name in ordered:
+                    # An expired node is drained first, so its record cannot name its successor.
+                    is_successor = latest and (latest[0] == EXPIRED or name in latest)
+                    self.bought[name] = _REASONS.get(latest[0]) if is_successor else None
+
+
+def _drain(node: Node) -> Sequence[str]:
+    """The reason, the time and the claims that replace it, if it is being drained."""
+    return node.pooled.marks.get(DRAINING, "").split() if node.pooled else ()
+
+
+def _machine(node: Node) -> Machine:
+    """As it is when in service."""
+    capacity, marks = (node.pooled.capacity, node.pooled.marks) if node.pooled else ({}, {})
+    size = {**capacity, NODES: 1}
+    return Machine(node.name, node.labels, size, node.allocatable, node.created, marks)
+
+
+def _priced(store: Store, machines: dict[str, Machine]) -> dict[str, PricedNode]:
+    """As if there were no others, since what is prepaid depends on them all."""
+    inventory = store.inventory
+    loans = Loans(inventory, sorted(machines.values(), key=lambda m: (m.created, m.name)))
+    priced = {}
+    for name, machine in sorted(machines.items()):
+        instance_type, zone, capacity_type = stock_key(machine.labels)
+        priced[name] = PricedNode(
+            name=name,
+            pool=machine.pool,
+            instance_type=instance_type,
+            zone=zone,
+            capacity_type=capacity_type,
+            price=loans.price_of(machine),
+            list_price=inventory.catalog.price_of(machine.labels),
+            lenders=tuple(loans.lenders_of(machine)),
+        )
+    return priced
+
+
+def _bound(
+    store: Store, roll: RollCall, reservations: Iterable[ReservationUse], nodes: Collection[str]
+) -> float:
+    pods: Counter[Shape] = Counter()
+    for flock in roll.flocks:
+        if not flock.shape.stays_with_node:
+            pods[flock.shape] += sum(name in nodes for name in flock.nodes)
+    reserved = add_up(each.idle for each in reservations if each.node in nodes)
+    return lower_bound(store.showroom(+pods), +pods, reserved)

@@ -1,0 +1,68 @@
+"""Pools and cohorts that will not do what they seem to."""
+
+from collections.abc import Iterator
+
+from moorage.api.catalogs import InstanceCatalog
+from moorage.api.cohorts import Cohort, Member
+from moorage.api.pool_marks import INSTANCE_TYPE
+from moorage.api.pools import NodePool
+from moorage.api.selectors import Labels
+from moorage.pools.catalog import Catalog, catalog_of
+from moorage.pools.offers import offers_of
+from moorage.pools.remarks import why_no_offers
+from moorage.questions.warnings.findings import Finding, located
+from moorage.questions.wording import some
+from moorage.simulation import Cluster
+
+_FAMILY_LABELS = ("/instance-family", "/machine-family", "/sku-series")
+
+
+def check_pools(cluster: Cluster) -> Iterator[Finding]:
+    catalog = catalog_of(cluster.objects(InstanceCatalog))
+    for pool in cluster.objects(NodePool):
+        about = located(cluster.stored(pool))
+        if pool.spec.replicas is not None:
+            yield Finding(about, "it is static, and no nodes are launched for it.", "skipped")
+        elif not catalog.products:
+            yield Finding(
+                about,
+                "no InstanceCatalog says what it can launch, so it launches nothing. Add one to "
+                "the input; `moorage catalog` builds it.",
+            )
+        elif not any(offers_of(pool, catalog, {})):
+            yield Finding(about, f"it {why_no_offers(pool, catalog)}, so it launches nothing.")
+    for cohort in cluster.objects(Cohort):
+        about = located(cluster.stored(cohort))
+        for member in cohort.members:
+            texts = _check_member(member, cluster.get(NodePool, ("", member.pool)), catalog)
+            yield from (Finding(about, text) for text in texts)
+        if cohort.prepaid_first and not any(member.prepaid for member in cohort.members):
+            yield Finding(about, "its order is PrepaidFirst, but no member has prepaid: true.")
+
+
+def _check_member(member: Member, pool: NodePool | None, catalog: Catalog) -> Iterator[str]:
+    name = f"NodePool/{member.pool}"
+    if pool is None:
+        yield f"its member {name} is not in the input, so nothing is lent to or by it."
+        return
+    nominal = member.nominal(pool)
+    if not nominal:
+        free = ", and all its nodes count as free" * member.prepaid
+        yield f"{name} has no limits and no quota, so it neither borrows nor lends{free}."
+    elif stray := sorted({*member.borrowing_limit, *member.lending_limit} - nominal.keys()):
+        yield f"{name} has no quota of {some(stray)}, so a limit on loans of it does nothing."
+    if member.prepaid:
+        families = sorted({_family(offer.labels) for offer in offers_of(pool, catalog, {})} - {""})
+        if len(families) > 1:
+            yield (
+                f"the prepaid {name} spans instance families ({some(families)}), which a "
+                "commitment seldom does. Nodes that it does not cover would be shown as free; "
+                "narrow the pool's requirements."
+            )
+
+
+def _family(labels: Labels) -> str:
+    """By any cloud's label for it, or else as in `m5.large`. Empty if it cannot be told."""
+    given = (value for key, value in labels.items() if key.endswith(_FAMILY_LABELS))
+    family, dot, _ = labels[INSTANCE_TYPE].partition(".")
+    return next(given, family if dot else "")
