@@ -11,7 +11,9 @@ _MOST_REASONS = 10
 _MOST_PER_REASON = 4
 # A message goes on to say that preemption did not help, at more length than the cause.
 _TAIL = re.compile(r" (?:no new claims to deallocate, )?preemption: .*?(?= launch: |$)", re.DOTALL)
-_BEFORE_CAUSE = re.compile(r"(?:(?<=available:)|(?<=,)) (?=\d+ )")
+_BEFORE_CAUSE = re.compile(
+    r"(?:(?<=available:)|(?<=,)) (?=\d+ )| (?=launch: )|(?<=;) (?=NodePool/)"
+)
 
 
 def draw(page: Page, summary: Summary) -> None:
