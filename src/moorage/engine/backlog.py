@@ -55,7 +55,8 @@ class Backlog:
             if self._is_due(line, now):
                 line.explained_stamp, line.explained_at = self._ledger.stamp, now
                 message = self._explain(self._queue.first_of(line), now)
-                message += f" {line.remark}" if line.remark else ""
+                if line.remark:
+                    message = f"{message.removesuffix('.')}. {line.remark}"
                 if message != line.message:
                     line.message, line.unreported = message, dict(line.uids)
             elif line.explained_stamp != self._ledger.stamp:

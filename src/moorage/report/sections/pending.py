@@ -53,7 +53,7 @@ def causes(reason: str) -> list[str]:
 
 def _draw_reason(page: Page, reason: str) -> None:
     """If it takes several lines, each of its causes gets one."""
-    is_short = len(reason) + 2 * INDENT <= page.screen.width
+    is_short = len(reason) + 2 * INDENT <= page.screen.width and " launch: " not in reason
     first, *others = [reason] if is_short else causes(reason)
     page.text(first, indent=2 * INDENT)
     for cause in others:
