@@ -15,6 +15,7 @@ TEMPLATE_HASH_VERSION = "karpenter.sh/nodepool-hash-version"
 PRICE = "moorage.dev/price"
 BORROWED_FROM = "moorage.dev/borrowed-from"
 QUOTA = "moorage.dev/quota"  # On a pool whose limits Moorage has moved.
+LOST_PLACES = "moorage.dev/lost-places"  # On a pool: KEY=VALUE,... where it launches nothing.
 PACKED_FOR = "moorage.dev/packed-for"  # On a claim: how many pods of which workloads.
 PACKED_FROM = "moorage.dev/packed-from"  # On a claim: a digest of what was on offer.
 LAST_POD_EVENT = "moorage.dev/last-pod-event"  # On a claim: a time, and its pods' number then.

@@ -2,13 +2,10 @@
 
 from msgspec import Struct
 
-from moorage.api.selectors import Selector
-
 
 class PoolPolicy(Struct, frozen=True, kw_only=True):
     keep_nodes: bool = False  # No emptiness, consolidation or expiry.
     drifting_pools: frozenset[str] | None = None  # Whose drifted nodes are replaced. None is all.
-    lost_places: tuple[Selector, ...] = ()  # Nothing is launched with labels that these select.
     reclaims: bool = True
     instant: bool = False  # Drains take no time, as in a plan.
     pause_seconds: float = 0  # Between two searches for nodes to give up.

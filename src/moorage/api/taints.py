@@ -8,6 +8,8 @@ from moorage.api.wire import Wire
 
 NOT_READY = "node.kubernetes.io/not-ready"
 UNREACHABLE = "node.kubernetes.io/unreachable"
+# On a node that a plan has lost or drained. Not even a pod that tolerates everything goes there.
+OUT_OF_SERVICE = "moorage.dev/out-of-service"
 
 
 class Taint(Wire, frozen=True):
@@ -20,7 +22,7 @@ class Taint(Wire, frozen=True):
         return self.effect != "PreferNoSchedule"
 
     def is_tolerated(self, tolerations: Iterable["Toleration"]) -> bool:
-        return any(toleration.covers(self) for toleration in tolerations)
+        return self.key != OUT_OF_SERVICE and any(each.covers(self) for each in tolerations)
 
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")

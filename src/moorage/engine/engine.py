@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -21,12 +21,14 @@ from moorage.engine.settings import Settings
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import StorageObject
 from moorage.ledger.writes import Writes
+from moorage.placement.search import Search
 from moorage.placement.searches import Searches
 from moorage.reservations.lifecycle import Lifecycle
 from moorage.reservations.owners import names_a_pod
 
 if TYPE_CHECKING:
     from moorage.engine.provisioning import Provisioning
+    from moorage.pools.provisioner import Provisioner
 
 
 class Counts(NamedTuple):
@@ -35,6 +37,15 @@ class Counts(NamedTuple):
     unschedulable_pods: int
     writes_in_flight: int
     reservations: Counter[str]  # By phase.
+
+
+class View(NamedTuple):
+    """What the engine decides from, for those who ask why."""
+
+    ledger: Ledger
+    search_for: Callable[[Pod], Search]
+    reservations: Lifecycle
+    pools: "Provisioner | None"
 
 
 class Engine:
@@ -68,6 +79,11 @@ class Engine:
             scheduler.binder.next_deadline,
             scheduler.nominations.next_deadline,
         )
+
+    @property
+    def view(self) -> View:
+        pools = self.provisioning.pools if self.provisioning else None
+        return View(self._ledger, self._scheduler.search_for, self._reservations, pools)
 
     def counts(self) -> Counts:
         queue, reservations = self._scheduler.queue, self._reservations.book.reservations

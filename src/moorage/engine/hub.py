@@ -48,6 +48,11 @@ class Hub:
     def next_wake(self) -> float:
         return min(self._writes.next_due, self._agenda.next_alarm)
 
+    @property
+    def book(self) -> Book:
+        """What it decides from, for those who ask why."""
+        return self._book
+
     def counts(self) -> HubCounts:
         book = self._book
         short = [each for uid in self._waiting if not (each := book.bindings[uid]).is_scheduled]

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -47,7 +48,18 @@ class Filters:
         return open_ & ~self._evicting(binding) if binding.evictions else open_
 
     def explain(self, binding: Binding, placement: Placement, group: Group, now: float) -> str:
-        """Why there is no candidate, with each cluster under the first check that refuses it."""
+        """Why there is no candidate."""
+        reasons: Counter[str] = Counter()
+        for reason, refused in self.refusals(binding, placement, group, now):
+            reasons[reason] += int(refused.sum())
+        counted = sorted(f"{count} cluster(s) {why}" for why, count in reasons.items() if count)
+        because = ", ".join(counted) or "no cluster exists"
+        return f"0/{len(self.roster)} clusters are available: {because}."
+
+    def refusals(
+        self, binding: Binding, placement: Placement, group: Group, now: float
+    ) -> Iterator[Check]:
+        """Each cluster comes under the first check that refuses it."""
         resource, held = binding.resource, self.roster.among(binding.clusters)
         entry = self._entry_checks(placement.tolerations, resource.api_version, resource.kind, now)
         checks = [
@@ -57,13 +69,9 @@ class Filters:
             (_EVICTING, self._evicting(binding)),
         ]
         left = self._staying
-        reasons: Counter[str] = Counter()
         for reason, refused in checks:
-            reasons[reason] += int((left & refused).sum())
+            yield reason, left & refused
             left = left & ~refused
-        counted = sorted(f"{count} cluster(s) {why}" for why, count in reasons.items() if count)
-        because = ", ".join(counted) or "no cluster exists"
-        return f"0/{len(self.roster)} clusters are available: {because}."
 
     def _evicting(self, binding: Binding) -> Mask:
         return self.roster.among(task.from_cluster for task in binding.evictions)

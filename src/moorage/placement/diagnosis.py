@@ -10,6 +10,8 @@ from moorage.ledger.arrays import Rows, as_rows
 class Diagnosis:
     reasons: Counter[str] = field(default_factory=Counter)  # Nodes, by why they refused.
     curable: Rows = field(default_factory=lambda: as_rows([]))  # Where evictions might help.
+    refused: list[tuple[str, Rows]] = field(default_factory=list)  # By each check, room aside.
+    weighed: Rows = field(default_factory=lambda: as_rows([]))  # Those whose room was looked at.
     remarks: list[str] = field(default_factory=list)  # Said after the counts, as they are.
 
     def message(self, node_count: int) -> str:

@@ -100,9 +100,11 @@ class Fit:
         def sift(rows: Rows, checks: Iterable[Check]) -> Rows:
             for check in checks:
                 passing = check.passes(rows)
-                diagnosis.reasons[check.reason] += len(rows) - int(passing.sum())
+                refused = rows[~passing]
+                diagnosis.reasons[check.reason] += len(refused)
+                diagnosis.refused.append((check.reason, refused))
                 if check.curable:
-                    curable.append(rows[~passing])
+                    curable.append(refused)
                 rows = rows[passing]
             return rows
 
@@ -111,6 +113,7 @@ class Fit:
             rows = sift(rows, [Check(node_affinity.NOT_NAMED, lambda r: np.isin(r, named))])
         rows = sift(rows, self._fixed() + self._before)
         if not given_room:
+            diagnosis.weighed = rows
             diagnosis.reasons.update(dict(self.demand.shortages(rows)))
             fits = self.demand.fits(rows)
             curable.append(rows[~fits & self.demand.fits_when_empty(rows)])

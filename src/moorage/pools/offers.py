@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from moorage.api.nodes import Node
 from moorage.api.pods import Shape
-from moorage.api.pool_marks import NODES, POOL
+from moorage.api.pool_marks import LOST_PLACES, NODES, POOL
 from moorage.api.pools import NodePool
 from moorage.api.quantity import Resources
 from moorage.api.selectors import HOSTNAME, Labels, Requirement
@@ -48,6 +48,13 @@ def offers_of(pool: NodePool, catalog: Catalog, mentions: Mentions) -> Iterator[
         for each in catalog.products.values():
             if pool.requirements.matches(labels := {**own, **each.labels}):
                 yield Offer(pool, each, own, labels)
+
+
+def is_lost(offer: Offer) -> bool:
+    if not (record := offer.pool.annotations.get(LOST_PLACES)):
+        return False
+    places = (each.partition("=") for each in record.split(","))
+    return any(offer.labels.get(key) == value for key, _, value in places)
 
 
 def open_keys(pool: NodePool, catalog: Catalog) -> list[str]:

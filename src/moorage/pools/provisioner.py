@@ -36,7 +36,7 @@ class Provisioner:
         self._ledger, self._writes = searches.ledger, writes
         self._policy, self._in_charge = policy, in_charge
         self.inventory = Inventory()
-        self.store = store = Store(self._ledger, self.inventory, policy.lost_places)
+        self.store = store = Store(self._ledger, self.inventory)
         self.launches = Launches(store, writes, usher)
         self._drains = Drains(self._ledger, writes, self.inventory)
         self._disruption = Disruption(

@@ -12,6 +12,7 @@ from moorage.ledger.arrays import Mask
 from moorage.pools import quota
 from moorage.pools.catalog import Catalog
 from moorage.pools.inventory import Inventory
+from moorage.pools.offers import offers_of
 from moorage.pools.purse import Purse, Source
 
 _MOST_POOLS = 5
@@ -47,6 +48,8 @@ def _reason(shape: Shape, pool: NodePool, offers: Mask, inventory: Inventory, pu
     if not pool.launches:
         return "is static, not ready or being deleted"
     if not offers.any():
+        if any(offers_of(pool, inventory.catalog, {})):
+            return "has offers only in places that are out of service"
         return why_no_offers(pool, inventory.catalog)
     suiting = purse.showroom.suiting(shape) & offers
     if not suiting.any():

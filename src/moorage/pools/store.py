@@ -4,23 +4,21 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 from moorage.api.pods import Shape
-from moorage.api.selectors import Selector
 from moorage.ledger.arrays import Rows
 from moorage.ledger.ledger import Ledger
 from moorage.pools.catalog import StockKey
 from moorage.pools.inventory import Inventory, Machine
 from moorage.pools.loans import Loans
-from moorage.pools.offers import find_mentions, offers_of, open_keys
+from moorage.pools.offers import find_mentions, is_lost, offers_of, open_keys
 from moorage.pools.purse import Purse
 from moorage.pools.shopping import Shopping
 from moorage.pools.showroom import Showroom, daemon_shapes
 
 
 class Store:
-    def __init__(self, ledger: Ledger, inventory: Inventory, lost: Sequence[Selector]) -> None:
+    def __init__(self, ledger: Ledger, inventory: Inventory) -> None:
         self.ledger, self.inventory = ledger, inventory
         self.avoided: dict[StockKey, float] = {}  # Offerings that failed, and until when.
-        self._lost = lost
         self._showroom: tuple[object, Showroom] | None = None
         self._loans: tuple[int, Loans] | None = None
 
@@ -48,7 +46,7 @@ class Store:
                 offer
                 for pool in pools
                 for offer in offers_of(pool, catalog, mentions)
-                if not any(place.matches(offer.labels) for place in self._lost)
+                if not is_lost(offer)
             ]
             self._showroom = key, Showroom(self.ledger, offers, daemon_shapes(daemons))
         return self._showroom[1]
