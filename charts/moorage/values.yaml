@@ -11,6 +11,9 @@ imagePullSecrets: []
 schedulerNames: [moorage]
 # spread prefers the emptiest node, pack the fullest.
 strategy: spread
+# Who gives node pools their nodes. Empty leaves pools alone, karpenter adds borrowing to a running
+# Karpenter, and full makes every NodeClaim and gives nodes up too.
+provisioner: ""
 # Log what would be done, with permission to read and nothing else.
 dryRun: false
 log:

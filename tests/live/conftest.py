@@ -6,13 +6,16 @@ from tests.support.live import LiveCluster, cluster, shared_cluster, upstream_cr
 
 @pytest.fixture(scope="session", params=["our CRD", "upstream CRD"])
 def whole_cluster(request):
-    crds = upstream_crds() if request.param == "upstream CRD" else ()
+    crds = ()
+    if request.param == "upstream CRD":
+        crds = (*upstream_crds(), *upstream_crds("karpenter.sh"))
     with LiveCluster(controllers=True, crds=crds) as whole, stand_ins(whole.client):
+        whole.install("provisioner=full")  # For the pools' CRDs.
         yield whole
 
 
 @pytest.fixture
 def working_cluster(whole_cluster):
-    """An empty cluster with controllers and kubelets, once with each CRD."""
+    """An empty cluster with controllers, kubelets and a cloud, once with each CRD."""
     yield whole_cluster
     whole_cluster.wipe()

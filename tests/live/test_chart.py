@@ -5,14 +5,19 @@ import pytest
 import yaml
 
 from moorage.api.crds import custom_resource_definitions
-from moorage.api.parser import KINDS
+from moorage.api.parser import KINDS, POOL_KINDS
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.supervisor import answers_ok
 from tests.support.live import CHART, NAMESPACE, eventually, helm
 
 pytestmark = pytest.mark.live
 
-READS = {(kind.group, kind.plural, verb) for kind in KINDS for verb in ("get", "list", "watch")}
+
+def reads(kinds):
+    return {(kind.group, kind.plural, verb) for kind in kinds for verb in ("get", "list", "watch")}
+
+
+READS = reads(KINDS)
 WRITES = {
     ("", "pods/binding", "create"),
     ("", "pods/status", "patch"),
@@ -24,6 +29,13 @@ WRITES = {
     ("scheduling.koordinator.sh", "reservations/status", "patch"),
     ("events.k8s.io", "events", "create"),
     ("events.k8s.io", "events", "patch"),
+}
+POOL_WRITES = {
+    *(("karpenter.sh", "nodeclaims", verb) for verb in ("create", "patch", "delete")),
+    ("karpenter.sh", "nodepools/finalizers", "update"),
+    ("moorage.dev", "cohorts/status", "patch"),
+    ("", "nodes", "patch"),
+    ("", "pods/eviction", "create"),
 }
 RESERVATION_CRD = "crd/reservations.scheduling.koordinator.sh"
 
@@ -49,6 +61,16 @@ def test_it_grants_what_the_scheduler_needs_and_no_more():
     assert rendered["Role"]["metadata"]["namespace"] == "ops"
     leases = {("coordination.k8s.io", "leases", verb) for verb in ("create", "get", "update")}
     assert grants(rendered["Role"]) == leases
+
+
+@pytest.mark.parametrize(
+    ("mode", "patched"), [("karpenter", "nodepools"), ("full", "nodepools/status")]
+)
+def test_a_provisioner_gets_only_what_its_mode_needs(mode, patched):
+    added = grants(render(f"provisioner={mode}")["ClusterRole"]) - READS - WRITES
+    assert added == reads(POOL_KINDS) | POOL_WRITES | {("karpenter.sh", patched, "patch")}
+    dry = render(f"provisioner={mode}", "dryRun=true")
+    assert grants(dry["ClusterRole"]) == READS | reads(POOL_KINDS)
 
 
 def test_a_dry_run_can_only_read():

@@ -6,6 +6,7 @@ The scheduler always runs as the chart's service account, so a missing permissio
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from moorage.api.parser import KINDS
+from moorage.api.parser import KINDS, POOL_KINDS
 from moorage.sandbox.binaries import Bundle, fetch
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.errors import RequestError
@@ -28,11 +29,11 @@ MOORAGE = Path(sys.executable).with_name("moorage")
 _HELM = Bundle("helm", ("kubernetes-helm",))
 # Owners come before what they own, or their controllers would replace it.
 _WIPED = (
-    *(f"/apis/apps/v1/{plural}" for plural in ("deployments", "daemonsets")),
+    "/apis/apps/v1/deployments",
     "/apis/batch/v1/jobs",
     *(
         f"/{'apis' if kind.group else 'api'}/{kind.api_version}/{kind.plural}"
-        for kind in sorted(KINDS, key=lambda kind: kind.group != "apps")
+        for kind in sorted((*POOL_KINDS, *KINDS), key=lambda kind: kind.group != "apps")
         if kind.name != "Namespace"
     ),
     "/apis/scheduling.k8s.io/v1/priorityclasses",
@@ -72,6 +73,7 @@ class LiveCluster(ControlPlane):
         super().__init__(**options)
         self._crds = crds
         self._schedulers = []
+        self._releases = {}
         self._numbers = itertools.count(1)
 
     def __enter__(self):
@@ -82,8 +84,7 @@ class LiveCluster(ControlPlane):
             self.create_namespace(NAMESPACE)
             self.helm("install", "moorage", CHART, "--set=replicas=0")  # Its pods would be noise.
             self.kubectl("wait", "--for=condition=Established", "crd", "--all")
-            token = self.service_account_token(NAMESPACE, "moorage")
-            self.scheduler_kubeconfig = self.write_kubeconfig("moorage", token, NAMESPACE)
+            self.scheduler_kubeconfig = self._kubeconfig_of("moorage")
         except BaseException:
             self.stop()
             raise
@@ -91,6 +92,20 @@ class LiveCluster(ControlPlane):
 
     def helm(self, *arguments, namespace=NAMESPACE):
         return helm(*arguments, f"--kubeconfig={self.kubeconfig}", f"--namespace={namespace}")
+
+    def install(self, value):
+        """Once, a further release with this value, and its CRDs. Returns its kubeconfig."""
+        if value not in self._releases:
+            name = "moorage-" + re.sub(r"[^a-z]+", "-", value)
+            self.helm("install", name, CHART, f"--set=replicas=0,{value}")
+            self.kubectl("wait", "--for=condition=Established", "crd", "--all")
+            self._releases[value] = self._kubeconfig_of(name)
+        return self._releases[value]
+
+    def start_provisioner(self, mode, *flags):
+        """As `start_scheduler`, with `--provisioner` and only that mode's permissions."""
+        kubeconfig = self.install(f"provisioner={mode}")
+        return self.start_scheduler(f"--provisioner={mode}", *flags, kubeconfig=kubeconfig)
 
     def start_scheduler(self, *flags, kubeconfig=None):
         """Start `moorage run` and return at once. The process has `log()`, `stop()` and `url`."""
@@ -124,6 +139,10 @@ class LiveCluster(ControlPlane):
             scheduler.stop()
             print(f"--- {scheduler.name}\n{scheduler.log()[-5000:]}")  # Shown if the test failed.
         eventually(lambda: not [path for path in _WIPED if self._delete_all(path)])
+
+    def _kubeconfig_of(self, release):
+        token = self.service_account_token(NAMESPACE, release)
+        return self.write_kubeconfig(release, token, NAMESPACE)
 
     def _delete_all(self, path):
         """Whether there was anything to delete."""
@@ -160,14 +179,14 @@ def _unless_gone():
             raise
 
 
-def upstream_crds():
-    """Koordinator's own CRD, from the folder that `MOORAGE_UPSTREAM_CRDS` names."""
+def upstream_crds(group="scheduling.koordinator.sh"):
+    """The files with an upstream's own CRDs, from the folder that `MOORAGE_UPSTREAM_CRDS` names."""
     folder = os.environ.get("MOORAGE_UPSTREAM_CRDS")
     if not folder:
-        pytest.skip("MOORAGE_UPSTREAM_CRDS does not name a folder with Koordinator's CRD")
-    name = "name: reservations.scheduling.koordinator.sh"
-    files = [file for file in Path(folder).glob("*.yaml") if name in file.read_text()]
-    assert files, f"{folder} does not hold the Reservation CRD"
+        pytest.skip("MOORAGE_UPSTREAM_CRDS does not name a folder with the upstream CRDs")
+    named = re.compile(rf"^  group: (\w+\.)?{re.escape(group)}$", re.MULTILINE)
+    files = [file for file in sorted(Path(folder).glob("*.yaml")) if named.search(file.read_text())]
+    assert files, f"{folder} holds no CRD of {group}"
     return files
 
 

@@ -232,3 +232,674 @@ spec:
                     fieldPath:
                       type: string
                   x-kubernetes-map-type: atomic
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: cohorts.moorage.dev
+spec:
+  group: moorage.dev
+  scope: Cluster
+  names:
+    kind: Cohort
+    listKind: CohortList
+    plural: cohorts
+    singular: cohort
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Usage
+      type: string
+      jsonPath: ".status.usage"
+    - name: Borrowed
+      type: string
+      jsonPath: ".status.borrowed"
+    - name: Lent
+      type: string
+      jsonPath: ".status.lent"
+    - name: Idle prepaid
+      type: string
+      jsonPath: ".status.idlePrepaid"
+    - name: Age
+      type: date
+      jsonPath: ".metadata.creationTimestamp"
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            required:
+            - members
+            properties:
+              members:
+                type: array
+                items:
+                  type: object
+                  required:
+                  - nodePool
+                  properties:
+                    nodePool:
+                      type: string
+                      minLength: 1
+                    prepaid:
+                      type: boolean
+                    quota:
+                      type: object
+                      additionalProperties:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        pattern: "^[+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+))?$"
+                        x-kubernetes-int-or-string: true
+                    borrowingLimit:
+                      type: object
+                      additionalProperties:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        pattern: "^[+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+))?$"
+                        x-kubernetes-int-or-string: true
+                    lendingLimit:
+                      type: object
+                      additionalProperties:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        pattern: "^[+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+))?$"
+                        x-kubernetes-int-or-string: true
+              order:
+                type: string
+                enum:
+                - OwnQuotaFirst
+                - PrepaidFirst
+                default: OwnQuotaFirst
+              reclaim:
+                type: string
+                enum:
+                - Any
+                - LowerPriority
+                - Never
+                default: Never
+          status:
+            type: object
+            properties:
+              members:
+                type: array
+                items:
+                  type: object
+                  required:
+                  - nodePool
+                  properties:
+                    nodePool:
+                      type: string
+                    usage:
+                      type: object
+                      additionalProperties:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        pattern: "^[+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+))?$"
+                        x-kubernetes-int-or-string: true
+                    borrowed:
+                      type: object
+                      additionalProperties:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        pattern: "^[+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+))?$"
+                        x-kubernetes-int-or-string: true
+                    lent:
+                      type: object
+                      additionalProperties:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        pattern: "^[+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+))?$"
+                        x-kubernetes-int-or-string: true
+              usage:
+                type: string
+              borrowed:
+                type: string
+              lent:
+                type: string
+              idlePrepaid:
+                type: string
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: instancecatalogs.moorage.dev
+spec:
+  group: moorage.dev
+  scope: Cluster
+  names:
+    kind: InstanceCatalog
+    listKind: InstanceCatalogList
+    plural: instancecatalogs
+    singular: instancecatalog
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Age
+      type: date
+      jsonPath: ".metadata.creationTimestamp"
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            required:
+            - instanceTypes
+            properties:
+              instanceTypes:
+                type: array
+                items:
+                  type: object
+                  required:
+                  - capacity
+                  - name
+                  properties:
+                    name:
+                      type: string
+                      minLength: 1
+                    capacity:
+                      type: object
+                      additionalProperties:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        pattern: "^[+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+))?$"
+                        x-kubernetes-int-or-string: true
+                    labels:
+                      type: object
+                      additionalProperties:
+                        type: string
+                    overhead:
+                      type: object
+                      additionalProperties:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        pattern: "^[+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+))?$"
+                        x-kubernetes-int-or-string: true
+                    offerings:
+                      type: array
+                      items:
+                        type: object
+                        required:
+                        - capacityType
+                        - price
+                        - zone
+                        properties:
+                          zone:
+                            type: string
+                            minLength: 1
+                          capacityType:
+                            type: string
+                            enum:
+                            - on-demand
+                            - reserved
+                            - spot
+                          price:
+                            type: number
+                            minimum: 0
+                            maximum: 1000000000.0
+                          count:
+                            type: integer
+                            minimum: 0
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodepools.karpenter.sh
+spec:
+  group: karpenter.sh
+  scope: Cluster
+  names:
+    kind: NodePool
+    listKind: NodePoolList
+    plural: nodepools
+    singular: nodepool
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Nodes
+      type: string
+      jsonPath: ".status.resources.nodes"
+    - name: CPU
+      type: string
+      jsonPath: ".status.resources.cpu"
+    - name: Memory
+      type: string
+      jsonPath: ".status.resources.memory"
+    - name: Age
+      type: date
+      jsonPath: ".metadata.creationTimestamp"
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            required:
+            - template
+            properties:
+              template:
+                type: object
+                required:
+                - spec
+                properties:
+                  spec:
+                    type: object
+                    required:
+                    - nodeClassRef
+                    - requirements
+                    properties:
+                      nodeClassRef:
+                        type: object
+                        required:
+                        - group
+                        - kind
+                        - name
+                        properties:
+                          group:
+                            type: string
+                          kind:
+                            type: string
+                          name:
+                            type: string
+                      requirements:
+                        type: array
+                        items:
+                          type: object
+                          required:
+                          - key
+                          - operator
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              type: string
+                              enum:
+                              - DoesNotExist
+                              - Exists
+                              - Gt
+                              - Gte
+                              - In
+                              - Lt
+                              - Lte
+                              - NotIn
+                            values:
+                              type: array
+                              items:
+                                type: string
+                            minValues:
+                              type: integer
+                              minimum: 1
+                              maximum: 50
+                        maxItems: 100
+                      taints:
+                        type: array
+                        items:
+                          type: object
+                          required:
+                          - effect
+                          - key
+                          properties:
+                            key:
+                              type: string
+                            effect:
+                              type: string
+                              enum:
+                              - NoExecute
+                              - NoSchedule
+                              - PreferNoSchedule
+                            value:
+                              type: string
+                      startupTaints:
+                        type: array
+                        items:
+                          type: object
+                          required:
+                          - effect
+                          - key
+                          properties:
+                            key:
+                              type: string
+                            effect:
+                              type: string
+                              enum:
+                              - NoExecute
+                              - NoSchedule
+                              - PreferNoSchedule
+                            value:
+                              type: string
+                      expireAfter:
+                        type: string
+                        default: 720h
+                      terminationGracePeriod:
+                        type: string
+                  metadata:
+                    type: object
+                    properties:
+                      labels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                      annotations:
+                        type: object
+                        additionalProperties:
+                          type: string
+              disruption:
+                type: object
+                properties:
+                  consolidateAfter:
+                    type: string
+                    default: 0s
+                  consolidationPolicy:
+                    type: string
+                    enum:
+                    - Balanced
+                    - WhenEmpty
+                    - WhenEmptyOrUnderutilized
+                    default: WhenEmptyOrUnderutilized
+                  budgets:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        nodes:
+                          type: string
+                          default: 10%
+                        reasons:
+                          type: array
+                          items:
+                            type: string
+                            enum:
+                            - Drifted
+                            - Empty
+                            - Underutilized
+                        schedule:
+                          type: string
+                        duration:
+                          type: string
+                    maxItems: 50
+                    default:
+                    - nodes: 10%
+                default:
+                  consolidateAfter: 0s
+                  consolidationPolicy: WhenEmptyOrUnderutilized
+                  budgets:
+                  - nodes: 10%
+              limits:
+                type: object
+                additionalProperties:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  pattern: "^[+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+))?$"
+                  x-kubernetes-int-or-string: true
+              weight:
+                type: integer
+                minimum: 1
+                maximum: 100
+              replicas:
+                type: integer
+                minimum: 0
+          status:
+            type: object
+            properties:
+              conditions:
+                type: array
+                items:
+                  type: object
+                  required:
+                  - status
+                  - type
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                    observedGeneration:
+                      type: integer
+              resources:
+                type: object
+                additionalProperties:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  pattern: "^[+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+))?$"
+                  x-kubernetes-int-or-string: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeclaims.karpenter.sh
+spec:
+  group: karpenter.sh
+  scope: Cluster
+  names:
+    kind: NodeClaim
+    listKind: NodeClaimList
+    plural: nodeclaims
+    singular: nodeclaim
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Type
+      type: string
+      jsonPath: ".metadata.labels.node\\.kubernetes\\.io/instance-type"
+    - name: Capacity
+      type: string
+      jsonPath: ".metadata.labels.karpenter\\.sh/capacity-type"
+    - name: Zone
+      type: string
+      jsonPath: ".metadata.labels.topology\\.kubernetes\\.io/zone"
+    - name: Node
+      type: string
+      jsonPath: ".status.nodeName"
+    - name: Ready
+      type: string
+      jsonPath: ".status.conditions[?(@.type==\"Ready\")].status"
+    - name: Age
+      type: date
+      jsonPath: ".metadata.creationTimestamp"
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            required:
+            - nodeClassRef
+            - requirements
+            properties:
+              nodeClassRef:
+                type: object
+                required:
+                - group
+                - kind
+                - name
+                properties:
+                  group:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+              requirements:
+                type: array
+                items:
+                  type: object
+                  required:
+                  - key
+                  - operator
+                  properties:
+                    key:
+                      type: string
+                    operator:
+                      type: string
+                      enum:
+                      - DoesNotExist
+                      - Exists
+                      - Gt
+                      - Gte
+                      - In
+                      - Lt
+                      - Lte
+                      - NotIn
+                    values:
+                      type: array
+                      items:
+                        type: string
+                    minValues:
+                      type: integer
+                      minimum: 1
+                      maximum: 50
+                maxItems: 100
+              taints:
+                type: array
+                items:
+                  type: object
+                  required:
+                  - effect
+                  - key
+                  properties:
+                    key:
+                      type: string
+                    effect:
+                      type: string
+                      enum:
+                      - NoExecute
+                      - NoSchedule
+                      - PreferNoSchedule
+                    value:
+                      type: string
+              startupTaints:
+                type: array
+                items:
+                  type: object
+                  required:
+                  - effect
+                  - key
+                  properties:
+                    key:
+                      type: string
+                    effect:
+                      type: string
+                      enum:
+                      - NoExecute
+                      - NoSchedule
+                      - PreferNoSchedule
+                    value:
+                      type: string
+              expireAfter:
+                type: string
+                default: 720h
+              terminationGracePeriod:
+                type: string
+              resources:
+                type: object
+                properties:
+                  requests:
+                    type: object
+                    additionalProperties:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      pattern: "^[+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+))?$"
+                      x-kubernetes-int-or-string: true
+          status:
+            type: object
+            properties:
+              providerID:
+                type: string
+              nodeName:
+                type: string
+              capacity:
+                type: object
+                additionalProperties:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  pattern: "^[+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+))?$"
+                  x-kubernetes-int-or-string: true
+              allocatable:
+                type: object
+                additionalProperties:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  pattern: "^[+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][+-]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+))?$"
+                  x-kubernetes-int-or-string: true
+              lastPodEventTime:
+                type: string
+              conditions:
+                type: array
+                items:
+                  type: object
+                  required:
+                  - status
+                  - type
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                    observedGeneration:
+                      type: integer

@@ -1,14 +1,22 @@
 {{- /*
-Create the CRDs that the cluster lacks, and never touch one that it has.
+Create the CRDs that the cluster lacks, and never touch one that it has. Beside Karpenter, its CRDs
+are left for it to install, since ours would stand in their way.
 
 Helm's crds/ folder will not do, since Helm 4 applies it over what exists. A hook is no part of the
 release, so upgrade, rollback and uninstall all leave it alone. Where Helm cannot see the cluster,
 as in `helm template`, nothing is known to be lacking.
 */ -}}
+{{- $groups := list "scheduling.koordinator.sh" }}
+{{- if .Values.provisioner }}
+{{- $groups = append $groups "moorage.dev" }}
+{{- end }}
+{{- if eq .Values.provisioner "full" }}
+{{- $groups = append $groups "karpenter.sh" }}
+{{- end }}
 {{- if lookup "v1" "Namespace" "" "kube-system" }}
 {{- range .Files.Get "files/crds.yaml" | splitList "\n---\n" }}
 {{- $crd := fromYaml . }}
-{{- if not (lookup $crd.apiVersion $crd.kind "" $crd.metadata.name) }}
+{{- if and (has $crd.spec.group $groups) (not (lookup $crd.apiVersion $crd.kind "" $crd.metadata.name)) }}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/hook" "pre-install,pre-upgrade") }}
 ---
 {{ toYaml $crd }}

@@ -39,6 +39,9 @@ spec:
             - {{ printf "--scheduler-name=%s" . | quote }}
             {{- end }}
             - --strategy={{ .Values.strategy }}
+            {{- with .Values.provisioner }}
+            - --provisioner={{ . }}
+            {{- end }}
             {{- if .Values.dryRun }}
             - --dry-run
             {{- end }}

@@ -32,6 +32,17 @@ rules:
   - apiGroups: [scheduling.koordinator.sh]
     resources: [reservations]
     verbs: [get, list, watch]
+  {{- if .Values.provisioner }}
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get, list, watch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims, nodepools]
+    verbs: [get, list, watch]
+  - apiGroups: [moorage.dev]
+    resources: [cohorts, instancecatalogs]
+    verbs: [get, list, watch]
+  {{- end }}
   {{- if not .Values.dryRun }}
   - apiGroups: [""]
     resources: [pods/binding]
@@ -58,6 +69,29 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  {{- if .Values.provisioner }}
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [create, patch, delete]
+  # A claim's owner reference blocks its pool's deletion, for which some clusters ask this.
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools/finalizers]
+    verbs: [update]
+  - apiGroups: [moorage.dev]
+    resources: [cohorts/status]
+    verbs: [patch]
+  # Prices, lenders, and the cordon of a drain.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  # Beside Karpenter, limits move with loans. Without it, nothing else reports a pool's usage.
+  - apiGroups: [karpenter.sh]
+    resources: [{{ eq .Values.provisioner "full" | ternary "nodepools/status" "nodepools" }}]
+    verbs: [patch]
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -6,8 +6,19 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct, inspect
 
+from moorage.api.catalogs import InstanceCatalog
+from moorage.api.cohorts import Cohort
 from moorage.api.documents import Json
 from moorage.api.objects import Condition, Kind, Metadata
+from moorage.api.pool_marks import CAPACITY_TYPE, INSTANCE_TYPE
+from moorage.api.pool_spec import (
+    CatalogObject,
+    CohortObject,
+    NodeClaimObject,
+    NodePoolObject,
+    StatusCondition,
+)
+from moorage.api.pools import NodeClaim, NodePool
 from moorage.api.quantity import Quantity
 from moorage.api.reservation_spec import (
     ControllerReference,
@@ -20,7 +31,7 @@ from moorage.api.reservation_spec import (
     ReservationTaint,
 )
 from moorage.api.reservations import PENDING, Reservation
-from moorage.api.selectors import LabelSelector, Requirement
+from moorage.api.selectors import ZONE, LabelSelector, Requirement
 
 
 class _Column(NamedTuple):
@@ -37,6 +48,11 @@ class _Definition(NamedTuple):
 
 _AGE = _Column("Age", ".metadata.creationTimestamp", "date")
 
+
+def _label_column(name: str, label: str) -> _Column:
+    return _Column(name, ".metadata.labels." + label.replace(".", r"\."))
+
+
 _DEFINITIONS = (
     _Definition(
         Reservation.kind,
@@ -47,6 +63,40 @@ _DEFINITIONS = (
             _Column("Node", ".status.nodeName"),
             _Column("TTL", ".spec.ttl"),
             _Column("Expires", ".spec.expires"),
+        ),
+    ),
+    _Definition(
+        Cohort.kind,
+        CohortObject,
+        (
+            _Column("Usage", ".status.usage"),
+            _Column("Borrowed", ".status.borrowed"),
+            _Column("Lent", ".status.lent"),
+            _Column("Idle prepaid", ".status.idlePrepaid"),
+            _AGE,
+        ),
+    ),
+    _Definition(InstanceCatalog.kind, CatalogObject, (_AGE,)),
+    _Definition(
+        NodePool.kind,
+        NodePoolObject,
+        (
+            _Column("Nodes", ".status.resources.nodes"),
+            _Column("CPU", ".status.resources.cpu"),
+            _Column("Memory", ".status.resources.memory"),
+            _AGE,
+        ),
+    ),
+    _Definition(
+        NodeClaim.kind,
+        NodeClaimObject,
+        (
+            _label_column("Type", INSTANCE_TYPE),
+            _label_column("Capacity", CAPACITY_TYPE),
+            _label_column("Zone", ZONE),
+            _Column("Node", ".status.nodeName"),
+            _Column("Ready", '.status.conditions[?(@.type=="Ready")].status'),
+            _AGE,
         ),
     ),
 )
@@ -70,6 +120,7 @@ _REFINEMENTS: Mapping[type | tuple[type, str], Json] = {
     (ReservationStatus, "phase"): {"default": PENDING},
     (ReservationTaint, "effect"): _ANY_TEXT,
     (ReservationTaint, "time_added"): _TIME,
+    (StatusCondition, "last_transition_time"): _TIME,
 }
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
@@ -172,10 +223,18 @@ def _struct_schema(info: inspect.StructType) -> Json:
 
 def _field_schema(field: inspect.Field) -> Json:
     schema = _schema(field.type)
-    # As in Go, an empty value stands for an absent one, and so is no default.
-    if field.default is not msgspec.NODEFAULT and (default := msgspec.to_builtins(field.default)):
+    if field.default is not msgspec.NODEFAULT and (default := _spelled_out(field.default)):
         schema["default"] = default
     return schema
+
+
+def _spelled_out(value: object) -> object:
+    """As in Go, an empty value stands for an absent one, and so is no default."""
+    if isinstance(value, Struct):
+        fields = msgspec.structs.fields(value)
+        spelled = {each.encode_name: _spelled_out(getattr(value, each.name)) for each in fields}
+        return {name: each for name, each in spelled.items() if each}
+    return list(map(_spelled_out, value)) if isinstance(value, tuple) else value
 
 
 def _bounds(info: inspect.Type, keywords: Mapping[str, str]) -> Json:

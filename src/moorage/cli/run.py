@@ -30,6 +30,13 @@ def run(
     strategy: Annotated[
         Literal["spread", "pack"], typer.Option(help="Prefer the emptiest nodes, or the fullest.")
     ] = "spread",
+    provisioner: Annotated[
+        Literal["karpenter", "full"] | None,
+        typer.Option(
+            help="Give node pools their nodes. karpenter adds borrowing to a running Karpenter;"
+            " full makes every NodeClaim and gives nodes up too. Off by default."
+        ),
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Write nothing, and log what would be written.")
     ] = False,
@@ -64,6 +71,7 @@ def run(
     options = Options(
         scheduler_names=tuple(dict.fromkeys(scheduler_name)),
         strategy=strategy,
+        provisioner=provisioner,
         dry_run=dry_run,
         leader_elect=leader_elect,
         lease_namespace=lease_namespace or "",

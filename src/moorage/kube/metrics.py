@@ -1,4 +1,4 @@
-"""Every Prometheus metric."""
+"""The Prometheus metrics that every scheduler has."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ REGISTRY = prometheus.CollectorRegistry()
 prometheus.ProcessCollector(registry=REGISTRY)
 
 _counter = partial(prometheus.Counter, namespace="moorage", registry=REGISTRY)
-_gauge = partial(prometheus.Gauge, namespace="moorage", registry=REGISTRY)
+gauge = partial(prometheus.Gauge, namespace="moorage", registry=REGISTRY)
 _histogram = partial(
     prometheus.Histogram,
     namespace="moorage",
@@ -16,13 +16,13 @@ _histogram = partial(
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10),
 )
 
-LEADER = _gauge("leader", "1 while this replica is the one that schedules.")
-SYNCED = _gauge("synced", "1 while it schedules and all of its watches are current.")
-NODES = _gauge("nodes", "Nodes in the cluster.")
-PENDING_PODS = _gauge("pending_pods", "Pods that wait for this scheduler.")
-UNSCHEDULABLE_PODS = _gauge("unschedulable_pods", "Pending pods that fit nowhere.")
-RESERVATIONS = _gauge("reservations", "Reservations, by phase.", ["phase"])
-WRITES_IN_FLIGHT = _gauge("writes_in_flight", "Writes that no watch has shown yet.")
+LEADER = gauge("leader", "1 while this replica is the one that schedules.")
+SYNCED = gauge("synced", "1 while it schedules and all of its watches are current.")
+NODES = gauge("nodes", "Nodes in the cluster.")
+PENDING_PODS = gauge("pending_pods", "Pods that wait for this scheduler.")
+UNSCHEDULABLE_PODS = gauge("unschedulable_pods", "Pending pods that fit nowhere.")
+RESERVATIONS = gauge("reservations", "Reservations, by phase.", ["phase"])
+WRITES_IN_FLIGHT = gauge("writes_in_flight", "Writes that no watch has shown yet.")
 
 WRITES = _counter("writes", "Writes, by what they did and how they ended.", ["action", "result"])
 EVENTS = _counter("events", "Events, by what became of them.", ["result"])

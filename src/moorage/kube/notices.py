@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from moorage.api.actions import Action, Bind, Patch, Preempt, Refuse
+from moorage.api.actions import Action, Bind, Evict, Patch, Preempt, Refuse
 from moorage.api.objects import Kind, Object
 from moorage.api.pods import GATED
 from moorage.api.reservations import AVAILABLE, FAILED, Reservation
@@ -18,6 +18,7 @@ class Topic(NamedTuple):
 SCHEDULED = Topic("Normal", "Scheduled", "Binding")
 FAILED_SCHEDULING = Topic("Warning", "FailedScheduling", "Scheduling")
 PREEMPTED = Topic("Normal", "Preempted", "Preempting")
+EVICTED = Topic("Normal", "Evicted", "Draining")
 RESERVATION_FAILED = Topic("Warning", "Failed", "Expiring")
 MALFORMED = Topic("Warning", "Malformed", "Reading")
 
@@ -41,6 +42,9 @@ def notice_of(action: Action) -> Notice | None:
         case Preempt(target=pod, by=by):
             note = f"Preempted by pod {by.uid} on node {pod.node}"
             return _notice(PREEMPTED, pod, note, by.shape.needs.scheduler)
+        case Evict(target=pod):
+            note = f"Evicted to drain node {pod.node}"
+            return _notice(EVICTED, pod, note, pod.shape.needs.scheduler)
         case Patch(target=Reservation() as reservation, status=True):
             return _reservation_notice(reservation, action)
     return None

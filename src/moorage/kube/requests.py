@@ -54,8 +54,12 @@ def describe(action: Action) -> Json:
             fields |= {"why": refusal.message, "nominated_node": action.nominated_node}
         case Preempt():
             fields |= {"node": action.target.node, "by": str(action.by)}
+        case Evict():
+            fields |= {"node": action.target.node}
         case Patch():
             fields |= {"patch": action.patch}
+        case Create(document=document):
+            fields |= {"spec": document.get("spec")}
     return {name: value for name, value in fields.items() if value}
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
+from moorage.api.pool_policy import PoolPolicy
 from moorage.api.reservations import AVAILABLE, FAILED, PENDING, SUCCEEDED
 from moorage.engine import Settings
 from moorage.kube import logs, metrics
@@ -18,11 +19,14 @@ from moorage.kube.term import Term
 T = TypeVar("T")
 
 _REASON_REFRESH_SECONDS = 10
+# Karpenter's own periods: a burst of pods is packed together, and nodes are reviewed this often.
+_POOL_POLICY = PoolPolicy(batch_seconds=1, pause_seconds=10)
 
 
 class Options(Struct, frozen=True, kw_only=True):
     scheduler_names: tuple[str, ...] = ("moorage",)
     strategy: Literal["spread", "pack"] = "spread"
+    provisioner: Literal["karpenter", "full"] | None = None
     dry_run: bool = False
     leader_elect: bool = True
     lease_namespace: str = ""  # By default the pod's own, or else kube-system.
@@ -55,6 +59,7 @@ class _Replica:
             "starting",
             server=str(self._client.connection.server),
             scheduler_names=self._options.scheduler_names,
+            provisioner=self._options.provisioner,
             identity=self._identity,
             dry_run=self._options.dry_run,
         )
@@ -86,6 +91,11 @@ class _Replica:
             metrics.RESERVATIONS.labels(phase).set(
                 counts.reservations.get(phase, 0) if counts else 0
             )
+        if self._options.provisioner:
+            from moorage.kube import pool_metrics
+
+            provisioning = self._term.engine.provisioning if self._term else None
+            pool_metrics.refresh(provisioning.pools if provisioning else None)
 
     async def _lead(self) -> bool:
         """Whether the term ended on request, with no write that can still land."""
@@ -94,6 +104,8 @@ class _Replica:
             strategy=options.strategy,
             scheduler_names=frozenset(options.scheduler_names),
             reason_refresh_seconds=_REASON_REFRESH_SECONDS,
+            provisioner=options.provisioner,
+            pools=_POOL_POLICY,
         )
         write_seconds = lease.write_seconds if lease else lambda: LEASE_SECONDS
         term = Term(self._client, settings, self._identity, write_seconds, dry_run=options.dry_run)

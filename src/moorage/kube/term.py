@@ -9,7 +9,7 @@ from functools import partial
 from moorage.api.actions import Action, Bind
 from moorage.api.events import Event, Outcome, Result
 from moorage.api.objects import Kind
-from moorage.api.parser import KINDS
+from moorage.api.parser import KINDS, POOL_KINDS
 from moorage.api.pods import Pod
 from moorage.engine import Engine, Settings
 from moorage.kube import logs, metrics
@@ -58,7 +58,7 @@ class Term:
                 self._observe,
                 _FIELD_SELECTORS.get(kind, ""),
             )
-            for kind in KINDS
+            for kind in (*KINDS, *(POOL_KINDS if settings.provisioner else ()))
         ]
         self._queue: asyncio.Queue[Action] = asyncio.Queue()
         self._outstanding = 0  # Actions that are queued or being written.

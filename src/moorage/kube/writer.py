@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from http import HTTPStatus
 
-from moorage.api.actions import Action, Bind, Create
+from moorage.api.actions import Action, Bind, Create, Evict
 from moorage.api.events import Result
 from moorage.kube import logs
 from moorage.kube.client import JSON, METADATA_ONLY, ApiError, Client, path_of
@@ -43,7 +43,7 @@ class Writer:
                 return Result.REJECTED
             name = "" if isinstance(action, Create) else target.name
             path = path_of(target.kind, target.namespace, name, subresource)
-            accept = JSON if isinstance(action, Bind) else METADATA_ONLY
+            accept = JSON if isinstance(action, Bind | Evict) else METADATA_ONLY
             deadline = time.monotonic() + seconds
             self._unanswered += 1  # If the request is cancelled, it stays so.
             try:
@@ -58,8 +58,15 @@ class Writer:
         return Result.UNCHANGED if is_unchanged else Result.DONE
 
     async def _classify(self, action: Action, error: ApiError, deadline: float) -> Result:
-        if error.status in _PERHAPS_OVERTAKEN and await self._has_moved_on(action):
+        if isinstance(action, Create):
+            if error.status == HTTPStatus.CONFLICT:
+                return Result.OVERTAKEN
+        elif error.status in _PERHAPS_OVERTAKEN and await self._has_moved_on(action):
             return Result.OVERTAKEN
+        if isinstance(action, Evict) and error.status == HTTPStatus.TOO_MANY_REQUESTS:
+            # This is how a disruption budget says no, and no reason to hold other writes back.
+            logs.info("eviction refused", **describe(action), error=str(error))
+            return Result.REJECTED
         if pause := error.retry_after or (0 if error.status else _OUTAGE_PAUSE_SECONDS):
             self._paused_until = max(self._paused_until, time.monotonic() + pause)
         logs.warning("write failed", **describe(action), error=str(error))

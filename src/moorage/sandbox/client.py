@@ -41,6 +41,12 @@ class Client:
             return False
         return True
 
+    def find(self, path: str) -> Json | None:
+        return self._unless_absent("GET", path)
+
+    def delete_if_present(self, path: str) -> None:
+        self._unless_absent("DELETE", path)
+
     def serves(self, path: str) -> bool:
         try:
             self.request("GET", path)
@@ -57,6 +63,15 @@ class Client:
                 # A line without its end is from a server that went away.
                 if line.endswith(b"\n") and (event := json.loads(line))["type"] in _PRESENT:
                     yield event["object"]
+
+    def _unless_absent(self, method: str, path: str) -> Json | None:
+        try:
+            found: Json = self.request(method, path)
+        except RequestError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+        return found
 
     @contextmanager
     def _open(self, method: str, path: str, body: object = None) -> Iterator[HTTPResponse]:

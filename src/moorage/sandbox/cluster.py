@@ -39,6 +39,7 @@ def _start_scheduler(plane: ControlPlane, strategy: str) -> None:
         *(f"--scheduler-name={name}" for name in SCHEDULER_NAMES),
         f"--kubeconfig={plane.kubeconfig}",
         f"--strategy={strategy}",
+        "--provisioner=full",
         f"--listen={address}",
         "--no-leader-elect",
         "--log-level=debug",

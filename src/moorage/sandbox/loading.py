@@ -13,7 +13,7 @@ from moorage.api.documents import Json, Note
 from moorage.api.errors import InputError
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.errors import RequestError
-from moorage.sandbox.manifests import CRD, Manifest
+from moorage.sandbox.manifests import CRD, NODE_CLAIM, Manifest
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _CRD_SECONDS = 30
@@ -50,10 +50,12 @@ def load(plane: ControlPlane, manifests: Sequence[Manifest], notes: list[Note]) 
 
 
 def _create(plane: ControlPlane, collection: str, manifest: Manifest) -> None:
-    body = _as_applied(manifest.body)
+    body, path = _as_applied(manifest.body), f"{collection}/{quote(manifest.name, safe='')}"
     with _blamed_on(manifest):
         if not plane.client.create_if_absent(collection, body):  # Such as the default namespace.
-            plane.request("PATCH", f"{collection}/{quote(manifest.name, safe='')}", body)
+            plane.request("PATCH", path, body)
+        if manifest.kind == NODE_CLAIM and body.get("status"):  # It names the claim's node.
+            plane.request("PATCH", f"{path}/status", {"status": body["status"]})
 
 
 def _wait_until_served(plane: ControlPlane, definition: Manifest) -> None:

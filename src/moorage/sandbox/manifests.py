@@ -11,6 +11,8 @@ from moorage.sandbox.kubelets import FINISHED
 
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
 _NODE = ("", "Node")
+NODE_CLAIM = ("karpenter.sh", "NodeClaim")
+_NODE_POOL = ("karpenter.sh", "NodePool")
 _POD = ("", "Pod")
 _STORAGE_CLASS = ("storage.k8s.io", "StorageClass")
 
@@ -81,6 +83,8 @@ def _why_left_out(manifest: Manifest) -> str:
 def _missing_machines(kinds: set[tuple[str, str]], notes: list[Note]) -> list[Manifest]:
     if _NODE in kinds:
         return []
+    if _NODE_POOL in kinds:
+        return [] if _STORAGE_CLASS in kinds else [Manifest(starter.STORAGE_CLASS, "sandbox")]
     added, text = list(starter.NODES), starter.DESCRIPTION
     if _STORAGE_CLASS not in kinds:
         added.append(starter.STORAGE_CLASS)

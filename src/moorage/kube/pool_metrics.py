@@ -1,0 +1,44 @@
+"""The metrics of node pools. This is imported only with `--provisioner`."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from prometheus_client import Gauge
+
+from moorage.api.quantity import CPU, Resources
+from moorage.kube.metrics import gauge
+from moorage.pools.bookkeeping import idle_prepaid
+from moorage.pools.provisioner import Provisioner
+from moorage.pools.quota import Account
+
+_BY_RESOURCE = ["pool", "resource"]
+_QUOTAS: Mapping[Gauge, Callable[[Account], Resources]] = {
+    gauge("pool_quota", "A pool's nominal quota.", _BY_RESOURCE): lambda each: each.nominal,
+    gauge("pool_usage", "The capacity of its nodes.", _BY_RESOURCE): lambda each: each.usage,
+    gauge("pool_borrowed", "Usage that is on loan.", _BY_RESOURCE): lambda each: each.borrowed,
+    gauge("pool_lent", "Quota that other pools use.", _BY_RESOURCE): lambda each: each.lent,
+    gauge("pool_idle_prepaid", "Quota that is paid for and unused.", _BY_RESOURCE): idle_prepaid,
+}
+_PRICE = gauge("pool_hourly_price", "What a pool's nodes cost, as far as it is known.", ["pool"])
+_LAUNCHING = gauge("launching_nodes", "NodeClaims whose nodes are not ready yet.")
+_DRAINING = gauge("draining_nodes", "Nodes that Moorage is draining, by reason.", ["reason"])
+
+
+def refresh(pools: Provisioner | None) -> None:
+    for each in (*_QUOTAS, _PRICE, _DRAINING):
+        each.clear()
+    _LAUNCHING.set(len(pools.launches.expected) if pools else 0)
+    if pools is None:
+        return
+    loans = pools.store.loans
+    for pool, account in loans.accounts.items():
+        _PRICE.labels(pool).set(0)
+        for metric, amounts_of in _QUOTAS.items():
+            amounts = dict.fromkeys(account.nominal, 0) | dict(amounts_of(account))
+            for resource, amount in amounts.items():
+                metric.labels(pool, resource).set(amount / 1000 if resource == CPU else amount)
+    for machine in loans.machines:
+        _PRICE.labels(machine.pool).inc(loans.price_of(machine) or 0)
+    reasons = Counter(each.draining for each in pools.inventory.machines if each.draining)
+    for reason, count in reasons.items():
+        _DRAINING.labels(reason).set(count)

@@ -1,0 +1,95 @@
+"""Karpenter's node lifecycle and the cloud behind it. It neither makes claims nor gives any up."""
+
+import time
+from contextlib import suppress
+from functools import lru_cache
+
+import msgspec
+from msgspec import Raw
+
+from moorage.api.catalogs import InstanceCatalog, parse_catalog
+from moorage.api.documents import Json
+from moorage.api.errors import FieldError
+from moorage.api.pools import parse_node_claim
+from moorage.pools.catalog import Catalog, catalog_of
+from moorage.pools.launching import launch
+from moorage.sandbox.client import Client
+from moorage.simulation.json_values import to_raw
+
+CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
+
+_CATALOGS = "/apis/moorage.dev/v1alpha1/instancecatalogs"
+_NODES = "/api/v1/nodes"
+_TERMINATION = "karpenter.sh/termination"
+
+
+def tend_claim(client: Client, seen: Json) -> None:
+    """A claim has its node at once if a catalog offers one, and the two end together."""
+    metadata, node_name = seen["metadata"], seen.get("status", {}).get("nodeName")
+    path = f"{CLAIMS}/{metadata['name']}"
+    if "deletionTimestamp" in metadata:
+        if node_name:
+            _terminate(client, node_name)
+        _release(client, path, seen)
+    elif _TERMINATION not in (finalizers := metadata.get("finalizers", [])):
+        _set_finalizers(client, path, seen, [*finalizers, _TERMINATION])
+    elif not node_name:
+        _launch(client, path)
+    elif not client.find(f"{_NODES}/{node_name}"):
+        client.request("DELETE", path, {"preconditions": {"uid": metadata["uid"]}})
+
+
+def tend_node(client: Client, node: Json) -> None:
+    """Deleting a launched node ends its claim."""
+    metadata = node["metadata"]
+    if "deletionTimestamp" in metadata and _TERMINATION in metadata.get("finalizers", ()):
+        for claim in client.request("GET", CLAIMS)["items"]:
+            if claim.get("status", {}).get("nodeName") == metadata["name"]:
+                client.request("DELETE", f"{CLAIMS}/{claim['metadata']['name']}")
+        _release(client, f"{_NODES}/{metadata['name']}", node)
+
+
+def _launch(client: Client, path: str) -> None:
+    # The watch also shows the steps of an earlier launch, so only the server's word will do.
+    claim = parse_node_claim(to_raw(client.request("GET", path)), "")
+    if claim.node_name or claim.terminating:
+        return
+    if launched := launch(claim, _catalog(client), claim.name, time.time()):
+        client.request("PATCH", path, {"metadata": launched.claim_patch["metadata"]})
+        # Before the node, which would otherwise count as a second machine.
+        client.request("PATCH", f"{path}/status", {"status": launched.claim_patch["status"]})
+        launched.node["metadata"]["finalizers"] = [_TERMINATION]
+        client.create_if_absent(_NODES, launched.node)
+
+
+def _terminate(client: Client, node_name: str) -> None:
+    if not client.find(path := f"{_NODES}/{node_name}"):
+        return
+    client.request("PATCH", path, {"spec": {"unschedulable": True}})
+    pods = client.request("GET", f"/api/v1/pods?fieldSelector=spec.nodeName={node_name}")
+    for pod in (each["metadata"] for each in pods["items"]):
+        client.delete_if_present(f"/api/v1/namespaces/{pod['namespace']}/pods/{pod['name']}")
+    client.delete_if_present(path)
+
+
+def _release(client: Client, path: str, seen: Json) -> None:
+    if _TERMINATION in (finalizers := seen["metadata"].get("finalizers", [])):
+        _set_finalizers(client, path, seen, [each for each in finalizers if each != _TERMINATION])
+
+
+def _set_finalizers(client: Client, path: str, seen: Json, finalizers: list[str]) -> None:
+    version = seen["metadata"]["resourceVersion"]
+    patch = {"metadata": {"resourceVersion": version, "finalizers": finalizers}}
+    client.request("PATCH", path, patch)
+
+
+def _catalog(client: Client) -> Catalog:
+    listed = client.request("GET", _CATALOGS)["items"]
+    return catalog_of(filter(None, (_parsed(msgspec.json.encode(each)) for each in listed)))
+
+
+@lru_cache(maxsize=8)
+def _parsed(catalog: bytes) -> InstanceCatalog | None:
+    with suppress(FieldError):  # The scheduler reports it.
+        return parse_catalog(Raw(catalog), "")
+    return None
