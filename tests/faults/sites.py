@@ -54,7 +54,7 @@ class Site:
         self._stand_ins.run()
 
     def check_at_rest(self):
-        _enforce(self.liveness, self.snapshot())
+        enforce(self.liveness, self.snapshot())
         if writes := self.link.engine.counts().writes_in_flight:
             raise ViolationError(f"nothing_leaks: {writes} writes are in flight for ever")
 
@@ -78,7 +78,7 @@ class Site:
             result = self.cluster.apply([action])[0].result
         self._trace(f"server: {result.name}", action)
         if result is Result.DONE and not isinstance(action, Refuse):
-            _enforce(self.safety, before, self.snapshot())
+            enforce(self.safety, before, self.snapshot())
         return result
 
 
@@ -103,7 +103,7 @@ def _gives_a_reason(action):
     return is_pending or isinstance(action, Refuse)
 
 
-def _enforce(rules, *snapshots):
+def enforce(rules, *snapshots):
     for rule in rules:
         for complaint in rule(*snapshots):
             raise ViolationError(f"{rule.__name__}: {complaint}")

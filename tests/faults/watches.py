@@ -13,8 +13,8 @@ def subject(event):
 class Watches:
     """What one engine has been shown of a cluster, and what is still on its way."""
 
-    def __init__(self, cluster):
-        self._cluster = cluster
+    def __init__(self, cluster, kinds=ENGINE_KINDS):
+        self._cluster, self._kinds = cluster, kinds
         self._read = len(cluster.events)
         self._queues = defaultdict(deque)
         self._shown = defaultdict(dict)  # By record type, then by uid.
@@ -23,7 +23,7 @@ class Watches:
         """The record types that have events waiting."""
         log = self._cluster.events
         for event in log[self._read :]:
-            if subject(event).kind in ENGINE_KINDS:
+            if subject(event).kind in self._kinds:
                 self._queues[type(subject(event))].append(event)
         self._read = len(log)
         return [of for of, queue in self._queues.items() if queue]
