@@ -15,5 +15,9 @@ class NotAnObjectError(InputError):
     """Sound YAML or JSON that does not even try to be a Kubernetes object."""
 
 
+class EmptyError(InputError):
+    """There is no Kubernetes object in any of the paths."""
+
+
 class LimitError(InputError):
     """Input past a limit. It is refused whatever the file turns out to hold."""

@@ -11,7 +11,7 @@ from moorage.api.documents import Document, Note
 from moorage.api.errors import InputError
 from moorage.files import foreign
 from moorage.files.encoding import to_utf8
-from moorage.files.errors import BinaryError, LimitError, NotAnObjectError, ParseError
+from moorage.files.errors import BinaryError, EmptyError, LimitError, NotAnObjectError, ParseError
 from moorage.files.json_reader import has_quoted_first_key, looks_like_json, read_json
 from moorage.files.limits import MIB, Allowance, too_deep
 from moorage.files.nesting import check_nesting
@@ -123,7 +123,7 @@ def _parse_yaml(text: bytes, file: str, allowance: Allowance) -> Reading:
 
 def _nothing_found(paths: Sequence[str | os.PathLike[str]], notes: Sequence[Note]) -> InputError:
     names = ", ".join("<stdin>" if path == "-" else os.fspath(path) for path in paths)
-    return InputError(
+    return EmptyError(
         f"{names or 'The input'}: no Kubernetes objects found. "
         "Give manifests, `helm template` output or a `kubectl get -o yaml` dump."
         + "".join(f" Skipped {note.text}" for note in notes)

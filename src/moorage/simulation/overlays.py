@@ -71,7 +71,7 @@ def lay_over(of: type[Object], earlier: Json, later: Json) -> Json:
     # Status is the cluster's to write, but a node's size is nowhere else.
     if earlier.get("status") and of is not Node:
         later = {key: value for key, value in later.items() if key != "status"}
-    dropped = _applied_before(earlier) if _is_whole(kind, later) else {}
+    dropped = _applied_before(earlier) if is_whole(kind, later) else {}
     result: Json = _merge(earlier, later, dropped)
 
     kept: list[Path] = [("spec", "replicas"), _RESTARTED_AT]
@@ -113,7 +113,7 @@ def _without_nulled_identity(later: Json) -> Json:
     return body | {"metadata": metadata}
 
 
-def _is_whole(kind: str, later: Json) -> bool:
+def is_whole(kind: str, later: Json) -> bool:
     if kind not in _WHOLE:
         return bool(later.keys() - {"apiVersion", "kind", "metadata"})
     for path in _WHOLE[kind]:

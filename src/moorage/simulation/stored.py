@@ -30,6 +30,7 @@ class Stored(Struct, gc=False):
     template_changed: bool = False  # By a later object of the same name.
     patches: tuple[Json, ...] = ()  # Merge patches that `record` has had, and `json` has not.
     is_propagated: bool = False  # A workload whose pods are made in member clusters.
+    is_held: bool = False  # A workload that its controller leaves alone, for a trial.
 
     @property
     def origin(self) -> str:

@@ -1,6 +1,5 @@
 """The disruption controller: a budget's status follows from the pods that it selects."""
 
-import re
 from collections import Counter
 
 from msgspec import Struct, field
@@ -11,7 +10,8 @@ from moorage.api.indexes import SelectorIndex
 from moorage.api.objects import Key
 from moorage.api.pods import Pod, Shape
 from moorage.api.selectors import Selector
-from moorage.api.wire import Wire, decode, shown
+from moorage.api.shares import scaled
+from moorage.api.wire import Wire, decode
 from moorage.api.workloads import Deployment, Rollout
 from moorage.simulation.cluster import Cluster
 from moorage.simulation.kinds import Reference
@@ -118,10 +118,10 @@ class Budgets:
         if not isinstance(spec.min_available, int):
             expected = sum(self._wanted(scaler, live) for scaler, live in tally.pods.items())
         if spec.max_unavailable is None:
-            desired = _scaled(spec.min_available or 0, expected, "spec.minAvailable")
+            desired = scaled(spec.min_available or 0, expected, "spec.minAvailable")
         elif spec.min_available is None:
             desired = max(
-                0, expected - _scaled(spec.max_unavailable, expected, "spec.maxUnavailable")
+                0, expected - scaled(spec.max_unavailable, expected, "spec.maxUnavailable")
             )
         else:
             raise FieldError("spec", "has both minAvailable and maxUnavailable; keep one")
@@ -135,12 +135,3 @@ class Budgets:
             "disruptedPods": None,
         }
         self._cluster.patch(stored, {"status": status})
-
-
-def _scaled(amount: int | str, total: int, field: str) -> int:
-    """A number of pods, or a percentage of them rounded up."""
-    if isinstance(amount, int) and amount >= 0:
-        return amount
-    if not re.fullmatch(r"(100|\d\d?)%", str(amount), re.ASCII):
-        raise FieldError(field, f"{shown(amount)} is not valid; write it like 2 or 50%")
-    return -(-int(str(amount)[:-1]) * total // 100)

@@ -27,7 +27,8 @@ _TOLERATIONS = (
 _NO_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
 
 
-def cover_nodes(maker: PodMaker) -> None:
+def cover_nodes(maker: PodMaker, *, surges: bool = False) -> None:
+    """If it `surges`, each node gets an up-to-date pod and keeps its outdated one."""
     cluster = maker.cluster
     revision = {"controller-revision-hash": maker.template_hash, "pod-template-generation": "1"}
     patch = {
@@ -37,7 +38,8 @@ def cover_nodes(maker: PodMaker) -> None:
     model = cluster.parser.pods.parse(to_raw(merge_patch(maker.prototype, patch)), "default")
     by_node: defaultdict[str, list[Stored]] = defaultdict(list)
     for stored in maker.pods():
-        by_node[_node_of(stored.pod)].append(stored)
+        if not (surges and maker.is_outdated(stored)):
+            by_node[_node_of(stored.pod)].append(stored)
     for node in cluster.objects(Node):
         may_start, may_stay = _suits(node, model)
         present = _tidy(maker, by_node.pop(node.name, []), may_stay)

@@ -18,7 +18,7 @@ from moorage.simulation.templates import fingerprint
 
 def roll_out(maker: PodMaker) -> None:
     cluster, owner, spec = maker.cluster, maker.owner, maker.workload.spec
-    source = _template_source(cluster, owner)
+    source = template_source(cluster, owner)
     if source is None:
         return
     owned = cluster.ownership.dependents(Reference.to(owner.record))
@@ -39,9 +39,15 @@ def roll_out(maker: PodMaker) -> None:
         if revision is not current:
             _retire(cluster, revision)
     if current:
-        _scale(cluster, current, wanted)
+        scale(cluster, current, wanted)
     elif wanted and not spec.paused:
         cluster.create(_new_revision(cluster, owner, source, wanted), owner)
+
+
+def start_revision(cluster: Cluster, owner: Stored) -> Stored:
+    """A ReplicaSet for its template, with no replicas yet."""
+    source = template_source(cluster, owner) or owner
+    return cluster.create(_new_revision(cluster, owner, source, 0), owner)
 
 
 def _workload(stored: Stored) -> Workload:
@@ -53,7 +59,7 @@ def _template(stored: Stored) -> Json:
     return decode(_workload(stored).spec.template, Json)
 
 
-def _template_source(cluster: Cluster, owner: Stored) -> Stored | None:
+def template_source(cluster: Cluster, owner: Stored) -> Stored | None:
     """The workload itself, or the one whose template a Rollout borrows."""
     named = _workload(owner).spec.workload_ref
     if named is None or not isinstance(owner.record, Rollout):
@@ -65,7 +71,7 @@ def _template_source(cluster: Cluster, owner: Stored) -> Stored | None:
         cluster.note(Note("warning", text))
         return None
     if named.scale_down in ("onsuccess", "progressively"):
-        _scale(cluster, source, 0)
+        scale(cluster, source, 0)
     return source
 
 
@@ -98,13 +104,13 @@ def _drop_outdated(cluster: Cluster, strays: list[Stored], source: Stored) -> li
 
 
 def _retire(cluster: Cluster, revision: Stored) -> None:
-    _scale(cluster, revision, 0)
+    scale(cluster, revision, 0)
     for stored in cluster.ownership.dependents(Reference.to(revision.record)):
         if stored.record.kind.name == "Pod" and is_active(stored):
             cluster.delete(stored, "replaced")
 
 
-def _scale(cluster: Cluster, stored: Stored, replicas: int) -> None:
+def scale(cluster: Cluster, stored: Stored, replicas: int) -> None:
     if _workload(stored).spec.replicas != replicas:
         cluster.patch(stored, {"spec": {"replicas": replicas}})
 

@@ -67,7 +67,8 @@ class Workloads:
         for of, control in self._controllers.items():
             found = (cluster.find(reference) for reference in due if reference.is_a(of))
             for stored in sorted(filter(None, found), key=lambda each: each.rank):
-                if stored.workload and not (stored.workload.terminating or stored.is_propagated):
+                is_left_alone = stored.is_propagated or stored.is_held
+                if stored.workload and not (stored.workload.terminating or is_left_alone):
                     try:
                         control(self._maker(stored))
                     except FieldError as error:

@@ -1,0 +1,82 @@
+"""Roll workloads out step by step, as their controllers would, beside their old pods."""
+
+from collections.abc import Sequence
+
+from moorage.api.pods import Pod
+from moorage.api.rollouts import Pace
+from moorage.api.workloads import DaemonSet
+from moorage.simulation.cluster import Cluster
+from moorage.simulation.kinds import Reference
+from moorage.simulation.settling import Simulation
+from moorage.simulation.stand_ins.daemon_sets import cover_nodes
+from moorage.simulation.stand_ins.deployments import scale, start_revision
+from moorage.simulation.stand_ins.pod_maker import is_active
+from moorage.simulation.stand_ins.replica_sets import scale_down
+from moorage.simulation.stored import Stored
+
+MOST_STEPS = 200
+
+
+class Roller:
+    """Takes a workload out of its controller's hands, so make it before the cluster settles."""
+
+    def __init__(self, cluster: Cluster, workload: Stored, wanted: int, pace: Pace) -> None:
+        self._cluster, self._workload, self._wanted, self._pace = cluster, workload, wanted, pace
+        self._revision: Stored | None = None
+        self._made = 0
+        owned = self._owned_by(workload)
+        for each in (workload, *owned):
+            each.is_held = True
+        below = [pod for each in owned if each.workload for pod in self._owned_by(each)]
+        self._old = self._alive([*owned, *below, *cluster.strays(workload)])
+        self.new: list[Pod] = []
+        self.first_refused: Pod | None = None
+        self.is_moving = True
+
+    def bring_up(self, simulation: Simulation) -> None:
+        if isinstance(self._workload.record, DaemonSet):
+            # No node's room helps on another, so all can be tried at once.
+            cover_nodes(simulation.stand_ins.workloads.new_maker(self._workload), surges=True)
+            self._revision, self.is_moving = self._workload, False
+            return
+        self._revision = self._revision or start_revision(self._cluster, self._workload)
+        self._old = self._alive(self._old)
+        allowed = min(self._wanted, self._wanted + self._pace.surge - len(self._old))
+        self.is_moving = allowed > self._made
+        self._made = max(self._made, allowed)
+        scale(self._cluster, self._revision, self._made)
+
+    def look(self) -> None:
+        assert self._revision
+        old = {each.record.uid for each in self._old}
+        pods = (each.pod for each in self._alive(self._owned_by(self._revision)))
+        self.new = [pod for pod in pods if pod.uid not in old]
+        self.first_refused = self.first_refused or next((p for p in self.new if not p.node), None)
+
+    def take_down(self) -> None:
+        if self._revision is self._workload:
+            return
+        self._old = self._alive(self._old)
+        needed = self._wanted - self._pace.unavailable - sum(bool(pod.node) for pod in self.new)
+        self.is_moving |= len(self._old) > max(needed, 0)
+        scale_down(self._cluster, self._old, max(needed, 0))
+
+    def _owned_by(self, owner: Stored) -> list[Stored]:
+        return self._cluster.ownership.dependents(Reference.to(owner.record))
+
+    def _alive(self, objects: list[Stored]) -> list[Stored]:
+        pods = self._cluster.table(Pod)
+        return [each for each in objects if pods.get(each.record.key) is each and is_active(each)]
+
+
+def roll(simulation: Simulation, rollers: Sequence[Roller]) -> None:
+    """All at once, as when they are applied together. One that is stuck may yet get room."""
+    for _ in range(MOST_STEPS):
+        for each in rollers:
+            each.bring_up(simulation)
+        simulation.settle()
+        for each in rollers:
+            each.look()
+            each.take_down()
+        if not any(each.is_moving for each in rollers):
+            return
