@@ -1,0 +1,90 @@
+"""The catalog of an AWS region."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Final, NamedTuple
+
+from moorage.api.documents import Json
+from moorage.api.errors import InputError, MoorageError
+from moorage.api.pool_spec import InstanceTypeSpec, Offering, ZoneSpec
+from moorage.api.wire import shown
+from moorage.catalogs.aws_api import Region
+from moorage.catalogs.descriptions import read_hardware
+from moorage.catalogs.ec2 import NodeSetup, family_of, instance_type
+from moorage.catalogs.objects import catalog_object
+
+_ZONE_ID = "topology.k8s.aws/zone-id"
+_CAPACITY_TYPES: Final = ("on-demand", "spot")
+
+
+class RegionCatalog(NamedTuple):
+    """One object a family, since a region's types pass what an API server stores in one.
+
+    A type thus stays in the same object when the catalog is built again, so no stale price of it
+    is left behind.
+    """
+
+    objects: list[Json]
+    unpriced: list[str]
+    undescribed: list[str]
+
+
+def build_catalog(
+    region: Region,
+    zones: Sequence[str],
+    setup: NodeSetup,
+    now: datetime,
+    progress: Callable[[str], None],
+) -> RegionCatalog:
+    """With no `zones`, for all of the region's."""
+    progress("Listing instance types")
+    zone_specs = _choose_zones(region, zones)
+    described = sorted(region.instance_types(), key=lambda each: each["InstanceType"])
+    offered = region.offerings()
+    progress("Reading on-demand prices")
+    on_demand = region.on_demand_prices()
+    if not on_demand:
+        raise MoorageError(f"AWS lists no on-demand prices for {region.name}.")
+    progress("Reading spot prices")
+    spot = region.spot_prices(now)
+
+    built = RegionCatalog([], [], [])
+    families: defaultdict[str, list[InstanceTypeSpec]] = defaultdict(list)
+    for each in described:
+        name = each["InstanceType"]
+        if not (places := [zone.name for zone in zone_specs if (name, zone.name) in offered]):
+            continue
+        priced = [
+            Offering(zone, terms, price)
+            for zone in places
+            for terms in _CAPACITY_TYPES
+            if terms in each.get("SupportedUsageClasses", ())
+            if (price := spot.get((name, zone)) if terms == "spot" else on_demand.get(name))
+        ]
+        if not priced:
+            built.unpriced.append(name)
+        elif hardware := read_hardware(each):
+            families[family_of(name)].append(instance_type(hardware, setup, priced))
+        else:
+            built.undescribed.append(name)
+    if not families:
+        raise MoorageError(f"AWS offers no priced instance type in these zones of {region.name}.")
+    whole = f"aws-{region.name}"
+    prices = f"AWS {region.name} on-demand and spot Linux prices of {now:%F}, in {region.currency}"
+    built.objects.extend(
+        catalog_object(f"{whole}-{family}", types, prices=prices, zones=zone_specs, part_of=whole)
+        for family, types in families.items()
+    )
+    return built
+
+
+def _choose_zones(region: Region, wanted: Sequence[str]) -> list[ZoneSpec]:
+    ids = region.zone_ids()
+    for name in wanted:
+        if name not in ids:
+            raise InputError(
+                f"--zone: {shown(name)} is not an Availability Zone of {region.name}; "
+                f"use one of {', '.join(sorted(ids))}."
+            )
+    return [ZoneSpec(name, {_ZONE_ID: ids[name]}) for name in sorted(set(wanted or ids))]

@@ -1,0 +1,106 @@
+"""What an EC2 instance type is like as a node, by the rules of Karpenter's AWS provider."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from moorage.api.pool_spec import InstanceTypeSpec, Offering
+from moorage.api.quantity import CPU, MEMORY, PODS, Resources, format_resources
+
+ARCH = "kubernetes.io/arch"
+GPU_RESOURCES = {"NVIDIA": "nvidia.com/gpu", "AMD": "amd.com/gpu", "Habana": "habana.ai/gaudi"}
+
+_DISK = "ephemeral-storage"
+_MIB = 1 << 20
+_GIB = 1 << 30
+_PREFIX = "karpenter.k8s.aws/"
+_CATEGORY_AND_GENERATION = re.compile(r"([a-z]+)(?:-\d+tb)?(\d+)")
+_HYPERVISORS_SHARE = 0.075  # Of the memory.
+_GRAVITON_RESERVED_MIB = 64
+_EVICTION_MIB = 100
+# The millicores that the kubelet reserves of each of the first cores, and of every later one.
+_FIRST_CORES, _LATER_CORE = (60, 10, 5, 5), 2.5
+
+
+class Hardware(NamedTuple):
+    name: str
+    arch: str
+    cpus: int
+    memory_mib: int
+    addressable_pods: int  # As many as its network interfaces have addresses for.
+    traits: Mapping[str, object]  # Karpenter's labels less their prefix. None is left out.
+    devices: Resources = {}
+
+
+class NodeSetup(NamedTuple):
+    """What an EC2NodeClass decides, with its defaults."""
+
+    disk_bytes: int = 20 * _GIB
+    max_pods: int | None = None
+
+
+def label(trait: str) -> str:
+    return _PREFIX + trait
+
+
+def family_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def gpu_traits(maker: str, model: str, count: int, memory_mib: int) -> dict[str, object]:
+    return {
+        "instance-gpu-manufacturer": maker,
+        "instance-gpu-name": model,
+        "instance-gpu-count": count,
+        "instance-gpu-memory": memory_mib,
+    }
+
+
+def instance_type(
+    hardware: Hardware, setup: NodeSetup, offerings: Iterable[Offering]
+) -> InstanceTypeSpec:
+    memory_mib = hardware.memory_mib - (_GRAVITON_RESERVED_MIB if hardware.arch == "arm64" else 0)
+    capacity = {
+        CPU: hardware.cpus * 1000,
+        MEMORY: (memory_mib - math.ceil(memory_mib * _HYPERVISORS_SHARE)) * _MIB,
+        _DISK: setup.disk_bytes,
+        PODS: setup.max_pods or hardware.addressable_pods,
+        **{name: count for name, count in hardware.devices.items() if count},
+    }
+    overhead = {
+        CPU: sum(_FIRST_CORES[: hardware.cpus])
+        + int(max(0, hardware.cpus - len(_FIRST_CORES)) * _LATER_CORE),
+        # This goes by the addresses even where `maxPods` is set.
+        MEMORY: (255 + 11 * hardware.addressable_pods + _EVICTION_MIB) * _MIB,
+        _DISK: _GIB + math.ceil(setup.disk_bytes / 10),
+    }
+    overhead = {name: min(amount, capacity[name]) for name, amount in overhead.items()}
+    return InstanceTypeSpec(
+        hardware.name,
+        {**format_resources(capacity)},
+        _labels(hardware),
+        {**format_resources(overhead)},
+        tuple(offerings),
+    )
+
+
+def _labels(hardware: Hardware) -> dict[str, str]:
+    family, _, size = hardware.name.partition(".")
+    named = _CATEGORY_AND_GENERATION.match(family)
+    traits = {
+        "instance-category": named and named[1],
+        "instance-generation": named and named[2],
+        "instance-family": family,
+        "instance-size": size,
+        "instance-capability-flex": "-flex" in family,
+        "instance-cpu": hardware.cpus,
+        "instance-memory": hardware.memory_mib,
+        "instance-tenancy": "default",
+        **hardware.traits,
+    }
+    return {ARCH: hardware.arch} | {
+        label(trait): str(value).lower().replace(" ", "-")
+        for trait, value in sorted(traits.items())
+        if value is not None
+    }

@@ -1,0 +1,150 @@
+"""A few common EC2 instance types, so that a plan can have a price without a cloud account.
+
+The figures are AWS's public list prices and sizes, as Karpenter's AWS provider records them.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from moorage.api.documents import Json
+from moorage.api.pool_marks import CAPACITY_TYPE
+from moorage.api.pool_spec import InstanceTypeSpec, Offering
+from moorage.api.pools import NodePool
+from moorage.catalogs.ec2 import (
+    ARCH,
+    GPU_RESOURCES,
+    Hardware,
+    NodeSetup,
+    family_of,
+    gpu_traits,
+    instance_type,
+    label,
+)
+from moorage.catalogs.objects import catalog_object
+
+NAME = "example"
+PRICES = "AWS us-east-1 on-demand Linux prices of 2026-07-20, in USD"
+ZONES = ("us-east-1a", "us-east-1b", "us-east-1c")
+
+
+class _Family(NamedTuple):
+    """Its sizes differ only in scale, and so do their prices."""
+
+    name: str
+    maker: str
+    gib_per_cpu: int
+    price_per_cpu: float
+
+
+class _Single(NamedTuple):
+    name: str
+    maker: str
+    cpus: int
+    gib: int
+    pods: int
+    price: float
+    gpus: int = 0
+
+
+# CPUs and pods.
+_SIZES = {
+    "large": (2, 29),
+    "xlarge": (4, 58),
+    "2xlarge": (8, 58),
+    "4xlarge": (16, 234),
+    "8xlarge": (32, 234),
+    "12xlarge": (48, 234),
+    "16xlarge": (64, 737),
+}
+_NOT_MADE = ("c5.8xlarge", "c5.16xlarge")
+_FAMILIES = (
+    _Family("c5", "intel", 2, 0.0425),
+    _Family("c6a", "amd", 2, 0.03825),
+    _Family("c6i", "intel", 2, 0.0425),
+    _Family("c7g", "aws", 2, 0.03625),
+    _Family("c7i", "intel", 2, 0.044625),
+    _Family("m5", "intel", 4, 0.048),
+    _Family("m6a", "amd", 4, 0.0432),
+    _Family("m6i", "intel", 4, 0.048),
+    _Family("m7g", "aws", 4, 0.0408),
+    _Family("m7i", "intel", 4, 0.0504),
+    _Family("r5", "intel", 8, 0.063),
+    _Family("r6a", "amd", 8, 0.0567),
+    _Family("r6i", "intel", 8, 0.063),
+    _Family("r7g", "aws", 8, 0.05355),
+)
+_SINGLES = (
+    _Single("t3.small", "intel", 2, 2, 11, 0.0208),
+    _Single("t3.medium", "intel", 2, 4, 17, 0.0416),
+    _Single("t3.large", "intel", 2, 8, 35, 0.0832),
+    _Single("t3.xlarge", "intel", 4, 16, 58, 0.1664),
+    _Single("t3.2xlarge", "intel", 8, 32, 58, 0.3328),
+    _Single("g4dn.xlarge", "intel", 4, 16, 29, 0.526, gpus=1),
+    _Single("g4dn.2xlarge", "intel", 8, 32, 29, 0.752, gpus=1),
+    _Single("g4dn.4xlarge", "intel", 16, 64, 29, 1.204, gpus=1),
+    _Single("g4dn.12xlarge", "intel", 48, 192, 234, 3.912, gpus=4),
+    _Single("g5.xlarge", "amd", 4, 16, 58, 1.006, gpus=1),
+    _Single("g5.2xlarge", "amd", 8, 32, 58, 1.212, gpus=1),
+    _Single("g5.8xlarge", "amd", 32, 128, 234, 2.448, gpus=1),
+    _Single("g5.12xlarge", "amd", 48, 192, 737, 5.672, gpus=4),
+    _Single("g5.48xlarge", "amd", 192, 768, 345, 16.288, gpus=8),
+)
+_GPU_MODELS = {"g4dn": ("t4", 16384), "g5": ("a10g", 22888)}  # With the MiB of each.
+
+
+def catalog(zones: Sequence[str] = ZONES) -> Json:
+    return catalog_object(NAME, (_offered(each, zones) for each in _types()), prices=PRICES)
+
+
+def price_tag(name: str, zones: Sequence[str]) -> Json:
+    """A catalog that prices the nodes of one type, and lets no pool launch it."""
+    types = (_offered(each, zones, count=0) for each in _types() if each.name == name)
+    # A catalog with a later name wins, so this one gives way to nearly any other.
+    return catalog_object(f"0-{NAME}-{name}", types, prices=PRICES)
+
+
+def type_names() -> list[str]:
+    return [each.name for each in _types()]
+
+
+def pool() -> Json:
+    """It suits any image, and leaves out burstable types, whose price buys only part of a CPU."""
+    requirements = [
+        {"key": ARCH, "operator": "In", "values": ["amd64"]},
+        {"key": CAPACITY_TYPE, "operator": "In", "values": ["on-demand"]},
+        {"key": label("instance-category"), "operator": "NotIn", "values": ["t"]},
+    ]
+    node_class = {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "default"}
+    return {
+        "apiVersion": NodePool.kind.api_version,
+        "kind": NodePool.kind.name,
+        "metadata": {"name": NAME},
+        "spec": {"template": {"spec": {"nodeClassRef": node_class, "requirements": requirements}}},
+    }
+
+
+def _offered(given: _Single, zones: Sequence[str], count: int | None = None) -> InstanceTypeSpec:
+    offerings = (Offering(zone, "on-demand", given.price, count) for zone in zones)
+    return instance_type(_hardware(given), NodeSetup(), offerings)
+
+
+def _types() -> Iterator[_Single]:
+    for family in _FAMILIES:
+        for size, (cpus, pods) in _SIZES.items():
+            if (name := f"{family.name}.{size}") not in _NOT_MADE:
+                gib, price = cpus * family.gib_per_cpu, round(cpus * family.price_per_cpu, 6)
+                yield _Single(name, family.maker, cpus, gib, pods, price)
+    yield from _SINGLES
+
+
+def _hardware(given: _Single) -> Hardware:
+    traits: dict[str, object] = {
+        "instance-cpu-manufacturer": given.maker,
+        "instance-hypervisor": "nitro",
+    }
+    if given.gpus:
+        model, memory_mib = _GPU_MODELS[family_of(given.name)]
+        traits |= gpu_traits("nvidia", model, given.gpus, memory_mib)
+    arch = "arm64" if given.maker == "aws" else "amd64"
+    devices = {GPU_RESOURCES["NVIDIA"]: given.gpus}
+    return Hardware(given.name, arch, given.cpus, given.gib * 1024, given.pods, traits, devices)

@@ -1,0 +1,30 @@
+"""Catalogs as Kubernetes objects."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from moorage.api.catalogs import InstanceCatalog
+from moorage.api.documents import Json
+from moorage.api.pool_spec import CatalogSpec, InstanceTypeSpec, ZoneSpec
+
+PRICES = "moorage.dev/prices"  # Whose prices a catalog holds, and of which day.
+PART_OF = "moorage.dev/catalog"  # The same on all the objects that were built together.
+
+
+def catalog_object(
+    name: str,
+    types: Iterable[InstanceTypeSpec],
+    *,
+    prices: str,
+    zones: Iterable[ZoneSpec] = (),
+    part_of: str = "",
+) -> Json:
+    labels = {"labels": {PART_OF: part_of}} if part_of else {}
+    spec = msgspec.json.encode(CatalogSpec(tuple(types), tuple(zones)))
+    return {
+        "apiVersion": InstanceCatalog.kind.api_version,
+        "kind": InstanceCatalog.kind.name,
+        "metadata": {"name": name, **labels, "annotations": {PRICES: prices}},
+        "spec": msgspec.json.decode(spec),
+    }

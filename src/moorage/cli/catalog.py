@@ -1,0 +1,104 @@
+"""`moorage catalog`."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+import typer
+
+from moorage.api.documents import Json, Note
+from moorage.api.errors import FieldError, InputError
+from moorage.api.quantity import parse_amount
+from moorage.api.wire import shown
+from moorage.cli.output import write
+from moorage.questions.wording import counted, some
+from moorage.report.messages import show_notes
+from moorage.report.progress import ProgressBar
+
+Output = Annotated[
+    Literal["yaml", "json"], typer.Option("--output", "-o", help="JSON is quicker to plan.")
+]
+
+_SMALLEST_DISK = 2 << 30
+
+catalog = typer.Typer(
+    no_args_is_help=True, help="Print a catalog of instance types and prices, for node pools."
+)
+
+
+@catalog.command()
+def example(output: Output = "yaml") -> None:
+    """Print the small catalog that ships with Moorage.
+
+    \b
+    Example:
+      moorage catalog example | moorage plan - pools.yaml manifests/
+    """
+    from moorage.catalogs import example
+
+    _print([example.catalog()], output)
+
+
+@catalog.command()
+def aws(
+    region: Annotated[str, typer.Option(metavar="NAME", help="Such as eu-west-1.")],
+    zone: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Only the zones that your subnets are in. Repeatable, or A,B."
+        ),
+    ] = None,
+    profile: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use this profile of the AWS configuration.")
+    ] = None,
+    disk: Annotated[
+        str, typer.Option(metavar="SIZE", help="The root volume of your EC2NodeClass.")
+    ] = "20Gi",
+    max_pods: Annotated[
+        int | None,
+        typer.Option(
+            metavar="COUNT",
+            min=1,
+            help="Its kubelet.maxPods. By default, as many as a type has addresses for.",
+        ),
+    ] = None,
+    output: Output = "yaml",
+) -> None:
+    """Print a region's EC2 instance types, with today's on-demand and spot prices. It only reads.
+
+    \b
+    Example:
+      moorage catalog aws --region eu-west-1 > catalog.yaml
+    """
+    from moorage.catalogs.aws import build_catalog
+    from moorage.catalogs.aws_api import Region
+    from moorage.catalogs.ec2 import NodeSetup
+
+    setup = NodeSetup(_disk_bytes(disk), max_pods)
+    zones = [each.strip() for option in zone or () for each in option.split(",")]
+    with ProgressBar() as progress:
+        built = build_catalog(Region(region, profile), zones, setup, datetime.now(UTC), progress)
+    _print(built.objects, output)
+    left_out = {"no price": built.unpriced, "no description that suits a node": built.undescribed}
+    notes = [
+        Note("skipped", f"AWS has {lack} for {counted(len(names), 'type')}: {some(names)}.")
+        for lack, names in left_out.items()
+        if names
+    ]
+    show_notes(notes, after_gap=True)
+
+
+def _disk_bytes(size: str) -> int:
+    try:
+        amount = parse_amount(size, "--disk")
+    except FieldError as error:
+        raise InputError(f"{error}.") from None
+    if amount < _SMALLEST_DISK:
+        raise InputError(f"--disk: {shown(size)} is less than 2Gi; write it like 100Gi.")
+    return amount
+
+
+def _print(objects: Sequence[Json], output: str) -> None:
+    from moorage.files import dump_json, dump_yaml_documents
+
+    write((dump_json if output == "json" else dump_yaml_documents)(objects))
