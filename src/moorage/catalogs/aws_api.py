@@ -182,7 +182,7 @@ def _currency(session: Any, region: str) -> str:
 
 def _pages(client: Any, call: str, size: int, **arguments: object) -> Iterator[Json]:
     paginator = client.get_paginator(call)
-    return iter(paginator.paginate(**arguments, PaginationConfig={"PageSize": size}))
+    yield from paginator.paginate(**arguments, PaginationConfig={"PageSize": size})
 
 
 def _hourly_prices(product: Json, currency: str) -> Iterator[tuple[str, float]]:

@@ -6,11 +6,12 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-# Each is a function in the module of the same name. The summaries are here so that listing the
-# commands imports none of them.
+# Each is a function, or a group of them, in the module of the same name. The summaries are here so
+# that listing the commands imports none of them.
 _COMMANDS = {
     "plan": "Show what lands where, what stays pending and why.",
     "snapshot": "Print a live cluster's objects, as input for the other commands.",
+    "catalog": "Print a catalog of instance types and prices, for node pools.",
     "run": "Schedule pods and reservations on a live cluster.",
     "crds": "Print the CustomResourceDefinitions that `run` needs.",
     "sandbox": "Try Moorage on a local control plane.",
@@ -32,9 +33,14 @@ class _LazyGroup(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if (name := args[0]) in _COMMANDS:
+            command = getattr(import_module(f"moorage.cli.{name}"), name)
             single = typer.Typer(add_completion=False, **_SETTINGS)
-            single.command(name)(getattr(import_module(f"moorage.cli.{name}"), name))
-            self.add_command(typer.main.get_command(single))
+            if isinstance(command, typer.Typer):
+                single.info.no_args_is_help, single.info.help = True, _COMMANDS[name]
+                single.add_typer(command)
+            else:
+                single.command(name)(command)
+            self.add_command(typer.main.get_command(single), name)
         return super().resolve_command(ctx, args)
 
 

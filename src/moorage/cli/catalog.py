@@ -21,9 +21,7 @@ Output = Annotated[
 
 _SMALLEST_DISK = 2 << 30
 
-catalog = typer.Typer(
-    no_args_is_help=True, help="Print a catalog of instance types and prices, for node pools."
-)
+catalog = typer.Typer()
 
 
 @catalog.command()

@@ -47,6 +47,16 @@ class Inputs:
             metavar="SUBJECT", help="Remove Kind/name or Kind/namespace/name first. Repeatable."
         ),
     ] = None
+    pool: Annotated[
+        str | None,
+        typer.Option(metavar="example", help="Add a pool that buys what is needed, at AWS prices."),
+    ] = None
+    nodes: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COUNTxTYPE", help="Add nodes, such as 3xm5.large. Repeatable, or A,B."
+        ),
+    ] = None
     strategy: Annotated[
         Literal["spread", "pack"], typer.Option(help="Prefer the emptiest nodes, or the fullest.")
     ] = "spread"
@@ -64,6 +74,8 @@ class Inputs:
             now=self.now,
             namespace=self.namespace,
             delete=self.delete or (),
+            pool=self.pool,
+            nodes=self.nodes or (),
             strategy=self.strategy,
             keep_nodes=keep_nodes,
             clusters=_members(self.cluster or []),

@@ -22,6 +22,7 @@ def plan_fleet(
         namespace=request.namespace,
         delete=request.delete,
     )
+    request.add_capacity(hub)
     simulation = FleetSimulation(hub, clusters, settings)
     progress("Placing")
     simulation.settle()

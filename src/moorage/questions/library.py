@@ -84,6 +84,8 @@ def plan(
     delete: Iterable[str] = (),
     strategy: Literal["spread", "pack"] = "spread",
     clusters: Mapping[str, Source | Iterable[Source]] | None = None,
+    pool: str | None = None,
+    nodes: Iterable[str] = (),
 ) -> Plan:
     """Schedule Kubernetes objects on an in-memory cluster, as `moorage plan` does.
 
@@ -97,6 +99,8 @@ def plan(
         now=now.astimezone().isoformat() if isinstance(now, datetime) else now,
         namespace=namespace,
         delete=[delete] if isinstance(delete, str) else list(delete),
+        pool=pool,
+        nodes=[nodes] if isinstance(nodes, str) else list(nodes),
         strategy=strategy,
         clusters={name: _flattened(given) for name, given in (clusters or {}).items()},
     )

@@ -37,6 +37,14 @@ class Request(Struct, frozen=True):
     strategy: Literal["spread", "pack"] = "spread"
     keep_nodes: bool = False
     clusters: Mapping[str, Sequence[Source]] = {}  # The objects of members, by name.
+    pool: str | None = None
+    nodes: Sequence[str] = ()  # Such as 3xm5.large.
+
+    def add_capacity(self, cluster: Cluster) -> None:
+        if self.pool is not None or self.nodes:
+            from moorage.questions.added_capacity import add_capacity
+
+            add_capacity(cluster, self.pool, self.nodes)
 
 
 class Answer(Struct, frozen=True):
@@ -69,6 +77,7 @@ def make_plan(request: Request, progress: Progress = _unwatched) -> Answer:
 
         return plan_fleet(request, reading, now, settings, progress)
     cluster = load(reading.documents, now=now, namespace=request.namespace, delete=request.delete)
+    request.add_capacity(cluster)
     simulation = Simulation(cluster, settings)
     progress("Placing")
     simulation.settle(partial(progress, "Placing"))

@@ -21,6 +21,9 @@ def draw_plan(summary: Summary, screen: Screen, arguments: Sequence[str]) -> str
         page.text("Add nodes to see what lands where. To use those of your cluster:")
         page.line([Span("    kubectl get nodes -o yaml > nodes.yaml")])
         page.line([Span(f"    moorage plan nodes.yaml {shlex.join(arguments)}")])
+        page.text("Or, for a price, let a pool buy them or name them yourself:")
+        for flag in ("--pool example", "--nodes 3xm5.large"):
+            page.line([Span(f"    moorage plan {shlex.join(arguments)} {flag}")])
     return str(page)
 
 
