@@ -13,6 +13,8 @@ from moorage.api.quantity import PODS, Resources, parse_resources
 from moorage.api.selectors import Labels
 from moorage.api.wire import decode
 
+PRICES = "moorage.dev/prices"  # On a catalog: whose prices it holds, and of which day.
+
 _DEFAULT_LABELS = {"kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux"}
 _KUBELET_MAX_PODS = 110
 
@@ -24,6 +26,7 @@ class InstanceType(NamedTuple):
     allocatable: Resources
     offerings: tuple[Offering, ...]
     zone_labels: Mapping[str, Labels] = {}
+    prices: str = ""
 
 
 class InstanceCatalog(Object, frozen=True, kw_only=True):
@@ -35,15 +38,16 @@ class InstanceCatalog(Object, frozen=True, kw_only=True):
 def parse_catalog(raw: Raw, _namespace: str) -> InstanceCatalog:
     catalog = decode(raw, CatalogObject)
     zone_labels = {each.name: each.labels for each in catalog.spec.zones}
+    prices = catalog.metadata.annotations.get(PRICES, "")
     types = (
-        _instance_type(each, zone_labels, f"spec.instanceTypes[{index}]")
+        _instance_type(each, zone_labels, prices, f"spec.instanceTypes[{index}]")
         for index, each in enumerate(catalog.spec.instance_types)
     )
     return InstanceCatalog(**catalog.metadata.identity(), types=tuple(types))
 
 
 def _instance_type(
-    given: InstanceTypeSpec, zone_labels: Mapping[str, Labels], field: str
+    given: InstanceTypeSpec, zone_labels: Mapping[str, Labels], prices: str, field: str
 ) -> InstanceType:
     capacity = parse_resources(given.capacity, f"{field}.capacity")
     capacity.setdefault(PODS, _KUBELET_MAX_PODS)
@@ -59,4 +63,5 @@ def _instance_type(
         {name: amount - overhead.get(name, 0) for name, amount in capacity.items()},
         given.offerings,
         zone_labels,
+        prices,
     )

@@ -85,6 +85,7 @@ _SINGLES = (
     _Single("g4dn.12xlarge", "intel", 48, 192, 234, 3.912, gpus=4),
     _Single("g5.xlarge", "amd", 4, 16, 58, 1.006, gpus=1),
     _Single("g5.2xlarge", "amd", 8, 32, 58, 1.212, gpus=1),
+    _Single("g5.4xlarge", "amd", 16, 64, 234, 1.624, gpus=1),
     _Single("g5.8xlarge", "amd", 32, 128, 234, 2.448, gpus=1),
     _Single("g5.12xlarge", "amd", 48, 192, 737, 5.672, gpus=4),
     _Single("g5.48xlarge", "amd", 192, 768, 345, 16.288, gpus=8),

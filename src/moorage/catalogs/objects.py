@@ -4,12 +4,11 @@ from collections.abc import Iterable
 
 import msgspec
 
-from moorage.api.catalogs import InstanceCatalog
+from moorage.api.catalogs import PRICES, InstanceCatalog
 from moorage.api.documents import Json
 from moorage.api.pool_spec import CatalogSpec, InstanceTypeSpec, ZoneSpec
 
-PRICES = "moorage.dev/prices"  # Whose prices a catalog holds, and of which day.
-PART_OF = "moorage.dev/catalog"  # The same on all the objects that were built together.
+_PART_OF = "moorage.dev/catalog"  # The same on all the objects that were built together.
 
 
 def catalog_object(
@@ -20,7 +19,7 @@ def catalog_object(
     zones: Iterable[ZoneSpec] = (),
     part_of: str = "",
 ) -> Json:
-    labels = {"labels": {PART_OF: part_of}} if part_of else {}
+    labels = {"labels": {_PART_OF: part_of}} if part_of else {}
     spec = msgspec.json.encode(CatalogSpec(tuple(types), tuple(zones)))
     return {
         "apiVersion": InstanceCatalog.kind.api_version,

@@ -47,7 +47,10 @@ def draw_up_bill(
         ]
         kept = _priced(store, {name: _machine(ever[name]) for name in names})
     new = [replace(node, reason=bought[name]) for name, node in final.items() if name in bought]
+    used = {node.instance_type for node in (*today.values(), *final.values())}
+    types = (each.type for each in store.inventory.catalog.products.values())
     return Bill(
+        prices=sorted({each.prices for each in types if each.prices and each.name in used}),
         today=total_cost(today.values()),
         before_savings=total_cost(kept.values()),
         after=total_cost(final.values()),

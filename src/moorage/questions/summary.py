@@ -114,6 +114,7 @@ class Bill(Struct, frozen=True, kw_only=True):
     given_up: list[PricedNode]  # Of today's, at today's prices.
     # No nodes that could hold the work on those bought cost less than this, at list prices.
     lower_bound: float
+    prices: list[str] = []  # Whose, and of which day, where the catalogs say.
 
     @property
     def saved(self) -> float:

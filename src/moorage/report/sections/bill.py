@@ -52,6 +52,8 @@ def draw_bill(page: Page, summary: Summary) -> None:
     if unpriced := {n.name: n for n in (*bill.nodes, *bill.given_up) if n.price is None}:
         types = sorted({node.instance_type or "no instance type" for node in unpriced.values()})
         page.text(f"No catalog prices {counted(len(unpriced), 'node')} ({some(types)}).", "doubt")
+    if bill.prices:
+        page.text(f"At {some(bill.prices)}.", "faint")
     if any(pool.is_prepaid for pool in summary.pools):
         page.text("Prepaid quota is paid for already, and is not in these figures.", "faint")
 
