@@ -22,11 +22,24 @@ def write(chunks: Iterable[bytes]) -> None:
             raise MoorageError(f"cannot write the result: {error.strerror}.") from None
 
 
-def save(path: str, text: str) -> None:
+def save_page(path: str, page: str) -> None:
+    """Only a page is overwritten: with FILE forgotten, the first input would take its place."""
+    file = Path(path)
     try:
-        Path(path).write_bytes(text.encode())
+        if path == "-" or (file.is_file() and not _is_page(file)):
+            raise MoorageError(
+                f"--html: {path!r} is not an HTML page, so it is left alone. "
+                "Name a new file, as in --html plan.html."
+            )
+        file.write_bytes(page.encode())
     except OSError as error:
-        raise MoorageError(f"cannot write {path!r}: {error.strerror}.") from None
+        raise MoorageError(f"--html: cannot write {path!r}: {error.strerror}.") from None
+
+
+def _is_page(file: Path) -> bool:
+    with file.open("rb") as stream:
+        start = stream.read(256)
+    return not start or start.lstrip().lower().startswith((b"<!doctype html", b"<html"))
 
 
 def leave(status: int) -> NoReturn:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from moorage.cli.inputs import Inputs, Paths, takes_inputs
-from moorage.cli.output import leave, save, write
+from moorage.cli.output import leave, save_page, write
 from moorage.report.messages import show_notes
 from moorage.report.progress import ProgressBar
 from moorage.report.screen import Screen
@@ -53,7 +53,7 @@ def plan(
     if html is not None:
         from moorage.report.html import render_page
 
-        save(html, render_page(answer.summary, answer.notes, answer.simulation.cluster.now))
+        save_page(html, render_page(answer.summary, answer.notes, answer.simulation.cluster.now))
     if output == "table":
         screen = Screen.of(sys.stdout)
         again = paths if request.namespace == "default" else [*paths, "-n", request.namespace]

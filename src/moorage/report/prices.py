@@ -1,0 +1,109 @@
+"""What a bill says, in a terminal or on a page."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from moorage.questions.summary import HOURS_A_MONTH, Bill, Cost, PricedNode, Summary
+from moorage.questions.totals import total_cost
+from moorage.questions.wording import counted, money, some
+from moorage.report.screen import Span, Style
+
+_PERIODS = (1, HOURS_A_MONTH)
+_SAVINGS = {"empty": "emptiness", "consolidated": "consolidation", "expired": "expiry"}
+
+
+class Stage(NamedTuple):
+    name: str
+    figures: list[str]  # Nodes, per hour and per month.
+    style: Style = ""
+
+
+class Lot(NamedTuple):
+    """Nodes of one pool, type and capacity type."""
+
+    nodes: list[PricedNode]
+    cost: Cost
+    zones: list[str]
+    note: str
+
+
+def priced(cost: Cost, hours: float = 1) -> str:
+    """Unknown is never shown as nothing."""
+    if cost.unpriced and cost.unpriced == cost.nodes:
+        return "unknown"
+    return money(cost.hourly * hours) + " + unknown" * bool(cost.unpriced)
+
+
+def stages(bill: Bill) -> list[Stage]:
+    savings = [noun for why, noun in _SAVINGS.items() if why in {n.reason for n in bill.given_up}]
+    rows = [_stage("today", bill.today)] if bill.today.nodes else []
+    if savings and bill.before_savings != bill.today:
+        rows.append(_stage("with --keep-nodes", bill.before_savings))
+    if savings:
+        rows.append(_saving(f"from {some(savings)}", bill))
+    if bill.bought or bill.given_up:
+        rows.append(_stage("after this plan", bill.after))
+    return rows
+
+
+def launched(bill: Bill) -> list[Lot]:
+    return _lots(bill.bought, why_cheaper)
+
+
+def given_up(bill: Bill) -> list[Lot]:
+    return _lots(bill.given_up, lambda node: node.reason or "")
+
+
+def why_cheaper(node: PricedNode) -> str:
+    if node.lenders:
+        return f"on loan from {some(node.lenders)}"
+    return "prepaid" if node.price != node.list_price else ""
+
+
+def on_launches(bill: Bill) -> Iterator[Span]:
+    if (above := bill.above_bound) is not None:
+        bound = f"the lower bound of {money(bill.lower_bound)} an hour"
+        if above < 0.0005:
+            yield Span(f"At list prices they meet {bound}.")
+        else:
+            yield Span(f"At list prices they cost {above:.1%} more than {bound}.")
+    yield Span("Karpenter packs without prices, so nodes that it picks may cost more.", "faint")
+
+
+def on_stages(bill: Bill, summary: Summary) -> Iterator[Span]:
+    if unpriced := {n.name: n for n in (*bill.nodes, *bill.given_up) if n.price is None}:
+        types = sorted({node.instance_type or "no instance type" for node in unpriced.values()})
+        yield Span(f"No catalog prices {counted(len(unpriced), 'node')} ({some(types)}).", "doubt")
+    if bill.prices:
+        yield Span(f"At {some(bill.prices)}.", "faint")
+    if any(pool.is_prepaid for pool in summary.pools):
+        yield Span("Prepaid quota is paid for already, and is not in these figures.", "faint")
+
+
+def _stage(name: str, cost: Cost) -> Stage:
+    return Stage(name, [f"{cost.nodes:,}", *(priced(cost, hours) for hours in _PERIODS)])
+
+
+def _saving(name: str, bill: Bill) -> Stage:
+    before, after = bill.before_savings, bill.after
+    is_partial = any(node.price is None for node in bill.given_up)
+    figures = [f"{after.nodes - before.nodes:+,}"]
+    for hours in _PERIODS:
+        known = "+" * (bill.saved < 0) + money(-bill.saved * hours)
+        figures.append(
+            known if not is_partial else f"{known} - unknown" if bill.saved else "unknown"
+        )
+    return Stage(name, figures, "good" if bill.saved > 0 else "")
+
+
+def _lots(nodes: Iterable[PricedNode], note: Callable[[PricedNode], str]) -> list[Lot]:
+    """The dearest come first."""
+    alike: dict[tuple[str, ...], list[PricedNode]] = {}
+    for node in nodes:
+        key = (node.pool, node.instance_type, node.capacity_type, note(node))
+        alike.setdefault(key, []).append(node)
+    lots = [
+        Lot(group, total_cost(group), sorted({node.zone or "-" for node in group}), key[-1])
+        for key, group in alike.items()
+    ]
+    return sorted(lots, key=lambda lot: (-lot.cost.hourly, -lot.cost.nodes))
