@@ -151,6 +151,15 @@ class Engine:
         self._searches.trim(idle=not scheduler.queue)
         return self._writes.take()
 
+    def keep_up(self, now: float) -> None:
+        """In place of `decide`, for an engine that only measures room."""
+        if self.provisioning:
+            self.provisioning.prepare(now)
+        self._follow_changes()
+        self._reservations.advance(now)
+        self._searches.trim(idle=True)
+        self._writes.take()
+
     def _wind_up(self, now: float) -> bool:
         """False if the pools have more to do."""
         reservations, scheduler = self._reservations, self._scheduler

@@ -60,6 +60,11 @@ class Member:
         surplus = max(0, running - self._expected.get(key, (binding, 0))[1])
         return surplus + self._engine.headroom(model, binding.replicas, ahead)
 
+    def sample_of(self, binding: Binding) -> Pod | None:
+        """The workload's pod that was last heard of."""
+        own = self._by_workload.get(workload_of_binding(binding))
+        return next(reversed(own.values())) if own else None
+
     def _waiting(self) -> list[tuple[Pod, int]]:
         samples: dict[Shape, Pod] = {}
         counts: Counter[Shape] = Counter()
@@ -71,12 +76,10 @@ class Member:
 
     def _model(self, binding: Binding) -> Pod:
         """Reservations may know their owners by a controller, which only its pods can name."""
-        model = self._model_of(binding)
-        own = self._by_workload.get(workload_of_binding(binding))
-        if not own:
+        model, sample = self._model_of(binding), self.sample_of(binding)
+        if sample is None:
             return model
-        owners = next(reversed(own.values())).shape.owners
-        return replace(model, shape=replace(model.shape, owners=owners))
+        return replace(model, shape=replace(model.shape, owners=sample.shape.owners))
 
     def _see(self, pod: Pod, is_active: bool) -> None:
         if before := self._pods.pop(pod.uid, None):
