@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from moorage.cli.inputs import Inputs, Paths, takes_inputs
+from moorage.api.errors import InputError
+from moorage.cli.inputs import Consolidate, Inputs, Paths, takes_inputs
 from moorage.cli.output import leave, save_page, write
 from moorage.report.messages import show_notes
 from moorage.report.progress import ProgressBar
@@ -19,11 +20,25 @@ def plan(
     paths: Paths,
     *,
     inputs: Inputs,
+    lose: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PLACE",
+            help="Plan on after Node/NAME, NodePool/NAME, Cluster/NAME or the nodes labelled "
+            "KEY=VALUE fail. Repeatable.",
+        ),
+    ] = None,
+    drain: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PLACE", help="The same for a drain, which budgets can block."),
+    ] = None,
+    consolidate: Consolidate = False,
     keep_nodes: Annotated[
         bool, typer.Option("--keep-nodes", help="Do not consolidate or expire the pools' nodes.")
     ] = False,
     require_fit: Annotated[
-        bool, typer.Option("--require-fit", help="Exit with 1 if anything stays pending.")
+        bool,
+        typer.Option("--require-fit", help="Exit with 1 if anything is pending, lost or blocked."),
     ] = False,
     output: Annotated[
         Literal["table", "json", "yaml"],
@@ -41,13 +56,20 @@ def plan(
       moorage plan nodes.yaml manifests/
       helm template shop ./chart | moorage plan nodes.yaml -
       moorage plan dump.json change.yaml --require-fit
+      moorage plan dump.json --lose topology.kubernetes.io/zone=eu-west-1a
     """
     # Imported late, so that help and completion stay quick.
+    from msgspec.structs import replace
+
     from moorage.files import dump_json, dump_yaml
     from moorage.questions.planning import make_plan
     from moorage.report.terminal import draw_plan
 
+    if keep_nodes and consolidate:
+        raise InputError("--keep-nodes and --consolidate contradict each other; keep one.")
+    keep_nodes |= bool(lose or drain) and not consolidate
     request = inputs.request(paths, keep_nodes=keep_nodes)
+    request = replace(request, lose=lose or (), drain=drain or ())
     with ProgressBar() as progress:
         answer = make_plan(request, progress)
     if html is not None:

@@ -6,6 +6,7 @@ from moorage.api.documents import Note
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPolicy, Policy
+from moorage.fleet.models import workload_of_binding
 from moorage.fleet.scheduling import PARTIAL
 from moorage.questions.summary import Fleet, MemberUse, Propagation, Subject, Summary
 from moorage.questions.warnings.findings import Finding, collapse, located
@@ -30,6 +31,10 @@ def fleet_warnings(hub: Cluster) -> list[Note]:
     return collapse(_findings(hub))
 
 
+def workload_of(binding: Binding) -> Subject:
+    return Subject(*workload_of_binding(binding))
+
+
 def _propagation(simulation: FleetSimulation, binding: Binding) -> Propagation:
     condition, placement = binding.scheduled, binding.placement
     assigned = binding.clusters.values()
@@ -43,7 +48,7 @@ def _propagation(simulation: FleetSimulation, binding: Binding) -> Propagation:
     namespace, name = binding.policy or ("", "")
     policy = Subject((Policy if namespace else ClusterPolicy).kind.name, namespace, name)
     return Propagation(
-        subject=Subject(binding.resource.kind, binding.namespace, binding.resource.name),
+        subject=workload_of(binding),
         policy=policy if name else None,
         wanted=binding.replicas if binding.has_replicas else None,
         is_duplicated=binding.is_duplicated,

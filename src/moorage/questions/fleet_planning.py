@@ -8,12 +8,13 @@ from moorage.files import Reading
 from moorage.questions.fleet import fleet_warnings, sum_up_fleet
 from moorage.questions.inputs import gather
 from moorage.questions.planning import Answer, Progress, Request, sum_up
+from moorage.questions.world import World
 from moorage.simulation.fleet import FleetSimulation, load_fleet
 
 
-def plan_fleet(
+def settled_fleet(
     request: Request, reading: Reading, now: float, settings: Settings, progress: Progress
-) -> Answer:
+) -> World:
     given = {name: gather(sources) for name, sources in request.clusters.items()}
     hub, clusters = load_fleet(
         reading.documents,
@@ -26,13 +27,14 @@ def plan_fleet(
     simulation = FleetSimulation(hub, clusters, settings)
     progress("Placing")
     simulation.settle()
-    progress("Summing up")
+    notes = [note for each in (reading, *given.values()) for note in each.notes]
+    return World(simulation.local, notes, simulation)
+
+
+def with_members(answer: Answer, simulation: FleetSimulation) -> Answer:
     members = {name: sum_up(each.simulation) for name, each in simulation.planned.items()}
     fleet = sum_up_fleet(simulation, {name: each.summary for name, each in members.items()})
-    answer = sum_up(
-        simulation.local, [n for each in (reading, *given.values()) for n in each.notes]
-    )
-    notes = answer.notes + fleet_warnings(hub)
+    notes = answer.notes + fleet_warnings(simulation.cluster)
     for name, member in members.items():
         notes += (Note(note.level, f"In Cluster/{name}: {note.text}") for note in member.notes)
     summary = replace(answer.summary, fleet=fleet if fleet.workloads or fleet.members else None)

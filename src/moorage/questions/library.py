@@ -28,7 +28,7 @@ class Plan:
 
     @property
     def fits(self) -> bool:
-        """Whether nothing stays pending."""
+        """Whether nothing stays pending, and an outage leaves nothing lost or blocked."""
         return self._answer.summary.fits
 
     @cached_property
@@ -86,6 +86,8 @@ def plan(
     clusters: Mapping[str, Source | Iterable[Source]] | None = None,
     pool: str | None = None,
     nodes: Iterable[str] = (),
+    lose: Iterable[str] = (),
+    drain: Iterable[str] = (),
 ) -> Plan:
     """Schedule Kubernetes objects on an in-memory cluster, as `moorage plan` does.
 
@@ -94,17 +96,25 @@ def plan(
     """
     if strategy not in ("spread", "pack"):
         raise InputError(f"strategy: {shown(strategy)} is not known; use spread or pack.")
+    lose, drain = _texts(lose), _texts(drain)
     request = Request(
         _flattened(*inputs),
         now=now.astimezone().isoformat() if isinstance(now, datetime) else now,
         namespace=namespace,
-        delete=[delete] if isinstance(delete, str) else list(delete),
+        delete=_texts(delete),
         pool=pool,
-        nodes=[nodes] if isinstance(nodes, str) else list(nodes),
+        nodes=_texts(nodes),
+        lose=lose,
+        drain=drain,
+        keep_nodes=bool(lose or drain),
         strategy=strategy,
         clusters={name: _flattened(given) for name, given in (clusters or {}).items()},
     )
     return Plan(make_plan(request))
+
+
+def _texts(given: Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
 
 
 def _flattened(*inputs: Source | Iterable[Source]) -> list[Source]:

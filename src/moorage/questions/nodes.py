@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from moorage.api.nodes import Node
 from moorage.api.quantity import CPU, MEMORY, PODS, Resources
 from moorage.api.selectors import ZONE
-from moorage.api.taints import CORDON
+from moorage.api.taints import CORDON, OUT_OF_SERVICE
 from moorage.questions.roll_call import Flock
 from moorage.questions.summary import NodeUse, ReservationUse, Usage
 from moorage.questions.totals import add_up
@@ -79,6 +79,8 @@ def _group(node: Node) -> str:
 
 
 def _states(node: Node) -> tuple[str, ...]:
+    if out := tuple(taint.value for taint in node.taints if taint.key == OUT_OF_SERVICE):
+        return out
     states = {
         "not Ready": node.not_ready,
         "cordoned": node.cordoned,

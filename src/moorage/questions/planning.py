@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.api.documents import Json, Note
 from moorage.api.pool_policy import PoolPolicy
@@ -18,6 +19,7 @@ from moorage.questions.summary import Summary
 from moorage.questions.totals import total_usage
 from moorage.questions.warnings import find_warnings
 from moorage.questions.workloads import count_newly_placed, find_preempted, tally_workloads
+from moorage.questions.world import World
 from moorage.simulation import Cluster, Simulation, load
 from moorage.simulation.kinds import KARMADA
 
@@ -39,6 +41,8 @@ class Request(Struct, frozen=True):
     clusters: Mapping[str, Sequence[Source]] = {}  # The objects of members, by name.
     pool: str | None = None
     nodes: Sequence[str] = ()  # Such as 3xm5.large.
+    lose: Sequence[str] = ()  # Places.
+    drain: Sequence[str] = ()
 
     def add_capacity(self, cluster: Cluster) -> None:
         if self.pool is not None or self.nodes:
@@ -59,11 +63,27 @@ class Answer(Struct, frozen=True):
         return (self.fleet or self.simulation.cluster).documents()
 
 
-def _unwatched(step: str, done: int = 0, total: int = 0) -> None:
+def unwatched(step: str, done: int = 0, total: int = 0) -> None:
     pass
 
 
-def make_plan(request: Request, progress: Progress = _unwatched) -> Answer:
+def make_plan(request: Request, progress: Progress = unwatched) -> Answer:
+    world, outage = settled_world(request, progress), None
+    if request.lose or request.drain:
+        from moorage.questions.outage import suffer
+
+        progress("Moving what is displaced")
+        outage = suffer(world, request.lose, request.drain)
+    progress("Summing up")
+    answer = sum_up(world.local, world.notes)
+    if world.fleet:
+        from moorage.questions.fleet_planning import with_members
+
+        answer = with_members(answer, world.fleet)
+    return replace(answer, summary=replace(answer.summary, outage=outage))
+
+
+def settled_world(request: Request, progress: Progress = unwatched) -> World:
     now = moment(request.now)
     progress("Reading")
     reading = gather(request.sources)
@@ -73,16 +93,15 @@ def make_plan(request: Request, progress: Progress = _unwatched) -> Answer:
     if request.clusters or any(
         KARMADA in each for each in {d.api_version for d in reading.documents}
     ):
-        from moorage.questions.fleet_planning import plan_fleet
+        from moorage.questions.fleet_planning import settled_fleet
 
-        return plan_fleet(request, reading, now, settings, progress)
+        return settled_fleet(request, reading, now, settings, progress)
     cluster = load(reading.documents, now=now, namespace=request.namespace, delete=request.delete)
     request.add_capacity(cluster)
     simulation = Simulation(cluster, settings)
     progress("Placing")
     simulation.settle(partial(progress, "Placing"))
-    progress("Summing up")
-    return sum_up(simulation, reading.notes)
+    return World(simulation, reading.notes)
 
 
 def sum_up(simulation: Simulation, earlier_notes: Sequence[Note] = ()) -> Answer:
@@ -107,6 +126,6 @@ def _summarise(cluster: Cluster, roll: RollCall, tenancy: Tenancy) -> Summary:
         waiting=find_waiting(roll),
         preempted=find_preempted(cluster),
         nodes=nodes,
-        total=total_usage(nodes),
+        total=total_usage([each for each in nodes if each.is_in_service]),
         reservations=reservations,
     )

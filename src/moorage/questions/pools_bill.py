@@ -36,8 +36,8 @@ def draw_up_bill(
     history = _History(cluster)
     ever, gone, bought = history.first_seen, history.given_up, history.bought
     pooled = {each.node.name: each for each in store.inventory.machines if each.node}
-    final = _priced(store, {n.name: pooled.get(n.name) or _machine(n) for n in roll.nodes})
-    today = _priced(store, {name: _machine(ever[name]) for name in ever.keys() - bought.keys()})
+    final = price_nodes(store, {n.name: pooled.get(n.name) or _machine(n) for n in roll.nodes})
+    today = price_nodes(store, {name: _machine(ever[name]) for name in ever.keys() - bought.keys()})
     kept = final
     if any(gone.get(name) in _SAVINGS for name in today):
         names = [
@@ -45,7 +45,7 @@ def draw_up_bill(
             for name in ever
             if bought.get(name) not in _SAVINGS and (name not in gone or gone[name] in _SAVINGS)
         ]
-        kept = _priced(store, {name: _machine(ever[name]) for name in names})
+        kept = price_nodes(store, {name: _machine(ever[name]) for name in names})
     new = [replace(node, reason=bought[name]) for name, node in final.items() if name in bought]
     used = {node.instance_type for node in (*today.values(), *final.values())}
     types = (each.type for each in store.inventory.catalog.products.values())
@@ -104,7 +104,7 @@ def _machine(node: Node) -> Machine:
     return Machine(node.name, node.labels, size, node.allocatable, node.created, marks)
 
 
-def _priced(store: Store, machines: dict[str, Machine]) -> dict[str, PricedNode]:
+def price_nodes(store: Store, machines: dict[str, Machine]) -> dict[str, PricedNode]:
     """As if there were no others, since what is prepaid depends on them all."""
     inventory = store.inventory
     loans = Loans(inventory, sorted(machines.values(), key=lambda m: (m.created, m.name)))

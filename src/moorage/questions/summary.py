@@ -8,6 +8,7 @@ from msgspec import Struct
 from moorage.api.quantity import Resources
 
 HOURS_A_MONTH = 730
+LOST, DRAINED = "lost", "drained"  # The states of nodes that are out of service.
 
 Reason = Literal["empty", "consolidated", "drifted", "expired", "reclaimed"]
 
@@ -64,6 +65,10 @@ class NodeUse(Struct, frozen=True, kw_only=True):
     zone: str
     states: tuple[str, ...]  # What keeps pods off it, or should.
     usage: Usage
+
+    @property
+    def is_in_service(self) -> bool:
+        return LOST not in self.states and DRAINED not in self.states
 
 
 class ReservationUse(Struct, frozen=True, kw_only=True):
@@ -181,6 +186,51 @@ class Fleet(NamedTuple):
         return is_assigned and all(each.plan.fits for each in self.members if each.plan)
 
 
+class Displaced(Struct, frozen=True, kw_only=True):
+    """What became of a reservation, or of the pods or replicas that a workload lost to an outage.
+
+    Those that were preempted to make room for others count too. Daemon and static pods do not.
+    """
+
+    subject: Subject
+    cluster: str  # Empty for the only cluster, the hub, or a workload that is propagated.
+    count: int
+    on_present_nodes: int
+    on_new_nodes: int
+    pending: int
+    lost: int  # Nothing makes them again.
+
+    @property
+    def unreplaced(self) -> int:
+        """Those that are lost, or are one of a duplicated workload's several copies."""
+        return self.count - self.on_present_nodes - self.on_new_nodes - self.pending
+
+
+class Blockage(Struct, frozen=True, kw_only=True):
+    """Pods of one workload that disruption budgets keep on drained nodes."""
+
+    subject: Subject
+    cluster: str
+    count: int
+    nodes: tuple[str, ...]
+    budgets: tuple[Subject, ...]  # A pod that has several can never be evicted.
+    healthy: int  # Of the pods that the first budget selects.
+    needed: int
+
+
+class Outage(Struct, frozen=True, kw_only=True):
+    lost: tuple[str, ...]  # Places, as they were given.
+    drained: tuple[str, ...]
+    nodes: int  # In those places.
+    displaced: list[Displaced]
+    blocked: list[Blockage]
+    bought: Cost  # Since it began.
+
+    @property
+    def is_survived(self) -> bool:
+        return not (self.blocked or any(each.pending or each.lost for each in self.displaced))
+
+
 class Summary(Struct, frozen=True, kw_only=True):
     workloads: list[Workload]
     newly_placed: int  # The other pods that are placed came with their nodes.
@@ -193,6 +243,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     pools: list[PoolUse] = []
     cohorts: list[CohortUse] = []
     fleet: Fleet | None = None
+    outage: Outage | None = None  # Of the whole fleet, so a member has none.
 
     @property
     def places(self) -> "dict[str, Summary]":
@@ -207,5 +258,6 @@ class Summary(Struct, frozen=True, kw_only=True):
 
     @property
     def fits(self) -> bool:
-        """Whether nothing stays pending, here or in a member."""
-        return not self.waiting and (self.fleet is None or self.fleet.fits)
+        """Whether nothing stays pending, here or in a member, and nothing is lost or blocked."""
+        is_harmed = self.outage is not None and not self.outage.is_survived
+        return not (self.waiting or is_harmed) and (self.fleet is None or self.fleet.fits)

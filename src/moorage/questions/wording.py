@@ -19,6 +19,11 @@ def some(names: Sequence[str], most: int = 3) -> str:
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
+def located(subject: object, cluster: str) -> str:
+    """As a user would name it."""
+    return f"{cluster}:{subject}" if cluster else str(subject)
+
+
 def rounded(resource: str, amount: int) -> str:
     """An amount to about three digits, in the units of a manifest."""
     if resource == CPU:

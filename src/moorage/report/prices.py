@@ -27,6 +27,12 @@ class Lot(NamedTuple):
     note: str
 
 
+def rate(cost: Cost) -> str:
+    if cost.unpriced == cost.nodes:
+        return "an unknown price"
+    return f"{priced(cost)} an hour, or {priced(cost, HOURS_A_MONTH)} a month"
+
+
 def priced(cost: Cost, hours: float = 1) -> str:
     """Unknown is never shown as nothing."""
     if cost.unpriced and cost.unpriced == cost.nodes:

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from moorage.questions.summary import Fleet, Summary
 from moorage.report.page import Page
 from moorage.report.screen import Screen, Span
-from moorage.report.sections import SECTIONS
+from moorage.report.sections import SECTIONS, outage
 
 
 def draw_plan(summary: Summary, screen: Screen, arguments: Sequence[str]) -> str:
     """`arguments` are those that `plan` was given, for the command to try next."""
     page = Page(screen)
+    if summary.outage:
+        outage.draw(page, summary.outage)
     if summary.fleet:
         _draw_fleet(page, summary, summary.fleet)
         return str(page)

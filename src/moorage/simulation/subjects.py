@@ -44,6 +44,12 @@ def find_subject(cluster: Cluster, subject: str, namespace: str = "default") -> 
     return found[0]
 
 
+def split_member(text: str) -> tuple[str, str]:
+    """The member that `MEMBER:Kind/name` names, if any, and the rest."""
+    member, colon, rest = text.partition(":")
+    return (member, rest) if colon and "/" not in member else ("", text)
+
+
 def _spellings(kind: Kind) -> tuple[str, ...]:
     name = kind.name.lower()
     return name, kind.plural, f"{name}.{kind.group}", f"{kind.plural}.{kind.group}"

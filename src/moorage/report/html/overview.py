@@ -17,7 +17,7 @@ from moorage.questions.summary import (
 from moorage.questions.totals import total_usage
 from moorage.report.page import Page
 from moorage.report.screen import Screen
-from moorage.report.sections import fleet, verdict
+from moorage.report.sections import fleet, outage, verdict
 from moorage.report.sections.pending import by_reason
 from moorage.report.sections.reservations import concern
 
@@ -70,6 +70,8 @@ def look_over(summary: Summary) -> Overview:
 def _verdict(summary: Summary) -> tuple[bool, str, list[str]]:
     """In the terminal's words, so that the two cannot disagree."""
     page = Page(Screen())
+    if summary.outage:
+        outage.draw_verdict(page, summary.outage)
     if summary.fleet:
         fleet.draw_verdict(page, summary.fleet)
     else:

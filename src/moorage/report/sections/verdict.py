@@ -12,7 +12,7 @@ def draw(page: Page, summary: Summary) -> None:
     placed = sum(each.placed for each in summary.workloads)
     pending = sum(each.pending for each in summary.workloads)
     unplaced = sum(each.phase == PENDING for each in summary.reservations)
-    where = f" on {counted(len(summary.nodes), 'node')}"
+    where = f" on {counted(sum(each.is_in_service for each in summary.nodes), 'node')}"
     if not summary.nodes:
         where = ", and no pool has a node"
     if not summary.has_nodes_or_pools:
@@ -26,6 +26,8 @@ def draw(page: Page, summary: Summary) -> None:
             parts.append(f"{unplaced:,} of {counted(len(summary.reservations), 'reservation')}")
         verb = "stays" if pending + unplaced == 1 else "stay"
         headline(page, f"{some(parts)} {verb} pending{where}.", good=False)
+    elif summary.outage:  # It has the verdict.
+        page.text(f"Nothing stays pending: {counted(placed, 'pod')}{where}.")
     elif placed:
         headline(page, f"Everything fits: {counted(placed, 'pod')}{where}.", good=True)
     else:

@@ -12,6 +12,7 @@ from moorage.simulation.cluster import Cluster
 from moorage.simulation.intake import load
 from moorage.simulation.kinds import Reference
 from moorage.simulation.reading import read_metadata
+from moorage.simulation.subjects import split_member
 from moorage.simulation.validation import is_label
 
 _MAY_BE_MARKED = re.compile(re.escape(MEMBER).replace("/", r"\\?/").encode()).search
@@ -38,7 +39,7 @@ def load_fleet(
         places.setdefault(_member_of(document), []).append(document)
     doomed: dict[str, list[str]] = {name: [] for name in places}
     for subject in delete:
-        name, rest = subject.split(":", 1) if ":" in subject.partition("/")[0] else ("", subject)
+        name, rest = split_member(subject)
         if name not in places:
             raise InputError(f"{shown(subject)} matches nothing; no object is in {shown(name)}")
         doomed[name].append(rest)

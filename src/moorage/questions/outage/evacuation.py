@@ -1,0 +1,152 @@
+"""Take nodes of one cluster out of service, as its controllers or `kubectl drain` would."""
+
+from collections.abc import Iterable
+
+from moorage.api.documents import Json, Note
+from moorage.api.nodes import Node
+from moorage.api.pod_spec import PodSpec
+from moorage.api.pods import Pod, Shape
+from moorage.api.pool_marks import DO_NOT_DISRUPT, LOST_PLACES
+from moorage.api.pools import NodePool
+from moorage.api.reservations import Reservation
+from moorage.api.taints import OUT_OF_SERVICE, UNREACHABLE, Taint
+from moorage.api.times import format_time
+from moorage.placement.rules.node_affinity import named_nodes
+from moorage.pools.tenants import Allowance
+from moorage.questions.outage.places import Site
+from moorage.questions.roll_call import workload_name
+from moorage.questions.summary import DRAINED, LOST
+from moorage.reservations import status
+from moorage.simulation import Simulation, Stored
+from moorage.simulation.json_values import dig
+
+_EVICTING = Taint(UNREACHABLE, "NoExecute")
+_STATEFUL = Note(
+    "assumed",
+    "Pods of StatefulSets on lost nodes are replaced. A cluster first waits for their nodes to be "
+    "deleted or tainted node.kubernetes.io/out-of-service.",
+)
+
+
+class Evacuation:
+    def __init__(self, simulation: Simulation) -> None:
+        self.simulation, self.cluster = simulation, simulation.cluster
+        self.lost: set[str] = set()
+        self.drained: set[str] = set()
+        self.to_evict: list[Stored] = []
+        self.ended: list[Reservation] = []
+
+    @property
+    def nodes(self) -> set[str]:
+        return self.lost | self.drained
+
+    def lose(self, site: Site) -> None:
+        self._close_pools(site)
+        since = format_time(self.cluster.now)
+        taints = [
+            {"key": UNREACHABLE, "effect": "NoSchedule"},
+            {"key": UNREACHABLE, "effect": "NoExecute", "timeAdded": since},
+        ]
+        for node in site.nodes:
+            self.lost.add(node.name)
+            # Or its pool would give it up as empty, and it would leave the output.
+            marks = {"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}} if node.pooled else {}
+            unknown = unreachable(self.cluster.document(node), "NodeStatusUnknown", since)
+            self._mark(node, LOST, taints, marks | unknown)
+
+    def cordon(self, site: Site) -> None:
+        self._close_pools(site)
+        for node in site.nodes:
+            if node.name not in self.lost:
+                self.drained.add(node.name)
+                self._mark(node, DRAINED, [], {"spec": {"unschedulable": True}})
+
+    def begin(self) -> None:
+        """The pods on lost nodes go at once. Those on drained nodes wait for `evict`."""
+        cluster, struck, seen = self.cluster, self.nodes, set[Shape]()
+        for stored in list(cluster.table(Pod).values()) if struck else ():
+            pod = stored.pod
+            is_daemon = pod.shape.stays_with_node
+            if pod.finished or pod.key not in cluster.table(Pod):
+                continue
+            if pod.node in self.lost:
+                if not (is_daemon or pod.shape in seen):
+                    seen.add(pod.shape)
+                    self._note_delays(stored)
+                cluster.delete(stored, "node deleted")
+            elif pod.node in self.drained and not (is_daemon or pod.terminating):
+                self.to_evict.append(stored)
+            elif (
+                is_daemon
+                and not pod.node
+                and struck & (named_nodes(pod.shape.needs.nodes) or set())
+            ):
+                cluster.delete(stored, "scaled down")
+
+    def evict(self) -> bool:
+        """As many as their budgets allow now. False if that is none."""
+        allowance = Allowance(self.simulation.engine.view.ledger)
+        waiting, self.to_evict, has_evicted = self.to_evict, [], False
+        for stored in waiting:
+            if self.cluster.table(Pod).get(stored.record.key) is not stored:
+                continue
+            if allowance.take([stored.pod]):
+                self.cluster.delete(stored, "evicted")
+                has_evicted = True
+            else:
+                self.to_evict.append(stored)
+        return has_evicted
+
+    def end_reservations(self) -> bool:
+        """Those that could not follow their owners fail with their nodes. False if none does."""
+        cluster = self.cluster
+        emptied = self.nodes - {each.pod.node for each in self.to_evict}
+        self.ended = [each for each in cluster.objects(Reservation) if each.node in emptied]
+        cluster.apply(status.patch(each, status.failed(each, cluster.now)) for each in self.ended)
+        return bool(self.ended)
+
+    def _close_pools(self, site: Site) -> None:
+        for name, label in site.pools.items():
+            stored = self.cluster.table(NodePool)["", name]
+            before = dig(stored.document(), "metadata", "annotations", LOST_PLACES) or ""
+            record = ",".join(sorted({label, *filter(None, before.split(","))}))
+            self.cluster.patch(stored, {"metadata": {"annotations": {LOST_PLACES: record}}})
+
+    def _mark(self, node: Node, state: str, taints: list[Json], patch: Json) -> None:
+        stored = self.cluster.stored(node)
+        ours = {"key": OUT_OF_SERVICE, "value": state, "effect": "NoSchedule"}
+        spec = patch.get("spec", {}) | with_taints(stored.document(), [*taints, ours])
+        self.cluster.patch(stored, patch | {"spec": spec})
+
+    def _note_delays(self, stored: Stored) -> None:
+        """Where a cluster would be slower to replace a pod than a plan is."""
+        pod, controller = stored.pod, stored.pod.shape.controller
+        if controller and controller.kind == "StatefulSet":
+            self.cluster.note(_STATEFUL)
+        if controller and _never_leaves(pod.shape.needs.spec, stored):
+            text = (
+                f"{workload_name(pod, self.cluster.workload_of(pod))} tolerates {UNREACHABLE} with "
+                "no tolerationSeconds, so a cluster replaces its pods only once their nodes are "
+                "deleted."
+            )
+            self.cluster.note(Note("warning", text))
+
+
+def with_taints(document: Json, taints: Iterable[Json]) -> Json:
+    """A patch for the spec of a node or a cluster. A taint takes the place of its like."""
+    have = dig(document, "spec", "taints") or ()
+    return {"taints": list({(t["key"], t["effect"]): t for t in (*have, *taints)}.values())}
+
+
+def unreachable(document: Json, reason: str, since: str) -> Json:
+    """A patch for a node or a cluster that has stopped reporting."""
+    conditions = dig(document, "status", "conditions") or ()
+    ready = {"type": "Ready", "status": "Unknown", "reason": reason, "lastTransitionTime": since}
+    others = [each for each in conditions if dig(each, "type") != "Ready"]
+    return {"status": {"conditions": [*others, ready | {"message": "It has stopped reporting."}]}}
+
+
+def _never_leaves(spec: PodSpec, stored: Stored) -> bool:
+    covering = [index for index, each in enumerate(spec.tolerations) if each.covers(_EVICTING)]
+    given = stored.document()["spec"]["tolerations"] if covering else ()
+    return bool(covering) and dig(given[covering[0]], "tolerationSeconds") is None

@@ -1,0 +1,59 @@
+"""Take members out of a fleet, and follow the replicas that they had."""
+
+from collections.abc import Iterator, Mapping
+
+from moorage.api.documents import Json
+from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.clusters import MemberCluster
+from moorage.api.taints import OUT_OF_SERVICE
+from moorage.api.times import format_time
+from moorage.questions.fleet import workload_of
+from moorage.questions.outage.evacuation import unreachable, with_taints
+from moorage.questions.outage.fates import Fate
+from moorage.questions.summary import DRAINED, Displaced, Subject
+from moorage.simulation import Cluster
+
+_UNREACHABLE = "cluster.karmada.io/unreachable"
+
+
+class Failover:
+    def __init__(self, hub: Cluster) -> None:
+        self._hub = hub
+        self._before = {each.key: each.clusters for each in hub.objects(Binding)}
+        self._struck: set[str] = set()
+
+    def take_out(self, name: str, *, is_lost: bool) -> None:
+        hub = self._hub
+        if name in self._struck:
+            return
+        self._struck.add(name)
+        stored, since = hub.table(MemberCluster)["", name], format_time(self._long_ago())
+        mark = {"key": _UNREACHABLE} if is_lost else {"key": OUT_OF_SERVICE, "value": DRAINED}
+        taints = [mark | {"effect": "NoExecute", "timeAdded": since}]
+        patch: Json = {"spec": with_taints(stored.document(), taints)}
+        if is_lost:
+            patch |= unreachable(stored.document(), "ClusterNotReachable", since)
+        hub.patch(stored, patch)
+
+    def follow(self, fates: Mapping[str, dict[Subject, Fate]]) -> Iterator[Displaced]:
+        """Takes each propagated workload out of the members' `fates`, and tells of it once."""
+        for binding in self._hub.objects(Binding):
+            subject, before = workload_of(binding), self._before.get(binding.key, {})
+            whole = Fate(displaced=sum(before.get(name, 0) for name in self._struck))
+            for name, own in fates.items():
+                if (part := own.pop(subject, None)) and name not in self._struck:
+                    whole.add(part)
+            kept = {name: n for name, n in binding.clusters.items() if name not in self._struck}
+            for name in kept.keys() - fates.keys():
+                whole.on_present_nodes += max(0, kept[name] - before.get(name, 0))
+            has_copies = binding.is_duplicated and bool(kept)
+            if not has_copies:
+                whole.pending += max(0, binding.replicas - sum(binding.clusters.values()))
+            if whole.displaced:
+                yield whole.told(subject, "", has_copies=has_copies)
+
+    def _long_ago(self) -> float:
+        """A plan shows what follows once every toleration that ever ends has ended."""
+        placements = filter(None, (each.placement for each in self._hub.objects(Binding)))
+        waits = (t.toleration_seconds or 0 for each in placements for t in each.tolerations)
+        return max(0, self._hub.now - max((0, *waits)))

@@ -1,0 +1,100 @@
+"""What became of the work that an outage displaced."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from moorage.api.nodes import Node
+from moorage.api.pods import Pod
+from moorage.api.reservations import Reservation
+from moorage.questions.outage.evacuation import Evacuation
+from moorage.questions.roll_call import call_roll, subject_of, workload_name
+from moorage.questions.summary import Blockage, Displaced, Subject
+from moorage.simulation.json_values import dig
+
+
+@dataclass
+class Fate:
+    """Of one workload. Pods that waited before the outage may be among the arrivals."""
+
+    displaced: int = 0
+    on_present_nodes: int = 0
+    on_new_nodes: int = 0
+    pending: int = 0
+
+    def add(self, other: "Fate") -> None:
+        self.displaced += other.displaced
+        self.on_present_nodes += other.on_present_nodes
+        self.on_new_nodes += other.on_new_nodes
+        self.pending += other.pending
+
+    def told(self, subject: Subject, cluster: str, *, has_copies: bool = False) -> Displaced:
+        present = min(self.on_present_nodes, self.displaced)
+        new = min(self.on_new_nodes, self.displaced - present)
+        pending = min(self.pending, self.displaced - present - new)
+        rest = self.displaced - present - new - pending
+        return Displaced(
+            subject=subject,
+            cluster=cluster,
+            count=self.displaced,
+            on_present_nodes=present,
+            on_new_nodes=new,
+            pending=pending,
+            lost=0 if has_copies else rest,
+        )
+
+
+class Witness:
+    """Make it before the outage begins, and ask it afterwards."""
+
+    def __init__(self, evacuation: Evacuation) -> None:
+        self._evacuation, self._cluster = evacuation, evacuation.cluster
+        cluster = evacuation.cluster
+        self._removed = len(cluster.removed)
+        self._bound = set(cluster.bound)
+        self._nodes = {node.name for node in cluster.objects(Node)}
+        self._reserved = {each.name: each.node for each in cluster.objects(Reservation)}
+
+    def new_nodes(self) -> set[str]:
+        return {node.name for node in self._cluster.objects(Node)} - self._nodes
+
+    def fates(self) -> defaultdict[Subject, Fate]:
+        cluster, struck, new = self._cluster, self._evacuation.nodes, self.new_nodes()
+        arrivals, roll = cluster.bound - self._bound, call_roll(cluster)
+        fates: defaultdict[Subject, Fate] = defaultdict(Fate)
+        for removal in cluster.removed[self._removed :]:
+            pod = removal.stored.record
+            if isinstance(pod, Pod) and (pod.node in struck or removal.cause == "preempted"):
+                was_at_work = not (pod.finished or pod.terminating or pod.uid in arrivals)
+                if was_at_work and not pod.shape.stays_with_node:
+                    fates[workload_name(pod, removal.workload)].displaced += 1
+        for flock in roll.flocks:
+            nodes = [pod.node for pod in flock.running if pod.uid in arrivals]
+            on_new = sum(name in new for name in nodes)
+            fates[flock.workload].add(Fate(0, len(nodes) - on_new, on_new, len(flock.pending)))
+        for each in roll.reservations:
+            if (before := self._reserved.get(each.name)) in struck and each.node != before:
+                on_new = each.node in new
+                fates[subject_of(each)] = Fate(1, bool(each.node) - on_new, int(on_new))
+        return fates
+
+    def blockages(self, name: str) -> Iterator[Blockage]:
+        cluster, groups = self._cluster, self._evacuation.simulation.engine.view.ledger.groups
+        held: defaultdict[tuple[Subject, tuple[Subject, ...]], Counter[str]] = defaultdict(Counter)
+        statuses = {}
+        for pod in (each.pod for each in self._evacuation.to_evict):
+            budgets = groups.budgets(pod.shape)
+            key = workload_name(pod, cluster.workload_of(pod)), tuple(map(subject_of, budgets))
+            held[key][pod.node] += 1
+            if key not in statuses:
+                statuses[key] = cluster.document(budgets[0]).get("status")
+        for key, nodes in held.items():
+            yield Blockage(
+                subject=key[0],
+                cluster=name,
+                count=nodes.total(),
+                nodes=tuple(sorted(nodes)),
+                budgets=key[1],
+                healthy=dig(statuses[key], "currentHealthy"),
+                needed=dig(statuses[key], "desiredHealthy"),
+            )

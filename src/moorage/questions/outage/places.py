@@ -1,0 +1,88 @@
+"""Find what a user names as `Node/NAME`, `NodePool/NAME`, `Cluster/NAME` or `KEY=VALUE`."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from moorage.api.errors import InputError
+from moorage.api.nodes import Node
+from moorage.api.pool_marks import POOL
+from moorage.api.pools import NodePool
+from moorage.api.wire import shown
+from moorage.questions.wording import some
+from moorage.questions.world import World
+from moorage.simulation import Simulation, find_subject
+
+
+class Site(NamedTuple):
+    """The part of a place that lies in one cluster."""
+
+    cluster: str
+    nodes: list[Node]
+    pools: dict[str, str]  # Those that could launch there, each with the label to avoid.
+
+
+class Place(NamedTuple):
+    sites: list[Site]
+    member: str = ""  # If it is a whole cluster.
+
+
+def find_place(world: World, text: str) -> Place:
+    simulations, rest = world.narrowed(text)
+    key, is_label, value = rest.partition("=")
+    kind, _, name = rest.partition("/")
+    kind = kind.lower().removesuffix("s") if name and "/" not in name else ""
+    if is_label and key:
+        sites = list(_labelled(simulations, key, value))
+    elif kind == "nodepool":
+        key, sites = POOL, list(_labelled(simulations, POOL, name))
+    elif kind == "node":
+        found = {at: each.cluster.get(Node, ("", name)) for at, each in simulations.items()}
+        sites = [Site(at, [node], {}) for at, node in found.items() if node]
+        if len(sites) > 1:
+            choices = some([f"{site.cluster}:Node/{name}" for site in sites])
+            raise InputError(f"{shown(text)} matches several nodes; name one of {choices}")
+    elif kind == "cluster":
+        return _member(world, name)
+    else:
+        raise InputError(
+            f"{shown(text)} is not a place; write Node/NAME, NodePool/NAME, Cluster/NAME or a "
+            "node label as KEY=VALUE"
+        )
+    if not sites:
+        hint = "check the name" if kind == "node" and not is_label else _values(simulations, key)
+        raise InputError(f"{shown(text)} matches nothing in the input; {hint}")
+    return Place(sites)
+
+
+def _member(world: World, name: str) -> Place:
+    find_subject(world.local.cluster, f"Cluster.cluster.karmada.io/{name}")
+    if name not in world.places:
+        return Place([], name)
+    cluster = world.places[name].cluster
+    pools = {each.name: f"{POOL}={each.name}" for each in cluster.objects(NodePool)}
+    return Place([Site(name, cluster.objects(Node), pools)], name)
+
+
+def _labelled(simulations: Mapping[str, Simulation], key: str, value: str) -> Iterator[Site]:
+    for name, simulation in simulations.items():
+        nodes = [each for each in simulation.cluster.objects(Node) if each.labels.get(key) == value]
+        pools = dict.fromkeys(_pools_offering(simulation, key, value), f"{key}={value}")
+        if nodes or pools:
+            yield Site(name, nodes, pools)
+
+
+def _pools_offering(simulation: Simulation, key: str, value: str) -> Iterator[str]:
+    if provisioner := simulation.engine.view.pools:
+        from moorage.pools.offers import offers_of  # Most plans have no pools.
+
+        inventory = provisioner.inventory
+        for name, pool in inventory.pools.items():
+            offers = offers_of(pool, inventory.catalog, {key: frozenset([value])})
+            if (key, value) == (POOL, name) or any(o.labels.get(key) == value for o in offers):
+                yield name
+
+
+def _values(simulations: Mapping[str, Simulation], key: str) -> str:
+    nodes = (node for each in simulations.values() for node in each.cluster.objects(Node))
+    values = sorted({node.labels[key] for node in nodes if key in node.labels})
+    return f"the nodes have {some(values, most=6)}" if values else f"no node has the label {key}"

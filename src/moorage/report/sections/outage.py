@@ -1,0 +1,85 @@
+"""What places that fail or are drained do to the work in them."""
+
+from moorage.questions.summary import Blockage, Displaced, Outage
+from moorage.questions.wording import counted, located, some
+from moorage.report.page import Page
+from moorage.report.prices import rate
+from moorage.report.screen import Span, Style
+from moorage.report.sections.verdict import headline
+from moorage.report.table import Cell, Column, cell, draw_table
+
+_MOST_ROWS = 15
+_MOST_BLOCKAGES = 10
+_TITLES = ("DISPLACED", "ON PRESENT NODES", "ON NEW NODES", "PENDING", "LOST")
+
+
+def draw(page: Page, outage: Outage) -> None:
+    draw_verdict(page, outage)
+    _draw_displaced(page, ranked(outage))
+    if outage.blocked:
+        page.heading("Blocked")
+        for each in outage.blocked[:_MOST_BLOCKAGES]:
+            page.text(why_blocked(each), lead=Span(located(each.subject, each.cluster), "bad"))
+        if others := outage.blocked[_MOST_BLOCKAGES:]:
+            page.text(f"Not shown: {counted(len(others), 'more workload')}.", "faint")
+    page.heading("Afterwards")
+
+
+def draw_verdict(page: Page, outage: Outage) -> None:
+    headline(page, _verdict(outage), good=outage.is_survived)
+    if outage.nodes:
+        page.text(f"{counted(outage.nodes, 'node')} out of service.")
+    if outage.bought.nodes:
+        page.text(f"It takes {counted(outage.bought.nodes, 'new node')}, at {rate(outage.bought)}.")
+
+
+def _verdict(outage: Outage) -> str:
+    events = [f"losing {some(outage.lost)}"] if outage.lost else []
+    events += [f"draining {some(outage.drained)}"] if outage.drained else []
+    event = " and ".join(events)
+    if outage.is_survived:
+        return f"The work survives {event}."
+    harms = {
+        "pending": sum(each.pending for each in outage.displaced),
+        "lost": sum(each.lost for each in outage.displaced),
+        "blocked": sum(each.count for each in outage.blocked),
+    }
+    harm = some([f"{count:,} {state}" for state, count in harms.items() if count])
+    return f"{event[0].upper()}{event[1:]} leaves {harm}."
+
+
+def ranked(outage: Outage) -> list[Displaced]:
+    """The worst hit come first."""
+    return sorted(outage.displaced, key=lambda each: (-each.lost - each.pending, -each.count))
+
+
+def why_blocked(blockage: Blockage) -> str:
+    budgets = some(list(map(str, blockage.budgets)))
+    stays = f"keeps {counted(blockage.count, 'pod')} on {some(blockage.nodes)}"
+    if len(blockage.budgets) > 1:
+        return f"{stays}: {budgets} select them, and a pod under several cannot be evicted."
+    return f"{stays}: {budgets} needs {blockage.needed:,} healthy, and has {blockage.healthy:,}."
+
+
+def _draw_displaced(page: Page, displaced: list[Displaced]) -> None:
+    if not displaced:
+        return
+    shown, others = displaced[:_MOST_ROWS], displaced[_MOST_ROWS:]
+    rows = [[cell(located(each.subject, each.cluster)), *_figures([each])] for each in shown]
+    if others:
+        rows.append([cell(counted(len(others), "other"), style="faint"), *_figures(others)])
+    page.gap()
+    draw_table(page, [Column("WORKLOAD"), *(Column(each, right=True) for each in _TITLES)], rows)
+    if any(each.lost for each in displaced):
+        page.text("Nothing makes again what is lost, such as a pod with no controller.", "faint")
+    if any(each.unreplaced > each.lost for each in displaced):
+        page.text("A duplicated workload carries on with its copies in other clusters.", "faint")
+
+
+def _figures(alike: list[Displaced]) -> list[Cell]:
+    rows = [(e.count, e.on_present_nodes, e.on_new_nodes, e.pending, e.lost) for e in alike]
+    styles: tuple[Style, ...] = ("", "", "doubt", "bad", "bad")
+    return [
+        cell(f"{total:,}", style=style) if total else cell("-", style="faint")
+        for total, style in zip(map(sum, zip(*rows, strict=True)), styles, strict=True)
+    ]
