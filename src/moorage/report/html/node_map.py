@@ -1,14 +1,16 @@
 """The nodes of a page in groups, and what its script shows of each."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from moorage.api.documents import Json
 from moorage.api.quantity import MEMORY, PODS
-from moorage.questions.summary import NodeUse, Usage
+from moorage.questions.summary import NodeUse, Summary, Usage
 from moorage.questions.totals import total_usage
-from moorage.questions.wording import rounded
+from moorage.questions.wording import money, rounded
 from moorage.report.html.overview import Places
+from moorage.report.prices import why_cheaper
 from moorage.report.screen import Screen
 from moorage.report.sections.nodes import of_interest
 from moorage.report.table import resource_title
@@ -62,10 +64,11 @@ def _facts(places: Places, groups: list[Group], resources: dict[str, str]) -> Js
             for node, count in counts.items():
                 tenants[name, node] += len(names), count
             names.append(safe(subject))
+    prices = {name: _prices(place) for name, place in places.items()}
     nodes = [
         {
             "name": node.name,
-            "about": safe(" · ".join(filter(None, (group.place, *_about(node))))),
+            "about": safe(" · ".join(_about(group, node, prices[group.place]))),
             "use": [_use(node.usage, resource) for resource in resources],
             "tenants": tenants[group.place, node.name],
         }
@@ -75,8 +78,23 @@ def _facts(places: Places, groups: list[Group], resources: dict[str, str]) -> Js
     return {"resources": list(map(safe, resources.values())), "names": names, "nodes": nodes}
 
 
-def _about(node: NodeUse) -> tuple[str, ...]:
-    return node.group, node.zone and f"zone {node.zone}", *node.states
+def _about(group: Group, node: NodeUse, prices: dict[str, tuple[str, ...]]) -> Iterator[str]:
+    zone = node.zone and f"zone {node.zone}"
+    return filter(None, (group.place, node.group, zone, *prices.get(node.name, ()), *node.states))
+
+
+def _prices(place: Summary) -> dict[str, tuple[str, ...]]:
+    if not place.bill:
+        return {}
+    bought = {node.name for node in place.bill.bought}
+    return {
+        node.name: (
+            "launched" * (node.name in bought),
+            "" if node.price is None else f"{money(node.price)} an hour",
+            why_cheaper(node),
+        )
+        for node in place.bill.nodes
+    }
 
 
 def _use(usage: Usage, resource: str) -> tuple[int, int, str] | None:

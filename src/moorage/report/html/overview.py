@@ -6,6 +6,8 @@ from typing import NamedTuple, TypeVar
 
 from moorage.api.quantity import CPU
 from moorage.questions.summary import (
+    Bill,
+    Cost,
     Preempted,
     Propagation,
     ReservationUse,
@@ -14,7 +16,8 @@ from moorage.questions.summary import (
     Waiting,
     Workload,
 )
-from moorage.questions.totals import total_usage
+from moorage.questions.totals import total_cost, total_usage
+from moorage.report.html.quotas import Quotas, list_quotas
 from moorage.report.page import Page
 from moorage.report.screen import Screen
 from moorage.report.sections import fleet, outage, verdict
@@ -32,6 +35,9 @@ class Overview(NamedTuple):
     headline: str
     details: list[str]
     total: Usage
+    cost: Cost | None  # None if no node has a price.
+    bills: list[tuple[str, Bill]]
+    quotas: list[Quotas]
     replicas: Counter[str]  # By member cluster.
     propagated: list[Propagation]
     # Each of these comes with the name of its place, and those of most concern come first.
@@ -51,10 +57,15 @@ def look_over(summary: Summary) -> Overview:
     def gathered(part: Callable[[Summary], Iterable[T]]) -> list[tuple[str, T]]:
         return [(name, each) for name, place in places.items() for each in part(place)]
 
+    bills = [(name, b) for name, p in places.items() if (b := p.bill) and (b.nodes or b.given_up)]
+    cost = total_cost([node for _, bill in bills for node in bill.nodes])
     return Overview(
         places,
         *_verdict(summary),
         total=total_usage([node for place in places.values() for node in place.nodes]),
+        cost=cost if cost.nodes > cost.unpriced else None,
+        bills=bills,
+        quotas=[each for name, place in places.items() for each in list_quotas(name, place)],
         replicas=replicas,
         propagated=sorted(propagated, key=lambda each: (not each.why, -each.assigned)),
         reasons=gathered(lambda place: by_reason(place.waiting).items()),

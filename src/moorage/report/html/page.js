@@ -2,6 +2,7 @@
 // Whatever comes from a plan is only ever set as text.
 
 const MORE_ROWS = 200;
+const PRINTED_ROWS = 200;
 const $ = (selector) => document.querySelector(selector);
 const facts = JSON.parse($("#facts").textContent);
 const tiles = [...document.querySelectorAll(".node")];
@@ -9,6 +10,7 @@ const lists = [...document.querySelectorAll(".list")];
 const search = $("#search");
 let words = [];
 let selected = 0;
+let leastRows = 0;
 
 function element(tag, className, ...children) {
   const made = Object.assign(document.createElement(tag), { className });
@@ -90,11 +92,20 @@ function matches(text) {
   return words.every((word) => lower.includes(word));
 }
 
+// For a narrow screen, which shows no header.
+function titleCells(list) {
+  const titles = [...list.querySelectorAll("thead th")].map((each) => each.textContent);
+  for (const cell of list.querySelectorAll("tr:not([hidden]) td")) {
+    cell.dataset.title = titles[cell.cellIndex];
+  }
+}
+
 function filterRows(list) {
   const rows = [...list.querySelector("tbody").rows];
   const found = words.length ? rows.filter((row) => matches(row.textContent)) : rows;
-  const shown = new Set(found.slice(0, Number(list.dataset.first)));
+  const shown = new Set(found.slice(0, Math.max(list.dataset.first, leastRows)));
   for (const row of rows) row.hidden = !shown.has(row);
+  titleCells(list);
   const foot = list.querySelector(".foot");
   const tally = `${shown.size.toLocaleString("en")} of ${found.length.toLocaleString("en")} shown.`;
   foot.firstElementChild.textContent = found.length ? tally : "Nothing here matches.";
@@ -135,9 +146,16 @@ if (tiles.length) {
   $("#resources").addEventListener("change", (event) => colour(event.target.value));
 }
 for (const list of lists) {
+  titleCells(list);
   list.querySelector(".foot button").addEventListener("click", () => {
     list.dataset.first = Number(list.dataset.first) + MORE_ROWS;
     filterRows(list);
+  });
+}
+for (const [event, rows] of [["beforeprint", PRINTED_ROWS], ["afterprint", 0]]) {
+  addEventListener(event, () => {
+    leastRows = rows;
+    lists.forEach(filterRows);
   });
 }
 search.addEventListener("input", find);

@@ -10,8 +10,9 @@ from markupsafe import Markup
 
 from moorage.api.documents import Note
 from moorage.api.times import format_time
-from moorage.questions.summary import Summary
-from moorage.questions.wording import counted, listed, rounded, some
+from moorage.questions.summary import HOURS_A_MONTH, Summary
+from moorage.questions.wording import counted, listed, money, rounded, some
+from moorage.report import prices
 from moorage.report.bars import percent
 from moorage.report.html.node_map import map_nodes, shares
 from moorage.report.html.overview import look_over
@@ -30,8 +31,9 @@ def render_page(summary: Summary, notes: Sequence[Note], now: float) -> str:
     )
     environment.filters["number"] = "{:,}".format
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    helpers = (asks, causes, counted, listed, percent, rounded, shares, some)
+    helpers = (asks, causes, counted, listed, money, percent, rounded, shares, some)
     environment.globals |= {each.__name__: each for each in helpers}
+    environment.globals |= {"prices": prices, "hours_a_month": HOURS_A_MONTH}
     overview, script = look_over(summary), _asset("page.js")
     return environment.get_template("page.html").render(
         overview=overview,
