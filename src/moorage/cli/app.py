@@ -10,6 +10,7 @@ from typer.core import TyperCommand, TyperGroup
 # that listing the commands imports none of them.
 _COMMANDS = {
     "plan": "Show what lands where, what stays pending and why.",
+    "diff": "Show what a change does to nodes, price, pending work and rollouts.",
     "snapshot": "Print a live cluster's objects, as input for the other commands.",
     "catalog": "Print a catalog of instance types and prices, for node pools.",
     "run": "Schedule pods and reservations on a live cluster.",

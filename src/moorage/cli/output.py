@@ -8,6 +8,8 @@ from typing import NoReturn
 
 from moorage.api.errors import MoorageError
 
+DOES_NOT_FIT = 1
+
 
 def write(chunks: Iterable[bytes]) -> None:
     """A reader that has seen enough, such as `head`, is no failure."""

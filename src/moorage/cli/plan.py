@@ -7,12 +7,10 @@ import typer
 
 from moorage.api.errors import InputError
 from moorage.cli.inputs import Consolidate, Inputs, Paths, takes_inputs
-from moorage.cli.output import leave, save_page, write
+from moorage.cli.output import DOES_NOT_FIT, leave, save_page, write
 from moorage.report.messages import show_notes
 from moorage.report.progress import ProgressBar
 from moorage.report.screen import Screen
-
-DOES_NOT_FIT = 1
 
 
 @takes_inputs

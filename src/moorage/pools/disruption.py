@@ -160,11 +160,11 @@ class Disruption:
 
     def _has_drifted(self, tenants: Tenants, pool: NodePool) -> bool:
         machine, drifting = tenants.machine, self._policy.drifting_pools
-        if (
-            not machine.claim
-            or not pool.launches
-            or (drifting is not None and pool.name not in drifting)
-        ):
+        if not (machine.claim and pool.launches):
+            return False
+        if (drifted := self._policy.drifted_claims) is not None:
+            return machine.claim.uid in drifted
+        if drifting is not None and pool.name not in drifting:
             return False
         return ageing.has_drifted(machine.claim, machine.labels, pool)
 

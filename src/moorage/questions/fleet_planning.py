@@ -7,14 +7,12 @@ from moorage.engine import Settings
 from moorage.files import Reading
 from moorage.questions.fleet import fleet_warnings, sum_up_fleet
 from moorage.questions.inputs import gather
-from moorage.questions.planning import Answer, Progress, Request, sum_up
+from moorage.questions.planning import Answer, Request, Stage, sum_up
 from moorage.questions.world import World
 from moorage.simulation.fleet import FleetSimulation, load_fleet
 
 
-def settled_fleet(
-    request: Request, reading: Reading, now: float, settings: Settings, progress: Progress
-) -> World:
+def load_members(request: Request, reading: Reading, now: float) -> Stage:
     given = {name: gather(sources) for name, sources in request.clusters.items()}
     hub, clusters = load_fleet(
         reading.documents,
@@ -23,12 +21,15 @@ def settled_fleet(
         namespace=request.namespace,
         delete=request.delete,
     )
-    request.add_capacity(hub)
-    simulation = FleetSimulation(hub, clusters, settings)
-    progress("Placing")
-    simulation.settle()
     notes = [note for each in (reading, *given.values()) for note in each.notes]
-    return World(simulation.local, notes, simulation)
+    return Stage({"": hub, **clusters}, notes, is_fleet=True)
+
+
+def settled_fleet(stage: Stage, settings: Settings) -> World:
+    members = dict(stage.clusters)
+    simulation = FleetSimulation(members.pop(""), members, settings)
+    simulation.settle()
+    return World(simulation.local, stage.notes, simulation)
 
 
 def with_members(answer: Answer, simulation: FleetSimulation) -> Answer:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, cast
 
@@ -17,16 +17,15 @@ from moorage.files.nesting import check_nesting
 
 Path = str | os.PathLike[str]
 Source = Path | Mapping[str, Any]
+Input = Source | Reading
 
 _OBJECTS = "<objects>"
 
 
-def gather(sources: Sequence[Source]) -> Reading:
-    """Paths and objects, in the order given."""
+def gather(sources: Sequence[Input]) -> Reading:
+    """Paths, objects and what has been read already, in the order given."""
     whole = Reading([], [])
-    for are_paths, run in groupby(sources, lambda each: isinstance(each, str | os.PathLike)):
-        alike = list(run)
-        part = read(cast(list[Path], alike)) if are_paths else _read_objects(alike)
+    for part in _parts(sources):
         whole.documents += part.documents
         whole.notes += part.notes
     if not whole.documents:
@@ -42,7 +41,19 @@ def moment(now: str | None) -> float:
         raise InputError(f"{error}.") from None
 
 
-def _read_objects(objects: list[Source]) -> Reading:
+def _parts(sources: Sequence[Input]) -> Iterator[Reading]:
+    def sort(source: Input) -> tuple[bool, bool]:
+        return isinstance(source, str | os.PathLike), isinstance(source, Reading)
+
+    for (are_paths, are_read), run in groupby(sources, sort):
+        alike = list(run)
+        if are_read:
+            yield from cast(list[Reading], alike)
+        else:
+            yield read(cast(list[Path], alike)) if are_paths else _read_objects(alike)
+
+
+def _read_objects(objects: list[Input]) -> Reading:
     try:
         text = msgspec.json.encode(objects, enc_hook=_as_dict)
     except (TypeError, ValueError, OverflowError, RecursionError) as error:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from moorage.api.documents import Json, Note
 from moorage.api.pool_policy import PoolPolicy
 from moorage.engine import Settings
-from moorage.questions.inputs import Source, gather, moment
+from moorage.questions.inputs import Input, gather, moment
 from moorage.questions.nodes import measure_nodes
 from moorage.questions.pending import find_waiting
 from moorage.questions.reservations import Tenancy
@@ -32,13 +32,13 @@ class Progress(Protocol):
 
 
 class Request(Struct, frozen=True):
-    sources: Sequence[Source]
+    sources: Sequence[Input]
     now: str | None = None
     namespace: str = "default"
     delete: Sequence[str] = ()
     strategy: Literal["spread", "pack"] = "spread"
     keep_nodes: bool = False
-    clusters: Mapping[str, Sequence[Source]] = {}  # The objects of members, by name.
+    clusters: Mapping[str, Sequence[Input]] = {}  # The objects of members, by name.
     pool: str | None = None
     nodes: Sequence[str] = ()  # Such as 3xm5.large.
     lose: Sequence[str] = ()  # Places.
@@ -49,6 +49,14 @@ class Request(Struct, frozen=True):
             from moorage.questions.added_capacity import add_capacity
 
             add_capacity(cluster, self.pool, self.nodes)
+
+
+class Stage(Struct, frozen=True):
+    """The input, before anything is planned."""
+
+    clusters: Mapping[str, Cluster]  # The only one, or the hub, has no name.
+    notes: list[Note]
+    is_fleet: bool = False
 
 
 class Answer(Struct, frozen=True):
@@ -75,33 +83,59 @@ def make_plan(request: Request, progress: Progress = unwatched) -> Answer:
         progress("Moving what is displaced")
         outage = suffer(world, request.lose, request.drain)
     progress("Summing up")
-    answer = sum_up(world.local, world.notes)
-    if world.fleet:
-        from moorage.questions.fleet_planning import with_members
-
-        answer = with_members(answer, world.fleet)
+    answer = answer_for(world)
     return replace(answer, summary=replace(answer.summary, outage=outage))
 
 
 def settled_world(request: Request, progress: Progress = unwatched) -> World:
+    return settle_stage(load_stage(request, progress), request, progress)
+
+
+def load_stage(request: Request, progress: Progress = unwatched) -> Stage:
     now = moment(request.now)
     progress("Reading")
     reading = gather(request.sources)
     progress("Checking")
-    policy = PoolPolicy(keep_nodes=request.keep_nodes, instant=True)
-    settings = Settings(strategy=request.strategy, provisioner="full", pools=policy)
     if request.clusters or any(
         KARMADA in each for each in {d.api_version for d in reading.documents}
     ):
+        from moorage.questions.fleet_planning import load_members
+
+        stage = load_members(request, reading, now)
+    else:
+        only = load(reading.documents, now=now, namespace=request.namespace, delete=request.delete)
+        stage = Stage({"": only}, reading.notes)
+    request.add_capacity(stage.clusters[""])
+    return stage
+
+
+def settle_stage(
+    stage: Stage,
+    request: Request,
+    progress: Progress = unwatched,
+    *,
+    drifted: frozenset[str] | None = None,
+) -> World:
+    """`drifted` are the uids of the only claims to replace for drift."""
+    policy = PoolPolicy(keep_nodes=request.keep_nodes, drifted_claims=drifted, instant=True)
+    settings = Settings(strategy=request.strategy, provisioner="full", pools=policy)
+    progress("Placing")
+    if stage.is_fleet:
         from moorage.questions.fleet_planning import settled_fleet
 
-        return settled_fleet(request, reading, now, settings, progress)
-    cluster = load(reading.documents, now=now, namespace=request.namespace, delete=request.delete)
-    request.add_capacity(cluster)
-    simulation = Simulation(cluster, settings)
-    progress("Placing")
+        return settled_fleet(stage, settings)
+    simulation = Simulation(stage.clusters[""], settings)
     simulation.settle(partial(progress, "Placing"))
-    return World(simulation, reading.notes)
+    return World(simulation, stage.notes)
+
+
+def answer_for(world: World) -> Answer:
+    answer = sum_up(world.local, world.notes)
+    if world.fleet:
+        from moorage.questions.fleet_planning import with_members
+
+        return with_members(answer, world.fleet)
+    return answer
 
 
 def sum_up(simulation: Simulation, earlier_notes: Sequence[Note] = ()) -> Answer:

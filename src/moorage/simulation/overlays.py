@@ -56,7 +56,7 @@ _SET_BY_CLUSTER: dict[str, tuple[str, ...]] = {
     "Service": ("clusterIP", "clusterIPs"),
 }
 _RESTARTED_AT = (*_TEMPLATE, "metadata", "annotations", "kubectl.kubernetes.io/restartedAt")
-_IDENTITY = ("uid", "creationTimestamp", "resourceVersion")
+IDENTITY = ("uid", "creationTimestamp", "resourceVersion")
 # The lists that are merged item by item, and the field that identifies an item.
 _MERGE_KEYS = {
     "containers": "name", "env": "name", "imagePullSecrets": "name", "initContainers": "name",
@@ -82,7 +82,7 @@ def lay_over(of: type[Object], earlier: Json, later: Json) -> Json:
     for path in kept:
         if dig(result, *path) is None and not _is_nulled(later, path):
             _copy(earlier, result, path)
-    for field in _IDENTITY:
+    for field in IDENTITY:
         _copy(earlier, result, ("metadata", field))
     if _has_same_template(earlier, result):
         _copy(earlier, result, _TEMPLATE)
@@ -107,7 +107,7 @@ def _has_same_template(earlier: Json, later: Json) -> bool:
 def _without_nulled_identity(later: Json) -> Json:
     """Generated manifests say `creationTimestamp: null` and `status: {}`, which mean nothing."""
     metadata = {
-        key: value for key, value in later["metadata"].items() if value or key not in _IDENTITY
+        key: value for key, value in later["metadata"].items() if value or key not in IDENTITY
     }
     body = {key: value for key, value in later.items() if value or key != "status"}
     return body | {"metadata": metadata}

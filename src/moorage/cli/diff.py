@@ -1,0 +1,79 @@
+"""`moorage diff`."""
+
+import sys
+from typing import Annotated, Literal
+
+import typer
+
+from moorage.api.errors import InputError
+from moorage.cli.inputs import Consolidate, Inputs, takes_inputs
+from moorage.cli.output import DOES_NOT_FIT, leave, write
+from moorage.report.messages import show_notes
+from moorage.report.progress import ProgressBar
+from moorage.report.screen import Screen
+
+
+@takes_inputs
+def diff(
+    before: Annotated[
+        str, typer.Argument(metavar="BEFORE", help="A file, a folder, or - for standard input.")
+    ],
+    after: Annotated[
+        str, typer.Argument(metavar="AFTER", help="The same once changed, or only the change.")
+    ],
+    *,
+    base: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATH", help="What both are applied to, such as a snapshot. Repeatable."
+        ),
+    ] = None,
+    after_is: Annotated[
+        Literal["whole", "change"] | None,
+        typer.Option(help="Whether what AFTER lacks is removed, or stays. Else it is inferred."),
+    ] = None,
+    inputs: Inputs,
+    consolidate: Consolidate = False,
+    require_fit: Annotated[
+        bool,
+        typer.Option(
+            "--require-fit", help="Exit with 1 if work is newly pending, or a rollout stalls."
+        ),
+    ] = False,
+    output: Annotated[
+        Literal["table", "json", "markdown"],
+        typer.Option("--output", "-o", help="Markdown is for a pull request."),
+    ] = "table",
+) -> None:
+    """Show what a change does to nodes, price, pending work and rollouts.
+
+    --delete applies to AFTER alone, and the other flags to both.
+
+    \b
+    Examples:
+      moorage diff dump.json change.yaml
+      moorage diff main/manifests pr/manifests --base dump.json -o markdown
+    """
+    # Imported late, so that help and completion stay quick.
+    import msgspec
+
+    from moorage.questions.diff import make_diff
+    from moorage.questions.diff.difference import Pair
+    from moorage.report.diff.markdown import write_markdown
+    from moorage.report.diff.terminal import draw_difference
+
+    shared = inputs.request(base or [], keep_nodes=not consolidate)
+    paths = [before, after, *shared.sources, *(p for ps in shared.clusters.values() for p in ps)]
+    if paths.count("-") > 1:
+        raise InputError("Standard input can be read only once. Give the others as files.")
+    with ProgressBar() as progress:
+        difference, notes = make_diff(shared, Pair([before], [after]), after_is, progress)
+    if output == "json":
+        write([msgspec.json.format(msgspec.json.encode(difference)), b"\n"])
+    elif output == "markdown":
+        write([write_markdown(difference, notes).encode()])
+    else:
+        screen = Screen.of(sys.stdout)
+        write([draw_difference(difference, screen).encode(screen.encoding)])
+    show_notes(notes, after_gap=True)
+    leave(DOES_NOT_FIT if require_fit and not difference.fits else 0)

@@ -1,0 +1,84 @@
+"""What changes between two plans."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import asdict, replace
+
+from moorage.api.documents import Note
+from moorage.api.times import format_time
+from moorage.questions.diff import comparing
+from moorage.questions.diff.difference import Difference, Extent, Pair, both
+from moorage.questions.diff.drift import Drifting
+from moorage.questions.diff.edits import Edits, prune, take_stock
+from moorage.questions.diff.rollouts import try_rollouts
+from moorage.questions.diff.sides import guess_extent, read_side
+from moorage.questions.inputs import Source, gather, moment
+from moorage.questions.planning import (
+    Progress,
+    Request,
+    answer_for,
+    load_stage,
+    settle_stage,
+    unwatched,
+)
+from moorage.questions.summary import Summary
+
+
+def make_diff(
+    shared: Request,
+    sides: Pair[Sequence[Source]],
+    extent: Extent | None = None,
+    progress: Progress = unwatched,
+) -> tuple[Difference, list[Note]]:
+    """Plan each side on top of what is `shared`, whose deletions are part of the change."""
+    progress("Reading")
+    # A pipe can be read only once, and the clock must not move between the plans.
+    base = [gather(shared.sources)] if shared.sources else []
+    clusters = {name: [gather(sources)] for name, sources in shared.clusters.items()}
+    shared = replace(shared, now=format_time(moment(shared.now)), clusters=clusters)
+    read = both(sides, lambda side: read_side(side, may_be_empty=bool(base) or side is sides.after))
+    extent = extent or ("whole" if base else guess_extent(read))
+
+    stage = load_stage(replace(shared, sources=[*base, read.before], delete=()))
+    old = take_stock(stage)
+    progress("Planning BEFORE")
+    before = settle_stage(stage, shared, drifted=frozenset())
+    was = answer_for(before)
+
+    kept = [read.before] if extent == "change" else []
+    stage = load_stage(replace(shared, sources=[*base, *kept, read.after]))
+    if extent == "whole":
+        prune(stage, old, read)
+    edits = Edits(old, take_stock(stage))
+    edits.mark_templates(stage)
+    drifting = Drifting(before, stage)
+    progress("Planning AFTER")
+    after = settle_stage(stage, shared, drifted=drifting.claims)
+    answer = answer_for(after)
+
+    progress("Trying rollouts")
+    plans = Pair(was.summary, answer.summary)
+    has_room = _has_room(plans.before) or _has_room(plans.after)
+    changes = replace(
+        comparing.compare(plans),
+        drifted=drifting.outcome(after, plans.before),
+        rollouts=try_rollouts(shared, Pair(was, answer), edits) if has_room else [],
+    )
+    stalls = any(each.outcome == "stalls" for each in changes.rollouts)
+    difference = Difference(
+        fits=not (changes.newly_pending or stalls),
+        is_empty=not any(asdict(changes).values()),
+        after_is=extent,
+        objects=edits.objects(),
+        has_room=has_room,
+        nodes=both(plans, comparing.count_nodes),
+        monthly_price=comparing.monthly_price(plans),
+        pending=both(plans, comparing.count_pending),
+        requests=both(plans, comparing.total_requests),
+        changes=changes,
+    )
+    return difference, answer.notes
+
+
+def _has_room(plan: Summary) -> bool:
+    return plan.has_nodes_or_pools or plan.fleet is not None

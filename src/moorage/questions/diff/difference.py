@@ -1,0 +1,137 @@
+"""What changes between two plans, as plain data. `-o json` prints it as it is."""
+
+from collections.abc import Callable
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from moorage.api.quantity import Resources
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+Extent = Literal["whole", "change"]  # Whether AFTER is all there is, or is laid over BEFORE.
+Unit = Literal["pod", "reservation", "replica", "binding"]
+Outcome = Literal["fits", "waits", "stalls", "no surge"]
+
+
+class _Data(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Pair(_Data, Generic[T], frozen=True):
+    before: T
+    after: T
+
+    @property
+    def differs(self) -> bool:
+        return self.before != self.after
+
+
+def both(pair: Pair[T], function: Callable[[T], U]) -> Pair[U]:
+    return Pair(function(pair.before), function(pair.after))
+
+
+class _Entry(_Data, frozen=True):
+    cluster: str  # Empty for a hub, or the only cluster.
+    subject: str
+
+
+class Objects(_Data, frozen=True):
+    """Of the input. Those of a member are written `MEMBER:Kind/name`."""
+
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
+
+
+class Price(_Data, frozen=True):
+    """Per month, of the nodes whose price is known."""
+
+    before: float
+    after: float
+    change: float
+    unpriced_nodes: Pair[int]
+
+
+class Pending(_Entry, frozen=True):
+    count: int
+    unit: Unit
+    why: str  # Why it waits or, if it is placed, why it did.
+
+
+class Preemption(_Entry, frozen=True):
+    count: int
+    by: str
+
+
+class Rollout(_Entry, frozen=True):
+    outcome: Outcome
+    replicas: int
+    max_surge: int = 0
+    max_unavailable: int = 0
+    updated: int = 0  # How many new pods got a node.
+    new_nodes: int = 0  # Launched on the way, for those.
+    preempted: int = 0
+    why: str = ""  # Why a new pod had to wait.
+
+
+class NodeGroup(_Data, frozen=True):
+    cluster: str
+    group: str
+    nodes: Pair[int]
+    monthly_change: float | None  # None if a price is not known.
+
+
+class Drift(_Entry, frozen=True):
+    group: str
+    is_replaced: bool  # If not, something keeps it.
+
+
+class WorkloadChange(_Entry, frozen=True):
+    placed: Pair[int]
+    pending: Pair[int]
+    requests: Pair[Resources]  # Of all its pods together.
+
+
+class ReservationChange(_Entry, frozen=True):
+    phase: Pair[str]  # Empty where it does not exist.
+    held: Pair[Resources]
+    idle: Pair[Resources]
+
+
+class LoanChange(_Entry, frozen=True):
+    cohort: Pair[str]
+    quota: Pair[Resources]
+    borrowed: Pair[Resources]
+    lent: Pair[Resources]
+
+
+class ReplicaChange(_Entry, frozen=True):
+    replicas: Pair[int | None]  # None where the cluster has no copy.
+
+
+class Changes(_Data, frozen=True):
+    newly_pending: list[Pending] = []
+    newly_placed: list[Pending] = []
+    preempted: list[Preemption] = []
+    rollouts: list[Rollout] = []
+    nodes: list[NodeGroup] = []
+    drifted: list[Drift] = []
+    workloads: list[WorkloadChange] = []
+    reservations: list[ReservationChange] = []
+    loans: list[LoanChange] = []
+    replicas: list[ReplicaChange] = []
+
+
+class Difference(_Data, frozen=True):
+    fits: bool  # Nothing is newly pending, and no rollout stalls.
+    is_empty: bool
+    after_is: Extent
+    objects: Objects
+    has_room: bool  # Whether there are nodes, pools or clusters to place anything on.
+    nodes: Pair[int]
+    monthly_price: Price | None
+    pending: Pair[int]
+    requests: Pair[Resources]
+    changes: Changes

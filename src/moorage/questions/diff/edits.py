@@ -1,0 +1,117 @@
+"""Which objects differ between the inputs of two plans."""
+
+from collections.abc import Iterator
+from copy import copy
+
+from moorage.api.documents import Json
+from moorage.api.groups import ReplicaSet
+from moorage.api.karmada.clusters import MEMBER
+from moorage.api.nodes import Node
+from moorage.api.pods import Pod
+from moorage.api.pools import NodeClaim
+from moorage.api.wire import decode
+from moorage.files import Reading
+from moorage.questions.diff.difference import Objects, Pair, both
+from moorage.questions.planning import Stage
+from moorage.questions.wording import located
+from moorage.simulation import Reference, Stored
+from moorage.simulation.json_values import branch, dig
+from moorage.simulation.overlays import IDENTITY, is_snapshot, is_whole
+from moorage.simulation.templates import fingerprint
+
+Address = tuple[str, Reference]  # With the name of its cluster.
+Stock = dict[Address, Stored]
+
+_MADE_BY_CONTROLLERS = (Pod, ReplicaSet, Node, NodeClaim)
+
+
+def take_stock(stage: Stage) -> Stock:
+    """The objects that people write, as they are before planning changes them."""
+    return {
+        (name, Reference.to(each.record)): copy(each)
+        for name, cluster in stage.clusters.items()
+        for each in cluster
+        if not (each.owners and isinstance(each.record, _MADE_BY_CONTROLLERS))
+    }
+
+
+def prune(stage: Stage, old: Stock, sides: Pair[Reading]) -> None:
+    """Delete from the shared base what BEFORE defines and AFTER drops, as GitOps would."""
+    given = both(sides, lambda side: set(map(id, side.documents)))
+    for address, was in old.items():
+        if was.source and id(was.source) in given.before:
+            stored = find(stage, address)
+            is_dropped = stored is not None and id(stored.source) not in given.after
+            if is_dropped and is_whole(was.source.kind, decode(was.source.json, Json)):
+                _delete(stage, address)
+
+
+def find(stage: Stage, address: Address) -> Stored | None:
+    name, reference = address
+    return stage.clusters[name].find(reference) if name in stage.clusters else None
+
+
+def has_new_template(old: Stored, new: Stored) -> bool:
+    if not (old.workload and new.workload):
+        return False
+    raw = Pair(old.workload.spec.template, new.workload.spec.template)
+    if raw.differs and both(raw, lambda each: fingerprint(decode(each or b"{}", Json))).differs:
+        return True
+    # A snapshot's template hides a change of environment, but two manifests over it show one.
+    if not (old.source and new.source) or old.source.json == new.source.json:
+        return False
+    manifests = [decode(each.json, Json) for each in (old.source, new.source)]
+    templates = {
+        fingerprint(dig(each, "spec", "template"))
+        for each in manifests
+        if is_whole(new.source.kind, each) and not is_snapshot(each)
+    }
+    return len(templates) > 1 and is_snapshot(new.document())
+
+
+class Edits:
+    def __init__(self, old: Stock, new: Stock) -> None:
+        self._old, self._new = old, new
+        self._added = [each for each in new if each not in old]
+        self._changed = [each for each in new if each in old and _differ(old[each], new[each])]
+        self._removed = [each for each in old if each not in new]
+
+    def objects(self) -> Objects:
+        lists = (self._added, self._changed, self._removed)
+        return Objects(*([located(what, where) for where, what in each] for each in lists))
+
+    def mark_templates(self, stage: Stage) -> None:
+        """In an edited copy of a dump, the pods do not show that their template has changed."""
+        for address in self._changed:
+            old, new = self._old[address], self._new[address]
+            is_copy = old.parsed.version == new.parsed.version  # A later dump has rolled out.
+            if is_copy and has_new_template(old, new) and (stored := find(stage, address)):
+                stored.template_changed = True
+
+    def documents(self) -> Iterator[Json]:
+        """Of what is added or changed, to lay over BEFORE's plan."""
+        for address in (*self._changed, *self._added):
+            document = _manifest(self._new[address])
+            if member := address[0]:
+                branch(document, "metadata", "annotations")[MEMBER] = member
+            yield document
+
+    def remove_from(self, stage: Stage) -> None:
+        for address in self._removed:
+            _delete(stage, address)
+
+
+def _delete(stage: Stage, address: Address) -> None:
+    if stored := find(stage, address):  # It may have gone with its owner.
+        stage.clusters[address[0]].delete(stored)
+
+
+def _differ(old: Stored, new: Stored) -> bool:
+    return (old.json != new.json and _manifest(old) != _manifest(new)) or has_new_template(old, new)
+
+
+def _manifest(stored: Stored) -> Json:
+    document = stored.document()
+    for field in IDENTITY:
+        document["metadata"].pop(field, None)
+    return document

@@ -1,0 +1,1 @@
+"""A difference, for a terminal or a pull request."""

@@ -1,0 +1,193 @@
+"""What a difference says, whatever it is drawn in.
+
+Text from the input stands only in subjects, reasons and quoted columns, for Markdown to fence in.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from moorage.api.quantity import CPU, MEMORY, Resources
+from moorage.questions.diff.difference import Changes, Difference, Drift, Pair, Pending, Rollout
+from moorage.questions.wording import counted, listed, located, money, rounded, some
+from moorage.report.sections.pending import without_tail
+
+T = TypeVar("T")
+
+ARROW = "→"
+
+
+class Finding(NamedTuple):
+    subject: str
+    text: str
+    why: str = ""
+    is_bad: bool = False
+
+
+class Findings(NamedTuple):
+    title: str
+    rows: Sequence[Finding]
+
+
+class Table(NamedTuple):
+    title: str
+    columns: Sequence[str]  # One that starts with > holds only figures.
+    rows: Sequence[Sequence[str]]
+
+
+def sections(difference: Difference) -> list[Findings | Table]:
+    changes = difference.changes
+    removed = [Finding(each, "") for each in difference.objects.removed]
+    all_sections = (
+        Findings("Newly pending", [_pending(each) for each in _largest(changes.newly_pending)]),
+        Findings("Newly placed", [_placed(each) for each in _largest(changes.newly_placed)]),
+        _preempted(changes),
+        Findings("Rollouts", sorted(map(_rollout, changes.rollouts), key=_calm_last)),
+        _nodes(difference),
+        _drifted("Nodes replaced for drift", [e for e in changes.drifted if e.is_replaced]),
+        _drifted("Drifted nodes that cannot go", [e for e in changes.drifted if not e.is_replaced]),
+        _workloads(difference),
+        _reservations(changes),
+        _loans(changes),
+        _replicas(changes),
+        Findings("Removed from the input", removed),
+    )
+    return [each for each in all_sections if each.rows]
+
+
+def shift(pair: Pair[T], show: Callable[[T], str]) -> str:
+    before, after = show(pair.before), show(pair.after)
+    return f"{before or 'none'} {ARROW} {after or 'none'}" if pair.differs else after or "-"
+
+
+def amounts(pair: Pair[Resources], resource: str) -> str:
+    of_one = Pair(pair.before.get(resource, 0), pair.after.get(resource, 0))
+    return shift(of_one, lambda amount: rounded(resource, amount))
+
+
+def number(count: int) -> str:
+    return f"{count:,}"
+
+
+def signed(amount: float) -> str:
+    return f"{'+' * (amount > 0)}{money(amount)}"
+
+
+def _largest(pending: list[Pending]) -> list[Pending]:
+    return sorted(pending, key=lambda each: -each.count)
+
+
+def _calm_last(finding: Finding) -> tuple[bool, bool]:
+    return not finding.is_bad, not finding.why
+
+
+def _pending(each: Pending) -> Finding:
+    return _placed(each)._replace(why=without_tail(each.why), is_bad=True)
+
+
+def _placed(each: Pending) -> Finding:
+    is_single = each.unit in ("reservation", "binding") or each.subject.startswith("Pod/")
+    text = "" if is_single else f"({counted(each.count, each.unit)})"
+    return Finding(located(each.subject, each.cluster), text)
+
+
+def _rollout(each: Rollout) -> Finding:
+    surge = f"its surge of {counted(each.max_surge, 'pod')}"
+    if each.outcome == "no surge":
+        text = f"replaces {counted(each.replicas, 'pod')}, with no surge"
+    elif each.outcome == "stalls":
+        text = f"stalls with {each.updated:,} of {counted(each.replicas, 'pod')} updated"
+    elif each.outcome == "waits":
+        text = f"finishes, but {surge} does not fit: new pods wait for old ones to go"
+    else:
+        text = f"has room for {surge}" if each.max_surge else "finishes, with no surge"
+        if each.new_nodes:
+            text += f", on {counted(each.new_nodes, 'node')} launched for it"
+    if each.preempted:
+        text += f", and preempts {counted(each.preempted, 'pod')}"
+    if each.outcome in ("fits", "waits") and each.updated < each.replicas:
+        text += f" (tried for the first {counted(each.updated, 'pod')})"
+    subject = located(each.subject, each.cluster)
+    return Finding(subject, f"{text}.", without_tail(each.why), each.outcome == "stalls")
+
+
+def _preempted(changes: Changes) -> Table:
+    rows = [
+        (located(each.subject, each.cluster), number(each.count), each.by)
+        for each in sorted(changes.preempted, key=lambda each: -each.count)
+    ]
+    return Table("Newly preempted", ("Workload", ">Pods", "By"), rows)
+
+
+def _nodes(difference: Difference) -> Table:
+    columns = ("Group", ">Nodes", ">A month")[: 3 if difference.monthly_price else 2]
+    rows = [
+        (
+            located(each.group, each.cluster),
+            shift(each.nodes, number),
+            "unknown" if each.monthly_change is None else signed(each.monthly_change),
+        )[: len(columns)]
+        for each in sorted(difference.changes.nodes, key=lambda e: -abs(e.monthly_change or 0))
+    ]
+    return Table("Nodes", columns, rows)
+
+
+def _drifted(title: str, drifted: list[Drift]) -> Table:
+    groups: dict[str, list[str]] = {}
+    for each in drifted:
+        name = each.subject.removeprefix("Node/")
+        groups.setdefault(located(each.group, each.cluster), []).append(name)
+    rows = [(group, number(len(names)), some(names)) for group, names in sorted(groups.items())]
+    return Table(title, ("Group", ">Nodes", "Names"), rows)
+
+
+def _workloads(difference: Difference) -> Table:
+    changed = sorted(
+        difference.changes.workloads,
+        key=lambda each: -abs(each.requests.after.get(CPU, 0) - each.requests.before.get(CPU, 0)),
+    )
+    rows = []
+    for each in changed:
+        placed, pending = each.placed, each.pending
+        pods = Pair(placed.before + pending.before, placed.after + pending.after)
+        counts = (pods, placed) if difference.has_room else (pods,)
+        rows.append(
+            (
+                located(each.subject, each.cluster),
+                *(shift(pair, number) for pair in counts),
+                *(amounts(each.requests, resource) for resource in (CPU, MEMORY)),
+            )
+        )
+    counted_columns = (">Pods", ">Placed") if difference.has_room else (">Pods",)
+    return Table("Workloads", ("Workload", *counted_columns, ">CPU", ">Memory"), rows)
+
+
+def _reservations(changes: Changes) -> Table:
+    rows = [
+        (
+            located(each.subject.removeprefix("Reservation/"), each.cluster),
+            shift(each.phase, str),
+            *(shift(pair, listed) for pair in (each.held, each.idle)),
+        )
+        for each in changes.reservations
+    ]
+    return Table("Reservations", ("Reservation", "Phase", "Held", "Idle"), rows)
+
+
+def _loans(changes: Changes) -> Table:
+    rows = [
+        (
+            located(each.subject.removeprefix("NodePool/"), each.cluster),
+            shift(each.cohort, str),
+            *(shift(pair, listed) for pair in (each.quota, each.borrowed, each.lent)),
+        )
+        for each in changes.loans
+    ]
+    return Table("Quota and loans", ("Pool", "Cohort", "Quota", "Borrowed", "Lent"), rows)
+
+
+def _replicas(changes: Changes) -> Table:
+    def share(replicas: int | None) -> str:
+        return "" if replicas is None else number(replicas) if replicas else "copy"
+
+    rows = [(each.subject, each.cluster, shift(each.replicas, share)) for each in changes.replicas]
+    return Table("Replicas by cluster", ("Workload", "Cluster", ">Replicas"), rows)

@@ -1,0 +1,46 @@
+"""A difference, for a terminal or a pipe."""
+
+from moorage.questions.diff.difference import Difference
+from moorage.report.diff import verdict
+from moorage.report.diff.outline import ARROW, Findings, Table, sections
+from moorage.report.page import INDENT, Page
+from moorage.report.screen import Screen, Span
+from moorage.report.sections.verdict import headline
+from moorage.report.table import Column, cell, draw_table
+
+_MOST_ROWS = 20
+
+
+def draw_difference(difference: Difference, screen: Screen) -> str:
+    page = Page(screen)
+    headline(page, verdict.headline(difference), good=difference.fits)
+    for label, text in verdict.figures(difference):
+        page.text(_showable(page, text), lead=Span(f"{label}:", "faint"))
+    for section in sections(difference):
+        page.heading(section.title)
+        if isinstance(section, Table):
+            _draw_table(page, section)
+        else:
+            _draw_findings(page, section)
+        if (others := len(section.rows) - _MOST_ROWS) > 0:
+            page.text(f"Not shown: {others:,} more. -o json has them all.", "faint")
+    page.gap()
+    page.text(verdict.basis(difference), "faint", indent=0)
+    return str(page)
+
+
+def _draw_table(page: Page, table: Table) -> None:
+    columns = [Column(each.lstrip(">").upper(), each.startswith(">")) for each in table.columns]
+    rows = [[cell(_showable(page, text)) for text in row] for row in table.rows[:_MOST_ROWS]]
+    draw_table(page, columns, rows)
+
+
+def _draw_findings(page: Page, findings: Findings) -> None:
+    for each in findings.rows[:_MOST_ROWS]:
+        page.text(each.text, lead=Span(each.subject, "bad" if each.is_bad else ""))
+        if each.why:
+            page.text(each.why, indent=2 * INDENT)
+
+
+def _showable(page: Page, text: str) -> str:
+    return text if page.screen.can_show(ARROW) else text.replace(ARROW, "->")
