@@ -19,6 +19,7 @@ class Pooled(Struct, frozen=True, gc=False):
     provider_id: str
     marks: Labels  # The annotations that pools read.
     terminating: bool
+    claim: str  # The name of the NodeClaim that owns it, if one does.
 
 
 class Node(Object, frozen=True, kw_only=True):
@@ -77,9 +78,11 @@ def parse_node(raw: Raw, _namespace: str) -> Node:
 
 def _pooled(node: _Node) -> Pooled:
     status, annotations = node.status, node.metadata.annotations
+    owners = node.metadata.owner_references
     return Pooled(
         parse_resources(status.capacity or status.allocatable, "status.capacity"),
         node.spec.provider_id,
         {key: annotations[key] for key in NODE_MARKS if key in annotations},
         bool(node.metadata.deletion_timestamp),
+        next((each.name for each in owners if each.kind == "NodeClaim"), ""),
     )

@@ -34,6 +34,7 @@ ALIASES = {
     "failure-domain.beta.kubernetes.io/zone": ZONE,
     "failure-domain.beta.kubernetes.io/region": REGION,
 }
+_QUOTA_FIELD = f"metadata.annotations.{QUOTA}"
 
 
 class Budget(NamedTuple):
@@ -54,6 +55,7 @@ class NodePool(Object, frozen=True, kw_only=True):
     requirements: Selector  # With the template's labels.
     limits: Resources  # As they stand in the spec.
     nominal: Resources  # As they stood before Moorage moved them.
+    nominal_as_written: Quantities
     lifetime: float
     grace_period: float
     consolidate_after: float
@@ -102,6 +104,7 @@ def parse_pool(raw: Raw, _namespace: str) -> NodePool:
     template, disruption = spec.template, spec.disruption
     lifetime, grace_period = _periods(template.spec, "spec.template.spec")
     limits = parse_resources(spec.limits, "spec.limits")
+    nominal = _nominal(spec.limits, limits, metadata.annotations.get(QUOTA))
     ready = _condition(pool.status.conditions, "Ready")
     is_broken = ready is not None and ready.status == "False"
     return NodePool(
@@ -112,7 +115,8 @@ def parse_pool(raw: Raw, _namespace: str) -> NodePool:
             _requirements(template.spec, "spec.template.spec")
         ),
         limits=limits,
-        nominal=_nominal(limits, metadata.annotations.get(QUOTA)),
+        nominal=parse_resources(nominal, f"{_QUOTA_FIELD}.nominal"),
+        nominal_as_written=nominal,
         lifetime=lifetime,
         grace_period=grace_period,
         consolidate_after=_period(disruption.consolidate_after, "spec.disruption.consolidateAfter"),
@@ -192,13 +196,12 @@ def _requirement(given: PoolRequirement, field: str) -> Requirement:
     return Requirement(key, operator, values)
 
 
-def _nominal(limits: Resources, record: str | None) -> Resources:
+def _nominal(as_written: Quantities, limits: Resources, record: str | None) -> Quantities:
     if record is None:
-        return limits
-    field = f"metadata.annotations.{QUOTA}"
-    moved = decode(record, MovedLimits, field)
-    is_current = parse_resources(moved.written, f"{field}.written") == limits
-    return parse_resources(moved.nominal, f"{field}.nominal") if is_current else limits
+        return as_written
+    moved = decode(record, MovedLimits, _QUOTA_FIELD)
+    is_current = parse_resources(moved.written, f"{_QUOTA_FIELD}.written") == limits
+    return moved.nominal if is_current else as_written
 
 
 def _budget(budget: NodeBudget, field: str) -> Budget:

@@ -61,7 +61,7 @@ class Backlog:
                     line.message, line.unreported = message, dict(line.uids)
             elif line.explained_stamp != self._ledger.stamp:
                 self.next_refresh = min(self.next_refresh, self._refresh_time(line))
-            if line.unreported:
+            if line.unreported and not line.awaits_claim:
                 refusal = Refusal(UNSCHEDULABLE, line.message)
                 unreported, line.unreported = line.unreported, {}
                 for uid in unreported:

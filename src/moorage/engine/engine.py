@@ -16,6 +16,7 @@ from moorage.api.parser import POOL_KINDS
 from moorage.api.pods import Pod
 from moorage.api.reservations import Reservation
 from moorage.api.workloads import DaemonSet
+from moorage.engine.bystanders import Bystanders
 from moorage.engine.scheduler import Scheduler
 from moorage.engine.settings import Settings
 from moorage.ledger.ledger import Ledger
@@ -59,6 +60,7 @@ class Engine:
             self._searches, self._writes, settings.serves, settings.reason_refresh_seconds
         )
         self._scheduler = Scheduler(self._searches, self._writes, self._reservations, settings)
+        self._bystanders = Bystanders(self._searches, settings.serves)
         self._held_deletions: dict[str, Deleted] = {}
         self._settings = settings
         self.provisioning: Provisioning | None = None  # From the first object of a pool's kinds.
@@ -226,12 +228,15 @@ class Engine:
                 self._writes,
                 self._scheduler,
                 self._reservations,
+                self._bystanders,
                 self._settings,
                 known,
             )
         self.provisioning.pools.see(item, exists)
 
     def _see_pod(self, pod: Pod, exists: bool) -> None:
+        if self._settings.scheduler_names and self._settings.provisioner:
+            self._bystanders.see(pod, exists)
         if not exists:
             self._scheduler.forget(pod)
         elif pod.node:

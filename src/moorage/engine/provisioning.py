@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterable
+from heapq import merge
 
 from moorage.api.objects import Object
 from moorage.api.pods import Pod, Shape
+from moorage.engine.bystanders import Bystanders, turn
 from moorage.engine.scheduler import Scheduler
 from moorage.engine.settings import Settings
 from moorage.engine.ushering import Ushering
@@ -14,6 +16,9 @@ from moorage.pools.provisioner import Provisioner
 from moorage.reservations.adoption import needs_adoptee
 from moorage.reservations.lifecycle import Lifecycle
 
+# How long a pod does without preempting, or being marked, for a claim that is yet to be made.
+_PATIENCE_SECONDS = 90
+
 
 class Provisioning:
     def __init__(
@@ -22,42 +27,55 @@ class Provisioning:
         writes: Writes,
         scheduler: Scheduler,
         reservations: Lifecycle,
+        bystanders: Bystanders,
         settings: Settings,
         known: Iterable[Object],
     ) -> None:
         self._ledger, self._writes = searches.ledger, writes
         self._scheduler, self._reservations = scheduler, reservations
-        self._usher = Ushering(self._ledger, scheduler, reservations)
+        self._usher = Ushering(self._ledger, writes, scheduler, reservations, bystanders)
+        self._bystanders = bystanders
         self._batch_seconds = settings.pools.batch_seconds
         in_charge = settings.provisioner == "full"
         self.pools = Provisioner(searches, writes, self._usher, settings.pools, in_charge=in_charge)
         for item in known:
             self.pools.see(item, exists=True)
+        self._now = -math.inf
         self._tried: object = None
         self._buys_at = math.inf
         self._declined: set[Shape] = set()  # No node could be bought for these.
         self._declined_at = -1
+        self._promised: dict[Shape, float] = {}  # Since when each has had a claim to expect.
+        self._patient_until = math.inf
         scheduler.may_launch_for = self._may_launch_for
 
     @property
     def next_wake(self) -> float:
-        return min(self.pools.next_wake, self._buys_at)
+        # What is overdue was put off for other work, whose end is a wake of its own.
+        times = (*self.pools.alarms, self._buys_at, self._patient_until)
+        return min((time for time in times if time > self._now), default=math.inf)
 
     def prepare(self, now: float) -> None:
         """Everything that comes before reservations are placed."""
+        self._now = now
         self._usher.release_holds()
         self.pools.follow_claims(now)
         self._usher.fill_saved_seats(now)
+        if now >= self._patient_until:
+            self._tried, self._patient_until = None, math.inf
 
     def run(self, now: float) -> bool:
         """Once every pod has been tried. True if there is more to do before reasons are given."""
         sent = self._writes.unsent
+        self.pools.guard_nodes()
         self.pools.drain(now)
         # Pods must not be bought for while a node that has just emptied still counts.
         if self._writes.unsent > sent or self._buy(now):
             return True
-        if self._buys_at == math.inf and self.pools.give_up_nodes(now):
-            return True
+        if not self.is_gathering:
+            self.pools.move_limits()
+            if self.pools.give_up_nodes(now):
+                return True
         self.pools.report()
         return False
 
@@ -71,27 +89,35 @@ class Provisioning:
         return bool(inventory.pools) and not (is_declined or shape.stays_with_node)
 
     def _buy(self, now: float) -> bool:
-        ledger, queue, inventory = self._ledger, self._scheduler.queue, self.pools.inventory
-        reservations = self._reservations.unplaced()
-        if not (queue.lines or reservations) or now < self.pools.launches.paused_until:
+        ledger, queue, pools = self._ledger, self._scheduler.queue, self.pools
+        reservations, bystanders = self._reservations.unplaced(), self._bystanders
+        if not (queue.lines or reservations or bystanders.pods):
+            self._buys_at, self._promised, self._tried = math.inf, {}, None
+            pools.drains.spared = ()
+            pools.buying.forget_intents()
+            return False
+        if now < pools.launches.paused_until:
             self._buys_at = math.inf
             return False
-        state = (ledger.stamp, ledger.groups.budget_revision, inventory.revision, queue.parkings)
-        if (state, reservations) == self._tried:
+        revisions = ledger.groups.budget_revision, pools.inventory.revision, bystanders.revision
+        state = ledger.stamp, revisions, queue.parkings, len(queue.line_of), reservations
+        if state == self._tried:
+            self._buys_at = math.inf
             return False
         shapes = [queue.first_of(line).shape for line in queue.lines.values()]
-        if any(map(self._may_launch_for, shapes)):
+        is_news = bool(bystanders.pods) or any(map(self._may_launch_for, shapes))
+        if is_news and not pools.buying.awaiting:
             self._buys_at = min(self._buys_at, now + self._batch_seconds)
             if now < self._buys_at:
                 return False
-        self._buys_at = math.inf
         if self._serve(now):
+            self._buys_at = now  # The rest of the batch has waited already.
             return True
-        self._tried = state, reservations
-        return self._decline(shapes)
+        self._buys_at, self._tried = math.inf, state
+        return self._decline(shapes, now)
 
     def _serve(self, now: float) -> bool:
-        ledger, owners = self._ledger, self._reservations.book.owners
+        ledger, owners, buying = self._ledger, self._reservations.book.owners, self.pools.buying
         pods = [
             pod
             for pod in self._scheduler.queue.parked()
@@ -99,15 +125,18 @@ class Provisioning:
                 pod.shape.stays_with_node or pod.shape.wish.affinity or pod.uid in ledger.occupants
             )
         ]
+        pods = list(merge(pods, sorted(self._bystanders.homeless(), key=turn), key=turn))
+        self.pools.drains.spared = set(self._bystanders.seats.values())
+        buying.forget_intents()
         reservations = self._reservations_to_buy_for()
         if reservations or self._usher.holds:
             # An owner will find room in its reservation, and needs none beside it.
             others = [pod for pod in pods if not owners.rules_for(pod)]
-            if self.pools.buy(reservations + others, now):
+            if buying.buy(reservations + others, now):
                 return True
-            if self._usher.holds or len(others) == len(pods):
+            if self._usher.holds or buying.awaiting or len(others) == len(pods):
                 return False
-        return self.pools.buy(pods, now)
+        return buying.buy(pods, now)
 
     def _reservations_to_buy_for(self) -> list[Pod]:
         """Those of one policy at a time, since two policies cannot share a node."""
@@ -121,15 +150,21 @@ class Provisioning:
                     by_policy.setdefault(each.spec.allocate_policy is None, []).append(pod)
         return next(iter(by_policy.values()), [])
 
-    def _decline(self, shapes: list[Shape]) -> bool:
-        """Say why these get no node, and let them preempt instead."""
-        scheduler, queue = self._scheduler, self._scheduler.queue
+    def _decline(self, shapes: list[Shape], now: float) -> bool:
+        """Say why these get no claim now, and let those that have none to expect preempt."""
+        scheduler, queue, buying = self._scheduler, self._scheduler.queue, self.pools.buying
         remarks = self.pools.explain([each for each in shapes if not each.stays_with_node])
-        self._declined, self._declined_at = set(shapes), self.pools.inventory.revision
+        hopeful = (each for each in shapes if each in buying.awaiting or each in buying.left)
+        self._promised = {each: self._promised.get(each, now) for each in hopeful}
+        deadlines = {each: since + _PATIENCE_SECONDS for each, since in self._promised.items()}
+        patient = {each for each, deadline in deadlines.items() if now < deadline}
+        self._patient_until = min((deadlines[each] for each in patient), default=math.inf)
+        self._declined, self._declined_at = set(shapes) - patient, self.pools.inventory.revision
         for line, shape in zip(queue.lines.values(), shapes, strict=True):
+            line.awaits_claim = shape in patient and shape in buying.awaiting
             if line.remark != remarks.get(shape, ""):
                 line.remark, line.explained_stamp = remarks.get(shape, ""), -1
-            if line.put_off_preempting:
+            if line.put_off_preempting and shape not in patient:
                 line.put_off_preempting = False
                 queue.wake(line)
         return bool(scheduler.queue)

@@ -24,6 +24,7 @@ class Line:
         self.needs_only_room = False
         self.put_off_preempting = False  # Until it is known that no node can be bought.
         self.remark = ""  # Why none can be.
+        self.awaits_claim = False  # Karpenter must not hear of its pods meanwhile.
         self.message = ""
         self.explained_stamp = -1
         self.explained_at = -math.inf

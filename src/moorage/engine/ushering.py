@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 
+from moorage.api.actions import Refuse
 from moorage.api.pods import Pod
 from moorage.api.reservations import Reservation
+from moorage.engine.bystanders import Bystanders, is_unschedulable
 from moorage.engine.scheduler import Scheduler
 from moorage.ledger.holds import Hold
 from moorage.ledger.ledger import Ledger
+from moorage.ledger.writes import Writes
 from moorage.pools.claims import seat_key
 from moorage.reservations.lifecycle import Lifecycle
 
@@ -15,7 +18,15 @@ _SEAT_SECONDS = 30 * 60
 
 
 class Ushering:
-    def __init__(self, ledger: Ledger, scheduler: Scheduler, reservations: Lifecycle) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        writes: Writes,
+        scheduler: Scheduler,
+        reservations: Lifecycle,
+        bystanders: Bystanders,
+    ) -> None:
+        self._writes, self._bystanders = writes, bystanders
         self._ledger, self._scheduler, self._reservations = ledger, scheduler, reservations
         self.holds: dict[str, Hold] = {}  # Of reservations, on nodes that are expected.
         self._saved: list[tuple[str, str]] = []
@@ -25,7 +36,15 @@ class Ushering:
         shape = self._reservations.siting.search_for(reservation).fit.newcomer.shape
         return Pod(reservation.name, uid=reservation.uid, created=reservation.created, shape=shape)
 
+    def is_reservation(self, pod: Pod) -> bool:
+        return pod.uid in self._reservations.book.reservations
+
+    def is_marked(self, pod: Pod) -> bool:
+        return is_unschedulable(pod) or isinstance(self._writes.in_flight(pod.uid), Refuse)
+
     def seat(self, pod: Pod, row: int) -> bool:
+        if pod.uid in self._bystanders.pods:
+            return self._bystanders.seat(pod, row)
         reservation = self._reservations.book.reservations.get(pod.uid)
         if reservation is None:
             return self._scheduler.seat(pod, row)
@@ -44,6 +63,8 @@ class Ushering:
         names = self._ledger.nodes.names
         renamed = {names[old]: "" if new is None else names[new] for old, new in moves.items()}
         self._saved = [(key, renamed.get(node, node)) for key, node in self._saved]
+        seats = self._bystanders.seats
+        seats.update({uid: renamed[node] for uid, node in seats.items() if node in renamed})
         for uid, hold in list(self.holds.items()):
             if hold.row in moves:
                 self._ledger.remove_hold(self.holds.pop(uid))
@@ -60,16 +81,20 @@ class Ushering:
             self._saved_until = now + _SEAT_SECONDS
         elif now > self._saved_until:
             self._saved = []
-        if not (self._saved and self._scheduler.queue):
+        if not self._saved:
+            return
+        bystanders = self._bystanders
+        unseated = [pod for uid, pod in bystanders.pods.items() if uid not in bystanders.seats]
+        if not (unseated or self._scheduler.queue):
             return
         ledger, waiting = self._ledger, dict[str, list[Pod]]()
-        for pod in reversed(self._scheduler.queue.pods.values()):
+        for pod in reversed([*self._scheduler.queue.pods.values(), *unseated]):
             if pod.uid not in ledger.occupants:
                 waiting.setdefault(seat_key(pod), []).append(pod)
         unused = []
         for key, node in self._saved:
             if not (pods := waiting.get(key)):
                 unused.append((key, node))
-            elif ledger.nodes.get(node) and self._scheduler.seat(pods[-1], ledger.row_of(node)):
+            elif ledger.nodes.get(node) and self.seat(pods[-1], ledger.row_of(node)):
                 pods.pop()
         self._saved = unused

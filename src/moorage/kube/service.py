@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _REASON_REFRESH_SECONDS = 10
 # Karpenter's own periods: a burst of pods is packed together, and nodes are reviewed this often.
-_POOL_POLICY = PoolPolicy(batch_seconds=1, pause_seconds=10)
+_POOL_POLICY = PoolPolicy(moves_limits=True, batch_seconds=1, pause_seconds=10)
 
 
 class Options(Struct, frozen=True, kw_only=True):

@@ -33,8 +33,7 @@ def corrections(inventory: Inventory, loans: Loans, *, of_pools: bool) -> Iterat
 
 
 def accounts_of(cohort: Cohort, loans: Loans) -> list[Account]:
-    pools = (member.pool for member in cohort.members)
-    return [loans.accounts[pool] for pool in pools if loans.cohort_of.get(pool) is cohort]
+    return [loans.accounts[pool] for pool in loans.members_of(cohort.name)]
 
 
 def counted_usage(account: Account) -> Resources:

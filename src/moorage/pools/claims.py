@@ -10,6 +10,7 @@ import msgspec
 
 from moorage.api.documents import Json
 from moorage.api.errors import FieldError
+from moorage.api.objects import Object
 from moorage.api.pods import Pod
 from moorage.api.pool_marks import (
     BORROWED_FROM,
@@ -70,7 +71,6 @@ def claim_document(
         "requirements": requirements,
         "resources": {"requests": format_resources(+requests)},
     }
-    owner = {"apiVersion": pool.kind.api_version, "kind": pool.kind.name, "name": pool.name}
     return {
         "apiVersion": NodeClaim.kind.api_version,
         "kind": NodeClaim.kind.name,
@@ -78,10 +78,19 @@ def claim_document(
             "name": name,
             "labels": dict(offer.own_labels),
             "annotations": annotations,
-            "ownerReferences": [owner | {"uid": pool.uid, "blockOwnerDeletion": True}],
+            "ownerReferences": [owner_reference(pool)],
         },
         "spec": spec,
     }
+
+
+def owner_reference(owner: Object) -> Json:
+    kind = {"apiVersion": owner.kind.api_version, "kind": owner.kind.name}
+    return kind | {"name": owner.name, "uid": owner.uid, "blockOwnerDeletion": True}
+
+
+def is_ours(claim: NodeClaim) -> bool:
+    return PACKED_FOR in claim.annotations
 
 
 def seat_key(pod: Pod) -> str:

@@ -16,6 +16,7 @@ from moorage.api.times import format_time, parse_time
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.writes import Writes
 from moorage.pools.inventory import RECLAIMED, Inventory, Machine
+from moorage.pools.limits import Limits
 from moorage.pools.tenants import Allowance, Tenants, protected_until
 
 EXPIRED = "Expired"
@@ -28,8 +29,12 @@ _PATIENCE_SECONDS = 30 * 60
 
 
 class Drains:
-    def __init__(self, ledger: Ledger, writes: Writes, inventory: Inventory) -> None:
+    def __init__(
+        self, ledger: Ledger, writes: Writes, inventory: Inventory, limits: Limits
+    ) -> None:
         self._ledger, self._writes, self._inventory = ledger, writes, inventory
+        self._limits = limits
+        self.spared: Collection[str] = ()  # Nodes that another scheduler is about to fill.
         self.next_wake = math.inf
 
     @property
@@ -37,7 +42,8 @@ class Drains:
         return [each for each in self._inventory.machines if each.draining and each.claim]
 
     def may_start(self, machine: Machine) -> bool:
-        return machine.node is not None and self._writes.is_clear(machine.node.uid)
+        node = machine.node
+        return node is not None and node.name not in self.spared and self._writes.is_clear(node.uid)
 
     def start(
         self, machines: Iterable[Machine], reason: str, now: float, replacements: Iterable[str] = ()
@@ -70,7 +76,9 @@ class Drains:
             if tenants.hold_a_reservation or (reason == EMPTY and tenants.movable):
                 self._mark(node, None)
             elif not tenants.movable or (reason == EXPIRED and now >= deadline):
-                self._writes.send(Delete(claim))
+                # Karpenter would refill a limit that is still raised.
+                if reason != RECLAIMED or self._limits.make_room_for([machine.pool]):
+                    self._writes.send(Delete(claim))
             elif now >= deadline or (is_optional and lost_its_replacement):
                 self._mark(node, None)
             else:

@@ -133,8 +133,10 @@ class Inventory:
     def _pairs(self) -> Iterator[tuple[NodeClaim | None, Node | None]]:
         unclaimed = dict(self.nodes)
         names = {node.pooled.provider_id: name for name, node in unclaimed.items() if node.pooled}
+        owned = {node.pooled.claim: name for name, node in unclaimed.items() if node.pooled}
         for claim in self.claims.values():
-            name = names.get(claim.provider_id) if claim.provider_id else None
+            # The node may be seen before the claim's launch is.
+            name = names.get(claim.provider_id) if claim.provider_id else owned.get(claim.name)
             yield claim, unclaimed.pop(name or claim.node_name, None)
         for node in unclaimed.values():
             yield None, node

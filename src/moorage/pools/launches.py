@@ -11,14 +11,16 @@ from msgspec.structs import replace
 from moorage.api.actions import Create, Delete
 from moorage.api.nodes import Node
 from moorage.api.pods import Pod
+from moorage.api.pool_marks import DO_NOT_DISRUPT
 from moorage.api.pools import NodeClaim, parse_node_claim
 from moorage.api.quantity import Resources
 from moorage.api.selectors import HOSTNAME
 from moorage.api.taints import NOT_READY, UNREACHABLE
 from moorage.ledger.writes import Writes
 from moorage.pools.cart import Purchase
-from moorage.pools.catalog import StockKey, stock_key
-from moorage.pools.claims import claim_document, claim_name, packed_for
+from moorage.pools.catalog import stock_key
+from moorage.pools.claims import claim_document, claim_name, is_ours, packed_for
+from moorage.pools.guards import GUARD
 from moorage.pools.inventory import Machine
 from moorage.pools.shopping import Order
 from moorage.pools.showroom import Showroom, daemon_shapes, room_beside_daemons
@@ -28,6 +30,8 @@ from moorage.pools.store import Store
 _LAUNCH_PATIENCE_SECONDS = 5 * 60
 _REGISTRATION_PATIENCE_SECONDS = 15 * 60
 _AVOIDANCE_SECONDS = 3 * 60
+# Karpenter does nothing else while any claim is not launched.
+_STALL_SECONDS = 60
 _PAUSE_SECONDS = 10
 _PASSING_TAINTS = {
     NOT_READY,
@@ -49,12 +53,21 @@ class Usher(Protocol):
     def move_in(self, moves: dict[int, int | None]) -> None:
         """Each expected node has become the real one in another row, or never will."""
 
+    def is_reservation(self, pod: Pod) -> bool:
+        """Whether the pod only stands in for one."""
+
+    def is_marked(self, pod: Pod) -> bool:
+        """Whether Karpenter may have been told that it is unschedulable."""
+
 
 class Launches:
-    def __init__(self, store: Store, writes: Writes, usher: Usher) -> None:
+    def __init__(self, store: Store, writes: Writes, usher: Usher, *, in_charge: bool) -> None:
+        self.in_charge = in_charge  # Otherwise Karpenter makes claims too.
         self._store, self._ledger, self._inventory = store, store.ledger, store.inventory
         self._writes, self._usher = writes, usher
-        self.expected: dict[str, StockKey] = {}  # By the name of the claim.
+        self.expected: dict[str, Node] = {}  # By the name of the claim.
+        self._unproven: set[str] = set()  # Our own claims that have not been seen to launch.
+        self._unsized_until = -math.inf
         self.paused_until = -math.inf
         self._refused: set[str] = set()
         self.next_wake = math.inf
@@ -92,6 +105,10 @@ class Launches:
         for name, purchase in named.items():
             self._create(name, purchase, showroom, now)
 
+    def awaits_karpenter(self, now: float) -> bool:
+        """Until its claims are launched, there is no telling what quota and pods they take."""
+        return now < self._unsized_until
+
     def undo(self, claim: NodeClaim) -> None:
         """The API server refused it, which is no fault of the offering."""
         self._refused.add(claim.name)
@@ -100,44 +117,51 @@ class Launches:
     def see(self, claim: NodeClaim) -> None:
         self._writes.forget(_write_id(claim.name))
 
-    def review(self, now: float, *, gives_up: bool) -> None:
+    def review(self, now: float) -> None:
         """Follow claims as they appear, get their nodes, or fail."""
-        inventory, ledger = self._inventory, self._ledger
+        inventory = self._inventory
         if self._reviewed == inventory.revision and now < self.next_wake:
             return
+        if now >= self.next_wake:
+            inventory.revision += 1  # What was put off or avoided is worth another try.
         avoided = self._store.avoided
         for key in [key for key, until in avoided.items() if until <= now]:
             del avoided[key]
-            inventory.revision += 1
         self._reviewed = inventory.revision
-        self.next_wake = math.inf
+        self.next_wake, self._unsized_until = math.inf, -math.inf
         live = {m.name: m for m in inventory.machines if m.claim and not m.terminating}
-        moves: dict[str, str] = {}
-        for name, key in list(self.expected.items()):
+        self._end_expectations(live, now)
+        self._unproven.clear()
+        for machine in filter(_is_coming, live.values()):
+            self._await(machine)
+            self._watch_the_clock(machine, now)
+        self._refused.clear()
+        times = (self.next_wake, self.paused_until, self._unsized_until, *avoided.values())
+        self.next_wake = min(time for time in (*times, math.inf) if time > now)
+
+    def _end_expectations(self, live: dict[str, Machine], now: float) -> None:
+        ledger, moves = self._ledger, dict[str, str]()
+        for name, node in list(self.expected.items()):
             machine = live.get(name)
             if name in self._refused:
                 self.paused_until = now + _PAUSE_SECONDS
-            elif machine is None:
-                avoided[key] = now + _AVOIDANCE_SECONDS
-            elif _is_coming(machine):
+            elif machine is None and name in self._unproven:
+                self._store.avoided[stock_key(node.labels)] = now + _AVOIDANCE_SECONDS
+            elif machine and _is_coming(machine) and _is_as_expected(machine, node):
                 continue
-            moves[expected_name(name)] = machine.node.name if machine and machine.node else ""
+            arrived = machine.node if machine and not _is_coming(machine) else None
+            moves[node.name] = arrived.name if arrived else ""
             del self.expected[name]
         rows = {ledger.row_of(name): ledger.nodes.row_of.get(to) for name, to in moves.items()}
         for name in moves:
             ledger.set_node(name, None)
         if rows:
             self._usher.move_in(rows)
-        for machine in filter(_is_coming, live.values()):
-            self._await(machine, now, gives_up)
-        self._refused.clear()
-        resumes = self.paused_until if self.paused_until > now else math.inf
-        self.next_wake = min(self.next_wake, resumes, *avoided.values())
 
-    def _await(self, machine: Machine, now: float, gives_up: bool) -> None:
+    def _await(self, machine: Machine) -> None:
         claim = machine.claim
         assert claim
-        if machine.name not in self.expected and machine.allocatable and claim.initialized is None:
+        if machine.name not in self.expected and machine.allocatable:
             name, taints = expected_name(machine.name), claim.spec.taints
             labels = {**machine.labels, HOSTNAME: name}
             node = Node(name, labels=labels, allocatable=machine.allocatable, taints=taints)
@@ -145,14 +169,27 @@ class Launches:
             self._expect(machine.name, node, room_beside_daemons(self._ledger, node, daemons))
             seats = (key for key, n in packed_for(claim).items() for _ in range(min(n, 1000)))
             self._usher.save_seats((key, name) for key in seats)
-        patience = _REGISTRATION_PATIENCE_SECONDS if claim.provider_id else _LAUNCH_PATIENCE_SECONDS
+
+    def _watch_the_clock(self, machine: Machine, now: float) -> None:
+        claim = machine.claim
+        assert claim
+        patience = _REGISTRATION_PATIENCE_SECONDS
+        is_stalling = not (claim.provider_id or machine.node)
+        if is_stalling and is_ours(claim):
+            self._unproven.add(claim.name)
+            patience = _STALL_SECONDS
+        elif is_stalling:
+            patience = _LAUNCH_PATIENCE_SECONDS
+            if not self.in_charge:
+                self._unsized_until = max(self._unsized_until, claim.created + _STALL_SECONDS)
+        may_delete = self.in_charge or claim.name in self._unproven
         if now < claim.created + patience:
             self.next_wake = min(self.next_wake, claim.created + patience)
         elif claim.uid == _write_id(claim.name):  # It came and went while the watch was down.
             self._writes.forget(claim.uid)
             self._inventory.see(claim, exists=False)
-            self.next_wake = now
-        elif gives_up and not machine.node and self._writes.is_clear(claim.uid):
+            self.next_wake = min(self.next_wake, now + 1)
+        elif may_delete and not machine.node and self._writes.is_clear(claim.uid):
             self._writes.send(Delete(claim))
 
     def _expect_purchases(self, named: dict[str, Purchase], showroom: Showroom) -> None:
@@ -161,16 +198,20 @@ class Launches:
             self._expect(name, node, showroom.room_on(purchase.offer))
 
     def _expect(self, claim: str, node: Node, room: Resources) -> None:
-        self.expected[claim] = stock_key(node.labels)
+        self.expected[claim] = node
         self._ledger.set_node(node.name, replace(node, allocatable=room, expected=True))
 
     def _create(self, name: str, purchase: Purchase, showroom: Showroom, now: float) -> None:
         row, pods, lenders = purchase
         offer, room = showroom.offers[row], showroom.room_on(row)
         document = claim_document(name, offer, room, pods, lenders, self._inventory.digest)
+        annotations = document["metadata"]["annotations"]
+        if not (self.in_charge or annotations.get(DO_NOT_DISRUPT) == "true"):
+            annotations |= GUARD
         claim = parse_node_claim(Raw(msgspec.json.encode(document)), "")
         claim = replace(claim, uid=_write_id(name), created=now)
         self._inventory.see(claim, exists=True)
+        self._unproven.add(name)
         self._writes.send(Create(claim, document))
 
 
@@ -180,6 +221,11 @@ def expected_name(claim: str) -> str:
 
 def _write_id(claim: str) -> str:
     return f"NodeClaim/{claim}"
+
+
+def _is_as_expected(machine: Machine, node: Node) -> bool:
+    """A claim that allows many kinds of node is only a guess until it is launched."""
+    return not machine.allocatable or stock_key(machine.labels) == stock_key(node.labels)
 
 
 def _is_coming(machine: Machine) -> bool:

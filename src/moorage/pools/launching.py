@@ -11,6 +11,7 @@ from moorage.api.quantity import format_resources
 from moorage.api.selectors import HOSTNAME
 from moorage.api.times import format_time
 from moorage.pools.catalog import Catalog
+from moorage.pools.claims import owner_reference
 
 _STAGES = ("Launched", "Registered", "Initialized", "Ready")
 _READY_LABELS = {"karpenter.sh/registered": "true", "karpenter.sh/initialized": "true"}
@@ -45,6 +46,7 @@ def launch(claim: NodeClaim, catalog: Catalog, node_name: str, now: float) -> La
         "kind": "Node",
         "metadata": {
             "name": node_name,
+            "ownerReferences": [owner_reference(claim)],
             "labels": labels | _READY_LABELS | {HOSTNAME: node_name},
             "annotations": {k: v for k, v in claim.annotations.items() if k not in _CLAIMS_ALONE},
         },

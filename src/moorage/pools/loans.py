@@ -24,6 +24,7 @@ class Loans:
         self.hardware: dict[Account, Selector] = {}  # What each prepaid quota has paid for.
         self._loans: defaultdict[str, Counter[tuple[Account, str]]] = defaultdict(Counter)
         self._excess: Counter[tuple[str, str]] = Counter()  # By machine and resource.
+        self.backed: defaultdict[str, Counter[str]] = defaultdict(Counter)  # Lent to each pool.
         self._open_accounts(inventory)
         self.machines = [
             each
@@ -45,6 +46,9 @@ class Loans:
             if each not in self.hardware or self.hardware[each].matches(labels)
         ]
         return sorted(lenders, key=lambda each: not each.member.prepaid)
+
+    def members_of(self, cohort: str) -> list[str]:
+        return [pool for pool, each in self.cohort_of.items() if each.name == cohort]
 
     def is_prepaid_first(self, pool: str) -> bool:
         cohort = self.cohort_of.get(pool)
@@ -127,6 +131,7 @@ class Loans:
     def _record(self, machine: Machine, resource: str, loans: dict[Account, int]) -> None:
         for lender, amount in loans.items():
             self._loans[machine.name][lender, resource] += amount
+            self.backed[machine.pool][resource] += amount
             self._excess[machine.name, resource] += amount
 
     def _own_part(self, machine: Machine, resource: str) -> int:

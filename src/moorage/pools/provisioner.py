@@ -5,19 +5,22 @@ from collections.abc import Sequence
 from moorage.api.actions import Action, Create
 from moorage.api.nodes import Node
 from moorage.api.objects import Object
-from moorage.api.pods import Pod, Shape
+from moorage.api.pods import Shape
 from moorage.api.pool_policy import PoolPolicy
 from moorage.api.pools import NodeClaim
 from moorage.ledger.writes import Writes
 from moorage.placement.searches import Searches
 from moorage.pools.bookkeeping import corrections
+from moorage.pools.buying import Buying
 from moorage.pools.disruption import Disruption
 from moorage.pools.drains import Drains
-from moorage.pools.inventory import RECLAIMED, Inventory
+from moorage.pools.guards import Guards
+from moorage.pools.inventory import Inventory
 from moorage.pools.launches import Launches, Usher
-from moorage.pools.reclaim import Reclaim, owed_to
+from moorage.pools.limits import Limits
+from moorage.pools.reclaim import owed_to
+from moorage.pools.recount import Recount
 from moorage.pools.remarks import why_no_node
-from moorage.pools.showroom import Showroom
 from moorage.pools.store import Store
 
 
@@ -33,20 +36,23 @@ class Provisioner:
         *,
         in_charge: bool,
     ) -> None:
-        self._ledger, self._writes = searches.ledger, writes
-        self._policy, self._in_charge = policy, in_charge
+        self._ledger, self._writes, self._in_charge = searches.ledger, writes, in_charge
         self.inventory = Inventory()
         self.store = store = Store(self._ledger, self.inventory)
-        self.launches = Launches(store, writes, usher)
-        self._drains = Drains(self._ledger, writes, self.inventory)
-        self._disruption = Disruption(
-            store, searches, writes, self.launches, self._drains, usher, policy
-        )
+        self._limits = limits = Limits(store, writes, movable=policy.moves_limits or not in_charge)
+        self.launches = launches = Launches(store, writes, usher, in_charge=in_charge)
+        self.drains = drains = Drains(self._ledger, writes, self.inventory, limits)
+        self.buying = Buying(store, searches, limits, launches, drains, usher, policy)
+        self._disruption = Disruption(store, searches, writes, launches, drains, usher, policy)
+        self._recount = Recount(store, writes, limits, drains)
+        self._guards = Guards(store, writes, needed=not in_charge)
         self._reported = -1
+        self._moved_for: object = None
 
     @property
-    def next_wake(self) -> float:
-        return min(self.launches.next_wake, self._drains.next_wake, self._disruption.next_wake)
+    def alarms(self) -> list[float]:
+        parts = (self.launches, self.drains, self._disruption, self._recount)
+        return [each.next_wake for each in parts]
 
     def see(self, item: Object, exists: bool) -> None:
         if isinstance(item, NodeClaim):
@@ -66,30 +72,15 @@ class Provisioner:
         self.inventory.revision += 1
 
     def follow_claims(self, now: float) -> None:
-        self.launches.review(now, gives_up=self._in_charge)
+        self.launches.review(now)
 
     def drain(self, now: float) -> None:
-        self._drains.advance(now, self.launches.expected)
+        if not self._in_charge:
+            self._recount.run(now)
+        self.drains.advance(now, self.launches.expected)
 
-    def buy(self, pods: Sequence[Pod], now: float) -> bool:
-        """Serve some of the pods, which come in order. False if none can be."""
-        store, shapes = self.store, dict.fromkeys(pod.shape for pod in pods)
-        if not (pods and self.inventory.pools):
-            return False
-        showroom, usable = store.showroom(shapes), self._ledger.nodes.rows
-        if not showroom.offers:
-            return False
-        order = store.shopping(showroom, usable, borrowing=False).for_all(pods)
-        if order.purchases and self.launches.place(order, showroom, now):
-            return True
-        if not store.loans.cohort_of:
-            return False
-        withheld = self._reclaim(pods, showroom, now)
-        if withheld is None:
-            return True
-        shopping = store.shopping(showroom, usable, borrowing=True, withheld=withheld)
-        order = shopping.for_all(pods)
-        return bool(order.purchases) and self.launches.place(order, showroom, now)
+    def guard_nodes(self) -> None:
+        self._guards.review(self.launches.expected)
 
     def could_buy_for(self, shape: Shape) -> bool:
         purse = self.store.purse(self.store.showroom([shape]))
@@ -100,11 +91,25 @@ class Provisioner:
         if not (shapes and self.inventory.pools):
             return {}
         purse = self.store.purse(self.store.showroom(shapes))
-        return {shape: why_no_node(shape, self.inventory, purse) for shape in shapes}
+        left = self.buying.left
+        return {
+            shape: f"launch: left to Karpenter, within the quota of NodePool/{left[shape]}."
+            if shape in left
+            else "launch: waiting for the limits to be moved."
+            if shape in self.buying.awaiting
+            else why_no_node(shape, self.inventory, purse)
+            for shape in shapes
+        }
 
     def give_up_nodes(self, now: float) -> bool:
         """Whether there is more to do."""
         return self._in_charge and self._disruption.run(now)
+
+    def move_limits(self) -> None:
+        state = self.inventory.revision, list(self.store.intents)
+        if state != self._moved_for:
+            self._moved_for = state
+            self._limits.move()
 
     def report(self) -> None:
         if self._reported != self.inventory.revision:
@@ -112,23 +117,3 @@ class Provisioner:
             for patch in corrections(self.inventory, self.store.loans, of_pools=self._in_charge):
                 if self._writes.is_clear(patch.target.uid):
                     self._writes.send(patch)
-
-    def _reclaim(self, pods: Sequence[Pod], showroom: Showroom, now: float) -> set[str] | None:
-        """The pools that must not lend because their own pods wait, or None if a drain began."""
-        purse = self.store.purse(showroom)
-        withheld = set()
-        firsts: dict[Shape, Pod] = {}
-        for pod in pods:
-            firsts.setdefault(pod.shape, pod)
-        for pod in firsts.values():
-            for pool, offers in owed_to(pod.shape, purse):
-                policy = purse.loans.cohort_of[pool].reclaim if self._policy.reclaims else "Never"
-                reclaim = Reclaim(self.store, showroom, pod, pool, offers)
-                is_under_way = reclaim.is_under_way
-                if is_under_way or policy != "Any":
-                    withheld.add(pool)
-                victims = [] if is_under_way or policy == "Never" else reclaim.choose_victims(now)
-                if victims and all(map(self._drains.may_start, victims)):
-                    self._drains.start(victims, RECLAIMED, now)
-                    return None
-        return withheld

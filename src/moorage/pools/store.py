@@ -1,15 +1,17 @@
 """The showroom and the loans as they now stand, each worked out again only when it must be."""
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 from moorage.api.pods import Shape
+from moorage.api.pool_marks import BORROWED_FROM
 from moorage.ledger.arrays import Rows
 from moorage.ledger.ledger import Ledger
 from moorage.pools.catalog import StockKey
 from moorage.pools.inventory import Inventory, Machine
 from moorage.pools.loans import Loans
-from moorage.pools.offers import find_mentions, is_lost, offers_of, open_keys
+from moorage.pools.offers import Offer, find_mentions, is_lost, offers_of, open_keys
 from moorage.pools.purse import Purse
 from moorage.pools.shopping import Shopping
 from moorage.pools.showroom import Showroom, daemon_shapes
@@ -19,12 +21,14 @@ class Store:
     def __init__(self, ledger: Ledger, inventory: Inventory) -> None:
         self.ledger, self.inventory = ledger, inventory
         self.avoided: dict[StockKey, float] = {}  # Offerings that failed, and until when.
+        # Machines that are wanted and have no claim yet. Their quota is set aside.
+        self.intents: list[Machine] = []
         self._showroom: tuple[object, Showroom] | None = None
         self._loans: tuple[int, Loans] | None = None
 
     @property
     def loans(self) -> Loans:
-        """For reading only."""
+        """Of the machines that exist, and for reading only."""
         if self._loans is None or self._loans[0] != self.inventory.revision:
             self._loans = self.inventory.revision, Loans(self.inventory)
         return self._loans[1]
@@ -63,7 +67,7 @@ class Store:
     def loans_without(self, machines: Sequence[Machine], more: Sequence[Machine] = ()) -> Loans:
         gone = {each.name for each in machines}
         kept = [each for each in self.inventory.machines if each.name not in gone]
-        return Loans(self.inventory, [*kept, *more])
+        return Loans(self.inventory, [*kept, *self.intents, *more])
 
     def shopping(
         self,
@@ -76,3 +80,8 @@ class Store:
     ) -> Shopping:
         new_purse = partial(self.purse, showroom, without, withheld)
         return Shopping(self.ledger, new_purse, usable, borrowing=borrowing)
+
+
+def intent_to_buy(offer: Offer, lenders: Sequence[str], number: int) -> Machine:
+    marks = {BORROWED_FROM: ",".join(lenders)} if lenders else {}
+    return Machine(f"intent/{number}", offer.labels, offer.size, {}, math.inf, marks)

@@ -1,0 +1,131 @@
+"""Move the pools' `spec.limits` with their loans, since limits are all that Karpenter obeys.
+
+A limit is lowered at once, and raised only by what others have been seen to give up. So in whatever
+order the writes land, and wherever they stop, the limits sum to no more than the nominal quotas.
+Nothing is remembered but the writes in flight: each pass derives what the limits should be.
+"""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from moorage.api.actions import Patch
+from moorage.api.pool_marks import QUOTA
+from moorage.api.pool_spec import Quantities
+from moorage.api.pools import NodePool
+from moorage.api.quantity import Resources, format_amount
+from moorage.ledger.writes import Writes
+from moorage.pools.inventory import RECLAIMED, Machine
+from moorage.pools.loans import Loans
+from moorage.pools.quota import Account
+from moorage.pools.store import Store
+
+
+class Limits:
+    def __init__(self, store: Store, writes: Writes, *, movable: bool) -> None:
+        self._store, self._inventory, self._writes = store, store.inventory, writes
+        self._movable = movable
+        self._sent: dict[str, tuple[Patch, Resources]] = {}  # The latest, by the pool's uid.
+
+    def make_room_for(self, pools: Iterable[str], more: Sequence[Machine] = ()) -> bool:
+        """Whether every debit in these pools' cohorts has been seen, given `more` machines."""
+        if not self._movable:
+            return True
+        loans = self._store.loans_without((), more)
+        fellows = {each.member.pool for pool in pools for each in loans.fellows.get(pool, ())}
+        return all(
+            self._ceiling(self._inventory.pools[pool], resource) <= amount
+            for pool, wanted in self._wanted(loans).items()
+            if pool in fellows
+            for resource, amount in wanted.items()
+        )
+
+    def move(self) -> None:
+        if not self._movable:
+            return
+        writes, pools = self._writes, self._inventory.pools
+        self._sent = {
+            uid: each for uid, each in self._sent.items() if writes.in_flight(uid) is each[0]
+        }
+        loans = self._store.loans_without(())
+        wanted = self._wanted(loans)
+        for name in (each for each in wanted if writes.is_clear(pools[each].uid)):
+            pool, step = pools[name], dict(wanted[name])
+            # One that has left its cohort may be owed by any other pool, or owe it.
+            circles = [[loans.accounts[each] for each in wanted]]
+            if name in loans.cohort_of:
+                circles.append([each for each in loans.fellows[name] if each.member.pool in wanted])
+            for resource, amount in wanted[name].items():
+                if amount > (current := pool.limits.get(resource, amount)):
+                    spare = min(self._given_up(each, resource) for each in circles)
+                    step[resource] = int(min(amount, current + max(0, spare)))
+            self._write(pool, step, loans.accounts[name].nominal)
+
+    def _given_up(self, accounts: Iterable[Account], resource: str) -> float:
+        """How much of these quotas no limit lays claim to."""
+        leaving = Counter[str]()
+        for machine in self._inventory.machines:
+            if not machine.takes_quota:
+                leaving[machine.pool] += machine.size.get(resource, 0)
+        total = 0.0
+        for account in (each for each in accounts if resource in each.nominal):
+            pool = account.member.pool
+            ceiling = self._ceiling(self._inventory.pools[pool], resource)
+            # A loan is over only once its machine is gone.
+            overhang = min(leaving[pool], max(0, account.usage[resource] + leaving[pool] - ceiling))
+            total += account.nominal[resource] - ceiling - overhang
+        return total
+
+    def _wanted(self, planned: Loans) -> dict[str, Resources]:
+        """Debits count from the intent to borrow, and credits from the launch."""
+        launched = [each for each in self._store.loans.machines if _earns_credit(each)]
+        is_settled = len(launched) == len(planned.machines)
+        settled = planned if is_settled else Loans(self._inventory, launched)
+        wanted: dict[str, Resources] = {}
+        for name, pool in sorted(self._inventory.pools.items()):
+            is_moved = name in planned.cohort_of or QUOTA in pool.annotations
+            # A static pool ignores pods, and its schema refuses most limits.
+            if is_moved and pool.spec.replicas is None:
+                account = planned.accounts[name]
+                credit = planned.backed[name] & settled.backed[name]
+                wanted[name] = {
+                    resource: amount - account.lent[resource] + credit[resource]
+                    for resource, amount in account.nominal.items()
+                }
+        return wanted
+
+    def _ceiling(self, pool: NodePool, resource: str) -> float:
+        """The most that its limit may be by now."""
+        seen = pool.limits.get(resource, math.inf)
+        patch, sent = self._sent.get(pool.uid, (None, {}))
+        if patch is None or self._writes.in_flight(pool.uid) is not patch:
+            return seen
+        return max(seen, sent.get(resource, 0))
+
+    def _write(self, pool: NodePool, limits: Resources, nominal: Resources) -> None:
+        is_moved = limits != nominal
+        if (limits, nominal, is_moved) == (pool.limits, pool.nominal, QUOTA in pool.annotations):
+            return
+        written = _spelt(limits, pool)
+        record = {"nominal": _spelt(nominal, pool), "written": written}
+        annotations = {QUOTA: json.dumps(record, separators=(",", ":")) if is_moved else None}
+        spec = {"limits": dict.fromkeys(pool.limits) | written}
+        patch = Patch(pool, {"metadata": {"annotations": annotations}, "spec": spec})
+        self._sent[pool.uid] = patch, limits
+        self._writes.send(patch)
+
+
+def _earns_credit(machine: Machine) -> bool:
+    is_launched = machine.node is not None or bool(machine.claim and machine.claim.provider_id)
+    return is_launched and machine.draining != RECLAIMED
+
+
+def _spelt(resources: Resources, pool: NodePool) -> Quantities:
+    """As its owner wrote it where that is possible, so that GitOps sees no difference."""
+    return {
+        name: pool.nominal_as_written[name]
+        if pool.nominal.get(name) == amount
+        else format_amount(name, amount)
+        for name, amount in sorted(resources.items())
+    }
