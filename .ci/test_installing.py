@@ -33,3 +33,7 @@ def test_an_installed_moorage_plans_online_boutique(source, tmp_path):
     command = [programs / "moorage", "plan", "nodes.yaml", BOUTIQUE, "--require-fit"]
     output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
     assert "Everything fits: 12 pods" in output
+
+    command = [programs / "moorage", "plan", BOUTIQUE, "--pool", "example"]
+    output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    assert "on-demand Linux prices of" in output

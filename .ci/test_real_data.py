@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 import moorage
+from moorage.api.quantity import parse_resources
+from moorage.catalogs import example
 from moorage.files import read
 from tests.support.builders import node, pod
 from tests.support.plain_rules import allocatable, requests_of
@@ -71,3 +73,26 @@ def test_the_trace_overcommits_no_node_and_leaves_no_pod_that_would_fit():
     assert all(amount >= 0 for room in free for amount in room.values())
     for asked in waiting:
         assert not any(all(room[name] >= amount for name, amount in asked) for room in free)
+
+
+@pytest.mark.parametrize("flags", [{"pool": "example"}, {"nodes": "3xm5.2xlarge"}], ids=str)
+@pytest.mark.parametrize("manifest", sorted(APPS.glob("*.yaml")), ids=lambda path: path.name)
+def test_real_manifests_need_only_a_flag(manifest, flags):
+    result = moorage.plan(manifest, now=NOW, **flags)
+
+    assert result.fits
+    assert result.placed
+    assert moorage.plan(result.objects(), now=NOW).objects() == result.objects()
+
+
+def test_the_example_catalog_agrees_with_karpenters_figures():
+    whole = json.loads((DATA / "aws-us-east-1.catalog.json").read_bytes())
+    theirs = {each["name"]: each for each in whole["spec"]["instanceTypes"]}
+    for ours in example.catalog()["spec"]["instanceTypes"]:
+        given = theirs[ours["name"]]
+        assert ours["offerings"] == given["offerings"], ours["name"]
+        for part in ("capacity", "overhead"):
+            expected = parse_resources(given[part], part)
+            assert parse_resources(ours[part], part).items() <= expected.items(), ours["name"]
+        for key in given["labels"].keys() - {"karpenter.k8s.aws/instance-local-nvme"}:
+            assert ours["labels"][key] == given["labels"][key], ours["name"]

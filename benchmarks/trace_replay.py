@@ -6,7 +6,7 @@ share of a GPU is rounded up. Time is simulated, so only the last column depends
 
 The bill is the cloud's and not Moorage's: the commitment, and the list price of every instance from
 its claim to its deletion, except that reserved instances cover their type in any pool. The exit
-status is 1 if the pools ever hold more than their quotas allow.
+status is 1 if the pools ever hold more than their quotas allow, or if the engine never rests.
 
 The trace is `openb_pod_list_default.csv` of Alibaba's cluster-trace-gpu-v2023, which is published
 for research or study at github.com/alibaba/clusterdata. See Weng, Yang, Yu, Wang, Tang, Yang and
@@ -246,6 +246,8 @@ def replay(tasks: list[Task], order: str | None, options: argparse.Namespace) ->
         work.arrive_and_end()
         simulation.settle()
         check_quotas(cloud, quotas, shared=bool(order))
+        if simulation.engine.next_wake <= cluster.now:
+            sys.exit(f"After {cluster.now - EPOCH:.0f} s the engine would spin instead of resting.")
 
     reserved_hours = reserved * (cluster.now - EPOCH) / HOUR
     commitment = reserved_hours * price(RESERVED_TYPE) * (1 - DISCOUNT)
@@ -273,7 +275,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("trace", type=Path, help="the path of openb_pod_list_default.csv")
-    parser.add_argument("--days", type=float, default=34, help="the last 34 hold 99%% of the pods")
+    parser.add_argument("--days", type=float, default=14, help="the last 34 hold 99%% of the pods")
     parser.add_argument("--reserved", type=int, default=32, help=f"{RESERVED_TYPE} instances")
     parser.add_argument("--on-demand-cpus", type=int, default=512, help="that pool's limit")
     parser.add_argument("--launch-seconds", type=int, default=90, help="from claim to node")

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from difflib import get_close_matches
 from operator import itemgetter
 from typing import Any
 
@@ -12,6 +11,7 @@ from moorage.api.documents import Json
 from moorage.api.errors import InputError, MoorageError
 from moorage.api.wire import shown
 from moorage.catalogs.descriptions import ARCHITECTURES
+from moorage.catalogs.spelling import hint
 
 try:
     import boto3
@@ -166,10 +166,9 @@ def _currency(session: Any, region: str) -> str:
         for name in session.get_available_regions("ec2", partition)
     }
     if region not in partitions:
-        alike = get_close_matches(region[:100].lower(), partitions, n=1)
-        hint = f"Did you mean {alike[0]}?" if alike else "Write it like eu-west-1."
+        fix = hint(region, partitions, "eu-west-1")
         raise InputError(
-            f"--region: {shown(region)} is not an AWS region. {hint} If it is new, upgrade boto3."
+            f"--region: {shown(region)} is not an AWS region. {fix} If it is new, upgrade boto3."
         )
     if partitions[region] not in _CURRENCIES:
         raise InputError(

@@ -7,7 +7,6 @@ can be planned once more, with the same flags or without them.
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from difflib import get_close_matches
 from itertools import count
 
 from moorage.api.catalogs import InstanceCatalog
@@ -20,6 +19,7 @@ from moorage.api.quantity import format_resources
 from moorage.api.selectors import HOSTNAME, ZONE
 from moorage.api.wire import shown
 from moorage.catalogs import example
+from moorage.catalogs.spelling import hint
 from moorage.pools.catalog import Catalog, Product
 from moorage.questions.wording import counted, some
 from moorage.simulation import Cluster, add_documents
@@ -120,10 +120,9 @@ def _by_type(catalogs: Sequence[InstanceCatalog]) -> dict[str, list[Product]]:
 
 
 def _unknown_type(kind: str, known: Sequence[str]) -> InputError:
-    alike = get_close_matches(kind[:100].lower(), sorted(set(known)), n=1)
-    hint = f"Did you mean {alike[0]}?" if alike else "Write it like 3xm5.large."
+    fix = hint(kind, known, "3xm5.large")
     return InputError(
-        f"--nodes: no catalog offers the instance type {shown(kind)}. {hint}\n"
+        f"--nodes: no catalog offers the instance type {shown(kind)}. {fix}\n"
         "`moorage catalog example` lists the types that Moorage knows, and `moorage catalog aws` "
         "builds a catalog of all."
     )

@@ -1,0 +1,1 @@
+from tests.support.aws import aws, no_account  # noqa: F401
