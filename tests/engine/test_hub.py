@@ -12,7 +12,7 @@ from moorage.fleet.models import model_pod
 from moorage.simulation import load
 from moorage.simulation.fleet.detector import detect
 from tests.support.builders import deployment, documents, node, pod
-from tests.support.fleets import DOWN, member, policy
+from tests.support.fleets import DOWN, DUPLICATED, groups, member, policy
 from tests.support.stories import START
 
 
@@ -20,7 +20,8 @@ class Driver:
     def __init__(self, *objects, **settings):
         self.state = load(documents(*objects), now=START)
         detect(self.state)
-        self.hub = Hub(Settings(unreported_seconds=300, **settings))
+        self.settings = Settings(unreported_seconds=300, **settings)
+        self.hub = Hub(self.settings)
         self.watched = 0
 
     def decide(self):
@@ -36,6 +37,20 @@ class Driver:
     def settle(self):
         while (actions := self.decide()) or self.hub.busy:
             self.carry_out(actions)
+
+    def restart(self):
+        self.hub, self.watched = Hub(self.settings), len(self.state.events)
+        self.hub.observe(each.record for each in self.state)
+
+    def watch(self, name, *objects):
+        """Measure a member of these objects exactly."""
+        inside = load(documents(*objects), now=START)
+        engine = Engine(Settings(scheduler_names=frozenset()))
+        gauge = Member(engine, lambda binding: model_pod(inside.parser.pods, binding, None))
+        engine.observe(inside.events)
+        gauge.observe(inside.events)
+        self.hub.set_gauge(name, gauge)
+        return engine, gauge
 
     def binding(self, name):
         return self.state.get(Binding, ("default", f"{name}-deployment"))
@@ -123,12 +138,7 @@ def test_the_hub_wakes_when_a_toleration_runs_out():
 
 def test_a_read_only_member_counts_replicas_and_pods_that_have_yet_to_arrive():
     driver = two_of_three(cpus=100)
-    inside = load(documents(node("n1", cpu=5), pod("waiting", cpu=1)), now=START)
-    engine = Engine(Settings(scheduler_names=frozenset()))
-    gauge = Member(engine, lambda binding: model_pod(inside.parser.pods, binding, None))
-    engine.observe(inside.events)
-    gauge.observe(inside.events)
-    driver.hub.set_gauge("a", gauge)
+    engine, gauge = driver.watch("a", node("n1", cpu=5), pod("waiting", cpu=1))
     driver.settle()
     assert (driver.binding("web").clusters, driver.binding("api").clusters) == ({"a": 3}, {"a": 1})
 
@@ -142,3 +152,49 @@ def test_a_read_only_member_counts_replicas_and_pods_that_have_yet_to_arrive():
     driver.hub.set_gauge("a", None)
     driver.settle()
     assert driver.binding("api").clusters == {"a": 3}
+
+
+def test_a_member_that_leaves_and_comes_back_has_all_its_room():
+    driver = two_of_three()
+    driver.watch("a", node("n1", cpu=3))
+    driver.settle()
+    driver.state.delete(driver.state.stored(*driver.state.objects(MemberCluster)))
+    driver.settle()
+    driver.state.delete(driver.state.stored(driver.binding("web")))
+    driver.settle()
+
+    driver.state.create(member("a"))
+    driver.settle()
+    assert driver.binding("api").clusters == {"a": 3}
+
+
+def test_a_custom_kinds_replicas_are_not_counted_beside_pods_that_do_not_name_it():
+    driver = two_of_three()
+    resource = {"apiVersion": "example.com/v1", "kind": "Pipeline"}
+    on_a = {"resource": resource, "clusters": [{"name": "a", "replicas": 3}]}
+    driver.state.patch(driver.state.stored(driver.binding("web")), {"spec": on_a})
+    pods = (pod(f"step-{each}", cpu=1, on="n1", owner="Job/step") for each in range(3))
+    driver.watch("a", node("n1", cpu=5), *pods)
+    driver.settle()
+    assert driver.binding("api").clusters == {"a": 2}
+
+
+def test_replicas_stay_in_their_group_if_the_status_that_names_it_was_never_written():
+    ordered = policy(clusterAffinities=groups(first=["a"], second=["b"]))
+    driver = Driver(member("b", 5), deployment("web", 3, cpu=1), ordered)
+    driver.carry_out(driver.decide())
+    driver.restart()
+
+    driver.patch(driver.binding("web"), metadata={"generation": 3}, spec={"replicas": 9})
+    web = driver.binding("web")
+    assert (web.clusters, web.scheduled.reason) == ({"b": 3}, "Unschedulable")
+    assert web.status.scheduler_observing_affinity_name == "second"
+
+
+def test_the_hub_wakes_when_a_toleration_runs_out_for_a_cluster_not_in_use():
+    tainted = member("a", 5, taints=[DOWN | {"timeAdded": "2026-01-01T00:00:00Z"}])
+    tolerations = [{"operator": "Exists", "tolerationSeconds": 60}]
+    patient = policy(scheduling=DUPLICATED, clusterTolerations=tolerations)
+    driver = Driver(tainted, deployment("web", 0, cpu=1), patient)
+    driver.settle()
+    assert driver.hub.next_wake == START + 60

@@ -49,6 +49,18 @@ def test_a_part_that_would_break_min_groups_is_refused():
     assert (fleet.assigned("web"), fleet.reason("web")) == ({}, "Unschedulable")
 
 
+def test_nothing_is_added_while_more_clusters_are_in_use_than_max_groups_allows():
+    fleet = story(3, member("a", 2), member("b", 2), member("c", 2))
+    fleet.add(
+        deployment("web", 9, cpu=1),
+        policy(incremental=True, spreadConstraints=spread(cluster=(1, 2))),
+    )
+    assert (fleet.assigned("web"), fleet.reason("web")) == (
+        dict.fromkeys("abc", 1),
+        "SchedulerError",
+    )
+
+
 def test_the_first_group_with_room_gets_the_part_until_a_group_holds_everything():
     ordered = groups(first=["a"], second=["b"], third=["c"])
     fleet = story(9, member("a", 0), member("b", 2), member("c", 5), clusterAffinities=ordered)

@@ -26,7 +26,7 @@ def test_shares_are_those_of_handing_out_one_replica_at_a_time():
     for _ in range(400):
         top = rng.choice([1, 3, 9, 1000, 2**31])
         weights = [rng.randint(0, top) for _ in range(rng.randint(0, 11))] + [rng.randint(1, top)]
-        count, last = rng.randint(0, 40), rng.random() < 0.5
+        count, last = rng.randint(0, rng.choice([12, 60])), rng.random() < 0.5
         shares = webster(count, np.array(weights), last.__bool__)
         assert shares.tolist() == one_at_a_time(count, weights, last), (count, weights)
 

@@ -17,7 +17,7 @@ from moorage.fleet.book import Book
 from moorage.fleet.failover import evict
 from moorage.fleet.patches import assignment_patch, status_patch
 from moorage.fleet.rooms import Gauge
-from moorage.fleet.scheduling import SUCCESS, Verdict, is_due, schedule
+from moorage.fleet.scheduling import SUCCESS, Verdict, group_in_use, is_due, schedule
 from moorage.ledger.writes import Writes
 
 
@@ -139,8 +139,8 @@ class Hub:
     def _reschedule(self, binding: Binding, placement: Placement, now: float) -> Patch | None:
         book, uid = self._book, binding.uid
         deadlines = book.filters.deadlines(placement.tolerations)
-        for name, deadline in deadlines.items():
-            if deadline > now and name in binding.clusters:
+        for deadline in deadlines.values():
+            if deadline > now:
                 self._agenda.remind(uid, deadline)
         left = evict(binding, book.filters.roster.staying, deadlines, now)
         was_due = is_due(left, placement)
@@ -148,7 +148,7 @@ class Hub:
             incremental = book.is_incremental(binding)
             verdict = schedule(left, book.filters, book.rooms, now, incremental=incremental)
         else:
-            verdict = Verdict(left.clusters, binding.status.scheduler_observing_affinity_name)
+            verdict = Verdict(left.clusters, group_in_use(left, book.filters))
         if verdict.reason != SUCCESS or self._follows_room(binding, placement):
             self._waiting[uid] = None
         else:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,6 +12,12 @@ from moorage.api.karmada.bindings import Binding
 from moorage.api.pods import Pod, Shape
 from moorage.engine.engine import Engine
 from moorage.fleet.models import WorkloadKey, workload_of_binding, workload_of_pod
+
+
+class _Expected(NamedTuple):
+    binding: Binding
+    replicas: int
+    awaited: bool
 
 
 class Member:
@@ -24,7 +31,7 @@ class Member:
         self._pods: dict[str, Pod] = {}  # By uid, those that run or are yet to.
         self._unbound: dict[str, Pod] = {}
         self._by_workload: dict[WorkloadKey, dict[str, Pod]] = {}
-        self._expected: dict[WorkloadKey, tuple[Binding, int]] = {}
+        self._expected: dict[WorkloadKey, _Expected] = {}
         self._short: dict[WorkloadKey, int] = {}  # Replicas that are assigned, and have no pod.
 
     def observe(self, events: Iterable[Event]) -> bool:
@@ -41,23 +48,25 @@ class Member:
                 has_grown |= not isinstance(item, PodGroup)
         return has_grown
 
-    def expect(self, binding: Binding, replicas: int) -> None:
+    def expect(self, binding: Binding, replicas: int, *, awaited: bool = True) -> bool:
         key = workload_of_binding(binding)
         if replicas:
-            self._expected[key] = binding, replicas
+            self._expected[key] = _Expected(binding, replicas, awaited)
         elif self._expected.pop(key, None) is None:
-            return
+            return False
+        before = self._short.get(key, 0)
         self._recount(key)
+        return self._short.get(key, 0) < before
 
     def room(self, binding: Binding) -> int:
         model, key = self._model(binding), workload_of_binding(binding)
         ahead = self._waiting()
-        ahead += ((self._model(self._expected[each][0]), n) for each, n in self._short.items())
+        ahead += ((self._model(self._expected[k].binding), n) for k, n in self._short.items())
         # Pods that it runs beyond its assignment, as in a cluster that joins with them, are room.
         requests = model.shape.needs.requests
         own = self._by_workload.get(key, {}).values()
         running = sum(bool(pod.node) and pod.shape.needs.requests == requests for pod in own)
-        surplus = max(0, running - self._expected.get(key, (binding, 0))[1])
+        surplus = max(0, running - (self._expected[key].replicas if key in self._expected else 0))
         return surplus + self._engine.headroom(model, binding.replicas, ahead)
 
     def sample_of(self, binding: Binding) -> Pod | None:
@@ -98,7 +107,8 @@ class Member:
 
     def _recount(self, key: WorkloadKey) -> None:
         expected = self._expected.get(key)
-        short = expected[1] - len(self._by_workload.get(key, ())) if expected else 0
+        awaited = expected.replicas if expected and expected.awaited else 0
+        short = awaited - len(self._by_workload.get(key, ()))
         if short > 0:
             self._short[key] = short
         else:

@@ -20,15 +20,17 @@ class Estimates:
         self._lines = {PODS: 0}  # The matrices have a line for each resource that was asked for.
         self._reported: Points = np.zeros((1, size))
         self._taken: Points = np.zeros((1, size))
+        self._least, self._most = np.zeros(size), np.zeros(size)
         self._clusters: Sequence[MemberCluster] = ()
         self._grades: _Grades | None = None
-        self._demand = lru_cache(maxsize=1024)(self._new_demand)
+        self._demand = lru_cache(maxsize=256)(self._new_demand)
 
     def report(self, clusters: Sequence[MemberCluster]) -> None:
         """Start from these summaries, one for each row."""
         self._clusters = clusters
         free = [[each.free.get(name, 0) for each in clusters] for name in self._lines]
         self._reported = np.array(free, dtype=np.float64)
+        self._most = np.array([MOST_ROOM * each.profile.is_ready for each in clusters], np.float64)
         are_graded = any(each.grades is not None for each in clusters)
         self._grades = _Grades(clusters) if are_graded else None
 
@@ -38,6 +40,7 @@ class Estimates:
         self._taken += amounts * replicas
 
     def room(self, requests: Resources) -> Amounts:
+        """A cluster that is not Ready has none."""
         amounts, asked = self._demand(*requests.items())
         free = self._reported - self._taken
         room = np.minimum.reduce(free[asked] / amounts[asked])
@@ -46,7 +49,7 @@ class Estimates:
             displaced = (self._taken[asked] / amounts[asked])[1:].max(axis=0, initial=0)
             graded = np.minimum(free[0], grades.room(requests) - np.ceil(displaced))
             room = np.where(grades.apply, graded, room)
-        whole: Amounts = np.minimum(np.maximum(room, 0), MOST_ROOM).astype(np.int64)
+        whole: Amounts = np.minimum(np.maximum(room, self._least), self._most).astype(np.int64)
         return whole
 
     def _new_demand(self, *requests: tuple[str, int]) -> tuple[Points, Rows | slice]:
@@ -58,7 +61,8 @@ class Estimates:
             self._demand.cache_clear()
             self.report(self._clusters)
         amounts = np.array([[demand.get(name, 0)] for name in self._lines], dtype=np.float64)
-        return amounts, slice(None) if amounts.all() else np.flatnonzero(amounts)
+        asked = slice(None) if amounts.all() else np.flatnonzero(amounts)
+        return amounts.repeat(len(self._most), axis=1), asked
 
 
 class _Grades:

@@ -22,7 +22,8 @@ def add_what_fits(candidates: Candidates) -> Amounts | None:
     (rows,) = result.nonzero()
     regions = {candidates.filters.roster.regions[row] for row in rows}
     for field, count in (("cluster", len(rows)), ("region", len(regions))):
-        if max(count, 1) < spread.get(field, Bounds()).least:
+        least, most = spread.get(field, Bounds())
+        if not least <= max(count, 1) <= most:
             return None
     return result
 

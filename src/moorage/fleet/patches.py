@@ -1,7 +1,6 @@
 """The two writes that a scheduler makes to a binding. Each is None if it would change nothing."""
 
 import math
-from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
@@ -15,16 +14,24 @@ from moorage.api.times import format_time
 from moorage.fleet.candidates import NO_CLUSTER_FIT
 from moorage.fleet.scheduling import PARTIAL, SUCCESS, Verdict
 
+_MOST_TARGETS = 2**14
+
 
 def as_json(value: object) -> object:
     """Wire structs as plain JSON values."""
     return msgspec.json.decode(msgspec.json.encode(value))
 
 
-@lru_cache(maxsize=2**14)
-def _target(name: str, replicas: int) -> Json:
+class _Targets(dict[tuple[str, int], Json]):
     """Shared between patches: a large fleet has few distinct ones, among a great many."""
-    return {"name": name, "replicas": replicas}
+
+    def __missing__(self, share: tuple[str, int]) -> Json:
+        if len(self) >= _MOST_TARGETS:
+            self.clear()
+        return self.setdefault(share, {"name": share[0], "replicas": share[1]})
+
+
+_target = _Targets().__getitem__
 
 
 def assignment_patch(
@@ -37,7 +44,7 @@ def assignment_patch(
     if clusters is binding.clusters or clusters == binding.clusters:
         clusters = binding.clusters  # In the order that it has.
     elif binding.has_replicas:
-        spec["clusters"] = list(map(_target, clusters, clusters.values())) or None
+        spec["clusters"] = list(map(_target, clusters.items())) or None
     else:
         spec["clusters"] = [{"name": name} for name in clusters] or None
     if evictions != binding.evictions:

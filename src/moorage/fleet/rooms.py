@@ -16,12 +16,17 @@ from moorage.fleet.estimates import MOST_ROOM, Estimates
 from moorage.fleet.roster import Roster
 from moorage.ledger.arrays import Amounts, Mask
 
+_STEADY_KINDS = ("Deployment", "ReplicaSet", "StatefulSet")
+
 
 class Gauge(Protocol):
     """Measures the exact room of one member."""
 
-    def expect(self, binding: Binding, replicas: int) -> None:
-        """So many replicas are assigned there, and take room whether they have arrived or not."""
+    def expect(self, binding: Binding, replicas: int, *, awaited: bool = True) -> bool:
+        """So many are assigned there. If `awaited`, those with no pod take room too.
+
+        True if room came free.
+        """
 
     def room(self, binding: Binding) -> int:
         """How many more fit."""
@@ -45,7 +50,7 @@ class Rooms:
     ) -> None:
         """With no patience, a summary that changes is taken to show all that was assigned."""
         self._roster, self._patience = roster, patience_seconds
-        self._gauges = {name: gauges[name] for name in gauges if name in roster.row_of}
+        self._gauges = dict(gauges)  # Also of members that have left, since they may come back.
         self._estimates = Estimates(len(roster))
         self._marks: dict[str, str] = {}
         self.entries: dict[str, _Entry] = {}  # By uid, the bindings with unreported replicas.
@@ -64,10 +69,9 @@ class Rooms:
             return np.full(len(roster), MOST_ROOM, dtype=np.int64)
         room = self._estimates.room(binding.requests)
         for name, gauge in self._gauges.items():
-            row = roster.row_of[name]
-            if among[row] and roster.ready[row]:
+            row = roster.row_of.get(name)
+            if row is not None and among[row] and roster.ready[row]:
                 room[row] = min(gauge.room(binding), MOST_ROOM)
-        room *= roster.ready
         return room
 
     def count(self, binding: Binding, now: float, *, decided: Binding | None = None) -> bool:
@@ -76,11 +80,11 @@ class Rooms:
         if decided:
             assigned = _larger(assigned, decided.clusters)
             unreported = _larger(unreported, self.outstanding(decided, now).replicas)
-        # The pods of a Job end and are cleared away, so only those on their way are expected.
-        is_job = binding.resource.kind == "Job"
+        has_freed = self._enter(binding.uid, binding.requests, unreported)
         for name, gauge in self._gauges.items():
-            gauge.expect(binding, 0 if is_job and name not in unreported else assigned.get(name, 0))
-        return self._enter(binding.uid, binding.requests, unreported)
+            awaited = name in unreported or self._shows_as_pods(binding)
+            has_freed |= gauge.expect(binding, assigned.get(name, 0), awaited=awaited)
+        return has_freed
 
     def forget(self, binding: Binding) -> None:
         for gauge in self._gauges.values():
@@ -131,6 +135,15 @@ class Rooms:
         }
         has_grown = any(added[name] > 0 for name in replicas)
         return Unreported(now if has_grown else record.since, replicas, marks)
+
+    def _shows_as_pods(self, binding: Binding) -> bool:
+        """Whether a replica with no pod is one that is still to come.
+
+        A Job's pods end, and those of a custom kind may have any owner. A plan makes none for
+        a custom kind, so there its replicas stand for them.
+        """
+        kind = binding.resource.kind
+        return kind in _STEADY_KINDS or (self._patience is None and kind != "Job")
 
     def _awaits_report(self, binding: Binding, cluster: str) -> bool:
         if self._patience is None:

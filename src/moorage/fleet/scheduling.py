@@ -37,10 +37,22 @@ def is_due(binding: Binding, placement: Placement) -> bool:
     )
 
 
+def group_in_use(binding: Binding, filters: Filters) -> str:
+    """The status names it only a write after the assignment, and that write may never come."""
+    status, placement = binding.status, binding.placement
+    observed = status.scheduler_observing_affinity_name
+    is_told = status.scheduler_observed_generation == binding.generation
+    if is_told or placement is None or binding.applied is not placement or not binding.clusters:
+        return observed
+    held, start = filters.roster.among(binding.clusters), placement.group_index(observed)
+    groups = placement.groups[start:] + placement.groups[:start]
+    return next((each.name for each in groups if (filters.tiers(each)[held] >= 0).all()), observed)
+
+
 def schedule(
     binding: Binding, filters: Filters, rooms: Rooms, now: float, *, incremental: bool
 ) -> Verdict:
-    placement, observed = binding.placement, binding.status.scheduler_observing_affinity_name
+    placement, observed = binding.placement, group_in_use(binding, filters)
     assert placement
     groups = placement.groups
     start = placement.group_index(observed) if observed and not binding.is_fresh else 0

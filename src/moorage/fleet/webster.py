@@ -1,10 +1,11 @@
 """The Webster method of sharing whole things in proportion."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
-from moorage.ledger.arrays import Amounts
+from moorage.ledger.arrays import Amounts, Points
 
 
 def webster(count: int, weights: Amounts, prefers_last: Callable[[], bool]) -> Amounts:
@@ -16,23 +17,35 @@ def webster(count: int, weights: Amounts, prefers_last: Callable[[], bool]) -> A
         return np.zeros(len(weights), dtype=np.int64)
     # Rounding errs by at most a half each, so a share lies between the rounded shares of a
     # slightly smaller and a slightly larger count. Only the turns between those are ranked.
-    slack = len(weights) / 2 + 1
+    slack = np.count_nonzero(weights) / 2 + 1
     votes = weights.astype(np.float64)
-    total = float(np.add.reduce(votes))
-    sure = (votes * (max(count - slack, 0) / total) + 0.5).astype(np.int64)
-    most = (votes * ((count + slack) / total) + 0.5).astype(np.int64)
-    doubtful = most - sure
-    takers = np.arange(len(weights)).repeat(doubtful)
-    received = np.arange(len(takers)) + (most - doubtful.cumsum())[takers]
-    claims = votes[takers] / (-0.5 - received)
-    left = count - sum(sure.tolist())
-    if not left:
-        return sure
-    winners = takers[claims <= np.partition(claims, left - 1)[left - 1]]
-    if len(winners) > left:
-        order = np.lexsort((-takers if prefers_last() else takers, received, claims))
-        winners = takers[order[:left]]
-    shares: Amounts = sure + np.bincount(winners, minlength=len(weights))
+    total, most = float(np.add.reduce(votes)), float(votes[votes.argmax()])
+    if count <= 2 * slack:
+        return _rank_turns(count, votes, _turns(int(most * (count + slack) / total)), prefers_last)
+    sure = (votes * ((count - slack) / total) + 0.5).astype(np.int64)
+    turns = _turns(int(most * 2 * slack / total) + 1) - sure
+    return sure + _rank_turns(count - int(sure.sum()), votes, turns, prefers_last)
+
+
+@lru_cache(maxsize=256)
+def _turns(last: int) -> Points:
+    """The divisors, as a column. They are negative, so that the best claim sorts first."""
+    return -0.5 - np.arange(last + 1.0)[:, np.newaxis]
+
+
+def _rank_turns(
+    count: int, votes: Points, turns: Points, prefers_last: Callable[[], bool]
+) -> Amounts:
+    claims = votes / turns
+    ranked = claims.flatten()
+    ranked.partition(count - 1)
+    won = claims <= ranked[count - 1]
+    if excess := np.count_nonzero(won) - count:
+        turn, taker = (claims == ranked[count - 1]).nonzero()
+        divisors = np.broadcast_to(turns, claims.shape)[turn, taker]
+        losers = np.lexsort((taker if prefers_last() else -taker, divisors))[:excess]
+        won[turn[losers], taker[losers]] = False
+    shares: Amounts = np.add.reduce(won, 0, np.int64)
     return shares
 
 

@@ -93,6 +93,16 @@ def test_a_jobs_completions_are_divided_like_its_parallelism():
     assert (spec["parallelism"], spec["completions"]) == (3, 30)
 
 
+def test_a_jobs_running_pods_are_not_room_for_more():
+    fleet = FleetStory(
+        member("a"),
+        *inside("a", node("n", cpu=4)),
+        job("sum", parallelism=10, completions=40, cpu=1),
+        policy(incremental=True, selects={"apiVersion": "batch/v1", "kind": "Job"}),
+    )
+    assert (fleet.assigned("sum", "job"), fleet.pods("a")) == ({"a": 4}, (4, 0))
+
+
 def test_what_has_no_replicas_goes_to_every_cluster():
     fleet = FleetStory(
         member("a"),

@@ -2,21 +2,20 @@
 
 from functools import lru_cache
 
+import msgspec
 from msgspec import Raw
-from msgspec.structs import replace
 
 from moorage.api.documents import Json
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.policies import Policy
 from moorage.api.objects import Object
-from moorage.api.pod_spec import REQUIRED, PodSpec, PodStatus, Requirements
+from moorage.api.pod_spec import REQUIRED, PodSpec, PodStatus
 from moorage.api.quantity import format_resources
 from moorage.api.requests import add_up_requests
 from moorage.api.wire import EMPTY_OBJECT, Wire, decode
-from moorage.api.workloads import DaemonSet, Job, Workload
-from moorage.simulation.json_values import dig
+from moorage.api.workloads import ABSENT, DaemonSet, Job, Workload
+from moorage.simulation.json_values import dig, to_raw
 from moorage.simulation.stand_ins.references import controller_reference
-from moorage.simulation.templates import anonymous
 
 # What Karmada's detector keeps up to date. The rest is the scheduler's, or the user's.
 DETECTED_FIELDS = (
@@ -24,8 +23,23 @@ DETECTED_FIELDS = (
 )  # fmt: skip
 
 
+class _Container(Wire, frozen=True):
+    resources: Raw = EMPTY_OBJECT
+
+
+class _Needs(Wire, frozen=True):
+    """All that Karmada reads of a pod's spec. It knows neither sidecars nor a pod's resources."""
+
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
+    overhead: Raw = ABSENT
+    affinity: Raw = ABSENT
+    node_selector: Raw = ABSENT
+    tolerations: Raw = ABSENT
+
+
 class _Template(Wire, frozen=True):
-    spec: Raw = EMPTY_OBJECT
+    spec: _Needs = _Needs()
 
 
 class _NodeChoice(Wire, frozen=True):
@@ -57,7 +71,8 @@ def binding_for(
         spec["replicas"] = (
             workload.parallelism if isinstance(record, Job) else workload.spec.replicas
         )
-        if requirements := _requirements(workload.spec.template or EMPTY_OBJECT):
+        needs = decode(workload.spec.template or EMPTY_OBJECT, _Template).spec
+        if requirements := _requirements(msgspec.json.encode(needs)):
             spec["replicaRequirements"] = requirements
     if priority:
         spec["schedulePriority"] = {"priority": priority}
@@ -74,25 +89,17 @@ def binding_for(
     }
 
 
-def _requirements(template: Raw) -> Json:
-    spec = decode(template, _Template).spec
-    requests = _requests(anonymous(decode(spec, PodSpec)))
-    choice = decode(spec, _NodeChoice)
+@lru_cache(maxsize=1024)
+def _requirements(needs: bytes) -> Raw | None:
+    requests = format_resources(add_up_requests(decode(needs, PodSpec), PodStatus()).amounts)
+    choice = decode(needs, _NodeChoice)
     claim = {
         "hardNodeAffinity": dig(choice.affinity, "nodeAffinity", REQUIRED),
         "nodeSelector": choice.node_selector,
         "tolerations": choice.tolerations,
     }
-    return _given({"nodeClaim": _given(claim), "resourceRequest": requests})
-
-
-@lru_cache(maxsize=1024)
-def _requests(pod_spec: bytes) -> dict[str, str]:
-    spec = decode(pod_spec, PodSpec)
-    # Karmada knows neither sidecars nor a pod's own resources.
-    init = tuple(replace(each, restart_policy="") for each in spec.init_containers)
-    plain = replace(spec, init_containers=init, resources=Requirements())
-    return format_resources(add_up_requests(plain, PodStatus()).amounts)
+    requirements = _given({"nodeClaim": _given(claim), "resourceRequest": requests})
+    return to_raw(requirements) if requirements else None
 
 
 def _given(fields: Json) -> Json:
