@@ -7,10 +7,11 @@ from random import Random
 from typing import NamedTuple
 
 from moorage.engine import Settings
+from tests.faults.fleet.scenario import Fleet
 from tests.faults.reservations import Reservations
 from tests.faults.sites import Site, ViolationError, describe
 
-SCENARIOS = {"reservations": Reservations}
+SCENARIOS = {"reservations": Reservations, "fleet": Fleet}
 LEAST_EVENTS = 200
 LEAST_FAULTS = 5
 

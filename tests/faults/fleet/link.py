@@ -1,0 +1,107 @@
+"""A hub's decider behind the unreliable network, with its read-only watches of members."""
+
+from functools import partial
+
+from moorage.api.karmada import PARSERS
+from moorage.api.nodes import Node
+from moorage.api.pods import Pod
+from moorage.engine import Engine, Settings
+from moorage.engine.hub import Hub
+from moorage.engine.member import Member
+from moorage.fleet.models import model_pod
+from tests.faults.link import Link
+from tests.faults.watches import Watches, subject
+
+_MEMBER_KINDS = (Node, Pod)
+
+
+class Lookout:
+    """What the hub has been shown of one member."""
+
+    def __init__(self, cluster):
+        self.watches = Watches(cluster, {of.kind for of in _MEMBER_KINDS})
+        self._engine = Engine(Settings(scheduler_names=frozenset()))
+        self.gauge = Member(self._engine, partial(model_pod, cluster.parser.pods, template=None))
+        for of in _MEMBER_KINDS:
+            self.show(self.watches.relist(of))
+
+    def show(self, events):
+        self._engine.observe(events)
+        return self.gauge.observe(events)
+
+
+class HubLink(Link):
+    def __init__(self, *arguments):
+        self.reachable = {}  # The clusters of the members that can be watched now, by name.
+        self.shown = {}  # The version of each object that the hub was last shown, by uid.
+        self.measured_exactly = {}  # By binding's uid, the members watched at its last decision.
+        self._lookouts = {}
+        super().__init__(*arguments)
+
+    def connect(self, name, cluster):
+        self.reachable[name] = cluster
+        self._lookouts[name] = Lookout(cluster)
+        self.engine.set_gauge(name, self._lookouts[name].gauge)
+        self._has_news = True
+
+    def disconnect(self, name):
+        if self.reachable.pop(name, None):
+            self.faults["unreachable member"] += 1
+            del self._lookouts[name]
+            self.engine.set_gauge(name, None)
+            self._has_news = True
+
+    def new_hub(self):
+        """One that has read everything afresh."""
+        hub = Hub(self.settings)
+        hub.observe(each.record for each in self.cluster)
+        for name, cluster in self.reachable.items():
+            hub.set_gauge(name, Lookout(cluster).gauge)
+        return hub
+
+    def decide(self, limit=1000):
+        before = len(self._requests)
+        super().decide(limit)
+        for action, _ in self._requests[before:]:
+            # A write that is sent again was decided earlier.
+            if self.measured_exactly.get(action.target.uid, (None,))[0] is not action:
+                self.measured_exactly[action.target.uid] = action, frozenset(self._lookouts)
+
+    def watch(self):
+        behind = self._members_behind()
+        if not behind or self._random.random() < 0.6:
+            super().watch()
+            return
+        name, of = self._random.choice(behind)
+        watches = self._lookouts[name].watches
+        if self._strikes("dropped watch"):
+            self._show_member(name, watches.relist(of))
+        else:
+            self._show_member(name, watches.take(of, self._random.choice((1, 2, 4, None))))
+
+    def flush(self):
+        for name, of in self._members_behind():
+            self._show_member(name, self._lookouts[name].watches.take(of))
+        return super().flush()
+
+    def _members_behind(self):
+        return [(name, of) for name, each in self._lookouts.items() for of in each.watches.behind()]
+
+    def _show_member(self, name, events):
+        for event in events:
+            self._trace(f"sees in {name}", event)
+        self.engine.room_changed(may_have_grown=self._lookouts[name].show(events))
+        self._has_news = True
+
+    def _show(self, events):
+        self.shown |= {each.uid: each.version for each in map(subject, events)}
+        super()._show(events)
+
+    def _start(self):
+        self.engine = Hub(self.settings)
+        self._watches = Watches(self.cluster, {of.kind for of in PARSERS})
+        self._replies = []
+        for of in self._random.sample(list(PARSERS), len(PARSERS)):
+            self._relist(of)
+        for name, cluster in self.reachable.items():
+            self.connect(name, cluster)

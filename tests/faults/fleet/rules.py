@@ -1,0 +1,158 @@
+"""What must hold of a fleet. Each rule yields its complaints."""
+
+import math
+
+
+class Rules:
+    """Members only ever gain room, unless the hub fills it."""
+
+    def __init__(self, link, members):
+        self._link, self._members = link, members
+        self.troubled = set()  # Tainted or deleted at some time since the last rest.
+        self._given_up_on = set()  # Since then, they took too long to report some replicas.
+        self.safety = [
+            self.never_more_than_wanted,
+            self.never_the_same_room_twice,
+            self.no_placed_replica_is_lost,
+        ]
+        self.liveness = [
+            self.everything_that_fits_is_delivered,
+            self.failed_clusters_are_left,
+            self.every_binding_tells_the_truth,
+            self.nothing_leaks,
+        ]
+
+    def rest(self, fleet):
+        healthy = {name for name, each in fleet.clusters.items() if each.tainted_at == math.inf}
+        self.troubled -= healthy
+        self._given_up_on.clear()
+
+    def never_more_than_wanted(self, before, after):
+        for old, new in _changed(before, after):
+            counts = new.clusters.values() if new.is_duplicated else [new.assigned]
+            if _grown(old, new) and max(counts) > new.wanted:
+                yield f"{new} wants {new.wanted} and has {new.clusters}"
+            if len(new.clusters) > new.most_clusters:
+                yield f"{new} is on more than {new.most_clusters} clusters: {new.clusters}"
+
+    def never_the_same_room_twice(self, before, after):
+        """A summary hides how room is split over nodes, so only a watched member answers for it."""
+        for binding in before.bindings.values():
+            if binding.unreported_since + self._link.settings.unreported_seconds <= before.now:
+                self._given_up_on.update(binding.unreported)
+        careful = [each for each in after.bindings.values() if each.checks_room]
+        for old, new in _changed(before, after):
+            _, exact = self._link.measured_exactly[new.uid]
+            for name in _grown(old, new) if new.checks_room else ():
+                if name in self._given_up_on and name not in exact:
+                    continue
+                free = self._free(name, lambda pod: pod.name.startswith("local"))
+                if name in exact and len(free) > 1:  # Then all replicas are of one size.
+                    free = [cpus - cpus % new.cpu for cpus in free]
+                given = sum(each.clusters.get(name, 0) * each.cpu for each in careful)
+                if given > sum(free):
+                    yield f"{name} has {sum(free)} CPUs, and with {new} gave out {given}"
+
+    def no_placed_replica_is_lost(self, before, after):
+        """Only a whole division may move replicas, and only if the policy bounds its clusters."""
+        for old, new in _changed(before, after):
+            may_move = new.groups or new.most_clusters < math.inf or old.assigned > new.wanted
+            if new.checks_room and not (may_move and new.assigned == new.wanted):
+                for name, replicas in old.clusters.items():
+                    if new.clusters.get(name, 0) < replicas and name not in self.troubled:
+                        yield f"{new} went from {old.clusters} to {new.clusters}"
+
+    def everything_that_fits_is_delivered(self, fleet):
+        for binding in fleet.bindings.values():
+            usable = self._usable(fleet, binding)
+            missing = binding.wanted - binding.assigned
+            if binding.is_duplicated:
+                if binding.wanted and any(
+                    binding.clusters.get(n) != binding.wanted for n in usable
+                ):
+                    yield f"{binding} has {binding.clusters}, and should be whole on {usable}"
+            elif missing < 0:
+                yield f"{binding} wants {binding.wanted} and keeps {binding.clusters}"
+            elif missing and binding.checks_room:
+                rooms = [self._room(name, binding) for name in usable]
+                room = sum(rooms) if binding.most_clusters == math.inf else max(rooms, default=0)
+                if room >= (1 if fleet.policies[binding.name].is_incremental else missing):
+                    yield f"{binding} lacks {missing}, and {usable} have room for {rooms}"
+
+    def failed_clusters_are_left(self, fleet):
+        for binding in fleet.bindings.values():
+            for name in binding.clusters:
+                if name not in fleet.clusters or _is_barred(fleet, binding, name):
+                    yield f"{binding} is still on {name}"
+
+    def every_binding_tells_the_truth(self, fleet):
+        for binding in filter(lambda each: each.checks_room, fleet.bindings.values()):
+            condition, missing = binding.condition, binding.wanted - binding.assigned
+            reason, is_incremental = (
+                condition.get("reason"),
+                fleet.policies[binding.name].is_incremental,
+            )
+            if not missing and reason != "NoClusterFit":
+                is_right = condition.get("status") == "True" and (
+                    binding.status.get("schedulerObservedGeneration") == binding.generation
+                )
+            else:
+                is_partial = is_incremental and reason != "NoClusterFit"
+                is_right = condition.get("status") == "False" and (
+                    (reason == "PartiallyScheduled") == is_partial
+                )
+            pending = str(missing) if reason == "PartiallyScheduled" else None
+            if not is_right or binding.pending != pending:
+                yield f"{binding} lacks {missing}, and says {binding.pending}, {binding.status}"
+
+    def nothing_leaks(self, fleet):
+        for binding in fleet.bindings.values():
+            for name in binding.unreported:
+                if name not in fleet.clusters or fleet.clusters[name].is_ready:
+                    yield f"{binding} still counts against {name}"
+
+    def _usable(self, fleet, binding):
+        """Where it could add replicas without moving any."""
+        names = [
+            name
+            for name, cluster in fleet.clusters.items()
+            if cluster.is_ready
+            and not (name in binding.leaving or _is_barred(fleet, binding, name))
+        ]
+        if len(binding.clusters) >= binding.most_clusters:
+            return [name for name in names if name in binding.clusters]
+        if binding.groups:
+            group = binding.groups[binding.group or next(iter(binding.groups))]
+            return [name for name in names if name in group]
+        return names
+
+    def _room(self, name, binding):
+        free = self._free(name, lambda pod: True)
+        if name in self._link.reachable:
+            return sum(cpus // binding.cpu for cpus in free)
+        pods = self._members[name].snapshot().pods.values()
+        waiting = sum(pod.requests["cpu"] for pod in pods if not pod.node)
+        return max(0, sum(free) - waiting) // binding.cpu
+
+    def _free(self, name, counts):
+        """The CPUs of each node, less those of the pods that count."""
+        inside = self._members[name].snapshot()
+        return [
+            node.size["cpu"]
+            - sum(pod.requests["cpu"] for pod in inside.pods_on(node.name) if counts(pod))
+            for node in inside.nodes.values()
+        ]
+
+
+def _changed(before, after):
+    for name, new in after.bindings.items():
+        if new.clusters != before.bindings[name].clusters:
+            yield before.bindings[name], new
+
+
+def _grown(old, new):
+    return [name for name, replicas in new.clusters.items() if replicas > old.clusters.get(name, 0)]
+
+
+def _is_barred(fleet, binding, name):
+    return fleet.clusters[name].tainted_at + binding.tolerated_seconds <= fleet.now

@@ -1,0 +1,86 @@
+"""A hub under test: its decider, Karmada's controllers, and the checker that watches its writes."""
+
+from msgspec.structs import replace
+
+from moorage.api.events import Result
+from moorage.api.karmada.bindings import Binding
+from moorage.simulation import Cluster
+from tests.faults.fleet.facts import HubSnapshot
+from tests.faults.fleet.karmada import Outpost
+from tests.faults.fleet.link import HubLink
+from tests.faults.fleet.rules import Rules
+from tests.faults.sites import ViolationError, describe, enforce
+from tests.support.stories import START
+
+
+class HubSite:
+    def __init__(self, names, settings, random, trace):
+        self.cluster = Cluster(START)
+        self.link = HubLink(self.cluster, settings, self._serve, random, trace)
+        self.outposts = {name: Outpost(name, self.cluster, self.link) for name in names}
+        self.rules = Rules(self.link, self.outposts)
+        self.leaving = {}  # When each graceful eviction times out.
+        self._random, self._trace = random, trace
+        self._snapshot = None
+
+    def snapshot(self):
+        self._snapshot = HubSnapshot(self.cluster, self._snapshot)
+        return self._snapshot
+
+    def steps(self):
+        steps = [step for each in self.outposts.values() for step in each.steps()]
+        return [*steps, self._end_evictions]
+
+    def take_step(self):
+        step = self._random.choice(self.steps())
+        self._trace(f"Karmada: {step.__name__}", getattr(step.__self__, "name", ""))
+        step()
+
+    def run_controllers(self):
+        """While there are faults they lag, each by its own amount."""
+        for step in [self.take_step] if self.link.fault_rate else self.steps():
+            step()
+
+    def edit_spec(self, stored, spec):
+        self.cluster.patch(stored, _with_generation(stored.record, {"spec": spec}))
+
+    def check_at_rest(self):
+        enforce(self.rules.liveness, self.snapshot())
+        if writes := self.link.engine.counts().writes_in_flight:
+            raise ViolationError(f"nothing_leaks: {writes} writes are in flight for ever")
+        self.rules.rest(self.snapshot())
+
+    def check_against_a_new_engine(self, *, reasons):
+        for action in self.link.new_hub().decide(self.cluster.now):
+            if reasons or not action.status:
+                raise ViolationError(f"a_restart_changes_nothing: {describe(action)}")
+
+    def _serve(self, action):
+        """Through its JSON, as an API server would."""
+        before = self.snapshot()
+        sent = replace(action, patch=_with_generation(action.target, action.patch), result=None)
+        result = self.cluster.apply([sent])[0].result
+        self._trace(f"server: {result.name}", sent)
+        if result is Result.DONE:
+            enforce(self.rules.safety, before, self.snapshot())
+        return result
+
+    def _end_evictions(self):
+        self.leaving = {}
+        for name, binding in self.snapshot().bindings.items():
+            is_replaced = binding.condition.get("status") == "True" and (
+                binding.status.get("schedulerObservedGeneration") == binding.generation
+            )
+            ends = {each: 0 if is_replaced else binding.leaves_at(each) for each in binding.leaving}
+            lasting = {each: end for each, end in ends.items() if end > self.cluster.now}
+            self.leaving |= {(name, each): end for each, end in lasting.items()}
+            if lasting != ends:
+                stored = self.cluster.table(Binding)["default", f"{name}-deployment"]
+                tasks = [binding.leaving[each] for each in lasting]
+                self.edit_spec(stored, {"gracefulEvictionTasks": tasks or None})
+
+
+def _with_generation(binding, patch):
+    if "spec" not in patch:
+        return patch
+    return patch | {"metadata": patch.get("metadata", {}) | {"generation": binding.generation + 1}}

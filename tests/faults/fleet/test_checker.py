@@ -1,0 +1,45 @@
+"""Each invariant of the fleet is broken on purpose, to prove that its checker can fail."""
+
+import pytest
+
+from moorage.engine.hub import Hub
+from moorage.engine.member import Member
+from moorage.fleet import candidates, scheduling
+from moorage.fleet.book import Book
+from moorage.fleet.estimates import Estimates
+from moorage.fleet.increments import add_what_fits
+from moorage.fleet.webster import webster
+from tests.faults.runs import play
+
+
+def catches(rule):
+    return any((play("fleet", seed).failure or "").startswith(rule) for seed in range(60))
+
+
+@pytest.mark.parametrize(
+    ("owner", "method"),
+    [(Estimates, "take"), (Member, "_recount"), (Book, "decide")],
+    ids=["not yet in a summary", "with no pod yet", "in a write in flight"],
+)
+def test_it_catches_a_hub_that_overlooks_replicas(monkeypatch, owner, method):
+    monkeypatch.setattr(owner, method, lambda *_: None)
+
+    assert catches("never_the_same_room_twice")
+
+
+def test_it_catches_one_replica_too_many(monkeypatch):
+    monkeypatch.setattr(candidates, "webster", lambda count, *rest: webster(count + 1, *rest))
+
+    assert catches("never_more_than_wanted")
+
+
+def test_it_catches_a_partial_delivery_that_forgets_what_is_placed(monkeypatch):
+    monkeypatch.setattr(scheduling, "add_what_fits", lambda each: add_what_fits(each) - each.held)
+
+    assert catches("no_placed_replica_is_lost")
+
+
+def test_it_catches_a_hub_that_sleeps_through_new_room(monkeypatch):
+    monkeypatch.setattr(Hub, "room_changed", lambda *_, **__: None)
+
+    assert catches("everything_that_fits_is_delivered")
