@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -7,10 +8,11 @@ import pytest
 from moorage.questions.planning import Request, make_plan
 from moorage.report.html import render_page
 from tests.support.browser import find_chromium, open_browser
-from tests.support.builders import deployment, node, pod, reservation
+from tests.support.builders import budget, deployment, node, pod, reservation
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MARKUP = "</script><img src=x onerror=alert(1)>\"'{{7*7}}<!--"
+POOLS = [EXAMPLES / "pools" / name for name in ("cluster", "lending.yaml", "sale.yaml")]
 SMALL = (
     node("a", cpu=4, pool="a"),
     node("b", cpu=4, memory="16Gi", pool="b"),
@@ -33,10 +35,10 @@ def show(browser, tmp_path):
     """Opens the page of a plan. It must load nothing else, and leave the console empty."""
     page = tmp_path / "plan.html"
 
-    def opened(*sources, theme="light", **options):
+    def opened(*sources, theme="light", width=1280, **options):
         answer = make_plan(Request(sources, now="2026-01-01T00:00:00Z", **options))
         page.write_text(render_page(answer.summary, answer.notes, 0), "utf-8")
-        browser.open(page, theme=theme)
+        browser.open(page, theme=theme, width=width)
         return browser
 
     yield opened
@@ -133,13 +135,97 @@ def test_a_fleet_shows_its_replicas_by_cluster(show):
     assert sum(map(int, shares)) == sum(each.assigned for each in fleet.workloads) > 0
 
 
-def test_the_command_writes_the_page_beside_its_usual_output(tmp_path):
-    def plan(file):
-        command = [sys.executable, "-m", "moorage", "plan", EXAMPLES / "shop", "--html", file]
-        return subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
+def test_pools_show_their_loans_and_the_bill(show):
+    page = show(*POOLS)
 
-    assert "Everything fits" in plan(tmp_path / "plan.html").stdout
-    assert "<h1>Everything fits" in (tmp_path / "plan.html").read_text("utf-8")
-    failed = plan(tmp_path / "absent" / "plan.html")
+    cohort = "[aria-label='Cohort/production'] tbody"
+    assert page.texts(f"{cohort} th") == ["reserved prepaid", "on-demand"]
+    assert page.texts(f"{cohort} .share") == ["24", "24"]
+    bill = make_plan(Request(POOLS, now="2026-01-01T00:00:00Z")).summary.bill
+    monthly = f"${bill.after.monthly:,.2f}"
+    assert monthly in page.texts("#verdict")[0]
+    assert page.texts("[aria-label=Bill] td")[-1] == monthly
+
+    page.press("/", *"loan")
+    assert len(page.texts(".node:not(.passed)")) == sum(bool(n.lenders) for n in bill.nodes) > 0
+
+
+def test_among_many_nodes_those_with_idle_reservations_and_the_fullest_come_first(show):
+    nodes = [node(f"n{number:02}") for number in range(40)]
+    held = reservation("spare", cpu=1, owners={"app": "later"}, on="n30")
+
+    page = show(*nodes, held, pod("busy", cpu=3, on="n20"))
+
+    assert fills(page)[:3] == [[0, 25], [75, 0], [0, 0]]
+    assert page.texts("#node h3") == ["n30"]
+
+
+def test_a_lost_node_is_marked_and_the_verdict_says_what_is_lost_with_it(show):
+    work = deployment("web", 2, cpu=1), pod("bare", cpu=1, on="a")
+
+    page = show(node("a"), node("b"), *work, lose=["Node/a"])
+
+    assert page.texts("h1")[0].startswith("Losing Node/a leaves 1")
+    assert page.texts(".node.out") == ["a"]
+    assert page.texts("#outage tbody th")[0] == "Pod/default/bare"
+    assert "2 of 4" in page.texts(".figures")[0]
+
+
+def test_a_blocked_drain_names_its_budget(show):
+    guarded = deployment("web", 2, cpu=3), budget("guard", min_available=2, app="web")
+
+    page = show(node("a"), node("b"), *guarded, drain=["Node/a"])
+
+    assert "PodDisruptionBudget/default/guard" in page.texts("[aria-label=Blocked] td")[0]
+
+
+def test_on_a_phone_nothing_is_wider_than_the_screen_and_cells_carry_their_titles(show):
+    page = show(*POOLS, pod("x" * 200, cpu=900), width=360)
+
+    parts = "[document.documentElement, ...document.querySelectorAll('.scroll')]"
+    assert page.evaluate(f"{parts}.every(each => each.scrollWidth <= each.clientWidth)")
+    title = "getComputedStyle(document.querySelector('#workloads td'), '::before').content"
+    assert page.evaluate(title) == '"Placed"'
+
+
+def test_paper_gets_the_rows_that_the_screen_folds_away(show):
+    page = show(node("a"), *(pod(f"p{number}") for number in range(30)))
+    count = "document.querySelectorAll('#workloads tbody tr:not([hidden])').length"
+    page.evaluate(f"addEventListener('beforeprint', () => window.printed = {count})")
+
+    page.call("Page.printToPDF")
+
+    assert (page.evaluate("printed"), page.evaluate(count)) == (30, 12)
+
+
+def plan_to(file, *paths):
+    command = [sys.executable, "-m", "moorage", "plan", *paths, "--html", file]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
+
+
+def test_the_command_writes_the_page_beside_its_usual_output_and_over_an_older_page(tmp_path):
+    page = tmp_path / "plan.html"
+    page.write_text("<!DOCTYPE html><title>Yesterday</title>")
+
+    assert "Everything fits" in plan_to(page, EXAMPLES / "shop").stdout
+    assert "<h1>Everything fits" in page.read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", ["absent/plan.html", "."])
+def test_a_file_that_cannot_be_written_is_an_error(tmp_path, name):
+    failed = plan_to(tmp_path / name, EXAMPLES / "shop")
+
     assert failed.returncode == 2
-    assert "cannot write" in failed.stderr
+    assert failed.stderr.startswith("error: --html: cannot write")
+
+
+@pytest.mark.parametrize("is_also_an_input", [True, False])
+def test_a_manifest_is_never_overwritten(tmp_path, is_also_an_input):
+    manifest = tmp_path / "nodes.json"
+    manifest.write_text(json.dumps(node("a")))
+
+    failed = plan_to(manifest, tmp_path if is_also_an_input else EXAMPLES / "shop")
+
+    assert failed.returncode == 2
+    assert "is not an HTML page" in failed.stderr
+    assert json.loads(manifest.read_text()) == node("a")

@@ -20,8 +20,11 @@ _KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, "ArrowRight": 39}
 
 
 def find_chromium():
-    names = [os.environ.get("CHROMIUM"), "chromium", "chromium-browser", "google-chrome"]
-    return next(filter(None, map(shutil.which, filter(None, names))), None)
+    """What $CHROMIUM names must be there, so that setting it rules out a skip."""
+    if named := os.environ.get("CHROMIUM"):
+        assert shutil.which(named), f"$CHROMIUM names {named}, which is not a program"
+    names = [named] if named else ["chromium", "chromium-browser", "google-chrome"]
+    return next(filter(None, map(shutil.which, names)), None)
 
 
 @contextmanager

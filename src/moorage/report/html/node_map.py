@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from moorage.api.documents import Json
-from moorage.api.quantity import MEMORY, PODS
+from moorage.api.quantity import CPU, MEMORY, PODS
 from moorage.questions.summary import NodeUse, Summary, Usage
 from moorage.questions.totals import total_usage
 from moorage.questions.wording import money, rounded
@@ -16,6 +16,7 @@ from moorage.report.sections.nodes import of_interest
 from moorage.report.table import resource_title
 
 _MOST_RESOURCES = 8
+_MOST_NAMED, _MOST_MEDIUM = 36, 600
 _TITLES = {MEMORY: "Memory", PODS: "Pods"}
 
 
@@ -29,6 +30,7 @@ class Group(NamedTuple):
 class NodeMap(NamedTuple):
     groups: list[Group]
     size: int
+    scale: str  # Of the tiles.
     resources: dict[str, str]  # With their titles.
     facts: Json  # For the script. Its nodes are in the order of the groups.
 
@@ -41,9 +43,15 @@ def map_nodes(places: Places) -> NodeMap:
     groups = [Group(*key, nodes, total_usage(nodes)) for key, nodes in members.items()]
     groups.sort(key=lambda group: (group.place, -len(group.nodes), group.name))
     nodes = [node for group in groups for node in group.nodes]
+    scale = "medium" if len(nodes) <= _MOST_MEDIUM else "small"
+    if len(nodes) <= _MOST_NAMED:
+        scale = "named"
+    else:
+        for group in groups:
+            group.nodes.sort(key=_prominence, reverse=True)
     names = of_interest(total_usage(nodes))[:_MOST_RESOURCES]
     resources = {name: _TITLES.get(name) or resource_title(name, names) for name in names}
-    return NodeMap(groups, len(nodes), resources, _facts(places, groups, resources))
+    return NodeMap(groups, len(nodes), scale, resources, _facts(places, groups, resources))
 
 
 def shares(usage: Usage, resource: str) -> tuple[int, int]:
@@ -52,6 +60,12 @@ def shares(usage: Usage, resource: str) -> tuple[int, int]:
     whole = max(usage.allocatable.get(resource, 0), requested + idle, 1)
     used, held = (max(round(100 * each / whole), int(each > 0)) for each in (requested, idle))
     return min(used, 100 - held), held
+
+
+def _prominence(node: NodeUse) -> tuple[bool, bool, int]:
+    """Tiles with no names show a pattern only if like stands beside like."""
+    used, idle = shares(node.usage, CPU)
+    return node.is_in_service, idle > 0, used + idle
 
 
 def _facts(places: Places, groups: list[Group], resources: dict[str, str]) -> Json:

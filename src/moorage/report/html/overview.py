@@ -34,6 +34,7 @@ class Overview(NamedTuple):
     is_good: bool
     headline: str
     details: list[str]
+    nodes: int  # Those in service, which make up the total.
     total: Usage
     cost: Cost | None  # None if no node has a price.
     bills: list[tuple[str, Bill]]
@@ -57,12 +58,14 @@ def look_over(summary: Summary) -> Overview:
     def gathered(part: Callable[[Summary], Iterable[T]]) -> list[tuple[str, T]]:
         return [(name, each) for name, place in places.items() for each in part(place)]
 
+    serving = [node for place in places.values() for node in place.nodes if node.is_in_service]
     bills = [(name, b) for name, p in places.items() if (b := p.bill) and (b.nodes or b.given_up)]
     cost = total_cost([node for _, bill in bills for node in bill.nodes])
     return Overview(
         places,
         *_verdict(summary),
-        total=total_usage([node for place in places.values() for node in place.nodes]),
+        nodes=len(serving),
+        total=total_usage(serving),
         cost=cost if cost.nodes > cost.unpriced else None,
         bills=bills,
         quotas=[each for name, place in places.items() for each in list_quotas(name, place)],
@@ -85,7 +88,9 @@ def _verdict(summary: Summary) -> tuple[bool, str, list[str]]:
         outage.draw_verdict(page, summary.outage)
     if summary.fleet:
         fleet.draw_verdict(page, summary.fleet)
+        if summary.waiting:
+            page.text("On the hub, work that no policy selects stays pending.")
     else:
         verdict.draw(page, summary)
-    first, *details = str(page).splitlines()
-    return summary.fits, first.partition(" ")[2], [each.strip() for each in details if each]
+    first, *details = (line.lstrip("✓✗ ") for line in str(page).splitlines() if line)
+    return summary.fits, first, details

@@ -17,6 +17,7 @@ from moorage.report.bars import percent
 from moorage.report.html.node_map import map_nodes, shares
 from moorage.report.html.overview import look_over
 from moorage.report.screen import Screen
+from moorage.report.sections.outage import ranked, why_blocked
 from moorage.report.sections.pending import asks, causes
 
 
@@ -31,13 +32,14 @@ def render_page(summary: Summary, notes: Sequence[Note], now: float) -> str:
     )
     environment.filters["number"] = "{:,}".format
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    helpers = (asks, causes, counted, listed, money, percent, rounded, shares, some)
-    environment.globals |= {each.__name__: each for each in helpers}
+    helpers = (asks, causes, counted, listed, money, percent, ranked, rounded, shares, some)
+    environment.globals |= {each.__name__: each for each in (*helpers, why_blocked)}
     environment.globals |= {"prices": prices, "hours_a_month": HOURS_A_MONTH}
     overview, script = look_over(summary), _asset("page.js")
     return environment.get_template("page.html").render(
         overview=overview,
         fleet=summary.fleet,
+        outage=summary.outage,
         map=map_nodes(overview.places),
         notes=notes,
         now=format_time(now),
