@@ -467,6 +467,20 @@ spec:
                           count:
                             type: integer
                             minimum: 0
+              zones:
+                type: array
+                items:
+                  type: object
+                  required:
+                  - name
+                  properties:
+                    name:
+                      type: string
+                      minLength: 1
+                    labels:
+                      type: object
+                      additionalProperties:
+                        type: string
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
