@@ -11,6 +11,8 @@ from typer.core import TyperCommand, TyperGroup
 _COMMANDS = {
     "plan": "Show what lands where, what stays pending and why.",
     "diff": "Show what a change does to nodes, price, pending work and rollouts.",
+    "explain": "Show why something landed where it did, or what would place it.",
+    "fit": "Count how many more replicas fit, and show what stops the next.",
     "snapshot": "Print a live cluster's objects, as input for the other commands.",
     "catalog": "Print a catalog of instance types and prices, for node pools.",
     "run": "Schedule pods and reservations on a live cluster.",

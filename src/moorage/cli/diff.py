@@ -55,8 +55,8 @@ def diff(
       moorage diff main/manifests pr/manifests --base dump.json -o markdown
     """
     # Imported late, so that help and completion stay quick.
-    import msgspec
 
+    from moorage.files import dump_answer
     from moorage.questions.diff import make_diff
     from moorage.questions.diff.difference import Pair
     from moorage.report.diff.markdown import write_markdown
@@ -69,7 +69,7 @@ def diff(
     with ProgressBar() as progress:
         difference, notes = make_diff(shared, Pair([before], [after]), after_is, progress)
     if output == "json":
-        write([msgspec.json.format(msgspec.json.encode(difference)), b"\n"])
+        write(dump_answer(difference))
     elif output == "markdown":
         write([write_markdown(difference, notes).encode()])
     else:

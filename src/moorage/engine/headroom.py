@@ -1,13 +1,16 @@
 """How many more pods a cluster would bind, found by trying."""
 
+import sys
 from collections.abc import Callable, Sequence
 from itertools import count
 from typing import TYPE_CHECKING
 
+import numpy as np
 from msgspec.structs import replace
 
 from moorage.api.membership import Membership
 from moorage.api.pods import Pod
+from moorage.api.quantity import PODS
 from moorage.ledger.holds import Occupant
 from moorage.ledger.ledger import Ledger
 from moorage.placement.search import Search, Spot
@@ -19,10 +22,12 @@ if TYPE_CHECKING:
 # Pods that affect each other, and pods on nodes yet to be bought, are tried one at a time. Past
 # this many, and past those wanted, the count stops.
 _MOST_TRIED = 5000
+# Room that grows by this many when as many more are wanted has no limit. No one node holds them.
+ENDLESS = 1000
 
 
 class Headroom:
-    """Nothing is preempted or reclaimed, and the ledger is left as it was. Use each one once."""
+    """Nothing is preempted or reclaimed. Use each one once."""
 
     def __init__(
         self, ledger: Ledger, search_for: Callable[[Pod], Search], store: "Store | None"
@@ -32,7 +37,10 @@ class Headroom:
         self._uids = map("trial-{}".format, count())
 
     def measure(self, pod: Pod, wanted: int, ahead: Sequence[tuple[Pod, int]]) -> int:
-        """How many like `pod` fit, once those `ahead` have taken what they can."""
+        """How many like `pod` fit, once those `ahead` have taken what they can.
+
+        The ledger is left as it was.
+        """
         if self._store:
             from moorage.pools.prospects import Prospects  # Most members have no pools.
 
@@ -45,6 +53,25 @@ class Headroom:
             present = self._count_present(pod, most)
             limited = self._launch(pod, most, limited=True)
             return present + limited + self._launch(pod, wanted, limited=False)
+
+    def use_up_nodes(self, pod: Pod) -> int:
+        """Take for good the room that pods like this one are sure to find on present nodes.
+
+        Volumes and reservations change with each pod that they get, so those are left alone.
+        """
+        ledger, search = self._ledger, self._search_for(pod)
+        with_holds = [hold.row for hold in search.fit.newcomer.lifted]
+        if not self._needs_only_room(pod):
+            is_simple = not (pod.shape.claims or pod.shape.wish.affinity or with_holds)
+            return self._place(pod, sys.maxsize) if is_simple else 0
+        rows = np.setdiff1d(search.fit.allowed.rows, with_holds)
+        copies, demand = search.fit.demand.copies_on(rows), {**pod.shape.needs.requests, PODS: 1}
+        for row, number in zip(rows.tolist(), copies, strict=True):
+            if number:  # Shrinking a node is far quicker than filling it.
+                node = ledger.nodes[row]
+                left = {k: n - number * demand.get(k, 0) for k, n in node.allocatable.items()}
+                ledger.set_node(node.name, replace(node, allocatable=left))
+        return sum(copies)
 
     def _count_present(self, pod: Pod, most: int) -> int:
         if not self._needs_only_room(pod):

@@ -27,6 +27,11 @@ def dump_json(items: Iterable[Json]) -> Iterator[bytes]:
     yield b"\n  ]\n}\n" if separator else b"]\n}\n"
 
 
+def dump_answer(answer: object) -> Iterator[bytes]:
+    """Any one value, such as the answer to a question."""
+    yield msgspec.json.format(_defuse(msgspec.json.encode(answer)), indent=2) + b"\n"
+
+
 def _defuse(json: bytes) -> bytes:
     if json.isascii() and b"\x7f" not in json:
         return json

@@ -24,7 +24,7 @@ def sum_up_fleet(simulation: FleetSimulation, planned: Mapping[str, Summary]) ->
         states = ["not ready"] * (not profile.is_ready) + ["terminating"] * profile.terminating
         states += (str(taint) for taint in profile.taints if taint.is_hard)
         members.append(MemberUse(cluster.name, tuple(states), planned.get(cluster.name)))
-    return Fleet([_propagation(simulation, each) for each in bindings], members)
+    return Fleet([propagation_of(simulation, each) for each in bindings], members)
 
 
 def fleet_warnings(hub: Cluster) -> list[Note]:
@@ -35,13 +35,13 @@ def workload_of(binding: Binding) -> Subject:
     return Subject(*workload_of_binding(binding))
 
 
-def _propagation(simulation: FleetSimulation, binding: Binding) -> Propagation:
+def propagation_of(simulation: FleetSimulation, binding: Binding) -> Propagation:
     condition, placement = binding.scheduled, binding.placement
     assigned = binding.clusters.values()
     have = max(assigned, default=0) if binding.is_duplicated else sum(assigned)
     why, would_assign = "", 0
     if not binding.is_scheduled:
-        why = (condition.message if condition else "") or _why_untried(binding)
+        why = why_unscheduled(binding)
         is_refused = condition is not None and condition.reason != PARTIAL
         if is_refused and placement and placement.checks_room:
             would_assign = simulation.hub.would_assign(binding, simulation.cluster.now)
@@ -60,7 +60,9 @@ def _propagation(simulation: FleetSimulation, binding: Binding) -> Propagation:
     )
 
 
-def _why_untried(binding: Binding) -> str:
+def why_unscheduled(binding: Binding) -> str:
+    if binding.scheduled and binding.scheduled.message:
+        return binding.scheduled.message
     if binding.placement is None:
         return "Its binding has no placement, and no policy selects it."
     return "Its binding's scheduling is suspended."

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from moorage.api.documents import Json, Note
 from moorage.api.pool_policy import PoolPolicy
+from moorage.api.times import format_time
 from moorage.engine import Settings
 from moorage.questions.inputs import Input, gather, moment
 from moorage.questions.nodes import measure_nodes
@@ -43,6 +44,15 @@ class Request(Struct, frozen=True):
     nodes: Sequence[str] = ()  # Such as 3xm5.large.
     lose: Sequence[str] = ()  # Places.
     drain: Sequence[str] = ()
+
+    def pinned(self) -> "Request":
+        """One that can be planned twice, though the clock moves and a pipe is read only once."""
+        return replace(
+            self,
+            now=format_time(moment(self.now)),
+            sources=[gather(self.sources)] if self.sources else [],
+            clusters={name: [gather(sources)] for name, sources in self.clusters.items()},
+        )
 
     def add_capacity(self, cluster: Cluster) -> None:
         if self.pool is not None or self.nodes:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from moorage.api.quantity import CPU, MEMORY, PODS, Resources, is_bytes
+from moorage.api.selectors import NodeTerm, Requirement, Selector
+from moorage.api.taints import Taint
 
 _FIRST = (CPU, MEMORY, PODS)
 _BYTE_UNITS = ("B", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
@@ -47,8 +49,28 @@ def money(amount: float) -> str:
     return f"{'-' * (amount < 0)}${whole}.{fraction.rstrip('0'):0<2}"
 
 
+def spelt(selector: Selector | NodeTerm) -> str:
+    """As `kubectl -l` would take it, with `>` and `<` besides."""
+    if isinstance(selector, Selector):
+        return ", ".join(map(_requirement, selector.requirements)) or "any labels"
+    return ", ".join(map(_requirement, selector.match_expressions + selector.match_fields))
+
+
+def spelt_taint(taint: Taint) -> str:
+    return f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
+
+
 def resource_order(resource: str) -> tuple[int, str]:
     return (_FIRST.index(resource) if resource in _FIRST else len(_FIRST)), resource
+
+
+def _requirement(requirement: Requirement) -> str:
+    key, operator, values = requirement.key, requirement.operator, requirement.values
+    if not values:
+        return key if operator == "Exists" else f"!{key}"
+    if len(values) == 1:
+        return key + {"In": "=", "NotIn": "!=", "Gt": ">", "Lt": "<"}[operator] + values[0]
+    return f"{key} {operator.lower()} ({', '.join(values)})"
 
 
 def _digits(number: float) -> str:

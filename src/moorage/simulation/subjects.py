@@ -23,8 +23,7 @@ def find_subject(cluster: Cluster, subject: str, namespace: str = "default") -> 
         raise InputError(
             f"{shown(subject)} is not a subject; write Kind/name or Kind/namespace/name"
         )
-    word, name = parts[0].lower(), parts[-1]
-    word = _SHORT_NAMES.get(word, word)
+    word, name = _kind_word(parts[0]), parts[-1]
     of_kind = [
         stored
         for of in cluster.kinds.known()
@@ -44,10 +43,21 @@ def find_subject(cluster: Cluster, subject: str, namespace: str = "default") -> 
     return found[0]
 
 
+def is_named(kind: str, namespace: str, name: str, subject: str) -> bool:
+    """For an object that is known only by its name."""
+    word, *path = subject.split("/")
+    spellings = kind.lower(), f"{kind.lower()}s"
+    return _kind_word(word) in spellings and path in ([name], [namespace, name])
+
+
 def split_member(text: str) -> tuple[str, str]:
     """The member that `MEMBER:Kind/name` names, if any, and the rest."""
     member, colon, rest = text.partition(":")
     return (member, rest) if colon and "/" not in member else ("", text)
+
+
+def _kind_word(word: str) -> str:
+    return _SHORT_NAMES.get(word.lower(), word.lower())
 
 
 def _spellings(kind: Kind) -> tuple[str, ...]:

@@ -32,11 +32,15 @@ class Demand:
 
     def copies(self, rows: Rows) -> int:
         """How many such pods these nodes have the resources for."""
+        return sum(self.copies_on(rows))
+
+    def copies_on(self, rows: Rows) -> list[int]:
         each = [
             (stock.free[rows] + self._takes_reserved * stock.reserved[rows]) // amount
             for _, stock, amount in self._parts
         ]
-        return sum(np.maximum(np.min(each, axis=0), 0).tolist())
+        copies: list[int] = np.maximum(np.min(each, axis=0), 0).tolist()
+        return copies
 
     def lacking_on(self, row: int, credit: Credit | None = None) -> list[str]:
         """The same for one node, to whose free room a reservation may add."""

@@ -35,6 +35,18 @@ def default_scores(newcomer: Newcomer) -> Iterator[Score]:
         yield Score("spread", 2, _soft_points(newcomer, spreads, needed=[]))
 
 
+def counts_by_domain(newcomer: Newcomer) -> Iterator[tuple[Spread, dict[str, int]]]:
+    """What each hard constraint counts, by the value of its label."""
+    nodes = newcomer.ledger.nodes
+    spreads = [spread for spread in newcomer.shape.spreads if spread.required]
+    for spread in spreads:
+        domains = _domains(newcomer, spread, spreads)
+        counts = _counter(newcomer, spread, domains)()
+        counted = (row for row in nodes.rows.tolist() if domains.of_row[row] != domains.size)
+        key = spread.topology_key
+        yield spread, {nodes[row].labels[key]: int(counts[domains.of_row[row]]) for row in counted}
+
+
 def _hard_checks(newcomer: Newcomer, spread: Spread, domains: Domains) -> Iterator[Check]:
     nodes = newcomer.ledger.nodes
     read = _counter(newcomer, spread, domains)

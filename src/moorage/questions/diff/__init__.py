@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from msgspec.structs import asdict, replace
 
 from moorage.api.documents import Note
-from moorage.api.times import format_time
 from moorage.questions.diff import comparing
 from moorage.questions.diff.difference import Difference, Extent, Pair, both
 from moorage.questions.diff.drift import Drifting
 from moorage.questions.diff.edits import Edits, prune, take_stock
 from moorage.questions.diff.rollouts import try_rollouts
 from moorage.questions.diff.sides import guess_extent, read_side
-from moorage.questions.inputs import Source, gather, moment
+from moorage.questions.inputs import Source
 from moorage.questions.planning import (
     Progress,
     Request,
@@ -32,10 +31,8 @@ def make_diff(
 ) -> tuple[Difference, list[Note]]:
     """Plan each side on top of what is `shared`, whose deletions are part of the change."""
     progress("Reading")
-    # A pipe can be read only once, and the clock must not move between the plans.
-    base = [gather(shared.sources)] if shared.sources else []
-    clusters = {name: [gather(sources)] for name, sources in shared.clusters.items()}
-    shared = replace(shared, now=format_time(moment(shared.now)), clusters=clusters)
+    shared = shared.pinned()
+    base = list(shared.sources)
     read = both(sides, lambda side: read_side(side, may_be_empty=bool(base) or side is sides.after))
     extent = extent or ("whole" if base else guess_extent(read))
 

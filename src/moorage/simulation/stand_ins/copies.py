@@ -7,6 +7,7 @@ from moorage.api.pods import Pod
 from moorage.simulation.cluster import Cluster, Removal
 from moorage.simulation.json_values import dig
 from moorage.simulation.stand_ins.changes import Changes
+from moorage.simulation.stored import Stored
 
 _MIRROR = "kubernetes.io/config.mirror"
 _KEPT_METADATA = ("generateName", "namespace", "labels", "ownerReferences")
@@ -22,7 +23,9 @@ class Copies:
         self._seen += len(removals)
         for removal in removals:
             if self._would_come_back(removal):
-                self._copy(removal)
+                document = removal.stored.document()
+                if not dig(document, "metadata", "annotations", _MIRROR):
+                    copy_pod(self._cluster, removal.stored, document)
 
     def _would_come_back(self, removal: Removal) -> bool:
         pod = removal.stored.record
@@ -40,22 +43,21 @@ class Copies:
         present = next(filter(None, map(self._cluster.find, chain)), None)
         return not (pod.finished or pod.terminating or (present and present.workload))
 
-    def _copy(self, removal: Removal) -> None:
-        pod, document = removal.stored.pod, removal.stored.document()
-        old = document["metadata"]
-        if dig(old, "annotations", _MIRROR):
-            return
-        metadata: Json = {field: old[field] for field in _KEPT_METADATA if old.get(field)}
-        marks = (old.get("annotations") or {}).items()
-        if annotations := {key: text for key, text in marks if key not in (ALLOCATED, ADOPTED)}:
-            metadata["annotations"] = annotations
-        controller = pod.shape.controller
-        assert controller
-        if controller.kind == StatefulSet.kind.name and pod.key not in self._cluster.table(Pod):
-            name = pod.name
-        else:
-            prefix = str(metadata.setdefault("generateName", f"{controller.name}-"))
-            name = self._cluster.new_name(Pod, pod.namespace, prefix)
-        spec = {key: value for key, value in document["spec"].items() if key != "nodeName"}
-        copy = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name} | metadata}
-        self._cluster.create(copy | {"spec": spec, "status": {"phase": "Pending"}}, removal.stored)
+
+def copy_pod(cluster: Cluster, original: Stored, document: Json) -> Stored:
+    """Add a pending pod like the original, whose JSON is `document`."""
+    pod, old = original.pod, document["metadata"]
+    metadata: Json = {field: old[field] for field in _KEPT_METADATA if old.get(field)}
+    marks = (old.get("annotations") or {}).items()
+    if annotations := {key: text for key, text in marks if key not in (ALLOCATED, ADOPTED)}:
+        metadata["annotations"] = annotations
+    controller = pod.shape.controller
+    is_stateful = controller is not None and controller.kind == StatefulSet.kind.name
+    if is_stateful and pod.key not in cluster.table(Pod):
+        name = pod.name
+    else:
+        prefix = str(metadata.setdefault("generateName", f"{(controller or pod).name}-"))
+        name = cluster.new_name(Pod, pod.namespace, prefix)
+    spec = {key: value for key, value in document["spec"].items() if key != "nodeName"}
+    copy = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name} | metadata}
+    return cluster.create(copy | {"spec": spec, "status": {"phase": "Pending"}}, original)

@@ -1,0 +1,32 @@
+"""`moorage explain`."""
+
+from moorage.cli.asking import Format, SubjectArgument, answer
+from moorage.cli.inputs import Consolidate, Inputs, Paths, takes_inputs
+from moorage.report.progress import ProgressBar
+
+
+@takes_inputs
+def explain(
+    subject: SubjectArgument,
+    paths: Paths,
+    *,
+    inputs: Inputs,
+    consolidate: Consolidate = False,
+    output: Format = "table",
+) -> None:
+    """Show why a pod, workload, reservation or binding landed where it did, or why it is pending
+    and what would place it.
+
+    \b
+    Examples:
+      moorage explain Deployment/web dump.json
+      moorage explain Pod/shop/db-0 dump.json -o json
+    """
+    # Imported late, so that help and completion stay quick.
+    from moorage.questions.explain import explain as find_out
+    from moorage.report.answers import draw_explanation
+
+    request = inputs.request(paths, keep_nodes=not consolidate)
+    with ProgressBar() as progress:
+        explanation, notes = find_out(request, subject, progress)
+    answer(explanation, draw_explanation, notes, output)

@@ -1,0 +1,30 @@
+"""`moorage fit`."""
+
+from moorage.cli.asking import Format, SubjectArgument, answer
+from moorage.cli.inputs import Consolidate, Inputs, Paths, takes_inputs
+from moorage.report.progress import ProgressBar
+
+
+@takes_inputs
+def fit(
+    subject: SubjectArgument,
+    paths: Paths,
+    *,
+    inputs: Inputs,
+    consolidate: Consolidate = False,
+    output: Format = "table",
+) -> None:
+    """Count how many more replicas fit, where and at what price, and show what stops the next.
+
+    \b
+    Examples:
+      moorage fit Deployment/web dump.json
+      moorage fit Deployment/web dump.json -o json | jq .replicas
+    """
+    # Imported late, so that help and completion stay quick.
+    from moorage.questions.fit import fit as count
+    from moorage.report.answers import draw_room
+
+    with ProgressBar() as progress:
+        room, notes = count(inputs.request(paths, keep_nodes=not consolidate), subject, progress)
+    answer(room, draw_room, notes, output)

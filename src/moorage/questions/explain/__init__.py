@@ -1,0 +1,5 @@
+"""Why something landed where it did or is pending, and what would place it."""
+
+from moorage.questions.explain.explaining import explain
+
+__all__ = ["explain"]

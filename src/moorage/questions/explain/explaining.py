@@ -1,0 +1,130 @@
+"""Put an explanation together, for each kind of subject."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from moorage.api.documents import Note
+from moorage.api.pods import Pod
+from moorage.api.reservations import PENDING, SUCCEEDED, Reservation
+from moorage.questions.answers import Explanation
+from moorage.questions.explain.fixing import Fixer
+from moorage.questions.explain.landings import last_landing, reservation_landing
+from moorage.questions.planning import Progress, Request, answer_for, settled_world, unwatched
+from moorage.questions.refusals import refuse_pods, refuse_reservation
+from moorage.questions.roll_call import subject_of
+from moorage.questions.targets import Target, find_target
+from moorage.questions.wording import located
+from moorage.questions.world import World
+from moorage.simulation import Cluster, Simulation
+
+
+def explain(
+    request: Request, subject: str, progress: Progress = unwatched
+) -> tuple[Explanation, list[Note]]:
+    progress("Reading")
+    request = request.pinned()
+    world = settled_world(request, progress)
+    target, notes = find_target(world, subject, request.namespace), answer_for(world).notes
+    simulation = world.places[target.cluster]
+    if target.binding:
+        explanation = _of_binding(world, target)
+    elif reservation := target.reservation(simulation.cluster):
+        explanation = _of_reservation(simulation, target, reservation)
+    else:
+        explanation = _of_pods(simulation, target)
+    if explanation.pending or (target.binding and not explanation.is_placed):
+        progress("Trying changes")
+        fixer = Fixer(request, world, target)
+        explanation = replace(explanation, fixes=fixer.find(), fixes_tried_on=fixer.basis)
+    return explanation, notes
+
+
+def _of_pods(simulation: Simulation, target: Target) -> Explanation:
+    cluster, flocks = simulation.cluster, target.flocks(simulation.cluster)
+    pods = [pod for flock in flocks for pod in flock.running + flock.pending]
+    message = ""
+    if target.subject.kind == Pod.kind.name:
+        pods = [pod for pod in pods if subject_of(pod) == target.subject]
+        message = "" if pods else _why_absent(cluster, target)
+    running, pending = [pod for pod in pods if pod.node], [pod for pod in pods if not pod.node]
+    return Explanation(
+        subject=str(target),
+        unit="pod",
+        placed=len(running),
+        pending=len(pending),
+        is_placed=not (pending or message),
+        message=message or ("" if pods else "It has no pods."),
+        nodes=dict(Counter(sorted(pod.node for pod in running)).most_common()),
+        refusals=refuse_pods(simulation.engine.view, pending, target.cluster),
+        landing=last_landing(simulation, running, target.cluster)
+        if running and not pending
+        else None,
+    )
+
+
+def _why_absent(cluster: Cluster, target: Target) -> str:
+    if pod := cluster.get(Pod, target.subject[1:]):
+        return f"It has {pod.phase}." if pod.finished else "It is being deleted."
+    removals = reversed(cluster.removed)
+    removal = next(each for each in removals if subject_of(each.stored.record) == target.subject)
+    by = f" by {removal.by}" if removal.by else ""
+    successor = f" Ask about {target.workload}." if target.workload != target.subject else ""
+    return f"It was {removal.cause}{by}.{successor}"
+
+
+def _of_reservation(
+    simulation: Simulation, target: Target, reservation: Reservation
+) -> Explanation:
+    waits, node = reservation.phase == PENDING, reservation.status.node_name
+    endings = {
+        SUCCEEDED: f"It was for one use, and an owner has used it on {node}.",
+        "Failed": "It has expired, or lost its node.",
+    }
+    view = simulation.engine.view
+    return Explanation(
+        subject=str(target),
+        unit="reservation",
+        placed=int(bool(reservation.node)),
+        pending=int(waits),
+        is_placed=bool(reservation.node) or reservation.phase == SUCCEEDED,
+        message=endings.get(reservation.phase, ""),
+        nodes={node: 1} if reservation.node else {},
+        refusals=[refuse_reservation(view, reservation, target.cluster)] if waits else [],
+        landing=reservation_landing(simulation, reservation, target.cluster)
+        if reservation.node
+        else None,
+    )
+
+
+def _of_binding(world: World, target: Target) -> Explanation:
+    from moorage.questions.fleet import propagation_of  # Most plans have no fleet.
+    from moorage.questions.members import limits, strategy_of, survey
+
+    assert world.fleet
+    binding = target.binding_in(world)
+    propagation, rooms = propagation_of(world.fleet, binding), survey(world, binding)
+    refusals, waiting = [], 0
+    nodes: Counter[str] = Counter()
+    for name, member in world.fleet.planned.items():
+        flocks = target.flocks(member.cluster)
+        pending = [pod for flock in flocks for pod in flock.pending]
+        nodes.update(located(node, name) for flock in flocks for node in flock.nodes)
+        refusals += refuse_pods(member.simulation.engine.view, pending, name)
+        waiting += len(pending)
+    message = propagation.why or strategy_of(binding)
+    if propagation.would_add:
+        message += (
+            f" {propagation.would_add:,} would be delivered now, were its policy incremental."
+        )
+    return Explanation(
+        subject=str(target),
+        unit="replica",
+        placed=max(0, propagation.assigned - waiting),
+        pending=propagation.pending + waiting,
+        is_placed=not (propagation.why or propagation.pending or waiting),
+        message=message,
+        nodes=dict(nodes.most_common()),
+        clusters=rooms,
+        refusals=refusals or (limits(world, target, rooms) if propagation.pending else []),
+    )

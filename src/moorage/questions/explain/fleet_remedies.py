@@ -1,0 +1,76 @@
+"""Let a binding use more clusters, or give the fleet another."""
+
+from collections.abc import Iterator
+
+from moorage.api.documents import Json
+from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.clusters import MemberCluster
+from moorage.api.karmada.policies import ClusterPolicy, Policy
+from moorage.api.quantity import PODS, format_resources
+from moorage.questions.answers import ClusterRoom
+from moorage.questions.explain.remedies import Change, Ladder, Remedy, part_of, rungs, whole_of
+from moorage.questions.explain.rule_remedies import is_ailing, toleration_of
+from moorage.questions.wording import listed, some
+from moorage.simulation import Cluster
+from moorage.simulation.json_values import dig, merge_patch
+
+
+def ease_policy(hub: Cluster, binding: Binding, rooms: list[ClusterRoom]) -> Iterator[Ladder]:
+    key = binding.policy
+    policy = hub.table(Policy if key[0] else ClusterPolicy).get(key) if key else None
+    if policy is None:
+        return
+    placement = dig(policy.document(), "spec", "placement") or {}
+
+    def changed(step: str, patch: Json) -> Remedy:
+        document = whole_of(policy, {"placement": patch})
+        return Remedy(f"{step} in {policy.record}.", [Change("", document)])
+
+    tainted = [hub.get(MemberCluster, ("", each.name)) for each in rooms if "taint" in each.refused]
+    taints = {str(t): t for each in tainted if each for t in each.profile.taints if t.is_hard}
+    if taints := {text: taint for text, taint in taints.items() if not is_ailing(taint)}:
+        added = [*(placement.get("clusterTolerations") or ()), *map(toleration_of, taints.values())]
+        yield [changed(f"Tolerate {some(list(taints))}", {"clusterTolerations": added})]
+    if left_out := [each.name for each in rooms if "affinity" in each.refused]:
+        named = dig(placement, "clusterAffinity", "clusterNames")
+        yield [
+            *(
+                changed(
+                    f"Add {name} to clusterNames",
+                    {"clusterAffinity": {"clusterNames": [*named, name]}},
+                )
+                for name in (left_out[:3] if named else ())
+            ),
+            changed(
+                "Drop the cluster affinity", dict.fromkeys(("clusterAffinity", "clusterAffinities"))
+            ),
+        ]
+    if placement.get("spreadConstraints"):
+        yield [changed("Drop the spreadConstraints", {"spreadConstraints": None})]
+
+
+def add_cluster(hub: Cluster, binding: Binding, rooms: list[ClusterRoom], short: int) -> Ladder:
+    """One that is labelled like a member that the binding may use."""
+    usable = [each.name for each in rooms if not each.refused]
+    if not usable:
+        return []
+    model = hub.table(MemberCluster)["", usable[0]]
+    document, names = model.document(), {each.name for each in rooms}
+    name = next(f"added-{n}" for n in range(1, len(names) + 2) if f"added-{n}" not in names)
+
+    def remedy(replicas: int) -> Remedy:
+        size = {each: n * replicas for each, n in {**binding.requests, PODS: 1}.items()}
+        status = {key: dig(document, "status", key) for key in ("conditions", "apiEnablements")}
+        status["resourceSummary"] = {"allocatable": format_resources(size)}
+        metadata = {"name": name, "labels": dig(document, "metadata", "labels")}
+        spec = {
+            key: dig(document, "spec", key) for key in ("syncMode", "provider", "region", "zones")
+        }
+        cluster = merge_patch(
+            part_of(model, {}), {"metadata": metadata, "spec": spec, "status": status}
+        )
+        return Remedy(
+            f"Add a cluster like {usable[0]}, with {listed(size)} free.", [Change("", cluster)]
+        )
+
+    return rungs(map(remedy, (short, binding.replicas)))

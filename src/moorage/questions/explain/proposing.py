@@ -1,0 +1,105 @@
+"""Every change that is worth a try, the least intrusive first."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from moorage.api.pods import Pod
+from moorage.questions.explain import capacity_remedies, rule_remedies, size_remedies
+from moorage.questions.explain.remedies import Case, Ladder, Template
+from moorage.questions.refusals import refuse_pods, refuse_reservation
+from moorage.questions.targets import Target
+from moorage.questions.world import World
+
+if TYPE_CHECKING:
+    from moorage.api.karmada.bindings import Binding
+
+_RULES = (
+    rule_remedies.uncordon,
+    rule_remedies.tolerate,
+    rule_remedies.widen_choice,
+    rule_remedies.ease_spread,
+    rule_remedies.prefer_neighbours,
+    rule_remedies.join_reservations,
+)
+_AMOUNTS = (
+    capacity_remedies.raise_quota,
+    size_remedies.lower_requests,
+    capacity_remedies.add_nodes,
+    rule_remedies.raise_priority,
+)
+
+
+class Proposals(NamedTuple):
+    rules: list[Ladder]  # Easing one may only uncover the next obstacle.
+    amounts: list[Ladder]  # Each is sized to do all that is left.
+
+    def extend(self, more: "Proposals") -> None:
+        self.rules.extend(filter(None, more.rules))
+        self.amounts.extend(filter(None, more.amounts))
+
+
+def propose(world: World, target: Target) -> Proposals:
+    if not target.binding:
+        parts: Iterable[Proposals] = [_in_cluster(world, target, target.cluster)]
+    elif (binding := target.binding_in(world)).is_scheduled:
+        parts = (_in_cluster(world, target, name) for name in world.places if name)
+    else:
+        parts = _in_fleet(world, target, binding)
+    proposals = Proposals([], [])
+    for part in parts:
+        proposals.extend(part)
+    return proposals
+
+
+def _in_cluster(world: World, target: Target, member: str) -> Proposals:
+    case = _case(world, target, member)
+    if case is None:
+        return Proposals([], [])
+    if case.pod.shape.needs.spec.scheduling_gates:
+        return Proposals([rule_remedies.open_gates(case)], [])
+    return Proposals(
+        [ladder for proposer in _RULES for ladder in proposer(case)],
+        [ladder for proposer in _AMOUNTS for ladder in proposer(case)],
+    )
+
+
+def _in_fleet(world: World, target: Target, binding: "Binding") -> Iterator[Proposals]:
+    from moorage.questions.explain import fleet_remedies  # Most plans have no fleet.
+    from moorage.questions.members import overfilled, survey
+
+    hub, rooms = world.local.cluster, survey(world, binding)
+    missing = binding.replicas - sum(binding.clusters.values())
+    short = max(0, missing - sum(each.room or 0 for each in rooms))
+    yield Proposals(list(fleet_remedies.ease_policy(hub, binding, rooms)), [])
+    extra = {each.name: (each.room or 0) + (short or missing) for each in rooms}
+    yield from overfilled(world, target, rooms, extra, partial(_in_cluster, world, target))
+    if short:
+        template, requests = _template(world, target, "", ()), binding.requests
+        smaller = size_remedies.shrinking(template, requests, requests, (0.9, 0.75, 0.5))
+        yield Proposals([], [fleet_remedies.add_cluster(hub, binding, rooms, short), smaller])
+
+
+def _case(world: World, target: Target, member: str) -> Case | None:
+    cluster, view = world.places[member].cluster, world.places[member].engine.view
+    if reservation := target.reservation(cluster):
+        stand_in = Pod("", shape=reservation.shape)
+        search = view.reservations.siting.search_for(reservation)
+        refusal = refuse_reservation(view, reservation, member)
+        template = Template(member, [cluster.stored(reservation)])
+        return Case(member, cluster, view, stand_in, search, refusal, 1, (), template)
+    flocks = target.flocks(cluster)
+    pending = [pod for flock in flocks for pod in flock.pending]
+    if not pending:
+        return None
+    pod, running = pending[0], [pod for flock in flocks for pod in flock.running]
+    (refusal,) = refuse_pods(view, [pod], member)
+    template = _template(world, target, member, pending)
+    search = view.search_for(pod)
+    return Case(member, cluster, view, pod, search, refusal, len(pending), running, template)
+
+
+def _template(world: World, target: Target, member: str, pending: Sequence[Pod]) -> Template:
+    if target.maker and (maker := world.places[target.cluster].cluster.find(target.maker)):
+        return Template(target.cluster, [maker])
+    return Template(member, list(map(world.places[member].cluster.stored, pending)))

@@ -1,0 +1,95 @@
+"""Changes that might place something, as objects to lay over the input."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from moorage.api.documents import Json
+from moorage.api.pods import Pod
+from moorage.engine import View
+from moorage.placement.search import Search
+from moorage.questions.answers import Refusal
+from moorage.simulation import Cluster, Stored
+from moorage.simulation.json_values import dig, merge_patch
+
+
+class Change(NamedTuple):
+    cluster: str
+    document: Json
+
+
+class Remedy(NamedTuple):
+    step: str
+    changes: list[Change]
+
+
+Ladder = list[Remedy]  # Ever larger changes of one kind.
+
+
+class Template(NamedTuple):
+    """The objects that say what the waiting pods ask for."""
+
+    cluster: str
+    holders: Sequence[Stored]  # One workload or reservation, or the pods themselves.
+
+    @property
+    def spec(self) -> Json:
+        """Of the first. Empty if there is none to change."""
+        first = self.holders[0] if self.holders else None
+        return (dig(first.document(), *_path(first)) if first else None) or {}
+
+    def changed(self, step: str, patch: Json) -> Remedy:
+        changes = []
+        for holder in self.holders:
+            body = patch
+            for field in reversed(_path(holder)):
+                body = {field: body}
+            changes.append(Change(self.cluster, part_of(holder, body)))
+        return Remedy(step, changes)
+
+
+class Case(NamedTuple):
+    """Pods that wait in one cluster, or a reservation as the pod that it stands for."""
+
+    member: str
+    cluster: Cluster
+    view: View
+    pod: Pod
+    search: Search
+    refusal: Refusal
+    waiting: int
+    running: Sequence[Pod]  # Of the same workload.
+    template: Template
+
+    def is_refused_for(self, words: str) -> bool:
+        reasons = [rule.reason for rule in self.refusal.rules] + self.refusal.pools
+        return any(words in reason for reason in reasons)
+
+
+def part_of(stored: Stored, body: Json) -> Json:
+    """Just enough to name the object, and what changes."""
+    document, record = stored.document(), stored.record
+    metadata = {"name": record.name} | ({"namespace": record.namespace} if record.namespace else {})
+    return {
+        "apiVersion": document["apiVersion"],
+        "kind": document["kind"],
+        "metadata": metadata,
+    } | body
+
+
+def whole_of(stored: Stored, spec: Json) -> Json:
+    """For kinds where any later spec takes the earlier one's place."""
+    document = stored.document()
+    marks = {field: dig(document, "metadata", field) for field in ("labels", "annotations")}
+    whole: Json = merge_patch(
+        part_of(stored, {"spec": document["spec"]}), {"metadata": marks, "spec": spec}
+    )
+    return whole
+
+
+def rungs(remedies: Iterable[Remedy | None]) -> Ladder:
+    """Each once."""
+    return list({each.step: each for each in remedies if each and each.changes}.values())
+
+
+def _path(holder: Stored) -> tuple[str, ...]:
+    return ("spec",) if isinstance(holder.record, Pod) else ("spec", "template", "spec")

@@ -1,0 +1,116 @@
+"""Ask for less, by as little as will do."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from moorage.api.documents import Json
+from moorage.api.pods import Pod
+from moorage.api.quantity import CPU, PODS, Resources, format_amount, is_bytes, parse_resources
+from moorage.questions.explain.remedies import Case, Ladder, Remedy, Template, rungs
+from moorage.questions.wording import rounded, some
+from moorage.simulation.json_values import dig, merge_patch
+
+# Less than this share of a request is another workload.
+_LEAST_SHARE = 0.25
+_STEPS = 200
+
+
+def lower_requests(case: Case) -> Iterator[Ladder]:
+    requests = case.pod.shape.needs.requests
+    short = [name for name in requests if case.is_refused_for(f"Insufficient {name}")]
+    largest = _largest(case, short) if short else None
+    if largest is None and case.view.pools:  # Smaller pods may fit a pool's nodes, or its limits.
+        yield shrinking(
+            case.template, requests, {k: requests[k] for k in short or requests}, (0.75, 0.5)
+        )
+    elif largest:
+        yield shrinking(case.template, requests, largest, (1, 0.8, 0.6))
+
+
+def shrinking(
+    template: Template, requests: Resources, sizes: Resources, shares: tuple[float, ...]
+) -> Ladder:
+    """To each of these shares of `sizes`."""
+    return rungs(
+        _lowered(
+            template, requests, {name: _round_down(name, n * share) for name, n in sizes.items()}
+        )
+        for share in shares
+    )
+
+
+def _largest(case: Case, short: list[str]) -> Resources | None:
+    """The largest requests with which all would find room on the nodes that allow them."""
+    ledger, rows = case.view.ledger, case.search.fit.allowed.rows
+    requests = {**case.pod.shape.needs.requests, PODS: 1}
+    # A changed template replaces the pods that run, too.
+    is_template = not any(isinstance(each.record, Pod) for each in case.template.holders)
+    replaced = [ledger.row_of(pod.node) for pod in case.running] if is_template else []
+    own = np.bincount(replaced, minlength=len(ledger.nodes.nodes))[rows]
+    room = {name: ledger.room[name].free[rows] + own * n for name, n in requests.items()}
+
+    def fit(sizes: Resources) -> bool:
+        copies = np.min([room[name] // n for name, n in {**requests, **sizes}.items()], axis=0)
+        return bool(np.maximum(copies, 0).sum() >= case.waiting + len(replaced))
+
+    shares = np.linspace(1, _LEAST_SHARE, _STEPS).tolist()
+    choices = {
+        name: [max(1, _round_down(name, requests[name] * s)) for s in shares] for name in short
+    }
+    together = ({name: choices[name][step] for name in short} for step in range(_STEPS))
+    sizes = next(filter(fit, together), None)
+    for name in short if sizes else ():
+        assert sizes
+        sizes[name] = next(n for n in (requests[name], *choices[name]) if fit(sizes | {name: n}))
+    return sizes and {name: n for name, n in sizes.items() if n < requests[name]}
+
+
+def _round_down(resource: str, amount: float) -> int:
+    """To what a person would write."""
+    units = (50, 10) if resource == CPU else (2**27, 2**20) if is_bytes(resource) else ()
+    unit = next((each for each in units if amount >= 4 * each), 1)
+    return int(amount // unit * unit)
+
+
+def _lowered(template: Template, requests: Resources, sizes: Resources) -> Remedy | None:
+    """Every container gives up the same share."""
+    sizes = {name: n for name, n in sizes.items() if n >= _LEAST_SHARE * requests[name] > 0}
+    shares = {name: (size, requests[name]) for name, size in sizes.items()}
+    spec, patch = template.spec, {}
+    for field in ("containers", "initContainers"):
+        containers = spec.get(field) or []
+        changes = [_container(each, shares) for each in containers]
+        if not all(each.get("name") for each in containers):  # Such a list is not merged.
+            patch[field] = [
+                merge_patch(each, c) for each, c in zip(containers, changes, strict=True)
+            ]
+        elif any(changes):
+            patch[field] = [
+                {"name": each["name"], **c}
+                for each, c in zip(containers, changes, strict=True)
+                if c
+            ]
+    words = [
+        f"{name} from {rounded(name, requests[name])} to {rounded(name, n)}"
+        for name, n in sizes.items()
+    ]
+    return (
+        template.changed(f"Lower the request for {some(words)}.", patch)
+        if sizes and patch
+        else None
+    )
+
+
+def _container(container: Json, shares: dict[str, tuple[int, int]]) -> Json:
+    limits, asked = (dig(container, "resources", part) or {} for part in ("limits", "requests"))
+    before = parse_resources(limits | asked, "")
+    after = {
+        name: format_amount(name, _round_down(name, before[name] * size // whole))
+        for name, (size, whole) in shares.items()
+        if name in before
+    }
+    # The limit of a device must equal its request.
+    devices = {name: amount for name, amount in after.items() if "/" in name or "hugepages" in name}
+    resources = {"requests": after} | ({"limits": devices} if devices else {})
+    return {"resources": resources} if after else {}

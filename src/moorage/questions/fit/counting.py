@@ -1,0 +1,152 @@
+"""Find a number of further replicas that a plan places, while it does not place one more."""
+
+from collections.abc import Callable
+from functools import cache, partial
+
+from msgspec.structs import replace
+
+from moorage.api.documents import Note
+from moorage.api.errors import InputError
+from moorage.api.pods import Pod
+from moorage.engine.headroom import ENDLESS, Headroom
+from moorage.questions.answers import Room, Share, Stop
+from moorage.questions.fit.growth import grow
+from moorage.questions.fit.trials import Baseline, Trial
+from moorage.questions.forking import on_a_copy
+from moorage.questions.planning import Progress, Request, answer_for, settled_world, unwatched
+from moorage.questions.targets import Target, find_target
+from moorage.questions.world import World
+
+# The most pods that are planned one by one. Plain room on present nodes is counted at once.
+MOST_PLANNED = 30_000
+_MOST_ESTIMATED = 2**30
+# Where there is no limit, so many show what new nodes cost.
+_SAMPLE = 100
+_HINTS = 4
+
+
+def fit(request: Request, subject: str, progress: Progress = unwatched) -> tuple[Room, list[Note]]:
+    world = settled_world(request, progress)
+    target, notes = find_target(world, subject, request.namespace), answer_for(world).notes
+    progress("Counting")
+    baseline = Baseline(world, target, keeps_nodes=request.keep_nodes)
+    return (_in_fleet if target.binding else _in_cluster)(world, target, baseline), notes
+
+
+def _in_cluster(world: World, target: Target, baseline: Baseline) -> Room:
+    simulation = world.places[target.cluster]
+    cluster, view = simulation.cluster, simulation.engine.view
+    waiting = {pod.uid for pod in target.pending_pods(cluster)}
+    grow(world, target, 1)
+    simulation.stand_ins.run()
+    if reservation := target.reservation(cluster):
+        model, certain = Pod("", shape=reservation.shape), 0
+    else:
+        model = _newcomer(target, [p for p in target.pending_pods(cluster) if p.uid not in waiting])
+        # Pools that may give up a node, or price it anew, would undo what the ledger is told.
+        is_steady = view.pools is None or (
+            baseline.keeps_nodes and not view.pools.inventory.cohorts
+        )
+        is_free = is_steady and not (waiting or model.shape.needs.spec.scheduling_gates)
+        certain = Headroom(view.ledger, view.search_for, None).use_up_nodes(model) if is_free else 0
+
+    def attempt(count: int) -> Trial:
+        if count > 1:
+            grow(world, target, count - 1)
+        simulation.settle()
+        return baseline.judge({})
+
+    guess, is_endless = (0, False) if waiting else on_a_copy(partial(_guess, world, target, model))
+    room = _search(target, attempt, guess, MOST_PLANNED, lambda _: is_endless)
+    (share,) = room.shares or [Share(cluster=target.cluster)]
+    return replace(
+        room,
+        replicas=None if room.replicas is None else room.replicas + certain,
+        shares=[replace(share, on_present_nodes=share.on_present_nodes + certain)],
+    )
+
+
+def _newcomer(target: Target, pods: list[Pod]) -> Pod:
+    if not pods:
+        raise InputError(
+            f"{target} would get no further pod to schedule: it has ended, is paused or "
+            "suspended, or names its node"
+        )
+    return pods[0]
+
+
+def _guess(world: World, target: Target, model: Pod) -> tuple[int, bool]:
+    """How many the ledger expects to fit, and whether there is no end to them."""
+    simulation = world.places[target.cluster]
+    if model.shape.claims:  # The engine has yet to hear of them.
+        simulation.settle()
+    engine, view = simulation.engine, simulation.engine.view
+    if view.pools and engine.headroom(model, ENDLESS) - engine.headroom(model, 0) >= ENDLESS:
+        return Headroom(view.ledger, view.search_for, None).measure(
+            model, 0, ()
+        ) + _SAMPLE - 1, True
+    return engine.headroom(model, MOST_PLANNED), False
+
+
+def _in_fleet(world: World, target: Target, baseline: Baseline) -> Room:
+    from moorage.questions.members import limits, survey  # Most plans have no fleet.
+
+    binding = target.binding_in(world)
+    rooms = [each for each in survey(world, binding) if not each.refused]
+    estimates = {each.name: each.room or 0 for each in rooms if each.is_estimated}
+    endless = {each.name for each in rooms if each.room is None}
+    limited = [each.room for each in rooms if each.room is not None]
+    guess = min(limited, default=0) if binding.is_duplicated else sum(limited)
+
+    def attempt(count: int) -> Trial:
+        grow(world, target, count)
+        world.settle()
+        return baseline.judge(estimates)
+
+    def goes_on(trial: Trial) -> bool:
+        """A policy that ignores room keeps giving to every cluster."""
+        used = {each.cluster for each in trial.shares if each.replicas}
+        checks_room = binding.placement is not None and binding.placement.checks_room
+        return bool(used & endless) and (checks_room or used <= endless)
+
+    def last_word(count: int) -> Stop:
+        if count:
+            attempt(count)
+        left = survey(world, target.binding_in(world))
+        return Stop(clusters=left, refusals=limits(world, target, [e for e in left if e.room == 0]))
+
+    most = _MOST_ESTIMATED if len(estimates) == len(rooms) else MOST_PLANNED
+    room = _search(target, attempt, guess + (_SAMPLE - 1) * bool(endless), most, goes_on)
+    if room.stop is None:
+        return room
+    last = last_word(room.replicas or 0)
+    refusals = room.stop.refusals or last.refusals
+    return replace(room, stop=replace(last, message=room.stop.message, refusals=refusals))
+
+
+def _search(
+    target: Target,
+    attempt: Callable[[int], Trial],
+    guess: int,
+    most: int,
+    goes_on: Callable[[Trial], bool],
+) -> Room:
+    """Nodes are packed anew for each count, so each is tried from the same start."""
+    tried = cache(lambda count: on_a_copy(partial(attempt, count)))
+    subject, low, high = str(target), 0, min(guess + 1, most)
+    step = 1 + high // 16
+    while (trial := tried(high)).stop is None:
+        if goes_on(trial):
+            return Room(subject=subject, replicas=None, unlimited=True, shares=trial.shares)
+        if high == most:
+            return Room(subject=subject, replicas=most, at_least=True, shares=trial.shares)
+        low, high, step = high, min(high + step, most), 4 * step
+    hints = _HINTS
+    while high - low > 1:
+        # What a failed trial did place is most often the answer.
+        placed = sum(each.replicas for each in tried(high).shares)
+        hint = max(low + 1, placed if 0 < placed < high else high - 1)
+        count, hints = hint if hints else (low + high) // 2, max(0, hints - 1)
+        low, high = (low, count) if tried(count).stop else (count, high)
+    shares = tried(low).shares if low else []
+    return Room(subject=subject, replicas=low, shares=shares, stop=tried(high).stop)

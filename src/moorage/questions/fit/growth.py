@@ -1,0 +1,62 @@
+"""Ask for more of something, as a user would."""
+
+from moorage.api.documents import Json
+from moorage.api.errors import InputError
+from moorage.api.pods import Pod
+from moorage.api.workloads import DaemonSet, Job
+from moorage.questions.targets import Target
+from moorage.questions.world import World
+from moorage.simulation import Cluster, Stored
+from moorage.simulation.stand_ins.copies import copy_pod
+
+
+def grow(world: World, target: Target, count: int) -> None:
+    cluster = world.places[target.cluster].cluster
+    if target.maker and (maker := cluster.find(target.maker)):
+        cluster.patch(maker, {"spec": _scaled(maker, count)})
+    elif target.binding:
+        binding = target.binding_in(world)
+        if not binding.has_replicas:
+            raise InputError(f"{target} has no replicas, so there are none to count")
+        cluster.patch(cluster.stored(binding), {"spec": {"replicas": binding.replicas + count}})
+    elif reservation := target.reservation(cluster):
+        document = cluster.document(reservation)
+        marks = {key: document["metadata"].get(key) or {} for key in ("labels", "annotations")}
+        metadata = {"generateName": f"{reservation.name}-", **marks}
+        for _ in range(count):
+            cluster.create(document | {"metadata": metadata, "status": {}})
+    else:
+        original = _model(cluster, target)
+        document = original.document()
+        for _ in range(count):
+            copy_pod(cluster, original, document)
+
+
+def _scaled(maker: Stored, count: int) -> Json:
+    workload = maker.workload
+    assert workload
+    if isinstance(maker.record, DaemonSet):
+        raise _one_per_node(maker.record)
+    if not isinstance(maker.record, Job):
+        return {"replicas": workload.spec.replicas + count}
+    completions = workload.spec.completions
+    return {
+        "parallelism": workload.parallelism + count,
+        "completions": None if completions is None else completions + count,
+    }
+
+
+def _model(cluster: Cluster, target: Target) -> Stored:
+    """The pod that was named, or else the workload's newest."""
+    named = cluster.table(Pod).get(target.subject[1:]) if target.subject.kind == "Pod" else None
+    pods = [pod for flock in target.flocks(cluster) for pod in flock.running + flock.pending]
+    if not (named or pods):
+        raise InputError(f"{target} is gone once the plan has settled; ask `explain` why")
+    model = named or cluster.stored(max(pods, key=lambda pod: pod.created))
+    if model.pod.shape.stays_with_node:
+        raise _one_per_node(target)
+    return model
+
+
+def _one_per_node(subject: object) -> InputError:
+    return InputError(f"{subject} has one pod for each node, and no replicas to count")

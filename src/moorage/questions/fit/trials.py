@@ -1,0 +1,105 @@
+"""Plan on with so many more replicas, and see where they go."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from moorage.api.nodes import Node
+from moorage.api.pods import Pod
+from moorage.api.reservations import PENDING, Reservation
+from moorage.questions.answers import Price, Refusal, Share, Stop
+from moorage.questions.purchases import cost_of
+from moorage.questions.refusals import refuse_pods, refuse_reservation
+from moorage.questions.roll_call import workload_name
+from moorage.questions.targets import Target
+from moorage.questions.wording import some
+from moorage.questions.world import World
+from moorage.simulation import Simulation
+
+
+class Trial(NamedTuple):
+    shares: list[Share]
+    stop: Stop | None  # None if all of them fit.
+
+
+class _Before(NamedTuple):
+    uids: set[str]  # Of the subject's pods, or of all reservations.
+    nodes: set[str]
+    removals: int
+
+
+class Baseline:
+    """The settled world, against which a later state of it is judged."""
+
+    def __init__(self, world: World, target: Target, *, keeps_nodes: bool) -> None:
+        self._world, self._target, self.keeps_nodes = world, target, keeps_nodes
+        # With consolidation, an eviction need not be for the subject's sake.
+        self._harms = ("preempted", "evicted") if keeps_nodes else ("preempted",)
+        names = [name for name in world.places if name] if target.binding else [target.cluster]
+        self._before = {name: self._note(world.places[name]) for name in names}
+        self._assigned = target.binding_in(world).clusters if target.binding else {}
+
+    def judge(self, estimates: Mapping[str, int]) -> Trial:
+        """`estimates` are the rooms of members that are known by their summaries."""
+        shares, refusals, messages = [], [], []
+        for name, before in self._before.items():
+            share, refused = self._share(name, before)
+            shares.append(share)
+            refusals += refused
+            if victims := self._victims(name, before):
+                messages.append(f"It would have to push out pods of {some(victims)}.")
+        if self._target.binding:
+            from moorage.questions.fleet import why_unscheduled  # Most plans have no fleet.
+
+            binding = self._target.binding_in(self._world)
+            if not binding.is_scheduled:
+                messages.append(why_unscheduled(binding))
+            for name, room in estimates.items():
+                gain = max(0, binding.clusters.get(name, 0) - self._assigned.get(name, 0))
+                shares.append(Share(cluster=name, on_present_nodes=gain, is_estimated=True))
+                if gain > room:
+                    messages.append(f"Its policy would give Cluster/{name} more than its room.")
+        stop = Stop(message=" ".join(messages), refusals=refusals)
+        return Trial(shares, stop if messages or refusals else None)
+
+    def _note(self, simulation: Simulation) -> _Before:
+        cluster = simulation.cluster
+        placed = [pod for flock in self._target.flocks(cluster) for pod in flock.running]
+        return _Before(
+            {each.uid for each in (*placed, *cluster.objects(Reservation))},
+            {node.name for node in cluster.objects(Node)},
+            len(cluster.removed),
+        )
+
+    def _share(self, name: str, before: _Before) -> tuple[Share, list[Refusal]]:
+        simulation, target = self._world.places[name], self._target
+        cluster, view = simulation.cluster, simulation.engine.view
+        new_nodes = {node.name for node in cluster.objects(Node)} - before.nodes
+        if original := target.reservation(cluster):
+            copies = [each for each in cluster.objects(Reservation) if each.uid not in before.uids]
+            spots = [(each.status.node_name, False) for each in copies if each.status.node_name]
+            waiting = [each for each in (original, *copies) if each.phase == PENDING]
+            refusals = [refuse_reservation(view, each, name) for each in waiting[:1]]
+        else:
+            flocks = target.flocks(cluster)
+            pods = (pod for each in flocks for pod in each.running if pod.uid not in before.uids)
+            spots = [(pod.node, pod.membership is not None) for pod in pods]
+            refusals = refuse_pods(view, [pod for each in flocks for pod in each.pending], name)
+        counts = Counter("held" if is_held else node in new_nodes for node, is_held in spots)
+        share = Share(
+            cluster=name,
+            on_present_nodes=counts[False],
+            in_reservations=counts["held"],
+            on_new_nodes=counts[True],
+            price=Price.of(cost_of(self._world, {name: new_nodes})),
+        )
+        return share, refusals
+
+    def _victims(self, name: str, before: _Before) -> list[str]:
+        removals = self._world.places[name].cluster.removed[before.removals :]
+        victims = {
+            str(workload_name(each.stored.record, each.workload))
+            for each in removals
+            if each.cause in self._harms and isinstance(each.stored.record, Pod)
+        }
+        return sorted(victims)

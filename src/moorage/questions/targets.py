@@ -1,0 +1,134 @@
+"""What a question is about, wherever in a fleet it is."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from moorage.api.errors import InputError
+from moorage.api.pods import Pod
+from moorage.api.reservations import Reservation
+from moorage.api.wire import shown
+from moorage.questions.roll_call import Flock, call_roll, subject_of, workload_name
+from moorage.questions.summary import Subject
+from moorage.questions.wording import located, some
+from moorage.questions.world import World
+from moorage.simulation import Cluster, Reference, Stored
+from moorage.simulation.subjects import find_subject, is_named
+
+if TYPE_CHECKING:
+    from moorage.api.karmada.bindings import Binding
+
+
+class Target(NamedTuple):
+    """It holds only names, so it is good for any plan of the same input."""
+
+    subject: Subject
+    cluster: str
+    workload: Subject  # What a plan lists its pods under.
+    maker: Reference | None = None  # The topmost workload above its pods that the input has.
+    binding: str = ""  # If it is propagated.
+
+    def __str__(self) -> str:
+        return located(self.subject, self.cluster)
+
+    def flocks(self, cluster: Cluster) -> list[Flock]:
+        return [each for each in call_roll(cluster).flocks if each.workload == self.workload]
+
+    def pending_pods(self, cluster: Cluster) -> list[Pod]:
+        return [pod for flock in self.flocks(cluster) for pod in flock.pending]
+
+    def reservation(self, cluster: Cluster) -> Reservation | None:
+        is_one = self.subject.kind == Reservation.kind.name
+        return cluster.get(Reservation, self.subject[1:]) if is_one else None
+
+    def binding_in(self, world: World) -> "Binding":
+        from moorage.api.karmada.bindings import Binding  # Most plans have no fleet.
+
+        binding = world.local.cluster.get(Binding, (self.subject.namespace, self.binding))
+        assert binding
+        return binding
+
+
+def find_target(world: World, text: str, namespace: str) -> Target:
+    """The hub is searched first, and then its members."""
+    simulations, rest = world.narrowed(text)
+    found, failures = [], []
+    for name, simulation in simulations.items():
+        try:
+            found.append(_find_in(world, name, simulation.cluster, rest, namespace))
+        except InputError as error:
+            failures.append(error)
+        if found and not name:
+            break
+    if len(found) > 1:
+        choices = some(list(map(str, found)))
+        raise InputError(f"{shown(text)} matches in several clusters; name one of {choices}")
+    if not found:
+        raise failures[0]
+    return found[0]
+
+
+def _find_in(world: World, name: str, cluster: Cluster, text: str, namespace: str) -> Target:
+    try:
+        stored = find_subject(cluster, text, namespace)
+    except InputError:
+        # A dump may hold pods without their controllers, and a plan may have removed a pod.
+        absent = [each for each in _absent(cluster, name) if is_named(*each.subject, text)]
+        near = [each for each in absent if each.subject.namespace == namespace] or absent
+        if len({each.subject for each in near}) != 1:
+            raise
+        return near[0]
+    record, subject = stored.record, subject_of(stored.record)
+    if world.fleet and not name and (target := _propagated(cluster, stored)):
+        return target
+    if isinstance(record, Reservation):
+        return Target(subject, name, subject)
+    if isinstance(record, Pod):
+        return _through(cluster, name, subject, record)
+    for each in _above_pods(cluster, name):
+        if each.subject == subject:
+            return each
+    if not stored.workload:
+        raise InputError(f"{record} has no pods; name a pod, workload, reservation or binding")
+    chain = [Reference.to(record)]
+    if above := cluster.ownership.controller(stored.owners, record.namespace):
+        chain.append(above)
+    return Target(subject, name, Subject(*chain[-1][1:]), _maker(cluster, chain))
+
+
+def _propagated(hub: Cluster, stored: Stored) -> Target | None:
+    from moorage.api.karmada.bindings import Binding  # Most plans have no fleet.
+    from moorage.questions.fleet import workload_of
+
+    subject = subject_of(stored.record)
+    for binding in hub.objects(Binding):
+        if binding is stored.record or workload_of(binding) == subject:
+            workload = workload_of(binding)
+            group = binding.resource.api_version.rpartition("/")[0]
+            return Target(
+                subject, "", workload, _maker(hub, [Reference(group, *workload)]), binding.name
+            )
+    return None
+
+
+def _absent(cluster: Cluster, name: str) -> Iterator[Target]:
+    yield from _above_pods(cluster, name)
+    for removal in cluster.removed:
+        pod = removal.stored.record
+        if isinstance(pod, Pod) and removal.cause in ("preempted", "evicted", "replaced"):
+            yield _through(cluster, name, subject_of(pod), pod)
+
+
+def _above_pods(cluster: Cluster, name: str) -> Iterator[Target]:
+    for flock in call_roll(cluster).flocks:
+        pod = (flock.pending or flock.running)[0]
+        for controller in cluster.controllers_of(pod):
+            yield _through(cluster, name, Subject(*controller[1:]), pod)
+
+
+def _through(cluster: Cluster, name: str, subject: Subject, pod: Pod) -> Target:
+    workload = workload_name(pod, cluster.workload_of(pod))
+    return Target(subject, name, workload, _maker(cluster, cluster.controllers_of(pod)))
+
+
+def _maker(cluster: Cluster, chain: list[Reference]) -> Reference | None:
+    return next((r for r in reversed(chain) if (s := cluster.find(r)) and s.workload), None)

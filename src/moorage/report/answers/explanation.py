@@ -1,0 +1,102 @@
+"""Why something is where it is, or why it waits and what would place it."""
+
+from moorage.questions.answers import Explanation, Fix, Landing, Refusal
+from moorage.questions.wording import counted, money, some
+from moorage.report.answers.obstacles import amounts, draw_clusters, draw_refusal
+from moorage.report.page import INDENT, Page
+from moorage.report.prices import rate
+from moorage.report.screen import Screen, Span
+from moorage.report.sections.verdict import headline
+from moorage.report.table import Column, cell, draw_table
+
+
+def draw_explanation(explanation: Explanation, screen: Screen) -> str:
+    page = Page(screen)
+    headline(page, _verdict(explanation), good=explanation.is_placed)
+    if explanation.message:
+        page.text(explanation.message)
+    if explanation.nodes and explanation.placed + explanation.pending > 1:
+        page.text(f"On {some([f'{node} ({n:,})' for node, n in explanation.nodes.items()], 5)}.")
+    draw_clusters(page, explanation.clusters)
+    for refusal in explanation.refusals:
+        page.heading(_title(refusal, explanation))
+        draw_refusal(page, refusal)
+    if explanation.landing:
+        _draw_landing(page, explanation.landing, explanation.subject)
+    if explanation.pending or explanation.fixes:
+        _draw_fixes(page, explanation)
+    return str(page)
+
+
+def _verdict(explanation: Explanation) -> str:
+    subject, placed, pending = explanation.subject, explanation.placed, explanation.pending
+    is_single = subject.rpartition(":")[2].startswith(("Pod/", "Reservation/"))
+    if pending and is_single:
+        return f"{subject} stays pending."
+    if pending:
+        total = counted(placed + pending, explanation.unit)
+        return f"{pending:,} of {total} of {subject} {'stays' if pending == 1 else 'stay'} pending."
+    if not explanation.is_placed:
+        return f"{subject} is not placed."
+    if is_single and explanation.landing:
+        return f"{subject} is on {explanation.landing.node}."
+    if placed:
+        return f"{subject} is placed, with {counted(placed, explanation.unit)}."
+    return f"{subject} has nothing that waits."
+
+
+def _title(refusal: Refusal, explanation: Explanation) -> str:
+    requests = amounts(refusal.requests) or "no requests"
+    if explanation.clusters:
+        return f"Why no more fit in Cluster/{refusal.cluster} ({requests})"
+    if refusal.count == 1:
+        return f"Why ({requests})"
+    return f"Why ({counted(refusal.count, 'pod')}, each with {requests})"
+
+
+def _draw_landing(page: Page, landing: Landing, subject: str) -> None:
+    is_subject = landing.subject == subject
+    page.heading("Why there" if is_subject else f"Why {landing.subject} is on {landing.node}")
+    page.text(landing.story)
+    if not landing.scores:
+        return
+    rows = [(each.name, each.points, each.runner_up) for each in landing.scores]
+    if len(rows) > 1:
+        rows.append(("total", sum(row[1] for row in rows), sum(row[2] for row in rows)))
+    columns = [Column(title, right=True) for title in (landing.node, landing.runner_up)]
+    page.gap()
+    draw_table(
+        page,
+        [Column("SCORE"), *columns],
+        [[cell(name), *(cell(f"{round(n, 2):g}") for n in points)] for name, *points in rows],
+    )
+
+
+def _draw_fixes(page: Page, explanation: Explanation) -> None:
+    page.heading("What would place it")
+    for number, fix in enumerate(explanation.fixes, 1):
+        first, *others = fix.steps
+        page.text(first, lead=Span(f"{number}.", "good"))
+        for step in others:
+            page.text(f"And {step[0].lower()}{step[1:]}", indent=INDENT + 3)
+        if effects := _effects(fix):
+            page.text(effects, "doubt", indent=INDENT + 3)
+    if not explanation.fixes:
+        page.text("None of the changes that were tried does.")
+    elif explanation.fixes_tried_on == "input":
+        page.text("Each was tried by planning again. -o json has the objects.", "faint")
+    else:
+        page.text("Each was tried on the result of the plan. -o json has the objects.", "faint")
+
+
+def _effects(fix: Fix) -> str:
+    effects = []
+    if fix.price.nodes:
+        effects.append(
+            f"It takes {counted(fix.price.nodes, 'new node')}, at {rate(fix.price.cost)}."
+        )
+    elif fix.price.hourly > 0:
+        effects.append(f"It adds {money(fix.price.hourly)} an hour to the bill.")
+    if fix.displaces:
+        effects.append(f"It displaces {counted(fix.displaces, 'other')}.")
+    return " ".join(effects)
