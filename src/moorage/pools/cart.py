@@ -46,9 +46,7 @@ class Cart:
                 packer.left[next(iter(wanted))] = 0
                 continue
             holders = self._holders(load)
-            # Half, so that what is left can still be mixed with other pods.
-            copies = min(int(packer.left[lot]) // count for lot, count in load.items()) // 2
-            for _ in range(1 if self._bench.has_attractions else max(1, copies)):
+            for _ in range(1 if self._bench.has_attractions else packer.copies_of(load)):
                 if (among := holders & self._purse.affordable(tier)).any():
                     self._buy(load, among)
 

@@ -18,14 +18,34 @@ class Need(NamedTuple):
     demand: Points
 
 
-def frontier(room: Points, prices: Points, rows: Rows) -> Rows:
-    """Those of some offers that no other matches in every resource at the same price or less."""
-    rows = rows[np.lexsort((*(-room[rows].T), prices[rows]))]
-    kept = []
-    while len(rows):
-        kept.append(rows[0])
-        rows = rows[(room[rows] > room[rows[0]]).any(axis=1)]
-    return np.array(kept, dtype=np.intp)
+class Frontier:
+    """Finds the offers that no other matches in every resource at the same price or less.
+
+    Sets of offers are the bits of an integer, the cheapest lowest, since it is asked often.
+    """
+
+    def __init__(self, room: Points, prices: Points) -> None:
+        self._order = np.lexsort((*(-room.T), prices))
+        self._columns = room[self._order].T.copy()
+        self._larger: dict[int, int] = {}  # Those with more of some resource than one offer.
+        self._found: dict[bytes, Rows] = {}
+
+    def among(self, offers: Mask) -> Rows:
+        key = offers.tobytes()
+        if key not in self._found:
+            kept, left = [], _bits(offers[self._order])
+            while left:
+                kept.append(first := (left & -left).bit_length() - 1)
+                if first not in self._larger:
+                    is_larger = self._columns > self._columns[:, first, None]
+                    self._larger[first] = _bits(np.logical_or.reduce(is_larger))
+                left &= self._larger[first]
+            self._found[key] = self._order[kept]
+        return self._found[key]
+
+
+def _bits(mask: Mask) -> int:
+    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
 
 class Market:
@@ -58,9 +78,9 @@ def least_cost(room: Points, prices: Points, stock: Points, needs: Sequence[Need
     masks = np.array([need.offers for need in needs])
     signatures = np.unique(masks, axis=1, return_inverse=True)[1].ravel()
     is_useful, is_endless = masks.any(axis=0), np.isinf(stock)
-    kept = [np.flatnonzero(is_useful & ~is_endless)]
+    frontier, kept = Frontier(room, prices), [np.flatnonzero(is_useful & ~is_endless)]
     for signature in np.unique(signatures[is_useful]):
-        kept.append(frontier(room, prices, np.flatnonzero(is_endless & (signatures == signature))))
+        kept.append(frontier.among(is_endless & (signatures == signature)))
     rows = np.concatenate(kept)
     unit = float(prices[rows].max(initial=0)) or 1.0
     solver = _program(prices[rows] / unit, stock[rows])
@@ -77,14 +97,16 @@ def least_cost(room: Points, prices: Points, stock: Points, needs: Sequence[Need
 
 
 def _program(costs: Points, most: Points) -> "Highs":
-    """On one thread and with no time limit, so that a plan repeats."""
+    """Serial and with no time limit, so that a plan repeats.
+
+    The number of threads is left alone: HiGHS refuses to run with another than the process began.
+    """
     import highspy  # Only a plan that buys something pays for loading it.
 
     solver = highspy.Highs()  # type: ignore[no-untyped-call]
     solver.silent()
     for option, value in (("presolve", "off"), ("solver", "simplex"), ("parallel", "off")):
         solver.setOptionValue(option, value)
-    solver.setOptionValue("threads", 1)
     solver.addVars(len(costs), np.zeros(len(costs)), most)
     solver.changeColsCost(len(costs), np.arange(len(costs), dtype=np.int32), costs)
     return solver
