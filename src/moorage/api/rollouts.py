@@ -16,6 +16,7 @@ class Pace(NamedTuple):
 
     surge: int
     unavailable: int
+    keeps_old: bool = False  # No old pod goes until all the new ones run.
 
 
 class _Bounds(Wire, frozen=True):
@@ -52,8 +53,8 @@ def parse_pace(of: type[Object], raw: Raw, wanted: int) -> Pace | None:
         return _pace(strategy.rolling_update, wanted, "spec.strategy.rollingUpdate")
     if of is Rollout:
         is_routed = canary.traffic_routing is not None and not canary.dynamic_stable_scale
-        if is_routed or strategy.blue_green is not None:  # All the old pods stay until the end.
-            return Pace(wanted, 0)
+        if is_routed or strategy.blue_green is not None:
+            return Pace(wanted, 0, keeps_old=True)
         return _pace(canary, wanted, "spec.strategy.canary")
     if of is DaemonSet:
         amount = spec.update_strategy.rolling_update.max_surge or 0

@@ -22,7 +22,8 @@ class Roller:
 
     def __init__(self, cluster: Cluster, workload: Stored, wanted: int, pace: Pace) -> None:
         self._cluster, self._workload, self._wanted, self._pace = cluster, workload, wanted, pace
-        self._revision: Stored | None = None
+        self._is_daemon = isinstance(workload.record, DaemonSet)
+        self._revision: Stored | None = None  # What owns the new pods.
         self._made = 0
         owned = self._owned_by(workload)
         for each in (workload, *owned):
@@ -34,7 +35,7 @@ class Roller:
         self.is_moving = True
 
     def bring_up(self, simulation: Simulation) -> None:
-        if isinstance(self._workload.record, DaemonSet):
+        if self._is_daemon:
             # No node's room helps on another, so all can be tried at once.
             cover_nodes(simulation.stand_ins.workloads.new_maker(self._workload), surges=True)
             self._revision, self.is_moving = self._workload, False
@@ -54,12 +55,14 @@ class Roller:
         self.first_refused = self.first_refused or next((p for p in self.new if not p.node), None)
 
     def take_down(self) -> None:
-        if self._revision is self._workload:
+        if self._is_daemon:
             return
         self._old = self._alive(self._old)
-        needed = self._wanted - self._pace.unavailable - sum(bool(pod.node) for pod in self.new)
-        self.is_moving |= len(self._old) > max(needed, 0)
-        scale_down(self._cluster, self._old, max(needed, 0))
+        running = sum(bool(pod.node) for pod in self.new)
+        needed = max(self._wanted - self._pace.unavailable - running, 0)
+        if len(self._old) > needed and not (self._pace.keeps_old and needed):
+            self.is_moving = True
+            scale_down(self._cluster, self._old, needed)
 
     def _owned_by(self, owner: Stored) -> list[Stored]:
         return self._cluster.ownership.dependents(Reference.to(owner.record))

@@ -6,7 +6,7 @@ from msgspec.structs import asdict, replace
 
 from moorage.api.documents import Note
 from moorage.questions.diff import comparing
-from moorage.questions.diff.difference import Difference, Extent, Pair, both
+from moorage.questions.diff.difference import Changes, Difference, Extent, Objects, Pair, both
 from moorage.questions.diff.drift import Drifting
 from moorage.questions.diff.edits import Edits, prune, take_stock
 from moorage.questions.diff.rollouts import try_rollouts
@@ -55,26 +55,29 @@ def make_diff(
 
     progress("Trying rollouts")
     plans = Pair(was.summary, answer.summary)
-    has_room = _has_room(plans.before) or _has_room(plans.after)
     changes = replace(
         comparing.compare(plans),
         drifted=drifting.outcome(after, plans.before),
-        rollouts=try_rollouts(shared, Pair(was, answer), edits) if has_room else [],
+        rollouts=try_rollouts(shared, Pair(was, answer), edits) if _has_room(plans.before) else [],
     )
+    return _sum_up(plans, changes, extent, edits.objects()), answer.notes
+
+
+def _sum_up(plans: Pair[Summary], changes: Changes, extent: Extent, objects: Objects) -> Difference:
     stalls = any(each.outcome == "stalls" for each in changes.rollouts)
-    difference = Difference(
+    has_room = _has_room(plans.before) or _has_room(plans.after)
+    return Difference(
         fits=not (changes.newly_pending or stalls),
         is_empty=not any(asdict(changes).values()),
         after_is=extent,
-        objects=edits.objects(),
+        objects=objects,
         has_room=has_room,
         nodes=both(plans, comparing.count_nodes),
         monthly_price=comparing.monthly_price(plans),
         pending=both(plans, comparing.count_pending),
         requests=both(plans, comparing.total_requests),
-        changes=changes,
+        changes=changes if has_room else replace(changes, newly_pending=[]),
     )
-    return difference, answer.notes
 
 
 def _has_room(plan: Summary) -> bool:

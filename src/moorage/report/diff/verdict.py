@@ -12,7 +12,7 @@ def headline(difference: Difference) -> str:
     if difference.is_empty:
         return "Nothing changes."
     if not difference.has_room:
-        return "There are no nodes in the input, so only requests are compared."
+        return "There are no nodes in the input, so only requests are compared. --base adds some."
     pending: Counter[str] = Counter()
     for each in difference.changes.newly_pending:
         pending[each.unit] += each.count
