@@ -20,7 +20,8 @@ def test_kubectl_applies_a_large_catalog_and_pools_launch_from_it(working_cluste
     spot = [spot_price(name, zone, 0.5) for name in names for zone in ZONES]
     prices = dict.fromkeys(names, 1) | {"m7.3xlarge": 0.9}
     aws.offers([described(name) for name in names], prices, spot=spot, zones=ZONES, page=1000)
-    catalog = json.dumps({"apiVersion": "v1", "kind": "List", "items": aws.build().objects})
+    objects = aws.build().objects
+    catalog = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
     assert len(catalog) > 256 * 1024
 
     cluster = working_cluster
@@ -33,3 +34,10 @@ def test_kubectl_applies_a_large_catalog_and_pools_launch_from_it(working_cluste
     labels = cluster.get("node", name)["metadata"]["labels"]
     assert labels["node.kubernetes.io/instance-type"] == "m7.3xlarge"
     assert labels["topology.ebs.csi.aws.com/zone"] == "eu-west-1e"
+
+    prune = ("--prune", "-l", "moorage.dev/catalog=aws-eu-west-1")
+    kind = "--prune-allowlist=moorage.dev/v1alpha1/InstanceCatalog"
+    cluster.kubectl("apply", "-f", "-", *prune, kind, stdin=json.dumps(objects[-1]))
+    assert [each["metadata"]["name"] for each in cluster.get("instancecatalogs")] == [
+        "aws-eu-west-1-m7"
+    ]
