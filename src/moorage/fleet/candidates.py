@@ -8,6 +8,7 @@ import numpy as np
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.placements import Group, Placement
 from moorage.fleet.filters import Filters
+from moorage.fleet.rooms import Rooms
 from moorage.fleet.webster import has_odd_hash, webster
 from moorage.ledger.arrays import Amounts, Mask, Rows
 
@@ -32,7 +33,15 @@ class Candidates:
     filters: Filters
     mask: Mask
     held: Amounts
-    room: Amounts
+    rooms: Rooms
+    _room: Amounts | None = None
+
+    @property
+    def room(self) -> Amounts:
+        """Exact room is dear, and many a division never asks."""
+        if self._room is None:
+            self._room = self.rooms.measure(self.binding, self.mask)
+        return self._room
 
     @property
     def tiers(self) -> Amounts:

@@ -78,8 +78,9 @@ def _hand_out(candidates: Candidates, count: int, weights: Amounts, step: str) -
 
 def _aggregation_order(candidates: Candidates, weights: Amounts, step: str) -> Rows:
     row_of = candidates.filters.roster.row_of
-    rows = candidates.ranked
     if step == "scale down":
         rows = as_rows([row_of[name] for name in candidates.binding.clusters if name in row_of])
+    else:
+        rows = candidates.ranked
     is_new = candidates.held[rows] == 0 if step == "scale up" else np.zeros(len(rows))
     return rows[np.lexsort((-weights[rows], is_new))]

@@ -6,9 +6,7 @@ from msgspec import Raw
 from moorage.api.documents import Json
 from moorage.api.karmada.bindings import Binding
 from moorage.api.pod_parser import PodParser
-from moorage.api.pod_spec import REQUIRED
 from moorage.api.pods import Pod
-from moorage.api.wire import decode
 from moorage.api.workloads import HASH_LABELS
 
 WorkloadKey = tuple[str, str, str]  # Kind, namespace and name.
@@ -31,19 +29,7 @@ def workload_of_pod(pod: Pod) -> WorkloadKey:
 
 def model_pod(parser: PodParser, binding: Binding, template: Json | None) -> Pod:
     """Without the workload's template, only its requests and its choice of nodes are known."""
-    template = template or {"spec": _spec_from(binding)}
+    template = template or {"spec": binding.pod_spec}
     metadata = (template.get("metadata") or {}) | {"name": f"{binding.resource.name}-next"}
     pod = {"metadata": metadata | {"namespace": binding.namespace}, "spec": template["spec"]}
     return parser.parse(Raw(msgspec.json.encode(pod)), binding.namespace)
-
-
-def _spec_from(binding: Binding) -> Json:
-    given = binding.requirements
-    claim = decode(given.node_claim, Json) if given else {}
-    requests = given.resource_request if given else {}
-    return {
-        "containers": [{"name": "replica", "resources": {"requests": requests}}],
-        "nodeSelector": claim.get("nodeSelector"),
-        "tolerations": claim.get("tolerations"),
-        "affinity": {"nodeAffinity": {REQUIRED: claim.get("hardNodeAffinity")}},
-    }

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.api.karmada.bindings import Assignment, Binding
-from moorage.api.karmada.placements import Group, Placement, Strategy
+from moorage.api.karmada.placements import Group, Placement
 from moorage.fleet.candidates import NO_CLUSTER_FIT, Candidates, RefusedError
 from moorage.fleet.division import divide
 from moorage.fleet.filters import Filters
@@ -84,10 +84,7 @@ def _gather(
     if not np.count_nonzero(mask):
         raise RefusedError(NO_CLUSTER_FIT, filters.explain(binding, placement, group, now))
     held = filters.roster.column(binding.clusters)
-    is_ranked = placement.spread and placement.strategy is not Strategy.STATIC
-    needs_room = placement.checks_room or is_ranked
-    room = rooms.measure(binding, mask) if needs_room else np.zeros_like(held)
-    return Candidates(binding, placement, group, filters, mask, held, room)
+    return Candidates(binding, placement, group, filters, mask, held, rooms)
 
 
 def _assign(candidates: Candidates) -> Assignment:

@@ -40,7 +40,7 @@ class Prospects:
                     purse.room(source, resource, borrowing=True),
                 )
                 nodes = np.where(sizes > 0, np.minimum(nodes, left / np.maximum(sizes, 1)), nodes)
-            total += float(np.max(np.ceil(nodes) * copies[rows], initial=0))
+            total += float(np.max(np.maximum(np.floor(nodes), 1) * copies[rows], initial=0))
         return total
 
     def launch(self, pods: Sequence[Pod], *, limited: bool | None) -> Iterator[tuple[Pod, int]]:

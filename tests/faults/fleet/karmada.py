@@ -74,8 +74,7 @@ class Outpost:
         for name, binding in wanted.items():
             replicas = binding.clusters[self.name]
             if name not in copies:
-                cpu = binding.requirements.resource_request["cpu"]
-                cluster.create(deployment(name, replicas, cpu=cpu))
+                cluster.create(deployment(name, replicas, spec=binding.pod_spec))
             elif copies[name].workload.spec.replicas != replicas:
                 cluster.patch(copies[name], {"spec": {"replicas": replicas}})
         for name in sorted(copies.keys() - wanted):

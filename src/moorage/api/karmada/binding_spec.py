@@ -4,7 +4,6 @@ from msgspec import Raw
 
 from moorage.api.objects import Metadata
 from moorage.api.pod_spec import Int32
-from moorage.api.quantity import Quantity
 from moorage.api.wire import EMPTY_OBJECT, Wire
 from moorage.api.workloads import ABSENT, Count
 
@@ -16,12 +15,6 @@ class BoundResource(Wire, frozen=True):
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
-
-
-class ReplicaRequirements(Wire, frozen=True):
-    resource_request: dict[str, Quantity] = {}
-    node_claim: Raw = EMPTY_OBJECT
-    priority_class_name: str = ""
 
 
 class TargetCluster(Wire, frozen=True):
@@ -57,7 +50,7 @@ class Suspension(Wire, frozen=True):
 class BindingSpec(Wire, frozen=True):
     resource: BoundResource
     replicas: Count = 0
-    replica_requirements: ReplicaRequirements | None = None
+    replica_requirements: Raw = ABSENT
     placement: Raw = ABSENT  # A `PlacementSpec`. Equal ones are parsed once.
     clusters: tuple[TargetCluster, ...] = ()
     graceful_eviction_tasks: tuple[EvictionTask, ...] = ()

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec import Raw
 
+from moorage.api.documents import Json
 from moorage.api.errors import FieldError
 from moorage.api.karmada.binding_spec import (
     BindingCondition,
@@ -12,15 +13,15 @@ from moorage.api.karmada.binding_spec import (
     BindingStatus,
     BoundResource,
     EvictionTask,
-    ReplicaRequirements,
     Suspension,
 )
 from moorage.api.karmada.placements import Placement, Strategy, parse_placement
 from moorage.api.karmada.policies import claimed_by
+from moorage.api.karmada.replicas import parse_replica
 from moorage.api.karmada.unreported import UNREPORTED, Unreported, parse_unreported
 from moorage.api.needs import DEFAULT_SCHEDULER
 from moorage.api.objects import Key, Kind, Object
-from moorage.api.quantity import Resources, parse_resources
+from moorage.api.quantity import Resources
 from moorage.api.times import parse_time
 from moorage.api.wire import decode, shown
 
@@ -38,7 +39,8 @@ class Binding(Object, frozen=True, kw_only=True):
 
     resource: BoundResource
     replicas: int
-    requirements: ReplicaRequirements | None
+    has_replicas: bool  # It is a workload, and not something like a ConfigMap.
+    pod_spec: Json  # As much of a replica's as the binding tells.
     requests: Resources  # Of one replica, without zeros.
     placement: Placement | None
     policy: Key | None  # A cluster-wide one has no namespace.
@@ -54,11 +56,6 @@ class Binding(Object, frozen=True, kw_only=True):
     pending: str | None  # As annotated.
     unreported: Unreported
     status: BindingStatus
-
-    @property
-    def has_replicas(self) -> bool:
-        """Whether it is a workload, and not something like a ConfigMap."""
-        return self.replicas > 0 or self.requirements is not None
 
     @property
     def is_duplicated(self) -> bool:
@@ -87,7 +84,7 @@ class Binding(Object, frozen=True, kw_only=True):
 def parse_binding(raw: Raw, namespace: str) -> Binding:
     wire = decode(raw, BindingObject)
     metadata, spec, status = wire.metadata, wire.spec, wire.status
-    annotations, requirements = metadata.annotations, spec.replica_requirements
+    annotations = metadata.annotations
     clusters: dict[str, int] = {}
     for index, each in enumerate(spec.clusters):
         if each.name in clusters:
@@ -97,18 +94,16 @@ def parse_binding(raw: Raw, namespace: str) -> Binding:
     for index, task in enumerate(spec.graceful_eviction_tasks):
         _time(task.creation_timestamp, f"spec.gracefulEvictionTasks[{index}].creationTimestamp")
     _time(status.last_scheduled_time, "status.lastScheduledTime")
-    requests = parse_resources(
-        requirements.resource_request if requirements else {},
-        "spec.replicaRequirements.resourceRequest",
-    )
-    placement = bytes(spec.placement)
+    placement, requirements = _given(spec.placement), _given(spec.replica_requirements)
+    replica = parse_replica(requirements or b"{}")
     return Binding(
         **metadata.identity(namespace),
         resource=spec.resource,
         replicas=spec.replicas,
-        requirements=requirements,
-        requests={name: amount for name, amount in requests.items() if amount},
-        placement=parse_placement(placement) if placement not in (b"", b"null") else None,
+        has_replicas=bool(spec.replicas or requirements),
+        pod_spec=replica.pod_spec,
+        requests=replica.requests,
+        placement=parse_placement(placement) if placement else None,
         policy=claimed_by(annotations),
         priority=spec.schedule_priority.priority,
         scheduler=spec.scheduler_name or DEFAULT_SCHEDULER,
@@ -123,6 +118,11 @@ def parse_binding(raw: Raw, namespace: str) -> Binding:
         unreported=parse_unreported(annotations.get(UNREPORTED, "")),
         status=status,
     )
+
+
+def _given(raw: Raw) -> bytes:
+    text = bytes(raw)
+    return b"" if text == b"null" else text
 
 
 def _time(text: str, field: str) -> float:
