@@ -1,5 +1,5 @@
 from tests.support.builders import deployment, node
-from tests.support.fleets import DOWN, FleetStory, inside, member, policy
+from tests.support.fleets import DOWN, FleetStory, inside, member, policy, static
 
 WEB = deployment("web", 8, cpu=1)
 
@@ -43,3 +43,21 @@ def test_the_old_copy_runs_until_it_is_replaced_or_ten_minutes_have_passed():
 
     fleet.wait(601)
     assert (fleet.binding("web").evictions, fleet.pods("b")) == ((), (0, 0))
+
+
+def test_the_old_copy_goes_once_another_workload_makes_room_for_the_new_one():
+    anywhere = static(a=1, b=1)
+    fleet = FleetStory(
+        member("a"),
+        member("b"),
+        *inside("a", node("n", cpu=8)),
+        deployment("batch", 4, cpu=1),
+        WEB,
+        policy("batch", selects={"name": "batch"}),
+        policy("web", anywhere, selects={"name": "web"}),
+    )
+    fleet.patch("Cluster/b", spec={"taints": [DOWN]})
+    assert (len(fleet.binding("web").evictions), fleet.pods("a")) == (1, (8, 4))
+
+    fleet.scale("batch", 0)
+    assert (fleet.binding("web").evictions, fleet.pods("a")) == ((), (8, 0))

@@ -74,6 +74,10 @@ class Member:
         own = self._by_workload.get(workload_of_binding(binding))
         return next(reversed(own.values())) if own else None
 
+    def has_unbound_pods(self, binding: Binding) -> bool:
+        own = self._by_workload.get(workload_of_binding(binding), {})
+        return not all(pod.node for pod in own.values())
+
     def _waiting(self) -> list[tuple[Pod, int]]:
         samples: dict[Shape, Pod] = {}
         counts: Counter[Shape] = Counter()

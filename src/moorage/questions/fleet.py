@@ -17,7 +17,12 @@ from moorage.simulation.fleet.detector import source_of
 
 def sum_up_fleet(simulation: FleetSimulation, planned: Mapping[str, Summary]) -> Fleet:
     hub = simulation.cluster
-    bindings = [each for each in hub.objects(Binding) if not each.terminating]
+    # The binding of a dependency has neither, and goes wherever its workload does.
+    bindings = [
+        each
+        for each in hub.objects(Binding)
+        if (each.placement or each.has_replicas) and not each.terminating
+    ]
     members = []
     for cluster in sorted(hub.objects(MemberCluster), key=lambda each: each.name):
         profile = cluster.profile

@@ -7,7 +7,7 @@ from moorage.api.pods import Pod
 from moorage.api.workloads import HASH_LABELS
 from moorage.engine import Settings
 from moorage.engine.member import Member
-from moorage.fleet.models import model_pod, workload_of_binding, workload_of_pod
+from moorage.fleet.models import model_pod
 from moorage.simulation.cluster import Cluster
 from moorage.simulation.fleet.copies import copy_for, delivered_by
 from moorage.simulation.fleet.detector import source_of
@@ -40,14 +40,6 @@ class PlannedMember:
 
     def forget_models(self) -> None:
         self._models.clear()
-
-    def is_healthy(self, binding: Binding) -> bool:
-        """Whether every pod of the workload has its node."""
-        key = workload_of_binding(binding)
-        pods = self.cluster.objects(Pod)
-        return not any(
-            not (pod.node or pod.finished) and workload_of_pod(pod) == key for pod in pods
-        )
 
     def deliver(self, binding: Binding, exists: bool) -> None:
         """Make the member's copy what the binding says."""

@@ -55,7 +55,7 @@ class FleetSimulation:
         allowance = Allowance(cluster)
         # A member's pods then get their nodes in the order in which its room was measured.
         limit = 1 if self.planned else 1000
-        while (actions := hub.decide(cluster.now, limit)) or hub.busy:
+        while (actions := hub.decide(cluster.now, limit)) or hub.busy or self._end_any_evictions():
             allowance.spend(actions)
             hub.learn(cluster.apply(actions), cluster.now)
             self._catch_up()
@@ -117,10 +117,18 @@ class FleetSimulation:
             if exists and binding.evictions and self.cluster.get(Binding, binding.key) is binding:
                 self._end_evictions(binding)
 
+    def _end_any_evictions(self) -> bool:
+        """A workload also gets healthy when others make room for its pods."""
+        before = len(self.cluster.events)
+        for binding in self.cluster.objects(Binding):
+            if binding.evictions:
+                self._end_evictions(binding)
+        return len(self.cluster.events) > before
+
     def _end_evictions(self, binding: Binding) -> None:
         """Replicas in a member that is known by its summary alone are taken to start at once."""
         is_healthy = sum(binding.clusters.values()) >= binding.replicas and all(
-            self.planned[name].is_healthy(binding)
+            not self.planned[name].gauge.has_unbound_pods(binding)
             for name in binding.clusters
             if name in self.planned
         )
