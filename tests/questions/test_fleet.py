@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import moorage
-from tests.support.builders import deployment, node
+from tests.support.builders import deployment, manifest, node
 from tests.support.fleets import DUPLICATED, inside, member, policy
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "fleets"
@@ -42,6 +42,38 @@ def test_a_policy_that_can_do_nothing_is_pointed_out():
     notes = moorage.plan(member("eu"), policy(scheduling=DUPLICATED, incremental=True)).notes
     assert "propagates nothing" in notes[0]
     assert "needs a strategy that checks room" in notes[1]
+
+
+def test_a_policys_suspension_is_said_to_be_passed_over():
+    paused = policy(spec={"suspension": {"dispatching": True}})
+    (note,) = moorage.plan(member("eu", 9), WEB, paused).notes
+    assert "suspension is not followed" in note
+
+
+def binding(name, kind, **spec):
+    spec["resource"] = {"apiVersion": "v1", "kind": kind, "name": name}
+    return manifest("work.karmada.io/v1alpha2", "ResourceBinding", name, spec=spec)
+
+
+def test_the_binding_of_a_dependency_does_not_count_as_unscheduled():
+    attached = binding("settings", "ConfigMap", requiredBy=[{"name": "web-deployment"}])
+    assert moorage.plan(member("eu", 9), WEB, policy(), attached).fits
+
+
+@pytest.mark.parametrize(
+    ("requirements", "field"),
+    [
+        ({"nodeClaim": []}, "nodeClaim"),
+        ({"nodeClaim": {"tolerations": [{"operator": "Is"}]}}, "nodeClaim.tolerations[0].operator"),
+        ({"nodeClaim": {"hardNodeAffinity": "ssd"}}, "nodeClaim.hardNodeAffinity"),
+        ({"resourceRequest": {"memory": "8P"}}, "resourceRequest"),
+    ],
+)
+def test_a_binding_whose_replica_would_be_a_bad_pod_is_bad_input(requirements, field):
+    bad = binding("x", "Pod", replicas=1, replicaRequirements=requirements)
+    with pytest.raises(moorage.InputError) as raised:
+        moorage.plan(bad, clusters={"eu": node("n")})
+    assert f"ResourceBinding/default/x: spec.replicaRequirements.{field}: " in str(raised.value)
 
 
 def test_a_members_name_must_be_one_that_karmada_allows():

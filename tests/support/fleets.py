@@ -20,7 +20,8 @@ def static(**weights):
 
 def member(name, cpu=0, *, labels=None, status=None, **spec):
     """A Ready cluster whose summary has so many CPUs free."""
-    served = {"apps/v1": ["Deployment", "DaemonSet"], "batch/v1": ["Job"], "v1": ["ConfigMap"]}
+    apps = ["Deployment", "DaemonSet", "StatefulSet"]
+    served = {"apps/v1": apps, "batch/v1": ["Job"], "v1": ["ConfigMap"]}
     healthy = {
         "conditions": [{"type": "Ready", "status": "True"}],
         "apiEnablements": [

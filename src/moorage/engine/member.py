@@ -60,7 +60,7 @@ class Member:
 
     def room(self, binding: Binding) -> int:
         model, key = self._model(binding), workload_of_binding(binding)
-        ahead = self._waiting()
+        ahead = self._waiting(key, model)
         ahead += ((self._model(self._expected[k].binding), n) for k, n in self._short.items())
         # Pods that it runs beyond its assignment, as in a cluster that joins with them, are room.
         requests = model.shape.needs.requests
@@ -78,13 +78,17 @@ class Member:
         own = self._by_workload.get(workload_of_binding(binding), {})
         return not all(pod.node for pod in own.values())
 
-    def _waiting(self) -> list[tuple[Pod, int]]:
+    def _waiting(self, own: WorkloadKey, model: Pod) -> list[tuple[Pod, int]]:
+        """A workload's own count as its model, or room that they cannot use would never run out."""
         samples: dict[Shape, Pod] = {}
         counts: Counter[Shape] = Counter()
         for pod in self._unbound.values():
-            if not self._engine.has_placed(pod):
-                samples.setdefault(pod.shape, pod)
-                counts[pod.shape] += 1
+            key = workload_of_pod(pod)
+            is_coming = key in self._expected or not pod.shape.needs.spec.scheduling_gates
+            if is_coming and not self._engine.has_placed(pod):
+                sample = model if key == own else pod
+                samples.setdefault(sample.shape, sample)
+                counts[sample.shape] += 1
         return [(pod, counts[shape]) for shape, pod in samples.items()]
 
     def _model(self, binding: Binding) -> Pod:
@@ -105,7 +109,7 @@ class Member:
         if is_active:
             key = workload_of_pod(pod)
             self._pods[pod.uid] = self._by_workload.setdefault(key, {})[pod.uid] = pod
-            if not (pod.node or pod.shape.needs.spec.scheduling_gates):
+            if not pod.node:
                 self._unbound[pod.uid] = pod
             self._recount(key)
 

@@ -31,5 +31,8 @@ def model_pod(parser: PodParser, binding: Binding, template: Json | None) -> Pod
     """Without the workload's template, only its requests and its choice of nodes are known."""
     template = template or {"spec": binding.pod_spec}
     metadata = (template.get("metadata") or {}) | {"name": f"{binding.resource.name}-next"}
-    pod = {"metadata": metadata | {"namespace": binding.namespace}, "spec": template["spec"]}
+    # Claims that are made for each pod are taken to get their volumes.
+    volumes = [each for each in template["spec"].get("volumes") or () if "ephemeral" not in each]
+    spec = template["spec"] | {"volumes": volumes}
+    pod = {"metadata": metadata | {"namespace": binding.namespace}, "spec": spec}
     return parser.parse(Raw(msgspec.json.encode(pod)), binding.namespace)

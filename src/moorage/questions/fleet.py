@@ -89,6 +89,9 @@ def _findings(hub: Cluster) -> Iterator[Finding]:
         if policy.spec.propagate_deps:
             text = "propagateDeps is not followed, so select claims and the like by name."
             yield Finding(located(hub.stored(policy)), text, "skipped")
+        if any(policy.spec.suspension.values()):
+            text = "its suspension is not followed, so the plan shows what is delivered afterwards."
+            yield Finding(located(hub.stored(policy)), text, "skipped")
     for binding in bindings:
         if (stored := hub.stored(binding)).source and source_of(hub, binding) is None:
             text = "its object is not in the input, so it is assigned but makes no pods."

@@ -1,6 +1,17 @@
 import random
 
-from tests.support.builders import daemon_set, deployment, job, manifest, node, pod, reservation
+from tests.support.builders import (
+    claim,
+    daemon_set,
+    deployment,
+    job,
+    manifest,
+    node,
+    pod,
+    reservation,
+    stateful_set,
+    storage_class,
+)
 from tests.support.fleets import DUPLICATED, FleetStory, inside, member, policy
 
 APP = {"matchLabels": {"app": "web"}}
@@ -101,6 +112,31 @@ def test_a_jobs_running_pods_are_not_room_for_more():
         policy(incremental=True, selects={"apiVersion": "batch/v1", "kind": "Job"}),
     )
     assert (fleet.assigned("sum", "job"), fleet.pods("a")) == ({"a": 4}, (4, 0))
+
+
+def test_pods_that_are_held_back_keep_the_room_that_they_were_given():
+    gated = deployment("web", 3, cpu=1, spec={"schedulingGates": [{"name": "approval"}]})
+    fleet = story([node("n", cpu=4)], gated, deployment("api", 9, cpu=1))
+    fleet.scale("web", 9)
+    assert (fleet.assigned("web"), fleet.assigned("api")) == ({"a": 3}, {"a": 1})
+
+
+def test_pods_that_find_no_volume_do_not_leave_their_room_to_be_given_again():
+    disks = storage_class("local", provisioner="kubernetes.io/no-provisioner")
+    fleet = FleetStory(
+        member("a"),
+        *inside("a", node("n", cpu=4), disks),
+        stateful_set("db", 9, cpu=1, claim_templates=[claim("data", of_class="local")]),
+        policy(incremental=True, selects={"kind": "StatefulSet"}),
+    )
+    assert fleet.assigned("db", "statefulset") == {"a": 4}
+
+
+def test_a_pod_with_an_ephemeral_volume_has_room():
+    template = {"volumeClaimTemplate": {"spec": claim("scratch")["spec"]}}
+    web = deployment("web", 9, cpu=1, spec={"volumes": [{"name": "s", "ephemeral": template}]})
+    fleet = story([node("n", cpu=4), storage_class("disks", default=True)], web)
+    assert fleet.pods("a") == (4, 0)
 
 
 def test_what_has_no_replicas_goes_to_every_cluster():

@@ -86,6 +86,7 @@ class PolicySpec(Wire, frozen=True):
     scheduler_name: str = "default-scheduler"
     schedule_priority: PrioritySource | None = None
     propagate_deps: bool = False
+    suspension: dict[str, object] = {}
 
 
 class PolicyObject(Wire, frozen=True):
