@@ -19,6 +19,7 @@ def doubts(**requests):
         ({"memroy": "1Gi"}, "did you mean memory?"),
         ({"CPU": "1"}, "did you mean cpu?"),
         ({"gpu": "1"}, "did you mean nvidia.com/gpu?"),
+        ({"nvidia.com/gpu": 0.5}, "0.5 is counted as 1. An API server takes only whole numbers."),
     ],
 )
 def test_a_likely_slip_is_named_with_what_it_means(requests, advice):

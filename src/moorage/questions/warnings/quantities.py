@@ -59,7 +59,15 @@ def _doubt(name: str, value: Quantity, of_node: bool) -> str:
     if "/" not in name and name not in _BUILT_IN and not name.startswith("hugepages-"):
         meant = _NICKNAMES.get(name.lower()) or closest(name, _BUILT_IN)
         return f" is not a resource that Kubernetes knows: did you mean {meant}?" if meant else ""
-    return _doubt_bytes(text, millis) if "/" not in name and is_bytes(name) else ""
+    if "/" in name:
+        return _doubt_devices(name, text, millis)
+    return _doubt_bytes(text, millis) if is_bytes(name) else ""
+
+
+def _doubt_devices(name: str, text: str, millis: int) -> str:
+    if not millis % 1000 or "kubernetes.io/" in name:
+        return ""
+    return f": {text} is counted as {millis // 1000 + 1}. An API server takes only whole numbers."
 
 
 def _doubt_cpu(text: str, millis: int, of_node: bool) -> str:
