@@ -31,7 +31,14 @@ class Target(NamedTuple):
         return located(self.subject, self.cluster)
 
     def flocks(self, cluster: Cluster) -> list[Flock]:
-        return [each for each in call_roll(cluster).flocks if each.workload == self.workload]
+        """Of a pod with no controller, those of the copies that `fit` has made of it too."""
+
+        def is_copy(flock: Flock) -> bool:
+            is_bare = flock.workload.kind == self.workload.kind == Pod.kind.name
+            return is_bare and cluster.table(Pod)[flock.workload[1:]].source is None
+
+        flocks = call_roll(cluster).flocks
+        return [each for each in flocks if each.workload == self.workload or is_copy(each)]
 
     def pending_pods(self, cluster: Cluster) -> list[Pod]:
         return [pod for flock in self.flocks(cluster) for pod in flock.pending]

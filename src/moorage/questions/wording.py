@@ -21,6 +21,10 @@ def some(names: Sequence[str], most: int = 3) -> str:
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
+def lower_first(sentence: str) -> str:
+    return sentence[:1].lower() + sentence[1:]
+
+
 def located(subject: object, cluster: str) -> str:
     """As a user would name it."""
     return f"{cluster}:{subject}" if cluster else str(subject)

@@ -81,7 +81,7 @@ class Fixer:
             after = on_a_copy(partial(self._try, remedies)) if self._spend() else None
             if after and after.is_placed:
                 yield Fix(
-                    steps=[each.step for each in remedies],
+                    steps=[each.instruction for each in remedies],
                     objects=_objects(remedies),
                     price=Price(
                         nodes=max(0, after.cost.nodes - before.cost.nodes),

@@ -8,6 +8,7 @@ from moorage.api.pods import Pod
 from moorage.engine import View
 from moorage.placement.search import Search
 from moorage.questions.answers import Refusal
+from moorage.questions.wording import lower_first
 from moorage.simulation import Cluster, Stored
 from moorage.simulation.json_values import dig, merge_patch
 
@@ -20,6 +21,11 @@ class Change(NamedTuple):
 class Remedy(NamedTuple):
     step: str
     changes: list[Change]
+
+    @property
+    def instruction(self) -> str:
+        member = self.changes[0].cluster
+        return f"In Cluster/{member}, {lower_first(self.step)}" if member else self.step
 
 
 Ladder = list[Remedy]  # Ever larger changes of one kind.

@@ -1,7 +1,7 @@
 """Why something is where it is, or why it waits and what would place it."""
 
 from moorage.questions.answers import Explanation, Fix, Landing, Refusal
-from moorage.questions.wording import counted, money, some
+from moorage.questions.wording import counted, lower_first, money, some
 from moorage.report.answers.obstacles import amounts, draw_clusters, draw_refusal
 from moorage.report.page import INDENT, Page
 from moorage.report.prices import rate
@@ -78,7 +78,7 @@ def _draw_fixes(page: Page, explanation: Explanation) -> None:
         first, *others = fix.steps
         page.text(first, lead=Span(f"{number}.", "good"))
         for step in others:
-            page.text(f"And {step[0].lower()}{step[1:]}", indent=INDENT + 3)
+            page.text(f"And {lower_first(step)}", indent=INDENT + 3)
         if effects := _effects(fix):
             page.text(effects, "doubt", indent=INDENT + 3)
     if not explanation.fixes:
