@@ -22,6 +22,7 @@ def has_drifted(claim: NodeClaim, labels: Labels, pool: NodePool) -> bool:
     return (
         bool(old and new and old_version == new_version and old != new)
         or not pool.requirements.matches(labels)
+        or not pool.spec.template.metadata.annotations.items() <= claim.annotations.items()
         or (made.node_class_ref, set(made.taints), set(made.startup_taints))
         != (wanted.node_class_ref, set(wanted.taints), set(wanted.startup_taints))
         or (claim.lifetime, claim.grace_period) != (pool.lifetime, pool.grace_period)
@@ -42,10 +43,7 @@ def quiet_since(claim: NodeClaim, tenants: Tenants, now: float) -> tuple[float, 
 
 
 def trusted_until(claim: NodeClaim, tenants: Tenants, digest: str) -> float:
-    """A node that was just packed, from the same offers, is not worth packing again.
-
-    This is also why consolidation ends: what it buys cannot be its next candidate.
-    """
+    """A node that was just packed, from the same offers, is not worth packing again alone."""
     is_as_packed = len(tenants.movable) >= sum(packed_for(claim).values())
     if is_as_packed and claim.annotations.get(PACKED_FROM) == digest:
         return claim.created + _TRUSTED_SECONDS

@@ -1,7 +1,7 @@
 """Choose nodes to give up: the expired, the empty, the drifted, and those that cost too much."""
 
 import math
-from collections.abc import Iterator
+from itertools import chain, islice
 
 from moorage.api.actions import Patch
 from moorage.api.pool_marks import LAST_POD_EVENT
@@ -21,6 +21,7 @@ from moorage.pools.tenants import Tenants, in_service
 
 _MOST_AT_ONCE = 100
 _TRIALS_PER_PASS = 200
+_MEMORY_SECONDS = 5 * 60
 
 
 class Disruption:
@@ -43,6 +44,7 @@ class Disruption:
         # A sweep tries each node once. Another follows if anything changed meanwhile.
         self._tried: set[str] = set()
         self._sweep_began: object = None
+        self._left_at: dict[object, float] = {}  # When consolidation moved on from each state.
 
     def run(self, now: float) -> bool:
         """Whether another pass has more to do."""
@@ -53,9 +55,8 @@ class Disruption:
         if now < self._rests_until:
             self.next_wake = self._rests_until
             return False
-        self.next_wake = math.inf
         if not self._tried:
-            self._sweep_began = state
+            self._sweep_began, self.next_wake = state, math.inf
         budgets = NodeBudgets(self._inventory, now, instant=self._policy.instant)
         has_more = self._act(budgets, now)
         self._wake_at(budgets.next_change, now)
@@ -72,10 +73,7 @@ class Disruption:
         ]
         everyone = [Tenants(self._store.ledger, machine) for machine in machines]
         pools, policy = self._inventory.pools, self._policy
-        if not policy.keep_nodes and (
-            expired := [t.machine for t in everyone if self._has_expired(t, now)]
-        ):
-            self._drains.start(expired, EXPIRED, now)
+        if not policy.keep_nodes and self._expire(everyone, now):
             return True
         pooled = [(t, pools[t.machine.pool]) for t in everyone if t.machine.pool in pools]
         quiet = [
@@ -86,7 +84,7 @@ class Disruption:
         # The pods of one drain are not yet on the nodes that the next would count on.
         if any(each.draining in (DRIFTED, UNDERUTILIZED) for each in self._drains.under_way):
             return False
-        empty = [t.machine for t, _ in quiet if not t.movable and self._may_go(t, now)]
+        empty = [t.machine for t, _ in quiet if t.are_all_fixed and self._may_go(t, now)]
         if empty := budgets.within(empty, EMPTY):
             self._drains.start(empty, EMPTY, now)
             return True
@@ -96,20 +94,61 @@ class Disruption:
                 plan := self._relocator.at_any_price([machine])
             ):
                 return self._carry_out(plan, DRIFTED, now)
-        candidates = sorted(self._underutilized(quiet, now), key=self._promise, reverse=True)
-        return self._consolidate([each.machine for each in candidates], budgets, now)
+        candidates = [
+            tenants
+            for tenants, pool in quiet
+            if pool.spec.disruption.consolidation_policy != "WhenEmpty"
+            if tenants.machine.name not in self._tried
+        ]
+        return self._consolidate(sorted(candidates, key=self._promise, reverse=True), budgets, now)
 
-    def _consolidate(self, candidates: list[Machine], budgets: NodeBudgets, now: float) -> bool:
-        untried = [each for each in candidates if each.name not in self._tried]
-        if plan := self._longest_run(budgets.within(untried, UNDERUTILIZED)[:_MOST_AT_ONCE]):
+    def _expire(self, everyone: list[Tenants], now: float) -> bool:
+        has_any = False
+        for tenants in everyone:
+            claim = tenants.machine.claim
+            assert claim
+            # One that would expire as it starts is given a second, or a plan would never end.
+            end = claim.created + max(claim.lifetime, 1)
+            if self._wake_at(end, now) and not tenants.hold_a_reservation:
+                # A plan leaps over the time in which the grace period would have run.
+                self._drains.start([tenants.machine], EXPIRED, end if self._policy.instant else now)
+                has_any = True
+        return has_any
+
+    def _consolidate(self, candidates: list[Tenants], budgets: NodeBudgets, now: float) -> bool:
+        """Each step makes the bill smaller, unless pods land elsewhere than was planned.
+
+        That could go round in a circle. So on a second visit to a state, new nodes are left alone.
+        """
+        if not candidates:
+            return False
+        state = (
+            len(self._inventory.machines),
+            len(self._store.ledger.occupants),
+            self._store.loans.bill(),
+        )
+        self._left_at = {k: t for k, t in self._left_at.items() if now < t + _MEMORY_SECONDS}
+        willing = (
+            tenants
+            for tenants in candidates
+            if budgets.within([tenants.machine], UNDERUTILIZED) and self._may_move(tenants, now)
+            if not (state in self._left_at and self._is_fresh(tenants, now))
+        )
+        first = list(islice(willing, _MOST_AT_ONCE))
+        plan = self._longest_run(budgets.within((t.machine for t in first), UNDERUTILIZED))
+        relocator, trials = self._relocator, 0
+        for tenants in chain(first, willing):
+            if plan or trials >= _TRIALS_PER_PASS:
+                break
+            self._tried.add(tenants.machine.name)
+            if self._is_fresh(tenants, now):
+                plan = relocator.for_nothing([tenants.machine])
+            else:
+                plan, trials = relocator.for_less([tenants.machine]), trials + 1
+        if plan:
+            self._left_at[state] = now
             return self._carry_out(plan, UNDERUTILIZED, now)
-        for machine in untried[:_TRIALS_PER_PASS]:
-            self._tried.add(machine.name)
-            if budgets.within([machine], UNDERUTILIZED) and (
-                plan := self._relocator.for_less([machine])
-            ):
-                return self._carry_out(plan, UNDERUTILIZED, now)
-        return len(untried) > _TRIALS_PER_PASS
+        return trials >= _TRIALS_PER_PASS
 
     def _longest_run(self, machines: list[Machine]) -> Relocation | None:
         """Of two or more, from the first."""
@@ -133,30 +172,22 @@ class Disruption:
         self._usher.save_seats(((seat_key(pod), node) for pod, node in seats), afresh=True)
         return True
 
-    def _underutilized(
-        self, quiet: list[tuple[Tenants, NodePool]], now: float
-    ) -> Iterator[Tenants]:
-        for tenants, pool in quiet:
-            claim, movable = tenants.machine.claim, tenants.movable
-            if claim and movable and pool.spec.disruption.consolidation_policy != "WhenEmpty":
-                trusted_until = ageing.trusted_until(claim, tenants, self._inventory.digest)
-                is_due = self._wake_at(trusted_until, now)
-                if (
-                    is_due
-                    and all(each.shape.controller for each in movable)
-                    and self._may_go(tenants, now)
-                ):
-                    yield tenants
+    def _may_move(self, tenants: Tenants, now: float) -> bool:
+        """A pod with no controller would be lost."""
+        movable = tenants.movable
+        return (
+            bool(movable)
+            and all(o.shape.controller for o in movable)
+            and self._may_go(tenants, now)
+        )
 
-    def _promise(self, tenants: Tenants) -> float:
-        return (self._store.loans.price_of(tenants.machine) or 0) / (1 + len(tenants.movable))
-
-    def _has_expired(self, tenants: Tenants, now: float) -> bool:
+    def _is_fresh(self, tenants: Tenants, now: float) -> bool:
         claim = tenants.machine.claim
         assert claim
-        # One that would expire as it starts is given a second, or a plan would never end.
-        end = claim.created + max(claim.lifetime, 1)
-        return self._wake_at(end, now) and not tenants.hold_a_reservation
+        return not self._wake_at(ageing.trusted_until(claim, tenants, self._inventory.digest), now)
+
+    def _promise(self, tenants: Tenants) -> float:
+        return (self._store.loans.price_of(tenants.machine) or 0) / (1 + tenants.count)
 
     def _has_drifted(self, tenants: Tenants, pool: NodePool) -> bool:
         machine, drifting = tenants.machine, self._policy.drifting_pools

@@ -167,8 +167,9 @@ class Packer:
                 is_kin = families == families[chosen, None]
                 kin = (taken * is_kin).sum(axis=1, keepdims=True)
                 spare = np.minimum(spare, caps - kin * is_kin)
-            fits = np.logical_and.reduce(columns[:, None, :] <= free.T[:, :, None])
-            fits &= spare > 0
+            fits = spare > 0
+            for resource, column in enumerate(columns):
+                fits &= column <= free[:, resource, None]
             chosen = ((free * weights) @ appeal * fits).argmax(axis=1)
             # A third of what fits, so that the next choice can restore the balance.
             most = np.minimum.reduce(free * thirds[chosen] + asks_none[chosen], axis=1)

@@ -1,21 +1,29 @@
 """Where the pods of some nodes would go without them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
-from moorage.api.pods import Pod
-from moorage.api.pool_marks import BORROWED_FROM, CAPACITY_TYPE
+from moorage.api.pods import Pod, Shape
+from moorage.api.pool_marks import BORROWED_FROM, CAPACITY_TYPE, POOL
 from moorage.api.quantity import CPU, MEMORY
-from moorage.ledger.arrays import Rows
+from moorage.ledger.arrays import Mask, Rows, as_rows
 from moorage.ledger.holds import Occupant
+from moorage.placement.rule import Newcomer
+from moorage.placement.rules import taints
+from moorage.placement.rules.resources import Demand
 from moorage.placement.searches import Searches
 from moorage.pools.inventory import Machine
 from moorage.pools.shopping import NOTHING, Order
 from moorage.pools.showroom import Showroom
 from moorage.pools.store import Store
 from moorage.pools.tenants import Tenants
+from moorage.pools.wishes import Granted
+
+Evacuee = tuple[Occupant, Pod]  # A pod where it is, and with what it asks of its next node.
+Price = Literal["less", "any"]
 
 
 class Relocation(NamedTuple):
@@ -29,57 +37,81 @@ class Relocator:
     def __init__(self, store: Store, searches: Searches) -> None:
         self._store, self._searches, self._ledger = store, searches, store.ledger
 
+    def for_nothing(self, machines: Sequence[Machine]) -> Relocation | None:
+        """With no new node."""
+        return self._relocate(machines, self._evacuees(machines), None)
+
     def for_less(self, machines: Sequence[Machine]) -> Relocation | None:
         """With no new node, or with one that makes the bill strictly smaller."""
-        return self._relocate(machines, must_save=True)
+        return self._relocate(machines, self._evacuees(machines), "less")
 
     def at_any_price(self, machines: Sequence[Machine]) -> Relocation | None:
-        return self._relocate(machines, must_save=False)
+        """The pods keep their wishes if they can."""
+        evacuees = self._evacuees(machines)
+        plain = [(occupant, occupant.pod) for occupant, _ in evacuees]
+        return self._relocate(machines, evacuees, "any") or self._relocate(machines, plain, "any")
 
-    def _relocate(self, machines: Sequence[Machine], *, must_save: bool) -> Relocation | None:
+    def _evacuees(self, machines: Sequence[Machine]) -> list[Evacuee]:
+        granted, evacuees = Granted(self._ledger), []
+        for machine in machines:
+            for occupant in Tenants(self._ledger, machine).movable:
+                pod, shape = occupant.pod, granted.shape_of(occupant)
+                evacuees.append(
+                    (occupant, pod if shape is pod.shape else replace(pod, shape=shape))
+                )
+        return sorted(evacuees, key=lambda each: _largest_first(each[1]))
+
+    def _relocate(
+        self, machines: Sequence[Machine], evacuees: list[Evacuee], price: Price | None
+    ) -> Relocation | None:
         ledger = self._ledger
-        tenants = [Tenants(ledger, each) for each in machines]
-        occupants = [occupant for each in tenants for occupant in each.movable]
         is_staying = np.ones(len(ledger.nodes.nodes), dtype=np.bool_)
-        is_staying[[each.row for each in tenants]] = False
+        is_staying[[ledger.row_of(each.node.name) for each in machines if each.node]] = False
+        if price is None and evacuees and not self._has_room(evacuees[0][0], is_staying):
+            return None  # As for most nodes of a well packed cluster.
         seats, homeless = [], []
         with ledger.trial():
-            for occupant in occupants:
+            for occupant, _ in evacuees:
                 ledger.remove(occupant)
-            for pod in sorted((o.pod for o in occupants if o.shape.controller), key=_largest_first):
-                fit = self._searches.ordinary(pod.shape).fit
-                rows = fit.feasible(fit.allowed.rows)
-                if len(rows := rows[is_staying[rows]]):
+            for occupant, pod in (each for each in evacuees if each[1].shape.controller):
+                if len(rows := self._homes(pod.shape, occupant.row, is_staying)):
                     row = self._fullest(rows)
-                    ledger.add(Occupant(pod, pod.shape, row))
+                    ledger.add(Occupant(occupant.pod, occupant.shape, row))
                     seats.append((pod, ledger.nodes.names[row]))
+                elif price is None:
+                    return None
                 else:
                     homeless.append(pod)
             if not homeless:
                 return Relocation(machines, seats)
             showroom = self._store.showroom(pod.shape for pod in homeless)
-            order = self._shop(machines, homeless, showroom, must_save)
+            order = self._shop(machines, homeless, showroom, must_save=price == "less")
         return Relocation(machines, seats, order, showroom) if order.purchases else None
+
+    def _has_room(self, occupant: Occupant, is_staying: Mask) -> bool:
+        rows = self._ledger.nodes.rows
+        demand = Demand(Newcomer(self._ledger, occupant.shape))
+        return bool(is_staying[rows[demand.fits(rows)]].any())
+
+    def _homes(self, shape: Shape, old_row: int, is_staying: Mask) -> Rows:
+        """A pod is not moved to a node that prefers to keep it off, unless its own does too."""
+        fit = self._searches.ordinary(shape).fit
+        rows = fit.feasible(fit.allowed.rows)
+        rows = rows[is_staying[rows]]
+        if len(rows) and taints.welcoming(fit.newcomer, as_rows([old_row])).all():
+            return rows[taints.welcoming(fit.newcomer, rows)]
+        return rows
 
     def _fullest(self, rows: Rows) -> int:
         return int(rows[self._ledger.room.cpu.free[rows].argmin()])
 
     def _shop(
-        self, machines: Sequence[Machine], pods: list[Pod], showroom: Showroom, must_save: bool
+        self, machines: Sequence[Machine], pods: list[Pod], showroom: Showroom, *, must_save: bool
     ) -> Order:
         store, no_nodes = self._store, self._ledger.nodes.rows[:0]
         among = showroom.holding(pods)
-        if must_save:
-            prices = [store.loans.price_of(each) for each in machines]
-            if None in prices:
-                return NOTHING
-            if not any(account.member.prepaid for account in store.loans.accounts.values()):
-                among &= showroom.prices < sum(filter(None, prices)) - 1e-9
-            # Chasing the cheapest spot price leads to the machines most often taken back.
-            if len(machines) == 1 and machines[0].labels.get(CAPACITY_TYPE) == "spot":
-                among &= ~showroom.having(CAPACITY_TYPE, "spot")
-            if not among.any():
-                return NOTHING
+        if must_save and not (among := self._worth_a_look(machines, showroom, among)).any():
+            return NOTHING
         may_borrow = any(map(store.loans.lenders_of, machines))
         for borrowing in (False, True) if may_borrow else (False,):
             shopping = store.shopping(showroom, no_nodes, borrowing=borrowing, without=machines)
@@ -89,6 +121,23 @@ class Relocator:
             ):
                 return order
         return NOTHING
+
+    def _worth_a_look(self, machines: Sequence[Machine], showroom: Showroom, among: Mask) -> Mask:
+        loans, pools = self._store.loans, self._store.inventory.pools
+        prices = [loans.price_of(each) for each in machines]
+        if None in prices or not any(prices):
+            return np.zeros_like(among)
+        if not any(account.member.prepaid for account in loans.accounts.values()):
+            among = among & (showroom.prices < sum(filter(None, prices)) - 1e-9)
+        if not among.any():
+            return among
+        # Chasing the cheapest spot price leads to the machines most often taken back.
+        if all(each.labels.get(CAPACITY_TYPE) == "spot" for each in machines):
+            among = among & ~showroom.having(CAPACITY_TYPE, "spot")
+        # Weight outranks price here as it did when the nodes were launched.
+        weight = max(pools[each.pool].weight * pools[each.pool].launches for each in machines)
+        heavy = (name for name, pool in pools.items() if pool.weight >= weight)
+        return showroom.with_enough_choice(among & showroom.having(POOL, *heavy))
 
     def _saves(self, machines: Sequence[Machine], order: Order, showroom: Showroom) -> bool:
         (purchase,) = order.purchases

@@ -10,7 +10,8 @@ from moorage.ledger.arrays import Mask, Points, Rows
 from moorage.ledger.ledger import Ledger
 from moorage.pools.cart import Cart, Purchase
 from moorage.pools.purse import Purse
-from moorage.pools.zoning import Want, Zoning, insisting
+from moorage.pools.wishes import insisting
+from moorage.pools.zoning import Want, Zoning
 
 
 class Order(NamedTuple):
@@ -47,7 +48,7 @@ class Shopping:
             hopeful = [pod for pod in pods if pod.shape in wants]
             order = self._attempt(hopeful, wants)
             if order.ran_out:
-                order = self._ration(hopeful, wants)
+                order = self._ration(hopeful, wants, order.pods)
             if order.purchases:
                 return order
         return NOTHING
@@ -74,19 +75,25 @@ class Shopping:
         )
         return [strict, relaxed] if differ else [strict] if strict else []
 
-    def _ration(self, pods: list[Pod], wants: dict[Shape, Want]) -> Order:
-        """Find about the longest run of pods, from the first, that all get a node."""
+    def _ration(self, pods: list[Pod], wants: dict[Shape, Want], served: list[Pod]) -> Order:
+        """Find about the longest run of pods, from the first, that all get a node.
+
+        The search starts from the number that were `served` with no thought for order.
+        """
         safe = {shape for shape, want in wants.items() if (want.offers & self._unlimited).any()}
         certain = [pod for pod in pods if pod.shape in safe]
         rivals = [pod for pod in pods if pod.shape not in safe]
         enough, too_many, best = 0, len(rivals), NOTHING
-        while too_many - enough > 1 + enough // 16:
-            count = min((enough + too_many) // 2, 8 * (enough + 1))
+        count = sum(pod.shape not in safe for pod in served)
+        step = 1 + count // 16
+        while too_many - enough > 1 + enough // 15:
+            count = count if enough < count < too_many else (enough + too_many) // 2
             order = self._attempt(rivals[:count], wants)
             if order.ran_out:
-                too_many = count
+                too_many, count = count, count - step
             else:
-                enough, best = count, order
+                enough, best, count = count, order, count + step
+            step *= 2
         if best.purchases:
             return best
         return self._attempt(rivals[:too_many] + certain, wants)

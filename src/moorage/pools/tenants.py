@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 
 from moorage.api.objects import Key
 from moorage.api.pods import Pod
@@ -13,16 +14,26 @@ from moorage.pools.inventory import Machine
 
 
 class Tenants:
+    """Use one before the ledger changes."""
+
     def __init__(self, ledger: Ledger, machine: Machine) -> None:
         assert machine.node
         self.machine, self._ledger = machine, ledger
         self.row = ledger.row_of(machine.node.name)
-        self._all = [
-            each for each in ledger.occupants_on[self.row].values() if not each.pod.terminating
-        ]
-        self.movable: list[Occupant] = [
-            each for each in self._all if not each.shape.stays_with_node
-        ]
+        self._occupants = ledger.occupants_on[self.row].values()
+
+    @property
+    def count(self) -> int:
+        return len(self._occupants)
+
+    @cached_property
+    def movable(self) -> list[Occupant]:
+        return list(filter(_is_movable, self._occupants))
+
+    @property
+    def are_all_fixed(self) -> bool:
+        """Whether the node is empty, but for pods that go with it."""
+        return not any(map(_is_movable, self._occupants))
 
     @property
     def rank(self) -> float:
@@ -37,12 +48,14 @@ class Tenants:
         is_marked = self.machine.marks.get(DO_NOT_DISRUPT) == "true"
         if is_marked or self.hold_a_reservation or not all(each.pod.node for each in self.movable):
             return math.inf
-        return max((protected_until(each.pod, now) for each in self._all), default=0)
+        staying = (each.pod for each in self._occupants if not each.pod.terminating)
+        return max((protected_until(pod, now) for pod in staying), default=0)
 
     def may_all_go(self, now: float) -> bool:
         """One at a time, if need be."""
+        guarded = (each.pod for each in self.movable if self._ledger.groups.budgets(each.shape))
         return self.protected_until(now) <= now and all(
-            Allowance(self._ledger).take([each.pod]) for each in self.movable
+            Allowance(self._ledger).take([pod]) for pod in guarded
         )
 
 
@@ -67,6 +80,10 @@ class Allowance:
                         return False
         self._taken = taken
         return True
+
+
+def _is_movable(occupant: Occupant) -> bool:
+    return not (occupant.pod.terminating or occupant.shape.stays_with_node)
 
 
 def protected_until(pod: Pod, now: float) -> float:

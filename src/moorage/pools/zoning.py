@@ -144,17 +144,6 @@ class _Chooser:
         return int(rows[0]) if len(rows) else None
 
 
-def insisting(shape: Shape) -> Shape:
-    """The same pod, with what it prefers of other pods as requirements."""
-    if all(each.required for each in shape.terms + shape.spreads):
-        return shape
-    return replace(
-        shape,
-        terms=tuple(replace(each, required=True) for each in shape.terms),
-        spreads=tuple(each._replace(required=True) for each in shape.spreads),
-    )
-
-
 def _wide_only(shape: Shape) -> Shape:
     return replace(
         shape,
