@@ -122,11 +122,8 @@ class Disruption:
         """
         if not candidates:
             return False
-        state = (
-            len(self._inventory.machines),
-            len(self._store.ledger.occupants),
-            self._store.loans.bill(),
-        )
+        ledger = self._store.ledger
+        state = ledger.nodes.count, len(ledger.occupants), self._store.loans.bill()
         self._left_at = {k: t for k, t in self._left_at.items() if now < t + _MEMORY_SECONDS}
         willing = (
             tenants
@@ -174,12 +171,8 @@ class Disruption:
 
     def _may_move(self, tenants: Tenants, now: float) -> bool:
         """A pod with no controller would be lost."""
-        movable = tenants.movable
-        return (
-            bool(movable)
-            and all(o.shape.controller for o in movable)
-            and self._may_go(tenants, now)
-        )
+        controllers = [each.shape.controller for each in tenants.movable]
+        return bool(controllers) and all(controllers) and self._may_go(tenants, now)
 
     def _is_fresh(self, tenants: Tenants, now: float) -> bool:
         claim = tenants.machine.claim

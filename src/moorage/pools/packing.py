@@ -16,7 +16,7 @@ UNCAPPED = 2**40
 
 # Offers times lots that one fill looks at, which keeps its cost the same however many there are.
 _MOST_CELLS = 3000
-_MOST_LOTS = 100
+_MOST_LOTS = 64
 _SAMPLE_OFFERS = 12  # With more lots than that, some fill any node well.
 _STALE_SHARE = 0.95  # Of the demand that unit prices were asked for.
 _LEAST_REACH = 0.5  # Of the demand, that an offer must suit to have a say in unit prices.

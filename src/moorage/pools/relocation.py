@@ -56,9 +56,8 @@ class Relocator:
         for machine in machines:
             for occupant in Tenants(self._ledger, machine).movable:
                 pod, shape = occupant.pod, granted.shape_of(occupant)
-                evacuees.append(
-                    (occupant, pod if shape is pod.shape else replace(pod, shape=shape))
-                )
+                wishful = pod if shape is pod.shape else replace(pod, shape=shape)
+                evacuees.append((occupant, wishful))
         return sorted(evacuees, key=lambda each: _largest_first(each[1]))
 
     def _relocate(
