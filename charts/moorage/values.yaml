@@ -14,13 +14,21 @@ strategy: spread
 # Who gives node pools their nodes. Empty leaves pools alone, karpenter adds borrowing to a running
 # Karpenter, and full makes every NodeClaim and gives nodes up too.
 provisioner: ""
+fleet:
+  # Be the scheduler of a Karmada control plane, and not of pods. Give it a release of its own.
+  enabled: false
+  # A Secret whose key `kubeconfig` reaches Karmada's API server. If empty, the pod's service
+  # account is used, and this cluster must be the hub.
+  kubeconfigSecret: ""
+  # Members to read for their exact room: the Cluster's name, and a Secret with a `kubeconfig`.
+  members: {}
 # Log what would be done, with permission to read and nothing else.
 dryRun: false
 log:
   level: info
   format: json
 
-# One is active. The others keep their view current and wait for the Lease.
+# One is active. The others wait for the Lease.
 replicas: 2
 # Serves /healthz, /readyz and /metrics.
 port: 10270

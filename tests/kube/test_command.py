@@ -33,12 +33,18 @@ def kubeconfig(tmp_path):
     [
         ("--listen=8080", "write it like 0.0.0.0:10270"),
         ("--scheduler-name=My/Own", "is not a valid name"),
+        ("--member=eu=eu.yaml", "--member needs --fleet"),
+        ("--fleet --member=eu", "write it like eu=eu.kubeconfig"),
+        ("--fleet --member=eu=no-such-file", "no-such-file: cannot read this kubeconfig"),
+        ("--fleet --provisioner=full", "run it in each member instead"),
         ("--context=b", 'contexts has no "b"'),
         ("--kubeconfig=no-such-file", "no-such-file: cannot read this kubeconfig"),
     ],
 )
 def test_a_bad_flag_is_refused_with_the_fix(kubeconfig, flag, problem):
-    done = subprocess.run([MOORAGE, "run", kubeconfig, flag], capture_output=True, text=True)
+    done = subprocess.run(
+        [MOORAGE, "run", kubeconfig, *flag.split()], capture_output=True, text=True
+    )
     assert done.returncode == 2
     assert problem in " ".join(done.stderr.split())
 

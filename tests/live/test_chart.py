@@ -5,7 +5,9 @@ import pytest
 import yaml
 
 from moorage.api.crds import custom_resource_definitions
+from moorage.api.karmada import PARSERS
 from moorage.api.parser import KINDS, POOL_KINDS
+from moorage.kube.fleet import templates
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.supervisor import answers_ok
 from tests.support.live import CHART, NAMESPACE, eventually, helm
@@ -73,13 +75,43 @@ def test_a_provisioner_gets_only_what_its_mode_needs(mode, patched):
     assert grants(dry["ClusterRole"]) == READS | reads(POOL_KINDS)
 
 
+def test_a_fleets_scheduler_writes_only_to_bindings_and_only_reads_members():
+    granted = grants(render("fleet.enabled=true")["ClusterRole"])
+    dry = grants(render("fleet.enabled=true", "dryRun=true")["ClusterRole"])
+    assert dry <= reads([*(of.kind for of in PARSERS), *templates.KINDS])
+    assert granted - dry == {
+        ("work.karmada.io", "resourcebindings", "patch"),
+        ("work.karmada.io", "resourcebindings/status", "patch"),
+        ("events.k8s.io", "events", "create"),
+    }
+    _, role, _ = yaml.safe_load_all((CHART / "files" / "member-rbac.yaml").read_text())
+    assert grants(role) == {each for each in reads((*KINDS, *POOL_KINDS)) if each[2] != "get"}
+
+
+def test_a_hub_elsewhere_is_reached_through_secrets_and_needs_no_role_here(cluster):
+    rendered = render("fleet.enabled=true", "fleet.kubeconfigSecret=a", "fleet.members.eu=b")
+    assert rendered.keys() == {"ServiceAccount", "Deployment", "PodDisruptionBudget"}
+    pod = rendered["Deployment"]["spec"]["template"]["spec"]
+    secrets = {each["name"]: each["secret"]["secretName"] for each in pod["volumes"]}
+    (container,) = pod["containers"]
+    files = {secrets[m["name"]]: f"{m['mountPath']}/kubeconfig" for m in container["volumeMounts"]}
+    flags = {"--fleet", f"--kubeconfig={files['a']}", f"--member=eu={files['b']}"}
+    assert flags <= set(container["args"])
+    cluster.create_namespace("ops")
+    cluster.kubectl(
+        "create", "--dry-run=server", "-f", "-", stdin=json.dumps(rendered["Deployment"])
+    )
+
+
 def test_a_dry_run_can_only_read():
     rendered = render("dryRun=true")
     assert grants(rendered["ClusterRole"]) == READS
     assert "Role" not in rendered
 
 
-@pytest.mark.parametrize("value", ["replicaCount=3", "strategy=best", "schedulerNames={A_B}"])
+@pytest.mark.parametrize(
+    "value", ["replicaCount=3", "strategy=best", "schedulerNames={A_B}", "provisioner=yes"]
+)
 def test_a_mistaken_value_is_refused_by_name(value):
     with pytest.raises(RuntimeError, match=value.partition("=")[0]):
         render(value)

@@ -15,8 +15,10 @@ from pathlib import Path
 
 import pytest
 
+from moorage.api.karmada import PARSERS as KARMADA_KINDS
 from moorage.api.parser import KINDS, POOL_KINDS
 from moorage.sandbox.binaries import Bundle, fetch
+from moorage.sandbox.client import collection_of
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.errors import RequestError
 from moorage.sandbox.supervisor import LOOPBACK, free_port
@@ -29,10 +31,11 @@ MOORAGE = Path(sys.executable).with_name("moorage")
 _HELM = Bundle("helm", ("kubernetes-helm",))
 # Owners come before what they own, or their controllers would replace it.
 _WIPED = (
+    *(collection_of(of.kind) for of in KARMADA_KINDS),
     "/apis/apps/v1/deployments",
     "/apis/batch/v1/jobs",
     *(
-        f"/{'apis' if kind.group else 'api'}/{kind.api_version}/{kind.plural}"
+        collection_of(kind)
         for kind in sorted((*POOL_KINDS, *KINDS), key=lambda kind: kind.group != "apps")
         if kind.name != "Namespace"
     ),

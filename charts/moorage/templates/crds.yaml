@@ -13,7 +13,7 @@ as in `helm template`, nothing is known to be lacking.
 {{- if eq .Values.provisioner "full" }}
 {{- $groups = append $groups "karpenter.sh" }}
 {{- end }}
-{{- if lookup "v1" "Namespace" "" "kube-system" }}
+{{- if and (not .Values.fleet.enabled) (lookup "v1" "Namespace" "" "kube-system") }}
 {{- range .Files.Get "files/crds.yaml" | splitList "\n---\n" }}
 {{- $crd := fromYaml . }}
 {{- if and (has $crd.spec.group $groups) (not (lookup $crd.apiVersion $crd.kind "" $crd.metadata.name)) }}

@@ -1,3 +1,18 @@
+{{- $fleet := .Values.fleet }}
+{{- if and $fleet.enabled .Values.provisioner }}
+{{- fail "provisioner does not go with fleet.enabled; install a release with it in each member" }}
+{{- end }}
+{{- /* Secrets that hold a kubeconfig, by the name of their volume. */}}
+{{- $secrets := dict }}
+{{- with $fleet.kubeconfigSecret }}
+{{- $_ := set $secrets "hub" . }}
+{{- end }}
+{{- range $name, $secret := $fleet.members }}
+{{- $_ := set $secrets (printf "member-%s" $name) $secret }}
+{{- end }}
+{{- if and $secrets (not $fleet.enabled) }}
+{{- fail "fleet.kubeconfigSecret and fleet.members need fleet.enabled" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -42,6 +57,15 @@ spec:
             {{- with .Values.provisioner }}
             - --provisioner={{ . }}
             {{- end }}
+            {{- if $fleet.enabled }}
+            - --fleet
+            {{- end }}
+            {{- if $fleet.kubeconfigSecret }}
+            - --kubeconfig=/etc/moorage/hub/kubeconfig
+            {{- end }}
+            {{- range $name, $_ := $fleet.members }}
+            - --member={{ $name }}=/etc/moorage/member-{{ $name }}/kubeconfig
+            {{- end }}
             {{- if .Values.dryRun }}
             - --dry-run
             {{- end }}
@@ -71,6 +95,16 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+          {{- with $secrets }}
+          volumeMounts:
+            {{- range $volume, $_ := . }}
+            - {name: {{ $volume }}, mountPath: /etc/moorage/{{ $volume }}, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- range $volume, $secret := . }}
+        - {name: {{ $volume }}, secret: {secretName: {{ quote $secret }}}}
+        {{- end }}
+          {{- end }}
       {{- with .Values.nodeSelector }}
       nodeSelector:
         {{- toYaml . | nindent 8 }}

@@ -2,6 +2,8 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "moorage.metadata" . | nindent 2 }}
+{{- /* Where the hub is another API server, nothing is needed of this one. */}}
+{{- if not .Values.fleet.kubeconfigSecret }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -10,6 +12,33 @@ metadata:
   labels:
     {{- include "moorage.labels" . | nindent 4 }}
 rules:
+  {{- if .Values.fleet.enabled }}
+  - apiGroups: [cluster.karmada.io]
+    resources: [clusters]
+    verbs: [list, watch]
+  - apiGroups: [policy.karmada.io]
+    resources: [clusterpropagationpolicies, propagationpolicies]
+    verbs: [list, watch]
+  - apiGroups: [work.karmada.io]
+    resources: [resourcebindings]
+    verbs: [get, list, watch]
+  # Pod templates, by which a member's room is measured.
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  {{- if not .Values.dryRun }}
+  - apiGroups: [work.karmada.io]
+    resources: [resourcebindings, resourcebindings/status]
+    verbs: [patch]
+  # About objects that cannot be read.
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
+  {{- else }}
   - apiGroups: [""]
     resources:
       - namespaces
@@ -93,6 +122,7 @@ rules:
     verbs: [patch]
   {{- end }}
   {{- end }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -127,4 +157,5 @@ roleRef:
   name: {{ include "moorage.name" . }}
 subjects:
   {{- include "moorage.subjects" . | nindent 2 }}
+{{- end }}
 {{- end }}

@@ -1,14 +1,25 @@
 """CustomResourceDefinitions, generated from the types that read the objects."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct, inspect
+from msgspec import Raw, Struct, inspect
 
 from moorage.api.catalogs import InstanceCatalog
 from moorage.api.cohorts import Cohort
 from moorage.api.documents import Json
+from moorage.api.karmada.binding_spec import (
+    BindingObject,
+    BindingSpec,
+    BindingStatus,
+    ReplicaRequirements,
+)
+from moorage.api.karmada.bindings import PENDING_REPLICAS, Binding
+from moorage.api.karmada.cluster_spec import ClusterObject, ClusterSpec, ClusterStatus
+from moorage.api.karmada.clusters import MemberCluster
+from moorage.api.karmada.policies import ClusterPolicy, Policy
+from moorage.api.karmada.policy_spec import PolicyObject, PolicySpec
 from moorage.api.objects import Condition, Kind, Metadata
 from moorage.api.pool_marks import CAPACITY_TYPE, INSTANCE_TYPE
 from moorage.api.pool_spec import (
@@ -33,6 +44,10 @@ from moorage.api.reservation_spec import (
 from moorage.api.reservations import PENDING, Reservation
 from moorage.api.selectors import ZONE, LabelSelector, Requirement
 
+# A Karmada control plane has its own, and other clusters have no use for them.
+KARMADA = "karmada.io"
+USUAL_GROUPS = ("scheduling.koordinator.sh", "moorage.dev", "karpenter.sh")
+
 
 class _Column(NamedTuple):
     name: str
@@ -50,7 +65,15 @@ _AGE = _Column("Age", ".metadata.creationTimestamp", "date")
 
 
 def _label_column(name: str, label: str) -> _Column:
-    return _Column(name, ".metadata.labels." + label.replace(".", r"\."))
+    return _Column(name, ".metadata.labels." + _escaped(label))
+
+
+def _condition_column(condition: str) -> _Column:
+    return _Column(condition, f'.status.conditions[?(@.type=="{condition}")].status')
+
+
+def _escaped(key: str) -> str:
+    return key.replace(".", r"\.")
 
 
 _DEFINITIONS = (
@@ -95,7 +118,21 @@ _DEFINITIONS = (
             _label_column("Capacity", CAPACITY_TYPE),
             _label_column("Zone", ZONE),
             _Column("Node", ".status.nodeName"),
-            _Column("Ready", '.status.conditions[?(@.type=="Ready")].status'),
+            _condition_column("Ready"),
+            _AGE,
+        ),
+    ),
+    _Definition(MemberCluster.kind, ClusterObject, (_condition_column("Ready"), _AGE)),
+    _Definition(Policy.kind, PolicyObject, (_AGE,)),
+    _Definition(ClusterPolicy.kind, PolicyObject, (_AGE,)),
+    _Definition(
+        Binding.kind,
+        BindingObject,
+        (
+            _condition_column("Scheduled"),
+            _Column("Replicas", ".spec.replicas", "integer"),
+            _Column("Pending", ".metadata.annotations." + _escaped(PENDING_REPLICAS)),
+            _Column("Clusters", ".spec.clusters"),
             _AGE,
         ),
     ),
@@ -105,9 +142,20 @@ _TIME: Json = {"format": "date-time"}
 _ATOMIC: Json = {"x-kubernetes-map-type": "atomic"}
 # Upstream stores any text here, so a CRD that stands in for it must too.
 _ANY_TEXT: Json = {"enum": None}
+_OPEN: Json = {"x-kubernetes-preserve-unknown-fields": True}
+# Of these Moorage knows only what it reads, and the rest must be stored all the same.
+_PARTLY_KNOWN = (
+    BindingSpec,
+    BindingStatus,
+    ClusterSpec,
+    ClusterStatus,
+    PolicySpec,
+    ReplicaRequirements,
+)
 
 # What a type, or one of its fields, does not say about its schema. None removes a keyword.
 _REFINEMENTS: Mapping[type | tuple[type, str], Json] = {
+    **dict.fromkeys(_PARTLY_KNOWN, _OPEN),
     (Condition, "last_probe_time"): _TIME,
     (Condition, "last_transition_time"): _TIME,
     ControllerReference: _ATOMIC,
@@ -141,8 +189,10 @@ _LIST_BOUNDS = {"min_length": "minItems", "max_length": "maxItems"}
 _NUMBER_BOUNDS = {"ge": "minimum", "le": "maximum"}
 
 
-def custom_resource_definitions() -> list[Json]:
-    return [_manifest(definition) for definition in _DEFINITIONS]
+def custom_resource_definitions(groups: Sequence[str] = USUAL_GROUPS) -> list[Json]:
+    """Those of these API groups, and of the groups under them."""
+    endings = tuple(f".{group}" for group in groups)
+    return [_manifest(each) for each in _DEFINITIONS if f".{each.kind.group}".endswith(endings)]
 
 
 def _manifest(definition: _Definition) -> Json:
@@ -204,12 +254,12 @@ def _schema(info: inspect.Type) -> Json:
         case inspect.LiteralType():
             return {"type": "string", "enum": list(info.values)}
         case inspect.RawType():
-            return {"x-kubernetes-preserve-unknown-fields": True}
+            return dict(_OPEN)
     return {"type": _SCALARS[type(info)], **_bounds(info, _TEXT_BOUNDS | _NUMBER_BOUNDS)}
 
 
 def _struct_schema(info: inspect.StructType) -> Json:
-    if info.cls is Metadata:
+    if issubclass(info.cls, Metadata):
         return {"type": "object"}  # The API server knows it, and allows a CRD no say.
     schema: Json = {"type": "object"}
     if required := sorted(field.encode_name for field in info.fields if field.required):
@@ -230,6 +280,8 @@ def _field_schema(field: inspect.Field) -> Json:
 
 def _spelled_out(value: object) -> object:
     """As in Go, an empty value stands for an absent one, and so is no default."""
+    if isinstance(value, Raw):
+        return None
     if isinstance(value, Struct):
         fields = msgspec.structs.fields(value)
         spelled = {each.encode_name: _spelled_out(getattr(value, each.name)) for each in fields}

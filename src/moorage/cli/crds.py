@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from moorage.api.crds import custom_resource_definitions
+from moorage.api.crds import KARMADA, USUAL_GROUPS, custom_resource_definitions
 from moorage.api.errors import InputError
 from moorage.api.wire import shown
 from moorage.cli.output import write
@@ -14,7 +14,10 @@ from moorage.files import dump_yaml_documents
 def crds(
     groups: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[GROUP...]", help="Only these API groups, such as moorage.dev."),
+        typer.Argument(
+            metavar="[GROUP...]",
+            help=f"API groups. By default {', '.join(USUAL_GROUPS)}, but not {KARMADA}.",
+        ),
     ] = None,
 ) -> None:
     """Print the CustomResourceDefinitions that `run` needs.
@@ -22,10 +25,8 @@ def crds(
     Install them with `moorage crds | kubectl create -f -`. Do not use `kubectl apply`, which
     would replace those that Koordinator or Karpenter installed.
     """
-    definitions = custom_resource_definitions()
-    known = list(dict.fromkeys(each["spec"]["group"] for each in definitions))
+    known = (*USUAL_GROUPS, KARMADA)
     for group in groups or ():
         if group not in known:
             raise InputError(f"{shown(group)} is not a known group; use one of {', '.join(known)}")
-    wanted = [each for each in definitions if each["spec"]["group"] in (groups or known)]
-    write(dump_yaml_documents(wanted))
+    write(dump_yaml_documents(custom_resource_definitions(groups or USUAL_GROUPS)))

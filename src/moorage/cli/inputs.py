@@ -78,7 +78,7 @@ class Inputs:
             nodes=self.nodes or (),
             strategy=self.strategy,
             keep_nodes=keep_nodes,
-            clusters=_members(self.cluster or []),
+            clusters=parse_members(self.cluster or []),
         )
 
 
@@ -105,7 +105,7 @@ def takes_inputs(command: Callable[..., None]) -> Callable[..., None]:
     return with_flags
 
 
-def _members(options: list[str]) -> dict[str, list[str]]:
+def parse_members(options: list[str]) -> dict[str, list[str]]:
     members: dict[str, list[str]] = {}
     for option in options:
         name, _, path = option.partition("=")

@@ -5,6 +5,7 @@ import gc
 import re
 import signal
 import sys
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -37,6 +38,17 @@ def run(
             " full makes every NodeClaim and gives nodes up too. Off by default."
         ),
     ] = None,
+    fleet: Annotated[
+        bool,
+        typer.Option("--fleet", help="Divide replicas for a Karmada control plane, not pods."),
+    ] = False,
+    member: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=KUBECONFIG",
+            help="With --fleet, read this member cluster to know its exact room. Repeatable.",
+        ),
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Write nothing, and log what would be written.")
     ] = False,
@@ -63,15 +75,21 @@ def run(
         typer.Option(help="By default text on a terminal, and otherwise json."),
     ] = None,
 ) -> None:
-    """Schedule pods and reservations on a live cluster, until SIGTERM or Ctrl-C."""
+    """Schedule a live cluster's pods and reservations, or a fleet, until SIGTERM or Ctrl-C."""
     for name in scheduler_name:
         _check_name("--scheduler-name", name, rf"{_LABEL}(?:\.{_LABEL})*")
     if lease_namespace is not None:
         _check_name("--lease-namespace", lease_namespace, _LABEL)
+    if fleet and provisioner:
+        raise InputError("--provisioner does not go with --fleet; run it in each member instead")
+    if member and not fleet:
+        raise InputError("--member needs --fleet")
     options = Options(
         scheduler_names=tuple(dict.fromkeys(scheduler_name)),
         strategy=strategy,
         provisioner=provisioner,
+        fleet=fleet,
+        members=_load_members(member or []),
         dry_run=dry_run,
         leader_elect=leader_elect,
         lease_namespace=lease_namespace or "",
@@ -103,6 +121,20 @@ def _check_name(flag: str, name: str, pattern: str) -> None:
             f"{flag}: {shown(name)} is not a valid name; use up to {_LONGEST_NAME} lower-case"
             " letters, digits and inner hyphens"
         )
+
+
+def _load_members(options: list[str]) -> dict[str, Connection]:
+    members = {}
+    for option in options:
+        name, _, path = option.partition("=")
+        if not path:
+            problem = "is not NAME=KUBECONFIG; write it like eu=eu.kubeconfig"
+            raise InputError(f"--member: {shown(option)} {problem}")
+        _check_name("--member", name, _LABEL)
+        if name in members:
+            raise InputError(f"--member: {shown(name)} is given twice; keep one")
+        members[name] = load_connection(Path(path).expanduser())
+    return members
 
 
 def _parse_address(text: str) -> Address:

@@ -5,18 +5,20 @@ import os
 import shlex
 import signal
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from moorage.cli.inputs import parse_members
 from moorage.cli.output import write
 from moorage.files import Reading, read
 from moorage.report.messages import show_notes
 from moorage.sandbox.binaries import find_binary
 from moorage.sandbox.cluster import SCHEDULER_NAMES, SCHEDULER_PROCESS, running_cluster
 from moorage.sandbox.control_plane import ControlPlane
+from moorage.sandbox.fleet import DOWN, MOST_MEMBERS, Fleet, prepare_fleet, running_fleet
 from moorage.sandbox.manifests import prepare
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,16 @@ def sandbox(
             help="Files and folders of Kubernetes objects to start with, or - for standard input.",
         ),
     ] = None,
+    members: Annotated[
+        int,
+        typer.Option(
+            metavar="N", min=0, max=MOST_MEMBERS, help="Run a fleet: a hub, and N member clusters."
+        ),
+    ] = 0,
+    cluster: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=PATH", help="The objects of one member. Repeatable."),
+    ] = None,
     strategy: Annotated[
         Literal["spread", "pack"], typer.Option(help="Prefer the emptiest nodes, or the fullest.")
     ] = "spread",
@@ -40,7 +52,16 @@ def sandbox(
     that holds them. No container runs: a pod is Running as soon as it has a node.
     """
     reading = read(paths) if paths else Reading([], [])
-    manifests = prepare(reading.documents, reading.notes)
+    notes = reading.notes
+    running: AbstractContextManager[Fleet | ControlPlane]
+    if members or cluster:
+        given = {name: read(files) for name, files in parse_members(cluster or []).items()}
+        notes += (note for each in given.values() for note in each.notes)
+        documents = {name: each.documents for name, each in given.items()}
+        fleet = prepare_fleet(reading.documents, documents, members, notes)
+        running = running_fleet(fleet, strategy, notes)
+    else:
+        running = running_cluster(prepare(reading.documents, notes), strategy, notes)
     _show_log()
     # A fetch needs no cleaning up, and its threads panic if Python shuts down around them.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -48,12 +69,12 @@ def sandbox(
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, signal.default_int_handler)
     log.info("Starting the control plane.")
-    with running_cluster(manifests, strategy, reading.notes) as plane, suppress(KeyboardInterrupt):
-        show_notes(reading.notes)
-        _announce(plane, kubectl)
+    with running as started, suppress(KeyboardInterrupt):
+        show_notes(notes)
+        _announce(started, kubectl)
         while True:
-            plane.supervisor.check()
-            time.sleep(0.5)
+            started.check()
+            time.sleep(1)
     log.info("Stopped. Everything in the sandbox is deleted.")
 
 
@@ -63,16 +84,30 @@ def _show_log() -> None:
     logger.setLevel(logging.INFO)
 
 
-def _announce(plane: ControlPlane, kubectl: Path) -> None:
+def _announce(started: Fleet | ControlPlane, kubectl: Path) -> None:
+    if isinstance(started, Fleet):
+        plane, kinds, more = started.hub, "clusters,resourcebindings", _about_members(started)
+    else:
+        plane, kinds, more = started, "nodes,reservations,pods", ""
     scheduler_log = plane.supervisor.directory / f"{SCHEDULER_PROCESS}.log"
     text = f"""
 The sandbox is ready. In another terminal:
 
   export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}
   export PATH="$PATH":{shlex.quote(str(kubectl.parent))}
-  kubectl get nodes,reservations,pods -o wide
+  kubectl get {kinds} -o wide
   tail -f {shlex.quote(str(scheduler_log))}
-
+{more}
 Moorage schedules for {", ".join(SCHEDULER_NAMES)}. Ctrl-C deletes it all.
 """
     write([os.fsencode(text)])
+
+
+def _about_members(fleet: Fleet) -> str:
+    first = next(iter(fleet.members))
+    return f"""
+That is the hub. Each member is a context: {", ".join(fleet.members)}.
+
+  kubectl --context {first} get nodes,pods
+  kubectl annotate cluster {first} {DOWN}=true   # Stops its API server.
+"""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from moorage.api.actions import Action, Refuse
+from moorage.api.actions import Action, Patch, Refuse
 from moorage.api.events import Deleted, Event, Result
 from moorage.kube import logs
 from moorage.kube.requests import describe, name_of
@@ -16,9 +16,7 @@ class DryRun:
 
     def log(self, action: Action) -> Result:
         said = self._said.setdefault(action.target.uid, set())
-        # What else an action says holds times and counts, which may change without end.
-        gist = name_of(action) + (action.nominated_node if isinstance(action, Refuse) else "")
-        if gist not in said:
+        if (gist := _gist(action)) not in said:
             said.add(gist)
             logs.info("would write", **describe(action))
         return Result.DONE
@@ -27,3 +25,13 @@ class DryRun:
         for event in events:
             if isinstance(event, Deleted):
                 self._said.pop(event.last.uid, None)
+
+
+def _gist(action: Action) -> str:
+    """What else an action says holds times and counts, which may change without end."""
+    match action:
+        case Refuse(nominated_node=node):
+            return f"refuse {node}"
+        case Patch(patch={"spec": spec}):
+            return f"patch {spec | {'gracefulEvictionTasks': None}}"
+    return name_of(action)

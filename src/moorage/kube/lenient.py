@@ -31,7 +31,8 @@ Report = Callable[[Kind, Identity, str], None]
 
 class LenientParser:
     def __init__(self, report: Report) -> None:
-        self._parser = Parser(PodParser(_MEMO_BYTES))
+        self.pods = PodParser(_MEMO_BYTES)
+        self._parser = Parser(self.pods)
         self._report = report
 
     def parse(self, kind: Kind, raw: Raw) -> Object | None:
@@ -52,9 +53,9 @@ class LenientParser:
 
     def _salvage_pod(self, raw: Raw, problem: str) -> Pod:
         try:
-            return self._parser.pods.salvage(raw, problem)
+            return self.pods.salvage(raw, problem)
         except FieldError:
-            return self._parser.pods.salvage(_encode(_bare_pod(decode(raw, Json))), problem)
+            return self.pods.salvage(_encode(_bare_pod(decode(raw, Json))), problem)
 
 
 def _without_unset_times(raw: Raw) -> Raw:

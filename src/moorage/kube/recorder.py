@@ -44,6 +44,15 @@ class Repeats:
         return is_news
 
 
+def report_malformed(repeats: Repeats, notice: Notice, **fields: str) -> bool:
+    """Log and count it, if it is news."""
+    if is_news := repeats.is_news(notice):
+        subject = "/".join(filter(None, (notice.kind.name, *notice.about.key)))
+        logs.warning("malformed object", **fields, object=subject, problem=notice.note)
+        metrics.MALFORMED.labels(notice.kind.name).inc()
+    return is_news
+
+
 class Recorder:
     """Holds Events back while `is_busy`, unless they have grown too old or too many."""
 

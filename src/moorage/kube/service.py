@@ -1,17 +1,17 @@
 """The life of one replica: stand by, lead, and hand over."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
 from moorage.api.pool_policy import PoolPolicy
-from moorage.api.reservations import AVAILABLE, FAILED, PENDING, SUCCEEDED
 from moorage.engine import Settings
 from moorage.kube import logs, metrics
 from moorage.kube.client import Client
 from moorage.kube.connection import Connection
+from moorage.kube.duties import ClusterDuty, Duty
 from moorage.kube.endpoints import Address, serving
 from moorage.kube.lease import LEASE_SECONDS, Lease, lease_name, new_identity
 from moorage.kube.term import Term
@@ -21,12 +21,15 @@ T = TypeVar("T")
 _REASON_REFRESH_SECONDS = 10
 # Karpenter's own periods: a burst of pods is packed together, and nodes are reviewed this often.
 _POOL_POLICY = PoolPolicy(moves_limits=True, batch_seconds=1, pause_seconds=10)
+_UNREPORTED_SECONDS = 5 * 60
 
 
 class Options(Struct, frozen=True, kw_only=True):
     scheduler_names: tuple[str, ...] = ("moorage",)
     strategy: Literal["spread", "pack"] = "spread"
     provisioner: Literal["karpenter", "full"] | None = None
+    fleet: bool = False
+    members: Mapping[str, Connection] = {}  # Of a fleet, those to watch for exact room.
     dry_run: bool = False
     leader_elect: bool = True
     lease_namespace: str = ""  # By default the pod's own, or else kube-system.
@@ -47,11 +50,12 @@ class _Replica:
         self._options = options
         self._stop = stop
         self._identity = new_identity()
+        self._duty = _new_duty(options)
         self._term: Term | None = None
         self._lease: Lease | None = None
         if options.leader_elect and not options.dry_run:
             namespace = options.lease_namespace or client.connection.own_namespace or "kube-system"
-            name = lease_name(options.scheduler_names[0])
+            name = lease_name(options.scheduler_names[0]) + ("-fleet" if options.fleet else "")
             self._lease = Lease(client, namespace, name, self._identity)
 
     async def run(self) -> None:
@@ -60,6 +64,7 @@ class _Replica:
             server=str(self._client.connection.server),
             scheduler_names=self._options.scheduler_names,
             provisioner=self._options.provisioner,
+            fleet=self._options.fleet,
             identity=self._identity,
             dry_run=self._options.dry_run,
         )
@@ -75,40 +80,27 @@ class _Replica:
 
     def why_unready(self) -> str:
         if self._term:
-            stale = self._term.stale_kinds
+            stale = self._term.unsynced
             return f"not synced: {', '.join(stale)}" if stale else ""
         return "" if self._lease and self._lease.reachable else "cannot reach the lease"
 
     def refresh_metrics(self) -> None:
-        counts = self._term.engine.counts() if self._term else None
         metrics.LEADER.set(bool(self._term))
-        metrics.SYNCED.set(bool(self._term and not self._term.stale_kinds))
-        metrics.NODES.set(counts.nodes if counts else 0)
-        metrics.PENDING_PODS.set(counts.pending_pods if counts else 0)
-        metrics.UNSCHEDULABLE_PODS.set(counts.unschedulable_pods if counts else 0)
-        metrics.WRITES_IN_FLIGHT.set(counts.writes_in_flight if counts else 0)
-        for phase in (PENDING, AVAILABLE, SUCCEEDED, FAILED):
-            metrics.RESERVATIONS.labels(phase).set(
-                counts.reservations.get(phase, 0) if counts else 0
-            )
-        if self._options.provisioner:
-            from moorage.kube import pool_metrics
-
-            provisioning = self._term.engine.provisioning if self._term else None
-            pool_metrics.refresh(provisioning.pools if provisioning else None)
+        metrics.SYNCED.set(bool(self._term and not self._term.unsynced))
+        self._duty.refresh_metrics()
 
     async def _lead(self) -> bool:
         """Whether the term ended on request, with no write that can still land."""
         lease, options = self._lease, self._options
-        settings = Settings(
-            strategy=options.strategy,
-            scheduler_names=frozenset(options.scheduler_names),
-            reason_refresh_seconds=_REASON_REFRESH_SECONDS,
-            provisioner=options.provisioner,
-            pools=_POOL_POLICY,
-        )
         write_seconds = lease.write_seconds if lease else lambda: LEASE_SECONDS
-        term = Term(self._client, settings, self._identity, write_seconds, dry_run=options.dry_run)
+        term = Term(
+            self._client,
+            self._duty,
+            options.scheduler_names[0],
+            self._identity,
+            write_seconds,
+            dry_run=options.dry_run,
+        )
 
         async def finish_on_request() -> bool:
             await self._stop.wait()
@@ -120,10 +112,26 @@ class _Replica:
             keeping = (lease.keep(),) if lease else ()
             is_settled = await _first_of(finish_on_request(), term.run(), *keeping)
         finally:
-            self._term = None
+            self._term, self._duty = None, _new_duty(options)
         if is_settled is None:
             logs.warning("lost the lease; standing by", lease=str(lease))
         return bool(is_settled)
+
+
+def _new_duty(options: Options) -> Duty:
+    settings = Settings(
+        strategy=options.strategy,
+        scheduler_names=frozenset(options.scheduler_names),
+        reason_refresh_seconds=_REASON_REFRESH_SECONDS,
+        unreported_seconds=_UNREPORTED_SECONDS,
+        provisioner=options.provisioner,
+        pools=_POOL_POLICY,
+    )
+    if options.fleet:
+        from moorage.kube.fleet import FleetDuty
+
+        return FleetDuty(settings, options.members)
+    return ClusterDuty(settings)
 
 
 async def _first_of(*work: Coroutine[Any, Any, T]) -> T:

@@ -1,30 +1,24 @@
-"""One term as leader: a fresh engine, fed by fresh watches, and its writes."""
+"""One term as leader: a fresh decider, fed by fresh watches, and its writes."""
 
 import asyncio
 import math
 import time
 from collections.abc import Callable
-from functools import partial
 
 from moorage.api.actions import Action, Bind
 from moorage.api.events import Event, Outcome, Result
 from moorage.api.objects import Kind
-from moorage.api.parser import KINDS, POOL_KINDS
-from moorage.api.pods import Pod
-from moorage.engine import Engine, Settings
 from moorage.kube import logs, metrics
 from moorage.kube.client import Client
 from moorage.kube.dry_run import DryRun
-from moorage.kube.lenient import LenientParser
+from moorage.kube.duties import Duty
 from moorage.kube.notices import MALFORMED, Notice, notice_of
-from moorage.kube.recorder import Recorder, Repeats
+from moorage.kube.recorder import Recorder, Repeats, report_malformed
 from moorage.kube.requests import describe, name_of
 from moorage.kube.streams import Identity
-from moorage.kube.watch import Watch
 from moorage.kube.writer import Writer
 
 _WRITERS = 32
-_FIELD_SELECTORS = {Pod.kind: "status.phase!=Succeeded,status.phase!=Failed"}
 _TICK_SECONDS = 0.01  # Timers that fall due together are served together, and none can spin.
 _LONGEST_SLEEP_SECONDS = 10  # The engine keeps time by the wall clock, which can jump.
 _FINISH_WRITES_SECONDS = 5
@@ -37,29 +31,20 @@ class Term:
     def __init__(
         self,
         client: Client,
-        settings: Settings,
+        duty: Duty,
+        scheduler_name: str,
         identity: str,
         write_seconds: Callable[[], float],
         *,
         dry_run: bool = False,
     ) -> None:
-        self.engine = Engine(settings)
-        self._name = min(settings.scheduler_names or ("moorage",))
+        self._duty, self._decider = duty, duty.decider
+        self._name = scheduler_name
         self._writer = Writer(client, write_seconds)
         self._dry_run = DryRun() if dry_run else None
         self._recorder = Recorder(client, identity, write_seconds, lambda: self._outstanding > 0)
         self._repeats = Repeats()
-        parser = LenientParser(self._report_malformed)
-        self._watches = [
-            Watch(
-                client,
-                kind,
-                partial(parser.parse, kind),
-                self._observe,
-                _FIELD_SELECTORS.get(kind, ""),
-            )
-            for kind in (*KINDS, *(POOL_KINDS if settings.provisioner else ()))
-        ]
+        self._watches = duty.watches(client, self._report_malformed, self._observe)
         self._queue: asyncio.Queue[Action] = asyncio.Queue()
         self._outstanding = 0  # Actions that are queued or being written.
         self._outcomes: list[Outcome] = []
@@ -67,8 +52,10 @@ class Term:
         self._finishing = False
 
     @property
-    def stale_kinds(self) -> list[str]:
-        return [watch.kind.name for watch in self._watches if not watch.current]
+    def unsynced(self) -> list[str]:
+        """What keeps it from deciding."""
+        stale = [watch.kind.name for watch in self._watches if not watch.current]
+        return stale + self._duty.awaited
 
     async def run(self) -> None:
         """Runs until it is cancelled."""
@@ -78,6 +65,7 @@ class Term:
             for _ in range(_WRITERS):
                 tasks.create_task(self._write())
             tasks.create_task(self._recorder.run())
+            tasks.create_task(self._duty.run(self._news.set))
             await self._decide()
 
     async def finish(self) -> bool:
@@ -88,27 +76,27 @@ class Term:
         return not self._outstanding and self._writer.settled
 
     async def _decide(self) -> None:
-        engine, loop, was_synced = self.engine, asyncio.get_running_loop(), False
+        decider, loop, was_synced = self._decider, asyncio.get_running_loop(), False
         while True:
             self._news.clear()
             if self._outcomes:
                 outcomes, self._outcomes = self._outcomes, []
-                engine.learn(outcomes, time.time())
-            is_synced = not self.stale_kinds
+                decider.learn(outcomes, time.time())
+            is_synced = not self.unsynced
             if is_synced and not was_synced:
-                logs.info("synced", nodes=engine.counts().nodes)
+                logs.info("synced", objects=sum(len(each.objects) for each in self._watches))
             was_synced, wait = is_synced, math.inf
             # Deciding only once the queue has emptied keeps decisions fresh, and in batches.
             if is_synced and self._queue.empty() and not self._finishing:
                 self._decide_batch()
-                wait = 0 if engine.busy else max(_TICK_SECONDS, engine.next_wake - time.time())
+                wait = 0 if decider.busy else max(_TICK_SECONDS, decider.next_wake - time.time())
             alarm = loop.call_later(min(wait, _LONGEST_SLEEP_SECONDS), self._news.set)
             await self._news.wait()
             alarm.cancel()
 
     def _decide_batch(self) -> None:
         started = time.perf_counter()
-        actions = self.engine.decide(time.time(), limit=2 * _WRITERS - self._outstanding)
+        actions = self._decider.decide(time.time(), limit=2 * _WRITERS - self._outstanding)
         if actions:
             metrics.DECIDE_SECONDS.observe(time.perf_counter() - started)
         self._outstanding += len(actions)
@@ -146,19 +134,15 @@ class Term:
         return result
 
     def _observe(self, events: list[Event]) -> None:
-        self.engine.observe(events)
+        self._decider.observe(events)
         if self._dry_run:
             self._dry_run.observe(events)
         self._news.set()
 
     def _report_malformed(self, kind: Kind, about: Identity, problem: str) -> None:
         notice = Notice(MALFORMED, kind, about, problem, self._name)
-        if self._repeats.is_news(notice):
-            subject = "/".join(filter(None, (kind.name, *about.key)))
-            logs.warning("malformed object", object=subject, problem=problem)
-            metrics.MALFORMED.labels(kind.name).inc()
-            if not self._dry_run:
-                self._recorder.record(notice)
+        if report_malformed(self._repeats, notice) and not self._dry_run:
+            self._recorder.record(notice)
 
 
 async def _until(condition: Callable[[], bool], seconds: float) -> None:

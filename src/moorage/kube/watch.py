@@ -22,13 +22,15 @@ _ABSENT_SECONDS = 2
 # The version is too old, or is ahead of the server's cache, or the API has gone.
 _CANNOT_RESUME = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, HTTPStatus.NOT_FOUND)
 
+Deliver = Callable[[list[Event]], None]
+
 
 class Watch:
     """Mirrors a kind in `objects`, and calls `deliver` with each batch of changes.
 
     `parse` may return None, which leaves the object as it was last known. `deliver` is also
-    called, with nothing, when `current` changes. An API outside the core group may be absent,
-    and then has no objects.
+    called, with nothing, when `current` changes. Unless it is `required`, an API outside the
+    core group may be absent, and then has no objects.
     """
 
     def __init__(
@@ -36,12 +38,17 @@ class Watch:
         client: Client,
         kind: Kind,
         parse: Callable[[Raw], Object | None],
-        deliver: Callable[[list[Event]], None],
+        deliver: Deliver,
         field_selector: str = "",
+        *,
+        required: bool = False,
     ) -> None:
         self.kind = kind
         self.objects: dict[Key, Object] = {}
         self.current = False  # It has listed everything, and has not been cut off since.
+        self.failure = ""  # Why it was cut off, until it is current again.
+        self.is_quiet = False  # It logs nothing.
+        self._is_required = required
         self._client = client
         self._parse = parse
         self._deliver = deliver
@@ -79,9 +86,9 @@ class Watch:
                 self._deliver(events)
                 version = page.metadata.resource_version
         except ApiError as error:
-            if not await is_absent(self._client, self.kind, error):
+            if self._is_required or not await is_absent(self._client, self.kind, error):
                 raise
-            if not self.current:
+            if not (self.current or self.is_quiet):
                 logs.info("API is not served; looking out for it", kind=self.kind.name)
         else:
             metrics.LISTS.labels(self.kind.name).inc()
@@ -137,10 +144,14 @@ class Watch:
             self._version = ""
         metrics.WATCH_FAILURES.labels(self.kind.name).inc()
         report = logs.info if error.status == HTTPStatus.GONE else logs.warning
-        report("watch interrupted", kind=self.kind.name, error=str(error))
+        if not self.is_quiet:
+            report("watch interrupted", kind=self.kind.name, error=str(error))
+        self.failure = str(error)
         self._set_current(False)
 
     def _set_current(self, current: bool) -> None:
         if current != self.current:
             self.current = current
+            if current:
+                self.failure = ""
             self._deliver([])

@@ -8,14 +8,24 @@ from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from moorage.api.documents import Json
+from moorage.api.objects import Kind
 from moorage.sandbox.errors import RequestError, SandboxError
 from moorage.sandbox.supervisor import LOOPBACK
 
 _REQUEST_SECONDS = 60
 _WATCH_SECONDS = 30
-_PRESENT = ("ADDED", "MODIFIED")
+_CHANGES = ("ADDED", "MODIFIED", "DELETED")
+_JSON = "application/json"
+_MERGE_PATCH = "application/merge-patch+json"
+_APPLY_PATCH = "application/apply-patch+yaml"
+
+
+def collection_of(kind: Kind, namespace: str = "") -> str:
+    scope = f"/namespaces/{namespace}" if namespace and kind.namespaced else ""
+    return f"{_root(kind.api_version)}{scope}/{kind.plural}"
 
 
 class Client:
@@ -25,11 +35,46 @@ class Client:
         self._port = port
         self._trust = ssl.create_default_context(cafile=certificate)
         self._token = token
+        self._kinds: dict[tuple[str, str], Kind] = {}
 
     def request(self, method: str, path: str, body: object = None) -> Any:
         """A PATCH is a merge patch."""
-        with self._open(method, path, body) as response:
+        with self._open(
+            method, path, body, _MERGE_PATCH if method == "PATCH" else _JSON
+        ) as response:
             return _read(response)
+
+    def items(self, kind: Kind) -> list[Json]:
+        header = {"apiVersion": kind.api_version, "kind": kind.name}
+        return [header | each for each in self.request("GET", collection_of(kind))["items"]]
+
+    def discover(self, api_version: str, name: str) -> Kind | None:
+        """None if it is not served."""
+        if (api_version, name) not in self._kinds:
+            group, _, version = api_version.rpartition("/")
+            for each in (self.find(_root(api_version)) or {}).get("resources", ()):
+                if "/" not in each["name"]:
+                    kind = Kind(group, version, each["kind"], each["name"], each["namespaced"])
+                    self._kinds[api_version, kind.name] = kind
+        return self._kinds.get((api_version, name))
+
+    def amend(self, kind: Kind, seen: Json, patch: Json, subresource: str = "") -> None:
+        """Patch an object, unless it has changed since it was seen."""
+        metadata = seen["metadata"]
+        path = f"{collection_of(kind, metadata.get('namespace', ''))}/{metadata['name']}"
+        guarded = patch.get("metadata", {}) | {"resourceVersion": metadata["resourceVersion"]}
+        self.request("PATCH", f"{path}/{subresource}".rstrip("/"), patch | {"metadata": guarded})
+
+    def apply(self, path: str, body: Json) -> None:
+        """A server-side apply."""
+        with self._open("PATCH", f"{path}?fieldManager=sandbox&force=true", body, _APPLY_PATCH):
+            pass
+
+    def create_namespace(self, name: str) -> None:
+        """Make sure that it exists and takes pods, for which it needs a service account."""
+        self.create_if_absent("/api/v1/namespaces", {"metadata": {"name": name}})
+        accounts = f"/api/v1/namespaces/{name}/serviceaccounts"
+        self.create_if_absent(accounts, {"metadata": {"name": "default"}})
 
     def create_if_absent(self, collection: str, body: Json) -> bool:
         """Whether it was absent."""
@@ -54,15 +99,15 @@ class Client:
             return False
         return True
 
-    def watch(self, collection: str) -> Iterator[Json]:
-        """Every object that exists, then for a while each one that is added or changed."""
+    def watch(self, collection: str) -> Iterator[tuple[str, Json]]:
+        """Every object that exists, then for a while each change. Both come with their type."""
         # Asking for the latest version instead would, with an old etcd, wait for the next change.
         path = f"{collection}?watch=true&resourceVersion=0&timeoutSeconds={_WATCH_SECONDS}"
         with self._open("GET", path) as response:
             for line in response:
                 # A line without its end is from a server that went away.
-                if line.endswith(b"\n") and (event := json.loads(line))["type"] in _PRESENT:
-                    yield event["object"]
+                if line.endswith(b"\n") and (event := json.loads(line))["type"] in _CHANGES:
+                    yield event["type"], event["object"]
 
     def _unless_absent(self, method: str, path: str) -> Json | None:
         try:
@@ -74,8 +119,9 @@ class Client:
         return found
 
     @contextmanager
-    def _open(self, method: str, path: str, body: object = None) -> Iterator[HTTPResponse]:
-        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+    def _open(
+        self, method: str, path: str, body: object = None, content_type: str = _JSON
+    ) -> Iterator[HTTPResponse]:
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": content_type}
         content = None if body is None else json.dumps(body)
         connection = HTTPSConnection(
@@ -94,6 +140,10 @@ class Client:
             raise SandboxError(f"The sandbox's API server does not answer: {error}") from None
 
 
+def _root(api_version: str) -> str:
+    return f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"
+
+
 def _read(response: HTTPResponse) -> Any:
     text = response.read().decode(errors="replace")
-    return json.loads(text) if response.getheader("Content-Type") == "application/json" else text
+    return json.loads(text) if response.getheader("Content-Type") == _JSON else text

@@ -10,16 +10,17 @@ from msgspec import Raw
 from moorage.api.catalogs import InstanceCatalog, parse_catalog
 from moorage.api.documents import Json
 from moorage.api.errors import FieldError
-from moorage.api.pools import parse_node_claim
+from moorage.api.nodes import Node
+from moorage.api.objects import Kind
+from moorage.api.pools import NodeClaim, parse_node_claim
 from moorage.pools.catalog import Catalog, catalog_of
 from moorage.pools.launching import launch
-from moorage.sandbox.client import Client
+from moorage.sandbox.client import Client, collection_of
 from moorage.simulation.json_values import to_raw
 
-CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
+CLAIMS = collection_of(NodeClaim.kind)
 
-_CATALOGS = "/apis/moorage.dev/v1alpha1/instancecatalogs"
-_NODES = "/api/v1/nodes"
+_NODES = collection_of(Node.kind)
 _TERMINATION = "karpenter.sh/termination"
 
 
@@ -30,9 +31,11 @@ def tend_claim(client: Client, seen: Json) -> None:
     if "deletionTimestamp" in metadata:
         if node_name:
             _terminate(client, node_name)
-        _release(client, path, seen)
+        _release(client, NodeClaim.kind, seen)
     elif _TERMINATION not in (finalizers := metadata.get("finalizers", [])):
-        _set_finalizers(client, path, seen, [*finalizers, _TERMINATION])
+        client.amend(
+            NodeClaim.kind, seen, {"metadata": {"finalizers": [*finalizers, _TERMINATION]}}
+        )
     elif not node_name:
         _launch(client, path)
     elif not client.find(f"{_NODES}/{node_name}"):
@@ -43,10 +46,10 @@ def tend_node(client: Client, node: Json) -> None:
     """Deleting a launched node ends its claim."""
     metadata = node["metadata"]
     if "deletionTimestamp" in metadata and _TERMINATION in metadata.get("finalizers", ()):
-        for claim in client.request("GET", CLAIMS)["items"]:
+        for claim in client.items(NodeClaim.kind):
             if claim.get("status", {}).get("nodeName") == metadata["name"]:
                 client.request("DELETE", f"{CLAIMS}/{claim['metadata']['name']}")
-        _release(client, f"{_NODES}/{metadata['name']}", node)
+        _release(client, Node.kind, node)
 
 
 def _launch(client: Client, path: str) -> None:
@@ -72,19 +75,14 @@ def _terminate(client: Client, node_name: str) -> None:
     client.delete_if_present(path)
 
 
-def _release(client: Client, path: str, seen: Json) -> None:
+def _release(client: Client, kind: Kind, seen: Json) -> None:
     if _TERMINATION in (finalizers := seen["metadata"].get("finalizers", [])):
-        _set_finalizers(client, path, seen, [each for each in finalizers if each != _TERMINATION])
-
-
-def _set_finalizers(client: Client, path: str, seen: Json, finalizers: list[str]) -> None:
-    version = seen["metadata"]["resourceVersion"]
-    patch = {"metadata": {"resourceVersion": version, "finalizers": finalizers}}
-    client.request("PATCH", path, patch)
+        others = [each for each in finalizers if each != _TERMINATION]
+        client.amend(kind, seen, {"metadata": {"finalizers": others}})
 
 
 def _catalog(client: Client) -> Catalog:
-    listed = client.request("GET", _CATALOGS)["items"]
+    listed = client.items(InstanceCatalog.kind)
     return catalog_of(filter(None, (_parsed(msgspec.json.encode(each)) for each in listed)))
 
 

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from moorage.api.crds import custom_resource_definitions
 from moorage.api.documents import Note
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.loading import load
@@ -15,31 +16,33 @@ SCHEDULER_NAMES = ("moorage", "default-scheduler", "koord-scheduler")
 SCHEDULER_PROCESS = "moorage"
 
 # No container runs, so no webhook could answer and no pod has a use for its service account.
-_NO_CONTAINERS = (
+NO_CONTAINERS = (
     "--disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook,ServiceAccount"
 )
 
 
 @contextmanager
 def running_cluster(
-    manifests: Sequence[Manifest], strategy: str, notes: list[Note]
+    manifests: Sequence[Manifest],
+    strategy: str,
+    notes: list[Note],
+    etcd_of: ControlPlane | None = None,
 ) -> Iterator[ControlPlane]:
-    with ControlPlane(controllers=True, apiserver_args=[_NO_CONTAINERS]) as plane:
-        load(plane, manifests, notes)
+    with ControlPlane(controllers=True, apiserver_args=[NO_CONTAINERS], etcd_of=etcd_of) as plane:
+        load(plane, manifests, notes, custom_resource_definitions())
         with stand_ins(plane.client):
             # Last, so that like `plan` it sees all of the input before it decides.
-            _start_scheduler(plane, strategy)
+            start_scheduler(plane, f"--strategy={strategy}", "--provisioner=full")
             yield plane
 
 
-def _start_scheduler(plane: ControlPlane, strategy: str) -> None:
+def start_scheduler(plane: ControlPlane, *flags: str) -> None:
     address = f"{LOOPBACK}:{free_port()}"
     command = [
         *(sys.executable, "-m", "moorage", "run"),
         *(f"--scheduler-name={name}" for name in SCHEDULER_NAMES),
         f"--kubeconfig={plane.kubeconfig}",
-        f"--strategy={strategy}",
-        "--provisioner=full",
+        *flags,
         f"--listen={address}",
         "--no-leader-elect",
         "--log-level=debug",

@@ -21,6 +21,7 @@ from moorage.sandbox.supervisor import LOOPBACK, Supervisor, free_port
 # It wants them named like HOST:PORT, and they are relative to the working directory.
 _ETCD_SOCKET = "etcd:0"
 _ETCD_PEER_SOCKET = "etcd-peer:0"
+_CONTEXT = "sandbox.moorage.dev"  # No member can have this name.
 _TOKEN_SECONDS = 86_400
 _UNTHROTTLED = 100_000
 # All the usual ones, less the one that would take silent nodes for dead ones.
@@ -31,6 +32,7 @@ class ControlPlane:
     """A disposable cluster on loopback. Use it in a `with` block, or `start` and `stop` it.
 
     With `etcd_of`, it is a separate cluster that keeps its data in the other one's etcd.
+    `controllers` may list the only ones to run.
     """
 
     supervisor: Supervisor
@@ -41,14 +43,14 @@ class ControlPlane:
     def __init__(
         self,
         *,
-        controllers: bool = False,
+        controllers: bool | str = False,
         apiserver_args: Sequence[str] = (),
         etcd_of: "ControlPlane | None" = None,
     ) -> None:
         self.token = secrets.token_hex(16)
         self._port = free_port()
         self.url = f"https://{LOOPBACK}:{self._port}"
-        self._with_controllers = controllers
+        self._controllers = _CONTROLLERS if controllers is True else controllers
         self._apiserver_program = find_binary("kube-apiserver")
         self._apiserver_args = apiserver_args
         self._etcd_owner: ControlPlane = etcd_of._etcd_owner if etcd_of else self
@@ -68,7 +70,7 @@ class ControlPlane:
                 self._start_etcd()
             self.start_apiserver()
             self.create_namespace("default")
-            if self._with_controllers:
+            if self._controllers:
                 self._start_controllers()
         except BaseException:
             self.stop()
@@ -76,6 +78,10 @@ class ControlPlane:
 
     def stop(self) -> None:
         self.supervisor.close()
+
+    def check(self) -> None:
+        """Raise `SandboxError` if any of its processes has exited."""
+        self.supervisor.check()
 
     def start_apiserver(self) -> None:
         """Start it, or kill and restart it, at the same address and with the same data."""
@@ -102,11 +108,11 @@ class ControlPlane:
             *self._apiserver_args,
         ]
         beside_etcd = self._etcd_owner.supervisor.directory
-        self._apiserver = self.supervisor.spawn("kube-apiserver", command, beside_etcd)
-        self._apiserver.wait_until(lambda: self.client.serves("/readyz"))
+        self.apiserver = self.supervisor.spawn("kube-apiserver", command, beside_etcd)
+        self.apiserver.wait_until(lambda: self.client.serves("/readyz"))
 
     def stop_apiserver(self) -> None:
-        self._apiserver.stop()
+        self.apiserver.stop()
 
     def request(self, method: str, path: str, body: object = None) -> Any:
         return self.client.request(method, path, body)
@@ -121,10 +127,7 @@ class ControlPlane:
         return done.stdout
 
     def create_namespace(self, name: str) -> None:
-        """Make sure that it exists and takes pods, for which it needs a service account."""
-        self.client.create_if_absent("/api/v1/namespaces", {"metadata": {"name": name}})
-        accounts = f"/api/v1/namespaces/{name}/serviceaccounts"
-        self.client.create_if_absent(accounts, {"metadata": {"name": "default"}})
+        self.client.create_namespace(name)
 
     def service_account_token(self, namespace: str, name: str) -> str:
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token"
@@ -132,17 +135,29 @@ class ControlPlane:
         return str(granted["status"]["token"])
 
     def write_kubeconfig(self, user: str, token: str, namespace: str = "default") -> Path:
-        cluster = {"server": self.url, "certificate-authority": str(self.certificate)}
         context = {"cluster": "sandbox", "user": user, "namespace": namespace}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
-            "clusters": [{"name": "sandbox", "cluster": cluster}],
+            "clusters": [{"name": "sandbox", "cluster": self._address}],
             "users": [{"name": user, "user": {"token": token}}],
-            "contexts": [{"name": "sandbox", "context": context}],
-            "current-context": "sandbox",
+            "contexts": [{"name": _CONTEXT, "context": context}],
+            "current-context": _CONTEXT,
         }
         return self.supervisor.write(f"{user}.kubeconfig", json.dumps(config, indent=2).encode())
+
+    def add_context(self, name: str, other: "ControlPlane") -> None:
+        """Let the administrator's kubeconfig reach another control plane too."""
+        config = json.loads(self.kubeconfig.read_bytes())
+        entry = f"member-{name}"
+        config["clusters"].append({"name": entry, "cluster": other._address})
+        config["users"].append({"name": entry, "user": {"token": other.token}})
+        config["contexts"].append({"name": name, "context": {"cluster": entry, "user": entry}})
+        self.kubeconfig.write_text(json.dumps(config, indent=2))
+
+    @property
+    def _address(self) -> dict[str, str]:
+        return {"server": self.url, "certificate-authority": str(self.certificate)}
 
     def _write_credentials(self) -> None:
         keys, write = generate_keys(LOOPBACK), self.supervisor.write
@@ -174,7 +189,7 @@ class ControlPlane:
         command = [
             str(find_binary("kube-controller-manager")),
             f"--kubeconfig={self.kubeconfig}",
-            f"--controllers={_CONTROLLERS}",
+            f"--controllers={self._controllers}",
             f"--kube-api-qps={_UNTHROTTLED}",
             f"--kube-api-burst={_UNTHROTTLED}",
             "--flex-volume-plugin-dir=volume-plugins",  # It creates this, by default under /usr.

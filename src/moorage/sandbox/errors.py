@@ -1,6 +1,14 @@
 """What can go wrong with a sandbox."""
 
-from moorage.api.errors import MoorageError
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from http import HTTPStatus
+
+from moorage.api.errors import FieldError, InputError, MoorageError
+
+log = logging.getLogger(__name__)
 
 
 class SandboxError(MoorageError):
@@ -13,6 +21,23 @@ class RequestError(SandboxError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"HTTP {status}: {message}")
         self.status = status
+
+
+@contextmanager
+def carrying_on(subject: object) -> Iterator[None]:
+    """For a stand-in, which sees an object again if it has changed, and must go on to the rest."""
+    try:
+        yield
+    except RequestError as error:
+        if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            _warn_once(f"{subject}: {error}")
+    except (FieldError, InputError) as error:
+        _warn_once(f"{subject}: {error}")
+
+
+@lru_cache(maxsize=1024)
+def _warn_once(text: str) -> None:
+    log.warning("%s", text)
 
 
 def missing_extra(module: str) -> SandboxError:

@@ -3,6 +3,8 @@
 import time
 
 from moorage.api.documents import Json
+from moorage.api.nodes import Node
+from moorage.api.pods import Pod
 from moorage.api.times import format_time
 from moorage.sandbox.client import Client
 
@@ -15,7 +17,7 @@ def tend_node(client: Client, node: Json) -> None:
     conditions = node["status"].get("conditions", [])
     if not any(condition["type"] == "Ready" for condition in conditions):
         status = {"conditions": [*conditions, _true("Ready")]}
-        _report(client, f"/api/v1/nodes/{node['metadata']['name']}", node, status)
+        client.amend(Node.kind, node, {"status": status}, "status")
 
 
 def tend_pod(client: Client, pod: Json) -> None:
@@ -26,9 +28,10 @@ def tend_pod(client: Client, pod: Json) -> None:
     path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}"
     if "deletionTimestamp" not in metadata:
         if phase == "Pending":
-            _report(client, path, pod, _running(pod))
+            client.amend(Pod.kind, pod, {"status": _running(pod)}, "status")
     elif phase not in FINISHED and metadata.get("finalizers"):
-        _report(client, path, pod, {"phase": "Failed"})  # A Job's finalizer may wait for this.
+        # A Job's finalizer may wait for this.
+        client.amend(Pod.kind, pod, {"status": {"phase": "Failed"}}, "status")
     elif metadata["deletionGracePeriodSeconds"]:
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
         client.request("DELETE", path, options)
@@ -58,8 +61,3 @@ def _running(pod: Json) -> Json:
 
 def _true(condition: str) -> Json:
     return {"type": condition, "status": "True", "lastTransitionTime": format_time(time.time())}
-
-
-def _report(client: Client, path: str, seen: Json, status: Json) -> None:
-    unchanged = {"resourceVersion": seen["metadata"]["resourceVersion"]}
-    client.request("PATCH", f"{path}/status", {"metadata": unchanged, "status": status})

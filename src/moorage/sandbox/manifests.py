@@ -1,17 +1,17 @@
 """Check the user's objects, and make them fit to be created in a new cluster."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from moorage import simulation
 from moorage.api.documents import Document, Json, Note
 from moorage.sandbox import starter
 from moorage.sandbox.kubelets import FINISHED
+from moorage.simulation.stored import Stored
 
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
 _NODE = ("", "Node")
-NODE_CLAIM = ("karpenter.sh", "NodeClaim")
 _NODE_POOL = ("karpenter.sh", "NodePool")
 _POD = ("", "Pod")
 _STORAGE_CLASS = ("storage.k8s.io", "StorageClass")
@@ -58,8 +58,12 @@ class Manifest(NamedTuple):
 
 def prepare(documents: Sequence[Document], notes: list[Note]) -> list[Manifest]:
     """Checked and overlaid as for a plan, and in order of need. Raises `InputError`."""
+    return with_machines(manifests_of(simulation.load(documents, now=time.time()), notes), notes)
+
+
+def manifests_of(cluster: Iterable[Stored], notes: list[Note]) -> list[Manifest]:
     manifests = []
-    for stored in simulation.load(documents, now=time.time()):
+    for stored in cluster:
         body = stored.document()
         metadata = body["metadata"]
         body["metadata"] = {key: metadata[key] for key in _KEPT_METADATA if metadata.get(key)}
@@ -68,7 +72,15 @@ def prepare(documents: Sequence[Document], notes: list[Note]) -> list[Manifest]:
             notes.append(Note("skipped", f"{manifest}: {reason}."))
         else:
             manifests.append(manifest)
-    manifests += _missing_machines({manifest.kind for manifest in manifests}, notes)
+    return _in_order(manifests)
+
+
+def with_machines(manifests: list[Manifest], notes: list[Note]) -> list[Manifest]:
+    """With the sandbox's own, if they bring none."""
+    return _in_order(manifests + _missing_machines({each.kind for each in manifests}, notes))
+
+
+def _in_order(manifests: list[Manifest]) -> list[Manifest]:
     return sorted(manifests, key=lambda manifest: _RANKS.get(manifest.kind, len(_RANKS)))
 
 

@@ -1,55 +1,82 @@
 """Play the parts of a cluster that need machines."""
 
-import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from http import HTTPStatus
+from functools import partial
 
 from moorage.api.documents import Json
-from moorage.api.errors import FieldError
 from moorage.sandbox import cloud, kubelets, provisioner
 from moorage.sandbox.client import Client
-from moorage.sandbox.errors import RequestError, SandboxError
-
-log = logging.getLogger(__name__)
+from moorage.sandbox.errors import SandboxError, carrying_on
 
 # Is shown an object whenever it changes, and again every so often.
 Tend = Callable[[Client, Json], None]
-Part = tuple[str, Tend]  # A collection, and who tends it.
 
-MACHINES: tuple[Part, ...] = (
+_PARTS: tuple[tuple[str, Tend], ...] = (
     ("/api/v1/nodes", kubelets.tend_node),
     ("/api/v1/pods", kubelets.tend_pod),
     ("/api/v1/persistentvolumeclaims", provisioner.tend_claim),
     (provisioner.VOLUMES, provisioner.tend_volume),
+    (cloud.CLAIMS, cloud.tend_claim),
+    ("/api/v1/nodes", cloud.tend_node),
 )
-CLOUD: tuple[Part, ...] = ((cloud.CLAIMS, cloud.tend_claim), ("/api/v1/nodes", cloud.tend_node))
-_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 _RECONNECT_SECONDS = 0.2
+_BETWEEN_PASSES_SECONDS = 0.2
+_LONGEST_REST_SECONDS = 3
 
 
 @contextmanager
-def stand_ins(client: Client, parts: Iterable[Part] = MACHINES + CLOUD) -> Iterator[None]:
+def stand_ins(client: Client) -> Iterator[None]:
     """Run them in the background for as long as the block lasts."""
+
+    def show(tend: Tend, change: str, seen: Json) -> None:
+        if change != "DELETED":
+            with carrying_on(f"{seen['kind']}/{seen['metadata']['name']}"):
+                tend(client, seen)
+
+    with _in_background(
+        partial(_watch, client, each, partial(show, tend)) for each, tend in _PARTS
+    ):
+        yield
+
+
+@contextmanager
+def repeating(work: Callable[[], None], causes: Iterable[tuple[Client, str]]) -> Iterator[None]:
+    """Do `work` soon after a change in any of these collections, and every so often besides."""
+    news = threading.Event()
+
+    def repeat(over: threading.Event) -> None:
+        while not over.is_set():
+            news.clear()
+            with suppress(SandboxError), carrying_on("Karmada's stand-in"):
+                work()
+            over.wait(_BETWEEN_PASSES_SECONDS)
+            news.wait(_LONGEST_REST_SECONDS)
+
+    watches = (partial(_watch, client, each, lambda *_: news.set()) for client, each in causes)
+    with _in_background((repeat, *watches)):
+        yield
+
+
+@contextmanager
+def _in_background(loops: Iterable[Callable[[threading.Event], None]]) -> Iterator[None]:
     over = threading.Event()
-    for collection, tend in parts:
-        threading.Thread(target=_play, args=(client, collection, tend, over), daemon=True).start()
+    for loop in loops:
+        threading.Thread(target=loop, args=(over,), daemon=True).start()
     try:
         yield
     finally:
         over.set()
 
 
-def _play(client: Client, collection: str, tend: Tend, over: threading.Event) -> None:
+def _watch(
+    client: Client, collection: str, show: Callable[[str, Json], None], over: threading.Event
+) -> None:
     while not over.is_set():
         with suppress(SandboxError):  # The server is away. The next watch shows everything again.
-            for seen in client.watch(collection):
+            for change, seen in client.watch(collection):
                 if over.is_set():
                     return
-                try:
-                    tend(client, seen)
-                except (RequestError, FieldError) as error:
-                    if not (isinstance(error, RequestError) and error.status in _OVERTAKEN):
-                        log.warning("%s/%s: %s", seen["kind"], seen["metadata"]["name"], error)
+                show(change, seen)
         over.wait(_RECONNECT_SECONDS)

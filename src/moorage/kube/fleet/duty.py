@@ -1,0 +1,113 @@
+"""Decide a hub's bindings, with exact room for the members that can be watched."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+from msgspec import Raw
+
+from moorage.api.documents import Json
+from moorage.api.errors import FieldError
+from moorage.api.events import Event
+from moorage.api.karmada import PARSERS
+from moorage.api.karmada.clusters import MemberCluster, parse_cluster
+from moorage.api.objects import Object
+from moorage.api.wire import decode
+from moorage.engine import Settings
+from moorage.engine.hub import Hub
+from moorage.kube import logs, metrics
+from moorage.kube.client import Client
+from moorage.kube.connection import Connection
+from moorage.kube.fleet.members import MemberLink
+from moorage.kube.fleet.templates import Templates
+from moorage.kube.lenient import Report
+from moorage.kube.streams import identity_of
+from moorage.kube.watch import Deliver, Watch
+
+_CLUSTERS = metrics.gauge("clusters", "Clusters that the hub lists.")
+_BINDINGS = metrics.gauge("bindings", "ResourceBindings, of any scheduler.")
+_UNSCHEDULED = metrics.gauge("unscheduled_bindings", "Its bindings that are not wholly assigned.")
+_PENDING = metrics.gauge("pending_replicas", "Replicas that those bindings still want.")
+_EXACT = metrics.gauge("member_exact", "1 while a member's room is measured exactly.", ["member"])
+
+_FIRST_LOOK_SECONDS = 60
+_PLACE_FIELDS = ("provider", "region", "zone", "zones")
+
+
+class FleetDuty:
+    def __init__(self, settings: Settings, members: Mapping[str, Connection]) -> None:
+        self.decider = Hub(settings)
+        self._templates = Templates()
+        self._links = [
+            MemberLink(name, connection, settings.strategy, self.decider, self._templates)
+            for name, connection in members.items()
+        ]
+        self._is_patient = True
+        self._clusters: Watch | None = None
+
+    @property
+    def awaited(self) -> list[str]:
+        """What a summary misjudged would never move, so members that answer are read first."""
+        links = self._links if self._is_patient else ()
+        return [f"member {link.name}" for link in links if link.is_starting]
+
+    def watches(self, client: Client, report: Report, deliver: Deliver) -> list[Watch]:
+        def deliver_templates(events: list[Event]) -> None:
+            if self._templates.observe(events):
+                self.decider.room_changed(may_have_grown=True)
+            deliver([])
+
+        # Were an absent API taken for an empty one, every cluster would lose its replicas.
+        watches = {
+            of: Watch(client, of.kind, partial(_parse, of, report), deliver, required=True)
+            for of in PARSERS
+        }
+        self._clusters = watches[MemberCluster]
+        templates = self._templates.watches(client, deliver_templates) if self._links else ()
+        return [*watches.values(), *templates]
+
+    async def run(self, wake: Callable[[], None]) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for link in self._links:
+                tasks.create_task(link.run(wake))
+            tasks.create_task(self._warn_of_strangers())
+            await asyncio.sleep(_FIRST_LOOK_SECONDS)
+            self._is_patient = False
+            wake()
+
+    def refresh_metrics(self) -> None:
+        counts = self.decider.counts()
+        _CLUSTERS.set(counts.clusters)
+        _BINDINGS.set(counts.bindings)
+        _UNSCHEDULED.set(counts.unscheduled_bindings)
+        _PENDING.set(counts.pending_replicas)
+        metrics.WRITES_IN_FLIGHT.set(counts.writes_in_flight)
+        for link in self._links:
+            _EXACT.labels(link.name).set(link.is_exact)
+
+    async def _warn_of_strangers(self) -> None:
+        while not (self._clusters and self._clusters.current):
+            await asyncio.sleep(1)
+        for link in self._links:
+            if ("", link.name) not in self._clusters.objects:
+                logs.warning("no Cluster has this member's name", member=link.name)
+
+
+def _parse(of: type[Object], report: Report, raw: Raw) -> Object | None:
+    try:
+        return PARSERS[of](raw, "default")
+    except FieldError as error:
+        report(of.kind, identity_of(raw), str(error))
+    return _unready_cluster(decode(raw, Json)) if of is MemberCluster else None
+
+
+def _unready_cluster(cluster: Json) -> MemberCluster:
+    """One that cannot be read keeps its replicas, and gets no more."""
+    spec = cluster.get("spec") or {}
+    bare = {"metadata": cluster["metadata"]}
+    with suppress(FieldError):
+        placed = bare | {"spec": {name: spec.get(name) for name in _PLACE_FIELDS}}
+        return parse_cluster(Raw(msgspec.json.encode(placed)), "")
+    return parse_cluster(Raw(msgspec.json.encode(bare)), "")

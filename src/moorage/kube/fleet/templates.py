@@ -1,0 +1,74 @@
+"""The pod templates of a hub's workloads. A binding tells only requests and choice of nodes."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from msgspec import Raw
+
+from moorage.api.documents import Json
+from moorage.api.events import Deleted, Event
+from moorage.api.groups import ReplicaSet, StatefulSet
+from moorage.api.karmada.bindings import Binding
+from moorage.api.objects import Kind, Object
+from moorage.api.wire import Wire, decode
+from moorage.api.workloads import ABSENT, Deployment, Job
+from moorage.kube.client import Client, decode_reply
+from moorage.kube.streams import Identity
+from moorage.kube.watch import Deliver, Watch
+
+KINDS = (Deployment.kind, StatefulSet.kind, ReplicaSet.kind, Job.kind)
+
+
+class _Spec(Wire, frozen=True):
+    template: Raw = ABSENT
+
+
+class _Workload(Wire, frozen=True):
+    metadata: Identity
+    spec: _Spec = _Spec()
+
+
+class _Template(Object, frozen=True, kw_only=True):
+    of: Kind
+    json: bytes
+
+
+class Templates:
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, ...], bytes] = {}
+
+    def watches(self, client: Client, deliver: Deliver) -> list[Watch]:
+        return [Watch(client, kind, partial(_parse, kind), deliver) for kind in KINDS]
+
+    def observe(self, events: Iterable[Event]) -> bool:
+        """Whether a template is new or has changed."""
+        is_news = False
+        for event in events:
+            item = event.last if isinstance(event, Deleted) else event
+            assert isinstance(item, _Template)
+            key = item.of.api_version, item.of.name, *item.key
+            before = self._known.pop(key, None)
+            if item is event:
+                self._known[key] = item.json
+                is_news |= item.json != before
+        return is_news
+
+    def of(self, binding: Binding) -> Json | None:
+        resource = binding.resource
+        json = self._known.get(
+            (resource.api_version, resource.kind, binding.namespace, resource.name)
+        )
+        return decode(json, Json) if json else None
+
+
+def _parse(kind: Kind, raw: Raw) -> _Template:
+    workload = decode_reply(raw, _Workload)
+    metadata, json = workload.metadata, bytes(workload.spec.template)
+    return _Template(
+        metadata.name,
+        metadata.namespace,
+        metadata.uid,
+        metadata.resource_version,
+        of=kind,
+        json=json,
+    )

@@ -1,0 +1,107 @@
+"""A sandbox with members: a hub, real clusters beside it, and stand-ins for Karmada."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from moorage.api.crds import KARMADA, custom_resource_definitions
+from moorage.api.documents import Document, Json, Note
+from moorage.api.errors import InputError
+from moorage.api.karmada.clusters import MemberCluster
+from moorage.api.objects import is_true
+from moorage.sandbox.cluster import NO_CONTAINERS, running_cluster, start_scheduler
+from moorage.sandbox.control_plane import ControlPlane
+from moorage.sandbox.karmada import karmada
+from moorage.sandbox.loading import load
+from moorage.sandbox.manifests import Manifest, manifests_of, with_machines
+from moorage.simulation.fleet import load_fleet
+
+log = logging.getLogger(__name__)
+
+MOST_MEMBERS = 10
+DOWN = "sandbox.moorage.dev/down"  # On a Cluster: stop that member's API server.
+
+# As in Karmada, nothing on the hub makes pods.
+_HUB_CONTROLLERS = "namespace-controller,serviceaccount-controller"
+
+
+class FleetManifests(NamedTuple):
+    hub: list[Manifest]
+    members: dict[str, list[Manifest]]
+
+
+class Fleet:
+    def __init__(self, hub: ControlPlane, members: Mapping[str, ControlPlane]) -> None:
+        self.hub, self.members = hub, members
+        self._down: set[str] = set()
+
+    def check(self) -> None:
+        """Stop and start members as their Clusters ask. Raises `SandboxError` if a process died."""
+        self.hub.check()
+        clusters = (each["metadata"] for each in self.hub.client.items(MemberCluster.kind))
+        down = {each["name"] for each in clusters if is_true(each.get("annotations", {}), DOWN)}
+        for name, member in self.members.items():
+            if name in down - self._down:
+                member.stop_apiserver()
+                log.info("Member %s is down.", name)
+            elif name in self._down - down:
+                member.start_apiserver()
+                log.info("Member %s is back.", name)
+            elif name not in down:
+                member.check()
+        self._down = down
+
+
+def prepare_fleet(
+    documents: Sequence[Document],
+    given: Mapping[str, Sequence[Document]],
+    size: int,
+    notes: list[Note],
+) -> FleetManifests:
+    """Members are those with objects, then other Clusters, then new ones. Raises `InputError`."""
+    hub, with_objects = load_fleet(documents, given, now=time.time())
+    size = size or len(with_objects)
+    if len(with_objects) > min(size, MOST_MEMBERS):
+        raise InputError(
+            f"{len(with_objects)} members have objects ({', '.join(with_objects)}), but the sandbox"
+            f" runs {min(size, MOST_MEMBERS)}; raise --members, up to {MOST_MEMBERS}"
+        )
+    listed = [each.name for each in hub.objects(MemberCluster)]
+    made_up = (f"member{number}" for number in range(1, size + 1))
+    names = list(dict.fromkeys((*with_objects, *listed, *made_up)))[:size]
+    manifests = manifests_of(hub, notes)
+    for name in names:
+        if name not in listed:
+            body: Json = {
+                "apiVersion": MemberCluster.kind.api_version,
+                "kind": MemberCluster.kind.name,
+            }
+            body |= {"metadata": {"name": name}, "spec": {"syncMode": "Push"}}
+            manifests.append(Manifest(body, "sandbox"))
+    members = {}
+    for name in names:
+        own: list[Note] = []
+        members[name] = with_machines(manifests_of(with_objects.get(name, ()), own), own)
+        notes += (Note(each.level, f"In {name}: {each.text}") for each in own)
+    return FleetManifests(manifests, members)
+
+
+@contextmanager
+def running_fleet(manifests: FleetManifests, strategy: str, notes: list[Note]) -> Iterator[Fleet]:
+    with ExitStack() as stack:
+        hub = stack.enter_context(
+            ControlPlane(controllers=_HUB_CONTROLLERS, apiserver_args=[NO_CONTAINERS])
+        )
+        load(hub, manifests.hub, notes, custom_resource_definitions([KARMADA]))
+        members = {}
+        for name, objects in manifests.members.items():
+            log.info("Starting member %s.", name)
+            running = running_cluster(objects, strategy, notes, etcd_of=hub)
+            members[name] = stack.enter_context(running)
+            hub.add_context(name, members[name])
+        stack.enter_context(karmada(hub.client, {k: each.client for k, each in members.items()}))
+        flags = [f"--member={name}={each.kubeconfig}" for name, each in members.items()]
+        start_scheduler(hub, f"--strategy={strategy}", "--fleet", *flags)
+        yield Fleet(hub, members)

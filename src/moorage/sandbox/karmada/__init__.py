@@ -1,0 +1,34 @@
+"""Stand-ins for the parts of Karmada that do not schedule. Each pass lists all that it needs."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from moorage.api.karmada import PARSERS
+from moorage.api.karmada.bindings import Binding
+from moorage.api.nodes import Node
+from moorage.api.pods import Pod
+from moorage.api.workloads import Deployment
+from moorage.sandbox.client import Client, collection_of
+from moorage.sandbox.karmada.delivery import Courier
+from moorage.sandbox.karmada.detector import tend_hub
+from moorage.sandbox.karmada.status import report_status
+from moorage.sandbox.stand_ins import repeating
+
+
+@contextmanager
+def karmada(hub: Client, members: Mapping[str, Client]) -> Iterator[None]:
+    """Play it in the background. Each member has its own threads, so a dead one stalls no other."""
+    with ExitStack() as stack:
+        tend_hub(hub, members.keys())
+        causes = [(hub, collection_of(of.kind)) for of in PARSERS]
+        causes.append((hub, collection_of(Deployment.kind)))
+        stack.enter_context(repeating(partial(tend_hub, hub, members.keys()), causes))
+        for name, member in members.items():
+            causes = [(hub, collection_of(of.kind)) for of in (Binding, Deployment)]
+            causes.append((member, collection_of(Deployment.kind)))
+            stack.enter_context(repeating(Courier(hub, name, member).deliver, causes))
+            report_status(hub, name, member)  # So that it has one when the scheduler starts.
+            causes = [(member, collection_of(of.kind)) for of in (Node, Pod)]
+            stack.enter_context(repeating(partial(report_status, hub, name, member), causes))
+        yield

@@ -1,0 +1,97 @@
+"""Karmada's controllers on the hub: bindings for what policies select, and the end of evictions."""
+
+import time
+from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
+from typing import TypeVar
+
+from moorage import simulation
+from moorage.api.classes import PriorityClass
+from moorage.api.documents import Document, Json
+from moorage.api.errors import FieldError
+from moorage.api.karmada import PARSERS
+from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.clusters import MemberCluster
+from moorage.api.karmada.policies import ClusterPolicy, Policy
+from moorage.api.objects import Object
+from moorage.api.times import format_time
+from moorage.fleet.failover import lasting_evictions
+from moorage.fleet.patches import as_json
+from moorage.sandbox.client import Client, collection_of
+from moorage.sandbox.errors import carrying_on
+from moorage.simulation.fleet.detector import detect, source_of
+from moorage.simulation.json_values import dig, to_raw
+
+R = TypeVar("R", bound=Object)
+
+HEALTHY = "Healthy"
+
+
+def tend_hub(hub: Client, members: Container[str]) -> None:
+    for cluster in hub.items(MemberCluster.kind):
+        _date_taints(hub, cluster)
+    bindings = list(readable(hub, Binding))
+    for binding, document in bindings:
+        _end_evictions(hub, binding, document, members)
+    _bind(hub, bindings)
+
+
+def readable(hub: Client, of: type[R]) -> Iterator[tuple[R, Json]]:
+    """Karmada's webhook would have refused the others. The scheduler reports them."""
+    for document in hub.items(of.kind):
+        with suppress(FieldError):
+            record = PARSERS[of](to_raw(document), "default")
+            assert isinstance(record, of)
+            yield record, document
+
+
+def _bind(hub: Client, bindings: list[tuple[Binding, Json]]) -> None:
+    """The detector of a plan runs on a copy of the hub, and what it changes is written back."""
+    policies = [*readable(hub, Policy), *readable(hub, ClusterPolicy)]
+    wanted = [each for policy, _ in policies for each in policy.spec.resource_selectors]
+    kinds = {(each.api_version, each.kind) for each in wanted}
+    kinds |= {(each.resource.api_version, each.resource.kind) for each, _ in bindings}
+    documents = [document for _, document in (*policies, *bindings)]
+    documents += hub.items(PriorityClass.kind)
+    for kind in filter(None, (hub.discover(*each) for each in kinds)):
+        documents += hub.items(kind)
+    copy = simulation.load(_as_input(documents), now=time.time())
+    detect(copy)
+    before = {binding.key: document for binding, document in bindings}
+    for binding in copy.objects(Binding):
+        after, old = copy.document(binding), before.get(binding.key)
+        collection = collection_of(Binding.kind, binding.namespace)
+        with carrying_on(binding):
+            if old is None:
+                del after["metadata"]["uid"]
+                hub.request("POST", collection, after)
+            elif source_of(copy, binding) is None and dig(old, "metadata", "ownerReferences"):
+                hub.request("DELETE", f"{collection}/{binding.name}")
+            elif after != old:
+                hub.request("PUT", f"{collection}/{binding.name}", after)
+
+
+def _as_input(documents: Iterable[Json]) -> list[Document]:
+    return [Document(each["apiVersion"], each["kind"], to_raw(each), "hub") for each in documents]
+
+
+def _date_taints(hub: Client, cluster: Json) -> None:
+    """As Karmada's API server does, so that a toleration's time can run out."""
+    taints, now = dig(cluster, "spec", "taints") or [], {"timeAdded": format_time(time.time())}
+    dated = [now | each if each["effect"] == "NoExecute" else each for each in taints]
+    if dated != taints:
+        with carrying_on(f"Cluster/{cluster['metadata']['name']}"):
+            hub.amend(MemberCluster.kind, cluster, {"spec": {"taints": dated}})
+
+
+def _end_evictions(hub: Client, binding: Binding, document: Json, members: Container[str]) -> None:
+    """Replicas in a cluster that is only a summary are taken to start at once."""
+    healthy = {
+        each.cluster_name for each in binding.status.aggregated_status if each.health == HEALTHY
+    }
+    is_healthy = all(name in healthy for name in binding.clusters if name in members)
+    lasting = lasting_evictions(binding, is_healthy, time.time())
+    if lasting != binding.evictions:
+        with carrying_on(binding):
+            tasks = as_json(lasting) or None
+            hub.amend(Binding.kind, document, {"spec": {"gracefulEvictionTasks": tasks}})
