@@ -18,7 +18,7 @@ def amounts(quantities):
     return Counter({name: int(text.removesuffix("Gi")) for name, text in quantities.items()})
 
 
-class _Facts:
+class Facts:
     def __init__(self, document):
         self.metadata, self.spec = document["metadata"], document.get("spec", {})
         self.status = document.get("status", {})
@@ -31,13 +31,13 @@ class _Facts:
         return self.name
 
 
-class NodeFacts(_Facts):
+class NodeFacts(Facts):
     def __init__(self, document):
         super().__init__(document)
         self.size = amounts(self.status["allocatable"])
 
 
-class _Tenant(_Facts):
+class _Tenant(Facts):
     """A pod, or the invisible pod of a reservation."""
 
     def _read_needs(self, spec):

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from moorage.engine import Settings
 from tests.faults.fleet.scenario import Fleet
+from tests.faults.pools import Pools
 from tests.faults.reservations import Reservations
 from tests.faults.sites import Site, ViolationError, describe
 
-SCENARIOS = {"reservations": Reservations, "fleet": Fleet}
+SCENARIOS = {"reservations": Reservations, "pools": Pools, "fleet": Fleet}
 LEAST_EVENTS = 200
 LEAST_FAULTS = 5
 
@@ -41,6 +42,7 @@ class Run:
     def __init__(self, scenario, seed, *, verbose=False):
         self.random = Random(f"{scenario} {seed}")
         self.sites = []
+        self.length = 1  # A scenario may ask for more events than the least.
         self._verbose = verbose
         self._scenario = SCENARIOS[scenario](self)
 
@@ -52,13 +54,14 @@ class Run:
     def faults(self):
         return sum((site.link.faults for site in self.sites), Counter())
 
-    def add_site(self):
+    def add_site(self, of=Site, **more_settings):
         settings = Settings(
             strategy=self.random.choice(("spread", "pack")),
             # With 0, every change retries whatever waits, which would hide a missed wake-up.
             reason_refresh_seconds=self.random.choice((0, 5, 10**6, 10**6)),
+            **more_settings,
         )
-        self.sites.append(Site(settings, self.random, self.trace))
+        self.sites.append(of(settings, self.random, self.trace))
         return self.sites[-1]
 
     def trace(self, what, item):
@@ -69,7 +72,7 @@ class Run:
         """Raises `ViolationError` at the first broken invariant."""
         # Resting half way catches what later changes would happen to repair.
         for share in (0.5, 1):
-            self._suffer(share * LEAST_EVENTS, share * LEAST_FAULTS)
+            self._suffer(share * self.length * LEAST_EVENTS, share * LEAST_FAULTS)
             self.settle()
             for site in self.sites:
                 site.check_against_a_new_engine(reasons=False)

@@ -16,6 +16,7 @@ _COMMANDS = {
     "snapshot": "Print a live cluster's objects, as input for the other commands.",
     "catalog": "Print a catalog of instance types and prices, for node pools.",
     "run": "Schedule pods and reservations on a live cluster.",
+    "handback": "Give node pools their own limits back, after uninstalling.",
     "crds": "Print the CustomResourceDefinitions that `run` needs.",
     "sandbox": "Try Moorage on a local control plane.",
 }

@@ -66,11 +66,11 @@ class Provisioning:
 
     def run(self, now: float) -> bool:
         """Once every pod has been tried. True if there is more to do before reasons are given."""
-        sent = self._writes.unsent
+        before = self._writes.unsent, self.pools.inventory.revision
         self.pools.guard_nodes()
         self.pools.drain(now)
         # Pods must not be bought for while a node that has just emptied still counts.
-        if self._writes.unsent > sent or self._buy(now):
+        if (self._writes.unsent, self.pools.inventory.revision) != before or self._buy(now):
             return True
         if not self.is_gathering:
             self.pools.move_limits()

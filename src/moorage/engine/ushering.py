@@ -72,9 +72,12 @@ class Ushering:
         self._scheduler.move_in(moves)
 
     def release_holds(self) -> None:
-        """Those of reservations that no longer wait."""
-        for uid in [uid for uid in self.holds if not self._reservations.is_pending(uid)]:
-            self._ledger.remove_hold(self.holds.pop(uid))
+        """Those of reservations that no longer wait, or have changed."""
+        reservations = self._reservations.book.reservations
+        for uid, hold in list(self.holds.items()):
+            current = reservations.get(uid)
+            if not (current and self._waits(current) and current.spec == hold.reservation.spec):
+                self._ledger.remove_hold(self.holds.pop(uid))
 
     def fill_saved_seats(self, now: float) -> None:
         if self._saved_until is None:
@@ -83,8 +86,14 @@ class Ushering:
             self._saved = []
         if not self._saved:
             return
-        bystanders = self._bystanders
+        bystanders, book = self._bystanders, self._reservations.book
         unseated = [pod for uid, pod in bystanders.pods.items() if uid not in bystanders.seats]
+        keys = {key for key, _ in self._saved}
+        unseated += [
+            self.stand_in_for(each)
+            for each in book.reservations.values()
+            if f"/{each.name}" in keys and self._waits(each) and each.uid not in self.holds
+        ]
         if not (unseated or self._scheduler.queue):
             return
         ledger, waiting = self._ledger, dict[str, list[Pod]]()
@@ -98,3 +107,7 @@ class Ushering:
             elif ledger.nodes.get(node) and self.seat(pods[-1], ledger.row_of(node)):
                 pods.pop()
         self._saved = unused
+
+    def _waits(self, reservation: Reservation) -> bool:
+        is_placed = reservation.node or reservation.uid in self._reservations.book.arriving
+        return not (is_placed or reservation.ended or reservation.terminating)

@@ -12,8 +12,8 @@ from moorage.placement.searches import Searches
 from moorage.pools import ageing
 from moorage.pools.budgets import NodeBudgets
 from moorage.pools.claims import seat_key
-from moorage.pools.drains import DRIFTED, EMPTY, EXPIRED, UNDERUTILIZED, Drains
-from moorage.pools.inventory import Machine
+from moorage.pools.drains import DRIFTED, EMPTY, UNDERUTILIZED, Drains
+from moorage.pools.inventory import EXPIRED, Machine
 from moorage.pools.launches import Launches, Usher, expected_name
 from moorage.pools.relocation import Relocation, Relocator
 from moorage.pools.store import Store

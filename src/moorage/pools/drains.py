@@ -15,11 +15,10 @@ from moorage.api.pool_marks import DRAINING
 from moorage.api.times import format_time, parse_time
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.writes import Writes
-from moorage.pools.inventory import RECLAIMED, Inventory, Machine
+from moorage.pools.inventory import EXPIRED, RECLAIMED, Inventory, Machine
 from moorage.pools.limits import Limits
 from moorage.pools.tenants import Allowance, Tenants, protected_until
 
-EXPIRED = "Expired"
 EMPTY = "Empty"
 DRIFTED = "Drifted"
 UNDERUTILIZED = "Underutilized"
@@ -68,9 +67,9 @@ class Drains:
                 continue
             if machine.terminating or not all(map(self._writes.is_clear, (claim.uid, node.uid))):
                 continue
-            reason, since, replacements = _read(node.pooled.marks[DRAINING])
+            reason, replacements = machine.draining, machine.replacements
+            since = _began(node.pooled.marks[DRAINING])
             tenants = Tenants(self._ledger, machine)
-            is_optional = reason not in (EXPIRED, RECLAIMED)
             deadline = since + (claim.grace_period if reason == EXPIRED else _PATIENCE_SECONDS)
             lost_its_replacement = not self._inventory.claims.keys() >= replacements
             if tenants.hold_a_reservation or (reason == EMPTY and tenants.movable):
@@ -79,7 +78,7 @@ class Drains:
                 # Karpenter would refill a limit that is still raised.
                 if reason != RECLAIMED or self._limits.make_room_for([machine.pool]):
                     self._writes.send(Delete(claim))
-            elif now >= deadline or (is_optional and lost_its_replacement):
+            elif now >= deadline or (machine.may_yet_stay and lost_its_replacement):
                 self._mark(node, None)
             else:
                 self.next_wake = min(self.next_wake, deadline)
@@ -100,11 +99,8 @@ class Drains:
         )
 
 
-def _read(record: str) -> tuple[str, float, set[str]]:
-    reason, _, rest = record.partition(" ")
-    time, _, replacements = rest.partition(" ")
+def _began(record: str) -> float:
     try:
-        since = parse_time(time, "")
+        return parse_time("".join(record.split()[1:2]), "")
     except FieldError:
-        since = 0
-    return reason, since, set(replacements.split())
+        return 0

@@ -21,6 +21,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 RECLAIMED = "Reclaimed"
+EXPIRED = "Expired"
 
 
 class Machine(NamedTuple):
@@ -42,8 +43,16 @@ class Machine(NamedTuple):
     @property
     def draining(self) -> str:
         """Why it is being drained, if it is."""
-        marks = self.node.pooled.marks if self.node and self.node.pooled else {}
-        return marks.get(DRAINING, "").partition(" ")[0]
+        return self._drain_record.partition(" ")[0]
+
+    @property
+    def replacements(self) -> set[str]:
+        """The claims that its drain waits for."""
+        return set(self._drain_record.split()[2:])
+
+    @property
+    def _drain_record(self) -> str:
+        return self.node.pooled.marks.get(DRAINING, "") if self.node and self.node.pooled else ""
 
     @property
     def terminating(self) -> bool:
@@ -55,6 +64,11 @@ class Machine(NamedTuple):
         """One on its way out makes way for its replacement. Reclaimed quota must first be back."""
         reason = self.draining
         return reason == RECLAIMED or not (reason or self.terminating)
+
+    @property
+    def may_yet_stay(self) -> bool:
+        """Its drain is only meant to save money or tidy up, and can be called off."""
+        return self.draining not in ("", EXPIRED, RECLAIMED) and not self.terminating
 
 
 class Inventory:

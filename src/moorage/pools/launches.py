@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from moorage.api.actions import Create, Delete
 from moorage.api.nodes import Node
+from moorage.api.objects import Object
 from moorage.api.pods import Pod
 from moorage.api.pool_marks import DO_NOT_DISRUPT
 from moorage.api.pools import NodeClaim, parse_node_claim
@@ -22,6 +23,7 @@ from moorage.pools.catalog import stock_key
 from moorage.pools.claims import claim_document, claim_name, is_ours, packed_for
 from moorage.pools.guards import GUARD
 from moorage.pools.inventory import Machine
+from moorage.pools.limits import Limits
 from moorage.pools.shopping import Order
 from moorage.pools.showroom import Showroom, daemon_shapes, room_beside_daemons
 from moorage.pools.store import Store
@@ -68,6 +70,7 @@ class Launches:
         self.expected: dict[str, Node] = {}  # By the name of the claim.
         self._unproven: set[str] = set()  # Our own claims that have not been seen to launch.
         self._unsized_until = -math.inf
+        self._held: dict[str, tuple[Create, int]] = {}  # With how many machines each replaces.
         self.paused_until = -math.inf
         self._refused: set[str] = set()
         self.next_wake = math.inf
@@ -84,7 +87,7 @@ class Launches:
         seated = {pod.uid for pod in order.pods if self._usher.seat(pod, rows[pod.uid])}
         for name, purchase in named.items():
             if pods := [pod for pod in purchase.pods if pod.uid in seated]:
-                self._create(name, purchase._replace(pods=pods), showroom, now)
+                self._writes.send(self._draft(name, purchase._replace(pods=pods), showroom, now))
             else:
                 del self.expected[name]
                 ledger.set_node(expected_name(name), None)
@@ -100,10 +103,30 @@ class Launches:
         return named
 
     def buy(self, named: dict[str, Purchase], showroom: Showroom, now: float) -> None:
-        """For pods that have yet to be evicted."""
+        """Replacements for the machines being drained. They are made by `release`."""
         self._expect_purchases(named, showroom)
         for name, purchase in named.items():
-            self._create(name, purchase, showroom, now)
+            replaced = sum(name in each.replacements for each in self._inventory.machines)
+            self._held[name] = self._draft(name, purchase, showroom, now), replaced
+
+    def release(self, limits: Limits) -> None:
+        """Make each replacement once its drains are on record and its loan is debited."""
+        inventory = self._inventory
+        for name, (create, replaced) in list(self._held.items()):
+            machines = [each for each in inventory.machines if name in each.replacements]
+            is_recorded = all(self._writes.is_clear(m.node.uid) for m in machines if m.node)
+            claim = inventory.claims.get(name)
+            if claim is None or len(machines) < replaced:
+                del self._held[name]
+                self._unproven.discard(name)
+                inventory.see(create.target, exists=False)
+            elif is_recorded and limits.make_room_for([claim.pool]):
+                del self._held[name]
+                self._writes.send(create)
+
+    def is_stored(self, item: Object) -> bool:
+        """False for a claim that has only been decided on."""
+        return item.uid != _write_id(item.name)
 
     def awaits_karpenter(self, now: float) -> bool:
         """Until its claims are launched, there is no telling what quota and pods they take."""
@@ -185,7 +208,7 @@ class Launches:
         may_delete = self.in_charge or claim.name in self._unproven
         if now < claim.created + patience:
             self.next_wake = min(self.next_wake, claim.created + patience)
-        elif claim.uid == _write_id(claim.name):  # It came and went while the watch was down.
+        elif not self.is_stored(claim):  # It came and went while the watch was down.
             self._writes.forget(claim.uid)
             self._inventory.see(claim, exists=False)
             self.next_wake = min(self.next_wake, now + 1)
@@ -201,7 +224,7 @@ class Launches:
         self.expected[claim] = node
         self._ledger.set_node(node.name, replace(node, allocatable=room, expected=True))
 
-    def _create(self, name: str, purchase: Purchase, showroom: Showroom, now: float) -> None:
+    def _draft(self, name: str, purchase: Purchase, showroom: Showroom, now: float) -> Create:
         row, pods, lenders = purchase
         offer, room = showroom.offers[row], showroom.room_on(row)
         document = claim_document(name, offer, room, pods, lenders, self._inventory.digest)
@@ -212,7 +235,7 @@ class Launches:
         claim = replace(claim, uid=_write_id(name), created=now)
         self._inventory.see(claim, exists=True)
         self._unproven.add(name)
-        self._writes.send(Create(claim, document))
+        return Create(claim, document)
 
 
 def expected_name(claim: str) -> str:

@@ -77,6 +77,7 @@ class Provisioner:
     def drain(self, now: float) -> None:
         if not self._in_charge:
             self._recount.run(now)
+        self.launches.release(self._limits)
         self.drains.advance(now, self.launches.expected)
 
     def guard_nodes(self) -> None:
@@ -115,5 +116,7 @@ class Provisioner:
         if self._reported != self.inventory.revision:
             self._reported = self.inventory.revision
             for patch in corrections(self.inventory, self.store.loans, of_pools=self._in_charge):
-                if self._writes.is_clear(patch.target.uid):
+                if self._writes.is_clear(patch.target.uid) and self.launches.is_stored(
+                    patch.target
+                ):
                     self._writes.send(patch)

@@ -42,6 +42,7 @@ class Purse:
         self.showroom, self.loans = showroom, loans
         self.sources = list(self._find_sources())
         self.in_stock: Mask = np.ones(len(showroom.offers), dtype=np.bool_)
+        self._within_quota: dict[tuple[bool, str], Mask] = {}  # Until the next payment.
         self._stock = Counter[StockKey]()
         self._rows_of: dict[StockKey, list[int]] = {}
         for row, offer in enumerate(showroom.offers):
@@ -77,15 +78,10 @@ class Purse:
                     yield Tier(chosen, borrowing)
 
     def affordable(self, tier: Tier) -> Mask:
-        affordable = tier.offers & self.in_stock
-        for source in self.sources:
-            account, rows = source.account, source.rows
-            for resource in account.nominal:
-                most = self.room(source, resource, borrowing=tier.borrowing)
-                affordable[rows] &= self.showroom.size(resource)[rows] <= max(0, most)
-            if tier.prepaid:
-                affordable[rows] &= self._is_prepaid(source, wholly=tier.prepaid == "wholly")
-        return affordable
+        key = tier.borrowing, tier.prepaid
+        if key not in self._within_quota:
+            self._within_quota[key] = self._find_within_quota(tier)
+        return tier.offers & self.in_stock & self._within_quota[key]
 
     def within_means(self, *, borrowing: bool) -> Mask:
         return self.affordable(Tier(np.ones_like(self.in_stock), borrowing))
@@ -113,6 +109,7 @@ class Purse:
         account, lenders = loans.accounts[pool], loans.lenders_for(pool, offer.labels)
         first = [each for each in lenders if each.member.prepaid and loans.is_prepaid_first(pool)]
         used: set[Account] = set()
+        self._within_quota.clear()
         for resource in account.nominal:
             amount = size.get(resource, 0)
             prepaid = quota.borrow_first(account, first, resource, amount)
@@ -121,6 +118,17 @@ class Purse:
             used.update(prepaid, rest)
         self._take_stock(offer.product.key, 1)
         return sorted(each.member.pool for each in used)
+
+    def _find_within_quota(self, tier: Tier) -> Mask:
+        within = np.ones_like(self.in_stock)
+        for source in self.sources:
+            account, rows = source.account, source.rows
+            for resource in account.nominal:
+                most = self.room(source, resource, borrowing=tier.borrowing)
+                within[rows] &= self.showroom.size(resource)[rows] <= max(0, most)
+            if tier.prepaid:
+                within[rows] &= self._is_prepaid(source, wholly=tier.prepaid == "wholly")
+        return within
 
     def _is_prepaid(self, source: Source, *, wholly: bool) -> Mask | bool:
         account = source.account

@@ -59,7 +59,9 @@ class Store:
         self, showroom: Showroom, without: Sequence[Machine] = (), withheld: Collection[str] = ()
     ) -> Purse:
         """The quotas as they would be without some machines, and with some pools not lending."""
-        loans = self.loans_without(without)
+        # Only its replacement may have the quota of a machine whose drain could be called off.
+        lingering = (each for each in self.inventory.machines if each.may_yet_stay)
+        loans = self.loans_without(without, [m._replace(claim=None, node=None) for m in lingering])
         for pool in withheld:
             loans.accounts[pool].withheld = True
         return Purse(showroom, loans, self.avoided)

@@ -60,9 +60,6 @@ class Lifecycle:
     def next_refresh(self) -> float:
         return self._waiting.next_refresh
 
-    def is_pending(self, uid: str) -> bool:
-        return self._waiting.is_pending(uid)
-
     def unplaced(self) -> list[Reservation]:
         """Those that fit no node, in their order."""
         return self._waiting.unplaced()

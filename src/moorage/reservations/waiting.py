@@ -27,9 +27,6 @@ class Waiting:
     def has_work(self) -> bool:
         return bool(self._due)
 
-    def is_pending(self, uid: str) -> bool:
-        return uid in self._tried
-
     def unplaced(self) -> list[Reservation]:
         return sorted((self._book.reservations[uid] for uid in self._tried), key=self._turn)
 

@@ -1,0 +1,35 @@
+"""`moorage handback`."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from moorage.cli.cluster_flags import Context, Kubeconfig
+
+
+def handback(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+) -> None:
+    """Give node pools their own limits back, once `run --provisioner` has stopped for good.
+
+    It also lifts Moorage's do-not-disrupt, and uncordons the nodes that it was draining.
+
+    \b
+    Example:
+      helm uninstall moorage --namespace moorage-system --wait && moorage handback
+    """
+    from moorage.kube import load_connection
+    from moorage.kube.handing_back import hand_back
+
+    changes: list[str] = []
+
+    def tell(change: str) -> None:
+        changes.append(change)
+        typer.echo(f"{change} (dry run)" if dry_run else change)
+
+    asyncio.run(hand_back(load_connection(kubeconfig, context), tell, dry_run=dry_run))
+    if not changes:
+        typer.echo("Nothing to hand back.")

@@ -1,0 +1,55 @@
+"""Give a cluster's pools their own limits again."""
+
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+
+from moorage.api.errors import FieldError, InputError
+from moorage.api.nodes import Node
+from moorage.api.objects import Kind, Object
+from moorage.api.parser import Parser
+from moorage.api.pools import NodeClaim, NodePool
+from moorage.kube.client import ApiError, Client, path_of
+from moorage.kube.connection import Connection
+from moorage.kube.requests import requests_for
+from moorage.kube.streams import identity_of, is_absent, list_pages
+from moorage.pools.handing_back import handing_back
+
+_MOST_ATTEMPTS = 10
+
+
+async def hand_back(connection: Connection, tell: Callable[[str], None], *, dry_run: bool) -> None:
+    async with Client(connection) as client:
+        for attempts_left in reversed(range(_MOST_ATTEMPTS)):
+            try:
+                return await _attempt(client, tell, dry_run)
+            except ApiError as error:  # Karpenter writes to the same objects.
+                if error.status != HTTPStatus.CONFLICT or not attempts_left:
+                    raise
+
+
+async def _attempt(client: Client, tell: Callable[[str], None], dry_run: bool) -> None:
+    kinds = (NodePool.kind, NodeClaim.kind, Node.kind)
+    objects = [each for kind in kinds for each in await _list(client, kind)]
+    for patch, effect in handing_back(objects):
+        target = patch.target
+        for method, _, body, content_type in () if dry_run else requests_for(patch, time.time()):
+            path = path_of(target.kind, name=target.name)
+            await client.request(method, path, body, content_type=content_type)
+        tell(f"{target}: {effect}")
+
+
+async def _list(client: Client, kind: Kind) -> list[Object]:
+    try:
+        items = [raw async for page in list_pages(client, kind) for raw in page.items]
+    except ApiError as error:
+        if await is_absent(client, kind, error):
+            return []
+        raise
+    parser, objects = Parser(), []
+    for raw in items:
+        try:
+            objects.append(parser.parse(kind, raw))
+        except FieldError as error:
+            raise InputError(f"{kind.name}/{identity_of(raw).name}: {error}") from None
+    return objects

@@ -1,0 +1,117 @@
+"""A cluster with pools, which also notes what the engine could have known at each decision."""
+
+from moorage.api.actions import Create, Delete, Evict, Refuse
+from moorage.api.events import Result
+from moorage.api.pools import NodeClaim
+from moorage.simulation.stand_ins.cloud import Cloud as InstantCloud
+from tests.faults.karpenter import Cloud, Karpenter, schedule_other_pods
+from tests.faults.pool_facts import PoolSnapshot
+from tests.faults.sites import Site, ViolationError
+
+# The API server gives a request up after this long.
+_REQUEST_SECONDS = 60
+
+
+class PoolSite(Site):
+    def __init__(self, settings, random, trace):
+        self.mode = settings.provisioner
+        self.has_reservations = self.has_priorities = self.seats_are_safe = False
+        self.lost_its_cohort = self.was_overdrawn = False
+        self.strays = set()  # Claims made by a second copy of a request, after the first had gone.
+        self._print = trace
+        self._shown = set()  # The uids of the claims that the engine has been told of.
+        self._decisions = {}  # For each Create: itself, its time, and what had been shown.
+        self._landed = set()
+        self._known = set()
+        self._refusals = {}
+        super().__init__(settings, random, self._note)
+        members = self._stand_ins.members
+        members[:] = [each for each in members if not isinstance(each, InstantCloud)]
+        self.cloud = Cloud(self, random, trace)
+        self._karpenter = Karpenter(self, self.cloud, random, trace)
+
+    @property
+    def is_calm(self):
+        return not self.link.fault_rate
+
+    def snapshot(self):
+        self._snapshot = PoolSnapshot(self.cluster, self._snapshot)
+        return self._snapshot
+
+    def run_controllers(self):
+        self.cloud.step()
+        super().run_controllers()
+        schedule_other_pods(self)
+        if self.mode == "karpenter":
+            self._karpenter.step()
+        snapshot = self.snapshot()
+        claims = snapshot.live_claims
+        raced = [each for each in claims if not (each.packed_for or each.uid in self._shown)]
+        self.was_overdrawn |= any(
+            snapshot.usage(each.pool) > snapshot.pools[each.pool].limit for each in raced
+        )
+
+    def counts_against_the_engine(self, claim):
+        """Not one that it had yet to hear of, nor one that it had begun to drain."""
+        node = self._snapshot.nodes.get(claim.name)
+        draining = node.annotations.get("moorage.dev/draining", "") if node else ""
+        is_own = claim.packed_for and claim.uid not in self.strays
+        is_leaving = draining and not draining.startswith("Reclaimed")
+        return (is_own or claim.uid in self._known) and not is_leaving
+
+    def on_their_way(self, beside):
+        """Claims whose seats nobody can have taken from their pods."""
+        claims = self._snapshot.live_claims if self.seats_are_safe else ()
+        return [
+            each
+            for each in claims
+            if each.name != beside and not each.initialized and each.uid not in self.strays
+        ]
+
+    def _note(self, what, item):
+        self._print(what, item)
+        if what == "sees" and isinstance(item, NodeClaim):
+            self._shown.add(item.uid)
+        elif what == "decides" and isinstance(item, Create):
+            _, _, shown = self._decisions.get(id(item), (0, 0, set(self._shown)))
+            self._decisions[id(item)] = item, self.cluster.now, shown
+        elif what == "decides" and isinstance(item, Refuse) and id(item) not in self._refusals:
+            self._refusals[id(item)] = item
+            self._check_that_no_node_is_coming(item.target)
+
+    def _check_that_no_node_is_coming(self, pod):
+        """Karpenter could launch for a pod that is marked."""
+        self.snapshot()
+        for claim in self.on_their_way(None):
+            if f"default/{pod.shape.controller.name}" in claim.packed_for:
+                raise ViolationError(f"no_second_node_for_one_pod: {pod} is marked beside {claim}")
+
+    def _serve(self, action):
+        target = action.target
+        stored = self.cluster.table(type(target)).get(target.key)
+        is_current = stored and stored.record.uid == target.uid
+        if isinstance(action, Create):
+            return self._create(action)
+        if isinstance(action, Evict) and is_current:
+            self.cluster.delete(stored, "evicted")
+        elif isinstance(action, Delete) and is_current and isinstance(target, NodeClaim):
+            if stored.record.version != target.version:
+                return Result.OVERTAKEN
+            self.cloud.terminate(target.name)
+        else:
+            return super()._serve(action)
+        self._print("server: DONE", action)
+        return Result.DONE
+
+    def _create(self, action):
+        _, sent, self._known = self._decisions[id(action)]
+        if self.cluster.now > sent + _REQUEST_SECONDS:
+            return Result.UNKNOWN
+        if id(action) in self._landed and not self.cluster.get(NodeClaim, action.target.key):
+            self._print("server: makes again", action)
+            self.strays.add(self.cluster.create(action.document).record.uid)
+            return Result.DONE
+        result = super()._serve(action)
+        if result is Result.DONE:
+            self._landed.add(id(action))
+        return result
