@@ -9,12 +9,7 @@ from msgspec import Raw, Struct, inspect
 from moorage.api.catalogs import InstanceCatalog
 from moorage.api.cohorts import Cohort
 from moorage.api.documents import Json
-from moorage.api.karmada.binding_spec import (
-    BindingObject,
-    BindingSpec,
-    BindingStatus,
-    ReplicaRequirements,
-)
+from moorage.api.karmada.binding_spec import BindingObject, BindingSpec, BindingStatus
 from moorage.api.karmada.bindings import PENDING_REPLICAS, Binding
 from moorage.api.karmada.cluster_spec import ClusterObject, ClusterSpec, ClusterStatus
 from moorage.api.karmada.clusters import MemberCluster
@@ -144,14 +139,7 @@ _ATOMIC: Json = {"x-kubernetes-map-type": "atomic"}
 _ANY_TEXT: Json = {"enum": None}
 _OPEN: Json = {"x-kubernetes-preserve-unknown-fields": True}
 # Of these Moorage knows only what it reads, and the rest must be stored all the same.
-_PARTLY_KNOWN = (
-    BindingSpec,
-    BindingStatus,
-    ClusterSpec,
-    ClusterStatus,
-    PolicySpec,
-    ReplicaRequirements,
-)
+_PARTLY_KNOWN = (BindingSpec, BindingStatus, ClusterSpec, ClusterStatus, PolicySpec)
 
 # What a type, or one of its fields, does not say about its schema. None removes a keyword.
 _REFINEMENTS: Mapping[type | tuple[type, str], Json] = {

@@ -22,7 +22,8 @@ async def hand_back(connection: Connection, tell: Callable[[str], None], *, dry_
     async with Client(connection) as client:
         for attempts_left in reversed(range(_MOST_ATTEMPTS)):
             try:
-                return await _attempt(client, tell, dry_run)
+                await _attempt(client, tell, dry_run)
+                return
             except ApiError as error:  # Karpenter writes to the same objects.
                 if error.status != HTTPStatus.CONFLICT or not attempts_left:
                     raise

@@ -11,8 +11,8 @@ from moorage.api.pool_marks import DRAINING, NODES
 from moorage.api.pools import NodeClaim
 from moorage.pools.bounds import lower_bound
 from moorage.pools.catalog import stock_key
-from moorage.pools.drains import DRIFTED, EMPTY, EXPIRED, UNDERUTILIZED
-from moorage.pools.inventory import RECLAIMED, Machine
+from moorage.pools.drains import DRIFTED, EMPTY, UNDERUTILIZED
+from moorage.pools.inventory import EXPIRED, RECLAIMED, Machine
 from moorage.pools.loans import Loans
 from moorage.pools.store import Store
 from moorage.questions.roll_call import RollCall

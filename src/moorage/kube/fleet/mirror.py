@@ -59,8 +59,8 @@ class Mirror:
     def keep_up(self) -> None:
         self._engine.keep_up(time.time())
 
-    def expect(self, binding: Binding, replicas: int) -> None:
-        self._member.expect(binding, replicas)
+    def expect(self, binding: Binding, replicas: int, *, awaited: bool = True) -> bool:
+        return self._member.expect(binding, replicas, awaited=awaited)
 
     def room(self, binding: Binding) -> int:
         self.keep_up()
