@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
@@ -9,3 +11,7 @@ def cluster():
     from tests.support.stories import Story  # Only now, so that its asserts are rewritten.
 
     return Story()
+
+
+# A shell starts background jobs deaf to Ctrl-C, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)

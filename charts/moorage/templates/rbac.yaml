@@ -116,10 +116,16 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # Beside Karpenter, limits move with loans. Without it, nothing else reports a pool's usage.
+  # Limits move with loans.
   - apiGroups: [karpenter.sh]
-    resources: [{{ eq .Values.provisioner "full" | ternary "nodepools/status" "nodepools" }}]
+    resources: [nodepools]
     verbs: [patch]
+  {{- if eq .Values.provisioner "full" }}
+  # Without Karpenter, nothing else reports a pool's usage.
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools/status]
+    verbs: [patch]
+  {{- end }}
   {{- end }}
   {{- end }}
   {{- end }}

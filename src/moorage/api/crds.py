@@ -237,12 +237,12 @@ def _schema(info: inspect.Type) -> Json:
                 "items": _schema(info.item_type),
                 **_bounds(info, _LIST_BOUNDS),
             }
+        case inspect.DictType(value_type=inspect.CustomType()) | inspect.RawType():
+            return dict(_OPEN)
         case inspect.DictType():
             return {"type": "object", "additionalProperties": _schema(info.value_type)}
         case inspect.LiteralType():
             return {"type": "string", "enum": list(info.values)}
-        case inspect.RawType():
-            return dict(_OPEN)
     return {"type": _SCALARS[type(info)], **_bounds(info, _TEXT_BOUNDS | _NUMBER_BOUNDS)}
 
 
