@@ -118,7 +118,9 @@ class Scheduler:
 
     def seat(self, pod: Pod, row: int) -> bool:
         """Give a pod the node that was chosen for it elsewhere, if it fits there."""
-        if pod.uid in self._ledger.occupants or self._writes.is_resting(pod.uid):
+        # A seat on a node that is yet to come needs no write.
+        is_put_off = self._writes.is_resting(pod.uid) and row not in self._ledger.expected
+        if is_put_off or pod.uid in self._ledger.occupants:
             return False
         spot = self.search_for(pod).spot_on(row)
         if spot:

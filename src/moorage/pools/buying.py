@@ -7,7 +7,7 @@ from moorage.api.pods import Pod, Shape
 from moorage.api.pool_policy import PoolPolicy
 from moorage.placement.searches import Searches
 from moorage.pools.cart import Purchase
-from moorage.pools.delegation import Delegation
+from moorage.pools.delegation import Delegation, sparing
 from moorage.pools.drains import Drains
 from moorage.pools.inventory import RECLAIMED, Machine
 from moorage.pools.launches import Launches, Usher
@@ -35,15 +35,22 @@ class Buying:
         self._launches, self._drains, self._usher, self._policy = launches, drains, usher, policy
         self.awaiting: set[Shape] = set()  # Their claims wait for a debit.
         self.left: dict[Shape, str] = {}  # To Karpenter, and the pool that it could launch in.
+        # Pods that refused the nodes packed for them, and the ledger's stamp since. Trying them
+        # again would move the limits back and forth for ever.
+        self._unseated: set[str] = set()
+        self._unseated_at = -1
 
     def forget_intents(self) -> None:
         self._store.intents.clear()
         self.awaiting, self.left = set(), {}
 
     def buy(self, pods: Sequence[Pod], now: float) -> bool:
-        """Serve some of the pods, which come in order. False if none can be yet."""
+        """Serve some of the pods, which come in order. False if there is no more to do yet."""
         self.forget_intents()
         store = self._store
+        if self._unseated_at != store.ledger.stamp:
+            self._unseated.clear()
+        pods = [pod for pod in pods if pod.uid not in self._unseated]
         if not (pods and store.inventory.pools):
             return False
         showroom = store.showroom(dict.fromkeys(pod.shape for pod in pods))
@@ -91,6 +98,8 @@ class Buying:
     def _place(self, order: Order, showroom: Showroom, now: float) -> bool:
         """As much of the order as the limits have made room for. For the rest they are asked to."""
         store, purchases = self._store, order.purchases
+        if purchases and self.left:
+            purchases = list(sparing(store.purse(showroom), purchases, set(self.left.values())))
         if not purchases:
             return False
         intents = [
@@ -98,7 +107,11 @@ class Buying:
             for number, each in enumerate(purchases)
         ]
         if ready := self._count_ready(intents, now):
-            return self._launches.place(_part(order, purchases[:ready]), showroom, now)
+            order = _part(order, purchases[:ready])
+            if not self._launches.place(order, showroom, now):
+                self._unseated.update(pod.uid for pod in order.pods)
+                self._unseated_at = store.ledger.stamp
+            return True
         store.intents += intents
         self.awaiting.update(pod.shape for each in purchases for pod in each.pods)
         return False

@@ -4,11 +4,13 @@ Karpenter acts on any pod that is marked Unschedulable and fits a pool's limits,
 nothing for such a pod, or it would get two nodes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from moorage.api.pods import Pod, Shape
 from moorage.api.pool_marks import POOL
 from moorage.placement.searches import Searches
+from moorage.pools.cart import Purchase
+from moorage.pools.purse import Purse, Tier
 from moorage.pools.shopping import Order
 from moorage.pools.showroom import Showroom
 from moorage.pools.store import Store, intent_to_buy
@@ -76,3 +78,19 @@ class Delegation:
     def _served_by_nominal_quota(self, shapes: list[Shape]) -> dict[Shape, None]:
         affordable = self._store.purse(self._showroom).within_means(borrowing=False)
         return {each: None for each in shapes if (self._showroom.suiting(each) & affordable).any()}
+
+
+def sparing(purse: Purse, purchases: Sequence[Purchase], pools: set[str]) -> Iterator[Purchase]:
+    """Less those that could come to use the quota that Karpenter is to launch on in `pools`.
+
+    A `PrepaidFirst` loan that covers only a part of its node grows into whatever is idle.
+    """
+    pools = {each for each in pools if purse.loans.accounts[each].member.prepaid}
+    for each in purchases:
+        pool = purse.showroom.offers[each.offer].pool.name
+        if purse.loans.is_prepaid_first(pool) and pools.intersection(each.lenders):
+            wholly = Tier(purse.in_stock, borrowing=True, prepaid="wholly")
+            if not purse.affordable(wholly)[each.offer]:
+                continue
+        purse.pay(each.offer)
+        yield each

@@ -32,11 +32,11 @@ class Limits:
         """Whether every debit in these pools' cohorts has been seen, given `more` machines."""
         if not self._movable:
             return True
-        loans = self._store.loans_without((), more)
-        fellows = {each.member.pool for pool in pools for each in loans.fellows.get(pool, ())}
+        cohorts = self._store.loans.fellows
+        fellows = {each.member.pool for pool in pools for each in cohorts.get(pool, ())}
         return all(
             self._ceiling(self._inventory.pools[pool], resource) <= amount
-            for pool, wanted in self._wanted(loans).items()
+            for pool, wanted in self._wanted(more).items()
             if pool in fellows
             for resource, amount in wanted.items()
         )
@@ -48,8 +48,7 @@ class Limits:
         self._sent = {
             uid: each for uid, each in self._sent.items() if writes.in_flight(uid) is each[0]
         }
-        loans = self._store.loans_without(())
-        wanted = self._wanted(loans)
+        loans, wanted = self._store.loans_without(()), self._wanted()
         for name in (each for each in wanted if writes.is_clear(pools[each].uid)):
             pool, step = pools[name], dict(wanted[name])
             # One that has left its cohort may be owed by any other pool, or owe it.
@@ -77,7 +76,18 @@ class Limits:
             total += account.nominal[resource] - ceiling - overhang
         return total
 
-    def _wanted(self, planned: Loans) -> dict[str, Resources]:
+    def _wanted(self, more: Sequence[Machine] = ()) -> dict[str, Resources]:
+        """Limits that are safe whether the drains under way are finished or called off."""
+        finished = self._limits_for(self._store.loans_without((), more))
+        if not any(each.may_yet_stay for each in self._inventory.machines):
+            return finished
+        called_off = self._limits_for(self._store.commitments(more=more))
+        return {
+            pool: {name: min(amount, called_off[pool][name]) for name, amount in limits.items()}
+            for pool, limits in finished.items()
+        }
+
+    def _limits_for(self, planned: Loans) -> dict[str, Resources]:
         """Debits count from the intent to borrow, and credits from the launch."""
         launched = [each for each in self._store.loans.machines if _earns_credit(each)]
         is_settled = len(launched) == len(planned.machines)

@@ -25,6 +25,8 @@ class Loans:
         self._loans: defaultdict[str, Counter[tuple[Account, str]]] = defaultdict(Counter)
         self._excess: Counter[tuple[str, str]] = Counter()  # By machine and resource.
         self.backed: defaultdict[str, Counter[str]] = defaultdict(Counter)  # Lent to each pool.
+        # By lender, prepaid fellow and resource: loans for hardware that is not the fellow's.
+        self._unsuited: Counter[tuple[Account, Account, str]] = Counter()
         self._open_accounts(inventory)
         self.machines = [
             each
@@ -46,6 +48,23 @@ class Loans:
             if each not in self.hardware or self.hardware[each].matches(labels)
         ]
         return sorted(lenders, key=lambda each: not each.member.prepaid)
+
+    def note_hardware(self, labels: Labels, resource: str, loans: dict[Account, int]) -> None:
+        for fellow, hardware in self.hardware.items() if loans else ():
+            if not hardware.matches(labels):
+                self._unsuited.update({(by, fellow, resource): n for by, n in loans.items()})
+
+    def growth_allowed(self, account: Account, resource: str) -> float:
+        """A lender grows only as far as others can take its loans over, for their hardware."""
+        lent = account.lent[resource]
+        movable = sum(
+            min(each.on_offer(resource), lent - self._unsuited[account, each, resource])
+            for each in self.fellows[account.member.pool]
+            if each is not account
+        )
+        if movable >= lent - account.pinned[resource]:
+            return math.inf
+        return account.idle(resource) + movable
 
     def members_of(self, cohort: str) -> list[str]:
         return [pool for pool, each in self.cohort_of.items() if each.name == cohort]
@@ -129,6 +148,7 @@ class Loans:
         return [each for each in self._lenders(machine) if each.member.prepaid]
 
     def _record(self, machine: Machine, resource: str, loans: dict[Account, int]) -> None:
+        self.note_hardware(machine.labels, resource, loans)
         for lender, amount in loans.items():
             self._loans[machine.name][lender, resource] += amount
             self.backed[machine.pool][resource] += amount

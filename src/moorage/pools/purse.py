@@ -92,6 +92,7 @@ class Purse:
         return min(
             quota.entitlement(account, resource, borrowing=borrowing),
             quota.within_reach(account, source.lenders, fellows, resource),
+            self.loans.growth_allowed(account, resource),
         )
 
     def unlimited(self) -> Mask:
@@ -115,6 +116,7 @@ class Purse:
             prepaid = quota.borrow_first(account, first, resource, amount)
             account.usage[resource] += sum(prepaid.values())
             rest = quota.spend(account, lenders, resource, amount - sum(prepaid.values()))
+            loans.note_hardware(offer.labels, resource, rest)
             used.update(prepaid, rest)
         self._take_stock(offer.product.key, 1)
         return sorted(each.member.pool for each in used)

@@ -59,12 +59,16 @@ class Store:
         self, showroom: Showroom, without: Sequence[Machine] = (), withheld: Collection[str] = ()
     ) -> Purse:
         """The quotas as they would be without some machines, and with some pools not lending."""
-        # Only its replacement may have the quota of a machine whose drain could be called off.
-        lingering = (each for each in self.inventory.machines if each.may_yet_stay)
-        loans = self.loans_without(without, [m._replace(claim=None, node=None) for m in lingering])
+        loans = self.commitments(without)
         for pool in withheld:
             loans.accounts[pool].withheld = True
         return Purse(showroom, loans, self.avoided)
+
+    def commitments(self, without: Sequence[Machine] = (), more: Sequence[Machine] = ()) -> Loans:
+        """These still count a machine whose drain could be called off."""
+        lingering = (each for each in self.inventory.machines if each.may_yet_stay)
+        staying = (each._replace(claim=None, node=None) for each in lingering)
+        return self.loans_without(without, [*staying, *more])
 
     def loans_without(self, machines: Sequence[Machine], more: Sequence[Machine] = ()) -> Loans:
         gone = {each.name for each in machines}

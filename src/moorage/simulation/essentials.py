@@ -122,7 +122,10 @@ _WORKLOAD = _object(
     status=_status("completedIndexes currentPodHash failed failedIndexes succeeded"),
 )
 _POLICY = _object(
-    spec=_only("placement priority propagateDeps resourceSelectors schedulePriority schedulerName")
+    spec=_only(
+        "placement priority propagateDeps resourceSelectors schedulePriority schedulerName "
+        "suspension"
+    )
 )
 
 ESSENTIALS: dict[str, Filter] = {
