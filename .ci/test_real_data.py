@@ -17,6 +17,8 @@ from tests.support.plain_rules import allocatable, requests_of
 
 DATA = Path(os.environ["MOORAGE_SHARED"], "data")
 APPS = DATA / "manifests" / "apps"
+KARPENTER = DATA / "manifests" / "karpenter"
+CATALOG = DATA / "aws-us-east-1.catalog.json"
 GPU = "nvidia.com/gpu"
 RESOURCES = ("cpu", "memory", "pods", GPU)
 NOW = "2026-01-01T00:00:00Z"
@@ -86,7 +88,7 @@ def test_real_manifests_need_only_a_flag(manifest, flags):
 
 
 def test_the_example_catalog_agrees_with_karpenters_figures():
-    whole = json.loads((DATA / "aws-us-east-1.catalog.json").read_bytes())
+    whole = json.loads(CATALOG.read_bytes())
     theirs = {each["name"]: each for each in whole["spec"]["instanceTypes"]}
     for ours in example.catalog()["spec"]["instanceTypes"]:
         given = theirs[ours["name"]]
@@ -96,3 +98,24 @@ def test_the_example_catalog_agrees_with_karpenters_figures():
             assert parse_resources(ours[part], part).items() <= expected.items(), ours["name"]
         for key in given["labels"].keys() - {"karpenter.k8s.aws/instance-local-nvme"}:
             assert ours["labels"][key] == given["labels"][key], ours["name"]
+
+
+@pytest.mark.parametrize("workload", sorted(KARPENTER.glob("workload-*")), ids=lambda p: p.stem)
+@pytest.mark.parametrize("pool", sorted(KARPENTER.glob("nodepool-*")), ids=lambda p: p.stem)
+def test_karpenters_examples_get_nodes_or_are_told_why_not(pool, workload):
+    workloads = [json.loads(bytes(each.json)) for each in read([workload]).documents]
+    for each in workloads:
+        if each["kind"] == "Deployment":
+            each["spec"]["replicas"] = 6  # Most are written to be scaled by hand.
+    result = moorage.plan(CATALOG, pool, workloads, now=NOW)
+
+    lacks_arm = workload.stem == "workload-arm64" and pool.stem != "nodepool-multiple-arch"
+    if pool.stem in ("nodepool-spot", "nodepool-min-values-family"):
+        assert result.pending
+        assert all("the catalog has no spot prices" in why for why in result.pending.values())
+    elif lacks_arm or workload.stem == "workload-gpu-nvidia":  # No pool allows a GPU family.
+        assert result.pending
+        assert all("has no node that suits the pod" in why for why in result.pending.values())
+    else:
+        assert result.fits
+        assert result.placed

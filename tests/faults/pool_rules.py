@@ -194,7 +194,9 @@ class PoolRules:
         for name, member in snapshot.fellows.items():
             pool, lent = snapshot.pools[name], int(status[name]["lent"].get("cpu", 0))
             is_wanted = any(map(pool.types_for, self._homeless(snapshot)))
-            is_paid_for = not member.get("prepaid") or instance_type in pool.types
+            # A lender's own loans would pass to this one, and may be for other hardware.
+            suits = instance_type in pool.types and not status[borrower]["lent"]
+            is_paid_for = suits or not member.get("prepaid")
             if name != borrower and is_paid_for and not is_wanted:
                 idle = min(pool.limit, nominal[name]) - snapshot.usage(name)
                 total += max(0, min(idle, snapshot.member_limit(name, "lendingLimit") - lent))

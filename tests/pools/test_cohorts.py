@@ -138,3 +138,18 @@ def test_a_disruption_budget_blocks_reclaim(cluster):
 def test_a_lending_limit_above_the_quota_is_bad_input(cluster):
     with pytest.raises(InputError, match="lendingLimit"):
         cluster.add(*pools(), cohort({"nodePool": "lender", "lendingLimit": {"cpu": "9"}}))
+
+
+def test_a_lender_cannot_pass_its_loan_to_prepaid_quota_for_other_hardware(cluster):
+    on_c, on_m = {FAMILY: "c"}, {FAMILY: "m"}
+    middle = pool("middle", limits={"cpu": "4"}, disruption=KEPT)
+    cluster.add(FOURS, *pools(lender=4, borrower=0, only={FAMILY: ["m"]}), middle)
+    cluster.add(cohort(PREPAID, "middle", "borrower"), work("borrower", 1, on=on_c))
+    cluster.settle()
+    assert status_of(cluster, "middle")["lent"] == {"cpu": "4"}
+
+    cluster.add(work("middle", 1, on=on_m))
+    cluster.settle()
+
+    assert "the idle quota of lender is for other hardware" in cluster.why_waiting(app="middle")
+    assert status_of(cluster, "middle")["lent"] == {"cpu": "4"}

@@ -39,7 +39,8 @@ def quiet_since(claim: NodeClaim, tenants: Tenants, now: float) -> tuple[float, 
         noted = now
     starts = (each.pod.started for each in tenants.movable)
     since = max(noted, claim.last_pod_event, claim.initialized or claim.created, *starts)
-    return since, f"{format_time(since)} {count}"
+    # While the count stands, the pods that came show their own times.
+    return since, f"{time if recorded == count and noted < now else format_time(since)} {count}"
 
 
 def trusted_until(claim: NodeClaim, tenants: Tenants, digest: str) -> float:

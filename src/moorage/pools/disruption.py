@@ -20,6 +20,7 @@ from moorage.pools.store import Store
 from moorage.pools.tenants import Tenants, in_service
 
 _MOST_AT_ONCE = 100
+_MERGER_SIZES = (8, 16, 32)
 _TRIALS_PER_PASS = 200
 _MEMORY_SECONDS = 5 * 60
 
@@ -156,7 +157,10 @@ class Disruption:
                 best, least = plan, count + 1
             else:
                 most = count - 1
-        return best
+        # A few small nodes may cost less than a large one, and yet some more of them cost more.
+        counts = sorted({min(each, len(machines)) for each in _MERGER_SIZES} - {0, 1, 2})
+        longer = (self._relocator.for_less(machines[:count]) for count in counts)
+        return best or next(filter(None, longer), None)
 
     def _carry_out(self, plan: Relocation, reason: str, now: float) -> bool:
         named = self._launches.name(plan.order, plan.showroom) if plan.showroom else {}

@@ -35,6 +35,7 @@ _AVOIDANCE_SECONDS = 3 * 60
 # Karpenter does nothing else while any claim is not launched.
 _STALL_SECONDS = 60
 _PAUSE_SECONDS = 10
+_REQUEST_SECONDS = 60  # After which an API server gives a request up.
 _PASSING_TAINTS = {
     NOT_READY,
     UNREACHABLE,
@@ -73,6 +74,7 @@ class Launches:
         self._held: dict[str, tuple[Create, int]] = {}  # With how many machines each replaces.
         self.paused_until = -math.inf
         self._refused: set[str] = set()
+        self._abandoned: dict[str, float] = {}
         self.next_wake = math.inf
         self._reviewed = -1
 
@@ -139,6 +141,7 @@ class Launches:
 
     def see(self, claim: NodeClaim) -> None:
         self._writes.forget(_write_id(claim.name))
+        self._abandoned.pop(claim.name, None)
 
     def review(self, now: float) -> None:
         """Follow claims as they appear, get their nodes, or fail."""
@@ -208,12 +211,22 @@ class Launches:
         may_delete = self.in_charge or claim.name in self._unproven
         if now < claim.created + patience:
             self.next_wake = min(self.next_wake, claim.created + patience)
-        elif not self.is_stored(claim):  # It came and went while the watch was down.
-            self._writes.forget(claim.uid)
-            self._inventory.see(claim, exists=False)
-            self.next_wake = min(self.next_wake, now + 1)
+        elif not self.is_stored(claim):  # It was lost, or came and went while the watch was down.
+            self._abandon(claim, now)
         elif may_delete and not machine.node and self._writes.is_clear(claim.uid):
             self._writes.send(Delete(claim))
+
+    def _abandon(self, claim: NodeClaim, now: float) -> None:
+        """Its quota stays taken for as long as the last attempt to make it could still land."""
+        if self._writes.in_flight(claim.uid):
+            self._writes.forget(claim.uid)
+            self._abandoned[claim.name] = now + _REQUEST_SECONDS
+        if now < (until := self._abandoned.get(claim.name, now)):
+            self.next_wake = min(self.next_wake, until)
+        else:
+            self._abandoned.pop(claim.name, None)
+            self._inventory.see(claim, exists=False)
+            self.next_wake = min(self.next_wake, now + 1)
 
     def _expect_purchases(self, named: dict[str, Purchase], showroom: Showroom) -> None:
         for name, purchase in named.items():

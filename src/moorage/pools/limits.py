@@ -57,12 +57,12 @@ class Limits:
                 circles.append([each for each in loans.fellows[name] if each.member.pool in wanted])
             for resource, amount in wanted[name].items():
                 if amount > (current := pool.limits.get(resource, amount)):
-                    spare = min(self._given_up(each, resource) for each in circles)
+                    spare = min(self._given_up(loans, each, name, resource) for each in circles)
                     step[resource] = int(min(amount, current + max(0, spare)))
             self._write(pool, step, loans.accounts[name].nominal)
 
-    def _given_up(self, accounts: Iterable[Account], resource: str) -> float:
-        """How much of these quotas no limit lays claim to."""
+    def _given_up(self, loans: Loans, accounts: list[Account], to: str, resource: str) -> float:
+        """How much of these quotas neither a limit nor another pool's loan lays claim to."""
         leaving = Counter[str]()
         for machine in self._inventory.machines:
             if not machine.takes_quota:
@@ -71,6 +71,10 @@ class Limits:
         for account in (each for each in accounts if resource in each.nominal):
             pool = account.member.pool
             ceiling = self._ceiling(self._inventory.pools[pool], resource)
+            if pool != to:  # It may have been debited for a claim, and not credited yet.
+                due = account.nominal[resource] - account.lent[resource]
+                due += loans.backed[pool][resource]
+                ceiling = max(ceiling, min(due, account.usage[resource]))
             # A loan is over only once its machine is gone.
             overhang = min(leaving[pool], max(0, account.usage[resource] + leaving[pool] - ceiling))
             total += account.nominal[resource] - ceiling - overhang

@@ -51,6 +51,7 @@ class Packer:
         numbers = [kinds.setdefault(lot.offers.tobytes(), len(kinds)) for lot in lots]
         self._kind_of = np.array(numbers, dtype=np.intp)
         self._masks = np.array([np.frombuffer(each, dtype=np.bool_) for each in kinds])
+        self._least_prices = np.where(self._masks, prices, prices.max()).min(axis=1)
         self._frontier = Frontier(room, self._prices)
         self._markets: dict[bytes, Market] = {}
         self._affordable = b""
@@ -213,12 +214,21 @@ class Packer:
         is_picky: Mask = choices <= 1.5 * choices[0]
         return is_picky
 
+    def _stranding(self, lots: Rows, taken: Amounts, worth: Points) -> Points:
+        """What the nodes that capped pods still need will waste, for want of pods to fill them."""
+        rest = self.left[lots] - taken
+        nodes = np.ceil(rest / self._caps[lots]) * (self._caps[lots] < UNCAPPED)
+        least = (nodes * self._least_prices[self._kind_of[lots]]).max(axis=1)
+        stranding: Points = np.maximum(least - rest @ worth, 0)
+        return stranding
+
     def _best(
         self, offers: Rows, lots: Rows, taken: Amounts, worth: Points, is_everything: bool
     ) -> int:
         prices, values = self._prices[offers], taken @ worth
         # Easy pods only fill gaps: they are no reason for a larger node of a dear kind.
-        waste = (prices - values) / (taken @ (worth * self._is_picky(lots)))
+        waste = prices - values + (self._stranding(lots, taken, worth) if is_everything else 0)
+        waste /= taken @ (worth * self._is_picky(lots))
         best = int(np.lexsort((-values, waste.round(4)))[0])
         whole = np.flatnonzero((taken == self.left[lots]).all(axis=1))
         if is_everything and len(whole) and best not in whole:

@@ -93,7 +93,8 @@ def _limit(purse: Purse, source: Source, suiting: Mask) -> str:
         return f"{at_limit} and its borrowingLimit of {limit}"
     for fellow in purse.loans.fellows[account.member.pool]:
         if fellow is not account and resource in fellow.nominal and fellow.idle(resource):
-            if fellow not in source.lenders:
+            is_stranded = needed > purse.loans.growth_allowed(account, resource)
+            if fellow not in source.lenders or (is_stranded and fellow.member.prepaid):
                 return (
                     f"{at_limit}, and the idle quota of {fellow.member.pool} is for other hardware"
                 )

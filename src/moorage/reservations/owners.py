@@ -9,10 +9,6 @@ from moorage.api.reservations import OwnerRule, Reservation
 from moorage.api.selectors import Selector
 
 
-def is_owner(reservation: Reservation, pod: Pod) -> bool:
-    return any(matches(rule, pod) for rule in reservation.owners)
-
-
 def matches(rule: OwnerRule, pod: Pod) -> bool:
     named = rule.object
     if named and not (named.name in ("", pod.name) and named.uid in ("", pod.uid)):
@@ -83,9 +79,6 @@ class OwnerIndex:
                     del index[key][rule]
                     if not index[key]:
                         del index[key]
-
-    def owned_by(self, pod: Pod) -> list[Reservation]:
-        return self.under(self.rules_for(pod))
 
     def under(self, rules: Iterable[OwnerRule]) -> list[Reservation]:
         found: dict[str, Reservation] = {}
