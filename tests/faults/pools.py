@@ -150,12 +150,14 @@ class Pools:
 
     def _change_quota(self):
         team, cpu = self._random.choice(_TEAMS), self._random.choice((4, 6, 8, 12))
-        cohort, limit = self._pick(Cohort), self._site.snapshot().pools[team].limit
+        cohort, facts = self._pick(Cohort), self._site.snapshot().pools[team]
+        limit = facts.limit
         self._run.trace("user sets the quota of", f"{team} to {cpu}")
         if self._quota_is_the_cohorts:
             self._quotas.set(team, cpu)
             self._cluster.patch(cohort, {"spec": self._cohort()["spec"]})
-        elif cpu != limit:  # Writing the limit that is there cannot be told from doing nothing.
+        # Writing the limit that is there, or that Moorage last wrote, cannot be told from nothing.
+        elif cpu != limit and f'"written":{{"cpu":"{cpu}"}}' not in str(facts.annotations):
             self._quotas.set(team, cpu)
             self._quotas.overwritten += max(0, cpu - limit)
             pool = self._cluster.table(NodePool)["", team]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Raw, Struct, field
 
 from moorage.api.objects import Condition, Kind, Metadata, Object, find_condition
-from moorage.api.pool_marks import NODE_MARKS, POOL
+from moorage.api.pool_marks import DRAINING, NODE_MARKS, POOL
 from moorage.api.quantity import Quantity, Resources, parse_resources
 from moorage.api.selectors import Labels
 from moorage.api.taints import Taint
@@ -33,6 +33,10 @@ class Node(Object, frozen=True, kw_only=True):
     not_ready: bool = False  # For reports alone: only taints keep pods off.
     pooled: Pooled | None = None
     expected: bool = False  # It stands for a claim whose node is not ready yet.
+
+    @property
+    def is_draining(self) -> bool:
+        return self.cordoned and self.pooled is not None and DRAINING in self.pooled.marks
 
 
 class _Spec(Wire, frozen=True):

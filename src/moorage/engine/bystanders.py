@@ -40,19 +40,28 @@ class Bystanders:
 
     def homeless(self) -> list[Pod]:
         """Those that no node has room for, here or on its way. The others keep or get a seat."""
-        ledger, seats, homeless = self._ledger, self.seats, []
-        with ledger.trial():
-            for pod in sorted(self.pods.values(), key=lambda p: (p.uid not in seats, *turn(p))):
-                fit, seat = self._searches.ordinary(pod.shape).fit, seats.pop(pod.uid, "")
-                row = ledger.row_of(seat) if ledger.nodes.get(seat) else None
-                if row is None or not fit.admits(row):
-                    row = next(iter(fit.feasible(fit.allowed.rows).tolist()), None)
-                if row is None:
-                    homeless.append(pod)
-                else:
-                    seats[pod.uid] = ledger.nodes.names[row]
-                    ledger.add(Occupant(pod, pod.shape, row))
-        return homeless
+        with self._ledger.trial():
+            pods = sorted(self.pods.values(), key=turn)
+            unseated = [pod for pod in pods if not self._keep_seat(pod)]
+            return [pod for pod in unseated if not self._find_seat(pod)]
+
+    def _keep_seat(self, pod: Pod) -> bool:
+        ledger, seat = self._ledger, self.seats.pop(pod.uid, "")
+        fit = self._searches.ordinary(pod.shape).fit
+        is_kept = ledger.nodes.get(seat) is not None and fit.admits(ledger.row_of(seat))
+        if is_kept:
+            self._take(pod, ledger.row_of(seat))
+        return is_kept
+
+    def _find_seat(self, pod: Pod) -> bool:
+        fit = self._searches.ordinary(pod.shape).fit
+        if len(rows := fit.feasible(fit.allowed.rows)):
+            self._take(pod, int(rows[0]))
+        return bool(len(rows))
+
+    def _take(self, pod: Pod, row: int) -> None:
+        self.seats[pod.uid] = self._ledger.nodes.names[row]
+        self._ledger.add(Occupant(pod, pod.shape, row))
 
 
 def turn(pod: Pod) -> tuple[int, float]:

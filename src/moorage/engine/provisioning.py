@@ -125,14 +125,14 @@ class Provisioning:
                 pod.shape.stays_with_node or pod.shape.wish.affinity or pod.uid in ledger.occupants
             )
         ]
-        pods = list(merge(pods, sorted(self._bystanders.homeless(), key=turn), key=turn))
+        pods = list(merge(pods, self._bystanders.homeless(), key=turn))
         self.pools.drains.spared = set(self._bystanders.seats.values())
         buying.forget_intents()
         reservations = self._reservations_to_buy_for()
         if reservations or self._usher.holds:
             # An owner will find room in its reservation, and needs none beside it.
             others = [pod for pod in pods if not owners.rules_for(pod)]
-            if buying.buy(reservations + others, now):
+            if buying.buy(reservations + others, now, [p for p in pods if owners.rules_for(p)]):
                 return True
             if self._usher.holds or buying.awaiting or len(others) == len(pods):
                 return False

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from moorage.api.actions import Refuse
-from moorage.api.pods import Pod
+from moorage.api.pods import Pod, Shape
 from moorage.api.reservations import Reservation
 from moorage.engine.bystanders import Bystanders, is_unschedulable
 from moorage.engine.scheduler import Scheduler
@@ -35,6 +35,11 @@ class Ushering:
     def stand_in_for(self, reservation: Reservation) -> Pod:
         shape = self._reservations.siting.search_for(reservation).fit.newcomer.shape
         return Pod(reservation.name, uid=reservation.uid, created=reservation.created, shape=shape)
+
+    def waiting(self) -> Iterable[Shape]:
+        queue = self._scheduler.queue
+        pods = (*map(queue.first_of, queue.lines.values()), *self._bystanders.pods.values())
+        return dict.fromkeys(pod.shape for pod in pods)
 
     def is_reservation(self, pod: Pod) -> bool:
         return pod.uid in self._reservations.book.reservations

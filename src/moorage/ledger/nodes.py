@@ -29,6 +29,7 @@ class NodeTable:
         self.revision = 0
         self.taints: Column[tuple[Taint, ...]] = Column([])
         self.cordoned: Mask = np.zeros(0, dtype=np.bool_)
+        self.draining: Mask = np.zeros(0, dtype=np.bool_)
         self._spare_rows: list[int] = []
         self._labels: dict[str, LabelColumn] = {}
         self._memo: dict[Hashable, Any] = {}
@@ -57,6 +58,7 @@ class NodeTable:
         self.count += (node is not None) - (self.nodes[row] is not None)
         self.nodes[row] = node
         self.cordoned[row] = node is not None and node.cordoned
+        self.draining[row] = node is not None and node.is_draining
         self.taints.set(row, node.taints if node else None)
         for key, column in self._labels.items():
             column.set(row, node.labels.get(key) if node else None)
@@ -143,6 +145,7 @@ class NodeTable:
         self.names += [""] * more
         self.nodes += [None] * more
         self.cordoned = np.pad(self.cordoned, (0, more))
+        self.draining = np.pad(self.draining, (0, more))
         self._rebuild_columns()
         self._changed()
 

@@ -140,7 +140,7 @@ class Fit:
             return _Allowed(as_rows([]), (), size)
         if self._named is not None:
             return _Allowed(self._named, self._fixed(), size)
-        key = ("allowed", needs.nodes, needs.tolerations)
+        key = ("allowed", needs.nodes, needs.tolerations, self.newcomer.shape.stays_with_node)
         return nodes.remembered(key, lambda: _Allowed(nodes.rows, self._fixed(), size))
 
 

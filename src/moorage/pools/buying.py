@@ -3,6 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 
+import numpy as np
+
 from moorage.api.pods import Pod, Shape
 from moorage.api.pool_policy import PoolPolicy
 from moorage.placement.searches import Searches
@@ -12,6 +14,7 @@ from moorage.pools.drains import Drains
 from moorage.pools.inventory import RECLAIMED, Machine
 from moorage.pools.launches import Launches, Usher
 from moorage.pools.limits import Limits
+from moorage.pools.purse import Purse
 from moorage.pools.reclaim import Reclaim, owed_to
 from moorage.pools.shopping import Order
 from moorage.pools.showroom import Showroom
@@ -44,8 +47,11 @@ class Buying:
         self._store.intents.clear()
         self.awaiting, self.left = set(), {}
 
-    def buy(self, pods: Sequence[Pod], now: float) -> bool:
-        """Serve some of the pods, which come in order. False if there is no more to do yet."""
+    def buy(self, pods: Sequence[Pod], now: float, later: Sequence[Pod] = ()) -> bool:
+        """Serve some of the pods, which come in order. False if there is no more to do yet.
+
+        Nominal quota that would serve the `later` ones is not lent.
+        """
         self.forget_intents()
         store = self._store
         if self._unseated_at != store.ledger.stamp:
@@ -53,7 +59,7 @@ class Buying:
         pods = [pod for pod in pods if pod.uid not in self._unseated]
         if not (pods and store.inventory.pools):
             return False
-        showroom = store.showroom(dict.fromkeys(pod.shape for pod in pods))
+        showroom = store.showroom(dict.fromkeys(pod.shape for pod in (*pods, *later)))
         if not showroom.offers:
             return False
         if self._launches.in_charge:
@@ -69,6 +75,7 @@ class Buying:
         if withheld is None:
             return True
         usable = store.ledger.nodes.rows
+        withheld |= _pools_serving(later, store.purse(showroom)) if later else set()
         shopping = store.shopping(showroom, usable, borrowing=True, withheld=withheld)
         return self._place(shopping.for_all(pods), showroom, now)
 
@@ -147,6 +154,12 @@ class Buying:
                     self._drains.start(victims, RECLAIMED, now)
                     return None
         return withheld
+
+
+def _pools_serving(pods: Sequence[Pod], purse: Purse) -> set[str]:
+    showroom, affordable = purse.showroom, purse.within_means(borrowing=False)
+    suiting = np.any([showroom.suiting(each) for each in {pod.shape for pod in pods}], axis=0)
+    return {showroom.offers[row].pool.name for row in np.flatnonzero(suiting & affordable)}
 
 
 def _without(pods: Sequence[Pod], some: Sequence[Pod]) -> list[Pod]:

@@ -38,26 +38,30 @@ class Disruption:
     ) -> None:
         self._store, self._inventory, self._writes = store, store.inventory, writes
         self._launches, self._drains, self._usher, self._policy = launches, drains, usher, policy
-        self._relocator = Relocator(store, searches)
+        self._relocator = Relocator(store, searches, usher.waiting)
         self.next_wake = math.inf
         self._seen: object = None
         self._rests_until = -math.inf
         # A sweep tries each node once. Another follows if anything changed meanwhile.
         self._tried: set[str] = set()
         self._sweep_began: object = None
+        self._saw_writes = False
         self._left_at: dict[object, float] = {}  # When consolidation moved on from each state.
 
     def run(self, now: float) -> bool:
         """Whether another pass has more to do."""
         ledger = self._store.ledger
         state = ledger.stamp, ledger.groups.budget_revision, self._inventory.revision
-        if state == self._seen and now < self.next_wake:
+        # A node is passed over while writes to it or its pods are in flight.
+        have_writes_landed = self._saw_writes and not len(self._writes)
+        if state == self._seen and now < self.next_wake and not have_writes_landed:
             return False
         if now < self._rests_until:
             self.next_wake = self._rests_until
             return False
         if not self._tried:
-            self._sweep_began, self.next_wake = state, math.inf
+            self._sweep_began, self.next_wake, self._saw_writes = state, math.inf, False
+        self._saw_writes |= bool(len(self._writes))
         budgets = NodeBudgets(self._inventory, now, instant=self._policy.instant)
         has_more = self._act(budgets, now)
         self._wake_at(budgets.next_change, now)

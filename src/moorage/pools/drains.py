@@ -12,6 +12,7 @@ from moorage.api.actions import Delete, Evict, Patch
 from moorage.api.errors import FieldError
 from moorage.api.nodes import Node
 from moorage.api.pool_marks import DRAINING
+from moorage.api.taints import CORDON
 from moorage.api.times import format_time, parse_time
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.writes import Writes
@@ -74,7 +75,7 @@ class Drains:
             lost_its_replacement = not self._inventory.claims.keys() >= replacements
             if tenants.hold_a_reservation or (reason == EMPTY and tenants.movable):
                 self._mark(node, None)
-            elif not tenants.movable or (reason == EXPIRED and now >= deadline):
+            elif _are_all_latecomers(tenants, since) or (reason == EXPIRED and now >= deadline):
                 # Karpenter would refill a limit that is still raised.
                 if reason != RECLAIMED or self._limits.make_room_for([machine.pool]):
                     self._writes.send(Delete(claim))
@@ -97,6 +98,14 @@ class Drains:
         self._writes.send(
             Patch(node, {"metadata": {"annotations": {DRAINING: record}}, "spec": spec})
         )
+
+
+def _are_all_latecomers(tenants: Tenants, since: float) -> bool:
+    """Another scheduler would put such a pod back after each eviction, so it goes with the node."""
+    pods = (each.pod for each in tenants.movable)
+    return all(
+        pod.created > since and CORDON.is_tolerated(pod.shape.needs.tolerations) for pod in pods
+    )
 
 
 def _began(record: str) -> float:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from moorage.api.actions import Create, Delete
 from moorage.api.nodes import Node
 from moorage.api.objects import Object
-from moorage.api.pods import Pod
+from moorage.api.pods import Pod, Shape
 from moorage.api.pool_marks import DO_NOT_DISRUPT
 from moorage.api.pools import NodeClaim, parse_node_claim
 from moorage.api.quantity import Resources
@@ -55,6 +55,9 @@ class Usher(Protocol):
 
     def move_in(self, moves: dict[int, int | None]) -> None:
         """Each expected node has become the real one in another row, or never will."""
+
+    def waiting(self) -> Iterable[Shape]:
+        """Of the pods that fit nowhere."""
 
     def is_reservation(self, pod: Pod) -> bool:
         """Whether the pod only stands in for one."""

@@ -98,9 +98,9 @@ class Limits:
         settled = planned if is_settled else Loans(self._inventory, launched)
         wanted: dict[str, Resources] = {}
         for name, pool in sorted(self._inventory.pools.items()):
-            is_moved = name in planned.cohort_of or QUOTA in pool.annotations
+            is_moved = QUOTA in pool.annotations or pool.uid in self._sent
             # A static pool ignores pods, and its schema refuses most limits.
-            if is_moved and pool.spec.replicas is None:
+            if (is_moved or name in planned.cohort_of) and pool.spec.replicas is None:
                 account = planned.accounts[name]
                 credit = planned.backed[name] & settled.backed[name]
                 wanted[name] = {

@@ -1,6 +1,6 @@
 """Where the pods of some nodes would go without them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -34,7 +34,10 @@ class Relocation(NamedTuple):
 
 
 class Relocator:
-    def __init__(self, store: Store, searches: Searches) -> None:
+    def __init__(
+        self, store: Store, searches: Searches, waiting: Callable[[], Iterable[Shape]]
+    ) -> None:
+        self._waiting = waiting
         self._store, self._searches, self._ledger = store, searches, store.ledger
 
     def for_nothing(self, machines: Sequence[Machine]) -> Relocation | None:
@@ -133,6 +136,10 @@ class Relocator:
         # Chasing the cheapest spot price leads to the machines most often taken back.
         if all(each.labels.get(CAPACITY_TYPE) == "spot" for each in machines):
             among = among & ~showroom.having(CAPACITY_TYPE, "spot")
+        # A pod that waits for such a node would take it from those that it was bought for.
+        for shape in self._waiting():
+            if not (shape.claims or any(each.required for each in shape.terms + shape.spreads)):
+                among = among & ~showroom.suiting(shape)
         # Weight outranks price here as it did when the nodes were launched.
         weight = max(pools[each.pool].weight * pools[each.pool].launches for each in machines)
         heavy = (name for name, pool in pools.items() if pool.weight >= weight)

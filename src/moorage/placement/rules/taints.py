@@ -14,6 +14,8 @@ def checks(newcomer: Newcomer) -> Iterator[Check]:
     nodes, tolerations = newcomer.ledger.nodes, newcomer.shape.needs.tolerations
     if not CORDON.is_tolerated(tolerations):
         yield Check("node(s) were unschedulable", lambda rows: ~nodes.cordoned[rows])
+    elif not newcomer.shape.stays_with_node:  # It would be evicted, and come back for ever.
+        yield Check("node(s) were unschedulable", lambda rows: ~nodes.draining[rows])
     yield Check("node(s) had untolerated taint(s)", lambda rows: tolerated(newcomer, rows))
 
 
