@@ -42,6 +42,7 @@ class Provisioning:
             self.pools.see(item, exists=True)
         self._now = -math.inf
         self._tried: object = None
+        self._awaits_writes = False  # Those in flight may be what keeps a node from being drained.
         self._buys_at = math.inf
         self._declined: set[Shape] = set()  # No node could be bought for these.
         self._declined_at = -1
@@ -101,7 +102,7 @@ class Provisioning:
             return False
         revisions = ledger.groups.budget_revision, pools.inventory.revision, bystanders.revision
         state = ledger.stamp, revisions, queue.parkings, len(queue.line_of), reservations
-        if state == self._tried:
+        if state == self._tried and not (self._awaits_writes and not len(self._writes)):
             self._buys_at = math.inf
             return False
         shapes = [queue.first_of(line).shape for line in queue.lines.values()]
@@ -114,6 +115,7 @@ class Provisioning:
             self._buys_at = now  # The rest of the batch has waited already.
             return True
         self._buys_at, self._tried = math.inf, state
+        self._awaits_writes = pools.buying.lacks_victims and bool(len(self._writes))
         return self._decline(shapes, now)
 
     def _serve(self, now: float) -> bool:

@@ -38,6 +38,7 @@ class Buying:
         self._launches, self._drains, self._usher, self._policy = launches, drains, usher, policy
         self.awaiting: set[Shape] = set()  # Their claims wait for a debit.
         self.left: dict[Shape, str] = {}  # To Karpenter, and the pool that it could launch in.
+        self.lacks_victims = False  # A lender would reclaim, and no node can be drained.
         # Pods that refused the nodes packed for them, and the ledger's stamp since. Trying them
         # again would move the limits back and forth for ever.
         self._unseated: set[str] = set()
@@ -45,7 +46,7 @@ class Buying:
 
     def forget_intents(self) -> None:
         self._store.intents.clear()
-        self.awaiting, self.left = set(), {}
+        self.awaiting, self.left, self.lacks_victims = set(), {}, False
 
     def buy(self, pods: Sequence[Pod], now: float, later: Sequence[Pod] = ()) -> bool:
         """Serve some of the pods, which come in order. False if there is no more to do yet.
@@ -149,10 +150,13 @@ class Buying:
                 is_under_way = reclaim.is_under_way
                 if is_under_way or policy != "Any":
                     withheld.add(pool)
-                victims = [] if is_under_way or policy == "Never" else reclaim.choose_victims(now)
+                if is_under_way or policy == "Never":
+                    continue
+                victims = reclaim.choose_victims(now)
                 if victims and all(map(self._drains.may_start, victims)):
                     self._drains.start(victims, RECLAIMED, now)
                     return None
+                self.lacks_victims = True
         return withheld
 
 
