@@ -73,7 +73,8 @@ class PoolRules:
     def no_second_node_for_one_pod(self, before, after):
         for claim in self._new_claims(before, after):
             for other in self._site.on_their_way(claim.name):
-                if twice := claim.packed_for.keys() & other.packed_for.keys():
+                uids = self._site.bought_for
+                if twice := uids[claim.name] & uids.get(other.name, set()):
                     yield f"{claim} and {other} are both for {sorted(twice)}"
 
     def karpenter_keeps_its_part(self, before, after):

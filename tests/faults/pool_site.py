@@ -1,7 +1,10 @@
 """A cluster with pools, which also notes what the engine could have known at each decision."""
 
+import json
+
 from moorage.api.actions import Create, Delete, Evict, Refuse
 from moorage.api.events import Result
+from moorage.api.pods import Pod
 from moorage.api.pools import NodeClaim
 from moorage.simulation.stand_ins.cloud import Cloud as InstantCloud
 from tests.faults.karpenter import Cloud, Karpenter, schedule_other_pods
@@ -18,6 +21,7 @@ class PoolSite(Site):
         self.has_reservations = self.has_priorities = self.seats_are_safe = False
         self.lost_its_cohort = self.was_overdrawn = False
         self.strays = set()  # Claims made by a second copy of a request, after the first had gone.
+        self.bought_for = {}  # By the name of a claim, the uids of what it was packed for.
         self._print = trace
         self._shown = set()  # The uids of the claims that the engine has been told of.
         self._decisions = {}  # For each Create: itself, its time, and what had been shown.
@@ -73,17 +77,26 @@ class PoolSite(Site):
         if what == "sees" and isinstance(item, NodeClaim):
             self._shown.add(item.uid)
         elif what == "decides" and isinstance(item, Create):
+            is_repeat = id(item) in self._decisions
             _, _, shown = self._decisions.get(id(item), (0, 0, set(self._shown)))
             self._decisions[id(item)] = item, self.cluster.now, shown
+            if not is_repeat:
+                self.bought_for[item.target.name] = self._uids_of(item)
         elif what == "decides" and isinstance(item, Refuse) and id(item) not in self._refusals:
             self._refusals[id(item)] = item
             self._check_that_no_node_is_coming(item.target)
+
+    def _uids_of(self, create):
+        """A pod that has run, and was evicted, is not the same pod as its replacement."""
+        keys = json.loads(create.document["metadata"]["annotations"]["moorage.dev/packed-for"])
+        pods = {f"default/{p.shape.controller.name}": p.uid for p in self.cluster.objects(Pod)}
+        return {pods.get(key, key) for key in keys}
 
     def _check_that_no_node_is_coming(self, pod):
         """Karpenter could launch for a pod that is marked."""
         self.snapshot()
         for claim in self.on_their_way(None):
-            if f"default/{pod.shape.controller.name}" in claim.packed_for:
+            if pod.uid in self.bought_for.get(claim.name, ()):
                 raise ViolationError(f"no_second_node_for_one_pod: {pod} is marked beside {claim}")
 
     def _serve(self, action):

@@ -1,7 +1,9 @@
 import pytest
 
 from moorage.engine.binder import Binder
+from moorage.engine.ushering import Ushering
 from moorage.ledger.writes import Writes
+from moorage.pools.limits import Limits
 from tests.faults.runs import LEAST_EVENTS, LEAST_FAULTS, SCENARIOS, play
 
 
@@ -25,8 +27,8 @@ def test_one_number_replays_a_run(capsys):
     assert traces[0] == traces[1] != traces[2]
 
 
-def failures(seeds=range(100)):
-    return (play("reservations", seed).failure or "" for seed in seeds)
+def failures(scenario="reservations"):
+    return (play(scenario, seed).failure or "" for seed in range(100))
 
 
 def test_the_checker_catches_a_double_grant_when_the_ledger_omits_decisions_in_flight(monkeypatch):
@@ -46,3 +48,22 @@ def test_the_checker_catches_an_engine_that_never_tries_a_failed_write_again(mon
     monkeypatch.setattr(Writes, "advance", lambda writes, now: advance(writes, now)[:0])
 
     assert any("is pending, but fits" in each for each in failures())
+
+
+def test_the_checker_catches_a_loan_that_is_not_debited_first(monkeypatch):
+    monkeypatch.setattr(Limits, "make_room_for", lambda *_: True)
+
+    assert any("no_quota_is_lent_twice" in each for each in failures("pools"))
+
+
+def test_the_checker_catches_a_second_node_for_a_pod_whose_seat_is_forgotten(monkeypatch):
+    def forget_seats(usher, now):
+        usher._saved.clear()
+        for uid in list(usher._scheduler.binder.early):
+            pod = usher._ledger.occupants[uid].pod
+            usher._scheduler.undo(pod)
+            usher._scheduler.queue.park(pod, pod.shape)
+
+    monkeypatch.setattr(Ushering, "fill_saved_seats", forget_seats)
+
+    assert any("no_second_node_for_one_pod" in each for each in failures("pools"))

@@ -1,5 +1,6 @@
 import pytest
 
+from moorage.api.errors import InputError
 from tests.support.builders import HOSTNAME, deployment, node, patched, pod, reservation
 from tests.support.stories import Story
 
@@ -148,3 +149,10 @@ def test_with_an_invalid_selector_it_holds_its_room_for_nobody_and_says_why(clus
     ready = cluster.get("Reservation/r")["status"]["conditions"][-1]
     assert "spec.owners[1].labelSelector.matchExpressions[0].values" in ready["message"]
     assert cluster.pending() == ["web"]
+
+
+def test_a_stored_size_past_the_limit_is_bad_input(cluster):
+    status = {"phase": "Available", "nodeName": "n1", "allocatable": {"cpu": "1e40"}}
+
+    with pytest.raises(InputError, match=r"status\.allocatable: holds more cpu"):
+        cluster.add(node("n1"), reservation("r", cpu=1, owners={"app": "web"}, status=status))

@@ -69,10 +69,14 @@ def add_up_requests(spec: PodSpec, status: PodStatus) -> Requests:
         missing = {name: amount for name, amount in _STAND_INS.items() if name not in total}
         running = _sum(containers_with(missing) | pod_level, overhead)
     amounts = {name: in_units(name, millis) for name, millis in total.items() if millis}
+    check_size(amounts, "spec.containers", "request")
+    return Requests(amounts, _cpu_and_memory(arriving), _cpu_and_memory(running))
+
+
+def check_size(amounts: dict[str, int], field: str, verb: str) -> None:
     for name, amount in amounts.items():
         if amount > MAX_REQUEST:
-            raise FieldError("spec.containers", f"request more {name} than the limit of 1Pi")
-    return Requests(amounts, _cpu_and_memory(arriving), _cpu_and_memory(running))
+            raise FieldError(field, f"{verb} more {name} than the limit of 1Pi")
 
 
 def check_requests(spec: PodSpec) -> None:

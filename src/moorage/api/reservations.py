@@ -13,6 +13,7 @@ from moorage.api.pod_parser import PodParser
 from moorage.api.pod_spec import PodTemplate
 from moorage.api.pods import Shape
 from moorage.api.quantity import Quantity, Resources, parse_resources
+from moorage.api.requests import check_size
 from moorage.api.reservation_spec import (
     ControllerReference,
     ObjectReference,
@@ -111,6 +112,7 @@ def parse_reservation(pods: PodParser, raw: Raw, _namespace: str) -> Reservation
     template = decode(spec.template, PodTemplate, "spec.template")
     shape = _reserve_pod(pods, template, metadata)
     allocatable = parse_resources(status.allocatable, "status.allocatable")
+    check_size(allocatable, "status.allocatable", "holds")
     is_placed = bool(status.node_name) and status.phase not in ("", PENDING)
     priorities = (template.spec.priority, parse_integer(shape.labels.get(PRIORITY, "")))
     owners, owner_problem = _owner_rules(spec.owners)

@@ -76,15 +76,18 @@ class Drains:
             if tenants.hold_a_reservation or (reason == EMPTY and tenants.movable):
                 self._mark(node, None)
             elif _are_all_latecomers(tenants, since) or (reason == EXPIRED and now >= deadline):
-                # Karpenter would refill a limit that is still raised.
-                if reason != RECLAIMED or self._limits.make_room_for([machine.pool]):
+                if self._is_limit_lowered(machine):
                     self._writes.send(Delete(claim))
             elif now >= deadline or (machine.may_yet_stay and lost_its_replacement):
                 self._mark(node, None)
             else:
                 self.next_wake = min(self.next_wake, deadline)
-                if replacements.isdisjoint(awaited):
+                if replacements.isdisjoint(awaited) and self._is_limit_lowered(machine):
                     self._evict(tenants, allowance, now)
+
+    def _is_limit_lowered(self, machine: Machine) -> bool:
+        """Karpenter would refill a limit that is still raised, as soon as the node is empty."""
+        return machine.draining != RECLAIMED or self._limits.make_room_for([machine.pool])
 
     def _evict(self, tenants: Tenants, allowance: Allowance, now: float) -> None:
         for pod in (each.pod for each in tenants.movable):
