@@ -1,15 +1,16 @@
 """Which running pods a reservation would adopt, and on which node."""
 
 from collections.abc import Iterable, Iterator
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 from moorage.api.membership import PRE_ALLOCATABLE
 from moorage.api.objects import is_true
-from moorage.api.pods import Pod
+from moorage.api.pods import Pod, Shape
 from moorage.api.quantity import PODS, Resources
 from moorage.api.reservations import PRE_ALLOCATION_REQUIRED, OwnerRule, Reservation
 from moorage.api.selectors import Selector
+from moorage.ledger.census import Population
 from moorage.ledger.holds import Hold, Occupant, share
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.writes import Writes
@@ -127,8 +128,9 @@ class Adoption:
 
     def _candidates(self, left: Resources, row: int) -> tuple[list[Occupant], Resources]:
         """Those that could be adopted, best first, and how much of `left` is there for them."""
-        candidates = []
-        for occupant in self._ledger.occupants_on[row].values():
+        candidates, shapes = [], self._shapes
+        occupants = self._ledger.occupants_on[row].values()
+        for occupant in [each for each in occupants if each.shape in shapes or each.pod.membership]:
             if self._is_candidate(occupant):
                 candidates.append(occupant)
             elif self._is_marked(occupant.pod) and self._ledger.hold_of(occupant) is None:
@@ -189,14 +191,17 @@ class Adoption:
     def _rows_matching(self, rule: OwnerRule) -> Iterable[int]:
         if names_a_pod(rule):
             return [each.row for each in self._ledger.occupants.values() if matches(rule, each.pod)]
-        populations = self._ledger.census.with_labels(rule.labels or Selector())
         # Sorted, since trials reorder a population's rows.
-        return (
-            row
-            for each in populations
-            if matches_shape(rule, each.shape)
-            for row in sorted(each.rows)
-        )
+        return (row for each in self._populations(rule) for row in sorted(each.rows))
+
+    def _populations(self, rule: OwnerRule) -> Iterator[Population]:
+        populations = self._ledger.census.with_labels(rule.labels or Selector())
+        return (each for each in populations if matches_shape(rule, each.shape))
+
+    @cached_property
+    def _shapes(self) -> set[Shape]:
+        """Of the pods that could be its owners, which on most nodes are few."""
+        return {each.shape for rule in self._rules for each in self._populations(rule)}
 
 
 def _combinations(

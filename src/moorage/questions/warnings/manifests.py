@@ -7,7 +7,7 @@ from msgspec import Raw
 
 from moorage.api.documents import Json
 from moorage.api.nodes import Node
-from moorage.api.pods import Pod
+from moorage.api.pods import Pod, Shape
 from moorage.api.wire import decode
 from moorage.questions.warnings.fields import stray_fields
 from moorage.questions.warnings.findings import Finding, located
@@ -32,14 +32,18 @@ def _group_alike(pods: Iterable[Stored]) -> Iterable[list[Stored]]:
     A shape covers all the fields that were understood, but not the stray ones.
     """
     groups: defaultdict[Hashable, list[Stored]] = defaultdict(list)
+    latest: dict[Shape, tuple[bytes, list[Stored]]] = {}
     for stored in pods:
         pod, source = stored.parsed, stored.source
         if source is None or type(pod) is not Pod:
             continue  # The plan made it, from a template that is checked itself.
         if pod.version and source.json is stored.json:
             groups[pod.shape.needs].append(stored)  # Only its quantities can be wrong.
-        else:
-            groups[pod.shape, _anonymous(stored.json, pod)].append(stored)
+            continue
+        text, known = _anonymous(stored.json, pod), latest.get(pod.shape)
+        if known is None or known[0] != text:  # Comparing is far cheaper than what follows.
+            known = latest[pod.shape] = text, groups[pod.shape, text.translate(None, b"0123456789")]
+        known[1].append(stored)
     return groups.values()
 
 
@@ -48,7 +52,7 @@ def _anonymous(json: Raw, pod: Pod) -> bytes:
     text = bytes(json)
     for own in filter(None, (pod.name, pod.uid, pod.node)):
         text = text.replace(f'"{own}"'.encode(), b"", 1)
-    return text.translate(None, b"0123456789")
+    return text
 
 
 def _slips(stored: Stored, form: Form) -> list[str]:
