@@ -1,7 +1,7 @@
 import pytest
 
 from moorage.questions.explain import fixing
-from tests.support.asking import apart_by, explain, on_sale, plan, spread_over
+from tests.support.asking import explain, on_sale, plan
 from tests.support.builders import (
     HOSTNAME,
     ZONE,
@@ -12,6 +12,7 @@ from tests.support.builders import (
     priority_class,
     reservation,
 )
+from tests.support.clouds import neighbours, spread
 from tests.support.fleets import inside, member, policy
 
 A, B = node("a1", zone="a"), node("b1", zone="b")
@@ -63,12 +64,12 @@ def test_a_shortage_names_the_nearest_node_and_what_is_reserved_there():
             f"Drop {ZONE}=c from the nodeSelector.",
         ),
         (
-            [A, node("b1", zone="b", pods=0), deployment("web", 2, spec=spread_over(ZONE, "web"))],
+            [A, node("b1", zone="b", pods=0), deployment("web", 2, spec=spread("web", ZONE))],
             f"maxSkew is 1 over {ZONE}: a has 1 and b has 0.",
             f"Set maxSkew: 2 on the spread over {ZONE}.",
         ),
         (
-            [A, deployment("web", 2, spec=apart_by(HOSTNAME, "web"))],
+            [A, deployment("web", 2, spec=neighbours("web", HOSTNAME, kind="podAntiAffinity"))],
             "It must not share a node with a pod that has app=web.",
             "Make the required pod anti-affinity a preferred one.",
         ),

@@ -2,7 +2,7 @@ import pytest
 
 from moorage import InputError
 from moorage.questions.fit import counting
-from tests.support.asking import apart_by, fit, on_sale, spread_over
+from tests.support.asking import fit, on_sale
 from tests.support.builders import (
     HOSTNAME,
     ZONE,
@@ -18,6 +18,7 @@ from tests.support.builders import (
     storage_class,
     volume,
 )
+from tests.support.clouds import neighbours, spread
 from tests.support.fleets import DUPLICATED, inside, member, policy, static
 
 A, B = node("a1", zone="a"), node("b1", zone="b")
@@ -55,13 +56,13 @@ def test_a_pool_with_no_limit_makes_the_answer_unlimited():
 
 
 def test_a_pool_with_no_limit_does_not_help_pods_that_need_a_zone_each():
-    web = deployment("web", 1, cpu=1, spec=apart_by(ZONE, "web"))
+    web = deployment("web", 1, cpu=1, spec=neighbours("web", ZONE, kind="podAntiAffinity"))
 
     assert fit("Deployment/web", *on_sale(2, zones="abc"), web)["replicas"] == 2
 
 
 def test_a_spread_ends_with_its_smallest_zone():
-    web = deployment("web", 0, cpu=1, spec=spread_over(ZONE, "web"))
+    web = deployment("web", 0, cpu=1, spec=spread("web", ZONE))
 
     room = fit("Deployment/web", node("big", cpu=50, zone="a"), B, web)
 
@@ -155,7 +156,7 @@ def test_fixed_weights_end_with_the_first_member_that_is_full():
 
 
 def test_a_members_own_workload_is_found_there():
-    web = deployment("web", 1, spec=apart_by(HOSTNAME, "web"))
+    web = deployment("web", 1, spec=neighbours("web", HOSTNAME, kind="podAntiAffinity"))
 
     room = fit("Deployment/web", member("x"), *inside("x", A, B, web))
 

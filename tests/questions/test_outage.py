@@ -2,7 +2,7 @@ import pytest
 
 from moorage import InputError
 from moorage.questions.planning import make_plan
-from tests.support.asking import on_sale, plan, request, spread_over
+from tests.support.asking import on_sale, plan, request
 from tests.support.builders import (
     ZONE,
     budget,
@@ -16,6 +16,7 @@ from tests.support.builders import (
     stateful_set,
     storage_class,
 )
+from tests.support.clouds import spread
 from tests.support.fleets import DUPLICATED, inside, member, policy
 
 A, B = node("a1", zone="a"), node("b1", zone="b")
@@ -115,7 +116,7 @@ def test_pods_that_a_cluster_would_never_evict_get_a_warning():
 
 
 def test_a_lost_zone_still_counts_for_a_spread():
-    web = deployment("web", 4, spec=spread_over(ZONE, "web"))
+    web = deployment("web", 4, spec=spread("web", ZONE))
 
     assert fates(summary(A, B, web, lose=[ZONE_A])) == {"web": (0, 0, 2, 0)}
 
@@ -179,7 +180,7 @@ def test_the_output_is_settled_input_with_or_without_the_flag(way):
     objects = (
         *on_sale(2),
         daemon_set("logs"),
-        deployment("web", 4, cpu=1, spec=spread_over(ZONE, "web")),
+        deployment("web", 4, cpu=1, spec=spread("web", ZONE)),
     )
     after = plan(*objects, **{way: [ZONE_A]})
 

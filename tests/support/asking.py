@@ -50,20 +50,5 @@ def on_sale(*sizes, zones="ab", limits=None, **spec):
     ]
 
 
-def spread_over(key, app, **rule):
-    """The `spec` of pods that must be spread evenly."""
-    even = {"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
-    selector = {"labelSelector": {"matchLabels": {"app": app}}}
-    return {"topologySpreadConstraints": [even | selector | rule]}
-
-
-def apart_by(key, app):
-    """The `spec` of pods that share no domain with those of `app`."""
-    term = {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}
-    return {
-        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-    }
-
-
 def _as_json(answer):
     return json.loads(b"".join(dump_answer(answer)))
