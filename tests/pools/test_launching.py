@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage.simulation.stand_ins.cloud import Cloud
 from tests.support.builders import (
     HOSTNAME,
     ZONE,
@@ -278,3 +279,19 @@ def test_a_pod_is_told_why_it_gets_no_node(cluster, objects, reason):
 
     assert ". launch: NodePool/general " in cluster.why_pending("web")
     assert reason in cluster.why_pending("web")
+
+
+def test_a_claim_has_five_minutes_to_launch(cluster):
+    stand_ins = cluster.simulation.stand_ins
+    stand_ins.members = [each for each in stand_ins.members if not isinstance(each, Cloud)]
+    cluster.add(SIZES, pool(), pod("web", cpu=1))
+    cluster.simulation.settle()
+    (first,) = cluster.all("NodeClaim")
+
+    cluster.wait("4m")
+    cluster.simulation.settle()
+    assert [each["spec"] for each in cluster.all("NodeClaim")] == [first["spec"]]
+
+    cluster.wait("61s")
+    cluster.simulation.settle()
+    assert first["spec"] not in [each["spec"] for each in cluster.all("NodeClaim")]

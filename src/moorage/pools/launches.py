@@ -206,7 +206,7 @@ class Launches:
         is_stalling = not (claim.provider_id or machine.node)
         if is_stalling and is_ours(claim):
             self._unproven.add(claim.name)
-            patience = _STALL_SECONDS
+            patience = _LAUNCH_PATIENCE_SECONDS if self.in_charge else _STALL_SECONDS
         elif is_stalling:
             patience = _LAUNCH_PATIENCE_SECONDS
             if not self.in_charge:
