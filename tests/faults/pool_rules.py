@@ -67,6 +67,8 @@ class PoolRules:
             usage, quotas = self._known_usage(after), self._quotas
             spoken_for = sum(max(pool.limit, usage[name]) for name, pool in after.pools.items())
             is_in_doubt = self._site.was_overdrawn or self._site.lost_its_cohort or quotas.was_cut
+            # A limit may already have been raised for a claim that raced with this one.
+            is_in_doubt |= any(map(self._site.was_seen_too_late, after.live_claims))
             if spoken_for > quotas.most + quotas.overwritten and not is_in_doubt:
                 yield f"with {claim}, {spoken_for} of {quotas.most} is used or may be launched on"
 
@@ -88,7 +90,8 @@ class PoolRules:
     def every_loan_is_settled(self, snapshot):
         nominal = self._quotas.nominal
         limits = {name: pool.limit for name, pool in snapshot.pools.items()}
-        if sum(limits.values()) != sum(nominal.values()):
+        overdraft = sum(max(0, snapshot.usage(name) - limit) for name, limit in limits.items())
+        if not 0 <= sum(nominal.values()) - sum(limits.values()) <= overdraft:
             yield f"the limits are {limits}, and the quotas {nominal}"
         for name, pool in snapshot.pools.items():
             record = json.loads(pool.annotations.get(_QUOTA, "null"))

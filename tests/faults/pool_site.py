@@ -63,6 +63,10 @@ class PoolSite(Site):
         is_leaving = draining and not draining.startswith("Reclaimed")
         return (is_own or claim.uid in self._known) and not is_leaving
 
+    def was_seen_too_late(self, claim):
+        """One of Karpenter's that the engine heard of after deciding on the claim being made."""
+        return not claim.packed_for and claim.uid in self._shown - self._known
+
     def on_their_way(self, beside):
         """Claims whose seats nobody can have taken from their pods."""
         claims = self._snapshot.live_claims if self.seats_are_safe else ()
@@ -127,4 +131,8 @@ class PoolSite(Site):
         result = super()._serve(action)
         if result is Result.DONE:
             self._landed.add(id(action))
+            snapshot, pool = self.snapshot(), action.target.pool
+            rivals = (each for each in snapshot.live_claims if each.pool == pool)
+            has_raced = any(not (each.packed_for or each.uid in self._known) for each in rivals)
+            self.was_overdrawn |= has_raced and snapshot.usage(pool) > snapshot.pools[pool].limit
         return result

@@ -66,11 +66,12 @@ def test_it_grants_what_the_scheduler_needs_and_no_more():
 
 
 @pytest.mark.parametrize(
-    ("mode", "patched"), [("karpenter", "nodepools"), ("full", "nodepools/status")]
+    ("mode", "patched"), [("karpenter", ["nodepools"]), ("full", ["nodepools", "nodepools/status"])]
 )
 def test_a_provisioner_gets_only_what_its_mode_needs(mode, patched):
     added = grants(render(f"provisioner={mode}")["ClusterRole"]) - READS - WRITES
-    assert added == reads(POOL_KINDS) | POOL_WRITES | {("karpenter.sh", patched, "patch")}
+    patches = {("karpenter.sh", each, "patch") for each in patched}
+    assert added == reads(POOL_KINDS) | POOL_WRITES | patches
     dry = render(f"provisioner={mode}", "dryRun=true")
     assert grants(dry["ClusterRole"]) == READS | reads(POOL_KINDS)
 

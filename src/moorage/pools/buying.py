@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -163,7 +164,7 @@ class Buying:
 def _pools_serving(pods: Sequence[Pod], purse: Purse) -> set[str]:
     showroom, affordable = purse.showroom, purse.within_means(borrowing=False)
     suiting = np.any([showroom.suiting(each) for each in {pod.shape for pod in pods}], axis=0)
-    return {showroom.offers[row].pool.name for row in np.flatnonzero(suiting & affordable)}
+    return {each.pool.name for each in compress(showroom.offers, suiting & affordable)}
 
 
 def _without(pods: Sequence[Pod], some: Sequence[Pod]) -> list[Pod]:

@@ -16,6 +16,7 @@ from moorage.api.pool_spec import Quantities
 from moorage.api.pools import NodePool
 from moorage.api.quantity import Resources, format_amount
 from moorage.ledger.writes import Writes
+from moorage.pools import quota
 from moorage.pools.inventory import RECLAIMED, Machine
 from moorage.pools.loans import Loans
 from moorage.pools.quota import Account
@@ -96,6 +97,7 @@ class Limits:
         launched = [each for each in self._store.loans.machines if _earns_credit(each)]
         is_settled = len(launched) == len(planned.machines)
         settled = planned if is_settled else Loans(self._inventory, launched)
+        _debit_overdrafts(planned)
         wanted: dict[str, Resources] = {}
         for name, pool in sorted(self._inventory.pools.items()):
             is_moved = QUOTA in pool.annotations or pool.uid in self._sent
@@ -128,6 +130,13 @@ class Limits:
         patch = Patch(pool, {"metadata": {"annotations": annotations}, "spec": spec})
         self._sent[pool.uid] = patch, limits
         self._writes.send(patch)
+
+
+def _debit_overdrafts(loans: Loans) -> None:
+    """Usage that prepaid quota cannot back, for its hardware, still counts against the total."""
+    for pool, account in loans.accounts.items():
+        for resource, amount in (account.borrowed - loans.backed[pool]).items():
+            quota.draw(loans.fellows[pool], resource, amount)
 
 
 def _earns_credit(machine: Machine) -> bool:

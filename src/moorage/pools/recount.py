@@ -53,10 +53,9 @@ class Recount:
         if all(each.claim is None or is_ours(each.claim) for each in recent):
             return
         overdraft = _overdraft(loans, cohort)
-        # If every loan is older, the launch that spent lent quota goes instead.
-        recent.sort(key=lambda each: any(loans.accounts[each.pool].borrowed.values()))
         for machine in reversed(recent):
-            if machine.claim:
+            # Never a lender's own node, which Karpenter would only launch again.
+            if machine.claim and any(loans.accounts[machine.pool].borrowed.values()):
                 rest = Loans(self._store.inventory, (m for m in loans.machines if m is not machine))
                 if overdraft - _overdraft(rest, cohort) and self._give_up(machine, now):
                     return

@@ -110,6 +110,6 @@ def _lots(nodes: Iterable[PricedNode], note: Callable[[PricedNode], str]) -> lis
         alike.setdefault(key, []).append(node)
     lots = [
         Lot(group, total_cost(group), sorted({node.zone or "-" for node in group}), key[-1])
-        for key, group in alike.items()
+        for key, group in sorted(alike.items())
     ]
     return sorted(lots, key=lambda lot: (-lot.cost.hourly, -lot.cost.nodes))
