@@ -95,7 +95,9 @@ def status_patch(binding: Binding, verdict: Verdict, now: float, *, is_new: bool
         patch["schedulerObservingAffinityName"] = verdict.group or None
     if succeeded and (patch or is_new or not last or binding.is_fresh):
         # A trigger that lies ahead of this clock must not be answered over and over.
-        patch["lastScheduledTime"] = last = format_time(max(now, math.ceil(binding.triggered)))
+        last = format_time(max(now, math.ceil(binding.triggered)))
+    if last != status.last_scheduled_time:
+        patch["lastScheduledTime"] = last
     if generation != status.scheduler_observed_generation:
         patch["schedulerObservedGeneration"] = generation or None
     if not patch:

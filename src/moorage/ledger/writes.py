@@ -103,6 +103,8 @@ class Writes:
             delay = _OVERTAKEN_PATIENCE_SECONDS
         elif result is Result.UNKNOWN:
             self._doubtful.add(uid)
+        elif result is Result.UNCHANGED:  # Then no earlier attempt has changed anything either.
+            self._doubtful.discard(uid)
         heapq.heappush(self._timers, (now + delay, next(self._order), action))
         # The refusal of a second attempt says nothing about the first.
         if result is Result.OVERTAKEN or uid in self._doubtful:
