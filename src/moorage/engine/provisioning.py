@@ -133,10 +133,13 @@ class Provisioning:
         reservations = self._reservations_to_buy_for()
         if reservations or self._usher.holds:
             # An owner will find room in its reservation, and needs none beside it.
-            others = [pod for pod in pods if not owners.rules_for(pod)]
-            if buying.buy(reservations + others, now, [p for p in pods if owners.rules_for(p)]):
+            later: list[Pod] = []
+            others: list[Pod] = []
+            for pod in pods:
+                (later if owners.rules_for(pod) else others).append(pod)
+            if buying.buy(reservations + others, now, later):
                 return True
-            if self._usher.holds or buying.awaiting or len(others) == len(pods):
+            if self._usher.holds or buying.awaiting or not later:
                 return False
         return buying.buy(pods, now)
 

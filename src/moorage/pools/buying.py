@@ -13,13 +13,14 @@ from moorage.pools.cart import Purchase
 from moorage.pools.delegation import Delegation, sparing
 from moorage.pools.drains import Drains
 from moorage.pools.inventory import RECLAIMED, Machine
-from moorage.pools.launches import Launches, Usher
+from moorage.pools.launches import Launches
 from moorage.pools.limits import Limits
 from moorage.pools.purse import Purse
 from moorage.pools.reclaim import Reclaim, owed_to
 from moorage.pools.shopping import Order
 from moorage.pools.showroom import Showroom
 from moorage.pools.store import Store, intent_to_buy
+from moorage.pools.usher import Usher
 
 
 class Buying:

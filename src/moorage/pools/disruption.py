@@ -14,10 +14,11 @@ from moorage.pools.budgets import NodeBudgets
 from moorage.pools.claims import seat_key
 from moorage.pools.drains import DRIFTED, EMPTY, UNDERUTILIZED, Drains
 from moorage.pools.inventory import EXPIRED, Machine
-from moorage.pools.launches import Launches, Usher, expected_name
+from moorage.pools.launches import Launches, expected_name
 from moorage.pools.relocation import Relocation, Relocator
 from moorage.pools.store import Store
 from moorage.pools.tenants import Tenants, in_service
+from moorage.pools.usher import Usher
 
 _MOST_AT_ONCE = 100
 _MERGER_SIZES = (8, 16, 32)

@@ -1,8 +1,6 @@
 """Claims in flight. Each stands in the ledger as a node until its real one is ready."""
 
 import math
-from collections.abc import Iterable
-from typing import Protocol
 
 import msgspec
 from msgspec import Raw
@@ -11,7 +9,6 @@ from msgspec.structs import replace
 from moorage.api.actions import Create, Delete
 from moorage.api.nodes import Node
 from moorage.api.objects import Object
-from moorage.api.pods import Pod, Shape
 from moorage.api.pool_marks import DO_NOT_DISRUPT
 from moorage.api.pools import NodeClaim, parse_node_claim
 from moorage.api.quantity import Resources
@@ -27,6 +24,7 @@ from moorage.pools.limits import Limits
 from moorage.pools.shopping import Order
 from moorage.pools.showroom import Showroom, daemon_shapes, room_beside_daemons
 from moorage.pools.store import Store
+from moorage.pools.usher import Usher
 
 # Karpenter's own periods.
 _LAUNCH_PATIENCE_SECONDS = 5 * 60
@@ -42,28 +40,6 @@ _PASSING_TAINTS = {
     "karpenter.sh/unregistered",
     "node.cloudprovider.kubernetes.io/uninitialized",
 }
-
-
-class Usher(Protocol):
-    """Whoever looks after the pods that wait."""
-
-    def seat(self, pod: Pod, row: int) -> bool:
-        """Give a pod this node, if it fits."""
-
-    def save_seats(self, seats: Iterable[tuple[str, str]], *, afresh: bool = False) -> None:
-        """Send pods with these seat keys to these nodes, when they turn up."""
-
-    def move_in(self, moves: dict[int, int | None]) -> None:
-        """Each expected node has become the real one in another row, or never will."""
-
-    def waiting(self) -> Iterable[Shape]:
-        """Of the pods that fit nowhere."""
-
-    def is_reservation(self, pod: Pod) -> bool:
-        """Whether the pod only stands in for one."""
-
-    def is_marked(self, pod: Pod) -> bool:
-        """Whether Karpenter may have been told that it is unschedulable."""
 
 
 class Launches:

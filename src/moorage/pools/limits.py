@@ -134,8 +134,8 @@ class Limits:
 
 def _debit_overdrafts(loans: Loans) -> None:
     """Usage that prepaid quota cannot back, for its hardware, still counts against the total."""
-    for pool, account in loans.accounts.items():
-        for resource, amount in (account.borrowed - loans.backed[pool]).items():
+    for pool in loans.accounts:
+        for resource, amount in loans.unbacked(pool).items():
             quota.draw(loans.fellows[pool], resource, amount)
 
 

@@ -66,6 +66,10 @@ class Loans:
             return math.inf
         return account.idle(resource) + movable
 
+    def unbacked(self, pool: str) -> Counter[str]:
+        """What it has borrowed, and nobody has lent."""
+        return self.accounts[pool].borrowed - self.backed[pool]
+
     def members_of(self, cohort: str) -> list[str]:
         return [pool for pool, each in self.cohort_of.items() if each.name == cohort]
 

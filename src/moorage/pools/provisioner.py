@@ -16,12 +16,13 @@ from moorage.pools.disruption import Disruption
 from moorage.pools.drains import Drains
 from moorage.pools.guards import Guards
 from moorage.pools.inventory import Inventory
-from moorage.pools.launches import Launches, Usher
+from moorage.pools.launches import Launches
 from moorage.pools.limits import Limits
 from moorage.pools.reclaim import owed_to
 from moorage.pools.recount import Recount
 from moorage.pools.remarks import why_no_node
 from moorage.pools.store import Store
+from moorage.pools.usher import Usher
 
 
 class Provisioner:

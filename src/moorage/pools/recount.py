@@ -78,8 +78,4 @@ class Recount:
 
 
 def _overdraft(loans: Loans, cohort: str) -> Counter[str]:
-    """What its members have borrowed, and nobody has lent."""
-    overdraft = Counter[str]()
-    for pool in loans.members_of(cohort):
-        overdraft += loans.accounts[pool].borrowed - loans.backed[pool]
-    return overdraft
+    return sum(map(loans.unbacked, loans.members_of(cohort)), Counter[str]())
