@@ -33,7 +33,7 @@ def main():
     print(f"{options.runs} runs, {failures} failed")
     print(f"{sum(events)} events, at least {min(events)} a run")
     total = sum(faults, Counter())
-    print(f"{total.total()} faults, at least {min(each.total() for each in faults)} a run")
+    print(f"{total.total()} faults, at least {min(run.total() for run in faults)} a run")
     for fault, count in total.most_common():
         print(f"{count:9} {fault}")
     return bool(failures)

@@ -25,7 +25,9 @@ class Facts:
         self.name, self.uid = self.metadata["name"], self.metadata["uid"]
         self.labels = self.metadata.get("labels", {})
         self.annotations = self.metadata.get("annotations", {})
-        self.conditions = {each["type"]: each for each in self.status.get("conditions", ())}
+        self.conditions = {
+            condition["type"]: condition for condition in self.status.get("conditions", ())
+        }
 
     def __repr__(self):
         return self.name
@@ -45,7 +47,7 @@ class _Tenant(Facts):
         self.requests = amounts(container["resources"]["requests"])
         self.ports = {port["hostPort"] for port in container.get("ports", ())}
         self.node_selector = spec.get("nodeSelector", {})
-        self.claims = [each["name"] for each in spec.get("volumes", ())]
+        self.claims = [volume["name"] for volume in spec.get("volumes", ())]
         anti_affinity = spec.get("affinity", {}).get("podAntiAffinity", {})
         terms = anti_affinity.get("requiredDuringSchedulingIgnoredDuringExecution", ())
         self._avoided = [term["labelSelector"]["matchLabels"] for term in terms]
@@ -96,17 +98,19 @@ class Snapshot:
     def __init__(self, cluster, earlier=None):
         self.cluster, self.now = cluster, cluster.now
         self._known = earlier._known if earlier else {}
-        self.nodes = {each.name: each for each in self._read(Node, NodeFacts)}
-        self.pods = {each.uid: each for each in self._read(Pod, PodFacts)}
-        self.reservations = {each.uid: each for each in self._read(Reservation, ReservationFacts)}
+        self.nodes = {node.name: node for node in self._read(Node, NodeFacts)}
+        self.pods = {pod.uid: pod for pod in self._read(Pod, PodFacts)}
+        self.reservations = {
+            facts.uid: facts for facts in self._read(Reservation, ReservationFacts)
+        }
         self.running = [pod for pod in self.pods.values() if pod.node and not pod.finished]
-        self.available = [each for each in self.reservations.values() if each.node]
+        self.available = [facts for facts in self.reservations.values() if facts.node]
 
     def pods_on(self, node):
         return [pod for pod in self.running if pod.node == node]
 
     def reservations_on(self, node):
-        return [each for each in self.available if each.node == node]
+        return [reservation for reservation in self.available if reservation.node == node]
 
     def reservation_of(self, pod):
         reservation = self.reservations.get(pod.mark)
@@ -124,7 +128,7 @@ class Snapshot:
 
     def free(self, node, resource):
         taken = sum(pod.requests[resource] for pod in self.pods_on(node))
-        held = sum(self.left(each, resource) for each in self.reservations_on(node))
+        held = sum(self.left(reservation, resource) for reservation in self.reservations_on(node))
         return self.nodes[node].size[resource] - taken - held
 
     def _read(self, of, facts):

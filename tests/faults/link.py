@@ -104,7 +104,9 @@ class Link:
         self._told_bound = set()
         self._has_news = True
         records = (stored.record for stored in self.cluster)
-        kinds = list(dict.fromkeys(type(each) for each in records if each.kind in ENGINE_KINDS))
+        kinds = list(
+            dict.fromkeys(type(record) for record in records if record.kind in ENGINE_KINDS)
+        )
         self._random.shuffle(kinds)
         for of in dict.fromkeys([*kinds, Pod]):
             self._relist(of)

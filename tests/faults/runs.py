@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from moorage.engine import Settings
 from tests.faults.fleet.scenario import Fleet
-from tests.faults.pools import Pools
-from tests.faults.reservations import Reservations
-from tests.faults.sites import Site, ViolationError, describe
+from tests.faults.harness import Harness, ViolationError, describe
+from tests.faults.pools.scenario import Pools
+from tests.faults.reservations.scenario import Reservations
 
 SCENARIOS = {"reservations": Reservations, "pools": Pools, "fleet": Fleet}
 LEAST_EVENTS = 200
@@ -41,28 +41,28 @@ def play(scenario, seed, *, verbose=False):
 class Run:
     def __init__(self, scenario, seed, *, verbose=False):
         self.random = Random(f"{scenario} {seed}")
-        self.sites = []
+        self.harnesses = []
         self.length = 1  # A scenario may ask for more events than the least.
         self._verbose = verbose
         self._scenario = SCENARIOS[scenario](self)
 
     @property
     def events(self):
-        return sum(len(site.cluster.events) for site in self.sites)
+        return sum(len(harness.cluster.events) for harness in self.harnesses)
 
     @property
     def faults(self):
-        return sum((site.link.faults for site in self.sites), Counter())
+        return sum((harness.link.faults for harness in self.harnesses), Counter())
 
-    def add_site(self, of=Site, **more_settings):
+    def add_harness(self, of=Harness, **more_settings):
         settings = Settings(
             strategy=self.random.choice(("spread", "pack")),
             # With 0, every change retries whatever waits, which would hide a missed wake-up.
             reason_refresh_seconds=self.random.choice((0, 5, 10**6, 10**6)),
             **more_settings,
         )
-        self.sites.append(of(settings, self.random, self.trace))
-        return self.sites[-1]
+        self.harnesses.append(of(settings, self.random, self.trace))
+        return self.harnesses[-1]
 
     def trace(self, what, item):
         if self._verbose:
@@ -74,43 +74,43 @@ class Run:
         for share in (0.5, 1):
             self._suffer(share * self.length * LEAST_EVENTS, share * LEAST_FAULTS)
             self.settle()
-            for site in self.sites:
-                site.check_against_a_new_engine(reasons=False)
+            for harness in self.harnesses:
+                harness.check_against_a_new_engine(reasons=False)
         self.settle(math.inf)
-        for site in self.sites:
-            site.check_against_a_new_engine(reasons=True)
+        for harness in self.harnesses:
+            harness.check_against_a_new_engine(reasons=True)
         self._scenario.finish()
 
     def settle(self, patience=_PATIENCE_SECONDS):
         """Stop all faults, and run until nothing is due within `patience`."""
         self.trace("faults stop", "")
-        for site in self.sites:
-            site.link.fault_rate = 0
+        for harness in self.harnesses:
+            harness.link.fault_rate = 0
         for _ in range(_MOST_ROUNDS):
             events, busy = self.events, False
-            for site in self.sites:
-                site.run_controllers()
-                busy |= site.link.flush()
+            for harness in self.harnesses:
+                harness.run_controllers()
+                busy |= harness.link.flush()
             if busy or events != self.events:
                 continue
-            wait = min(map(_until_due, self.sites))
+            wait = min(map(_until_due, self.harnesses))
             if wait >= patience:
-                for site in self.sites:
-                    site.check_at_rest()
+                for harness in self.harnesses:
+                    harness.check_at_rest()
                 return
             self._wait(max(wait, 0))
         raise ViolationError("it_comes_to_rest: still busy long after the last fault")
 
     def _suffer(self, events, faults):
         random, steps = self.random, {}
-        for site in self.sites:
-            link = site.link
+        for harness in self.harnesses:
+            link = harness.link
             link.fault_rate = random.choice((0.02, 0.05, 0.1))
             # Uneven speeds let one part of the system run far ahead of the others.
             for step in (link.watch, link.write, link.reply):
                 steps[step] = random.choice((6, 25, 80))
             steps[lambda link=link: link.decide(random.choice((1, 3, 1000)))] = 15
-            steps[site.run_controllers] = 5
+            steps[harness.run_controllers] = 5
             steps[link.restart] = random.choice((0.05, 0.2, 0.8))
         steps[lambda: self._wait(random.choice((0.1, 0.3, 0.3, 1, 3, 11)))] = 6
         pace = random.choice((0.2, 0.4, 0.8))
@@ -121,9 +121,9 @@ class Run:
 
     def _wait(self, seconds):
         self.trace("time passes:", f"{seconds:.3f}s")
-        for site in self.sites:
-            site.cluster.now += seconds
+        for harness in self.harnesses:
+            harness.cluster.now += seconds
 
 
-def _until_due(site):
-    return min([site.link.engine.next_wake, *site.leaving.values()]) - site.cluster.now
+def _until_due(harness):
+    return min([harness.link.engine.next_wake, *harness.leaving.values()]) - harness.cluster.now

@@ -40,20 +40,22 @@ def test_the_checker_catches_a_double_grant_when_the_ledger_omits_decisions_in_f
 
     monkeypatch.setattr(Binder, "_send", send_and_forget)
 
-    assert any("single_use_means_once" in each and "was given to" in each for each in failures())
+    assert any(
+        "single_use_means_once" in failure and "was given to" in failure for failure in failures()
+    )
 
 
 def test_the_checker_catches_an_engine_that_never_tries_a_failed_write_again(monkeypatch):
     advance = Writes.advance
     monkeypatch.setattr(Writes, "advance", lambda writes, now: advance(writes, now)[:0])
 
-    assert any("is pending, but fits" in each for each in failures())
+    assert any("is pending, but fits" in failure for failure in failures())
 
 
 def test_the_checker_catches_a_loan_that_is_not_debited_first(monkeypatch):
     monkeypatch.setattr(Limits, "make_room_for", lambda *_: True)
 
-    assert any("no_quota_is_lent_twice" in each for each in failures("pools"))
+    assert any("no_quota_is_lent_twice" in failure for failure in failures("pools"))
 
 
 def test_the_checker_catches_a_second_node_for_a_pod_whose_seat_is_forgotten(monkeypatch):
@@ -66,4 +68,4 @@ def test_the_checker_catches_a_second_node_for_a_pod_whose_seat_is_forgotten(mon
 
     monkeypatch.setattr(Ushering, "fill_saved_seats", forget_seats)
 
-    assert any("no_second_node_for_one_pod" in each for each in failures("pools"))
+    assert any("no_second_node_for_one_pod" in failure for failure in failures("pools"))

@@ -20,9 +20,9 @@ class BindingFacts:
         self.name, self.uid = spec["resource"]["name"], metadata["uid"]
         self.generation, self.wanted = metadata["generation"], spec["replicas"]
         self.cpu = int(spec["replicaRequirements"]["resourceRequest"]["cpu"])
-        self.clusters = {each["name"]: each["replicas"] for each in spec.get("clusters", ())}
+        self.clusters = {target["name"]: target["replicas"] for target in spec.get("clusters", ())}
         self.assigned = sum(self.clusters.values())
-        self.leaving = {each["fromCluster"]: each for each in spec.get("gracefulEvictionTasks", ())}
+        self.leaving = {task["fromCluster"]: task for task in spec.get("gracefulEvictionTasks", ())}
         self.pending = annotations.get("moorage.dev/pending-replicas")
         record = json.loads(annotations.get("moorage.dev/unreported", "{}"))
         self.unreported = record.get("replicas", {})
@@ -37,7 +37,7 @@ class BindingFacts:
         (bounds,) = placement.get("spreadConstraints", [{}])
         self.most_clusters = bounds.get("maxGroups", math.inf)
         groups = placement.get("clusterAffinities", ())
-        self.groups = {each["affinityName"]: each["clusterNames"] for each in groups}
+        self.groups = {group["affinityName"]: group["clusterNames"] for group in groups}
         (toleration,) = placement.get("clusterTolerations", [{}])
         self.tolerated_seconds = toleration.get("tolerationSeconds", 0)
 
@@ -53,7 +53,7 @@ class ClusterFacts:
         self.name = document["metadata"]["name"]
         self.is_ready = document["status"]["conditions"][0]["status"] == "True"
         taints = document["spec"].get("taints", ())
-        self.tainted_at = min((_time(each["timeAdded"]) for each in taints), default=math.inf)
+        self.tainted_at = min((_time(taint["timeAdded"]) for taint in taints), default=math.inf)
 
 
 class PolicyFacts:
@@ -80,4 +80,4 @@ class HubSnapshot:
             if key not in self._known:
                 self._known[key] = facts(stored.document())
             found.append(self._known[key])
-        return {each.name: each for each in found}
+        return {item.name: item for item in found}

@@ -10,12 +10,12 @@ from moorage.api.pods import Pod
 from moorage.api.workloads import Deployment
 from moorage.simulation import Cluster, Simulation
 from tests.faults.facts import Snapshot
+from tests.support import fleets
 from tests.support.builders import deployment
-from tests.support.fleets import member
 from tests.support.stories import START
 
 
-class Outpost:
+class MemberStandIn:
     def __init__(self, name, hub, link):
         self.name, self.cluster = name, Cluster(START)
         self.is_up = True
@@ -37,7 +37,7 @@ class Outpost:
 
     def register(self):
         self.deliver()
-        document = member(self.name)
+        document = fleets.member(self.name)
         document["status"]["resourceSummary"] = self._new_summary()
         self._hub.create(document)
         self._note_version()
@@ -64,7 +64,7 @@ class Outpost:
     def deliver(self):
         """Copies follow the bindings, and pods their copies. An evicted copy stays as it was."""
         cluster, wanted = self.cluster, {}
-        copies = {each.record.name: each for each in cluster.table(Deployment).values()}
+        copies = {stored.record.name: stored for stored in cluster.table(Deployment).values()}
         for binding in self._hub.objects(Binding):
             name = binding.resource.name
             if self.name in binding.clusters:
@@ -91,22 +91,22 @@ class Outpost:
         """Tell each binding of its pods, but of none that the hub has yet to see in a summary."""
         stored, running = self.registration, self._pods()
         seen = self._counted_by.get(stored and self._link.shown.get(stored.record.uid), {})
-        for each in list(self._hub.table(Binding).values()):
-            name = each.record.resource.name
-            statuses = each.record.status.aggregated_status
+        for binding in list(self._hub.table(Binding).values()):
+            name = binding.record.resource.name
+            statuses = binding.record.status.aggregated_status
             by_cluster = {one.cluster_name: json.loads(bytes(one.status)) for one in statuses}
             replicas = min(running[name], self._counted[name], seen.get(name, 0))
             if replicas != by_cluster.get(self.name, {}).get("replicas", 0):
                 by_cluster[self.name] = {"replicas": replicas}
                 statuses = [{"clusterName": k, "status": v} for k, v in by_cluster.items()]
-                self._hub.patch(each, {"status": {"aggregatedStatus": statuses}})
+                self._hub.patch(binding, {"status": {"aggregatedStatus": statuses}})
 
     def _pods(self):
-        return Counter(each.shape.labels["app"] for each in self.cluster.objects(Pod))
+        return Counter(pod.shape.labels["app"] for pod in self.cluster.objects(Pod))
 
     def _state(self):
         bindings = self._hub.objects(Binding)
-        assigned = [each.generation for each in bindings if self.name in each.clusters]
+        assigned = [binding.generation for binding in bindings if self.name in binding.clusters]
         return len(self.cluster.events), assigned
 
     def _new_summary(self):

@@ -15,7 +15,7 @@ from tests.faults.watches import Watches, subject
 _MEMBER_KINDS = (Node, Pod)
 
 
-class Lookout:
+class MemberWatch:
     """What the hub has been shown of one member."""
 
     def __init__(self, cluster):
@@ -35,28 +35,28 @@ class HubLink(Link):
         self.reachable = {}  # The clusters of the members that can be watched now, by name.
         self.shown = {}  # The version of each object that the hub was last shown, by uid.
         self.measured_exactly = {}  # By binding's uid, the members watched at its last decision.
-        self._lookouts = {}
+        self._member_watches = {}
         super().__init__(*arguments)
 
     def connect(self, name, cluster):
         self.reachable[name] = cluster
-        self._lookouts[name] = Lookout(cluster)
-        self.engine.set_gauge(name, self._lookouts[name].gauge)
+        self._member_watches[name] = MemberWatch(cluster)
+        self.engine.set_gauge(name, self._member_watches[name].gauge)
         self._has_news = True
 
     def disconnect(self, name):
         if self.reachable.pop(name, None):
             self.faults["unreachable member"] += 1
-            del self._lookouts[name]
+            del self._member_watches[name]
             self.engine.set_gauge(name, None)
             self._has_news = True
 
     def new_hub(self):
         """One that has read everything afresh."""
         hub = Hub(self.settings)
-        hub.observe(each.record for each in self.cluster)
+        hub.observe(stored.record for stored in self.cluster)
         for name, cluster in self.reachable.items():
-            hub.set_gauge(name, Lookout(cluster).gauge)
+            hub.set_gauge(name, MemberWatch(cluster).gauge)
         return hub
 
     def decide(self, limit=1000):
@@ -65,7 +65,7 @@ class HubLink(Link):
         for action, _ in self._requests[before:]:
             # A write that is sent again was decided earlier.
             if self.measured_exactly.get(action.target.uid, (None,))[0] is not action:
-                self.measured_exactly[action.target.uid] = action, frozenset(self._lookouts)
+                self.measured_exactly[action.target.uid] = action, frozenset(self._member_watches)
 
     def watch(self):
         behind = self._members_behind()
@@ -73,7 +73,7 @@ class HubLink(Link):
             super().watch()
             return
         name, of = self._random.choice(behind)
-        watches = self._lookouts[name].watches
+        watches = self._member_watches[name].watches
         if self._strikes("dropped watch"):
             self._show_member(name, watches.relist(of))
         else:
@@ -81,20 +81,24 @@ class HubLink(Link):
 
     def flush(self):
         for name, of in self._members_behind():
-            self._show_member(name, self._lookouts[name].watches.take(of))
+            self._show_member(name, self._member_watches[name].watches.take(of))
         return super().flush()
 
     def _members_behind(self):
-        return [(name, of) for name, each in self._lookouts.items() for of in each.watches.behind()]
+        return [
+            (name, of)
+            for name, member in self._member_watches.items()
+            for of in member.watches.behind()
+        ]
 
     def _show_member(self, name, events):
         for event in events:
             self._trace(f"sees in {name}", event)
-        self.engine.room_changed(may_have_grown=self._lookouts[name].show(events))
+        self.engine.room_changed(may_have_grown=self._member_watches[name].show(events))
         self._has_news = True
 
     def _show(self, events):
-        self.shown |= {each.uid: each.version for each in map(subject, events)}
+        self.shown |= {record.uid: record.version for record in map(subject, events)}
         super()._show(events)
 
     def _start(self):

@@ -8,8 +8,8 @@ from moorage.api.nodes import Node
 from moorage.api.pods import Pod
 from moorage.api.times import format_time
 from moorage.engine import Settings
-from tests.faults.fleet.site import HubSite
-from tests.faults.sites import ViolationError
+from tests.faults.fleet.harness import HubHarness
+from tests.faults.harness import ViolationError
 from tests.support.builders import manifest, node, pod
 from tests.support.fleets import (
     AGGREGATED,
@@ -36,24 +36,24 @@ class Fleet:
             reason_refresh_seconds=random.choice((0, 5, 10**6)),
         )
         self._names = ["a", "b", "c", "d"][: random.randint(2, 4)]
-        self._site = site = HubSite(self._names, settings, random, run.trace)
-        run.sites.append(site)
-        self._hub, self._serials = site.cluster, count(1)
+        self._harness = harness = HubHarness(self._names, settings, random, run.trace)
+        run.harnesses.append(harness)
+        self._hub, self._serials = harness.cluster, count(1)
         # With several sizes on several nodes, what fits would depend on the order of arrival.
         self._sizes = random.choice(((1,), (2,), (2,), (1, 2, 3)))
         self._is_mixed = len(self._sizes) > 1
         watched = random.choice((0, 0.5, 0.5, 1))
         self._watched = [name for name in self._names if random.random() < watched]
-        for outpost in site.outposts.values():
+        for member in harness.members.values():
             for _ in range(1 if self._is_mixed else random.randint(1, 2)):
-                self._add_node(outpost)
-            outpost.register()
-            self._reconnect(outpost)
+                self._add_node(member)
+            member.register()
+            self._reconnect(member)
 
     def changes(self):
         """What users, members and Karmada do, and how often."""
         return {
-            self._site.take_step: self._random.choice((20, 60, 150)),
+            self._harness.take_step: self._random.choice((20, 60, 150)),
             self._add_workload: 4,
             self._scale: 8,
             self._delete_workload: 1,
@@ -71,21 +71,21 @@ class Fleet:
         for of in (Binding, Policy):
             for stored in list(self._hub.table(of).values()):
                 self._hub.delete(stored)
-        for outpost in self._site.outposts.values():
-            self._mend(outpost)
+        for member in self._harness.members.values():
+            self._mend(member)
         self._create_workload("fill", 1000, policy("fill", incremental=True))
         self._run.settle()
-        for name in self._site.link.reachable:
+        for name in self._harness.link.reachable:
             self._check_that_a_new_node_is_used_at_once(name)
 
     def _check_that_a_new_node_is_used_at_once(self, name):
         """No time passes and no summary changes, so only the member's watch can wake the hub."""
-        site = self._site
-        before = site.snapshot().bindings["fill"].assigned
-        self._add_node(site.outposts[name], busy=False)
-        site.link.flush()
-        site.link.flush()
-        if site.snapshot().bindings["fill"].assigned <= before:
+        harness = self._harness
+        before = harness.snapshot().bindings["fill"].assigned
+        self._add_node(harness.members[name], busy=False)
+        harness.link.flush()
+        harness.link.flush()
+        if harness.snapshot().bindings["fill"].assigned <= before:
             raise ViolationError(f"everything_that_fits_is_delivered: a new node idles in {name}")
         self._run.settle()
 
@@ -132,7 +132,7 @@ class Fleet:
         if stored := self._pick_binding():
             replicas = max(0, stored.record.replicas + self._random.choice((-6, -3, -1, 1, 2, 5)))
             self._run.trace(f"user scales to {replicas}", stored.record)
-            self._site.edit_spec(stored, {"replicas": replicas})
+            self._harness.edit_spec(stored, {"replicas": replicas})
 
     def _delete_workload(self):
         if stored := self._pick_binding():
@@ -152,95 +152,101 @@ class Fleet:
         self._hub.patch(stored, {"metadata": {"annotations": marks}})
 
     def _grow(self):
-        outpost = self._pick_outpost()
-        cluster = outpost.cluster
+        member = self._pick_member()
+        cluster = member.cluster
         nodes = list(cluster.table(Node).values())
-        cpus = sum(each.size["cpu"] for each in outpost.snapshot().nodes.values())
-        local = [each for each in cluster.table(Pod).values() if each.pod.name.startswith("local")]
-        self._run.trace("user makes room in", outpost.name)
+        cpus = sum(facts.size["cpu"] for facts in member.snapshot().nodes.values())
+        local = [
+            stored for stored in cluster.table(Pod).values() if stored.pod.name.startswith("local")
+        ]
+        self._run.trace("user makes room in", member.name)
         if local and self._random.random() < 0.5:
             cluster.delete(local[0])
         elif cpus < _MOST_CPUS and self._is_mixed:
             cluster.patch(nodes[0], {"status": {"allocatable": {"cpu": str(cpus + 2)}}})
         elif cpus < _MOST_CPUS:
-            self._add_node(outpost, busy=False)
+            self._add_node(member, busy=False)
 
-    def _add_node(self, outpost, *, busy=True):
+    def _add_node(self, member, *, busy=True):
         serial, random = next(self._serials), self._random
-        outpost.cluster.create(node(f"n{serial}", cpu=random.randint(3, 7)))
+        member.cluster.create(node(f"n{serial}", cpu=random.randint(3, 7)))
         if busy and random.random() < 0.6:
             size = random.randint(1, 3)
-            outpost.cluster.create(pod(f"local{serial}", cpu=size, on=f"n{serial}", app="local"))
+            member.cluster.create(pod(f"local{serial}", cpu=size, on=f"n{serial}", app="local"))
 
     def _shake_summary(self):
-        outpost = self._pick_outpost()
-        if outpost.steps():
-            self._run.trace("something else changes the summary of", outpost.name)
-            outpost.summarise(regardless=True)
+        member = self._pick_member()
+        if member.steps():
+            self._run.trace("something else changes the summary of", member.name)
+            member.summarise(regardless=True)
 
     def _lose_sight(self):
         """Karmada still reaches the member, and the hub's own watch of it does not."""
-        outpost, link = self._pick_outpost(), self._site.link
-        self._run.trace("the watch comes or goes:", outpost.name)
-        if outpost.name in link.reachable:
-            link.disconnect(outpost.name)
+        member, link = self._pick_member(), self._harness.link
+        self._run.trace("the watch comes or goes:", member.name)
+        if member.name in link.reachable:
+            link.disconnect(member.name)
         else:
-            self._reconnect(outpost)
+            self._reconnect(member)
 
     def _fail(self):
-        if outpost := self._pick_healthy("fails"):
-            self._site.link.faults["failed member"] += 1
-            self._site.link.disconnect(outpost.name)
-            outpost.fail()
+        if member := self._pick_healthy("fails"):
+            self._harness.link.faults["failed member"] += 1
+            self._harness.link.disconnect(member.name)
+            member.fail()
             if self._random.random() < 0.7:
-                self._add_taint(outpost)
+                self._add_taint(member)
 
     def _taint(self):
-        if outpost := self._pick_healthy("is tainted"):
-            self._add_taint(outpost)
+        if member := self._pick_healthy("is tainted"):
+            self._add_taint(member)
 
     def _unregister(self):
-        if outpost := self._pick_healthy("leaves the fleet"):
-            self._site.rules.troubled.add(outpost.name)
-            self._hub.delete(outpost.registration)
+        if member := self._pick_healthy("leaves the fleet"):
+            self._harness.rules.troubled.add(member.name)
+            self._hub.delete(member.registration)
 
-    def _add_taint(self, outpost):
-        self._site.rules.troubled.add(outpost.name)
-        outpost.edit(spec={"taints": [DOWN | {"timeAdded": format_time(self._hub.now)}]})
+    def _add_taint(self, member):
+        self._harness.rules.troubled.add(member.name)
+        member.edit(spec={"taints": [DOWN | {"timeAdded": format_time(self._hub.now)}]})
 
     def _pick_healthy(self, what):
         """If some member is in trouble, that is more often mended instead."""
-        outposts = self._site.outposts.values()
+        members = self._harness.members.values()
         ailing = [
-            each for each in outposts if not each.steps() or each.registration.record.profile.taints
+            member
+            for member in members
+            if not member.steps() or member.registration.record.profile.taints
         ]
-        outpost = self._random.choice(ailing + ailing + list(outposts))
-        self._run.trace(f"Cluster/{outpost.name}", "is mended" if outpost in ailing else what)
-        if outpost not in ailing:
-            return outpost
-        self._mend(outpost)
+        member = self._random.choice(ailing + ailing + list(members))
+        self._run.trace(f"Cluster/{member.name}", "is mended" if member in ailing else what)
+        if member not in ailing:
+            return member
+        self._mend(member)
         return None
 
-    def _mend(self, outpost):
-        if not outpost.registration:
-            outpost.register()
-        if not outpost.is_up:
-            outpost.recover()
-        outpost.edit(spec={"taints": None})
-        self._reconnect(outpost)
+    def _mend(self, member):
+        if not member.registration:
+            member.register()
+        if not member.is_up:
+            member.recover()
+        member.edit(spec={"taints": None})
+        self._reconnect(member)
 
-    def _reconnect(self, outpost):
-        link, name = self._site.link, outpost.name
-        if outpost.is_up and name in self._watched and name not in link.reachable:
-            link.connect(name, outpost.cluster)
+    def _reconnect(self, member):
+        link, name = self._harness.link, member.name
+        if member.is_up and name in self._watched and name not in link.reachable:
+            link.connect(name, member.cluster)
 
-    def _pick_outpost(self):
-        return self._site.outposts[self._random.choice(self._names)]
+    def _pick_member(self):
+        return self._harness.members[self._random.choice(self._names)]
 
     def _pick_binding(self):
         """Those that the hub is writing to are favoured, since that is where races are."""
         table = self._hub.table(Binding)
-        hot = [table[each.key] for each in self._site.link.recent_targets if each.key in table]
+        hot = [
+            table[target.key] for target in self._harness.link.recent_targets if target.key in table
+        ]
         among = hot if hot and self._random.random() < 0.4 else list(table.values())
         return self._random.choice(among) if among else None
 

@@ -34,7 +34,9 @@ def test_it_catches_one_replica_too_many(monkeypatch):
 
 
 def test_it_catches_a_partial_delivery_that_forgets_what_is_placed(monkeypatch):
-    monkeypatch.setattr(scheduling, "add_what_fits", lambda each: add_what_fits(each) - each.held)
+    monkeypatch.setattr(
+        scheduling, "add_what_fits", lambda request: add_what_fits(request) - request.held
+    )
 
     assert catches("no_placed_replica_is_lost")
 

@@ -7,15 +7,15 @@ from moorage.api.events import Result
 from moorage.api.pods import Pod
 from moorage.api.pools import NodeClaim
 from moorage.simulation.stand_ins.cloud import Cloud as InstantCloud
-from tests.faults.karpenter import Cloud, Karpenter, schedule_other_pods
-from tests.faults.pool_facts import PoolSnapshot
-from tests.faults.sites import Site, ViolationError
+from tests.faults.harness import Harness, ViolationError
+from tests.faults.pools.facts import PoolSnapshot
+from tests.faults.pools.karpenter import Cloud, Karpenter, schedule_other_pods
 
 # The API server gives a request up after this long.
 _REQUEST_SECONDS = 60
 
 
-class PoolSite(Site):
+class PoolHarness(Harness):
     def __init__(self, settings, random, trace):
         self.mode = settings.provisioner
         self.has_reservations = self.has_priorities = self.seats_are_safe = False

@@ -18,7 +18,7 @@ class ViolationError(Exception):
     pass
 
 
-class Site:
+class Harness:
     def __init__(self, settings, random, trace):
         self.cluster = Cluster(START)
         self.link = Link(self.cluster, settings, self._serve, random, trace)
@@ -61,7 +61,7 @@ class Site:
     def check_against_a_new_engine(self, *, reasons):
         """One that reads the objects afresh finds nothing to do, so no wake-up was missed."""
         cluster, engine = self.cluster, Engine(self.link.settings)
-        engine.observe(each.record for each in cluster if each.record.kind in ENGINE_KINDS)
+        engine.observe(stored.record for stored in cluster if stored.record.kind in ENGINE_KINDS)
         actions = engine.decide(cluster.now)
         while engine.busy:
             actions += engine.decide(cluster.now)
@@ -90,10 +90,10 @@ def describe(item):
         return f"deleted {describe(item.last)}"
     if hasattr(item, "target"):
         details = (getattr(item, field) for field in item.__struct_fields__[1:])
-        shown = " ".join(str(each) for each in details if each)
+        shown = " ".join(str(detail) for detail in details if detail)
         return f"{type(item).__name__} {item.target}@{item.target.version} {shown}"
     details = (getattr(item, field, "") for field in ("phase", "node", "membership"))
-    return " ".join([f"{item}@{item.version}", *(str(each) for each in details if each)])
+    return " ".join([f"{item}@{item.version}", *(str(detail) for detail in details if detail)])
 
 
 def _gives_a_reason(action):

@@ -102,8 +102,8 @@ class SingleUse:
 
 def _nodes_touched(before, after):
     tenants = [pod for pod in after.running if before.pods[pod.uid] is not pod]
-    tenants += [each for each in after.available if before.reservations[each.uid] is not each]
-    return sorted({each.node for each in tenants} & after.nodes.keys())
+    tenants += [new for new in after.available if before.reservations[new.uid] is not new]
+    return sorted({tenant.node for tenant in tenants} & after.nodes.keys())
 
 
 RULES = (

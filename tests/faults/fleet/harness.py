@@ -6,19 +6,19 @@ from moorage.api.events import Result
 from moorage.api.karmada.bindings import Binding
 from moorage.simulation import Cluster
 from tests.faults.fleet.facts import HubSnapshot
-from tests.faults.fleet.karmada import Outpost
+from tests.faults.fleet.karmada import MemberStandIn
 from tests.faults.fleet.link import HubLink
 from tests.faults.fleet.rules import Rules
-from tests.faults.sites import ViolationError, describe, enforce
+from tests.faults.harness import ViolationError, describe, enforce
 from tests.support.stories import START
 
 
-class HubSite:
+class HubHarness:
     def __init__(self, names, settings, random, trace):
         self.cluster = Cluster(START)
         self.link = HubLink(self.cluster, settings, self._serve, random, trace)
-        self.outposts = {name: Outpost(name, self.cluster, self.link) for name in names}
-        self.rules = Rules(self.link, self.outposts)
+        self.members = {name: MemberStandIn(name, self.cluster, self.link) for name in names}
+        self.rules = Rules(self.link, self.members)
         self.leaving = {}  # When each graceful eviction times out.
         self._random, self._trace = random, trace
         self._snapshot = None
@@ -28,7 +28,7 @@ class HubSite:
         return self._snapshot
 
     def steps(self):
-        steps = [step for each in self.outposts.values() for step in each.steps()]
+        steps = [step for member in self.members.values() for step in member.steps()]
         return [*steps, self._end_evictions]
 
     def take_step(self):
@@ -71,12 +71,15 @@ class HubSite:
             is_replaced = binding.condition.get("status") == "True" and (
                 binding.status.get("schedulerObservedGeneration") == binding.generation
             )
-            ends = {each: 0 if is_replaced else binding.leaves_at(each) for each in binding.leaving}
-            lasting = {each: end for each, end in ends.items() if end > self.cluster.now}
-            self.leaving |= {(name, each): end for each, end in lasting.items()}
+            ends = {
+                source: 0 if is_replaced else binding.leaves_at(source)
+                for source in binding.leaving
+            }
+            lasting = {source: end for source, end in ends.items() if end > self.cluster.now}
+            self.leaving |= {(name, source): end for source, end in lasting.items()}
             if lasting != ends:
                 stored = self.cluster.table(Binding)["default", f"{name}-deployment"]
-                tasks = [binding.leaving[each] for each in lasting]
+                tasks = [binding.leaving[source] for source in lasting]
                 self.edit_spec(stored, {"gracefulEvictionTasks": tasks or None})
 
 

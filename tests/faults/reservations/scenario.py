@@ -5,8 +5,8 @@ from itertools import count
 from moorage.api.nodes import Node
 from moorage.api.pods import Pod
 from moorage.api.reservations import Reservation
-from tests.faults import liveness, safety
-from tests.faults.sites import ViolationError
+from tests.faults.harness import ViolationError
+from tests.faults.reservations import liveness, safety
 from tests.support.builders import (
     HOSTNAME,
     ZONE,
@@ -28,12 +28,12 @@ _INSISTS = {"scheduling.koordinator.sh/reservation-affinity": "{}"}
 class Reservations:
     def __init__(self, run):
         self._run, self._random = run, run.random
-        self._site = site = run.add_site()
-        self._cluster = site.cluster
+        self._harness = harness = run.add_harness()
+        self._cluster = harness.cluster
         self._serials = count(1)
-        single_use = safety.SingleUse(site.link)
-        site.safety += [*safety.RULES, single_use]
-        site.liveness += [*liveness.RULES, single_use.at_rest]
+        single_use = safety.SingleUse(harness.link)
+        harness.safety += [*safety.RULES, single_use]
+        harness.liveness += [*liveness.RULES, single_use.at_rest]
         # Each run leans its own way, since rare races need many of one kind of object.
         self._odds = {
             trait: self._random.choice((0, odds, odds, min(1, 3 * odds)))
@@ -69,18 +69,22 @@ class Reservations:
         for of in (Pod, Reservation):
             for stored in list(cluster.table(of).values()):
                 cluster.delete(stored)
-        for each in cluster.objects(Node):
-            if not each.cordoned:
-                size = _NODES[each.name][0]
-                needs = {"cpu": size, "memory": f"{size}Gi", "node_selector": {HOSTNAME: each.name}}
-                self._create(pod(f"fill-{each.name}", host_port=80, solo="yes", **needs))
+        for stored_node in cluster.objects(Node):
+            if not stored_node.cordoned:
+                size = _NODES[stored_node.name][0]
+                needs = {
+                    "cpu": size,
+                    "memory": f"{size}Gi",
+                    "node_selector": {HOSTNAME: stored_node.name},
+                }
+                self._create(pod(f"fill-{stored_node.name}", host_port=80, solo="yes", **needs))
         self._run.settle()
-        if stuck := [each.name for each in cluster.objects(Pod) if not each.node]:
+        if stuck := [filler.name for filler in cluster.objects(Pod) if not filler.node]:
             raise ViolationError(f"nothing_leaks: {stuck} do not fit empty nodes")
 
     def _add_pod(self):
         name, random = f"p{next(self._serials)}", self._random
-        waiting = [each for each in self._cluster.table(Pod).values() if not each.pod.node]
+        waiting = [stored for stored in self._cluster.table(Pod).values() if not stored.pod.node]
         if len(waiting) >= _MOST_WAITING:
             self._run.trace("user gives up on", waiting[0].record)
             self._cluster.delete(waiting[0])
@@ -142,7 +146,7 @@ class Reservations:
     def _end_member(self):
         """This is what sets reservations adopting and moving."""
         pods = self._cluster.table(Pod).values()
-        if marked := [each for each in pods if each.pod.membership]:
+        if marked := [stored for stored in pods if stored.pod.membership]:
             self._end(self._random.choice(marked))
 
     def _end(self, stored):
@@ -151,7 +155,7 @@ class Reservations:
         if way < 0.25 and stored.pod.node and not stored.pod.finished:
             self._cluster.patch(stored, {"status": {"phase": "Succeeded"}})
         elif way < 0.5:
-            self._site.terminate(stored)
+            self._harness.terminate(stored)
         else:
             self._cluster.delete(stored)
 
@@ -191,8 +195,12 @@ class Reservations:
 
     def _pick(self, of):
         """Objects that the engine is writing to are favoured, since that is where races are."""
-        table, targets = self._cluster.table(of), self._site.link.recent_targets
-        hot = [table[each.key] for each in targets if isinstance(each, of) and each.key in table]
+        table, targets = self._cluster.table(of), self._harness.link.recent_targets
+        hot = [
+            table[target.key]
+            for target in targets
+            if isinstance(target, of) and target.key in table
+        ]
         among = hot if hot and self._random.random() < 0.4 else list(table.values())
         return self._random.choice(among) if among else None
 

@@ -44,7 +44,9 @@ def no_empty_reservation_could_move(snapshot):
             node = snapshot.nodes[pod.node]
             may_go = pod.node != reservation.node and _could_adopt(snapshot, reservation, pod)
             # A pod that a move cut short left marked would join on arrival, and take its share.
-            marked = [each for each in snapshot.pods_on(pod.node) if each.mark == reservation.uid]
+            marked = [
+                other for other in snapshot.pods_on(pod.node) if other.mark == reservation.uid
+            ]
             may_go = may_go and marked in ([], [pod])
             if may_go and _takes_reservation(snapshot, node, reservation, adoptee=pod):
                 yield f"{reservation} is empty, but could move to {pod} on {node}"

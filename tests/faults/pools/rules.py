@@ -2,7 +2,7 @@
 
 import json
 
-from tests.faults.pool_facts import DO_NOT_DISRUPT, is_marked
+from tests.faults.pools.facts import DO_NOT_DISRUPT, is_marked
 from tests.support.cohorts import TYPES
 
 _QUOTA = "moorage.dev/quota"
@@ -29,8 +29,8 @@ class Quotas:
 
 
 class PoolRules:
-    def __init__(self, site, quotas):
-        self._site, self._quotas = site, quotas
+    def __init__(self, harness, quotas):
+        self._harness, self._quotas = harness, quotas
         self.safety = (
             self.limits_never_sum_above_the_quotas,
             self.no_launch_past_a_limit,
@@ -55,9 +55,9 @@ class PoolRules:
     def no_launch_past_a_limit(self, before, after):
         for claim in self._new_claims(before, after):
             usage, quotas = self._known_usage(after), self._quotas
-            if sum(usage.values()) > quotas.most and not self._site.lost_its_cohort:
+            if sum(usage.values()) > quotas.most and not self._harness.lost_its_cohort:
                 yield f"{claim} takes the cohort to {sum(usage.values())} of {quotas.most}"
-            most = quotas.highest[claim.pool] + self._site.borrowing_limits[claim.pool]
+            most = quotas.highest[claim.pool] + self._harness.borrowing_limits[claim.pool]
             if usage[claim.pool] > most:
                 yield f"{claim} takes {claim.pool} to {usage[claim.pool]}, past {most}"
 
@@ -66,24 +66,26 @@ class PoolRules:
         for claim in self._new_claims(before, after):
             usage, quotas = self._known_usage(after), self._quotas
             spoken_for = sum(max(pool.limit, usage[name]) for name, pool in after.pools.items())
-            is_in_doubt = self._site.was_overdrawn or self._site.lost_its_cohort or quotas.was_cut
+            is_in_doubt = (
+                self._harness.was_overdrawn or self._harness.lost_its_cohort or quotas.was_cut
+            )
             # A limit may already have been raised for a claim that raced with this one.
-            is_in_doubt |= any(map(self._site.was_seen_too_late, after.live_claims))
+            is_in_doubt |= any(map(self._harness.was_seen_too_late, after.live_claims))
             if spoken_for > quotas.most + quotas.overwritten and not is_in_doubt:
                 yield f"with {claim}, {spoken_for} of {quotas.most} is used or may be launched on"
 
     def no_second_node_for_one_pod(self, before, after):
         for claim in self._new_claims(before, after):
-            for other in self._site.on_their_way(claim.name):
-                uids = self._site.bought_for
+            for other in self._harness.on_their_way(claim.name):
+                uids = self._harness.bought_for
                 if twice := uids[claim.name] & uids.get(other.name, set()):
                     yield f"{claim} and {other} are both for {sorted(twice)}"
 
     def karpenter_keeps_its_part(self, before, after):
         """Moorage launches within nominal quota only for what Karpenter cannot know."""
-        for claim in self._new_claims(before, after) if self._site.mode == "karpenter" else ():
-            is_prepaid_first = self._site.order == "PrepaidFirst"
-            is_excused = self._site.has_reservations or is_prepaid_first
+        for claim in self._new_claims(before, after) if self._harness.mode == "karpenter" else ():
+            is_prepaid_first = self._harness.order == "PrepaidFirst"
+            is_excused = self._harness.has_reservations or is_prepaid_first
             if _BORROWED_FROM not in claim.annotations and not is_excused:
                 yield f"{claim} borrows nothing"
 
@@ -101,7 +103,7 @@ class PoolRules:
             usage = snapshot.usage(name)
             if usage > pool.limit and not self._may_be_overdrawn(snapshot):
                 yield f"{name} uses {usage}, and its limit is {pool.limit}"
-            is_prepaid_first = self._site.order == "PrepaidFirst"
+            is_prepaid_first = self._harness.order == "PrepaidFirst"
             if pool.limit > (
                 nominal[name] + usage if is_prepaid_first else max(nominal[name], usage)
             ):
@@ -150,7 +152,7 @@ class PoolRules:
 
     def only_reserved_nodes_are_guarded(self, snapshot):
         for name, node in snapshot.nodes.items():
-            is_due = self._site.mode == "karpenter" and bool(snapshot.reservations_on(name))
+            is_due = self._harness.mode == "karpenter" and bool(snapshot.reservations_on(name))
             if (DO_NOT_DISRUPT in node.annotations) != is_due:
                 yield f"{name} {'lacks' if is_due else 'keeps'} do-not-disrupt"
         for claim in snapshot.claims.values():
@@ -167,12 +169,12 @@ class PoolRules:
 
     def _new_claims(self, before, after):
         new = (claim for name, claim in after.claims.items() if name not in before.claims)
-        return [claim for claim in new if claim.uid not in self._site.strays]
+        return [claim for claim in new if claim.uid not in self._harness.strays]
 
     def _known_usage(self, snapshot):
         usage = dict.fromkeys(snapshot.pools, 0)
         for claim in snapshot.live_claims:
-            if self._site.counts_against_the_engine(claim):
+            if self._harness.counts_against_the_engine(claim):
                 usage[claim.pool] += claim.cpu
         return usage
 
@@ -181,9 +183,9 @@ class PoolRules:
 
     def _may_be_overdrawn(self, snapshot):
         """A cut removes nothing, and nor does a recount remove a reservation's node."""
-        site = self._site
-        is_kept = site.has_reservations and site.was_overdrawn
-        return self._quotas.was_cut or site.lost_its_cohort or site.strays or is_kept
+        harness = self._harness
+        is_kept = harness.has_reservations and harness.was_overdrawn
+        return self._quotas.was_cut or harness.lost_its_cohort or harness.strays or is_kept
 
     def _homeless(self, snapshot):
         pending = [each for each in snapshot.reservations.values() if each.phase == "Pending"]

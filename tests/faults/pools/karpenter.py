@@ -7,7 +7,7 @@ from moorage.api.nodes import Node
 from moorage.api.pods import UNSCHEDULABLE, Pod, Refusal
 from moorage.api.pools import NodeClaim
 from moorage.api.times import format_time
-from tests.faults.pool_facts import DO_NOT_DISRUPT, INSTANCE_TYPE, POOL, is_marked, may_run
+from tests.faults.pools.facts import DO_NOT_DISRUPT, INSTANCE_TYPE, POOL, is_marked, may_run
 from tests.support.builders import HOSTNAME, ZONE, manifest
 from tests.support.cohorts import FAMILY, TYPES, capacity_of
 
@@ -18,15 +18,20 @@ _LONGEST_PASS_SECONDS = 60
 class Cloud:
     """Takes each claim through launch, registration and initialization, and to its end."""
 
-    def __init__(self, site, random, trace):
-        self._site, self._cluster, self._random, self._trace = site, site.cluster, random, trace
+    def __init__(self, harness, random, trace):
+        self._harness, self._cluster, self._random, self._trace = (
+            harness,
+            harness.cluster,
+            random,
+            trace,
+        )
         self.failure_rate = 0
         self._stuck = set()
 
     def step(self):
-        snapshot = self._site.snapshot()
+        snapshot = self._harness.snapshot()
         for claim in snapshot.claims.values():
-            if self._site.is_calm or self._random.random() < 0.6:
+            if self._harness.is_calm or self._random.random() < 0.6:
                 self._advance(claim, snapshot)
 
     def terminate(self, name):
@@ -54,7 +59,7 @@ class Cloud:
     def _launch(self, claim, stored):
         if claim.uid in self._stuck:
             return
-        if not self._site.is_calm and self._random.random() < self.failure_rate:
+        if not self._harness.is_calm and self._random.random() < self.failure_rate:
             self._trace("cloud fails", claim.name)
             if claim.packed_for and self._random.random() < 0.5:
                 self._stuck.add(claim.uid)
@@ -100,18 +105,18 @@ class Cloud:
 class Karpenter:
     """Buys within the limits that it read when its pass began, and deletes empty nodes."""
 
-    def __init__(self, site, cloud, random, trace):
-        self._site, self._cloud, self._random, self._trace = site, cloud, random, trace
+    def __init__(self, harness, cloud, random, trace):
+        self._harness, self._cloud, self._random, self._trace = harness, cloud, random, trace
         self._serials = count(1)
         self._pass = None  # When it began, and what it will buy.
 
     def step(self):
-        snapshot = self._site.snapshot()
+        snapshot = self._harness.snapshot()
         if self._pass is None and all(each.launched for each in snapshot.live_claims):
             purchases, wanted = self._pack(snapshot)
             self._pass = (snapshot.now, purchases) if purchases else None
             self._delete_empty_nodes(snapshot, wanted)
-        if self._pass and (self._site.is_calm or self._random.random() < 0.5):
+        if self._pass and (self._harness.is_calm or self._random.random() < 0.5):
             (began, purchases), self._pass = self._pass, None
             for pool, instance_type in purchases:
                 is_above = snapshot.usage(pool.name) > snapshot.pools[pool.name].limit
@@ -155,7 +160,7 @@ class Karpenter:
         requirement = {"key": INSTANCE_TYPE, "operator": "In", "values": alike}
         spec = pool.spec["template"]["spec"] | {"requirements": [requirement]}
         labels = pool.node_labels | {POOL: pool.name}
-        self._site.cluster.create(
+        self._harness.cluster.create(
             manifest("karpenter.sh/v1", "NodeClaim", name, labels=labels, spec=spec)
         )
 
@@ -164,17 +169,17 @@ class Karpenter:
             node = snapshot.nodes.get(claim.name)
             is_empty = claim.initialized and node and not snapshot.pods_on(claim.name)
             is_spared = not is_empty or claim.name in wanted or DO_NOT_DISRUPT in node.annotations
-            if not is_spared and (self._site.is_calm or self._random.random() < 0.3):
+            if not is_spared and (self._harness.is_calm or self._random.random() < 0.3):
                 self._trace("Karpenter deletes", claim.name)
                 self._cloud.terminate(claim.name)
 
 
-def schedule_other_pods(site):
+def schedule_other_pods(harness):
     """Bind the other scheduler's pods where there is room, and mark the rest."""
-    cluster = site.cluster
-    for pod in site.snapshot().waiting:
+    cluster = harness.cluster
+    for pod in harness.snapshot().waiting:
         if pod.spec.get("schedulerName") == OTHER_SCHEDULER:
-            snapshot, stored = site.snapshot(), cluster.table(Pod)["default", pod.name]
+            snapshot, stored = harness.snapshot(), cluster.table(Pod)["default", pod.name]
             nodes = [
                 name
                 for name, node in snapshot.nodes.items()

@@ -8,11 +8,11 @@ from moorage.api.pods import Pod
 from moorage.api.pool_policy import PoolPolicy
 from moorage.api.pools import NodeClaim, NodePool
 from moorage.api.reservations import Reservation
-from tests.faults import safety
-from tests.faults.karpenter import OTHER_SCHEDULER
-from tests.faults.pool_rules import PoolRules, Quotas
-from tests.faults.pool_site import PoolSite
-from tests.faults.sites import ViolationError
+from tests.faults.harness import ViolationError
+from tests.faults.pools.harness import PoolHarness
+from tests.faults.pools.karpenter import OTHER_SCHEDULER
+from tests.faults.pools.rules import PoolRules, Quotas
+from tests.faults.reservations import safety
 from tests.support.builders import reservation
 from tests.support.cohorts import cohort_of, small_catalog, team_pod, team_pool
 
@@ -24,29 +24,29 @@ class Pools:
     def __init__(self, run):
         self._run, self._random = run, (random := run.random)
         run.length = 1.5  # A machine's life takes a dozen events.
-        self._site = site = run.add_site(
-            PoolSite,
+        self._harness = harness = run.add_harness(
+            PoolHarness,
             provisioner=random.choice(("karpenter", "karpenter", "full")),
             scheduler_names=frozenset({"default-scheduler"}),
             pools=PoolPolicy(moves_limits=True, batch_seconds=random.choice((0, 0, 1))),
         )
-        self._cluster, self._serials = site.cluster, count(1)
+        self._cluster, self._serials = harness.cluster, count(1)
         self._quotas = Quotas({team: random.choice((4, 6, 8, 12)) for team in _TEAMS})
         self._appetites = [random.choice((1, 3, 8)) for _ in _TEAMS]
-        site.has_reservations, site.has_priorities = self._odds(0.35), self._odds(0.35)
-        site.cloud.failure_rate = random.choice((0, 0.1, 0.3))
+        harness.has_reservations, harness.has_priorities = self._odds(0.35), self._odds(0.35)
+        harness.cloud.failure_rate = random.choice((0, 0.1, 0.3))
         self._share_of_others = share = random.choice((0, 0, 0, 0, 0.5, 1))
         # Room that is kept for another scheduler's pod is there for Moorage's own to take.
-        site.seats_are_safe = not (
-            site.has_priorities or share == 0.5 or (share and site.has_reservations)
+        harness.seats_are_safe = not (
+            harness.has_priorities or share == 0.5 or (share and harness.has_reservations)
         )
         self._edits_quotas = self._odds(0.3)
         self._quota_is_the_cohorts = self._odds(0.3)
-        rules = PoolRules(site, self._quotas)
-        site.safety += rules.safety
-        site.liveness += rules.liveness
+        rules = PoolRules(harness, self._quotas)
+        harness.safety += rules.safety
+        harness.liveness += rules.liveness
         if not share:  # Two schedulers can give out the same room.
-            site.safety.append(safety.no_node_is_overcommitted)
+            harness.safety.append(safety.no_node_is_overcommitted)
         self._set_up_pools()
 
     def changes(self):
@@ -57,10 +57,10 @@ class Pools:
             self._empty_a_node: 1,
             self._lose_a_machine: 0.3,
             self._edit: 2,
-            self._change_reservations: 1.5 * self._site.has_reservations,
+            self._change_reservations: 1.5 * self._harness.has_reservations,
             self._change_quota: 0.3 * self._edits_quotas,
             self._toggle_cohort: 0.1 * self._edits_quotas,
-            self._site.run_controllers: 15,
+            self._harness.run_controllers: 15,
         }
 
     def finish(self):
@@ -69,24 +69,24 @@ class Pools:
             for stored in list(self._cluster.table(of).values()):
                 self._remove(stored)
         self._run.settle()
-        snapshot = self._site.snapshot()
+        snapshot = self._harness.snapshot()
         limits = {name: pool.limit for name, pool in snapshot.pools.items()}
         if snapshot.claims or limits != self._quotas.nominal:
             raise ViolationError(f"nothing_leaks: {list(snapshot.claims)} remain, with {limits}")
 
     def _set_up_pools(self):
-        random, site = self._random, self._site
+        random, harness = self._random, self._harness
         self._members = {team: {"nodePool": team} for team in _TEAMS}
         is_prepaid = self._members["committed"]["prepaid"] = self._odds(0.7)
-        site.order = random.choice(("OwnQuotaFirst", "PrepaidFirst"))
+        harness.order = random.choice(("OwnQuotaFirst", "PrepaidFirst"))
         self._reclaim = random.choice(("Never", "LowerPriority", "Any", "Any"))
-        site.borrowing_limits = dict.fromkeys(_TEAMS, float("inf"))
+        harness.borrowing_limits = dict.fromkeys(_TEAMS, float("inf"))
         self._create(small_catalog())
         for team, member in self._members.items():
             if self._odds(0.2):
                 member["lendingLimit"] = {"cpu": "4"}
             if self._odds(0.2):
-                member["borrowingLimit"], site.borrowing_limits[team] = {"cpu": "6"}, 6
+                member["borrowingLimit"], harness.borrowing_limits[team] = {"cpu": "6"}, 6
             family = "m" if is_prepaid and team == "committed" else None
             cpu, pause = self._quotas.nominal[team], random.choice(("0s", "20s"))
             self._create(team_pool(team, cpu, family=family, consolidate_after=pause))
@@ -95,7 +95,7 @@ class Pools:
     def _cohort(self):
         for team, member in self._members.items() if self._quota_is_the_cohorts else ():
             member["quota"] = {"cpu": str(self._quotas.nominal[team])}
-        return cohort_of(*self._members.values(), order=self._site.order, reclaim=self._reclaim)
+        return cohort_of(*self._members.values(), order=self._harness.order, reclaim=self._reclaim)
 
     def _add_pod(self):
         name, random = f"p{next(self._serials)}", self._random
@@ -103,7 +103,7 @@ class Pools:
         if len(waiting) >= _MOST_WAITING:
             self._remove(waiting[0])
         needs = {"cpu": random.choice((1, 2, 2, 3, 4, 4, 7))}
-        if self._site.has_priorities:
+        if self._harness.has_priorities:
             needs["priority"] = random.choice((0, 0, 10, 100))
         if self._odds(self._share_of_others):
             needs["spec"] = {"schedulerName": OTHER_SCHEDULER}
@@ -131,7 +131,7 @@ class Pools:
             if isinstance(stored.record, Node):
                 self._cluster.delete(stored)
             else:
-                self._site.cloud.terminate(stored.record.name)
+                self._harness.cloud.terminate(stored.record.name)
 
     def _change_reservations(self):
         if len(self._cluster.table(Reservation)) >= self._random.choice((1, 2, 3)):
@@ -150,7 +150,7 @@ class Pools:
 
     def _change_quota(self):
         team, cpu = self._random.choice(_TEAMS), self._random.choice((4, 6, 8, 12))
-        cohort, facts = self._pick(Cohort), self._site.snapshot().pools[team]
+        cohort, facts = self._pick(Cohort), self._harness.snapshot().pools[team]
         limit = facts.limit
         self._run.trace("user sets the quota of", f"{team} to {cpu}")
         if self._quota_is_the_cohorts:
@@ -168,7 +168,7 @@ class Pools:
         if self._quota_is_the_cohorts:
             return
         if stored := self._pick(Cohort):
-            self._site.lost_its_cohort = True
+            self._harness.lost_its_cohort = True
             self._remove(stored)
         else:
             self._create(self._cohort())
