@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import moorage
-from moorage.api.quantity import parse_resources
+from moorage.api.meta.quantity import parse_resources
 from moorage.catalogs import example
 from moorage.files import read
 from tests.support.builders import node, pod

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from random import Random
 from typing import NamedTuple
 
-from moorage.api.documents import Json
-from moorage.api.pods import Pod
-from moorage.api.reservations import Reservation
+from moorage.api.core.pod import Pod
+from moorage.api.koordinator.reservation import Reservation
+from moorage.api.meta.documents import Json
 from moorage.simulation import Cluster, Simulation, Stored
 
 NODES, NODE_CPUS = 24, 16

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from moorage.api.documents import Json
+from moorage.api.meta.documents import Json
 from moorage.kube import Client, load_connection
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.supervisor import Process

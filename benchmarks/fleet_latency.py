@@ -14,7 +14,7 @@ from pathlib import Path
 
 from measuring import Targets
 
-from moorage.api.documents import Json
+from moorage.api.meta.documents import Json
 from moorage.files import read
 from moorage.sandbox.client import Client
 from moorage.sandbox.fleet import Fleet, prepare_fleet, running_fleet

@@ -25,22 +25,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from moorage.api.catalogs import InstanceCatalog, InstanceType, parse_catalog
-from moorage.api.documents import Json
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod
-from moorage.api.pool_marks import INSTANCE_TYPE, POOL
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.karpenter.labels import INSTANCE_TYPE, POOL
+from moorage.api.karpenter.nodepool import NodeClaim
+from moorage.api.meta.documents import Json
+from moorage.api.meta.quantity import format_resources
+from moorage.api.moorage.instance_catalog import InstanceCatalog, InstanceType, parse_catalog
 from moorage.api.pool_policy import PoolPolicy
-from moorage.api.pools import NodeClaim
-from moorage.api.quantity import format_resources
 from moorage.catalogs import example
 from moorage.engine import Settings
-from moorage.pools.catalog import catalog_of
-from moorage.pools.launching import launch
+from moorage.pools.offerings.catalog import catalog_of
 from moorage.simulation import Cluster, Simulation
+from moorage.simulation.controllers.changes import Changes
+from moorage.simulation.controllers.cloud import Cloud, launch
 from moorage.simulation.json_values import to_raw
-from moorage.simulation.stand_ins.changes import Changes
-from moorage.simulation.stand_ins.cloud import Cloud
 
 HOUR, DAY = 3600, 86400
 EPOCH = 1.8e9

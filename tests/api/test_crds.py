@@ -4,7 +4,7 @@ import subprocess
 import pytest
 import yaml
 
-from moorage.api.crds import custom_resource_definitions
+from moorage.api.moorage.crds import custom_resource_definitions
 from tests.support.live import CHART, MOORAGE, upstream_crds
 
 RESERVATION = custom_resource_definitions()[0]

@@ -1,8 +1,8 @@
 import msgspec
 import pytest
 
+from moorage.api.core.pod_parser import PodParser
 from moorage.api.errors import FieldError
-from moorage.api.pod_parser import PodParser
 from tests.support.builders import patched, pod
 from tests.support.plain_rules import REQUIRED
 

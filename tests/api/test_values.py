@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from moorage.api.errors import FieldError
-from moorage.api.quantity import format_amount, parse_resources
-from moorage.api.times import parse_duration, parse_time
+from moorage.api.meta.quantity import format_amount, parse_resources
+from moorage.api.meta.times import parse_duration, parse_time
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.engine import Engine, Settings
 from moorage.engine.hub import Hub
-from moorage.engine.member import Member
+from moorage.engine.member_estimator import Member
 from moorage.fleet.models import model_pod
 from moorage.simulation import load
-from moorage.simulation.fleet.detector import detect
+from moorage.simulation.karmada.detector import detect
 from tests.support.builders import deployment, documents, node, pod
 from tests.support.fleets import DOWN, DUPLICATED, groups, member, policy
 from tests.support.stories import START

@@ -5,9 +5,9 @@ import math
 from collections import Counter
 from datetime import datetime
 
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod
-from moorage.api.reservations import Reservation
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.koordinator.reservation import Reservation
 
 RESOURCES = ("cpu", "memory")
 _KOORDINATOR = "scheduling.koordinator.sh"

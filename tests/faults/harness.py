@@ -1,14 +1,14 @@
 """One cluster under test: its engine, its other actors, and the checker that watches its writes."""
 
 from moorage.api.actions import Patch, Preempt, Refuse
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
 from moorage.api.events import Result
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod
-from moorage.api.times import format_time
+from moorage.api.meta.times import format_time
 from moorage.engine import Engine
 from moorage.simulation import Cluster
+from moorage.simulation.controllers import StandIns
 from moorage.simulation.reading import ENGINE_KINDS
-from moorage.simulation.stand_ins import StandIns
 from tests.faults.facts import Snapshot
 from tests.faults.link import Link
 from tests.support.stories import START

@@ -3,8 +3,8 @@
 from collections import Counter, deque
 
 from moorage.api.actions import Bind, Refuse
+from moorage.api.core.pod import Pod
 from moorage.api.events import Outcome, Result
-from moorage.api.pods import Pod
 from moorage.engine import Engine
 from moorage.simulation.reading import ENGINE_KINDS
 from tests.faults.watches import Watches, subject

@@ -1,9 +1,9 @@
 import pytest
 
-from moorage.engine.binder import Binder
-from moorage.engine.ushering import Ushering
+from moorage.engine.nominator import Ushering
 from moorage.ledger.writes import Writes
-from moorage.pools.limits import Limits
+from moorage.pools.cohort.limits import Limits
+from moorage.scheduler.binder import Binder
 from tests.faults.runs import LEAST_EVENTS, LEAST_FAULTS, SCENARIOS, play
 
 

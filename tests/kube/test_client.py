@@ -17,12 +17,12 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.api.actions import Bind, Delete, Patch, Preempt, Refuse
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod, Refusal
 from moorage.api.events import Deleted, Result
-from moorage.api.membership import ALLOCATED, Membership
-from moorage.api.nodes import Node
-from moorage.api.objects import Kind
-from moorage.api.parser import Parser
-from moorage.api.pods import Pod, Refusal
+from moorage.api.kinds import Parser
+from moorage.api.koordinator.annotations import ALLOCATED, Membership
+from moorage.api.meta.objects import Kind
 from moorage.kube import ApiError, Client, Watch, kubeconfig, load_connection, streams
 from moorage.kube.writer import Writer
 from tests.support.live import NAMESPACE, LiveCluster

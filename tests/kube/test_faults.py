@@ -11,9 +11,9 @@ from aiohttp.test_utils import RawTestServer
 from msgspec.structs import replace
 
 from moorage.api.actions import Bind, Delete
+from moorage.api.core.node import Node, parse_node
+from moorage.api.core.pod import Pod
 from moorage.api.events import Deleted, Result
-from moorage.api.nodes import Node, parse_node
-from moorage.api.pods import Pod
 from moorage.kube import Client, Connection, Watch, recorder
 from moorage.kube.credentials import from_files
 from moorage.kube.notices import FAILED_SCHEDULING, Notice

@@ -1,10 +1,10 @@
 import msgspec
 import pytest
 
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod
-from moorage.api.reservations import Reservation
-from moorage.api.storage import StorageClass
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.core.storage import StorageClass
+from moorage.api.koordinator.reservation import Reservation
 from moorage.kube.lenient import LenientParser
 from tests.support.replicas import node, pod, reservation
 

@@ -1,8 +1,8 @@
 import pytest
 
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod
-from moorage.api.reservations import Reservation
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.koordinator.reservation import Reservation
 from moorage.ledger.holds import Hold, Occupant
 from moorage.ledger.ledger import Ledger
 from tests.support.builders import node, pod, reservation

@@ -1,6 +1,6 @@
 from moorage.api.actions import Patch
+from moorage.api.core.node import Node
 from moorage.api.events import Outcome, Result
-from moorage.api.nodes import Node
 from moorage.ledger.writes import Writes
 
 

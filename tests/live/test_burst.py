@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from moorage.api.membership import ALLOCATED
+from moorage.api.koordinator.annotations import ALLOCATED
 from tests.support.live import eventually
 
 pytestmark = pytest.mark.live

@@ -4,9 +4,9 @@ from functools import partial
 import pytest
 import yaml
 
-from moorage.api.crds import custom_resource_definitions
 from moorage.api.karmada import PARSERS
-from moorage.api.parser import KINDS, POOL_KINDS
+from moorage.api.kinds import KINDS, POOL_KINDS
+from moorage.api.moorage.crds import custom_resource_definitions
 from moorage.kube.fleet import templates
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.supervisor import answers_ok

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from moorage.api.membership import ALLOCATED
+from moorage.api.koordinator.annotations import ALLOCATED
 from tests.support.live import MOORAGE, eventually
 
 pytestmark = pytest.mark.live

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from moorage.api.membership import ADOPTED, ALLOCATED
+from moorage.api.koordinator.annotations import ADOPTED, ALLOCATED
 from tests.support.live import MOORAGE, ROOT, eventually
 
 EXAMPLES = ROOT / "examples" / "reservations"

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.api.actions import Bind
-from moorage.placement import search
+from moorage.placement import select
 from tests.support.plain_rules import PlainCluster
 from tests.support.random_clusters import RandomCluster
 from tests.support.stories import Story
@@ -54,7 +54,7 @@ def test_each_pod_gets_a_node_with_the_highest_score_or_is_told_why_not(seed):
 @pytest.mark.parametrize("seed", range(30))
 @pytest.mark.parametrize("strategy", ["spread", "pack"])
 def test_a_shortlist_breaks_no_rule_and_leaves_no_pod_that_fits(seed, strategy, monkeypatch):
-    monkeypatch.setattr(search, "SHORTLIST", 3)
+    monkeypatch.setattr(select, "SHORTLIST", 3)
     story = Story(strategy=strategy)
     story.add(*RandomCluster(seed).objects(nodes=14, running=6, pending=36, templates=4))
     watch_bindings(story, assert_feasible)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.pools.relocation import Relocation, Relocator
+from moorage.pools.disruption.consolidation import Relocation, Relocator
 from tests.support.builders import (
     HOSTNAME,
     ZONE,

@@ -5,11 +5,14 @@ import pytest
 from msgspec import inspect
 
 import moorage
-from moorage.api import nodes, pod_spec, pool_spec, reservation_spec, storage, workloads
+from moorage.api.core import node as node_api
+from moorage.api.core import pod_spec, storage, workloads
 from moorage.api.karmada import binding_spec, cluster_spec, policy_spec
+from moorage.api.karpenter import spec
+from moorage.api.koordinator import reservation
 from moorage.questions.snapshot import Trimmer
-from moorage.simulation.essentials import ESSENTIALS
 from moorage.simulation.kinds import planned_kinds
+from moorage.simulation.snapshot_fields import ESSENTIALS
 from tests.support.builders import controller, deployment, node, patched, pod, replica_set
 
 NOW = "2026-01-01T00:00:00Z"
@@ -70,14 +73,14 @@ def test_every_kind_that_is_planned_has_an_allow_list():
     [
         ("Pod", (), pod_spec.PodTemplate),
         ("Pod", ("status",), pod_spec.PodStatus),
-        ("Node", (), nodes._Node),
+        ("Node", (), node_api._Node),
         ("Job", (), workloads._Workload),
         ("PersistentVolume", (), storage._Volume),
         ("PersistentVolumeClaim", (), storage._Claim),
         ("StorageClass", (), storage._Class),
-        ("Reservation", (), reservation_spec.ReservationObject),
-        ("NodePool", (), pool_spec.NodePoolObject),
-        ("NodeClaim", (), pool_spec.NodeClaimObject),
+        ("Reservation", (), reservation.ReservationObject),
+        ("NodePool", (), spec.NodePoolObject),
+        ("NodeClaim", (), spec.NodeClaimObject),
         ("Cluster", (), cluster_spec.ClusterObject),
         ("PropagationPolicy", (), policy_spec.PolicyObject),
         ("ResourceBinding", (), binding_spec.BindingObject),

@@ -1,9 +1,9 @@
 import pytest
 
 from moorage.api.actions import Bind, Preempt
+from moorage.api.core.pod import Pod
 from moorage.api.events import Result
-from moorage.api.pods import Pod
-from moorage.api.reservations import Reservation
+from moorage.api.koordinator.reservation import Reservation
 from tests.support.builders import node, pod, reservation
 from tests.support.slow_motion import SlowMotion
 

@@ -1,11 +1,11 @@
 import pytest
 
 from moorage.api.actions import Bind, Delete, Patch, Preempt, Refuse
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Refusal
 from moorage.api.errors import MoorageError
 from moorage.api.events import Deleted, Result
-from moorage.api.membership import ALLOCATED, Membership
-from moorage.api.nodes import Node
-from moorage.api.pods import Refusal
+from moorage.api.koordinator.annotations import ALLOCATED, Membership
 from tests.support.builders import deployment, node, patched, pod
 
 FULL = Refusal("Unschedulable", "0/1 nodes are available: 1 Insufficient cpu.")
@@ -116,7 +116,7 @@ def test_an_engine_that_never_rests_is_stopped(cluster, monkeypatch):
 
     cluster.add(node("n1"))
     monkeypatch.setattr(cluster.simulation.engine, "decide", flip)
-    monkeypatch.setattr("moorage.simulation.settling._SPARE_WRITES", 0)
+    monkeypatch.setattr("moorage.simulation.run._SPARE_WRITES", 0)
 
     with pytest.raises(MoorageError, match=r"does not settle \(last: Patch Node/n1"):
         cluster.simulation.settle()

@@ -3,8 +3,8 @@ import json
 import pytest
 from msgspec import Raw
 
-from moorage.api.documents import Document
 from moorage.api.errors import InputError
+from moorage.api.meta.documents import Document
 from moorage.simulation import load
 from tests.support.builders import (
     daemon_set,

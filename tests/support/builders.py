@@ -6,7 +6,7 @@ Keywords that a builder does not name become labels, as in `pod("web-1", cpu=2, 
 
 from itertools import count
 
-from moorage.api.documents import Document
+from moorage.api.meta.documents import Document
 from moorage.simulation.json_values import merge_patch, to_raw
 
 HOSTNAME = "kubernetes.io/hostname"

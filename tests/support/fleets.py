@@ -2,7 +2,7 @@
 
 from moorage.engine import Settings
 from moorage.simulation import add_documents, find_subject
-from moorage.simulation.fleet import FleetSimulation, load_fleet
+from moorage.simulation.karmada import FleetSimulation, load_fleet
 from tests.support.builders import documents, manifest, patched
 from tests.support.stories import START
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from moorage.api.karmada import PARSERS as KARMADA_KINDS
-from moorage.api.parser import KINDS, POOL_KINDS
+from moorage.api.kinds import KINDS, POOL_KINDS
 from moorage.sandbox.binaries import Bundle, fetch
 from moorage.sandbox.client import collection_of
 from moorage.sandbox.control_plane import ControlPlane

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack, contextmanager
 
-from moorage.api.crds import KARMADA, custom_resource_definitions
+from moorage.api.moorage.crds import KARMADA, custom_resource_definitions
 from moorage.sandbox.karmada import karmada
 from moorage.sandbox.stand_ins import stand_ins
 from tests.support.live import CHART, LiveCluster, eventually

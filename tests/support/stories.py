@@ -5,9 +5,9 @@ A subject is `Kind/name` or `Kind/namespace/name`. A bare name is that of a pod.
 
 from collections import Counter
 
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod
-from moorage.api.times import parse_duration, parse_time
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.meta.times import parse_duration, parse_time
 from moorage.engine import Settings
 from moorage.simulation import Cluster, Simulation, add_documents, find_subject, load
 from tests.support.builders import documents

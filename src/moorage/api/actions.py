@@ -7,10 +7,10 @@ other version of the object, the write has either landed or never can.
 
 from msgspec import Struct
 
-from moorage.api.documents import Json
-from moorage.api.membership import ADOPTED, ALLOCATED, Membership
-from moorage.api.objects import Object
-from moorage.api.pods import Pod, Refusal
+from moorage.api.core.pod import Pod, Refusal
+from moorage.api.koordinator.annotations import ADOPTED, ALLOCATED, Membership
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Object
 
 
 class Bind(Struct, frozen=True, gc=False):

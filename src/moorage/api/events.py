@@ -5,7 +5,7 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from moorage.api.actions import Action
-from moorage.api.objects import Object
+from moorage.api.meta.objects import Object
 
 
 class Deleted(Struct, frozen=True, gc=False):

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Final, NamedTuple
 
-from moorage.api.documents import Json
 from moorage.api.errors import InputError, MoorageError
-from moorage.api.pool_spec import InstanceTypeSpec, Offering, ZoneSpec
-from moorage.api.wire import shown
+from moorage.api.meta.documents import Json
+from moorage.api.meta.wire import shown
+from moorage.api.moorage.instance_catalog import InstanceTypeSpec, Offering, ZoneSpec
 from moorage.catalogs.aws_api import Region
 from moorage.catalogs.descriptions import read_hardware
 from moorage.catalogs.ec2 import NodeSetup, family_of, instance_type

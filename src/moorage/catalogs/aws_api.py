@@ -7,9 +7,9 @@ from datetime import datetime
 from operator import itemgetter
 from typing import Any
 
-from moorage.api.documents import Json
 from moorage.api.errors import InputError, MoorageError
-from moorage.api.wire import shown
+from moorage.api.meta.documents import Json
+from moorage.api.meta.wire import shown
 from moorage.catalogs.descriptions import ARCHITECTURES
 from moorage.catalogs.spelling import hint
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from moorage.api.pool_spec import InstanceTypeSpec, Offering
-from moorage.api.quantity import CPU, MEMORY, PODS, Resources, format_resources
+from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, format_resources
+from moorage.api.moorage.instance_catalog import InstanceTypeSpec, Offering
 
 ARCH = "kubernetes.io/arch"
 GPU_RESOURCES = {"NVIDIA": "nvidia.com/gpu", "AMD": "amd.com/gpu", "Habana": "habana.ai/gaudi"}

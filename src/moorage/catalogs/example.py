@@ -6,10 +6,10 @@ The figures are AWS's public list prices and sizes, as Karpenter's AWS provider 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from moorage.api.documents import Json
-from moorage.api.pool_marks import CAPACITY_TYPE
-from moorage.api.pool_spec import InstanceTypeSpec, Offering
-from moorage.api.pools import NodePool
+from moorage.api.karpenter.labels import CAPACITY_TYPE
+from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.meta.documents import Json
+from moorage.api.moorage.instance_catalog import InstanceTypeSpec, Offering
 from moorage.catalogs.ec2 import (
     ARCH,
     GPU_RESOURCES,

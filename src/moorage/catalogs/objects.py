@@ -4,9 +4,14 @@ from collections.abc import Iterable
 
 import msgspec
 
-from moorage.api.catalogs import PRICES, InstanceCatalog
-from moorage.api.documents import Json
-from moorage.api.pool_spec import CatalogSpec, InstanceTypeSpec, ZoneSpec
+from moorage.api.meta.documents import Json
+from moorage.api.moorage.instance_catalog import (
+    PRICES,
+    CatalogSpec,
+    InstanceCatalog,
+    InstanceTypeSpec,
+    ZoneSpec,
+)
 
 _PART_OF = "moorage.dev/catalog"  # The same on all the objects that were built together.
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NoReturn, TypeVar
 
 import typer
 
-from moorage.api.documents import Note
+from moorage.api.meta.documents import Note
 from moorage.cli.output import leave, write
 from moorage.report.messages import show_notes
 from moorage.report.screen import Screen

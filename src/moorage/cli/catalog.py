@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 import typer
 
-from moorage.api.documents import Json, Note
 from moorage.api.errors import FieldError, InputError
-from moorage.api.quantity import parse_amount
-from moorage.api.wire import shown
+from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.quantity import parse_amount
+from moorage.api.meta.wire import shown
 from moorage.cli.output import write
 from moorage.questions.wording import counted, some
 from moorage.report.messages import show_notes

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from moorage.api.crds import KARMADA, USUAL_GROUPS, custom_resource_definitions
 from moorage.api.errors import InputError
-from moorage.api.wire import shown
+from moorage.api.meta.wire import shown
+from moorage.api.moorage.crds import KARMADA, USUAL_GROUPS, custom_resource_definitions
 from moorage.cli.output import write
 from moorage.files import dump_yaml_documents
 

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import typer
 
 from moorage.api.errors import InputError
-from moorage.api.wire import shown
+from moorage.api.meta.wire import shown
 from moorage.cli.cluster_flags import Context, Kubeconfig
 from moorage.kube import Connection, Options, load_connection, logs, run_scheduler
 from moorage.kube.endpoints import DEFAULT_ADDRESS, Address

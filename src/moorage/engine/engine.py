@@ -8,28 +8,27 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from moorage.api.actions import Action, Bind
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.core.selecting import Namespace, PodGroup
+from moorage.api.core.workloads import DaemonSet
 from moorage.api.events import Deleted, Event, Outcome, Result
-from moorage.api.groups import Namespace, PodGroup
-from moorage.api.nodes import Node
-from moorage.api.objects import Key, Object
-from moorage.api.parser import POOL_KINDS
-from moorage.api.pods import Pod
-from moorage.api.reservations import Reservation
-from moorage.api.workloads import DaemonSet
-from moorage.engine.bystanders import Bystanders
-from moorage.engine.scheduler import Scheduler
+from moorage.api.kinds import POOL_KINDS
+from moorage.api.koordinator.reservation import Reservation
+from moorage.api.meta.objects import Key, Object
 from moorage.engine.settings import Settings
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import StorageObject
 from moorage.ledger.writes import Writes
-from moorage.placement.search import Search
-from moorage.placement.searches import Searches
-from moorage.reservations.lifecycle import Lifecycle
+from moorage.placement.select import Search, Searches
+from moorage.reservations.controller import Lifecycle
 from moorage.reservations.owners import names_a_pod
+from moorage.scheduler.other_schedulers import Bystanders
+from moorage.scheduler.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from moorage.engine.provisioning import Provisioning
-    from moorage.pools.provisioner import Provisioner
+    from moorage.pools.controller import Provisioner
 
 
 class Counts(NamedTuple):
@@ -59,7 +58,13 @@ class Engine:
         self._reservations = Lifecycle(
             self._searches, self._writes, settings.serves, settings.reason_refresh_seconds
         )
-        self._scheduler = Scheduler(self._searches, self._writes, self._reservations, settings)
+        self._scheduler = Scheduler(
+            self._searches,
+            self._writes,
+            self._reservations,
+            settings.serves,
+            settings.reason_refresh_seconds,
+        )
         self._bystanders = Bystanders(self._searches, settings.serves)
         self._held_deletions: dict[str, Deleted] = {}
         self._settings = settings
@@ -99,7 +104,7 @@ class Engine:
 
     def headroom(self, pod: Pod, wanted: int, ahead: Sequence[tuple[Pod, int]] = ()) -> int:
         """How many more like `pod` it would bind, after so many of each pod that is `ahead`."""
-        from moorage.engine.headroom import Headroom  # Most plans never ask.
+        from moorage.engine.capacity import Headroom  # Most plans never ask.
 
         store = self.provisioning.pools.store if self.provisioning else None
         return Headroom(self._ledger, self._scheduler.search_for, store).measure(pod, wanted, ahead)

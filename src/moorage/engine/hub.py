@@ -10,7 +10,7 @@ from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.placements import Placement
 from moorage.api.karmada.policies import Policy
-from moorage.api.objects import Object
+from moorage.api.meta.objects import Object
 from moorage.engine.settings import Settings
 from moorage.fleet.agenda import Agenda
 from moorage.fleet.book import Book

@@ -4,17 +4,17 @@ import math
 from collections.abc import Iterable
 from heapq import merge
 
-from moorage.api.objects import Object
-from moorage.api.pods import Pod, Shape
-from moorage.engine.bystanders import Bystanders, turn
-from moorage.engine.scheduler import Scheduler
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.meta.objects import Object
+from moorage.engine.nominator import Ushering
 from moorage.engine.settings import Settings
-from moorage.engine.ushering import Ushering
 from moorage.ledger.writes import Writes
-from moorage.placement.searches import Searches
-from moorage.pools.provisioner import Provisioner
+from moorage.placement.select import Searches
+from moorage.pools.controller import Provisioner
 from moorage.reservations.adoption import needs_adoptee
-from moorage.reservations.lifecycle import Lifecycle
+from moorage.reservations.controller import Lifecycle
+from moorage.scheduler.other_schedulers import Bystanders, turn
+from moorage.scheduler.scheduler import Scheduler
 
 # How long a pod does without preempting, or being marked, for a claim that is yet to be made.
 _PATIENCE_SECONDS = 90

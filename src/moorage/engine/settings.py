@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from moorage.api.pool_policy import PoolPolicy
-from moorage.placement.search import Strategy
+from moorage.placement.select import Strategy
 
 
 class Settings(Struct, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ import re
 import msgspec
 from msgspec import Raw, Struct
 
-from moorage.api.documents import Document
+from moorage.api.meta.documents import Document
 from moorage.files.errors import ParseError
 from moorage.files.objects import Collector, item_type
 from moorage.files.templates import template_error

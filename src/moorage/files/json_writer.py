@@ -6,7 +6,7 @@ from itertools import islice
 
 import msgspec
 
-from moorage.api.documents import Json
+from moorage.api.meta.documents import Json
 
 _BATCH = 128
 _OPENING = b'{\n  "apiVersion": "v1",\n  "kind": "List",\n  "items": ['

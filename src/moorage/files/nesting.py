@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from moorage.api.documents import Document
+from moorage.api.meta.documents import Document
 from moorage.files.limits import MAX_DEPTH, too_deep
 
 _BATCH = 256

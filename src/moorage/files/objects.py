@@ -7,8 +7,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
-from moorage.api.documents import Document
 from moorage.api.errors import InputError
+from moorage.api.meta.documents import Document
 from moorage.files.errors import LimitError, NotAnObjectError
 
 # Each level is scanned once more than the level above it.

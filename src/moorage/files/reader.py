@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 from msgspec import Struct
 
-from moorage.api.documents import Document, Note
 from moorage.api.errors import InputError
+from moorage.api.meta.documents import Document, Note
 from moorage.files import foreign
 from moorage.files.encoding import to_utf8
 from moorage.files.errors import BinaryError, EmptyError, LimitError, NotAnObjectError, ParseError

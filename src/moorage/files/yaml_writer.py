@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from moorage.api.documents import Json
+from moorage.api.meta.documents import Json
 from moorage.files.yaml_quoting import block_string, float_text, inline_string
 
 _MAX_REMEMBERED_STRINGS = 50_000

@@ -3,7 +3,7 @@
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import Policy
-from moorage.api.objects import Key
+from moorage.api.meta.objects import Key
 from moorage.fleet.agenda import Agenda
 from moorage.fleet.filters import Filters
 from moorage.fleet.rooms import Gauge, Rooms

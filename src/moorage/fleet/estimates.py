@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.quantity import PODS, Resources
+from moorage.api.meta.quantity import PODS, Resources
 from moorage.ledger.arrays import Amounts, Points, Rows
 
 MOST_ROOM = 2**31 - 1

@@ -9,7 +9,7 @@ from moorage.api.karmada.binding_spec import EvictionTask
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.cluster_spec import ClusterTaint
 from moorage.api.karmada.policy_spec import ClusterToleration
-from moorage.api.times import format_time, parse_time
+from moorage.api.meta.times import format_time, parse_time
 
 _GRACE_SECONDS = 600
 

@@ -3,11 +3,11 @@
 import msgspec
 from msgspec import Raw
 
-from moorage.api.documents import Json
+from moorage.api.core.pod import Pod
+from moorage.api.core.pod_parser import PodParser
+from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.karmada.bindings import Binding
-from moorage.api.pod_parser import PodParser
-from moorage.api.pods import Pod
-from moorage.api.workloads import HASH_LABELS
+from moorage.api.meta.documents import Json
 
 WorkloadKey = tuple[str, str, str]  # Kind, namespace and name.
 

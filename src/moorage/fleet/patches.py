@@ -6,11 +6,11 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.api.actions import Patch
-from moorage.api.documents import Json
 from moorage.api.karmada.binding_spec import BindingCondition, EvictionTask
 from moorage.api.karmada.bindings import APPLIED_PLACEMENT, PENDING_REPLICAS, SCHEDULED, Binding
 from moorage.api.karmada.unreported import UNREPORTED, Unreported
-from moorage.api.times import format_time
+from moorage.api.meta.documents import Json
+from moorage.api.meta.times import format_time
 from moorage.fleet.candidates import NO_CLUSTER_FIT
 from moorage.fleet.scheduling import PARTIAL, SUCCESS, Verdict
 

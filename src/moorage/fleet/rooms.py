@@ -10,8 +10,8 @@ from moorage.api.errors import FieldError
 from moorage.api.karmada.bindings import Assignment, Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.unreported import NOTHING_UNREPORTED, Unreported
-from moorage.api.quantity import Resources
-from moorage.api.wire import Wire, decode
+from moorage.api.meta.quantity import Resources
+from moorage.api.meta.wire import Wire, decode
 from moorage.fleet.estimates import MOST_ROOM, Estimates
 from moorage.fleet.roster import Roster
 from moorage.ledger.arrays import Amounts, Mask

@@ -16,8 +16,8 @@ from msgspec import Raw
 from yarl import URL
 
 from moorage.api.errors import FieldError, MoorageError
-from moorage.api.objects import Kind
-from moorage.api.wire import Wire, decode
+from moorage.api.meta.objects import Kind
+from moorage.api.meta.wire import Wire, decode
 from moorage.kube.connection import Connection
 from moorage.kube.credentials import Credential, CredentialError
 from moorage.kube.posts import KEEP_ALIVE_SECONDS, NotConnectedError, Poster, Reply

@@ -10,10 +10,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from moorage.api.documents import Json
 from moorage.api.errors import FieldError, MoorageError
-from moorage.api.times import parse_time
-from moorage.api.wire import Wire, decode, shown
+from moorage.api.meta.documents import Json
+from moorage.api.meta.times import parse_time
+from moorage.api.meta.wire import Wire, decode, shown
 
 # The kubelet replaces a projected token at least two minutes before it expires.
 _REREAD_SECONDS = 60

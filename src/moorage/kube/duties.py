@@ -5,10 +5,10 @@ from functools import partial
 from typing import Protocol
 
 from moorage.api.actions import Action
+from moorage.api.core.pod import Pod
 from moorage.api.events import Event, Outcome
-from moorage.api.parser import KINDS, POOL_KINDS
-from moorage.api.pods import Pod
-from moorage.api.reservations import AVAILABLE, FAILED, PENDING, SUCCEEDED
+from moorage.api.kinds import KINDS, POOL_KINDS
+from moorage.api.koordinator.reservation import AVAILABLE, FAILED, PENDING, SUCCEEDED
 from moorage.engine import Engine, Settings
 from moorage.kube import metrics
 from moorage.kube.client import Client

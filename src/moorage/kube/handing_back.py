@@ -4,16 +4,16 @@ import time
 from collections.abc import Callable
 from http import HTTPStatus
 
+from moorage.api.core.node import Node
 from moorage.api.errors import FieldError, InputError
-from moorage.api.nodes import Node
-from moorage.api.objects import Kind, Object
-from moorage.api.parser import Parser
-from moorage.api.pools import NodeClaim, NodePool
+from moorage.api.karpenter.nodepool import NodeClaim, NodePool
+from moorage.api.kinds import Parser
+from moorage.api.meta.objects import Kind, Object
 from moorage.kube.client import ApiError, Client, path_of
 from moorage.kube.connection import Connection
 from moorage.kube.requests import requests_for
 from moorage.kube.streams import identity_of, is_absent, list_pages
-from moorage.pools.handing_back import handing_back
+from moorage.pools.karpenter.handback import handing_back
 
 _MOST_ATTEMPTS = 10
 

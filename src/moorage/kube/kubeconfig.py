@@ -13,9 +13,9 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 from yarl import URL
 
-from moorage.api.documents import Json
 from moorage.api.errors import FieldError, InputError
-from moorage.api.wire import decode, shown
+from moorage.api.meta.documents import Json
+from moorage.api.meta.wire import decode, shown
 from moorage.kube import credentials
 from moorage.kube.connection import Connection
 from moorage.kube.credentials import Pem, Plugin, Source, read_pem

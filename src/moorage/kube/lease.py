@@ -14,9 +14,9 @@ from http import HTTPStatus
 
 from msgspec.structs import replace
 
-from moorage.api.documents import Json
-from moorage.api.objects import Kind
-from moorage.api.wire import Wire
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Kind
+from moorage.api.meta.wire import Wire
 from moorage.kube import logs
 from moorage.kube.client import ApiError, Client, decode_reply, path_of, precise_time
 

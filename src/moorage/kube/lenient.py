@@ -10,15 +10,15 @@ from contextlib import suppress
 import msgspec
 from msgspec import Raw
 
-from moorage.api.documents import Json
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.core.pod_parser import PodParser
 from moorage.api.errors import FieldError
-from moorage.api.nodes import Node
-from moorage.api.objects import Kind, Object
-from moorage.api.parser import Parser
-from moorage.api.pod_parser import PodParser
-from moorage.api.pods import Pod
-from moorage.api.reservations import Reservation
-from moorage.api.wire import decode
+from moorage.api.kinds import Parser
+from moorage.api.koordinator.reservation import Reservation
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Kind, Object
+from moorage.api.meta.wire import decode
 from moorage.kube.streams import Identity, identity_of
 
 # Stored pods differ in the name of their token volume, so few are the same to the byte.

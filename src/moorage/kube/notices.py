@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from moorage.api.actions import Action, Bind, Evict, Patch, Preempt, Refuse
-from moorage.api.objects import Kind, Object
-from moorage.api.pods import GATED
-from moorage.api.reservations import AVAILABLE, FAILED, Reservation
+from moorage.api.core.pod import GATED
+from moorage.api.koordinator.reservation import AVAILABLE, FAILED, Reservation
+from moorage.api.meta.objects import Kind, Object
 from moorage.kube.streams import Identity
 
 

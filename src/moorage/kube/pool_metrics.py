@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 
 from prometheus_client import Gauge
 
-from moorage.api.quantity import CPU, Resources
+from moorage.api.meta.quantity import CPU, Resources
 from moorage.kube.metrics import gauge
-from moorage.pools.bookkeeping import idle_prepaid
-from moorage.pools.provisioner import Provisioner
-from moorage.pools.quota import Account
+from moorage.pools.cohort.quota import Account
+from moorage.pools.controller import Provisioner
+from moorage.pools.status import idle_prepaid
 
 _BY_RESOURCE = ["pool", "resource"]
 _QUOTAS: Mapping[Gauge, Callable[[Account], Resources]] = {

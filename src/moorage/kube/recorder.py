@@ -8,8 +8,8 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from http import HTTPStatus
 
-from moorage.api.documents import Json
-from moorage.api.objects import Kind
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Kind
 from moorage.kube import logs, metrics
 from moorage.kube.client import ApiError, Client, path_of, precise_time
 from moorage.kube.notices import SCHEDULED, Notice

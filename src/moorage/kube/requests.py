@@ -3,8 +3,8 @@
 from typing import NamedTuple, assert_never
 
 from moorage.api.actions import Action, Bind, Create, Delete, Evict, Patch, Preempt, Refuse
-from moorage.api.documents import Json
-from moorage.api.times import format_time
+from moorage.api.meta.documents import Json
+from moorage.api.meta.times import format_time
 from moorage.kube.client import JSON, MERGE_PATCH, STRATEGIC_PATCH
 
 

@@ -7,8 +7,8 @@ from http import HTTPStatus
 
 from msgspec import Raw, field
 
-from moorage.api.objects import Key, Kind
-from moorage.api.wire import EMPTY_OBJECT, Wire
+from moorage.api.meta.objects import Key, Kind
+from moorage.api.meta.wire import EMPTY_OBJECT, Wire
 from moorage.kube.client import ApiError, Client, decode_reply, path_of
 
 _PAGE_SIZE = 500

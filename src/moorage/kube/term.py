@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from moorage.api.actions import Action, Bind
 from moorage.api.events import Event, Outcome, Result
-from moorage.api.objects import Kind
+from moorage.api.meta.objects import Kind
 from moorage.kube import logs, metrics
 from moorage.kube.client import Client
 from moorage.kube.dry_run import DryRun

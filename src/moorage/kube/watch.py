@@ -10,7 +10,7 @@ from http import HTTPStatus
 from msgspec import Raw
 
 from moorage.api.events import Deleted, Event
-from moorage.api.objects import Key, Kind, Object
+from moorage.api.meta.objects import Key, Kind, Object
 from moorage.kube import logs, metrics
 from moorage.kube.client import ApiError, Client, Status, decode_reply
 from moorage.kube.streams import Change, identity_of, is_absent, list_pages, watch_changes

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from moorage.api.selectors import Requirement
+from moorage.api.meta.selectors import Requirement
 from moorage.ledger.arrays import Amounts, Mask, Rows
 
 V = TypeVar("V", bound=Hashable)

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from moorage.api.membership import Membership
-from moorage.api.pods import Pod, Shape
-from moorage.api.quantity import PODS, Resources
-from moorage.api.reservations import Reservation
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.koordinator.annotations import Membership
+from moorage.api.koordinator.reservation import Reservation
+from moorage.api.meta.quantity import PODS, Resources
 
 
 class Occupant(Struct, frozen=True, eq=False, gc=False):

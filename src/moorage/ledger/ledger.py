@@ -7,15 +7,15 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from moorage.api.groups import Namespace
-from moorage.api.nodes import Node
-from moorage.ledger.census import Census
-from moorage.ledger.groups import Groups
+from moorage.api.core.node import Node
+from moorage.api.core.selecting import Namespace
+from moorage.ledger.exclusive import Uses
 from moorage.ledger.holds import Hold, Occupant
 from moorage.ledger.nodes import NodeTable
-from moorage.ledger.room import Room
+from moorage.ledger.resources import Room
+from moorage.ledger.selectors import Groups
 from moorage.ledger.storage import Storage, StorageObject
-from moorage.ledger.uses import Uses
+from moorage.ledger.topology import Census
 
 
 class Changes:

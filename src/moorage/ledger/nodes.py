@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from moorage.api.nodes import Node
-from moorage.api.selectors import ZONE, NodeTerm, Requirement, Selector
-from moorage.api.taints import Taint
+from moorage.api.core.node import Node
+from moorage.api.core.taints import Taint
+from moorage.api.meta.selectors import ZONE, NodeTerm, Requirement, Selector
 from moorage.ledger.arrays import Mask, Rows, as_rows
 from moorage.ledger.columns import Column, Domains, LabelColumn
 

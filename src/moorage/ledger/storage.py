@@ -2,8 +2,7 @@
 
 from typing import NamedTuple, TypeVar
 
-from moorage.api.objects import Key, Object
-from moorage.api.storage import (
+from moorage.api.core.storage import (
     Claim,
     Driver,
     NodeDrivers,
@@ -11,6 +10,7 @@ from moorage.api.storage import (
     StorageClass,
     Volume,
 )
+from moorage.api.meta.objects import Key, Object
 
 K = TypeVar("K")
 T = TypeVar("T", bound=Object)

@@ -6,7 +6,7 @@ from itertools import count
 
 from moorage.api.actions import Action, Bind
 from moorage.api.events import Outcome, Result
-from moorage.api.objects import Object
+from moorage.api.meta.objects import Object
 
 _FIRST_BACKOFF_SECONDS = 0.25
 _LONGEST_BACKOFF_SECONDS = 10

@@ -4,12 +4,12 @@ from collections import Counter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from moorage.api.objects import Key
+from moorage.api.meta.objects import Key
 from moorage.ledger.arrays import as_rows
 from moorage.ledger.holds import Hold, Occupant
 from moorage.ledger.ledger import Ledger
-from moorage.placement.diagnosis import Diagnosis
-from moorage.placement.search import Search
+from moorage.placement.framework import Diagnosis
+from moorage.placement.select import Search
 
 # As in kube-scheduler, the search ends at this many nodes once one of them breaks no budget.
 _ENOUGH_CANDIDATES = 100

@@ -4,17 +4,24 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
-from moorage.api.pods import Shape
-from moorage.api.pool_marks import BORROWED_FROM
+from moorage.api.core.pod import Shape
+from moorage.api.karpenter.labels import BORROWED_FROM
 from moorage.ledger.arrays import Rows
 from moorage.ledger.ledger import Ledger
-from moorage.pools.catalog import StockKey
-from moorage.pools.inventory import Inventory, Machine
-from moorage.pools.loans import Loans
-from moorage.pools.offers import Offer, find_mentions, is_lost, offers_of, open_keys
-from moorage.pools.purse import Purse
-from moorage.pools.shopping import Shopping
-from moorage.pools.showroom import Showroom, daemon_shapes
+from moorage.pools.cohort.admission import Purse
+from moorage.pools.cohort.loans import Loans
+from moorage.pools.offerings.catalog import StockKey
+from moorage.pools.offerings.offerings import (
+    Offer,
+    Showroom,
+    daemon_shapes,
+    find_mentions,
+    is_lost,
+    offers_of,
+    open_keys,
+)
+from moorage.pools.provisioning.solver import Shopping
+from moorage.pools.state import Inventory, Machine
 
 
 class Store:

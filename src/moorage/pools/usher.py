@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Protocol
 
-from moorage.api.pods import Pod, Shape
+from moorage.api.core.pod import Pod, Shape
 
 
 class Usher(Protocol):

@@ -9,18 +9,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import count
 
-from moorage.api.catalogs import InstanceCatalog
-from moorage.api.documents import Document, Json, Note
+from moorage.api.core.node import Node
 from moorage.api.errors import InputError
-from moorage.api.nodes import Node
-from moorage.api.pool_marks import INSTANCE_TYPE
-from moorage.api.pools import NodePool
-from moorage.api.quantity import format_resources
-from moorage.api.selectors import HOSTNAME, ZONE
-from moorage.api.wire import shown
+from moorage.api.karpenter.labels import INSTANCE_TYPE
+from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.meta.documents import Document, Json, Note
+from moorage.api.meta.quantity import format_resources
+from moorage.api.meta.selectors import HOSTNAME, ZONE
+from moorage.api.meta.wire import shown
+from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.catalogs import example
 from moorage.catalogs.spelling import hint
-from moorage.pools.catalog import Catalog, Product
+from moorage.pools.offerings.catalog import Catalog, Product
 from moorage.questions.wording import counted, some
 from moorage.simulation import Cluster, add_documents
 from moorage.simulation.json_values import to_raw

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from moorage.api.documents import Json
+from moorage.api.meta.documents import Json
 from moorage.questions.summary import Cost
 
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 
-from moorage.api.documents import Note
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPolicy, Policy
+from moorage.api.meta.documents import Note
 from moorage.fleet.models import workload_of_binding
 from moorage.fleet.scheduling import PARTIAL
 from moorage.questions.summary import Fleet, MemberUse, Propagation, Subject, Summary
 from moorage.questions.warnings.findings import Finding, collapse, located
 from moorage.simulation import Cluster
-from moorage.simulation.fleet import FleetSimulation
-from moorage.simulation.fleet.detector import source_of
+from moorage.simulation.karmada import FleetSimulation
+from moorage.simulation.karmada.detector import source_of
 
 
 def sum_up_fleet(simulation: FleetSimulation, planned: Mapping[str, Summary]) -> Fleet:

@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from moorage.api.documents import Note
+from moorage.api.meta.documents import Note
 from moorage.engine import Settings
 from moorage.files import Reading
 from moorage.questions.fleet import fleet_warnings, sum_up_fleet
 from moorage.questions.inputs import gather
 from moorage.questions.planning import Answer, Request, Stage, sum_up
 from moorage.questions.world import World
-from moorage.simulation.fleet import FleetSimulation, load_fleet
+from moorage.simulation.karmada import FleetSimulation, load_fleet
 
 
 def load_members(request: Request, reading: Reading, now: float) -> Stage:

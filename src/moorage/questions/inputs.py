@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.api.errors import FieldError, InputError
-from moorage.api.times import parse_time
+from moorage.api.meta.times import parse_time
 from moorage.files import Reading, read
 from moorage.files.json_reader import read_json
 from moorage.files.nesting import check_nesting

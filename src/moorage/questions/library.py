@@ -6,10 +6,10 @@ from functools import cached_property
 from os import PathLike
 from typing import Any, Literal
 
-from moorage.api.documents import Json
 from moorage.api.errors import InputError
-from moorage.api.reservations import PENDING
-from moorage.api.wire import decode, shown
+from moorage.api.koordinator.reservation import PENDING
+from moorage.api.meta.documents import Json
+from moorage.api.meta.wire import decode, shown
 from moorage.questions.inputs import Source
 from moorage.questions.pending import why_pod_waits, why_reservation_waits
 from moorage.questions.planning import Answer, Request, make_plan

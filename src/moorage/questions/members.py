@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.placements import Strategy
-from moorage.api.quantity import PODS, format_resources
-from moorage.engine.headroom import ENDLESS
+from moorage.api.meta.quantity import PODS, format_resources
+from moorage.engine.capacity import ENDLESS
 from moorage.questions.answers import ClusterRoom, Refusal
 from moorage.questions.forking import on_a_copy
 from moorage.questions.refusals import refuse_pods

@@ -7,10 +7,10 @@ from itertools import repeat
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.api.nodes import Node
-from moorage.api.quantity import CPU, MEMORY, PODS, Resources
-from moorage.api.selectors import ZONE
-from moorage.api.taints import CORDON, OUT_OF_SERVICE
+from moorage.api.core.node import Node
+from moorage.api.core.taints import CORDON, OUT_OF_SERVICE
+from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources
+from moorage.api.meta.selectors import ZONE
 from moorage.questions.roll_call import Flock
 from moorage.questions.summary import NodeUse, ReservationUse, Usage
 from moorage.questions.totals import add_up

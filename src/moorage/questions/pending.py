@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from moorage.api.objects import find_condition
-from moorage.api.pods import Pod
-from moorage.api.reservations import PENDING, Reservation
+from moorage.api.core.pod import Pod
+from moorage.api.koordinator.reservation import PENDING, Reservation
+from moorage.api.meta.objects import find_condition
 from moorage.questions.roll_call import RollCall, subject_of
 from moorage.questions.summary import Subject, Waiting
 

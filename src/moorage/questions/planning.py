@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Literal, Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.api.documents import Json, Note
+from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.times import format_time
 from moorage.api.pool_policy import PoolPolicy
-from moorage.api.times import format_time
 from moorage.engine import Settings
 from moorage.questions.inputs import Input, gather, moment
 from moorage.questions.nodes import measure_nodes
@@ -25,7 +25,7 @@ from moorage.simulation import Cluster, Simulation, load
 from moorage.simulation.kinds import KARMADA
 
 if TYPE_CHECKING:
-    from moorage.simulation.fleet import FleetSimulation
+    from moorage.simulation.karmada import FleetSimulation
 
 
 class Progress(Protocol):

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from moorage.pools.bookkeeping import accounts_of, idle_prepaid
-from moorage.pools.loans import Loans
+from moorage.pools.cohort.loans import Loans
+from moorage.pools.status import accounts_of, idle_prepaid
 from moorage.pools.store import Store
 from moorage.questions.pools_bill import draw_up_bill
 from moorage.questions.roll_call import RollCall

@@ -5,15 +5,15 @@ from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from moorage.api.nodes import Node
-from moorage.api.pods import Shape
-from moorage.api.pool_marks import DRAINING, NODES
-from moorage.api.pools import NodeClaim
-from moorage.pools.bounds import lower_bound
-from moorage.pools.catalog import stock_key
-from moorage.pools.drains import DRIFTED, EMPTY, UNDERUTILIZED
-from moorage.pools.inventory import EXPIRED, RECLAIMED, Machine
-from moorage.pools.loans import Loans
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Shape
+from moorage.api.karpenter.labels import DRAINING, NODES
+from moorage.api.karpenter.nodepool import NodeClaim
+from moorage.pools.cohort.loans import Loans
+from moorage.pools.disruption.drain import DRIFTED, EMPTY, UNDERUTILIZED
+from moorage.pools.offerings.catalog import stock_key
+from moorage.pools.provisioning.pricing import lower_bound
+from moorage.pools.state import EXPIRED, RECLAIMED, Machine
 from moorage.pools.store import Store
 from moorage.questions.roll_call import RollCall
 from moorage.questions.summary import Bill, PricedNode, Reason, ReservationUse

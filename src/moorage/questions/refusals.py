@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from moorage.api.pods import Pod, Shape
-from moorage.api.quantity import PODS, format_amount, format_resources
-from moorage.api.reservations import Reservation
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.koordinator.reservation import Reservation
+from moorage.api.meta.quantity import PODS, format_amount, format_resources
 from moorage.engine import View
 from moorage.ledger.holds import Hold
-from moorage.placement.diagnosis import Diagnosis
-from moorage.placement.rules.resources import shortage
-from moorage.placement.search import Search
+from moorage.placement.framework import Diagnosis
+from moorage.placement.plugins.node_resources import shortage
+from moorage.placement.select import Search
 from moorage.questions.answers import Refusal, Rule, Shortfall
 from moorage.questions.pending import why_pod_waits, why_reservation_waits
 from moorage.questions.rule_details import describe

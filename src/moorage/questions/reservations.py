@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
-from moorage.api.pods import Pod
-from moorage.api.quantity import Resources
-from moorage.api.reservations import OwnerRule, Reservation
+from moorage.api.core.pod import Pod
+from moorage.api.koordinator.reservation import OwnerRule, Reservation
+from moorage.api.meta.quantity import Resources
 from moorage.ledger.holds import Hold, Occupant, share
 from moorage.questions.roll_call import RollCall, subject_of
 from moorage.questions.summary import ReservationUse

@@ -4,10 +4,10 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from moorage.api.nodes import Node
-from moorage.api.objects import Object
-from moorage.api.pods import Pod, Shape
-from moorage.api.reservations import Reservation
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.koordinator.reservation import Reservation
+from moorage.api.meta.objects import Object
 from moorage.questions.summary import Subject
 from moorage.simulation import Cluster, Reference
 

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Callable
 
-from moorage.api.neighbours import Term
-from moorage.api.selectors import HOSTNAME, Requirement, Selector
-from moorage.api.taints import OUT_OF_SERVICE
+from moorage.api.core.pod_affinity import Term
+from moorage.api.core.taints import OUT_OF_SERVICE
+from moorage.api.meta.selectors import HOSTNAME, Requirement, Selector
 from moorage.ledger.arrays import Rows
-from moorage.placement.rule import Newcomer
-from moorage.placement.rules import spread
-from moorage.placement.rules.volume_binding import claims_of
+from moorage.placement.framework import Newcomer
+from moorage.placement.plugins import pod_topology_spread
+from moorage.placement.plugins.volume_binding import claims_of
 from moorage.questions.wording import counted, some, spelt, spelt_taint
 
 _MOST_DOMAINS = 6
@@ -75,7 +75,7 @@ def _spread_keys(newcomer: Newcomer, rows: Rows) -> str:
 
 def _spread(newcomer: Newcomer, rows: Rows) -> str:
     sentences = []
-    for rule, counts in spread.counts_by_domain(newcomer):
+    for rule, counts in pod_topology_spread.counts_by_domain(newcomer):
         found = some([f"{name} has {n:,}" for name, n in sorted(counts.items())], _MOST_DOMAINS)
         if len(counts) > _MOST_DOMAINS:
             emptiest = min(counts, key=counts.__getitem__)

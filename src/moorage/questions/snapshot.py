@@ -8,20 +8,20 @@ from itertools import count
 import msgspec
 from msgspec import Raw, Struct
 
-from moorage.api.documents import Json
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.core.selecting import ReplicaSet
+from moorage.api.core.workloads import WORKLOADS, Deployment, Rollout
 from moorage.api.errors import MoorageError
-from moorage.api.groups import ReplicaSet
-from moorage.api.nodes import Node
-from moorage.api.objects import Kind
-from moorage.api.pods import Pod
-from moorage.api.workloads import WORKLOADS, Deployment, Rollout
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Kind
 from moorage.kube import ApiError, Client, Connection, list_pages
 from moorage.kube.client import decode_reply
 from moorage.kube.streams import is_absent
-from moorage.simulation.essentials import ESSENTIALS, SNAPSHOT
+from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.json_values import branch, dig
 from moorage.simulation.kinds import planned_kinds
-from moorage.simulation.templates import fingerprint
+from moorage.simulation.snapshot_fields import ESSENTIALS, SNAPSHOT
 
 _SUPERSEDED = "moorage.dev/superseded"
 _WORKLOAD_KINDS = [each.kind for each in WORKLOADS]

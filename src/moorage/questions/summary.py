@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from moorage.api.quantity import Resources
+from moorage.api.meta.quantity import Resources
 
 HOURS_A_MONTH = 730
 LOST, DRAINED = "lost", "drained"  # The states of nodes that are out of service.

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from moorage.api.core.pod import Pod
 from moorage.api.errors import InputError
-from moorage.api.pods import Pod
-from moorage.api.reservations import Reservation
-from moorage.api.wire import shown
+from moorage.api.koordinator.reservation import Reservation
+from moorage.api.meta.wire import shown
 from moorage.questions.roll_call import Flock, call_roll, subject_of, workload_name
 from moorage.questions.summary import Subject
 from moorage.questions.wording import located, some

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from moorage.api.quantity import Resources
+from moorage.api.meta.quantity import Resources
 from moorage.questions.summary import Cost, NodeUse, PricedNode, Usage
 
 

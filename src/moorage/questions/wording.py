@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from moorage.api.quantity import CPU, MEMORY, PODS, Resources, is_bytes
-from moorage.api.selectors import NodeTerm, Requirement, Selector
-from moorage.api.taints import Taint
+from moorage.api.core.taints import Taint
+from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, is_bytes
+from moorage.api.meta.selectors import NodeTerm, Requirement, Selector
 
 _FIRST = (CPU, MEMORY, PODS)
 _BYTE_UNITS = ("B", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")

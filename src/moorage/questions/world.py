@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from moorage.api.documents import Note
 from moorage.api.errors import InputError
-from moorage.api.wire import shown
+from moorage.api.meta.documents import Note
+from moorage.api.meta.wire import shown
 from moorage.simulation import Simulation
 from moorage.simulation.subjects import split_member
 
 if TYPE_CHECKING:
-    from moorage.simulation.fleet import FleetSimulation
+    from moorage.simulation.karmada import FleetSimulation
 
 
 class World(NamedTuple):

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from moorage.api.documents import Note
+from moorage.api.meta.documents import Note
 from moorage.report.page import Page
 from moorage.report.screen import Screen, Span
 

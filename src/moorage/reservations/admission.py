@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from moorage.api.membership import ReservationAffinity
-from moorage.api.nodes import Node
-from moorage.api.pods import Shape
-from moorage.api.quantity import PODS, Resources
-from moorage.api.reservations import Reservation
-from moorage.api.selectors import Selector
-from moorage.api.taints import CORDON
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Shape
+from moorage.api.core.taints import CORDON
+from moorage.api.koordinator.annotations import ReservationAffinity
+from moorage.api.koordinator.reservation import Reservation
+from moorage.api.meta.quantity import PODS, Resources
+from moorage.api.meta.selectors import Selector
 from moorage.ledger.holds import Hold, share
 
 _NO_AFFINITY = ReservationAffinity()

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from moorage.api.pods import Shape
-from moorage.api.reservations import OwnerRule, Reservation
+from moorage.api.core.pod import Shape
+from moorage.api.koordinator.reservation import OwnerRule, Reservation
 from moorage.ledger.holds import Hold
 from moorage.ledger.writes import Writes
-from moorage.reservations.book import Book
+from moorage.reservations.cache import Book
 from moorage.reservations.moves import Moves
 from moorage.reservations.owners import names_a_pod
-from moorage.reservations.siting import Siting
+from moorage.reservations.scheduling import Siting
 
 
 class Adopter:

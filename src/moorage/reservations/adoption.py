@@ -4,18 +4,18 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
 from typing import NamedTuple
 
-from moorage.api.membership import PRE_ALLOCATABLE
-from moorage.api.objects import is_true
-from moorage.api.pods import Pod, Shape
-from moorage.api.quantity import PODS, Resources
-from moorage.api.reservations import PRE_ALLOCATION_REQUIRED, OwnerRule, Reservation
-from moorage.api.selectors import Selector
-from moorage.ledger.census import Population
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.koordinator.annotations import PRE_ALLOCATABLE
+from moorage.api.koordinator.reservation import PRE_ALLOCATION_REQUIRED, OwnerRule, Reservation
+from moorage.api.meta.objects import is_true
+from moorage.api.meta.quantity import PODS, Resources
+from moorage.api.meta.selectors import Selector
 from moorage.ledger.holds import Hold, Occupant, share
 from moorage.ledger.ledger import Ledger
+from moorage.ledger.topology import Population
 from moorage.ledger.writes import Writes
-from moorage.placement.fit import Fit
-from moorage.placement.search import SHORTLIST
+from moorage.placement.filter import Fit
+from moorage.placement.select import SHORTLIST
 from moorage.reservations.admission import fullness, is_adoptable
 from moorage.reservations.owners import matches, matches_shape, names_a_pod
 

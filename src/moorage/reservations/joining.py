@@ -4,15 +4,13 @@ import math
 
 import numpy as np
 
-from moorage.api.pods import Shape
-from moorage.api.quantity import PODS
+from moorage.api.core.pod import Shape
+from moorage.api.meta.quantity import PODS
 from moorage.ledger.arrays import as_rows
 from moorage.ledger.holds import Hold
-from moorage.placement.diagnosis import Diagnosis
-from moorage.placement.rule import Newcomer
-from moorage.placement.rules.resources import shortage
-from moorage.placement.search import SHORTLIST, Search, Spot
-from moorage.placement.searches import Searches
+from moorage.placement.framework import Diagnosis, Newcomer
+from moorage.placement.plugins.node_resources import shortage
+from moorage.placement.select import SHORTLIST, Search, Searches, Spot
 from moorage.reservations.admission import draws_on, fullness, overflows
 from moorage.reservations.offer import Offer, order_of
 

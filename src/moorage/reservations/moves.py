@@ -7,14 +7,14 @@ write then puts it there, so the quantity reserved never dips.
 from msgspec.structs import replace
 
 from moorage.api.actions import Patch
-from moorage.api.membership import Membership
-from moorage.api.pods import Pod
-from moorage.api.reservations import Reservation
+from moorage.api.core.pod import Pod
+from moorage.api.koordinator.annotations import Membership
+from moorage.api.koordinator.reservation import Reservation
 from moorage.ledger.holds import Hold, Occupant
 from moorage.ledger.writes import Writes
 from moorage.reservations import status
 from moorage.reservations.adoption import Site
-from moorage.reservations.book import Book
+from moorage.reservations.cache import Book
 
 
 class Moves:

@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from moorage.api.quantity import Resources
+from moorage.api.meta.quantity import Resources
 from moorage.ledger.arrays import Mask, Rows, as_rows
 from moorage.ledger.holds import Hold
-from moorage.ledger.room import Room
+from moorage.ledger.resources import Room
 from moorage.reservations.admission import is_capped
 
 

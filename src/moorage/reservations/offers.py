@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Hashable
 
-from moorage.api.membership import Wish
-from moorage.api.pods import Pod, Shape
-from moorage.api.reservations import OwnerRule
-from moorage.placement.rule import Newcomer
-from moorage.placement.search import Search
-from moorage.placement.searches import Searches
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.koordinator.annotations import Wish
+from moorage.api.koordinator.reservation import OwnerRule
+from moorage.placement.framework import Newcomer
+from moorage.placement.select import Search, Searches
 from moorage.reservations.admission import objection
-from moorage.reservations.book import Book
+from moorage.reservations.cache import Book
 from moorage.reservations.joining import OwnerSearch
 from moorage.reservations.offer import Offer
 

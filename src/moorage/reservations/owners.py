@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
-from moorage.api.indexes import SelectorIndex
-from moorage.api.pods import Pod, Shape
-from moorage.api.reservations import OwnerRule, Reservation
-from moorage.api.selectors import Selector
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.koordinator.reservation import OwnerRule, Reservation
+from moorage.api.meta.indexes import SelectorIndex
+from moorage.api.meta.selectors import Selector
 
 
 def matches(rule: OwnerRule, pod: Pod) -> bool:

@@ -6,12 +6,19 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.api.actions import Patch
-from moorage.api.objects import Condition, find_condition
-from moorage.api.pods import UNSCHEDULABLE, Pod
-from moorage.api.quantity import format_resources
-from moorage.api.reservation_spec import ObjectReference, ReservationStatus
-from moorage.api.reservations import AVAILABLE, FAILED, PENDING, SUCCEEDED, Reservation
-from moorage.api.times import format_time
+from moorage.api.core.pod import UNSCHEDULABLE, Pod
+from moorage.api.koordinator.reservation import (
+    AVAILABLE,
+    FAILED,
+    PENDING,
+    SUCCEEDED,
+    ObjectReference,
+    Reservation,
+    ReservationStatus,
+)
+from moorage.api.meta.objects import Condition, find_condition
+from moorage.api.meta.quantity import format_resources
+from moorage.api.meta.times import format_time
 from moorage.ledger.holds import Hold, share
 
 _SCHEDULED = Condition("Scheduled", "True", "Scheduled")

@@ -2,12 +2,12 @@
 
 import math
 
-from moorage.api.reservations import Reservation
+from moorage.api.koordinator.reservation import Reservation
 from moorage.ledger.writes import Writes
 from moorage.reservations import status
-from moorage.reservations.book import Book
+from moorage.reservations.cache import Book
 from moorage.reservations.moves import Moves
-from moorage.reservations.siting import Siting
+from moorage.reservations.scheduling import Siting
 
 
 class Waiting:

@@ -7,15 +7,15 @@ from functools import lru_cache
 import msgspec
 from msgspec import Raw
 
-from moorage.api.catalogs import InstanceCatalog, parse_catalog
-from moorage.api.documents import Json
+from moorage.api.core.node import Node
 from moorage.api.errors import FieldError
-from moorage.api.nodes import Node
-from moorage.api.objects import Kind
-from moorage.api.pools import NodeClaim, parse_node_claim
-from moorage.pools.catalog import Catalog, catalog_of
-from moorage.pools.launching import launch
+from moorage.api.karpenter.nodepool import NodeClaim, parse_node_claim
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Kind
+from moorage.api.moorage.instance_catalog import InstanceCatalog, parse_catalog
+from moorage.pools.offerings.catalog import Catalog, catalog_of
 from moorage.sandbox.client import Client, collection_of
+from moorage.simulation.controllers.cloud import launch
 from moorage.simulation.json_values import to_raw
 
 CLAIMS = collection_of(NodeClaim.kind)

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from moorage.api.crds import KARMADA, custom_resource_definitions
-from moorage.api.documents import Document, Json, Note
 from moorage.api.errors import InputError
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.objects import is_true
+from moorage.api.meta.documents import Document, Json, Note
+from moorage.api.meta.objects import is_true
+from moorage.api.moorage.crds import KARMADA, custom_resource_definitions
 from moorage.sandbox.cluster import NO_CONTAINERS, running_cluster, start_scheduler
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.karmada import karmada
 from moorage.sandbox.loading import load
 from moorage.sandbox.manifests import Manifest, manifests_of, with_machines
-from moorage.simulation.fleet import load_fleet
+from moorage.simulation.karmada import load_fleet
 
 log = logging.getLogger(__name__)
 

@@ -2,10 +2,10 @@
 
 import time
 
-from moorage.api.documents import Json
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod
-from moorage.api.times import format_time
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.meta.documents import Json
+from moorage.api.meta.times import format_time
 from moorage.sandbox.client import Client
 
 FINISHED = ("Succeeded", "Failed")

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from moorage import simulation
-from moorage.api.documents import Document, Json, Note
+from moorage.api.meta.documents import Document, Json, Note
 from moorage.sandbox import starter
 from moorage.sandbox.kubelets import FINISHED
-from moorage.simulation.stored import Stored
+from moorage.simulation.apiserver.stored import Stored
 
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
 _NODE = ("", "Node")

@@ -2,13 +2,13 @@
 
 import msgspec
 
-from moorage.api.documents import Json
-from moorage.api.nodes import parse_node
-from moorage.api.selectors import NodeTerm
-from moorage.api.storage import Claim, StorageClass, parse_claim, parse_class
+from moorage.api.core.node import parse_node
+from moorage.api.core.storage import Claim, StorageClass, parse_claim, parse_class
+from moorage.api.meta.documents import Json
+from moorage.api.meta.selectors import NodeTerm
 from moorage.sandbox.client import Client
+from moorage.simulation.controllers.provisioner import ties_to
 from moorage.simulation.json_values import to_raw
-from moorage.simulation.stand_ins.provisioner import ties_to
 
 DRIVER = "sandbox.moorage.dev"
 VOLUMES = "/api/v1/persistentvolumes"

@@ -1,8 +1,8 @@
 """The machines that a sandbox gets if its input brings none."""
 
-from moorage.api.documents import Json
-from moorage.api.selectors import HOSTNAME, ZONE
-from moorage.api.storage import DEFAULT_CLASS
+from moorage.api.core.storage import DEFAULT_CLASS
+from moorage.api.meta.documents import Json
+from moorage.api.meta.selectors import HOSTNAME, ZONE
 from moorage.sandbox.provisioner import DRIVER
 
 DESCRIPTION = "3 nodes of 8 CPUs and 32Gi in 3 zones"

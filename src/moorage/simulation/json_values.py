@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from moorage.api.documents import Json
+from moorage.api.meta.documents import Json
 
 _encode = msgspec.json.Encoder().encode
 

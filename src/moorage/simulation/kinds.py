@@ -6,22 +6,22 @@ from typing import NamedTuple, cast
 
 from msgspec import Raw, defstruct
 
-from moorage.api import classes, groups, storage
-from moorage.api.catalogs import InstanceCatalog
-from moorage.api.cohorts import Cohort
-from moorage.api.nodes import Node
-from moorage.api.objects import Kind, Object, OwnerReference
-from moorage.api.parser import Parse
-from moorage.api.pods import Pod
-from moorage.api.pools import NodeClaim, NodePool
-from moorage.api.reservations import Reservation
-from moorage.api.wire import Wire, decode
-from moorage.api.workloads import WORKLOADS
+from moorage.api.core import classes, selecting, storage
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.core.workloads import WORKLOADS
+from moorage.api.karpenter.nodepool import NodeClaim, NodePool
+from moorage.api.kinds import Parse
+from moorage.api.koordinator.reservation import Reservation
+from moorage.api.meta.objects import Kind, Object, OwnerReference
+from moorage.api.meta.wire import Wire, decode
+from moorage.api.moorage.cohort import Cohort
+from moorage.api.moorage.instance_catalog import InstanceCatalog
 
 _MODELLED: tuple[type[Object], ...] = (
     Node, Pod, Reservation, *WORKLOADS,
     NodePool, NodeClaim, InstanceCatalog, Cohort,
-    groups.Namespace, groups.Service, groups.DisruptionBudget,
+    selecting.Namespace, selecting.Service, selecting.DisruptionBudget,
     storage.Claim, storage.Volume, storage.StorageClass, storage.NodeDrivers, storage.Driver,
     storage.StorageCapacity,
     classes.PriorityClass, classes.RuntimeClass, classes.LimitRange,

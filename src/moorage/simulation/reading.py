@@ -2,14 +2,14 @@
 
 from msgspec import Raw
 
-from moorage.api import classes
-from moorage.api.objects import Metadata, Object
-from moorage.api.parser import KINDS, POOL_KINDS, Parse, Parser
-from moorage.api.pods import Pod
-from moorage.api.wire import Wire, decode
-from moorage.api.workloads import WORKLOADS, parse_workload
+from moorage.api.core import classes
+from moorage.api.core.pod import Pod
+from moorage.api.core.workloads import WORKLOADS, parse_workload
+from moorage.api.kinds import KINDS, POOL_KINDS, Parse, Parser
+from moorage.api.meta.objects import Metadata, Object
+from moorage.api.meta.wire import Wire, decode
+from moorage.simulation.apiserver.stored import Stored
 from moorage.simulation.kinds import KARMADA, karmada_parsers
-from moorage.simulation.stored import Stored
 
 _CLASS_PARSERS: dict[type[Object], Parse] = {
     classes.PriorityClass: classes.parse_priority_class,

@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 
-from moorage.api.pods import Pod
-from moorage.api.rollouts import Pace
-from moorage.api.workloads import DaemonSet
-from moorage.simulation.cluster import Cluster
+from moorage.api.core.pod import Pod
+from moorage.api.core.workloads import DaemonSet, Pace
+from moorage.simulation.apiserver.store import Cluster
+from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.controllers.daemon_sets import cover_nodes
+from moorage.simulation.controllers.deployments import scale, start_revision
+from moorage.simulation.controllers.pod_maker import is_active
+from moorage.simulation.controllers.replica_sets import scale_down
 from moorage.simulation.kinds import Reference
-from moorage.simulation.settling import Simulation
-from moorage.simulation.stand_ins.daemon_sets import cover_nodes
-from moorage.simulation.stand_ins.deployments import scale, start_revision
-from moorage.simulation.stand_ins.pod_maker import is_active
-from moorage.simulation.stand_ins.replica_sets import scale_down
-from moorage.simulation.stored import Stored
+from moorage.simulation.run import Simulation
 
 MOST_STEPS = 200
 

@@ -3,10 +3,10 @@
 from difflib import get_close_matches
 
 from moorage.api.errors import InputError
-from moorage.api.objects import Kind
-from moorage.api.wire import shown
-from moorage.simulation.cluster import Cluster
-from moorage.simulation.stored import Stored
+from moorage.api.meta.objects import Kind
+from moorage.api.meta.wire import shown
+from moorage.simulation.apiserver.store import Cluster
+from moorage.simulation.apiserver.stored import Stored
 
 _SHORT_NAMES = {
     "deploy": "deployment", "ds": "daemonset", "no": "node", "ns": "namespace",

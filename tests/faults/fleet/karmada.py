@@ -4,10 +4,10 @@ import json
 from collections import Counter
 from itertools import count
 
+from moorage.api.core.pod import Pod
+from moorage.api.core.workloads import Deployment
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.pods import Pod
-from moorage.api.workloads import Deployment
 from moorage.simulation import Cluster, Simulation
 from tests.faults.facts import Snapshot
 from tests.support import fleets

@@ -2,12 +2,12 @@
 
 from functools import partial
 
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
 from moorage.api.karmada import PARSERS
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod
 from moorage.engine import Engine, Settings
 from moorage.engine.hub import Hub
-from moorage.engine.member import Member
+from moorage.engine.member_estimator import Member
 from moorage.fleet.models import model_pod
 from tests.faults.link import Link
 from tests.faults.watches import Watches, subject

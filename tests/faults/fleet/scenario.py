@@ -2,11 +2,11 @@
 
 from itertools import count
 
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.policies import Policy
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod
-from moorage.api.times import format_time
+from moorage.api.meta.times import format_time
 from moorage.engine import Settings
 from tests.faults.fleet.harness import HubHarness
 from tests.faults.harness import ViolationError

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.engine.hub import Hub
-from moorage.engine.member import Member
+from moorage.engine.member_estimator import Member
 from moorage.fleet import candidates, scheduling
 from moorage.fleet.book import Book
 from moorage.fleet.estimates import Estimates

@@ -3,8 +3,8 @@
 import json
 from datetime import datetime
 
-from moorage.api.cohorts import Cohort
-from moorage.api.pools import NodeClaim, NodePool
+from moorage.api.karpenter.nodepool import NodeClaim, NodePool
+from moorage.api.moorage.cohort import Cohort
 from tests.faults.facts import Facts, Snapshot
 from tests.support.cohorts import TYPES
 

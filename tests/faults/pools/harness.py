@@ -3,10 +3,10 @@
 import json
 
 from moorage.api.actions import Create, Delete, Evict, Refuse
+from moorage.api.core.pod import Pod
 from moorage.api.events import Result
-from moorage.api.pods import Pod
-from moorage.api.pools import NodeClaim
-from moorage.simulation.stand_ins.cloud import Cloud as InstantCloud
+from moorage.api.karpenter.nodepool import NodeClaim
+from moorage.simulation.controllers.cloud import Cloud as InstantCloud
 from tests.faults.harness import Harness, ViolationError
 from tests.faults.pools.facts import PoolSnapshot
 from tests.faults.pools.karpenter import Cloud, Karpenter, schedule_other_pods

@@ -3,10 +3,10 @@
 from itertools import count
 
 from moorage.api.actions import Bind
-from moorage.api.nodes import Node
-from moorage.api.pods import UNSCHEDULABLE, Pod, Refusal
-from moorage.api.pools import NodeClaim
-from moorage.api.times import format_time
+from moorage.api.core.node import Node
+from moorage.api.core.pod import UNSCHEDULABLE, Pod, Refusal
+from moorage.api.karpenter.nodepool import NodeClaim
+from moorage.api.meta.times import format_time
 from tests.faults.pools.facts import DO_NOT_DISRUPT, INSTANCE_TYPE, POOL, is_marked, may_run
 from tests.support.builders import HOSTNAME, ZONE, manifest
 from tests.support.cohorts import FAMILY, TYPES, capacity_of

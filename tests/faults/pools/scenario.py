@@ -2,12 +2,12 @@
 
 from itertools import count
 
-from moorage.api.cohorts import Cohort
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.karpenter.nodepool import NodeClaim, NodePool
+from moorage.api.koordinator.reservation import Reservation
+from moorage.api.moorage.cohort import Cohort
 from moorage.api.pool_policy import PoolPolicy
-from moorage.api.pools import NodeClaim, NodePool
-from moorage.api.reservations import Reservation
 from tests.faults.harness import ViolationError
 from tests.faults.pools.harness import PoolHarness
 from tests.faults.pools.karpenter import OTHER_SCHEDULER

@@ -1,6 +1,6 @@
 """What must hold once faults have stopped and the engine has come to rest."""
 
-from moorage.api.storage import Claim, Volume
+from moorage.api.core.storage import Claim, Volume
 from tests.faults.facts import RESOURCES, amounts
 
 

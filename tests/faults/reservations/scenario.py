@@ -2,9 +2,9 @@
 
 from itertools import count
 
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod
-from moorage.api.reservations import Reservation
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.koordinator.reservation import Reservation
 from tests.faults.harness import ViolationError
 from tests.faults.reservations import liveness, safety
 from tests.support.builders import (

@@ -1,7 +1,7 @@
 import pytest
 
 from moorage import InputError
-from moorage.api.workloads import Deployment
+from moorage.api.core.workloads import Deployment
 from moorage.questions.snapshot import Trimmer
 from moorage.simulation.rolling import MOST_STEPS
 from tests.support.builders import (

@@ -8,7 +8,7 @@ from msgspec import Raw
 from moorage.api.karmada.bindings import Binding, parse_binding
 from moorage.api.karmada.clusters import MemberCluster, parse_cluster
 from moorage.api.karmada.policies import ClusterPolicy, Policy, parse_policy
-from moorage.api.objects import Object
+from moorage.api.meta.objects import Object
 
 PARSERS: dict[type[Object], Callable[[Raw, str], Object]] = {
     MemberCluster: parse_cluster,

@@ -2,10 +2,10 @@
 
 from msgspec import Raw
 
-from moorage.api.objects import Metadata
-from moorage.api.pod_spec import Int32
-from moorage.api.wire import EMPTY_OBJECT, Wire
-from moorage.api.workloads import ABSENT, Count
+from moorage.api.core.pod_spec import Int32
+from moorage.api.core.workloads import ABSENT, Count
+from moorage.api.meta.objects import Metadata
+from moorage.api.meta.wire import EMPTY_OBJECT, Wire
 
 
 class BoundResource(Wire, frozen=True):

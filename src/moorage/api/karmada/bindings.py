@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from msgspec import Raw
 
-from moorage.api.documents import Json
+from moorage.api.core.pod import DEFAULT_SCHEDULER
 from moorage.api.errors import FieldError
 from moorage.api.karmada.binding_spec import (
     BindingCondition,
@@ -19,11 +19,11 @@ from moorage.api.karmada.placements import Placement, Strategy, parse_placement
 from moorage.api.karmada.policies import claimed_by
 from moorage.api.karmada.replicas import parse_replica
 from moorage.api.karmada.unreported import UNREPORTED, Unreported, parse_unreported
-from moorage.api.needs import DEFAULT_SCHEDULER
-from moorage.api.objects import Key, Kind, Object
-from moorage.api.quantity import Resources
-from moorage.api.times import parse_time
-from moorage.api.wire import decode, shown
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Key, Kind, Object
+from moorage.api.meta.quantity import Resources
+from moorage.api.meta.times import parse_time
+from moorage.api.meta.wire import decode, shown
 
 APPLIED_PLACEMENT = "policy.karmada.io/applied-placement"
 PENDING_REPLICAS = "moorage.dev/pending-replicas"

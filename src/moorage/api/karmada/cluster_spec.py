@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from moorage.api.objects import Condition, Metadata
-from moorage.api.quantity import Quantity
-from moorage.api.taints import Taint
-from moorage.api.wire import Wire
+from moorage.api.core.taints import Taint
+from moorage.api.meta.objects import Condition, Metadata
+from moorage.api.meta.quantity import Quantity
+from moorage.api.meta.wire import Wire
 
 
 class ClusterTaint(Taint, frozen=True):

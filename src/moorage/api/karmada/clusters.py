@@ -7,11 +7,11 @@ import msgspec
 from msgspec import Raw, Struct
 
 from moorage.api.karmada.cluster_spec import ClusterObject, ClusterTaint, ResourceModel
-from moorage.api.objects import Kind, Object, find_condition
-from moorage.api.quantity import CPU, MEMORY, Resources, parse_resources
-from moorage.api.selectors import Labels
-from moorage.api.times import parse_time
-from moorage.api.wire import decode
+from moorage.api.meta.objects import Kind, Object, find_condition
+from moorage.api.meta.quantity import CPU, MEMORY, Resources, parse_resources
+from moorage.api.meta.selectors import Labels
+from moorage.api.meta.times import parse_time
+from moorage.api.meta.wire import decode
 
 MEMBER = "moorage.dev/cluster"  # On an object that lives in a member, and not on the hub.
 ANY = "*"  # As both group and kind of an API enablement: every kind is served.

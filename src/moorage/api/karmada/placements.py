@@ -7,7 +7,6 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from moorage.api.documents import Json
 from moorage.api.errors import FieldError
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policy_spec import (
@@ -16,8 +15,9 @@ from moorage.api.karmada.policy_spec import (
     PlacementSpec,
     ReplicaScheduling,
 )
-from moorage.api.selectors import Requirement, Selector, parse_selector
-from moorage.api.wire import decode, shown
+from moorage.api.meta.documents import Json
+from moorage.api.meta.selectors import Requirement, Selector, parse_selector
+from moorage.api.meta.wire import decode, shown
 
 _FIELDS = ("provider", "region", "zone")
 

@@ -4,9 +4,9 @@ from msgspec import Raw
 
 from moorage.api.karmada.placements import Placement, parse_placement
 from moorage.api.karmada.policy_spec import PolicyObject, PolicySpec
-from moorage.api.objects import Key, Kind, Object, is_true
-from moorage.api.selectors import Labels, Selector, parse_selector
-from moorage.api.wire import decode
+from moorage.api.meta.objects import Key, Kind, Object, is_true
+from moorage.api.meta.selectors import Labels, Selector, parse_selector
+from moorage.api.meta.wire import decode
 
 INCREMENTAL = "moorage.dev/incremental"
 

@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Raw
 
-from moorage.api.objects import Metadata
-from moorage.api.pod_spec import Int32
-from moorage.api.selectors import LabelSelector, Requirement
-from moorage.api.taints import Toleration
-from moorage.api.wire import EMPTY_OBJECT, Wire
-from moorage.api.workloads import Count
+from moorage.api.core.pod_spec import Int32
+from moorage.api.core.taints import Toleration
+from moorage.api.core.workloads import Count
+from moorage.api.meta.objects import Metadata
+from moorage.api.meta.selectors import LabelSelector, Requirement
+from moorage.api.meta.wire import EMPTY_OBJECT, Wire
 
 
 class FieldSelector(Wire, frozen=True):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw
 
-from moorage.api.documents import Json
+from moorage.api.core.pod_parser import PodParser
+from moorage.api.core.pod_spec import REQUIRED
 from moorage.api.errors import FieldError
-from moorage.api.pod_parser import PodParser
-from moorage.api.pod_spec import REQUIRED
-from moorage.api.quantity import Quantity, Resources, parse_resources
-from moorage.api.wire import Wire, decode
+from moorage.api.meta.documents import Json
+from moorage.api.meta.quantity import Quantity, Resources, parse_resources
+from moorage.api.meta.wire import Wire, decode
 
 _FIELD = "spec.replicaRequirements"
 # Where each part of a pod's spec came from.

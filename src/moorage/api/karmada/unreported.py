@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from moorage.api.core.workloads import Count
 from moorage.api.errors import FieldError
-from moorage.api.times import format_time, parse_time
-from moorage.api.wire import Wire, decode
-from moorage.api.workloads import Count
+from moorage.api.meta.times import format_time, parse_time
+from moorage.api.meta.wire import Wire, decode
 
 UNREPORTED = "moorage.dev/unreported"
 

@@ -8,13 +8,13 @@ from functools import partial
 import msgspec
 from msgspec import Raw
 
-from moorage.api.documents import Json
 from moorage.api.errors import FieldError
 from moorage.api.events import Event
 from moorage.api.karmada import PARSERS
 from moorage.api.karmada.clusters import MemberCluster, parse_cluster
-from moorage.api.objects import Object
-from moorage.api.wire import decode
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Object
+from moorage.api.meta.wire import decode
 from moorage.engine import Settings
 from moorage.engine.hub import Hub
 from moorage.kube import logs, metrics

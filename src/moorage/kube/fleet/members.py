@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from moorage.api.errors import MoorageError
-from moorage.api.objects import Kind
+from moorage.api.meta.objects import Kind
 from moorage.engine.hub import Hub
 from moorage.kube import logs
 from moorage.kube.client import Client
@@ -16,7 +16,7 @@ from moorage.kube.fleet.templates import Templates
 from moorage.kube.notices import MALFORMED, Notice
 from moorage.kube.recorder import Repeats, report_malformed
 from moorage.kube.streams import Identity
-from moorage.placement.search import Strategy
+from moorage.placement.select import Strategy
 
 # A watch that dies in silence takes over a minute to show it, so the member is asked meanwhile.
 _PROBE_EVERY_SECONDS = 2

@@ -7,20 +7,20 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from moorage.api.documents import Json
+from moorage.api.core.pod import Pod
+from moorage.api.core.storage import Claim
 from moorage.api.errors import FieldError
 from moorage.api.events import Event
 from moorage.api.karmada.bindings import Binding
-from moorage.api.pods import Pod
-from moorage.api.storage import Claim
+from moorage.api.meta.documents import Json
 from moorage.engine import Engine, Settings
-from moorage.engine.member import Member
+from moorage.engine.member_estimator import Member
 from moorage.fleet.models import model_pod
 from moorage.kube.client import Client
 from moorage.kube.duties import cluster_watches
 from moorage.kube.fleet.templates import Templates
 from moorage.kube.lenient import LenientParser, Report
-from moorage.placement.search import Strategy
+from moorage.placement.select import Strategy
 
 
 class Mirror:

@@ -5,13 +5,13 @@ from functools import partial
 
 from msgspec import Raw
 
-from moorage.api.documents import Json
+from moorage.api.core.selecting import ReplicaSet, StatefulSet
+from moorage.api.core.workloads import ABSENT, Deployment, Job
 from moorage.api.events import Deleted, Event
-from moorage.api.groups import ReplicaSet, StatefulSet
 from moorage.api.karmada.bindings import Binding
-from moorage.api.objects import Kind, Object
-from moorage.api.wire import Wire, decode
-from moorage.api.workloads import ABSENT, Deployment, Job
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Kind, Object
+from moorage.api.meta.wire import Wire, decode
 from moorage.kube.client import Client, decode_reply
 from moorage.kube.streams import Identity
 from moorage.kube.watch import Deliver, Watch

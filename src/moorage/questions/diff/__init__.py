@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict, replace
 
-from moorage.api.documents import Note
+from moorage.api.meta.documents import Note
 from moorage.questions.diff import comparing
 from moorage.questions.diff.difference import Changes, Difference, Extent, Objects, Pair, both
 from moorage.questions.diff.drift import Drifting

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from moorage.api.quantity import Resources
-from moorage.api.reservations import AVAILABLE
+from moorage.api.koordinator.reservation import AVAILABLE
+from moorage.api.meta.quantity import Resources
 from moorage.questions.diff.difference import (
     Changes,
     LoanChange,

@@ -5,7 +5,7 @@ from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
 
-from moorage.api.quantity import Resources
+from moorage.api.meta.quantity import Resources
 
 T = TypeVar("T")
 U = TypeVar("U")

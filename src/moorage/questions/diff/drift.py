@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from moorage.api.nodes import Node
-from moorage.api.pool_spec import NodeClaimTemplate
-from moorage.api.pools import NodeClaim, NodePool
-from moorage.pools.ageing import has_drifted
-from moorage.pools.inventory import Machine
+from moorage.api.core.node import Node
+from moorage.api.karpenter.nodepool import NodeClaim, NodePool
+from moorage.api.karpenter.spec import NodeClaimTemplate
+from moorage.pools.disruption.candidates import has_drifted
+from moorage.pools.state import Machine
 from moorage.questions.diff.difference import Drift
 from moorage.questions.planning import Stage
 from moorage.questions.summary import Summary

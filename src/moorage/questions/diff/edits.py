@@ -3,21 +3,21 @@
 from collections.abc import Iterator
 from copy import copy
 
-from moorage.api.documents import Json
-from moorage.api.groups import ReplicaSet
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.core.selecting import ReplicaSet
 from moorage.api.karmada.clusters import MEMBER
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod
-from moorage.api.pools import NodeClaim
-from moorage.api.wire import decode
+from moorage.api.karpenter.nodepool import NodeClaim
+from moorage.api.meta.documents import Json
+from moorage.api.meta.wire import decode
 from moorage.files import Reading
 from moorage.questions.diff.difference import Objects, Pair, both
 from moorage.questions.planning import Stage
 from moorage.questions.wording import located
 from moorage.simulation import Reference, Stored
+from moorage.simulation.apiserver.template_hash import fingerprint
+from moorage.simulation.apiserver.three_way_merge import IDENTITY, is_snapshot, is_whole
 from moorage.simulation.json_values import branch, dig
-from moorage.simulation.overlays import IDENTITY, is_snapshot, is_whole
-from moorage.simulation.templates import fingerprint
 
 Address = tuple[str, Reference]  # With the name of its cluster.
 Stock = dict[Address, Stored]

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from moorage.api.documents import Document
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.core.selecting import StatefulSet
+from moorage.api.core.workloads import HASH_LABELS, DaemonSet, Pace, parse_pace
 from moorage.api.errors import FieldError
-from moorage.api.groups import StatefulSet
-from moorage.api.nodes import Node
-from moorage.api.objects import Object
-from moorage.api.pods import Pod
-from moorage.api.rollouts import Pace, parse_pace
-from moorage.api.workloads import HASH_LABELS, DaemonSet
+from moorage.api.meta.documents import Document
+from moorage.api.meta.objects import Object
 from moorage.files import Reading
 from moorage.questions.diff.difference import Outcome, Pair, Rollout, both
 from moorage.questions.diff.edits import Edits, find, has_new_template
@@ -20,9 +19,9 @@ from moorage.questions.pending import why_pod_waits
 from moorage.questions.planning import Answer, Request, load_stage, settle_stage
 from moorage.questions.summary import Subject
 from moorage.simulation import Reference, Simulation, Stored
+from moorage.simulation.controllers.deployments import template_source
 from moorage.simulation.json_values import to_raw
 from moorage.simulation.rolling import Roller, roll
-from moorage.simulation.stand_ins.deployments import template_source
 
 _ROLLED: tuple[type[Object], ...] = (*HASH_LABELS, StatefulSet, DaemonSet)
 

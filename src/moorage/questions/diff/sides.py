@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from moorage.api.catalogs import InstanceCatalog
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.core.workloads import WORKLOADS
 from moorage.api.errors import FieldError
-from moorage.api.nodes import Node
-from moorage.api.objects import Metadata
-from moorage.api.pods import Pod
-from moorage.api.pools import NodePool
-from moorage.api.workloads import WORKLOADS
+from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.meta.objects import Metadata
+from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.files import Reading
 from moorage.files.errors import EmptyError
 from moorage.questions.diff.difference import Extent, Pair, both

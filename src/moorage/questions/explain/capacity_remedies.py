@@ -8,14 +8,14 @@ from itertools import cycle, islice
 import msgspec
 import numpy as np
 
-from moorage.api.documents import Json
-from moorage.api.neighbours import Spread, Term
-from moorage.api.nodes import Node
-from moorage.api.pods import Shape
-from moorage.api.pool_marks import POOL
-from moorage.api.pools import NodePool
-from moorage.api.quantity import CPU, MEMORY, PODS, Resources, format_resources, is_bytes
-from moorage.api.selectors import HOSTNAME, ZONE
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Shape
+from moorage.api.core.pod_affinity import Spread, Term
+from moorage.api.karpenter.labels import POOL
+from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.meta.documents import Json
+from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, format_resources, is_bytes
+from moorage.api.meta.selectors import HOSTNAME, ZONE
 from moorage.questions.explain.remedies import (
     Case,
     Change,

@@ -4,9 +4,9 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from moorage.api.documents import Note
-from moorage.api.pods import Pod
-from moorage.api.reservations import PENDING, SUCCEEDED, Reservation
+from moorage.api.core.pod import Pod
+from moorage.api.koordinator.reservation import PENDING, SUCCEEDED, Reservation
+from moorage.api.meta.documents import Note
 from moorage.questions.answers import Explanation
 from moorage.questions.explain.fixing import Fixer
 from moorage.questions.explain.landings import last_landing, reservation_landing

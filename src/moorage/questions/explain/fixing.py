@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.api.documents import Json
+from moorage.api.core.node import Node
 from moorage.api.errors import InputError
-from moorage.api.nodes import Node
-from moorage.api.reservations import AVAILABLE, PENDING, SUCCEEDED
+from moorage.api.koordinator.reservation import AVAILABLE, PENDING, SUCCEEDED
+from moorage.api.meta.documents import Json
 from moorage.questions.answers import Fix, Price
 from moorage.questions.explain.proposing import Proposals, propose
 from moorage.questions.explain.remedies import Change, Ladder, Remedy

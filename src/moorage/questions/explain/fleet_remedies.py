@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from moorage.api.documents import Json
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPolicy, Policy
-from moorage.api.quantity import PODS, format_resources
+from moorage.api.meta.documents import Json
+from moorage.api.meta.quantity import PODS, format_resources
 from moorage.questions.answers import ClusterRoom
 from moorage.questions.explain.remedies import Change, Ladder, Remedy, part_of, rungs, whole_of
 from moorage.questions.explain.rule_remedies import is_ailing, toleration_of

@@ -7,15 +7,15 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
 from moorage.api.events import Event
-from moorage.api.nodes import Node
-from moorage.api.objects import Object
-from moorage.api.pods import Pod
-from moorage.api.pool_marks import INSTANCE_TYPE, PACKED_FOR, POOL
-from moorage.api.pools import NodeClaim
-from moorage.api.reservations import Reservation
+from moorage.api.karpenter.labels import INSTANCE_TYPE, PACKED_FOR, POOL
+from moorage.api.karpenter.nodepool import NodeClaim
+from moorage.api.koordinator.reservation import Reservation
+from moorage.api.meta.objects import Object
 from moorage.ledger.arrays import Rows
-from moorage.placement.search import SHORTLIST, Search
+from moorage.placement.select import SHORTLIST, Search
 from moorage.questions.answers import Landing, Score
 from moorage.questions.wording import counted, located, some
 from moorage.simulation import Cluster, Simulation

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from moorage.api.pods import Pod
+from moorage.api.core.pod import Pod
 from moorage.questions.explain import capacity_remedies, rule_remedies, size_remedies
 from moorage.questions.explain.remedies import Case, Ladder, Template
 from moorage.questions.refusals import refuse_pods, refuse_reservation

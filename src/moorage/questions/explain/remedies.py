@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from moorage.api.documents import Json
-from moorage.api.pods import Pod
+from moorage.api.core.pod import Pod
+from moorage.api.meta.documents import Json
 from moorage.engine import View
-from moorage.placement.search import Search
+from moorage.placement.select import Search
 from moorage.questions.answers import Refusal
 from moorage.questions.wording import lower_first
 from moorage.simulation import Cluster, Stored

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import msgspec
 
-from moorage.api.classes import PriorityClass
-from moorage.api.documents import Json
-from moorage.api.pod_spec import PREFERRED, REQUIRED
-from moorage.api.pools import NodePool
-from moorage.api.quantity import CPU, MEMORY
-from moorage.api.taints import CORDON, OUT_OF_SERVICE, Taint
-from moorage.api.workloads import HASH_LABELS
+from moorage.api.core.classes import PriorityClass
+from moorage.api.core.pod_spec import PREFERRED, REQUIRED
+from moorage.api.core.taints import CORDON, OUT_OF_SERVICE, Taint
+from moorage.api.core.workloads import HASH_LABELS
+from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.meta.documents import Json
+from moorage.api.meta.quantity import CPU, MEMORY
 from moorage.questions.explain.remedies import Case, Change, Ladder, Remedy, part_of, rungs
 from moorage.questions.wording import some, spelt_taint
 from moorage.simulation.json_values import dig

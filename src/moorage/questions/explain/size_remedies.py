@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from moorage.api.documents import Json
-from moorage.api.pods import Pod
-from moorage.api.quantity import CPU, PODS, Resources, format_amount, is_bytes, parse_resources
+from moorage.api.core.pod import Pod
+from moorage.api.meta.documents import Json
+from moorage.api.meta.quantity import CPU, PODS, Resources, format_amount, is_bytes, parse_resources
 from moorage.questions.explain.remedies import Case, Ladder, Remedy, Template, rungs
 from moorage.questions.wording import rounded, some
 from moorage.simulation.json_values import dig, merge_patch

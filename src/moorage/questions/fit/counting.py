@@ -5,10 +5,10 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from moorage.api.documents import Note
+from moorage.api.core.pod import Pod
 from moorage.api.errors import InputError
-from moorage.api.pods import Pod
-from moorage.engine.headroom import ENDLESS, Headroom
+from moorage.api.meta.documents import Note
+from moorage.engine.capacity import ENDLESS, Headroom
 from moorage.questions.answers import Room, Share, Stop
 from moorage.questions.fit.growth import grow
 from moorage.questions.fit.trials import Baseline, Trial

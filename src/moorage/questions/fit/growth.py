@@ -1,13 +1,13 @@
 """Ask for more of something, as a user would."""
 
-from moorage.api.documents import Json
+from moorage.api.core.pod import Pod
+from moorage.api.core.workloads import DaemonSet, Job
 from moorage.api.errors import InputError
-from moorage.api.pods import Pod
-from moorage.api.workloads import DaemonSet, Job
+from moorage.api.meta.documents import Json
 from moorage.questions.targets import Target
 from moorage.questions.world import World
 from moorage.simulation import Cluster, Stored
-from moorage.simulation.stand_ins.copies import copy_pod
+from moorage.simulation.controllers.copies import copy_pod
 
 
 def grow(world: World, target: Target, count: int) -> None:

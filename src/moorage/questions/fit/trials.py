@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod
-from moorage.api.reservations import PENDING, Reservation
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.koordinator.reservation import PENDING, Reservation
 from moorage.questions.answers import Price, Refusal, Share, Stop
 from moorage.questions.purchases import cost_of
 from moorage.questions.refusals import refuse_pods, refuse_reservation

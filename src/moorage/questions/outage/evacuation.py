@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 
-from moorage.api.documents import Json, Note
-from moorage.api.nodes import Node
-from moorage.api.pod_spec import PodSpec
-from moorage.api.pods import Pod, Shape
-from moorage.api.pool_marks import DO_NOT_DISRUPT, LOST_PLACES
-from moorage.api.pools import NodePool
-from moorage.api.reservations import Reservation
-from moorage.api.taints import OUT_OF_SERVICE, UNREACHABLE, Taint
-from moorage.api.times import format_time
-from moorage.placement.rules.node_affinity import named_nodes
-from moorage.pools.tenants import Allowance
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.core.pod_spec import PodSpec
+from moorage.api.core.taints import OUT_OF_SERVICE, UNREACHABLE, Taint
+from moorage.api.karpenter.labels import DO_NOT_DISRUPT, LOST_PLACES
+from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.koordinator.reservation import Reservation
+from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.times import format_time
+from moorage.placement.plugins.node_affinity import named_nodes
+from moorage.pools.disruption.candidates import Allowance
 from moorage.questions.outage.places import Site
 from moorage.questions.roll_call import workload_name
 from moorage.questions.summary import DRAINED, LOST

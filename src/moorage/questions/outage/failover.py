@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
-from moorage.api.documents import Json
+from moorage.api.core.taints import OUT_OF_SERVICE
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.taints import OUT_OF_SERVICE
-from moorage.api.times import format_time
+from moorage.api.meta.documents import Json
+from moorage.api.meta.times import format_time
 from moorage.questions.fleet import workload_of
 from moorage.questions.outage.evacuation import unreachable, with_taints
 from moorage.questions.outage.fates import Fate

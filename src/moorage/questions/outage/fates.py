@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod
-from moorage.api.reservations import Reservation
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.koordinator.reservation import Reservation
 from moorage.questions.outage.evacuation import Evacuation
 from moorage.questions.roll_call import call_roll, subject_of, workload_name
 from moorage.questions.summary import Blockage, Displaced, Subject

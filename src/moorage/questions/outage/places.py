@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from moorage.api.core.node import Node
 from moorage.api.errors import InputError
-from moorage.api.nodes import Node
-from moorage.api.pool_marks import POOL
-from moorage.api.pools import NodePool
-from moorage.api.wire import shown
+from moorage.api.karpenter.labels import POOL
+from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.meta.wire import shown
 from moorage.questions.wording import some
 from moorage.questions.world import World
 from moorage.simulation import Simulation, find_subject
@@ -73,7 +73,7 @@ def _labelled(simulations: Mapping[str, Simulation], key: str, value: str) -> It
 
 def _pools_offering(simulation: Simulation, key: str, value: str) -> Iterator[str]:
     if provisioner := simulation.engine.view.pools:
-        from moorage.pools.offers import offers_of  # Most plans have no pools.
+        from moorage.pools.offerings.offerings import offers_of  # Most plans have no pools.
 
         inventory = provisioner.inventory
         for name, pool in inventory.pools.items():

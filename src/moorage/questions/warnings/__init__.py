@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from moorage.api.cohorts import Cohort
-from moorage.api.documents import Note
-from moorage.api.pools import NodePool
+from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.meta.documents import Note
+from moorage.api.moorage.cohort import Cohort
 from moorage.questions.reservations import Tenancy
 from moorage.questions.summary import Summary
 from moorage.questions.warnings.findings import Finding, collapse

@@ -8,7 +8,7 @@ from itertools import takewhile
 from operator import eq
 from unicodedata import normalize
 
-from moorage.api.documents import Json
+from moorage.api.meta.documents import Json
 from moorage.questions.warnings.forms import Form
 
 _INDEX = re.compile(r"\[\d+\]")

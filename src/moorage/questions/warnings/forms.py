@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct, inspect
 
-from moorage.api import pod_spec
-from moorage.api.objects import Metadata, OwnerReference
-from moorage.api.reservation_spec import ReservationSpec
-from moorage.api.taints import Toleration
+from moorage.api.core import pod_spec
+from moorage.api.core.taints import Toleration
+from moorage.api.koordinator.reservation import ReservationSpec
+from moorage.api.meta.objects import Metadata, OwnerReference
 
 
 class Form(Struct, frozen=True, eq=False):

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from moorage.api.documents import Json
-from moorage.api.objects import Kind
-from moorage.api.wire import decode
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Kind
+from moorage.api.meta.wire import decode
 from moorage.questions.warnings.fields import closest
 from moorage.questions.warnings.findings import Finding, located
 from moorage.simulation import Cluster, Reference, Stored

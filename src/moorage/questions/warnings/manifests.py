@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from msgspec import Raw
 
-from moorage.api.documents import Json
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod, Shape
-from moorage.api.wire import decode
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.meta.documents import Json
+from moorage.api.meta.wire import decode
 from moorage.questions.warnings.fields import stray_fields
 from moorage.questions.warnings.findings import Finding, located
 from moorage.questions.warnings.forms import FORMS, Form

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from moorage.api.nodes import Node
-from moorage.api.quantity import PODS
-from moorage.api.taints import NOT_READY, UNREACHABLE
-from moorage.api.workloads import DaemonSet
+from moorage.api.core.node import Node
+from moorage.api.core.taints import NOT_READY, UNREACHABLE
+from moorage.api.core.workloads import DaemonSet
+from moorage.api.meta.quantity import PODS
 from moorage.questions.summary import Summary
 from moorage.questions.warnings.findings import Finding
 from moorage.questions.wording import counted, some

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from moorage.api.catalogs import InstanceCatalog
-from moorage.api.cohorts import Cohort, Member
-from moorage.api.pool_marks import INSTANCE_TYPE
-from moorage.api.pools import NodePool
-from moorage.api.selectors import Labels
-from moorage.pools.catalog import Catalog, catalog_of
-from moorage.pools.offers import offers_of
-from moorage.pools.remarks import why_no_offers
+from moorage.api.karpenter.labels import INSTANCE_TYPE
+from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.meta.selectors import Labels
+from moorage.api.moorage.cohort import Cohort, Member
+from moorage.api.moorage.instance_catalog import InstanceCatalog
+from moorage.pools.offerings.catalog import Catalog, catalog_of
+from moorage.pools.offerings.offerings import offers_of
+from moorage.pools.provisioning.reasons import why_no_offers
 from moorage.questions.warnings.findings import Finding, located
 from moorage.questions.wording import some
 from moorage.simulation import Cluster

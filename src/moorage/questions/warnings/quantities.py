@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from moorage.api.documents import Json
 from moorage.api.errors import FieldError
-from moorage.api.quantity import CPU, MEMORY, PODS, Quantity, is_bytes, parse_millis
-from moorage.api.wire import shown
+from moorage.api.meta.documents import Json
+from moorage.api.meta.quantity import CPU, MEMORY, PODS, Quantity, is_bytes, parse_millis
+from moorage.api.meta.wire import shown
 from moorage.questions.warnings.fields import closest
 
 _BUILT_IN = (CPU, MEMORY, "ephemeral-storage", PODS)

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from moorage.api.pods import Pod
-from moorage.api.quantity import CPU
-from moorage.api.reservations import SUCCEEDED, Reservation
-from moorage.api.times import format_time
+from moorage.api.core.pod import Pod
+from moorage.api.koordinator.reservation import SUCCEEDED, Reservation
+from moorage.api.meta.quantity import CPU
+from moorage.api.meta.times import format_time
 from moorage.questions.reservations import Tenancy
 from moorage.questions.warnings.findings import Finding
 from moorage.reservations.owners import names_a_pod

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
-from moorage.api.documents import Note
+from moorage.api.meta.documents import Note
 from moorage.questions.diff.difference import Difference
 from moorage.report.diff import verdict
 from moorage.report.diff.outline import Finding, Findings, Table, sections

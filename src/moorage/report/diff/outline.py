@@ -6,7 +6,7 @@ Text from the input stands only in subjects, reasons and quoted columns, for Mar
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from moorage.api.quantity import CPU, MEMORY, Resources
+from moorage.api.meta.quantity import CPU, MEMORY, Resources
 from moorage.questions.diff.difference import Changes, Difference, Drift, Pair, Pending, Rollout
 from moorage.questions.wording import counted, listed, located, money, rounded, some
 from moorage.report.sections.pending import without_tail

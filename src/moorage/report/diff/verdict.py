@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from moorage.api.quantity import CPU, MEMORY
+from moorage.api.meta.quantity import CPU, MEMORY
 from moorage.questions.diff.difference import Difference, Price
 from moorage.questions.wording import counted, money, some
 from moorage.report.diff.outline import ARROW, amounts, number, shift, signed

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from moorage.api.documents import Json
-from moorage.api.quantity import CPU, MEMORY, PODS
+from moorage.api.meta.documents import Json
+from moorage.api.meta.quantity import CPU, MEMORY, PODS
 from moorage.questions.summary import NodeUse, Summary, Usage
 from moorage.questions.totals import total_usage
 from moorage.questions.wording import money, rounded

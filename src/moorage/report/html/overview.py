@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
-from moorage.api.quantity import CPU
+from moorage.api.meta.quantity import CPU
 from moorage.questions.summary import (
     Bill,
     Cost,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from moorage.api.quantity import CPU
+from moorage.api.meta.quantity import CPU
 from moorage.questions.summary import CohortUse, PoolUse, Summary
 from moorage.questions.wording import resource_order
 

@@ -8,8 +8,8 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from moorage.api.documents import Note
-from moorage.api.times import format_time
+from moorage.api.meta.documents import Note
+from moorage.api.meta.times import format_time
 from moorage.questions.summary import HOURS_A_MONTH, Summary
 from moorage.questions.wording import counted, listed, money, rounded, some
 from moorage.report import prices

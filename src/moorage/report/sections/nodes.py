@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from moorage.api.quantity import CPU, MEMORY, PODS
+from moorage.api.meta.quantity import CPU, MEMORY, PODS
 from moorage.questions.summary import NodeUse, Summary, Usage
 from moorage.questions.totals import total_usage
 from moorage.questions.wording import counted, resource_order, rounded

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from moorage.api.quantity import CPU
+from moorage.api.meta.quantity import CPU
 from moorage.questions.summary import PoolUse, Summary
 from moorage.questions.wording import counted, resource_order, rounded
 from moorage.report.page import Page

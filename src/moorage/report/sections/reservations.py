@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from moorage.api.quantity import CPU, Resources
-from moorage.api.reservations import ADOPTS, AVAILABLE, FAILED, PENDING
+from moorage.api.koordinator.reservation import ADOPTS, AVAILABLE, FAILED, PENDING
+from moorage.api.meta.quantity import CPU, Resources
 from moorage.questions.summary import ReservationUse, Summary
 from moorage.questions.totals import add_up
 from moorage.questions.wording import counted, listed, some

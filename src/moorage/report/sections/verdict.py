@@ -1,6 +1,6 @@
 """Whether it fits, in a line or two."""
 
-from moorage.api.reservations import PENDING
+from moorage.api.koordinator.reservation import PENDING
 from moorage.questions.summary import Summary
 from moorage.questions.totals import add_up
 from moorage.questions.wording import counted, listed, some

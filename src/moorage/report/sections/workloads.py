@@ -1,6 +1,6 @@
 """What lands where, by workload."""
 
-from moorage.api.quantity import CPU, MEMORY
+from moorage.api.meta.quantity import CPU, MEMORY
 from moorage.questions.summary import Summary, Workload
 from moorage.questions.wording import counted, rounded
 from moorage.report.page import Page

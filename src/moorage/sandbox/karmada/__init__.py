@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.core.workloads import Deployment
 from moorage.api.karmada import PARSERS
 from moorage.api.karmada.bindings import Binding
-from moorage.api.nodes import Node
-from moorage.api.pods import Pod
-from moorage.api.workloads import Deployment
 from moorage.sandbox.client import Client, collection_of
 from moorage.sandbox.karmada.delivery import Courier
 from moorage.sandbox.karmada.detector import tend_hub

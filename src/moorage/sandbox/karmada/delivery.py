@@ -3,16 +3,16 @@
 import hashlib
 import json
 
-from moorage.api.documents import Json
-from moorage.api.groups import StatefulSet
+from moorage.api.core.selecting import StatefulSet
+from moorage.api.core.workloads import Deployment
 from moorage.api.karmada.bindings import Binding
-from moorage.api.objects import Key, Kind
-from moorage.api.workloads import Deployment
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Key, Kind
 from moorage.sandbox.client import Client, collection_of
 from moorage.sandbox.errors import carrying_on
 from moorage.sandbox.karmada.detector import HEALTHY, readable
-from moorage.simulation.fleet.copies import copy_for, delivered_by
 from moorage.simulation.json_values import dig
+from moorage.simulation.karmada.copies import copy_for, delivered_by
 
 _DIGEST = "sandbox.moorage.dev/delivered"
 _REPORTED = ("replicas", "readyReplicas", "active", "succeeded")

@@ -6,21 +6,21 @@ from contextlib import suppress
 from typing import TypeVar
 
 from moorage import simulation
-from moorage.api.classes import PriorityClass
-from moorage.api.documents import Document, Json
+from moorage.api.core.classes import PriorityClass
 from moorage.api.errors import FieldError
 from moorage.api.karmada import PARSERS
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPolicy, Policy
-from moorage.api.objects import Object
-from moorage.api.times import format_time
+from moorage.api.meta.documents import Document, Json
+from moorage.api.meta.objects import Object
+from moorage.api.meta.times import format_time
 from moorage.fleet.failover import lasting_evictions
 from moorage.fleet.patches import as_json
 from moorage.sandbox.client import Client, collection_of
 from moorage.sandbox.errors import carrying_on
-from moorage.simulation.fleet.detector import detect, source_of
 from moorage.simulation.json_values import dig, to_raw
+from moorage.simulation.karmada.detector import detect, source_of
 
 R = TypeVar("R", bound=Object)
 

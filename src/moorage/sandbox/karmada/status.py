@@ -4,14 +4,14 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from moorage.api.documents import Json
+from moorage.api.core.node import Node, parse_node
+from moorage.api.core.pod import Pod
+from moorage.api.core.pod_parser import PodParser
 from moorage.api.errors import FieldError
 from moorage.api.karmada.clusters import ANY, MemberCluster
-from moorage.api.nodes import Node, parse_node
-from moorage.api.pod_parser import PodParser
-from moorage.api.pods import Pod
-from moorage.api.quantity import PODS, format_resources
-from moorage.api.times import format_time
+from moorage.api.meta.documents import Json
+from moorage.api.meta.quantity import PODS, format_resources
+from moorage.api.meta.times import format_time
 from moorage.sandbox.client import Client, collection_of
 from moorage.sandbox.errors import SandboxError, carrying_on
 from moorage.simulation.json_values import dig, to_raw

@@ -1,0 +1,121 @@
+"""Objects that shape a pod as it is admitted."""
+
+from msgspec import Raw, field
+
+from moorage.api.core.pod_spec import Int32, PreemptionPolicy
+from moorage.api.core.taints import Toleration
+from moorage.api.meta.objects import Kind, Metadata, Object
+from moorage.api.meta.quantity import Quantity, parse_resources
+from moorage.api.meta.wire import Wire, decode
+
+Quantities = dict[str, Quantity]
+
+
+class PriorityClass(Object, frozen=True, kw_only=True):
+    kind = Kind("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses")
+
+    value: int
+    preemption_policy: str = "PreemptLowerPriority"
+    is_default: bool = False
+
+
+class RuntimeClass(Object, frozen=True, kw_only=True):
+    kind = Kind("node.k8s.io", "v1", "RuntimeClass", "runtimeclasses")
+
+    overhead: Quantities
+    node_selector: dict[str, str]
+    tolerations: tuple[Toleration, ...]
+
+
+class LimitRange(Object, frozen=True, kw_only=True):
+    """Its rules for containers."""
+
+    kind = Kind("", "v1", "LimitRange", "limitranges", namespaced=True)
+
+    default_requests: Quantities
+    default_limits: Quantities
+    least: Quantities
+    most: Quantities
+
+
+class _PriorityClass(Wire, frozen=True):
+    metadata: Metadata
+    value: Int32 = 0
+    preemption_policy: PreemptionPolicy = ""
+    global_default: bool = False
+
+
+def parse_priority_class(raw: Raw, _namespace: str) -> PriorityClass:
+    wire = decode(raw, _PriorityClass)
+    return PriorityClass(
+        **wire.metadata.identity(),
+        value=wire.value,
+        preemption_policy=wire.preemption_policy or "PreemptLowerPriority",
+        is_default=wire.global_default,
+    )
+
+
+class _Overhead(Wire, frozen=True):
+    pod_fixed: Quantities = {}
+
+
+class _Scheduling(Wire, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class _RuntimeClass(Wire, frozen=True):
+    metadata: Metadata
+    overhead: _Overhead = _Overhead()
+    scheduling: _Scheduling = _Scheduling()
+
+
+def parse_runtime_class(raw: Raw, _namespace: str) -> RuntimeClass:
+    wire = decode(raw, _RuntimeClass)
+    parse_resources(wire.overhead.pod_fixed, "overhead.podFixed")
+    for index, toleration in enumerate(wire.scheduling.tolerations):
+        toleration.validate(f"scheduling.tolerations[{index}]")
+    return RuntimeClass(
+        **wire.metadata.identity(),
+        overhead=wire.overhead.pod_fixed,
+        node_selector=wire.scheduling.node_selector,
+        tolerations=wire.scheduling.tolerations,
+    )
+
+
+class _Limit(Wire, frozen=True):
+    type: str
+    default: Quantities = {}
+    default_request: Quantities = {}
+    least: Quantities = field(default={}, name="min")
+    most: Quantities = field(default={}, name="max")
+
+
+class _Limits(Wire, frozen=True):
+    limits: tuple[_Limit, ...] = ()
+
+
+class _LimitRange(Wire, frozen=True):
+    metadata: Metadata
+    spec: _Limits = _Limits()
+
+
+def parse_limit_range(raw: Raw, namespace: str) -> LimitRange:
+    wire = decode(raw, _LimitRange)
+    rule = _Limit("Container")
+    for index, limit in enumerate(wire.spec.limits):
+        where = f"spec.limits[{index}]"
+        parse_resources(limit.default, f"{where}.default")
+        parse_resources(limit.default_request, f"{where}.defaultRequest")
+        parse_resources(limit.least, f"{where}.min")
+        parse_resources(limit.most, f"{where}.max")
+        if limit.type == "Container":
+            rule = limit
+    limits = rule.most | rule.default
+    return LimitRange(
+        **wire.metadata.identity(namespace),
+        default_requests=rule.least | limits | rule.default_request,
+        default_limits=limits,
+        least=rule.least,
+        most=rule.most,
+    )

@@ -1,0 +1,92 @@
+"""Nodes."""
+
+from collections.abc import Mapping
+
+from msgspec import Raw, Struct, field
+
+from moorage.api.core.taints import Taint
+from moorage.api.karpenter.labels import DRAINING, NODE_MARKS, POOL
+from moorage.api.meta.objects import Condition, Kind, Metadata, Object, find_condition
+from moorage.api.meta.quantity import Quantity, Resources, parse_resources
+from moorage.api.meta.selectors import Labels
+from moorage.api.meta.wire import Wire, decode
+
+
+class Pooled(Struct, frozen=True, gc=False):
+    """What only a pool's node needs to say."""
+
+    capacity: Resources
+    provider_id: str
+    marks: Labels  # The annotations that pools read.
+    terminating: bool
+    claim: str  # The name of the NodeClaim that owns it, if one does.
+
+
+class Node(Object, frozen=True, kw_only=True):
+    kind = Kind("", "v1", "Node", "nodes")
+
+    labels: Labels
+    allocatable: Resources
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
+    images: Mapping[str, int] = {}  # Bytes, by each of an image's names.
+    not_ready: bool = False  # For reports alone: only taints keep pods off.
+    pooled: Pooled | None = None
+    expected: bool = False  # It stands for a claim whose node is not ready yet.
+
+    @property
+    def is_draining(self) -> bool:
+        return self.cordoned and self.pooled is not None and DRAINING in self.pooled.marks
+
+
+class _Spec(Wire, frozen=True):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+    provider_id: str = field(default="", name="providerID")
+
+
+class _Image(Wire, frozen=True):
+    names: tuple[str, ...] = ()
+    size_bytes: int = 0
+
+
+class _Status(Wire, frozen=True):
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[Condition, ...] = ()
+    images: tuple[_Image, ...] = ()
+
+
+class _Node(Wire, frozen=True):
+    metadata: Metadata
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+def parse_node(raw: Raw, _namespace: str) -> Node:
+    node = decode(raw, _Node)
+    status = node.status
+    ready = find_condition(status.conditions, "Ready")
+    return Node(
+        **node.metadata.identity(),
+        labels=node.metadata.labels,
+        allocatable=parse_resources(status.allocatable, "status.allocatable")
+        or parse_resources(status.capacity, "status.capacity"),
+        taints=node.spec.taints,
+        cordoned=node.spec.unschedulable,
+        images={name: image.size_bytes for image in status.images for name in image.names},
+        not_ready=ready is not None and ready.status != "True",
+        pooled=_pooled(node) if POOL in node.metadata.labels else None,
+    )
+
+
+def _pooled(node: _Node) -> Pooled:
+    status, annotations = node.status, node.metadata.annotations
+    owners = node.metadata.owner_references
+    return Pooled(
+        parse_resources(status.capacity or status.allocatable, "status.capacity"),
+        node.spec.provider_id,
+        {key: annotations[key] for key in NODE_MARKS if key in annotations},
+        bool(node.metadata.deletion_timestamp),
+        next((each.name for each in owners if each.kind == "NodeClaim"), ""),
+    )

@@ -1,0 +1,198 @@
+"""What a pod's spec asks of the scheduler, with the API server's defaults filled in."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from moorage.api.core.pod_affinity import Spread, Term
+from moorage.api.core.pod_spec import (
+    PREFERRED,
+    REQUIRED,
+    DiskSources,
+    NodePreference,
+    PodSpec,
+    PodStatus,
+)
+from moorage.api.core.requests import add_up_requests
+from moorage.api.core.taints import NOT_READY, UNREACHABLE, Toleration
+from moorage.api.koordinator.annotations import Membership, Wish
+from moorage.api.meta.objects import Kind, Object, OwnerReference, find_controller
+from moorage.api.meta.quantity import Resources
+from moorage.api.meta.selectors import Labels, NodeTerm, Selector, parse_node_terms
+
+ANY_ADDRESS = "0.0.0.0"
+DEFAULT_SCHEDULER = "default-scheduler"
+
+# The driver that serves each source of disks. iSCSI and RBD have none, and so no attach limit.
+_DRIVERS = {
+    "aws_elastic_block_store": "ebs.csi.aws.com",
+    "gce_persistent_disk": "pd.csi.storage.gke.io",
+    "azure_disk": "disk.csi.azure.com",
+    "cinder": "cinder.csi.openstack.org",
+    "vsphere_volume": "csi.vsphere.vmware.com",
+    "portworx_volume": "pxd.portworx.com",
+    "iscsi": "iscsi",
+    "rbd": "rbd",
+}
+
+
+class HostPort(NamedTuple):
+    protocol: str
+    port: int
+    address: str
+
+
+class Disk(NamedTuple):
+    driver: str
+    handle: str
+    read_only: bool = False
+
+
+class NodeChoice(Struct, frozen=True, cache_hash=True, gc=False):
+    """`nodeSelector` and required node affinity."""
+
+    selector: Selector = Selector()
+    terms: tuple[NodeTerm, ...] = ()
+
+
+class Needs(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
+    spec: PodSpec
+    requests: Resources
+    scored_arriving: tuple[int, int]
+    scored_running: tuple[int, int]
+    nodes: NodeChoice
+    preferences: tuple[NodePreference, ...]
+    tolerations: tuple[Toleration, ...]
+    ports: tuple[HostPort, ...]
+    disks: tuple[Disk, ...]
+    images: tuple[str, ...]
+    priority: int
+    scheduler: str
+
+
+def parse_needs(spec: PodSpec, status: PodStatus) -> Needs:
+    field = "spec.affinity.nodeAffinity"
+    affinity = spec.affinity.node_affinity
+    for index, preferred in enumerate(affinity.preferred):
+        preferred.preference.validate(f"{field}.{PREFERRED}[{index}].preference")
+    requests = add_up_requests(spec, status)
+    return Needs(
+        spec=spec,
+        requests=requests.amounts,
+        scored_arriving=requests.scored_arriving,
+        scored_running=requests.scored_running,
+        nodes=NodeChoice(
+            Selector.of(spec.node_selector),
+            parse_node_terms(affinity.required, f"{field}.{REQUIRED}"),
+        ),
+        preferences=affinity.preferred,
+        tolerations=_tolerations(spec),
+        ports=_host_ports(spec),
+        disks=tuple(filter(None, map(find_disk, spec.volumes))),
+        images=tuple(_tagged(each.image) for each in spec.init_containers + spec.containers),
+        priority=spec.priority or 0,
+        scheduler=spec.scheduler_name or DEFAULT_SCHEDULER,
+    )
+
+
+def find_disk(sources: DiskSources) -> Disk | None:
+    for field, driver in _DRIVERS.items():
+        if source := getattr(sources, field):
+            return Disk(driver, source.handle, source.read_only)
+    return None
+
+
+def _tolerations(spec: PodSpec) -> tuple[Toleration, ...]:
+    for index, toleration in enumerate(spec.tolerations):
+        toleration.validate(f"spec.tolerations[{index}]")
+    evictions = {each.key for each in spec.tolerations if each.effect in ("", "NoExecute")}
+    return spec.tolerations + tuple(
+        Toleration(key, "Exists", effect="NoExecute")
+        for key in (NOT_READY, UNREACHABLE)
+        if evictions.isdisjoint(("", key))
+    )
+
+
+def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
+    sidecars = tuple(each for each in spec.init_containers if each.restarts)
+    return tuple(
+        HostPort(port.protocol or "TCP", number, port.host_ip or ANY_ADDRESS)
+        for container in sidecars + spec.containers
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if spec.host_network else 0))
+    )
+
+
+def _tagged(image: str) -> str:
+    return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
+
+
+UNSCHEDULABLE = "Unschedulable"
+GATED = "SchedulingGated"
+
+# A terminating pod has no place in a spread, and nobody can rely on a nominated one being there.
+Presence = Literal["present", "terminating", "nominated"]
+
+
+class Shape(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
+    """Everything that decides where a pod may go. Equal pods share one, compared by identity."""
+
+    namespace: str
+    labels: Labels
+    needs: Needs
+    terms: tuple[Term, ...] = ()
+    spreads: tuple[Spread, ...] = ()
+    claims: tuple[str, ...] = ()  # Names of volume claims, those of ephemeral volumes included.
+    ephemeral_claims: tuple[str, ...] = ()
+    owners: tuple[OwnerReference, ...] = ()
+    wish: Wish = Wish()
+    presence: Presence = "present"
+    problem: str = ""  # A rule that cannot be evaluated, for which the pod stays pending.
+    protected_for: float = 0  # Seconds from its start in which pools must not disrupt it.
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return find_controller(self.owners)
+
+    @property
+    def stays_with_node(self) -> bool:
+        """Whether it is a daemon or static pod, which neither needs a node bought nor moves."""
+        controller = self.controller
+        return controller is not None and controller.kind in ("DaemonSet", "Node")
+
+    def as_nominated(self) -> "Shape":
+        return replace(self, presence="nominated")
+
+
+class Refusal(Struct, frozen=True, gc=False):
+    """The condition `PodScheduled=False`."""
+
+    reason: str
+    message: str
+
+
+class Pod(Object, frozen=True, kw_only=True):
+    kind = Kind("", "v1", "Pod", "pods", namespaced=True)
+
+    shape: Shape
+    node: str = ""
+    phase: str = ""
+    started: float = 0  # 0 if it has not.
+    not_ready: bool = False  # Its Ready condition is there, and is not True.
+    refusal: Refusal | None = None
+    nominated_node: str = ""
+    membership: Membership | None = None
+    generation: int = 0
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def terminating(self) -> bool:
+        return self.shape.presence == "terminating"
+
+    @property
+    def priority(self) -> int:
+        return self.shape.needs.priority

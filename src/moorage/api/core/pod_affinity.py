@@ -1,0 +1,102 @@
+"""A pod's rules about other pods: affinity, anti-affinity and spread."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from moorage.api.core.pod_spec import (
+    PREFERRED,
+    REQUIRED,
+    PodAffinity,
+    PodAffinityTerm,
+    PodSpec,
+    SpreadConstraint,
+)
+from moorage.api.meta.selectors import NOTHING, Labels, Requirement, Selector, parse_selector
+
+
+class PodSelector(Struct, frozen=True, cache_hash=True, gc=False):
+    """Pods with some labels, in the named namespaces or in those that a selector picks."""
+
+    labels: Selector
+    namespaces: tuple[str, ...]
+    namespace_labels: Selector | None = None
+
+
+class Term(Struct, frozen=True, cache_hash=True, gc=False):
+    """Be near these pods, if the weight is positive, or away from them. Required terms weigh 1."""
+
+    pods: PodSelector
+    topology_key: str
+    weight: int
+    required: bool
+
+    @property
+    def repels(self) -> bool:
+        return self.required and self.weight < 0
+
+
+class Spread(NamedTuple):
+    pods: PodSelector
+    topology_key: str
+    max_skew: int
+    required: bool = False
+    min_domains: int = 1
+    honours_affinity: bool = True
+    honours_taints: bool = False
+
+
+def parse_terms(spec: PodSpec, namespace: str, labels: Labels) -> tuple[Term, ...]:
+    def term(wire: PodAffinityTerm, field: str, weight: int, required: bool) -> Term:
+        selector = parse_selector(wire.label_selector, f"{field}.labelSelector").narrowed(
+            _own_values(labels, wire.match_label_keys, wire.mismatch_label_keys)
+        )
+        if wire.namespace_selector is None:
+            pods = PodSelector(selector, wire.namespaces or (namespace,))
+        else:
+            picked = parse_selector(wire.namespace_selector, f"{field}.namespaceSelector")
+            pods = PodSelector(selector, wire.namespaces, picked)
+        return Term(pods, wire.topology_key, weight, required)
+
+    def terms(affinity: PodAffinity, name: str, sign: int) -> list[Term]:
+        field = f"spec.affinity.{name}"
+        return [
+            term(each, f"{field}.{REQUIRED}[{index}]", sign, True)
+            for index, each in enumerate(affinity.required)
+        ] + [
+            term(each.pod_affinity_term, f"{field}.{PREFERRED}[{index}].podAffinityTerm",
+                 sign * each.weight, False)
+            for index, each in enumerate(affinity.preferred)
+        ]  # fmt: skip
+
+    return (
+        *terms(spec.affinity.pod_affinity, "podAffinity", 1),
+        *terms(spec.affinity.pod_anti_affinity, "podAntiAffinity", -1),
+    )
+
+
+def parse_spreads(spec: PodSpec, namespace: str, labels: Labels) -> tuple[Spread, ...]:
+    def spread(index: int, wire: SpreadConstraint) -> Spread:
+        field = f"spec.topologySpreadConstraints[{index}].labelSelector"
+        selector = parse_selector(wire.label_selector, field)
+        if selector is not NOTHING:
+            selector = selector.narrowed(_own_values(labels, wire.match_label_keys))
+        return Spread(
+            PodSelector(selector, (namespace,)),
+            wire.topology_key,
+            wire.max_skew,
+            required=wire.when_unsatisfiable == "DoNotSchedule",
+            min_domains=wire.min_domains,
+            honours_affinity=wire.node_affinity_policy == "Honor",
+            honours_taints=wire.node_taints_policy == "Honor",
+        )
+
+    return tuple(spread(*each) for each in enumerate(spec.topology_spread_constraints))
+
+
+def _own_values(
+    labels: Labels, same: tuple[str, ...], different: tuple[str, ...] = ()
+) -> list[Requirement]:
+    return [Requirement(key, "In", (labels[key],)) for key in same if key in labels] + [
+        Requirement(key, "NotIn", (labels[key],)) for key in different if key in labels
+    ]

@@ -1,0 +1,217 @@
+"""Parse pods so that each distinct spec is parsed once."""
+
+from sys import intern
+from weakref import WeakValueDictionary
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from moorage.api.core.pod import Needs, Pod, Refusal, Shape, find_disk, parse_needs
+from moorage.api.core.pod_affinity import parse_spreads, parse_terms
+from moorage.api.core.pod_spec import PodSpec, PodStatus, PodTemplate, PodVolume
+from moorage.api.core.requests import check_requests
+from moorage.api.errors import FieldError
+from moorage.api.karpenter.labels import DO_NOT_DISRUPT, parse_protection
+from moorage.api.koordinator.annotations import (
+    WISH_ANNOTATIONS,
+    Membership,
+    Wish,
+    parse_membership,
+    parse_wish,
+)
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Metadata, OwnerReference, creation_time, find_condition
+from moorage.api.meta.times import parse_time
+from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode
+
+_NO_STATUS = PodStatus()
+_NO_DEVICES = "cannot allocate all claims: Moorage does not allocate devices (spec.resourceClaims)"
+_ROOM_FIELDS = (
+    "containers", "initContainers", "resources", "overhead", "hostNetwork", "nodeName",
+    "schedulerName", "priority",
+)  # fmt: skip
+_encode = msgspec.json.Encoder().encode
+
+
+class _Metadata(Wire, frozen=True):
+    """Metadata with the parts that pods of one workload share left undecoded."""
+
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: str = ""
+    deletion_timestamp: str | None = None
+    labels: Raw = EMPTY_OBJECT
+    annotations: Raw = EMPTY_OBJECT
+    owner_references: Raw = Raw(b"[]")
+
+
+class _Pod(Wire, frozen=True):
+    metadata: _Metadata
+    spec: Raw = EMPTY_OBJECT
+    status: PodStatus = _NO_STATUS
+
+
+class PodParser:
+    """Gives equal pods one `Shape`, for as long as any of them is in use.
+
+    Pods that are the same to the byte skip decoding altogether, through a memo of `memo_bytes`.
+    """
+
+    def __init__(self, memo_bytes: int = 32 * 2**20) -> None:
+        self._needs: WeakValueDictionary[bytes, Needs] = WeakValueDictionary()
+        self._shapes: WeakValueDictionary[tuple[object, ...], Shape] = WeakValueDictionary()
+        self._memo: dict[tuple[object, ...], tuple[Shape, str, Membership | None]] = {}
+        self._memo_bytes = self._memo_room = memo_bytes
+
+    def parse(self, raw: Raw, default_namespace: str) -> Pod:
+        pod = decode(raw, _Pod)
+        metadata, status = pod.metadata, pod.status
+        shape, node, membership = self._shared_parts(pod, metadata.namespace or default_namespace)
+        refusal, not_ready = None, False
+        for condition in status.conditions:
+            if condition.type == "PodScheduled" and condition.status == "False":
+                refusal = Refusal(intern(condition.reason), intern(condition.message))
+            elif condition.type == "Ready":
+                not_ready = condition.status != "True"
+        return Pod(
+            metadata.name,
+            shape.namespace,
+            metadata.uid,
+            metadata.resource_version,
+            creation_time(metadata.creation_timestamp),
+            shape=shape,
+            node=node,
+            phase=intern(status.phase),
+            started=parse_time(status.start_time, "status.startTime") if status.start_time else 0,
+            not_ready=not_ready,
+            refusal=refusal,
+            nominated_node=status.nominated_node_name,
+            membership=membership,
+            generation=metadata.generation,
+        )
+
+    def salvage(self, raw: Raw, problem: str) -> Pod:
+        """A pod that `parse` refused, cut down to the room it takes, so that it still counts."""
+        whole = decode(raw, Json)
+        spec = {name: value for name, value in whole["spec"].items() if name in _ROOM_FIELDS}
+        pod = self.parse(Raw(_encode(whole | {"spec": spec})), "default")
+        return replace(pod, shape=replace(pod.shape, problem=problem))
+
+    def parse_template(self, template: PodTemplate, namespace: str) -> Shape:
+        """The shape of a template that need not make a valid pod, as a reservation's need not."""
+        return self._shape(template.metadata, template.spec, _NO_STATUS, namespace)
+
+    def _shared_parts(self, pod: _Pod, namespace: str) -> tuple[Shape, str, Membership | None]:
+        metadata = pod.metadata
+        text = b"".join(
+            (pod.spec, metadata.labels, metadata.annotations, metadata.owner_references)
+        )
+        sizes = _sizes(pod.status) if pod.status.container_statuses else _NO_STATUS
+        key = (text, namespace, metadata.deletion_timestamp)
+        if sizes is _NO_STATUS and (parts := self._memo.get(key)):
+            return parts
+
+        spec = decode(pod.spec, PodSpec, "spec")
+        if not spec.containers:
+            raise FieldError("spec.containers", "needs at least one container")
+        whole = _decode_metadata(metadata)
+        shape = self._shape(whole, spec, sizes, namespace, strict=not metadata.resource_version)
+        parts = shape, intern(spec.node_name), parse_membership(whole.annotations)
+        if sizes is _NO_STATUS and not shape.ephemeral_claims:
+            self._memo_room -= len(text)
+            if self._memo_room < 0:
+                self._memo.clear()
+                self._memo_room = self._memo_bytes
+            self._memo[key] = parts
+        return parts
+
+    def _shape(
+        self,
+        metadata: Metadata,
+        spec: PodSpec,
+        sizes: PodStatus,
+        namespace: str,
+        *,
+        strict: bool = False,
+    ) -> Shape:
+        # Every stored pod has a token volume with a name of its own, so only storage is kept.
+        spec = replace(spec, node_name="", volumes=tuple(filter(_is_storage, spec.volumes)))
+        needs = self._needs.get(needs_key := _encode((spec, sizes, strict)))
+        if needs is None:
+            needs = parse_needs(spec, sizes)
+            if strict:
+                check_requests(spec)
+            self._needs[needs_key] = needs
+        ephemeral = tuple(f"{metadata.name}-{each.name}" for each in spec.volumes if each.ephemeral)
+        key = (
+            needs,
+            namespace,
+            _encode(metadata.labels),
+            metadata.owner_references,
+            bool(metadata.deletion_timestamp),
+            ephemeral,
+            metadata.annotations.get(DO_NOT_DISRUPT),
+            *map(metadata.annotations.get, WISH_ANNOTATIONS),
+        )
+        shape = self._shapes.get(key)
+        if shape is None:
+            shape = self._shapes[key] = _new_shape(metadata, needs, intern(namespace), ephemeral)
+        return shape
+
+
+def _new_shape(
+    metadata: Metadata, needs: Needs, namespace: str, ephemeral: tuple[str, ...]
+) -> Shape:
+    spec, labels = needs.spec, metadata.labels
+    problem = _NO_DEVICES if spec.resource_claims else ""
+    try:
+        wish = parse_wish(labels, metadata.annotations)
+    except FieldError as error:  # The API server does not check annotations, so it is stored.
+        wish, problem = Wish(), str(error)
+    named = [source.claim_name for each in spec.volumes if (source := each.persistent_volume_claim)]
+    return Shape(
+        namespace=namespace,
+        labels=labels,
+        needs=needs,
+        terms=parse_terms(spec, namespace, labels),
+        spreads=parse_spreads(spec, namespace, labels),
+        claims=(*dict.fromkeys(named), *ephemeral),
+        ephemeral_claims=ephemeral,
+        owners=metadata.owner_references,
+        wish=wish,
+        presence="terminating" if metadata.deletion_timestamp else "present",
+        problem=problem,
+        protected_for=parse_protection(metadata.annotations.get(DO_NOT_DISRUPT)),
+    )
+
+
+def _decode_metadata(metadata: _Metadata) -> Metadata:
+    return Metadata(
+        name=metadata.name,
+        deletion_timestamp=metadata.deletion_timestamp or "",
+        labels=decode(metadata.labels, dict[str, str], "metadata.labels"),
+        annotations=decode(metadata.annotations, dict[str, str], "metadata.annotations"),
+        owner_references=decode(
+            metadata.owner_references, tuple[OwnerReference, ...], "metadata.ownerReferences"
+        ),
+    )
+
+
+def _sizes(status: PodStatus) -> PodStatus:
+    """The part of a status that says what the kubelet holds for the containers."""
+    if not any(each.resources for each in status.container_statuses):
+        return _NO_STATUS
+    resize = find_condition(status.conditions, "PodResizePending")
+    return PodStatus(
+        conditions=(resize,) if resize else (),
+        container_statuses=status.container_statuses,
+        init_container_statuses=status.init_container_statuses,
+    )
+
+
+def _is_storage(volume: PodVolume) -> bool:
+    return bool(volume.persistent_volume_claim or volume.ephemeral or find_disk(volume))

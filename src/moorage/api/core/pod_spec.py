@@ -1,0 +1,180 @@
+"""The fields of a pod that scheduling reads, as the API spells them."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from moorage.api.core.taints import Toleration
+from moorage.api.meta.objects import Condition, Metadata
+from moorage.api.meta.quantity import Quantity
+from moorage.api.meta.selectors import LabelSelector, NodeSelector, NodeTerm
+from moorage.api.meta.wire import Wire
+
+Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
+Positive = Annotated[int, Meta(ge=1, lt=2**31)]
+Port = Annotated[int, Meta(ge=0, le=65535)]
+Weight = Annotated[int, Meta(ge=1, le=100)]
+NonEmpty = Annotated[str, Meta(min_length=1)]
+PreemptionPolicy = Literal["", "PreemptLowerPriority", "Never"]
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class Requirements(Wire, frozen=True):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class ContainerPort(Wire, frozen=True):
+    container_port: Port = 0
+    host_port: Port = 0
+    host_ip: str = field(default="", name="hostIP")
+    protocol: Literal["", "TCP", "UDP", "SCTP"] = ""
+
+
+class Container(Wire, frozen=True):
+    name: str = ""
+    image: str = ""
+    resources: Requirements = Requirements()
+    ports: tuple[ContainerPort, ...] = ()
+    restart_policy: Literal["", "Always", "OnFailure", "Never"] = ""
+
+    @property
+    def restarts(self) -> bool:
+        """Of an init container: whether it is a sidecar."""
+        return self.restart_policy == "Always"
+
+
+class NodePreference(Wire, frozen=True):
+    weight: Weight
+    preference: NodeTerm = NodeTerm()
+
+
+class NodeAffinity(Wire, frozen=True):
+    required: NodeSelector | None = field(default=None, name=REQUIRED)
+    preferred: tuple[NodePreference, ...] = field(default=(), name=PREFERRED)
+
+
+class PodAffinityTerm(Wire, frozen=True):
+    topology_key: NonEmpty
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class WeightedTerm(Wire, frozen=True):
+    weight: Weight
+    pod_affinity_term: PodAffinityTerm
+
+
+class PodAffinity(Wire, frozen=True):
+    required: tuple[PodAffinityTerm, ...] = field(default=(), name=REQUIRED)
+    preferred: tuple[WeightedTerm, ...] = field(default=(), name=PREFERRED)
+
+
+class Affinity(Wire, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class SpreadConstraint(Wire, frozen=True):
+    max_skew: Positive
+    topology_key: NonEmpty
+    when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: Positive = 1
+    node_affinity_policy: Literal["Honor", "Ignore"] = "Honor"
+    node_taints_policy: Literal["Honor", "Ignore"] = "Ignore"
+
+
+class ClaimSource(Wire, frozen=True):
+    claim_name: NonEmpty
+
+
+class DiskSource(Wire, frozen=True):
+    """Any of the sources that name a disk directly. Each uses its own fields."""
+
+    volume_id: str = field(default="", name="volumeID")
+    pd_name: str = ""
+    disk_uri: str = field(default="", name="diskURI")
+    volume_path: str = ""
+    iqn: str = ""
+    pool: str = ""
+    image: str = ""
+    read_only: bool = False
+
+    @property
+    def handle(self) -> str:
+        named = self.volume_id or self.pd_name or self.disk_uri or self.volume_path or self.iqn
+        return named or f"{self.pool or 'rbd'}/{self.image}"
+
+
+class DiskSources(Wire, frozen=True):
+    aws_elastic_block_store: DiskSource | None = None
+    gce_persistent_disk: DiskSource | None = None
+    azure_disk: DiskSource | None = None
+    cinder: DiskSource | None = None
+    vsphere_volume: DiskSource | None = None
+    portworx_volume: DiskSource | None = None
+    iscsi: DiskSource | None = None
+    rbd: DiskSource | None = None
+
+
+class Present(Wire, frozen=True):
+    """A mapping of which only the presence matters."""
+
+
+class PodVolume(DiskSources, frozen=True):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Present | None = None
+
+
+class Named(Wire, frozen=True):
+    name: str = ""
+
+
+class PodSpec(Wire, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Requirements = Requirements()
+    overhead: dict[str, Quantity] = {}
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    host_network: bool = False
+    volumes: tuple[PodVolume, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
+    scheduler_name: str = ""
+    priority: Int32 | None = None
+    priority_class_name: str = ""
+    preemption_policy: PreemptionPolicy = ""
+    runtime_class_name: str = ""
+
+
+class PodTemplate(Wire, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: PodSpec = PodSpec()
+
+
+class ContainerStatus(Wire, frozen=True):
+    name: str = ""
+    resources: Requirements | None = None
+    allocated_resources: dict[str, Quantity] = {}
+
+
+class PodStatus(Wire, frozen=True):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+    nominated_node_name: str = ""
+    start_time: str = ""
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()

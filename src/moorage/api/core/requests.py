@@ -1,0 +1,162 @@
+"""What a pod asks of its node, added up as kube-scheduler does."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from moorage.api.core.pod_spec import Container, ContainerStatus, PodSpec, PodStatus, Requirements
+from moorage.api.errors import FieldError
+from moorage.api.meta.objects import find_condition
+from moorage.api.meta.quantity import (
+    CPU,
+    MEMORY,
+    Quantity,
+    format_amount,
+    in_units,
+    parse_millis,
+    parse_resources,
+)
+from moorage.api.meta.wire import shown
+
+Millis = dict[str, int]
+
+# Keeps every sum on a node within 64 bits.
+MAX_REQUEST = 2**50
+# What scoring assumes of a container that requests nothing.
+_STAND_INS: Millis = {CPU: 100, MEMORY: 200 * 2**20 * 1000}
+
+
+class Requests(NamedTuple):
+    amounts: dict[str, int]  # Without zeros.
+    scored_arriving: tuple[int, int]  # CPU and memory, when scoring nodes for this pod.
+    scored_running: tuple[int, int]  # The same, when scoring its node for others.
+
+
+def add_up_requests(spec: PodSpec, status: PodStatus) -> Requests:
+    statuses = {
+        each.name: each for each in status.container_statuses + status.init_container_statuses
+    }
+    pending = find_condition(status.conditions, "PodResizePending")
+    infeasible = pending is not None and pending.reason == "Infeasible"
+
+    def requests_of(containers: tuple[Container, ...], field: str) -> list[Millis]:
+        return [
+            _resized(_requested(each.resources, f"spec.{field}[{index}].resources"),
+                     statuses.get(each.name), infeasible)
+            for index, each in enumerate(containers)
+        ]  # fmt: skip
+
+    main = requests_of(spec.containers, "containers")
+    init = requests_of(spec.init_containers, "initContainers")
+    overhead = _parse(spec.overhead, "spec.overhead")
+
+    def containers_with(stand_ins: Millis) -> Millis:
+        sidecars: Millis = {}
+        peak: Millis = {}
+        for container, requests in zip(spec.init_containers, init, strict=True):
+            while_it_runs = _sum(sidecars, stand_ins | requests)
+            peak = _largest(peak, while_it_runs)
+            if container.restarts:
+                sidecars = while_it_runs
+        return _largest(peak, _sum(sidecars, *(stand_ins | requests for requests in main)))
+
+    containers = containers_with({})
+    pod_level = _pod_level(spec.resources, containers)
+    total = _sum(containers | pod_level, overhead)
+    arriving = running = _sum(containers_with(_STAND_INS), overhead)
+    if pod_level:
+        missing = {name: amount for name, amount in _STAND_INS.items() if name not in total}
+        running = _sum(containers_with(missing) | pod_level, overhead)
+    amounts = {name: in_units(name, millis) for name, millis in total.items() if millis}
+    check_size(amounts, "spec.containers", "request")
+    return Requests(amounts, _cpu_and_memory(arriving), _cpu_and_memory(running))
+
+
+def check_size(amounts: dict[str, int], field: str, verb: str) -> None:
+    for name, amount in amounts.items():
+        if amount > MAX_REQUEST:
+            raise FieldError(field, f"{verb} more {name} than the limit of 1Pi")
+
+
+def check_requests(spec: PodSpec) -> None:
+    """What an API server asks of a new pod's requests."""
+    for field, containers in (
+        ("containers", spec.containers),
+        ("initContainers", spec.init_containers),
+    ):
+        for index, container in enumerate(containers):
+            _check_within_limits(container.resources, f"spec.{field}[{index}].resources")
+    if spec.resources.requests or spec.resources.limits:
+        _check_within_limits(spec.resources, "spec.resources")
+        _check_pod_level(spec)
+
+
+def _check_within_limits(given: Requirements, field: str) -> None:
+    requests = _requested(given, field)
+    for name, limit in _parse(given.limits, f"{field}.limits").items():
+        if requests[name] > limit:
+            raise FieldError(
+                f"{field}.requests.{name}",
+                f"{shown(given.requests[name])} is above the limit of "
+                f"{shown(given.limits[name])}; lower the request or raise the limit",
+            )
+
+
+def _check_pod_level(spec: PodSpec) -> None:
+    """It replaces the containers' figure, so a wrong one would hide what they need."""
+    bare = replace(spec, resources=Requirements(), overhead={})
+    containers = add_up_requests(bare, PodStatus()).amounts
+    for part, given in (("requests", spec.resources.requests), ("limits", spec.resources.limits)):
+        for name, amount in parse_resources(given, f"spec.resources.{part}").items():
+            field = f"spec.resources.{part}.{name}"
+            if name not in (CPU, MEMORY) and not name.startswith("hugepages-"):
+                raise FieldError(field, "cannot be set for a whole pod; move it to a container")
+            if amount < containers.get(name, 0):
+                needed = format_amount(name, containers[name])
+                problem = f"is below the {needed} that its containers request; raise it or drop it"
+                raise FieldError(field, f"{shown(given[name])} {problem}")
+
+
+def _requested(resources: Requirements, field: str) -> Millis:
+    """A limit fills a missing request."""
+    requests = _parse(resources.requests, f"{field}.requests")
+    return _parse(resources.limits, f"{field}.limits") | requests
+
+
+def _resized(requests: Millis, status: ContainerStatus | None, infeasible: bool) -> Millis:
+    if status is None or status.resources is None:
+        return requests
+    held = _largest(
+        _parse(status.resources.requests, "status.containerStatuses.resources.requests"),
+        _parse(status.allocated_resources, "status.containerStatuses.allocatedResources"),
+    )
+    return held if infeasible else _largest(requests, held)
+
+
+def _pod_level(resources: Requirements, containers: Millis) -> Millis:
+    requests = _parse(resources.requests, "spec.resources.requests")
+    limits = _parse(resources.limits, "spec.resources.limits")
+    if not limits:
+        return requests
+    return limits | {name: containers[name] for name in _STAND_INS if name in containers} | requests
+
+
+def _parse(quantities: Mapping[str, Quantity], field: str) -> Millis:
+    return {name: parse_millis(value, f"{field}.{name}") for name, value in quantities.items()}
+
+
+def _sum(first: Millis, *others: Millis) -> Millis:
+    total = dict(first)
+    for other in others:
+        for name, amount in other.items():
+            total[name] = total.get(name, 0) + amount
+    return total
+
+
+def _largest(first: Millis, second: Millis) -> Millis:
+    return first | {name: max(amount, first.get(name, 0)) for name, amount in second.items()}
+
+
+def _cpu_and_memory(millis: Millis) -> tuple[int, int]:
+    return millis.get(CPU, 0), in_units(MEMORY, millis.get(MEMORY, 0))

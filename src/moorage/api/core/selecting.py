@@ -1,0 +1,101 @@
+"""Objects that group pods: namespaces, services, controllers and disruption budgets."""
+
+from msgspec import Raw
+
+from moorage.api.meta.objects import Kind, Metadata, Object
+from moorage.api.meta.selectors import Labels, LabelSelector, Selector, parse_selector
+from moorage.api.meta.wire import Wire, decode
+
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
+
+
+class Namespace(Object, frozen=True, kw_only=True):
+    kind = Kind("", "v1", "Namespace", "namespaces")
+
+    labels: Labels
+
+
+class PodGroup(Object, frozen=True, kw_only=True):
+    """Selects pods of its own namespace."""
+
+    selector: Selector
+
+
+class Service(PodGroup, frozen=True):
+    kind = Kind("", "v1", "Service", "services", namespaced=True)
+
+
+class ReplicationController(PodGroup, frozen=True):
+    kind = Kind("", "v1", "ReplicationController", "replicationcontrollers", namespaced=True)
+
+
+class ReplicaSet(PodGroup, frozen=True):
+    kind = Kind("apps", "v1", "ReplicaSet", "replicasets", namespaced=True)
+
+
+class StatefulSet(PodGroup, frozen=True):
+    kind = Kind("apps", "v1", "StatefulSet", "statefulsets", namespaced=True)
+
+
+class DisruptionBudget(PodGroup, frozen=True, kw_only=True):
+    kind = Kind("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets", namespaced=True)
+
+    allowed: int = 0
+    disrupted: frozenset[str] = frozenset()  # Pods that `allowed` has already been lowered for.
+
+
+class _Bare(Wire, frozen=True):
+    metadata: Metadata
+
+
+class _MapSpec(Wire, frozen=True):
+    selector: dict[str, str] = {}
+
+
+class _SelectsByMap(_Bare, frozen=True):
+    spec: _MapSpec = _MapSpec()
+
+
+class _SelectorSpec(Wire, frozen=True):
+    selector: LabelSelector | None = None
+
+
+class _Selects(_Bare, frozen=True):
+    spec: _SelectorSpec = _SelectorSpec()
+
+
+class _BudgetStatus(Wire, frozen=True):
+    disruptions_allowed: int = 0
+    disrupted_pods: dict[str, str] = {}
+
+
+class _Budget(_Selects, frozen=True):
+    status: _BudgetStatus = _BudgetStatus()
+
+
+def parse_namespace(raw: Raw, _namespace: str) -> Namespace:
+    metadata = decode(raw, _Bare).metadata
+    return Namespace(
+        **metadata.identity(), labels=metadata.labels | {NAMESPACE_NAME: metadata.name}
+    )
+
+
+def parse_map_group(into: type[PodGroup], raw: Raw, namespace: str) -> PodGroup:
+    group = decode(raw, _SelectsByMap)
+    return into(**group.metadata.identity(namespace), selector=Selector.of(group.spec.selector))
+
+
+def parse_selector_group(into: type[PodGroup], raw: Raw, namespace: str) -> PodGroup:
+    group = decode(raw, _Selects)
+    selector = parse_selector(group.spec.selector or LabelSelector(), "spec.selector")
+    return into(**group.metadata.identity(namespace), selector=selector)
+
+
+def parse_budget(raw: Raw, namespace: str) -> DisruptionBudget:
+    budget = decode(raw, _Budget)
+    return DisruptionBudget(
+        **budget.metadata.identity(namespace),
+        selector=parse_selector(budget.spec.selector, "spec.selector"),
+        allowed=budget.status.disruptions_allowed,
+        disrupted=frozenset(budget.status.disrupted_pods),
+    )

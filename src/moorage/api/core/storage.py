@@ -1,0 +1,300 @@
+"""Claims, volumes, their classes and what drivers report."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Raw
+
+from moorage.api.core.pod import Disk, find_disk
+from moorage.api.core.pod_spec import DiskSources, Requirements
+from moorage.api.meta.objects import Kind, Metadata, Object, find_controller, is_true
+from moorage.api.meta.quantity import Quantity, parse_amount
+from moorage.api.meta.selectors import (
+    Labels,
+    LabelSelector,
+    NodeSelector,
+    NodeTerm,
+    Requirement,
+    Selector,
+    parse_node_terms,
+    parse_selector,
+)
+from moorage.api.meta.wire import Wire, decode
+
+BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+NO_PROVISIONER = "kubernetes.io/no-provisioner"
+_OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
+_STORAGE = "storage.k8s.io"
+_MIGRATED = {
+    "kubernetes.io/aws-ebs": "ebs.csi.aws.com",
+    "kubernetes.io/gce-pd": "pd.csi.storage.gke.io",
+    "kubernetes.io/azure-disk": "disk.csi.azure.com",
+    "kubernetes.io/cinder": "cinder.csi.openstack.org",
+    "kubernetes.io/vsphere-volume": "csi.vsphere.vmware.com",
+    "kubernetes.io/portworx-volume": "pxd.portworx.com",
+}
+
+AccessMode = Literal["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"]
+
+
+class ClaimReference(Wire, frozen=True):
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class Claim(Object, frozen=True, kw_only=True):
+    kind = Kind("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims", namespaced=True)
+
+    class_name: str | None  # None leaves it to the default class; empty asks for none.
+    size: int
+    access_modes: frozenset[str]
+    volume_mode: str
+    attributes_class: str
+    selector: Selector
+    volume_name: str
+    bound: bool
+    selected_node: str
+    controller_name: str
+    terminating: bool
+    lost: bool
+
+
+class Volume(Object, frozen=True, kw_only=True):
+    kind = Kind("", "v1", "PersistentVolume", "persistentvolumes")
+
+    labels: Labels
+    class_name: str
+    size: int
+    access_modes: frozenset[str]
+    volume_mode: str
+    attributes_class: str
+    node_terms: tuple[NodeTerm, ...]
+    disk: Disk | None
+    claim: ClaimReference | None
+    available: bool
+
+    def is_for(self, claim: Claim) -> bool:
+        named = self.claim
+        return (
+            named is not None
+            and (named.namespace, named.name) == claim.key
+            and named.uid in ("", claim.uid)
+        )
+
+    def suits(self, claim: Claim) -> bool:
+        """Whether the claim could be bound to this volume, leaving nodes aside."""
+        if self.size < claim.size or self.volume_mode != claim.volume_mode:
+            return False
+        if self.claim:
+            return self.is_for(claim)
+        return (
+            self.available
+            and self.class_name == (claim.class_name or "")
+            and self.attributes_class == claim.attributes_class
+            and claim.access_modes <= self.access_modes
+            and claim.selector.matches(self.labels)
+        )
+
+
+class StorageClass(Object, frozen=True, kw_only=True):
+    kind = Kind(_STORAGE, "v1", "StorageClass", "storageclasses")
+
+    driver: str  # Empty if nothing provisions volumes of this class.
+    waits_for_consumer: bool
+    node_terms: tuple[NodeTerm, ...]
+    is_default: bool
+
+
+class NodeDrivers(Object, frozen=True, kw_only=True):
+    kind = Kind(_STORAGE, "v1", "CSINode", "csinodes")
+
+    attach_limits: Mapping[str, int]
+
+
+class Driver(Object, frozen=True, kw_only=True):
+    kind = Kind(_STORAGE, "v1", "CSIDriver", "csidrivers")
+
+    reports_capacity: bool
+
+
+class StorageCapacity(Object, frozen=True, kw_only=True):
+    kind = Kind(_STORAGE, "v1", "CSIStorageCapacity", "csistoragecapacities", namespaced=True)
+
+    class_name: str
+    nodes: Selector
+    largest_volume: int
+
+
+class _Phase(Wire, frozen=True):
+    phase: str = ""
+
+
+class _ClaimSpec(Wire, frozen=True):
+    storage_class_name: str | None = None
+    resources: Requirements = Requirements()
+    access_modes: tuple[AccessMode, ...] = ()
+    volume_mode: Literal["Filesystem", "Block"] = "Filesystem"
+    volume_attributes_class_name: str = ""
+    selector: LabelSelector = LabelSelector()
+    volume_name: str = ""
+
+
+class _Claim(Wire, frozen=True):
+    metadata: Metadata
+    spec: _ClaimSpec = _ClaimSpec()
+    status: _Phase = _Phase()
+
+
+def parse_claim(raw: Raw, namespace: str) -> Claim:
+    claim = decode(raw, _Claim)
+    metadata, spec = claim.metadata, claim.spec
+    controller = find_controller(metadata.owner_references)
+    size = spec.resources.requests.get("storage", 0)
+    return Claim(
+        **metadata.identity(namespace),
+        class_name=metadata.annotations.get(_OLD_CLASS, spec.storage_class_name),
+        size=parse_amount(size, "spec.resources.requests.storage"),
+        access_modes=frozenset(spec.access_modes),
+        volume_mode=spec.volume_mode,
+        attributes_class=spec.volume_attributes_class_name,
+        selector=parse_selector(spec.selector, "spec.selector"),
+        volume_name=spec.volume_name,
+        bound=bool(spec.volume_name) and BIND_COMPLETED in metadata.annotations,
+        selected_node=metadata.annotations.get(SELECTED_NODE, ""),
+        controller_name=controller.name if controller else "",
+        terminating=bool(metadata.deletion_timestamp),
+        lost=claim.status.phase == "Lost",
+    )
+
+
+class _CsiSource(Wire, frozen=True):
+    driver: str = ""
+    volume_handle: str = ""
+
+
+class _VolumeAffinity(Wire, frozen=True):
+    required: NodeSelector | None = None
+
+
+class _VolumeSpec(DiskSources, frozen=True):
+    storage_class_name: str = ""
+    capacity: dict[str, Quantity] = {}
+    access_modes: tuple[AccessMode, ...] = ()
+    volume_mode: Literal["Filesystem", "Block"] = "Filesystem"
+    volume_attributes_class_name: str = ""
+    node_affinity: _VolumeAffinity = _VolumeAffinity()
+    csi: _CsiSource | None = None
+    claim_ref: ClaimReference | None = None
+
+
+class _Volume(Wire, frozen=True):
+    metadata: Metadata
+    spec: _VolumeSpec = _VolumeSpec()
+    status: _Phase = _Phase()
+
+
+def parse_volume(raw: Raw, _namespace: str) -> Volume:
+    volume = decode(raw, _Volume)
+    metadata, spec = volume.metadata, volume.spec
+    return Volume(
+        **metadata.identity(),
+        labels=metadata.labels,
+        class_name=metadata.annotations.get(_OLD_CLASS, spec.storage_class_name),
+        size=parse_amount(spec.capacity.get("storage", 0), "spec.capacity.storage"),
+        access_modes=frozenset(spec.access_modes),
+        volume_mode=spec.volume_mode,
+        attributes_class=spec.volume_attributes_class_name,
+        node_terms=parse_node_terms(spec.node_affinity.required, "spec.nodeAffinity.required"),
+        disk=Disk(spec.csi.driver, spec.csi.volume_handle) if spec.csi else find_disk(spec),
+        claim=spec.claim_ref,
+        available=volume.status.phase in ("", "Available") and not metadata.deletion_timestamp,
+    )
+
+
+class _AllowedValues(Wire, frozen=True):
+    key: str
+    values: tuple[str, ...]
+
+
+class _Topology(Wire, frozen=True):
+    match_label_expressions: tuple[_AllowedValues, ...] = ()
+
+
+class _Class(Wire, frozen=True):
+    metadata: Metadata
+    provisioner: str
+    volume_binding_mode: Literal["Immediate", "WaitForFirstConsumer"] = "Immediate"
+    allowed_topologies: tuple[_Topology, ...] = ()
+
+
+def parse_class(raw: Raw, _namespace: str) -> StorageClass:
+    wire = decode(raw, _Class)
+    provisioner = _MIGRATED.get(wire.provisioner, wire.provisioner)
+    return StorageClass(
+        **wire.metadata.identity(),
+        driver="" if provisioner == NO_PROVISIONER else provisioner,
+        waits_for_consumer=wire.volume_binding_mode == "WaitForFirstConsumer",
+        node_terms=tuple(
+            NodeTerm(tuple(Requirement(e.key, "In", e.values) for e in t.match_label_expressions))
+            for t in wire.allowed_topologies
+        ),
+        is_default=is_true(wire.metadata.annotations, DEFAULT_CLASS),
+    )
+
+
+class _Count(Wire, frozen=True):
+    count: int | None = None
+
+
+class _NodeDriver(Wire, frozen=True):
+    name: str
+    allocatable: _Count = _Count()
+
+
+class _DriverSpec(Wire, frozen=True):
+    """The specs of CSINode and CSIDriver, which have one field of interest each."""
+
+    drivers: tuple[_NodeDriver, ...] = ()
+    storage_capacity: bool = False
+
+
+class _Drivers(Wire, frozen=True):
+    metadata: Metadata
+    spec: _DriverSpec = _DriverSpec()
+
+
+def parse_node_drivers(raw: Raw, _namespace: str) -> NodeDrivers:
+    wire = decode(raw, _Drivers)
+    counts = {driver.name: driver.allocatable.count for driver in wire.spec.drivers}
+    limits = {name: count for name, count in counts.items() if count is not None}
+    return NodeDrivers(**wire.metadata.identity(), attach_limits=limits)
+
+
+def parse_driver(raw: Raw, _namespace: str) -> Driver:
+    wire = decode(raw, _Drivers)
+    return Driver(**wire.metadata.identity(), reports_capacity=wire.spec.storage_capacity)
+
+
+class _Capacity(Wire, frozen=True):
+    metadata: Metadata
+    storage_class_name: str
+    node_topology: LabelSelector | None = None
+    capacity: Quantity = 0
+    maximum_volume_size: Quantity | None = None
+
+
+def parse_capacity(raw: Raw, namespace: str) -> StorageCapacity:
+    wire = decode(raw, _Capacity)
+    largest = parse_amount(wire.capacity, "capacity")
+    if wire.maximum_volume_size is not None:
+        largest = parse_amount(wire.maximum_volume_size, "maximumVolumeSize")
+    return StorageCapacity(
+        **wire.metadata.identity(namespace),
+        class_name=wire.storage_class_name,
+        nodes=parse_selector(wire.node_topology, "nodeTopology"),
+        largest_volume=largest,
+    )

@@ -1,0 +1,228 @@
+"""How fast a workload goes from one template to the next."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta, Raw, Struct
+
+from moorage.api.core.selecting import ReplicaSet, ReplicationController, StatefulSet
+from moorage.api.errors import FieldError
+from moorage.api.meta.documents import Json
+from moorage.api.meta.int_or_percent import scaled
+from moorage.api.meta.objects import Condition, Kind, Metadata, Object
+from moorage.api.meta.selectors import LabelSelector, Selector, parse_selector
+from moorage.api.meta.wire import Wire, decode
+
+
+class Pace(NamedTuple):
+    """How many pods there may be beyond those wanted, and how many of those may be missing."""
+
+    surge: int
+    unavailable: int
+    keeps_old: bool = False  # No old pod goes until all the new ones run.
+
+
+class _Bounds(Wire, frozen=True):
+    max_surge: int | str | None = None
+    max_unavailable: int | str | None = None
+
+
+class _Canary(_Bounds, frozen=True):
+    traffic_routing: Json | None = None
+    dynamic_stable_scale: bool = False
+
+
+class _Strategy(Wire, frozen=True):
+    type: Literal["", "RollingUpdate", "Recreate", "OnDelete"] = ""
+    rolling_update: _Bounds = _Bounds()
+    canary: _Canary = _Canary()
+    blue_green: Json | None = None
+
+
+class _Spec(Wire, frozen=True):
+    strategy: _Strategy = _Strategy()
+    update_strategy: _Strategy = _Strategy()
+
+
+class _RollingWorkload(Wire, frozen=True):
+    spec: _Spec = _Spec()
+
+
+def parse_pace(of: type[Object], raw: Raw, wanted: int) -> Pace | None:
+    """None if old pods always go before new ones come."""
+    spec = decode(raw, _RollingWorkload).spec
+    strategy, canary = spec.strategy, spec.strategy.canary
+    if of is Deployment and strategy.type != "Recreate":
+        return _pace(strategy.rolling_update, wanted, "spec.strategy.rollingUpdate")
+    if of is Rollout:
+        is_routed = canary.traffic_routing is not None and not canary.dynamic_stable_scale
+        if is_routed or strategy.blue_green is not None:
+            return Pace(wanted, 0, keeps_old=True)
+        return _pace(canary, wanted, "spec.strategy.canary")
+    if of is DaemonSet:
+        amount = spec.update_strategy.rolling_update.max_surge or 0
+        if surge := scaled(amount, wanted, "spec.updateStrategy.rollingUpdate.maxSurge"):
+            return Pace(surge, 0)
+    return None
+
+
+def _pace(bounds: _Bounds, wanted: int, field: str) -> Pace:
+    over, under = (
+        "25%" if each is None else each for each in (bounds.max_surge, bounds.max_unavailable)
+    )
+    surge = scaled(over, wanted, f"{field}.maxSurge", may_exceed=True)
+    unavailable = scaled(under, wanted, f"{field}.maxUnavailable", round_up=False)
+    # As in the controller, one pod may go where rounding would leave no way forward.
+    return Pace(min(surge, wanted), min(unavailable or int(not surge), wanted))
+
+
+Count = Annotated[int, Meta(ge=0, lt=2**31)]
+ABSENT = Raw()
+_JOB_ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+
+
+class Deployment(Object, frozen=True):
+    kind = Kind("apps", "v1", "Deployment", "deployments", namespaced=True)
+
+
+class DaemonSet(Object, frozen=True):
+    kind = Kind("apps", "v1", "DaemonSet", "daemonsets", namespaced=True)
+
+    template: Raw = ABSENT  # Pools size nodes by it.
+
+
+class Job(Object, frozen=True):
+    kind = Kind("batch", "v1", "Job", "jobs", namespaced=True)
+
+
+class Rollout(Object, frozen=True):
+    kind = Kind("argoproj.io", "v1alpha1", "Rollout", "rollouts", namespaced=True)
+
+
+WORKLOADS: tuple[type[Object], ...] = (
+    Deployment, Rollout, ReplicaSet, ReplicationController, StatefulSet, DaemonSet, Job,
+)  # fmt: skip
+# The workloads that act through ReplicaSets, and the label by which each tells them apart.
+HASH_LABELS: dict[type[Object], str] = {
+    Deployment: "pod-template-hash",
+    Rollout: "rollouts-pod-template-hash",
+}
+
+
+class _RollingUpdate(Wire, frozen=True):
+    partition: Count = 0
+
+
+class UpdateStrategy(Wire, frozen=True):
+    type: Literal["", "RollingUpdate", "OnDelete", "Recreate"] = ""
+    rolling_update: _RollingUpdate = _RollingUpdate()
+
+
+class _Ordinals(Wire, frozen=True):
+    start: Count = 0
+
+
+class _Retention(Wire, frozen=True):
+    when_deleted: Literal["Retain", "Delete"] = "Retain"
+    when_scaled: Literal["Retain", "Delete"] = "Retain"
+
+
+class WorkloadReference(Wire, frozen=True):
+    name: str
+    kind: str = "Deployment"
+    scale_down: str = "never"
+
+
+class WorkloadSpec(Wire, frozen=True):
+    """The specs of all workload kinds. Each uses its own fields."""
+
+    replicas: Count = 1
+    selector: Raw = ABSENT
+    template: Raw = ABSENT
+    paused: bool = False
+    update_strategy: UpdateStrategy = UpdateStrategy()
+    workload_ref: WorkloadReference | None = None
+
+    service_name: str = ""
+    ordinals: _Ordinals = _Ordinals()
+    volume_claim_templates: tuple[Raw, ...] = ()
+    persistent_volume_claim_retention_policy: _Retention = _Retention()
+
+    parallelism: Count | None = None
+    completions: Count | None = None
+    completion_mode: Literal["NonIndexed", "Indexed"] = "NonIndexed"
+    backoff_limit: Count | None = None
+    backoff_limit_per_index: Count | None = None
+    suspend: bool = False
+    manual_selector: bool = False
+
+
+class WorkloadStatus(Wire, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    succeeded: Count = 0
+    failed: Count = 0
+    completed_indexes: str = ""
+    failed_indexes: str = ""
+    current_pod_hash: str = ""
+
+
+class Workload(Struct, frozen=True, gc=False):
+    spec: WorkloadSpec
+    status: WorkloadStatus
+    selector: Selector
+    labels: dict[str, str]
+    terminating: bool
+
+    @property
+    def job_ended(self) -> bool:
+        conditions = self.status.conditions
+        return any(each.type in _JOB_ENDINGS and each.status == "True" for each in conditions)
+
+    @property
+    def parallelism(self) -> int:
+        """The most pods that a Job runs at once."""
+        most = 1 if self.spec.parallelism is None else self.spec.parallelism
+        return most if self.spec.completions is None else min(most, self.spec.completions)
+
+
+class _Workload(Wire, frozen=True):
+    metadata: Metadata
+    spec: WorkloadSpec = WorkloadSpec()
+    status: WorkloadStatus = WorkloadStatus()
+
+
+class _Template(Wire, frozen=True):
+    metadata: Metadata = Metadata()
+
+
+def parse_workload(of: type[Object], raw: Raw) -> Workload:
+    wire = decode(raw, _Workload)
+    spec, metadata = wire.spec, wire.metadata
+    if of is Job and spec.completion_mode == "Indexed" and spec.completions is None:
+        raise FieldError("spec.completions", "is required when completionMode is Indexed")
+    selector = Selector() if of is Rollout and spec.workload_ref else _selector(of, spec)
+    return Workload(spec, wire.status, selector, metadata.labels, bool(metadata.deletion_timestamp))
+
+
+def parse_daemon_set(raw: Raw, namespace: str) -> DaemonSet:
+    wire = decode(raw, _Workload)
+    template = ABSENT if wire.metadata.deletion_timestamp else wire.spec.template.copy()
+    return DaemonSet(**wire.metadata.identity(namespace), template=template)
+
+
+def _selector(of: type[Object], spec: WorkloadSpec) -> Selector:
+    if not spec.template:
+        raise FieldError("spec.template", "is required, unless an earlier object supplies it")
+    labels = decode(spec.template, _Template, "spec.template").metadata.labels
+    given = spec.selector or b"{}"
+    if of is ReplicationController:
+        selector = Selector.of(decode(given, dict[str, str], "spec.selector") or labels)
+    else:
+        selector = parse_selector(decode(given, LabelSelector, "spec.selector"), "spec.selector")
+    if of is Job:  # The API server makes up its selector, and the labels to match.
+        return selector
+    if not selector.requirements:
+        raise FieldError("spec.selector", "is required; give it the labels of spec.template")
+    if not selector.matches(labels):
+        problem = "do not match spec.selector; add the labels that it selects"
+        raise FieldError("spec.template.metadata.labels", problem)
+    return selector

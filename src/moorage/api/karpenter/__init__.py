@@ -1,0 +1,1 @@
+"""Karpenter's NodePool and NodeClaim."""

@@ -1,0 +1,219 @@
+"""Node pools, and the claims by which they get nodes."""
+
+import math
+import re
+from typing import NamedTuple
+
+from msgspec import Raw
+
+from moorage.api.errors import FieldError
+from moorage.api.karpenter.labels import POOL, QUOTA
+from moorage.api.karpenter.spec import (
+    MachineSpec,
+    NodeBudget,
+    NodeClaimObject,
+    NodeClaimSpec,
+    NodePoolObject,
+    NodePoolSpec,
+    PoolRequirement,
+    Quantities,
+    StatusCondition,
+)
+from moorage.api.meta.cron import Schedule, parse_schedule
+from moorage.api.meta.objects import Kind, Object
+from moorage.api.meta.quantity import Resources, parse_resources
+from moorage.api.meta.selectors import REGION, ZONE, Labels, Requirement, Selector
+from moorage.api.meta.times import parse_duration, parse_time
+from moorage.api.meta.wire import Wire, decode, shown
+
+# Old labels that kubelets still set, and those that they stand for.
+ALIASES = {
+    "beta.kubernetes.io/arch": "kubernetes.io/arch",
+    "beta.kubernetes.io/os": "kubernetes.io/os",
+    "beta.kubernetes.io/instance-type": "node.kubernetes.io/instance-type",
+    "failure-domain.beta.kubernetes.io/zone": ZONE,
+    "failure-domain.beta.kubernetes.io/region": REGION,
+}
+_QUOTA_FIELD = f"metadata.annotations.{QUOTA}"
+
+
+class Budget(NamedTuple):
+    """How many of a pool's nodes may be on their way out at once."""
+
+    amount: int
+    is_percentage: bool
+    reasons: tuple[str, ...]  # With none, it holds for all.
+    schedule: Schedule | None
+    duration: float
+
+
+class NodePool(Object, frozen=True, kw_only=True):
+    kind = Kind("karpenter.sh", "v1", "NodePool", "nodepools")
+
+    spec: NodePoolSpec
+    annotations: Labels
+    requirements: Selector  # With the template's labels.
+    limits: Resources  # As they stand in the spec.
+    nominal: Resources  # As they stood before Moorage moved them.
+    nominal_as_written: Quantities
+    lifetime: float
+    grace_period: float
+    consolidate_after: float
+    budgets: tuple[Budget, ...]
+    launches: bool  # It is not static, being deleted or known not to be ready.
+    reported: Resources  # `status.resources`.
+
+    @property
+    def weight(self) -> int:
+        return self.spec.weight or 0
+
+
+class NodeClaim(Object, frozen=True, kw_only=True):
+    kind = Kind("karpenter.sh", "v1", "NodeClaim", "nodeclaims")
+
+    spec: NodeClaimSpec
+    labels: Labels
+    annotations: Labels
+    requirements: Selector
+    requests: Resources
+    lifetime: float
+    grace_period: float  # How long a drain may be held up once the claim has expired.
+    provider_id: str = ""
+    node_name: str = ""
+    capacity: Resources = {}
+    allocatable: Resources = {}
+    initialized: float | None = None  # When, or 0 if it does not say.
+    last_pod_event: float = 0
+    terminating: bool = False
+
+    @property
+    def pool(self) -> str:
+        return self.labels.get(POOL, "")
+
+
+class MovedLimits(Wire, frozen=True):
+    """The annotation `moorage.dev/quota`."""
+
+    nominal: Quantities
+    written: Quantities
+
+
+def parse_pool(raw: Raw, _namespace: str) -> NodePool:
+    pool = decode(raw, NodePoolObject)
+    spec, metadata = pool.spec, pool.metadata
+    template, disruption = spec.template, spec.disruption
+    lifetime, grace_period = _periods(template.spec, "spec.template.spec")
+    limits = parse_resources(spec.limits, "spec.limits")
+    nominal = _nominal(spec.limits, limits, metadata.annotations.get(QUOTA))
+    ready = _condition(pool.status.conditions, "Ready")
+    is_broken = ready is not None and ready.status == "False"
+    return NodePool(
+        **metadata.identity(),
+        spec=spec,
+        annotations=metadata.annotations,
+        requirements=Selector.of(template.metadata.labels).narrowed(
+            _requirements(template.spec, "spec.template.spec")
+        ),
+        limits=limits,
+        nominal=parse_resources(nominal, f"{_QUOTA_FIELD}.nominal"),
+        nominal_as_written=nominal,
+        lifetime=lifetime,
+        grace_period=grace_period,
+        consolidate_after=_period(disruption.consolidate_after, "spec.disruption.consolidateAfter"),
+        budgets=tuple(
+            _budget(budget, f"spec.disruption.budgets[{index}]")
+            for index, budget in enumerate(disruption.budgets)
+        ),
+        launches=spec.replicas is None and not (metadata.deletion_timestamp or is_broken),
+        reported=parse_resources(pool.status.resources, "status.resources"),
+    )
+
+
+def parse_node_claim(raw: Raw, _namespace: str) -> NodeClaim:
+    claim = decode(raw, NodeClaimObject)
+    spec, status, metadata = claim.spec, claim.status, claim.metadata
+    lifetime, grace_period = _periods(spec, "spec")
+    done = _condition(status.conditions, "Initialized")
+    return NodeClaim(
+        **metadata.identity(),
+        spec=spec,
+        labels=metadata.labels,
+        annotations=metadata.annotations,
+        requirements=Selector().narrowed(_requirements(spec, "spec")),
+        requests=parse_resources(spec.resources.requests, "spec.resources.requests"),
+        lifetime=lifetime,
+        grace_period=grace_period,
+        provider_id=status.provider_id,
+        node_name=status.node_name,
+        capacity=parse_resources(status.capacity, "status.capacity"),
+        allocatable=parse_resources(status.allocatable, "status.allocatable"),
+        initialized=_time(done.last_transition_time, "status.conditions")
+        if done and done.status == "True"
+        else None,
+        last_pod_event=_time(status.last_pod_event_time, "status.lastPodEventTime"),
+        terminating=bool(metadata.deletion_timestamp),
+    )
+
+
+def _condition(conditions: tuple[StatusCondition, ...], name: str) -> StatusCondition | None:
+    return next((each for each in conditions if each.type == name), None)
+
+
+def _time(text: str, field: str) -> float:
+    return parse_time(text, field) if text else 0
+
+
+def _period(text: str, field: str) -> float:
+    seconds = math.inf if text == "Never" else parse_duration(text, field)
+    if seconds < 0:
+        raise FieldError(field, f"{shown(text)} is negative; use 0s or more, or Never")
+    return seconds
+
+
+def _periods(spec: MachineSpec, field: str) -> tuple[float, float]:
+    return (
+        _period(spec.expire_after, f"{field}.expireAfter"),
+        _period(spec.termination_grace_period or "Never", f"{field}.terminationGracePeriod"),
+    )
+
+
+def _requirements(spec: MachineSpec, field: str) -> list[Requirement]:
+    return [
+        _requirement(each, f"{field}.requirements[{index}]")
+        for index, each in enumerate(spec.requirements)
+    ]
+
+
+def _requirement(given: PoolRequirement, field: str) -> Requirement:
+    key, operator, values = ALIASES.get(given.key, given.key), given.operator, given.values
+    if operator in ("Gt", "Gte", "Lt", "Lte"):
+        if len(values) != 1 or not re.fullmatch(r"\d{1,18}", values[0], re.ASCII):
+            raise FieldError(f"{field}.values", f'{operator} needs one whole number, such as ["4"]')
+        bound = int(values[0]) + {"Gte": -1, "Lte": 1}.get(operator, 0)
+        return Requirement(key, "Gt" if operator.startswith("G") else "Lt", (str(bound),))
+    if operator == "In" and len(values) < (given.min_values or 1):
+        raise FieldError(f"{field}.values", f"In needs at least {given.min_values or 1} here")
+    return Requirement(key, operator, values)
+
+
+def _nominal(as_written: Quantities, limits: Resources, record: str | None) -> Quantities:
+    if record is None:
+        return as_written
+    moved = decode(record, MovedLimits, _QUOTA_FIELD)
+    is_current = parse_resources(moved.written, f"{_QUOTA_FIELD}.written") == limits
+    return moved.nominal if is_current else as_written
+
+
+def _budget(budget: NodeBudget, field: str) -> Budget:
+    if not re.fullmatch(r"(100|\d\d?)%|\d{1,9}", budget.nodes, re.ASCII):
+        problem = f'{shown(budget.nodes)} is not valid; write it like "2" or 10%'
+        raise FieldError(f"{field}.nodes", problem)
+    if bool(budget.schedule) != bool(budget.duration):
+        raise FieldError(field, "needs both schedule and duration, or neither")
+    return Budget(
+        int(budget.nodes.removesuffix("%")),
+        budget.nodes.endswith("%"),
+        budget.reasons,
+        parse_schedule(budget.schedule, f"{field}.schedule") if budget.schedule else None,
+        parse_duration(budget.duration or "0", f"{field}.duration"),
+    )

@@ -1,0 +1,1 @@
+"""What all Kubernetes objects share: identity, quantities, selectors and times."""

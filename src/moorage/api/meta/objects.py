@@ -1,0 +1,100 @@
+"""What every object has: a kind and an identity."""
+
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from moorage.api.meta.selectors import Labels
+from moorage.api.meta.times import parse_time
+from moorage.api.meta.wire import Wire
+
+Key = tuple[str, str]  # Namespace and name. The namespace of a cluster-wide object is empty.
+
+
+class Kind(Struct, frozen=True, cache_hash=True, gc=False):
+    """A kind is known by group and name together; `version` is the one that Moorage speaks."""
+
+    group: str
+    version: str
+    name: str
+    plural: str
+    namespaced: bool = False
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+
+class Object(Struct, frozen=True, gc=False):
+    """The part of an object that scheduling reads. Subclasses add their fields by keyword."""
+
+    kind: ClassVar[Kind]
+
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    version: str = ""  # The resourceVersion: opaque, and only ever compared for equality.
+    created: float = 0
+
+    @property
+    def key(self) -> Key:
+        return self.namespace, self.name
+
+    def __str__(self) -> str:
+        return "/".join(filter(None, (self.kind.name, self.namespace, self.name)))
+
+
+class OwnerReference(Wire, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+
+class Metadata(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: str = ""
+    deletion_timestamp: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+
+    def identity(self, default_namespace: str = "") -> dict[str, Any]:
+        """The fields of `Object`. Cluster-wide kinds give no default, and get no namespace."""
+        return {
+            "name": self.name,
+            "namespace": default_namespace and (self.namespace or default_namespace),
+            "uid": self.uid,
+            "version": self.resource_version,
+            "created": creation_time(self.creation_timestamp),
+        }
+
+
+class Condition(Wire, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_probe_time: str = ""
+    last_transition_time: str = ""
+
+
+def creation_time(timestamp: str) -> float:
+    return parse_time(timestamp, "metadata.creationTimestamp") if timestamp else 0
+
+
+def find_condition(conditions: tuple[Condition, ...], name: str) -> Condition | None:
+    return next((condition for condition in conditions if condition.type == name), None)
+
+
+def find_controller(owners: tuple[OwnerReference, ...]) -> OwnerReference | None:
+    return next((owner for owner in owners if owner.controller), None)
+
+
+def is_true(marks: Labels, key: str) -> bool:
+    """Whether a label or annotation is switched on."""
+    return marks.get(key) == "true"

@@ -1,0 +1,129 @@
+"""Label selectors and node selectors."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from moorage.api.errors import FieldError
+from moorage.api.meta.wire import Wire, shown
+
+Labels = Mapping[str, str]
+
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+NAME_FIELD = "metadata.name"
+
+_INTEGER = re.compile(r"[+-]?\d{1,19}", re.ASCII)
+
+
+class Requirement(Wire, frozen=True, order=True):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+    values: tuple[str, ...] = ()
+
+    def allows(self, value: str | None) -> bool:
+        """Whether a label's value, or its absence, meets this requirement."""
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+        bound = self.values[0]
+        if value is None or not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(bound)):
+            return False
+        return int(value) > int(bound) if self.operator == "Gt" else int(value) < int(bound)
+
+    def validate(self, field: str) -> None:
+        count = len(self.values)
+        if self.operator in ("In", "NotIn") and not count:
+            raise FieldError(f"{field}.values", f"{self.operator} needs at least one value")
+        if self.operator in ("Exists", "DoesNotExist") and count:
+            raise FieldError(f"{field}.values", f"{self.operator} takes no values; use In or NotIn")
+        if self.operator in ("Gt", "Lt") and count != 1:
+            raise FieldError(f"{field}.values", f"{self.operator} needs exactly one value")
+
+
+class Selector(Struct, frozen=True, cache_hash=True, gc=False):
+    """Requirements that must all hold. With none, it matches everything."""
+
+    requirements: tuple[Requirement, ...] = ()
+
+    @staticmethod
+    def of(labels: Labels) -> "Selector":
+        return Selector().narrowed(Requirement(key, "In", (labels[key],)) for key in labels)
+
+    def narrowed(self, more: Iterable[Requirement]) -> "Selector":
+        return Selector(tuple(sorted({*self.requirements, *more})))
+
+    def matches(self, labels: Labels) -> bool:
+        for requirement in self.requirements:
+            if not requirement.allows(labels.get(requirement.key)):
+                return False
+        return True
+
+
+NOTHING = Selector((Requirement("", "Exists"), Requirement("", "DoesNotExist")))
+
+
+class LabelSelector(Wire, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+
+def parse_selector(selector: LabelSelector | None, field: str) -> Selector:
+    """An absent selector matches nothing, and an empty one everything."""
+    if selector is None:
+        return NOTHING
+    for index, requirement in enumerate(selector.match_expressions):
+        where = f"{field}.matchExpressions[{index}]"
+        if requirement.operator in ("Gt", "Lt"):
+            problem = f"{requirement.operator} is for nodes; use In, NotIn, Exists or DoesNotExist"
+            raise FieldError(f"{where}.operator", problem)
+        requirement.validate(where)
+    return Selector.of(selector.match_labels).narrowed(selector.match_expressions)
+
+
+class NodeTerm(Wire, frozen=True):
+    """Requirements on a node's labels and name. An empty term matches nothing."""
+
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+    def matches(self, name: str, labels: Labels) -> bool:
+        return (
+            bool(self.match_expressions or self.match_fields)
+            and all(each.allows(labels.get(each.key)) for each in self.match_expressions)
+            and all(each.allows(name) for each in self.match_fields)
+        )
+
+    def validate(self, field: str) -> None:
+        for index, requirement in enumerate(self.match_expressions):
+            requirement.validate(f"{field}.matchExpressions[{index}]")
+        for index, requirement in enumerate(self.match_fields):
+            where = f"{field}.matchFields[{index}]"
+            if requirement.key != NAME_FIELD:
+                problem = f"{shown(requirement.key)} cannot be matched; only {NAME_FIELD} can"
+                raise FieldError(f"{where}.key", problem)
+            requirement.validate(where)
+
+
+class NodeSelector(Wire, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...]
+
+
+def parse_node_terms(selector: NodeSelector | None, field: str) -> tuple[NodeTerm, ...]:
+    """Terms of which one must hold. With none, any node will do."""
+    if selector is None:
+        return ()
+    if not selector.node_selector_terms:
+        raise FieldError(f"{field}.nodeSelectorTerms", "needs at least one term")
+    for index, term in enumerate(selector.node_selector_terms):
+        term.validate(f"{field}.nodeSelectorTerms[{index}]")
+    return selector.node_selector_terms

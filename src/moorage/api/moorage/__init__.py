@@ -1,0 +1,1 @@
+"""Moorage's own kinds, and the CRDs that it ships."""

@@ -1,0 +1,96 @@
+"""Cohorts: pools that lend each other quota."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Raw
+
+from moorage.api.errors import FieldError
+from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.karpenter.spec import Name, Quantities
+from moorage.api.meta.objects import Kind, Metadata, Object
+from moorage.api.meta.quantity import Resources, parse_resources
+from moorage.api.meta.wire import Wire, decode, shown
+
+
+class MemberSpec(Wire, frozen=True):
+    node_pool: Name
+    prepaid: bool = False
+    quota: Quantities | None = None
+    borrowing_limit: Quantities = {}
+    lending_limit: Quantities = {}
+
+
+class CohortSpec(Wire, frozen=True):
+    members: tuple[MemberSpec, ...]
+    order: Literal["OwnQuotaFirst", "PrepaidFirst"] = "OwnQuotaFirst"
+    reclaim: Literal["Never", "LowerPriority", "Any"] = "Never"
+
+
+class MemberStatus(Wire, frozen=True):
+    node_pool: str
+    usage: Quantities = {}
+    borrowed: Quantities = {}
+    lent: Quantities = {}
+
+
+class CohortStatus(Wire, frozen=True):
+    members: tuple[MemberStatus, ...] = ()
+    # The cohort's totals as text, for the columns of `kubectl get cohorts`.
+    usage: str = ""
+    borrowed: str = ""
+    lent: str = ""
+    idle_prepaid: str = ""
+
+
+class CohortObject(Wire, frozen=True):
+    metadata: Metadata
+    spec: CohortSpec
+    status: CohortStatus = CohortStatus()
+
+
+class Member(NamedTuple):
+    pool: str
+    prepaid: bool = False
+    quota: Resources | None = None
+    borrowing_limit: Resources = {}
+    lending_limit: Resources = {}
+
+    def nominal(self, pool: NodePool) -> Resources:
+        return pool.nominal if self.quota is None else self.quota
+
+
+class Cohort(Object, frozen=True, kw_only=True):
+    kind = Kind("moorage.dev", "v1alpha1", "Cohort", "cohorts")
+
+    members: tuple[Member, ...]
+    prepaid_first: bool = False
+    reclaim: str = "Never"
+    status: CohortStatus = CohortStatus()
+
+
+def parse_cohort(raw: Raw, _namespace: str) -> Cohort:
+    cohort = decode(raw, CohortObject)
+    members: dict[str, Member] = {}
+    for index, given in enumerate(cohort.spec.members):
+        field = f"spec.members[{index}]"
+        if given.node_pool in members:
+            problem = f"{shown(given.node_pool)} is listed twice; keep one"
+            raise FieldError(f"{field}.nodePool", problem)
+        members[given.node_pool] = _member(given, field)
+    return Cohort(
+        **cohort.metadata.identity(),
+        members=tuple(members.values()),
+        prepaid_first=cohort.spec.order == "PrepaidFirst",
+        reclaim=cohort.spec.reclaim,
+        status=cohort.status,
+    )
+
+
+def _member(given: MemberSpec, field: str) -> Member:
+    return Member(
+        given.node_pool,
+        given.prepaid,
+        None if given.quota is None else parse_resources(given.quota, f"{field}.quota"),
+        parse_resources(given.borrowing_limit, f"{field}.borrowingLimit"),
+        parse_resources(given.lending_limit, f"{field}.lendingLimit"),
+    )

@@ -1,0 +1,98 @@
+"""Catalogs of what can be launched, and at what price."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta, Raw
+
+from moorage.api.errors import FieldError
+from moorage.api.karpenter.labels import INSTANCE_TYPE
+from moorage.api.karpenter.spec import Name, Quantities
+from moorage.api.meta.objects import Kind, Metadata, Object
+from moorage.api.meta.quantity import PODS, Resources, parse_resources
+from moorage.api.meta.selectors import Labels
+from moorage.api.meta.wire import Wire, decode
+
+
+class Offering(Wire, frozen=True):
+    zone: Name
+    capacity_type: Literal["on-demand", "spot", "reserved"]
+    price: Annotated[float, Meta(ge=0, le=1e9)]  # Per hour.
+    count: Annotated[int, Meta(ge=0)] | None = None  # The most that can exist.
+
+
+class InstanceTypeSpec(Wire, frozen=True):
+    name: Name
+    capacity: Quantities
+    labels: dict[str, str] = {}
+    overhead: Quantities = {}
+    offerings: tuple[Offering, ...] = ()
+
+
+class ZoneSpec(Wire, frozen=True):
+    name: Name
+    labels: dict[str, str] = {}  # For the nodes that are launched there.
+
+
+class CatalogSpec(Wire, frozen=True):
+    instance_types: tuple[InstanceTypeSpec, ...]
+    zones: tuple[ZoneSpec, ...] = ()
+
+
+class CatalogObject(Wire, frozen=True):
+    metadata: Metadata
+    spec: CatalogSpec
+
+
+PRICES = "moorage.dev/prices"  # On a catalog: whose prices it holds, and of which day.
+
+_DEFAULT_LABELS = {"kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux"}
+_KUBELET_MAX_PODS = 110
+
+
+class InstanceType(NamedTuple):
+    name: str
+    labels: Labels
+    capacity: Resources
+    allocatable: Resources
+    offerings: tuple[Offering, ...]
+    zone_labels: Mapping[str, Labels] = {}
+    prices: str = ""
+
+
+class InstanceCatalog(Object, frozen=True, kw_only=True):
+    kind = Kind("moorage.dev", "v1alpha1", "InstanceCatalog", "instancecatalogs")
+
+    types: tuple[InstanceType, ...]
+
+
+def parse_catalog(raw: Raw, _namespace: str) -> InstanceCatalog:
+    catalog = decode(raw, CatalogObject)
+    zone_labels = {each.name: each.labels for each in catalog.spec.zones}
+    prices = catalog.metadata.annotations.get(PRICES, "")
+    types = (
+        _instance_type(each, zone_labels, prices, f"spec.instanceTypes[{index}]")
+        for index, each in enumerate(catalog.spec.instance_types)
+    )
+    return InstanceCatalog(**catalog.metadata.identity(), types=tuple(types))
+
+
+def _instance_type(
+    given: InstanceTypeSpec, zone_labels: Mapping[str, Labels], prices: str, field: str
+) -> InstanceType:
+    capacity = parse_resources(given.capacity, f"{field}.capacity")
+    capacity.setdefault(PODS, _KUBELET_MAX_PODS)
+    overhead = parse_resources(given.overhead, f"{field}.overhead")
+    for name, amount in overhead.items():
+        if amount > capacity.get(name, 0):
+            problem = "is more than the capacity; lower it, or raise the capacity"
+            raise FieldError(f"{field}.overhead.{name}", problem)
+    return InstanceType(
+        given.name,
+        _DEFAULT_LABELS | given.labels | {INSTANCE_TYPE: given.name},
+        capacity,
+        {name: amount - overhead.get(name, 0) for name, amount in capacity.items()},
+        given.offerings,
+        zone_labels,
+        prices,
+    )

@@ -1,0 +1,123 @@
+"""The exact room of a member cluster, measured by that cluster's own engine."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.core.selecting import PodGroup
+from moorage.api.events import Deleted, Event
+from moorage.api.karmada.bindings import Binding
+from moorage.engine.engine import Engine
+from moorage.fleet.models import WorkloadKey, workload_of_binding, workload_of_pod
+
+
+class _Expected(NamedTuple):
+    binding: Binding
+    replicas: int
+    awaited: bool
+
+
+class Member:
+    """A gauge for the hub. Show it every event that the engine is shown.
+
+    It only reads the engine, which may be one that serves no scheduler name and so writes nothing.
+    """
+
+    def __init__(self, engine: Engine, model_of: Callable[[Binding], Pod]) -> None:
+        self._engine, self._model_of = engine, model_of
+        self._pods: dict[str, Pod] = {}  # By uid, those that run or are yet to.
+        self._unbound: dict[str, Pod] = {}
+        self._by_workload: dict[WorkloadKey, dict[str, Pod]] = {}
+        self._expected: dict[WorkloadKey, _Expected] = {}
+        self._short: dict[WorkloadKey, int] = {}  # Replicas that are assigned, and have no pod.
+
+    def observe(self, events: Iterable[Event]) -> bool:
+        """Whether they may have made room."""
+        has_grown = False
+        for event in events:
+            item = event.last if isinstance(event, Deleted) else event
+            if isinstance(item, Pod):
+                is_gone = item is not event or item.finished
+                before = self._pods.get(item.uid)
+                has_grown |= is_gone or (before is not None and before.shape is not item.shape)
+                self._see(item, is_active=not (is_gone or item.terminating))
+            else:
+                has_grown |= not isinstance(item, PodGroup)
+        return has_grown
+
+    def expect(self, binding: Binding, replicas: int, *, awaited: bool = True) -> bool:
+        key = workload_of_binding(binding)
+        if replicas:
+            self._expected[key] = _Expected(binding, replicas, awaited)
+        elif self._expected.pop(key, None) is None:
+            return False
+        before = self._short.get(key, 0)
+        self._recount(key)
+        return self._short.get(key, 0) < before
+
+    def room(self, binding: Binding) -> int:
+        model, key = self._model(binding), workload_of_binding(binding)
+        ahead = self._waiting(key, model)
+        ahead += ((self._model(self._expected[k].binding), n) for k, n in self._short.items())
+        # Pods that it runs beyond its assignment, as in a cluster that joins with them, are room.
+        requests = model.shape.needs.requests
+        own = self._by_workload.get(key, {}).values()
+        running = sum(bool(pod.node) and pod.shape.needs.requests == requests for pod in own)
+        surplus = max(0, running - (self._expected[key].replicas if key in self._expected else 0))
+        return surplus + self._engine.headroom(model, binding.replicas, ahead)
+
+    def sample_of(self, binding: Binding) -> Pod | None:
+        """The workload's pod that was last heard of."""
+        own = self._by_workload.get(workload_of_binding(binding))
+        return next(reversed(own.values())) if own else None
+
+    def has_unbound_pods(self, binding: Binding) -> bool:
+        own = self._by_workload.get(workload_of_binding(binding), {})
+        return not all(pod.node for pod in own.values())
+
+    def _waiting(self, own: WorkloadKey, model: Pod) -> list[tuple[Pod, int]]:
+        """A workload's own count as its model, or room that they cannot use would never run out."""
+        samples: dict[Shape, Pod] = {}
+        counts: Counter[Shape] = Counter()
+        for pod in self._unbound.values():
+            key = workload_of_pod(pod)
+            is_coming = key in self._expected or not pod.shape.needs.spec.scheduling_gates
+            if is_coming and not self._engine.has_placed(pod):
+                sample = model if key == own else pod
+                samples.setdefault(sample.shape, sample)
+                counts[sample.shape] += 1
+        return [(pod, counts[shape]) for shape, pod in samples.items()]
+
+    def _model(self, binding: Binding) -> Pod:
+        """Reservations may know their owners by a controller, which only its pods can name."""
+        model, sample = self._model_of(binding), self.sample_of(binding)
+        if sample is None:
+            return model
+        return replace(model, shape=replace(model.shape, owners=sample.shape.owners))
+
+    def _see(self, pod: Pod, is_active: bool) -> None:
+        if before := self._pods.pop(pod.uid, None):
+            self._unbound.pop(pod.uid, None)
+            key = workload_of_pod(before)
+            del self._by_workload[key][pod.uid]
+            if not self._by_workload[key]:
+                del self._by_workload[key]
+            self._recount(key)
+        if is_active:
+            key = workload_of_pod(pod)
+            self._pods[pod.uid] = self._by_workload.setdefault(key, {})[pod.uid] = pod
+            if not pod.node:
+                self._unbound[pod.uid] = pod
+            self._recount(key)
+
+    def _recount(self, key: WorkloadKey) -> None:
+        expected = self._expected.get(key)
+        awaited = expected.replicas if expected and expected.awaited else 0
+        short = awaited - len(self._by_workload.get(key, ()))
+        if short > 0:
+            self._short[key] = short
+        else:
+            self._short.pop(key, None)

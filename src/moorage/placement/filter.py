@@ -1,0 +1,156 @@
+"""The one definition of "fits": every filter, in the order in which nodes are reported."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from moorage.ledger.arrays import Mask, Rows, as_rows
+from moorage.placement.framework import Check, Diagnosis, Newcomer, UnplaceableError
+from moorage.placement.plugins import (
+    inter_pod_affinity,
+    node_affinity,
+    node_ports,
+    pod_topology_spread,
+    taint_toleration,
+    volume_binding,
+    volume_restrictions,
+)
+from moorage.placement.plugins.node_resources import Credit, Demand
+
+# These read only the nodes, so their verdict is shared by every pod that asks the same.
+_FIXED = (taint_toleration.checks, node_affinity.checks)
+_BEFORE_RESOURCES = (node_ports.checks,)
+_AFTER_RESOURCES = (
+    volume_restrictions.checks,
+    volume_binding.checks,
+    pod_topology_spread.checks,
+    inter_pod_affinity.checks,
+)
+
+
+class _Allowed:
+    """The nodes that pass the fixed checks."""
+
+    def __init__(self, rows: Rows, checks: Iterable[Check], table_size: int) -> None:
+        self.rows = _passing(rows, checks)
+        self._table_size = table_size
+
+    @cached_property
+    def mask(self) -> Mask:
+        mask = np.zeros(self._table_size, dtype=np.bool_)
+        mask[self.rows] = True
+        return mask
+
+    def __contains__(self, row: int) -> bool:
+        return bool(self.mask[row])
+
+
+class Fit:
+    """The filters for one shape. It follows pods as they come and go, but not changes to nodes."""
+
+    def __init__(self, newcomer: Newcomer, extra: Sequence[Check] = ()) -> None:
+        self.newcomer = newcomer
+        self.demand = Demand(newcomer)
+        self.blocker = newcomer.shape.problem
+        self._before: list[Check] = []
+        self._after: list[Check] = []
+        self._named: Rows | None = None
+        try:
+            self._named = self._named_rows()
+            self._before = [check for rule in _BEFORE_RESOURCES for check in rule(newcomer)]
+            self._after = [check for rule in _AFTER_RESOURCES for check in rule(newcomer)]
+        except UnplaceableError as error:
+            self.blocker = self.blocker or str(error)
+        self._before += extra
+        self._moving = self._before + self._after
+        self.allowed = self._allowed()
+
+    @property
+    def needs_only_room(self) -> bool:
+        """Whether an allowed node takes the pod exactly when it has the resources."""
+        return not self._moving
+
+    def feasible(self, rows: Rows) -> Rows:
+        """Those of some allowed nodes that take the pod now."""
+        return _passing(rows[self.demand.fits(rows)], self._moving)
+
+    def feasible_given_room(self, rows: Rows) -> Rows:
+        return _passing(rows, self._moving)
+
+    def admits(self, row: int, credit: Credit | None = None) -> bool:
+        return not self.demand.lacking_on(row, credit) and self.admits_given_room(row)
+
+    def admits_given_room(self, row: int) -> bool:
+        if row not in self.allowed:
+            return False
+        return not self._moving or len(_passing(as_rows([row]), self._moving)) > 0
+
+    def still_admits(self, row: int) -> bool:
+        """By what the node itself has turned out to be like, whatever other nodes hold."""
+        ledger, shape = self.newcomer.ledger, self.newcomer.shape
+        if row not in self.allowed or self.demand.lacking_on(row):
+            return False
+        has_ports = not self._before or len(_passing(as_rows([row]), self._before)) > 0
+        return has_ports and (not shape.claims or volume_binding.volumes_allow(ledger, shape, row))
+
+    def diagnose(self, rows: Rows | None = None, *, given_room: bool = False) -> Diagnosis:
+        """Count each node under the first check that refuses it."""
+        if self.blocker:
+            return Diagnosis(remarks=[self.blocker])
+        diagnosis = Diagnosis()
+        curable = [diagnosis.curable]
+
+        def sift(rows: Rows, checks: Iterable[Check]) -> Rows:
+            for check in checks:
+                passing = check.passes(rows)
+                refused = rows[~passing]
+                diagnosis.reasons[check.reason] += len(refused)
+                diagnosis.refused.append((check.reason, refused))
+                if check.curable:
+                    curable.append(refused)
+                rows = rows[passing]
+            return rows
+
+        rows = self.newcomer.ledger.nodes.rows if rows is None else rows
+        if (named := self._named) is not None:
+            rows = sift(rows, [Check(node_affinity.NOT_NAMED, lambda r: np.isin(r, named))])
+        rows = sift(rows, self._fixed() + self._before)
+        if not given_room:
+            diagnosis.weighed = rows
+            diagnosis.reasons.update(dict(self.demand.shortages(rows)))
+            fits = self.demand.fits(rows)
+            curable.append(rows[~fits & self.demand.fits_when_empty(rows)])
+            rows = rows[fits]
+        sift(rows, self._after)
+        diagnosis.reasons = +diagnosis.reasons
+        diagnosis.curable = np.concatenate(curable)
+        return diagnosis
+
+    def _fixed(self) -> list[Check]:
+        return [check for rule in _FIXED for check in rule(self.newcomer)]
+
+    def _named_rows(self) -> Rows | None:
+        nodes = self.newcomer.ledger.nodes
+        names = node_affinity.named_nodes(self.newcomer.shape.needs.nodes)
+        if names is None:
+            return None
+        return as_rows([nodes.row_of[name] for name in sorted(names) if nodes.get(name)])
+
+    def _allowed(self) -> _Allowed:
+        nodes, needs = self.newcomer.ledger.nodes, self.newcomer.shape.needs
+        size = len(nodes.nodes)
+        if self.blocker:
+            return _Allowed(as_rows([]), (), size)
+        if self._named is not None:
+            return _Allowed(self._named, self._fixed(), size)
+        key = ("allowed", needs.nodes, needs.tolerations, self.newcomer.shape.stays_with_node)
+        return nodes.remembered(key, lambda: _Allowed(nodes.rows, self._fixed(), size))
+
+
+def _passing(rows: Rows, checks: Iterable[Check]) -> Rows:
+    for check in checks:
+        if not len(rows):
+            break
+        rows = rows[check.passes(rows)]
+    return rows

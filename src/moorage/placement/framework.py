@@ -1,0 +1,81 @@
+"""What a rule is given, and what it gives back."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.api.core.pod import Shape
+from moorage.ledger.arrays import Counts, Mask, Points, Rows, as_rows
+from moorage.ledger.holds import Hold
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.topology import Tally
+
+
+class Check(NamedTuple):
+    """One way for a node to refuse a pod. It reads the ledger as it is at each call."""
+
+    reason: str
+    passes: Callable[[Rows], Mask]
+    curable: bool = False  # Evicting pods from the node might make it pass.
+
+
+class Score(NamedTuple):
+    name: str
+    weight: int
+    points: Callable[[Rows], Points]  # From 0 to 100, given the nodes that passed every check.
+    node_local: bool = False  # A pod placed on one node changes no other node's standing.
+    seeks_few: bool = False  # It may favour a few nodes, which a shortlist would miss.
+
+
+class UnplaceableError(Exception):
+    """No node can take the pod, whatever the nodes are like."""
+
+
+class Newcomer(NamedTuple):
+    """A pod in search of a node."""
+
+    ledger: Ledger
+    shape: Shape
+    lifted: Sequence[Hold] = ()  # Reservations that are there for it, and so are not in its way.
+
+    def reader(self, tally: Tally) -> Callable[[], Counts]:
+        """Reads a tally's current counts, less the lifted holds."""
+        populations = self.ledger.census.populations
+        lifted = [
+            hold.row
+            for hold in self.lifted
+            for _ in range(populations[hold.reservation.shape].tallies.count(tally))
+        ]
+        if not lifted:
+            return lambda: tally.counts
+        discount = np.bincount(tally.domains.of_row[lifted], minlength=len(tally.counts))
+        discount = discount.astype(np.int32)
+        return lambda: tally.counts - discount
+
+
+def each_row(passes: Callable[[int], bool]) -> Callable[[Rows], Mask]:
+    """For rules that look at one node at a time."""
+    return lambda rows: np.fromiter(map(passes, rows.tolist()), dtype=np.bool_, count=len(rows))
+
+
+def share_of_largest(values: Points) -> Points:
+    largest = values.max()
+    return np.floor(values * 100 / largest) if largest else np.zeros(len(values))
+
+
+@dataclass
+class Diagnosis:
+    reasons: Counter[str] = field(default_factory=Counter)  # Nodes, by why they refused.
+    curable: Rows = field(default_factory=lambda: as_rows([]))  # Where evictions might help.
+    refused: list[tuple[str, Rows]] = field(default_factory=list)  # By each check, room aside.
+    weighed: Rows = field(default_factory=lambda: as_rows([]))  # Those whose room was looked at.
+    remarks: list[str] = field(default_factory=list)  # Said after the counts, as they are.
+
+    def message(self, node_count: int) -> str:
+        if not node_count:
+            return "no nodes available to schedule pods"
+        counted = sorted(f"{count} {reason}" for reason, count in self.reasons.items() if count)
+        return f"0/{node_count} nodes are available: {', '.join(counted + self.remarks)}."

@@ -1,0 +1,49 @@
+"""Host ports."""
+
+from collections.abc import Iterator
+
+from moorage.api.core.pod import ANY_ADDRESS, HostPort, Shape
+from moorage.placement.framework import Check, Newcomer, each_row
+
+
+def checks(newcomer: Newcomer) -> Iterator[Check]:
+    uses, wanted = newcomer.ledger.uses, newcomer.shape.needs.ports
+    if not wanted:
+        return
+    lifted: dict[int, list[Shape]] = {}
+    for hold in newcomer.lifted:
+        lifted.setdefault(hold.row, []).append(hold.reservation.shape)
+
+    def clashes(shapes: list[Shape], port: HostPort) -> bool:
+        return any(_clash(port, taken) for shape in shapes for taken in shape.needs.ports)
+
+    def is_free(row: int) -> bool:
+        for port in wanted:
+            if users := uses.of_port(port).get(row):
+                if row in lifted:
+                    users = _without(users, lifted[row], port)
+                if clashes(users, port):
+                    return False
+        return True
+
+    reason = "node(s) didn't have free ports for the requested pod ports"
+    yield Check(reason, each_row(is_free), curable=True)
+
+
+def _without(users: list[Shape], lifted: list[Shape], port: HostPort) -> list[Shape]:
+    """A shape is listed among a port's users once for each time that it names the port."""
+    users = list(users)
+    for shape in lifted:
+        for taken in shape.needs.ports:
+            if _same_number(port, taken):
+                users.remove(shape)
+    return users
+
+
+def _same_number(first: HostPort, second: HostPort) -> bool:
+    return (first.protocol, first.port) == (second.protocol, second.port)
+
+
+def _clash(first: HostPort, second: HostPort) -> bool:
+    addresses = {first.address, second.address}
+    return _same_number(first, second) and (len(addresses) == 1 or ANY_ADDRESS in addresses)

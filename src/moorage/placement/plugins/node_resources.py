@@ -1,0 +1,122 @@
+"""Requests against free room, and the scores that follow from how full a node is."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from moorage.api.meta.quantity import CPU, MEMORY, PODS
+from moorage.ledger.arrays import Mask, Points, Rows
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.resources import Stock
+from moorage.placement.framework import Newcomer, Score
+
+Credit = Callable[[str], int]
+
+# NumPy converts a Python number anew for each operation, which costs as much as the operation.
+_ZERO, _HALF, _ONE, _HUNDRED = (np.array(each) for each in (0.0, 0.5, 1.0, 100.0))
+
+
+class Demand:
+    """What a pod takes of a node."""
+
+    def __init__(self, newcomer: Newcomer) -> None:
+        self._parts = newcomer.ledger.room.demand(newcomer.shape.needs.requests)
+        self._takes_reserved = newcomer.shape.wish.ignores
+
+    def fits(self, rows: Rows) -> Mask:
+        (_, slots, one), *others = self._parts
+        fits = self._enough(slots, one, rows)
+        for _, stock, amount in others:
+            fits &= self._enough(stock, amount, rows)
+        return fits
+
+    def copies(self, rows: Rows) -> int:
+        """How many such pods these nodes have the resources for."""
+        return sum(self.copies_on(rows))
+
+    def copies_on(self, rows: Rows) -> list[int]:
+        each = [
+            (stock.free[rows] + self._takes_reserved * stock.reserved[rows]) // amount
+            for _, stock, amount in self._parts
+        ]
+        copies: list[int] = np.maximum(np.min(each, axis=0), 0).tolist()
+        return copies
+
+    def lacking_on(self, row: int, credit: Credit | None = None) -> list[str]:
+        """The same for one node, to whose free room a reservation may add."""
+        lacking = []
+        for name, stock, amount in self._parts:
+            room = stock.free_at[row]
+            if room < amount:
+                room += stock.reserved_at[row] if self._takes_reserved else 0
+                if room + (credit(name) if credit else 0) < amount:
+                    lacking.append(name)
+        return lacking
+
+    def shortages(self, rows: Rows) -> Iterator[tuple[str, int]]:
+        """Each reason, with the number of nodes that give it."""
+        for name, stock, amount in self._parts:
+            yield shortage(name), len(rows) - int(self._enough(stock, amount, rows).sum())
+
+    def fits_when_empty(self, rows: Rows) -> Mask:
+        fits = np.ones(len(rows), dtype=np.bool_)
+        for _, stock, amount in self._parts[1:]:
+            fits &= stock.allocatable[rows] >= amount
+        return fits
+
+    def _enough(self, stock: Stock, amount: int, rows: Rows) -> Mask:
+        if self._takes_reserved:
+            return stock.free[rows] + stock.reserved[rows] >= amount
+        return stock.free[rows] >= amount
+
+
+def shortage(resource: str) -> str:
+    return "Too many pods" if resource == PODS else f"Insufficient {resource}"
+
+
+def spreading_scores(newcomer: Newcomer) -> Iterator[Score]:
+    """kube-scheduler's LeastAllocated and BalancedAllocation, which read the same columns."""
+    room, needs = newcomer.ledger.room, newcomer.shape.needs
+    scored_request = _column(needs.scored_arriving)
+    request = _column((needs.requests.get(CPU, 0), needs.requests.get(MEMORY, 0)))
+    minds_balance = request.any()
+    is_uniform = _all_list_both(newcomer.ledger)
+
+    def points(rows: Rows) -> Points:
+        allocatable, free, scored = room.cpu_and_memory(rows)
+        size = allocatable if is_uniform else np.maximum(allocatable, _ONE)
+        # A resource that a node does not list is left out of both scores.
+        halves = _HALF if is_uniform else np.where(allocatable.all(axis=0), _HALF, _ONE)
+
+        left = np.floor(np.maximum(allocatable - scored - scored_request, _ZERO) * _HUNDRED / size)
+        total: Points = np.floor((left[0] + left[1]) * halves)
+        if minds_balance:
+            used = np.minimum((allocatable - free + request) / size, _ONE)
+            gap = np.abs(used[0] - used[1]) * (_ONE - halves)
+            total += np.floor((_ONE - gap) * _HUNDRED)
+        return total
+
+    yield Score("free room and balance", 1, points, node_local=True)
+
+
+def packing_scores(newcomer: Newcomer) -> Iterator[Score]:
+    room, request = newcomer.ledger.room, _column(newcomer.shape.needs.scored_arriving)
+
+    def points(rows: Rows) -> Points:
+        allocatable, _, scored = room.cpu_and_memory(rows)
+        # Not rounded, or a large node with a small pod would tie with an empty one.
+        used = np.minimum(scored + request, allocatable) / np.maximum(allocatable, _ONE)
+        total: Points = (used[0] + used[1]) * np.where(allocatable.all(axis=0), 50.0, 100.0)
+        return total
+
+    yield Score("fullness", 1, points, node_local=True, seeks_few=True)
+
+
+def _column(cpu_and_memory: tuple[int, int]) -> Points:
+    return np.array(cpu_and_memory, dtype=np.float64)[:, np.newaxis]
+
+
+def _all_list_both(ledger: Ledger) -> bool:
+    return ledger.nodes.remembered(
+        "all list both", lambda: bool(ledger.room.cpu_and_memory(ledger.nodes.rows)[0].all())
+    )

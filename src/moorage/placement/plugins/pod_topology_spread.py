@@ -1,0 +1,138 @@
+"""Topology spread: hard constraints, soft ones, and the default for pods that have none."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from moorage.api.core.pod_affinity import PodSelector, Spread
+from moorage.api.meta.selectors import HOSTNAME, NOTHING, ZONE
+from moorage.ledger.arrays import Counts, Mask, Points, Rows
+from moorage.ledger.columns import ABSENT, Domains
+from moorage.ledger.topology import Query
+from moorage.placement.framework import Check, Newcomer, Score
+from moorage.placement.plugins import node_affinity, taint_toleration
+
+_REASON = "node(s) didn't match pod topology spread constraints"
+
+
+def checks(newcomer: Newcomer) -> Iterator[Check]:
+    spreads = [spread for spread in newcomer.shape.spreads if spread.required]
+    for spread in spreads:
+        yield from _hard_checks(newcomer, spread, _domains(newcomer, spread, spreads))
+
+
+def scores(newcomer: Newcomer) -> Iterator[Score]:
+    if spreads := [spread for spread in newcomer.shape.spreads if not spread.required]:
+        yield Score("spread", 2, _soft_points(newcomer, spreads, needed=spreads))
+
+
+def default_scores(newcomer: Newcomer) -> Iterator[Score]:
+    shape = newcomer.shape
+    if not shape.spreads and (siblings := newcomer.ledger.groups.siblings(shape)).requirements:
+        pods = PodSelector(siblings, (shape.namespace,))
+        spreads = [Spread(pods, HOSTNAME, max_skew=3), Spread(pods, ZONE, max_skew=5)]
+        yield Score("spread", 2, _soft_points(newcomer, spreads, needed=[]))
+
+
+def counts_by_domain(newcomer: Newcomer) -> Iterator[tuple[Spread, dict[str, int]]]:
+    """What each hard constraint counts, by the value of its label."""
+    nodes = newcomer.ledger.nodes
+    spreads = [spread for spread in newcomer.shape.spreads if spread.required]
+    for spread in spreads:
+        domains = _domains(newcomer, spread, spreads)
+        counts = _counter(newcomer, spread, domains)()
+        counted = (row for row in nodes.rows.tolist() if domains.of_row[row] != domains.size)
+        key = spread.topology_key
+        yield spread, {nodes[row].labels[key]: int(counts[domains.of_row[row]]) for row in counted}
+
+
+def _hard_checks(newcomer: Newcomer, spread: Spread, domains: Domains) -> Iterator[Check]:
+    nodes = newcomer.ledger.nodes
+    read = _counter(newcomer, spread, domains)
+    allowance = spread.max_skew - spread.pods.labels.matches(newcomer.shape.labels)
+    has_enough_domains = domains.size >= spread.min_domains
+
+    def within_skew(rows: Rows) -> Mask:
+        counts = read()
+        fewest = int(counts[counts[:-1].argmin()]) if has_enough_domains else 0
+        passing = counts <= min(fewest + allowance, 2**31 - 1)
+        passing[-1] = True  # Nodes outside every domain are refused by other checks.
+        return passing[domains.of_row[rows]]
+
+    codes = nodes.label(spread.topology_key).codes
+    if nodes.domains(spread.topology_key).leaves_some_out:
+        yield Check(f"{_REASON} (missing required label)", lambda rows: codes[rows] != ABSENT)
+    yield Check(_REASON, within_skew, curable=True)
+
+
+def _soft_points(
+    newcomer: Newcomer, spreads: list[Spread], needed: list[Spread]
+) -> Callable[[Rows], Points]:
+    """Nodes that lack the key of a `needed` constraint get nothing, and affect no other node."""
+    first, *others = (_summand(newcomer, spread, needed) for spread in spreads)
+    all_have_keys = _have_keys(newcomer, needed, newcomer.ledger.nodes.rows).all()
+
+    def points(rows: Rows) -> Points:
+        crowding = first(rows)
+        for summand in others:
+            crowding += summand(rows)
+        crowding = np.floor(crowding + 0.5)
+        most, least = crowding[crowding.argmax()], crowding[crowding.argmin()]
+        if most == least:
+            return np.full(len(rows), 100.0)
+        result: Points = np.floor((most + least - crowding) * 100 / most)
+        return result
+
+    def points_with_keys(rows: Rows) -> Points:
+        result = np.zeros(len(rows))
+        scored = _have_keys(newcomer, needed, rows)
+        if scored.any():
+            result[scored] = points(rows[scored])
+        return result
+
+    return points if all_have_keys else points_with_keys
+
+
+def _summand(newcomer: Newcomer, spread: Spread, needed: list[Spread]) -> Callable[[Rows], Points]:
+    nodes = newcomer.ledger.nodes
+    per_node = spread.topology_key == HOSTNAME
+    domains = nodes.each_alone() if per_node else _domains(newcomer, spread, needed)
+    read = _counter(newcomer, spread, domains)
+    codes = nodes.label(spread.topology_key).codes
+    some_lack_key = nodes.domains(spread.topology_key).leaves_some_out
+
+    def summand(rows: Rows) -> Points:
+        here = domains.of_row[rows]
+        size = len(rows) if per_node else np.count_nonzero(np.bincount(here))
+        crowding = read()[here].astype(np.float64)
+        crowding *= math.log(size + 2)
+        crowding += spread.max_skew - 1.0
+        if some_lack_key:
+            crowding *= codes[rows] != ABSENT
+        return crowding
+
+    return summand
+
+
+def _domains(newcomer: Newcomer, spread: Spread, needed: list[Spread]) -> Domains:
+    nodes = newcomer.ledger.nodes
+    eligible = _have_keys(newcomer, needed, nodes.rows)
+    if spread.honours_affinity:
+        eligible &= node_affinity.chosen(newcomer, nodes.rows)
+    if spread.honours_taints:
+        eligible &= taint_toleration.tolerated(newcomer, nodes.rows)
+    return nodes.domains(spread.topology_key, eligible)
+
+
+def _have_keys(newcomer: Newcomer, spreads: list[Spread], rows: Rows) -> Mask:
+    have = np.ones(len(rows), dtype=np.bool_)
+    for spread in spreads:
+        have &= newcomer.ledger.nodes.label(spread.topology_key).codes[rows] != ABSENT
+    return have
+
+
+def _counter(newcomer: Newcomer, spread: Spread, domains: Domains) -> Callable[[], Counts]:
+    # Here, unlike anywhere else, an empty selector counts no pods.
+    pods = spread.pods if spread.pods.labels.requirements else PodSelector(NOTHING, ())
+    return newcomer.reader(newcomer.ledger.census.tally(Query((pods,), domains, "terminating")))

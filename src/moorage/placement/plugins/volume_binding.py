@@ -1,0 +1,211 @@
+"""Where a pod's claims let it run: near their volumes, or where volumes can be found or made."""
+
+from collections.abc import Hashable, Iterator
+from functools import partial
+
+import numpy as np
+
+from moorage.api.core.pod import Shape
+from moorage.api.core.storage import Claim, Volume
+from moorage.api.meta.selectors import REGION, ZONE, Labels, NodeTerm
+from moorage.ledger.arrays import Mask, Rows, as_rows
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.storage import Storage, VolumeChoice
+from moorage.placement.framework import Check, Newcomer, UnplaceableError, each_row
+
+_MOST_SHELVINGS = 16
+# Each old label, and the one that replaced it.
+_ZONE_LABELS = {
+    "failure-domain.beta.kubernetes.io/zone": ZONE,
+    "failure-domain.beta.kubernetes.io/region": REGION,
+    ZONE: ZONE,
+    REGION: REGION,
+}
+
+
+def checks(newcomer: Newcomer) -> Iterator[Check]:
+    if not newcomer.shape.claims:
+        return
+    ledger, nodes = newcomer.ledger, newcomer.ledger.nodes
+    claims = claims_of(ledger.storage, newcomer.shape)
+    volumes = [_bound_volume(ledger.storage, claim) for claim in claims if claim.bound]
+    for terms in filter(None, (volume.node_terms for volume in volumes)):
+        yield Check(
+            "node(s) didn't match PersistentVolume's node affinity",
+            partial(nodes.matching_any, terms),
+        )
+    if waiting := [claim for claim in claims if not claim.bound]:
+        reason = "node(s) didn't find available persistent volumes to bind"
+        yield from _Supply(ledger, waiting).checks(reason)
+    for volume in volumes:
+        if not _ZONE_LABELS.keys().isdisjoint(volume.labels):
+            in_zone = each_row(partial(_is_in_zone, ledger, volume.labels))
+            yield Check("node(s) had no available volume zone", in_zone)
+
+
+def choose_volumes(ledger: Ledger, shape: Shape, row: int) -> list[VolumeChoice]:
+    """What a pod's unbound claims get on a node that has passed the checks."""
+    waiting = [claim for claim in claims_of(ledger.storage, shape) if not claim.bound]
+    choices = _Supply(ledger, waiting).choose(row)
+    assert choices is not None
+    return choices
+
+
+def volumes_allow(ledger: Ledger, shape: Shape, row: int) -> bool:
+    try:
+        return all(check.passes(as_rows([row]))[0] for check in checks(Newcomer(ledger, shape)))
+    except UnplaceableError:
+        return False
+
+
+def claims_of(storage: Storage, shape: Shape) -> list[Claim]:
+    claims = []
+    for name in shape.claims:
+        claim = storage.claims.get((shape.namespace, name))
+        subject, is_ephemeral = f'persistentvolumeclaim "{name}"', name in shape.ephemeral_claims
+        if claim is None and is_ephemeral:
+            raise UnplaceableError(
+                f"waiting for ephemeral volume controller to create the {subject}"
+            )
+        if claim is None:
+            raise UnplaceableError(f"{subject} not found")
+        if claim.lost:
+            raise UnplaceableError(
+                f'{subject} bound to non-existent persistentvolume "{claim.volume_name}"'
+            )
+        if claim.terminating:
+            raise UnplaceableError(f"{subject} is being deleted")
+        if is_ephemeral and not name.startswith(f"{claim.controller_name}-"):
+            raise UnplaceableError(f"{subject} was not created for this pod")
+        claims.append(claim)
+    for claim in claims:
+        kind = storage.classes.get(claim.class_name or "")
+        if not (claim.bound or (kind and kind.waits_for_consumer and not claim.volume_name)):
+            raise UnplaceableError("pod has unbound immediate PersistentVolumeClaims")
+    return claims
+
+
+def _bound_volume(storage: Storage, claim: Claim) -> Volume:
+    if claim.volume_name not in storage.volumes:
+        raise UnplaceableError(f'persistentvolume "{claim.volume_name}" not found')
+    return storage.volumes[claim.volume_name]
+
+
+def _is_in_zone(ledger: Ledger, volume_labels: Labels, row: int) -> bool:
+    labels = ledger.nodes[row].labels
+    return _ZONE_LABELS.keys().isdisjoint(labels) or all(
+        labels.get(key, labels.get(newer)) in volume_labels[key].split("__")
+        for key, newer in _ZONE_LABELS.items()
+        if key in volume_labels
+    )
+
+
+class _Shelves:
+    """Volumes, grouped by the nodes that reach them. Shelf 0 is within reach of all."""
+
+    def __init__(self, ledger: Ledger, volumes: list[Volume]) -> None:
+        by_terms: dict[tuple[NodeTerm, ...], list[Volume]] = {(): []}
+        for volume in volumes:
+            by_terms.setdefault(volume.node_terms, []).append(volume)
+        self.volumes = list(by_terms.values())
+        self._by_row: dict[int, list[int]] = {}
+        for shelf, terms in enumerate(by_terms):
+            for row in _reach(ledger, terms) if terms else ():
+                self._by_row.setdefault(row, []).append(shelf)
+
+    def near(self, row: int) -> list[int]:
+        return [*self._by_row.get(row, ()), 0]
+
+
+def _shelves_for(ledger: Ledger, claim: Claim) -> _Shelves:
+    """The claims of one StatefulSet ask alike, so the volumes are sorted once for them all."""
+    known: dict[Hashable, _Shelves] = ledger.nodes.remembered("volume shelves", dict)
+    key = (
+        ledger.storage.supply_revision, claim.class_name, claim.size, claim.access_modes,
+        claim.volume_mode, claim.attributes_class, claim.selector,
+    )  # fmt: skip
+    if key not in known:
+        if len(known) >= _MOST_SHELVINGS:
+            known.clear()
+        known[key] = _Shelves(ledger, ledger.storage.unclaimed_volumes(claim))
+    return known[key]
+
+
+class _Source:
+    """Where one `WaitForFirstConsumer` claim can get a volume."""
+
+    def __init__(self, ledger: Ledger, claim: Claim) -> None:
+        storage, nodes = ledger.storage, ledger.nodes
+        self.claim = claim
+        meant, selected = storage.volume_for(claim), storage.node_for(claim)
+        if selected or meant:
+            self._shelves = _Shelves(ledger, [meant] if meant and not selected else [])
+        else:
+            self._shelves = _shelves_for(ledger, claim)
+        self._is_free = (lambda _: True) if meant else storage.is_free
+        self._free: dict[int, list[Volume]] = {}
+
+        kind, rows = storage.classes[claim.class_name or ""], nodes.rows
+        self.provisionable: Mask = np.zeros(len(nodes.nodes), dtype=np.bool_)
+        self.has_storage: Mask = np.ones(len(nodes.nodes), dtype=np.bool_)
+        if selected:
+            rows = as_rows([nodes.row_of[selected]] if nodes.get(selected) else [])
+        elif (driver := storage.drivers.get(kind.driver)) and driver.reports_capacity:
+            self.has_storage[:] = False
+            for capacity in storage.capacities.values():
+                if capacity.class_name == kind.name and capacity.largest_volume >= claim.size:
+                    self.has_storage[rows] |= nodes.selected_by(capacity.nodes, rows)
+        if kind.driver and (selected or not meant):
+            self.provisionable[rows] = nodes.matching_any(kind.node_terms, rows)
+
+    def smallest_volume(self, row: int, taken: set[str]) -> Volume | None:
+        smallest = None
+        for shelf in self._shelves.near(row):
+            if shelf not in self._free:
+                self._free[shelf] = list(filter(self._is_free, self._shelves.volumes[shelf]))
+            for volume in self._free[shelf]:
+                if volume.name not in taken:
+                    if smallest is None or volume.size < smallest.size:
+                        smallest = volume
+                    break
+        return smallest
+
+
+class _Supply:
+    """Volumes for all of a pod's waiting claims, no two of which may take the same."""
+
+    def __init__(self, ledger: Ledger, claims: list[Claim]) -> None:
+        self._names = ledger.nodes.names
+        self._sources = [_Source(ledger, each) for each in sorted(claims, key=lambda c: c.size)]
+
+    def checks(self, reason: str) -> Iterator[Check]:
+        yield Check(reason, partial(self._supplies, False))
+        if not all(source.has_storage.all() for source in self._sources):
+            yield Check("node(s) did not have enough free storage", partial(self._supplies, True))
+
+    def choose(self, row: int, mind_storage: bool = True) -> list[VolumeChoice] | None:
+        choices: list[VolumeChoice] = []
+        taken: set[str] = set()
+        for source in self._sources:
+            if volume := source.smallest_volume(row, taken):
+                taken.add(volume.name)
+            elif not source.provisionable[row] or (mind_storage and not source.has_storage[row]):
+                return None
+            choices.append(VolumeChoice(source.claim, self._names[row], volume))
+        return choices
+
+    def _supplies(self, mind_storage: bool, rows: Rows) -> Mask:
+        passing = np.ones(len(rows), dtype=np.bool_)
+        for source in self._sources:
+            passing &= source.provisionable[rows] & source.has_storage[rows]
+        by_hand = each_row(lambda row: self.choose(row, mind_storage) is not None)
+        passing[~passing] = by_hand(rows[~passing])
+        return passing
+
+
+def _reach(ledger: Ledger, terms: tuple[NodeTerm, ...]) -> list[int]:
+    nodes = ledger.nodes
+    reach: dict[tuple[NodeTerm, ...], list[int]] = nodes.remembered("volume reach", dict)
+    if terms not in reach:
+        reach[terms] = nodes.rows[nodes.matching_any(terms, nodes.rows)].tolist()
+    return reach[terms]

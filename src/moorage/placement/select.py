@@ -1,0 +1,180 @@
+"""The search for the best node for pods of one shape."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from moorage.api.core.pod import Shape
+from moorage.ledger.arrays import Points, Rows
+from moorage.ledger.holds import Hold
+from moorage.ledger.ledger import Ledger
+from moorage.placement.filter import Fit
+from moorage.placement.framework import Check, Diagnosis, Newcomer, Score
+from moorage.placement.plugins import (
+    image_locality,
+    inter_pod_affinity,
+    node_affinity,
+    node_resources,
+    pod_topology_spread,
+    taint_toleration,
+)
+
+Strategy = Literal["spread", "pack"]
+
+# With more allowed nodes than this, one stretch of them is scored, as in kube-scheduler.
+SHORTLIST = 256
+
+_PREFERENCES = (
+    taint_toleration.scores,
+    node_affinity.scores,
+    inter_pod_affinity.scores,
+    pod_topology_spread.scores,
+    image_locality.scores,
+)
+_SCORES = {
+    "spread": (node_resources.spreading_scores, pod_topology_spread.default_scores, *_PREFERENCES),
+    "pack": (node_resources.packing_scores, *_PREFERENCES),
+}
+
+
+class Spot(NamedTuple):
+    row: int
+    hold: Hold | None = None
+
+
+class Rotation:
+    """What searches share, so that their shortlists take turns over the nodes."""
+
+    def __init__(self) -> None:
+        self.turn = 0
+        self.last: Search | None = None
+        # Nodes that were as good as the last search's choice, each with its stamp at the time.
+        self.ties: list[tuple[int, int]] = []
+
+
+class Search:
+    def __init__(
+        self,
+        newcomer: Newcomer,
+        strategy: Strategy,
+        rotation: Rotation,
+        extra: Sequence[Check] = (),
+    ) -> None:
+        self.fit = Fit(newcomer, extra)
+        self.ledger = newcomer.ledger
+        self._strategy = strategy
+        self._rotation = rotation
+
+    def choose(self) -> Spot | None:
+        """None only if no node at all takes the pod."""
+        allowed = self.fit.allowed.rows
+        if len(allowed) > SHORTLIST:
+            return self._choose_among_many(allowed)
+        rows = self.fit.feasible(allowed)
+        return Spot(self.best(rows)) if len(rows) else None
+
+    def spot_on(self, row: int) -> Spot | None:
+        return Spot(row) if self.fit.admits(row) else None
+
+    def diagnose(self) -> Diagnosis:
+        return self.fit.diagnose()
+
+    def best(self, rows: Rows) -> int:
+        """The first of the nodes with the highest score."""
+        return int(rows[self._points(rows).argmax() if len(rows) > 1 else 0])
+
+    @cached_property
+    def scores(self) -> list[Score]:
+        return [score for rule in _SCORES[self._strategy] for score in rule(self.fit.newcomer)]
+
+    @cached_property
+    def _is_node_local(self) -> bool:
+        return self.fit.needs_only_room and all(score.node_local for score in self.scores)
+
+    @cached_property
+    def _needs_all_nodes(self) -> bool:
+        return any(score.seeks_few for score in self.scores)
+
+    def _points(self, rows: Rows) -> Points:
+        first, *others = self.scores
+        total = first.points(rows)  # That of resources, whose weight is 1.
+        for score in others:
+            points = score.points(rows)
+            total += points if score.weight == 1 else score.weight * points
+        return total
+
+    def _choose_among_many(self, allowed: Rows) -> Spot | None:
+        rotation, stamps = self._rotation, self.ledger.row_stamps
+        in_a_run = rotation.last is self and self._is_node_local
+        while in_a_run and rotation.ties:
+            row, stamp = rotation.ties[-1]
+            if self._strategy == "pack" and self.fit.admits(row):
+                return Spot(row)  # Each pod only makes the fullest node fuller.
+            rotation.ties.pop()
+            if stamps[row] == stamp:
+                return Spot(row)
+
+        rotation.last, rotation.ties = self, []
+        rows = allowed[:0] if self._needs_all_nodes else self._shortlist(allowed)
+        if not len(rows):
+            rows = self.fit.feasible(allowed)
+        if not len(rows):
+            return None
+        points = self._points(rows)
+        best = points.argmax()
+        if in_a_run:
+            tied = rows[points == points[best]].tolist()
+            rotation.ties = [(row, stamps[row]) for row in reversed(tied)]
+        return Spot(int(rows[best]))
+
+    def _shortlist(self, allowed: Rows) -> Rows:
+        # Steps of the golden ratio cover any number of nodes evenly, however pods interleave.
+        self._rotation.turn += 1
+        stretches = -(-len(allowed) // SHORTLIST)
+        stretch = int(self._rotation.turn * 0.6180339887498949 % 1 * stretches)
+        start, stop = (len(allowed) * each // stretches for each in (stretch, stretch + 1))
+        return self.fit.feasible(allowed[start:stop])
+
+
+# Searches and the tallies behind them can be rebuilt, so they are dropped at these sizes:
+# while there is work, and when there is none.
+_BUSY_LIMITS = 20_000, 256 * 2**20
+_IDLE_LIMITS = 256, 4 * 2**20
+
+
+class Searches:
+    def __init__(self, ledger: Ledger, strategy: Strategy) -> None:
+        self.ledger = ledger
+        self.strategy: Strategy = strategy
+        self.rotation = Rotation()
+        self._kept: dict[Hashable, Search] = {}
+        self._revision = -1
+
+    def get(self, key: Hashable) -> Search | None:
+        revision = self.ledger.census.revision + self.ledger.groups.selector_revision
+        if revision != self._revision:
+            self._revision = revision
+            self._kept.clear()
+        return self._kept.get(key)
+
+    def keep(self, key: Hashable, search: Search) -> Search:
+        # Claims change with every pod that uses one.
+        if not search.fit.newcomer.shape.claims:
+            self._kept[key] = search
+        return search
+
+    def ordinary(self, shape: Shape) -> Search:
+        """For a pod that no reservation is for."""
+        return self.get(shape) or self.keep(shape, self.new(Newcomer(self.ledger, shape)))
+
+    def new(self, newcomer: Newcomer, extra: Sequence[Check] = ()) -> Search:
+        return Search(newcomer, self.strategy, self.rotation, extra)
+
+    def trim(self, *, idle: bool) -> None:
+        """Call only between decisions."""
+        census = self.ledger.census
+        most_searches, most_bytes = _IDLE_LIMITS if idle else _BUSY_LIMITS
+        census.sweep()
+        if len(self._kept) > most_searches or census.tally_bytes > most_bytes:
+            self._kept.clear()
+            census.forget_tallies()

@@ -1,0 +1,1 @@
+"""Quota, and the loans between the pools of a cohort."""

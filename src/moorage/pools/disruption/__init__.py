@@ -1,0 +1,1 @@
+"""The choice of nodes to remove, and their draining."""

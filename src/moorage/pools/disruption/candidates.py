@@ -1,0 +1,150 @@
+"""The pods on a node, and what stops them from being moved."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+
+from moorage.api.core.pod import Pod
+from moorage.api.errors import FieldError
+from moorage.api.karpenter.labels import (
+    DO_NOT_DISRUPT,
+    LAST_POD_EVENT,
+    PACKED_FROM,
+    TEMPLATE_HASH,
+    TEMPLATE_HASH_VERSION,
+)
+from moorage.api.karpenter.nodepool import NodeClaim, NodePool
+from moorage.api.meta.objects import Key
+from moorage.api.meta.selectors import Labels
+from moorage.api.meta.times import format_time, parse_time
+from moorage.ledger.holds import Occupant
+from moorage.ledger.ledger import Ledger
+from moorage.pools.nodeclaim.template import packed_for
+from moorage.pools.state import Machine
+
+
+class Tenants:
+    """Use one before the ledger changes."""
+
+    def __init__(self, ledger: Ledger, machine: Machine) -> None:
+        assert machine.node
+        self.machine, self._ledger = machine, ledger
+        self.row = ledger.row_of(machine.node.name)
+        self._occupants = ledger.occupants_on[self.row].values()
+
+    @property
+    def count(self) -> int:
+        return len(self._occupants)
+
+    @cached_property
+    def movable(self) -> list[Occupant]:
+        return list(filter(_is_movable, self._occupants))
+
+    @property
+    def are_all_fixed(self) -> bool:
+        """Whether the node is empty, but for pods that go with it."""
+        return not any(map(_is_movable, self._occupants))
+
+    @property
+    def rank(self) -> float:
+        return max((each.pod.priority for each in self.movable), default=-math.inf)
+
+    @property
+    def hold_a_reservation(self) -> bool:
+        return self.row in self._ledger.holds_on
+
+    def protected_until(self, now: float) -> float:
+        """Until when do-not-disrupt, or a promise that Moorage has made, keeps the node."""
+        is_marked = self.machine.marks.get(DO_NOT_DISRUPT) == "true"
+        if is_marked or self.hold_a_reservation or not all(each.pod.node for each in self.movable):
+            return math.inf
+        staying = (each.pod for each in self._occupants if not each.pod.terminating)
+        return max((protected_until(pod, now) for pod in staying), default=0)
+
+    def may_all_go(self, now: float) -> bool:
+        """One at a time, if need be."""
+        guarded = (each.pod for each in self.movable if self._ledger.groups.budgets(each.shape))
+        return self.protected_until(now) <= now and all(
+            Allowance(self._ledger).take([pod]) for pod in guarded
+        )
+
+
+class Allowance:
+    """What the pods' disruption budgets have left."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._groups = ledger.groups
+        self._taken: Counter[Key] = Counter()
+
+    def take(self, pods: Iterable[Pod]) -> bool:
+        """For all the pods, or for none."""
+        taken = self._taken.copy()
+        for pod in pods:
+            budgets = self._groups.budgets(pod.shape)
+            if len(budgets) > 1:  # The eviction API refuses such a pod.
+                return False
+            for budget in budgets:
+                if pod.name not in budget.disrupted and not pod.not_ready:
+                    taken[budget.key] += 1
+                    if taken[budget.key] > budget.allowed:
+                        return False
+        self._taken = taken
+        return True
+
+
+def _is_movable(occupant: Occupant) -> bool:
+    return not (occupant.pod.terminating or occupant.shape.stays_with_node)
+
+
+def protected_until(pod: Pod, now: float) -> float:
+    seconds = pod.shape.protected_for
+    return (pod.started or now) + seconds if seconds else 0
+
+
+def in_service(machine: Machine) -> bool:
+    """Whether it is a pool's to give up, and is not already going."""
+    claim = machine.claim
+    is_up = claim is not None and claim.initialized is not None and machine.node is not None
+    return is_up and not (machine.draining or machine.terminating)
+
+
+_TRUSTED_SECONDS = 5 * 60
+
+
+def has_drifted(claim: NodeClaim, labels: Labels, pool: NodePool) -> bool:
+    made, wanted = claim.spec, pool.spec.template.spec
+    (old, old_version), (new, new_version) = (
+        (marks.get(TEMPLATE_HASH), marks.get(TEMPLATE_HASH_VERSION))
+        for marks in (claim.annotations, pool.annotations)
+    )
+    return (
+        bool(old and new and old_version == new_version and old != new)
+        or not pool.requirements.matches(labels)
+        or not pool.spec.template.metadata.annotations.items() <= claim.annotations.items()
+        or (made.node_class_ref, set(made.taints), set(made.startup_taints))
+        != (wanted.node_class_ref, set(wanted.taints), set(wanted.startup_taints))
+        or (claim.lifetime, claim.grace_period) != (pool.lifetime, pool.grace_period)
+    )
+
+
+def quiet_since(claim: NodeClaim, tenants: Tenants, now: float) -> tuple[float, str]:
+    """When a pod last came or went, and the annotation that lets a later pass tell."""
+    count = str(len(tenants.movable))
+    time, _, recorded = claim.annotations.get(LAST_POD_EVENT, "").partition(" ")
+    try:
+        noted = parse_time(time, "") if recorded == count else now if recorded else 0
+    except FieldError:
+        noted = now
+    starts = (each.pod.started for each in tenants.movable)
+    since = max(noted, claim.last_pod_event, claim.initialized or claim.created, *starts)
+    # While the count stands, the pods that came show their own times.
+    return since, f"{time if recorded == count and noted < now else format_time(since)} {count}"
+
+
+def trusted_until(claim: NodeClaim, tenants: Tenants, digest: str) -> float:
+    """A node that was just packed, from the same offers, is not worth packing again alone."""
+    is_as_packed = len(tenants.movable) >= sum(packed_for(claim).values())
+    if is_as_packed and claim.annotations.get(PACKED_FROM) == digest:
+        return claim.created + _TRUSTED_SECONDS
+    return -math.inf

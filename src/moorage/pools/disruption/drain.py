@@ -1,0 +1,118 @@
+"""Take a node away: cordon it, wait for its replacement, evict its pods, delete its claim.
+
+The node's annotation holds all that there is to know, so a drain survives a restart.
+"""
+
+import math
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
+
+from moorage.api.actions import Delete, Evict, Patch
+from moorage.api.core.node import Node
+from moorage.api.core.taints import CORDON
+from moorage.api.errors import FieldError
+from moorage.api.karpenter.labels import DRAINING
+from moorage.api.meta.times import format_time, parse_time
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.writes import Writes
+from moorage.pools.cohort.limits import Limits
+from moorage.pools.disruption.candidates import Allowance, Tenants, protected_until
+from moorage.pools.state import EXPIRED, RECLAIMED, Inventory, Machine
+
+EMPTY = "Empty"
+DRIFTED = "Drifted"
+UNDERUTILIZED = "Underutilized"
+
+# A drain that is only meant to save money or tidy up is called off after this long.
+_PATIENCE_SECONDS = 30 * 60
+
+
+class Drains:
+    def __init__(
+        self, ledger: Ledger, writes: Writes, inventory: Inventory, limits: Limits
+    ) -> None:
+        self._ledger, self._writes, self._inventory = ledger, writes, inventory
+        self._limits = limits
+        self.spared: Collection[str] = ()  # Nodes that another scheduler is about to fill.
+        self.next_wake = math.inf
+
+    @property
+    def under_way(self) -> list[Machine]:
+        return [each for each in self._inventory.machines if each.draining and each.claim]
+
+    def may_start(self, machine: Machine) -> bool:
+        node = machine.node
+        return node is not None and node.name not in self.spared and self._writes.is_clear(node.uid)
+
+    def start(
+        self, machines: Iterable[Machine], reason: str, now: float, replacements: Iterable[str] = ()
+    ) -> None:
+        record = " ".join((reason, format_time(now), *replacements))
+        for node in (each.node for each in machines):
+            assert node
+            assert node.pooled
+            self._mark(node, record)
+            pooled = replace(node.pooled, marks={**node.pooled.marks, DRAINING: record})
+            decided = replace(node, cordoned=True, pooled=pooled)
+            self._ledger.set_node(node.name, decided)
+            self._inventory.see(decided, exists=True)
+
+    def advance(self, now: float, awaited: Collection[str]) -> None:
+        """`awaited` are the claims whose nodes are not ready."""
+        self.next_wake = math.inf
+        allowance = Allowance(self._ledger)
+        for machine in self.under_way:
+            claim, node = machine.claim, machine.node
+            if not (claim and node and node.pooled):
+                continue
+            if machine.terminating or not all(map(self._writes.is_clear, (claim.uid, node.uid))):
+                continue
+            reason, replacements = machine.draining, machine.replacements
+            since = _began(node.pooled.marks[DRAINING])
+            tenants = Tenants(self._ledger, machine)
+            deadline = since + (claim.grace_period if reason == EXPIRED else _PATIENCE_SECONDS)
+            lost_its_replacement = not self._inventory.claims.keys() >= replacements
+            if tenants.hold_a_reservation or (reason == EMPTY and tenants.movable):
+                self._mark(node, None)
+            elif _are_all_latecomers(tenants, since) or (reason == EXPIRED and now >= deadline):
+                if self._is_limit_lowered(machine):
+                    self._writes.send(Delete(claim))
+            elif now >= deadline or (machine.may_yet_stay and lost_its_replacement):
+                self._mark(node, None)
+            else:
+                self.next_wake = min(self.next_wake, deadline)
+                if replacements.isdisjoint(awaited) and self._is_limit_lowered(machine):
+                    self._evict(tenants, allowance, now)
+
+    def _is_limit_lowered(self, machine: Machine) -> bool:
+        """Karpenter would refill a limit that is still raised, as soon as the node is empty."""
+        return machine.draining != RECLAIMED or self._limits.make_room_for([machine.pool])
+
+    def _evict(self, tenants: Tenants, allowance: Allowance, now: float) -> None:
+        for pod in (each.pod for each in tenants.movable):
+            if (until := protected_until(pod, now)) > now:
+                self.next_wake = min(self.next_wake, until)
+            elif pod.node and allowance.take([pod]) and self._writes.is_clear(pod.uid):
+                self._writes.send(Evict(pod))
+
+    def _mark(self, node: Node, record: str | None) -> None:
+        spec = {"unschedulable": True if record else None}
+        self._writes.send(
+            Patch(node, {"metadata": {"annotations": {DRAINING: record}}, "spec": spec})
+        )
+
+
+def _are_all_latecomers(tenants: Tenants, since: float) -> bool:
+    """Another scheduler would put such a pod back after each eviction, so it goes with the node."""
+    pods = (each.pod for each in tenants.movable)
+    return all(
+        pod.created > since and CORDON.is_tolerated(pod.shape.needs.tolerations) for pod in pods
+    )
+
+
+def _began(record: str) -> float:
+    try:
+        return parse_time("".join(record.split()[1:2]), "")
+    except FieldError:
+        return 0

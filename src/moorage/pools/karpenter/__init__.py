@@ -1,0 +1,1 @@
+"""What is needed only beside a real Karpenter."""

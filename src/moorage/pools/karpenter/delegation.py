@@ -1,0 +1,95 @@
+"""Beside Karpenter: which launches within nominal quota are left to it, and which cannot be.
+
+Karpenter acts on any pod that is marked Unschedulable and fits a pool's limits, so Moorage must buy
+nothing for such a pod, or it would get two nodes.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.karpenter.labels import POOL
+from moorage.placement.select import Searches
+from moorage.pools.cohort.admission import Purse, Tier
+from moorage.pools.offerings.offerings import Showroom
+from moorage.pools.provisioning.solver import Order, Purchase
+from moorage.pools.store import Store, intent_to_buy
+
+
+class Delegation:
+    """For one round of buying. It looks at the quotas before any is set aside."""
+
+    def __init__(
+        self, store: Store, searches: Searches, showroom: Showroom, pods: Sequence[Pod]
+    ) -> None:
+        self._store, self._searches, self._showroom = store, searches, showroom
+        shapes = dict.fromkeys(pod.shape for pod in pods)
+        self._within_quota = self._served_by_nominal_quota(list(shapes))
+        self.left: dict[Shape, str] = {}  # The pool that Karpenter is expected to launch in.
+
+    def overlooked(self, pods: Sequence[Pod], is_reservation: Callable[[Pod], bool]) -> list[Pod]:
+        """Reservations, and pods for which Karpenter sees room because it is only reserved."""
+        ledger, kept_out = self._store.ledger, set()
+        holds = [hold for each in ledger.holds_on.values() for hold in each.values()]
+        with ledger.trial():
+            for hold in holds:
+                ledger.remove_hold(hold)
+            for shape in self._within_quota if holds else ():
+                fit = self._searches.ordinary(shape).fit
+                if len(fit.feasible(fit.allowed.rows)):
+                    kept_out.add(shape)
+        return [pod for pod in pods if pod.shape in kept_out or is_reservation(pod)]
+
+    def prepaid_first(self, pods: Sequence[Pod], is_marked: Callable[[Pod], bool]) -> list[Pod]:
+        """Those for which Karpenter might pay, and which it has not been shown yet."""
+        loans, showroom = self._store.loans, self._showroom
+        eager = showroom.having(POOL, *filter(loans.is_prepaid_first, loans.cohort_of))
+        shapes = {each for each in self._within_quota if (showroom.suiting(each) & eager).any()}
+        return [pod for pod in pods if pod.shape in shapes and not is_marked(pod)]
+
+    def on_prepaid_quota(self, order: Order) -> Order:
+        accounts, offers = self._store.loans.accounts, self._showroom.offers
+        purchases = [
+            each
+            for each in order.purchases
+            if each.lenders or accounts[offers[each.offer].pool.name].member.prepaid
+        ]
+        return order._replace(purchases=purchases)
+
+    def leave(self, pods: Sequence[Pod]) -> None:
+        """Set aside the quota that Karpenter will need, so that nobody borrows it meanwhile."""
+        store, showroom = self._store, self._showroom
+        pods = [pod for pod in pods if pod.shape in self._within_quota]
+        while pods:
+            order = store.shopping(showroom, store.ledger.nodes.rows, borrowing=False).for_all(pods)
+            for purchase in order.purchases:
+                offer = showroom.offers[purchase.offer]
+                store.intents.append(intent_to_buy(offer, [], len(store.intents)))
+                self.left.update((pod.shape, offer.pool.name) for pod in purchase.pods)
+            served = {pod.uid for pod in order.pods}
+            pods = [pod for pod in pods if pod.uid not in served] if order.purchases else []
+
+    def may_borrow(self, pods: Sequence[Pod]) -> list[Pod]:
+        """Not those that Karpenter could yet choose, instead of the ones that it was left."""
+        unserved = [each for each in self._within_quota if each not in self.left]
+        crowded_out = set(unserved) - set(self._served_by_nominal_quota(unserved))
+        return [pod for pod in pods if not (pod.shape in self.left or pod.shape in crowded_out)]
+
+    def _served_by_nominal_quota(self, shapes: list[Shape]) -> dict[Shape, None]:
+        affordable = self._store.purse(self._showroom).within_means(borrowing=False)
+        return {each: None for each in shapes if (self._showroom.suiting(each) & affordable).any()}
+
+
+def sparing(purse: Purse, purchases: Sequence[Purchase], pools: set[str]) -> Iterator[Purchase]:
+    """Less those that could come to use the quota that Karpenter is to launch on in `pools`.
+
+    A `PrepaidFirst` loan that covers only a part of its node grows into whatever is idle.
+    """
+    pools = {each for each in pools if purse.loans.accounts[each].member.prepaid}
+    for each in purchases:
+        pool = purse.showroom.offers[each.offer].pool.name
+        if purse.loans.is_prepaid_first(pool) and pools.intersection(each.lenders):
+            wholly = Tier(purse.in_stock, borrowing=True, prepaid="wholly")
+            if not purse.affordable(wholly)[each.offer]:
+                continue
+        purse.pay(each.offer)
+        yield each

@@ -1,0 +1,110 @@
+"""The NodeClaim that buys an offer."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Container, Sequence
+from itertools import count
+
+import msgspec
+
+from moorage.api.core.pod import Pod
+from moorage.api.errors import FieldError
+from moorage.api.karpenter.labels import (
+    BORROWED_FROM,
+    CAPACITY_TYPE,
+    INSTANCE_TYPE,
+    PACKED_FOR,
+    PACKED_FROM,
+    PRICE,
+    TEMPLATE_HASH,
+    TEMPLATE_HASH_VERSION,
+)
+from moorage.api.karpenter.nodepool import NodeClaim, NodePool
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Object
+from moorage.api.meta.quantity import PODS, Resources, format_resources
+from moorage.api.meta.selectors import ZONE
+from moorage.api.meta.wire import decode
+from moorage.pools.offerings.offerings import Offer
+
+
+def claim_name(pool: NodePool, pods: Sequence[Pod], taken: Container[str]) -> str:
+    """The same decision gives the same name, so that making it again buys nothing more."""
+    first = min(pod.uid for pod in pods)
+    digests = (hashlib.sha256(f"{first} {attempt}".encode()).hexdigest() for attempt in count())
+    names = (f"{pool.name[:52].rstrip('.-')}-{digest[:8]}" for digest in digests)
+    return next(name for name in names if name not in taken)
+
+
+def claim_document(
+    name: str, offer: Offer, room: Resources, pods: Sequence[Pod], lenders: list[str], digest: str
+) -> Json:
+    """`room` is what the offer's daemons leave."""
+    pool, allocatable = offer.pool, offer.product.type.allocatable
+    template = pool.spec.template
+    requests = Counter({each: allocatable[each] - room[each] for each in room})
+    for shape, number in Counter(pod.shape for pod in pods).items():
+        requests.update({each: n * number for each, n in shape.needs.requests.items()})
+    requests[PODS] += len(pods)
+    hashes = (TEMPLATE_HASH, TEMPLATE_HASH_VERSION)
+    annotations = {
+        **template.metadata.annotations,
+        **{key: pool.annotations[key] for key in hashes if key in pool.annotations},
+        **({BORROWED_FROM: ",".join(lenders)} if lenders else {}),
+        PRICE: format_price(offer.product.offering.price),
+        PACKED_FOR: json.dumps(Counter(map(seat_key, pods)), separators=(",", ":"), sort_keys=True),
+        PACKED_FROM: digest,
+    }
+    # Requirements rather than labels, which would override what the cloud reports.
+    narrowed = {key: offer.labels[key] for key in (INSTANCE_TYPE, ZONE, CAPACITY_TYPE)}
+    requirements = [
+        *({"key": key, "operator": "In", "values": [value]} for key, value in narrowed.items()),
+        *(
+            {"key": each.key, "operator": each.operator, "values": list(each.values)}
+            for each in template.spec.requirements
+            if each.key not in narrowed
+        ),
+    ]
+    spec = msgspec.to_builtins(template.spec) | {
+        "expireAfter": template.spec.expire_after,
+        "requirements": requirements,
+        "resources": {"requests": format_resources(+requests)},
+    }
+    return {
+        "apiVersion": NodeClaim.kind.api_version,
+        "kind": NodeClaim.kind.name,
+        "metadata": {
+            "name": name,
+            "labels": dict(offer.own_labels),
+            "annotations": annotations,
+            "ownerReferences": [owner_reference(pool)],
+        },
+        "spec": spec,
+    }
+
+
+def owner_reference(owner: Object) -> Json:
+    kind = {"apiVersion": owner.kind.api_version, "kind": owner.kind.name}
+    return kind | {"name": owner.name, "uid": owner.uid, "blockOwnerDeletion": True}
+
+
+def is_ours(claim: NodeClaim) -> bool:
+    return PACKED_FOR in claim.annotations
+
+
+def seat_key(pod: Pod) -> str:
+    """What a pod shares with its replacement."""
+    controller = pod.shape.controller
+    return f"{pod.namespace}/{controller.name if controller else pod.name}"
+
+
+def packed_for(claim: NodeClaim) -> dict[str, int]:
+    try:
+        return decode(claim.annotations.get(PACKED_FOR, "{}"), dict[str, int])
+    except FieldError:
+        return {}
+
+
+def format_price(price: float) -> str:
+    return f"{price:.9f}".rstrip("0").rstrip(".")

@@ -1,0 +1,1 @@
+"""The choice of nodes to launch for pods that fit nowhere."""

@@ -1,0 +1,248 @@
+"""Take each reservation from Pending through Available to its end and its deletion."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterable
+
+from moorage.api.actions import Delete
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.koordinator.reservation import OwnerRule, Reservation, ReservationStatus
+from moorage.ledger.holds import Hold
+from moorage.ledger.ledger import Changes
+from moorage.ledger.writes import Writes
+from moorage.placement.select import Searches
+from moorage.reservations import status
+from moorage.reservations.adopter import Adopter
+from moorage.reservations.cache import Book
+from moorage.reservations.moves import Moves
+from moorage.reservations.scheduling import Siting
+from moorage.reservations.waiting import Waiting
+
+_KEPT_AFTER_ENDING_SECONDS = 24 * 3600
+_JUST_AFTER_SECONDS = 0.001
+# How long pods that do not fit wait for room that a write in flight will free.
+_RELEASE_PATIENCE_SECONDS = 2
+
+
+class Lifecycle:
+    def __init__(
+        self,
+        searches: Searches,
+        writes: Writes,
+        serves: Callable[[str], bool],
+        refresh_seconds: float,
+    ) -> None:
+        self.book = book = Book(searches.ledger, serves)
+        self._ledger, self._writes = searches.ledger, writes
+        self.siting = siting = Siting(searches, writes)
+        self._moves = Moves(book, writes)
+        self._adopter = Adopter(book, siting, self._moves, writes)
+        self._waiting = Waiting(book, siting, self._moves, writes, refresh_seconds)
+        self._to_review: dict[str, None] = {}
+        self._to_report: dict[str, None] = {}
+        self._timers: list[tuple[float, str]] = []
+        self._timer_of: dict[str, float] = {}
+        # Owners that were scheduled in. One that ends at once has still used a reservation up.
+        self._grants: dict[str, dict[str, Pod]] = {}
+        self._strays: dict[OwnerRule, None] = {}  # Rules that a newly unreserved pod matches.
+        self._releasing: dict[str, float] = {}
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._to_review) or self._waiting.has_work
+
+    @property
+    def next_wake(self) -> float:
+        return self._timers[0][0] if self._timers else math.inf
+
+    @property
+    def next_refresh(self) -> float:
+        return self._waiting.next_refresh
+
+    def unplaced(self) -> list[Reservation]:
+        """Those that fit no node, in their order."""
+        return self._waiting.unplaced()
+
+    def releasing_until(self) -> float:
+        """Until when room is expected to come free through writes in flight."""
+        return max(self._releasing.values(), default=-math.inf) + _RELEASE_PATIENCE_SECONDS
+
+    def see(self, reservation: Reservation) -> None:
+        uid, before = reservation.uid, self.book.holds.get(reservation.uid)
+        self._to_review[uid] = None
+        # An arrival outlives an edit that changes no terms: its status is only written again.
+        if not self.book.refresh(reservation):
+            self._moves.end_arrival(uid)
+            self.book.record(reservation)
+            after = self.book.holds.get(uid)
+            if before and after and before.row == after.row:
+                self._moves.restore_promises(before, after)
+            self._waiting.discard(uid)
+
+    def forget(self, uid: str) -> None:
+        self._moves.end_arrival(uid)
+        self.book.forget(uid)
+        self._waiting.discard(uid)
+        for each in (self._grants, self._releasing, self._timer_of):
+            each.pop(uid, None)
+
+    def undo(self, uid: str) -> None:
+        """A write to this reservation was refused."""
+        self._moves.end_arrival(uid)
+        self._to_review[uid] = None
+
+    def review_soon(self, uid: str) -> None:
+        self._to_review[uid] = None
+
+    def see_pod(self, pod: Pod, *, exists: bool = True) -> None:
+        """A bound pod changed or ended, or a write to it was refused."""
+        if hold := self._moves.settle_mark(pod, exists=exists):
+            self._to_review[hold.reservation.uid] = None
+        self.note_grant(pod)
+        if exists and self.book.owners:
+            self._note_strays((pod,))
+
+    def note_grant(self, pod: Pod) -> None:
+        membership = pod.membership
+        if membership and not membership.adopted:
+            self._grants.setdefault(membership.uid, {})[pod.uid] = pod
+            self._to_review[membership.uid] = None
+
+    def note_joining(self, hold: Hold, now: float) -> None:
+        if not hold.is_open:
+            self._releasing.setdefault(hold.reservation.uid, now)
+
+    def follow(self, changes: Changes) -> None:
+        for hold in changes.holds:
+            self._to_review[hold.reservation.uid] = None
+        for name in changes.nodes:
+            self._to_review.update(dict.fromkeys(self.book.stored_on.get(name, ())))
+        if changes.freed_rows or changes.everything:
+            self._waiting.wake_all()
+            self._adopter.wake_blocked()
+        self._note_strays(member.pod for member in changes.released)
+        strays, self._strays = self._strays, {}
+        for reservation in self.book.owners.under(strays):
+            if reservation.adopts or reservation.spec.pre_allocation:
+                self._waiting.wake(reservation.uid)
+                self._adopter.look_at(reservation)
+
+    def advance(self, now: float) -> None:
+        """Everything that comes before pods are placed."""
+        while self._timers and self._timers[0][0] <= now:
+            time, uid = heapq.heappop(self._timers)
+            if self._timer_of.get(uid) == time:
+                del self._timer_of[uid]
+                self._to_review[uid] = None
+        to_review, self._to_review = self._to_review, {}
+        for uid in to_review:
+            if reservation := self.book.reservations.get(uid):
+                self._review(reservation, now)
+            else:
+                self._grants.pop(uid, None)
+        self._waiting.place(now)
+
+    def adopt(self, now: float, waiting_shapes: Iterable[Shape] | None = None) -> None:
+        for uid in self._adopter.run(waiting_shapes):
+            self._releasing.setdefault(uid, now)
+            if uid in self.book.arriving:
+                self._moves.finish_arrival_if_ready(uid, now)
+
+    def wake_stale(self, now: float) -> None:
+        self._waiting.wake_stale(now)
+
+    def report(self, now: float) -> None:
+        """Bring statuses up to date, once nothing is left to decide."""
+        self._waiting.report(now)
+        to_report, self._to_report = self._to_report, {}
+        for uid in to_report:
+            hold = self.book.holds.get(uid)
+            # Whatever keeps one from being reported now ends in another review.
+            if hold and not hold.closed and self._writes.is_clear(uid):
+                reservation = hold.reservation
+                members = status.stored_members(hold)
+                wanted = status.available(reservation, reservation.node, members, now)
+                if wanted != reservation.status:
+                    self._writes.send(status.patch(reservation, wanted))
+
+    def _review(self, reservation: Reservation, now: float) -> None:
+        uid, hold = reservation.uid, self.book.holds.get(reservation.uid)
+        is_ours = self.book.is_ours(reservation)
+        if not (is_ours and hold and reservation.spec.allocate_once):
+            self._grants.pop(uid, None)
+        ending = self._ending(reservation, now) if is_ours and not reservation.ended else None
+        if (ending or self._moves.lost_its_way(uid)) and self._writes.in_flight(uid) is None:
+            self._moves.end_arrival(uid)
+        is_moving = uid in self.book.arriving
+        if hold:
+            self._set_closed(hold, not is_ours or is_moving or ending is not None)
+        if is_ours and hold and (not hold.is_open or hold.promised):
+            self._releasing.setdefault(uid, now)
+        else:
+            self._releasing.pop(uid, None)
+
+        if not is_ours:
+            return
+        if reservation.ended:
+            self._collect(reservation, now)
+        elif ending:
+            self._waiting.discard(uid)
+            if is_moving:
+                self._set_closed(self.book.arriving[uid], True)
+            if self._writes.is_clear(uid):
+                self._writes.send(status.patch(reservation, ending))
+        else:
+            self._review_at(uid, reservation.deadline)
+            self._go_on(reservation, now)
+
+    def _go_on(self, reservation: Reservation, now: float) -> None:
+        uid = reservation.uid
+        if uid in self.book.arriving:
+            self._moves.finish_arrival_if_ready(uid, now)
+        elif reservation.node:
+            self._to_report[uid] = None
+            self._adopter.look_at(reservation)
+        elif reservation.terminating or self._writes.is_resting(uid) or self._moves.is_marking(uid):
+            self._waiting.discard(uid)
+        else:
+            self._waiting.add(uid)
+
+    def _ending(self, reservation: Reservation, now: float) -> ReservationStatus | None:
+        hold = self.book.holds.get(reservation.uid)
+        if hold and reservation.spec.allocate_once:
+            members = status.stored_members(hold)
+            granted = self._grants.get(reservation.uid, {})
+            owners = {uid: pod for uid, pod in granted.items() if pod.node == reservation.node}
+            if owners or any(pod.membership and not pod.membership.adopted for pod in members):
+                owners |= {pod.uid: pod for pod in members}
+                return status.succeeded(reservation, owners.values(), now)
+        if now > reservation.deadline or self._lost_its_node(reservation):
+            return status.failed(reservation, now)
+        return None
+
+    def _collect(self, reservation: Reservation, now: float) -> None:
+        kept_until = (reservation.ended_at or reservation.created) + _KEPT_AFTER_ENDING_SECONDS
+        if now <= kept_until and not self._lost_its_node(reservation):
+            self._review_at(reservation.uid, kept_until)
+        elif not reservation.terminating and self._writes.is_clear(reservation.uid):
+            self._writes.send(Delete(reservation))
+
+    def _lost_its_node(self, reservation: Reservation) -> bool:
+        node = reservation.status.node_name if reservation.ended else reservation.node
+        return bool(node) and self._ledger.nodes.get(node) is None
+
+    def _set_closed(self, hold: Hold, closed: bool) -> None:
+        if hold.closed and not closed:
+            self._ledger.reopen(hold.row)
+        hold.closed = closed
+
+    def _review_at(self, uid: str, deadline: float) -> None:
+        time = deadline + _JUST_AFTER_SECONDS
+        if time < math.inf and self._timer_of.get(uid) != time:
+            self._timer_of[uid] = time
+            heapq.heappush(self._timers, (time, uid))
+
+    def _note_strays(self, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            for rule in self.book.owners.rules_for(pod):
+                self._strays[rule] = None

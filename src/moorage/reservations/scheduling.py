@@ -1,0 +1,87 @@
+"""Find a node for a reservation, as for the invisible pod that it stands for."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from moorage.api.koordinator.reservation import Reservation
+from moorage.ledger.arrays import Mask, Rows
+from moorage.ledger.writes import Writes
+from moorage.placement.framework import Check, Newcomer, each_row
+from moorage.placement.select import Search, Searches
+from moorage.reservations.adoption import Adoption, Site, needs_adoptee
+
+
+class Siting:
+    def __init__(self, searches: Searches, writes: Writes) -> None:
+        self._searches, self._ledger, self._writes = searches, searches.ledger, writes
+        self.bought: dict[str, str] = {}  # The node that was bought for each, by uid.
+        self._hopeless: tuple[Search, int] | None = None  # A search that failed, and its stamp.
+
+    def adoption(self, reservation: Reservation) -> Adoption:
+        return Adoption(self._ledger, self._writes, reservation)
+
+    def first_site(self, reservation: Reservation) -> Site | None:
+        search = self.search_for(reservation)
+        if reservation.adopts or reservation.spec.pre_allocation:
+            site = self.adoption(reservation).best_site(search.fit)
+            if site or needs_adoptee(reservation):
+                return site
+        row = self._ledger.nodes.row_of.get(self.bought.pop(reservation.uid, ""))
+        if row is not None and search.spot_on(row):
+            return Site(row, [])
+        if self._hopeless == (search, self._ledger.stamp):
+            return None
+        if spot := search.choose():
+            return Site(spot.row, [])
+        self._hopeless = search, self._ledger.stamp
+        return None
+
+    def explain(self, reservation: Reservation) -> str:
+        fit, nodes = self.search_for(reservation).fit, self._ledger.nodes
+        if fit.blocker or not needs_adoptee(reservation):
+            return fit.diagnose().message(nodes.count)
+        hopeful = np.isin(nodes.rows, self.adoption(reservation).rows_with_candidates(fit))
+        diagnosis = fit.diagnose(given_room=True)
+        for rows, reason in (
+            (nodes.rows[~hopeful], "node(s) no pod match reservation with pre allocation required"),
+            (nodes.rows[hopeful], "node(s) no pod(s) to meet the pre-allocation requirements"),
+        ):
+            refused = fit.diagnose(rows, given_room=True).reasons.total()
+            diagnosis.reasons[reason] = len(rows) - refused
+        return diagnosis.message(nodes.count)
+
+    def search_for(self, reservation: Reservation, *, expected_too: bool = False) -> Search:
+        shape, pinned = reservation.shape, reservation.pinned_node
+        if reservation.allocatable != shape.needs.requests:
+            # Once placed, it keeps its size whatever the template has come to say.
+            shape = replace(shape, needs=replace(shape.needs, requests=reservation.allocatable))
+        has_policy = reservation.spec.allocate_policy is not None
+        key = (shape, pinned, has_policy, expected_too)
+        return self._searches.get(key) or self._searches.keep(
+            key,
+            self._searches.new(
+                Newcomer(self._ledger, shape), self._checks(pinned, has_policy, expected_too)
+            ),
+        )
+
+    def _checks(self, pinned: str, has_policy: bool, expected_too: bool) -> list[Check]:
+        ledger = self._ledger
+
+        def is_pinned_node(rows: Rows) -> Mask:
+            return np.equal(rows, ledger.nodes.row_of.get(pinned, -1))
+
+        def agrees(rows: Rows) -> Mask:
+            others = ledger.uses.of_policy(not has_policy)
+            if not others:
+                return np.ones(len(rows), dtype=np.bool_)
+            return ~each_row(others.__contains__)(rows)
+
+        checks = [Check("node(s) reservation allocate policy conflict", agrees)]
+        if ledger.expected and not expected_too:  # Its status must name a node that exists.
+            checks.append(
+                Check("node(s) were not ready", each_row(lambda r: r not in ledger.expected))
+            )
+        if pinned:
+            reason = "node(s) didn't match the nodeName specified by reservation"
+            checks.insert(0, Check(reason, is_pinned_node))
+        return checks

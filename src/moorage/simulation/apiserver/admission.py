@@ -1,0 +1,190 @@
+"""What admission adds to a pod. It is written only where it changes something."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import msgspec
+
+from moorage.api.core.classes import LimitRange, PriorityClass, RuntimeClass
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.core.pod_spec import PodSpec
+from moorage.api.errors import FieldError
+from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.quantity import parse_resources
+from moorage.api.meta.wire import shown
+from moorage.simulation.apiserver.limit_ranges import apply_limit_range
+from moorage.simulation.apiserver.store import Cluster
+from moorage.simulation.apiserver.stored import Stored
+
+SYSTEM_CLASSES = (
+    PriorityClass("system-cluster-critical", value=2_000_000_000),
+    PriorityClass("system-node-critical", value=2_000_001_000),
+)
+_NO_CLASS = PriorityClass("", value=0)
+
+
+class Admission:
+    """Admits pods by the classes that the cluster has when this is made."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        given = cluster.objects(PriorityClass)
+        defaults = (each for each in given if each.is_default)
+        self._priorities = {each.name: each for each in (*given, *SYSTEM_CLASSES)}
+        self._priorities[""] = min(defaults, key=lambda each: each.value, default=_NO_CLASS)
+        self._ranges: dict[str, list[LimitRange]] = {}
+        for limits in cluster.objects(LimitRange):
+            self._ranges.setdefault(limits.namespace, []).append(limits)
+
+    def admit_input(self, objects: Iterable[Stored]) -> None:
+        """A new pod may be refused. One that has been in a cluster only has its gaps filled."""
+        unaffected: set[tuple[Shape, bool]] = set()
+        for stored in objects:
+            pod = stored.parsed
+            if type(pod) is not Pod:
+                continue
+            is_new = not (pod.uid or pod.node)
+            if (pod.shape, is_new) in unaffected:
+                continue
+            try:
+                if not self._admit(stored, is_new):
+                    unaffected.add((pod.shape, is_new))
+            except FieldError as error:
+                raise stored.refuse(error) from None
+
+    def admit_template(self, spec: Json, typed: PodSpec, workload: Stored) -> None:
+        """Turn a template's `spec` into that of a new pod. Nothing is refused."""
+        spec |= self._priority(typed, strict=False)
+        spec |= self._runtime(typed, spec, is_new=True, strict=False)
+        self._apply_ranges(spec, workload)
+
+    def _admit(self, stored: Stored, is_new: bool) -> bool:
+        shape = stored.pod.shape
+        typed, strict = shape.needs.spec, is_new and not shape.owners
+        changes = self._priority(typed, strict=strict)
+        has_ranges = is_new and shape.namespace in self._ranges
+        if not (changes or has_ranges or typed.runtime_class_name):
+            return False
+        document = stored.document()
+        spec = document["spec"]
+        changes |= self._runtime(typed, spec, is_new=is_new, strict=strict)
+        spec |= changes
+        changed = (has_ranges and self._apply_ranges(spec, stored)) or bool(changes)
+        if changed:
+            self._cluster.update(stored, document)
+        return changed
+
+    def _priority(self, spec: PodSpec, *, strict: bool) -> Json:
+        name = spec.priority_class_name
+        found = self._priorities.get(name)
+        if strict:
+            _check_priority(spec, found)
+        if spec.priority is not None and not (strict and found):
+            return {}
+        found = found or self._assume_priority(name)
+        changes: Json = {}
+        if found.value != (spec.priority or 0):
+            changes |= {"priority": found.value, "priorityClassName": found.name}
+        if found.preemption_policy == "Never" and not spec.preemption_policy:
+            changes["preemptionPolicy"] = "Never"
+        return changes
+
+    def _assume_priority(self, name: str) -> PriorityClass:
+        witness = self._witnesses.get(name)
+        value = witness.priority or 0 if witness else 0
+        basis = ", as other pods of that class have" if witness else ""
+        text = f"PriorityClass/{name} is not in the input, so its pods get priority {value}{basis}."
+        self._cluster.note(Note("assumed", text))
+        return PriorityClass(
+            name, value=value, preemption_policy=witness.preemption_policy if witness else ""
+        )
+
+    @cached_property
+    def _witnesses(self) -> dict[str, PodSpec]:
+        """For each priority class, a pod that shows its value."""
+        return {spec.priority_class_name: spec for spec in self._specs if spec.priority is not None}
+
+    @cached_property
+    def _overheads(self) -> dict[str, Json]:
+        return {spec.runtime_class_name: spec.overhead for spec in self._specs if spec.overhead}
+
+    @cached_property
+    def _specs(self) -> list[PodSpec]:
+        """Those of all pods, including any that this plan has removed."""
+        gone = (removal.stored.record for removal in self._cluster.removed)
+        pods = [*(each for each in gone if isinstance(each, Pod)), *self._cluster.objects(Pod)]
+        return [needs.spec for needs in dict.fromkeys(pod.shape.needs for pod in pods)]
+
+    def _runtime(self, typed: PodSpec, spec: Json, *, is_new: bool, strict: bool) -> Json:
+        name = typed.runtime_class_name
+        if not name:
+            return {}
+        found = self._cluster.get(RuntimeClass, ("", name))
+        if strict:
+            _check_runtime(typed, found)
+        if found is None:
+            return self._assume_overhead(name) if is_new and not typed.overhead else {}
+        changes: Json = {}
+        if found.overhead and not typed.overhead and (is_new or not _has_been_admitted(typed)):
+            changes["overhead"] = found.overhead
+        if is_new and found.node_selector.keys() - typed.node_selector.keys():
+            changes["nodeSelector"] = found.node_selector | typed.node_selector
+        missing = [each for each in found.tolerations if each not in typed.tolerations]
+        if is_new and missing:
+            changes["tolerations"] = [
+                *(spec.get("tolerations") or ()),
+                *msgspec.to_builtins(missing),
+            ]
+        return changes
+
+    def _assume_overhead(self, name: str) -> Json:
+        overhead = self._overheads.get(name)
+        amount = "the overhead that other pods of that class have" if overhead else "no overhead"
+        text = f"RuntimeClass/{name} is not in the input, so its pods get {amount}, on any node."
+        self._cluster.note(Note("assumed", text))
+        return {"overhead": overhead} if overhead else {}
+
+    def _apply_ranges(self, spec: Json, subject: Stored) -> bool:
+        changed = False
+        for limits in self._ranges.get(subject.record.namespace, ()):
+            filled, breaches = apply_limit_range(limits, spec)
+            changed |= filled
+            for breach in breaches:
+                text = (
+                    f"{subject.record}: {breach}. A cluster would refuse it; it is planned anyway."
+                )
+                self._cluster.note(Note("warning", text))
+        return changed
+
+
+def _has_been_admitted(spec: PodSpec) -> bool:
+    """An API server gives every pod both of these."""
+    return spec.priority is not None and bool(spec.preemption_policy)
+
+
+def _check_priority(spec: PodSpec, found: PriorityClass | None) -> None:
+    if found is None:
+        problem = f"no PriorityClass {shown(spec.priority_class_name)} is in the input; add it"
+        raise FieldError("spec.priorityClassName", problem)
+    source = str(found) if found.name else "a pod with no priorityClassName"
+    for field, given, value in (
+        ("priority", spec.priority, found.value),
+        ("preemptionPolicy", spec.preemption_policy or None, found.preemption_policy),
+    ):
+        if given is not None and given != value:
+            problem = (
+                f"is {given}, but {source} has {value}; drop it, and let a PriorityClass set it"
+            )
+            raise FieldError(f"spec.{field}", problem)
+
+
+def _check_runtime(spec: PodSpec, found: RuntimeClass | None) -> None:
+    if found is None:
+        problem = f"no RuntimeClass {shown(spec.runtime_class_name)} is in the input; add it"
+        raise FieldError("spec.runtimeClassName", problem)
+    if spec.overhead and parse_resources(spec.overhead, "") != parse_resources(found.overhead, ""):
+        raise FieldError("spec.overhead", f"differs from that of {found}; drop it")
+    for key, value in found.node_selector.items():
+        if spec.node_selector.get(key, value) != value:
+            problem = f"conflicts with {found}, which selects {shown(value)}; drop it"
+            raise FieldError(f"spec.nodeSelector.{key}", problem)

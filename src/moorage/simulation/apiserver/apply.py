@@ -1,0 +1,217 @@
+"""Take documents into a cluster, giving them what an API server would."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+
+from msgspec.structs import replace
+
+from moorage.api.core.pod import Pod
+from moorage.api.core.selecting import Namespace
+from moorage.api.errors import FieldError, InputError
+from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.meta.documents import Document, Json, Note
+from moorage.api.meta.objects import Key, Object
+from moorage.api.meta.wire import decode, shown
+from moorage.simulation.apiserver.admission import Admission
+from moorage.simulation.apiserver.store import Cluster
+from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.template_hash import fingerprint
+from moorage.simulation.apiserver.three_way_merge import is_snapshot, lay_over
+from moorage.simulation.apiserver.validation import (
+    LABEL_RULE,
+    check_cohorts,
+    check_names,
+    check_replicas,
+    check_templates,
+    is_label,
+)
+from moorage.simulation.json_values import dig, merge_patch, to_raw
+from moorage.simulation.kinds import Unmodelled
+from moorage.simulation.reading import read_object
+from moorage.simulation.subjects import find_subject
+
+_UNSEEN_CHANGES = Note(
+    "assumed",
+    "A template that equals a snapshot's in all that a snapshot keeps is unchanged, so its pods "
+    "stay. A change only to environment, commands or the like would roll them out.",
+)
+
+
+def load(
+    documents: Sequence[Document],
+    *,
+    now: float,
+    namespace: str = "default",
+    delete: Sequence[str] = (),
+) -> Cluster:
+    """A cluster that holds `documents`, less the subjects in `delete`. Raises `InputError`."""
+    cluster = Cluster(now)
+    add_documents(cluster, documents, namespace)
+    for stored in [find_subject(cluster, subject, namespace) for subject in delete]:
+        _delete(cluster, stored)
+    return cluster
+
+
+def add_documents(
+    cluster: Cluster, documents: Sequence[Document], namespace: str = "default"
+) -> None:
+    """Create each object, or lay it over the one of the same name, as `kubectl apply` would."""
+    if not is_label(namespace):
+        raise InputError(f"{shown(namespace)} is not a namespace; {LABEL_RULE}")
+    intake = _Intake(cluster, namespace)
+    intake.read(documents)
+    intake.commit()
+
+
+class _Intake:
+    """Reads all documents before it stores any, since a class may follow the pod that names it."""
+
+    def __init__(self, cluster: Cluster, namespace: str) -> None:
+        self._cluster = cluster
+        self._namespace = namespace
+        self._new: list[Stored] = []
+        self._by_name: defaultdict[type[Object], dict[Key, Stored]] = defaultdict(dict)
+        self._changed: list[Stored] = []
+
+    def read(self, documents: Sequence[Document]) -> None:
+        kinds = self._cluster.kinds
+        record_type = cache(kinds.record_type)
+        document = None
+        try:
+            for document in documents:
+                if document.kind == "CustomResourceDefinition":
+                    kinds.declare(document.json)
+            for document in documents:
+                self._take(record_type(document.api_version, document.kind), document)
+        except FieldError as error:
+            assert document
+            of = record_type(document.api_version, document.kind)
+            subject = "/".join(filter(None, (document.kind, *self._key_of(of, document))))
+            raise InputError(f"{document.origin}: {subject}: {error}") from None
+
+    def commit(self) -> None:
+        cluster = self._cluster
+        cluster.identities.stir(f"{cluster.now} {''.join(map(_facts, self._new))}")
+        self._drop_copied_uids()
+        for stored in self._new:
+            record = stored.record
+            if not (record.uid and record.created):
+                uid = record.uid or cluster.identities.new_uid()
+                stored.record = replace(record, uid=uid, created=record.created or cluster.now)
+            if record.name:
+                cluster.insert(stored)
+        for stored in self._new:
+            if not stored.record.name:
+                self._name(stored)
+        taken = self._new + self._changed
+        check_replicas(cluster)
+        check_cohorts(cluster)
+        check_templates(cluster, taken)
+        Admission(cluster).admit_input(taken)
+
+    def _drop_copied_uids(self) -> None:
+        """Objects are told apart by uid, and one copied from a dump still has its original's."""
+        holders: dict[type[Object], dict[str, Stored]] = {}
+        for stored in self._new:
+            record, of = stored.record, type(stored.record)
+            if not record.uid:
+                continue
+            if of not in holders:
+                holders[of] = {each.record.uid: each for each in self._cluster.table(of).values()}
+            if (first := holders[of].setdefault(record.uid, stored)) is not stored:
+                stored.record = replace(record, uid="")
+                text = f"Objects that repeat the uid of {first.record} get their own."
+                self._cluster.note(Note("assumed", text))
+
+    def _take(self, of: type[Object], document: Document) -> None:
+        try:
+            stored = read_object(self._cluster.parser, of, document.json, self._namespace)
+        except FieldError:
+            # It may be only a part of an object.
+            if earlier := self._earlier(of, self._key_of(of, document)):
+                return self._lay_over(earlier, document)
+            raise
+        record = stored.record
+        key = record.namespace, record.name
+        if earlier := self._earlier(of, key):
+            return self._lay_over(earlier, document)
+        if record.name:
+            check_names(record)
+            self._by_name[of][key] = stored
+        elif prefix := _name_prefix(stored):
+            check_names(replace(record, name=f"{prefix}x"), "metadata.generateName")
+        elif isinstance(record, Unmodelled):
+            text = f"{document.origin}: this {document.kind} has no name, so no cluster holds it."
+            return self._cluster.note(Note("skipped", text))
+        else:
+            raise FieldError("metadata.name", "is required")
+        stored.source, stored.rank = document, next(self._cluster.ranks)
+        return self._new.append(stored)
+
+    def _earlier(self, of: type[Object], key: Key) -> Stored | None:
+        return self._by_name[of].get(key) or self._cluster.table(of).get(key)
+
+    def _key_of(self, of: type[Object], document: Document) -> Key:
+        """As much of its name as a broken object gives."""
+        try:
+            metadata = decode(document.json, Json).get("metadata")
+        except FieldError:
+            return "", ""
+        namespace = dig(metadata, "namespace") or self._namespace if of.kind.namespaced else ""
+        return str(namespace)[:253], str(dig(metadata, "name") or "")[:253]
+
+    def _lay_over(self, earlier: Stored, document: Document) -> None:
+        cluster, of = self._cluster, type(earlier.record)
+        is_staged = earlier.record.key in self._by_name[of]
+        before = decode(earlier.json, Json) if is_staged else earlier.document()
+        later = decode(document.json, Json)
+        after = lay_over(of, before, later)
+        if merge_patch(after.get("status"), later.get("status") or {}) != (
+            after.get("status") or {}
+        ):
+            text = f"A later {of.kind.name} keeps the earlier one's status, as with kubectl apply."
+            cluster.note(Note("skipped", text))
+        if is_staged:
+            new = read_object(cluster.parser, of, to_raw(after), self._namespace)
+            earlier.record, earlier.json, earlier.parsed = new.record, new.json, new.parsed
+            earlier.owners, earlier.workload = new.owners, new.workload
+        else:
+            cluster.update(earlier, after)
+            self._changed.append(earlier)
+        earlier.source = document
+        if earlier.workload or of is NodePool:
+            old, new_template = (dig(each, "spec", "template") for each in (before, after))
+            earlier.template_changed |= fingerprint(old) != fingerprint(new_template)
+            if is_snapshot(before) and dig(later, "spec", "template") and old == new_template:
+                cluster.note(_UNSEEN_CHANGES)
+
+    def _name(self, stored: Stored) -> None:
+        record = stored.record
+        name = self._cluster.new_name(type(record), record.namespace, _name_prefix(stored))
+        stored.record = replace(record, name=name)
+        self._cluster.insert(stored)
+        if isinstance(record, Pod) and record.shape.ephemeral_claims:  # They bear the pod's name.
+            self._cluster.update(stored, stored.document())
+
+
+def _name_prefix(stored: Stored) -> str:
+    return str(dig(decode(stored.json, Json), "metadata", "generateName") or "")
+
+
+def _facts(stored: Stored) -> str:
+    """What tells this input from that of an earlier plan, however either is formatted."""
+    record = stored.record
+    if type(record) is Pod and record.membership:
+        return record.uid + record.membership.uid
+    return record.uid or record.name
+
+
+def _delete(cluster: Cluster, stored: Stored) -> None:
+    doomed = [stored]
+    if isinstance(stored.record, Namespace):
+        doomed += (each for each in cluster if each.record.namespace == stored.record.name)
+    for each in doomed:
+        # It may have gone with its owner.
+        if each.record.key in cluster.table(type(each.record)):
+            cluster.delete(each, "deleted" if each is stored else "owner deleted")

@@ -1,0 +1,53 @@
+"""A LimitRange's defaults and bounds for containers."""
+
+from collections.abc import Iterator
+
+from moorage.api.core.classes import LimitRange
+from moorage.api.meta.documents import Json
+from moorage.api.meta.quantity import Quantity, parse_millis
+from moorage.simulation.json_values import branch, dig
+
+
+def apply_limit_range(limits: LimitRange, spec: Json) -> tuple[bool, list[str]]:
+    """Fill a pod's `spec`. Returns whether that changed it, and how it breaks the range."""
+    changed = False
+    breaches: list[str] = []
+    for container in filter(None, [*spec["containers"], *(spec.get("initContainers") or ())]):
+        own_limits = _given(container, "limits")
+        requests = own_limits | _given(container, "requests")  # This default comes first.
+        new_requests = _missing(limits.default_requests, requests)
+        new_limits = _missing(limits.default_limits, own_limits)
+        requests |= new_requests
+        name = f"container {container.get('name')}"
+        for resource in [*_above(requests, own_limits | new_limits)]:
+            breaches.append(f"{limits} leaves {name} requesting more {resource} than its limit")
+            new_limits.pop(resource, None)
+            new_requests.pop(resource, None)
+        breaches += (
+            f"{name} has less {resource} than {limits} allows"
+            for resource in _above(limits.least, requests)
+        )
+        breaches += (
+            f"{name} has more {resource} than {limits} allows"
+            for resource in _above(requests | own_limits, limits.most)
+        )
+        for field, defaults in (("requests", new_requests), ("limits", new_limits)):
+            if defaults:
+                branch(container, "resources", field).update(defaults)
+                changed = True
+    return changed, breaches
+
+
+def _given(container: Json, field: str) -> dict[str, Quantity]:
+    amounts = dig(container, "resources", field) or {}
+    return {name: amount for name, amount in amounts.items() if amount is not None}
+
+
+def _missing(defaults: dict[str, Quantity], given: dict[str, Quantity]) -> dict[str, Quantity]:
+    return {name: amount for name, amount in defaults.items() if name not in given}
+
+
+def _above(amounts: dict[str, Quantity], bounds: dict[str, Quantity]) -> Iterator[str]:
+    for name, amount in amounts.items():
+        if name in bounds and parse_millis(amount, name) > parse_millis(bounds[name], name):
+            yield name

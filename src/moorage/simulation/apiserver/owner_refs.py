@@ -1,0 +1,63 @@
+"""Who owns what."""
+
+from collections import defaultdict
+
+from moorage.api.core.pod import Shape
+from moorage.api.core.selecting import ReplicaSet
+from moorage.api.core.workloads import HASH_LABELS, Deployment, Rollout
+from moorage.api.meta.objects import OwnerReference, find_controller
+from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.kinds import Kinds, Reference
+
+Family = dict[str, Stored]  # By uid.
+
+
+class Ownership:
+    def __init__(self, kinds: Kinds) -> None:
+        self._kinds = kinds
+        self._families: defaultdict[Reference, Family] = defaultdict(dict)
+        self._replica_sets: defaultdict[tuple[str, str], list[Reference]] = defaultdict(list)
+        # Pods of one workload come in runs, and share their tuple of owners.
+        self._last: tuple[tuple[OwnerReference, ...], str, list[Family]] = (), "", []
+
+    def add(self, stored: Stored) -> None:
+        for family in self._families_of(stored):
+            family[stored.record.uid] = stored
+
+    def remove(self, stored: Stored) -> None:
+        for family in self._families_of(stored):
+            family.pop(stored.record.uid, None)
+
+    def dependents(self, owner: Reference) -> list[Stored]:
+        return list(self._families.get(owner, {}).values())
+
+    def replica_sets_named_after(self, workload: Reference) -> list[Reference]:
+        """The owners of pods that are ReplicaSets called `WORKLOAD-HASH`, present or not."""
+        return self._replica_sets.get((workload.namespace, workload.name), [])
+
+    def controller(self, owners: tuple[OwnerReference, ...], namespace: str) -> Reference | None:
+        owner = find_controller(owners)
+        return self._kinds.resolve(owner, namespace) if owner else None
+
+    def _families_of(self, stored: Stored) -> list[Family]:
+        owners, namespace, families = self._last
+        if stored.owners is not owners or stored.record.namespace != namespace:
+            owners, namespace = stored.owners, stored.record.namespace
+            families = [self._family(self._kinds.resolve(each, namespace)) for each in owners]
+            self._last = owners, namespace, families
+        return families
+
+    def _family(self, owner: Reference) -> Family:
+        if owner not in self._families and owner.is_a(ReplicaSet):
+            self._replica_sets[owner.namespace, _stem(owner)].append(owner)
+        return self._families[owner]
+
+
+def presumed_workload(replica_set: Reference, shape: Shape) -> Reference:
+    """The workload that would own a pod's ReplicaSet, going by the pod's labels and the name."""
+    kind = Rollout.kind if HASH_LABELS[Rollout] in shape.labels else Deployment.kind
+    return Reference(kind.group, kind.name, replica_set.namespace, _stem(replica_set))
+
+
+def _stem(replica_set: Reference) -> str:
+    return replica_set.name.rpartition("-")[0]

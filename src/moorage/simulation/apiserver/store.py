@@ -1,0 +1,271 @@
+"""The in-memory API server."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import count
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple, TypeVar, cast
+
+from msgspec.structs import replace
+
+from moorage.api.actions import Action, Bind, Create, Evict, Patch, Preempt, Refuse
+from moorage.api.core.pod import Pod
+from moorage.api.core.selecting import ReplicaSet
+from moorage.api.core.workloads import HASH_LABELS
+from moorage.api.errors import FieldError
+from moorage.api.events import Deleted, Event, Outcome, Result
+from moorage.api.kinds import Parser
+from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.objects import Key, Object
+from moorage.simulation.apiserver.names import Identities
+from moorage.simulation.apiserver.owner_refs import Ownership, presumed_workload
+from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.json_values import merge_patch, to_raw
+from moorage.simulation.kinds import Kinds, Reference
+from moorage.simulation.reading import read_object
+
+R = TypeVar("R", bound=Object)
+
+Cause = Literal[
+    "preempted", "evicted", "deleted", "owner deleted", "node deleted", "scaled down", "replaced"
+]
+
+
+class Removal(NamedTuple):
+    stored: Stored
+    cause: Cause
+    workload: Reference | None  # Of a pod, as it was then.
+    by: Pod | None  # The preemptor.
+
+
+class Cluster:
+    def __init__(self, now: float) -> None:
+        self.now = now
+        self.events: list[Event] = []  # Every change, in order.
+        self.bound: set[str] = set()  # The uids of the pods that this plan bound.
+        self.removed: list[Removal] = []
+        self.parser = Parser()
+        self.kinds = Kinds()
+        self.identities = Identities()
+        self.ownership = Ownership(self.kinds)
+        self.ranks = count()
+        self._tables: defaultdict[type[Object], dict[Key, Stored]] = defaultdict(dict)
+        self._retired: set[Key] = set()  # A replacement is not named like what it replaces.
+        self._notes: dict[Note, None] = {}
+        self._versions = map("+{}".format, count())  # Unlike any that the input could hold.
+
+    def __len__(self) -> int:
+        return sum(map(len, self._tables.values()))
+
+    def __iter__(self) -> Iterator[Stored]:
+        """All objects in input order, each followed by what the plan made for it."""
+        everything = [stored for table in self._tables.values() for stored in table.values()]
+        everything.sort(key=lambda stored: 2 * stored.rank + (stored.source is None))
+        return iter(everything)
+
+    @property
+    def notes(self) -> list[Note]:
+        return list(self._notes)
+
+    def note(self, note: Note) -> None:
+        self._notes[note] = None
+
+    def objects(self, of: type[R]) -> list[R]:
+        return list(map(attrgetter("record"), self._tables[of].values()))
+
+    def get(self, of: type[R], key: Key) -> R | None:
+        stored = self._tables[of].get(key)
+        return cast(R, stored.record) if stored else None
+
+    def table(self, of: type[Object]) -> dict[Key, Stored]:
+        """The stored objects of one kind, for reading only."""
+        return self._tables[of]
+
+    def stored(self, record: Object) -> Stored:
+        return self._tables[type(record)][record.key]
+
+    def find(self, reference: Reference) -> Stored | None:
+        of = self.kinds.find(reference)
+        return self._tables[of].get(reference[2:]) if of else None
+
+    def document(self, record: Object) -> Json:
+        return self.stored(record).document()
+
+    def documents(self) -> Iterator[Json]:
+        return map(Stored.document, self)
+
+    def workload_of(self, pod: Pod) -> Reference | None:
+        """The topmost controller of a pod, which may not be in the input. Equal for one shape."""
+        chain = self.controllers_of(pod)
+        return chain[-1] if chain else None
+
+    def controllers_of(self, pod: Pod) -> list[Reference]:
+        """A pod's controller, then the controller of that, and so on."""
+        chain: list[Reference] = []
+        above = self.ownership.controller(pod.shape.owners, pod.namespace)
+        while above and above not in chain:
+            chain.append(above)
+            if stored := self.find(above):
+                above = self.ownership.controller(stored.owners, above.namespace)
+            elif above.is_a(ReplicaSet):
+                presumed = presumed_workload(above, pod.shape)
+                hashed = any(label in pod.shape.labels for label in HASH_LABELS.values())
+                if presumed.name and (hashed or self.find(presumed)):
+                    above = presumed
+        return chain
+
+    def strays(self, workload: Stored) -> list[Stored]:
+        """The pods of a Deployment or Rollout whose ReplicaSets are not in the input."""
+        reference = Reference.to(workload.record)
+        return [
+            stored
+            for owner in self.ownership.replica_sets_named_after(reference)
+            if not self.find(owner)
+            for stored in self.ownership.dependents(owner)
+            if isinstance(stored.record, Pod)
+            and presumed_workload(owner, stored.record.shape) == reference
+        ]
+
+    def insert(self, stored: Stored) -> None:
+        """Add an object that has its identity, under a name that is free."""
+        record = stored.record
+        self._tables[type(record)][record.namespace, record.name] = stored
+        if stored.owners:
+            self.ownership.add(stored)
+        self.events.append(record)
+
+    def create(self, document: Json, cause: Stored | None = None) -> Stored:
+        """Add a new object as it is, without admission. It is ranked with its `cause`."""
+        of = self.kinds.record_type(document["apiVersion"], document["kind"])
+        stored = read_object(self.parser, of, to_raw(document), "default")
+        record = stored.record
+        name = record.name or self.new_name(
+            of, record.namespace, document["metadata"]["generateName"]
+        )
+        if (record.namespace, name) in self._tables[of]:
+            raise FieldError("metadata.name", f"{record} already exists")
+        stored.record = replace(record, name=name, uid=self.identities.new_uid(), created=self.now)
+        stored.rank = cause.rank if cause else next(self.ranks)
+        self.insert(stored)
+        return stored
+
+    def new_name(self, of: type[Object], namespace: str, prefix: str) -> str:
+        names, taken = self.identities.names(namespace, prefix), self._tables[of]
+        while (key := (namespace, next(names))) in taken or key in self._retired:
+            pass
+        return key[1]
+
+    def patch(self, stored: Stored, patch: Json) -> bool:
+        """Apply a JSON merge patch, status and all. Returns whether it changed anything."""
+        before = stored.document()
+        after = merge_patch(before, patch)
+        if after != before:
+            self.update(stored, after)
+        return bool(after != before)
+
+    def update(self, stored: Stored, document: Json) -> None:
+        old = stored.record
+        new = read_object(self.parser, type(old), to_raw(document), old.namespace)
+        self.ownership.remove(stored)
+        stored.json, stored.parsed, stored.record = new.json, new.parsed, new.record
+        stored.owners, stored.workload, stored.patches = new.owners, new.workload, ()
+        self.ownership.add(stored)
+        self.amend(stored, uid=old.uid, created=old.created)
+
+    def amend(self, stored: Stored, **changes: Any) -> None:
+        """Change fields of the record that `Stored.document` knows how to write out."""
+        stored.record = record = replace(stored.record, version=next(self._versions), **changes)
+        self.events.append(record)
+
+    def delete(self, stored: Stored, cause: Cause = "deleted", by: Pod | None = None) -> None:
+        """Remove an object at once, and with it everything that it owns."""
+        doomed: list[tuple[Stored, Cause]] = [(stored, cause)]
+        removals: dict[int, Removal] = {}
+        for each, why in doomed:
+            if id(each) not in removals:
+                record = each.record
+                workload = self.workload_of(record) if isinstance(record, Pod) else None
+                removals[id(each)] = Removal(each, why, workload, by)
+                owned = self.ownership.dependents(Reference.to(record)) + self.strays(each)
+                doomed.extend((dependent, "owner deleted") for dependent in owned)
+        for removal in removals.values():
+            record = removal.stored.record
+            del self._tables[type(record)][record.key]
+            self.ownership.remove(removal.stored)
+            self.removed.append(removal)
+            self._retired.add(record.key)
+            self.events.append(Deleted(record))
+
+    def apply(self, actions: Iterable[Action]) -> list[Outcome]:
+        """Carry out the engine's writes, as an API server would."""
+        return [Outcome(action, self._carry_out(action)) for action in actions]
+
+    def _carry_out(self, action: Action) -> Result:
+        target = action.target
+        stored = self._tables[type(target)].get((target.namespace, target.name))
+        if isinstance(action, Create):
+            return Result.OVERTAKEN if stored else self._create(action)
+        if stored is None or stored.record.uid != target.uid:
+            return Result.OVERTAKEN
+        if stored.record.version != target.version and not isinstance(action, Preempt | Evict):
+            return Result.OVERTAKEN
+        if isinstance(action, Bind):
+            return self._bind(stored, action)
+        if isinstance(action, Refuse):
+            return self._refuse(stored, action)
+        if isinstance(action, Patch):
+            return self._patch_part(stored, action)
+        if isinstance(action, Preempt):
+            self.delete(stored, "preempted", action.by)
+        else:
+            self.delete(stored, "evicted" if isinstance(action, Evict) else "deleted")
+        return Result.DONE
+
+    def _create(self, action: Create) -> Result:
+        try:
+            self.create(action.document)
+        except FieldError:
+            return Result.REJECTED
+        return Result.DONE
+
+    def _bind(self, stored: Stored, action: Bind) -> Result:
+        pod = stored.pod
+        if pod.node or pod.shape.needs.spec.scheduling_gates or pod.terminating:
+            return Result.REJECTED
+        # The kubelet's part is done in the same write, which halves the events of a plan.
+        stored.record = record = replace(
+            pod,
+            version=next(self._versions),
+            node=action.node,
+            membership=action.membership,
+            refusal=None,
+            nominated_node="",
+            phase="Running",
+            started=self.now,
+            not_ready=False,
+        )
+        self.events.append(record)
+        self.bound.add(pod.uid)
+        return Result.DONE
+
+    def _refuse(self, stored: Stored, action: Refuse) -> Result:
+        pod, refusal, nominated = stored.pod, action.refusal, action.nominated_node
+        if (pod.refusal, pod.nominated_node) == (refusal, nominated):
+            return Result.UNCHANGED
+        self.amend(stored, refusal=refusal, nominated_node=nominated, phase=pod.phase or "Pending")
+        return Result.DONE
+
+    def _patch_part(self, stored: Stored, action: Patch) -> Result:
+        """An object and its status subresource each ignore what is meant for the other."""
+        if action.result:
+            stored.record = action.result
+            stored.patches += (action.patch,)
+            self.amend(stored)
+            return Result.DONE
+        part = {
+            key: item for key, item in action.patch.items() if (key == "status") == action.status
+        }
+        try:
+            return Result.DONE if self.patch(stored, part) else Result.UNCHANGED
+        except FieldError:
+            return Result.REJECTED

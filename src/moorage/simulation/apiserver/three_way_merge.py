@@ -1,0 +1,201 @@
+"""Lay a later object over an earlier one of the same name.
+
+`kubectl apply` removes what the last applied manifest had and the new one lacks, and merges the
+rest. A plan seldom knows that manifest, so it tells a whole object, whose omissions are removals,
+from a part of one, which only adds and changes.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from moorage.api.core.node import Node
+from moorage.api.errors import FieldError
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Object
+from moorage.api.meta.wire import decode
+from moorage.simulation.apiserver.template_hash import fingerprint
+from moorage.simulation.json_values import branch, dig
+from moorage.simulation.snapshot_fields import SNAPSHOT, essential_template
+
+Path = tuple[str, ...]
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_TEMPLATE = ("spec", "template")
+_CONTAINERS = (*_TEMPLATE, "spec", "containers")
+_SELECTOR = ("spec", "selector")
+_ACCESS_MODES = ("spec", "accessModes")
+
+# What an object must have to count as whole. For other kinds, anything beyond metadata will do.
+_WHOLE: dict[str, tuple[Path, ...]] = {
+    **dict.fromkeys(
+        ("DaemonSet", "Deployment", "ReplicaSet", "Rollout", "StatefulSet"),
+        (_SELECTOR, _CONTAINERS),
+    ),
+    **dict.fromkeys(("Job", "ReplicationController"), (_CONTAINERS,)),
+    "Node": (("metadata", "labels"), ("status",)),
+    "NodePool": ((*_TEMPLATE, "spec", "requirements"),),
+    "PersistentVolume": (_ACCESS_MODES, ("spec", "capacity")),
+    "PersistentVolumeClaim": (_ACCESS_MODES, ("spec", "resources")),
+    "Pod": (("spec", "containers"),),
+    "PodDisruptionBudget": (_SELECTOR,),
+    "PriorityClass": (("value",),),
+    "Reservation": (_TEMPLATE, ("spec", "owners")),
+    "RuntimeClass": (("handler",),),
+    "Service": (("spec", "ports"),),
+    "StorageClass": (("provisioner",),),
+}
+# What the cluster sets, so that its absence from a manifest removes nothing.
+_SET_BY_CLUSTER: dict[str, tuple[str, ...]] = {
+    "Job": ("selector",),
+    "Node": ("podCIDR", "podCIDRs", "providerID"),
+    "PersistentVolume": ("claimRef",),
+    "PersistentVolumeClaim": ("storageClassName", "volumeName"),
+    "Pod": ("nodeName", "overhead", "preemptionPolicy", "priority"),
+    "Service": ("clusterIP", "clusterIPs"),
+}
+_RESTARTED_AT = (*_TEMPLATE, "metadata", "annotations", "kubectl.kubernetes.io/restartedAt")
+IDENTITY = ("uid", "creationTimestamp", "resourceVersion")
+# The lists that are merged item by item, and the field that identifies an item.
+_MERGE_KEYS = {
+    "containers": "name", "env": "name", "imagePullSecrets": "name", "initContainers": "name",
+    "ports": "containerPort", "resourceClaims": "name", "schedulingGates": "name",
+    "topologySpreadConstraints": "topologyKey", "volumeMounts": "mountPath", "volumes": "name",
+}  # fmt: skip
+
+
+def lay_over(of: type[Object], earlier: Json, later: Json) -> Json:
+    kind = of.kind.name
+    later = _without_nulled_identity(later)
+    # Status is the cluster's to write, but a node's size is nowhere else.
+    if earlier.get("status") and of is not Node:
+        later = {key: value for key, value in later.items() if key != "status"}
+    dropped = _applied_before(earlier) if is_whole(kind, later) else {}
+    result: Json = _merge(earlier, later, dropped)
+
+    kept: list[Path] = [("spec", "replicas"), _RESTARTED_AT]
+    if dig(result, "spec", "priorityClassName") == dig(earlier, "spec", "priorityClassName"):
+        kept += [("spec", field) for field in _SET_BY_CLUSTER.get(kind, ())]
+    elif kind == "Pod":
+        kept.append(("spec", "nodeName"))
+    for path in kept:
+        if dig(result, *path) is None and not _is_nulled(later, path):
+            _copy(earlier, result, path)
+    for field in IDENTITY:
+        _copy(earlier, result, ("metadata", field))
+    if _has_same_template(earlier, result):
+        _copy(earlier, result, _TEMPLATE)
+    if dropped and dig(earlier, "metadata", "annotations", _LAST_APPLIED):
+        applied = msgspec.json.encode(later).decode()
+        branch(result, "metadata", "annotations")[_LAST_APPLIED] = applied
+    return result
+
+
+def is_snapshot(workload: Json) -> bool:
+    return bool(dig(workload, "metadata", "annotations", SNAPSHOT))
+
+
+def _has_same_template(earlier: Json, later: Json) -> bool:
+    old, new = dig(earlier, *_TEMPLATE), dig(later, *_TEMPLATE)
+    if is_snapshot(earlier):
+        with suppress(AttributeError):  # Reading the result says what is wrong with its form.
+            old, new = essential_template(old), essential_template(new)
+    return fingerprint(old) == fingerprint(new)
+
+
+def _without_nulled_identity(later: Json) -> Json:
+    """Generated manifests say `creationTimestamp: null` and `status: {}`, which mean nothing."""
+    metadata = {
+        key: value for key, value in later["metadata"].items() if value or key not in IDENTITY
+    }
+    body = {key: value for key, value in later.items() if value or key != "status"}
+    return body | {"metadata": metadata}
+
+
+def is_whole(kind: str, later: Json) -> bool:
+    if kind not in _WHOLE:
+        return bool(later.keys() - {"apiVersion", "kind", "metadata"})
+    for path in _WHOLE[kind]:
+        value = dig(later, *path)
+        if value is None:
+            return False
+        if path[-1] == "containers":
+            return isinstance(value, list) and all(dig(each, "image") for each in value)
+    return True
+
+
+def _applied_before(earlier: Json) -> Json:
+    """The fields that the earlier object has from its manifest."""
+    manifest = earlier
+    metadata = earlier["metadata"]
+    if recorded := dig(metadata, "annotations", _LAST_APPLIED):
+        try:
+            manifest = decode(recorded, Json)
+        except FieldError:
+            recorded = None
+    # Controllers add labels and annotations of their own to what is in a cluster.
+    is_unapplied = not (metadata.get("uid") or metadata.get("resourceVersion"))
+    marks = ("labels", "annotations") if recorded or is_unapplied else ()
+    own = {field: dig(manifest, "metadata", field) for field in marks}
+    body = {key: manifest[key] for key in manifest if key not in ("apiVersion", "kind", "status")}
+    return body | {"metadata": {field: value for field, value in own.items() if value}}
+
+
+def _merge(live: Any, new: Any, applied: Any, name: str = "") -> Any:
+    """A three-way strategic merge: `live` with `new`, less what only `applied` has."""
+    if isinstance(new, list):
+        return _merge_list(live, new, applied, _MERGE_KEYS.get(name, ""))
+    if not isinstance(new, dict):
+        return new
+    result = dict(live) if isinstance(live, dict) else {}
+    for key in applied if isinstance(applied, dict) else ():
+        if key not in new and key in result:
+            is_mapping = isinstance(result[key], dict) and isinstance(applied[key], dict)
+            if (
+                is_mapping
+                and (rest := _merge(result[key], {}, applied[key]))
+                and name == "metadata"
+            ):
+                result[key] = rest
+            else:
+                del result[key]
+    for key, value in new.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = _merge(result.get(key), value, dig(applied, key), key)
+    return result
+
+
+def _merge_list(live: Any, new: list[Any], applied: Any, key: str) -> list[Any]:
+    have, wanted, had = (_by_key(items, key) for items in (live, new, applied))
+    if not (have and wanted) or len(wanted) != len(new) or len(have) != len(live):
+        return new
+    merged = {
+        name: _merge(have.get(name), item, had.get(name))
+        for name, item in wanted.items()
+        if item.get("$patch") != "delete"
+    }
+    others = {name: item for name, item in have.items() if name not in had and name not in wanted}
+    if not others:
+        return list(merged.values())
+    items = others | merged
+    return [items[name] for name in have | wanted if name in items]
+
+
+def _by_key(items: Any, key: str) -> dict[str, Json]:
+    if not isinstance(items, list):
+        return {}
+    return {str(item[key]): item for item in items if dig(item, key) is not None}
+
+
+def _is_nulled(later: Json, path: Path) -> bool:
+    """Whether it is set to null on purpose. For `replicas`, charts do so to leave it alone."""
+    parent = dig(later, *path[:-1])
+    return path[-1] != "replicas" and isinstance(parent, dict) and path[-1] in parent
+
+
+def _copy(source: Json, target: Json, path: Path) -> None:
+    if (value := dig(source, *path)) is not None:
+        branch(target, *path[:-1])[path[-1]] = value

@@ -1,0 +1,44 @@
+"""The parts of Kubernetes that are not Moorage, each reduced to what changes a placement."""
+
+from moorage.api.errors import MoorageError
+from moorage.simulation.apiserver.store import Cluster
+from moorage.simulation.controllers.budgets import Budgets
+from moorage.simulation.controllers.changes import Changes, StandIn
+from moorage.simulation.controllers.cloud import Cloud
+from moorage.simulation.controllers.copies import Copies
+from moorage.simulation.controllers.kubelet import Kubelet
+from moorage.simulation.controllers.volumes import Volumes
+from moorage.simulation.controllers.workloads import Workloads
+
+_MAX_ROUNDS = 100
+
+
+class StandIns:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._watched = 0
+        volumes = Volumes(cluster)
+        self.workloads = Workloads(cluster, volumes)
+        self.members: list[StandIn] = [
+            Cloud(cluster),
+            Kubelet(cluster),
+            self.workloads,
+            Copies(cluster),
+            volumes,
+            Budgets(cluster),
+        ]
+
+    def run(self) -> None:
+        """React to the cluster's new events, and to the events that this causes."""
+        log = self._cluster.events
+        for _ in range(_MAX_ROUNDS):
+            if self._watched == len(log):
+                return
+            changes = Changes(log[self._watched :])
+            self._watched = len(log)
+            for member in self.members:
+                member.react(changes)
+        raise MoorageError(
+            f"The plan does not settle (last change: {log[-1]!s:.200}). This is a bug in Moorage: "
+            "please report it, with the input."
+        )

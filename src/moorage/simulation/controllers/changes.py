@@ -1,0 +1,41 @@
+"""A batch of events, sorted by kind once for all stand-ins."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Protocol, TypeVar, cast
+
+from moorage.api.core.pod import Pod
+from moorage.api.events import Deleted, Event
+from moorage.api.meta.objects import Object
+
+R = TypeVar("R", bound=Object)
+
+
+class Changes:
+    """Says what to look at. Objects may have changed again since, so act on the cluster's own."""
+
+    def __init__(self, events: Sequence[Event]) -> None:
+        self.pods = [event for event in events if type(event) is Pod]
+        self.shapes = list(dict.fromkeys([pod.shape for pod in self.pods]))
+        self._written: defaultdict[type[Object], list[Object]] = defaultdict(list)
+        self._deleted: defaultdict[type[Object], list[Object]] = defaultdict(list)
+        if len(self.pods) < len(events):
+            for event in events:
+                if isinstance(event, Deleted):
+                    self._deleted[type(event.last)].append(event.last)
+                elif type(event) is not Pod:
+                    self._written[type(event)].append(event)
+
+    def written(self, of: type[R]) -> list[R]:
+        """For any kind but pods."""
+        return cast("list[R]", self._written[of])
+
+    def deleted(self, of: type[R]) -> list[R]:
+        return cast("list[R]", self._deleted[of])
+
+    def touch(self, *kinds: type[Object]) -> bool:
+        return any(self._written[of] or self._deleted[of] for of in kinds)
+
+
+class StandIn(Protocol):
+    def react(self, changes: Changes) -> None: ...

@@ -1,0 +1,108 @@
+"""Karpenter's node lifecycle and the cloud behind it: a claim has its node at once."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from moorage.api.core.node import Node
+from moorage.api.karpenter.labels import LAST_POD_EVENT, PACKED_FOR, PACKED_FROM
+from moorage.api.karpenter.nodepool import NodeClaim
+from moorage.api.meta.documents import Json
+from moorage.api.meta.quantity import format_resources
+from moorage.api.meta.selectors import HOSTNAME
+from moorage.api.meta.times import format_time
+from moorage.api.moorage.instance_catalog import InstanceCatalog
+from moorage.pools.nodeclaim.template import owner_reference
+from moorage.pools.offerings.catalog import Catalog
+from moorage.simulation.apiserver.store import Cluster
+from moorage.simulation.controllers.changes import Changes
+
+
+class Cloud:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def react(self, changes: Changes) -> None:
+        cluster = self._cluster
+        if not (
+            changes.touch(NodeClaim, InstanceCatalog)
+            or (changes.deleted(Node) and cluster.table(NodeClaim))
+        ):
+            return
+        nodes = cluster.table(Node)
+        by_id = {n.pooled.provider_id: n.name for n in cluster.objects(Node) if n.pooled}
+
+        def node_key(claim: NodeClaim) -> tuple[str, str]:
+            return "", (claim.provider_id and by_id.get(claim.provider_id)) or claim.node_name
+
+        for claim in changes.deleted(NodeClaim):
+            if stored := nodes.get(node_key(claim)):
+                cluster.delete(stored)
+        waiting = []
+        for claim in cluster.objects(NodeClaim):
+            if not (claim.terminating or node_key(claim) in nodes):
+                if claim.node_name or claim.initialized is not None:  # Its machine is gone.
+                    cluster.delete(cluster.stored(claim))
+                else:
+                    waiting.append(claim)
+        if waiting:
+            self._launch(waiting)
+
+    def _launch(self, claims: list[NodeClaim]) -> None:
+        # Imported late, since most plans have no pools.
+        from moorage.pools.offerings.catalog import catalog_of
+        from moorage.simulation.controllers.cloud import launch
+
+        cluster = self._cluster
+        catalog = catalog_of(cluster.objects(InstanceCatalog))
+        for claim in claims:
+            name = claim.name
+            if ("", name) in cluster.table(Node):
+                name = cluster.new_name(Node, "", f"{name}-")
+            if launched := launch(claim, catalog, name, cluster.now):
+                stored = cluster.stored(claim)
+                cluster.patch(stored, launched.claim_patch)
+                cluster.create(launched.node, stored)
+
+
+_STAGES = ("Launched", "Registered", "Initialized", "Ready")
+_READY_LABELS = {"karpenter.sh/registered": "true", "karpenter.sh/initialized": "true"}
+_CLAIMS_ALONE = (LAST_POD_EVENT, PACKED_FOR, PACKED_FROM)
+
+
+class Launched(NamedTuple):
+    claim_patch: Json  # With its status.
+    node: Json  # Ready, and without the startup taints.
+
+
+def launch(claim: NodeClaim, catalog: Catalog, node_name: str, now: float) -> Launched | None:
+    """None if the catalog has nothing for it."""
+    labels, capacity = dict(claim.labels), claim.capacity
+    allocatable = claim.allocatable or capacity
+    if product := catalog.product_for(claim):
+        labels = {**product.labels, **labels}
+        if not capacity:
+            capacity, allocatable = product.type.capacity, product.type.allocatable
+    if not capacity:
+        return None
+    provider_id, time = claim.provider_id or f"moorage://{node_name}", format_time(now)
+    size = {"capacity": format_resources(capacity), "allocatable": format_resources(allocatable)}
+    conditions = [
+        {"type": each, "status": "True", "reason": each, "message": "", "lastTransitionTime": time}
+        for each in _STAGES
+    ]
+    status = {"providerID": provider_id, "nodeName": node_name, "conditions": conditions, **size}
+    taints = {"taints": list(msgspec.to_builtins(claim.spec.taints))} if claim.spec.taints else {}
+    node = {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": node_name,
+            "ownerReferences": [owner_reference(claim)],
+            "labels": labels | _READY_LABELS | {HOSTNAME: node_name},
+            "annotations": {k: v for k, v in claim.annotations.items() if k not in _CLAIMS_ALONE},
+        },
+        "spec": {"providerID": provider_id, **taints},
+        "status": {**size, "conditions": [{"type": "Ready", "status": "True"}]},
+    }
+    return Launched({"metadata": {"labels": labels}, "status": status}, node)

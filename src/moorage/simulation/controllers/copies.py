@@ -1,0 +1,63 @@
+"""Stands in for controllers that a plan cannot run: a removed pod comes back as a pending copy."""
+
+from moorage.api.core.pod import Pod
+from moorage.api.core.selecting import StatefulSet
+from moorage.api.koordinator.annotations import ADOPTED, ALLOCATED
+from moorage.api.meta.documents import Json
+from moorage.simulation.apiserver.store import Cluster, Removal
+from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.controllers.changes import Changes
+from moorage.simulation.json_values import dig
+
+_MIRROR = "kubernetes.io/config.mirror"
+_KEPT_METADATA = ("generateName", "namespace", "labels", "ownerReferences")
+
+
+class Copies:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._seen = 0
+
+    def react(self, changes: Changes) -> None:
+        removals = self._cluster.removed[self._seen :]
+        self._seen += len(removals)
+        for removal in removals:
+            if self._would_come_back(removal):
+                document = removal.stored.document()
+                if not dig(document, "metadata", "annotations", _MIRROR):
+                    copy_pod(self._cluster, removal.stored, document)
+
+    def _would_come_back(self, removal: Removal) -> bool:
+        pod = removal.stored.record
+        if not isinstance(pod, Pod) or removal.cause not in (
+            "preempted",
+            "evicted",
+            "deleted",
+            "node deleted",
+        ):
+            return False
+        if not pod.shape.controller or pod.shape.stays_with_node:
+            return False
+        # A stand-in replaces the pods of a workload that is there, or whose ReplicaSets are not.
+        chain = self._cluster.controllers_of(pod)
+        present = next(filter(None, map(self._cluster.find, chain)), None)
+        return not (pod.finished or pod.terminating or (present and present.workload))
+
+
+def copy_pod(cluster: Cluster, original: Stored, document: Json) -> Stored:
+    """Add a pending pod like the original, whose JSON is `document`."""
+    pod, old = original.pod, document["metadata"]
+    metadata: Json = {field: old[field] for field in _KEPT_METADATA if old.get(field)}
+    marks = (old.get("annotations") or {}).items()
+    if annotations := {key: text for key, text in marks if key not in (ALLOCATED, ADOPTED)}:
+        metadata["annotations"] = annotations
+    controller = pod.shape.controller
+    is_stateful = controller is not None and controller.kind == StatefulSet.kind.name
+    if is_stateful and pod.key not in cluster.table(Pod):
+        name = pod.name
+    else:
+        prefix = str(metadata.setdefault("generateName", f"{(controller or pod).name}-"))
+        name = cluster.new_name(Pod, pod.namespace, prefix)
+    spec = {key: value for key, value in document["spec"].items() if key != "nodeName"}
+    copy = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name} | metadata}
+    return cluster.create(copy | {"spec": spec, "status": {"phase": "Pending"}}, original)

@@ -1,0 +1,105 @@
+"""DaemonSets: one pod for each node that the template allows."""
+
+from collections import defaultdict
+
+import msgspec
+
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Needs, Pod
+from moorage.api.core.pod_spec import REQUIRED
+from moorage.api.core.taints import CORDON, NOT_READY, UNREACHABLE, Toleration
+from moorage.api.meta.documents import Json
+from moorage.api.meta.selectors import NAME_FIELD
+from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.controllers.pod_maker import PodMaker
+from moorage.simulation.json_values import merge_patch, to_raw
+
+_TOLERATIONS = (
+    Toleration(NOT_READY, "Exists", effect="NoExecute"),
+    Toleration(UNREACHABLE, "Exists", effect="NoExecute"),
+    *(
+        Toleration(f"node.kubernetes.io/{what}-pressure", "Exists", effect="NoSchedule")
+        for what in ("disk", "memory", "pid")
+    ),
+    Toleration(CORDON.key, "Exists", effect="NoSchedule"),
+)
+_NO_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
+
+
+def cover_nodes(maker: PodMaker, *, surges: bool = False) -> None:
+    """If it `surges`, each node gets an up-to-date pod and keeps its outdated one."""
+    cluster = maker.cluster
+    revision = {"controller-revision-hash": maker.template_hash, "pod-template-generation": "1"}
+    patch = {
+        "metadata": {"labels": revision},
+        "spec": {"tolerations": _tolerations(maker.prototype["spec"])},
+    }
+    model = cluster.parser.pods.parse(to_raw(merge_patch(maker.prototype, patch)), "default")
+    by_node: defaultdict[str, list[Stored]] = defaultdict(list)
+    for stored in maker.pods():
+        if not (surges and maker.is_outdated(stored)):
+            by_node[_node_of(stored.pod)].append(stored)
+    for node in cluster.objects(Node):
+        may_start, may_stay = _suits(node, model)
+        present = _tidy(maker, by_node.pop(node.name, []), may_stay)
+        if may_start and not present:
+            maker.make(merge_patch(patch, _pinned_to(node)))
+    for stored in (stored for pods in by_node.values() for stored in pods):
+        if not stored.pod.node and _node_of(stored.pod):  # It waits for a node that is not there.
+            cluster.delete(stored, "scaled down")
+
+
+def _tolerations(spec: Json) -> list[Json]:
+    added = (*_TOLERATIONS, _NO_NETWORK) if spec.get("hostNetwork") else _TOLERATIONS
+    own = spec.get("tolerations") or []
+    return own + [each for each in msgspec.to_builtins(added) if each not in own]
+
+
+def _node_of(pod: Pod) -> str:
+    terms = pod.shape.needs.nodes.terms
+    named = (each.values[0] for term in terms for each in term.match_fields if each.values)
+    return pod.node or next(named, "")
+
+
+def _suits(node: Node, model: Pod) -> tuple[bool, bool]:
+    """Whether a pod may start on the node, and whether one may stay there."""
+    needs = model.shape.needs
+    if model.node not in ("", node.name) or not _is_chosen(node, needs):
+        return False, False
+    effects = {taint.effect for taint in node.taints if not taint.is_tolerated(needs.tolerations)}
+    return effects <= {"PreferNoSchedule"}, "NoExecute" not in effects
+
+
+def _is_chosen(node: Node, needs: Needs) -> bool:
+    terms = needs.nodes.terms
+    return needs.nodes.selector.matches(node.labels) and (
+        not terms or any(term.matches(node.name, node.labels) for term in terms)
+    )
+
+
+def _tidy(maker: PodMaker, pods: list[Stored], may_stay: bool) -> bool:
+    """Leave at most one pod on a node, bound and oldest first. Returns whether any is left."""
+    kept = waiting = False
+    for stored in sorted(pods, key=lambda each: (not each.pod.node, each.record.created)):
+        if stored.pod.terminating:
+            waiting = True
+        elif not may_stay or kept:
+            maker.cluster.delete(stored, "scaled down")
+        elif stored.pod.finished or _is_due_for_update(maker, stored):
+            maker.cluster.delete(stored, "replaced")
+        else:
+            kept = True
+    return kept or waiting
+
+
+def _is_due_for_update(maker: PodMaker, stored: Stored) -> bool:
+    outdated = maker.is_outdated(stored)
+    if outdated and maker.workload.spec.update_strategy.type == "OnDelete":
+        maker.note_held_back()
+        return False
+    return outdated
+
+
+def _pinned_to(node: Node) -> Json:
+    term = {"matchFields": [{"key": NAME_FIELD, "operator": "In", "values": [node.name]}]}
+    return {"spec": {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}}}

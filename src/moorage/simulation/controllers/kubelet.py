@@ -1,0 +1,35 @@
+"""The life of a pod outside scheduling: it starts, waits at its gates, or goes with its node."""
+
+from moorage.api.core.node import Node
+from moorage.api.core.pod import GATED, Pod, Refusal
+from moorage.simulation.apiserver.store import Cluster
+from moorage.simulation.controllers.changes import Changes
+
+_AT_GATES = Refusal(GATED, "Scheduling is blocked due to non-empty scheduling gates")
+
+
+class Kubelet:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def react(self, changes: Changes) -> None:
+        gated = {shape for shape in changes.shapes if shape.needs.spec.scheduling_gates}
+        for pod in changes.pods:
+            if (not pod.phase and pod.node) or (gated and pod.shape in gated):
+                self._tend(pod)
+        nodes = self._cluster.table(Node)
+        if gone := {node.name for node in changes.deleted(Node) if node.key not in nodes}:
+            for stored in list(self._cluster.table(Pod).values()):
+                if stored.pod.node in gone and stored.record.key in self._cluster.table(Pod):
+                    self._cluster.delete(stored, "node deleted")
+
+    def _tend(self, seen: Pod) -> None:
+        cluster = self._cluster
+        stored = cluster.table(Pod).get(seen.key)
+        if stored is None or stored.record is not seen:
+            return  # A later event will come.
+        if seen.node:
+            if not seen.phase:
+                cluster.amend(stored, phase="Running", started=seen.started or cluster.now)
+        elif not (seen.finished or (seen.refusal and seen.refusal.reason == GATED)):
+            cluster.amend(stored, refusal=_AT_GATES, phase=seen.phase or "Pending")

@@ -1,0 +1,155 @@
+"""Turns a workload's template into pods, and knows which pods an older template made."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from moorage.api.core.pod import Pod
+from moorage.api.core.pod_spec import PodTemplate
+from moorage.api.core.workloads import Workload
+from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.wire import decode
+from moorage.simulation.apiserver.admission import Admission
+from moorage.simulation.apiserver.store import Cluster
+from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.template_hash import could_have_made, fingerprint
+from moorage.simulation.controllers.references import controller_reference
+from moorage.simulation.controllers.sidecars import Sidecars
+from moorage.simulation.json_values import merge_patch, to_raw
+from moorage.simulation.kinds import Reference
+from moorage.simulation.reading import read_metadata
+
+TEMPLATE_HASH = "moorage.dev/template-hash"
+
+
+class PodMaker:
+    """Serves one version of one workload."""
+
+    def __init__(
+        self, cluster: Cluster, owner: Stored, admission: Admission, sidecars: Sidecars
+    ) -> None:
+        assert owner.workload
+        self.cluster = cluster
+        self.owner = owner
+        self.workload: Workload = owner.workload
+        self._admission = admission
+        self._sidecars = sidecars
+        self._current: set[str] = set()  # The uids of pods that are known to be up to date.
+        # The uids of its active pods, if nothing but losses has happened since they were listed.
+        self.roster: set[str] | None = None
+
+    @cached_property
+    def template(self) -> Json:
+        return decode(self.workload.spec.template, Json)
+
+    @cached_property
+    def template_hash(self) -> str:
+        return fingerprint(self.template)
+
+    @cached_property
+    def prototype(self) -> Json:
+        """A pod as admission leaves it, without its name. It is shared, so do not change it."""
+        record, raw = self.owner.record, self.workload.spec.template
+        typed = decode(raw, PodTemplate, "spec.template")
+        given = typed.metadata
+        pod: Json = {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {
+                "name": "",
+                "generateName": f"{record.name}-",
+                "namespace": record.namespace,
+                "labels": given.labels,
+                "annotations": given.annotations | {TEMPLATE_HASH: self.template_hash},
+                "ownerReferences": [controller_reference(record)],
+            },
+            "spec": decode(raw, Json)["spec"],
+            "status": {} if typed.spec.node_name else {"phase": "Pending"},
+        }
+        self._sidecars.inject(pod, typed.spec, given.annotations | given.labels, self._top())
+        self._admission.admit_template(pod["spec"], typed.spec, self.owner)
+        return pod
+
+    def pods(self) -> list[Stored]:
+        """All that the workload controls, finished and terminating ones too."""
+        ownership, reference = self.cluster.ownership, Reference.to(self.owner.record)
+        pods = [each for each in ownership.dependents(reference) if type(each.record) is Pod]
+        controlled = {
+            shape
+            for shape in {each.pod.shape for each in pods}
+            if ownership.controller(shape.owners, shape.namespace) == reference
+        }
+        return [each for each in pods if each.pod.shape in controlled]
+
+    def notice(self, lost: Iterable[str], found: Iterable[str]) -> None:
+        """Pods, by uid. One that has changed is both lost and found."""
+        if self.roster is not None:
+            self.roster.difference_update(lost)
+            if not self.roster.issuperset(found):
+                self.roster = None
+
+    def make(self, patch: Json, name: str = "", prefix: str = "") -> None:
+        """One pod, which differs from the prototype by `patch`."""
+        record = self.owner.record
+        name = name or self.cluster.new_name(Pod, record.namespace, prefix or f"{record.name}-")
+        document = merge_patch(self.prototype, merge_patch(patch, {"metadata": {"name": name}}))
+        self._enrol(self.cluster.create(document, self.owner).record.uid)
+
+    def make_alike(self, count: int, patch: Json) -> None:
+        """Pods that differ only in name, and so share their JSON and its parsing."""
+        if count <= 0:
+            return
+        cluster, namespace, rank = self.cluster, self.owner.record.namespace, self.owner.rank
+        raw = to_raw(merge_patch(self.prototype, patch))
+        model = cluster.parser.pods.parse(raw, namespace)
+        if model.shape.ephemeral_claims:  # Named after the pod, so each has its own shape.
+            for _ in range(count):
+                self.make(patch)
+            return
+        prefix, owners, now = f"{self.owner.record.name}-", model.shape.owners, cluster.now
+        for _ in range(count):
+            name, uid = cluster.new_name(Pod, namespace, prefix), cluster.identities.new_uid()
+            pod = replace(model, name=name, uid=uid, created=now)
+            cluster.insert(Stored(pod, raw, model, owners, rank))
+            self._enrol(uid)
+
+    def is_outdated(self, pod: Stored) -> bool:
+        if pod.record.uid in self._current:
+            return False
+        made_from = read_metadata(pod.json).annotations.get(TEMPLATE_HASH)
+        outdated = made_from != self.template_hash if made_from else predates(pod, self.owner)
+        if not outdated:
+            self._current.add(pod.record.uid)
+        return outdated
+
+    def note_held_back(self) -> None:
+        text = f"{self.owner.record} keeps pods of an older template, as its updateStrategy asks."
+        self.cluster.note(Note("warning", text))
+
+    def _enrol(self, uid: str) -> None:
+        self._current.add(uid)
+        if self.roster is not None:
+            self.roster.add(uid)
+
+    def _top(self) -> Reference:
+        record = self.owner.record
+        above = self.cluster.ownership.controller(self.owner.owners, record.namespace)
+        return above or Reference.to(record)
+
+
+def predates(pod: Stored, workload: Stored) -> bool:
+    """Whether a pod that does not say what made it is older than the workload's template."""
+    if workload.template_changed:
+        return True
+    # Webhooks rewrite pods, so a pod is held against its template only where that is a
+    # manifest which has yet to be applied to the pod's cluster.
+    if workload.parsed.uid or workload.parsed.version or not pod.parsed.version:
+        return False
+    assert workload.workload
+    return not could_have_made(decode(workload.workload.spec.template, Json), pod.document())
+
+
+def is_active(stored: Stored) -> bool:
+    pod = stored.pod
+    return not (pod.finished or pod.terminating)

@@ -1,0 +1,80 @@
+"""Makes a volume for a claim, reachable from where its driver would most likely put it."""
+
+import re
+
+import msgspec
+
+from moorage.api.core.node import Node
+from moorage.api.core.storage import Claim, NodeDrivers, StorageClass, Volume
+from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.quantity import format_amount
+from moorage.api.meta.selectors import HOSTNAME, ZONE, NodeTerm, Requirement
+from moorage.simulation.apiserver.store import Cluster
+from moorage.simulation.json_values import dig
+
+_ASSUMED_DRIVER = "assumed.moorage.dev"
+_NODE_LOCAL_DRIVER = re.compile("local|hostpath|lvm|zfs")
+_SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
+
+
+def claim_reference(claim: Claim) -> Json:
+    kind = {"apiVersion": "v1", "kind": claim.kind.name}
+    return kind | {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid}
+
+
+def provision(cluster: Cluster, claim: Claim, of_class: StorageClass | None) -> Volume:
+    name = f"pvc-{cluster.identities.new_uid()}"
+    policy = cluster.document(of_class).get("reclaimPolicy") if of_class else None
+    spec: Json = {
+        "accessModes": sorted(claim.access_modes),
+        "capacity": {"storage": format_amount("storage", claim.size)},
+        "claimRef": claim_reference(claim),
+        "csi": {"driver": of_class.driver if of_class else _ASSUMED_DRIVER, "volumeHandle": name},
+        "persistentVolumeReclaimPolicy": policy or "Delete",
+        "storageClassName": claim.class_name or "",
+        "volumeMode": claim.volume_mode,
+    }
+    if of_class and (terms := _reach(cluster, claim, of_class)):
+        spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": msgspec.to_builtins(terms)}}
+    document = {"apiVersion": "v1", "kind": Volume.kind.name, "metadata": {"name": name}}
+    document |= {"spec": spec, "status": {"phase": "Bound"}}
+    volume = cluster.create(document, cluster.stored(claim)).record
+    assert isinstance(volume, Volume)
+    return volume
+
+
+def _reach(cluster: Cluster, claim: Claim, of_class: StorageClass) -> tuple[NodeTerm, ...]:
+    node = cluster.get(Node, ("", claim.selected_node))
+    ties = ties_to(node, claim, of_class, _reported_keys(cluster, of_class, node)) if node else ()
+    keys = ", ".join(each.key for each in ties)
+    where = f"the chosen node's {keys}" if ties else "any node that the class allows"
+    cluster.note(
+        Note("assumed", f"New volumes of {of_class} are taken as provisioned, for {where}.")
+    )
+    return (NodeTerm(ties),) if ties else of_class.node_terms
+
+
+def ties_to(
+    node: Node, claim: Claim, of_class: StorageClass, reported_keys: list[str] | None = None
+) -> tuple[Requirement, ...]:
+    """The labels that a volume shares with the node it was made for."""
+    keys = _likely_keys(claim, of_class) if reported_keys is None else reported_keys
+    return tuple(Requirement(key, "In", (node.labels[key],)) for key in keys if key in node.labels)
+
+
+def _reported_keys(cluster: Cluster, of_class: StorageClass, node: Node) -> list[str] | None:
+    if drivers := cluster.get(NodeDrivers, node.key):
+        for driver in dig(cluster.document(drivers), "spec", "drivers") or ():
+            keys = dig(driver, "topologyKeys")
+            if dig(driver, "name") == of_class.driver and isinstance(keys, list):
+                return list(map(str, keys))
+    return None
+
+
+def _likely_keys(claim: Claim, of_class: StorageClass) -> list[str]:
+    if _NODE_LOCAL_DRIVER.search(of_class.driver):
+        return [HOSTNAME]
+    if claim.access_modes & _SHARED_MODES:
+        return []
+    allowed = (each.key for term in of_class.node_terms for each in term.match_expressions)
+    return list(dict.fromkeys(allowed)) or [ZONE]

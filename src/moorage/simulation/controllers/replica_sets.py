@@ -1,0 +1,68 @@
+"""ReplicaSets and ReplicationControllers: keep a number of equal pods."""
+
+from collections import Counter
+
+from moorage.api.core.pod import Pod
+from moorage.api.core.workloads import HASH_LABELS
+from moorage.api.koordinator.annotations import parse_integer
+from moorage.simulation.apiserver.store import Cluster
+from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.controllers.pod_maker import PodMaker, is_active
+from moorage.simulation.reading import read_metadata
+
+_DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+_PHASE_ORDER = {"Pending": 0, "Unknown": 1}
+
+
+def keep_replicas(maker: PodMaker) -> None:
+    if maker.roster is None:
+        maker.roster = _trim(maker)
+    maker.make_alike(maker.workload.spec.replicas - len(maker.roster), {})
+
+
+def _trim(maker: PodMaker) -> set[str]:
+    """Remove the pods that are outdated or too many, and return the uids of the rest."""
+    cluster, owner = maker.cluster, maker.owner
+    above = cluster.ownership.controller(owner.owners, owner.record.namespace)
+    # Those change their template by making another ReplicaSet.
+    is_revision = above is not None and above.is_a(*HASH_LABELS) and not owner.template_changed
+    active = list(filter(is_active, maker.pods()))
+    if not is_revision:
+        active = drop_outdated(maker, active)
+    scale_down(cluster, active, maker.workload.spec.replicas)
+    return {each.record.uid for each in active if each.record.key in cluster.table(Pod)}
+
+
+def drop_outdated(maker: PodMaker, pods: list[Stored]) -> list[Stored]:
+    """Remove the pods of an older template, and return the rest."""
+    current = []
+    for stored in pods:
+        if maker.is_outdated(stored):
+            maker.cluster.delete(stored, "replaced")
+        else:
+            current.append(stored)
+    return current
+
+
+def scale_down(cluster: Cluster, active: list[Stored], wanted: int) -> None:
+    """Remove the pods beyond `wanted`, in the ReplicaSet controller's order."""
+    if len(active) <= wanted:
+        return
+    crowding = Counter(stored.pod.node for stored in active)
+
+    def worth(stored: Stored) -> tuple[float, ...]:
+        pod = stored.pod
+        cost = parse_integer(read_metadata(stored.json).annotations.get(_DELETION_COST, ""))
+        return (
+            bool(pod.node),
+            _PHASE_ORDER.get(pod.phase, 2),
+            not pod.not_ready,
+            cost or 0,
+            -crowding[pod.node],
+            -pod.started,
+            -pod.created,
+        )
+
+    doomed = sorted(active, key=worth, reverse=True)[wanted:] if wanted else active
+    for stored in reversed(doomed):
+        cluster.delete(stored, "scaled down")

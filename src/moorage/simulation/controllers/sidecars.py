@@ -1,0 +1,104 @@
+"""The containers that a mesh or agent would inject into a new pod."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from moorage.api.core.pod import Shape
+from moorage.api.core.pod_spec import PodSpec
+from moorage.api.core.selecting import Namespace
+from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.selectors import Labels
+from moorage.simulation.apiserver.store import Cluster
+from moorage.simulation.kinds import Reference
+from moorage.simulation.reading import read_metadata
+
+
+class _Injector(NamedTuple):
+    name: str
+    containers: tuple[str, ...]  # The first is the one that stays running.
+    switches: tuple[str, ...]  # Labels or annotations, of the pod or its namespace.
+    needs_pod_network: bool = True
+
+
+_INJECTORS = (
+    _Injector("Istio", ("istio-proxy", "istio-init", "istio-validation"),
+              ("sidecar.istio.io/inject", "istio-injection", "istio.io/rev")),
+    _Injector("Linkerd", ("linkerd-proxy", "linkerd-init", "linkerd-network-validator"),
+              ("linkerd.io/inject",)),
+    _Injector("Kuma", ("kuma-sidecar", "kuma-init", "kuma-validation"),
+              ("kuma.io/sidecar-injection",)),
+    _Injector("Consul", ("consul-dataplane", "consul-connect-inject-init"),
+              ("consul.hashicorp.com/connect-inject",), False),
+    _Injector("Dapr", ("daprd",), ("dapr.io/enabled",), False),
+    _Injector("Vault", ("vault-agent", "vault-agent-init"),
+              ("vault.hashicorp.com/agent-inject",), False),
+)  # fmt: skip
+SWITCHES = tuple(switch for injector in _INJECTORS for switch in injector.switches)
+_BY_CONTAINER = {injector.containers[0]: injector for injector in _INJECTORS}
+_OFF = ("false", "disabled")
+
+
+class Sidecars:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        # A pod that has the injector's containers, by the pod's controller and by its namespace.
+        self._examples: dict[tuple[_Injector, Reference | str], PodSpec] = {}
+
+    def learn(self, shape: Shape, controllers: list[Reference]) -> None:
+        spec = shape.needs.spec
+        for container in spec.containers + spec.init_containers:
+            # A gateway's proxy is its only container, and is sized for another job.
+            if (injector := _BY_CONTAINER.get(container.name)) and spec.containers != (container,):
+                self._examples.setdefault((injector, shape.namespace), spec)
+                for controller in controllers:
+                    self._examples.setdefault((injector, controller), spec)
+
+    def inject(self, pod: Json, typed: PodSpec, marks: Labels, workload: Reference) -> None:
+        """Add to `pod` what its siblings were given. `marks` are its labels and annotations."""
+        own = {container.name for container in typed.containers + typed.init_containers}
+        for injector in _INJECTORS:
+            if injector.containers[0] in own or (typed.host_network and injector.needs_pod_network):
+                continue
+            asked = _is_on(injector, (marks, self._namespace_marks(workload.namespace)))
+            sibling = self._examples.get((injector, workload))
+            if asked is False or not (asked or sibling):
+                continue
+            example = sibling or self._examples.get((injector, workload.namespace))
+            if example:
+                _copy_containers(example, injector, own, pod["spec"])
+                source = "one of its pods" if sibling else "a pod in its namespace"
+                text = f"{workload}: new pods get the {injector.name} sidecar that {source} has."
+            else:
+                text = (
+                    f"{workload}: {injector.name} would add a sidecar to its pods. None in the "
+                    "input shows its size, so it is not counted."
+                )
+            self._cluster.note(Note("assumed", text))
+
+    def _namespace_marks(self, name: str) -> Labels:
+        stored = self._cluster.table(Namespace).get(("", name))
+        if stored is None:
+            return {}
+        metadata = read_metadata(stored.json)
+        return metadata.annotations | metadata.labels
+
+
+def _is_on(injector: _Injector, levels: Iterable[Labels]) -> bool | None:
+    """What the pod says, else its namespace. None if neither says."""
+    for marks in levels:
+        for switch in injector.switches:
+            if switch in marks:
+                return marks[switch] not in _OFF
+    return None
+
+
+def _copy_containers(example: PodSpec, injector: _Injector, own: set[str], spec: Json) -> None:
+    for field, containers in (
+        ("containers", example.containers),
+        ("initContainers", example.init_containers),
+    ):
+        added = [each for each in containers if each.name in set(injector.containers) - own]
+        if added:
+            spec[field] = [*(spec.get(field) or ()), *msgspec.to_builtins(added)]

@@ -1,0 +1,159 @@
+"""The volume controllers: make ephemeral claims, and bind claims to volumes."""
+
+from collections import defaultdict
+
+from moorage.api.core.pod import Pod
+from moorage.api.core.storage import (
+    BIND_COMPLETED,
+    BOUND_BY_CONTROLLER,
+    Claim,
+    StorageClass,
+    Volume,
+)
+from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.objects import Key
+from moorage.simulation.apiserver.store import Cluster
+from moorage.simulation.controllers.changes import Changes
+from moorage.simulation.controllers.provisioner import claim_reference, provision
+from moorage.simulation.controllers.references import controller_reference
+from moorage.simulation.json_values import dig
+
+
+class Volumes:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._unbound: dict[Key, None] = {}
+        self._from_templates: set[Key] = set()
+        self._earmarked: dict[Key, Key] = {}  # The volume that names each claim.
+        self._free: defaultdict[str, dict[Key, None]] = defaultdict(dict)  # By class.
+
+    def assume_provisioned(self, claim: Key) -> None:
+        """The claim is a StatefulSet's, so it gets a volume even if it has no class."""
+        self._from_templates.add(claim)
+
+    def react(self, changes: Changes) -> None:
+        if ephemeral := {shape for shape in changes.shapes if shape.ephemeral_claims}:
+            for pod in changes.pods:
+                if pod.shape in ephemeral and not pod.node:
+                    self._make_ephemeral_claims(pod)
+        for claim in changes.deleted(Claim):
+            self._reclaim(claim)
+        due = dict.fromkeys(claim.key for claim in changes.written(Claim) if not claim.bound)
+        self._unbound |= due
+        has_new_supply = changes.touch(StorageClass)
+        for volume in changes.written(Volume):
+            if volume.claim:
+                key = volume.claim.namespace, volume.claim.name
+                self._earmarked[key] = volume.key
+                due[key] = None
+            else:
+                self._free[volume.class_name][volume.key] = None
+                has_new_supply = True
+        for key in list(self._unbound if has_new_supply else due):
+            current = self._cluster.get(Claim, key)
+            if current is None or current.bound:
+                self._unbound.pop(key, None)
+            elif not (current.terminating or current.lost):
+                self._serve(current)
+
+    def _make_ephemeral_claims(self, pod: Pod) -> None:
+        cluster = self._cluster
+        if cluster.get(Pod, pod.key) is not pod or pod.finished or pod.terminating:
+            return
+        stored, claims = cluster.stored(pod), cluster.table(Claim)
+        for volume in stored.document()["spec"]["volumes"]:
+            name = f"{pod.name}-{dig(volume, 'name')}"
+            if dig(volume, "ephemeral") is None or (pod.namespace, name) in claims:
+                continue
+            template = dig(volume, "ephemeral", "volumeClaimTemplate")
+            owned = {"ownerReferences": [controller_reference(pod)]}
+            cluster.create(claim_from(template, pod.namespace, name, owned), stored)
+
+    def _serve(self, claim: Claim) -> None:
+        cluster = self._cluster
+        if (
+            claim.class_name is None
+            and not claim.volume_name
+            and (default := self._default_class())
+        ):
+            cluster.patch(cluster.stored(claim), {"spec": {"storageClassName": default.name}})
+            return
+        of_class = cluster.get(StorageClass, ("", claim.class_name or ""))
+        waits = of_class is not None and of_class.waits_for_consumer
+        volume = self._promised(claim)
+        if volume is None and not claim.volume_name:
+            volume = None if waits else self._smallest_free(claim)
+            if volume is None and self._gets_provisioned(claim, of_class):
+                volume = provision(cluster, claim, of_class)
+        if volume:
+            self._bind(claim, volume)
+
+    def _default_class(self) -> StorageClass | None:
+        defaults = (each for each in self._cluster.objects(StorageClass) if each.is_default)
+        return min(defaults, key=lambda each: (-each.created, each.name), default=None)
+
+    def _promised(self, claim: Claim) -> Volume | None:
+        """The volume that the claim names, or that names the claim."""
+        key = ("", claim.volume_name) if claim.volume_name else self._earmarked.get(claim.key)
+        volume = self._cluster.get(Volume, key) if key else None
+        if volume is None:
+            return None
+        if claim.volume_name and volume.is_for(claim):
+            return volume
+        return volume if volume.suits(claim) and (claim.volume_name or volume.claim) else None
+
+    def _smallest_free(self, claim: Claim) -> Volume | None:
+        keys = self._free[claim.class_name or ""]
+        volumes = filter(None, (self._cluster.get(Volume, key) for key in keys))
+        suitable = (volume for volume in volumes if volume.suits(claim))
+        return min(suitable, key=lambda each: (len(each.access_modes), each.size), default=None)
+
+    def _gets_provisioned(self, claim: Claim, of_class: StorageClass | None) -> bool:
+        if of_class:
+            return bool(
+                of_class.driver and (claim.selected_node or not of_class.waits_for_consumer)
+            )
+        if claim.class_name:
+            why = f"StorageClass/{claim.class_name} is not in the input, so its claims"
+        elif claim.key in self._from_templates:
+            why = "StatefulSets' claims that have no storage class"
+        else:
+            return False
+        self._cluster.note(Note("assumed", f"{why} are taken as provisioned, for any node."))
+        return True
+
+    def _bind(self, claim: Claim, volume: Volume) -> None:
+        cluster, bound = self._cluster, {"phase": "Bound"}
+        self._free[volume.class_name].pop(volume.key, None)
+        reference = {"claimRef": claim_reference(claim)}
+        cluster.patch(cluster.stored(volume), {"spec": reference, "status": bound})
+        marks = [BIND_COMPLETED] if claim.volume_name else [BIND_COMPLETED, BOUND_BY_CONTROLLER]
+        patch = {
+            "metadata": {"annotations": dict.fromkeys(marks, "yes")},
+            "spec": {"volumeName": volume.name},
+            "status": bound,
+        }
+        cluster.patch(cluster.stored(claim), patch)
+
+    def _reclaim(self, claim: Claim) -> None:
+        cluster = self._cluster
+        volume = cluster.get(Volume, ("", claim.volume_name))
+        if volume and volume.is_for(claim):
+            stored = cluster.stored(volume)
+            if dig(stored.document(), "spec", "persistentVolumeReclaimPolicy") == "Delete":
+                cluster.delete(stored, "owner deleted")
+            else:
+                cluster.patch(stored, {"status": {"phase": "Released"}})
+
+
+def claim_from(template: Json | None, namespace: str, name: str, metadata: Json) -> Json:
+    """A new claim, with the template's labels and annotations unless `metadata` has its own."""
+    marks = {field: dig(template, "metadata", field) for field in ("labels", "annotations")}
+    given = {field: value for field, value in (marks | metadata).items() if value}
+    return {
+        "apiVersion": "v1",
+        "kind": Claim.kind.name,
+        "metadata": {"name": name, "namespace": namespace} | given,
+        "spec": dig(template, "spec") or {},
+        "status": {"phase": "Pending"},
+    }

@@ -1,6 +1,0 @@
-"""A hub and its members in memory, with stand-ins for the parts of Karmada that do not schedule."""
-
-from moorage.simulation.fleet.loading import load_fleet
-from moorage.simulation.fleet.settling import FleetSimulation
-
-__all__ = ["FleetSimulation", "load_fleet"]

@@ -1,0 +1,89 @@
+"""A member that is planned down to its pods, with Karmada's delivery to it."""
+
+from moorage.api.core.pod import Pod
+from moorage.api.core.workloads import HASH_LABELS
+from moorage.api.karmada.bindings import Binding
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Key
+from moorage.engine import Settings
+from moorage.engine.member_estimator import Member
+from moorage.fleet.models import model_pod
+from moorage.simulation.apiserver.store import Cluster
+from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.template_hash import fingerprint
+from moorage.simulation.apiserver.validation import check_replicas
+from moorage.simulation.json_values import dig, merge_patch
+from moorage.simulation.karmada.copies import copy_for, delivered_by
+from moorage.simulation.karmada.detector import source_of
+from moorage.simulation.reading import read_metadata
+from moorage.simulation.run import Simulation
+
+
+class PlannedMember:
+    def __init__(self, name: str, cluster: Cluster, hub: Cluster, settings: Settings) -> None:
+        self.name, self.cluster, self._hub = name, cluster, hub
+        self.simulation = Simulation(cluster, settings)
+        self.gauge = Member(self.simulation.engine, self._model_of)
+        self._watched = 0
+        self._models: dict[Key, Pod] = {}
+
+    def settle(self) -> bool:
+        """Whether room may have grown."""
+        self.simulation.settle()
+        log = self.cluster.events
+        events, self._watched = log[self._watched :], len(log)
+        return self.gauge.observe(events)
+
+    @property
+    def is_settled(self) -> bool:
+        return self._watched == len(self.cluster.events)
+
+    def forget_models(self) -> None:
+        self._models.clear()
+
+    def deliver(self, binding: Binding, exists: bool) -> None:
+        """Make the member's copy what the binding says."""
+        copy, source = source_of(self.cluster, binding), source_of(self._hub, binding)
+        if exists and binding.suspension.dispatching:
+            return
+        if exists and self.name in binding.clusters:
+            if source:
+                self._apply(copy_for(self.name, binding, source.document()), copy)
+                # The hub's workloads are within the limit, but a binding may come with any share.
+                if source.workload and binding.clusters[self.name] > source.workload.spec.replicas:
+                    check_replicas(self.cluster)
+        elif copy and delivered_by(read_metadata(copy.json).annotations) == binding.key:
+            is_leaving = any(task.from_cluster == self.name for task in binding.evictions)
+            if not (exists and is_leaving):
+                self.cluster.delete(copy)
+
+    def _apply(self, wanted: Json, copy: Stored | None) -> None:
+        cluster = self.cluster
+        if copy is None:
+            cluster.create(wanted)
+        else:
+            before = copy.document()
+            after = (
+                before | wanted | {"metadata": merge_patch(before["metadata"], wanted["metadata"])}
+            )
+            if after == before:
+                return
+            old, new = (dig(each, "spec", "template") for each in (before, after))
+            copy.template_changed |= fingerprint(old) != fingerprint(new)
+            cluster.update(copy, after)
+
+    def _model_of(self, binding: Binding) -> Pod:
+        if binding.key not in self._models:
+            template = self._admitted_template(source_of(self._hub, binding))
+            self._models[binding.key] = model_pod(self.cluster.parser.pods, binding, template)
+        return self._models[binding.key]
+
+    def _admitted_template(self, source: Stored | None) -> Json | None:
+        """With what this member's limit ranges, classes and sidecar injectors would add."""
+        if not (source and source.workload and source.workload.spec.template):
+            return None
+        maker = self.simulation.stand_ins.workloads.new_maker(source)
+        label = HASH_LABELS.get(type(source.record))
+        labels = {label: maker.template_hash} if label else {}
+        template: Json = merge_patch(maker.prototype, {"metadata": {"labels": labels}})
+        return template

@@ -1,0 +1,89 @@
+"""Run the engine and the stand-ins on a cluster until nothing changes."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from moorage.api.actions import Action, Bind, Refuse
+from moorage.api.errors import MoorageError
+from moorage.api.events import Deleted, Event
+from moorage.api.karpenter.nodepool import NodePool
+from moorage.engine import Engine, Settings
+from moorage.simulation.apiserver.store import Cluster
+from moorage.simulation.controllers import StandIns
+from moorage.simulation.reading import ENGINE_KINDS
+
+Progress = Callable[[int, int], None]
+
+# A sound plan writes each object a few times.
+_WRITES_PER_OBJECT = 100
+_SPARE_WRITES = 10_000
+
+
+class Allowance:
+    """Ends a plan that would never settle."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._left = _SPARE_WRITES + _WRITES_PER_OBJECT * len(cluster)
+
+    def spend(self, actions: list[Action]) -> None:
+        self._left -= 1 + len(actions)
+        if self._left < 0:
+            raise _endless(actions)
+
+
+class Simulation:
+    """The cluster may be changed, and its clock moved, between calls of `settle`."""
+
+    def __init__(self, cluster: Cluster, settings: Settings | None = None) -> None:
+        self.cluster = cluster
+        self.engine = Engine(for_cluster(settings or Settings(), cluster))
+        self.stand_ins = StandIns(cluster)
+        self._watched = 0  # How much of the cluster's log the engine has been told.
+
+    def settle(self, progress: Progress | None = None) -> None:
+        """`progress` is told how many pods have been tried, and of how many."""
+        cluster, engine = self.cluster, self.engine
+        self._catch_up()
+        allowance = Allowance(cluster)
+        tried, total = 0, engine.counts().pending_pods if progress else 0
+        while (actions := engine.decide(cluster.now)) or engine.busy:
+            allowance.spend(actions)
+            engine.learn(cluster.apply(actions), cluster.now)
+            self._catch_up()
+            if progress:
+                tried += sum(type(action) in (Bind, Refuse) for action in actions)
+                progress(min(tried, total), total)
+
+    def _catch_up(self) -> None:
+        self.stand_ins.run()
+        log = self.cluster.events
+        # Like any client, the engine lists before it watches. That puts pods in input order.
+        events = log[self._watched :] if self._watched else [each.record for each in self.cluster]
+        self._watched = len(log)
+        self.engine.observe(_for_engine(events))
+
+
+def for_cluster(settings: Settings, cluster: Cluster) -> Settings:
+    """A plan replaces drifted nodes only where a later object changed their pool."""
+    if not settings.pools.instant or settings.pools.drifting_pools is not None:
+        return settings
+    pools = cluster.table(NodePool).values()
+    changed = frozenset(each.record.name for each in pools if each.template_changed)
+    return replace(settings, pools=replace(settings.pools, drifting_pools=changed))
+
+
+def _for_engine(events: Iterable[Event]) -> list[Event]:
+    return [
+        event
+        for event in events
+        if (event.last if isinstance(event, Deleted) else event).kind in ENGINE_KINDS
+    ]
+
+
+def _endless(actions: list[Action]) -> MoorageError:
+    last = "; ".join(f"{type(action).__name__} {action.target}" for action in actions[:3])
+    return MoorageError(
+        f"The plan does not settle (last: {last or 'no action'}). This is a bug in Moorage: "
+        "please report it, with the input."
+    )
