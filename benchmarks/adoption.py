@@ -16,7 +16,7 @@ from typing import NamedTuple
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.documents import Json
-from moorage.simulation import Cluster, Simulation, Stored
+from moorage.simulation import Cluster, Simulation, StoredObject
 
 NODES, NODE_CPUS = 24, 16
 RESERVATIONS, RESERVATION_CPUS = 24, 4
@@ -156,7 +156,7 @@ def idle_cpu_hours(arrivals: Arrivals, hours: int, seed: int, *, adopts: bool) -
         cluster.create(document)
     owners = lives(Random(f"owners {seed}"), "owner", OWNERS, arrivals)
     outsiders = lives(Random(f"outsiders {seed}"), "outsider", OUTSIDERS, replaced_at_once)
-    ending: defaultdict[int, list[Stored]] = defaultdict(list)
+    ending: defaultdict[int, list[StoredObject]] = defaultdict(list)
     idle = 0
     for step in range(hours * STEPS_PER_HOUR):
         for stored in ending.pop(step, ()):

@@ -6,8 +6,8 @@ from moorage.api.events import Outcome, Result
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.engine import Engine, Settings
-from moorage.engine.hub import Hub
-from moorage.engine.member_estimator import Member
+from moorage.engine.hub import FleetScheduler
+from moorage.engine.member_estimator import AccurateEstimator
 from moorage.fleet.models import model_pod
 from moorage.simulation import load
 from moorage.simulation.karmada.detector import detect
@@ -21,7 +21,7 @@ class Driver:
         self.state = load(documents(*objects), now=START)
         detect(self.state)
         self.settings = Settings(unreported_seconds=300, **settings)
-        self.hub = Hub(self.settings)
+        self.hub = FleetScheduler(self.settings)
         self.watched = 0
 
     def decide(self):
@@ -39,14 +39,16 @@ class Driver:
             self.carry_out(actions)
 
     def restart(self):
-        self.hub, self.watched = Hub(self.settings), len(self.state.events)
+        self.hub, self.watched = FleetScheduler(self.settings), len(self.state.events)
         self.hub.observe(each.record for each in self.state)
 
     def watch(self, name, *objects):
         """Measure a member of these objects exactly."""
         inside = load(documents(*objects), now=START)
         engine = Engine(Settings(scheduler_names=frozenset()))
-        gauge = Member(engine, lambda binding: model_pod(inside.parser.pods, binding, None))
+        gauge = AccurateEstimator(
+            engine, lambda binding: model_pod(inside.parser.pods, binding, None)
+        )
         engine.observe(inside.events)
         gauge.observe(inside.events)
         self.hub.set_gauge(name, gauge)

@@ -66,7 +66,7 @@ def test_a_pod_edited_in_mid_bind_is_decided_again_and_keeps_its_turn(engine):
 def test_a_pod_deleted_in_mid_bind_leaks_nothing(engine):
     (bind,) = bindings(engine)
     engine.observe([Deleted(bind.target)])
-    engine.learn([Outcome(bind, Result.OVERTAKEN)], 0)
+    engine.learn([Outcome(bind, Result.CONFLICT)], 0)
 
     assert names(bindings(engine)) == ["second"]
 

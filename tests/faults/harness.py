@@ -1,6 +1,6 @@
 """One cluster under test: its engine, its other actors, and the checker that watches its writes."""
 
-from moorage.api.actions import Patch, Preempt, Refuse
+from moorage.api.actions import MarkUnschedulable, Patch, Preempt
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.events import Result
@@ -77,7 +77,7 @@ class Harness:
         else:
             result = self.cluster.apply([action])[0].result
         self._trace(f"server: {result.name}", action)
-        if result is Result.DONE and not isinstance(action, Refuse):
+        if result is Result.DONE and not isinstance(action, MarkUnschedulable):
             enforce(self.safety, before, self.snapshot())
         return result
 
@@ -100,7 +100,7 @@ def _gives_a_reason(action):
     is_pending = (
         isinstance(action, Patch) and action.patch.get("status", {}).get("phase") == "Pending"
     )
-    return is_pending or isinstance(action, Refuse)
+    return is_pending or isinstance(action, MarkUnschedulable)
 
 
 def enforce(rules, *snapshots):

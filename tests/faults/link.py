@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 
-from moorage.api.actions import Bind, Refuse
+from moorage.api.actions import Bind, MarkUnschedulable
 from moorage.api.core.pod import Pod
 from moorage.api.events import Outcome, Result
 from moorage.engine import Engine
@@ -133,7 +133,7 @@ class Link:
         return result
 
     def _note_target(self, action):
-        if not isinstance(action, Refuse):
+        if not isinstance(action, MarkUnschedulable):
             self.recent_targets.append(action.target)
 
     def _strikes(self, fault, times=1):

@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.engine.nominator import Ushering
+from moorage.engine.nominator import Nominator
 from moorage.ledger.writes import Writes
 from moorage.pools.cohort.limits import Limits
 from moorage.scheduler.binder import Binder
@@ -34,9 +34,9 @@ def failures(scenario="reservations"):
 def test_the_checker_catches_a_double_grant_when_the_ledger_omits_decisions_in_flight(monkeypatch):
     send = Binder._send
 
-    def send_and_forget(binder, occupant):
-        send(binder, occupant)
-        binder._ledger.remove(occupant)
+    def send_and_forget(binder, pod_info):
+        send(binder, pod_info)
+        binder._ledger.remove(pod_info)
 
     monkeypatch.setattr(Binder, "_send", send_and_forget)
 
@@ -62,10 +62,10 @@ def test_the_checker_catches_a_second_node_for_a_pod_whose_seat_is_forgotten(mon
     def forget_seats(usher, now):
         usher._saved.clear()
         for uid in list(usher._scheduler.binder.early):
-            pod = usher._ledger.occupants[uid].pod
+            pod = usher._ledger.pods[uid].pod
             usher._scheduler.undo(pod)
             usher._scheduler.queue.park(pod, pod.shape)
 
-    monkeypatch.setattr(Ushering, "fill_saved_seats", forget_seats)
+    monkeypatch.setattr(Nominator, "fill_saved_seats", forget_seats)
 
     assert any("no_second_node_for_one_pod" in failure for failure in failures("pools"))

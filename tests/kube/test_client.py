@@ -16,12 +16,12 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from msgspec import Raw
 from msgspec.structs import replace
 
-from moorage.api.actions import Bind, Delete, Patch, Preempt, Refuse
+from moorage.api.actions import Bind, Delete, MarkUnschedulable, Patch, Preempt
 from moorage.api.core.node import Node
-from moorage.api.core.pod import Pod, Refusal
+from moorage.api.core.pod import Pod, PodScheduledCondition
 from moorage.api.events import Deleted, Result
-from moorage.api.kinds import Parser
-from moorage.api.koordinator.annotations import ALLOCATED, Membership
+from moorage.api.kinds import ObjectParser
+from moorage.api.koordinator.annotations import ALLOCATED, Allocation
 from moorage.api.meta.objects import Kind
 from moorage.kube import ApiError, Client, Watch, kubeconfig, load_connection, streams
 from moorage.kube.writer import Writer
@@ -85,7 +85,7 @@ async def who(client):
 
 def typed(stored):
     kind = Pod.kind if stored["kind"] == "Pod" else Node.kind
-    return Parser().parse(kind, Raw(msgspec.json.encode(stored)))
+    return ObjectParser().parse(kind, Raw(msgspec.json.encode(stored)))
 
 
 def carry_out(cluster, action, seconds=10):
@@ -176,7 +176,7 @@ def test_a_watch_pages_through_a_list_and_resumes_without_another(cluster, monke
     parsed, events = [], []
 
     def parse(raw):
-        parsed.append(Parser().parse(Node.kind, raw))
+        parsed.append(ObjectParser().parse(Node.kind, raw))
         return parsed[-1]
 
     async def follow(client):
@@ -202,7 +202,7 @@ def test_a_watch_pages_through_a_list_and_resumes_without_another(cluster, monke
 )
 def test_a_forbidden_api_counts_as_absent_only_if_it_is(cluster, caplog, kind, is_absent):
     async def first_verdict(client):
-        watch = Watch(client, kind, partial(Parser().parse, kind), lambda _: None)
+        watch = Watch(client, kind, partial(ObjectParser().parse, kind), lambda _: None)
         running = asyncio.create_task(watch.run())
         while not (watch.current or "watch interrupted" in caplog.text):
             await asyncio.sleep(0.01)
@@ -215,7 +215,7 @@ def test_a_forbidden_api_counts_as_absent_only_if_it_is(cluster, caplog, kind, i
 def test_a_binding_carries_its_reservation(cluster):
     target = typed(*add(cluster, pod("p")))
 
-    assert carry_out(cluster, Bind(target, "n1", Membership("web", "uid-1"))) is Result.DONE
+    assert carry_out(cluster, Bind(target, "n1", Allocation("web", "uid-1"))) is Result.DONE
 
     bound = read_pod(cluster, "p")
     assert bound["spec"]["nodeName"] == "n1"
@@ -224,20 +224,24 @@ def test_a_binding_carries_its_reservation(cluster):
 
 def test_no_write_lands_on_a_changed_replaced_or_deleted_object(cluster):
     def results(*more):
-        guarded = Bind(old, "n1"), Refuse(old, Refusal("Unschedulable", "no")), Delete(old)
+        guarded = (
+            Bind(old, "n1"),
+            MarkUnschedulable(old, PodScheduledCondition("Unschedulable", "no")),
+            Delete(old),
+        )
         patch = Patch(old, {"metadata": {"labels": {"a": "b"}}})
         return {carry_out(cluster, action) for action in (*guarded, patch, *more)}
 
     old = typed(*add(cluster, pod("p")))
     changed = cluster.request("PATCH", f"{PODS}/p", {"metadata": {"labels": {"c": "d"}}})
-    assert results() == {Result.OVERTAKEN}
+    assert results() == {Result.CONFLICT}
     assert read_pod(cluster, "p") == changed
 
     remove_pod(cluster, "p")
-    assert results(Preempt(old, old)) == {Result.OVERTAKEN}
+    assert results(Preempt(old, old)) == {Result.CONFLICT}
 
     (replacement,) = add(cluster, pod("p"))
-    assert results(Preempt(old, old)) == {Result.OVERTAKEN}
+    assert results(Preempt(old, old)) == {Result.CONFLICT}
     assert read_pod(cluster, "p") == replacement
 
 
@@ -256,15 +260,15 @@ def test_a_new_reason_keeps_other_conditions_and_the_transition_time(cluster):
     conditions = [refused, {"type": "example.com/Checked", "status": "True"}]
     status = {"conditions": conditions, "nominatedNodeName": "n1"}
     target = typed(cluster.request("PATCH", f"{PODS}/p/status", {"status": status}))
-    refusal = Refusal("Unschedulable", "no room")
+    unscheduled = PodScheduledCondition("Unschedulable", "no room")
 
-    assert carry_out(cluster, Refuse(target, refusal)) is Result.DONE
+    assert carry_out(cluster, MarkUnschedulable(target, unscheduled)) is Result.DONE
 
     stored = read_pod(cluster, "p")
     assert condition(stored)["lastTransitionTime"] == since
     assert condition(stored, "example.com/Checked")["status"] == "True"
-    assert (typed(stored).refusal, typed(stored).nominated_node) == (refusal, "")
-    assert carry_out(cluster, Refuse(typed(stored), refusal)) is Result.UNCHANGED
+    assert (typed(stored).condition, typed(stored).nominated_node) == (unscheduled, "")
+    assert carry_out(cluster, MarkUnschedulable(typed(stored), unscheduled)) is Result.UNCHANGED
 
 
 def test_nothing_is_sent_without_the_lease(cluster):

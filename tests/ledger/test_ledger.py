@@ -3,7 +3,7 @@ import pytest
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import Reservation
-from moorage.ledger.holds import Hold, Occupant
+from moorage.ledger.holds import Hold, PodInfo
 from moorage.ledger.ledger import Ledger
 from tests.support.builders import node, pod, reservation
 
@@ -24,12 +24,12 @@ def enter(ledger, record):
     elif isinstance(record, Reservation):
         ledger.add_hold(Hold(record, row))
     else:
-        ledger.add(Occupant(record, record.shape, row, record.membership))
+        ledger.add(PodInfo(record, record.shape, row, record.allocation))
 
 
 def free(ledger):
     row = ledger.row_of("n1")
-    return ledger.room.cpu.free[row], ledger.room.slots.free[row]
+    return ledger.resources.cpu.free[row], ledger.resources.slots.free[row]
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0), (2, 0, 1)])
@@ -46,15 +46,15 @@ def test_a_trial_leaves_no_trace_and_wakes_nothing(records):
     for record in records:
         enter(ledger, record)
     ledger.take_changes()
-    stamps = ledger.stamp, list(ledger.row_stamps)
+    stamps = ledger.generation, list(ledger.row_generations)
 
     with ledger.trial():
-        ledger.remove(ledger.occupants[records[2].uid])
+        ledger.remove(ledger.pods[records[2].uid])
         assert free(ledger) == (2000, 109)
         ledger.set_node("n1", None)
 
     assert free(ledger) == (1000, 108)
-    assert (ledger.stamp, ledger.row_stamps) == stamps
+    assert (ledger.generation, ledger.row_generations) == stamps
     assert not ledger.take_changes().freed_rows
 
 
@@ -66,6 +66,6 @@ def test_a_node_that_is_gone_is_forgotten_with_its_last_pod(records):
     ledger.take_changes()
     assert "n1" in ledger.nodes.row_of
 
-    ledger.remove(ledger.occupants[records[2].uid])
+    ledger.remove(ledger.pods[records[2].uid])
     ledger.take_changes()
     assert ledger.nodes.row_of == {}

@@ -12,4 +12,4 @@ def test_a_write_in_doubt_ends_when_sending_it_again_changes_nothing():
     assert writes.learn(Outcome(patch, Result.UNCHANGED), 1)
     writes.advance(60)
 
-    assert writes.is_clear("1")
+    assert writes.can_write("1")

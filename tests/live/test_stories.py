@@ -50,13 +50,13 @@ class Planned:
 def pods(objects):
     """How many there are of each app, node and reservation."""
     return Counter(
-        (pod["metadata"]["labels"]["app"], pod["spec"].get("nodeName"), membership(pod))
+        (pod["metadata"]["labels"]["app"], pod["spec"].get("nodeName"), allocation(pod))
         for pod in objects
         if pod["kind"] == "Pod"
     )
 
 
-def membership(pod):
+def allocation(pod):
     annotations = pod["metadata"].get("annotations", {})
     if annotations.get(ADOPTED):
         return "adopted"

@@ -282,7 +282,7 @@ def test_a_pod_is_told_why_it_gets_no_node(cluster, objects, reason):
 
 
 def test_a_claim_has_five_minutes_to_launch(cluster):
-    stand_ins = cluster.simulation.controllers
+    stand_ins = cluster.simulation.stand_ins
     stand_ins.members = [each for each in stand_ins.members if not isinstance(each, Cloud)]
     cluster.add(SIZES, pool(), pod("web", cpu=1))
     cluster.simulation.settle()

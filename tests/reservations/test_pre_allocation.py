@@ -14,7 +14,7 @@ def pre_allocating(*, cpu, owners=WEB, how=None, **rest):
 
 
 def taken(cluster):
-    return sorted(each.name for each in cluster.pods() if each.membership)
+    return sorted(each.name for each in cluster.pods() if each.allocation)
 
 
 def message(cluster):

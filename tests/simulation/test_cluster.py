@@ -1,14 +1,14 @@
 import pytest
 
-from moorage.api.actions import Bind, Delete, Patch, Preempt, Refuse
+from moorage.api.actions import Bind, Delete, MarkUnschedulable, Patch, Preempt
 from moorage.api.core.node import Node
-from moorage.api.core.pod import Refusal
+from moorage.api.core.pod import PodScheduledCondition
 from moorage.api.errors import MoorageError
 from moorage.api.events import Deleted, Result
-from moorage.api.koordinator.annotations import ALLOCATED, Membership
+from moorage.api.koordinator.annotations import ALLOCATED, Allocation
 from tests.support.builders import deployment, node, patched, pod
 
-FULL = Refusal("Unschedulable", "0/1 nodes are available: 1 Insufficient cpu.")
+FULL = PodScheduledCondition("Unschedulable", "0/1 nodes are available: 1 Insufficient cpu.")
 
 
 def results(cluster, *actions):
@@ -17,9 +17,9 @@ def results(cluster, *actions):
 
 def test_a_binding_is_written_out_as_an_api_server_and_kubelet_would(cluster):
     cluster.add(patched(pod("web"), metadata={"resourceVersion": "41"}))
-    results(cluster, Refuse(*cluster.pods(), FULL, "n1"))
+    results(cluster, MarkUnschedulable(*cluster.pods(), FULL, "n1"))
 
-    assert results(cluster, Bind(*cluster.pods(), "n1", Membership("r", "u"))) == [Result.DONE]
+    assert results(cluster, Bind(*cluster.pods(), "n1", Allocation("r", "u"))) == [Result.DONE]
 
     result, now = cluster.get("web"), "2026-01-01T00:00:00Z"
     scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": now}
@@ -34,8 +34,13 @@ def test_a_write_from_a_stale_copy_is_overtaken_but_a_preemption_is_not(cluster)
     (stale,) = cluster.pods()
     cluster.patch("web", metadata={"labels": {"new": "label"}})
 
-    actions = Bind(stale, "n1"), Refuse(stale, FULL), Patch(stale, {"spec": {}}), Delete(stale)
-    assert results(cluster, *actions) == [Result.OVERTAKEN] * 4
+    actions = (
+        Bind(stale, "n1"),
+        MarkUnschedulable(stale, FULL),
+        Patch(stale, {"spec": {}}),
+        Delete(stale),
+    )
+    assert results(cluster, *actions) == [Result.CONFLICT] * 4
     assert results(cluster, Preempt(stale, stale)) == [Result.DONE]
     assert isinstance(cluster.state.events[-1], Deleted)
 
@@ -46,7 +51,7 @@ def test_a_write_does_not_reach_a_new_object_of_the_same_name(cluster):
     cluster.delete("web")
     cluster.add(pod("web"))
 
-    assert results(cluster, Bind(old, "n1"), Preempt(old, old)) == [Result.OVERTAKEN] * 2
+    assert results(cluster, Bind(old, "n1"), Preempt(old, old)) == [Result.CONFLICT] * 2
 
 
 def test_a_bound_or_gated_pod_cannot_be_bound(cluster):
@@ -57,10 +62,10 @@ def test_a_bound_or_gated_pod_cannot_be_bound(cluster):
 
 def test_a_write_that_changes_nothing_makes_no_event(cluster):
     cluster.add(pod("web", app="web"))
-    results(cluster, Refuse(*cluster.pods(), FULL))
+    results(cluster, MarkUnschedulable(*cluster.pods(), FULL))
     (web,), events = cluster.pods(), len(cluster.state.events)
 
-    same = Refuse(web, FULL), Patch(web, {"metadata": {"labels": {"app": "web"}}})
+    same = MarkUnschedulable(web, FULL), Patch(web, {"metadata": {"labels": {"app": "web"}}})
     wrong_part = (
         Patch(web, {"status": {"phase": "Failed"}}),
         Patch(web, {"spec": None}, status=True),

@@ -8,8 +8,8 @@ from itertools import count
 
 from moorage.api.actions import Bind, Create, Delete, Evict, Patch, Preempt
 from moorage.api.events import Result
+from moorage.api.meta.times import format_time
 from moorage.api.pool_policy import PoolPolicy
-from moorage.api.times import format_time
 from tests.support.builders import HOSTNAME, ZONE, manifest, reservation
 from tests.support.cohorts import (
     FAMILY,

@@ -82,12 +82,12 @@ class Story:
     def why_pending(self, pod):
         record = self._find(pod).pod
         assert not record.node, f"{pod} is not pending: it is on {record.node}"
-        return record.refusal.message
+        return record.condition.message
 
     def reservation_of(self, pod):
         """The name of the reservation that a pod is marked with, or None."""
-        membership = self._find(pod).pod.membership
-        return membership.name if membership else None
+        allocation = self._find(pod).pod.allocation
+        return allocation.name if allocation else None
 
     def removed(self, cause=None):
         """The names of the pods that are gone, as in `removed("preempted")`."""

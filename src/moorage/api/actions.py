@@ -7,8 +7,8 @@ other version of the object, the write has either landed or never can.
 
 from msgspec import Struct
 
-from moorage.api.core.pod import Pod, Refusal
-from moorage.api.koordinator.annotations import ADOPTED, ALLOCATED, Membership
+from moorage.api.core.pod import Pod, PodScheduledCondition
+from moorage.api.koordinator.annotations import ADOPTED, ALLOCATED, Allocation
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Object
 
@@ -18,19 +18,19 @@ class Bind(Struct, frozen=True, gc=False):
 
     target: Pod
     node: str
-    membership: Membership | None = None
+    allocation: Allocation | None = None
 
     def annotations(self) -> dict[str, str]:
         # A binding cannot remove an annotation, so those left by an earlier attempt are blanked.
-        stale = {ALLOCATED: "", ADOPTED: ""} if self.target.membership else {}
-        return stale | self.membership.annotations() if self.membership else stale
+        stale = {ALLOCATED: "", ADOPTED: ""} if self.target.allocation else {}
+        return stale | self.allocation.annotations() if self.allocation else stale
 
 
-class Refuse(Struct, frozen=True, gc=False):
+class MarkUnschedulable(Struct, frozen=True, gc=False):
     """Say in a pod's status why it waits, and set or clear its nominated node."""
 
     target: Pod
-    refusal: Refusal
+    condition: PodScheduledCondition
     nominated_node: str = ""
 
 
@@ -70,4 +70,4 @@ class Evict(Struct, frozen=True, gc=False):
     target: Pod
 
 
-Action = Bind | Refuse | Preempt | Patch | Delete | Create | Evict
+Action = Bind | MarkUnschedulable | Preempt | Patch | Delete | Create | Evict

@@ -23,7 +23,7 @@ Event = Object | Deleted
 class Result(Enum):
     DONE = auto()  # It landed, and the watch will show it.
     UNCHANGED = auto()  # It was accepted but changed nothing, so the watch will show nothing.
-    OVERTAKEN = auto()  # The object has changed or gone, and the watch will show how.
+    CONFLICT = auto()  # The object has changed or gone, and the watch will show how.
     REJECTED = auto()  # It certainly did not land.
     UNKNOWN = auto()  # It may have landed, or may yet.
 

@@ -21,7 +21,7 @@ Parse = Callable[[Raw, str], Object]
 _PARSERS: dict[Kind, Parse] = {
     Node.kind: parse_node,
     selecting.Namespace.kind: selecting.parse_namespace,
-    selecting.DisruptionBudget.kind: selecting.parse_budget,
+    selecting.PodDisruptionBudget.kind: selecting.parse_budget,
     **{
         group.kind: partial(selecting.parse_map_group, group)
         for group in (selecting.Service, selecting.ReplicationController)
@@ -30,12 +30,12 @@ _PARSERS: dict[Kind, Parse] = {
         group.kind: partial(selecting.parse_selector_group, group)
         for group in (selecting.ReplicaSet, selecting.StatefulSet)
     },
-    storage.Claim.kind: storage.parse_claim,
-    storage.Volume.kind: storage.parse_volume,
+    storage.PersistentVolumeClaim.kind: storage.parse_claim,
+    storage.PersistentVolume.kind: storage.parse_volume,
     storage.StorageClass.kind: storage.parse_class,
-    storage.NodeDrivers.kind: storage.parse_node_drivers,
-    storage.Driver.kind: storage.parse_driver,
-    storage.StorageCapacity.kind: storage.parse_capacity,
+    storage.CSINode.kind: storage.parse_node_drivers,
+    storage.CSIDriver.kind: storage.parse_driver,
+    storage.CSIStorageCapacity.kind: storage.parse_capacity,
 }
 
 _POOL_PARSERS: dict[Kind, Parse] = {
@@ -50,7 +50,7 @@ KINDS: tuple[Kind, ...] = (*_PARSERS, Pod.kind, Reservation.kind)
 POOL_KINDS: tuple[Kind, ...] = (*_POOL_PARSERS,)  # Read only by an engine that provisions.
 
 
-class Parser:
+class ObjectParser:
     """Use one for a whole cluster, so that its equal pods share a shape."""
 
     def __init__(self, pods: PodParser | None = None) -> None:

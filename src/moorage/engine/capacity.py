@@ -9,14 +9,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from moorage.api.core.pod import Pod
-from moorage.api.koordinator.annotations import Membership
+from moorage.api.koordinator.annotations import Allocation
 from moorage.api.meta.quantity import PODS
-from moorage.ledger.holds import Occupant
+from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger
-from moorage.placement.select import Search, Spot
+from moorage.placement.select import NodeSelection, PodPlacement
 
 if TYPE_CHECKING:
-    from moorage.pools.provisioning.estimate import Prospects
+    from moorage.pools.provisioning.estimate import LaunchEstimate
     from moorage.pools.store import Store
 
 # Pods that affect each other, and pods on nodes yet to be bought, are tried one at a time. Past
@@ -30,10 +30,10 @@ class Headroom:
     """Nothing is preempted or reclaimed. Use each one once."""
 
     def __init__(
-        self, ledger: Ledger, search_for: Callable[[Pod], Search], store: "Store | None"
+        self, ledger: Ledger, selection_for: Callable[[Pod], NodeSelection], store: "Store | None"
     ) -> None:
-        self._ledger, self._search_for, self._store = ledger, search_for, store
-        self._prospects: Prospects | None = None
+        self._ledger, self._selection_for, self._store = ledger, selection_for, store
+        self._prospects: LaunchEstimate | None = None
         self._uids = map("trial-{}".format, count())
 
     def measure(self, pod: Pod, wanted: int, ahead: Sequence[tuple[Pod, int]]) -> int:
@@ -42,10 +42,12 @@ class Headroom:
         The ledger is left as it was.
         """
         if self._store:
-            from moorage.pools.provisioning.estimate import Prospects  # Most members have no pools.
+            from moorage.pools.provisioning.estimate import (
+                LaunchEstimate,  # Most members have no pools.
+            )
 
-            showroom = self._store.showroom([pod.shape, *(other.shape for other, _ in ahead)])
-            self._prospects = Prospects(self._store, showroom) if showroom.offers else None
+            offerings = self._store.offerings([pod.shape, *(other.shape for other, _ in ahead)])
+            self._prospects = LaunchEstimate(self._store, offerings) if offerings.offers else None
         with self._ledger.trial():
             for other, number in ahead:
                 self._launch(other, number - self._place(other, number), limited=None)
@@ -59,13 +61,15 @@ class Headroom:
 
         Volumes and reservations change with each pod that they get, so those are left alone.
         """
-        ledger, search = self._ledger, self._search_for(pod)
-        with_holds = [hold.row for hold in search.fit.newcomer.lifted]
+        ledger, selection = self._ledger, self._selection_for(pod)
+        with_holds = [hold.row for hold in selection.fit.incoming.matched_holds]
         if not self._needs_only_room(pod):
-            is_simple = not (pod.shape.claims or pod.shape.wish.affinity or with_holds)
+            is_simple = not (
+                pod.shape.claims or pod.shape.reservation_options.affinity or with_holds
+            )
             return self._place(pod, sys.maxsize) if is_simple else 0
-        rows = np.setdiff1d(search.fit.allowed.rows, with_holds)
-        copies, demand = search.fit.demand.copies_on(rows), {**pod.shape.needs.requests, PODS: 1}
+        rows = np.setdiff1d(selection.fit.allowed.rows, with_holds)
+        copies, demand = selection.fit.demand.copies_on(rows), {**pod.shape.needs.requests, PODS: 1}
         for row, number in zip(rows.tolist(), copies, strict=True):
             if number:  # Shrinking a node is far quicker than filling it.
                 node = ledger.nodes[row]
@@ -76,37 +80,41 @@ class Headroom:
     def _count_present(self, pod: Pod, most: int) -> int:
         if not self._needs_only_room(pod):
             return self._place(pod, most)
-        search, reserved = self._search_for(pod), 0
-        while (spot := search.choose()) and spot.hold:
-            self._occupy(self._twin(pod), spot)
+        selection, reserved = self._selection_for(pod), 0
+        while (placement := selection.choose()) and placement.hold:
+            self._occupy(self._twin(pod), placement)
             reserved += 1
-        return reserved + search.fit.demand.copies(search.fit.allowed.rows)
+        return reserved + selection.fit.demand.copies(selection.fit.allowed.rows)
 
     def _needs_only_room(self, pod: Pod) -> bool:
-        is_plain = not (pod.shape.claims or pod.shape.wish.affinity)
-        return is_plain and self._search_for(pod).fit.needs_only_room
+        is_plain = not (pod.shape.claims or pod.shape.reservation_options.affinity)
+        return is_plain and self._selection_for(pod).fit.needs_only_room
 
     def _place(self, pod: Pod, most: int) -> int:
         for placed in range(most):
-            spot = self._search_for(pod).choose()
-            if spot is None:
+            placement = self._selection_for(pod).choose()
+            if placement is None:
                 return placed
-            self._occupy(self._twin(pod), spot)
+            self._occupy(self._twin(pod), placement)
         return most
 
     def _launch(self, pod: Pod, most: int, *, limited: bool | None) -> int:
         """How many get a place through new nodes."""
-        if self._prospects is None or pod.shape.wish.affinity or pod.shape.stays_with_node:
+        if (
+            self._prospects is None
+            or pod.shape.reservation_options.affinity
+            or pod.shape.is_daemon_or_static
+        ):
             return 0
         placed = 0
         while placed < most and (bound := self._prospects.bound(pod, limited=limited)):
             before = placed
             twins = [self._twin(pod) for _ in range(int(min(most - placed, bound)))]
             seats = list(self._prospects.launch(twins, limited=limited))
-            search = self._search_for(pod)
+            selection = self._selection_for(pod)
             for twin, row in seats:
-                if spot := search.spot_on(row):
-                    self._occupy(twin, spot)
+                if placement := selection.placement_on(row):
+                    self._occupy(twin, placement)
                     placed += 1
             if placed == before:
                 break
@@ -117,17 +125,17 @@ class Headroom:
         """New nodes may have room to spare, and their pods may let others onto the old ones."""
         if not self._needs_only_room(pod):
             return self._place(pod, most)
-        search, placed = self._search_for(pod), 0
+        selection, placed = self._selection_for(pod), 0
         for row in dict.fromkeys(rows):
-            while placed < most and (spot := search.spot_on(row)):
-                self._occupy(self._twin(pod), spot)
+            while placed < most and (placement := selection.placement_on(row)):
+                self._occupy(self._twin(pod), placement)
                 placed += 1
         return placed
 
     def _twin(self, pod: Pod) -> Pod:
         return replace(pod, uid=next(self._uids))
 
-    def _occupy(self, pod: Pod, spot: Spot) -> None:
-        held = spot.hold.reservation if spot.hold else None
-        membership = Membership(held.name, held.uid) if held else None
-        self._ledger.add(Occupant(pod, pod.shape, spot.row, membership))
+    def _occupy(self, pod: Pod, placement: PodPlacement) -> None:
+        held = placement.hold.reservation if placement.hold else None
+        allocation = Allocation(held.name, held.uid) if held else None
+        self._ledger.add(PodInfo(pod, pod.shape, placement.row, allocation))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from moorage.api.actions import Action, Bind
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
-from moorage.api.core.selecting import Namespace, PodGroup
+from moorage.api.core.selecting import Namespace, SelectsPods
 from moorage.api.core.workloads import DaemonSet
 from moorage.api.events import Deleted, Event, Outcome, Result
 from moorage.api.kinds import POOL_KINDS
@@ -20,15 +20,15 @@ from moorage.engine.settings import Settings
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import StorageObject
 from moorage.ledger.writes import Writes
-from moorage.placement.select import Search, Searches
-from moorage.reservations.controller import Lifecycle
+from moorage.placement.select import NodeSelection, NodeSelections
+from moorage.reservations.controller import ReservationController
 from moorage.reservations.owners import names_a_pod
-from moorage.scheduler.other_schedulers import Bystanders
+from moorage.scheduler.other_schedulers import OtherSchedulersPods
 from moorage.scheduler.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from moorage.engine.provisioning import Provisioning
-    from moorage.pools.controller import Provisioner
+    from moorage.pools.controller import PoolController
 
 
 class Counts(NamedTuple):
@@ -43,9 +43,9 @@ class View(NamedTuple):
     """What the engine decides from, for those who ask why."""
 
     ledger: Ledger
-    search_for: Callable[[Pod], Search]
-    reservations: Lifecycle
-    pools: "Provisioner | None"
+    selection_for: Callable[[Pod], NodeSelection]
+    reservations: ReservationController
+    pools: "PoolController | None"
 
 
 class Engine:
@@ -54,18 +54,18 @@ class Engine:
     def __init__(self, settings: Settings) -> None:
         self._ledger = Ledger()
         self._writes = Writes()
-        self._searches = Searches(self._ledger, settings.strategy)
-        self._reservations = Lifecycle(
-            self._searches, self._writes, settings.serves, settings.reason_refresh_seconds
+        self._selections = NodeSelections(self._ledger, settings.strategy)
+        self._reservations = ReservationController(
+            self._selections, self._writes, settings.serves, settings.reason_refresh_seconds
         )
         self._scheduler = Scheduler(
-            self._searches,
+            self._selections,
             self._writes,
             self._reservations,
             settings.serves,
             settings.reason_refresh_seconds,
         )
-        self._bystanders = Bystanders(self._searches, settings.serves)
+        self._other_pods = OtherSchedulersPods(self._selections, settings.serves)
         self._held_deletions: dict[str, Deleted] = {}
         self._settings = settings
         self.provisioning: Provisioning | None = None  # From the first object of a pool's kinds.
@@ -77,7 +77,7 @@ class Engine:
     def next_wake(self) -> float:
         """When to decide again, should nothing happen before."""
         scheduler = self._scheduler
-        refresh = min(scheduler.backlog.next_refresh, self._reservations.next_refresh)
+        refresh = min(scheduler.unschedulable.next_refresh, self._reservations.next_refresh)
         return min(
             self._paused_until if self._paused_until < math.inf else refresh,
             self._writes.next_due,
@@ -90,10 +90,10 @@ class Engine:
     @property
     def view(self) -> View:
         pools = self.provisioning.pools if self.provisioning else None
-        return View(self._ledger, self._scheduler.search_for, self._reservations, pools)
+        return View(self._ledger, self._scheduler.selection_for, self._reservations, pools)
 
     def counts(self) -> Counts:
-        queue, reservations = self._scheduler.queue, self._reservations.book.reservations
+        queue, reservations = self._scheduler.queue, self._reservations.cache.reservations
         return Counts(
             self._ledger.nodes.count,
             len(queue.pods),
@@ -107,11 +107,13 @@ class Engine:
         from moorage.engine.capacity import Headroom  # Most plans never ask.
 
         store = self.provisioning.pools.store if self.provisioning else None
-        return Headroom(self._ledger, self._scheduler.search_for, store).measure(pod, wanted, ahead)
+        return Headroom(self._ledger, self._scheduler.selection_for, store).measure(
+            pod, wanted, ahead
+        )
 
     def has_placed(self, pod: Pod) -> bool:
         """Whether the pod takes room, even if its binding has not been seen yet."""
-        return pod.uid in self._ledger.occupants
+        return pod.uid in self._ledger.pods
 
     def observe(self, events: Iterable[Event]) -> None:
         settle = self._writes.settle
@@ -126,9 +128,9 @@ class Engine:
             action = outcome.action
             if self._writes.learn(outcome, now):
                 self._undo(action)
-            elif outcome.result is Result.DONE and isinstance(action, Bind) and action.membership:
+            elif outcome.result is Result.DONE and isinstance(action, Bind) and action.allocation:
                 # The watch may never show this, if the pod is deleted while it is down.
-                bound = replace(action.target, node=action.node, membership=action.membership)
+                bound = replace(action.target, node=action.node, allocation=action.allocation)
                 self._reservations.note_grant(bound)
             if deletion := self._held_deletions.pop(action.target.uid, None):
                 self._see_deletion(deletion)
@@ -155,7 +157,7 @@ class Engine:
         self._paused_until = releasing_until if now < releasing_until else math.inf
         has_pods_to_try = bool(scheduler.queue) or not is_through
         self.busy = reservations.has_work or (has_pods_to_try and not scheduler.is_stalled)
-        self._searches.trim(idle=not scheduler.queue)
+        self._selections.trim(idle=not scheduler.queue)
         return self._writes.take()
 
     def keep_up(self, now: float) -> None:
@@ -164,13 +166,13 @@ class Engine:
             self.provisioning.prepare(now)
         self._follow_changes()
         self._reservations.advance(now)
-        self._searches.trim(idle=True)
+        self._selections.trim(idle=True)
         self._writes.take()
 
     def _wind_up(self, now: float) -> bool:
         """False if the pools have more to do."""
         reservations, scheduler = self._reservations, self._scheduler
-        scheduler.backlog.wake_stale(now)
+        scheduler.unschedulable.wake_stale(now)
         if not scheduler.queue:
             reservations.adopt(now)
         self._follow_changes()
@@ -180,13 +182,13 @@ class Engine:
                 return False
             if not (self.provisioning and self.provisioning.is_gathering):
                 reservations.report(now)
-                scheduler.backlog.report(now)
+                scheduler.unschedulable.report(now)
         return True
 
     def _follow_changes(self) -> None:
         changes = self._ledger.take_changes()
         self._reservations.follow(changes)
-        self._scheduler.backlog.follow(changes)
+        self._scheduler.unschedulable.follow(changes)
 
     def _see_deletion(self, deletion: Deleted) -> None:
         uid = deletion.last.uid
@@ -207,8 +209,8 @@ class Engine:
                 self.provisioning.pools.see(item, exists)
         elif isinstance(item, Reservation):
             self._see_reservation(item, exists)
-        elif isinstance(item, PodGroup):
-            ledger.groups.set_group(item, exists)
+        elif isinstance(item, SelectsPods):
+            ledger.selectors.set_group(item, exists)
         elif isinstance(item, Namespace):
             ledger.set_namespace(item, exists)
         elif isinstance(item, StorageObject):
@@ -229,11 +231,11 @@ class Engine:
             known = [*filter(None, self._ledger.nodes.nodes), *self._daemon_sets.values()]
             self._daemon_sets.clear()
             self.provisioning = Provisioning(
-                self._searches,
+                self._selections,
                 self._writes,
                 self._scheduler,
                 self._reservations,
-                self._bystanders,
+                self._other_pods,
                 self._settings,
                 known,
             )
@@ -241,7 +243,7 @@ class Engine:
 
     def _see_pod(self, pod: Pod, exists: bool) -> None:
         if self._settings.scheduler_names and self._settings.provisioner:
-            self._bystanders.see(pod, exists)
+            self._other_pods.see(pod, exists)
         if not exists:
             self._scheduler.forget(pod)
         elif pod.node:
@@ -255,7 +257,7 @@ class Engine:
         if not exists:
             self._reservations.forget(reservation.uid)
             return
-        before = self._reservations.book.reservations.get(reservation.uid)
+        before = self._reservations.cache.reservations.get(reservation.uid)
         self._reservations.see(reservation)
         is_news = before is None or before.owners != reservation.owners
         if is_news and any(map(names_a_pod, reservation.owners)):
@@ -279,7 +281,7 @@ class Engine:
             self._scheduler.binder.review_soon()
             if self.provisioning:
                 self.provisioning.pools.retry()
-        elif (occupant := self._ledger.occupants.get(target.uid)) and occupant.pod.node:
-            self._reservations.see_pod(occupant.pod)
+        elif (pod_info := self._ledger.pods.get(target.uid)) and pod_info.pod.node:
+            self._reservations.see_pod(pod_info.pod)
         else:
             self._scheduler.retry(target.uid)

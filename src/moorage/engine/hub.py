@@ -21,7 +21,7 @@ from moorage.fleet.scheduling import SUCCESS, Verdict, group_in_use, is_due, sch
 from moorage.ledger.writes import Writes
 
 
-class HubCounts(NamedTuple):
+class FleetCounts(NamedTuple):
     clusters: int
     bindings: int
     unscheduled_bindings: int
@@ -29,7 +29,7 @@ class HubCounts(NamedTuple):
     writes_in_flight: int
 
 
-class Hub:
+class FleetScheduler:
     """Tell it of every cluster, policy and binding before asking it to decide."""
 
     def __init__(self, settings: Settings) -> None:
@@ -53,12 +53,12 @@ class Hub:
         """What it decides from, for those who ask why."""
         return self._book
 
-    def counts(self) -> HubCounts:
+    def counts(self) -> FleetCounts:
         book = self._book
         short = [each for uid in self._waiting if not (each := book.bindings[uid]).is_scheduled]
         pending = sum(max(0, each.replicas - sum(each.clusters.values())) for each in short)
         clusters = len(book.filters.roster)
-        return HubCounts(clusters, len(book.bindings), len(short), pending, len(self._writes))
+        return FleetCounts(clusters, len(book.bindings), len(short), pending, len(self._writes))
 
     def set_gauge(self, cluster: str, gauge: Gauge | None) -> None:
         """Measure a member's room exactly, or with None go back to its summary."""
@@ -126,7 +126,7 @@ class Hub:
         if placement is None or is_left_alone or not self._settings.serves(binding.scheduler):
             self._waiting.pop(uid, None)
             return None
-        if not self._writes.is_clear(uid):
+        if not self._writes.can_write(uid):
             return None
         if untold := self._untold.pop(uid, None):
             decided, verdict = untold

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorage.api.core.pod import Pod, Shape
-from moorage.api.core.selecting import PodGroup
+from moorage.api.core.selecting import SelectsPods
 from moorage.api.events import Deleted, Event
 from moorage.api.karmada.bindings import Binding
 from moorage.engine.engine import Engine
@@ -20,7 +20,7 @@ class _Expected(NamedTuple):
     awaited: bool
 
 
-class Member:
+class AccurateEstimator:
     """A gauge for the hub. Show it every event that the engine is shown.
 
     It only reads the engine, which may be one that serves no scheduler name and so writes nothing.
@@ -45,7 +45,7 @@ class Member:
                 has_grown |= is_gone or (before is not None and before.shape is not item.shape)
                 self._see(item, is_active=not (is_gone or item.terminating))
             else:
-                has_grown |= not isinstance(item, PodGroup)
+                has_grown |= not isinstance(item, SelectsPods)
         return has_grown
 
     def expect(self, binding: Binding, replicas: int, *, awaited: bool = True) -> bool:

@@ -6,14 +6,14 @@ from heapq import merge
 
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.meta.objects import Object
-from moorage.engine.nominator import Ushering
+from moorage.engine.nominator import Nominator
 from moorage.engine.settings import Settings
 from moorage.ledger.writes import Writes
-from moorage.placement.select import Searches
-from moorage.pools.controller import Provisioner
+from moorage.placement.select import NodeSelections
+from moorage.pools.controller import PoolController
 from moorage.reservations.adoption import needs_adoptee
-from moorage.reservations.controller import Lifecycle
-from moorage.scheduler.other_schedulers import Bystanders, turn
+from moorage.reservations.controller import ReservationController
+from moorage.scheduler.other_schedulers import OtherSchedulersPods, turn
 from moorage.scheduler.scheduler import Scheduler
 
 # How long a pod does without preempting, or being marked, for a claim that is yet to be made.
@@ -23,21 +23,23 @@ _PATIENCE_SECONDS = 90
 class Provisioning:
     def __init__(
         self,
-        searches: Searches,
+        selections: NodeSelections,
         writes: Writes,
         scheduler: Scheduler,
-        reservations: Lifecycle,
-        bystanders: Bystanders,
+        reservations: ReservationController,
+        other_pods: OtherSchedulersPods,
         settings: Settings,
         known: Iterable[Object],
     ) -> None:
-        self._ledger, self._writes = searches.ledger, writes
+        self._ledger, self._writes = selections.ledger, writes
         self._scheduler, self._reservations = scheduler, reservations
-        self._usher = Ushering(self._ledger, writes, scheduler, reservations, bystanders)
-        self._bystanders = bystanders
+        self._usher = Nominator(self._ledger, writes, scheduler, reservations, other_pods)
+        self._other_pods = other_pods
         self._batch_seconds = settings.pools.batch_seconds
         in_charge = settings.provisioner == "full"
-        self.pools = Provisioner(searches, writes, self._usher, settings.pools, in_charge=in_charge)
+        self.pools = PoolController(
+            selections, writes, self._usher, settings.pools, in_charge=in_charge
+        )
         for item in known:
             self.pools.see(item, exists=True)
         self._now = -math.inf
@@ -87,12 +89,12 @@ class Provisioning:
     def _may_launch_for(self, shape: Shape) -> bool:
         inventory = self.pools.inventory
         is_declined = shape in self._declined and self._declined_at == inventory.revision
-        return bool(inventory.pools) and not (is_declined or shape.stays_with_node)
+        return bool(inventory.pools) and not (is_declined or shape.is_daemon_or_static)
 
     def _buy(self, now: float) -> bool:
         ledger, queue, pools = self._ledger, self._scheduler.queue, self.pools
-        reservations, bystanders = self._reservations.unplaced(), self._bystanders
-        if not (queue.lines or reservations or bystanders.pods):
+        reservations, other_pods = self._reservations.unplaced(), self._other_pods
+        if not (queue.lines or reservations or other_pods.pods):
             self._buys_at, self._promised, self._tried = math.inf, {}, None
             pools.drains.spared = ()
             pools.buying.forget_intents()
@@ -100,13 +102,13 @@ class Provisioning:
         if now < pools.launches.paused_until:
             self._buys_at = math.inf
             return False
-        revisions = ledger.groups.budget_revision, pools.inventory.revision, bystanders.revision
-        state = ledger.stamp, revisions, queue.parkings, len(queue.line_of), reservations
+        revisions = ledger.selectors.budget_revision, pools.inventory.revision, other_pods.revision
+        state = ledger.generation, revisions, queue.parkings, len(queue.line_of), reservations
         if state == self._tried and not (self._awaits_writes and not len(self._writes)):
             self._buys_at = math.inf
             return False
         shapes = [queue.first_of(line).shape for line in queue.lines.values()]
-        is_news = bool(bystanders.pods) or any(map(self._may_launch_for, shapes))
+        is_news = bool(other_pods.pods) or any(map(self._may_launch_for, shapes))
         if is_news and not pools.buying.awaiting:
             self._buys_at = min(self._buys_at, now + self._batch_seconds)
             if now < self._buys_at:
@@ -119,16 +121,18 @@ class Provisioning:
         return self._decline(shapes, now)
 
     def _serve(self, now: float) -> bool:
-        ledger, owners, buying = self._ledger, self._reservations.book.owners, self.pools.buying
+        ledger, owners, buying = self._ledger, self._reservations.cache.owners, self.pools.buying
         pods = [
             pod
             for pod in self._scheduler.queue.parked()
             if not (
-                pod.shape.stays_with_node or pod.shape.wish.affinity or pod.uid in ledger.occupants
+                pod.shape.is_daemon_or_static
+                or pod.shape.reservation_options.affinity
+                or pod.uid in ledger.pods
             )
         ]
-        pods = list(merge(pods, self._bystanders.homeless(), key=turn))
-        self.pools.drains.spared = set(self._bystanders.seats.values())
+        pods = list(merge(pods, self._other_pods.homeless(), key=turn))
+        self.pools.drains.spared = set(self._other_pods.seats.values())
         buying.forget_intents()
         reservations = self._reservations_to_buy_for()
         if reservations or self._usher.holds:
@@ -158,7 +162,7 @@ class Provisioning:
     def _decline(self, shapes: list[Shape], now: float) -> bool:
         """Say why these get no claim now, and let those that have none to expect preempt."""
         scheduler, queue, buying = self._scheduler, self._scheduler.queue, self.pools.buying
-        remarks = self.pools.explain([each for each in shapes if not each.stays_with_node])
+        remarks = self.pools.explain([each for each in shapes if not each.is_daemon_or_static])
         hopeful = (each for each in shapes if each in buying.awaiting or each in buying.left)
         self._promised = {each: self._promised.get(each, now) for each in hopeful}
         deadlines = {each: since + _PATIENCE_SECONDS for each, since in self._promised.items()}
@@ -168,7 +172,7 @@ class Provisioning:
         for line, shape in zip(queue.lines.values(), shapes, strict=True):
             line.awaits_claim = shape in patient and shape in buying.awaiting
             if line.remark != remarks.get(shape, ""):
-                line.remark, line.explained_stamp = remarks.get(shape, ""), -1
+                line.remark, line.explained_generation = remarks.get(shape, ""), -1
             if line.put_off_preempting and shape not in patient:
                 line.put_off_preempting = False
                 queue.wake(line)

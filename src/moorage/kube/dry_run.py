@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from moorage.api.actions import Action, Patch, Refuse
+from moorage.api.actions import Action, MarkUnschedulable, Patch
 from moorage.api.events import Deleted, Event, Result
 from moorage.kube import logs
 from moorage.kube.requests import describe, name_of
@@ -30,7 +30,7 @@ class DryRun:
 def _gist(action: Action) -> str:
     """What else an action says holds times and counts, which may change without end."""
     match action:
-        case Refuse(nominated_node=node):
+        case MarkUnschedulable(nominated_node=node):
             return f"refuse {node}"
         case Patch(patch={"spec": spec}):
             return f"patch {spec | {'gracefulEvictionTasks': None}}"

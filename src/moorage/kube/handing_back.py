@@ -7,7 +7,7 @@ from http import HTTPStatus
 from moorage.api.core.node import Node
 from moorage.api.errors import FieldError, InputError
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
-from moorage.api.kinds import Parser
+from moorage.api.kinds import ObjectParser
 from moorage.api.meta.objects import Kind, Object
 from moorage.kube.client import ApiError, Client, path_of
 from moorage.kube.connection import Connection
@@ -47,7 +47,7 @@ async def _list(client: Client, kind: Kind) -> list[Object]:
         if await is_absent(client, kind, error):
             return []
         raise
-    parser, objects = Parser(), []
+    parser, objects = ObjectParser(), []
     for raw in items:
         try:
             objects.append(parser.parse(kind, raw))

@@ -14,7 +14,7 @@ from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.core.pod_parser import PodParser
 from moorage.api.errors import FieldError
-from moorage.api.kinds import Parser
+from moorage.api.kinds import ObjectParser
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind, Object
@@ -32,7 +32,7 @@ Report = Callable[[Kind, Identity, str], None]
 class LenientParser:
     def __init__(self, report: Report) -> None:
         self.pods = PodParser(_MEMO_BYTES)
-        self._parser = Parser(self.pods)
+        self._parser = ObjectParser(self.pods)
         self._report = report
 
     def parse(self, kind: Kind, raw: Raw) -> Object | None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from moorage.api.actions import Action, Bind, Evict, Patch, Preempt, Refuse
+from moorage.api.actions import Action, Bind, Evict, MarkUnschedulable, Patch, Preempt
 from moorage.api.core.pod import GATED
 from moorage.api.koordinator.reservation import AVAILABLE, FAILED, Reservation
 from moorage.api.meta.objects import Kind, Object
@@ -37,8 +37,8 @@ def notice_of(action: Action) -> Notice | None:
         case Bind(target=pod, node=node):
             note = f"Successfully assigned {pod.namespace}/{pod.name} to {node}"
             return _notice(SCHEDULED, pod, note, pod.shape.needs.scheduler)
-        case Refuse(target=pod, refusal=refusal) if refusal.reason != GATED:
-            return _notice(FAILED_SCHEDULING, pod, refusal.message, pod.shape.needs.scheduler)
+        case MarkUnschedulable(target=pod, condition=condition) if condition.reason != GATED:
+            return _notice(FAILED_SCHEDULING, pod, condition.message, pod.shape.needs.scheduler)
         case Preempt(target=pod, by=by):
             note = f"Preempted by pod {by.uid} on node {pod.node}"
             return _notice(PREEMPTED, pod, note, by.shape.needs.scheduler)

@@ -8,7 +8,7 @@ from prometheus_client import Gauge
 from moorage.api.meta.quantity import CPU, Resources
 from moorage.kube.metrics import gauge
 from moorage.pools.cohort.quota import Account
-from moorage.pools.controller import Provisioner
+from moorage.pools.controller import PoolController
 from moorage.pools.status import idle_prepaid
 
 _BY_RESOURCE = ["pool", "resource"]
@@ -24,7 +24,7 @@ _LAUNCHING = gauge("launching_nodes", "NodeClaims whose nodes are not ready yet.
 _DRAINING = gauge("draining_nodes", "Nodes that Moorage is draining, by reason.", ["reason"])
 
 
-def refresh(pools: Provisioner | None) -> None:
+def refresh(pools: PoolController | None) -> None:
     for each in (*_QUOTAS, _PRICE, _DRAINING):
         each.clear()
     _LAUNCHING.set(len(pools.launches.expected) if pools else 0)

@@ -2,7 +2,16 @@
 
 from typing import NamedTuple, assert_never
 
-from moorage.api.actions import Action, Bind, Create, Delete, Evict, Patch, Preempt, Refuse
+from moorage.api.actions import (
+    Action,
+    Bind,
+    Create,
+    Delete,
+    Evict,
+    MarkUnschedulable,
+    Patch,
+    Preempt,
+)
 from moorage.api.meta.documents import Json
 from moorage.api.meta.times import format_time
 from moorage.kube.client import JSON, MERGE_PATCH, STRATEGIC_PATCH
@@ -27,7 +36,7 @@ def requests_for(action: Action, now: float) -> tuple[Request, ...]:
     match action:
         case Bind():
             return (_binding(action, guard),)
-        case Refuse():
+        case MarkUnschedulable():
             return (_pod_status(_refused(action, now), guard),)
         case Preempt():
             return _pod_status(_disrupted(action, now), guard), _deletion(guard)
@@ -48,10 +57,10 @@ def describe(action: Action) -> Json:
     """An action as the fields of a log record."""
     fields: Json = {"action": name_of(action), "object": str(action.target)}
     match action:
-        case Bind(node=node, membership=membership):
-            fields |= {"node": node, "reservation": membership and membership.name}
-        case Refuse(refusal=refusal):
-            fields |= {"why": refusal.message, "nominated_node": action.nominated_node}
+        case Bind(node=node, allocation=allocation):
+            fields |= {"node": node, "reservation": allocation and allocation.name}
+        case MarkUnschedulable(condition=condition):
+            fields |= {"why": condition.message, "nominated_node": action.nominated_node}
         case Preempt():
             fields |= {"node": action.target.node, "by": str(action.by)}
         case Evict():
@@ -74,15 +83,15 @@ def _binding(action: Bind, guard: Json) -> Request:
     return Request("POST", "binding", body)
 
 
-def _refused(action: Refuse, now: float) -> Json:
+def _refused(action: MarkUnschedulable, now: float) -> Json:
     condition = {
         "type": "PodScheduled",
         "status": "False",
-        "reason": action.refusal.reason,
-        "message": action.refusal.message,
+        "reason": action.condition.reason,
+        "message": action.condition.message,
         "observedGeneration": action.target.generation or None,
     }
-    if action.target.refusal is None:
+    if action.target.condition is None:
         condition["lastTransitionTime"] = format_time(now)
     return {"conditions": [condition], "nominatedNodeName": action.nominated_node or None}
 

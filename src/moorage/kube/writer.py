@@ -60,9 +60,9 @@ class Writer:
     async def _classify(self, action: Action, error: ApiError, deadline: float) -> Result:
         if isinstance(action, Create):
             if error.status == HTTPStatus.CONFLICT:
-                return Result.OVERTAKEN
+                return Result.CONFLICT
         elif error.status in _PERHAPS_OVERTAKEN and await self._has_moved_on(action):
-            return Result.OVERTAKEN
+            return Result.CONFLICT
         if isinstance(action, Evict) and error.status == HTTPStatus.TOO_MANY_REQUESTS:
             # This is how a disruption budget says no, and no reason to hold other writes back.
             logs.info("eviction refused", **describe(action), error=str(error))

@@ -8,7 +8,7 @@ from moorage.api.meta.objects import Key
 ByRow = Mapping[int, list[Shape]]
 
 
-class Uses:
+class ExclusiveUses:
     def __init__(self) -> None:
         self.volumes_on: dict[int, int] = {}  # An upper bound on each node's attachments.
         self._users: dict[Hashable, dict[int, list[Shape]]] = {}

@@ -3,18 +3,18 @@
 from msgspec import Struct
 
 from moorage.api.core.pod import Pod, Shape
-from moorage.api.koordinator.annotations import Membership
+from moorage.api.koordinator.annotations import Allocation
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.quantity import PODS, Resources
 
 
-class Occupant(Struct, frozen=True, eq=False, gc=False):
+class PodInfo(Struct, frozen=True, eq=False, gc=False):
     """A pod on a node: seen there, sent there, or nominated for it."""
 
     pod: Pod  # As last observed, so without a node until its binding is seen.
     shape: Shape
     row: int
-    membership: Membership | None = None  # As decided, which may be ahead of the pod's.
+    allocation: Allocation | None = None  # As decided, which may be ahead of the pod's.
 
 
 class Hold:
@@ -25,7 +25,7 @@ class Hold:
         self.row = row
         self.confirmed = confirmed  # The reservation's status has been seen to say so.
         self.closed = False  # It keeps its room, but admits nobody.
-        self.members: dict[str, Occupant] = {}
+        self.members: dict[str, PodInfo] = {}
         self.usable = reservation.usable
         self.allocated = dict.fromkeys(self.usable, 0)
         # Running pods that are being adopted. They take the hold's room at once, but keep their
@@ -56,14 +56,14 @@ class Hold:
             if name != PODS
         }
 
-    def count(self, occupant: Occupant, sign: int) -> None:
+    def count(self, pod_info: PodInfo, sign: int) -> None:
         if sign > 0:
-            self.members[occupant.pod.uid] = occupant
+            self.members[pod_info.pod.uid] = pod_info
         else:
-            del self.members[occupant.pod.uid]
+            del self.members[pod_info.pod.uid]
         for name in self.allocated:
-            self.allocated[name] += sign * share(occupant.shape.needs.requests, name)
-        if occupant.membership and not occupant.membership.adopted:
+            self.allocated[name] += sign * share(pod_info.shape.needs.requests, name)
+        if pod_info.allocation and not pod_info.allocation.adopted:
             self._scheduled_members += sign
 
 

@@ -9,22 +9,22 @@ from msgspec.structs import replace
 
 from moorage.api.core.node import Node
 from moorage.api.core.selecting import Namespace
-from moorage.ledger.exclusive import Uses
-from moorage.ledger.holds import Hold, Occupant
+from moorage.ledger.exclusive import ExclusiveUses
+from moorage.ledger.holds import Hold, PodInfo
 from moorage.ledger.nodes import NodeTable
-from moorage.ledger.resources import Room
-from moorage.ledger.selectors import Groups
+from moorage.ledger.resources import NodeResources
+from moorage.ledger.selectors import PodSelectors
 from moorage.ledger.storage import Storage, StorageObject
-from moorage.ledger.topology import Census
+from moorage.ledger.topology import TopologyCounts
 
 
-class Changes:
+class LedgerChanges:
     """What has happened since work that waits was last looked at."""
 
     def __init__(self) -> None:
         self.freed_rows: set[int] = set()
         self.holds: dict[Hold, None] = {}  # Those whose members changed.
-        self.released: list[Occupant] = []  # The members of holds that are gone.
+        self.released: list[PodInfo] = []  # The members of holds that are gone.
         self.nodes: list[str] = []
         self.everything = False  # Nodes, namespaces or volumes changed, which may help anyone.
 
@@ -39,20 +39,20 @@ class Ledger:
     def __init__(self, beside: "Ledger | None" = None) -> None:
         """One that is `beside` another has nodes of its own, but the same groups and storage."""
         self.nodes = NodeTable()
-        self.room = Room(self.nodes)
-        self.groups: Groups = beside.groups if beside else Groups()
-        self.census = Census(self.nodes, self.room, self.groups)
-        self.uses = Uses()
+        self.resources = NodeResources(self.nodes)
+        self.selectors: PodSelectors = beside.selectors if beside else PodSelectors()
+        self.topology = TopologyCounts(self.nodes, self.resources, self.selectors)
+        self.exclusive = ExclusiveUses()
         self.storage: Storage = beside.storage if beside else Storage()
         self.expected: set[int] = set()  # The rows of nodes that are bought, but not there yet.
-        self.occupants: dict[str, Occupant] = {}
-        self.occupants_on: list[dict[str, Occupant]] = []
+        self.pods: dict[str, PodInfo] = {}
+        self.pods_on: list[dict[str, PodInfo]] = []
         self.holds_on: dict[int, dict[str, Hold]] = {}  # By row, then by reservation uid.
         self.priorities: Counter[int] = Counter()
-        self.changes = Changes()
+        self.changes = LedgerChanges()
         # Equal stamps mean equal state: of the whole ledger, and of each row.
-        self.stamp = 0
-        self.row_stamps: list[int] = []
+        self.generation = 0
+        self.row_generations: list[int] = []
         self.last_freed = 0  # The stamp at which room last came free.
         self._clock = 0
         self._undo: list[Callable[[], object]] | None = None
@@ -61,11 +61,11 @@ class Ledger:
         row = self.nodes.row_of.get(node_name)
         if row is None:
             row = self.nodes.add_row(node_name)
-            if more := len(self.nodes.nodes) - len(self.row_stamps):
-                self.row_stamps += [0] * more
-                self.occupants_on += [{} for _ in range(more)]
-                self.room.grow()
-                self.census.forget_tallies()
+            if more := len(self.nodes.nodes) - len(self.row_generations):
+                self.row_generations += [0] * more
+                self.pods_on += [{} for _ in range(more)]
+                self.resources.grow()
+                self.topology.forget_tallies()
         return row
 
     def set_node(self, name: str, node: Node | None) -> None:
@@ -79,65 +79,65 @@ class Ledger:
             self.expected.add(row)
         else:
             self.expected.discard(row)
-        self.room.restock(row)
-        self.census.forget_tallies()
+        self.resources.restock(row)
+        self.topology.forget_tallies()
         self._record(row, True, self.set_node, name, before)
         if self._undo is None:
             self.changes.nodes.append(name)
             self.changes.everything = True
 
     def set_namespace(self, namespace: Namespace, exists: bool) -> None:
-        if self.groups.set_namespace(namespace, exists):
-            self.census.forget_tallies()
-            self.stamp = self._clock = self._clock + 1
+        if self.selectors.set_namespace(namespace, exists):
+            self.topology.forget_tallies()
+            self.generation = self._clock = self._clock + 1
             self.changes.everything = True
 
     def set_storage(self, item: StorageObject, exists: bool) -> None:
         self.storage.set(item, exists)
-        self.stamp = self._clock = self._clock + 1
+        self.generation = self._clock = self._clock + 1
         self.changes.everything = True
 
-    def add(self, occupant: Occupant) -> None:
-        uid = occupant.pod.uid
-        self.occupants[uid] = self.occupants_on[occupant.row][uid] = occupant
-        self._count(occupant, 1)
-        self._record(occupant.row, False, self.remove, occupant)
+    def add(self, pod_info: PodInfo) -> None:
+        uid = pod_info.pod.uid
+        self.pods[uid] = self.pods_on[pod_info.row][uid] = pod_info
+        self._count(pod_info, 1)
+        self._record(pod_info.row, False, self.remove, pod_info)
 
-    def remove(self, occupant: Occupant) -> None:
-        uid = occupant.pod.uid
-        del self.occupants[uid], self.occupants_on[occupant.row][uid]
-        self._count(occupant, -1)
-        self._record(occupant.row, True, self.add, occupant)
+    def remove(self, pod_info: PodInfo) -> None:
+        uid = pod_info.pod.uid
+        del self.pods[uid], self.pods_on[pod_info.row][uid]
+        self._count(pod_info, -1)
+        self._record(pod_info.row, True, self.add, pod_info)
 
-    def put(self, occupant: Occupant) -> None:
+    def put(self, pod_info: PodInfo) -> None:
         """Add a pod, or bring the entry that it has up to date."""
-        uid = occupant.pod.uid
-        before = self.occupants.get(uid)
+        uid = pod_info.pod.uid
+        before = self.pods.get(uid)
         if before is None:
-            self.add(occupant)
+            self.add(pod_info)
         elif (
-            before.shape is occupant.shape
-            and before.row == occupant.row
-            and before.membership == occupant.membership
+            before.shape is pod_info.shape
+            and before.row == pod_info.row
+            and before.allocation == pod_info.allocation
             and self._undo is None
         ):
-            self.occupants[uid] = self.occupants_on[occupant.row][uid] = occupant
-            if occupant.membership and (hold := self.hold_of(occupant)):
-                hold.members[uid] = occupant
+            self.pods[uid] = self.pods_on[pod_info.row][uid] = pod_info
+            if pod_info.allocation and (hold := self.hold_of(pod_info)):
+                hold.members[uid] = pod_info
                 self.changes.holds[hold] = None
         else:
             self.remove(before)
-            self.add(occupant)
+            self.add(pod_info)
 
-    def hold_of(self, occupant: Occupant) -> Hold | None:
-        holds = self.holds_on.get(occupant.row)
-        return holds.get(occupant.membership.uid) if holds and occupant.membership else None
+    def hold_of(self, pod_info: PodInfo) -> Hold | None:
+        holds = self.holds_on.get(pod_info.row)
+        return holds.get(pod_info.allocation.uid) if holds and pod_info.allocation else None
 
     def add_hold(self, hold: Hold) -> None:
         self.holds_on.setdefault(hold.row, {})[hold.reservation.uid] = hold
-        for occupant in self.occupants_on[hold.row].values():
-            if occupant.membership and occupant.membership.uid == hold.reservation.uid:
-                hold.count(occupant, 1)
+        for pod_info in self.pods_on[hold.row].values():
+            if pod_info.allocation and pod_info.allocation.uid == hold.reservation.uid:
+                hold.count(pod_info, 1)
         self._count_hold(hold, 1)
         # Its owners gain room by it.
         self._record(hold.row, True, self.remove_hold, hold)
@@ -161,53 +161,57 @@ class Ledger:
     def trial(self) -> Iterator[None]:
         """Changes to nodes, pods and holds are undone on the way out, and wake nothing."""
         outer, self._undo = self._undo, []
-        stamp = self.stamp
+        generation = self.generation
         try:
             yield
         finally:
             steps, self._undo = self._undo, []
             for step in reversed(steps):
                 step()
-            self._undo, self.stamp = outer, stamp
+            self._undo, self.generation = outer, generation
 
-    def take_changes(self) -> Changes:
-        changes, self.changes = self.changes, Changes()
+    def take_changes(self) -> LedgerChanges:
+        changes, self.changes = self.changes, LedgerChanges()
         for row in changes.freed_rows:
-            in_use = self.nodes.nodes[row] or self.occupants_on[row] or row in self.holds_on
+            in_use = self.nodes.nodes[row] or self.pods_on[row] or row in self.holds_on
             if not in_use and self.nodes.row_of.get(self.nodes.names[row]) == row:
                 self.nodes.drop_row(row)
         return changes
 
     def _record(self, row: int, frees: bool, undo: Callable[..., None], *arguments: object) -> None:
-        self.stamp = self._clock = self._clock + 1
+        self.generation = self._clock = self._clock + 1
         if self._undo is not None:
-            self._undo.append(partial(self.row_stamps.__setitem__, row, self.row_stamps[row]))
+            self._undo.append(
+                partial(self.row_generations.__setitem__, row, self.row_generations[row])
+            )
             self._undo.append(partial(undo, *arguments))
         elif frees:
             self.changes.freed_rows.add(row)
         if frees:
-            self.last_freed = self.stamp
-        self.row_stamps[row] = self.stamp
+            self.last_freed = self.generation
+        self.row_generations[row] = self.generation
 
-    def _count(self, occupant: Occupant, sign: int) -> None:
-        shape, row, room = occupant.shape, occupant.row, self.room
+    def _count(self, pod_info: PodInfo, sign: int) -> None:
+        shape, row, resources = pod_info.shape, pod_info.row, self.resources
         needs = shape.needs
-        population = self.census.enter(shape, row) if sign > 0 else self.census.leave(shape, row)
+        population = (
+            self.topology.enter(shape, row) if sign > 0 else self.topology.leave(shape, row)
+        )
         for _, stock, amount in population.demand:
             stock.free_at[row] -= sign * amount
         cpu, memory = needs.scored_running
-        room.cpu.scored_at[row] += sign * cpu
-        room.memory.scored_at[row] += sign * memory
+        resources.cpu.scored_at[row] += sign * cpu
+        resources.memory.scored_at[row] += sign * memory
         self.priorities[needs.priority] += sign
         if sign < 0 and not self.priorities[needs.priority]:
             del self.priorities[needs.priority]
         if needs.ports:
-            self.uses.count_ports(shape, row, sign)
+            self.exclusive.count_ports(shape, row, sign)
         if shape.claims or needs.disks:
-            self.uses.count_volumes(shape, row, sign)
-        if occupant.membership and (hold := self.hold_of(occupant)):
+            self.exclusive.count_volumes(shape, row, sign)
+        if pod_info.allocation and (hold := self.hold_of(pod_info)):
             self._count_idle(hold, -1)
-            hold.count(occupant, sign)
+            hold.count(pod_info, sign)
             self._count_idle(hold, 1)
             if self._undo is None:
                 self.changes.holds[hold] = None
@@ -216,18 +220,20 @@ class Ledger:
         """A hold stands on its node as an invisible pod, with a slot, ports and labels."""
         shape, row = hold.reservation.shape, hold.row
         if sign > 0:
-            self.census.enter(shape, row)
+            self.topology.enter(shape, row)
         else:
-            self.census.leave(shape, row)
-        self.uses.count_ports(shape, row, sign)
-        self.uses.count_policy(hold.reservation.spec.allocate_policy is not None, shape, row, sign)
-        self.room.slots.free_at[row] -= sign
-        self.room.slots.reserved_at[row] += sign
+            self.topology.leave(shape, row)
+        self.exclusive.count_ports(shape, row, sign)
+        self.exclusive.count_policy(
+            hold.reservation.spec.allocate_policy is not None, shape, row, sign
+        )
+        self.resources.slots.free_at[row] -= sign
+        self.resources.slots.reserved_at[row] += sign
         self._count_idle(hold, sign)
 
     def _count_idle(self, hold: Hold, sign: int) -> None:
         for name, amount in hold.idle().items():
-            stock = self.room[name]
+            stock = self.resources[name]
             stock.free_at[hold.row] -= sign * amount
             stock.reserved_at[hold.row] += sign * amount
             stock.scored_at[hold.row] += sign * amount

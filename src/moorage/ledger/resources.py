@@ -11,7 +11,7 @@ from moorage.ledger.nodes import NodeTable
 _MAX_ALLOCATABLE = 4 * MAX_REQUEST
 
 
-class Stock:
+class ResourceColumn:
     """One resource on every node. Free room is negative where a node is overcommitted."""
 
     def look_at(self, table: Amounts) -> None:
@@ -25,7 +25,7 @@ class Stock:
         self.reserved_at = self.reserved.data
 
 
-class Room(dict[str, Stock]):
+class NodeResources(dict[str, ResourceColumn]):
     """A resource gets its stock when something first asks for it."""
 
     def __init__(self, nodes: NodeTable) -> None:
@@ -33,8 +33,8 @@ class Room(dict[str, Stock]):
         self._table: Amounts = np.zeros((0, 4, len(nodes.nodes)), dtype=np.int64)
         self.cpu, self.memory, self.slots = self[CPU], self[MEMORY], self[PODS]
 
-    def __missing__(self, resource: str) -> Stock:
-        stock = self[resource] = Stock()
+    def __missing__(self, resource: str) -> ResourceColumn:
+        stock = self[resource] = ResourceColumn()
         self.grow()
         amounts = [self._allocatable(resource, row) for row in range(len(self._nodes.nodes))]
         stock.allocatable[:] = stock.free[:] = amounts
@@ -45,7 +45,7 @@ class Room(dict[str, Stock]):
         block = self._table[:2].take(rows, axis=2).transpose(1, 0, 2).astype(np.float64, order="C")
         return block[0], block[1], block[2]
 
-    def demand(self, requests: Resources) -> list[tuple[str, Stock, int]]:
+    def demand(self, requests: Resources) -> list[tuple[str, ResourceColumn, int]]:
         """What a pod takes: one slot, and its requests."""
         asked = [(name, self[name], amount) for name, amount in requests.items() if name != PODS]
         return [(PODS, self.slots, 1), *asked]

@@ -3,61 +3,68 @@
 from typing import NamedTuple, TypeVar
 
 from moorage.api.core.storage import (
-    Claim,
-    Driver,
-    NodeDrivers,
-    StorageCapacity,
+    CSIDriver,
+    CSINode,
+    CSIStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
     StorageClass,
-    Volume,
 )
 from moorage.api.meta.objects import Key, Object
 
 K = TypeVar("K")
 T = TypeVar("T", bound=Object)
 
-StorageObject = Claim | Volume | StorageClass | NodeDrivers | Driver | StorageCapacity
+StorageObject = (
+    PersistentVolumeClaim
+    | PersistentVolume
+    | StorageClass
+    | CSINode
+    | CSIDriver
+    | CSIStorageCapacity
+)
 
 
 class VolumeChoice(NamedTuple):
     """An existing volume for a claim or, with none, a new one to be provisioned for the node."""
 
-    claim: Claim
+    claim: PersistentVolumeClaim
     node: str
-    volume: Volume | None
+    volume: PersistentVolume | None
 
 
 class Storage:
     def __init__(self) -> None:
         self.revision = 0
         self.supply_revision = 0  # Changes when an unclaimed volume appears or changes.
-        self.claims: dict[Key, Claim] = {}
-        self.volumes: dict[str, Volume] = {}
+        self.claims: dict[Key, PersistentVolumeClaim] = {}
+        self.volumes: dict[str, PersistentVolume] = {}
         self.classes: dict[str, StorageClass] = {}
-        self.node_drivers: dict[str, NodeDrivers] = {}
-        self.drivers: dict[str, Driver] = {}
-        self.capacities: dict[Key, StorageCapacity] = {}
+        self.node_drivers: dict[str, CSINode] = {}
+        self.drivers: dict[str, CSIDriver] = {}
+        self.capacities: dict[Key, CSIStorageCapacity] = {}
         self.choices: dict[Key, VolumeChoice] = {}
-        self._unclaimed: dict[str, Volume] = {}
-        self._earmarked: dict[Key, Volume] = {}
+        self._unclaimed: dict[str, PersistentVolume] = {}
+        self._earmarked: dict[Key, PersistentVolume] = {}
         self._chosen: set[str] = set()
 
     def set(self, item: StorageObject, exists: bool) -> None:
         self.revision += 1
         match item:
-            case Claim():
+            case PersistentVolumeClaim():
                 _keep(self.claims, item.key, item, exists)
-            case Volume():
+            case PersistentVolume():
                 self._set_volume(item, exists)
             case StorageClass():
                 _keep(self.classes, item.name, item, exists)
-            case NodeDrivers():
+            case CSINode():
                 _keep(self.node_drivers, item.name, item, exists)
-            case Driver():
+            case CSIDriver():
                 _keep(self.drivers, item.name, item, exists)
-            case StorageCapacity():
+            case CSIStorageCapacity():
                 _keep(self.capacities, item.key, item, exists)
 
-    def volume_for(self, claim: Claim) -> Volume | None:
+    def volume_for(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
         """The volume that an unbound claim is already meant for, if there is one."""
         earmarked = self._earmarked.get(claim.key)
         if earmarked and earmarked.suits(claim):
@@ -65,17 +72,17 @@ class Storage:
         choice = self.choices.get(claim.key)
         return choice.volume if choice else None
 
-    def node_for(self, claim: Claim) -> str:
+    def node_for(self, claim: PersistentVolumeClaim) -> str:
         """The node that an unbound claim's volume is already being provisioned for."""
         choice = self.choices.get(claim.key)
         return claim.selected_node or (choice.node if choice and not choice.volume else "")
 
-    def unclaimed_volumes(self, claim: Claim) -> list[Volume]:
+    def unclaimed_volumes(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
         """Those that suit a claim, smallest first. Some may have been chosen for others."""
         suitable = (each for each in self._unclaimed.values() if each.suits(claim))
         return sorted(suitable, key=lambda volume: (volume.size, volume.name))
 
-    def is_free(self, volume: Volume) -> bool:
+    def is_free(self, volume: PersistentVolume) -> bool:
         return volume.name in self._unclaimed and volume.name not in self._chosen
 
     def choose(self, choice: VolumeChoice) -> None:
@@ -91,7 +98,7 @@ class Storage:
             if choice.volume:
                 self._chosen.discard(choice.volume.name)
 
-    def _set_volume(self, volume: Volume, exists: bool) -> None:
+    def _set_volume(self, volume: PersistentVolume, exists: bool) -> None:
         before = self.volumes.get(volume.name)
         if before and before.claim:
             key = before.claim.namespace, before.claim.name

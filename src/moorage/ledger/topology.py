@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.api.core.pod import Presence, Shape
-from moorage.api.core.pod_affinity import PodSelector, Term
+from moorage.api.core.pod_affinity import AffinityTerm, PodSelector
 from moorage.api.meta.indexes import LabelIndex, SelectorIndex
 from moorage.api.meta.selectors import Selector
 from moorage.ledger.arrays import Counts
 from moorage.ledger.columns import Domains
 from moorage.ledger.nodes import NodeTable
-from moorage.ledger.resources import Room
-from moorage.ledger.selectors import Groups
+from moorage.ledger.resources import NodeResources
+from moorage.ledger.selectors import PodSelectors
 
 _TALLY_OVERHEAD_BYTES = 1024
 
@@ -26,7 +26,7 @@ class Query(NamedTuple):
     without: Presence | None = None
 
 
-class Tally:
+class DomainCounts:
     """Pods per domain. The last count is of those on nodes outside every domain."""
 
     def __init__(self, domains: Domains) -> None:
@@ -36,16 +36,16 @@ class Tally:
         self.domain_at = domains.of_row.data
 
 
-class Population:
+class ShapePods:
     """The placed pods of one shape."""
 
     __slots__ = ("demand", "rows", "shape", "tallies")
 
-    def __init__(self, shape: Shape, room: Room) -> None:
+    def __init__(self, shape: Shape, room: NodeResources) -> None:
         self.shape = shape
         self.demand = room.demand(shape.needs.requests)
         self.rows: dict[int, int] = {}
-        self.tallies: list[Tally] = []
+        self.tallies: list[DomainCounts] = []
 
     def change(self, row: int, by: int) -> None:
         rows = self.rows
@@ -55,44 +55,44 @@ class Population:
         for tally in self.tallies:
             tally.count_at[tally.domain_at[row]] += by
 
-    def join(self, tally: Tally) -> None:
+    def join(self, tally: DomainCounts) -> None:
         self.tallies.append(tally)
         for row, count in self.rows.items():
             tally.count_at[tally.domain_at[row]] += count
 
 
-class Census:
+class TopologyCounts:
     """A tally is built when first asked for, and is good until `revision` changes."""
 
-    def __init__(self, nodes: NodeTable, room: Room, groups: Groups) -> None:
+    def __init__(self, nodes: NodeTable, room: NodeResources, groups: PodSelectors) -> None:
         self.revision = 0
         self.tally_bytes = 0
-        self.populations: dict[Shape, Population] = {}
+        self.populations: dict[Shape, ShapePods] = {}
         self._nodes, self._room, self._groups = nodes, room, groups
-        self._by_label: LabelIndex[Population] = LabelIndex()
-        self._emptied: set[Population] = set()
-        self._tallies: dict[Hashable, Tally] = {}
+        self._by_label: LabelIndex[ShapePods] = LabelIndex()
+        self._emptied: set[ShapePods] = set()
+        self._tallies: dict[Hashable, DomainCounts] = {}
         self._queries: SelectorIndex[Query] = SelectorIndex()
-        self._carriers: dict[Term, dict[Population, None]] = {}
-        self._terms: SelectorIndex[Term] = SelectorIndex()
+        self._carriers: dict[AffinityTerm, dict[ShapePods, None]] = {}
+        self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
 
-    def enter(self, shape: Shape, row: int) -> Population:
+    def enter(self, shape: Shape, row: int) -> ShapePods:
         population = self.populations.get(shape) or self._add_population(shape)
         population.change(row, 1)
         return population
 
-    def leave(self, shape: Shape, row: int) -> Population:
+    def leave(self, shape: Shape, row: int) -> ShapePods:
         population = self.populations[shape]
         population.change(row, -1)
         if not population.rows:
             self._emptied.add(population)
         return population
 
-    def with_labels(self, selector: Selector) -> list[Population]:
+    def with_labels(self, selector: Selector) -> list[ShapePods]:
         found = self._by_label.candidates(selector)
         return [each for each in found if selector.matches(each.shape.labels)]
 
-    def tally(self, query: Query) -> Tally:
+    def tally(self, query: Query) -> DomainCounts:
         if query not in self._tallies:
             labels = query.selectors[0].labels
             found = self._by_label.candidates(labels)
@@ -100,12 +100,12 @@ class Census:
             self._queries.add(query, labels)
         return self._tallies[query]
 
-    def terms_about(self, shape: Shape) -> list[Term]:
+    def terms_about(self, shape: Shape) -> list[AffinityTerm]:
         """The terms of placed pods that select a pod of this shape."""
         terms = self._terms.candidates(shape.labels)
         return [term for term in terms if self._groups.selects(term.pods, shape)]
 
-    def carriers(self, term: Term) -> Tally:
+    def carriers(self, term: AffinityTerm) -> DomainCounts:
         """The placed pods that have this term."""
         if term not in self._tallies:
             carriers = self._carriers[term]
@@ -129,20 +129,20 @@ class Census:
                 self._remove_population(population)
         self._emptied.clear()
 
-    def _add_tally(self, key: Hashable, domains: Domains, counted: Iterable[Population]) -> None:
-        tally = self._tallies[key] = Tally(domains)
+    def _add_tally(self, key: Hashable, domains: Domains, counted: Iterable[ShapePods]) -> None:
+        tally = self._tallies[key] = DomainCounts(domains)
         self.tally_bytes += tally.counts.nbytes + _TALLY_OVERHEAD_BYTES
         for population in counted:
             population.join(tally)
 
-    def _answers(self, query: Query, population: Population) -> bool:
+    def _answers(self, query: Query, population: ShapePods) -> bool:
         shape = population.shape
         return shape.presence != query.without and all(
             self._groups.selects(pods, shape) for pods in query.selectors
         )
 
-    def _add_population(self, shape: Shape) -> Population:
-        population = self.populations[shape] = Population(shape, self._room)
+    def _add_population(self, shape: Shape) -> ShapePods:
+        population = self.populations[shape] = ShapePods(shape, self._room)
         self._by_label.add(population, shape.labels)
         for query in self._queries.candidates(shape.labels):
             if self._answers(query, population):
@@ -157,7 +157,7 @@ class Census:
                 population.join(self._tallies[term])
         return population
 
-    def _remove_population(self, population: Population) -> None:
+    def _remove_population(self, population: ShapePods) -> None:
         del self.populations[population.shape]
         self._by_label.discard(population)
         for term in dict.fromkeys(population.shape.terms):

@@ -11,7 +11,7 @@ from moorage.api.meta.objects import Object
 _FIRST_BACKOFF_SECONDS = 0.25
 _LONGEST_BACKOFF_SECONDS = 10
 # The watch should show why a write was overtaken long before this.
-_OVERTAKEN_PATIENCE_SECONDS = 10
+_CONFLICT_TIMEOUT_SECONDS = 10
 
 
 class Writes:
@@ -25,8 +25,8 @@ class Writes:
         self._in_flight: dict[str, Action] = {}  # The latest for each object, by uid.
         self._outbox: list[Action] = []
         self._unanswered_grants: dict[str, Action] = {}
-        self._doubtful: set[str] = set()
-        self._resting: dict[str, Action] = {}
+        self._outcome_unknown: set[str] = set()
+        self._backing_off: dict[str, Action] = {}
         self._failures: dict[str, int] = {}
         self._timers: list[tuple[float, int, Action]] = []
         self._order = count()
@@ -45,12 +45,12 @@ class Writes:
     def in_flight(self, uid: str) -> Action | None:
         return self._in_flight.get(uid)
 
-    def is_resting(self, uid: str) -> bool:
+    def is_backing_off(self, uid: str) -> bool:
         """Whether a write to the object was refused, and it is too soon for another."""
-        return uid in self._resting
+        return uid in self._backing_off
 
-    def is_clear(self, uid: str) -> bool:
-        return uid not in self._in_flight and uid not in self._resting
+    def can_write(self, uid: str) -> bool:
+        return uid not in self._in_flight and uid not in self._backing_off
 
     def awaits_grant(self, uid: str) -> bool:
         """Whether a reply is to come that says if this pod was bound into a reservation."""
@@ -67,7 +67,7 @@ class Writes:
     def take(self) -> list[Action]:
         actions, self._outbox = self._outbox, []
         for action in actions:
-            if isinstance(action, Bind) and action.membership:
+            if isinstance(action, Bind) and action.allocation:
                 self._unanswered_grants[action.target.uid] = action
         return actions
 
@@ -79,15 +79,15 @@ class Writes:
                 return False
             del self._in_flight[seen.uid]
             if self._failures:
-                self._doubtful.discard(seen.uid)
+                self._outcome_unknown.discard(seen.uid)
                 self._failures.pop(seen.uid, None)
         return True
 
     def forget(self, uid: str) -> None:
         self._in_flight.pop(uid, None)
-        self._resting.pop(uid, None)
+        self._backing_off.pop(uid, None)
         self._failures.pop(uid, None)
-        self._doubtful.discard(uid)
+        self._outcome_unknown.discard(uid)
 
     def learn(self, outcome: Outcome, now: float) -> bool:
         """True if the write certainly did not land, so that its decision must be undone."""
@@ -99,17 +99,17 @@ class Writes:
             return False
         failures = self._failures[uid] = self._failures.get(uid, 0) + 1
         delay = min(_FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 10), _LONGEST_BACKOFF_SECONDS)
-        if result is Result.OVERTAKEN:
-            delay = _OVERTAKEN_PATIENCE_SECONDS
+        if result is Result.CONFLICT:
+            delay = _CONFLICT_TIMEOUT_SECONDS
         elif result is Result.UNKNOWN:
-            self._doubtful.add(uid)
+            self._outcome_unknown.add(uid)
         elif result is Result.UNCHANGED:  # Then no earlier attempt has changed anything either.
-            self._doubtful.discard(uid)
+            self._outcome_unknown.discard(uid)
         heapq.heappush(self._timers, (now + delay, next(self._order), action))
         # The refusal of a second attempt says nothing about the first.
-        if result is Result.OVERTAKEN or uid in self._doubtful:
+        if result is Result.CONFLICT or uid in self._outcome_unknown:
             return False
-        self._resting[uid] = self._in_flight.pop(uid)
+        self._backing_off[uid] = self._in_flight.pop(uid)
         return True
 
     def advance(self, now: float) -> list[Object]:
@@ -120,7 +120,7 @@ class Writes:
             uid = action.target.uid
             if self._in_flight.get(uid) is action:
                 self._outbox.append(action)
-            elif self._resting.get(uid) is action:
-                del self._resting[uid]
+            elif self._backing_off.get(uid) is action:
+                del self._backing_off[uid]
                 rested.append(action.target)
         return rested

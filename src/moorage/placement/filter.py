@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from moorage.ledger.arrays import Mask, Rows, as_rows
-from moorage.placement.framework import Check, Diagnosis, Newcomer, UnplaceableError
+from moorage.placement.framework import Check, Diagnosis, IncomingPod, UnplaceableError
 from moorage.placement.plugins import (
     inter_pod_affinity,
     node_affinity,
@@ -49,17 +49,17 @@ class _Allowed:
 class Fit:
     """The filters for one shape. It follows pods as they come and go, but not changes to nodes."""
 
-    def __init__(self, newcomer: Newcomer, extra: Sequence[Check] = ()) -> None:
-        self.newcomer = newcomer
-        self.demand = Demand(newcomer)
-        self.blocker = newcomer.shape.problem
+    def __init__(self, incoming: IncomingPod, extra: Sequence[Check] = ()) -> None:
+        self.incoming = incoming
+        self.demand = Demand(incoming)
+        self.blocker = incoming.shape.problem
         self._before: list[Check] = []
         self._after: list[Check] = []
         self._named: Rows | None = None
         try:
             self._named = self._named_rows()
-            self._before = [check for rule in _BEFORE_RESOURCES for check in rule(newcomer)]
-            self._after = [check for rule in _AFTER_RESOURCES for check in rule(newcomer)]
+            self._before = [check for rule in _BEFORE_RESOURCES for check in rule(incoming)]
+            self._after = [check for rule in _AFTER_RESOURCES for check in rule(incoming)]
         except UnplaceableError as error:
             self.blocker = self.blocker or str(error)
         self._before += extra
@@ -88,7 +88,7 @@ class Fit:
 
     def still_admits(self, row: int) -> bool:
         """By what the node itself has turned out to be like, whatever other nodes hold."""
-        ledger, shape = self.newcomer.ledger, self.newcomer.shape
+        ledger, shape = self.incoming.ledger, self.incoming.shape
         if row not in self.allowed or self.demand.lacking_on(row):
             return False
         has_ports = not self._before or len(_passing(as_rows([row]), self._before)) > 0
@@ -112,7 +112,7 @@ class Fit:
                 rows = rows[passing]
             return rows
 
-        rows = self.newcomer.ledger.nodes.rows if rows is None else rows
+        rows = self.incoming.ledger.nodes.rows if rows is None else rows
         if (named := self._named) is not None:
             rows = sift(rows, [Check(node_affinity.NOT_NAMED, lambda r: np.isin(r, named))])
         rows = sift(rows, self._fixed() + self._before)
@@ -128,23 +128,23 @@ class Fit:
         return diagnosis
 
     def _fixed(self) -> list[Check]:
-        return [check for rule in _FIXED for check in rule(self.newcomer)]
+        return [check for rule in _FIXED for check in rule(self.incoming)]
 
     def _named_rows(self) -> Rows | None:
-        nodes = self.newcomer.ledger.nodes
-        names = node_affinity.named_nodes(self.newcomer.shape.needs.nodes)
+        nodes = self.incoming.ledger.nodes
+        names = node_affinity.named_nodes(self.incoming.shape.needs.nodes)
         if names is None:
             return None
         return as_rows([nodes.row_of[name] for name in sorted(names) if nodes.get(name)])
 
     def _allowed(self) -> _Allowed:
-        nodes, needs = self.newcomer.ledger.nodes, self.newcomer.shape.needs
+        nodes, needs = self.incoming.ledger.nodes, self.incoming.shape.needs
         size = len(nodes.nodes)
         if self.blocker:
             return _Allowed(as_rows([]), (), size)
         if self._named is not None:
             return _Allowed(self._named, self._fixed(), size)
-        key = ("allowed", needs.nodes, needs.tolerations, self.newcomer.shape.stays_with_node)
+        key = ("allowed", needs.nodes, needs.tolerations, self.incoming.shape.is_daemon_or_static)
         return nodes.remembered(key, lambda: _Allowed(nodes.rows, self._fixed(), size))
 
 

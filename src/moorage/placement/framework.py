@@ -11,7 +11,7 @@ from moorage.api.core.pod import Shape
 from moorage.ledger.arrays import Counts, Mask, Points, Rows, as_rows
 from moorage.ledger.holds import Hold
 from moorage.ledger.ledger import Ledger
-from moorage.ledger.topology import Tally
+from moorage.ledger.topology import DomainCounts
 
 
 class Check(NamedTuple):
@@ -34,24 +34,26 @@ class UnplaceableError(Exception):
     """No node can take the pod, whatever the nodes are like."""
 
 
-class Newcomer(NamedTuple):
+class IncomingPod(NamedTuple):
     """A pod in search of a node."""
 
     ledger: Ledger
     shape: Shape
-    lifted: Sequence[Hold] = ()  # Reservations that are there for it, and so are not in its way.
+    matched_holds: Sequence[
+        Hold
+    ] = ()  # Reservations that are there for it, and so are not in its way.
 
-    def reader(self, tally: Tally) -> Callable[[], Counts]:
+    def reader(self, tally: DomainCounts) -> Callable[[], Counts]:
         """Reads a tally's current counts, less the lifted holds."""
-        populations = self.ledger.census.populations
-        lifted = [
+        populations = self.ledger.topology.populations
+        matched_holds = [
             hold.row
-            for hold in self.lifted
+            for hold in self.matched_holds
             for _ in range(populations[hold.reservation.shape].tallies.count(tally))
         ]
-        if not lifted:
+        if not matched_holds:
             return lambda: tally.counts
-        discount = np.bincount(tally.domains.of_row[lifted], minlength=len(tally.counts))
+        discount = np.bincount(tally.domains.of_row[matched_holds], minlength=len(tally.counts))
         discount = discount.astype(np.int32)
         return lambda: tally.counts - discount
 

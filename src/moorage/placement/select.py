@@ -9,7 +9,7 @@ from moorage.ledger.arrays import Points, Rows
 from moorage.ledger.holds import Hold
 from moorage.ledger.ledger import Ledger
 from moorage.placement.filter import Fit
-from moorage.placement.framework import Check, Diagnosis, Newcomer, Score
+from moorage.placement.framework import Check, Diagnosis, IncomingPod, Score
 from moorage.placement.plugins import (
     image_locality,
     inter_pod_affinity,
@@ -37,7 +37,7 @@ _SCORES = {
 }
 
 
-class Spot(NamedTuple):
+class PodPlacement(NamedTuple):
     row: int
     hold: Hold | None = None
 
@@ -47,34 +47,34 @@ class Rotation:
 
     def __init__(self) -> None:
         self.turn = 0
-        self.last: Search | None = None
+        self.last: NodeSelection | None = None
         # Nodes that were as good as the last search's choice, each with its stamp at the time.
         self.ties: list[tuple[int, int]] = []
 
 
-class Search:
+class NodeSelection:
     def __init__(
         self,
-        newcomer: Newcomer,
+        incoming: IncomingPod,
         strategy: Strategy,
         rotation: Rotation,
         extra: Sequence[Check] = (),
     ) -> None:
-        self.fit = Fit(newcomer, extra)
-        self.ledger = newcomer.ledger
+        self.fit = Fit(incoming, extra)
+        self.ledger = incoming.ledger
         self._strategy = strategy
         self._rotation = rotation
 
-    def choose(self) -> Spot | None:
+    def choose(self) -> PodPlacement | None:
         """None only if no node at all takes the pod."""
         allowed = self.fit.allowed.rows
         if len(allowed) > SHORTLIST:
             return self._choose_among_many(allowed)
         rows = self.fit.feasible(allowed)
-        return Spot(self.best(rows)) if len(rows) else None
+        return PodPlacement(self.best(rows)) if len(rows) else None
 
-    def spot_on(self, row: int) -> Spot | None:
-        return Spot(row) if self.fit.admits(row) else None
+    def placement_on(self, row: int) -> PodPlacement | None:
+        return PodPlacement(row) if self.fit.admits(row) else None
 
     def diagnose(self) -> Diagnosis:
         return self.fit.diagnose()
@@ -85,7 +85,7 @@ class Search:
 
     @cached_property
     def scores(self) -> list[Score]:
-        return [score for rule in _SCORES[self._strategy] for score in rule(self.fit.newcomer)]
+        return [score for rule in _SCORES[self._strategy] for score in rule(self.fit.incoming)]
 
     @cached_property
     def _is_node_local(self) -> bool:
@@ -103,16 +103,16 @@ class Search:
             total += points if score.weight == 1 else score.weight * points
         return total
 
-    def _choose_among_many(self, allowed: Rows) -> Spot | None:
-        rotation, stamps = self._rotation, self.ledger.row_stamps
+    def _choose_among_many(self, allowed: Rows) -> PodPlacement | None:
+        rotation, stamps = self._rotation, self.ledger.row_generations
         in_a_run = rotation.last is self and self._is_node_local
         while in_a_run and rotation.ties:
-            row, stamp = rotation.ties[-1]
+            row, generation = rotation.ties[-1]
             if self._strategy == "pack" and self.fit.admits(row):
-                return Spot(row)  # Each pod only makes the fullest node fuller.
+                return PodPlacement(row)  # Each pod only makes the fullest node fuller.
             rotation.ties.pop()
-            if stamps[row] == stamp:
-                return Spot(row)
+            if stamps[row] == generation:
+                return PodPlacement(row)
 
         rotation.last, rotation.ties = self, []
         rows = allowed[:0] if self._needs_all_nodes else self._shortlist(allowed)
@@ -125,7 +125,7 @@ class Search:
         if in_a_run:
             tied = rows[points == points[best]].tolist()
             rotation.ties = [(row, stamps[row]) for row in reversed(tied)]
-        return Spot(int(rows[best]))
+        return PodPlacement(int(rows[best]))
 
     def _shortlist(self, allowed: Rows) -> Rows:
         # Steps of the golden ratio cover any number of nodes evenly, however pods interleave.
@@ -142,39 +142,39 @@ _BUSY_LIMITS = 20_000, 256 * 2**20
 _IDLE_LIMITS = 256, 4 * 2**20
 
 
-class Searches:
+class NodeSelections:
     def __init__(self, ledger: Ledger, strategy: Strategy) -> None:
         self.ledger = ledger
         self.strategy: Strategy = strategy
         self.rotation = Rotation()
-        self._kept: dict[Hashable, Search] = {}
+        self._kept: dict[Hashable, NodeSelection] = {}
         self._revision = -1
 
-    def get(self, key: Hashable) -> Search | None:
-        revision = self.ledger.census.revision + self.ledger.groups.selector_revision
+    def get(self, key: Hashable) -> NodeSelection | None:
+        revision = self.ledger.topology.revision + self.ledger.selectors.selector_revision
         if revision != self._revision:
             self._revision = revision
             self._kept.clear()
         return self._kept.get(key)
 
-    def keep(self, key: Hashable, search: Search) -> Search:
+    def keep(self, key: Hashable, selection: NodeSelection) -> NodeSelection:
         # Claims change with every pod that uses one.
-        if not search.fit.newcomer.shape.claims:
-            self._kept[key] = search
-        return search
+        if not selection.fit.incoming.shape.claims:
+            self._kept[key] = selection
+        return selection
 
-    def ordinary(self, shape: Shape) -> Search:
+    def ordinary(self, shape: Shape) -> NodeSelection:
         """For a pod that no reservation is for."""
-        return self.get(shape) or self.keep(shape, self.new(Newcomer(self.ledger, shape)))
+        return self.get(shape) or self.keep(shape, self.new(IncomingPod(self.ledger, shape)))
 
-    def new(self, newcomer: Newcomer, extra: Sequence[Check] = ()) -> Search:
-        return Search(newcomer, self.strategy, self.rotation, extra)
+    def new(self, incoming: IncomingPod, extra: Sequence[Check] = ()) -> NodeSelection:
+        return NodeSelection(incoming, self.strategy, self.rotation, extra)
 
     def trim(self, *, idle: bool) -> None:
         """Call only between decisions."""
-        census = self.ledger.census
+        topology = self.ledger.topology
         most_searches, most_bytes = _IDLE_LIMITS if idle else _BUSY_LIMITS
-        census.sweep()
-        if len(self._kept) > most_searches or census.tally_bytes > most_bytes:
+        topology.sweep()
+        if len(self._kept) > most_searches or topology.tally_bytes > most_bytes:
             self._kept.clear()
-            census.forget_tallies()
+            topology.forget_tallies()

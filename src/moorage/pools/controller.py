@@ -9,15 +9,15 @@ from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.meta.objects import Object
 from moorage.api.pool_policy import PoolPolicy
 from moorage.ledger.writes import Writes
-from moorage.placement.select import Searches
+from moorage.placement.select import NodeSelections
 from moorage.pools.cohort.limits import Limits
 from moorage.pools.cohort.reclaim import owed_to
-from moorage.pools.cohort.recount import Recount
-from moorage.pools.disruption.controller import Disruption
+from moorage.pools.cohort.recount import OverQuotaRepair
+from moorage.pools.disruption.controller import DisruptionController
 from moorage.pools.disruption.drain import Drains
-from moorage.pools.karpenter.do_not_disrupt import Guards
-from moorage.pools.nodeclaim.lifecycle import Launches
-from moorage.pools.provisioning.provisioner import Buying
+from moorage.pools.karpenter.do_not_disrupt import DoNotDisrupt
+from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle
+from moorage.pools.provisioning.provisioner import Provisioner
 from moorage.pools.provisioning.reasons import why_no_node
 from moorage.pools.state import Inventory
 from moorage.pools.status import corrections
@@ -25,28 +25,30 @@ from moorage.pools.store import Store
 from moorage.pools.usher import Usher
 
 
-class Provisioner:
+class PoolController:
     """Unless it is `in_charge`, Karpenter gives nodes up and reports the pools' usage."""
 
     def __init__(
         self,
-        searches: Searches,
+        selections: NodeSelections,
         writes: Writes,
         usher: Usher,
         policy: PoolPolicy,
         *,
         in_charge: bool,
     ) -> None:
-        self._ledger, self._writes, self._in_charge = searches.ledger, writes, in_charge
+        self._ledger, self._writes, self._in_charge = selections.ledger, writes, in_charge
         self.inventory = Inventory()
         self.store = store = Store(self._ledger, self.inventory)
         self._limits = limits = Limits(store, writes, movable=policy.moves_limits or not in_charge)
-        self.launches = launches = Launches(store, writes, usher, in_charge=in_charge)
+        self.launches = launches = NodeClaimLifecycle(store, writes, usher, in_charge=in_charge)
         self.drains = drains = Drains(self._ledger, writes, self.inventory, limits)
-        self.buying = Buying(store, searches, limits, launches, drains, usher, policy)
-        self._disruption = Disruption(store, searches, writes, launches, drains, usher, policy)
-        self._recount = Recount(store, writes, limits, drains)
-        self._guards = Guards(store, writes, needed=not in_charge)
+        self.buying = Provisioner(store, selections, limits, launches, drains, usher, policy)
+        self._disruption = DisruptionController(
+            store, selections, writes, launches, drains, usher, policy
+        )
+        self._recount = OverQuotaRepair(store, writes, limits, drains)
+        self._guards = DoNotDisrupt(store, writes, needed=not in_charge)
         self._reported = -1
         self._moved_for: object = None
 
@@ -85,21 +87,21 @@ class Provisioner:
         self._guards.review(self.launches.expected)
 
     def could_buy_for(self, shape: Shape) -> bool:
-        purse = self.store.purse(self.store.showroom([shape]))
-        within_reach = purse.showroom.suiting(shape) & purse.within_means(borrowing=True)
-        return bool(within_reach.any()) or any(owed_to(shape, purse))
+        quotas = self.store.quotas(self.store.offerings([shape]))
+        within_reach = quotas.offerings.suiting(shape) & quotas.within_means(borrowing=True)
+        return bool(within_reach.any()) or any(owed_to(shape, quotas))
 
     def explain(self, shapes: Sequence[Shape]) -> dict[Shape, str]:
         if not (shapes and self.inventory.pools):
             return {}
-        purse = self.store.purse(self.store.showroom(shapes))
+        quotas = self.store.quotas(self.store.offerings(shapes))
         left = self.buying.left
         return {
             shape: f"launch: left to Karpenter, within the quota of NodePool/{left[shape]}."
             if shape in left
             else "launch: waiting for the limits to be moved."
             if shape in self.buying.awaiting
-            else why_no_node(shape, self.inventory, purse)
+            else why_no_node(shape, self.inventory, quotas)
             for shape in shapes
         }
 
@@ -117,7 +119,7 @@ class Provisioner:
         if self._reported != self.inventory.revision:
             self._reported = self.inventory.revision
             for patch in corrections(self.inventory, self.store.loans, of_pools=self._in_charge):
-                if self._writes.is_clear(patch.target.uid) and self.launches.is_stored(
+                if self._writes.can_write(patch.target.uid) and self.launches.is_stored(
                     patch.target
                 ):
                     self._writes.send(patch)

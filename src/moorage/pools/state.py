@@ -32,7 +32,7 @@ class Machine(NamedTuple):
     size: Resources  # Capacity, and one of `nodes`.
     allocatable: Resources
     created: float
-    marks: Labels
+    annotations: Labels
     claim: NodeClaim | None = None
     node: Node | None = None
 
@@ -52,7 +52,9 @@ class Machine(NamedTuple):
 
     @property
     def _drain_record(self) -> str:
-        return self.node.pooled.marks.get(DRAINING, "") if self.node and self.node.pooled else ""
+        return (
+            self.node.pooled.annotations.get(DRAINING, "") if self.node and self.node.pooled else ""
+        )
 
     @property
     def terminating(self) -> bool:
@@ -159,21 +161,26 @@ class Inventory:
         labels: Labels = {}
         capacity: Resources = {}
         allocatable: Resources = {}
-        marks: Labels = {}
+        annotations: Labels = {}
         if claim:
-            labels, marks = claim.labels, claim.annotations
+            labels, annotations = claim.labels, claim.annotations
             capacity, allocatable = claim.capacity, claim.allocatable or claim.capacity
             if not capacity and (product := self.catalog.product_for(claim)):
                 labels = {**product.labels, **labels}
                 capacity, allocatable = product.type.capacity, product.type.allocatable
         if node and node.pooled:
-            labels, marks = {**labels, **node.labels}, {**node.pooled.marks, **marks}
+            labels, annotations = (
+                {**labels, **node.labels},
+                {**node.pooled.annotations, **annotations},
+            )
             # A node lists its devices only once their plugins run.
             capacity = {**capacity, **{name: n for name, n in node.pooled.capacity.items() if n}}
         first = claim or node
         assert first
         size = {**capacity, NODES: 1}
-        return Machine(first.name, labels, size, allocatable, first.created, marks, claim, node)
+        return Machine(
+            first.name, labels, size, allocatable, first.created, annotations, claim, node
+        )
 
 
 def _keep(table: dict[K, V], key: K, item: V, exists: bool) -> None:

@@ -12,7 +12,7 @@ from moorage.api.karpenter.spec import Quantities
 from moorage.api.meta.objects import Object
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, format_resources
 from moorage.api.meta.selectors import Labels
-from moorage.api.moorage.cohort import Cohort, CohortStatus, MemberStatus
+from moorage.api.moorage.cohort import Cohort, CohortMemberStatus, CohortStatus
 from moorage.pools.cohort.loans import Loans
 from moorage.pools.cohort.quota import Account
 from moorage.pools.nodeclaim.template import format_price
@@ -56,9 +56,9 @@ def _machine_patches(machine: Machine, loans: Loans) -> Iterator[Patch]:
     if machine.claim:
         bearers.append((machine.claim, machine.claim.annotations))
     if machine.node and machine.node.pooled:
-        bearers.append((machine.node, machine.node.pooled.marks))
-    for target, marks in bearers:
-        if changes := {key: text for key, text in wanted.items() if marks.get(key) != text}:
+        bearers.append((machine.node, machine.node.pooled.annotations))
+    for target, annotations in bearers:
+        if changes := {key: text for key, text in wanted.items() if annotations.get(key) != text}:
             yield Patch(target, {"metadata": {"annotations": changes}})
 
 
@@ -71,7 +71,9 @@ def _pool_patches(pool: NodePool, account: Account) -> Iterator[Patch]:
 def _cohort_status(cohort: Cohort, loans: Loans) -> CohortStatus:
     accounts = accounts_of(cohort, loans)
     members = (
-        MemberStatus(a.member.pool, *map(_quantities, (counted_usage(a), +a.borrowed, +a.lent)))
+        CohortMemberStatus(
+            a.member.pool, *map(_quantities, (counted_usage(a), +a.borrowed, +a.lent))
+        )
         for a in accounts
     )
     return CohortStatus(

@@ -8,29 +8,29 @@ from moorage.api.core.pod import Shape
 from moorage.api.karpenter.labels import BORROWED_FROM
 from moorage.ledger.arrays import Rows
 from moorage.ledger.ledger import Ledger
-from moorage.pools.cohort.admission import Purse
+from moorage.pools.cohort.admission import QuotaSnapshot
 from moorage.pools.cohort.loans import Loans
-from moorage.pools.offerings.catalog import StockKey
+from moorage.pools.offerings.catalog import OfferingKey
 from moorage.pools.offerings.offerings import (
-    Offer,
-    Showroom,
+    Offerings,
+    PoolOffering,
     daemon_shapes,
     find_mentions,
     is_lost,
     offers_of,
     open_keys,
 )
-from moorage.pools.provisioning.solver import Shopping
+from moorage.pools.provisioning.solver import Solver
 from moorage.pools.state import Inventory, Machine
 
 
 class Store:
     def __init__(self, ledger: Ledger, inventory: Inventory) -> None:
         self.ledger, self.inventory = ledger, inventory
-        self.avoided: dict[StockKey, float] = {}  # Offerings that failed, and until when.
+        self.avoided: dict[OfferingKey, float] = {}  # Offerings that failed, and until when.
         # Machines that are wanted and have no claim yet. Their quota is set aside.
         self.intents: list[Machine] = []
-        self._showroom: tuple[object, Showroom] | None = None
+        self._offerings: tuple[object, Offerings] | None = None
         self._loans: tuple[int, Loans] | None = None
 
     @property
@@ -40,7 +40,7 @@ class Store:
             self._loans = self.inventory.revision, Loans(self.inventory)
         return self._loans[1]
 
-    def showroom(self, shapes: Iterable[Shape]) -> Showroom:
+    def offerings(self, shapes: Iterable[Shape]) -> Offerings:
         """With every value of the pools' own labels that these pods could tell apart."""
         inventory, catalog = self.inventory, self.inventory.catalog
         pools = [pool for _, pool in sorted(inventory.pools.items(), reverse=True) if pool.launches]
@@ -52,24 +52,24 @@ class Store:
             [(pool.uid, pool.annotations) for pool in pools],
             [each.template for each in daemons],
         )
-        if self._showroom is None or self._showroom[0] != key:
+        if self._offerings is None or self._offerings[0] != key:
             offers = [
                 offer
                 for pool in pools
                 for offer in offers_of(pool, catalog, mentions)
                 if not is_lost(offer)
             ]
-            self._showroom = key, Showroom(self.ledger, offers, daemon_shapes(daemons))
-        return self._showroom[1]
+            self._offerings = key, Offerings(self.ledger, offers, daemon_shapes(daemons))
+        return self._offerings[1]
 
-    def purse(
-        self, showroom: Showroom, without: Sequence[Machine] = (), withheld: Collection[str] = ()
-    ) -> Purse:
+    def quotas(
+        self, offerings: Offerings, without: Sequence[Machine] = (), withheld: Collection[str] = ()
+    ) -> QuotaSnapshot:
         """The quotas as they would be without some machines, and with some pools not lending."""
         loans = self.commitments(without)
         for pool in withheld:
             loans.accounts[pool].withheld = True
-        return Purse(showroom, loans, self.avoided)
+        return QuotaSnapshot(offerings, loans, self.avoided)
 
     def commitments(self, without: Sequence[Machine] = (), more: Sequence[Machine] = ()) -> Loans:
         """These still count a machine whose drain could be called off."""
@@ -84,17 +84,17 @@ class Store:
 
     def shopping(
         self,
-        showroom: Showroom,
+        offerings: Offerings,
         usable: Rows,
         *,
         borrowing: bool,
         without: Sequence[Machine] = (),
         withheld: Collection[str] = (),
-    ) -> Shopping:
-        new_purse = partial(self.purse, showroom, without, withheld)
-        return Shopping(self.ledger, new_purse, usable, borrowing=borrowing)
+    ) -> Solver:
+        new_quotas = partial(self.quotas, offerings, without, withheld)
+        return Solver(self.ledger, new_quotas, usable, borrowing=borrowing)
 
 
-def intent_to_buy(offer: Offer, lenders: Sequence[str], number: int) -> Machine:
-    marks = {BORROWED_FROM: ",".join(lenders)} if lenders else {}
-    return Machine(f"intent/{number}", offer.labels, offer.size, {}, math.inf, marks)
+def intent_to_buy(offer: PoolOffering, lenders: Sequence[str], number: int) -> Machine:
+    annotations = {BORROWED_FROM: ",".join(lenders)} if lenders else {}
+    return Machine(f"intent/{number}", offer.labels, offer.size, {}, math.inf, annotations)

@@ -20,7 +20,7 @@ from moorage.api.meta.wire import shown
 from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.catalogs import example
 from moorage.catalogs.spelling import hint
-from moorage.pools.offerings.catalog import Catalog, Product
+from moorage.pools.offerings.catalog import Catalog, InstanceOffering
 from moorage.questions.wording import counted, some
 from moorage.simulation import Cluster, add_documents
 from moorage.simulation.json_values import to_raw
@@ -98,7 +98,7 @@ def _add_nodes(cluster: Cluster, wanted: Counter[str], zones: Sequence[str]) -> 
 
 def _find_products(
     cluster: Cluster, kinds: Sequence[str], zones: Sequence[str]
-) -> dict[str, list[Product]]:
+) -> dict[str, list[InstanceOffering]]:
     """From the input's catalogs, or else from the example, which then joins them to price it."""
     given = _by_type(cluster.objects(InstanceCatalog))
     if not (missing := [kind for kind in kinds if kind not in given]):
@@ -112,8 +112,8 @@ def _find_products(
     return _by_type(cluster.objects(InstanceCatalog))
 
 
-def _by_type(catalogs: Sequence[InstanceCatalog]) -> dict[str, list[Product]]:
-    found: dict[str, list[Product]] = {}
+def _by_type(catalogs: Sequence[InstanceCatalog]) -> dict[str, list[InstanceOffering]]:
+    found: dict[str, list[InstanceOffering]] = {}
     for product in Catalog(catalogs).products.values():
         found.setdefault(product.type.name, []).append(product)
     return found
@@ -128,7 +128,9 @@ def _unknown_type(kind: str, known: Sequence[str]) -> InputError:
     )
 
 
-def _placeable(products: Sequence[Product], zones: Sequence[str]) -> list[Product]:
+def _placeable(
+    products: Sequence[InstanceOffering], zones: Sequence[str]
+) -> list[InstanceOffering]:
     """On the steadiest terms, and beside the input's nodes if the type is offered there."""
     near = [each for each in products if each.offering.zone in zones] or products
     terms = min((each.offering.capacity_type for each in near), key=_CAPACITY_TYPES.index)
@@ -142,7 +144,7 @@ def _node_names(kind: str) -> Iterator[str]:
     return (f"{stem}-{number}" for number in count(1))
 
 
-def _node(name: str, product: Product) -> Json:
+def _node(name: str, product: InstanceOffering) -> Json:
     return {
         "apiVersion": Node.kind.api_version,
         "kind": Node.kind.name,

@@ -35,7 +35,7 @@ def find_waiting(roll: RollCall) -> list[Waiting]:
 def why_pod_waits(pod: Pod) -> str:
     if gates := pod.shape.needs.spec.scheduling_gates:
         return f"Held by schedulingGates: {', '.join(gate.name for gate in gates)}."
-    return pod.refusal.message if pod.refusal else "Not yet tried."
+    return pod.condition.message if pod.condition else "Not yet tried."
 
 
 def why_reservation_waits(reservation: Reservation) -> str:

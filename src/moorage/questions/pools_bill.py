@@ -11,7 +11,7 @@ from moorage.api.karpenter.labels import DRAINING, NODES
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.pools.cohort.loans import Loans
 from moorage.pools.disruption.drain import DRIFTED, EMPTY, UNDERUTILIZED
-from moorage.pools.offerings.catalog import stock_key
+from moorage.pools.offerings.catalog import offering_key
 from moorage.pools.provisioning.pricing import lower_bound
 from moorage.pools.state import EXPIRED, RECLAIMED, Machine
 from moorage.pools.store import Store
@@ -94,12 +94,12 @@ class _History:
 
 def _drain(node: Node) -> Sequence[str]:
     """The reason, the time and the claims that replace it, if it is being drained."""
-    return node.pooled.marks.get(DRAINING, "").split() if node.pooled else ()
+    return node.pooled.annotations.get(DRAINING, "").split() if node.pooled else ()
 
 
 def _machine(node: Node) -> Machine:
     """As it is when in service."""
-    capacity, marks = (node.pooled.capacity, node.pooled.marks) if node.pooled else ({}, {})
+    capacity, marks = (node.pooled.capacity, node.pooled.annotations) if node.pooled else ({}, {})
     size = {**capacity, NODES: 1}
     return Machine(node.name, node.labels, size, node.allocatable, node.created, marks)
 
@@ -110,7 +110,7 @@ def price_nodes(store: Store, machines: dict[str, Machine]) -> dict[str, PricedN
     loans = Loans(inventory, sorted(machines.values(), key=lambda m: (m.created, m.name)))
     priced = {}
     for name, machine in sorted(machines.items()):
-        instance_type, zone, capacity_type = stock_key(machine.labels)
+        instance_type, zone, capacity_type = offering_key(machine.labels)
         priced[name] = PricedNode(
             name=name,
             pool=machine.pool,
@@ -129,7 +129,7 @@ def _bound(
 ) -> float:
     pods: Counter[Shape] = Counter()
     for flock in roll.flocks:
-        if not flock.shape.stays_with_node:
+        if not flock.shape.is_daemon_or_static:
             pods[flock.shape] += sum(name in nodes for name in flock.nodes)
     reserved = add_up(each.idle for each in reservations if each.node in nodes)
-    return lower_bound(store.showroom(+pods), +pods, reserved)
+    return lower_bound(store.offerings(+pods), +pods, reserved)

@@ -12,7 +12,7 @@ from moorage.engine import View
 from moorage.ledger.holds import Hold
 from moorage.placement.framework import Diagnosis
 from moorage.placement.plugins.node_resources import shortage
-from moorage.placement.select import Search
+from moorage.placement.select import NodeSelection
 from moorage.questions.answers import Refusal, Rule, Shortfall
 from moorage.questions.pending import why_pod_waits, why_reservation_waits
 from moorage.questions.rule_details import describe
@@ -31,56 +31,58 @@ def refuse_pods(view: View, pods: Sequence[Pod], cluster: str) -> list[Refusal]:
 
 
 def refuse_reservation(view: View, reservation: Reservation, cluster: str) -> Refusal:
-    search = view.reservations.siting.search_for(reservation)
+    selection = view.reservations.scheduler.selection_for(reservation)
     return Refusal(
         cluster=cluster,
         count=1,
         requests=format_resources(reservation.allocatable),
         message=why_reservation_waits(reservation),
         nodes=view.ledger.nodes.count,
-        rules=_rules(search, search.diagnose()),
+        rules=_rules(selection, selection.diagnose()),
         pools=_pools(view, reservation.shape),
     )
 
 
 def _refuse_pod(view: View, pod: Pod, count: int, cluster: str) -> Refusal:
-    search, is_tried = view.search_for(pod), not pod.shape.needs.spec.scheduling_gates
+    selection, is_tried = view.selection_for(pod), not pod.shape.needs.spec.scheduling_gates
     return Refusal(
         cluster=cluster,
         count=count,
         requests=format_resources(pod.shape.needs.requests),
         message=why_pod_waits(pod),
         nodes=view.ledger.nodes.count,
-        rules=_rules(search, search.diagnose()) if is_tried else [],
+        rules=_rules(selection, selection.diagnose()) if is_tried else [],
         reservations=list(_reservations(view, pod)) if is_tried else [],
-        pools=_pools(view, pod.shape) if is_tried and not search.fit.blocker else [],
+        pools=_pools(view, pod.shape) if is_tried and not selection.fit.blocker else [],
     )
 
 
-def _rules(search: Search, diagnosis: Diagnosis) -> list[Rule]:
-    newcomer = search.fit.newcomer
-    demand = {**newcomer.shape.needs.requests, PODS: 1}
+def _rules(selection: NodeSelection, diagnosis: Diagnosis) -> list[Rule]:
+    incoming = selection.fit.incoming
+    demand = {**incoming.shape.needs.requests, PODS: 1}
     scarce = {shortage(name): name for name in demand}
     rules = []
     for reason, count in (+diagnosis.reasons).most_common():
         rule = Rule(reason=reason, nodes=count)
         parts = [rows for why, rows in diagnosis.refused if why == reason]
         if reason in scarce:
-            rule = _shortage(rule, search, diagnosis, scarce[reason], demand[scarce[reason]])
+            rule = _shortage(rule, selection, diagnosis, scarce[reason], demand[scarce[reason]])
         elif parts:
-            detail = describe(reason, newcomer, np.concatenate(parts))
+            detail = describe(reason, incoming, np.concatenate(parts))
             rule = Rule(reason=reason, nodes=count, detail=detail)
         rules.append(rule)
     return rules
 
 
-def _shortage(rule: Rule, search: Search, diagnosis: Diagnosis, name: str, needed: int) -> Rule:
-    ledger, stock = search.ledger, search.ledger.room[name]
+def _shortage(
+    rule: Rule, selection: NodeSelection, diagnosis: Diagnosis, name: str, needed: int
+) -> Rule:
+    ledger, stock = selection.ledger, selection.ledger.resources[name]
     rows = diagnosis.weighed[stock.free[diagnosis.weighed] < needed]
     ranks = (-stock.allocatable[rows], -stock.reserved[rows], -np.maximum(stock.free[rows], 0))
     row = int(rows[np.lexsort(ranks)[0]])
     free, node = max(0, int(stock.free[row])), ledger.nodes[row]
-    own = set(search.fit.newcomer.lifted)
+    own = set(selection.fit.incoming.matched_holds)
     others = (hold for hold in ledger.holds_on.get(row, {}).values() if hold not in own)
     idle = {str(hold.reservation): n for hold in others if (n := hold.idle().get(name))}
     shortfall = Shortfall(
@@ -110,14 +112,14 @@ def _shortage(rule: Rule, search: Search, diagnosis: Diagnosis, name: str, neede
 
 
 def _reservations(view: View, pod: Pod) -> Iterator[str]:
-    book = view.reservations.book
+    book = view.reservations.cache
     owned = sorted(book.owners.under(book.owners.rules_for(pod)), key=lambda each: each.name)
     for reservation in owned[:_MOST_RESERVATIONS]:
         hold = book.holds.get(reservation.uid)
         yield f"{reservation} {_state(view, hold, pod) if hold else 'is itself pending'}"
     if others := owned[_MOST_RESERVATIONS:]:
         yield f"and {counted(len(others), 'more reservation')}"
-    if pod.shape.wish.affinity and not owned:
+    if pod.shape.reservation_options.affinity and not owned:
         yield "It must go into a reservation, and is an owner of none"
 
 
@@ -130,7 +132,7 @@ def _state(view: View, hold: Hold, pod: Pod) -> str:
 
 
 def _pools(view: View, shape: Shape) -> list[str]:
-    if view.pools is None or shape.stays_with_node or shape.wish.affinity:
+    if view.pools is None or shape.is_daemon_or_static or shape.reservation_options.affinity:
         return []
     remark = view.pools.explain([shape]).get(shape, "")
     return remark.removeprefix("launch: ").removesuffix(".").split("; ") if remark else []

@@ -7,7 +7,7 @@ from itertools import islice
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import OwnerRule, Reservation
 from moorage.api.meta.quantity import Resources
-from moorage.ledger.holds import Hold, Occupant, share
+from moorage.ledger.holds import Hold, PodInfo, share
 from moorage.questions.roll_call import RollCall, subject_of
 from moorage.questions.summary import ReservationUse
 from moorage.reservations.admission import is_adoptable
@@ -49,8 +49,8 @@ class Tenancy:
             for rule in shared:
                 self._owners[rule] += pods
             for pod in pods:
-                if pod.membership and pod.node:
-                    self._marked[pod.membership.uid].append(pod)
+                if pod.allocation and pod.node:
+                    self._marked[pod.allocation.uid].append(pod)
                 if index.names(pod):
                     for rule in set(index.rules_for(pod)).difference(shared):
                         self._owners[rule].append(pod)
@@ -59,7 +59,7 @@ class Tenancy:
         hold = Hold(reservation, 0, confirmed=True)
         members = self.marked_for(reservation) if reservation.node else []
         for pod in members:
-            hold.count(Occupant(pod, pod.shape, 0, pod.membership), +1)
+            hold.count(PodInfo(pod, pod.shape, 0, pod.allocation), +1)
         adoptable = None if reservation.adopts or reservation.ended else self._adoptable(hold)
         return ReservationUse(
             name=reservation.name,
@@ -69,7 +69,7 @@ class Tenancy:
             used=_without_zeros(hold.allocated),
             idle=_without_zeros(hold.idle()) if reservation.node else {},
             owners=tuple(map(subject_of, members)),
-            adopted=tuple(subject_of(p) for p in members if p.membership and p.membership.adopted),
+            adopted=tuple(subject_of(p) for p in members if p.allocation and p.allocation.adopted),
             could_adopt=subject_of(adoptable) if adoptable else None,
         )
 
@@ -96,7 +96,7 @@ class Tenancy:
         requests, node = pod.shape.needs.requests, self._nodes.get(pod.node)
         return (
             node is not None
-            and not (pod.membership and self._places.get(pod.membership.uid) == pod.node)
+            and not (pod.allocation and self._places.get(pod.allocation.uid) == pod.node)
             and all(share(requests, name) <= amount for name, amount in left.items())
             and is_adoptable(reservation, node, pod.shape)
         )

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable
 
-from moorage.api.core.pod_affinity import Term
+from moorage.api.core.pod_affinity import AffinityTerm
 from moorage.api.core.taints import OUT_OF_SERVICE
 from moorage.api.meta.selectors import HOSTNAME, Requirement, Selector
 from moorage.ledger.arrays import Rows
-from moorage.placement.framework import Newcomer
+from moorage.placement.framework import IncomingPod
 from moorage.placement.plugins import pod_topology_spread
 from moorage.placement.plugins.volume_binding import claims_of
 from moorage.questions.wording import counted, some, spelt, spelt_taint
@@ -15,41 +15,41 @@ from moorage.questions.wording import counted, some, spelt, spelt_taint
 _MOST_DOMAINS = 6
 
 
-def describe(reason: str, newcomer: Newcomer, rows: Rows) -> str:
+def describe(reason: str, incoming: IncomingPod, rows: Rows) -> str:
     """`rows` are the nodes that give the reason."""
     for words, describer in _DESCRIBERS:
         if words in reason:
-            return describer(newcomer, rows)
-    return _names(newcomer, rows)
+            return describer(incoming, rows)
+    return _names(incoming, rows)
 
 
-def _names(newcomer: Newcomer, rows: Rows) -> str:
-    return f"Refused by {_listed(newcomer, rows)}."
+def _names(incoming: IncomingPod, rows: Rows) -> str:
+    return f"Refused by {_listed(incoming, rows)}."
 
 
-def _listed(newcomer: Newcomer, rows: Rows) -> str:
-    return some(sorted(newcomer.ledger.nodes[row].name for row in rows.tolist()))
+def _listed(incoming: IncomingPod, rows: Rows) -> str:
+    return some(sorted(incoming.ledger.nodes[row].name for row in rows.tolist()))
 
 
-def _cordons(newcomer: Newcomer, rows: Rows) -> str:
-    return f"Cordoned: {_listed(newcomer, rows)}."
+def _cordons(incoming: IncomingPod, rows: Rows) -> str:
+    return f"Cordoned: {_listed(incoming, rows)}."
 
 
-def _taints(newcomer: Newcomer, rows: Rows) -> str:
+def _taints(incoming: IncomingPod, rows: Rows) -> str:
     counts: Counter[str] = Counter()
     for row in rows.tolist():
-        taints = newcomer.ledger.nodes[row].taints
+        taints = incoming.ledger.nodes[row].taints
         counts.update(
             spelt_taint(each)
             for each in [each for each in taints if each.key == OUT_OF_SERVICE] or taints
-            if each.is_hard and not each.is_tolerated(newcomer.shape.needs.tolerations)
+            if each.is_hard and not each.is_tolerated(incoming.shape.needs.tolerations)
         )
     found = [f"{taint} ({counted(count, 'node')})" for taint, count in counts.most_common()]
     return f"It does not tolerate {some(found)}."
 
 
-def _selector(newcomer: Newcomer, rows: Rows) -> str:
-    nodes, choice = newcomer.ledger.nodes, newcomer.shape.needs.nodes
+def _selector(incoming: IncomingPod, rows: Rows) -> str:
+    nodes, choice = incoming.ledger.nodes, incoming.shape.needs.nodes
     wanted = [spelt(choice.selector)] if choice.selector.requirements else []
     wanted += [" or ".join(map(spelt, choice.terms))] if choice.terms else []
     in_terms = (each for term in choice.terms for each in term.match_expressions)
@@ -58,24 +58,24 @@ def _selector(newcomer: Newcomer, rows: Rows) -> str:
         for each in dict.fromkeys((*choice.selector.requirements, *in_terms))
         if not nodes.selected_by(Selector((each,)), nodes.rows).any()
     ]
-    facts = "".join(f" {_on_offer(newcomer, rows, each)}" for each in unmet[:2])
+    facts = "".join(f" {_on_offer(incoming, rows, each)}" for each in unmet[:2])
     return f"It needs a node with {', and '.join(wanted)}.{facts}"
 
 
-def _on_offer(newcomer: Newcomer, rows: Rows, requirement: Requirement) -> str:
-    labels, key = [newcomer.ledger.nodes[row].labels for row in rows.tolist()], requirement.key
+def _on_offer(incoming: IncomingPod, rows: Rows, requirement: Requirement) -> str:
+    labels, key = [incoming.ledger.nodes[row].labels for row in rows.tolist()], requirement.key
     values = sorted({each[key] for each in labels if key in each})
     return f"For {key} they have {some(values)}." if values else f"No node has the label {key}."
 
 
-def _spread_keys(newcomer: Newcomer, rows: Rows) -> str:
-    keys = [each.topology_key for each in newcomer.shape.spreads if each.required]
-    return f"It spreads over {some(keys)}, which is not on {_listed(newcomer, rows)}."
+def _spread_keys(incoming: IncomingPod, rows: Rows) -> str:
+    keys = [each.topology_key for each in incoming.shape.spreads if each.required]
+    return f"It spreads over {some(keys)}, which is not on {_listed(incoming, rows)}."
 
 
-def _spread(newcomer: Newcomer, rows: Rows) -> str:
+def _spread(incoming: IncomingPod, rows: Rows) -> str:
     sentences = []
-    for rule, counts in pod_topology_spread.counts_by_domain(newcomer):
+    for rule, counts in pod_topology_spread.counts_by_domain(incoming):
         found = some([f"{name} has {n:,}" for name, n in sorted(counts.items())], _MOST_DOMAINS)
         if len(counts) > _MOST_DOMAINS:
             emptiest = min(counts, key=counts.__getitem__)
@@ -87,43 +87,51 @@ def _spread(newcomer: Newcomer, rows: Rows) -> str:
     return " ".join(sentences)
 
 
-def _attraction(newcomer: Newcomer, rows: Rows) -> str:
-    terms = [each for each in newcomer.shape.terms if each.required and not each.repels]
+def _attraction(incoming: IncomingPod, rows: Rows) -> str:
+    terms = [
+        each
+        for each in incoming.shape.terms
+        if each.required and not each.is_required_anti_affinity
+    ]
     return f"It must share {some(list(map(_neighbour, terms)))}."
 
 
-def _repulsion(newcomer: Newcomer, rows: Rows) -> str:
-    terms = [each for each in newcomer.shape.terms if each.repels]
+def _repulsion(incoming: IncomingPod, rows: Rows) -> str:
+    terms = [each for each in incoming.shape.terms if each.is_required_anti_affinity]
     return f"It must not share {some(list(map(_neighbour, terms)))}."
 
 
-def _objectors(newcomer: Newcomer, rows: Rows) -> str:
-    terms = [each for each in newcomer.ledger.census.terms_about(newcomer.shape) if each.repels]
+def _objectors(incoming: IncomingPod, rows: Rows) -> str:
+    terms = [
+        each
+        for each in incoming.ledger.topology.terms_about(incoming.shape)
+        if each.is_required_anti_affinity
+    ]
     return f"Pods that are there will not share {some(list(map(_neighbour, terms)))}."
 
 
-def _neighbour(term: Term) -> str:
+def _neighbour(term: AffinityTerm) -> str:
     place = "a node" if term.topology_key == HOSTNAME else f"a {term.topology_key}"
     return f"{place} with a pod that has {spelt(term.pods.labels)}"
 
 
-def _ports(newcomer: Newcomer, rows: Rows) -> str:
-    ports = [f"{each.port}/{each.protocol}" for each in newcomer.shape.needs.ports]
-    return f"It needs host port {some(ports)}, in use on {_listed(newcomer, rows)}."
+def _ports(incoming: IncomingPod, rows: Rows) -> str:
+    ports = [f"{each.port}/{each.protocol}" for each in incoming.shape.needs.ports]
+    return f"It needs host port {some(ports)}, in use on {_listed(incoming, rows)}."
 
 
-def _volumes(newcomer: Newcomer, rows: Rows) -> str:
-    storage, sentences = newcomer.ledger.storage, []
-    for claim in claims_of(storage, newcomer.shape):
+def _volumes(incoming: IncomingPod, rows: Rows) -> str:
+    storage, sentences = incoming.ledger.storage, []
+    for claim in claims_of(storage, incoming.shape):
         volume = storage.volume_for(claim) if claim.bound else None
         if volume and volume.node_terms:
             where = " or ".join(map(spelt, volume.node_terms))
             sentences.append(f"The volume of {claim} is only where {where}.")
-    return " ".join(sentences) or _names(newcomer, rows)
+    return " ".join(sentences) or _names(incoming, rows)
 
 
 # By words that tell the scheduler's reasons apart. The first that is found counts.
-_DESCRIBERS: tuple[tuple[str, Callable[[Newcomer, Rows], str]], ...] = (
+_DESCRIBERS: tuple[tuple[str, Callable[[IncomingPod, Rows], str]], ...] = (
     ("were unschedulable", _cordons),
     ("untolerated taint", _taints),
     ("PersistentVolume's node affinity", _volumes),

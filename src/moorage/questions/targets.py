@@ -11,7 +11,7 @@ from moorage.questions.roll_call import Flock, call_roll, subject_of, workload_n
 from moorage.questions.summary import Subject
 from moorage.questions.wording import located, some
 from moorage.questions.world import World
-from moorage.simulation import Cluster, Reference, Stored
+from moorage.simulation import Cluster, Reference, StoredObject
 from moorage.simulation.subjects import find_subject, is_named
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def _find_in(world: World, name: str, cluster: Cluster, text: str, namespace: st
     return Target(subject, name, Subject(*chain[-1][1:]), _maker(cluster, chain))
 
 
-def _propagated(hub: Cluster, stored: Stored) -> Target | None:
+def _propagated(hub: Cluster, stored: StoredObject) -> Target | None:
     from moorage.api.karmada.bindings import Binding  # Most plans have no fleet.
     from moorage.questions.fleet import workload_of
 

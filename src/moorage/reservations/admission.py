@@ -16,7 +16,7 @@ _NO_AFFINITY = ReservationAffinity()
 
 def objection(reservation: Reservation, node: Node, shape: Shape) -> str | None:
     """Why an owner may not use a reservation on this node, room aside, in Koordinator's words."""
-    affinity, requests = shape.wish.affinity or _NO_AFFINITY, shape.needs.requests
+    affinity, requests = shape.reservation_options.affinity or _NO_AFFINITY, shape.needs.requests
     if affinity.name and affinity.name != reservation.name:
         return "didn't match the requested reservation name"
     if not affinity.name:
@@ -29,7 +29,9 @@ def objection(reservation: Reservation, node: Node, shape: Shape) -> str | None:
         if affinity is not _NO_AFFINITY and not _is_selected(affinity, reservation, node):
             return "didn't match affinity rules"
     sizes = reservation.allocatable
-    if any(sizes.get(name) != requests.get(name) for name in shape.wish.exact_resources):
+    if any(
+        sizes.get(name) != requests.get(name) for name in shape.reservation_options.exact_resources
+    ):
         return "is not exact matched"
     return None
 
@@ -49,7 +51,7 @@ def is_capped(reservation: Reservation, resource: str) -> bool:
 def is_adoptable(reservation: Reservation, node: Node, shape: Shape) -> bool:
     """Whether an owner that runs outside any reservation may be taken in, room aside."""
     return (
-        not (shape.presence == "terminating" or shape.wish.ignores)
+        not (shape.presence == "terminating" or shape.reservation_options.ignores)
         and draws_on(reservation, shape.needs.requests)
         and objection(reservation, node, shape) is None
     )

@@ -6,15 +6,17 @@ from moorage.api.core.pod import Shape
 from moorage.api.koordinator.reservation import OwnerRule, Reservation
 from moorage.ledger.holds import Hold
 from moorage.ledger.writes import Writes
-from moorage.reservations.cache import Book
+from moorage.reservations.cache import ReservationCache
 from moorage.reservations.moves import Moves
 from moorage.reservations.owners import names_a_pod
-from moorage.reservations.scheduling import Siting
+from moorage.reservations.scheduling import ReservationScheduler
 
 
 class Adopter:
-    def __init__(self, book: Book, siting: Siting, moves: Moves, writes: Writes) -> None:
-        self._book, self._siting, self._moves, self._writes = book, siting, moves, writes
+    def __init__(
+        self, cache: ReservationCache, scheduler: ReservationScheduler, moves: Moves, writes: Writes
+    ) -> None:
+        self._cache, self._scheduler, self._moves, self._writes = cache, scheduler, moves, writes
         self._due: dict[str, None] = {}
         self._blocked: dict[str, None] = {}  # Empty, and with no room where its owners run.
 
@@ -38,11 +40,11 @@ class Adopter:
         due, self._due = self._due, {}
         awaited: set[OwnerRule] = set()
         for shape in (waiting_shapes or ()) if due else ():
-            awaited.update(self._book.owners.rules_for_shape(shape))
+            awaited.update(self._cache.owners.rules_for_shape(shape))
         ready = []
         for uid in due:
             self._blocked.pop(uid, None)
-            hold = self._book.holds.get(uid)
+            hold = self._cache.holds.get(uid)
             if hold is None or not (hold.is_open and hold.reservation.adopts):
                 continue
             rules = hold.reservation.owners
@@ -56,19 +58,19 @@ class Adopter:
         return [hold.reservation.uid for hold in started]
 
     def _adopt_in_place(self, hold: Hold) -> bool:
-        adoptees = self._siting.adoption(hold.reservation).into(hold)
+        adoptees = self._scheduler.adoption(hold.reservation).into(hold)
         self._moves.adopt(hold, adoptees)
         return bool(adoptees)
 
     def _move(self, hold: Hold) -> bool:
         reservation = hold.reservation
-        is_busy = self._moves.is_marking(reservation.uid) or not self._writes.is_clear(
+        is_busy = self._moves.is_marking(reservation.uid) or not self._writes.can_write(
             reservation.uid
         )
         if hold.members or is_busy:
             return False
-        adoption = self._siting.adoption(reservation)
-        site = adoption.best_site(self._siting.search_for(reservation).fit, leaving=hold)
+        adoption = self._scheduler.adoption(reservation)
+        site = adoption.best_site(self._scheduler.selection_for(reservation).fit, leaving=hold)
         if site is None:
             self._blocked[reservation.uid] = None
             return False

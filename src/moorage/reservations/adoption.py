@@ -10,9 +10,9 @@ from moorage.api.koordinator.reservation import PRE_ALLOCATION_REQUIRED, OwnerRu
 from moorage.api.meta.objects import is_true
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.api.meta.selectors import Selector
-from moorage.ledger.holds import Hold, Occupant, share
+from moorage.ledger.holds import Hold, PodInfo, share
 from moorage.ledger.ledger import Ledger
-from moorage.ledger.topology import Population
+from moorage.ledger.topology import ShapePods
 from moorage.ledger.writes import Writes
 from moorage.placement.filter import Fit
 from moorage.placement.select import SHORTLIST
@@ -24,9 +24,9 @@ _ANY_PRE_ALLOCATABLE = OwnerRule(Selector.of({PRE_ALLOCATABLE: "true"}), None, N
 _MOST_COMBINATIONS = 256
 
 
-class Site(NamedTuple):
+class ReservationPlacement(NamedTuple):
     row: int
-    adoptees: list[Occupant]
+    adoptees: list[PodInfo]
 
 
 class Adoption:
@@ -46,12 +46,12 @@ class Adoption:
         elif not reservation.adopts:
             self._rules = tuple(rule for rule in self._rules if rule.labels)
 
-    def into(self, hold: Hold) -> list[Occupant]:
+    def into(self, hold: Hold) -> list[PodInfo]:
         """Those on the hold's node that fit what it has left."""
         left = {name: hold.left(name) for name in hold.usable}
         return self._in_turn(*self._candidates(left, hold.row)) if any(left.values()) else []
 
-    def best_site(self, fit: Fit, leaving: Hold | None = None) -> Site | None:
+    def best_site(self, fit: Fit, leaving: Hold | None = None) -> ReservationPlacement | None:
         """The node where running owners fill it best, and what they do not cover fits."""
         sizes, best, best_fullness, compared = self._reservation.usable, None, -1, 0
         for row in self._rows():
@@ -71,8 +71,8 @@ class Adoption:
         return [row for row in self._rows() if self._covering(row, fit)]
 
     def _site(
-        self, fit: Fit, row: int, adoptees: list[Occupant], leaving: Hold | None
-    ) -> Site | None:
+        self, fit: Fit, row: int, adoptees: list[PodInfo], leaving: Hold | None
+    ) -> ReservationPlacement | None:
         """Adoptees end up inside the reservation, so it needs to fit only without them."""
         ledger = self._ledger
         with ledger.trial():
@@ -82,12 +82,12 @@ class Adoption:
                 ledger.remove(adoptee)
                 # Pre-allocation takes no more pods than it must.
                 if (count == len(adoptees) or not self._reservation.adopts) and fit.admits(row):
-                    return Site(row, adoptees[:count])
+                    return ReservationPlacement(row, adoptees[:count])
         return None
 
-    def _covering(self, row: int, fit: Fit) -> list[Occupant]:
+    def _covering(self, row: int, fit: Fit) -> list[PodInfo]:
         """Whom to adopt on arrival: the largest, unless only others leave a rest that fits."""
-        reservation, room = self._reservation, self._ledger.room
+        reservation, room = self._reservation, self._ledger.resources
         candidates, left = self._candidates(dict(reservation.usable), row)
         adoptees = self._in_turn(candidates, left)
         if not reservation.adopts or len(adoptees) == len(candidates):
@@ -111,7 +111,7 @@ class Adoption:
                 return needed + chosen
         return adoptees
 
-    def _in_the_way(self, candidates: list[Occupant], row: int, fit: Fit) -> list[Occupant]:
+    def _in_the_way(self, candidates: list[PodInfo], row: int, fit: Fit) -> list[PodInfo]:
         """Those that keep it off the node unless it adopts them, as by having its host port."""
         if fit.admits_given_room(row):
             return []
@@ -126,18 +126,18 @@ class Adoption:
                     found.append(candidate)
         return found
 
-    def _candidates(self, left: Resources, row: int) -> tuple[list[Occupant], Resources]:
+    def _candidates(self, left: Resources, row: int) -> tuple[list[PodInfo], Resources]:
         """Those that could be adopted, best first, and how much of `left` is there for them."""
         candidates, shapes = [], self._shapes
-        occupants = self._ledger.occupants_on[row].values()
-        for occupant in [each for each in occupants if each.shape in shapes or each.pod.membership]:
-            if self._is_candidate(occupant):
-                candidates.append(occupant)
-            elif self._is_marked(occupant.pod) and self._ledger.hold_of(occupant) is None:
-                left = _less(left, occupant)  # Unfit to choose, yet a member on arrival.
+        occupants = self._ledger.pods_on[row].values()
+        for pod_info in [each for each in occupants if each.shape in shapes or each.pod.allocation]:
+            if self._is_candidate(pod_info):
+                candidates.append(pod_info)
+            elif self._is_marked(pod_info.pod) and self._ledger.hold_of(pod_info) is None:
+                left = _less(left, pod_info)  # Unfit to choose, yet a member on arrival.
         return sorted(candidates, key=self._precedence), left
 
-    def _in_turn(self, candidates: list[Occupant], left: Resources) -> list[Occupant]:
+    def _in_turn(self, candidates: list[PodInfo], left: Resources) -> list[PodInfo]:
         adoptees = []
         for candidate in candidates:
             rest = _less(left, candidate)
@@ -148,37 +148,37 @@ class Adoption:
                     break
         return adoptees
 
-    def _precedence(self, candidate: Occupant) -> tuple[object, ...]:
+    def _precedence(self, candidate: PodInfo) -> tuple[object, ...]:
         pod, shape = candidate.pod, candidate.shape
         return (
             not self._is_marked(pod),  # It becomes a member on arrival, chosen or not.
-            -shape.wish.pre_allocation_rank if self._by_rank else 0,
+            -shape.reservation_options.pre_allocation_rank if self._by_rank else 0,
             -fullness(self._reservation.usable, {}, shape.needs.requests),
             pod.created,
             pod.key,
         )
 
-    def _is_candidate(self, occupant: Occupant) -> bool:
-        pod, shape, reservation = occupant.pod, occupant.shape, self._reservation
+    def _is_candidate(self, pod_info: PodInfo) -> bool:
+        pod, shape, reservation = pod_info.pod, pod_info.shape, self._reservation
         for rule in self._rules:
             if matches(rule, pod):
                 break
         else:
             return False
-        node = self._ledger.nodes.nodes[occupant.row]
-        is_unmarked = not (pod.membership and pod.membership.uid) or self._is_marked(pod)
+        node = self._ledger.nodes.nodes[pod_info.row]
+        is_unmarked = not (pod.allocation and pod.allocation.uid) or self._is_marked(pod)
         return (
             bool(pod.node)
             and node is not None
             and (is_unmarked or reservation.adopts)
-            and self._ledger.hold_of(occupant) is None
-            and self._writes.is_clear(pod.uid)
+            and self._ledger.hold_of(pod_info) is None
+            and self._writes.can_write(pod.uid)
             and is_adoptable(reservation, node, shape)
         )
 
     def _is_marked(self, pod: Pod) -> bool:
         """Left so by a move that was cut short."""
-        return pod.membership is not None and pod.membership.uid == self._reservation.uid
+        return pod.allocation is not None and pod.allocation.uid == self._reservation.uid
 
     def _rows(self) -> Iterator[int]:
         seen: set[int] = set()
@@ -190,12 +190,12 @@ class Adoption:
 
     def _rows_matching(self, rule: OwnerRule) -> Iterable[int]:
         if names_a_pod(rule):
-            return [each.row for each in self._ledger.occupants.values() if matches(rule, each.pod)]
+            return [each.row for each in self._ledger.pods.values() if matches(rule, each.pod)]
         # Sorted, since trials reorder a population's rows.
         return (row for each in self._populations(rule) for row in sorted(each.rows))
 
-    def _populations(self, rule: OwnerRule) -> Iterator[Population]:
-        populations = self._ledger.census.with_labels(rule.labels or Selector())
+    def _populations(self, rule: OwnerRule) -> Iterator[ShapePods]:
+        populations = self._ledger.topology.with_labels(rule.labels or Selector())
         return (each for each in populations if matches_shape(rule, each.shape))
 
     @cached_property
@@ -205,10 +205,10 @@ class Adoption:
 
 
 def _combinations(
-    candidates: list[Occupant], left: Resources
-) -> Iterator[tuple[list[Occupant], Resources]]:
+    candidates: list[PodInfo], left: Resources
+) -> Iterator[tuple[list[PodInfo], Resources]]:
     """Sets of pods that fit in `left`, one for each distinct rest that they leave of it."""
-    found: dict[tuple[int, ...], tuple[list[Occupant], Resources]] = {(): ([], left)}
+    found: dict[tuple[int, ...], tuple[list[PodInfo], Resources]] = {(): ([], left)}
     for candidate in candidates:
         for chosen, before in list(found.values()):
             rest = _less(before, candidate)
@@ -220,8 +220,8 @@ def _combinations(
             return
 
 
-def _less(left: Resources, occupant: Occupant) -> Resources:
-    requests = occupant.shape.needs.requests
+def _less(left: Resources, pod_info: PodInfo) -> Resources:
+    requests = pod_info.shape.needs.requests
     return {name: amount - share(requests, name) for name, amount in left.items()}
 
 

@@ -8,7 +8,7 @@ from moorage.ledger.ledger import Ledger
 from moorage.reservations.owners import OwnerIndex
 
 
-class Book:
+class ReservationCache:
     def __init__(self, ledger: Ledger, serves: Callable[[str], bool]) -> None:
         self.ledger = ledger
         self.reservations: dict[str, Reservation] = {}

@@ -8,15 +8,15 @@ from moorage.api.actions import Delete
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.koordinator.reservation import OwnerRule, Reservation, ReservationStatus
 from moorage.ledger.holds import Hold
-from moorage.ledger.ledger import Changes
+from moorage.ledger.ledger import LedgerChanges
 from moorage.ledger.writes import Writes
-from moorage.placement.select import Searches
+from moorage.placement.select import NodeSelections
 from moorage.reservations import status
 from moorage.reservations.adopter import Adopter
-from moorage.reservations.cache import Book
+from moorage.reservations.cache import ReservationCache
 from moorage.reservations.moves import Moves
-from moorage.reservations.scheduling import Siting
-from moorage.reservations.waiting import Waiting
+from moorage.reservations.scheduling import ReservationScheduler
+from moorage.reservations.waiting import PendingReservations
 
 _KEPT_AFTER_ENDING_SECONDS = 24 * 3600
 _JUST_AFTER_SECONDS = 0.001
@@ -24,20 +24,20 @@ _JUST_AFTER_SECONDS = 0.001
 _RELEASE_PATIENCE_SECONDS = 2
 
 
-class Lifecycle:
+class ReservationController:
     def __init__(
         self,
-        searches: Searches,
+        selections: NodeSelections,
         writes: Writes,
         serves: Callable[[str], bool],
         refresh_seconds: float,
     ) -> None:
-        self.book = book = Book(searches.ledger, serves)
-        self._ledger, self._writes = searches.ledger, writes
-        self.siting = siting = Siting(searches, writes)
-        self._moves = Moves(book, writes)
-        self._adopter = Adopter(book, siting, self._moves, writes)
-        self._waiting = Waiting(book, siting, self._moves, writes, refresh_seconds)
+        self.cache = cache = ReservationCache(selections.ledger, serves)
+        self._ledger, self._writes = selections.ledger, writes
+        self.scheduler = scheduler = ReservationScheduler(selections, writes)
+        self._moves = Moves(cache, writes)
+        self._adopter = Adopter(cache, scheduler, self._moves, writes)
+        self._waiting = PendingReservations(cache, scheduler, self._moves, writes, refresh_seconds)
         self._to_review: dict[str, None] = {}
         self._to_report: dict[str, None] = {}
         self._timers: list[tuple[float, str]] = []
@@ -68,20 +68,20 @@ class Lifecycle:
         return max(self._releasing.values(), default=-math.inf) + _RELEASE_PATIENCE_SECONDS
 
     def see(self, reservation: Reservation) -> None:
-        uid, before = reservation.uid, self.book.holds.get(reservation.uid)
+        uid, before = reservation.uid, self.cache.holds.get(reservation.uid)
         self._to_review[uid] = None
         # An arrival outlives an edit that changes no terms: its status is only written again.
-        if not self.book.refresh(reservation):
+        if not self.cache.refresh(reservation):
             self._moves.end_arrival(uid)
-            self.book.record(reservation)
-            after = self.book.holds.get(uid)
+            self.cache.record(reservation)
+            after = self.cache.holds.get(uid)
             if before and after and before.row == after.row:
                 self._moves.restore_promises(before, after)
             self._waiting.discard(uid)
 
     def forget(self, uid: str) -> None:
         self._moves.end_arrival(uid)
-        self.book.forget(uid)
+        self.cache.forget(uid)
         self._waiting.discard(uid)
         for each in (self._grants, self._releasing, self._timer_of):
             each.pop(uid, None)
@@ -99,30 +99,30 @@ class Lifecycle:
         if hold := self._moves.settle_mark(pod, exists=exists):
             self._to_review[hold.reservation.uid] = None
         self.note_grant(pod)
-        if exists and self.book.owners:
+        if exists and self.cache.owners:
             self._note_strays((pod,))
 
     def note_grant(self, pod: Pod) -> None:
-        membership = pod.membership
-        if membership and not membership.adopted:
-            self._grants.setdefault(membership.uid, {})[pod.uid] = pod
-            self._to_review[membership.uid] = None
+        allocation = pod.allocation
+        if allocation and not allocation.adopted:
+            self._grants.setdefault(allocation.uid, {})[pod.uid] = pod
+            self._to_review[allocation.uid] = None
 
     def note_joining(self, hold: Hold, now: float) -> None:
         if not hold.is_open:
             self._releasing.setdefault(hold.reservation.uid, now)
 
-    def follow(self, changes: Changes) -> None:
+    def follow(self, changes: LedgerChanges) -> None:
         for hold in changes.holds:
             self._to_review[hold.reservation.uid] = None
         for name in changes.nodes:
-            self._to_review.update(dict.fromkeys(self.book.stored_on.get(name, ())))
+            self._to_review.update(dict.fromkeys(self.cache.stored_on.get(name, ())))
         if changes.freed_rows or changes.everything:
             self._waiting.wake_all()
             self._adopter.wake_blocked()
         self._note_strays(member.pod for member in changes.released)
         strays, self._strays = self._strays, {}
-        for reservation in self.book.owners.under(strays):
+        for reservation in self.cache.owners.under(strays):
             if reservation.adopts or reservation.spec.pre_allocation:
                 self._waiting.wake(reservation.uid)
                 self._adopter.look_at(reservation)
@@ -136,7 +136,7 @@ class Lifecycle:
                 self._to_review[uid] = None
         to_review, self._to_review = self._to_review, {}
         for uid in to_review:
-            if reservation := self.book.reservations.get(uid):
+            if reservation := self.cache.reservations.get(uid):
                 self._review(reservation, now)
             else:
                 self._grants.pop(uid, None)
@@ -145,7 +145,7 @@ class Lifecycle:
     def adopt(self, now: float, waiting_shapes: Iterable[Shape] | None = None) -> None:
         for uid in self._adopter.run(waiting_shapes):
             self._releasing.setdefault(uid, now)
-            if uid in self.book.arriving:
+            if uid in self.cache.arriving:
                 self._moves.finish_arrival_if_ready(uid, now)
 
     def wake_stale(self, now: float) -> None:
@@ -156,9 +156,9 @@ class Lifecycle:
         self._waiting.report(now)
         to_report, self._to_report = self._to_report, {}
         for uid in to_report:
-            hold = self.book.holds.get(uid)
+            hold = self.cache.holds.get(uid)
             # Whatever keeps one from being reported now ends in another review.
-            if hold and not hold.closed and self._writes.is_clear(uid):
+            if hold and not hold.closed and self._writes.can_write(uid):
                 reservation = hold.reservation
                 members = status.stored_members(hold)
                 wanted = status.available(reservation, reservation.node, members, now)
@@ -166,14 +166,14 @@ class Lifecycle:
                     self._writes.send(status.patch(reservation, wanted))
 
     def _review(self, reservation: Reservation, now: float) -> None:
-        uid, hold = reservation.uid, self.book.holds.get(reservation.uid)
-        is_ours = self.book.is_ours(reservation)
+        uid, hold = reservation.uid, self.cache.holds.get(reservation.uid)
+        is_ours = self.cache.is_ours(reservation)
         if not (is_ours and hold and reservation.spec.allocate_once):
             self._grants.pop(uid, None)
         ending = self._ending(reservation, now) if is_ours and not reservation.ended else None
         if (ending or self._moves.lost_its_way(uid)) and self._writes.in_flight(uid) is None:
             self._moves.end_arrival(uid)
-        is_moving = uid in self.book.arriving
+        is_moving = uid in self.cache.arriving
         if hold:
             self._set_closed(hold, not is_ours or is_moving or ending is not None)
         if is_ours and hold and (not hold.is_open or hold.promised):
@@ -188,8 +188,8 @@ class Lifecycle:
         elif ending:
             self._waiting.discard(uid)
             if is_moving:
-                self._set_closed(self.book.arriving[uid], True)
-            if self._writes.is_clear(uid):
+                self._set_closed(self.cache.arriving[uid], True)
+            if self._writes.can_write(uid):
                 self._writes.send(status.patch(reservation, ending))
         else:
             self._review_at(uid, reservation.deadline)
@@ -197,23 +197,27 @@ class Lifecycle:
 
     def _go_on(self, reservation: Reservation, now: float) -> None:
         uid = reservation.uid
-        if uid in self.book.arriving:
+        if uid in self.cache.arriving:
             self._moves.finish_arrival_if_ready(uid, now)
         elif reservation.node:
             self._to_report[uid] = None
             self._adopter.look_at(reservation)
-        elif reservation.terminating or self._writes.is_resting(uid) or self._moves.is_marking(uid):
+        elif (
+            reservation.terminating
+            or self._writes.is_backing_off(uid)
+            or self._moves.is_marking(uid)
+        ):
             self._waiting.discard(uid)
         else:
             self._waiting.add(uid)
 
     def _ending(self, reservation: Reservation, now: float) -> ReservationStatus | None:
-        hold = self.book.holds.get(reservation.uid)
+        hold = self.cache.holds.get(reservation.uid)
         if hold and reservation.spec.allocate_once:
             members = status.stored_members(hold)
             granted = self._grants.get(reservation.uid, {})
             owners = {uid: pod for uid, pod in granted.items() if pod.node == reservation.node}
-            if owners or any(pod.membership and not pod.membership.adopted for pod in members):
+            if owners or any(pod.allocation and not pod.allocation.adopted for pod in members):
                 owners |= {pod.uid: pod for pod in members}
                 return status.succeeded(reservation, owners.values(), now)
         if now > reservation.deadline or self._lost_its_node(reservation):
@@ -224,7 +228,7 @@ class Lifecycle:
         kept_until = (reservation.ended_at or reservation.created) + _KEPT_AFTER_ENDING_SECONDS
         if now <= kept_until and not self._lost_its_node(reservation):
             self._review_at(reservation.uid, kept_until)
-        elif not reservation.terminating and self._writes.is_clear(reservation.uid):
+        elif not reservation.terminating and self._writes.can_write(reservation.uid):
             self._writes.send(Delete(reservation))
 
     def _lost_its_node(self, reservation: Reservation) -> bool:
@@ -244,5 +248,5 @@ class Lifecycle:
 
     def _note_strays(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
-            for rule in self.book.owners.rules_for(pod):
+            for rule in self.cache.owners.rules_for(pod):
                 self._strays[rule] = None

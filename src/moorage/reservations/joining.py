@@ -8,40 +8,46 @@ from moorage.api.core.pod import Shape
 from moorage.api.meta.quantity import PODS
 from moorage.ledger.arrays import as_rows
 from moorage.ledger.holds import Hold
-from moorage.placement.framework import Diagnosis, Newcomer
+from moorage.placement.framework import Diagnosis, IncomingPod
 from moorage.placement.plugins.node_resources import shortage
-from moorage.placement.select import SHORTLIST, Search, Searches, Spot
+from moorage.placement.select import SHORTLIST, NodeSelection, NodeSelections, PodPlacement
 from moorage.reservations.admission import draws_on, fullness, overflows
-from moorage.reservations.offer import Offer, order_of
+from moorage.reservations.offer import MatchedReservations, order_of
 
 _NO_RESERVATION = "node(s) no reservations match reservation affinity"
 # In a cluster too large to score whole, this many reservations that fit are compared.
 _ENOUGH_HOLDS = 16
 
 
-class OwnerSearch(Search):
-    def __init__(self, searches: Searches, shape: Shape, offer: Offer) -> None:
-        newcomer = Newcomer(searches.ledger, shape, offer.holds)
-        super().__init__(newcomer, searches.strategy, searches.rotation)
+class OwnerSearch(NodeSelection):
+    def __init__(
+        self, selections: NodeSelections, shape: Shape, offer: MatchedReservations
+    ) -> None:
+        incoming = IncomingPod(selections.ledger, shape, offer.holds)
+        super().__init__(incoming, selections.strategy, selections.rotation)
         self._offer = offer
         self._requests = shape.needs.requests
-        self._affinity = shape.wish.affinity
+        self._affinity = shape.reservation_options.affinity
         # Holds that had room when last tried. Room only shrinks until some is freed.
         self._hopeful = offer.everything
         self._hopeful_since = -1
 
-    def choose(self) -> Spot | None:
-        if spot := self._best_of(self._attractive_holds()):
-            return spot
+    def choose(self) -> PodPlacement | None:
+        if placement := self._best_of(self._attractive_holds()):
+            return placement
         # A reservation with nothing left draws nobody, but is joined by an owner that lands on it.
-        if self._affinity is None and (spot := super().choose()):
-            return self.spot_on(spot.row) if spot.row in self._offer.by_row else spot
+        if self._affinity is None and (placement := super().choose()):
+            return (
+                self.placement_on(placement.row)
+                if placement.row in self._offer.by_row
+                else placement
+            )
         return self._best_of(list(filter(self._admits, self._offer.holds)))
 
-    def spot_on(self, row: int) -> Spot | None:
+    def placement_on(self, row: int) -> PodPlacement | None:
         if holds := list(filter(self._admits, self._offer.by_row.get(row, ()))):
-            return Spot(row, min(holds, key=self._rank))
-        return None if self._affinity else super().spot_on(row)
+            return PodPlacement(row, min(holds, key=self._rank))
+        return None if self._affinity else super().placement_on(row)
 
     def diagnose(self) -> Diagnosis:
         fit, offer = self.fit, self._offer
@@ -81,7 +87,7 @@ class OwnerSearch(Search):
             return []
         if len(self._hopeful) > _ENOUGH_HOLDS:
             self._hopeful = self._offer.promising(
-                self._hopeful, self.fit.allowed.mask, self.ledger.room, self._requests
+                self._hopeful, self.fit.allowed.mask, self.ledger.resources, self._requests
             )
         enough = _ENOUGH_HOLDS if self.ledger.nodes.count > SHORTLIST else math.inf
         fitting: list[Hold] = []
@@ -98,9 +104,9 @@ class OwnerSearch(Search):
             self._hopeful = np.delete(self._hopeful, hopeless)
         return fitting
 
-    def _best_of(self, holds: list[Hold]) -> Spot | None:
+    def _best_of(self, holds: list[Hold]) -> PodPlacement | None:
         if len(holds) < 2:
-            return Spot(holds[0].row, holds[0]) if holds else None
+            return PodPlacement(holds[0].row, holds[0]) if holds else None
         ranks = [self._rank(hold) for hold in holds]
         best = min(ranks)
         tied: dict[int, Hold] = {}
@@ -108,7 +114,7 @@ class OwnerSearch(Search):
             if rank == best:
                 tied.setdefault(hold.row, hold)
         row = self.best(as_rows(list(tied)))
-        return Spot(row, tied[row])
+        return PodPlacement(row, tied[row])
 
     def _rank(self, hold: Hold) -> tuple[float, int]:
         return order_of(hold), -fullness(

@@ -10,11 +10,11 @@ import numpy as np
 from moorage.api.meta.quantity import Resources
 from moorage.ledger.arrays import Mask, Rows, as_rows
 from moorage.ledger.holds import Hold
-from moorage.ledger.resources import Room
+from moorage.ledger.resources import NodeResources
 from moorage.reservations.admission import is_capped
 
 
-class Offer:
+class MatchedReservations:
     def __init__(self, holds: Iterable[Hold], objections: Counter[str]) -> None:
         self.holds = sorted(holds, key=lambda hold: (order_of(hold), hold.reservation.name))
         self.everything: Rows = np.arange(len(self.holds))  # Indexes into `holds`.
@@ -24,7 +24,9 @@ class Offer:
             self.by_row.setdefault(hold.row, []).append(hold)
         self._capping: dict[str, Mask] = {}
 
-    def promising(self, indexes: Rows, allowed: Mask, room: Room, requests: Resources) -> Rows:
+    def promising(
+        self, indexes: Rows, allowed: Mask, room: NodeResources, requests: Resources
+    ) -> Rows:
         """Drop in bulk the holds that are out of reach, or whose node has too little idle."""
         rows = self._rows[indexes]
         attracts, has_room = self._ordered[indexes], allowed[rows]

@@ -6,38 +6,40 @@ from msgspec.structs import replace
 from moorage.api.koordinator.reservation import Reservation
 from moorage.ledger.arrays import Mask, Rows
 from moorage.ledger.writes import Writes
-from moorage.placement.framework import Check, Newcomer, each_row
-from moorage.placement.select import Search, Searches
-from moorage.reservations.adoption import Adoption, Site, needs_adoptee
+from moorage.placement.framework import Check, IncomingPod, each_row
+from moorage.placement.select import NodeSelection, NodeSelections
+from moorage.reservations.adoption import Adoption, ReservationPlacement, needs_adoptee
 
 
-class Siting:
-    def __init__(self, searches: Searches, writes: Writes) -> None:
-        self._searches, self._ledger, self._writes = searches, searches.ledger, writes
+class ReservationScheduler:
+    def __init__(self, selections: NodeSelections, writes: Writes) -> None:
+        self._selections, self._ledger, self._writes = selections, selections.ledger, writes
         self.bought: dict[str, str] = {}  # The node that was bought for each, by uid.
-        self._hopeless: tuple[Search, int] | None = None  # A search that failed, and its stamp.
+        self._hopeless: tuple[NodeSelection, int] | None = (
+            None  # A search that failed, and its stamp.
+        )
 
     def adoption(self, reservation: Reservation) -> Adoption:
         return Adoption(self._ledger, self._writes, reservation)
 
-    def first_site(self, reservation: Reservation) -> Site | None:
-        search = self.search_for(reservation)
+    def first_site(self, reservation: Reservation) -> ReservationPlacement | None:
+        selection = self.selection_for(reservation)
         if reservation.adopts or reservation.spec.pre_allocation:
-            site = self.adoption(reservation).best_site(search.fit)
+            site = self.adoption(reservation).best_site(selection.fit)
             if site or needs_adoptee(reservation):
                 return site
         row = self._ledger.nodes.row_of.get(self.bought.pop(reservation.uid, ""))
-        if row is not None and search.spot_on(row):
-            return Site(row, [])
-        if self._hopeless == (search, self._ledger.stamp):
+        if row is not None and selection.placement_on(row):
+            return ReservationPlacement(row, [])
+        if self._hopeless == (selection, self._ledger.generation):
             return None
-        if spot := search.choose():
-            return Site(spot.row, [])
-        self._hopeless = search, self._ledger.stamp
+        if placement := selection.choose():
+            return ReservationPlacement(placement.row, [])
+        self._hopeless = selection, self._ledger.generation
         return None
 
     def explain(self, reservation: Reservation) -> str:
-        fit, nodes = self.search_for(reservation).fit, self._ledger.nodes
+        fit, nodes = self.selection_for(reservation).fit, self._ledger.nodes
         if fit.blocker or not needs_adoptee(reservation):
             return fit.diagnose().message(nodes.count)
         hopeful = np.isin(nodes.rows, self.adoption(reservation).rows_with_candidates(fit))
@@ -50,17 +52,19 @@ class Siting:
             diagnosis.reasons[reason] = len(rows) - refused
         return diagnosis.message(nodes.count)
 
-    def search_for(self, reservation: Reservation, *, expected_too: bool = False) -> Search:
+    def selection_for(
+        self, reservation: Reservation, *, expected_too: bool = False
+    ) -> NodeSelection:
         shape, pinned = reservation.shape, reservation.pinned_node
         if reservation.allocatable != shape.needs.requests:
             # Once placed, it keeps its size whatever the template has come to say.
             shape = replace(shape, needs=replace(shape.needs, requests=reservation.allocatable))
         has_policy = reservation.spec.allocate_policy is not None
         key = (shape, pinned, has_policy, expected_too)
-        return self._searches.get(key) or self._searches.keep(
+        return self._selections.get(key) or self._selections.keep(
             key,
-            self._searches.new(
-                Newcomer(self._ledger, shape), self._checks(pinned, has_policy, expected_too)
+            self._selections.new(
+                IncomingPod(self._ledger, shape), self._checks(pinned, has_policy, expected_too)
             ),
         )
 
@@ -71,7 +75,7 @@ class Siting:
             return np.equal(rows, ledger.nodes.row_of.get(pinned, -1))
 
         def agrees(rows: Rows) -> Mask:
-            others = ledger.uses.of_policy(not has_policy)
+            others = ledger.exclusive.of_policy(not has_policy)
             if not others:
                 return np.ones(len(rows), dtype=np.bool_)
             return ~each_row(others.__contains__)(rows)

@@ -52,7 +52,7 @@ def stored_members(hold: Hold) -> list[Pod]:
     """The members that the API server is known to have bound and marked."""
     members = hold.members.values()
     return [
-        each.pod for each in members if each.pod.node and each.pod.membership == each.membership
+        each.pod for each in members if each.pod.node and each.pod.allocation == each.allocation
     ]
 
 

@@ -5,16 +5,21 @@ import math
 from moorage.api.koordinator.reservation import Reservation
 from moorage.ledger.writes import Writes
 from moorage.reservations import status
-from moorage.reservations.cache import Book
+from moorage.reservations.cache import ReservationCache
 from moorage.reservations.moves import Moves
-from moorage.reservations.scheduling import Siting
+from moorage.reservations.scheduling import ReservationScheduler
 
 
-class Waiting:
+class PendingReservations:
     def __init__(
-        self, book: Book, siting: Siting, moves: Moves, writes: Writes, refresh_seconds: float
+        self,
+        cache: ReservationCache,
+        scheduler: ReservationScheduler,
+        moves: Moves,
+        writes: Writes,
+        refresh_seconds: float,
     ) -> None:
-        self._book, self._siting, self._moves, self._writes = book, siting, moves, writes
+        self._cache, self._scheduler, self._moves, self._writes = cache, scheduler, moves, writes
         self._refresh_seconds = refresh_seconds
         self._tickets: dict[str, int] = {}
         self._next_ticket = 0
@@ -28,7 +33,7 @@ class Waiting:
         return bool(self._due)
 
     def unplaced(self) -> list[Reservation]:
-        return sorted((self._book.reservations[uid] for uid in self._tried), key=self._turn)
+        return sorted((self._cache.reservations[uid] for uid in self._tried), key=self._turn)
 
     def add(self, uid: str) -> None:
         self._next_ticket += 1
@@ -49,33 +54,37 @@ class Waiting:
 
     def place(self, now: float) -> None:
         due, self._due = self._due, set()
-        for reservation in sorted((self._book.reservations[uid] for uid in due), key=self._turn):
+        for reservation in sorted((self._cache.reservations[uid] for uid in due), key=self._turn):
             uid = reservation.uid
-            if site := self._siting.first_site(reservation):
+            if site := self._scheduler.first_site(reservation):
                 self._tried.pop(uid, None)
                 self._moves.begin_arrival(reservation, site)
                 self._moves.finish_arrival_if_ready(uid, now)
             else:
-                self._tried[uid] = self._book.ledger.stamp
+                self._tried[uid] = self._cache.ledger.generation
 
     def wake_stale(self, now: float) -> None:
         """Wake those that a new pod may have helped, or whose message is due for a refresh."""
         self.next_refresh = math.inf
-        for uid, stamp in self._tried.items():
-            if stamp != self._book.ledger.stamp:
-                shape, refresh = self._book.reservations[uid].shape, self._refresh_time(uid)
+        for uid, generation in self._tried.items():
+            if generation != self._cache.ledger.generation:
+                shape, refresh = self._cache.reservations[uid].shape, self._refresh_time(uid)
                 if shape.terms or shape.spreads or refresh <= now:
                     self._due.add(uid)
                 else:
                     self.next_refresh = min(self.next_refresh, refresh)
 
     def report(self, now: float) -> None:
-        stamp = self._book.ledger.stamp
-        for uid in filter(self._writes.is_clear, self._tried):
-            reservation, explained = self._book.reservations[uid], self._explained.get(uid)
-            if not explained or (explained[0] != stamp and self._refresh_time(uid) <= now):
-                explained = self._explained[uid] = stamp, now, self._siting.explain(reservation)
-            elif explained[0] != stamp:
+        generation = self._cache.ledger.generation
+        for uid in filter(self._writes.can_write, self._tried):
+            reservation, explained = self._cache.reservations[uid], self._explained.get(uid)
+            if not explained or (explained[0] != generation and self._refresh_time(uid) <= now):
+                explained = self._explained[uid] = (
+                    generation,
+                    now,
+                    self._scheduler.explain(reservation),
+                )
+            elif explained[0] != generation:
                 self.next_refresh = min(self.next_refresh, self._refresh_time(uid))
             wanted = status.pending(reservation, explained[2], now)
             if wanted != reservation.status:

@@ -8,7 +8,7 @@ from moorage import simulation
 from moorage.api.meta.documents import Document, Json, Note
 from moorage.sandbox import starter
 from moorage.sandbox.kubelets import FINISHED
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
 _NODE = ("", "Node")
@@ -61,7 +61,7 @@ def prepare(documents: Sequence[Document], notes: list[Note]) -> list[Manifest]:
     return with_machines(manifests_of(simulation.load(documents, now=time.time()), notes), notes)
 
 
-def manifests_of(cluster: Iterable[Stored], notes: list[Note]) -> list[Manifest]:
+def manifests_of(cluster: Iterable[StoredObject], notes: list[Note]) -> list[Manifest]:
     manifests = []
     for stored in cluster:
         body = stored.document()

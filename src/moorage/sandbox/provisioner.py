@@ -3,7 +3,7 @@
 import msgspec
 
 from moorage.api.core.node import parse_node
-from moorage.api.core.storage import Claim, StorageClass, parse_claim, parse_class
+from moorage.api.core.storage import PersistentVolumeClaim, StorageClass, parse_claim, parse_class
 from moorage.api.meta.documents import Json
 from moorage.api.meta.selectors import NodeTerm
 from moorage.sandbox.client import Client
@@ -51,7 +51,7 @@ def tend_volume(client: Client, volume: Json) -> None:
         client.request("DELETE", f"{VOLUMES}/{metadata['name']}")
 
 
-def _reach(client: Client, claim: Claim, of_class: StorageClass) -> Json | None:
+def _reach(client: Client, claim: PersistentVolumeClaim, of_class: StorageClass) -> Json | None:
     """The same nodes as in a plan."""
     terms = of_class.node_terms
     if claim.selected_node:

@@ -5,15 +5,20 @@ from dataclasses import dataclass, field
 
 from moorage.api.actions import Bind, Patch
 from moorage.api.core.pod import Pod
-from moorage.api.core.storage import BOUND_BY_CONTROLLER, SELECTED_NODE, Claim, Volume
-from moorage.api.koordinator.annotations import Membership
+from moorage.api.core.storage import (
+    BOUND_BY_CONTROLLER,
+    SELECTED_NODE,
+    PersistentVolume,
+    PersistentVolumeClaim,
+)
+from moorage.api.koordinator.annotations import Allocation
 from moorage.api.meta.documents import Json
-from moorage.ledger.holds import Occupant
+from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import VolumeChoice
 from moorage.ledger.writes import Writes
 from moorage.placement.plugins.volume_binding import choose_volumes, volumes_allow
-from moorage.placement.select import Spot
+from moorage.placement.select import PodPlacement
 
 _VOLUME_PATIENCE_SECONDS = 600
 
@@ -24,7 +29,7 @@ class _WithdrawnError(Exception):
 
 @dataclass
 class _Held:
-    occupant: Occupant
+    pod_info: PodInfo
     choices: list[VolumeChoice]
     deadline: float
     seen_selected: set[str] = field(default_factory=set)
@@ -41,21 +46,21 @@ class Binder:
     def next_deadline(self) -> float:
         return next(iter(self._held.values())).deadline if self._held else math.inf
 
-    def bind(self, pod: Pod, spot: Spot, now: float) -> None:
+    def bind(self, pod: Pod, placement: PodPlacement, now: float) -> None:
         """The pod takes its room at once."""
-        ledger, (row, hold) = self._ledger, spot
-        membership = Membership(hold.reservation.name, hold.reservation.uid) if hold else None
-        occupant = Occupant(pod, pod.shape, row, membership)
+        ledger, (row, hold) = self._ledger, placement
+        allocation = Allocation(hold.reservation.name, hold.reservation.uid) if hold else None
+        pod_info = PodInfo(pod, pod.shape, row, allocation)
         if row in ledger.expected:
-            ledger.put(occupant)
+            ledger.put(pod_info)
             self.early[pod.uid] = None
             return
         choices = choose_volumes(ledger, pod.shape, row) if pod.shape.claims else []
-        ledger.put(occupant)
+        ledger.put(pod_info)
         if not choices and (hold is None or hold.confirmed):
-            self._send(occupant)
+            self._send(pod_info)
             return
-        held = self._held[pod.uid] = _Held(occupant, choices, now + _VOLUME_PATIENCE_SECONDS)
+        held = self._held[pod.uid] = _Held(pod_info, choices, now + _VOLUME_PATIENCE_SECONDS)
         for choice in choices:
             ledger.storage.choose(choice)
             self._has_volume(held, choice)
@@ -87,26 +92,26 @@ class Binder:
             try:
                 if self._is_ready(held, now):
                     self.drop(uid)
-                    self._send(held.occupant)
+                    self._send(held.pod_info)
             except _WithdrawnError:
-                withdrawn.append(held.occupant.pod)
+                withdrawn.append(held.pod_info.pod)
         return withdrawn
 
-    def _send(self, occupant: Occupant) -> None:
-        node = self._ledger.nodes.names[occupant.row]
-        self._writes.send(Bind(occupant.pod, node, occupant.membership))
+    def _send(self, pod_info: PodInfo) -> None:
+        node = self._ledger.nodes.names[pod_info.row]
+        self._writes.send(Bind(pod_info.pod, node, pod_info.allocation))
 
     def _is_ready(self, held: _Held, now: float) -> bool:
-        ledger, occupant = self._ledger, held.occupant
-        hold = ledger.hold_of(occupant)
-        lost_its_hold = occupant.membership and (hold is None or hold.closed)
-        if lost_its_hold or now >= held.deadline or ledger.nodes.nodes[occupant.row] is None:
+        ledger, pod_info = self._ledger, held.pod_info
+        hold = ledger.hold_of(pod_info)
+        lost_its_hold = pod_info.allocation and (hold is None or hold.closed)
+        if lost_its_hold or now >= held.deadline or ledger.nodes.nodes[pod_info.row] is None:
             raise _WithdrawnError
         # A list, so that one claim's wait does not delay another's write.
         have_volumes = [self._has_volume(held, choice) for choice in held.choices]
         if not all(have_volumes) or (hold and not hold.confirmed):
             return False
-        if held.choices and not volumes_allow(ledger, occupant.shape, occupant.row):
+        if held.choices and not volumes_allow(ledger, pod_info.shape, pod_info.row):
             raise _WithdrawnError
         return True
 
@@ -123,15 +128,17 @@ class Binder:
             held.seen_selected.add(claim.name)
         elif claim.selected_node or claim.name in held.seen_selected:
             raise _WithdrawnError  # A provisioner removes the annotation to ask for another node.
-        elif self._writes.is_clear(claim.uid):
+        elif self._writes.can_write(claim.uid):
             annotations = {SELECTED_NODE: choice.node}
             self._writes.send(Patch(claim, {"metadata": {"annotations": annotations}}))
         return False
 
-    def _ask_for_volume(self, claim: Claim, volume: Volume | None) -> None:
+    def _ask_for_volume(
+        self, claim: PersistentVolumeClaim, volume: PersistentVolume | None
+    ) -> None:
         if volume is None or (volume.claim and not volume.is_for(claim)):
             raise _WithdrawnError
-        if (volume.claim and volume.claim.uid) or not self._writes.is_clear(volume.uid):
+        if (volume.claim and volume.claim.uid) or not self._writes.can_write(volume.uid):
             return
         reference = {"apiVersion": "v1", "kind": claim.kind.name, "uid": claim.uid}
         patch: Json = {

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from moorage.api.core.pod import Pod
-from moorage.api.koordinator.annotations import Membership
-from moorage.ledger.holds import Hold, Occupant
+from moorage.api.koordinator.annotations import Allocation
+from moorage.ledger.holds import Hold, PodInfo
 from moorage.ledger.ledger import Ledger
 
 # A victim that is not terminating by then was never deleted.
@@ -16,7 +16,7 @@ _DELETION_PATIENCE_SECONDS = 10
 class Nominations:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self.nominees: dict[str, Occupant] = {}
+        self.nominees: dict[str, PodInfo] = {}
         self._doomed: dict[str, float] = {}  # Deadlines, earliest first.
 
     @property
@@ -36,8 +36,8 @@ class Nominations:
             self._ledger.remove(self.nominees.pop(pod.uid))
         if node:
             # As if adopted, since waiting for a single-use reservation does not use it up.
-            inside = Membership(uid=hold.reservation.uid, adopted=True) if hold else None
-            nominee = Occupant(pod, pod.shape.as_nominated(), self._ledger.row_of(node), inside)
+            inside = Allocation(uid=hold.reservation.uid, adopted=True) if hold else None
+            nominee = PodInfo(pod, pod.shape.as_nominated(), self._ledger.row_of(node), inside)
             self.nominees[pod.uid] = nominee
             self._ledger.add(nominee)
 
@@ -70,7 +70,7 @@ class Nominations:
         nominee = self.nominees.get(pod.uid)
         return nominee is not None and any(
             each.pod.priority < pod.priority and self._is_leaving(each.pod)
-            for each in self._ledger.occupants_on[nominee.row].values()
+            for each in self._ledger.pods_on[nominee.row].values()
         )
 
     def _is_leaving(self, pod: Pod) -> bool:

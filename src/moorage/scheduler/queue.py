@@ -9,10 +9,10 @@ from itertools import count
 from moorage.api.core.pod import Pod, Shape
 
 # Ends in a serial number, so that the uid or the line after it is never compared.
-_Entry = tuple[int, float, int, int, "str | Line"]
+_Entry = tuple[int, float, int, int, "str | EquivalenceClass"]
 
 
-class Line:
+class EquivalenceClass:
     """Pods that fit nowhere, and for the same reasons. One attempt answers for them all."""
 
     def __init__(self, key: Hashable) -> None:
@@ -20,22 +20,22 @@ class Line:
         self.uids: dict[str, None] = {}
         self.entries: list[_Entry] = []
         self.awake = False
-        self.tried_stamp = -1
+        self.tried_generation = -1
         self.needs_only_room = False
         self.put_off_preempting = False  # Until it is known that no node can be bought.
         self.remark = ""  # Why none can be.
         self.awaits_claim = False  # Karpenter must not hear of its pods meanwhile.
         self.message = ""
-        self.explained_stamp = -1
+        self.explained_generation = -1
         self.explained_at = -math.inf
         self.unreported: dict[str, None] = {}
 
 
-class Queue:
+class SchedulingQueue:
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}  # As last observed, whether queued or decided.
-        self.lines: dict[Hashable, Line] = {}
-        self.line_of: dict[str, Line] = {}
+        self.lines: dict[Hashable, EquivalenceClass] = {}
+        self.line_of: dict[str, EquivalenceClass] = {}
         self.shapes: Counter[Shape] = Counter()  # Of `pods`.
         self.parkings = 0
         self._heap: list[_Entry] = []
@@ -98,11 +98,11 @@ class Queue:
                 return self.pods[str(head[-1])]
         return None
 
-    def park(self, pod: Pod, key: Hashable) -> Line:
+    def park(self, pod: Pod, key: Hashable) -> EquivalenceClass:
         line = self.line_of.get(pod.uid)
         if line is None or line.key != key:
             self.withdraw(pod.uid)
-            line = self.lines.get(key) or self.lines.setdefault(key, Line(key))
+            line = self.lines.get(key) or self.lines.setdefault(key, EquivalenceClass(key))
             self.line_of[pod.uid] = line
             self.parkings += 1
             line.uids[pod.uid] = line.unreported[pod.uid] = None
@@ -110,7 +110,7 @@ class Queue:
         line.awake = False
         return line
 
-    def wake(self, line: Line) -> None:
+    def wake(self, line: EquivalenceClass) -> None:
         if not line.awake:
             line.awake = True
             self._call(line)
@@ -123,15 +123,15 @@ class Queue:
         """The pods of all lines, in their order."""
         return [self.pods[uid] for uid in sorted(self.line_of, key=self._entry_of.__getitem__)]
 
-    def first_of(self, line: Line) -> Pod:
+    def first_of(self, line: EquivalenceClass) -> Pod:
         return self.pods[next(iter(line.uids))]
 
-    def _call(self, line: Line) -> None:
+    def _call(self, line: EquivalenceClass) -> None:
         """Put the line in the queue, at its first pod's place."""
         priority, created, ticket, _, _ = self._head(line)
         heapq.heappush(self._heap, (priority, created, ticket, next(self._serials), line))
 
-    def _head(self, line: Line) -> _Entry:
+    def _head(self, line: EquivalenceClass) -> _Entry:
         while self._entry_of.get(str(line.entries[0][-1])) is not line.entries[0]:
             heapq.heappop(line.entries)
         return line.entries[0]

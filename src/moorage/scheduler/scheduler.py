@@ -3,62 +3,62 @@
 from collections.abc import Callable, Hashable
 
 from moorage.api.actions import Preempt
-from moorage.api.core.pod import UNSCHEDULABLE, Pod, Refusal, Shape
-from moorage.ledger.holds import Occupant
+from moorage.api.core.pod import UNSCHEDULABLE, Pod, PodScheduledCondition, Shape
+from moorage.ledger.holds import PodInfo
 from moorage.ledger.writes import Writes
 from moorage.placement.plugins.node_affinity import named_nodes
 from moorage.placement.preemption import Preemptor
-from moorage.placement.select import Search, Searches, Spot
-from moorage.reservations.controller import Lifecycle
-from moorage.reservations.offers import Offers
+from moorage.placement.select import NodeSelection, NodeSelections, PodPlacement
+from moorage.reservations.controller import ReservationController
+from moorage.reservations.offers import OwnerSelections
 from moorage.scheduler.binder import Binder
 from moorage.scheduler.preemptors import Nominations
-from moorage.scheduler.queue import Queue
-from moorage.scheduler.unschedulable import Backlog
+from moorage.scheduler.queue import SchedulingQueue
+from moorage.scheduler.unschedulable import UnschedulablePods
 
 
 class Scheduler:
     def __init__(
         self,
-        searches: Searches,
+        selections: NodeSelections,
         writes: Writes,
-        reservations: Lifecycle,
+        reservations: ReservationController,
         serves: Callable[[str], bool],
         refresh_seconds: float,
     ) -> None:
-        self._ledger = ledger = searches.ledger
+        self._ledger = ledger = selections.ledger
         self._writes, self._reservations, self._serves = writes, reservations, serves
-        self.search_for = Offers(reservations.book, searches).search_for
+        self.selection_for = OwnerSelections(reservations.cache, selections).selection_for
         self._preemptor = Preemptor(ledger)
         self.now = 0.0
         self.is_stalled = False  # The first pod in the queue waits for room about to come free.
         self.may_launch_for: Callable[[Shape], bool] = lambda _: False
-        self.queue = Queue()
+        self.queue = SchedulingQueue()
         self.binder = Binder(ledger, writes)
         self.nominations = Nominations(ledger)
-        self.backlog = Backlog(
+        self.unschedulable = UnschedulablePods(
             ledger,
             writes,
             self.queue,
             self.nominations,
             self._preemptor,
-            self.search_for,
+            self.selection_for,
             refresh_seconds,
         )
 
     def see_bound(self, pod: Pod) -> None:
         self._stop_deciding(pod)
         ledger = self._ledger
-        ledger.put(Occupant(pod, pod.shape, ledger.row_of(pod.node), pod.membership))
+        ledger.put(PodInfo(pod, pod.shape, ledger.row_of(pod.node), pod.allocation))
         if pod.shape.presence == "terminating":
             self.nominations.see_leaving(pod.uid)
 
     def see_unbound(self, pod: Pod) -> None:
         """Any binding decided from an earlier version of it can no longer land."""
         needs, queue, nominations = pod.shape.needs, self.queue, self.nominations
-        if occupant := self._ledger.occupants.get(pod.uid):
-            if pod.uid in self.binder.early and occupant.shape is pod.shape:
-                self._ledger.put(Occupant(pod, pod.shape, occupant.row))  # None has been sent.
+        if pod_info := self._ledger.pods.get(pod.uid):
+            if pod.uid in self.binder.early and pod_info.shape is pod.shape:
+                self._ledger.put(PodInfo(pod, pod.shape, pod_info.row))  # None has been sent.
                 queue.pods[pod.uid] = pod
                 return
             self.undo(pod)
@@ -77,24 +77,24 @@ class Scheduler:
     def forget(self, pod: Pod) -> None:
         self._stop_deciding(pod)
         self.nominations.see_leaving(pod.uid)
-        if occupant := self._ledger.occupants.get(pod.uid):
-            self._ledger.remove(occupant)
+        if pod_info := self._ledger.pods.get(pod.uid):
+            self._ledger.remove(pod_info)
 
     def undo(self, pod: Pod) -> None:
         """Give back the room taken for a pod that has not been bound."""
         self.binder.drop(pod.uid)
-        occupant = self._ledger.occupants.get(pod.uid)
-        if occupant and pod.uid not in self.nominations.nominees:
-            self._ledger.remove(occupant)
+        pod_info = self._ledger.pods.get(pod.uid)
+        if pod_info and pod.uid not in self.nominations.nominees:
+            self._ledger.remove(pod_info)
 
     def retry(self, uid: str) -> None:
         """A write to this pod may now be tried again."""
         pod = self.queue.pods.get(uid)
-        if pod and (uid not in self._ledger.occupants or uid in self.nominations.nominees):
+        if pod and (uid not in self._ledger.pods or uid in self.nominations.nominees):
             self.queue.see(pod)
 
     def review_held(self, now: float) -> None:
-        for pod in self.binder.review(now, self._reservations.book.revision):
+        for pod in self.binder.review(now, self._reservations.cache.revision):
             self.undo(pod)
             self.queue.push(pod)
 
@@ -108,56 +108,58 @@ class Scheduler:
                 break
             if queue.lines and self._joins_a_line(pod):
                 continue
-            search = self.search_for(pod)
-            spot = self._choose(pod, search) if self.nominations.nominees else search.choose()
-            if spot is None:
-                if not self._give_up(pod, search, now):
+            selection = self.selection_for(pod)
+            placement = (
+                self._choose(pod, selection) if self.nominations.nominees else selection.choose()
+            )
+            if placement is None:
+                if not self._give_up(pod, selection, now):
                     return False
-            elif writes.is_resting(pod.uid):
+            elif writes.is_backing_off(pod.uid):
                 queue.withdraw(pod.uid)  # It is queued again when its rest is over.
             else:
-                self._bind(pod, spot, now)
+                self._bind(pod, placement, now)
         return True
 
     def seat(self, pod: Pod, row: int) -> bool:
         """Give a pod the node that was chosen for it elsewhere, if it fits there."""
         # A seat on a node that is yet to come needs no write.
-        is_put_off = self._writes.is_resting(pod.uid) and row not in self._ledger.expected
-        if is_put_off or pod.uid in self._ledger.occupants:
+        is_put_off = self._writes.is_backing_off(pod.uid) and row not in self._ledger.expected
+        if is_put_off or pod.uid in self._ledger.pods:
             return False
-        spot = self.search_for(pod).spot_on(row)
-        if spot:
+        placement = self.selection_for(pod).placement_on(row)
+        if placement:
             self.queue.withdraw(pod.uid)
-            self._bind(pod, spot, self.now)
-        return spot is not None
+            self._bind(pod, placement, self.now)
+        return placement is not None
 
     def move_in(self, moves: dict[int, int | None]) -> None:
         """Bind the pods of expected nodes to the real ones, after the daemons of those."""
         ledger, arrived = self._ledger, set(moves.values())
-        early = [ledger.occupants[uid] for uid in self.binder.early]
+        early = [ledger.pods[uid] for uid in self.binder.early]
         early = [each for each in early if each.row in moves]
-        for occupant in early:
-            self.undo(occupant.pod)
-        daemons = {shape for shape in self.queue.shapes if shape.stays_with_node}
+        for pod_info in early:
+            self.undo(pod_info.pod)
+        daemons = {shape for shape in self.queue.shapes if shape.is_daemon_or_static}
         for pod in [pod for pod in self.queue.pods.values() if pod.shape in daemons]:
             for name in named_nodes(pod.shape.needs.nodes) or ():
                 if ledger.nodes.row_of.get(name, -1) in arrived:
                     self.seat(pod, ledger.row_of(name))
         for pod, row in ((each.pod, moves[each.row]) for each in early):
             # Its rules about other pods were met when it was packed, and it has counted since.
-            if row is not None and self.search_for(pod).fit.still_admits(row):
-                self._bind(pod, Spot(row), self.now)
+            if row is not None and self.selection_for(pod).fit.still_admits(row):
+                self._bind(pod, PodPlacement(row), self.now)
             else:
                 self.queue.push(pod)
 
-    def _bind(self, pod: Pod, spot: Spot, now: float) -> None:
+    def _bind(self, pod: Pod, placement: PodPlacement, now: float) -> None:
         if self.queue.lines:
             self.queue.withdraw(pod.uid)
         if self.nominations.nominees:
             self.nominations.nominate(pod, "")
-        self.binder.bind(pod, spot, now)
-        if spot.hold:
-            self._reservations.note_joining(spot.hold, now)
+        self.binder.bind(pod, placement, now)
+        if placement.hold:
+            self._reservations.note_joining(placement.hold, now)
 
     def _stop_deciding(self, pod: Pod) -> None:
         self.queue.forget(pod.uid)
@@ -166,7 +168,7 @@ class Scheduler:
             self.nominations.nominate(pod, "")
 
     def _line_key(self, pod: Pod) -> Hashable:
-        is_special = pod.uid in self.nominations.nominees or self._reservations.book.owners.names(
+        is_special = pod.uid in self.nominations.nominees or self._reservations.cache.owners.names(
             pod
         )
         return pod.uid if is_special else pod.shape
@@ -178,13 +180,13 @@ class Scheduler:
         self.queue.park(pod, line.key)
         return True
 
-    def _choose(self, pod: Pod, search: Search) -> Spot | None:
+    def _choose(self, pod: Pod, selection: NodeSelection) -> PodPlacement | None:
         nominee = self.nominations.nominees.get(pod.uid)
         with self.nominations.as_seen_by(pod):
-            return (nominee and search.spot_on(nominee.row)) or search.choose()
+            return (nominee and selection.placement_on(nominee.row)) or selection.choose()
 
-    def _give_up(self, pod: Pod, search: Search, now: float) -> bool:
-        may_preempt = self._preemptor.could_help(search) and not self.nominations.awaits_victims(
+    def _give_up(self, pod: Pod, selection: NodeSelection, now: float) -> bool:
+        may_preempt = self._preemptor.could_help(selection) and not self.nominations.awaits_victims(
             pod
         )
         if may_preempt:
@@ -194,32 +196,38 @@ class Scheduler:
                 self.queue.push(pod)
             self.is_stalled = True
             return False
-        if may_preempt and not pod.shape.wish.affinity and self.may_launch_for(pod.shape):
+        if (
+            may_preempt
+            and not pod.shape.reservation_options.affinity
+            and self.may_launch_for(pod.shape)
+        ):
             self.nominations.nominate(pod, "")
-            self._park(pod, search)
+            self._park(pod, selection)
             self.queue.line_of[pod.uid].put_off_preempting = True
             return True
-        if may_preempt and self._preempt(pod, search, now):
-            self._park(pod, search)
+        if may_preempt and self._preempt(pod, selection, now):
+            self._park(pod, selection)
             return False
         if not self.nominations.awaits_victims(pod):
             self.nominations.nominate(pod, "")
-        self._park(pod, search)
+        self._park(pod, selection)
         return True
 
-    def _park(self, pod: Pod, search: Search) -> None:
+    def _park(self, pod: Pod, selection: NodeSelection) -> None:
         line = self.queue.park(pod, self._line_key(pod))
-        line.tried_stamp = self._ledger.stamp
-        line.needs_only_room = search.fit.needs_only_room and not pod.shape.claims
+        line.tried_generation = self._ledger.generation
+        line.needs_only_room = selection.fit.needs_only_room and not pod.shape.claims
 
-    def _preempt(self, pod: Pod, search: Search, now: float) -> bool:
+    def _preempt(self, pod: Pod, selection: NodeSelection, now: float) -> bool:
         with self.nominations.as_seen_by(pod):
-            diagnosis = search.diagnose()
-            candidate = self._preemptor.choose(search, diagnosis, now)
+            diagnosis = selection.diagnose()
+            candidate = self._preemptor.choose(selection, diagnosis, now)
         if candidate is None:
             return False
         self.nominations.nominate(pod, candidate.node, candidate.hold)
-        self.backlog.tell(pod, Refusal(UNSCHEDULABLE, diagnosis.message(self._ledger.nodes.count)))
+        self.unschedulable.tell(
+            pod, PodScheduledCondition(UNSCHEDULABLE, diagnosis.message(self._ledger.nodes.count))
+        )
         for victim in candidate.victims:
             if self.binder.drop(victim.pod.uid):  # Not bound yet, so it need only step back.
                 self.undo(victim.pod)

@@ -3,38 +3,38 @@
 import math
 from collections.abc import Callable
 
-from moorage.api.actions import Refuse
-from moorage.api.core.pod import UNSCHEDULABLE, Pod, Refusal
-from moorage.ledger.ledger import Changes, Ledger
+from moorage.api.actions import MarkUnschedulable
+from moorage.api.core.pod import UNSCHEDULABLE, Pod, PodScheduledCondition
+from moorage.ledger.ledger import Ledger, LedgerChanges
 from moorage.ledger.writes import Writes
 from moorage.placement.preemption import Preemptor
-from moorage.placement.select import Search
+from moorage.placement.select import NodeSelection
 from moorage.scheduler.preemptors import Nominations
-from moorage.scheduler.queue import Line, Queue
+from moorage.scheduler.queue import EquivalenceClass, SchedulingQueue
 
 # Past this many nodes with new room, one attempt is cheaper than a look at each.
 _FEW_ROWS = 32
 _AWAITS_VICTIMS = "preemption: not eligible due to a terminating pod on the nominated node."
 
 
-class Backlog:
+class UnschedulablePods:
     def __init__(
         self,
         ledger: Ledger,
         writes: Writes,
-        queue: Queue,
+        queue: SchedulingQueue,
         nominations: Nominations,
         preemptor: Preemptor,
-        search_for: Callable[[Pod], Search],
+        selection_for: Callable[[Pod], NodeSelection],
         refresh_seconds: float,
     ) -> None:
         self._ledger, self._writes, self._queue = ledger, writes, queue
         self._nominations, self._preemptor = nominations, preemptor
-        self._search_for = search_for
+        self._selection_for = selection_for
         self._refresh_seconds = refresh_seconds
         self.next_refresh = math.inf
 
-    def follow(self, changes: Changes) -> None:
+    def follow(self, changes: LedgerChanges) -> None:
         if changes.everything or changes.freed_rows:
             for line in self._queue.lines.values():
                 if not line.awake and (changes.everything or self._helps(line, changes.freed_rows)):
@@ -45,59 +45,64 @@ class Backlog:
         self.next_refresh = math.inf
         for line in self._queue.lines.values():
             if self._is_due(line, now) or not line.needs_only_room:
-                if line.tried_stamp != self._ledger.stamp:
+                if line.tried_generation != self._ledger.generation:
                     self._queue.wake(line)
-            elif line.explained_stamp != self._ledger.stamp:
+            elif line.explained_generation != self._ledger.generation:
                 self.next_refresh = min(self.next_refresh, self._refresh_time(line))
 
     def report(self, now: float) -> None:
         for line in self._queue.lines.values():
             if self._is_due(line, now):
-                line.explained_stamp, line.explained_at = self._ledger.stamp, now
+                line.explained_generation, line.explained_at = self._ledger.generation, now
                 message = self._explain(self._queue.first_of(line), now)
                 if line.remark:
                     message = f"{message.removesuffix('.')}. {line.remark}"
                 if message != line.message:
                     line.message, line.unreported = message, dict(line.uids)
-            elif line.explained_stamp != self._ledger.stamp:
+            elif line.explained_generation != self._ledger.generation:
                 self.next_refresh = min(self.next_refresh, self._refresh_time(line))
             if line.unreported and not line.awaits_claim:
-                refusal = Refusal(UNSCHEDULABLE, line.message)
+                condition = PodScheduledCondition(UNSCHEDULABLE, line.message)
                 unreported, line.unreported = line.unreported, {}
                 for uid in unreported:
-                    self.tell(self._queue.pods[uid], refusal)
+                    self.tell(self._queue.pods[uid], condition)
 
-    def tell(self, pod: Pod, refusal: Refusal) -> None:
+    def tell(self, pod: Pod, condition: PodScheduledCondition) -> None:
         """A pod that cannot be written to now is seen again when it can."""
         node = self._nominations.node_of(pod.uid)
-        if (pod.refusal, pod.nominated_node) != (refusal, node) and self._writes.is_clear(pod.uid):
-            self._writes.send(Refuse(pod, refusal, node))
+        if (pod.condition, pod.nominated_node) != (condition, node) and self._writes.can_write(
+            pod.uid
+        ):
+            self._writes.send(MarkUnschedulable(pod, condition, node))
 
-    def _refresh_time(self, line: Line) -> float:
+    def _refresh_time(self, line: EquivalenceClass) -> float:
         return line.explained_at + self._refresh_seconds if line.message else -math.inf
 
-    def _is_due(self, line: Line, now: float) -> bool:
-        return line.explained_stamp != self._ledger.stamp and self._refresh_time(line) <= now
+    def _is_due(self, line: EquivalenceClass, now: float) -> bool:
+        return (
+            line.explained_generation != self._ledger.generation and self._refresh_time(line) <= now
+        )
 
-    def _helps(self, line: Line, freed_rows: set[int]) -> bool:
+    def _helps(self, line: EquivalenceClass, freed_rows: set[int]) -> bool:
         if not line.needs_only_room or len(freed_rows) > _FEW_ROWS or self._nominations.nominees:
             return True
         pod = self._queue.first_of(line)
-        search = self._search_for(pod)
-        if not search.fit.needs_only_room:
+        selection = self._selection_for(pod)
+        if not selection.fit.needs_only_room:
             return True
-        may_preempt = self._preemptor.could_help(search)
+        may_preempt = self._preemptor.could_help(selection)
         return any(
-            search.spot_on(row) or (may_preempt and row in search.fit.allowed) for row in freed_rows
+            selection.placement_on(row) or (may_preempt and row in selection.fit.allowed)
+            for row in freed_rows
         )
 
     def _explain(self, pod: Pod, now: float) -> str:
-        search, node_count = self._search_for(pod), self._ledger.nodes.count
+        selection, node_count = self._selection_for(pod), self._ledger.nodes.count
         with self._nominations.as_seen_by(pod):
-            diagnosis = search.diagnose()
+            diagnosis = selection.diagnose()
             message = diagnosis.message(node_count)
-            if not node_count or search.fit.blocker:
+            if not node_count or selection.fit.blocker:
                 return message
             if pod.uid in self._nominations.nominees:
                 return f"{message} {_AWAITS_VICTIMS}"
-            return f"{message} {self._preemptor.explain(search, diagnosis, now)}"
+            return f"{message} {self._preemptor.explain(selection, diagnosis, now)}"

@@ -2,7 +2,7 @@
 
 from moorage.simulation.apiserver.apply import add_documents, load
 from moorage.simulation.apiserver.store import Cluster, Removal
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.kinds import Reference
 from moorage.simulation.run import Simulation
 from moorage.simulation.subjects import find_subject
@@ -12,7 +12,7 @@ __all__ = [
     "Reference",
     "Removal",
     "Simulation",
-    "Stored",
+    "StoredObject",
     "add_documents",
     "find_subject",
     "load",

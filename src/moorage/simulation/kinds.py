@@ -21,9 +21,10 @@ from moorage.api.moorage.instance_catalog import InstanceCatalog
 _MODELLED: tuple[type[Object], ...] = (
     Node, Pod, Reservation, *WORKLOADS,
     NodePool, NodeClaim, InstanceCatalog, Cohort,
-    selecting.Namespace, selecting.Service, selecting.DisruptionBudget,
-    storage.Claim, storage.Volume, storage.StorageClass, storage.NodeDrivers, storage.Driver,
-    storage.StorageCapacity,
+    selecting.Namespace, selecting.Service, selecting.PodDisruptionBudget,
+    storage.PersistentVolumeClaim, storage.PersistentVolume, storage.StorageClass,
+    storage.CSINode, storage.CSIDriver,
+    storage.CSIStorageCapacity,
     classes.PriorityClass, classes.RuntimeClass, classes.LimitRange,
 )  # fmt: skip
 _GROUP_OF = {each.kind.name: each.kind.group for each in _MODELLED}

@@ -5,10 +5,10 @@ from msgspec import Raw
 from moorage.api.core import classes
 from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import WORKLOADS, parse_workload
-from moorage.api.kinds import KINDS, POOL_KINDS, Parse, Parser
+from moorage.api.kinds import KINDS, POOL_KINDS, ObjectParser, Parse
 from moorage.api.meta.objects import Metadata, Object
 from moorage.api.meta.wire import Wire, decode
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.kinds import KARMADA, karmada_parsers
 
 _CLASS_PARSERS: dict[type[Object], Parse] = {
@@ -27,11 +27,11 @@ def read_metadata(raw: Raw) -> Metadata:
     return decode(raw, _Bare).metadata
 
 
-def read_object(parser: Parser, of: type[Object], raw: Raw, namespace: str) -> Stored:
+def read_object(parser: ObjectParser, of: type[Object], raw: Raw, namespace: str) -> StoredObject:
     """Raises `FieldError` if the object breaks its schema."""
     if of is Pod:
         pod = parser.pods.parse(raw, namespace)
-        return Stored(pod, raw, pod, pod.shape.owners)
+        return StoredObject(pod, raw, pod, pod.shape.owners)
     metadata = read_metadata(raw)
     if of.kind in ENGINE_KINDS:
         record = parser.parse(of.kind, raw, namespace)
@@ -42,4 +42,4 @@ def read_object(parser: Parser, of: type[Object], raw: Raw, namespace: str) -> S
     else:
         record = of(**metadata.identity(namespace if of.kind.namespaced else ""))
     workload = parse_workload(of, raw) if of in WORKLOADS else None
-    return Stored(record, raw, record, metadata.owner_references, workload=workload)
+    return StoredObject(record, raw, record, metadata.owner_references, workload=workload)

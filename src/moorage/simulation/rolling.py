@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import DaemonSet, Pace
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.daemon_sets import cover_nodes
 from moorage.simulation.controllers.deployments import scale, start_revision
 from moorage.simulation.controllers.pod_maker import is_active
@@ -19,10 +19,10 @@ MOST_STEPS = 200
 class Roller:
     """Takes a workload out of its controller's hands, so make it before the cluster settles."""
 
-    def __init__(self, cluster: Cluster, workload: Stored, wanted: int, pace: Pace) -> None:
+    def __init__(self, cluster: Cluster, workload: StoredObject, wanted: int, pace: Pace) -> None:
         self._cluster, self._workload, self._wanted, self._pace = cluster, workload, wanted, pace
         self._is_daemon = isinstance(workload.record, DaemonSet)
-        self._revision: Stored | None = None  # What owns the new pods.
+        self._revision: StoredObject | None = None  # What owns the new pods.
         self._made = 0
         owned = self._owned_by(workload)
         for each in (workload, *owned):
@@ -63,10 +63,10 @@ class Roller:
             self.is_moving = True
             scale_down(self._cluster, self._old, needed)
 
-    def _owned_by(self, owner: Stored) -> list[Stored]:
+    def _owned_by(self, owner: StoredObject) -> list[StoredObject]:
         return self._cluster.ownership.dependents(Reference.to(owner.record))
 
-    def _alive(self, objects: list[Stored]) -> list[Stored]:
+    def _alive(self, objects: list[StoredObject]) -> list[StoredObject]:
         pods = self._cluster.table(Pod)
         return [each for each in objects if pods.get(each.record.key) is each and is_active(each)]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from moorage.api.actions import Action, Bind, Refuse
+from moorage.api.actions import Action, Bind, MarkUnschedulable
 from moorage.api.errors import MoorageError
 from moorage.api.events import Deleted, Event
 from moorage.api.karpenter.nodepool import NodePool
@@ -52,7 +52,7 @@ class Simulation:
             engine.learn(cluster.apply(actions), cluster.now)
             self._catch_up()
             if progress:
-                tried += sum(type(action) in (Bind, Refuse) for action in actions)
+                tried += sum(type(action) in (Bind, MarkUnschedulable) for action in actions)
                 progress(min(tried, total), total)
 
     def _catch_up(self) -> None:

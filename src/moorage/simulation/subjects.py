@@ -6,7 +6,7 @@ from moorage.api.errors import InputError
 from moorage.api.meta.objects import Kind
 from moorage.api.meta.wire import shown
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 
 _SHORT_NAMES = {
     "deploy": "deployment", "ds": "daemonset", "no": "node", "ns": "namespace",
@@ -16,7 +16,7 @@ _SHORT_NAMES = {
 }  # fmt: skip
 
 
-def find_subject(cluster: Cluster, subject: str, namespace: str = "default") -> Stored:
+def find_subject(cluster: Cluster, subject: str, namespace: str = "default") -> StoredObject:
     """A name with no namespace is looked for in `namespace` first, and then in all others."""
     parts = subject.split("/")
     if len(parts) not in (2, 3) or not all(parts):
@@ -65,12 +65,12 @@ def _spellings(kind: Kind) -> tuple[str, ...]:
     return name, kind.plural, f"{name}.{kind.group}", f"{kind.plural}.{kind.group}"
 
 
-def _in_full(stored: Stored) -> str:
+def _in_full(stored: StoredObject) -> str:
     kind, _, rest = str(stored.record).partition("/")
     return f"{kind}.{stored.record.kind.group}".rstrip(".") + f"/{rest}"
 
 
-def _hint(name: str, of_kind: list[Stored]) -> str:
+def _hint(name: str, of_kind: list[StoredObject]) -> str:
     if not of_kind:
         return "it has no object of that kind"
     by_name = {stored.record.name: stored for stored in of_kind[:2000]}

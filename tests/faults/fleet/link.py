@@ -6,8 +6,8 @@ from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.karmada import PARSERS
 from moorage.engine import Engine, Settings
-from moorage.engine.hub import Hub
-from moorage.engine.member_estimator import Member
+from moorage.engine.hub import FleetScheduler
+from moorage.engine.member_estimator import AccurateEstimator
 from moorage.fleet.models import model_pod
 from tests.faults.link import Link
 from tests.faults.watches import Watches, subject
@@ -21,7 +21,9 @@ class MemberWatch:
     def __init__(self, cluster):
         self.watches = Watches(cluster, {of.kind for of in _MEMBER_KINDS})
         self._engine = Engine(Settings(scheduler_names=frozenset()))
-        self.gauge = Member(self._engine, partial(model_pod, cluster.parser.pods, template=None))
+        self.gauge = AccurateEstimator(
+            self._engine, partial(model_pod, cluster.parser.pods, template=None)
+        )
         for of in _MEMBER_KINDS:
             self.show(self.watches.relist(of))
 
@@ -53,7 +55,7 @@ class HubLink(Link):
 
     def new_hub(self):
         """One that has read everything afresh."""
-        hub = Hub(self.settings)
+        hub = FleetScheduler(self.settings)
         hub.observe(stored.record for stored in self.cluster)
         for name, cluster in self.reachable.items():
             hub.set_gauge(name, MemberWatch(cluster).gauge)
@@ -102,7 +104,7 @@ class HubLink(Link):
         super()._show(events)
 
     def _start(self):
-        self.engine = Hub(self.settings)
+        self.engine = FleetScheduler(self.settings)
         self._watches = Watches(self.cluster, {of.kind for of in PARSERS})
         self._replies = []
         for of in self._random.sample(list(PARSERS), len(PARSERS)):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from moorage.engine.hub import Hub
-from moorage.engine.member_estimator import Member
+from moorage.engine.hub import FleetScheduler
+from moorage.engine.member_estimator import AccurateEstimator
 from moorage.fleet import candidates, scheduling
 from moorage.fleet.book import Book
 from moorage.fleet.estimates import Estimates
@@ -18,7 +18,7 @@ def catches(rule):
 
 @pytest.mark.parametrize(
     ("owner", "method"),
-    [(Estimates, "take"), (Member, "_recount"), (Book, "decide")],
+    [(Estimates, "take"), (AccurateEstimator, "_recount"), (Book, "decide")],
     ids=["not yet in a summary", "with no pod yet", "in a write in flight"],
 )
 def test_it_catches_a_hub_that_overlooks_replicas(monkeypatch, owner, method):
@@ -42,6 +42,6 @@ def test_it_catches_a_partial_delivery_that_forgets_what_is_placed(monkeypatch):
 
 
 def test_it_catches_a_hub_that_sleeps_through_new_room(monkeypatch):
-    monkeypatch.setattr(Hub, "room_changed", lambda *_, **__: None)
+    monkeypatch.setattr(FleetScheduler, "room_changed", lambda *_, **__: None)
 
     assert catches("everything_that_fits_is_delivered")

@@ -60,7 +60,7 @@ class PoolSnapshot(Snapshot):
         self.claims = {each.name: each for each in self._read(NodeClaim, ClaimFacts)}
         self.cohort = next(self._read(Cohort, Facts), None)
         members = self.cohort.spec["members"] if self.cohort else ()
-        self.fellows = {each["nodePool"]: each for each in members}
+        self.cohort_members = {each["nodePool"]: each for each in members}
         self.live_claims = [each for each in self.claims.values() if not each.terminating]
         self.waiting = [pod for pod in self.pods.values() if not (pod.node or pod.terminating)]
 
@@ -68,4 +68,4 @@ class PoolSnapshot(Snapshot):
         return sum(each.cpu for each in self.live_claims if each.pool == pool)
 
     def member_limit(self, pool, field):
-        return float(self.fellows[pool].get(field, {}).get("cpu", "inf"))
+        return float(self.cohort_members[pool].get(field, {}).get("cpu", "inf"))

@@ -2,7 +2,7 @@
 
 import json
 
-from moorage.api.actions import Create, Delete, Evict, Refuse
+from moorage.api.actions import Create, Delete, Evict, MarkUnschedulable
 from moorage.api.core.pod import Pod
 from moorage.api.events import Result
 from moorage.api.karpenter.nodepool import NodeClaim
@@ -86,7 +86,11 @@ class PoolHarness(Harness):
             self._decisions[id(item)] = item, self.cluster.now, shown
             if not is_repeat:
                 self.bought_for[item.target.name] = self._uids_of(item)
-        elif what == "decides" and isinstance(item, Refuse) and id(item) not in self._refusals:
+        elif (
+            what == "decides"
+            and isinstance(item, MarkUnschedulable)
+            and id(item) not in self._refusals
+        ):
             self._refusals[id(item)] = item
             self._check_that_no_node_is_coming(item.target)
 
@@ -113,7 +117,7 @@ class PoolHarness(Harness):
             self.cluster.delete(stored, "evicted")
         elif isinstance(action, Delete) and is_current and isinstance(target, NodeClaim):
             if stored.record.version != target.version:
-                return Result.OVERTAKEN
+                return Result.CONFLICT
             self.cloud.terminate(target.name)
         else:
             return super()._serve(action)

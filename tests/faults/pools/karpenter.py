@@ -4,7 +4,7 @@ from itertools import count
 
 from moorage.api.actions import Bind
 from moorage.api.core.node import Node
-from moorage.api.core.pod import UNSCHEDULABLE, Pod, Refusal
+from moorage.api.core.pod import UNSCHEDULABLE, Pod, PodScheduledCondition
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.meta.times import format_time
 from tests.faults.pools.facts import DO_NOT_DISRUPT, INSTANCE_TYPE, POOL, is_marked, may_run
@@ -189,4 +189,8 @@ def schedule_other_pods(harness):
             if nodes:
                 cluster.apply([Bind(stored.pod, nodes[0])])
             elif not is_marked(pod):
-                cluster.amend(stored, refusal=Refusal(UNSCHEDULABLE, "no room"), phase="Pending")
+                cluster.amend(
+                    stored,
+                    condition=PodScheduledCondition(UNSCHEDULABLE, "no room"),
+                    phase="Pending",
+                )

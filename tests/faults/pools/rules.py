@@ -108,7 +108,7 @@ class PoolRules:
                 nominal[name] + usage if is_prepaid_first else max(nominal[name], usage)
             ):
                 yield f"{name} uses {usage}, and keeps a limit of {pool.limit}"
-            if name not in snapshot.fellows:
+            if name not in snapshot.cohort_members:
                 if pool.limit != nominal[name]:
                     yield f"{name} is in no cohort, and has not got its limit back"
             elif nominal[name] - pool.limit > snapshot.member_limit(name, "lendingLimit"):
@@ -193,11 +193,11 @@ class PoolRules:
 
     def _on_offer(self, snapshot, borrower, instance_type):
         """The least that it can certainly borrow."""
-        if borrower not in snapshot.fellows:
+        if borrower not in snapshot.cohort_members:
             return 0
         nominal, total = self._quotas.nominal, 0
         status = {each["nodePool"]: each for each in snapshot.cohort.status["members"]}
-        for name, member in snapshot.fellows.items():
+        for name, member in snapshot.cohort_members.items():
             pool, lent = snapshot.pools[name], int(status[name]["lent"].get("cpu", 0))
             is_wanted = any(map(pool.types_for, self._homeless(snapshot)))
             # A lender's own loans would pass to this one, and may be for other hardware.

@@ -1,6 +1,6 @@
 """What must hold once faults have stopped and the engine has come to rest."""
 
-from moorage.api.core.storage import Claim, Volume
+from moorage.api.core.storage import PersistentVolume, PersistentVolumeClaim
 from tests.faults.facts import RESOURCES, amounts
 
 
@@ -103,23 +103,23 @@ def _takes_reservation(snapshot, node, reservation, adoptee=None):
     )
 
 
-def _allows(snapshot, node, tenant, lifted):
-    """Every rule but resources. Those that are `lifted` are not in this tenant's way."""
+def _allows(snapshot, node, tenant, matched_holds):
+    """Every rule but resources. Those that are `matched_holds` are not in this tenant's way."""
     everyone = snapshot.pods_on(node.name) + snapshot.reservations_on(node.name)
     return (
         not node.spec.get("unschedulable")
         and tenant.node_selector.items() <= node.labels.items()
-        and len(everyone) - len(lifted) < node.size["pods"]
-        and not any(tenant.clashes_with(other) for other in everyone if other not in lifted)
+        and len(everyone) - len(matched_holds) < node.size["pods"]
+        and not any(tenant.clashes_with(other) for other in everyone if other not in matched_holds)
     )
 
 
 def _reaches_volumes(snapshot, node, pod):
     cluster = snapshot.cluster
     for name in pod.claims:
-        claim = cluster.table(Claim)["default", name].document()
+        claim = cluster.table(PersistentVolumeClaim)["default", name].document()
         if volume_name := claim["spec"].get("volumeName"):
-            volume = cluster.table(Volume)["", volume_name].document()
+            volume = cluster.table(PersistentVolume)["", volume_name].document()
             required = volume["spec"].get("nodeAffinity", {}).get("required", {})
             for term in required.get("nodeSelectorTerms", ()):
                 (place,) = term["matchExpressions"]

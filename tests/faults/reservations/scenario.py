@@ -146,7 +146,7 @@ class Reservations:
     def _end_member(self):
         """This is what sets reservations adopting and moving."""
         pods = self._cluster.table(Pod).values()
-        if marked := [stored for stored in pods if stored.pod.membership]:
+        if marked := [stored for stored in pods if stored.pod.allocation]:
             self._end(self._random.choice(marked))
 
     def _end(self, stored):

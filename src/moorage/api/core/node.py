@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from msgspec import Raw, Struct, field
 
 from moorage.api.core.taints import Taint
-from moorage.api.karpenter.labels import DRAINING, NODE_MARKS, POOL
+from moorage.api.karpenter.labels import DRAINING, NODE_ANNOTATIONS, POOL
 from moorage.api.meta.objects import Condition, Kind, Metadata, Object, find_condition
 from moorage.api.meta.quantity import Quantity, Resources, parse_resources
 from moorage.api.meta.selectors import Labels
 from moorage.api.meta.wire import Wire, decode
 
 
-class Pooled(Struct, frozen=True, gc=False):
+class PoolNodeInfo(Struct, frozen=True, gc=False):
     """What only a pool's node needs to say."""
 
     capacity: Resources
     provider_id: str
-    marks: Labels  # The annotations that pools read.
+    annotations: Labels  # The annotations that pools read.
     terminating: bool
     claim: str  # The name of the NodeClaim that owns it, if one does.
 
@@ -31,12 +31,12 @@ class Node(Object, frozen=True, kw_only=True):
     cordoned: bool = False
     images: Mapping[str, int] = {}  # Bytes, by each of an image's names.
     not_ready: bool = False  # For reports alone: only taints keep pods off.
-    pooled: Pooled | None = None
+    pooled: PoolNodeInfo | None = None
     expected: bool = False  # It stands for a claim whose node is not ready yet.
 
     @property
     def is_draining(self) -> bool:
-        return self.cordoned and self.pooled is not None and DRAINING in self.pooled.marks
+        return self.cordoned and self.pooled is not None and DRAINING in self.pooled.annotations
 
 
 class _Spec(Wire, frozen=True):
@@ -80,13 +80,13 @@ def parse_node(raw: Raw, _namespace: str) -> Node:
     )
 
 
-def _pooled(node: _Node) -> Pooled:
+def _pooled(node: _Node) -> PoolNodeInfo:
     status, annotations = node.status, node.metadata.annotations
     owners = node.metadata.owner_references
-    return Pooled(
+    return PoolNodeInfo(
         parse_resources(status.capacity or status.allocatable, "status.capacity"),
         node.spec.provider_id,
-        {key: annotations[key] for key in NODE_MARKS if key in annotations},
+        {key: annotations[key] for key in NODE_ANNOTATIONS if key in annotations},
         bool(node.metadata.deletion_timestamp),
         next((each.name for each in owners if each.kind == "NodeClaim"), ""),
     )

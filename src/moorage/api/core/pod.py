@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.api.core.pod_affinity import Spread, Term
+from moorage.api.core.pod_affinity import AffinityTerm, SpreadConstraint
 from moorage.api.core.pod_spec import (
     PREFERRED,
     REQUIRED,
@@ -16,7 +16,7 @@ from moorage.api.core.pod_spec import (
 )
 from moorage.api.core.requests import add_up_requests
 from moorage.api.core.taints import NOT_READY, UNREACHABLE, Toleration
-from moorage.api.koordinator.annotations import Membership, Wish
+from moorage.api.koordinator.annotations import Allocation, ReservationOptions
 from moorage.api.meta.objects import Kind, Object, OwnerReference, find_controller
 from moorage.api.meta.quantity import Resources
 from moorage.api.meta.selectors import Labels, NodeTerm, Selector, parse_node_terms
@@ -49,19 +49,19 @@ class Disk(NamedTuple):
     read_only: bool = False
 
 
-class NodeChoice(Struct, frozen=True, cache_hash=True, gc=False):
+class RequiredNodeAffinity(Struct, frozen=True, cache_hash=True, gc=False):
     """`nodeSelector` and required node affinity."""
 
     selector: Selector = Selector()
     terms: tuple[NodeTerm, ...] = ()
 
 
-class Needs(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
+class PodRequirements(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
     spec: PodSpec
     requests: Resources
     scored_arriving: tuple[int, int]
     scored_running: tuple[int, int]
-    nodes: NodeChoice
+    nodes: RequiredNodeAffinity
     preferences: tuple[NodePreference, ...]
     tolerations: tuple[Toleration, ...]
     ports: tuple[HostPort, ...]
@@ -71,18 +71,18 @@ class Needs(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
     scheduler: str
 
 
-def parse_needs(spec: PodSpec, status: PodStatus) -> Needs:
+def parse_needs(spec: PodSpec, status: PodStatus) -> PodRequirements:
     field = "spec.affinity.nodeAffinity"
     affinity = spec.affinity.node_affinity
     for index, preferred in enumerate(affinity.preferred):
         preferred.preference.validate(f"{field}.{PREFERRED}[{index}].preference")
     requests = add_up_requests(spec, status)
-    return Needs(
+    return PodRequirements(
         spec=spec,
         requests=requests.amounts,
         scored_arriving=requests.scored_arriving,
         scored_running=requests.scored_running,
-        nodes=NodeChoice(
+        nodes=RequiredNodeAffinity(
             Selector.of(spec.node_selector),
             parse_node_terms(affinity.required, f"{field}.{REQUIRED}"),
         ),
@@ -140,13 +140,13 @@ class Shape(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
 
     namespace: str
     labels: Labels
-    needs: Needs
-    terms: tuple[Term, ...] = ()
-    spreads: tuple[Spread, ...] = ()
+    needs: PodRequirements
+    terms: tuple[AffinityTerm, ...] = ()
+    spreads: tuple[SpreadConstraint, ...] = ()
     claims: tuple[str, ...] = ()  # Names of volume claims, those of ephemeral volumes included.
     ephemeral_claims: tuple[str, ...] = ()
     owners: tuple[OwnerReference, ...] = ()
-    wish: Wish = Wish()
+    reservation_options: ReservationOptions = ReservationOptions()
     presence: Presence = "present"
     problem: str = ""  # A rule that cannot be evaluated, for which the pod stays pending.
     protected_for: float = 0  # Seconds from its start in which pools must not disrupt it.
@@ -156,7 +156,7 @@ class Shape(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
         return find_controller(self.owners)
 
     @property
-    def stays_with_node(self) -> bool:
+    def is_daemon_or_static(self) -> bool:
         """Whether it is a daemon or static pod, which neither needs a node bought nor moves."""
         controller = self.controller
         return controller is not None and controller.kind in ("DaemonSet", "Node")
@@ -165,7 +165,7 @@ class Shape(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
         return replace(self, presence="nominated")
 
 
-class Refusal(Struct, frozen=True, gc=False):
+class PodScheduledCondition(Struct, frozen=True, gc=False):
     """The condition `PodScheduled=False`."""
 
     reason: str
@@ -180,9 +180,9 @@ class Pod(Object, frozen=True, kw_only=True):
     phase: str = ""
     started: float = 0  # 0 if it has not.
     not_ready: bool = False  # Its Ready condition is there, and is not True.
-    refusal: Refusal | None = None
+    condition: PodScheduledCondition | None = None
     nominated_node: str = ""
-    membership: Membership | None = None
+    allocation: Allocation | None = None
     generation: int = 0
 
     @property

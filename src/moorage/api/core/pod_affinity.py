@@ -10,7 +10,7 @@ from moorage.api.core.pod_spec import (
     PodAffinity,
     PodAffinityTerm,
     PodSpec,
-    SpreadConstraint,
+    TopologySpreadConstraint,
 )
 from moorage.api.meta.selectors import NOTHING, Labels, Requirement, Selector, parse_selector
 
@@ -23,7 +23,7 @@ class PodSelector(Struct, frozen=True, cache_hash=True, gc=False):
     namespace_labels: Selector | None = None
 
 
-class Term(Struct, frozen=True, cache_hash=True, gc=False):
+class AffinityTerm(Struct, frozen=True, cache_hash=True, gc=False):
     """Be near these pods, if the weight is positive, or away from them. Required terms weigh 1."""
 
     pods: PodSelector
@@ -32,11 +32,11 @@ class Term(Struct, frozen=True, cache_hash=True, gc=False):
     required: bool
 
     @property
-    def repels(self) -> bool:
+    def is_required_anti_affinity(self) -> bool:
         return self.required and self.weight < 0
 
 
-class Spread(NamedTuple):
+class SpreadConstraint(NamedTuple):
     pods: PodSelector
     topology_key: str
     max_skew: int
@@ -46,8 +46,8 @@ class Spread(NamedTuple):
     honours_taints: bool = False
 
 
-def parse_terms(spec: PodSpec, namespace: str, labels: Labels) -> tuple[Term, ...]:
-    def term(wire: PodAffinityTerm, field: str, weight: int, required: bool) -> Term:
+def parse_terms(spec: PodSpec, namespace: str, labels: Labels) -> tuple[AffinityTerm, ...]:
+    def term(wire: PodAffinityTerm, field: str, weight: int, required: bool) -> AffinityTerm:
         selector = parse_selector(wire.label_selector, f"{field}.labelSelector").narrowed(
             _own_values(labels, wire.match_label_keys, wire.mismatch_label_keys)
         )
@@ -56,9 +56,9 @@ def parse_terms(spec: PodSpec, namespace: str, labels: Labels) -> tuple[Term, ..
         else:
             picked = parse_selector(wire.namespace_selector, f"{field}.namespaceSelector")
             pods = PodSelector(selector, wire.namespaces, picked)
-        return Term(pods, wire.topology_key, weight, required)
+        return AffinityTerm(pods, wire.topology_key, weight, required)
 
-    def terms(affinity: PodAffinity, name: str, sign: int) -> list[Term]:
+    def terms(affinity: PodAffinity, name: str, sign: int) -> list[AffinityTerm]:
         field = f"spec.affinity.{name}"
         return [
             term(each, f"{field}.{REQUIRED}[{index}]", sign, True)
@@ -75,13 +75,13 @@ def parse_terms(spec: PodSpec, namespace: str, labels: Labels) -> tuple[Term, ..
     )
 
 
-def parse_spreads(spec: PodSpec, namespace: str, labels: Labels) -> tuple[Spread, ...]:
-    def spread(index: int, wire: SpreadConstraint) -> Spread:
+def parse_spreads(spec: PodSpec, namespace: str, labels: Labels) -> tuple[SpreadConstraint, ...]:
+    def spread(index: int, wire: TopologySpreadConstraint) -> SpreadConstraint:
         field = f"spec.topologySpreadConstraints[{index}].labelSelector"
         selector = parse_selector(wire.label_selector, field)
         if selector is not NOTHING:
             selector = selector.narrowed(_own_values(labels, wire.match_label_keys))
-        return Spread(
+        return SpreadConstraint(
             PodSelector(selector, (namespace,)),
             wire.topology_key,
             wire.max_skew,

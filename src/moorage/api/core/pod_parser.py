@@ -7,7 +7,14 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from moorage.api.core.pod import Needs, Pod, Refusal, Shape, find_disk, parse_needs
+from moorage.api.core.pod import (
+    Pod,
+    PodRequirements,
+    PodScheduledCondition,
+    Shape,
+    find_disk,
+    parse_needs,
+)
 from moorage.api.core.pod_affinity import parse_spreads, parse_terms
 from moorage.api.core.pod_spec import PodSpec, PodStatus, PodTemplate, PodVolume
 from moorage.api.core.requests import check_requests
@@ -15,8 +22,8 @@ from moorage.api.errors import FieldError
 from moorage.api.karpenter.labels import DO_NOT_DISRUPT, parse_protection
 from moorage.api.koordinator.annotations import (
     WISH_ANNOTATIONS,
-    Membership,
-    Wish,
+    Allocation,
+    ReservationOptions,
     parse_membership,
     parse_wish,
 )
@@ -62,19 +69,21 @@ class PodParser:
     """
 
     def __init__(self, memo_bytes: int = 32 * 2**20) -> None:
-        self._needs: WeakValueDictionary[bytes, Needs] = WeakValueDictionary()
+        self._needs: WeakValueDictionary[bytes, PodRequirements] = WeakValueDictionary()
         self._shapes: WeakValueDictionary[tuple[object, ...], Shape] = WeakValueDictionary()
-        self._memo: dict[tuple[object, ...], tuple[Shape, str, Membership | None]] = {}
+        self._memo: dict[tuple[object, ...], tuple[Shape, str, Allocation | None]] = {}
         self._memo_bytes = self._memo_room = memo_bytes
 
     def parse(self, raw: Raw, default_namespace: str) -> Pod:
         pod = decode(raw, _Pod)
         metadata, status = pod.metadata, pod.status
-        shape, node, membership = self._shared_parts(pod, metadata.namespace or default_namespace)
-        refusal, not_ready = None, False
+        shape, node, allocation = self._shared_parts(pod, metadata.namespace or default_namespace)
+        unscheduled, not_ready = None, False
         for condition in status.conditions:
             if condition.type == "PodScheduled" and condition.status == "False":
-                refusal = Refusal(intern(condition.reason), intern(condition.message))
+                unscheduled = PodScheduledCondition(
+                    intern(condition.reason), intern(condition.message)
+                )
             elif condition.type == "Ready":
                 not_ready = condition.status != "True"
         return Pod(
@@ -88,9 +97,9 @@ class PodParser:
             phase=intern(status.phase),
             started=parse_time(status.start_time, "status.startTime") if status.start_time else 0,
             not_ready=not_ready,
-            refusal=refusal,
+            condition=unscheduled,
             nominated_node=status.nominated_node_name,
-            membership=membership,
+            allocation=allocation,
             generation=metadata.generation,
         )
 
@@ -105,7 +114,7 @@ class PodParser:
         """The shape of a template that need not make a valid pod, as a reservation's need not."""
         return self._shape(template.metadata, template.spec, _NO_STATUS, namespace)
 
-    def _shared_parts(self, pod: _Pod, namespace: str) -> tuple[Shape, str, Membership | None]:
+    def _shared_parts(self, pod: _Pod, namespace: str) -> tuple[Shape, str, Allocation | None]:
         metadata = pod.metadata
         text = b"".join(
             (pod.spec, metadata.labels, metadata.annotations, metadata.owner_references)
@@ -164,14 +173,14 @@ class PodParser:
 
 
 def _new_shape(
-    metadata: Metadata, needs: Needs, namespace: str, ephemeral: tuple[str, ...]
+    metadata: Metadata, needs: PodRequirements, namespace: str, ephemeral: tuple[str, ...]
 ) -> Shape:
     spec, labels = needs.spec, metadata.labels
     problem = _NO_DEVICES if spec.resource_claims else ""
     try:
         wish = parse_wish(labels, metadata.annotations)
     except FieldError as error:  # The API server does not check annotations, so it is stored.
-        wish, problem = Wish(), str(error)
+        wish, problem = ReservationOptions(), str(error)
     named = [source.claim_name for each in spec.volumes if (source := each.persistent_volume_claim)]
     return Shape(
         namespace=namespace,
@@ -182,7 +191,7 @@ def _new_shape(
         claims=(*dict.fromkeys(named), *ephemeral),
         ephemeral_claims=ephemeral,
         owners=metadata.owner_references,
-        wish=wish,
+        reservation_options=wish,
         presence="terminating" if metadata.deletion_timestamp else "present",
         problem=problem,
         protected_for=parse_protection(metadata.annotations.get(DO_NOT_DISRUPT)),

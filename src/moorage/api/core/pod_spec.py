@@ -21,7 +21,7 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-class Requirements(Wire, frozen=True):
+class ResourceRequirements(Wire, frozen=True):
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
 
@@ -36,7 +36,7 @@ class ContainerPort(Wire, frozen=True):
 class Container(Wire, frozen=True):
     name: str = ""
     image: str = ""
-    resources: Requirements = Requirements()
+    resources: ResourceRequirements = ResourceRequirements()
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: Literal["", "Always", "OnFailure", "Never"] = ""
 
@@ -81,7 +81,7 @@ class Affinity(Wire, frozen=True):
     pod_anti_affinity: PodAffinity = PodAffinity()
 
 
-class SpreadConstraint(Wire, frozen=True):
+class TopologySpreadConstraint(Wire, frozen=True):
     max_skew: Positive
     topology_key: NonEmpty
     when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
@@ -142,13 +142,13 @@ class Named(Wire, frozen=True):
 class PodSpec(Wire, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
-    resources: Requirements = Requirements()
+    resources: ResourceRequirements = ResourceRequirements()
     overhead: dict[str, Quantity] = {}
     node_name: str = ""
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
-    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
     host_network: bool = False
     volumes: tuple[PodVolume, ...] = ()
     resource_claims: tuple[Named, ...] = ()
@@ -167,7 +167,7 @@ class PodTemplate(Wire, frozen=True):
 
 class ContainerStatus(Wire, frozen=True):
     name: str = ""
-    resources: Requirements | None = None
+    resources: ResourceRequirements | None = None
     allocated_resources: dict[str, Quantity] = {}
 
 

@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.api.core.pod_spec import Container, ContainerStatus, PodSpec, PodStatus, Requirements
+from moorage.api.core.pod_spec import (
+    Container,
+    ContainerStatus,
+    PodSpec,
+    PodStatus,
+    ResourceRequirements,
+)
 from moorage.api.errors import FieldError
 from moorage.api.meta.objects import find_condition
 from moorage.api.meta.quantity import (
@@ -92,7 +98,7 @@ def check_requests(spec: PodSpec) -> None:
         _check_pod_level(spec)
 
 
-def _check_within_limits(given: Requirements, field: str) -> None:
+def _check_within_limits(given: ResourceRequirements, field: str) -> None:
     requests = _requested(given, field)
     for name, limit in _parse(given.limits, f"{field}.limits").items():
         if requests[name] > limit:
@@ -105,7 +111,7 @@ def _check_within_limits(given: Requirements, field: str) -> None:
 
 def _check_pod_level(spec: PodSpec) -> None:
     """It replaces the containers' figure, so a wrong one would hide what they need."""
-    bare = replace(spec, resources=Requirements(), overhead={})
+    bare = replace(spec, resources=ResourceRequirements(), overhead={})
     containers = add_up_requests(bare, PodStatus()).amounts
     for part, given in (("requests", spec.resources.requests), ("limits", spec.resources.limits)):
         for name, amount in parse_resources(given, f"spec.resources.{part}").items():
@@ -118,7 +124,7 @@ def _check_pod_level(spec: PodSpec) -> None:
                 raise FieldError(field, f"{shown(given[name])} {problem}")
 
 
-def _requested(resources: Requirements, field: str) -> Millis:
+def _requested(resources: ResourceRequirements, field: str) -> Millis:
     """A limit fills a missing request."""
     requests = _parse(resources.requests, f"{field}.requests")
     return _parse(resources.limits, f"{field}.limits") | requests
@@ -134,7 +140,7 @@ def _resized(requests: Millis, status: ContainerStatus | None, infeasible: bool)
     return held if infeasible else _largest(requests, held)
 
 
-def _pod_level(resources: Requirements, containers: Millis) -> Millis:
+def _pod_level(resources: ResourceRequirements, containers: Millis) -> Millis:
     requests = _parse(resources.requests, "spec.resources.requests")
     limits = _parse(resources.limits, "spec.resources.limits")
     if not limits:

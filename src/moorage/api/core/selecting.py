@@ -15,29 +15,29 @@ class Namespace(Object, frozen=True, kw_only=True):
     labels: Labels
 
 
-class PodGroup(Object, frozen=True, kw_only=True):
+class SelectsPods(Object, frozen=True, kw_only=True):
     """Selects pods of its own namespace."""
 
     selector: Selector
 
 
-class Service(PodGroup, frozen=True):
+class Service(SelectsPods, frozen=True):
     kind = Kind("", "v1", "Service", "services", namespaced=True)
 
 
-class ReplicationController(PodGroup, frozen=True):
+class ReplicationController(SelectsPods, frozen=True):
     kind = Kind("", "v1", "ReplicationController", "replicationcontrollers", namespaced=True)
 
 
-class ReplicaSet(PodGroup, frozen=True):
+class ReplicaSet(SelectsPods, frozen=True):
     kind = Kind("apps", "v1", "ReplicaSet", "replicasets", namespaced=True)
 
 
-class StatefulSet(PodGroup, frozen=True):
+class StatefulSet(SelectsPods, frozen=True):
     kind = Kind("apps", "v1", "StatefulSet", "statefulsets", namespaced=True)
 
 
-class DisruptionBudget(PodGroup, frozen=True, kw_only=True):
+class PodDisruptionBudget(SelectsPods, frozen=True, kw_only=True):
     kind = Kind("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets", namespaced=True)
 
     allowed: int = 0
@@ -80,20 +80,20 @@ def parse_namespace(raw: Raw, _namespace: str) -> Namespace:
     )
 
 
-def parse_map_group(into: type[PodGroup], raw: Raw, namespace: str) -> PodGroup:
+def parse_map_group(into: type[SelectsPods], raw: Raw, namespace: str) -> SelectsPods:
     group = decode(raw, _SelectsByMap)
     return into(**group.metadata.identity(namespace), selector=Selector.of(group.spec.selector))
 
 
-def parse_selector_group(into: type[PodGroup], raw: Raw, namespace: str) -> PodGroup:
+def parse_selector_group(into: type[SelectsPods], raw: Raw, namespace: str) -> SelectsPods:
     group = decode(raw, _Selects)
     selector = parse_selector(group.spec.selector or LabelSelector(), "spec.selector")
     return into(**group.metadata.identity(namespace), selector=selector)
 
 
-def parse_budget(raw: Raw, namespace: str) -> DisruptionBudget:
+def parse_budget(raw: Raw, namespace: str) -> PodDisruptionBudget:
     budget = decode(raw, _Budget)
-    return DisruptionBudget(
+    return PodDisruptionBudget(
         **budget.metadata.identity(namespace),
         selector=parse_selector(budget.spec.selector, "spec.selector"),
         allowed=budget.status.disruptions_allowed,

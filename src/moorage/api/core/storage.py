@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Raw
 
 from moorage.api.core.pod import Disk, find_disk
-from moorage.api.core.pod_spec import DiskSources, Requirements
+from moorage.api.core.pod_spec import DiskSources, ResourceRequirements
 from moorage.api.meta.objects import Kind, Metadata, Object, find_controller, is_true
 from moorage.api.meta.quantity import Quantity, parse_amount
 from moorage.api.meta.selectors import (
@@ -46,7 +46,7 @@ class ClaimReference(Wire, frozen=True):
     uid: str = ""
 
 
-class Claim(Object, frozen=True, kw_only=True):
+class PersistentVolumeClaim(Object, frozen=True, kw_only=True):
     kind = Kind("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims", namespaced=True)
 
     class_name: str | None  # None leaves it to the default class; empty asks for none.
@@ -63,7 +63,7 @@ class Claim(Object, frozen=True, kw_only=True):
     lost: bool
 
 
-class Volume(Object, frozen=True, kw_only=True):
+class PersistentVolume(Object, frozen=True, kw_only=True):
     kind = Kind("", "v1", "PersistentVolume", "persistentvolumes")
 
     labels: Labels
@@ -77,7 +77,7 @@ class Volume(Object, frozen=True, kw_only=True):
     claim: ClaimReference | None
     available: bool
 
-    def is_for(self, claim: Claim) -> bool:
+    def is_for(self, claim: PersistentVolumeClaim) -> bool:
         named = self.claim
         return (
             named is not None
@@ -85,7 +85,7 @@ class Volume(Object, frozen=True, kw_only=True):
             and named.uid in ("", claim.uid)
         )
 
-    def suits(self, claim: Claim) -> bool:
+    def suits(self, claim: PersistentVolumeClaim) -> bool:
         """Whether the claim could be bound to this volume, leaving nodes aside."""
         if self.size < claim.size or self.volume_mode != claim.volume_mode:
             return False
@@ -109,19 +109,19 @@ class StorageClass(Object, frozen=True, kw_only=True):
     is_default: bool
 
 
-class NodeDrivers(Object, frozen=True, kw_only=True):
+class CSINode(Object, frozen=True, kw_only=True):
     kind = Kind(_STORAGE, "v1", "CSINode", "csinodes")
 
     attach_limits: Mapping[str, int]
 
 
-class Driver(Object, frozen=True, kw_only=True):
+class CSIDriver(Object, frozen=True, kw_only=True):
     kind = Kind(_STORAGE, "v1", "CSIDriver", "csidrivers")
 
     reports_capacity: bool
 
 
-class StorageCapacity(Object, frozen=True, kw_only=True):
+class CSIStorageCapacity(Object, frozen=True, kw_only=True):
     kind = Kind(_STORAGE, "v1", "CSIStorageCapacity", "csistoragecapacities", namespaced=True)
 
     class_name: str
@@ -135,7 +135,7 @@ class _Phase(Wire, frozen=True):
 
 class _ClaimSpec(Wire, frozen=True):
     storage_class_name: str | None = None
-    resources: Requirements = Requirements()
+    resources: ResourceRequirements = ResourceRequirements()
     access_modes: tuple[AccessMode, ...] = ()
     volume_mode: Literal["Filesystem", "Block"] = "Filesystem"
     volume_attributes_class_name: str = ""
@@ -149,12 +149,12 @@ class _Claim(Wire, frozen=True):
     status: _Phase = _Phase()
 
 
-def parse_claim(raw: Raw, namespace: str) -> Claim:
+def parse_claim(raw: Raw, namespace: str) -> PersistentVolumeClaim:
     claim = decode(raw, _Claim)
     metadata, spec = claim.metadata, claim.spec
     controller = find_controller(metadata.owner_references)
     size = spec.resources.requests.get("storage", 0)
-    return Claim(
+    return PersistentVolumeClaim(
         **metadata.identity(namespace),
         class_name=metadata.annotations.get(_OLD_CLASS, spec.storage_class_name),
         size=parse_amount(size, "spec.resources.requests.storage"),
@@ -197,10 +197,10 @@ class _Volume(Wire, frozen=True):
     status: _Phase = _Phase()
 
 
-def parse_volume(raw: Raw, _namespace: str) -> Volume:
+def parse_volume(raw: Raw, _namespace: str) -> PersistentVolume:
     volume = decode(raw, _Volume)
     metadata, spec = volume.metadata, volume.spec
-    return Volume(
+    return PersistentVolume(
         **metadata.identity(),
         labels=metadata.labels,
         class_name=metadata.annotations.get(_OLD_CLASS, spec.storage_class_name),
@@ -267,16 +267,16 @@ class _Drivers(Wire, frozen=True):
     spec: _DriverSpec = _DriverSpec()
 
 
-def parse_node_drivers(raw: Raw, _namespace: str) -> NodeDrivers:
+def parse_node_drivers(raw: Raw, _namespace: str) -> CSINode:
     wire = decode(raw, _Drivers)
     counts = {driver.name: driver.allocatable.count for driver in wire.spec.drivers}
     limits = {name: count for name, count in counts.items() if count is not None}
-    return NodeDrivers(**wire.metadata.identity(), attach_limits=limits)
+    return CSINode(**wire.metadata.identity(), attach_limits=limits)
 
 
-def parse_driver(raw: Raw, _namespace: str) -> Driver:
+def parse_driver(raw: Raw, _namespace: str) -> CSIDriver:
     wire = decode(raw, _Drivers)
-    return Driver(**wire.metadata.identity(), reports_capacity=wire.spec.storage_capacity)
+    return CSIDriver(**wire.metadata.identity(), reports_capacity=wire.spec.storage_capacity)
 
 
 class _Capacity(Wire, frozen=True):
@@ -287,12 +287,12 @@ class _Capacity(Wire, frozen=True):
     maximum_volume_size: Quantity | None = None
 
 
-def parse_capacity(raw: Raw, namespace: str) -> StorageCapacity:
+def parse_capacity(raw: Raw, namespace: str) -> CSIStorageCapacity:
     wire = decode(raw, _Capacity)
     largest = parse_amount(wire.capacity, "capacity")
     if wire.maximum_volume_size is not None:
         largest = parse_amount(wire.maximum_volume_size, "maximumVolumeSize")
-    return StorageCapacity(
+    return CSIStorageCapacity(
         **wire.metadata.identity(namespace),
         class_name=wire.storage_class_name,
         nodes=parse_selector(wire.node_topology, "nodeTopology"),

@@ -27,7 +27,7 @@ class NamedAffinity(ClusterAffinity, frozen=True, kw_only=True):
     affinity_name: Annotated[str, Meta(min_length=1)]
 
 
-class AffinityTerm(NamedAffinity, frozen=True, kw_only=True):
+class ClusterAffinityTerm(NamedAffinity, frozen=True, kw_only=True):
     overflow_affinities: tuple[NamedAffinity, ...] = ()
 
 
@@ -35,7 +35,7 @@ class ClusterToleration(Toleration, frozen=True):
     toleration_seconds: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
 
 
-class SpreadConstraint(Wire, frozen=True):
+class ClusterSpreadConstraint(Wire, frozen=True):
     spread_by_field: Literal["cluster", "region", "zone", "provider"] | None = None
     spread_by_label: str = ""
     min_groups: Count = 0
@@ -60,9 +60,9 @@ class ReplicaScheduling(Wire, frozen=True):
 
 class PlacementSpec(Wire, frozen=True):
     cluster_affinity: ClusterAffinity | None = None
-    cluster_affinities: tuple[AffinityTerm, ...] = ()
+    cluster_affinities: tuple[ClusterAffinityTerm, ...] = ()
     cluster_tolerations: tuple[ClusterToleration, ...] = ()
-    spread_constraints: tuple[SpreadConstraint, ...] = ()
+    spread_constraints: tuple[ClusterSpreadConstraint, ...] = ()
     replica_scheduling: ReplicaScheduling | None = None
 
 

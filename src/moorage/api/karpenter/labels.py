@@ -22,7 +22,7 @@ LAST_POD_EVENT = "moorage.dev/last-pod-event"  # On a claim: a time, and its pod
 DRAINING = "moorage.dev/draining"  # On a node: why, since when, and which claims replace it.
 GUARDED = "moorage.dev/guarded"  # On a node or claim: its do-not-disrupt is Moorage's.
 
-NODE_MARKS = (PRICE, BORROWED_FROM, DRAINING, DO_NOT_DISRUPT, GUARDED)
+NODE_ANNOTATIONS = (PRICE, BORROWED_FROM, DRAINING, DO_NOT_DISRUPT, GUARDED)
 NODES = "nodes"  # In limits and usage, the number of nodes.
 
 

@@ -9,8 +9,8 @@ from msgspec import Raw
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.labels import POOL, QUOTA
 from moorage.api.karpenter.spec import (
+    BudgetSpec,
     MachineSpec,
-    NodeBudget,
     NodeClaimObject,
     NodeClaimSpec,
     NodePoolObject,
@@ -37,7 +37,7 @@ ALIASES = {
 _QUOTA_FIELD = f"metadata.annotations.{QUOTA}"
 
 
-class Budget(NamedTuple):
+class NodePoolBudget(NamedTuple):
     """How many of a pool's nodes may be on their way out at once."""
 
     amount: int
@@ -59,7 +59,7 @@ class NodePool(Object, frozen=True, kw_only=True):
     lifetime: float
     grace_period: float
     consolidate_after: float
-    budgets: tuple[Budget, ...]
+    budgets: tuple[NodePoolBudget, ...]
     launches: bool  # It is not static, being deleted or known not to be ready.
     reported: Resources  # `status.resources`.
 
@@ -204,13 +204,13 @@ def _nominal(as_written: Quantities, limits: Resources, record: str | None) -> Q
     return moved.nominal if is_current else as_written
 
 
-def _budget(budget: NodeBudget, field: str) -> Budget:
+def _budget(budget: BudgetSpec, field: str) -> NodePoolBudget:
     if not re.fullmatch(r"(100|\d\d?)%|\d{1,9}", budget.nodes, re.ASCII):
         problem = f'{shown(budget.nodes)} is not valid; write it like "2" or 10%'
         raise FieldError(f"{field}.nodes", problem)
     if bool(budget.schedule) != bool(budget.duration):
         raise FieldError(field, "needs both schedule and duration, or neither")
-    return Budget(
+    return NodePoolBudget(
         int(budget.nodes.removesuffix("%")),
         budget.nodes.endswith("%"),
         budget.reasons,

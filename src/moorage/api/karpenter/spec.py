@@ -49,24 +49,24 @@ class NodeClaimTemplate(Wire, frozen=True):
     metadata: TemplateMetadata = TemplateMetadata()
 
 
-class NodeBudget(Wire, frozen=True):
+class BudgetSpec(Wire, frozen=True):
     nodes: str = "10%"
     reasons: tuple[Reason, ...] = ()
     schedule: str = ""
     duration: str = ""
 
 
-class Disruption(Wire, frozen=True):
+class DisruptionSpec(Wire, frozen=True):
     consolidate_after: str = "0s"
     consolidation_policy: Literal["WhenEmpty", "WhenEmptyOrUnderutilized", "Balanced"] = (
         "WhenEmptyOrUnderutilized"
     )
-    budgets: Annotated[tuple[NodeBudget, ...], Meta(max_length=50)] = (NodeBudget(),)
+    budgets: Annotated[tuple[BudgetSpec, ...], Meta(max_length=50)] = (BudgetSpec(),)
 
 
 class NodePoolSpec(Wire, frozen=True):
     template: NodeClaimTemplate
-    disruption: Disruption = Disruption()
+    disruption: DisruptionSpec = DisruptionSpec()
     limits: Quantities = {}
     weight: Annotated[int, Meta(ge=1, le=100)] | None = None
     replicas: Annotated[int, Meta(ge=0)] | None = None

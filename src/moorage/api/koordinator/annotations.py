@@ -22,7 +22,7 @@ ADOPTED = "moorage.dev/adopted"
 WISH_ANNOTATIONS = (AFFINITY, EXACT_MATCH, PRE_ALLOCATION_RANK)
 
 
-class Membership(Struct, frozen=True, gc=False):
+class Allocation(Struct, frozen=True, gc=False):
     """The reservation that a pod is marked with. It counts only while they share a node."""
 
     name: str = ""
@@ -49,7 +49,7 @@ class _ExactMatch(Wire, frozen=True):
     resource_names: tuple[str, ...] = ()
 
 
-class Wish(Struct, frozen=True, gc=False):
+class ReservationOptions(Struct, frozen=True, gc=False):
     """What a pod asks of reservations."""
 
     affinity: ReservationAffinity | None = None  # If present: a reservation, or nothing.
@@ -58,18 +58,18 @@ class Wish(Struct, frozen=True, gc=False):
     pre_allocation_rank: int = 0
 
 
-def parse_membership(annotations: Labels) -> Membership | None:
+def parse_membership(annotations: Labels) -> Allocation | None:
     text, adopted = annotations.get(ALLOCATED), is_true(annotations, ADOPTED)
     if not (text or adopted):
         return None
     try:
-        named = decode(text or "{}", Membership)
+        named = decode(text or "{}", Allocation)
     except FieldError:
-        named = Membership()  # It names no reservation, so the pod is in none.
-    return Membership(named.name, named.uid, adopted)
+        named = Allocation()  # It names no reservation, so the pod is in none.
+    return Allocation(named.name, named.uid, adopted)
 
 
-def parse_wish(labels: Labels, annotations: Labels) -> Wish:
+def parse_wish(labels: Labels, annotations: Labels) -> ReservationOptions:
     affinity = None
     if AFFINITY in annotations:
         where = f"metadata.annotations.{AFFINITY}"
@@ -80,7 +80,7 @@ def parse_wish(labels: Labels, annotations: Labels) -> Wish:
     where = f"metadata.annotations.{EXACT_MATCH}"
     exact = decode(annotations.get(EXACT_MATCH) or "{}", _ExactMatch, where)
     rank = parse_integer(annotations.get(PRE_ALLOCATION_RANK, ""))
-    return Wish(affinity, exact.resource_names, is_true(labels, IGNORED), rank or 0)
+    return ReservationOptions(affinity, exact.resource_names, is_true(labels, IGNORED), rank or 0)
 
 
 def parse_integer(text: str) -> int | None:

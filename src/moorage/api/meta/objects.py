@@ -95,6 +95,6 @@ def find_controller(owners: tuple[OwnerReference, ...]) -> OwnerReference | None
     return next((owner for owner in owners if owner.controller), None)
 
 
-def is_true(marks: Labels, key: str) -> bool:
+def is_true(annotations: Labels, key: str) -> bool:
     """Whether a label or annotation is switched on."""
-    return marks.get(key) == "true"
+    return annotations.get(key) == "true"

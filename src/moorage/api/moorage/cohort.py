@@ -12,7 +12,7 @@ from moorage.api.meta.quantity import Resources, parse_resources
 from moorage.api.meta.wire import Wire, decode, shown
 
 
-class MemberSpec(Wire, frozen=True):
+class CohortMemberSpec(Wire, frozen=True):
     node_pool: Name
     prepaid: bool = False
     quota: Quantities | None = None
@@ -21,12 +21,12 @@ class MemberSpec(Wire, frozen=True):
 
 
 class CohortSpec(Wire, frozen=True):
-    members: tuple[MemberSpec, ...]
+    members: tuple[CohortMemberSpec, ...]
     order: Literal["OwnQuotaFirst", "PrepaidFirst"] = "OwnQuotaFirst"
     reclaim: Literal["Never", "LowerPriority", "Any"] = "Never"
 
 
-class MemberStatus(Wire, frozen=True):
+class CohortMemberStatus(Wire, frozen=True):
     node_pool: str
     usage: Quantities = {}
     borrowed: Quantities = {}
@@ -34,7 +34,7 @@ class MemberStatus(Wire, frozen=True):
 
 
 class CohortStatus(Wire, frozen=True):
-    members: tuple[MemberStatus, ...] = ()
+    members: tuple[CohortMemberStatus, ...] = ()
     # The cohort's totals as text, for the columns of `kubectl get cohorts`.
     usage: str = ""
     borrowed: str = ""
@@ -48,7 +48,7 @@ class CohortObject(Wire, frozen=True):
     status: CohortStatus = CohortStatus()
 
 
-class Member(NamedTuple):
+class CohortMember(NamedTuple):
     pool: str
     prepaid: bool = False
     quota: Resources | None = None
@@ -62,7 +62,7 @@ class Member(NamedTuple):
 class Cohort(Object, frozen=True, kw_only=True):
     kind = Kind("moorage.dev", "v1alpha1", "Cohort", "cohorts")
 
-    members: tuple[Member, ...]
+    members: tuple[CohortMember, ...]
     prepaid_first: bool = False
     reclaim: str = "Never"
     status: CohortStatus = CohortStatus()
@@ -70,7 +70,7 @@ class Cohort(Object, frozen=True, kw_only=True):
 
 def parse_cohort(raw: Raw, _namespace: str) -> Cohort:
     cohort = decode(raw, CohortObject)
-    members: dict[str, Member] = {}
+    members: dict[str, CohortMember] = {}
     for index, given in enumerate(cohort.spec.members):
         field = f"spec.members[{index}]"
         if given.node_pool in members:
@@ -86,8 +86,8 @@ def parse_cohort(raw: Raw, _namespace: str) -> Cohort:
     )
 
 
-def _member(given: MemberSpec, field: str) -> Member:
-    return Member(
+def _member(given: CohortMemberSpec, field: str) -> CohortMember:
+    return CohortMember(
         given.node_pool,
         given.prepaid,
         None if given.quota is None else parse_resources(given.quota, f"{field}.quota"),

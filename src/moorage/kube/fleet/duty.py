@@ -16,7 +16,7 @@ from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Object
 from moorage.api.meta.wire import decode
 from moorage.engine import Settings
-from moorage.engine.hub import Hub
+from moorage.engine.hub import FleetScheduler
 from moorage.kube import logs, metrics
 from moorage.kube.client import Client
 from moorage.kube.connection import Connection
@@ -38,7 +38,7 @@ _PLACE_FIELDS = ("provider", "region", "zone", "zones")
 
 class FleetDuty:
     def __init__(self, settings: Settings, members: Mapping[str, Connection]) -> None:
-        self.decider = Hub(settings)
+        self.decider = FleetScheduler(settings)
         self._templates = Templates()
         self._links = [
             MemberLink(name, connection, settings.strategy, self.decider, self._templates)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from moorage.api.errors import MoorageError
 from moorage.api.meta.objects import Kind
-from moorage.engine.hub import Hub
+from moorage.engine.hub import FleetScheduler
 from moorage.kube import logs
 from moorage.kube.client import Client
 from moorage.kube.connection import Connection
@@ -29,7 +29,12 @@ _NEWS_EVERY_SECONDS = 0.1
 
 class MemberLink:
     def __init__(
-        self, name: str, connection: Connection, strategy: Strategy, hub: Hub, templates: Templates
+        self,
+        name: str,
+        connection: Connection,
+        strategy: Strategy,
+        hub: FleetScheduler,
+        templates: Templates,
     ) -> None:
         self.name = name
         self.is_starting = True  # It has neither been read nor failed yet.

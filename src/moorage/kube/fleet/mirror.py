@@ -8,13 +8,13 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from moorage.api.core.pod import Pod
-from moorage.api.core.storage import Claim
+from moorage.api.core.storage import PersistentVolumeClaim
 from moorage.api.errors import FieldError
 from moorage.api.events import Event
 from moorage.api.karmada.bindings import Binding
 from moorage.api.meta.documents import Json
 from moorage.engine import Engine, Settings
-from moorage.engine.member_estimator import Member
+from moorage.engine.member_estimator import AccurateEstimator
 from moorage.fleet.models import model_pod
 from moorage.kube.client import Client
 from moorage.kube.duties import cluster_watches
@@ -36,13 +36,15 @@ class Mirror:
     ) -> None:
         settings = Settings(strategy=strategy, scheduler_names=frozenset(), provisioner="full")
         self._engine = Engine(settings)
-        self._member = Member(self._engine, self._model_of)
+        self._member = AccurateEstimator(self._engine, self._model_of)
         self._parser = LenientParser(report)
         self._templates, self._notify = templates, notify
         self.watches = cluster_watches(client, self._parser, self._observe, of_pools=True)
         for watch in self.watches:
             watch.is_quiet = True  # One outage is worth one record, not one for each kind.
-        self._claims = next(each.objects for each in self.watches if each.kind == Claim.kind)
+        self._claims = next(
+            each.objects for each in self.watches if each.kind == PersistentVolumeClaim.kind
+        )
         self.stale_since = time.monotonic()  # Infinite while every watch is current.
         self._has_grown = False
 

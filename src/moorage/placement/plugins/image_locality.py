@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from moorage.ledger.arrays import Points
-from moorage.placement.framework import Newcomer, Score
+from moorage.placement.framework import IncomingPod, Score
 
 _NEGLIGIBLE_BYTES = 23 * 2**20
 _MOST_BYTES_PER_CONTAINER = 1000 * 2**20
 
 
-def scores(newcomer: Newcomer) -> Iterator[Score]:
-    nodes, images = newcomer.ledger.nodes, newcomer.shape.needs.images
+def scores(incoming: IncomingPod) -> Iterator[Score]:
+    nodes, images = incoming.ledger.nodes, incoming.shape.needs.images
 
     def score_all() -> Points:
         present = np.zeros(len(nodes.nodes))

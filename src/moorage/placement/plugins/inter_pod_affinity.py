@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from moorage.api.core.pod import Presence
-from moorage.api.core.pod_affinity import PodSelector, Term
+from moorage.api.core.pod_affinity import AffinityTerm, PodSelector
 from moorage.ledger.arrays import Counts, Mask, Points, Rows
-from moorage.ledger.topology import Query, Tally
-from moorage.placement.framework import Check, Newcomer, Score
+from moorage.ledger.topology import DomainCounts, Query
+from moorage.placement.framework import Check, IncomingPod, Score
 
 
 class _Neighbours:
     """Counts some pods in each node's domain. A node without the label has none."""
 
-    def __init__(self, newcomer: Newcomer, tally: Tally) -> None:
-        self._read = newcomer.reader(tally)
+    def __init__(self, incoming: IncomingPod, tally: DomainCounts) -> None:
+        self._read = incoming.reader(tally)
         self._domain_of, self._outside = tally.domains.of_row, tally.domains.size
 
     def near(self, rows: Rows) -> Counts:
@@ -30,31 +30,33 @@ class _Neighbours:
         return bool(self._read()[:-1].any())
 
 
-def checks(newcomer: Newcomer) -> Iterator[Check]:
-    census, shape = newcomer.ledger.census, newcomer.shape
-    if attracting := [term for term in shape.terms if term.required and not term.repels]:
-        yield Check("node(s) didn't match pod affinity rules", _beside(newcomer, attracting))
+def checks(incoming: IncomingPod) -> Iterator[Check]:
+    topology, shape = incoming.ledger.topology, incoming.shape
+    if attracting := [
+        term for term in shape.terms if term.required and not term.is_required_anti_affinity
+    ]:
+        yield Check("node(s) didn't match pod affinity rules", _beside(incoming, attracting))
     for term in shape.terms:
-        if term.repels:
-            avoided = _selected(newcomer, (term.pods,), term.topology_key)
+        if term.is_required_anti_affinity:
+            avoided = _selected(incoming, (term.pods,), term.topology_key)
             yield Check("node(s) didn't match pod anti-affinity rules", _away(avoided), True)
-    for term in census.terms_about(shape):
-        if term.repels:
-            objectors = _Neighbours(newcomer, census.carriers(term))
+    for term in topology.terms_about(shape):
+        if term.is_required_anti_affinity:
+            objectors = _Neighbours(incoming, topology.carriers(term))
             reason = "node(s) didn't satisfy existing pods anti-affinity rules"
             yield Check(reason, _away(objectors), True)
 
 
-def scores(newcomer: Newcomer) -> Iterator[Score]:
-    census, shape = newcomer.ledger.census, newcomer.shape
+def scores(incoming: IncomingPod) -> Iterator[Score]:
+    topology, shape = incoming.ledger.topology, incoming.shape
     pulls = [
-        (term.weight, _selected(newcomer, (term.pods,), term.topology_key))
+        (term.weight, _selected(incoming, (term.pods,), term.topology_key))
         for term in shape.terms
         if not term.required
     ] + [
-        (term.weight, _Neighbours(newcomer, census.carriers(term)))
-        for term in census.terms_about(shape)
-        if not term.repels
+        (term.weight, _Neighbours(incoming, topology.carriers(term)))
+        for term in topology.terms_about(shape)
+        if not term.is_required_anti_affinity
     ]
 
     def points(rows: Rows) -> Points:
@@ -70,22 +72,22 @@ def scores(newcomer: Newcomer) -> Iterator[Score]:
 
 
 def _selected(
-    newcomer: Newcomer, pods: tuple[PodSelector, ...], key: str, without: Presence | None = None
+    incoming: IncomingPod, pods: tuple[PodSelector, ...], key: str, without: Presence | None = None
 ) -> _Neighbours:
-    ledger = newcomer.ledger
-    tally = ledger.census.tally(Query(pods, ledger.nodes.domains(key), without))
-    return _Neighbours(newcomer, tally)
+    ledger = incoming.ledger
+    tally = ledger.topology.tally(Query(pods, ledger.nodes.domains(key), without))
+    return _Neighbours(incoming, tally)
 
 
 def _away(neighbours: _Neighbours) -> Callable[[Rows], Mask]:
     return lambda rows: neighbours.near(rows) == 0
 
 
-def _beside(newcomer: Newcomer, terms: list[Term]) -> Callable[[Rows], Mask]:
+def _beside(incoming: IncomingPod, terms: list[AffinityTerm]) -> Callable[[Rows], Mask]:
     """Only a pod that matches all the terms counts for any of them."""
     pods = tuple(term.pods for term in terms)
-    wanted = [_selected(newcomer, pods, term.topology_key, "nominated") for term in terms]
-    may_be_first = all(newcomer.ledger.groups.selects(each, newcomer.shape) for each in pods)
+    wanted = [_selected(incoming, pods, term.topology_key, "nominated") for term in terms]
+    may_be_first = all(incoming.ledger.selectors.selects(each, incoming.shape) for each in pods)
 
     def passes(rows: Rows) -> Mask:
         is_first = may_be_first and not any(each.exist() for each in wanted)

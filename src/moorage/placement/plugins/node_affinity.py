@@ -4,21 +4,27 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from moorage.api.core.pod import NodeChoice
+from moorage.api.core.pod import RequiredNodeAffinity
 from moorage.ledger.arrays import Mask, Points, Rows
-from moorage.placement.framework import Check, Newcomer, Score, UnplaceableError, share_of_largest
+from moorage.placement.framework import (
+    Check,
+    IncomingPod,
+    Score,
+    UnplaceableError,
+    share_of_largest,
+)
 
 NOT_NAMED = "node(s) didn't satisfy plugin(s) [NodeAffinity]"
 
 
-def checks(newcomer: Newcomer) -> Iterator[Check]:
-    if newcomer.shape.needs.nodes != NodeChoice():
+def checks(incoming: IncomingPod) -> Iterator[Check]:
+    if incoming.shape.needs.nodes != RequiredNodeAffinity():
         reason = "node(s) didn't match Pod's node affinity/selector"
-        yield Check(reason, lambda rows: chosen(newcomer, rows))
+        yield Check(reason, lambda rows: chosen(incoming, rows))
 
 
-def scores(newcomer: Newcomer) -> Iterator[Score]:
-    nodes, preferences = newcomer.ledger.nodes, newcomer.shape.needs.preferences
+def scores(incoming: IncomingPod) -> Iterator[Score]:
+    nodes, preferences = incoming.ledger.nodes, incoming.shape.needs.preferences
 
     def weigh() -> Points:
         weights = np.zeros(len(nodes.nodes))
@@ -37,12 +43,12 @@ def scores(newcomer: Newcomer) -> Iterator[Score]:
         )
 
 
-def chosen(newcomer: Newcomer, rows: Rows) -> Mask:
-    nodes, choice = newcomer.ledger.nodes, newcomer.shape.needs.nodes
+def chosen(incoming: IncomingPod, rows: Rows) -> Mask:
+    nodes, choice = incoming.ledger.nodes, incoming.shape.needs.nodes
     return nodes.selected_by(choice.selector, rows) & nodes.matching_any(choice.terms, rows)
 
 
-def named_nodes(choice: NodeChoice) -> set[str] | None:
+def named_nodes(choice: RequiredNodeAffinity) -> set[str] | None:
     """The only nodes worth a look, where every term names some, as a daemon pod's does."""
     names: set[str] = set()
     for term in choice.terms:

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 
 from moorage.api.core.pod import ANY_ADDRESS, HostPort, Shape
-from moorage.placement.framework import Check, Newcomer, each_row
+from moorage.placement.framework import Check, IncomingPod, each_row
 
 
-def checks(newcomer: Newcomer) -> Iterator[Check]:
-    uses, wanted = newcomer.ledger.uses, newcomer.shape.needs.ports
+def checks(incoming: IncomingPod) -> Iterator[Check]:
+    uses, wanted = incoming.ledger.exclusive, incoming.shape.needs.ports
     if not wanted:
         return
-    lifted: dict[int, list[Shape]] = {}
-    for hold in newcomer.lifted:
-        lifted.setdefault(hold.row, []).append(hold.reservation.shape)
+    matched_holds: dict[int, list[Shape]] = {}
+    for hold in incoming.matched_holds:
+        matched_holds.setdefault(hold.row, []).append(hold.reservation.shape)
 
     def clashes(shapes: list[Shape], port: HostPort) -> bool:
         return any(_clash(port, taken) for shape in shapes for taken in shape.needs.ports)
@@ -20,8 +20,8 @@ def checks(newcomer: Newcomer) -> Iterator[Check]:
     def is_free(row: int) -> bool:
         for port in wanted:
             if users := uses.of_port(port).get(row):
-                if row in lifted:
-                    users = _without(users, lifted[row], port)
+                if row in matched_holds:
+                    users = _without(users, matched_holds[row], port)
                 if clashes(users, port):
                     return False
         return True
@@ -30,10 +30,10 @@ def checks(newcomer: Newcomer) -> Iterator[Check]:
     yield Check(reason, each_row(is_free), curable=True)
 
 
-def _without(users: list[Shape], lifted: list[Shape], port: HostPort) -> list[Shape]:
+def _without(users: list[Shape], matched_holds: list[Shape], port: HostPort) -> list[Shape]:
     """A shape is listed among a port's users once for each time that it names the port."""
     users = list(users)
-    for shape in lifted:
+    for shape in matched_holds:
         for taken in shape.needs.ports:
             if _same_number(port, taken):
                 users.remove(shape)

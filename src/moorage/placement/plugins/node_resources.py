@@ -7,8 +7,8 @@ import numpy as np
 from moorage.api.meta.quantity import CPU, MEMORY, PODS
 from moorage.ledger.arrays import Mask, Points, Rows
 from moorage.ledger.ledger import Ledger
-from moorage.ledger.resources import Stock
-from moorage.placement.framework import Newcomer, Score
+from moorage.ledger.resources import ResourceColumn
+from moorage.placement.framework import IncomingPod, Score
 
 Credit = Callable[[str], int]
 
@@ -19,9 +19,9 @@ _ZERO, _HALF, _ONE, _HUNDRED = (np.array(each) for each in (0.0, 0.5, 1.0, 100.0
 class Demand:
     """What a pod takes of a node."""
 
-    def __init__(self, newcomer: Newcomer) -> None:
-        self._parts = newcomer.ledger.room.demand(newcomer.shape.needs.requests)
-        self._takes_reserved = newcomer.shape.wish.ignores
+    def __init__(self, incoming: IncomingPod) -> None:
+        self._parts = incoming.ledger.resources.demand(incoming.shape.needs.requests)
+        self._takes_reserved = incoming.shape.reservation_options.ignores
 
     def fits(self, rows: Rows) -> Mask:
         (_, slots, one), *others = self._parts
@@ -64,7 +64,7 @@ class Demand:
             fits &= stock.allocatable[rows] >= amount
         return fits
 
-    def _enough(self, stock: Stock, amount: int, rows: Rows) -> Mask:
+    def _enough(self, stock: ResourceColumn, amount: int, rows: Rows) -> Mask:
         if self._takes_reserved:
             return stock.free[rows] + stock.reserved[rows] >= amount
         return stock.free[rows] >= amount
@@ -74,13 +74,13 @@ def shortage(resource: str) -> str:
     return "Too many pods" if resource == PODS else f"Insufficient {resource}"
 
 
-def spreading_scores(newcomer: Newcomer) -> Iterator[Score]:
+def spreading_scores(incoming: IncomingPod) -> Iterator[Score]:
     """kube-scheduler's LeastAllocated and BalancedAllocation, which read the same columns."""
-    room, needs = newcomer.ledger.room, newcomer.shape.needs
+    room, needs = incoming.ledger.resources, incoming.shape.needs
     scored_request = _column(needs.scored_arriving)
     request = _column((needs.requests.get(CPU, 0), needs.requests.get(MEMORY, 0)))
     minds_balance = request.any()
-    is_uniform = _all_list_both(newcomer.ledger)
+    is_uniform = _all_list_both(incoming.ledger)
 
     def points(rows: Rows) -> Points:
         allocatable, free, scored = room.cpu_and_memory(rows)
@@ -99,8 +99,8 @@ def spreading_scores(newcomer: Newcomer) -> Iterator[Score]:
     yield Score("free room and balance", 1, points, node_local=True)
 
 
-def packing_scores(newcomer: Newcomer) -> Iterator[Score]:
-    room, request = newcomer.ledger.room, _column(newcomer.shape.needs.scored_arriving)
+def packing_scores(incoming: IncomingPod) -> Iterator[Score]:
+    room, request = incoming.ledger.resources, _column(incoming.shape.needs.scored_arriving)
 
     def points(rows: Rows) -> Points:
         allocatable, _, scored = room.cpu_and_memory(rows)
@@ -118,5 +118,5 @@ def _column(cpu_and_memory: tuple[int, int]) -> Points:
 
 def _all_list_both(ledger: Ledger) -> bool:
     return ledger.nodes.remembered(
-        "all list both", lambda: bool(ledger.room.cpu_and_memory(ledger.nodes.rows)[0].all())
+        "all list both", lambda: bool(ledger.resources.cpu_and_memory(ledger.nodes.rows)[0].all())
     )

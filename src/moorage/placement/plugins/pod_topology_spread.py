@@ -5,52 +5,57 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from moorage.api.core.pod_affinity import PodSelector, Spread
+from moorage.api.core.pod_affinity import PodSelector, SpreadConstraint
 from moorage.api.meta.selectors import HOSTNAME, NOTHING, ZONE
 from moorage.ledger.arrays import Counts, Mask, Points, Rows
 from moorage.ledger.columns import ABSENT, Domains
 from moorage.ledger.topology import Query
-from moorage.placement.framework import Check, Newcomer, Score
+from moorage.placement.framework import Check, IncomingPod, Score
 from moorage.placement.plugins import node_affinity, taint_toleration
 
 _REASON = "node(s) didn't match pod topology spread constraints"
 
 
-def checks(newcomer: Newcomer) -> Iterator[Check]:
-    spreads = [spread for spread in newcomer.shape.spreads if spread.required]
+def checks(incoming: IncomingPod) -> Iterator[Check]:
+    spreads = [spread for spread in incoming.shape.spreads if spread.required]
     for spread in spreads:
-        yield from _hard_checks(newcomer, spread, _domains(newcomer, spread, spreads))
+        yield from _hard_checks(incoming, spread, _domains(incoming, spread, spreads))
 
 
-def scores(newcomer: Newcomer) -> Iterator[Score]:
-    if spreads := [spread for spread in newcomer.shape.spreads if not spread.required]:
-        yield Score("spread", 2, _soft_points(newcomer, spreads, needed=spreads))
+def scores(incoming: IncomingPod) -> Iterator[Score]:
+    if spreads := [spread for spread in incoming.shape.spreads if not spread.required]:
+        yield Score("spread", 2, _soft_points(incoming, spreads, needed=spreads))
 
 
-def default_scores(newcomer: Newcomer) -> Iterator[Score]:
-    shape = newcomer.shape
-    if not shape.spreads and (siblings := newcomer.ledger.groups.siblings(shape)).requirements:
+def default_scores(incoming: IncomingPod) -> Iterator[Score]:
+    shape = incoming.shape
+    if not shape.spreads and (siblings := incoming.ledger.selectors.siblings(shape)).requirements:
         pods = PodSelector(siblings, (shape.namespace,))
-        spreads = [Spread(pods, HOSTNAME, max_skew=3), Spread(pods, ZONE, max_skew=5)]
-        yield Score("spread", 2, _soft_points(newcomer, spreads, needed=[]))
+        spreads = [
+            SpreadConstraint(pods, HOSTNAME, max_skew=3),
+            SpreadConstraint(pods, ZONE, max_skew=5),
+        ]
+        yield Score("spread", 2, _soft_points(incoming, spreads, needed=[]))
 
 
-def counts_by_domain(newcomer: Newcomer) -> Iterator[tuple[Spread, dict[str, int]]]:
+def counts_by_domain(incoming: IncomingPod) -> Iterator[tuple[SpreadConstraint, dict[str, int]]]:
     """What each hard constraint counts, by the value of its label."""
-    nodes = newcomer.ledger.nodes
-    spreads = [spread for spread in newcomer.shape.spreads if spread.required]
+    nodes = incoming.ledger.nodes
+    spreads = [spread for spread in incoming.shape.spreads if spread.required]
     for spread in spreads:
-        domains = _domains(newcomer, spread, spreads)
-        counts = _counter(newcomer, spread, domains)()
+        domains = _domains(incoming, spread, spreads)
+        counts = _counter(incoming, spread, domains)()
         counted = (row for row in nodes.rows.tolist() if domains.of_row[row] != domains.size)
         key = spread.topology_key
         yield spread, {nodes[row].labels[key]: int(counts[domains.of_row[row]]) for row in counted}
 
 
-def _hard_checks(newcomer: Newcomer, spread: Spread, domains: Domains) -> Iterator[Check]:
-    nodes = newcomer.ledger.nodes
-    read = _counter(newcomer, spread, domains)
-    allowance = spread.max_skew - spread.pods.labels.matches(newcomer.shape.labels)
+def _hard_checks(
+    incoming: IncomingPod, spread: SpreadConstraint, domains: Domains
+) -> Iterator[Check]:
+    nodes = incoming.ledger.nodes
+    read = _counter(incoming, spread, domains)
+    allowance = spread.max_skew - spread.pods.labels.matches(incoming.shape.labels)
     has_enough_domains = domains.size >= spread.min_domains
 
     def within_skew(rows: Rows) -> Mask:
@@ -67,11 +72,11 @@ def _hard_checks(newcomer: Newcomer, spread: Spread, domains: Domains) -> Iterat
 
 
 def _soft_points(
-    newcomer: Newcomer, spreads: list[Spread], needed: list[Spread]
+    incoming: IncomingPod, spreads: list[SpreadConstraint], needed: list[SpreadConstraint]
 ) -> Callable[[Rows], Points]:
     """Nodes that lack the key of a `needed` constraint get nothing, and affect no other node."""
-    first, *others = (_summand(newcomer, spread, needed) for spread in spreads)
-    all_have_keys = _have_keys(newcomer, needed, newcomer.ledger.nodes.rows).all()
+    first, *others = (_summand(incoming, spread, needed) for spread in spreads)
+    all_have_keys = _have_keys(incoming, needed, incoming.ledger.nodes.rows).all()
 
     def points(rows: Rows) -> Points:
         crowding = first(rows)
@@ -86,7 +91,7 @@ def _soft_points(
 
     def points_with_keys(rows: Rows) -> Points:
         result = np.zeros(len(rows))
-        scored = _have_keys(newcomer, needed, rows)
+        scored = _have_keys(incoming, needed, rows)
         if scored.any():
             result[scored] = points(rows[scored])
         return result
@@ -94,11 +99,13 @@ def _soft_points(
     return points if all_have_keys else points_with_keys
 
 
-def _summand(newcomer: Newcomer, spread: Spread, needed: list[Spread]) -> Callable[[Rows], Points]:
-    nodes = newcomer.ledger.nodes
+def _summand(
+    incoming: IncomingPod, spread: SpreadConstraint, needed: list[SpreadConstraint]
+) -> Callable[[Rows], Points]:
+    nodes = incoming.ledger.nodes
     per_node = spread.topology_key == HOSTNAME
-    domains = nodes.each_alone() if per_node else _domains(newcomer, spread, needed)
-    read = _counter(newcomer, spread, domains)
+    domains = nodes.each_alone() if per_node else _domains(incoming, spread, needed)
+    read = _counter(incoming, spread, domains)
     codes = nodes.label(spread.topology_key).codes
     some_lack_key = nodes.domains(spread.topology_key).leaves_some_out
 
@@ -115,24 +122,28 @@ def _summand(newcomer: Newcomer, spread: Spread, needed: list[Spread]) -> Callab
     return summand
 
 
-def _domains(newcomer: Newcomer, spread: Spread, needed: list[Spread]) -> Domains:
-    nodes = newcomer.ledger.nodes
-    eligible = _have_keys(newcomer, needed, nodes.rows)
+def _domains(
+    incoming: IncomingPod, spread: SpreadConstraint, needed: list[SpreadConstraint]
+) -> Domains:
+    nodes = incoming.ledger.nodes
+    eligible = _have_keys(incoming, needed, nodes.rows)
     if spread.honours_affinity:
-        eligible &= node_affinity.chosen(newcomer, nodes.rows)
+        eligible &= node_affinity.chosen(incoming, nodes.rows)
     if spread.honours_taints:
-        eligible &= taint_toleration.tolerated(newcomer, nodes.rows)
+        eligible &= taint_toleration.tolerated(incoming, nodes.rows)
     return nodes.domains(spread.topology_key, eligible)
 
 
-def _have_keys(newcomer: Newcomer, spreads: list[Spread], rows: Rows) -> Mask:
+def _have_keys(incoming: IncomingPod, spreads: list[SpreadConstraint], rows: Rows) -> Mask:
     have = np.ones(len(rows), dtype=np.bool_)
     for spread in spreads:
-        have &= newcomer.ledger.nodes.label(spread.topology_key).codes[rows] != ABSENT
+        have &= incoming.ledger.nodes.label(spread.topology_key).codes[rows] != ABSENT
     return have
 
 
-def _counter(newcomer: Newcomer, spread: Spread, domains: Domains) -> Callable[[], Counts]:
+def _counter(
+    incoming: IncomingPod, spread: SpreadConstraint, domains: Domains
+) -> Callable[[], Counts]:
     # Here, unlike anywhere else, an empty selector counts no pods.
     pods = spread.pods if spread.pods.labels.requirements else PodSelector(NOTHING, ())
-    return newcomer.reader(newcomer.ledger.census.tally(Query((pods,), domains, "terminating")))
+    return incoming.reader(incoming.ledger.topology.tally(Query((pods,), domains, "terminating")))

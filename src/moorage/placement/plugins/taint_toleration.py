@@ -7,20 +7,20 @@ import numpy as np
 from moorage.api.core.taints import CORDON, Taint, Toleration
 from moorage.ledger.arrays import Amounts, Mask, Rows
 from moorage.ledger.nodes import NodeTable
-from moorage.placement.framework import Check, Newcomer, Score, share_of_largest
+from moorage.placement.framework import Check, IncomingPod, Score, share_of_largest
 
 
-def checks(newcomer: Newcomer) -> Iterator[Check]:
-    nodes, tolerations = newcomer.ledger.nodes, newcomer.shape.needs.tolerations
+def checks(incoming: IncomingPod) -> Iterator[Check]:
+    nodes, tolerations = incoming.ledger.nodes, incoming.shape.needs.tolerations
     if not CORDON.is_tolerated(tolerations):
         yield Check("node(s) were unschedulable", lambda rows: ~nodes.cordoned[rows])
-    elif not newcomer.shape.stays_with_node:  # It would be evicted, and come back for ever.
+    elif not incoming.shape.is_daemon_or_static:  # It would be evicted, and come back for ever.
         yield Check("node(s) were unschedulable", lambda rows: ~nodes.draining[rows])
-    yield Check("node(s) had untolerated taint(s)", lambda rows: tolerated(newcomer, rows))
+    yield Check("node(s) had untolerated taint(s)", lambda rows: tolerated(incoming, rows))
 
 
-def scores(newcomer: Newcomer) -> Iterator[Score]:
-    untolerated = _untolerated(newcomer.ledger.nodes, newcomer.shape.needs.tolerations, hard=False)
+def scores(incoming: IncomingPod) -> Iterator[Score]:
+    untolerated = _untolerated(incoming.ledger.nodes, incoming.shape.needs.tolerations, hard=False)
     if untolerated.any():
         yield Score(
             "taints",
@@ -30,14 +30,14 @@ def scores(newcomer: Newcomer) -> Iterator[Score]:
         )
 
 
-def tolerated(newcomer: Newcomer, rows: Rows) -> Mask:
-    untolerated = _untolerated(newcomer.ledger.nodes, newcomer.shape.needs.tolerations, hard=True)
+def tolerated(incoming: IncomingPod, rows: Rows) -> Mask:
+    untolerated = _untolerated(incoming.ledger.nodes, incoming.shape.needs.tolerations, hard=True)
     return np.equal(untolerated[rows], 0)
 
 
-def welcoming(newcomer: Newcomer, rows: Rows) -> Mask:
+def welcoming(incoming: IncomingPod, rows: Rows) -> Mask:
     """Nodes that do not even prefer to keep the pod off."""
-    untolerated = _untolerated(newcomer.ledger.nodes, newcomer.shape.needs.tolerations, hard=False)
+    untolerated = _untolerated(incoming.ledger.nodes, incoming.shape.needs.tolerations, hard=False)
     return np.equal(untolerated[rows], 0)
 
 

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from moorage.api.core.pod import Shape
-from moorage.api.core.storage import Claim, Volume
+from moorage.api.core.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.api.meta.selectors import REGION, ZONE, Labels, NodeTerm
 from moorage.ledger.arrays import Mask, Rows, as_rows
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import Storage, VolumeChoice
-from moorage.placement.framework import Check, Newcomer, UnplaceableError, each_row
+from moorage.placement.framework import Check, IncomingPod, UnplaceableError, each_row
 
 _MOST_SHELVINGS = 16
 # Each old label, and the one that replaced it.
@@ -23,11 +23,11 @@ _ZONE_LABELS = {
 }
 
 
-def checks(newcomer: Newcomer) -> Iterator[Check]:
-    if not newcomer.shape.claims:
+def checks(incoming: IncomingPod) -> Iterator[Check]:
+    if not incoming.shape.claims:
         return
-    ledger, nodes = newcomer.ledger, newcomer.ledger.nodes
-    claims = claims_of(ledger.storage, newcomer.shape)
+    ledger, nodes = incoming.ledger, incoming.ledger.nodes
+    claims = claims_of(ledger.storage, incoming.shape)
     volumes = [_bound_volume(ledger.storage, claim) for claim in claims if claim.bound]
     for terms in filter(None, (volume.node_terms for volume in volumes)):
         yield Check(
@@ -53,12 +53,12 @@ def choose_volumes(ledger: Ledger, shape: Shape, row: int) -> list[VolumeChoice]
 
 def volumes_allow(ledger: Ledger, shape: Shape, row: int) -> bool:
     try:
-        return all(check.passes(as_rows([row]))[0] for check in checks(Newcomer(ledger, shape)))
+        return all(check.passes(as_rows([row]))[0] for check in checks(IncomingPod(ledger, shape)))
     except UnplaceableError:
         return False
 
 
-def claims_of(storage: Storage, shape: Shape) -> list[Claim]:
+def claims_of(storage: Storage, shape: Shape) -> list[PersistentVolumeClaim]:
     claims = []
     for name in shape.claims:
         claim = storage.claims.get((shape.namespace, name))
@@ -85,7 +85,7 @@ def claims_of(storage: Storage, shape: Shape) -> list[Claim]:
     return claims
 
 
-def _bound_volume(storage: Storage, claim: Claim) -> Volume:
+def _bound_volume(storage: Storage, claim: PersistentVolumeClaim) -> PersistentVolume:
     if claim.volume_name not in storage.volumes:
         raise UnplaceableError(f'persistentvolume "{claim.volume_name}" not found')
     return storage.volumes[claim.volume_name]
@@ -103,8 +103,8 @@ def _is_in_zone(ledger: Ledger, volume_labels: Labels, row: int) -> bool:
 class _Shelves:
     """Volumes, grouped by the nodes that reach them. Shelf 0 is within reach of all."""
 
-    def __init__(self, ledger: Ledger, volumes: list[Volume]) -> None:
-        by_terms: dict[tuple[NodeTerm, ...], list[Volume]] = {(): []}
+    def __init__(self, ledger: Ledger, volumes: list[PersistentVolume]) -> None:
+        by_terms: dict[tuple[NodeTerm, ...], list[PersistentVolume]] = {(): []}
         for volume in volumes:
             by_terms.setdefault(volume.node_terms, []).append(volume)
         self.volumes = list(by_terms.values())
@@ -117,7 +117,7 @@ class _Shelves:
         return [*self._by_row.get(row, ()), 0]
 
 
-def _shelves_for(ledger: Ledger, claim: Claim) -> _Shelves:
+def _shelves_for(ledger: Ledger, claim: PersistentVolumeClaim) -> _Shelves:
     """The claims of one StatefulSet ask alike, so the volumes are sorted once for them all."""
     known: dict[Hashable, _Shelves] = ledger.nodes.remembered("volume shelves", dict)
     key = (
@@ -134,7 +134,7 @@ def _shelves_for(ledger: Ledger, claim: Claim) -> _Shelves:
 class _Source:
     """Where one `WaitForFirstConsumer` claim can get a volume."""
 
-    def __init__(self, ledger: Ledger, claim: Claim) -> None:
+    def __init__(self, ledger: Ledger, claim: PersistentVolumeClaim) -> None:
         storage, nodes = ledger.storage, ledger.nodes
         self.claim = claim
         meant, selected = storage.volume_for(claim), storage.node_for(claim)
@@ -143,7 +143,7 @@ class _Source:
         else:
             self._shelves = _shelves_for(ledger, claim)
         self._is_free = (lambda _: True) if meant else storage.is_free
-        self._free: dict[int, list[Volume]] = {}
+        self._free: dict[int, list[PersistentVolume]] = {}
 
         kind, rows = storage.classes[claim.class_name or ""], nodes.rows
         self.provisionable: Mask = np.zeros(len(nodes.nodes), dtype=np.bool_)
@@ -158,7 +158,7 @@ class _Source:
         if kind.driver and (selected or not meant):
             self.provisionable[rows] = nodes.matching_any(kind.node_terms, rows)
 
-    def smallest_volume(self, row: int, taken: set[str]) -> Volume | None:
+    def smallest_volume(self, row: int, taken: set[str]) -> PersistentVolume | None:
         smallest = None
         for shelf in self._shelves.near(row):
             if shelf not in self._free:
@@ -174,7 +174,7 @@ class _Source:
 class _Supply:
     """Volumes for all of a pod's waiting claims, no two of which may take the same."""
 
-    def __init__(self, ledger: Ledger, claims: list[Claim]) -> None:
+    def __init__(self, ledger: Ledger, claims: list[PersistentVolumeClaim]) -> None:
         self._names = ledger.nodes.names
         self._sources = [_Source(ledger, each) for each in sorted(claims, key=lambda c: c.size)]
 

@@ -10,7 +10,7 @@ from moorage.api.core.pod import Disk, Shape
 from moorage.ledger.arrays import Mask, Rows
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import Storage
-from moorage.placement.framework import Check, Newcomer, each_row
+from moorage.placement.framework import Check, IncomingPod, each_row
 from moorage.placement.plugins.volume_binding import claims_of
 
 _NEVER_SHARED = "ebs.csi.aws.com"
@@ -21,8 +21,8 @@ _CLAIM_IN_USE = (
 )
 
 
-def checks(newcomer: Newcomer) -> Iterator[Check]:
-    ledger, shape = newcomer.ledger, newcomer.shape
+def checks(incoming: IncomingPod) -> Iterator[Check]:
+    ledger, shape = incoming.ledger, incoming.shape
     if not (shape.claims or shape.needs.disks):
         return
     for disk in shape.needs.disks:
@@ -37,7 +37,7 @@ def checks(newcomer: Newcomer) -> Iterator[Check]:
 
 
 def _may_mount(ledger: Ledger, disk: Disk, row: int) -> bool:
-    users = ledger.uses.of_disk(disk).get(row, ())
+    users = ledger.exclusive.of_disk(disk).get(row, ())
     if disk.driver not in _SHARED_READ_ONLY:
         return not users or disk.driver != _NEVER_SHARED
     writer = disk._replace(read_only=False)
@@ -45,7 +45,7 @@ def _may_mount(ledger: Ledger, disk: Disk, row: int) -> bool:
 
 
 def _unused(ledger: Ledger, claim: tuple[str, str], rows: Rows) -> Mask:
-    return np.full(len(rows), not ledger.uses.of_claim(claim))
+    return np.full(len(rows), not ledger.exclusive.of_claim(claim))
 
 
 def _can_attach(ledger: Ledger, wanted: set[tuple[str, str]], row: int) -> bool:
@@ -53,11 +53,11 @@ def _can_attach(ledger: Ledger, wanted: set[tuple[str, str]], row: int) -> bool:
     if drivers is None or not drivers.attach_limits:
         return True
     limits = drivers.attach_limits
-    if ledger.uses.volumes_on.get(row, 0) + len(wanted) <= min(limits.values()):
+    if ledger.exclusive.volumes_on.get(row, 0) + len(wanted) <= min(limits.values()):
         return True
     attached: set[tuple[str, str]] = set()
-    for occupant in ledger.occupants_on[row].values():
-        attached |= _attachments(ledger.storage, occupant.shape)
+    for pod_info in ledger.pods_on[row].values():
+        attached |= _attachments(ledger.storage, pod_info.shape)
     totals = Counter(driver for driver, _ in attached | wanted)
     return all(
         totals[driver] <= limits[driver] for driver, _ in wanted - attached if driver in limits

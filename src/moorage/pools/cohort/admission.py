@@ -11,8 +11,8 @@ from moorage.ledger.arrays import Mask, Rows
 from moorage.pools.cohort import quota
 from moorage.pools.cohort.loans import Loans, measure_of
 from moorage.pools.cohort.quota import Account
-from moorage.pools.offerings.catalog import StockKey, stock_key
-from moorage.pools.offerings.offerings import Showroom
+from moorage.pools.offerings.catalog import OfferingKey, offering_key
+from moorage.pools.offerings.offerings import Offerings
 
 
 class Tier(NamedTuple):
@@ -23,7 +23,7 @@ class Tier(NamedTuple):
     prepaid: Literal["", "wholly", "partly"] = ""  # How much of a node prepaid lenders must cover.
 
 
-class Source(NamedTuple):
+class QuotaSource(NamedTuple):
     """Offers that draw on the same quotas."""
 
     account: Account
@@ -35,17 +35,19 @@ class Source(NamedTuple):
         return [each for each in self.lenders if each.member.prepaid]
 
 
-class Purse:
+class QuotaSnapshot:
     """It spends from the accounts of `loans`, so give it one of its own."""
 
-    def __init__(self, showroom: Showroom, loans: Loans, barred: Collection[StockKey] = ()) -> None:
-        self.showroom, self.loans = showroom, loans
+    def __init__(
+        self, offerings: Offerings, loans: Loans, barred: Collection[OfferingKey] = ()
+    ) -> None:
+        self.offerings, self.loans = offerings, loans
         self.sources = list(self._find_sources())
-        self.in_stock: Mask = np.ones(len(showroom.offers), dtype=np.bool_)
+        self.in_stock: Mask = np.ones(len(offerings.offers), dtype=np.bool_)
         self._within_quota: dict[tuple[bool, str], Mask] = {}  # Until the next payment.
-        self._stock = Counter[StockKey]()
-        self._rows_of: dict[StockKey, list[int]] = {}
-        for row, offer in enumerate(showroom.offers):
+        self._stock = Counter[OfferingKey]()
+        self._rows_of: dict[OfferingKey, list[int]] = {}
+        for row, offer in enumerate(offerings.offers):
             count = offer.product.offering.count
             if count is not None or (barred and offer.product.key in barred):
                 key = offer.product.key
@@ -53,26 +55,26 @@ class Purse:
                 self._rows_of.setdefault(key, []).append(row)
         if self._rows_of:
             for machine in loans.machines:
-                self._take_stock(stock_key(machine.labels), 1)
+                self._take_stock(offering_key(machine.labels), 1)
             for key in self._rows_of:
                 self._take_stock(key, 0)
 
     def tiers(self, *, borrowing: bool) -> Iterator[Tier]:
-        showroom, loans = self.showroom, self.loans
-        pools = {each.pool.name: each.pool for each in showroom.offers}
+        offerings, loans = self.offerings, self.loans
+        pools = {each.pool.name: each.pool for each in offerings.offers}
         prepaid = {name for name in pools if loans.accounts[name].member.prepaid}
         members = [name for name in pools if name in loans.cohort_of]
         eager = [name for name in members if borrowing or loans.cohort_of[name].prepaid_first]
         if eager and prepaid:
             if not borrowing:
-                yield Tier(showroom.having(POOL, *prepaid.intersection(eager)), borrowing)
+                yield Tier(offerings.having(POOL, *prepaid.intersection(eager)), borrowing)
             for part in ("wholly", "partly"):
-                yield Tier(showroom.having(POOL, *eager), borrowing, part)
-        reserved = showroom.having(CAPACITY_TYPE, "reserved")
+                yield Tier(offerings.having(POOL, *eager), borrowing, part)
+        reserved = offerings.having(CAPACITY_TYPE, "reserved")
         ranks = {name: (-pool.weight, name not in prepaid) for name, pool in pools.items()}
         for rank in sorted(set(ranks.values())):
             names = [name for name in (members if borrowing else pools) if ranks[name] == rank]
-            offers = showroom.having(POOL, *names)
+            offers = offerings.having(POOL, *names)
             for chosen in (offers & reserved, offers & ~reserved):
                 if chosen.any():
                     yield Tier(chosen, borrowing)
@@ -86,12 +88,12 @@ class Purse:
     def within_means(self, *, borrowing: bool) -> Mask:
         return self.affordable(Tier(np.ones_like(self.in_stock), borrowing))
 
-    def room(self, source: Source, resource: str, *, borrowing: bool) -> float:
+    def room(self, source: QuotaSource, resource: str, *, borrowing: bool) -> float:
         account = source.account
-        fellows = self.loans.fellows[account.member.pool]
+        cohort_members = self.loans.cohort_members[account.member.pool]
         return min(
             quota.entitlement(account, resource, borrowing=borrowing),
-            quota.within_reach(account, source.lenders, fellows, resource),
+            quota.within_reach(account, source.lenders, cohort_members, resource),
             self.loans.growth_allowed(account, resource),
         )
 
@@ -105,7 +107,7 @@ class Purse:
 
     def pay(self, row: int) -> list[str]:
         """Returns the lenders."""
-        offer, loans = self.showroom.offers[row], self.loans
+        offer, loans = self.offerings.offers[row], self.loans
         pool, size = offer.pool.name, offer.size
         account, lenders = loans.accounts[pool], loans.lenders_for(pool, offer.labels)
         first = [each for each in lenders if each.member.prepaid and loans.is_prepaid_first(pool)]
@@ -127,12 +129,12 @@ class Purse:
             account, rows = source.account, source.rows
             for resource in account.nominal:
                 most = self.room(source, resource, borrowing=tier.borrowing)
-                within[rows] &= self.showroom.size(resource)[rows] <= max(0, most)
+                within[rows] &= self.offerings.size(resource)[rows] <= max(0, most)
             if tier.prepaid:
                 within[rows] &= self._is_prepaid(source, wholly=tier.prepaid == "wholly")
         return within
 
-    def _is_prepaid(self, source: Source, *, wholly: bool) -> Mask | bool:
+    def _is_prepaid(self, source: QuotaSource, *, wholly: bool) -> Mask | bool:
         account = source.account
         resource = measure_of(account)
         if resource not in account.nominal:
@@ -143,22 +145,22 @@ class Purse:
             return free > 0
         if not self.loans.is_prepaid_first(account.member.pool):
             free += account.idle(resource)
-        return self.showroom.size(resource)[source.rows] <= free
+        return self.offerings.size(resource)[source.rows] <= free
 
-    def _take_stock(self, key: StockKey, count: int) -> None:
+    def _take_stock(self, key: OfferingKey, count: int) -> None:
         if key in self._rows_of:
             self._stock[key] -= count
             self.in_stock[self._rows_of[key]] = self._stock[key] > 0
 
-    def _find_sources(self) -> Iterator[Source]:
-        showroom = self.showroom
+    def _find_sources(self) -> Iterator[QuotaSource]:
+        offerings = self.offerings
         for pool, account in self.loans.accounts.items():
-            parts = [showroom.having(POOL, pool)]
-            for fellow in self.loans.fellows[pool]:
+            parts = [offerings.having(POOL, pool)]
+            for fellow in self.loans.cohort_members[pool]:
                 if fellow is not account and fellow in self.loans.hardware:
-                    paid_for = showroom.selected_by(self.loans.hardware[fellow])
+                    paid_for = offerings.selected_by(self.loans.hardware[fellow])
                     halves = (part & half for part in parts for half in (paid_for, ~paid_for))
                     parts = [each for each in halves if each.any()]
             for rows in filter(len, map(np.flatnonzero, parts)):
-                lenders = self.loans.lenders_for(pool, showroom.offers[rows[0]].labels)
-                yield Source(account, lenders, rows)
+                lenders = self.loans.lenders_for(pool, offerings.offers[rows[0]].labels)
+                yield QuotaSource(account, lenders, rows)

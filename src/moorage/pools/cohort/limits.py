@@ -33,12 +33,12 @@ class Limits:
         """Whether every debit in these pools' cohorts has been seen, given `more` machines."""
         if not self._movable:
             return True
-        cohorts = self._store.loans.fellows
-        fellows = {each.member.pool for pool in pools for each in cohorts.get(pool, ())}
+        cohorts = self._store.loans.cohort_members
+        cohort_members = {each.member.pool for pool in pools for each in cohorts.get(pool, ())}
         return all(
             self._ceiling(self._inventory.pools[pool], resource) <= amount
             for pool, wanted in self._wanted(more).items()
-            if pool in fellows
+            if pool in cohort_members
             for resource, amount in wanted.items()
         )
 
@@ -50,12 +50,14 @@ class Limits:
             uid: each for uid, each in self._sent.items() if writes.in_flight(uid) is each[0]
         }
         loans, wanted = self._store.loans_without(()), self._wanted()
-        for name in (each for each in wanted if writes.is_clear(pools[each].uid)):
+        for name in (each for each in wanted if writes.can_write(pools[each].uid)):
             pool, step = pools[name], dict(wanted[name])
             # One that has left its cohort may be owed by any other pool, or owe it.
             circles = [[loans.accounts[each] for each in wanted]]
             if name in loans.cohort_of:
-                circles.append([each for each in loans.fellows[name] if each.member.pool in wanted])
+                circles.append(
+                    [each for each in loans.cohort_members[name] if each.member.pool in wanted]
+                )
             for resource, amount in wanted[name].items():
                 if amount > (current := pool.limits.get(resource, amount)):
                     spare = min(self._given_up(loans, each, name, resource) for each in circles)
@@ -136,7 +138,7 @@ def _debit_overdrafts(loans: Loans) -> None:
     """Usage that prepaid quota cannot back, for its hardware, still counts against the total."""
     for pool in loans.accounts:
         for resource, amount in loans.unbacked(pool).items():
-            quota.draw(loans.fellows[pool], resource, amount)
+            quota.draw(loans.cohort_members[pool], resource, amount)
 
 
 def _earns_credit(machine: Machine) -> bool:

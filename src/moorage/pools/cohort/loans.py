@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from moorage.api.karpenter.labels import BORROWED_FROM, PRICE
 from moorage.api.meta.quantity import CPU
 from moorage.api.meta.selectors import Labels, Selector
-from moorage.api.moorage.cohort import Cohort, Member
+from moorage.api.moorage.cohort import Cohort, CohortMember
 from moorage.pools.cohort import quota
 from moorage.pools.cohort.quota import Account
 from moorage.pools.state import Inventory, Machine
@@ -19,7 +19,7 @@ class Loans:
     def __init__(self, inventory: Inventory, machines: Iterable[Machine] | None = None) -> None:
         self.accounts: dict[str, Account] = {}
         self.cohort_of: dict[str, Cohort] = {}
-        self.fellows: dict[str, list[Account]] = {}  # Each pool's cohort, itself included.
+        self.cohort_members: dict[str, list[Account]] = {}  # Each pool's cohort, itself included.
         self._catalog = inventory.catalog
         self.hardware: dict[Account, Selector] = {}  # What each prepaid quota has paid for.
         self._loans: defaultdict[str, Counter[tuple[Account, str]]] = defaultdict(Counter)
@@ -43,7 +43,7 @@ class Loans:
         """Who could lend for such a machine, prepaid pools first."""
         lenders = [
             each
-            for each in self.fellows[pool]
+            for each in self.cohort_members[pool]
             if each.member.pool != pool
             if each not in self.hardware or self.hardware[each].matches(labels)
         ]
@@ -59,7 +59,7 @@ class Loans:
         lent = account.lent[resource]
         movable = sum(
             min(each.on_offer(resource), lent - self._unsuited[account, each, resource])
-            for each in self.fellows[account.member.pool]
+            for each in self.cohort_members[account.member.pool]
             if each is not account
         )
         if movable >= lent - account.pinned[resource]:
@@ -96,24 +96,29 @@ class Loans:
 
     def _open_accounts(self, inventory: Inventory) -> None:
         for _, cohort in sorted(inventory.cohorts.items()):
-            fellows: list[Account] = []
+            cohort_members: list[Account] = []
             for member in cohort.members:
                 pool = inventory.pools.get(member.pool)
                 if pool and pool.name not in self.accounts:
                     account = self.accounts[pool.name] = Account(member, member.nominal(pool))
-                    self.cohort_of[pool.name], self.fellows[pool.name] = cohort, fellows
-                    fellows.append(account)
+                    self.cohort_of[pool.name], self.cohort_members[pool.name] = (
+                        cohort,
+                        cohort_members,
+                    )
+                    cohort_members.append(account)
                     if member.prepaid:
                         self.hardware[account] = self._catalog.hardware(pool.requirements)
         for name, pool in inventory.pools.items():
             if name not in self.accounts:
-                self.accounts[name] = Account(Member(name), pool.nominal)
-                self.fellows[name] = [self.accounts[name]]
+                self.accounts[name] = Account(CohortMember(name), pool.nominal)
+                self.cohort_members[name] = [self.accounts[name]]
 
     def _renew_prepaid_loans(self, machines: Sequence[Machine]) -> None:
         """Usage cannot tell that these were made, so they stand as recorded while they can."""
         for machine in machines:
-            if self.is_prepaid_first(machine.pool) and (record := machine.marks.get(BORROWED_FROM)):
+            if self.is_prepaid_first(machine.pool) and (
+                record := machine.annotations.get(BORROWED_FROM)
+            ):
                 account, lenders = self.accounts[machine.pool], self._prepaid_lenders(machine)
                 if any(each.member.pool in record.split(",") for each in lenders):
                     for resource in account.nominal:
@@ -130,7 +135,7 @@ class Loans:
         }
         if not any(above.values()):
             return
-        in_order = sorted(machines, key=lambda each: BORROWED_FROM in each.marks)
+        in_order = sorted(machines, key=lambda each: BORROWED_FROM in each.annotations)
         for find_lenders in (self._prepaid_lenders, self._lenders, None):
             for machine in reversed(in_order):
                 account = self.accounts[machine.pool]
@@ -182,7 +187,7 @@ def measure_of(account: Account) -> str:
 
 def _recorded_price(machine: Machine) -> float | None:
     try:
-        price = float(machine.marks.get(PRICE, ""))
+        price = float(machine.annotations.get(PRICE, ""))
     except ValueError:
         return None
     return price if 0 < price < math.inf else None

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from moorage.api.meta.quantity import Resources
-from moorage.api.moorage.cohort import Member
+from moorage.api.moorage.cohort import CohortMember
 
 
 @dataclass(eq=False)
 class Account:
     """One pool's quota. A resource that `nominal` does not name is unlimited, and never lent."""
 
-    member: Member
+    member: CohortMember
     nominal: Resources
     usage: Counter[str] = field(default_factory=Counter)
     borrowed: Counter[str] = field(default_factory=Counter)  # Part of `usage`.

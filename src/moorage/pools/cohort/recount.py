@@ -7,7 +7,7 @@ from moorage.api.actions import Delete
 from moorage.ledger.writes import Writes
 from moorage.pools.cohort.limits import Limits
 from moorage.pools.cohort.loans import Loans
-from moorage.pools.disruption.candidates import Allowance, Tenants, in_service
+from moorage.pools.disruption.candidates import DisruptionCandidate, PdbLimits, in_service
 from moorage.pools.disruption.drain import Drains
 from moorage.pools.nodeclaim.template import is_ours
 from moorage.pools.state import RECLAIMED, Machine
@@ -19,7 +19,7 @@ _RACE_SECONDS = 5 * 60
 _PATIENCE_SECONDS = 10
 
 
-class Recount:
+class OverQuotaRepair:
     def __init__(self, store: Store, writes: Writes, limits: Limits, drains: Drains) -> None:
         self._store, self._writes, self._limits, self._drains = store, writes, limits, drains
         self.next_wake = math.inf
@@ -65,12 +65,12 @@ class Recount:
         claim, ledger = machine.claim, self._store.ledger
         assert claim
         if machine.node is None:
-            if self._writes.is_clear(claim.uid) and self._limits.make_room_for([machine.pool]):
+            if self._writes.can_write(claim.uid) and self._limits.make_room_for([machine.pool]):
                 self._writes.send(Delete(claim))
         elif in_service(machine):
-            tenants = Tenants(ledger, machine)
-            pods = (each.pod for each in tenants.movable)
-            if tenants.protected_until(now) > now or not Allowance(ledger).take(pods):
+            candidate = DisruptionCandidate(ledger, machine)
+            pods = (each.pod for each in candidate.movable)
+            if candidate.protected_until(now) > now or not PdbLimits(ledger).take(pods):
                 return False
             if self._drains.may_start(machine):
                 self._drains.start([machine], RECLAIMED, now)

@@ -18,33 +18,33 @@ from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.meta.objects import Key
 from moorage.api.meta.selectors import Labels
 from moorage.api.meta.times import format_time, parse_time
-from moorage.ledger.holds import Occupant
+from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger
 from moorage.pools.nodeclaim.template import packed_for
 from moorage.pools.state import Machine
 
 
-class Tenants:
+class DisruptionCandidate:
     """Use one before the ledger changes."""
 
     def __init__(self, ledger: Ledger, machine: Machine) -> None:
         assert machine.node
         self.machine, self._ledger = machine, ledger
         self.row = ledger.row_of(machine.node.name)
-        self._occupants = ledger.occupants_on[self.row].values()
+        self._pod_infos = ledger.pods_on[self.row].values()
 
     @property
     def count(self) -> int:
-        return len(self._occupants)
+        return len(self._pod_infos)
 
     @cached_property
-    def movable(self) -> list[Occupant]:
-        return list(filter(_is_movable, self._occupants))
+    def movable(self) -> list[PodInfo]:
+        return list(filter(_is_movable, self._pod_infos))
 
     @property
     def are_all_fixed(self) -> bool:
         """Whether the node is empty, but for pods that go with it."""
-        return not any(map(_is_movable, self._occupants))
+        return not any(map(_is_movable, self._pod_infos))
 
     @property
     def rank(self) -> float:
@@ -56,25 +56,25 @@ class Tenants:
 
     def protected_until(self, now: float) -> float:
         """Until when do-not-disrupt, or a promise that Moorage has made, keeps the node."""
-        is_marked = self.machine.marks.get(DO_NOT_DISRUPT) == "true"
+        is_marked = self.machine.annotations.get(DO_NOT_DISRUPT) == "true"
         if is_marked or self.hold_a_reservation or not all(each.pod.node for each in self.movable):
             return math.inf
-        staying = (each.pod for each in self._occupants if not each.pod.terminating)
+        staying = (each.pod for each in self._pod_infos if not each.pod.terminating)
         return max((protected_until(pod, now) for pod in staying), default=0)
 
     def may_all_go(self, now: float) -> bool:
         """One at a time, if need be."""
-        guarded = (each.pod for each in self.movable if self._ledger.groups.budgets(each.shape))
+        guarded = (each.pod for each in self.movable if self._ledger.selectors.budgets(each.shape))
         return self.protected_until(now) <= now and all(
-            Allowance(self._ledger).take([pod]) for pod in guarded
+            PdbLimits(self._ledger).take([pod]) for pod in guarded
         )
 
 
-class Allowance:
+class PdbLimits:
     """What the pods' disruption budgets have left."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self._groups = ledger.groups
+        self._groups = ledger.selectors
         self._taken: Counter[Key] = Counter()
 
     def take(self, pods: Iterable[Pod]) -> bool:
@@ -93,8 +93,8 @@ class Allowance:
         return True
 
 
-def _is_movable(occupant: Occupant) -> bool:
-    return not (occupant.pod.terminating or occupant.shape.stays_with_node)
+def _is_movable(pod_info: PodInfo) -> bool:
+    return not (pod_info.pod.terminating or pod_info.shape.is_daemon_or_static)
 
 
 def protected_until(pod: Pod, now: float) -> float:
@@ -115,8 +115,8 @@ _TRUSTED_SECONDS = 5 * 60
 def has_drifted(claim: NodeClaim, labels: Labels, pool: NodePool) -> bool:
     made, wanted = claim.spec, pool.spec.template.spec
     (old, old_version), (new, new_version) = (
-        (marks.get(TEMPLATE_HASH), marks.get(TEMPLATE_HASH_VERSION))
-        for marks in (claim.annotations, pool.annotations)
+        (annotations.get(TEMPLATE_HASH), annotations.get(TEMPLATE_HASH_VERSION))
+        for annotations in (claim.annotations, pool.annotations)
     )
     return (
         bool(old and new and old_version == new_version and old != new)
@@ -128,23 +128,23 @@ def has_drifted(claim: NodeClaim, labels: Labels, pool: NodePool) -> bool:
     )
 
 
-def quiet_since(claim: NodeClaim, tenants: Tenants, now: float) -> tuple[float, str]:
+def quiet_since(claim: NodeClaim, candidate: DisruptionCandidate, now: float) -> tuple[float, str]:
     """When a pod last came or went, and the annotation that lets a later pass tell."""
-    count = str(len(tenants.movable))
+    count = str(len(candidate.movable))
     time, _, recorded = claim.annotations.get(LAST_POD_EVENT, "").partition(" ")
     try:
         noted = parse_time(time, "") if recorded == count else now if recorded else 0
     except FieldError:
         noted = now
-    starts = (each.pod.started for each in tenants.movable)
+    starts = (each.pod.started for each in candidate.movable)
     since = max(noted, claim.last_pod_event, claim.initialized or claim.created, *starts)
     # While the count stands, the pods that came show their own times.
     return since, f"{time if recorded == count and noted < now else format_time(since)} {count}"
 
 
-def trusted_until(claim: NodeClaim, tenants: Tenants, digest: str) -> float:
+def trusted_until(claim: NodeClaim, candidate: DisruptionCandidate, digest: str) -> float:
     """A node that was just packed, from the same offers, is not worth packing again alone."""
-    is_as_packed = len(tenants.movable) >= sum(packed_for(claim).values())
+    is_as_packed = len(candidate.movable) >= sum(packed_for(claim).values())
     if is_as_packed and claim.annotations.get(PACKED_FROM) == digest:
         return claim.created + _TRUSTED_SECONDS
     return -math.inf

@@ -10,35 +10,35 @@ from moorage.api.core.pod import Pod, Shape
 from moorage.api.karpenter.labels import BORROWED_FROM, CAPACITY_TYPE, POOL
 from moorage.api.meta.quantity import CPU, MEMORY
 from moorage.ledger.arrays import Mask, Rows, as_rows
-from moorage.ledger.holds import Occupant
-from moorage.placement.framework import Newcomer
+from moorage.ledger.holds import PodInfo
+from moorage.placement.framework import IncomingPod
 from moorage.placement.plugins import taint_toleration
 from moorage.placement.plugins.node_resources import Demand
-from moorage.placement.select import Searches
-from moorage.pools.disruption.candidates import Tenants
-from moorage.pools.offerings.offerings import Showroom
-from moorage.pools.provisioning.preferences import Granted
-from moorage.pools.provisioning.solver import NOTHING, Order
+from moorage.placement.select import NodeSelections
+from moorage.pools.disruption.candidates import DisruptionCandidate
+from moorage.pools.offerings.offerings import Offerings
+from moorage.pools.provisioning.preferences import MetPreferences
+from moorage.pools.provisioning.solver import NOTHING, Results
 from moorage.pools.state import Machine
 from moorage.pools.store import Store
 
-Evacuee = tuple[Occupant, Pod]  # A pod where it is, and with what it asks of its next node.
+ReschedulablePod = tuple[PodInfo, Pod]  # A pod where it is, and with what it asks of its next node.
 Price = Literal["less", "any"]
 
 
 class Relocation(NamedTuple):
     machines: Sequence[Machine]
     seats: list[tuple[Pod, str]]  # On nodes that are there.
-    order: Order = NOTHING
-    showroom: Showroom | None = None
+    order: Results = NOTHING
+    offerings: Offerings | None = None
 
 
 class Relocator:
     def __init__(
-        self, store: Store, searches: Searches, waiting: Callable[[], Iterable[Shape]]
+        self, store: Store, selections: NodeSelections, waiting: Callable[[], Iterable[Shape]]
     ) -> None:
         self._waiting = waiting
-        self._store, self._searches, self._ledger = store, searches, store.ledger
+        self._store, self._selections, self._ledger = store, selections, store.ledger
 
     def for_nothing(self, machines: Sequence[Machine]) -> Relocation | None:
         """With no new node."""
@@ -51,20 +51,20 @@ class Relocator:
     def at_any_price(self, machines: Sequence[Machine]) -> Relocation | None:
         """The pods keep their wishes if they can."""
         evacuees = self._evacuees(machines)
-        plain = [(occupant, occupant.pod) for occupant, _ in evacuees]
+        plain = [(pod_info, pod_info.pod) for pod_info, _ in evacuees]
         return self._relocate(machines, evacuees, "any") or self._relocate(machines, plain, "any")
 
-    def _evacuees(self, machines: Sequence[Machine]) -> list[Evacuee]:
-        granted, evacuees = Granted(self._ledger), []
+    def _evacuees(self, machines: Sequence[Machine]) -> list[ReschedulablePod]:
+        granted, evacuees = MetPreferences(self._ledger), []
         for machine in machines:
-            for occupant in Tenants(self._ledger, machine).movable:
-                pod, shape = occupant.pod, granted.shape_of(occupant)
+            for pod_info in DisruptionCandidate(self._ledger, machine).movable:
+                pod, shape = pod_info.pod, granted.shape_of(pod_info)
                 wishful = pod if shape is pod.shape else replace(pod, shape=shape)
-                evacuees.append((occupant, wishful))
+                evacuees.append((pod_info, wishful))
         return sorted(evacuees, key=lambda each: _largest_first(each[1]))
 
     def _relocate(
-        self, machines: Sequence[Machine], evacuees: list[Evacuee], price: Price | None
+        self, machines: Sequence[Machine], evacuees: list[ReschedulablePod], price: Price | None
     ) -> Relocation | None:
         ledger = self._ledger
         is_staying = np.ones(len(ledger.nodes.nodes), dtype=np.bool_)
@@ -73,12 +73,12 @@ class Relocator:
             return None  # As for most nodes of a well packed cluster.
         seats, homeless = [], []
         with ledger.trial():
-            for occupant, _ in evacuees:
-                ledger.remove(occupant)
-            for occupant, pod in (each for each in evacuees if each[1].shape.controller):
-                if len(rows := self._homes(pod.shape, occupant.row, is_staying)):
+            for pod_info, _ in evacuees:
+                ledger.remove(pod_info)
+            for pod_info, pod in (each for each in evacuees if each[1].shape.controller):
+                if len(rows := self._homes(pod.shape, pod_info.row, is_staying)):
                     row = self._fullest(rows)
-                    ledger.add(Occupant(occupant.pod, occupant.shape, row))
+                    ledger.add(PodInfo(pod_info.pod, pod_info.shape, row))
                     seats.append((pod, ledger.nodes.names[row]))
                 elif price is None:
                     return None
@@ -86,69 +86,72 @@ class Relocator:
                     homeless.append(pod)
             if not homeless:
                 return Relocation(machines, seats)
-            showroom = self._store.showroom(pod.shape for pod in homeless)
-            order = self._shop(machines, homeless, showroom, must_save=price == "less")
-        return Relocation(machines, seats, order, showroom) if order.purchases else None
+            offerings = self._store.offerings(pod.shape for pod in homeless)
+            order = self._shop(machines, homeless, offerings, must_save=price == "less")
+        return Relocation(machines, seats, order, offerings) if order.purchases else None
 
-    def _has_room(self, occupant: Occupant, is_staying: Mask) -> bool:
+    def _has_room(self, pod_info: PodInfo, is_staying: Mask) -> bool:
         rows = self._ledger.nodes.rows
-        demand = Demand(Newcomer(self._ledger, occupant.shape))
+        demand = Demand(IncomingPod(self._ledger, pod_info.shape))
         return bool(is_staying[rows[demand.fits(rows)]].any())
 
     def _homes(self, shape: Shape, old_row: int, is_staying: Mask) -> Rows:
         """A pod is not moved to a node that prefers to keep it off, unless its own does too."""
-        fit = self._searches.ordinary(shape).fit
+        fit = self._selections.ordinary(shape).fit
         rows = fit.feasible(fit.allowed.rows)
         rows = rows[is_staying[rows]]
-        if len(rows) and taint_toleration.welcoming(fit.newcomer, as_rows([old_row])).all():
-            return rows[taint_toleration.welcoming(fit.newcomer, rows)]
+        if len(rows) and taint_toleration.welcoming(fit.incoming, as_rows([old_row])).all():
+            return rows[taint_toleration.welcoming(fit.incoming, rows)]
         return rows
 
     def _fullest(self, rows: Rows) -> int:
-        return int(rows[self._ledger.room.cpu.free[rows].argmin()])
+        return int(rows[self._ledger.resources.cpu.free[rows].argmin()])
 
     def _shop(
-        self, machines: Sequence[Machine], pods: list[Pod], showroom: Showroom, *, must_save: bool
-    ) -> Order:
+        self, machines: Sequence[Machine], pods: list[Pod], offerings: Offerings, *, must_save: bool
+    ) -> Results:
         store, no_nodes = self._store, self._ledger.nodes.rows[:0]
-        among = showroom.holding(pods)
-        if must_save and not (among := self._worth_a_look(machines, showroom, among)).any():
+        among = offerings.holding(pods)
+        if must_save and not (among := self._worth_a_look(machines, offerings, among)).any():
             return NOTHING
         may_borrow = any(map(store.loans.lenders_of, machines))
         for borrowing in (False, True) if may_borrow else (False,):
-            shopping = store.shopping(showroom, no_nodes, borrowing=borrowing, without=machines)
+            shopping = store.shopping(offerings, no_nodes, borrowing=borrowing, without=machines)
             order = shopping.one_node(pods, among) if must_save else shopping.for_all(pods)
             if len(order.pods) == len(pods) and (
-                not must_save or self._saves(machines, order, showroom)
+                not must_save or self._saves(machines, order, offerings)
             ):
                 return order
         return NOTHING
 
-    def _worth_a_look(self, machines: Sequence[Machine], showroom: Showroom, among: Mask) -> Mask:
+    def _worth_a_look(self, machines: Sequence[Machine], offerings: Offerings, among: Mask) -> Mask:
         loans, pools = self._store.loans, self._store.inventory.pools
         prices = [loans.price_of(each) for each in machines]
         if None in prices or not any(prices):
             return np.zeros_like(among)
         if not any(account.member.prepaid for account in loans.accounts.values()):
-            among = among & (showroom.prices < sum(filter(None, prices)) - 1e-9)
+            among = among & (offerings.prices < sum(filter(None, prices)) - 1e-9)
         if not among.any():
             return among
         # Chasing the cheapest spot price leads to the machines most often taken back.
         if all(each.labels.get(CAPACITY_TYPE) == "spot" for each in machines):
-            among = among & ~showroom.having(CAPACITY_TYPE, "spot")
+            among = among & ~offerings.having(CAPACITY_TYPE, "spot")
         # A pod that waits for such a node would take it from those that it was bought for.
         for shape in self._waiting():
             if not (shape.claims or any(each.required for each in shape.terms + shape.spreads)):
-                among = among & ~showroom.suiting(shape)
+                among = among & ~offerings.suiting(shape)
         # Weight outranks price here as it did when the nodes were launched.
         weight = max(pools[each.pool].weight * pools[each.pool].launches for each in machines)
         heavy = (name for name, pool in pools.items() if pool.weight >= weight)
-        return showroom.with_enough_choice(among & showroom.having(POOL, *heavy))
+        return offerings.with_enough_choice(among & offerings.having(POOL, *heavy))
 
-    def _saves(self, machines: Sequence[Machine], order: Order, showroom: Showroom) -> bool:
+    def _saves(self, machines: Sequence[Machine], order: Results, offerings: Offerings) -> bool:
         (purchase,) = order.purchases
-        offer, marks = showroom.offers[purchase.offer], {BORROWED_FROM: ",".join(purchase.lenders)}
-        new = Machine("", offer.labels, offer.size, {}, np.inf, marks)
+        offer, annotations = (
+            offerings.offers[purchase.offer],
+            {BORROWED_FROM: ",".join(purchase.lenders)},
+        )
+        new = Machine("", offer.labels, offer.size, {}, np.inf, annotations)
         return self._store.loans_without(machines, [new]).bill() < self._store.loans.bill() - 1e-9
 
 

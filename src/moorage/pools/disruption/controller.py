@@ -8,13 +8,13 @@ from moorage.api.karpenter.labels import LAST_POD_EVENT
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.pool_policy import PoolPolicy
 from moorage.ledger.writes import Writes
-from moorage.placement.select import Searches
+from moorage.placement.select import NodeSelections
 from moorage.pools.disruption import candidates
 from moorage.pools.disruption.budgets import NodeBudgets
-from moorage.pools.disruption.candidates import Tenants, in_service
+from moorage.pools.disruption.candidates import DisruptionCandidate, in_service
 from moorage.pools.disruption.consolidation import Relocation, Relocator
 from moorage.pools.disruption.drain import DRIFTED, EMPTY, UNDERUTILIZED, Drains
-from moorage.pools.nodeclaim.lifecycle import Launches, expected_name
+from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle, expected_name
 from moorage.pools.nodeclaim.template import seat_key
 from moorage.pools.state import EXPIRED, Machine
 from moorage.pools.store import Store
@@ -26,20 +26,20 @@ _TRIALS_PER_PASS = 200
 _MEMORY_SECONDS = 5 * 60
 
 
-class Disruption:
+class DisruptionController:
     def __init__(
         self,
         store: Store,
-        searches: Searches,
+        selections: NodeSelections,
         writes: Writes,
-        launches: Launches,
+        launches: NodeClaimLifecycle,
         drains: Drains,
         usher: Usher,
         policy: PoolPolicy,
     ) -> None:
         self._store, self._inventory, self._writes = store, store.inventory, writes
         self._launches, self._drains, self._usher, self._policy = launches, drains, usher, policy
-        self._relocator = Relocator(store, searches, usher.waiting)
+        self._relocator = Relocator(store, selections, usher.waiting)
         self.next_wake = math.inf
         self._seen: object = None
         self._rests_until = -math.inf
@@ -52,7 +52,7 @@ class Disruption:
     def run(self, now: float) -> bool:
         """Whether another pass has more to do."""
         ledger = self._store.ledger
-        state = ledger.stamp, ledger.groups.budget_revision, self._inventory.revision
+        state = ledger.generation, ledger.selectors.budget_revision, self._inventory.revision
         # A node is passed over while writes to it or its pods are in flight.
         have_writes_landed = self._saw_writes and not len(self._writes)
         if state == self._seen and now < self.next_wake and not have_writes_landed:
@@ -77,7 +77,7 @@ class Disruption:
         machines = [
             m for m in self._inventory.machines if in_service(m) and self._drains.may_start(m)
         ]
-        everyone = [Tenants(self._store.ledger, machine) for machine in machines]
+        everyone = [DisruptionCandidate(self._store.ledger, machine) for machine in machines]
         pools, policy = self._inventory.pools, self._policy
         if not policy.keep_nodes and self._expire(everyone, now):
             return True
@@ -101,27 +101,31 @@ class Disruption:
             ):
                 return self._carry_out(plan, DRIFTED, now)
         candidates = [
-            tenants
-            for tenants, pool in quiet
+            candidate
+            for candidate, pool in quiet
             if pool.spec.disruption.consolidation_policy != "WhenEmpty"
-            if tenants.machine.name not in self._tried
+            if candidate.machine.name not in self._tried
         ]
         return self._consolidate(sorted(candidates, key=self._promise, reverse=True), budgets, now)
 
-    def _expire(self, everyone: list[Tenants], now: float) -> bool:
+    def _expire(self, everyone: list[DisruptionCandidate], now: float) -> bool:
         has_any = False
-        for tenants in everyone:
-            claim = tenants.machine.claim
+        for candidate in everyone:
+            claim = candidate.machine.claim
             assert claim
             # One that would expire as it starts is given a second, or a plan would never end.
             end = claim.created + max(claim.lifetime, 1)
-            if self._wake_at(end, now) and not tenants.hold_a_reservation:
+            if self._wake_at(end, now) and not candidate.hold_a_reservation:
                 # A plan leaps over the time in which the grace period would have run.
-                self._drains.start([tenants.machine], EXPIRED, end if self._policy.instant else now)
+                self._drains.start(
+                    [candidate.machine], EXPIRED, end if self._policy.instant else now
+                )
                 has_any = True
         return has_any
 
-    def _consolidate(self, candidates: list[Tenants], budgets: NodeBudgets, now: float) -> bool:
+    def _consolidate(
+        self, candidates: list[DisruptionCandidate], budgets: NodeBudgets, now: float
+    ) -> bool:
         """Each step makes the bill smaller, unless pods land elsewhere than was planned.
 
         That could go round in a circle. So on a second visit to a state, new nodes are left alone.
@@ -129,25 +133,25 @@ class Disruption:
         if not candidates:
             return False
         ledger = self._store.ledger
-        state = ledger.nodes.count, len(ledger.occupants), self._store.loans.bill()
+        state = ledger.nodes.count, len(ledger.pods), self._store.loans.bill()
         self._left_at = {k: t for k, t in self._left_at.items() if now < t + _MEMORY_SECONDS}
         willing = (
-            tenants
-            for tenants in candidates
-            if budgets.within([tenants.machine], UNDERUTILIZED) and self._may_move(tenants, now)
-            if not (state in self._left_at and self._is_fresh(tenants, now))
+            candidate
+            for candidate in candidates
+            if budgets.within([candidate.machine], UNDERUTILIZED) and self._may_move(candidate, now)
+            if not (state in self._left_at and self._is_fresh(candidate, now))
         )
         first = list(islice(willing, _MOST_AT_ONCE))
         plan = self._longest_run(budgets.within((t.machine for t in first), UNDERUTILIZED))
         relocator, trials = self._relocator, 0
-        for tenants in chain(first, willing):
+        for candidate in chain(first, willing):
             if plan or trials >= _TRIALS_PER_PASS:
                 break
-            self._tried.add(tenants.machine.name)
-            if self._is_fresh(tenants, now):
-                plan = relocator.for_nothing([tenants.machine])
+            self._tried.add(candidate.machine.name)
+            if self._is_fresh(candidate, now):
+                plan = relocator.for_nothing([candidate.machine])
             else:
-                plan, trials = relocator.for_less([tenants.machine]), trials + 1
+                plan, trials = relocator.for_less([candidate.machine]), trials + 1
         if plan:
             self._left_at[state] = now
             return self._carry_out(plan, UNDERUTILIZED, now)
@@ -168,33 +172,33 @@ class Disruption:
         return best or next(filter(None, longer), None)
 
     def _carry_out(self, plan: Relocation, reason: str, now: float) -> bool:
-        named = self._launches.name(plan.order, plan.showroom) if plan.showroom else {}
+        named = self._launches.name(plan.order, plan.offerings) if plan.offerings else {}
         self._drains.start(plan.machines, reason, now, named)
         seats = list(plan.seats)
-        if plan.showroom:
-            self._launches.buy(named, plan.showroom, now)
+        if plan.offerings:
+            self._launches.buy(named, plan.offerings, now)
             nodes = {pod.uid: expected_name(name) for name in named for pod in named[name].pods}
             seats += [(pod, nodes[pod.uid]) for pod in plan.order.pods]
         self._usher.save_seats(((seat_key(pod), node) for pod, node in seats), afresh=True)
         return True
 
-    def _may_move(self, tenants: Tenants, now: float) -> bool:
+    def _may_move(self, candidate: DisruptionCandidate, now: float) -> bool:
         """A pod with no controller would be lost."""
-        controllers = [each.shape.controller for each in tenants.movable]
-        return bool(controllers) and all(controllers) and self._may_go(tenants, now)
+        controllers = [each.shape.controller for each in candidate.movable]
+        return bool(controllers) and all(controllers) and self._may_go(candidate, now)
 
-    def _is_fresh(self, tenants: Tenants, now: float) -> bool:
-        claim = tenants.machine.claim
+    def _is_fresh(self, candidate: DisruptionCandidate, now: float) -> bool:
+        claim = candidate.machine.claim
         assert claim
         return not self._wake_at(
-            candidates.trusted_until(claim, tenants, self._inventory.digest), now
+            candidates.trusted_until(claim, candidate, self._inventory.digest), now
         )
 
-    def _promise(self, tenants: Tenants) -> float:
-        return (self._store.loans.price_of(tenants.machine) or 0) / (1 + tenants.count)
+    def _promise(self, candidate: DisruptionCandidate) -> float:
+        return (self._store.loans.price_of(candidate.machine) or 0) / (1 + candidate.count)
 
-    def _has_drifted(self, tenants: Tenants, pool: NodePool) -> bool:
-        machine, drifting = tenants.machine, self._policy.drifting_pools
+    def _has_drifted(self, candidate: DisruptionCandidate, pool: NodePool) -> bool:
+        machine, drifting = candidate.machine, self._policy.drifting_pools
         if not (machine.claim and pool.launches):
             return False
         if (drifted := self._policy.drifted_claims) is not None:
@@ -203,19 +207,19 @@ class Disruption:
             return False
         return candidates.has_drifted(machine.claim, machine.labels, pool)
 
-    def _is_quiet(self, tenants: Tenants, pool: NodePool, now: float) -> bool:
-        claim = tenants.machine.claim
+    def _is_quiet(self, candidate: DisruptionCandidate, pool: NodePool, now: float) -> bool:
+        claim = candidate.machine.claim
         if not claim or pool.consolidate_after == math.inf or pool.spec.replicas is not None:
             return False
         if not pool.consolidate_after:
             return True
-        since, record = candidates.quiet_since(claim, tenants, now)
-        if claim.annotations.get(LAST_POD_EVENT) != record and self._writes.is_clear(claim.uid):
+        since, record = candidates.quiet_since(claim, candidate, now)
+        if claim.annotations.get(LAST_POD_EVENT) != record and self._writes.can_write(claim.uid):
             self._writes.send(Patch(claim, {"metadata": {"annotations": {LAST_POD_EVENT: record}}}))
         return self._wake_at(since + pool.consolidate_after, now)
 
-    def _may_go(self, tenants: Tenants, now: float) -> bool:
-        return self._wake_at(tenants.protected_until(now), now) and tenants.may_all_go(now)
+    def _may_go(self, candidate: DisruptionCandidate, now: float) -> bool:
+        return self._wake_at(candidate.protected_until(now), now) and candidate.may_all_go(now)
 
     def _wake_at(self, time: float, now: float) -> bool:
         """Whether that time has come."""

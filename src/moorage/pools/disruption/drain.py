@@ -17,7 +17,7 @@ from moorage.api.meta.times import format_time, parse_time
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.writes import Writes
 from moorage.pools.cohort.limits import Limits
-from moorage.pools.disruption.candidates import Allowance, Tenants, protected_until
+from moorage.pools.disruption.candidates import DisruptionCandidate, PdbLimits, protected_until
 from moorage.pools.state import EXPIRED, RECLAIMED, Inventory, Machine
 
 EMPTY = "Empty"
@@ -43,7 +43,9 @@ class Drains:
 
     def may_start(self, machine: Machine) -> bool:
         node = machine.node
-        return node is not None and node.name not in self.spared and self._writes.is_clear(node.uid)
+        return (
+            node is not None and node.name not in self.spared and self._writes.can_write(node.uid)
+        )
 
     def start(
         self, machines: Iterable[Machine], reason: str, now: float, replacements: Iterable[str] = ()
@@ -53,7 +55,7 @@ class Drains:
             assert node
             assert node.pooled
             self._mark(node, record)
-            pooled = replace(node.pooled, marks={**node.pooled.marks, DRAINING: record})
+            pooled = replace(node.pooled, annotations={**node.pooled.annotations, DRAINING: record})
             decided = replace(node, cordoned=True, pooled=pooled)
             self._ledger.set_node(node.name, decided)
             self._inventory.see(decided, exists=True)
@@ -61,21 +63,21 @@ class Drains:
     def advance(self, now: float, awaited: Collection[str]) -> None:
         """`awaited` are the claims whose nodes are not ready."""
         self.next_wake = math.inf
-        allowance = Allowance(self._ledger)
+        allowance = PdbLimits(self._ledger)
         for machine in self.under_way:
             claim, node = machine.claim, machine.node
             if not (claim and node and node.pooled):
                 continue
-            if machine.terminating or not all(map(self._writes.is_clear, (claim.uid, node.uid))):
+            if machine.terminating or not all(map(self._writes.can_write, (claim.uid, node.uid))):
                 continue
             reason, replacements = machine.draining, machine.replacements
-            since = _began(node.pooled.marks[DRAINING])
-            tenants = Tenants(self._ledger, machine)
+            since = _began(node.pooled.annotations[DRAINING])
+            candidate = DisruptionCandidate(self._ledger, machine)
             deadline = since + (claim.grace_period if reason == EXPIRED else _PATIENCE_SECONDS)
             lost_its_replacement = not self._inventory.claims.keys() >= replacements
-            if tenants.hold_a_reservation or (reason == EMPTY and tenants.movable):
+            if candidate.hold_a_reservation or (reason == EMPTY and candidate.movable):
                 self._mark(node, None)
-            elif _are_all_latecomers(tenants, since) or (reason == EXPIRED and now >= deadline):
+            elif _are_all_latecomers(candidate, since) or (reason == EXPIRED and now >= deadline):
                 if self._is_limit_lowered(machine):
                     self._writes.send(Delete(claim))
             elif now >= deadline or (machine.may_yet_stay and lost_its_replacement):
@@ -83,17 +85,17 @@ class Drains:
             else:
                 self.next_wake = min(self.next_wake, deadline)
                 if replacements.isdisjoint(awaited) and self._is_limit_lowered(machine):
-                    self._evict(tenants, allowance, now)
+                    self._evict(candidate, allowance, now)
 
     def _is_limit_lowered(self, machine: Machine) -> bool:
         """Karpenter would refill a limit that is still raised, as soon as the node is empty."""
         return machine.draining != RECLAIMED or self._limits.make_room_for([machine.pool])
 
-    def _evict(self, tenants: Tenants, allowance: Allowance, now: float) -> None:
-        for pod in (each.pod for each in tenants.movable):
+    def _evict(self, candidate: DisruptionCandidate, allowance: PdbLimits, now: float) -> None:
+        for pod in (each.pod for each in candidate.movable):
             if (until := protected_until(pod, now)) > now:
                 self.next_wake = min(self.next_wake, until)
-            elif pod.node and allowance.take([pod]) and self._writes.is_clear(pod.uid):
+            elif pod.node and allowance.take([pod]) and self._writes.can_write(pod.uid):
                 self._writes.send(Evict(pod))
 
     def _mark(self, node: Node, record: str | None) -> None:
@@ -103,9 +105,9 @@ class Drains:
         )
 
 
-def _are_all_latecomers(tenants: Tenants, since: float) -> bool:
+def _are_all_latecomers(candidate: DisruptionCandidate, since: float) -> bool:
     """Another scheduler would put such a pod back after each eviction, so it goes with the node."""
-    pods = (each.pod for each in tenants.movable)
+    pods = (each.pod for each in candidate.movable)
     return all(
         pod.created > since and CORDON.is_tolerated(pod.shape.needs.tolerations) for pod in pods
     )

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.karpenter.labels import POOL
-from moorage.placement.select import Searches
-from moorage.pools.cohort.admission import Purse, Tier
-from moorage.pools.offerings.offerings import Showroom
-from moorage.pools.provisioning.solver import Order, Purchase
+from moorage.placement.select import NodeSelections
+from moorage.pools.cohort.admission import QuotaSnapshot, Tier
+from moorage.pools.offerings.offerings import Offerings
+from moorage.pools.provisioning.solver import PlannedClaim, Results
 from moorage.pools.store import Store, intent_to_buy
 
 
@@ -19,9 +19,9 @@ class Delegation:
     """For one round of buying. It looks at the quotas before any is set aside."""
 
     def __init__(
-        self, store: Store, searches: Searches, showroom: Showroom, pods: Sequence[Pod]
+        self, store: Store, selections: NodeSelections, offerings: Offerings, pods: Sequence[Pod]
     ) -> None:
-        self._store, self._searches, self._showroom = store, searches, showroom
+        self._store, self._selections, self._offerings = store, selections, offerings
         shapes = dict.fromkeys(pod.shape for pod in pods)
         self._within_quota = self._served_by_nominal_quota(list(shapes))
         self.left: dict[Shape, str] = {}  # The pool that Karpenter is expected to launch in.
@@ -34,20 +34,20 @@ class Delegation:
             for hold in holds:
                 ledger.remove_hold(hold)
             for shape in self._within_quota if holds else ():
-                fit = self._searches.ordinary(shape).fit
+                fit = self._selections.ordinary(shape).fit
                 if len(fit.feasible(fit.allowed.rows)):
                     kept_out.add(shape)
         return [pod for pod in pods if pod.shape in kept_out or is_reservation(pod)]
 
     def prepaid_first(self, pods: Sequence[Pod], is_marked: Callable[[Pod], bool]) -> list[Pod]:
         """Those for which Karpenter might pay, and which it has not been shown yet."""
-        loans, showroom = self._store.loans, self._showroom
-        eager = showroom.having(POOL, *filter(loans.is_prepaid_first, loans.cohort_of))
-        shapes = {each for each in self._within_quota if (showroom.suiting(each) & eager).any()}
+        loans, offerings = self._store.loans, self._offerings
+        eager = offerings.having(POOL, *filter(loans.is_prepaid_first, loans.cohort_of))
+        shapes = {each for each in self._within_quota if (offerings.suiting(each) & eager).any()}
         return [pod for pod in pods if pod.shape in shapes and not is_marked(pod)]
 
-    def on_prepaid_quota(self, order: Order) -> Order:
-        accounts, offers = self._store.loans.accounts, self._showroom.offers
+    def on_prepaid_quota(self, order: Results) -> Results:
+        accounts, offers = self._store.loans.accounts, self._offerings.offers
         purchases = [
             each
             for each in order.purchases
@@ -57,12 +57,14 @@ class Delegation:
 
     def leave(self, pods: Sequence[Pod]) -> None:
         """Set aside the quota that Karpenter will need, so that nobody borrows it meanwhile."""
-        store, showroom = self._store, self._showroom
+        store, offerings = self._store, self._offerings
         pods = [pod for pod in pods if pod.shape in self._within_quota]
         while pods:
-            order = store.shopping(showroom, store.ledger.nodes.rows, borrowing=False).for_all(pods)
+            order = store.shopping(offerings, store.ledger.nodes.rows, borrowing=False).for_all(
+                pods
+            )
             for purchase in order.purchases:
-                offer = showroom.offers[purchase.offer]
+                offer = offerings.offers[purchase.offer]
                 store.intents.append(intent_to_buy(offer, [], len(store.intents)))
                 self.left.update((pod.shape, offer.pool.name) for pod in purchase.pods)
             served = {pod.uid for pod in order.pods}
@@ -75,21 +77,23 @@ class Delegation:
         return [pod for pod in pods if not (pod.shape in self.left or pod.shape in crowded_out)]
 
     def _served_by_nominal_quota(self, shapes: list[Shape]) -> dict[Shape, None]:
-        affordable = self._store.purse(self._showroom).within_means(borrowing=False)
-        return {each: None for each in shapes if (self._showroom.suiting(each) & affordable).any()}
+        affordable = self._store.quotas(self._offerings).within_means(borrowing=False)
+        return {each: None for each in shapes if (self._offerings.suiting(each) & affordable).any()}
 
 
-def sparing(purse: Purse, purchases: Sequence[Purchase], pools: set[str]) -> Iterator[Purchase]:
+def sparing(
+    quotas: QuotaSnapshot, purchases: Sequence[PlannedClaim], pools: set[str]
+) -> Iterator[PlannedClaim]:
     """Less those that could come to use the quota that Karpenter is to launch on in `pools`.
 
     A `PrepaidFirst` loan that covers only a part of its node grows into whatever is idle.
     """
-    pools = {each for each in pools if purse.loans.accounts[each].member.prepaid}
+    pools = {each for each in pools if quotas.loans.accounts[each].member.prepaid}
     for each in purchases:
-        pool = purse.showroom.offers[each.offer].pool.name
-        if purse.loans.is_prepaid_first(pool) and pools.intersection(each.lenders):
-            wholly = Tier(purse.in_stock, borrowing=True, prepaid="wholly")
-            if not purse.affordable(wholly)[each.offer]:
+        pool = quotas.offerings.offers[each.offer].pool.name
+        if quotas.loans.is_prepaid_first(pool) and pools.intersection(each.lenders):
+            wholly = Tier(quotas.in_stock, borrowing=True, prepaid="wholly")
+            if not quotas.affordable(wholly)[each.offer]:
                 continue
-        purse.pay(each.offer)
+        quotas.pay(each.offer)
         yield each

@@ -14,7 +14,7 @@ from moorage.pools.store import Store
 GUARD = {DO_NOT_DISRUPT: "true", GUARDED: "true"}
 
 
-class Guards:
+class DoNotDisrupt:
     """A node is guarded while it holds a reservation, and a new one until its pods are bound."""
 
     def __init__(self, store: Store, writes: Writes, *, needed: bool) -> None:
@@ -40,20 +40,20 @@ class Guards:
     def _tend(self, machine: Machine, *, is_new: bool) -> None:
         claim, node = machine.claim, machine.node
         row = self._ledger.nodes.row_of.get(node.name, -1) if node else -1
-        if GUARDED in machine.marks and row >= 0 and self._is_filling(row):
+        if GUARDED in machine.annotations and row >= 0 and self._is_filling(row):
             self._filling.append(row)
             is_new = True
         is_held = self._needed and row in self._ledger.holds_on
         if claim and not is_new:
             self._set(claim, claim.annotations, guarded=False)
         if node and node.pooled and (is_held or not is_new):
-            self._set(node, node.pooled.marks, guarded=is_held)
+            self._set(node, node.pooled.annotations, guarded=is_held)
 
     def _is_filling(self, row: int) -> bool:
-        return not all(each.pod.node for each in self._ledger.occupants_on[row].values())
+        return not all(each.pod.node for each in self._ledger.pods_on[row].values())
 
-    def _set(self, target: Object, marks: Labels, *, guarded: bool) -> None:
-        is_due = marks.get(DO_NOT_DISRUPT) != "true" if guarded else GUARDED in marks
-        if is_due and self._writes.is_clear(target.uid):
-            annotations = GUARD if guarded else dict.fromkeys(GUARD)
-            self._writes.send(Patch(target, {"metadata": {"annotations": annotations}}))
+    def _set(self, target: Object, annotations: Labels, *, guarded: bool) -> None:
+        is_due = annotations.get(DO_NOT_DISRUPT) != "true" if guarded else GUARDED in annotations
+        if is_due and self._writes.can_write(target.uid):
+            changes = GUARD if guarded else dict.fromkeys(GUARD)
+            self._writes.send(Patch(target, {"metadata": {"annotations": changes}}))

@@ -25,7 +25,7 @@ def handing_back(objects: Iterable[Object]) -> Iterator[tuple[Patch, str]]:
         if isinstance(each, NodeClaim):
             yield from _unmark(each, dict(each.annotations))
         elif isinstance(each, Node) and each.pooled:
-            yield from _unmark(each, dict(each.pooled.marks))
+            yield from _unmark(each, dict(each.pooled.annotations))
 
 
 def _lends(pool: NodePool) -> bool:
@@ -36,15 +36,15 @@ def _borrows(pool: NodePool) -> bool:
     return any(pool.limits.get(name, 0) > amount for name, amount in pool.nominal.items())
 
 
-def _unmark(target: Object, marks: dict[str, str]) -> Iterator[tuple[Patch, str]]:
-    annotations: Json = {}
-    patch: Json = {"metadata": {"annotations": annotations}}
+def _unmark(target: Object, annotations: dict[str, str]) -> Iterator[tuple[Patch, str]]:
+    changes: Json = {}
+    patch: Json = {"metadata": {"annotations": changes}}
     done = []
-    if GUARDED in marks:
-        annotations |= dict.fromkeys(GUARD)
+    if GUARDED in annotations:
+        changes |= dict.fromkeys(GUARD)
         done.append("do-not-disrupt lifted")
-    if DRAINING in marks and isinstance(target, Node):
-        annotations[DRAINING], patch["spec"] = None, {"unschedulable": None}
+    if DRAINING in annotations and isinstance(target, Node):
+        changes[DRAINING], patch["spec"] = None, {"unschedulable": None}
         done.append("uncordoned")
     if done:
         yield Patch(target, patch), ", ".join(done)

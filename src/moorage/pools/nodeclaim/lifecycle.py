@@ -18,9 +18,9 @@ from moorage.ledger.writes import Writes
 from moorage.pools.cohort.limits import Limits
 from moorage.pools.karpenter.do_not_disrupt import GUARD
 from moorage.pools.nodeclaim.template import claim_document, claim_name, is_ours, packed_for
-from moorage.pools.offerings.catalog import stock_key
-from moorage.pools.offerings.offerings import Showroom, daemon_shapes, room_beside_daemons
-from moorage.pools.provisioning.solver import Order, Purchase
+from moorage.pools.offerings.catalog import offering_key
+from moorage.pools.offerings.offerings import Offerings, daemon_shapes, room_beside_daemons
+from moorage.pools.provisioning.solver import PlannedClaim, Results
 from moorage.pools.state import Machine
 from moorage.pools.store import Store
 from moorage.pools.usher import Usher
@@ -41,7 +41,7 @@ _PASSING_TAINTS = {
 }
 
 
-class Launches:
+class NodeClaimLifecycle:
     def __init__(self, store: Store, writes: Writes, usher: Usher, *, in_charge: bool) -> None:
         self.in_charge = in_charge  # Otherwise Karpenter makes claims too.
         self._store, self._ledger, self._inventory = store, store.ledger, store.inventory
@@ -56,45 +56,45 @@ class Launches:
         self.next_wake = math.inf
         self._reviewed = -1
 
-    def place(self, order: Order, showroom: Showroom, now: float) -> bool:
+    def place(self, order: Results, offerings: Offerings, now: float) -> bool:
         """Buy the order's nodes and seat its pods. False if no pod would take its seat."""
         ledger, rows = self._ledger, dict(order.seats)
-        named = self.name(order, showroom)
-        self._expect_purchases(named, showroom)
+        named = self.name(order, offerings)
+        self._expect_purchases(named, offerings)
         for name, purchase in named.items():
             row = ledger.row_of(expected_name(name))
             rows.update((pod.uid, row) for pod in purchase.pods)
         seated = {pod.uid for pod in order.pods if self._usher.seat(pod, rows[pod.uid])}
         for name, purchase in named.items():
             if pods := [pod for pod in purchase.pods if pod.uid in seated]:
-                self._writes.send(self._draft(name, purchase._replace(pods=pods), showroom, now))
+                self._writes.send(self._draft(name, purchase._replace(pods=pods), offerings, now))
             else:
                 del self.expected[name]
                 ledger.set_node(expected_name(name), None)
         return bool(seated)
 
-    def name(self, order: Order, showroom: Showroom) -> dict[str, Purchase]:
+    def name(self, order: Results, offerings: Offerings) -> dict[str, PlannedClaim]:
         named = {}
         taken = {*self._inventory.claims, *self._ledger.nodes.row_of}
         for purchase in order.purchases:
-            name = claim_name(showroom.offers[purchase.offer].pool, purchase.pods, taken)
+            name = claim_name(offerings.offers[purchase.offer].pool, purchase.pods, taken)
             taken.add(name)
             named[name] = purchase
         return named
 
-    def buy(self, named: dict[str, Purchase], showroom: Showroom, now: float) -> None:
+    def buy(self, named: dict[str, PlannedClaim], offerings: Offerings, now: float) -> None:
         """Replacements for the machines being drained. They are made by `release`."""
-        self._expect_purchases(named, showroom)
+        self._expect_purchases(named, offerings)
         for name, purchase in named.items():
             replaced = sum(name in each.replacements for each in self._inventory.machines)
-            self._held[name] = self._draft(name, purchase, showroom, now), replaced
+            self._held[name] = self._draft(name, purchase, offerings, now), replaced
 
     def release(self, limits: Limits) -> None:
         """Make each replacement once its drains are on record and its loan is debited."""
         inventory = self._inventory
         for name, (create, replaced) in list(self._held.items()):
             machines = [each for each in inventory.machines if name in each.replacements]
-            is_recorded = all(self._writes.is_clear(m.node.uid) for m in machines if m.node)
+            is_recorded = all(self._writes.can_write(m.node.uid) for m in machines if m.node)
             claim = inventory.claims.get(name)
             if claim is None or len(machines) < replaced:
                 del self._held[name]
@@ -150,7 +150,7 @@ class Launches:
             if name in self._refused:
                 self.paused_until = now + _PAUSE_SECONDS
             elif machine is None and name in self._unproven:
-                self._store.avoided[stock_key(node.labels)] = now + _AVOIDANCE_SECONDS
+                self._store.avoided[offering_key(node.labels)] = now + _AVOIDANCE_SECONDS
             elif machine and _is_coming(machine) and _is_as_expected(machine, node):
                 continue
             arrived = machine.node if machine and not _is_coming(machine) else None
@@ -191,7 +191,7 @@ class Launches:
             self.next_wake = min(self.next_wake, claim.created + patience)
         elif not self.is_stored(claim):  # It was lost, or came and went while the watch was down.
             self._abandon(claim, now)
-        elif may_delete and not machine.node and self._writes.is_clear(claim.uid):
+        elif may_delete and not machine.node and self._writes.can_write(claim.uid):
             self._writes.send(Delete(claim))
 
     def _abandon(self, claim: NodeClaim, now: float) -> None:
@@ -206,18 +206,18 @@ class Launches:
             self._inventory.see(claim, exists=False)
             self.next_wake = min(self.next_wake, now + 1)
 
-    def _expect_purchases(self, named: dict[str, Purchase], showroom: Showroom) -> None:
+    def _expect_purchases(self, named: dict[str, PlannedClaim], offerings: Offerings) -> None:
         for name, purchase in named.items():
-            node = showroom.offers[purchase.offer].as_node(expected_name(name))
-            self._expect(name, node, showroom.room_on(purchase.offer))
+            node = offerings.offers[purchase.offer].as_node(expected_name(name))
+            self._expect(name, node, offerings.room_on(purchase.offer))
 
     def _expect(self, claim: str, node: Node, room: Resources) -> None:
         self.expected[claim] = node
         self._ledger.set_node(node.name, replace(node, allocatable=room, expected=True))
 
-    def _draft(self, name: str, purchase: Purchase, showroom: Showroom, now: float) -> Create:
+    def _draft(self, name: str, purchase: PlannedClaim, offerings: Offerings, now: float) -> Create:
         row, pods, lenders = purchase
-        offer, room = showroom.offers[row], showroom.room_on(row)
+        offer, room = offerings.offers[row], offerings.room_on(row)
         document = claim_document(name, offer, room, pods, lenders, self._inventory.digest)
         annotations = document["metadata"]["annotations"]
         if not (self.in_charge or annotations.get(DO_NOT_DISRUPT) == "true"):
@@ -239,7 +239,7 @@ def _write_id(claim: str) -> str:
 
 def _is_as_expected(machine: Machine, node: Node) -> bool:
     """A claim that allows many kinds of node is only a guess until it is launched."""
-    return not machine.allocatable or stock_key(machine.labels) == stock_key(node.labels)
+    return not machine.allocatable or offering_key(machine.labels) == offering_key(node.labels)
 
 
 def _is_coming(machine: Machine) -> bool:

@@ -26,7 +26,7 @@ from moorage.api.meta.objects import Object
 from moorage.api.meta.quantity import PODS, Resources, format_resources
 from moorage.api.meta.selectors import ZONE
 from moorage.api.meta.wire import decode
-from moorage.pools.offerings.offerings import Offer
+from moorage.pools.offerings.offerings import PoolOffering
 
 
 def claim_name(pool: NodePool, pods: Sequence[Pod], taken: Container[str]) -> str:
@@ -38,7 +38,12 @@ def claim_name(pool: NodePool, pods: Sequence[Pod], taken: Container[str]) -> st
 
 
 def claim_document(
-    name: str, offer: Offer, room: Resources, pods: Sequence[Pod], lenders: list[str], digest: str
+    name: str,
+    offer: PoolOffering,
+    room: Resources,
+    pods: Sequence[Pod],
+    lenders: list[str],
+    digest: str,
 ) -> Json:
     """`room` is what the offer's daemons leave."""
     pool, allocatable = offer.pool, offer.product.type.allocatable

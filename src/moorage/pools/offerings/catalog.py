@@ -11,14 +11,14 @@ from moorage.api.karpenter.nodepool import ALIASES, NodeClaim
 from moorage.api.meta.selectors import REGION, ZONE, Labels, Selector
 from moorage.api.moorage.instance_catalog import InstanceCatalog, InstanceType, Offering
 
-StockKey = tuple[str, str, str]  # Type, zone and capacity type.
+OfferingKey = tuple[str, str, str]  # Type, zone and capacity type.
 
 _AWS_LABEL = "karpenter.k8s.aws/instance-family"
 _AWS_VOLUME_ZONE = "topology.ebs.csi.aws.com/zone"
 _AWS_REGION = re.compile(r"[a-z]+(?:-[a-z]+)+-\d+")
 
 
-class Product(NamedTuple):
+class InstanceOffering(NamedTuple):
     """One instance type, in one zone, on one kind of terms."""
 
     type: InstanceType
@@ -26,19 +26,19 @@ class Product(NamedTuple):
     labels: Labels
 
     @property
-    def key(self) -> StockKey:
+    def key(self) -> OfferingKey:
         return self.type.name, self.offering.zone, self.offering.capacity_type
 
 
 class Catalog:
     def __init__(self, catalogs: Iterable[InstanceCatalog]) -> None:
         """Of two entries for the same thing, the catalog with the later name wins."""
-        self.products: dict[StockKey, Product] = {}
-        self._by_type: dict[str, dict[StockKey, Product]] = {}
+        self.products: dict[OfferingKey, InstanceOffering] = {}
+        self._by_type: dict[str, dict[OfferingKey, InstanceOffering]] = {}
         for catalog in sorted(catalogs, key=lambda each: each.name):
             for kind in catalog.types:
                 for offering in kind.offerings:
-                    product = Product(kind, offering, _labels(kind, offering))
+                    product = InstanceOffering(kind, offering, _labels(kind, offering))
                     self.products[product.key] = product
                     self._by_type.setdefault(kind.name, {})[product.key] = product
 
@@ -54,7 +54,7 @@ class Catalog:
 
     def price_of(self, labels: Labels) -> float | None:
         """None if it is not known. A node that does not give its terms is on demand."""
-        name, zone, terms = stock_key(labels)
+        name, zone, terms = offering_key(labels)
         if product := self.products.get((name, zone, terms)):
             return product.offering.price
         # One zone's price is good for another only where all of them agree.
@@ -62,7 +62,7 @@ class Catalog:
         prices = {each.offering.price for each in alike if each.offering.capacity_type == terms}
         return prices.pop() if len(prices) == 1 else None
 
-    def product_for(self, claim: NodeClaim) -> Product | None:
+    def product_for(self, claim: NodeClaim) -> InstanceOffering | None:
         """What a cloud would launch for a claim."""
         wanted = self.hardware(claim.requirements.narrowed(Selector.of(claim.labels).requirements))
         suitable = (
@@ -73,7 +73,7 @@ class Catalog:
         )
         return min(suitable, key=lambda each: each.offering.price, default=None)
 
-    def _candidates(self, wanted: Selector) -> Iterator[Product]:
+    def _candidates(self, wanted: Selector) -> Iterator[InstanceOffering]:
         for each in wanted.requirements:
             if (each.key, each.operator) == (INSTANCE_TYPE, "In"):
                 return (p for name in each.values for p in self._by_type.get(name, {}).values())
@@ -92,7 +92,7 @@ def catalog_of(catalogs: Iterable[InstanceCatalog]) -> Catalog:
 _LAST: list[tuple[list[InstanceCatalog], Catalog]] = []
 
 
-def stock_key(labels: Labels) -> StockKey:
+def offering_key(labels: Labels) -> OfferingKey:
     get = labels.get
     return get(INSTANCE_TYPE, ""), get(ZONE, ""), get(CAPACITY_TYPE, "on-demand")
 

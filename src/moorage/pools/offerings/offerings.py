@@ -23,12 +23,12 @@ from moorage.api.meta.quantity import PODS, Resources
 from moorage.api.meta.selectors import HOSTNAME, Labels, Requirement, Selector
 from moorage.api.meta.wire import decode
 from moorage.ledger.arrays import Amounts, Mask, Points
-from moorage.ledger.holds import Occupant
+from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger
 from moorage.placement.filter import Fit
-from moorage.placement.framework import Newcomer
+from moorage.placement.framework import IncomingPod
 from moorage.placement.plugins import taint_toleration
-from moorage.pools.offerings.catalog import Catalog, Product
+from moorage.pools.offerings.catalog import Catalog, InstanceOffering
 
 # The label keys that pods care about, and the values that they name.
 Mentions = Mapping[str, frozenset[str]]
@@ -36,9 +36,9 @@ Mentions = Mapping[str, frozenset[str]]
 _MOST_VARIANTS = 64
 
 
-class Offer(NamedTuple):
+class PoolOffering(NamedTuple):
     pool: NodePool
-    product: Product
+    product: InstanceOffering
     own_labels: Labels  # Those that the pool gives it, rather than the cloud.
     labels: Labels
 
@@ -51,7 +51,7 @@ class Offer(NamedTuple):
         return Node(name, labels=labels, allocatable=self.product.type.allocatable, taints=taints)
 
 
-def offers_of(pool: NodePool, catalog: Catalog, mentions: Mentions) -> Iterator[Offer]:
+def offers_of(pool: NodePool, catalog: Catalog, mentions: Mentions) -> Iterator[PoolOffering]:
     template = pool.spec.template
     reference = template.spec.node_class_ref
     given = template.metadata.labels | {
@@ -65,10 +65,10 @@ def offers_of(pool: NodePool, catalog: Catalog, mentions: Mentions) -> Iterator[
         own = given | {k: v for k, v in zip(choices, values, strict=True) if v is not None}
         for each in catalog.products.values():
             if pool.requirements.matches(labels := {**own, **each.labels}):
-                yield Offer(pool, each, own, labels)
+                yield PoolOffering(pool, each, own, labels)
 
 
-def is_lost(offer: Offer) -> bool:
+def is_lost(offer: PoolOffering) -> bool:
     if not (record := offer.pool.annotations.get(LOST_PLACES)):
         return False
     places = (each.partition("=") for each in record.split(","))
@@ -111,10 +111,12 @@ def _values(key: str, pool: NodePool, mentions: Mentions) -> list[str | None]:
     return allowed if key in mentions else allowed[:1]
 
 
-class Showroom:
+class Offerings:
     """Each node has its daemons, and the row of its offer. Masks are over the offers."""
 
-    def __init__(self, cluster: Ledger, offers: Sequence[Offer], daemons: Iterable[Shape]) -> None:
+    def __init__(
+        self, cluster: Ledger, offers: Sequence[PoolOffering], daemons: Iterable[Shape]
+    ) -> None:
         self.offers = offers
         self.prices: Points = np.array([each.product.offering.price for each in offers])
         self._rows = np.arange(len(offers))
@@ -125,7 +127,7 @@ class Showroom:
 
     def room(self, resource: str) -> Amounts:
         """What each has left for pods."""
-        return self._ledger.room[resource].free[: len(self.offers)]
+        return self._ledger.resources[resource].free[: len(self.offers)]
 
     def rooms(self, resources: Sequence[str]) -> Points:
         """The same, with a column for each resource."""
@@ -190,7 +192,7 @@ class Showroom:
         nodes, rows = self._ledger.nodes, self._rows
         preferences = sorted(shape.needs.preferences, key=lambda each: -each.weight)
         wishes = [nodes.matching_any((each.preference,), rows) for each in preferences]
-        for wish in (taint_toleration.welcoming(Newcomer(self._ledger, shape), rows), *wishes):
+        for wish in (taint_toleration.welcoming(IncomingPod(self._ledger, shape), rows), *wishes):
             if (narrowed := among & wish).any():
                 among = narrowed
         return among
@@ -204,8 +206,12 @@ class Showroom:
         return possible
 
     def _fit(self, shape: Shape) -> Fit:
-        terms = tuple(each for each in shape.terms if each.repels and each.topology_key == HOSTNAME)
-        return Fit(Newcomer(self._ledger, replace(shape, terms=terms, spreads=())))
+        terms = tuple(
+            each
+            for each in shape.terms
+            if each.is_required_anti_affinity and each.topology_key == HOSTNAME
+        )
+        return Fit(IncomingPod(self._ledger, replace(shape, terms=terms, spreads=())))
 
     @cached_property
     def _choice_rules(self) -> list[tuple[Mask, str, int]]:
@@ -223,7 +229,7 @@ class Showroom:
 
 
 def room_beside_daemons(cluster: Ledger, node: Node, daemons: Iterable[Shape]) -> Resources:
-    room = _with_daemons(cluster, [node], daemons).room
+    room = _with_daemons(cluster, [node], daemons).resources
     return {name: int(room[name].free[0]) for name in node.allocatable}
 
 
@@ -232,8 +238,8 @@ def _with_daemons(cluster: Ledger, nodes: Iterable[Node], daemons: Iterable[Shap
     for node in nodes:
         ledger.set_node(node.name, node)
     for number, shape in enumerate(daemons):
-        for row in Fit(Newcomer(ledger, shape)).allowed.rows.tolist():
-            ledger.add(Occupant(Pod("", uid=f"{number}/{row}", shape=shape), shape, row))
+        for row in Fit(IncomingPod(ledger, shape)).allowed.rows.tolist():
+            ledger.add(PodInfo(Pod("", uid=f"{number}/{row}", shape=shape), shape, row))
     return ledger
 
 

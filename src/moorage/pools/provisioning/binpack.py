@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.ledger.arrays import Amounts, Mask, Points, Rows
-from moorage.pools.provisioning.pricing import Frontier, Market
+from moorage.pools.provisioning.pricing import ParetoFrontier, ShadowPrices
 
 UNCAPPED = 2**40
 
@@ -25,7 +25,7 @@ _MOST_SWAPS = 6
 _SWAP_SIZES = np.array([1, 2, 3, 4, 6])
 
 
-class Lot(NamedTuple):
+class PodBatch(NamedTuple):
     """Pods that are alike to the packer."""
 
     demand: Sequence[int]
@@ -35,11 +35,11 @@ class Lot(NamedTuple):
     family: int = 0
 
 
-Load = dict[int, int]  # How many pods of each lot.
+NodeFill = dict[int, int]  # How many pods of each lot.
 
 
 class Packer:
-    def __init__(self, room: Points, prices: Points, lots: Sequence[Lot]) -> None:
+    def __init__(self, room: Points, prices: Points, lots: Sequence[PodBatch]) -> None:
         self.left: Amounts = np.array([lot.pods for lot in lots], dtype=np.int64)
         self._room, self._columns = room, room.T.copy()
         # What costs nothing is still not to be wasted.
@@ -52,14 +52,14 @@ class Packer:
         self._kind_of = np.array(numbers, dtype=np.intp)
         self._masks = np.array([np.frombuffer(each, dtype=np.bool_) for each in kinds])
         self._least_prices = np.where(self._masks, prices, prices.max()).min(axis=1)
-        self._frontier = Frontier(room, self._prices)
-        self._markets: dict[bytes, Market] = {}
+        self._frontier = ParetoFrontier(room, self._prices)
+        self._markets: dict[bytes, ShadowPrices] = {}
         self._affordable = b""
         self._choices: Amounts = np.zeros(len(kinds), dtype=np.int64)
         self._quote: tuple[Points, Points] | None = None  # A demand, and its unit prices.
         self._turn = 0
 
-    def holders(self, load: Load) -> Mask:
+    def holders(self, load: NodeFill) -> Mask:
         """The offers that would take all of these pods."""
         lots = list(load)
         total = np.array(list(load.values())) @ self._demand[lots]
@@ -74,7 +74,7 @@ class Packer:
         cheapest: Rows = rows[prices == prices.min()]
         return cheapest
 
-    def next_load(self, affordable: Mask) -> Load:
+    def next_load(self, affordable: Mask) -> NodeFill:
         """The best node's pods, the hardest to place first. Empty if no pod can have a node."""
         if affordable.tobytes() != self._affordable:
             self._affordable = affordable.tobytes()
@@ -100,7 +100,7 @@ class Packer:
         best = self._best(offers, lots, taken, worth[lots], is_everything)
         return {lot: n for lot, n in zip(lots.tolist(), taken[best].tolist(), strict=True) if n}
 
-    def copies_of(self, load: Load) -> int:
+    def copies_of(self, load: NodeFill) -> int:
         """Of few lots half are kept back, so that what is left can still be mixed."""
         copies = min(int(self.left[lot]) // count for lot, count in load.items())
         return copies if np.count_nonzero(self.left) > _MOST_LOTS else max(1, copies // 2)
@@ -122,7 +122,7 @@ class Packer:
         rows = rows[(reach >= _LEAST_REACH).all(axis=1) | (reach > 0.99).any(axis=1)]
         room, prices = self._room[rows], self._prices[rows]
         if (key := rows.tobytes()) not in self._markets:
-            self._markets[key] = Market(room, prices)
+            self._markets[key] = ShadowPrices(room, prices)
         duals = self._markets[key].unit_prices(wanted.sum(axis=0))
         # A resource that is in surplus is worth nothing, but a pod must be worth something.
         floor: Points = 1e-3 * (prices[:, None] / np.maximum(room, 1e-9)).min(axis=0)

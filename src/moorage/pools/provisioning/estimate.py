@@ -10,34 +10,34 @@ from msgspec.structs import replace
 from moorage.api.core.pod import Pod
 from moorage.api.meta.quantity import PODS
 from moorage.ledger.arrays import Mask
-from moorage.pools.cohort.admission import Purse
-from moorage.pools.offerings.offerings import Showroom
-from moorage.pools.provisioning.solver import Order, Shopping
+from moorage.pools.cohort.admission import QuotaSnapshot
+from moorage.pools.offerings.offerings import Offerings
+from moorage.pools.provisioning.solver import Results, Solver
 from moorage.pools.store import Store
 
 
-class Prospects:
+class LaunchEstimate:
     """Use one within one trial of the ledger. What it launches is paid for only here."""
 
-    def __init__(self, store: Store, showroom: Showroom) -> None:
-        self._store, self._ledger, self._showroom = store, store.ledger, showroom
+    def __init__(self, store: Store, offerings: Offerings) -> None:
+        self._store, self._ledger, self._offerings = store, store.ledger, offerings
         self._paid: list[int] = []
         self._names = map("prospect/{}".format, count())
 
     def bound(self, pod: Pod, *, limited: bool | None) -> float:
         """Roughly the most such pods that are worth shopping for at once; 0 if none is."""
-        showroom, purse = self._showroom, self._purse(limited)
-        possible = showroom.suiting(pod.shape) & purse.within_means(borrowing=True)
+        offerings, quotas = self._offerings, self._quotas(limited)
+        possible = offerings.suiting(pod.shape) & quotas.within_means(borrowing=True)
         demand = {**pod.shape.needs.requests, PODS: 1}
-        copies = np.min([showroom.room(name) // each for name, each in demand.items()], axis=0)
+        copies = np.min([offerings.room(name) // each for name, each in demand.items()], axis=0)
         total = 0.0
-        for source in purse.sources:
+        for source in quotas.sources:
             rows = source.rows[possible[source.rows]]
             nodes = np.full(len(rows), np.inf)
             for resource in source.account.nominal:
                 sizes, left = (
-                    showroom.size(resource)[rows],
-                    purse.room(source, resource, borrowing=True),
+                    offerings.size(resource)[rows],
+                    quotas.room(source, resource, borrowing=True),
                 )
                 nodes = np.where(sizes > 0, np.minimum(nodes, left / np.maximum(sizes, 1)), nodes)
             total += float(np.max(np.maximum(np.floor(nodes), 1) * copies[rows], initial=0))
@@ -49,35 +49,35 @@ class Prospects:
         Only offers that can run out are used if `limited`, only the others if not, and any if None.
         """
         order = self._order(pods, limited)
-        ledger, showroom, rows = self._ledger, self._showroom, dict(order.seats)
+        ledger, offerings, rows = self._ledger, self._offerings, dict(order.seats)
         for purchase in order.purchases:
-            node = showroom.offers[purchase.offer].as_node(next(self._names))
-            ledger.set_node(node.name, replace(node, allocatable=showroom.room_on(purchase.offer)))
+            node = offerings.offers[purchase.offer].as_node(next(self._names))
+            ledger.set_node(node.name, replace(node, allocatable=offerings.room_on(purchase.offer)))
             rows.update((pod.uid, ledger.row_of(node.name)) for pod in purchase.pods)
             self._paid.append(purchase.offer)
         return ((pod, rows[pod.uid]) for pod in order.pods)
 
-    def _order(self, pods: Sequence[Pod], limited: bool | None) -> Order:
-        new_purse, usable = partial(self._purse, limited), self._ledger.nodes.rows
-        order = Shopping(self._ledger, new_purse, usable, borrowing=False).for_all(pods)
+    def _order(self, pods: Sequence[Pod], limited: bool | None) -> Results:
+        new_quotas, usable = partial(self._quotas, limited), self._ledger.nodes.rows
+        order = Solver(self._ledger, new_quotas, usable, borrowing=False).for_all(pods)
         if order.purchases or not self._store.loans.cohort_of:
             return order
-        return Shopping(self._ledger, new_purse, usable, borrowing=True).for_all(pods)
+        return Solver(self._ledger, new_quotas, usable, borrowing=True).for_all(pods)
 
-    def _purse(self, limited: bool | None) -> Purse:
-        purse = self._store.purse(self._showroom)
+    def _quotas(self, limited: bool | None) -> QuotaSnapshot:
+        quotas = self._store.quotas(self._offerings)
         for offer in self._paid:
-            purse.pay(offer)
+            quotas.pay(offer)
         if limited is not None:
-            purse.in_stock &= _can_run_out(purse) == limited
-        return purse
+            quotas.in_stock &= _can_run_out(quotas) == limited
+        return quotas
 
 
-def _can_run_out(purse: Purse) -> Mask:
+def _can_run_out(quotas: QuotaSnapshot) -> Mask:
     """A limit on GPUs is none on the nodes that have no GPU."""
-    showroom = purse.showroom
-    limited = np.array([each.product.offering.count is not None for each in showroom.offers])
-    for account, _, rows in purse.sources:
+    offerings = quotas.offerings
+    limited = np.array([each.product.offering.count is not None for each in offerings.offers])
+    for account, _, rows in quotas.sources:
         for resource in account.nominal:
-            limited[rows] |= showroom.size(resource)[rows] > 0
+            limited[rows] |= offerings.size(resource)[rows] > 0
     return limited

@@ -3,13 +3,13 @@
 from msgspec.structs import replace
 
 from moorage.api.core.pod import Shape
-from moorage.ledger.holds import Occupant
+from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger
 from moorage.placement.filter import Fit
-from moorage.placement.framework import Newcomer
+from moorage.placement.framework import IncomingPod
 
 
-def insisting(shape: Shape) -> Shape:
+def require_preferences(shape: Shape) -> Shape:
     """The same pod, with what it prefers of other pods as requirements."""
     if all(each.required for each in shape.terms + shape.spreads):
         return shape
@@ -20,7 +20,7 @@ def insisting(shape: Shape) -> Shape:
     )
 
 
-class Granted:
+class MetPreferences:
     """Shapes that insist on the wishes which pods have now, so that no move costs them one."""
 
     def __init__(self, ledger: Ledger) -> None:
@@ -28,8 +28,8 @@ class Granted:
         self._fits: dict[Shape, Fit] = {}
         self._shapes: dict[tuple[Shape, object], Shape] = {}
 
-    def shape_of(self, occupant: Occupant) -> Shape:
-        shape, node = self._among_neighbours(occupant), self._ledger.nodes[occupant.row]
+    def shape_of(self, pod_info: PodInfo) -> Shape:
+        shape, node = self._among_neighbours(pod_info), self._ledger.nodes[pod_info.row]
         needs = shape.needs
         met = tuple(
             requirement
@@ -42,13 +42,13 @@ class Granted:
             self._shapes[shape, met] = replace(shape, needs=replace(needs, nodes=nodes))
         return self._shapes[shape, met] if met else shape
 
-    def _among_neighbours(self, occupant: Occupant) -> Shape:
-        shape, ledger = occupant.shape, self._ledger
+    def _among_neighbours(self, pod_info: PodInfo) -> Shape:
+        shape, ledger = pod_info.shape, self._ledger
         if shape not in self._fits:
-            if (strict := insisting(shape)) is shape:
+            if (strict := require_preferences(shape)) is shape:
                 return shape
-            self._fits[shape] = Fit(Newcomer(ledger, strict))
+            self._fits[shape] = Fit(IncomingPod(ledger, strict))
         fit = self._fits[shape]
         with ledger.trial():
-            ledger.remove(occupant)
-            return fit.newcomer.shape if fit.admits_given_room(occupant.row) else shape
+            ledger.remove(pod_info)
+            return fit.incoming.shape if fit.admits_given_room(pod_info.row) else shape

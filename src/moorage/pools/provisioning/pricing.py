@@ -9,7 +9,7 @@ from moorage.api.core.pod import Shape
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.ledger.arrays import Mask, Points, Rows
 from moorage.ledger.holds import share
-from moorage.pools.offerings.offerings import Showroom
+from moorage.pools.offerings.offerings import Offerings
 
 if TYPE_CHECKING:
     from highspy import Highs
@@ -22,7 +22,7 @@ class Need(NamedTuple):
     demand: Points
 
 
-class Frontier:
+class ParetoFrontier:
     """Finds the offers that no other matches in every resource at the same price or less.
 
     Sets of offers are the bits of an integer, the cheapest lowest, since it is asked often.
@@ -52,7 +52,7 @@ def _bits(mask: Mask) -> int:
     return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
 
-class Market:
+class ShadowPrices:
     """A linear program over some offers, whose duals say what each resource is worth."""
 
     def __init__(self, room: Points, prices: Points) -> None:
@@ -82,7 +82,7 @@ def least_cost(room: Points, prices: Points, stock: Points, needs: Sequence[Need
     masks = np.array([need.offers for need in needs])
     signatures = np.unique(masks, axis=1, return_inverse=True)[1].ravel()
     is_useful, is_endless = masks.any(axis=0), np.isinf(stock)
-    frontier, kept = Frontier(room, prices), [np.flatnonzero(is_useful & ~is_endless)]
+    frontier, kept = ParetoFrontier(room, prices), [np.flatnonzero(is_useful & ~is_endless)]
     for signature in np.unique(signatures[is_useful]):
         kept.append(frontier.among(is_endless & (signatures == signature)))
     rows = np.concatenate(kept)
@@ -120,19 +120,19 @@ def _program(costs: Points, most: Points) -> "Highs":
 _MOST_NEEDS = 12
 
 
-def lower_bound(showroom: Showroom, pods: Mapping[Shape, int], reserved: Resources) -> float:
+def lower_bound(offerings: Offerings, pods: Mapping[Shape, int], reserved: Resources) -> float:
     """Per hour at list prices, for the pods and for room that is `reserved` beside them."""
     names = sorted({PODS, *reserved, *(name for each in pods for name in each.needs.requests)})
     kinds: dict[bytes, Points] = {}
     for shape, count in pods.items():
-        if (offers := showroom.suiting(shape)).any():
+        if (offers := offerings.suiting(shape)).any():
             demand = np.array([share(shape.needs.requests, name) for name in names], np.float64)
             kinds[offers.tobytes()] = kinds.get(offers.tobytes(), 0) + count * demand
     if reserved:
-        anywhere = np.ones(len(showroom.offers), np.bool_).tobytes()
+        anywhere = np.ones(len(offerings.offers), np.bool_).tobytes()
         demand = np.array([reserved.get(name, 0) for name in names], np.float64)
         kinds[anywhere] = kinds.get(anywhere, 0) + demand
-    if not (kinds and showroom.offers):
+    if not (kinds and offerings.offers):
         return 0
     masks = np.array([np.frombuffer(each, np.bool_) for each in kinds])
     demands = np.array(list(kinds.values()))
@@ -142,6 +142,6 @@ def lower_bound(showroom: Showroom, pods: Mapping[Shape, int], reserved: Resourc
         Need(offers, demands[~(masks & ~offers).any(axis=1)].sum(axis=0))
         for offers in np.vstack((masks.any(axis=0), heaviest))
     ]
-    counts = (each.product.offering.count for each in showroom.offers)
+    counts = (each.product.offering.count for each in offerings.offers)
     stock = np.array([np.inf if count is None else count for count in counts], np.float64)
-    return least_cost(showroom.rooms(names), showroom.prices, stock, needs)
+    return least_cost(offerings.rooms(names), offerings.prices, stock, needs)

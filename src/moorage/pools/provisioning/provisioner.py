@@ -8,34 +8,34 @@ import numpy as np
 
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.pool_policy import PoolPolicy
-from moorage.placement.select import Searches
-from moorage.pools.cohort.admission import Purse
+from moorage.placement.select import NodeSelections
+from moorage.pools.cohort.admission import QuotaSnapshot
 from moorage.pools.cohort.limits import Limits
 from moorage.pools.cohort.reclaim import Reclaim, owed_to
 from moorage.pools.disruption.drain import Drains
 from moorage.pools.karpenter.delegation import Delegation, sparing
-from moorage.pools.nodeclaim.lifecycle import Launches
-from moorage.pools.offerings.offerings import Showroom
-from moorage.pools.provisioning.solver import Order, Purchase
+from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle
+from moorage.pools.offerings.offerings import Offerings
+from moorage.pools.provisioning.solver import PlannedClaim, Results
 from moorage.pools.state import RECLAIMED, Machine
 from moorage.pools.store import Store, intent_to_buy
 from moorage.pools.usher import Usher
 
 
-class Buying:
+class Provisioner:
     """A claim is made only once its loan has been debited, and everything counted again since."""
 
     def __init__(
         self,
         store: Store,
-        searches: Searches,
+        selections: NodeSelections,
         limits: Limits,
-        launches: Launches,
+        launches: NodeClaimLifecycle,
         drains: Drains,
         usher: Usher,
         policy: PoolPolicy,
     ) -> None:
-        self._store, self._searches, self._limits = store, searches, limits
+        self._store, self._selections, self._limits = store, selections, limits
         self._launches, self._drains, self._usher, self._policy = launches, drains, usher, policy
         self.awaiting: set[Shape] = set()  # Their claims wait for a debit.
         self.left: dict[Shape, str] = {}  # To Karpenter, and the pool that it could launch in.
@@ -56,70 +56,70 @@ class Buying:
         """
         self.forget_intents()
         store = self._store
-        if self._unseated_at != store.ledger.stamp:
+        if self._unseated_at != store.ledger.generation:
             self._unseated.clear()
         pods = [pod for pod in pods if pod.uid not in self._unseated]
         if not (pods and store.inventory.pools):
             return False
-        showroom = store.showroom(dict.fromkeys(pod.shape for pod in (*pods, *later)))
-        if not showroom.offers:
+        offerings = store.offerings(dict.fromkeys(pod.shape for pod in (*pods, *later)))
+        if not offerings.offers:
             return False
         if self._launches.in_charge:
-            if self._place(self._shop(pods, showroom), showroom, now):
+            if self._place(self._shop(pods, offerings), offerings, now):
                 return True
-        elif (rest := self._beside_karpenter(pods, showroom, now)) is None:
+        elif (rest := self._beside_karpenter(pods, offerings, now)) is None:
             return True
         else:
             pods = rest
         if self.awaiting or not (pods and store.loans.cohort_of):
             return False
-        withheld = self._reclaim(pods, showroom, now)
+        withheld = self._reclaim(pods, offerings, now)
         if withheld is None:
             return True
         usable = store.ledger.nodes.rows
-        withheld |= _pools_serving(later, store.purse(showroom)) if later else set()
-        shopping = store.shopping(showroom, usable, borrowing=True, withheld=withheld)
-        return self._place(shopping.for_all(pods), showroom, now)
+        withheld |= _pools_serving(later, store.quotas(offerings)) if later else set()
+        shopping = store.shopping(offerings, usable, borrowing=True, withheld=withheld)
+        return self._place(shopping.for_all(pods), offerings, now)
 
-    def _shop(self, pods: Sequence[Pod], showroom: Showroom) -> Order:
+    def _shop(self, pods: Sequence[Pod], offerings: Offerings) -> Results:
         usable = self._store.ledger.nodes.rows
-        return self._store.shopping(showroom, usable, borrowing=False).for_all(pods)
+        return self._store.shopping(offerings, usable, borrowing=False).for_all(pods)
 
     def _beside_karpenter(
-        self, pods: Sequence[Pod], showroom: Showroom, now: float
+        self, pods: Sequence[Pod], offerings: Offerings, now: float
     ) -> list[Pod] | None:
         """The pods that may go on to borrow, or None if something was bought."""
-        delegation = Delegation(self._store, self._searches, showroom, pods)
+        delegation = Delegation(self._store, self._selections, offerings, pods)
         self.left = delegation.left
         overlooked = delegation.overlooked(pods, self._usher.is_reservation)
-        if overlooked and self._place(self._shop(overlooked, showroom), showroom, now):
+        if overlooked and self._place(self._shop(overlooked, offerings), offerings, now):
             return None
         others = _without(pods, overlooked)
         early = delegation.prepaid_first(others, self._usher.is_marked)
         delegation.leave(_without(others, early))
         if early:
-            order = delegation.on_prepaid_quota(self._shop(early, showroom))
-            if self._place(order, showroom, now):
+            order = delegation.on_prepaid_quota(self._shop(early, offerings))
+            if self._place(order, offerings, now):
                 return None
             delegation.leave([pod for pod in early if pod.shape not in self.awaiting])
         return _without(pods, _without(others, delegation.may_borrow(others)))
 
-    def _place(self, order: Order, showroom: Showroom, now: float) -> bool:
+    def _place(self, order: Results, offerings: Offerings, now: float) -> bool:
         """As much of the order as the limits have made room for. For the rest they are asked to."""
         store, purchases = self._store, order.purchases
         if purchases and self.left:
-            purchases = list(sparing(store.purse(showroom), purchases, set(self.left.values())))
+            purchases = list(sparing(store.quotas(offerings), purchases, set(self.left.values())))
         if not purchases:
             return False
         intents = [
-            intent_to_buy(showroom.offers[each.offer], each.lenders, len(store.intents) + number)
+            intent_to_buy(offerings.offers[each.offer], each.lenders, len(store.intents) + number)
             for number, each in enumerate(purchases)
         ]
         if ready := self._count_ready(intents, now):
             order = _part(order, purchases[:ready])
-            if not self._launches.place(order, showroom, now):
+            if not self._launches.place(order, offerings, now):
                 self._unseated.update(pod.uid for pod in order.pods)
-                self._unseated_at = store.ledger.stamp
+                self._unseated_at = store.ledger.generation
             return True
         store.intents += intents
         self.awaiting.update(pod.shape for each in purchases for pod in each.pods)
@@ -137,17 +137,17 @@ class Buying:
         # Pods that keep arriving must not keep the first ones waiting for an ever larger debit.
         return bisect_left(range(1, len(intents)), True, key=must_wait)
 
-    def _reclaim(self, pods: Sequence[Pod], showroom: Showroom, now: float) -> set[str] | None:
+    def _reclaim(self, pods: Sequence[Pod], offerings: Offerings, now: float) -> set[str] | None:
         """The pools that must not lend because their own pods wait, or None if a drain began."""
-        purse = self._store.purse(showroom)
+        quotas = self._store.quotas(offerings)
         withheld = set()
         firsts: dict[Shape, Pod] = {}
         for pod in pods:
             firsts.setdefault(pod.shape, pod)
         for pod in firsts.values():
-            for pool, offers in owed_to(pod.shape, purse):
-                policy = purse.loans.cohort_of[pool].reclaim if self._policy.reclaims else "Never"
-                reclaim = Reclaim(self._store, showroom, pod, pool, offers)
+            for pool, offers in owed_to(pod.shape, quotas):
+                policy = quotas.loans.cohort_of[pool].reclaim if self._policy.reclaims else "Never"
+                reclaim = Reclaim(self._store, offerings, pod, pool, offers)
                 is_under_way = reclaim.is_under_way
                 if is_under_way or policy != "Any":
                     withheld.add(pool)
@@ -161,10 +161,10 @@ class Buying:
         return withheld
 
 
-def _pools_serving(pods: Sequence[Pod], purse: Purse) -> set[str]:
-    showroom, affordable = purse.showroom, purse.within_means(borrowing=False)
-    suiting = np.any([showroom.suiting(each) for each in {pod.shape for pod in pods}], axis=0)
-    return {each.pool.name for each in compress(showroom.offers, suiting & affordable)}
+def _pools_serving(pods: Sequence[Pod], quotas: QuotaSnapshot) -> set[str]:
+    offerings, affordable = quotas.offerings, quotas.within_means(borrowing=False)
+    suiting = np.any([offerings.suiting(each) for each in {pod.shape for pod in pods}], axis=0)
+    return {each.pool.name for each in compress(offerings.offers, suiting & affordable)}
 
 
 def _without(pods: Sequence[Pod], some: Sequence[Pod]) -> list[Pod]:
@@ -172,6 +172,6 @@ def _without(pods: Sequence[Pod], some: Sequence[Pod]) -> list[Pod]:
     return [pod for pod in pods if pod.uid not in uids]
 
 
-def _part(order: Order, purchases: list[Purchase]) -> Order:
+def _part(order: Results, purchases: list[PlannedClaim]) -> Results:
     uids = {pod.uid for each in purchases for pod in each.pods} | order.seats.keys()
     return order._replace(purchases=purchases, pods=[p for p in order.pods if p.uid in uids])

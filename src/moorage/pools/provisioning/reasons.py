@@ -10,7 +10,7 @@ from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.quantity import format_amount
 from moorage.ledger.arrays import Mask
 from moorage.pools.cohort import quota
-from moorage.pools.cohort.admission import Purse, Source
+from moorage.pools.cohort.admission import QuotaSnapshot, QuotaSource
 from moorage.pools.offerings.catalog import Catalog
 from moorage.pools.offerings.offerings import offers_of
 from moorage.pools.state import Inventory
@@ -18,13 +18,13 @@ from moorage.pools.state import Inventory
 _MOST_POOLS = 5
 
 
-def why_no_node(shape: Shape, inventory: Inventory, purse: Purse) -> str:
+def why_no_node(shape: Shape, inventory: Inventory, quotas: QuotaSnapshot) -> str:
     """The pools that would suit it come first."""
-    suiting = purse.showroom.suiting(shape)
-    offers = {name: purse.showroom.having(POOL, name) for name in inventory.pools}
+    suiting = quotas.offerings.suiting(shape)
+    offers = {name: quotas.offerings.having(POOL, name) for name in inventory.pools}
     names = sorted(offers, key=lambda name: (not (suiting & offers[name]).any(), name))
     reasons = [
-        f"NodePool/{name} {_reason(shape, inventory.pools[name], offers[name], inventory, purse)}"
+        f"NodePool/{name} {_reason(shape, inventory.pools[name], offers[name], inventory, quotas)}"
         for name in names[:_MOST_POOLS]
     ]
     if len(names) > _MOST_POOLS:
@@ -44,23 +44,25 @@ def why_no_offers(pool: NodePool, catalog: Catalog) -> str:
     return "allows nothing that the catalog offers"
 
 
-def _reason(shape: Shape, pool: NodePool, offers: Mask, inventory: Inventory, purse: Purse) -> str:
+def _reason(
+    shape: Shape, pool: NodePool, offers: Mask, inventory: Inventory, quotas: QuotaSnapshot
+) -> str:
     if not pool.launches:
         return "is static, not ready or being deleted"
     if not offers.any():
         if any(offers_of(pool, inventory.catalog, {})):
             return "has offers only in places that are out of service"
         return why_no_offers(pool, inventory.catalog)
-    suiting = purse.showroom.suiting(shape) & offers
+    suiting = quotas.offerings.suiting(shape) & offers
     if not suiting.any():
-        return _mismatch(purse.showroom.objections(shape, offers))
-    if not (suiting := suiting & purse.in_stock).any():
+        return _mismatch(quotas.offerings.objections(shape, offers))
+    if not (suiting := suiting & quotas.in_stock).any():
         return "has only sold-out offerings that suit the pod"
-    if (suiting & purse.within_means(borrowing=True)).any():
-        if (suiting & purse.within_means(borrowing=False)).any() or not purse.loans.cohort_of:
+    if (suiting & quotas.within_means(borrowing=True)).any():
+        if (suiting & quotas.within_means(borrowing=False)).any() or not quotas.loans.cohort_of:
             return "cannot meet the pod's rules about other pods or volumes"
         return "cannot borrow quota that its owner is waiting for, or meet the pod's other rules"
-    limits = (_limit(purse, each, suiting) for each in purse.sources if suiting[each.rows].any())
+    limits = (_limit(quotas, each, suiting) for each in quotas.sources if suiting[each.rows].any())
     return next(limits)
 
 
@@ -71,10 +73,10 @@ def _mismatch(objections: Counter[str]) -> str:
     return f"has no node that suits the pod ({list(objections)[-1].removeprefix('node(s) ')})"
 
 
-def _limit(purse: Purse, source: Source, suiting: Mask) -> str:
+def _limit(quotas: QuotaSnapshot, source: QuotaSource, suiting: Mask) -> str:
     account, rows = source.account, source.rows[suiting[source.rows]]
-    rooms = {name: purse.room(source, name, borrowing=True) for name in sorted(account.nominal)}
-    sizes = {name: purse.showroom.size(name)[rows] for name in rooms}
+    rooms = {name: quotas.room(source, name, borrowing=True) for name in sorted(account.nominal)}
+    sizes = {name: quotas.offerings.size(name)[rows] for name in rooms}
     resource = max(rooms, key=lambda name: np.count_nonzero(sizes[name] > max(0, rooms[name])))
     needed = int(sizes[resource][sizes[resource] > max(0, rooms[resource])].min())
 
@@ -85,15 +87,15 @@ def _limit(purse: Purse, source: Source, suiting: Mask) -> str:
     if account.lent[resource]:
         state += f", {shown(account.lent[resource])} lent"
     at_limit = f"is at its {resource} limit ({state}, {shown(needed)} more needed)"
-    cohort = purse.loans.cohort_of.get(account.member.pool)
+    cohort = quotas.loans.cohort_of.get(account.member.pool)
     if cohort is None:
         return at_limit
     if needed > quota.entitlement(account, resource, borrowing=True):
         limit = shown(account.member.borrowing_limit[resource])
         return f"{at_limit} and its borrowingLimit of {limit}"
-    for fellow in purse.loans.fellows[account.member.pool]:
+    for fellow in quotas.loans.cohort_members[account.member.pool]:
         if fellow is not account and resource in fellow.nominal and fellow.idle(resource):
-            is_stranded = needed > purse.loans.growth_allowed(account, resource)
+            is_stranded = needed > quotas.loans.growth_allowed(account, resource)
             if fellow not in source.lenders or (is_stranded and fellow.member.prepaid):
                 return (
                     f"{at_limit}, and the idle quota of {fellow.member.pool} is for other hardware"

@@ -12,55 +12,60 @@ from moorage.api.meta.selectors import ZONE
 from moorage.ledger.arrays import Mask, Points, Rows
 from moorage.ledger.holds import share
 from moorage.ledger.ledger import Ledger
-from moorage.pools.cohort.admission import Purse, Tier
-from moorage.pools.provisioning.binpack import UNCAPPED, Load, Lot, Packer
-from moorage.pools.provisioning.preferences import insisting
-from moorage.pools.provisioning.topology import Batch, Bench, Want, Zoning
+from moorage.pools.cohort.admission import QuotaSnapshot, Tier
+from moorage.pools.provisioning.binpack import UNCAPPED, NodeFill, Packer, PodBatch
+from moorage.pools.provisioning.preferences import require_preferences
+from moorage.pools.provisioning.topology import (
+    Batch,
+    DomainTopology,
+    HostnameTopology,
+    NodeRequirements,
+)
 
 
-class Purchase(NamedTuple):
+class PlannedClaim(NamedTuple):
     offer: int  # Its row in the showroom.
     pods: list[Pod]
     lenders: list[str]
 
 
-class Cart:
-    def __init__(self, ledger: Ledger, purse: Purse, batches: Sequence[Batch]) -> None:
-        self.purchases: list[Purchase] = []
-        self._purse, self._batches = purse, batches
-        self._showroom = showroom = purse.showroom
+class ClaimBuilder:
+    def __init__(self, ledger: Ledger, quotas: QuotaSnapshot, batches: Sequence[Batch]) -> None:
+        self.purchases: list[PlannedClaim] = []
+        self._quotas, self._batches = quotas, batches
+        self._offerings = offerings = quotas.offerings
         self._shapes = shapes = [batch.want.shape for batch in batches]
-        self._bench = Bench(ledger, list(dict.fromkeys(shapes)))
+        self._bench = HostnameTopology(ledger, list(dict.fromkeys(shapes)))
         self._attracted = [lot for lot, each in enumerate(shapes) if self._bench.is_attracted(each)]
-        self._zones = Counter(machine.labels.get(ZONE) for machine in purse.loans.machines)
+        self._zones = Counter(machine.labels.get(ZONE) for machine in quotas.loans.machines)
         self._bought = [0] * len(batches)
         resources = sorted({PODS, *(name for each in shapes for name in each.needs.requests)})
-        self._packer = Packer(showroom.rooms(resources), showroom.prices, self._lots(resources))
+        self._packer = Packer(offerings.rooms(resources), offerings.prices, self._lots(resources))
 
     def unserved(self) -> list[Batch]:
         return [b for b, n in zip(self._batches, self._bought, strict=True) if n < len(b.pods)]
 
     def fill(self, tier: Tier) -> None:
         packer = self._packer
-        while wanted := packer.next_load(affordable := self._purse.affordable(tier)):
+        while wanted := packer.next_load(affordable := self._quotas.affordable(tier)):
             load = self._allowed_part(wanted, affordable)
             if not load:
                 packer.left[next(iter(wanted))] = 0
                 continue
             holders = self._holders(load)
             for _ in range(1 if self._bench.has_attractions else packer.copies_of(load)):
-                if (among := holders & self._purse.affordable(tier)).any():
+                if (among := holders & self._quotas.affordable(tier)).any():
                     self._buy(load, among)
 
     def fill_one_node(self, tier: Tier) -> bool:
         """Buy one node for all the pods, or nothing."""
         load = dict(enumerate(self._packer.left.tolist()))
-        among = self._holders(load) & self._purse.affordable(tier)
+        among = self._holders(load) & self._quotas.affordable(tier)
         if among.any() and self._allowed_part(load, among) == load:
             self._buy(load, among)
         return bool(self.purchases)
 
-    def _lots(self, resources: list[str]) -> list[Lot]:
+    def _lots(self, resources: list[str]) -> list[PodBatch]:
         bench, lots = self._bench, []
         caps = {shape: bench.cap_of(shape) for shape in dict.fromkeys(self._shapes)}
         families: dict[Hashable, int] = {None: 0}
@@ -68,15 +73,15 @@ class Cart:
             key = (bench.family_of(shape), caps[shape]) if caps[shape] < UNCAPPED else None
             demand = [share(shape.needs.requests, name) for name in resources]
             family = families.setdefault(key, len(families))
-            lots.append(Lot(demand, len(pods), offers, caps[shape], family))
+            lots.append(PodBatch(demand, len(pods), offers, caps[shape], family))
         return lots
 
-    def _holders(self, load: Load) -> Mask:
+    def _holders(self, load: NodeFill) -> Mask:
         holders = self._packer.holders(load)
         # A pod alone has had its choice checked, before quota and zones narrowed it.
-        return holders if sum(load.values()) == 1 else self._showroom.with_enough_choice(holders)
+        return holders if sum(load.values()) == 1 else self._offerings.with_enough_choice(holders)
 
-    def _allowed_part(self, wanted: Load, affordable: Mask) -> Load:
+    def _allowed_part(self, wanted: NodeFill, affordable: Mask) -> NodeFill:
         """Less the pods that refuse each other, and with those that must be beside them."""
         bench, shapes = self._bench, self._shapes
         wanted = dict(wanted)
@@ -94,9 +99,9 @@ class Cart:
                     load[lot] = count + 1
         return load
 
-    def _buy(self, load: Load, among: Mask) -> None:
+    def _buy(self, load: NodeFill, among: Mask) -> None:
         """Of equal offers, the one in the zone with the fewest nodes."""
-        offers, zones = self._showroom.offers, self._zones
+        offers, zones = self._offerings.offers, self._zones
         row = min(
             self._packer.cheapest(among).tolist(), key=lambda r: zones[offers[r].labels[ZONE]]
         )
@@ -108,38 +113,43 @@ class Cart:
             self._packer.left[lot] -= count
         if self._bench.has_attractions:
             self._bench.note_placed(self._shapes[lot] for lot in load)
-        self.purchases.append(Purchase(row, pods, self._purse.pay(row)))
+        self.purchases.append(PlannedClaim(row, pods, self._quotas.pay(row)))
 
 
-class Order(NamedTuple):
-    purchases: list[Purchase]
+class Results(NamedTuple):
+    purchases: list[PlannedClaim]
     seats: dict[str, int]  # By uid, the pods that go to nodes which are already there.
     pods: list[Pod]  # All that it places, in an order that their rules allow.
     ran_out: bool = False  # Some pod went without, for want of quota or stock.
 
 
-NOTHING = Order([], {}, [])
+NOTHING = Results([], {}, [])
 
 
-class Shopping:
-    """`new_purse` gives the quotas as they stand, afresh for each attempt."""
+class Solver:
+    """`new_quotas` gives the quotas as they stand, afresh for each attempt."""
 
     def __init__(
-        self, ledger: Ledger, new_purse: Callable[[], Purse], usable: Rows, *, borrowing: bool
+        self,
+        ledger: Ledger,
+        new_quotas: Callable[[], QuotaSnapshot],
+        usable: Rows,
+        *,
+        borrowing: bool,
     ) -> None:
-        self._ledger, self._new_purse, self._usable = ledger, new_purse, usable
+        self._ledger, self._new_quotas, self._usable = ledger, new_quotas, usable
         self._borrowing = borrowing
-        purse = new_purse()
-        self._showroom, self._unlimited = purse.showroom, purse.unlimited()
-        self._tiers = list(purse.tiers(borrowing=borrowing))
+        quotas = new_quotas()
+        self._offerings, self._unlimited = quotas.offerings, quotas.unlimited()
+        self._tiers = list(quotas.tiers(borrowing=borrowing))
         self._affordable: Mask = np.zeros_like(self._unlimited)
-        self._ranks: Points = self._showroom.prices / (1 + self._showroom.prices)
+        self._ranks: Points = self._offerings.prices / (1 + self._offerings.prices)
         for rank, tier in enumerate(self._tiers):
-            more = purse.affordable(tier) & ~self._affordable
+            more = quotas.affordable(tier) & ~self._affordable
             self._ranks[more] += rank
             self._affordable |= more
 
-    def for_all(self, pods: Sequence[Pod]) -> Order:
+    def for_all(self, pods: Sequence[Pod]) -> Results:
         """When there is not enough for all, the first pods are served."""
         for wants in self._wants(pods, self._affordable):
             hopeful = [pod for pod in pods if pod.shape in wants]
@@ -150,7 +160,7 @@ class Shopping:
                 return order
         return NOTHING
 
-    def one_node(self, pods: Sequence[Pod], among: Mask) -> Order:
+    def one_node(self, pods: Sequence[Pod], among: Mask) -> Results:
         """A single node that takes all the pods, if there is one."""
         for wants in self._wants(pods, self._affordable & among):
             if all(pod.shape in wants for pod in pods):
@@ -159,20 +169,24 @@ class Shopping:
                     return order
         return NOTHING
 
-    def _wants(self, pods: Sequence[Pod], among: Mask) -> list[dict[Shape, Want]]:
+    def _wants(self, pods: Sequence[Pod], among: Mask) -> list[dict[Shape, NodeRequirements]]:
         """Preferences start out as requirements, and are dropped if that gets nothing."""
         strict, relaxed = {}, {}
         for shape in dict.fromkeys(pod.shape for pod in pods):
-            if (offers := self._showroom.suiting(shape) & among).any():
-                relaxed[shape] = Want(shape, offers)
-                strict[shape] = Want(insisting(shape), self._showroom.preferred(shape, offers))
+            if (offers := self._offerings.suiting(shape) & among).any():
+                relaxed[shape] = NodeRequirements(shape, offers)
+                strict[shape] = NodeRequirements(
+                    require_preferences(shape), self._offerings.preferred(shape, offers)
+                )
         differ = any(
             want.shape is not shape or (want.offers != relaxed[shape].offers).any()
             for shape, want in strict.items()
         )
         return [strict, relaxed] if differ else [strict] if strict else []
 
-    def _ration(self, pods: list[Pod], wants: dict[Shape, Want], served: list[Pod]) -> Order:
+    def _ration(
+        self, pods: list[Pod], wants: dict[Shape, NodeRequirements], served: list[Pod]
+    ) -> Results:
         """Find about the longest run of pods, from the first, that all get a node.
 
         The search starts from the number that were `served` with no thought for order.
@@ -196,23 +210,23 @@ class Shopping:
         return self._attempt(rivals[:too_many] + certain, wants)
 
     def _attempt(
-        self, pods: Sequence[Pod], wants: dict[Shape, Want], *, single: bool = False
-    ) -> Order:
-        zoning = Zoning(self._ledger, self._showroom, self._ranks, self._usable)
+        self, pods: Sequence[Pod], wants: dict[Shape, NodeRequirements], *, single: bool = False
+    ) -> Results:
+        zoning = DomainTopology(self._ledger, self._offerings, self._ranks, self._usable)
         zoning.settle(pods, {pod.shape: wants[pod.shape] for pod in pods})
         if not zoning.batches:
             return NOTHING
-        purse = self._new_purse()
-        cart = Cart(self._ledger, purse, list(zoning.batches.values()))
+        quotas = self._new_quotas()
+        cart = ClaimBuilder(self._ledger, quotas, list(zoning.batches.values()))
         for tier in self._tiers:
             if not single:
                 cart.fill(tier)
             elif cart.fill_one_node(tier):
                 break
-        means = purse.within_means(borrowing=self._borrowing)
+        means = quotas.within_means(borrowing=self._borrowing)
         ran_out = any(not (batch.want.offers & means).any() for batch in cart.unserved())
         packed = {pod.uid: pod for each in cart.purchases for pod in each.pods}
         zoned = [
             pod for pod in zoning.order if packed.pop(pod.uid, None) or pod.uid in zoning.seats
         ]
-        return Order(cart.purchases, zoning.seats, zoned + list(packed.values()), ran_out)
+        return Results(cart.purchases, zoning.seats, zoned + list(packed.values()), ran_out)

@@ -9,23 +9,23 @@ import numpy as np
 from msgspec.structs import replace
 
 from moorage.api.core.node import Node
-from moorage.api.core.pod import NodeChoice, Pod, Shape
-from moorage.api.core.pod_affinity import PodSelector, Spread, Term
+from moorage.api.core.pod import Pod, RequiredNodeAffinity, Shape
+from moorage.api.core.pod_affinity import AffinityTerm, PodSelector, SpreadConstraint
 from moorage.api.meta.indexes import SelectorIndex
 from moorage.api.meta.selectors import HOSTNAME
 from moorage.ledger.arrays import Mask, Points, Rows, as_rows
-from moorage.ledger.holds import Occupant
+from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger
 from moorage.placement.filter import Fit
-from moorage.placement.framework import Newcomer
-from moorage.pools.offerings.offerings import Showroom
+from moorage.placement.framework import IncomingPod
+from moorage.pools.offerings.offerings import Offerings
 from moorage.pools.provisioning.binpack import UNCAPPED
 
 # Another node can always be bought, so an empty one is there for spread to count.
 _NEW, _EMPTY, _ELSEWHERE = range(3)
 
 
-class Bench:
+class HostnameTopology:
     """It knows nothing of resources, and only the rules that stop at one node."""
 
     def __init__(self, cluster: Ledger, shapes: Sequence[Shape]) -> None:
@@ -40,16 +40,23 @@ class Bench:
         with ledger.trial():  # So that each fit knows of every term.
             for shape in self._local.values():
                 self._put(shape, _ELSEWHERE)
-        self._fits = {k: Fit(Newcomer(ledger, v)) for k, v in self._local.items()}
-        attractions = {t: None for each in local.values() for t in each.terms if not t.repels}
+        self._fits = {k: Fit(IncomingPod(ledger, v)) for k, v in self._local.items()}
+        attractions = {
+            t: None
+            for each in local.values()
+            for t in each.terms
+            if not t.is_required_anti_affinity
+        }
         self.has_attractions = bool(attractions)
         for term in attractions:
-            for population in cluster.census.with_labels(term.pods.labels):
+            for population in cluster.topology.with_labels(term.pods.labels):
                 if population.rows:
                     self._put(replace(_local(population.shape), terms=()), _ELSEWHERE)
 
     def is_attracted(self, shape: Shape) -> bool:
-        return shape in self._local and any(not term.repels for term in self._local[shape].terms)
+        return shape in self._local and any(
+            not term.is_required_anti_affinity for term in self._local[shape].terms
+        )
 
     def family_of(self, shape: Shape) -> Hashable:
         return _rules(self._local[shape])
@@ -85,7 +92,7 @@ class Bench:
                 self._put(self._local[shape], _ELSEWHERE)
 
     def _put(self, shape: Shape, row: int) -> None:
-        self._ledger.add(Occupant(Pod("", uid=next(self._uids), shape=shape), shape, row))
+        self._ledger.add(PodInfo(Pod("", uid=next(self._uids), shape=shape), shape, row))
 
 
 def selected_by(
@@ -97,7 +104,7 @@ def selected_by(
     return {
         shape
         for shape in shapes
-        if any(ledger.groups.selects(each, shape) for each in index.candidates(shape.labels))
+        if any(ledger.selectors.selects(each, shape) for each in index.candidates(shape.labels))
     }
 
 
@@ -108,7 +115,7 @@ def _rules(shape: Shape) -> tuple[Hashable, ...]:
 def _local(shape: Shape) -> Shape:
     return replace(
         shape,
-        needs=replace(shape.needs, nodes=NodeChoice()),
+        needs=replace(shape.needs, nodes=RequiredNodeAffinity()),
         terms=tuple(t for t in shape.terms if t.required and t.topology_key == HOSTNAME),
         spreads=tuple(
             each._replace(min_domains=1)
@@ -119,7 +126,7 @@ def _local(shape: Shape) -> Shape:
     )
 
 
-class Want(NamedTuple):
+class NodeRequirements(NamedTuple):
     """What pods of one shape ask of a new node."""
 
     shape: Shape  # With the preferences that are being insisted on as requirements.
@@ -127,20 +134,20 @@ class Want(NamedTuple):
 
 
 class Batch(NamedTuple):
-    want: Want
+    want: NodeRequirements
     pods: list[Pod]
 
 
-class Zoning:
-    def __init__(self, ledger: Ledger, showroom: Showroom, ranks: Points, usable: Rows) -> None:
+class DomainTopology:
+    def __init__(self, ledger: Ledger, offerings: Offerings, ranks: Points, usable: Rows) -> None:
         """Offers of lower rank are preferred. Pods may also go to the `usable` nodes."""
-        self._ledger, self._showroom, self._ranks, self._usable = ledger, showroom, ranks, usable
+        self._ledger, self._offerings, self._ranks, self._usable = ledger, offerings, ranks, usable
         self.batches: dict[tuple[Shape, int], Batch] = {}
         self.order: list[Pod] = []  # The pods with a domain, in an order that their rules allow.
         self.seats: dict[str, int] = {}  # By uid: those for which another's new node made way.
         self._probes: dict[int, list[int]] = {}  # The offers that stand in each domain.
 
-    def settle(self, pods: Sequence[Pod], wants: Mapping[Shape, Want]) -> None:
+    def settle(self, pods: Sequence[Pod], wants: Mapping[Shape, NodeRequirements]) -> None:
         keys, wide = self._wide_shapes([want.shape for want in wants.values()])
         waiting = []
         for pod in pods:
@@ -150,7 +157,7 @@ class Zoning:
             else:
                 self._add(pod, want, -1)
         if waiting:
-            codes = np.array([self._showroom.label(key) for key in keys])
+            codes = np.array([self._offerings.label(key) for key in keys])
             self._domains = np.unique(codes, axis=1, return_inverse=True)[1].ravel()
             with self._ledger.trial():
                 self._place(waiting, {pod.shape: wants[pod.shape] for pod in waiting})
@@ -158,15 +165,27 @@ class Zoning:
     def _wide_shapes(self, shapes: list[Shape]) -> tuple[list[str], set[Shape]]:
         keys, wide, repelling = set(), set(), []
         for shape in shapes:
-            repelling += [t.pods for t in shape.terms if t.repels and t.topology_key != HOSTNAME]
-            objections = [term for term in self._ledger.census.terms_about(shape) if term.repels]
-            rules: list[Term | Spread] = [*shape.terms, *shape.spreads, *objections]
+            repelling += [
+                t.pods
+                for t in shape.terms
+                if t.is_required_anti_affinity and t.topology_key != HOSTNAME
+            ]
+            objections = [
+                term
+                for term in self._ledger.topology.terms_about(shape)
+                if term.is_required_anti_affinity
+            ]
+            rules: list[AffinityTerm | SpreadConstraint] = [
+                *shape.terms,
+                *shape.spreads,
+                *objections,
+            ]
             if own := {each.topology_key for each in rules if each.required} - {HOSTNAME}:
                 keys |= own
                 wide.add(shape)
         return sorted(keys), wide | selected_by(self._ledger, repelling, shapes)
 
-    def _place(self, pods: list[Pod], wants: Mapping[Shape, Want]) -> None:
+    def _place(self, pods: list[Pod], wants: Mapping[Shape, NodeRequirements]) -> None:
         ledger = self._ledger
         by_offers: dict[bytes, dict[int, int]] = {}
         for want in wants.values():
@@ -175,7 +194,7 @@ class Zoning:
         wide = {shape: _wide_only(want.shape) for shape, want in wants.items()}
         with ledger.trial():  # So that each fit knows of every term.
             for pod in {pod.shape: pod for pod in pods}.values():
-                ledger.add(Occupant(pod, wide[pod.shape], int(ledger.nodes.rows[0])))
+                ledger.add(PodInfo(pod, wide[pod.shape], int(ledger.nodes.rows[0])))
         choosers = {
             shape: _Chooser(
                 ledger, want.shape, wide[shape], by_offers[want.offers.tobytes()], self._usable
@@ -185,10 +204,10 @@ class Zoning:
         for pod in pods:
             chooser, want = choosers[pod.shape], wants[pod.shape]
             if (row := chooser.existing_node()) is not None:
-                ledger.add(Occupant(pod, pod.shape, row))
+                ledger.add(PodInfo(pod, pod.shape, row))
                 self.seats[pod.uid] = row
             elif (row := chooser.probe()) is not None:
-                ledger.add(Occupant(pod, wide[pod.shape], row))
+                ledger.add(PodInfo(pod, wide[pod.shape], row))
                 self._add(pod, want, chooser.domain_at[row])
             else:
                 continue
@@ -204,18 +223,18 @@ class Zoning:
             domain = int(self._domains[best])
             known = self._probes.setdefault(domain, [])
             chosen = next((each for each in known if offers[each]), best)
-            name, offer = f"offer/{chosen}", self._showroom.offers[chosen]
+            name, offer = f"offer/{chosen}", self._offerings.offers[chosen]
             if chosen not in known:
                 known.append(chosen)
                 self._ledger.set_node(name, replace(offer.as_node(name), allocatable={}))
             probes[self._ledger.row_of(name)] = domain
         return probes
 
-    def _add(self, pod: Pod, want: Want, domain: int) -> None:
+    def _add(self, pod: Pod, want: NodeRequirements, domain: int) -> None:
         batch = self.batches.get((pod.shape, domain))
         if batch is None:
             if domain >= 0:
-                want = Want(want.shape, want.offers & (self._domains == domain))
+                want = NodeRequirements(want.shape, want.offers & (self._domains == domain))
             batch = self.batches[pod.shape, domain] = Batch(want, [])
         batch.pods.append(pod)
 
@@ -226,10 +245,10 @@ class _Chooser:
     ) -> None:
         self.domain_at = domain_at
         self._probes = as_rows(list(domain_at))
-        self._wide = Fit(Newcomer(ledger, wide))
+        self._wide = Fit(IncomingPod(ledger, wide))
         self._roomy = usable[self._wide.demand.fits(usable)]
         if len(self._roomy):
-            self._whole = Fit(Newcomer(ledger, whole))
+            self._whole = Fit(IncomingPod(ledger, whole))
             self._roomy = self._roomy[np.isin(self._roomy, self._whole.allowed.rows)]
 
     def existing_node(self) -> int | None:

@@ -14,13 +14,13 @@ from moorage.files import Reading
 from moorage.questions.diff.difference import Objects, Pair, both
 from moorage.questions.planning import Stage
 from moorage.questions.wording import located
-from moorage.simulation import Reference, Stored
+from moorage.simulation import Reference, StoredObject
 from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.apiserver.three_way_merge import IDENTITY, is_snapshot, is_whole
 from moorage.simulation.json_values import branch, dig
 
 Address = tuple[str, Reference]  # With the name of its cluster.
-Stock = dict[Address, Stored]
+Stock = dict[Address, StoredObject]
 
 _MADE_BY_CONTROLLERS = (Pod, ReplicaSet, Node, NodeClaim)
 
@@ -46,12 +46,12 @@ def prune(stage: Stage, old: Stock, sides: Pair[Reading]) -> None:
                 _delete(stage, address)
 
 
-def find(stage: Stage, address: Address) -> Stored | None:
+def find(stage: Stage, address: Address) -> StoredObject | None:
     name, reference = address
     return stage.clusters[name].find(reference) if name in stage.clusters else None
 
 
-def has_new_template(old: Stored, new: Stored) -> bool:
+def has_new_template(old: StoredObject, new: StoredObject) -> bool:
     if not (old.workload and new.workload):
         return False
     raw = Pair(old.workload.spec.template, new.workload.spec.template)
@@ -106,11 +106,11 @@ def _delete(stage: Stage, address: Address) -> None:
         stage.clusters[address[0]].delete(stored)
 
 
-def _differ(old: Stored, new: Stored) -> bool:
+def _differ(old: StoredObject, new: StoredObject) -> bool:
     return (old.json != new.json and _manifest(old) != _manifest(new)) or has_new_template(old, new)
 
 
-def _manifest(stored: Stored) -> Json:
+def _manifest(stored: StoredObject) -> Json:
     document = stored.document()
     for field in IDENTITY:
         document["metadata"].pop(field, None)

@@ -18,7 +18,7 @@ from moorage.questions.diff.edits import Edits, find, has_new_template
 from moorage.questions.pending import why_pod_waits
 from moorage.questions.planning import Answer, Request, load_stage, settle_stage
 from moorage.questions.summary import Subject
-from moorage.simulation import Reference, Simulation, Stored
+from moorage.simulation import Reference, Simulation, StoredObject
 from moorage.simulation.controllers.deployments import template_source
 from moorage.simulation.json_values import to_raw
 from moorage.simulation.rolling import Roller, roll
@@ -69,7 +69,7 @@ def _updates(place: str, plans: Pair[Answer]) -> Iterator[_Update]:
                     raise new.refuse(error) from None
 
 
-def _count_updated(stored: Stored, pods: int) -> int:
+def _count_updated(stored: StoredObject, pods: int) -> int:
     assert stored.workload
     spec = stored.workload.spec
     if spec.paused or spec.update_strategy.type == "OnDelete":

@@ -10,7 +10,7 @@ import numpy as np
 
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Shape
-from moorage.api.core.pod_affinity import Spread, Term
+from moorage.api.core.pod_affinity import AffinityTerm, SpreadConstraint
 from moorage.api.karpenter.labels import POOL
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.documents import Json
@@ -33,20 +33,20 @@ _POD_SLOTS = 110
 
 
 def raise_quota(case: Case) -> Iterator[Ladder]:
-    if case.view.pools is None or case.pod.shape.stays_with_node:
+    if case.view.pools is None or case.pod.shape.is_daemon_or_static:
         return
     store, shape = case.view.pools.store, case.pod.shape
-    showroom = store.showroom([shape])
-    purse, suiting = store.purse(showroom), showroom.suiting(shape)
-    sources = {s.account.member.pool: s for s in purse.sources if suiting[s.rows].any()}
+    offerings = store.offerings([shape])
+    quotas, suiting = store.quotas(offerings), offerings.suiting(shape)
+    sources = {s.account.member.pool: s for s in quotas.sources if suiting[s.rows].any()}
     limited = [(name, each) for name, each in sources.items() if each.account.nominal]
     for name, source in limited[:_MOST_POOLS]:
         rows, nominal = source.rows[suiting[source.rows]], source.account.nominal
-        copies = np.min([showroom.room(k)[rows] // n for k, n in _demand(shape).items()], axis=0)
+        copies = np.min([offerings.room(k)[rows] // n for k, n in _demand(shape).items()], axis=0)
         nodes = -(-case.waiting // (1 if _is_solitary(shape) else np.maximum(copies, 1)))
-        best = int((nodes * showroom.size(CPU)[rows]).argmin())
-        needed = {k: int((nodes * showroom.size(k)[rows])[best]) for k in nominal}
-        room = {k: purse.room(source, k, borrowing=True) for k in nominal}
+        best = int((nodes * offerings.size(CPU)[rows]).argmin())
+        needed = {k: int((nodes * offerings.size(k)[rows])[best]) for k in nominal}
+        room = {k: quotas.room(source, k, borrowing=True) for k in nominal}
         raised = (
             {k: n + int(max(0, times * needed[k] - room[k])) for k, n in nominal.items()}
             for times in (1, 2, 3, 6)
@@ -82,7 +82,11 @@ def _with_quota(case: Case, pool: str, before: Resources, after: Resources) -> R
 
 def add_nodes(case: Case) -> Iterator[Ladder]:
     shape = case.pod.shape
-    if shape.stays_with_node or case.search.fit.blocker or shape.wish.affinity:
+    if (
+        shape.is_daemon_or_static
+        or case.selection.fit.blocker
+        or shape.reservation_options.affinity
+    ):
         return
     models = _models(case)
     if case.view.pools and not any(model.name and not model.pooled for model in models):
@@ -118,8 +122,8 @@ def add_nodes(case: Case) -> Iterator[Ladder]:
 
 def _models(case: Case) -> list[Node]:
     """The largest node that suits the pods in each domain that they tell apart."""
-    ledger, fit, shape = case.view.ledger, case.search.fit, case.pod.shape
-    rules: list[Spread | Term] = [*shape.spreads, *shape.terms]
+    ledger, fit, shape = case.view.ledger, case.selection.fit, case.pod.shape
+    rules: list[SpreadConstraint | AffinityTerm] = [*shape.spreads, *shape.terms]
     keys = {each.topology_key for each in rules if each.required}
     keys = (keys | ({ZONE} if shape.claims else set())) - {HOSTNAME}
     short_of_room = set(fit.feasible_given_room(fit.allowed.rows).tolist())
@@ -139,9 +143,9 @@ def _size(case: Case, model: Node) -> tuple[Resources, int]:
     """The model's, or as much more as one pod needs beside the daemons, and how many it holds."""
     ledger, demand = case.view.ledger, _demand(case.pod.shape)
     daemons: Counter[str] = Counter()
-    for occupant in ledger.occupants_on[ledger.row_of(model.name)].values() if model.name else ():
-        if occupant.shape.stays_with_node:
-            daemons.update(_demand(occupant.shape))
+    for pod_info in ledger.pods_on[ledger.row_of(model.name)].values() if model.name else ():
+        if pod_info.shape.is_daemon_or_static:
+            daemons.update(_demand(pod_info.shape))
     size = dict(model.allocatable)
     for name, amount in demand.items():
         unit = 1000 if name == CPU else 2**30 if is_bytes(name) else 1
@@ -173,5 +177,5 @@ def _demand(shape: Shape) -> dict[str, int]:
 
 def _is_solitary(shape: Shape) -> bool:
     """Whether two such pods never share a node."""
-    avoided = (each.pods.labels for each in shape.terms if each.repels)
+    avoided = (each.pods.labels for each in shape.terms if each.is_required_anti_affinity)
     return bool(shape.needs.ports) or any(each.matches(shape.labels) for each in avoided)

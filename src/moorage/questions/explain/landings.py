@@ -15,7 +15,7 @@ from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.objects import Object
 from moorage.ledger.arrays import Rows
-from moorage.placement.select import SHORTLIST, Search
+from moorage.placement.select import SHORTLIST, NodeSelection
 from moorage.questions.answers import Landing, Score
 from moorage.questions.wording import counted, located, some
 from moorage.simulation import Cluster, Simulation
@@ -27,39 +27,39 @@ def last_landing(simulation: Simulation, running: Sequence[Pod], member: str) ->
     pod = max(running, key=lambda each: (each.uid in cluster.bound, moments.get(each.uid, 0)))
     landing = partial(Landing, subject=located(pod, member), node=pod.node)
     if pod.uid not in cluster.bound:
-        adopted = pod.membership and pod.membership.adopted and pod.membership.name
+        adopted = pod.allocation and pod.allocation.adopted and pod.allocation.name
         since = f" Reservation/{adopted} has adopted it." if adopted else ""
         return landing(cause="input", story=f"It came with its node, so nothing was chosen.{since}")
-    if pod.membership and not pod.membership.adopted:
-        story = f"It is an owner of Reservation/{pod.membership.name}, which had room for it there."
+    if pod.allocation and not pod.allocation.adopted:
+        story = f"It is an owner of Reservation/{pod.allocation.name}, which had room for it there."
         return landing(cause="reservation", story=story)
     if victims := [str(r.stored.record) for r in cluster.removed if r.by and r.by.uid == pod.uid]:
         return landing(
             cause="preemption", story=f"No node had room, so it preempted {some(victims)}."
         )
-    if pod.shape.stays_with_node:
+    if pod.shape.is_daemon_or_static:
         return landing(cause="input", story="It was made for that node.")
     if story := _launch_story(cluster, pod.node):
         return landing(cause="launch", story=story)
     with _as_it_was(simulation, moments, pod.uid) as present:
-        return _scored(landing(cause="scores", story=""), view.search_for(pod), present)
+        return _scored(landing(cause="scores", story=""), view.selection_for(pod), present)
 
 
 def reservation_landing(simulation: Simulation, reservation: Reservation, member: str) -> Landing:
     cluster, view = simulation.cluster, simulation.engine.view
     landing = partial(Landing, subject=located(reservation, member), node=reservation.node)
-    members = view.reservations.book.holds[reservation.uid].members.values()
+    members = view.reservations.cache.holds[reservation.uid].members.values()
     first = next(each for each in cluster.events if _is(each, reservation.uid))
     if isinstance(first, Reservation) and first.node == reservation.node:
         return landing(cause="input", story="It came with its node, so nothing was chosen.")
-    if adopted := [str(m.pod) for m in members if m.membership and m.membership.adopted]:
+    if adopted := [str(m.pod) for m in members if m.allocation and m.allocation.adopted]:
         story = f"Its owners were running there, and it adopted {some(adopted)}."
         return landing(cause="adoption", story=story)
     if story := _launch_story(cluster, reservation.node):
         return landing(cause="launch", story=story)
     with _as_it_was(simulation, _moments(cluster.events), reservation.uid) as present:
-        search = view.reservations.siting.search_for(reservation)
-        return _scored(landing(cause="scores", story=""), search, present)
+        selection = view.reservations.scheduler.selection_for(reservation)
+        return _scored(landing(cause="scores", story=""), selection, present)
 
 
 def _is(event: Event, uid: str) -> bool:
@@ -80,7 +80,7 @@ def _as_it_was(simulation: Simulation, moments: dict[str, int], uid: str) -> Ite
     """Without what was placed from then on. Gives the nodes that there were."""
     ledger, then = simulation.engine.view.ledger, moments[uid]
     with ledger.trial():
-        for later in [each for key, each in ledger.occupants.items() if moments[key] >= then]:
+        for later in [each for key, each in ledger.pods.items() if moments[key] >= then]:
             ledger.remove(later)
         holds = [hold for on_node in ledger.holds_on.values() for hold in on_node.values()]
         for hold in holds:
@@ -101,17 +101,17 @@ def _launch_story(cluster: Cluster, name: str) -> str:
     )
 
 
-def _scored(landing: Landing, search: Search, present: Rows) -> Landing:
-    nodes, allowed = search.ledger.nodes, search.fit.allowed.rows
+def _scored(landing: Landing, selection: NodeSelection, present: Rows) -> Landing:
+    nodes, allowed = selection.ledger.nodes, selection.fit.allowed.rows
     own = nodes.row_of[landing.node]
-    others = search.fit.feasible(allowed[np.isin(allowed, present) & (allowed != own)])
+    others = selection.fit.feasible(allowed[np.isin(allowed, present) & (allowed != own)])
     if not len(others):
-        reasons = search.fit.diagnose(present[present != own]).reasons.most_common()
+        reasons = selection.fit.diagnose(present[present != own]).reasons.most_common()
         why = some([f"{count:,} {reason}" for reason, count in reasons], most=5)
         story = f"No other node would take it: {why}." if why else "It was the only node."
         return replace(landing, candidates=1, story=story)
     rows = np.concatenate(([own], others))
-    points = [(score, score.weight * score.points(rows)) for score in search.scores]
+    points = [(score, score.weight * score.points(rows)) for score in selection.scores]
     totals = np.sum([each for _, each in points], axis=0)
     rival = 1 + int(totals[1:].argmax())
     runner_up, ties = nodes[rows[rival]].name, int((totals[1:] == totals[0]).sum())

@@ -84,10 +84,10 @@ def _case(world: World, target: Target, member: str) -> Case | None:
     cluster, view = world.places[member].cluster, world.places[member].engine.view
     if reservation := target.reservation(cluster):
         stand_in = Pod("", shape=reservation.shape)
-        search = view.reservations.siting.search_for(reservation)
+        selection = view.reservations.scheduler.selection_for(reservation)
         refusal = refuse_reservation(view, reservation, member)
         template = Template(member, [cluster.stored(reservation)])
-        return Case(member, cluster, view, stand_in, search, refusal, 1, (), template)
+        return Case(member, cluster, view, stand_in, selection, refusal, 1, (), template)
     flocks = target.flocks(cluster)
     pending = [pod for flock in flocks for pod in flock.pending]
     if not pending:
@@ -95,8 +95,8 @@ def _case(world: World, target: Target, member: str) -> Case | None:
     pod, running = pending[0], [pod for flock in flocks for pod in flock.running]
     (refusal,) = refuse_pods(view, [pod], member)
     template = _template(world, target, member, pending)
-    search = view.search_for(pod)
-    return Case(member, cluster, view, pod, search, refusal, len(pending), running, template)
+    selection = view.selection_for(pod)
+    return Case(member, cluster, view, pod, selection, refusal, len(pending), running, template)
 
 
 def _template(world: World, target: Target, member: str, pending: Sequence[Pod]) -> Template:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from moorage.api.core.pod import Pod
 from moorage.api.meta.documents import Json
 from moorage.engine import View
-from moorage.placement.select import Search
+from moorage.placement.select import NodeSelection
 from moorage.questions.answers import Refusal
 from moorage.questions.wording import lower_first
-from moorage.simulation import Cluster, Stored
+from moorage.simulation import Cluster, StoredObject
 from moorage.simulation.json_values import dig, merge_patch
 
 
@@ -35,7 +35,7 @@ class Template(NamedTuple):
     """The objects that say what the waiting pods ask for."""
 
     cluster: str
-    holders: Sequence[Stored]  # One workload or reservation, or the pods themselves.
+    holders: Sequence[StoredObject]  # One workload or reservation, or the pods themselves.
 
     @property
     def spec(self) -> Json:
@@ -60,7 +60,7 @@ class Case(NamedTuple):
     cluster: Cluster
     view: View
     pod: Pod
-    search: Search
+    selection: NodeSelection
     refusal: Refusal
     waiting: int
     running: Sequence[Pod]  # Of the same workload.
@@ -71,7 +71,7 @@ class Case(NamedTuple):
         return any(words in reason for reason in reasons)
 
 
-def part_of(stored: Stored, body: Json) -> Json:
+def part_of(stored: StoredObject, body: Json) -> Json:
     """Just enough to name the object, and what changes."""
     document, record = stored.document(), stored.record
     metadata = {"name": record.name} | ({"namespace": record.namespace} if record.namespace else {})
@@ -82,7 +82,7 @@ def part_of(stored: Stored, body: Json) -> Json:
     } | body
 
 
-def whole_of(stored: Stored, spec: Json) -> Json:
+def whole_of(stored: StoredObject, spec: Json) -> Json:
     """For kinds where any later spec takes the earlier one's place."""
     document = stored.document()
     marks = {field: dig(document, "metadata", field) for field in ("labels", "annotations")}
@@ -97,5 +97,5 @@ def rungs(remedies: Iterable[Remedy | None]) -> Ladder:
     return list({each.step: each for each in remedies if each and each.changes}.values())
 
 
-def _path(holder: Stored) -> tuple[str, ...]:
+def _path(holder: StoredObject) -> tuple[str, ...]:
     return ("spec",) if isinstance(holder.record, Pod) else ("spec", "template", "spec")

@@ -37,7 +37,7 @@ def uncordon(case: Case) -> Iterator[Ladder]:
     if not case.is_refused_for("were unschedulable"):
         return
     ledger = case.view.ledger
-    rows = sorted(ledger.nodes.rows.tolist(), key=lambda row: -ledger.room.cpu.free_at[row])
+    rows = sorted(ledger.nodes.rows.tolist(), key=lambda row: -ledger.resources.cpu.free_at[row])
     cordoned = [node for row in rows if (node := ledger.nodes[row]).cordoned]
     cordoned = [node for node in cordoned if all(t.key != OUT_OF_SERVICE for t in node.taints)]
 
@@ -137,12 +137,14 @@ def prefer_neighbours(case: Case) -> Iterator[Ladder]:
 
 
 def join_reservations(case: Case) -> Iterator[Ladder]:
-    pod, own = case.pod, set(case.search.fit.newcomer.lifted)
+    pod, own = case.pod, set(case.selection.fit.incoming.matched_holds)
     requests = pod.shape.needs.requests
     holds = [
         hold
-        for hold in case.view.reservations.book.holds.values()
-        if hold not in own and hold.row in case.search.fit.allowed and any(map(hold.left, requests))
+        for hold in case.view.reservations.cache.holds.values()
+        if hold not in own
+        and hold.row in case.selection.fit.allowed
+        and any(map(hold.left, requests))
     ]
     holds.sort(key=lambda hold: (-hold.left(CPU), -hold.left(MEMORY)))
     labels = {k: v for k, v in pod.shape.labels.items() if not any(p in k for p in _PASSING_LABELS)}
@@ -164,7 +166,7 @@ def join_reservations(case: Case) -> Iterator[Ladder]:
 
 
 def raise_priority(case: Case) -> Iterator[Ladder]:
-    if not (case.pod.uid and len(case.search.diagnose().curable)):
+    if not (case.pod.uid and len(case.selection.diagnose().curable)):
         return
     lowest = max(case.pod.priority, min(case.view.ledger.priorities, default=0))
     classes = [

@@ -42,13 +42,13 @@ def shrinking(
 
 def _largest(case: Case, short: list[str]) -> Resources | None:
     """The largest requests with which all would find room on the nodes that allow them."""
-    ledger, rows = case.view.ledger, case.search.fit.allowed.rows
+    ledger, rows = case.view.ledger, case.selection.fit.allowed.rows
     requests = {**case.pod.shape.needs.requests, PODS: 1}
     # A changed template replaces the pods that run, too.
     is_template = not any(isinstance(each.record, Pod) for each in case.template.holders)
     replaced = [ledger.row_of(pod.node) for pod in case.running] if is_template else []
     own = np.bincount(replaced, minlength=len(ledger.nodes.nodes))[rows]
-    room = {name: ledger.room[name].free[rows] + own * n for name, n in requests.items()}
+    room = {name: ledger.resources[name].free[rows] + own * n for name, n in requests.items()}
 
     def fit(sizes: Resources) -> bool:
         copies = np.min([room[name] // n for name, n in {**requests, **sizes}.items()], axis=0)

@@ -48,7 +48,9 @@ def _in_cluster(world: World, target: Target, baseline: Baseline) -> Room:
             baseline.keeps_nodes and not view.pools.inventory.cohorts
         )
         is_free = is_steady and not (waiting or model.shape.needs.spec.scheduling_gates)
-        certain = Headroom(view.ledger, view.search_for, None).use_up_nodes(model) if is_free else 0
+        certain = (
+            Headroom(view.ledger, view.selection_for, None).use_up_nodes(model) if is_free else 0
+        )
 
     def attempt(count: int) -> Trial:
         if count > 1:
@@ -82,7 +84,7 @@ def _guess(world: World, target: Target, model: Pod) -> tuple[int, bool]:
         simulation.settle()
     engine, view = simulation.engine, simulation.engine.view
     if view.pools and engine.headroom(model, ENDLESS) - engine.headroom(model, 0) >= ENDLESS:
-        return Headroom(view.ledger, view.search_for, None).measure(
+        return Headroom(view.ledger, view.selection_for, None).measure(
             model, 0, ()
         ) + _SAMPLE - 1, True
     return engine.headroom(model, MOST_PLANNED), False

@@ -6,7 +6,7 @@ from moorage.api.errors import InputError
 from moorage.api.meta.documents import Json
 from moorage.questions.targets import Target
 from moorage.questions.world import World
-from moorage.simulation import Cluster, Stored
+from moorage.simulation import Cluster, StoredObject
 from moorage.simulation.controllers.copies import copy_pod
 
 
@@ -32,7 +32,7 @@ def grow(world: World, target: Target, count: int) -> None:
             copy_pod(cluster, original, document)
 
 
-def _scaled(maker: Stored, count: int) -> Json:
+def _scaled(maker: StoredObject, count: int) -> Json:
     workload = maker.workload
     assert workload
     if isinstance(maker.record, DaemonSet):
@@ -46,14 +46,14 @@ def _scaled(maker: Stored, count: int) -> Json:
     }
 
 
-def _model(cluster: Cluster, target: Target) -> Stored:
+def _model(cluster: Cluster, target: Target) -> StoredObject:
     """The pod that was named, or else the workload's newest."""
     named = cluster.table(Pod).get(target.subject[1:]) if target.subject.kind == "Pod" else None
     pods = [pod for flock in target.flocks(cluster) for pod in flock.running + flock.pending]
     if not (named or pods):
         raise InputError(f"{target} is gone once the plan has settled; ask `explain` why")
     model = named or cluster.stored(max(pods, key=lambda pod: pod.created))
-    if model.pod.shape.stays_with_node:
+    if model.pod.shape.is_daemon_or_static:
         raise _one_per_node(target)
     return model
 

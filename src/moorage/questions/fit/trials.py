@@ -83,7 +83,7 @@ class Baseline:
         else:
             flocks = target.flocks(cluster)
             pods = (pod for each in flocks for pod in each.running if pod.uid not in before.uids)
-            spots = [(pod.node, pod.membership is not None) for pod in pods]
+            spots = [(pod.node, pod.allocation is not None) for pod in pods]
             refusals = refuse_pods(view, [pod for each in flocks for pod in each.pending], name)
         counts = Counter("held" if is_held else node in new_nodes for node, is_held in spots)
         share = Share(

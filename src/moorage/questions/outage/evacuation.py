@@ -12,12 +12,12 @@ from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.times import format_time
 from moorage.placement.plugins.node_affinity import named_nodes
-from moorage.pools.disruption.candidates import Allowance
+from moorage.pools.disruption.candidates import PdbLimits
 from moorage.questions.outage.places import Site
 from moorage.questions.roll_call import workload_name
 from moorage.questions.summary import DRAINED, LOST
 from moorage.reservations import status
-from moorage.simulation import Simulation, Stored
+from moorage.simulation import Simulation, StoredObject
 from moorage.simulation.json_values import dig
 
 _EVICTING = Taint(UNREACHABLE, "NoExecute")
@@ -33,7 +33,7 @@ class Evacuation:
         self.simulation, self.cluster = simulation, simulation.cluster
         self.lost: set[str] = set()
         self.drained: set[str] = set()
-        self.to_evict: list[Stored] = []
+        self.to_evict: list[StoredObject] = []
         self.ended: list[Reservation] = []
 
     @property
@@ -66,7 +66,7 @@ class Evacuation:
         cluster, struck, seen = self.cluster, self.nodes, set[Shape]()
         for stored in list(cluster.table(Pod).values()) if struck else ():
             pod = stored.pod
-            is_daemon = pod.shape.stays_with_node
+            is_daemon = pod.shape.is_daemon_or_static
             if pod.finished or pod.key not in cluster.table(Pod):
                 continue
             if pod.node in self.lost:
@@ -85,7 +85,7 @@ class Evacuation:
 
     def evict(self) -> bool:
         """As many as their budgets allow now. False if that is none."""
-        allowance = Allowance(self.simulation.engine.view.ledger)
+        allowance = PdbLimits(self.simulation.engine.view.ledger)
         waiting, self.to_evict, has_evicted = self.to_evict, [], False
         for stored in waiting:
             if self.cluster.table(Pod).get(stored.record.key) is not stored:
@@ -118,7 +118,7 @@ class Evacuation:
         spec = patch.get("spec", {}) | with_taints(stored.document(), [*taints, ours])
         self.cluster.patch(stored, patch | {"spec": spec})
 
-    def _note_delays(self, stored: Stored) -> None:
+    def _note_delays(self, stored: StoredObject) -> None:
         """Where a cluster would be slower to replace a pod than a plan is."""
         pod, controller = stored.pod, stored.pod.shape.controller
         if controller and controller.kind == "StatefulSet":
@@ -146,7 +146,7 @@ def unreachable(document: Json, reason: str, since: str) -> Json:
     return {"status": {"conditions": [*others, ready | {"message": "It has stopped reporting."}]}}
 
 
-def _never_leaves(spec: PodSpec, stored: Stored) -> bool:
+def _never_leaves(spec: PodSpec, stored: StoredObject) -> bool:
     covering = [index for index, each in enumerate(spec.tolerations) if each.covers(_EVICTING)]
     given = stored.document()["spec"]["tolerations"] if covering else ()
     return bool(covering) and dig(given[covering[0]], "tolerationSeconds") is None

@@ -66,7 +66,7 @@ class Witness:
             pod = removal.stored.record
             if isinstance(pod, Pod) and (pod.node in struck or removal.cause == "preempted"):
                 was_at_work = not (pod.finished or pod.terminating or pod.uid in arrivals)
-                if was_at_work and not pod.shape.stays_with_node:
+                if was_at_work and not pod.shape.is_daemon_or_static:
                     fates[workload_name(pod, removal.workload)].displaced += 1
         for flock in roll.flocks:
             nodes = [pod.node for pod in flock.running if pod.uid in arrivals]
@@ -79,7 +79,7 @@ class Witness:
         return fates
 
     def blockages(self, name: str) -> Iterator[Blockage]:
-        cluster, groups = self._cluster, self._evacuation.simulation.engine.view.ledger.groups
+        cluster, groups = self._cluster, self._evacuation.simulation.engine.view.ledger.selectors
         held: defaultdict[tuple[Subject, tuple[Subject, ...]], Counter[str]] = defaultdict(Counter)
         statuses = {}
         for pod in (each.pod for each in self._evacuation.to_evict):

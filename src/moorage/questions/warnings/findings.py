@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from moorage.api.meta.documents import Note
-from moorage.simulation import Stored
+from moorage.simulation import StoredObject
 
 
 class Finding(NamedTuple):
@@ -13,7 +13,7 @@ class Finding(NamedTuple):
     level: Literal["warning", "assumed", "skipped"] = "warning"
 
 
-def located(stored: Stored) -> str:
+def located(stored: StoredObject) -> str:
     return f"{stored.record} ({stored.origin})"
 
 

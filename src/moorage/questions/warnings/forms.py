@@ -47,7 +47,7 @@ _OPEN: dict[type, str] = {
     pod_spec.PodTemplate: "",
 }
 _CLOSED: dict[type, str] = {
-    pod_spec.Requirements: "claims",
+    pod_spec.ResourceRequirements: "claims",
     pod_spec.ContainerPort: "name",
     Toleration: "tolerationSeconds",
 }

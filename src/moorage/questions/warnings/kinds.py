@@ -8,7 +8,7 @@ from moorage.api.meta.objects import Kind
 from moorage.api.meta.wire import decode
 from moorage.questions.warnings.fields import closest
 from moorage.questions.warnings.findings import Finding, located
-from moorage.simulation import Cluster, Reference, Stored
+from moorage.simulation import Cluster, Reference, StoredObject
 from moorage.simulation.json_values import dig
 from moorage.simulation.kinds import Unmodelled
 
@@ -61,7 +61,7 @@ def check_kinds(cluster: Cluster) -> Iterator[Finding]:
                     yield Finding(located(stored), text, "skipped")
 
 
-def _under_other_versions(kind: Kind, objects: list[Stored]) -> Iterator[Finding]:
+def _under_other_versions(kind: Kind, objects: list[StoredObject]) -> Iterator[Finding]:
     current = kind.api_version
     for stored in objects:
         if stored.source and stored.source.api_version != current:
@@ -84,7 +84,7 @@ def _mistaken_for(kind: Kind, modelled: Mapping[str, Kind]) -> Kind | None:
     return meant if is_slip else None
 
 
-def _makes_pods(stored: Stored) -> bool:
+def _makes_pods(stored: StoredObject) -> bool:
     spec = decode(stored.json, Json).get("spec")
     replicas = dig(spec, "replicas")
     return replicas > 0 if isinstance(replicas, int) else _has_template(spec, _DEEPEST_TEMPLATE)
@@ -101,7 +101,7 @@ def _has_template(value: Any, depth: int, *, in_template: bool = False) -> bool:
     return False
 
 
-def _has_made_some(cluster: Cluster, stored: Stored) -> bool:
+def _has_made_some(cluster: Cluster, stored: StoredObject) -> bool:
     """In a dump, an operator's pods or workloads are there beside it."""
     made = cluster.ownership.dependents(Reference.to(stored.record))
     return any(each.workload or each.record.kind.name == "Pod" for each in made)

@@ -13,7 +13,7 @@ from moorage.questions.warnings.fields import stray_fields
 from moorage.questions.warnings.findings import Finding, located
 from moorage.questions.warnings.forms import FORMS, Form
 from moorage.questions.warnings.quantities import odd_node_quantities, odd_pod_quantities
-from moorage.simulation import Cluster, Stored
+from moorage.simulation import Cluster, StoredObject
 from moorage.simulation.json_values import dig
 
 
@@ -26,13 +26,13 @@ def check_manifests(cluster: Cluster) -> Iterator[Finding]:
                     yield from (Finding(located(stored), text) for stored in alike)
 
 
-def _group_alike(pods: Iterable[Stored]) -> Iterable[list[Stored]]:
+def _group_alike(pods: Iterable[StoredObject]) -> Iterable[list[StoredObject]]:
     """Reading every pod again would cost as much as planning it, so one stands for its like.
 
     A shape covers all the fields that were understood, but not the stray ones.
     """
-    groups: defaultdict[Hashable, list[Stored]] = defaultdict(list)
-    latest: dict[Shape, tuple[bytes, list[Stored]]] = {}
+    groups: defaultdict[Hashable, list[StoredObject]] = defaultdict(list)
+    latest: dict[Shape, tuple[bytes, list[StoredObject]]] = {}
     for stored in pods:
         pod, source = stored.parsed, stored.source
         if source is None or type(pod) is not Pod:
@@ -55,7 +55,7 @@ def _anonymous(json: Raw, pod: Pod) -> bytes:
     return text
 
 
-def _slips(stored: Stored, form: Form) -> list[str]:
+def _slips(stored: StoredObject, form: Form) -> list[str]:
     whole = decode(stored.json, Json)
     slips = list(_odd_quantities(stored, whole))
     # An API server drops the fields that it does not know, and may know newer ones than these.
@@ -67,7 +67,7 @@ def _slips(stored: Stored, form: Form) -> list[str]:
     return slips if dig(whole, "metadata", "resourceVersion") else stray_fields(whole, form) + slips
 
 
-def _odd_quantities(stored: Stored, whole: Json) -> Iterator[str]:
+def _odd_quantities(stored: StoredObject, whole: Json) -> Iterator[str]:
     if isinstance(stored.record, Node):
         return odd_node_quantities(whole)
     if isinstance(stored.record, Pod):

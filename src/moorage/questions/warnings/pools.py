@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from moorage.api.karpenter.labels import INSTANCE_TYPE
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.selectors import Labels
-from moorage.api.moorage.cohort import Cohort, Member
+from moorage.api.moorage.cohort import Cohort, CohortMember
 from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.pools.offerings.catalog import Catalog, catalog_of
 from moorage.pools.offerings.offerings import offers_of
@@ -40,7 +40,7 @@ def check_pools(cluster: Cluster) -> Iterator[Finding]:
             yield Finding(about, "its order is PrepaidFirst, but no member has prepaid: true.")
 
 
-def _check_member(member: Member, pool: NodePool | None, catalog: Catalog) -> Iterator[str]:
+def _check_member(member: CohortMember, pool: NodePool | None, catalog: Catalog) -> Iterator[str]:
     name = f"NodePool/{member.pool}"
     if pool is None:
         yield f"its member {name} is not in the input, so nothing is lent to or by it."

@@ -71,12 +71,14 @@ def _prominence(node: NodeUse) -> tuple[bool, bool, int]:
 def _facts(places: Places, groups: list[Group], resources: dict[str, str]) -> Json:
     safe = Screen().safe
     names: list[str] = []
-    tenants: defaultdict[tuple[str, str], list[int]] = defaultdict(list)  # Name and count, in turn.
+    candidate: defaultdict[tuple[str, str], list[int]] = defaultdict(
+        list
+    )  # Name and count, in turn.
     for name, place in places.items():
         held = [(f"Reservation/{r.name}", {r.node: 1}) for r in place.reservations if r.held]
         for subject, counts in [*held, *((str(w.subject), w.nodes) for w in place.workloads)]:
             for node, count in counts.items():
-                tenants[name, node] += len(names), count
+                candidate[name, node] += len(names), count
             names.append(safe(subject))
     prices = {name: _prices(place) for name, place in places.items()}
     nodes = [
@@ -84,7 +86,7 @@ def _facts(places: Places, groups: list[Group], resources: dict[str, str]) -> Js
             "name": node.name,
             "about": safe(" · ".join(_about(group, node, prices[group.place]))),
             "use": [_use(node.usage, resource) for resource in resources],
-            "tenants": tenants[group.place, node.name],
+            "tenants": candidate[group.place, node.name],
         }
         for group in groups
         for node in group.nodes

@@ -14,7 +14,7 @@ from moorage.api.meta.quantity import parse_resources
 from moorage.api.meta.wire import shown
 from moorage.simulation.apiserver.limit_ranges import apply_limit_range
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 
 SYSTEM_CLASSES = (
     PriorityClass("system-cluster-critical", value=2_000_000_000),
@@ -36,7 +36,7 @@ class Admission:
         for limits in cluster.objects(LimitRange):
             self._ranges.setdefault(limits.namespace, []).append(limits)
 
-    def admit_input(self, objects: Iterable[Stored]) -> None:
+    def admit_input(self, objects: Iterable[StoredObject]) -> None:
         """A new pod may be refused. One that has been in a cluster only has its gaps filled."""
         unaffected: set[tuple[Shape, bool]] = set()
         for stored in objects:
@@ -52,13 +52,13 @@ class Admission:
             except FieldError as error:
                 raise stored.refuse(error) from None
 
-    def admit_template(self, spec: Json, typed: PodSpec, workload: Stored) -> None:
+    def admit_template(self, spec: Json, typed: PodSpec, workload: StoredObject) -> None:
         """Turn a template's `spec` into that of a new pod. Nothing is refused."""
         spec |= self._priority(typed, strict=False)
         spec |= self._runtime(typed, spec, is_new=True, strict=False)
         self._apply_ranges(spec, workload)
 
-    def _admit(self, stored: Stored, is_new: bool) -> bool:
+    def _admit(self, stored: StoredObject, is_new: bool) -> bool:
         shape = stored.pod.shape
         typed, strict = shape.needs.spec, is_new and not shape.owners
         changes = self._priority(typed, strict=strict)
@@ -144,7 +144,7 @@ class Admission:
         self._cluster.note(Note("assumed", text))
         return {"overhead": overhead} if overhead else {}
 
-    def _apply_ranges(self, spec: Json, subject: Stored) -> bool:
+    def _apply_ranges(self, spec: Json, subject: StoredObject) -> bool:
         changed = False
         for limits in self._ranges.get(subject.record.namespace, ()):
             filled, breaches = apply_limit_range(limits, spec)

@@ -15,7 +15,7 @@ from moorage.api.meta.objects import Key, Object
 from moorage.api.meta.wire import decode, shown
 from moorage.simulation.apiserver.admission import Admission
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.apiserver.three_way_merge import is_snapshot, lay_over
 from moorage.simulation.apiserver.validation import (
@@ -70,9 +70,9 @@ class _Intake:
     def __init__(self, cluster: Cluster, namespace: str) -> None:
         self._cluster = cluster
         self._namespace = namespace
-        self._new: list[Stored] = []
-        self._by_name: defaultdict[type[Object], dict[Key, Stored]] = defaultdict(dict)
-        self._changed: list[Stored] = []
+        self._new: list[StoredObject] = []
+        self._by_name: defaultdict[type[Object], dict[Key, StoredObject]] = defaultdict(dict)
+        self._changed: list[StoredObject] = []
 
     def read(self, documents: Sequence[Document]) -> None:
         kinds = self._cluster.kinds
@@ -112,7 +112,7 @@ class _Intake:
 
     def _drop_copied_uids(self) -> None:
         """Objects are told apart by uid, and one copied from a dump still has its original's."""
-        holders: dict[type[Object], dict[str, Stored]] = {}
+        holders: dict[type[Object], dict[str, StoredObject]] = {}
         for stored in self._new:
             record, of = stored.record, type(stored.record)
             if not record.uid:
@@ -149,7 +149,7 @@ class _Intake:
         stored.source, stored.rank = document, next(self._cluster.ranks)
         return self._new.append(stored)
 
-    def _earlier(self, of: type[Object], key: Key) -> Stored | None:
+    def _earlier(self, of: type[Object], key: Key) -> StoredObject | None:
         return self._by_name[of].get(key) or self._cluster.table(of).get(key)
 
     def _key_of(self, of: type[Object], document: Document) -> Key:
@@ -161,7 +161,7 @@ class _Intake:
         namespace = dig(metadata, "namespace") or self._namespace if of.kind.namespaced else ""
         return str(namespace)[:253], str(dig(metadata, "name") or "")[:253]
 
-    def _lay_over(self, earlier: Stored, document: Document) -> None:
+    def _lay_over(self, earlier: StoredObject, document: Document) -> None:
         cluster, of = self._cluster, type(earlier.record)
         is_staged = earlier.record.key in self._by_name[of]
         before = decode(earlier.json, Json) if is_staged else earlier.document()
@@ -186,7 +186,7 @@ class _Intake:
             if is_snapshot(before) and dig(later, "spec", "template") and old == new_template:
                 cluster.note(_UNSEEN_CHANGES)
 
-    def _name(self, stored: Stored) -> None:
+    def _name(self, stored: StoredObject) -> None:
         record = stored.record
         name = self._cluster.new_name(type(record), record.namespace, _name_prefix(stored))
         stored.record = replace(record, name=name)
@@ -195,19 +195,19 @@ class _Intake:
             self._cluster.update(stored, stored.document())
 
 
-def _name_prefix(stored: Stored) -> str:
+def _name_prefix(stored: StoredObject) -> str:
     return str(dig(decode(stored.json, Json), "metadata", "generateName") or "")
 
 
-def _facts(stored: Stored) -> str:
+def _facts(stored: StoredObject) -> str:
     """What tells this input from that of an earlier plan, however either is formatted."""
     record = stored.record
-    if type(record) is Pod and record.membership:
-        return record.uid + record.membership.uid
+    if type(record) is Pod and record.allocation:
+        return record.uid + record.allocation.uid
     return record.uid or record.name
 
 
-def _delete(cluster: Cluster, stored: Stored) -> None:
+def _delete(cluster: Cluster, stored: StoredObject) -> None:
     doomed = [stored]
     if isinstance(stored.record, Namespace):
         doomed += (each for each in cluster if each.record.namespace == stored.record.name)

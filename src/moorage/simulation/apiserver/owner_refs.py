@@ -6,10 +6,10 @@ from moorage.api.core.pod import Shape
 from moorage.api.core.selecting import ReplicaSet
 from moorage.api.core.workloads import HASH_LABELS, Deployment, Rollout
 from moorage.api.meta.objects import OwnerReference, find_controller
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.kinds import Kinds, Reference
 
-Family = dict[str, Stored]  # By uid.
+Family = dict[str, StoredObject]  # By uid.
 
 
 class Ownership:
@@ -20,15 +20,15 @@ class Ownership:
         # Pods of one workload come in runs, and share their tuple of owners.
         self._last: tuple[tuple[OwnerReference, ...], str, list[Family]] = (), "", []
 
-    def add(self, stored: Stored) -> None:
+    def add(self, stored: StoredObject) -> None:
         for family in self._families_of(stored):
             family[stored.record.uid] = stored
 
-    def remove(self, stored: Stored) -> None:
+    def remove(self, stored: StoredObject) -> None:
         for family in self._families_of(stored):
             family.pop(stored.record.uid, None)
 
-    def dependents(self, owner: Reference) -> list[Stored]:
+    def dependents(self, owner: Reference) -> list[StoredObject]:
         return list(self._families.get(owner, {}).values())
 
     def replica_sets_named_after(self, workload: Reference) -> list[Reference]:
@@ -39,7 +39,7 @@ class Ownership:
         owner = find_controller(owners)
         return self._kinds.resolve(owner, namespace) if owner else None
 
-    def _families_of(self, stored: Stored) -> list[Family]:
+    def _families_of(self, stored: StoredObject) -> list[Family]:
         owners, namespace, families = self._last
         if stored.owners is not owners or stored.record.namespace != namespace:
             owners, namespace = stored.owners, stored.record.namespace

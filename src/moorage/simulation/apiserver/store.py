@@ -8,18 +8,18 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from msgspec.structs import replace
 
-from moorage.api.actions import Action, Bind, Create, Evict, Patch, Preempt, Refuse
+from moorage.api.actions import Action, Bind, Create, Evict, MarkUnschedulable, Patch, Preempt
 from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import ReplicaSet
 from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.errors import FieldError
 from moorage.api.events import Deleted, Event, Outcome, Result
-from moorage.api.kinds import Parser
+from moorage.api.kinds import ObjectParser
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.objects import Key, Object
 from moorage.simulation.apiserver.names import Identities
 from moorage.simulation.apiserver.owner_refs import Ownership, presumed_workload
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.json_values import merge_patch, to_raw
 from moorage.simulation.kinds import Kinds, Reference
 from moorage.simulation.reading import read_object
@@ -32,7 +32,7 @@ Cause = Literal[
 
 
 class Removal(NamedTuple):
-    stored: Stored
+    stored: StoredObject
     cause: Cause
     workload: Reference | None  # Of a pod, as it was then.
     by: Pod | None  # The preemptor.
@@ -44,12 +44,12 @@ class Cluster:
         self.events: list[Event] = []  # Every change, in order.
         self.bound: set[str] = set()  # The uids of the pods that this plan bound.
         self.removed: list[Removal] = []
-        self.parser = Parser()
+        self.parser = ObjectParser()
         self.kinds = Kinds()
         self.identities = Identities()
         self.ownership = Ownership(self.kinds)
         self.ranks = count()
-        self._tables: defaultdict[type[Object], dict[Key, Stored]] = defaultdict(dict)
+        self._tables: defaultdict[type[Object], dict[Key, StoredObject]] = defaultdict(dict)
         self._retired: set[Key] = set()  # A replacement is not named like what it replaces.
         self._notes: dict[Note, None] = {}
         self._versions = map("+{}".format, count())  # Unlike any that the input could hold.
@@ -57,7 +57,7 @@ class Cluster:
     def __len__(self) -> int:
         return sum(map(len, self._tables.values()))
 
-    def __iter__(self) -> Iterator[Stored]:
+    def __iter__(self) -> Iterator[StoredObject]:
         """All objects in input order, each followed by what the plan made for it."""
         everything = [stored for table in self._tables.values() for stored in table.values()]
         everything.sort(key=lambda stored: 2 * stored.rank + (stored.source is None))
@@ -77,14 +77,14 @@ class Cluster:
         stored = self._tables[of].get(key)
         return cast(R, stored.record) if stored else None
 
-    def table(self, of: type[Object]) -> dict[Key, Stored]:
+    def table(self, of: type[Object]) -> dict[Key, StoredObject]:
         """The stored objects of one kind, for reading only."""
         return self._tables[of]
 
-    def stored(self, record: Object) -> Stored:
+    def stored(self, record: Object) -> StoredObject:
         return self._tables[type(record)][record.key]
 
-    def find(self, reference: Reference) -> Stored | None:
+    def find(self, reference: Reference) -> StoredObject | None:
         of = self.kinds.find(reference)
         return self._tables[of].get(reference[2:]) if of else None
 
@@ -92,7 +92,7 @@ class Cluster:
         return self.stored(record).document()
 
     def documents(self) -> Iterator[Json]:
-        return map(Stored.document, self)
+        return map(StoredObject.document, self)
 
     def workload_of(self, pod: Pod) -> Reference | None:
         """The topmost controller of a pod, which may not be in the input. Equal for one shape."""
@@ -114,7 +114,7 @@ class Cluster:
                     above = presumed
         return chain
 
-    def strays(self, workload: Stored) -> list[Stored]:
+    def strays(self, workload: StoredObject) -> list[StoredObject]:
         """The pods of a Deployment or Rollout whose ReplicaSets are not in the input."""
         reference = Reference.to(workload.record)
         return [
@@ -126,7 +126,7 @@ class Cluster:
             and presumed_workload(owner, stored.record.shape) == reference
         ]
 
-    def insert(self, stored: Stored) -> None:
+    def insert(self, stored: StoredObject) -> None:
         """Add an object that has its identity, under a name that is free."""
         record = stored.record
         self._tables[type(record)][record.namespace, record.name] = stored
@@ -134,7 +134,7 @@ class Cluster:
             self.ownership.add(stored)
         self.events.append(record)
 
-    def create(self, document: Json, cause: Stored | None = None) -> Stored:
+    def create(self, document: Json, cause: StoredObject | None = None) -> StoredObject:
         """Add a new object as it is, without admission. It is ranked with its `cause`."""
         of = self.kinds.record_type(document["apiVersion"], document["kind"])
         stored = read_object(self.parser, of, to_raw(document), "default")
@@ -155,7 +155,7 @@ class Cluster:
             pass
         return key[1]
 
-    def patch(self, stored: Stored, patch: Json) -> bool:
+    def patch(self, stored: StoredObject, patch: Json) -> bool:
         """Apply a JSON merge patch, status and all. Returns whether it changed anything."""
         before = stored.document()
         after = merge_patch(before, patch)
@@ -163,7 +163,7 @@ class Cluster:
             self.update(stored, after)
         return bool(after != before)
 
-    def update(self, stored: Stored, document: Json) -> None:
+    def update(self, stored: StoredObject, document: Json) -> None:
         old = stored.record
         new = read_object(self.parser, type(old), to_raw(document), old.namespace)
         self.ownership.remove(stored)
@@ -172,14 +172,14 @@ class Cluster:
         self.ownership.add(stored)
         self.amend(stored, uid=old.uid, created=old.created)
 
-    def amend(self, stored: Stored, **changes: Any) -> None:
-        """Change fields of the record that `Stored.document` knows how to write out."""
+    def amend(self, stored: StoredObject, **changes: Any) -> None:
+        """Change fields of the record that `StoredObject.document` knows how to write out."""
         stored.record = record = replace(stored.record, version=next(self._versions), **changes)
         self.events.append(record)
 
-    def delete(self, stored: Stored, cause: Cause = "deleted", by: Pod | None = None) -> None:
+    def delete(self, stored: StoredObject, cause: Cause = "deleted", by: Pod | None = None) -> None:
         """Remove an object at once, and with it everything that it owns."""
-        doomed: list[tuple[Stored, Cause]] = [(stored, cause)]
+        doomed: list[tuple[StoredObject, Cause]] = [(stored, cause)]
         removals: dict[int, Removal] = {}
         for each, why in doomed:
             if id(each) not in removals:
@@ -204,14 +204,14 @@ class Cluster:
         target = action.target
         stored = self._tables[type(target)].get((target.namespace, target.name))
         if isinstance(action, Create):
-            return Result.OVERTAKEN if stored else self._create(action)
+            return Result.CONFLICT if stored else self._create(action)
         if stored is None or stored.record.uid != target.uid:
-            return Result.OVERTAKEN
+            return Result.CONFLICT
         if stored.record.version != target.version and not isinstance(action, Preempt | Evict):
-            return Result.OVERTAKEN
+            return Result.CONFLICT
         if isinstance(action, Bind):
             return self._bind(stored, action)
-        if isinstance(action, Refuse):
+        if isinstance(action, MarkUnschedulable):
             return self._refuse(stored, action)
         if isinstance(action, Patch):
             return self._patch_part(stored, action)
@@ -228,7 +228,7 @@ class Cluster:
             return Result.REJECTED
         return Result.DONE
 
-    def _bind(self, stored: Stored, action: Bind) -> Result:
+    def _bind(self, stored: StoredObject, action: Bind) -> Result:
         pod = stored.pod
         if pod.node or pod.shape.needs.spec.scheduling_gates or pod.terminating:
             return Result.REJECTED
@@ -237,8 +237,8 @@ class Cluster:
             pod,
             version=next(self._versions),
             node=action.node,
-            membership=action.membership,
-            refusal=None,
+            allocation=action.allocation,
+            condition=None,
             nominated_node="",
             phase="Running",
             started=self.now,
@@ -248,14 +248,16 @@ class Cluster:
         self.bound.add(pod.uid)
         return Result.DONE
 
-    def _refuse(self, stored: Stored, action: Refuse) -> Result:
-        pod, refusal, nominated = stored.pod, action.refusal, action.nominated_node
-        if (pod.refusal, pod.nominated_node) == (refusal, nominated):
+    def _refuse(self, stored: StoredObject, action: MarkUnschedulable) -> Result:
+        pod, condition, nominated = stored.pod, action.condition, action.nominated_node
+        if (pod.condition, pod.nominated_node) == (condition, nominated):
             return Result.UNCHANGED
-        self.amend(stored, refusal=refusal, nominated_node=nominated, phase=pod.phase or "Pending")
+        self.amend(
+            stored, condition=condition, nominated_node=nominated, phase=pod.phase or "Pending"
+        )
         return Result.DONE
 
-    def _patch_part(self, stored: Stored, action: Patch) -> Result:
+    def _patch_part(self, stored: StoredObject, action: Patch) -> Result:
         """An object and its status subresource each ignore what is meant for the other."""
         if action.result:
             stored.record = action.result

@@ -13,7 +13,7 @@ from moorage.api.meta.wire import decode
 from moorage.simulation.json_values import branch, dig, merge_patch
 
 
-class Stored(Struct, gc=False):
+class StoredObject(Struct, gc=False):
     """`record` is the truth, and may be ahead of `json`.
 
     Most pods are only ever bound or refused. That is done to the record alone, and `document()`
@@ -70,12 +70,12 @@ def _write_placement(document: Json, pod: Pod, before: Pod) -> None:
         branch(document, "status")["phase"] = pod.phase
     if pod.node != before.node:
         branch(document, "spec")["nodeName"] = pod.node
-        if annotations := Bind(before, pod.node, pod.membership).annotations():
+        if annotations := Bind(before, pod.node, pod.allocation).annotations():
             branch(document, "metadata", "annotations").update(annotations)
         since = format_time(pod.started)
         _set_condition(document, "PodScheduled", status="True", lastTransitionTime=since)
-    elif pod.refusal and pod.refusal != before.refusal:
-        reason, message = pod.refusal.reason, pod.refusal.message
+    elif pod.condition and pod.condition != before.condition:
+        reason, message = pod.condition.reason, pod.condition.message
         _set_condition(document, "PodScheduled", status="False", reason=reason, message=message)
     if before.not_ready and not pod.not_ready:
         _set_condition(document, "Ready", status="True")

@@ -10,7 +10,7 @@ from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.core.pod_spec import PodTemplate
 from moorage.api.core.selecting import ReplicaSet
-from moorage.api.core.storage import Claim, Driver, parse_claim
+from moorage.api.core.storage import CSIDriver, PersistentVolumeClaim, parse_claim
 from moorage.api.core.workloads import WORKLOADS, DaemonSet, Deployment, Job, Rollout, WorkloadSpec
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.nodepool import NodePool
@@ -20,7 +20,7 @@ from moorage.api.meta.quantity import format_amount
 from moorage.api.meta.wire import decode, shown
 from moorage.api.moorage.cohort import Cohort
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.template_hash import anonymous
 from moorage.simulation.json_values import dig, to_raw
 from moorage.simulation.kinds import Unmodelled
@@ -43,7 +43,7 @@ def check_names(record: Object, field: str = "metadata.name") -> None:
         raise FieldError("metadata.namespace", f"{shown(namespace)} is not valid; {LABEL_RULE}")
     if len(name) <= 253 and _is_subdomain(name):
         return
-    if not isinstance(record, Unmodelled | Driver):  # Roles and others have looser rules.
+    if not isinstance(record, Unmodelled | CSIDriver):  # Roles and others have looser rules.
         fix = "use at most 253 lower-case letters, digits, `-` and `.`, with neither at an end"
         raise FieldError(field, f"{shown(name)} is not valid; {fix}")
     if "/" in name or "%" in name or name in (".", ".."):
@@ -80,7 +80,7 @@ def check_cohorts(cluster: Cluster) -> None:
                     raise cluster.stored(cohort).refuse(error)
 
 
-def check_templates(cluster: Cluster, objects: Iterable[Stored]) -> None:
+def check_templates(cluster: Cluster, objects: Iterable[StoredObject]) -> None:
     """Refuse what would make a bad pod or claim, even if it needs to make none now."""
     sound: set[bytes] = set()
     for stored in objects:
@@ -129,7 +129,7 @@ def _check_ephemeral_volumes(pod: Json, field: str) -> None:
             _parse_claim_template(template, f"{where}.ephemeral.volumeClaimTemplate")
 
 
-def _parse_claim_template(template: object, field: str) -> Claim:
+def _parse_claim_template(template: object, field: str) -> PersistentVolumeClaim:
     if not isinstance(template, dict):
         raise FieldError(field, "is required, with the spec of a claim")
     try:
@@ -142,7 +142,7 @@ def _as_object(template: Json) -> Raw:
     return to_raw(template if template.get("metadata") is not None else template | {"metadata": {}})
 
 
-def _replicas(cluster: Cluster, stored: Stored) -> int:
+def _replicas(cluster: Cluster, stored: StoredObject) -> int:
     workload, record = stored.workload, stored.record
     assert workload
     if isinstance(record, DaemonSet):

@@ -9,7 +9,7 @@ from moorage.api.meta.indexes import SelectorIndex
 from moorage.api.meta.objects import Key, find_controller
 from moorage.api.meta.selectors import Labels
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.changes import Changes
 from moorage.simulation.controllers.references import controller_reference
 from moorage.simulation.controllers.stateful_sets import ordinal_of
@@ -45,7 +45,7 @@ class Adoption:
             for owner in self._selecting(shape.namespace, shape.labels, of_pods=True):
                 self._adopt_pods(owner, shape)
 
-    def _selecting(self, namespace: str, labels: Labels, *, of_pods: bool) -> list[Stored]:
+    def _selecting(self, namespace: str, labels: Labels, *, of_pods: bool) -> list[StoredObject]:
         candidates = self._adopters[namespace, of_pods].candidates(labels)
         return [
             stored
@@ -54,7 +54,7 @@ class Adoption:
             if stored.workload.selector.matches(labels)
         ]
 
-    def _adopt_pods(self, owner: Stored, shape: Shape) -> None:
+    def _adopt_pods(self, owner: StoredObject, shape: Shape) -> None:
         record = owner.record
         for key in list(self._orphans[shape]):
             if isinstance(record, StatefulSet) and ordinal_of(key[1], record.name) is None:
@@ -71,7 +71,7 @@ class Adoption:
                 if owners := self._selecting(namespace, labels, of_pods=False):
                     self._give(stored, owners[0])
 
-    def _give(self, orphan: Stored, owner: Stored) -> None:
+    def _give(self, orphan: StoredObject, owner: StoredObject) -> None:
         others = orphan.document()["metadata"].get("ownerReferences") or []
         references = [*others, controller_reference(owner.record)]
         self._cluster.patch(orphan, {"metadata": {"ownerReferences": references}})

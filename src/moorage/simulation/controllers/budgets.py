@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.core.selecting import (
-    DisruptionBudget,
+    PodDisruptionBudget,
     ReplicaSet,
     ReplicationController,
     StatefulSet,
@@ -19,7 +19,7 @@ from moorage.api.meta.objects import Key
 from moorage.api.meta.selectors import Selector
 from moorage.api.meta.wire import Wire, decode
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.changes import Changes
 from moorage.simulation.kinds import Reference
 
@@ -53,10 +53,10 @@ class Budgets:
         self._stale: set[Key] = set()
 
     def react(self, changes: Changes) -> None:
-        budgets = self._cluster.table(DisruptionBudget)
-        written = changes.written(DisruptionBudget)
+        budgets = self._cluster.table(PodDisruptionBudget)
+        written = changes.written(PodDisruptionBudget)
         if (
-            changes.deleted(DisruptionBudget)
+            changes.deleted(PodDisruptionBudget)
             or (budgets and changes.touch(*_SCALABLE))
             or any(self._selectors.get(each.key) != each.selector for each in written)
         ):
@@ -75,7 +75,7 @@ class Budgets:
         self._stale.clear()
 
     def _recount(self) -> None:
-        budgets = self._cluster.objects(DisruptionBudget)
+        budgets = self._cluster.objects(PodDisruptionBudget)
         self._selectors = {each.key: each.selector for each in budgets}
         self._tallies = {each.key: _Tally() for each in budgets}
         self._index, self._selecting, self._counted = SelectorIndex(), {}, {}
@@ -118,7 +118,7 @@ class Budgets:
                 tally.healthy += step
             self._stale.add(key)
 
-    def _write_status(self, stored: Stored, tally: _Tally) -> None:
+    def _write_status(self, stored: StoredObject, tally: _Tally) -> None:
         spec, expected = decode(stored.json, _Budget).spec, tally.pods.total()
         if not isinstance(spec.min_available, int):
             expected = sum(self._wanted(scaler, live) for scaler, live in tally.pods.items())

@@ -5,7 +5,7 @@ from moorage.api.core.selecting import StatefulSet
 from moorage.api.koordinator.annotations import ADOPTED, ALLOCATED
 from moorage.api.meta.documents import Json
 from moorage.simulation.apiserver.store import Cluster, Removal
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.changes import Changes
 from moorage.simulation.json_values import dig
 
@@ -36,7 +36,7 @@ class Copies:
             "node deleted",
         ):
             return False
-        if not pod.shape.controller or pod.shape.stays_with_node:
+        if not pod.shape.controller or pod.shape.is_daemon_or_static:
             return False
         # A stand-in replaces the pods of a workload that is there, or whose ReplicaSets are not.
         chain = self._cluster.controllers_of(pod)
@@ -44,7 +44,7 @@ class Copies:
         return not (pod.finished or pod.terminating or (present and present.workload))
 
 
-def copy_pod(cluster: Cluster, original: Stored, document: Json) -> Stored:
+def copy_pod(cluster: Cluster, original: StoredObject, document: Json) -> StoredObject:
     """Add a pending pod like the original, whose JSON is `document`."""
     pod, old = original.pod, document["metadata"]
     metadata: Json = {field: old[field] for field in _KEPT_METADATA if old.get(field)}

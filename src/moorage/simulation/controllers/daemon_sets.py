@@ -5,12 +5,12 @@ from collections import defaultdict
 import msgspec
 
 from moorage.api.core.node import Node
-from moorage.api.core.pod import Needs, Pod
+from moorage.api.core.pod import Pod, PodRequirements
 from moorage.api.core.pod_spec import REQUIRED
 from moorage.api.core.taints import CORDON, NOT_READY, UNREACHABLE, Toleration
 from moorage.api.meta.documents import Json
 from moorage.api.meta.selectors import NAME_FIELD
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.pod_maker import PodMaker
 from moorage.simulation.json_values import merge_patch, to_raw
 
@@ -35,7 +35,7 @@ def cover_nodes(maker: PodMaker, *, surges: bool = False) -> None:
         "spec": {"tolerations": _tolerations(maker.prototype["spec"])},
     }
     model = cluster.parser.pods.parse(to_raw(merge_patch(maker.prototype, patch)), "default")
-    by_node: defaultdict[str, list[Stored]] = defaultdict(list)
+    by_node: defaultdict[str, list[StoredObject]] = defaultdict(list)
     for stored in maker.pods():
         if not (surges and maker.is_outdated(stored)):
             by_node[_node_of(stored.pod)].append(stored)
@@ -70,14 +70,14 @@ def _suits(node: Node, model: Pod) -> tuple[bool, bool]:
     return effects <= {"PreferNoSchedule"}, "NoExecute" not in effects
 
 
-def _is_chosen(node: Node, needs: Needs) -> bool:
+def _is_chosen(node: Node, needs: PodRequirements) -> bool:
     terms = needs.nodes.terms
     return needs.nodes.selector.matches(node.labels) and (
         not terms or any(term.matches(node.name, node.labels) for term in terms)
     )
 
 
-def _tidy(maker: PodMaker, pods: list[Stored], may_stay: bool) -> bool:
+def _tidy(maker: PodMaker, pods: list[StoredObject], may_stay: bool) -> bool:
     """Leave at most one pod on a node, bound and oldest first. Returns whether any is left."""
     kept = waiting = False
     for stored in sorted(pods, key=lambda each: (not each.pod.node, each.record.created)):
@@ -92,7 +92,7 @@ def _tidy(maker: PodMaker, pods: list[Stored], may_stay: bool) -> bool:
     return kept or waiting
 
 
-def _is_due_for_update(maker: PodMaker, stored: Stored) -> bool:
+def _is_due_for_update(maker: PodMaker, stored: StoredObject) -> bool:
     outdated = maker.is_outdated(stored)
     if outdated and maker.workload.spec.update_strategy.type == "OnDelete":
         maker.note_held_back()

@@ -7,7 +7,7 @@ from moorage.api.core.workloads import HASH_LABELS, Deployment, Rollout, Workloa
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.wire import decode
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.controllers.pod_maker import PodMaker, is_active, predates
 from moorage.simulation.controllers.references import controller_reference
@@ -44,22 +44,22 @@ def roll_out(maker: PodMaker) -> None:
         cluster.create(_new_revision(cluster, owner, source, wanted), owner)
 
 
-def start_revision(cluster: Cluster, owner: Stored) -> Stored:
+def start_revision(cluster: Cluster, owner: StoredObject) -> StoredObject:
     """A ReplicaSet for its template, with no replicas yet."""
     source = template_source(cluster, owner) or owner
     return cluster.create(_new_revision(cluster, owner, source, 0), owner)
 
 
-def _workload(stored: Stored) -> Workload:
+def _workload(stored: StoredObject) -> Workload:
     assert stored.workload
     return stored.workload
 
 
-def _template(stored: Stored) -> Json:
+def _template(stored: StoredObject) -> Json:
     return decode(_workload(stored).spec.template, Json)
 
 
-def template_source(cluster: Cluster, owner: Stored) -> Stored | None:
+def template_source(cluster: Cluster, owner: StoredObject) -> StoredObject | None:
     """The workload itself, or the one whose template a Rollout borrows."""
     named = _workload(owner).spec.workload_ref
     if named is None or not isinstance(owner.record, Rollout):
@@ -75,7 +75,9 @@ def template_source(cluster: Cluster, owner: Stored) -> Stored | None:
     return source
 
 
-def _current_revision(owner: Stored, source: Stored, revisions: list[Stored]) -> Stored | None:
+def _current_revision(
+    owner: StoredObject, source: StoredObject, revisions: list[StoredObject]
+) -> StoredObject | None:
     if not revisions:
         return None
     wanted = fingerprint(_template(source))
@@ -89,11 +91,13 @@ def _current_revision(owner: Stored, source: Stored, revisions: list[Stored]) ->
     return None if source.template_changed else next(known, None)
 
 
-def _liveliness(revision: Stored) -> tuple[int, float]:
+def _liveliness(revision: StoredObject) -> tuple[int, float]:
     return _workload(revision).spec.replicas, revision.record.created
 
 
-def _drop_outdated(cluster: Cluster, strays: list[Stored], source: Stored) -> list[Stored]:
+def _drop_outdated(
+    cluster: Cluster, strays: list[StoredObject], source: StoredObject
+) -> list[StoredObject]:
     current = []
     for stored in strays:
         if predates(stored, source):
@@ -103,19 +107,21 @@ def _drop_outdated(cluster: Cluster, strays: list[Stored], source: Stored) -> li
     return current
 
 
-def _retire(cluster: Cluster, revision: Stored) -> None:
+def _retire(cluster: Cluster, revision: StoredObject) -> None:
     scale(cluster, revision, 0)
     for stored in cluster.ownership.dependents(Reference.to(revision.record)):
         if stored.record.kind.name == "Pod" and is_active(stored):
             cluster.delete(stored, "replaced")
 
 
-def scale(cluster: Cluster, stored: Stored, replicas: int) -> None:
+def scale(cluster: Cluster, stored: StoredObject, replicas: int) -> None:
     if _workload(stored).spec.replicas != replicas:
         cluster.patch(stored, {"spec": {"replicas": replicas}})
 
 
-def _new_revision(cluster: Cluster, owner: Stored, source: Stored, replicas: int) -> Json:
+def _new_revision(
+    cluster: Cluster, owner: StoredObject, source: StoredObject, replicas: int
+) -> Json:
     record, template = owner.record, _template(source)
     revision = fingerprint(template)
     while (record.namespace, f"{record.name}-{revision}") in cluster.table(ReplicaSet):

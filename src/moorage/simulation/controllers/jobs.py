@@ -7,7 +7,7 @@ from itertools import islice
 from moorage.api.core.workloads import Workload
 from moorage.api.koordinator.annotations import parse_integer
 from moorage.api.meta.documents import Json, Note
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.pod_maker import PodMaker, is_active
 from moorage.simulation.controllers.replica_sets import drop_outdated, scale_down
 from moorage.simulation.json_values import merge_patch
@@ -67,7 +67,7 @@ def _labels(maker: PodMaker) -> Json:
     return {"metadata": {"labels": labels}}
 
 
-def _open_indexes(job: Workload, pods: list[Stored]) -> Iterator[int]:
+def _open_indexes(job: Workload, pods: list[StoredObject]) -> Iterator[int]:
     """Lowest first, those that no pod has and that the status does not list as ended."""
     taken = {parse_integer(read_metadata(each.json).annotations.get(_INDEX, "")) for each in pods}
     ended = _INTERVAL.findall(f"{job.status.completed_indexes},{job.status.failed_indexes}")

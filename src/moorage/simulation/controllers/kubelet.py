@@ -1,11 +1,11 @@
 """The life of a pod outside scheduling: it starts, waits at its gates, or goes with its node."""
 
 from moorage.api.core.node import Node
-from moorage.api.core.pod import GATED, Pod, Refusal
+from moorage.api.core.pod import GATED, Pod, PodScheduledCondition
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.controllers.changes import Changes
 
-_AT_GATES = Refusal(GATED, "Scheduling is blocked due to non-empty scheduling gates")
+_AT_GATES = PodScheduledCondition(GATED, "Scheduling is blocked due to non-empty scheduling gates")
 
 
 class Kubelet:
@@ -31,5 +31,5 @@ class Kubelet:
         if seen.node:
             if not seen.phase:
                 cluster.amend(stored, phase="Running", started=seen.started or cluster.now)
-        elif not (seen.finished or (seen.refusal and seen.refusal.reason == GATED)):
-            cluster.amend(stored, refusal=_AT_GATES, phase=seen.phase or "Pending")
+        elif not (seen.finished or (seen.condition and seen.condition.reason == GATED)):
+            cluster.amend(stored, condition=_AT_GATES, phase=seen.phase or "Pending")

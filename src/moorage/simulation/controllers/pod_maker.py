@@ -12,7 +12,7 @@ from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.wire import decode
 from moorage.simulation.apiserver.admission import Admission
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.template_hash import could_have_made, fingerprint
 from moorage.simulation.controllers.references import controller_reference
 from moorage.simulation.controllers.sidecars import Sidecars
@@ -27,7 +27,7 @@ class PodMaker:
     """Serves one version of one workload."""
 
     def __init__(
-        self, cluster: Cluster, owner: Stored, admission: Admission, sidecars: Sidecars
+        self, cluster: Cluster, owner: StoredObject, admission: Admission, sidecars: Sidecars
     ) -> None:
         assert owner.workload
         self.cluster = cluster
@@ -71,7 +71,7 @@ class PodMaker:
         self._admission.admit_template(pod["spec"], typed.spec, self.owner)
         return pod
 
-    def pods(self) -> list[Stored]:
+    def pods(self) -> list[StoredObject]:
         """All that the workload controls, finished and terminating ones too."""
         ownership, reference = self.cluster.ownership, Reference.to(self.owner.record)
         pods = [each for each in ownership.dependents(reference) if type(each.record) is Pod]
@@ -111,10 +111,10 @@ class PodMaker:
         for _ in range(count):
             name, uid = cluster.new_name(Pod, namespace, prefix), cluster.identities.new_uid()
             pod = replace(model, name=name, uid=uid, created=now)
-            cluster.insert(Stored(pod, raw, model, owners, rank))
+            cluster.insert(StoredObject(pod, raw, model, owners, rank))
             self._enrol(uid)
 
-    def is_outdated(self, pod: Stored) -> bool:
+    def is_outdated(self, pod: StoredObject) -> bool:
         if pod.record.uid in self._current:
             return False
         made_from = read_metadata(pod.json).annotations.get(TEMPLATE_HASH)
@@ -138,7 +138,7 @@ class PodMaker:
         return above or Reference.to(record)
 
 
-def predates(pod: Stored, workload: Stored) -> bool:
+def predates(pod: StoredObject, workload: StoredObject) -> bool:
     """Whether a pod that does not say what made it is older than the workload's template."""
     if workload.template_changed:
         return True
@@ -150,6 +150,6 @@ def predates(pod: Stored, workload: Stored) -> bool:
     return not could_have_made(decode(workload.workload.spec.template, Json), pod.document())
 
 
-def is_active(stored: Stored) -> bool:
+def is_active(stored: StoredObject) -> bool:
     pod = stored.pod
     return not (pod.finished or pod.terminating)

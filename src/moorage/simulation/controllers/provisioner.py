@@ -5,7 +5,7 @@ import re
 import msgspec
 
 from moorage.api.core.node import Node
-from moorage.api.core.storage import Claim, NodeDrivers, StorageClass, Volume
+from moorage.api.core.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.quantity import format_amount
 from moorage.api.meta.selectors import HOSTNAME, ZONE, NodeTerm, Requirement
@@ -17,12 +17,14 @@ _NODE_LOCAL_DRIVER = re.compile("local|hostpath|lvm|zfs")
 _SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
-def claim_reference(claim: Claim) -> Json:
+def claim_reference(claim: PersistentVolumeClaim) -> Json:
     kind = {"apiVersion": "v1", "kind": claim.kind.name}
     return kind | {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid}
 
 
-def provision(cluster: Cluster, claim: Claim, of_class: StorageClass | None) -> Volume:
+def provision(
+    cluster: Cluster, claim: PersistentVolumeClaim, of_class: StorageClass | None
+) -> PersistentVolume:
     name = f"pvc-{cluster.identities.new_uid()}"
     policy = cluster.document(of_class).get("reclaimPolicy") if of_class else None
     spec: Json = {
@@ -36,14 +38,16 @@ def provision(cluster: Cluster, claim: Claim, of_class: StorageClass | None) -> 
     }
     if of_class and (terms := _reach(cluster, claim, of_class)):
         spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": msgspec.to_builtins(terms)}}
-    document = {"apiVersion": "v1", "kind": Volume.kind.name, "metadata": {"name": name}}
+    document = {"apiVersion": "v1", "kind": PersistentVolume.kind.name, "metadata": {"name": name}}
     document |= {"spec": spec, "status": {"phase": "Bound"}}
     volume = cluster.create(document, cluster.stored(claim)).record
-    assert isinstance(volume, Volume)
+    assert isinstance(volume, PersistentVolume)
     return volume
 
 
-def _reach(cluster: Cluster, claim: Claim, of_class: StorageClass) -> tuple[NodeTerm, ...]:
+def _reach(
+    cluster: Cluster, claim: PersistentVolumeClaim, of_class: StorageClass
+) -> tuple[NodeTerm, ...]:
     node = cluster.get(Node, ("", claim.selected_node))
     ties = ties_to(node, claim, of_class, _reported_keys(cluster, of_class, node)) if node else ()
     keys = ", ".join(each.key for each in ties)
@@ -55,7 +59,10 @@ def _reach(cluster: Cluster, claim: Claim, of_class: StorageClass) -> tuple[Node
 
 
 def ties_to(
-    node: Node, claim: Claim, of_class: StorageClass, reported_keys: list[str] | None = None
+    node: Node,
+    claim: PersistentVolumeClaim,
+    of_class: StorageClass,
+    reported_keys: list[str] | None = None,
 ) -> tuple[Requirement, ...]:
     """The labels that a volume shares with the node it was made for."""
     keys = _likely_keys(claim, of_class) if reported_keys is None else reported_keys
@@ -63,7 +70,7 @@ def ties_to(
 
 
 def _reported_keys(cluster: Cluster, of_class: StorageClass, node: Node) -> list[str] | None:
-    if drivers := cluster.get(NodeDrivers, node.key):
+    if drivers := cluster.get(CSINode, node.key):
         for driver in dig(cluster.document(drivers), "spec", "drivers") or ():
             keys = dig(driver, "topologyKeys")
             if dig(driver, "name") == of_class.driver and isinstance(keys, list):
@@ -71,7 +78,7 @@ def _reported_keys(cluster: Cluster, of_class: StorageClass, node: Node) -> list
     return None
 
 
-def _likely_keys(claim: Claim, of_class: StorageClass) -> list[str]:
+def _likely_keys(claim: PersistentVolumeClaim, of_class: StorageClass) -> list[str]:
     if _NODE_LOCAL_DRIVER.search(of_class.driver):
         return [HOSTNAME]
     if claim.access_modes & _SHARED_MODES:

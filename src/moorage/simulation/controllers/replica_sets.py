@@ -6,7 +6,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.koordinator.annotations import parse_integer
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.pod_maker import PodMaker, is_active
 from moorage.simulation.reading import read_metadata
 
@@ -33,7 +33,7 @@ def _trim(maker: PodMaker) -> set[str]:
     return {each.record.uid for each in active if each.record.key in cluster.table(Pod)}
 
 
-def drop_outdated(maker: PodMaker, pods: list[Stored]) -> list[Stored]:
+def drop_outdated(maker: PodMaker, pods: list[StoredObject]) -> list[StoredObject]:
     """Remove the pods of an older template, and return the rest."""
     current = []
     for stored in pods:
@@ -44,13 +44,13 @@ def drop_outdated(maker: PodMaker, pods: list[Stored]) -> list[Stored]:
     return current
 
 
-def scale_down(cluster: Cluster, active: list[Stored], wanted: int) -> None:
+def scale_down(cluster: Cluster, active: list[StoredObject], wanted: int) -> None:
     """Remove the pods beyond `wanted`, in the ReplicaSet controller's order."""
     if len(active) <= wanted:
         return
     crowding = Counter(stored.pod.node for stored in active)
 
-    def worth(stored: Stored) -> tuple[float, ...]:
+    def worth(stored: StoredObject) -> tuple[float, ...]:
         pod = stored.pod
         cost = parse_integer(read_metadata(stored.json).annotations.get(_DELETION_COST, ""))
         return (

@@ -5,10 +5,10 @@ would wait for each in turn, but then one pending pod would hide how many more d
 """
 
 from moorage.api.core.pod import Pod
-from moorage.api.core.storage import Claim
+from moorage.api.core.storage import PersistentVolumeClaim
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.wire import decode
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.pod_maker import PodMaker
 from moorage.simulation.controllers.references import controller_reference
 from moorage.simulation.controllers.volumes import Volumes, claim_from
@@ -46,7 +46,7 @@ def keep_ordinals(volumes: Volumes, maker: PodMaker) -> None:
             cluster.note(Note("warning", text))
 
 
-def _is_due_for_update(maker: PodMaker, stored: Stored, ordinal: int) -> bool:
+def _is_due_for_update(maker: PodMaker, stored: StoredObject, ordinal: int) -> bool:
     if not maker.is_outdated(stored):
         return False
     spec = maker.workload.spec
@@ -66,7 +66,7 @@ def _make_claims(maker: PodMaker, volumes: Volumes, templates: list[Json], pod: 
     for template in templates:
         key = record.namespace, _claim_name(template, pod)
         volumes.assume_provisioned(key)
-        if key not in cluster.table(Claim):
+        if key not in cluster.table(PersistentVolumeClaim):
             selected = decode(spec.selector, Json).get("matchLabels") or {}
             metadata: Json = {"labels": (dig(template, "metadata", "labels") or {}) | selected}
             if spec.persistent_volume_claim_retention_policy.when_deleted == "Delete":
@@ -77,7 +77,9 @@ def _make_claims(maker: PodMaker, volumes: Volumes, templates: list[Json], pod: 
 def _drop_claims(maker: PodMaker, templates: list[Json], pod: str) -> None:
     cluster, namespace = maker.cluster, maker.owner.record.namespace
     for template in templates:
-        if claim := cluster.table(Claim).get((namespace, _claim_name(template, pod))):
+        if claim := cluster.table(PersistentVolumeClaim).get(
+            (namespace, _claim_name(template, pod))
+        ):
             cluster.delete(claim, "scaled down")
 
 

@@ -6,9 +6,9 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.storage import (
     BIND_COMPLETED,
     BOUND_BY_CONTROLLER,
-    Claim,
+    PersistentVolume,
+    PersistentVolumeClaim,
     StorageClass,
-    Volume,
 )
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.objects import Key
@@ -36,12 +36,14 @@ class Volumes:
             for pod in changes.pods:
                 if pod.shape in ephemeral and not pod.node:
                     self._make_ephemeral_claims(pod)
-        for claim in changes.deleted(Claim):
+        for claim in changes.deleted(PersistentVolumeClaim):
             self._reclaim(claim)
-        due = dict.fromkeys(claim.key for claim in changes.written(Claim) if not claim.bound)
+        due = dict.fromkeys(
+            claim.key for claim in changes.written(PersistentVolumeClaim) if not claim.bound
+        )
         self._unbound |= due
         has_new_supply = changes.touch(StorageClass)
-        for volume in changes.written(Volume):
+        for volume in changes.written(PersistentVolume):
             if volume.claim:
                 key = volume.claim.namespace, volume.claim.name
                 self._earmarked[key] = volume.key
@@ -50,7 +52,7 @@ class Volumes:
                 self._free[volume.class_name][volume.key] = None
                 has_new_supply = True
         for key in list(self._unbound if has_new_supply else due):
-            current = self._cluster.get(Claim, key)
+            current = self._cluster.get(PersistentVolumeClaim, key)
             if current is None or current.bound:
                 self._unbound.pop(key, None)
             elif not (current.terminating or current.lost):
@@ -60,7 +62,7 @@ class Volumes:
         cluster = self._cluster
         if cluster.get(Pod, pod.key) is not pod or pod.finished or pod.terminating:
             return
-        stored, claims = cluster.stored(pod), cluster.table(Claim)
+        stored, claims = cluster.stored(pod), cluster.table(PersistentVolumeClaim)
         for volume in stored.document()["spec"]["volumes"]:
             name = f"{pod.name}-{dig(volume, 'name')}"
             if dig(volume, "ephemeral") is None or (pod.namespace, name) in claims:
@@ -69,7 +71,7 @@ class Volumes:
             owned = {"ownerReferences": [controller_reference(pod)]}
             cluster.create(claim_from(template, pod.namespace, name, owned), stored)
 
-    def _serve(self, claim: Claim) -> None:
+    def _serve(self, claim: PersistentVolumeClaim) -> None:
         cluster = self._cluster
         if (
             claim.class_name is None
@@ -92,23 +94,25 @@ class Volumes:
         defaults = (each for each in self._cluster.objects(StorageClass) if each.is_default)
         return min(defaults, key=lambda each: (-each.created, each.name), default=None)
 
-    def _promised(self, claim: Claim) -> Volume | None:
+    def _promised(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
         """The volume that the claim names, or that names the claim."""
         key = ("", claim.volume_name) if claim.volume_name else self._earmarked.get(claim.key)
-        volume = self._cluster.get(Volume, key) if key else None
+        volume = self._cluster.get(PersistentVolume, key) if key else None
         if volume is None:
             return None
         if claim.volume_name and volume.is_for(claim):
             return volume
         return volume if volume.suits(claim) and (claim.volume_name or volume.claim) else None
 
-    def _smallest_free(self, claim: Claim) -> Volume | None:
+    def _smallest_free(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
         keys = self._free[claim.class_name or ""]
-        volumes = filter(None, (self._cluster.get(Volume, key) for key in keys))
+        volumes = filter(None, (self._cluster.get(PersistentVolume, key) for key in keys))
         suitable = (volume for volume in volumes if volume.suits(claim))
         return min(suitable, key=lambda each: (len(each.access_modes), each.size), default=None)
 
-    def _gets_provisioned(self, claim: Claim, of_class: StorageClass | None) -> bool:
+    def _gets_provisioned(
+        self, claim: PersistentVolumeClaim, of_class: StorageClass | None
+    ) -> bool:
         if of_class:
             return bool(
                 of_class.driver and (claim.selected_node or not of_class.waits_for_consumer)
@@ -122,7 +126,7 @@ class Volumes:
         self._cluster.note(Note("assumed", f"{why} are taken as provisioned, for any node."))
         return True
 
-    def _bind(self, claim: Claim, volume: Volume) -> None:
+    def _bind(self, claim: PersistentVolumeClaim, volume: PersistentVolume) -> None:
         cluster, bound = self._cluster, {"phase": "Bound"}
         self._free[volume.class_name].pop(volume.key, None)
         reference = {"claimRef": claim_reference(claim)}
@@ -135,9 +139,9 @@ class Volumes:
         }
         cluster.patch(cluster.stored(claim), patch)
 
-    def _reclaim(self, claim: Claim) -> None:
+    def _reclaim(self, claim: PersistentVolumeClaim) -> None:
         cluster = self._cluster
-        volume = cluster.get(Volume, ("", claim.volume_name))
+        volume = cluster.get(PersistentVolume, ("", claim.volume_name))
         if volume and volume.is_for(claim):
             stored = cluster.stored(volume)
             if dig(stored.document(), "spec", "persistentVolumeReclaimPolicy") == "Delete":
@@ -152,7 +156,7 @@ def claim_from(template: Json | None, namespace: str, name: str, metadata: Json)
     given = {field: value for field, value in (marks | metadata).items() if value}
     return {
         "apiVersion": "v1",
-        "kind": Claim.kind.name,
+        "kind": PersistentVolumeClaim.kind.name,
         "metadata": {"name": name, "namespace": namespace} | given,
         "spec": dig(template, "spec") or {},
         "status": {"phase": "Pending"},

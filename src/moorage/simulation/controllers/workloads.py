@@ -15,7 +15,7 @@ from moorage.api.errors import FieldError
 from moorage.api.meta.objects import Object
 from moorage.simulation.apiserver.admission import Admission
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.adoption import Adoption
 from moorage.simulation.controllers.changes import Changes
 from moorage.simulation.controllers.daemon_sets import cover_nodes
@@ -74,7 +74,7 @@ class Workloads:
                     except FieldError as error:
                         raise stored.refuse(error.under("spec.template")) from None
 
-    def new_maker(self, workload: Stored) -> PodMaker:
+    def new_maker(self, workload: StoredObject) -> PodMaker:
         return PodMaker(self._cluster, workload, self._admission, self._sidecars)
 
     def _woken_by_pods(self, changes: Changes) -> dict[Reference, None]:
@@ -122,7 +122,7 @@ class Workloads:
                 due[Reference(of.kind.group, of.kind.name, record.namespace, stem)] = None
         return due
 
-    def _maker(self, stored: Stored) -> PodMaker:
+    def _maker(self, stored: StoredObject) -> PodMaker:
         reference = Reference.to(stored.record)
         maker = self._makers.get(reference)
         if maker is None or maker.workload is not stored.workload:

@@ -12,7 +12,7 @@ from moorage.api.meta.objects import OwnerReference
 from moorage.api.meta.wire import decode
 from moorage.simulation.apiserver.admission import SYSTEM_CLASSES
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.json_values import branch, merge_patch, to_raw
 from moorage.simulation.karmada.bindings import DETECTED_FIELDS, binding_for, binding_name
 from moorage.simulation.karmada.matching import Policies
@@ -22,7 +22,7 @@ from moorage.simulation.reading import read_metadata
 _UNCLAIMED: Json = dict.fromkeys(CLAIM_ANNOTATIONS)
 
 
-def source_of(hub: Cluster, binding: Binding) -> Stored | None:
+def source_of(hub: Cluster, binding: Binding) -> StoredObject | None:
     """The object that a binding is for, if it is in the input."""
     resource = binding.resource
     group = resource.api_version.rpartition("/")[0]
@@ -49,13 +49,13 @@ def detect(hub: Cluster) -> None:
                 _offer(hub, stored, api_version, policies)
 
 
-def _is_workload(hub: Cluster, owner: OwnerReference, of: Stored) -> bool:
+def _is_workload(hub: Cluster, owner: OwnerReference, of: StoredObject) -> bool:
     """What a workload has made goes where the workload goes."""
     found = hub.find(hub.kinds.resolve(owner, of.record.namespace))
     return found is not None and found.workload is not None
 
 
-def _offer(hub: Cluster, stored: Stored, api_version: str, policies: Policies) -> None:
+def _offer(hub: Cluster, stored: StoredObject, api_version: str, policies: Policies) -> None:
     record = stored.record
     if (stored.source.api_version if stored.source else record.kind.api_version) != api_version:
         return
@@ -75,7 +75,7 @@ def _offer(hub: Cluster, stored: Stored, api_version: str, policies: Policies) -
         _create(hub, stored, wanted)
 
 
-def _keep_off_the_hub(hub: Cluster, stored: Stored) -> None:
+def _keep_off_the_hub(hub: Cluster, stored: StoredObject) -> None:
     if stored.workload and not stored.is_propagated:
         stored.is_propagated = True
         for each in hub.ownership.dependents(Reference.to(stored.record)) + hub.strays(stored):
@@ -96,16 +96,16 @@ def _priority(hub: Cluster, policy: Policy) -> int:
     return found.value if found else 0
 
 
-def _create(hub: Cluster, source: Stored, document: Json) -> None:
+def _create(hub: Cluster, source: StoredObject, document: Json) -> None:
     """It is as old as its object, since Karmada would have made it then."""
     record, raw = source.record, to_raw(document)
     parsed = parse_binding(raw, record.namespace)
     binding = replace(parsed, uid=hub.identities.new_uid(), created=record.created)
     owner = OwnerReference(record.kind.api_version, record.kind.name, record.name, record.uid, True)
-    hub.insert(Stored(binding, raw, parsed, (owner,), source.rank))
+    hub.insert(StoredObject(binding, raw, parsed, (owner,), source.rank))
 
 
-def _refresh(hub: Cluster, existing: Stored, wanted: Json) -> None:
+def _refresh(hub: Cluster, existing: StoredObject, wanted: Json) -> None:
     before, wanted = existing.document(), decode(to_raw(wanted), Json)
     claim = _UNCLAIMED | wanted["metadata"]["annotations"]
     after = merge_patch(before, {"metadata": {"annotations": claim}, "spec": {}})

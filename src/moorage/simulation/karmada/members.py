@@ -6,10 +6,10 @@ from moorage.api.karmada.bindings import Binding
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Key
 from moorage.engine import Settings
-from moorage.engine.member_estimator import Member
+from moorage.engine.member_estimator import AccurateEstimator
 from moorage.fleet.models import model_pod
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import Stored
+from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.apiserver.validation import check_replicas
 from moorage.simulation.json_values import dig, merge_patch
@@ -23,7 +23,7 @@ class PlannedMember:
     def __init__(self, name: str, cluster: Cluster, hub: Cluster, settings: Settings) -> None:
         self.name, self.cluster, self._hub = name, cluster, hub
         self.simulation = Simulation(cluster, settings)
-        self.gauge = Member(self.simulation.engine, self._model_of)
+        self.gauge = AccurateEstimator(self.simulation.engine, self._model_of)
         self._watched = 0
         self._models: dict[Key, Pod] = {}
 
@@ -57,7 +57,7 @@ class PlannedMember:
             if not (exists and is_leaving):
                 self.cluster.delete(copy)
 
-    def _apply(self, wanted: Json, copy: Stored | None) -> None:
+    def _apply(self, wanted: Json, copy: StoredObject | None) -> None:
         cluster = self.cluster
         if copy is None:
             cluster.create(wanted)
@@ -78,7 +78,7 @@ class PlannedMember:
             self._models[binding.key] = model_pod(self.cluster.parser.pods, binding, template)
         return self._models[binding.key]
 
-    def _admitted_template(self, source: Stored | None) -> Json | None:
+    def _admitted_template(self, source: StoredObject | None) -> Json | None:
         """With what this member's limit ranges, classes and sidecar injectors would add."""
         if not (source and source.workload and source.workload.spec.template):
             return None

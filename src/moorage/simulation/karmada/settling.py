@@ -11,7 +11,7 @@ from moorage.api.karmada.clusters import MEMBER, MemberCluster
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.times import format_time
 from moorage.engine import Settings
-from moorage.engine.hub import Hub
+from moorage.engine.hub import FleetScheduler
 from moorage.fleet.failover import lasting_evictions
 from moorage.fleet.patches import as_json
 from moorage.simulation.apiserver.store import Cluster
@@ -31,7 +31,7 @@ class FleetSimulation:
     def __init__(self, hub: Cluster, members: Mapping[str, Cluster], settings: Settings) -> None:
         self.cluster, self._settings = hub, settings
         self.local = Simulation(hub, settings)  # For what no policy selects.
-        self.hub = Hub(settings)
+        self.hub = FleetScheduler(settings)
         self.members = members
         self.planned: dict[str, PlannedMember] = {}
         self._watched = 0
