@@ -16,7 +16,7 @@ from moorage.kube.streams import identity_of
 _OUTAGE_PAUSE_SECONDS = 1
 _CHECK_SECONDS = 5
 # A failed guard gives one of these, but so do a missing subresource and an invalid patch.
-_PERHAPS_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
+_PERHAPS_CONFLICT = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
 class Writer:
@@ -61,7 +61,7 @@ class Writer:
         if isinstance(action, Create):
             if error.status == HTTPStatus.CONFLICT:
                 return Result.CONFLICT
-        elif error.status in _PERHAPS_OVERTAKEN and await self._has_moved_on(action):
+        elif error.status in _PERHAPS_CONFLICT and await self._has_moved_on(action):
             return Result.CONFLICT
         if isinstance(action, Evict) and error.status == HTTPStatus.TOO_MANY_REQUESTS:
             # This is how a disruption budget says no, and no reason to hold other writes back.

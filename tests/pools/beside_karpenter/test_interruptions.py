@@ -17,8 +17,8 @@ def in_conflict(story, write):
         story.store(write)
     else:
         story.state.patch(story.state.stored(write.target), {"metadata": {"labels": {"by": "x"}}})
-    assert story.store(write) is Result.OVERTAKEN
-    story.reply(write, Result.OVERTAKEN)
+    assert story.store(write) is Result.CONFLICT
+    story.reply(write, Result.CONFLICT)
 
 
 def lost_on_its_way(story, write):
