@@ -1,5 +1,6 @@
 """How an engine is told to behave."""
 
+import math
 from typing import Literal
 
 from msgspec import Struct
@@ -17,6 +18,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     scheduler_names: frozenset[str] | None = None
     # The least time between two rewrites of why a pod waits. With 0, reasons are always current.
     reason_refresh_seconds: float = 0
+    # How often every controller looks at everything again, in case a wake-up was missed. Plans and
+    # fault runs never do, so that a missed wake-up shows in them.
+    resync_seconds: float = math.inf
     # `karpenter` adds borrowing to a Karpenter that launches and disrupts; `full` does it all.
     provisioner: Literal["karpenter", "full"] | None = None
     pools: PoolPolicy = PoolPolicy()

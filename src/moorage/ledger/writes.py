@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections.abc import Callable, Hashable
 from itertools import count
 
 from moorage.api.actions import Action, Bind
@@ -30,6 +31,7 @@ class Writes:
         self._failures: dict[str, int] = {}
         self._timers: list[tuple[float, int, Action]] = []
         self._order = count()
+        self._waiters: dict[str, dict[Hashable, Callable[[], None]]] = {}
 
     def __len__(self) -> int:
         return len(self._in_flight)
@@ -51,6 +53,11 @@ class Writes:
 
     def can_write(self, uid: str) -> bool:
         return uid not in self._in_flight and uid not in self._backing_off
+
+    def when_writable(self, uid: str, waiter: Hashable, wake: Callable[[], None]) -> None:
+        """Call `wake` once the object has no write in flight or backing off, once for a waiter."""
+        self._waiters.setdefault(uid, {})[waiter] = wake
+        self._wake(uid)
 
     def awaits_grant(self, uid: str) -> bool:
         """Whether a reply is to come that says if this pod was bound into a reservation."""
@@ -81,6 +88,8 @@ class Writes:
             if self._failures:
                 self._outcome_unknown.discard(seen.uid)
                 self._failures.pop(seen.uid, None)
+            if self._waiters:
+                self._wake(seen.uid)
         return True
 
     def forget(self, uid: str) -> None:
@@ -88,6 +97,7 @@ class Writes:
         self._backing_off.pop(uid, None)
         self._failures.pop(uid, None)
         self._outcome_unknown.discard(uid)
+        self._wake(uid)
 
     def learn(self, outcome: Outcome, now: float) -> bool:
         """True if the write certainly did not land, so that its decision must be undone."""
@@ -123,4 +133,10 @@ class Writes:
             elif self._backing_off.get(uid) is action:
                 del self._backing_off[uid]
                 rested.append(action.target)
+                self._wake(uid)
         return rested
+
+    def _wake(self, uid: str) -> None:
+        if uid in self._waiters and self.can_write(uid):
+            for wake in self._waiters.pop(uid).values():
+                wake()
