@@ -7,7 +7,7 @@ from moorage.files import dump_answer
 from moorage.questions.explain import explain as find_out
 from moorage.questions.fit import fit as count
 from moorage.questions.planning import Request, make_plan
-from tests.support.builders import manifest
+from tests.support.clouds import PLAIN_NODE_CLASS, catalog, machine, pool
 
 NOW = "2026-01-01T00:00:00Z"
 
@@ -30,24 +30,9 @@ def fit(subject, *objects, **options):
 
 def on_sale(*sizes, zones="ab", limits=None, **spec):
     """A catalog with a type for each number of CPUs, at 0.1 a CPU, and a pool that buys from it."""
-    types = [
-        {
-            "name": f"size-{cpu}",
-            "capacity": {"cpu": str(cpu), "memory": f"{4 * cpu}Gi", "pods": "30"},
-            "offerings": [
-                {"zone": zone, "capacityType": "on-demand", "price": cpu / 10} for zone in zones
-            ],
-        }
-        for cpu in sizes
-    ]
-    node_class = {"group": "example.com", "kind": "NodeClass", "name": "default"}
-    template = {"spec": {"nodeClassRef": node_class, "requirements": [], **spec}}
-    return [
-        manifest("moorage.dev/v1alpha1", "InstanceCatalog", "all", spec={"instanceTypes": types}),
-        manifest(
-            "karpenter.sh/v1", "NodePool", "main", spec={"template": template, "limits": limits}
-        ),
-    ]
+    machines = (machine(f"size-{cpu}", cpu, cpu / 10, zones=zones) for cpu in sizes)
+    main = pool("main", template=PLAIN_NODE_CLASS | spec, limits=limits)
+    return [catalog(*machines, name="all"), main]
 
 
 def _as_json(answer):

@@ -13,6 +13,10 @@ CAPACITY_TYPE = "karpenter.sh/capacity-type"
 FAMILY = "karpenter.k8s.aws/instance-family"
 DO_NOT_DISRUPT = {"karpenter.sh/do-not-disrupt": "true"}
 KEPT = {"consolidateAfter": "Never"}
+# For a pool's `template`, where no cloud provider's labels are wanted.
+PLAIN_NODE_CLASS = {
+    "nodeClassRef": {"group": "example.com", "kind": "NodeClass", "name": "default"}
+}
 
 
 def machine(name, cpu, price, *, memory=None, zones="a", spot=None, reserved=None, **more):
@@ -29,10 +33,9 @@ def machine(name, cpu, price, *, memory=None, zones="a", spot=None, reserved=Non
     }
 
 
-def catalog(*machines):
-    return manifest(
-        "moorage.dev/v1alpha1", "InstanceCatalog", "cloud", spec={"instanceTypes": list(machines)}
-    )
+def catalog(*machines, name="cloud"):
+    spec = {"instanceTypes": list(machines)}
+    return manifest("moorage.dev/v1alpha1", "InstanceCatalog", name, spec=spec)
 
 
 def pool(name="general", *, only=None, requirements=(), labels=None, template=None, **spec):

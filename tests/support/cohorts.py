@@ -1,6 +1,7 @@
 """A small cloud, and pools that share quota in it. Quotas are in CPUs."""
 
-from tests.support.builders import manifest, pod
+from tests.support.builders import pod
+from tests.support.clouds import PLAIN_NODE_CLASS, catalog, cohort, machine, pool
 
 FAMILY = "example.com/family"
 # The CPUs and hourly price of each instance type, whose first letter is its family.
@@ -13,41 +14,26 @@ def capacity_of(instance_type):
 
 
 def small_catalog():
-    types = [
-        {
-            "name": name,
-            "labels": {FAMILY: name[0]},
-            "capacity": capacity_of(name),
-            "offerings": [{"zone": "a", "capacityType": "on-demand", "price": price}],
-        }
-        for name, (_, price) in TYPES.items()
-    ]
-    spec = {"instanceTypes": types}
-    return manifest("moorage.dev/v1alpha1", "InstanceCatalog", "small", spec=spec)
+    machines = (
+        machine(name, cpu, price, resources=capacity_of(name), labels={FAMILY: name[0]})
+        for name, (cpu, price) in TYPES.items()
+    )
+    return catalog(*machines, name="small")
 
 
 def team_pool(name, cpu, *, family=None, consolidate_after="Never", **limits):
     """Its nodes are labelled `team: NAME`."""
-    requirements = [{"key": FAMILY, "operator": "In", "values": [family]}] if family else []
-    spec = {
-        "template": {
-            "metadata": {"labels": {"team": name}},
-            "spec": {
-                "nodeClassRef": {"group": "example.com", "kind": "NodeClass", "name": "default"},
-                "requirements": requirements,
-                "expireAfter": "Never",
-            },
-        },
-        "limits": {"cpu": str(cpu), **limits},
-        "disruption": {"consolidateAfter": consolidate_after, "budgets": [{"nodes": "100%"}]},
-    }
-    return manifest("karpenter.sh/v1", "NodePool", name, spec=spec)
+    return pool(
+        name,
+        only={FAMILY: [family]} if family else None,
+        labels={"team": name},
+        template=PLAIN_NODE_CLASS | {"expireAfter": "Never"},
+        limits={"cpu": str(cpu), **limits},
+        disruption={"consolidateAfter": consolidate_after, "budgets": [{"nodes": "100%"}]},
+    )
 
 
-def cohort_of(*members, **spec):
-    """A member is a pool's name, or a dict."""
-    members = [{"nodePool": each} if isinstance(each, str) else each for each in members]
-    return manifest("moorage.dev/v1alpha1", "Cohort", "shared", spec={"members": members, **spec})
+cohort_of = cohort
 
 
 def team_pod(name, team, cpu=4, **rest):

@@ -3,7 +3,8 @@
 from moorage.questions.diff import make_diff
 from moorage.questions.diff.difference import Pair
 from moorage.questions.planning import Request, make_plan
-from tests.support.builders import manifest
+from tests.support.builders import patched
+from tests.support.clouds import PLAIN_NODE_CLASS, TYPE, catalog, machine, pool
 
 NOW = "2026-01-01T00:00:00Z"
 
@@ -20,22 +21,10 @@ def dump(*objects):
 
 def market(**prices):
     """Instance types of 4 CPUs each."""
-    types = [
-        {
-            "name": name,
-            "capacity": {"cpu": "4", "memory": "16Gi", "pods": "50"},
-            "offerings": [{"zone": "a", "capacityType": "on-demand", "price": price}],
-        }
-        for name, price in prices.items()
-    ]
-    return manifest("moorage.dev/v1alpha1", "InstanceCatalog", "all", spec={"instanceTypes": types})
+    machines = (machine(name, 4, price, resources={"pods": "50"}) for name, price in prices.items())
+    return catalog(*machines, name="all")
 
 
 def pool_of(*types, name="main", metadata=None, **spec):
-    allowed = {"key": "node.kubernetes.io/instance-type", "operator": "In", "values": list(types)}
-    machine = {
-        "nodeClassRef": {"group": "example.com", "kind": "NodeClass", "name": "default"},
-        "requirements": [allowed],
-    }
-    template = {"metadata": metadata, "spec": machine}
-    return manifest("karpenter.sh/v1", "NodePool", name, spec={"template": template, **spec})
+    built = pool(name, only={TYPE: types}, template=PLAIN_NODE_CLASS, **spec)
+    return patched(built, spec={"template": {"metadata": metadata}})
