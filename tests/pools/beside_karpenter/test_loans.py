@@ -155,6 +155,22 @@ def test_the_lender_is_raised_only_once_the_borrowers_lower_limit_is_seen(teams)
     assert teams.steps() == ["limit committed to 8"]
 
 
+def test_the_lender_is_not_raised_while_a_credit_may_still_land(teams):
+    teams.add(our_pod("web", "general"))
+    teams.run()
+    (claim,) = teams.our_claims()
+    teams.launch(claim)
+    credit = teams.run(until="limit general to 8")
+    teams.delete("web")
+    teams.terminate(claim)
+    teams.run(30)
+    assert teams.limits() == {"committed": 4, "general": 4}
+
+    teams.serve(credit)
+    teams.run()
+    assert teams.limits() == {"committed": 8, "general": 4}
+
+
 def test_a_loan_ends_when_the_borrowers_own_node_goes(teams):
     node = teams.borrow("web")
     teams.terminate(teams.node_of("own"))
