@@ -14,7 +14,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from moorage.api.meta.documents import Json
-from moorage.kube import Client, load_connection
+from moorage.kube.client.kubeconfig import load_connection
+from moorage.kube.client.rest import Client
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.supervisor import Process
 

@@ -23,7 +23,10 @@ from moorage.api.events import Deleted, Result
 from moorage.api.kinds import ObjectParser
 from moorage.api.koordinator.annotations import ALLOCATED, Allocation
 from moorage.api.meta.objects import Kind
-from moorage.kube import ApiError, Client, Watch, kubeconfig, load_connection, streams
+from moorage.kube.client import kubeconfig, list_watch
+from moorage.kube.client.kubeconfig import load_connection
+from moorage.kube.client.rest import ApiError, Client
+from moorage.kube.informer import Watch
 from moorage.kube.writer import Writer
 from tests.support.live import NAMESPACE, LiveCluster
 from tests.support.replicas import NODES, PODS, add, condition, node, pod, read_pod, remove_pod
@@ -170,8 +173,8 @@ def test_a_server_that_is_not_trusted_is_sent_nothing(cluster):
 
 
 def test_a_watch_pages_through_a_list_and_resumes_without_another(cluster, monkeypatch):
-    monkeypatch.setattr(streams, "_PAGE_SIZE", 2)
-    monkeypatch.setattr(streams, "_WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr(list_watch, "_PAGE_SIZE", 2)
+    monkeypatch.setattr(list_watch, "_WATCH_SECONDS", (1, 1))
     add(cluster, *(node(f"n{index}") for index in range(5)))
     parsed, events = [], []
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from moorage.kube import endpoints, logs
+from moorage.kube import logs, server
 from moorage.sandbox.supervisor import LOOPBACK, Supervisor, free_port
 from tests.support.live import MOORAGE, eventually
 from tests.support.replicas import fetch, logged
@@ -65,11 +65,11 @@ def test_without_an_api_server_it_is_alive_but_not_ready_and_still_stops(kubecon
 
 def test_a_taken_port_is_an_error_only_if_it_was_asked_for(monkeypatch):
     with socket.create_server((LOOPBACK, 0)) as taken:
-        monkeypatch.setattr(endpoints, "DEFAULT_ADDRESS", taken.getsockname())
-        with endpoints.open_listener(None) as other:
+        monkeypatch.setattr(server, "DEFAULT_ADDRESS", taken.getsockname())
+        with server.open_listener(None) as other:
             assert other.getsockname()[0] == LOOPBACK
-        with pytest.raises(endpoints.MoorageError, match="change --listen"):
-            endpoints.open_listener(taken.getsockname())
+        with pytest.raises(server.MoorageError, match="change --listen"):
+            server.open_listener(taken.getsockname())
 
 
 def test_text_from_the_cluster_cannot_forge_a_log_line():

@@ -14,11 +14,13 @@ from moorage.api.actions import Bind, Delete
 from moorage.api.core.node import Node, parse_node
 from moorage.api.core.pod import Pod
 from moorage.api.events import Deleted, Result
-from moorage.kube import Client, Connection, Watch, recorder
-from moorage.kube.credentials import from_files
-from moorage.kube.notices import FAILED_SCHEDULING, Notice
-from moorage.kube.recorder import Recorder, Repeats
-from moorage.kube.streams import Identity
+from moorage.kube import events
+from moorage.kube.client.connection import Connection
+from moorage.kube.client.credentials import from_files
+from moorage.kube.client.list_watch import Identity
+from moorage.kube.client.rest import Client
+from moorage.kube.events import FAILED_SCHEDULING, Notice, Recorder, Repeats
+from moorage.kube.informer import Watch
 from moorage.kube.writer import Writer
 
 BIND = Bind(Pod("p", "default", "u", "1", shape=None), "n1")
@@ -163,7 +165,7 @@ def test_a_watch_resumes_from_bookmarks_and_lists_again_when_it_cannot():
 
 
 def test_events_wait_for_other_writes_but_not_without_bound(monkeypatch):
-    monkeypatch.setattr(recorder, "_CAPACITY", 10)
+    monkeypatch.setattr(events, "_CAPACITY", 10)
     notes, busy = [], [True]
 
     async def answer(request):

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from moorage.api.errors import InputError
-from moorage.kube import load_connection
-from moorage.kube.credentials import CredentialError
+from moorage.kube.client.credentials import CredentialError
+from moorage.kube.client.kubeconfig import load_connection
 
 
 def config(name="a", cluster=None, user=None):

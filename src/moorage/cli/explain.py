@@ -1,7 +1,7 @@
 """`moorage explain`."""
 
-from moorage.cli.asking import Format, SubjectArgument, answer
-from moorage.cli.inputs import Consolidate, Inputs, Paths, takes_inputs
+from moorage.cli.flags import Consolidate, Inputs, Paths, takes_inputs
+from moorage.cli.output import Format, SubjectArgument, answer
 from moorage.report.progress import ProgressBar
 
 

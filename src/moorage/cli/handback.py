@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from moorage.cli.cluster_flags import Context, Kubeconfig
+from moorage.cli.flags import Context, Kubeconfig
 
 
 def handback(
@@ -21,8 +21,8 @@ def handback(
     Example:
       helm uninstall moorage --namespace moorage-system --wait && moorage handback
     """
-    from moorage.kube import load_connection
-    from moorage.kube.handing_back import hand_back
+    from moorage.kube.client.kubeconfig import load_connection
+    from moorage.kube.handback import hand_back
 
     changes: list[str] = []
 

@@ -2,13 +2,32 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Annotated, Literal, NoReturn, TypeVar
+
+import typer
 
 from moorage.api.errors import MoorageError
+from moorage.api.meta.documents import Note
+from moorage.report.messages import show_notes
+from moorage.report.screen import Screen
 
 DOES_NOT_FIT = 1
+
+
+T = TypeVar("T")
+
+SubjectArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="SUBJECT",
+        help="Kind/name or Kind/namespace/name. Put MEMBER: before one in a member of a fleet.",
+    ),
+]
+Format = Annotated[
+    Literal["table", "json"], typer.Option("--output", "-o", help="For a person, or a program.")
+]
 
 
 def write(chunks: Iterable[bytes]) -> None:
@@ -47,3 +66,14 @@ def _is_page(file: Path) -> bool:
 def leave(status: int) -> NoReturn:
     """Exit at once. All output has been flushed, and a large plan is slow to free."""
     os._exit(status)
+
+
+def answer(
+    found: T, draw: Callable[[T, Screen], str], notes: Sequence[Note], output: str
+) -> NoReturn:
+    from moorage.files import dump_answer
+
+    screen = Screen.of(sys.stdout)
+    write(dump_answer(found) if output == "json" else [draw(found, screen).encode(screen.encoding)])
+    show_notes(notes, after_gap=True)
+    leave(0)

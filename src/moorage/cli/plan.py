@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from moorage.api.errors import InputError
-from moorage.cli.inputs import Consolidate, Inputs, Paths, takes_inputs
+from moorage.cli.flags import Consolidate, Inputs, Paths, takes_inputs
 from moorage.cli.output import DOES_NOT_FIT, leave, save_page, write
 from moorage.report.messages import show_notes
 from moorage.report.progress import ProgressBar

@@ -12,9 +12,11 @@ import typer
 
 from moorage.api.errors import InputError
 from moorage.api.meta.wire import shown
-from moorage.cli.cluster_flags import Context, Kubeconfig
-from moorage.kube import Connection, Options, load_connection, logs, run_scheduler
-from moorage.kube.endpoints import DEFAULT_ADDRESS, Address
+from moorage.cli.flags import Context, Kubeconfig
+from moorage.kube import logs
+from moorage.kube.client.connection import Connection
+from moorage.kube.client.kubeconfig import load_connection
+from moorage.kube.server import DEFAULT_ADDRESS, Address, Options, run_scheduler
 
 _LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _LONGEST_NAME = 63

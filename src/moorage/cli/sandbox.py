@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from moorage.cli.inputs import parse_members
+from moorage.cli.flags import parse_members
 from moorage.cli.output import write
 from moorage.files import Reading, read
 from moorage.report.messages import show_notes

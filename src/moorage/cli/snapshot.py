@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from moorage.api.meta.documents import Note
-from moorage.cli.cluster_flags import Context, Kubeconfig
+from moorage.cli.flags import Context, Kubeconfig
 from moorage.cli.output import write
 from moorage.report.messages import show_notes
 from moorage.report.progress import ProgressBar
@@ -30,7 +30,7 @@ def snapshot(
       moorage snapshot > cluster.json && moorage plan cluster.json change.yaml
     """
     from moorage.files import dump_json, dump_yaml
-    from moorage.kube import load_connection
+    from moorage.kube.client.kubeconfig import load_connection
     from moorage.questions.snapshot import take_snapshot
 
     connection = load_connection(kubeconfig, context)

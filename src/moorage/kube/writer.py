@@ -3,15 +3,34 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from http import HTTPStatus
+from typing import NamedTuple, assert_never
 
-from moorage.api.actions import Action, Bind, Create, Evict
-from moorage.api.events import Result
+from moorage.api.actions import (
+    Action,
+    Bind,
+    Create,
+    Delete,
+    Evict,
+    MarkUnschedulable,
+    Patch,
+    Preempt,
+)
+from moorage.api.events import Deleted, Event, Result
+from moorage.api.meta.documents import Json
+from moorage.api.meta.times import format_time
 from moorage.kube import logs
-from moorage.kube.client import JSON, METADATA_ONLY, ApiError, Client, path_of
-from moorage.kube.requests import describe, guard_of, requests_for
-from moorage.kube.streams import identity_of
+from moorage.kube.client.list_watch import identity_of
+from moorage.kube.client.rest import (
+    JSON,
+    MERGE_PATCH,
+    METADATA_ONLY,
+    STRATEGIC_PATCH,
+    ApiError,
+    Client,
+    path_of,
+)
 
 _OUTAGE_PAUSE_SECONDS = 1
 _CHECK_SECONDS = 5
@@ -88,3 +107,138 @@ class Writer:
             return True  # It is gone or, if there is no telling, the usual meaning holds.
         now = {"uid": stored.uid, "resourceVersion": stored.resource_version}
         return not guard_of(action).items() <= now.items()
+
+
+class Request(NamedTuple):
+    method: str
+    subresource: str
+    body: Json
+    content_type: str = JSON
+
+
+def guard_of(action: Action) -> Json:
+    """What the target must still be for the action to land."""
+    if isinstance(action, Preempt | Evict):
+        return {"uid": action.target.uid}
+    return {"uid": action.target.uid, "resourceVersion": action.target.version}
+
+
+def requests_for(action: Action, now: float) -> tuple[Request, ...]:
+    guard = guard_of(action)
+    match action:
+        case Bind():
+            return (_binding(action, guard),)
+        case MarkUnschedulable():
+            return (_pod_status(_refused(action, now), guard),)
+        case Preempt():
+            return _pod_status(_disrupted(action, now), guard), _deletion(guard)
+        case Patch(patch=patch):
+            body = patch | {"metadata": patch.get("metadata", {}) | guard}
+            return (Request("PATCH", "status" if action.status else "", body, MERGE_PATCH),)
+        case Delete():
+            return (_deletion(guard),)
+        case Create(document=document):
+            return (Request("POST", "", document),)
+        case Evict():
+            return (_eviction(action, guard),)
+        case _:
+            assert_never(action)
+
+
+def describe(action: Action) -> Json:
+    """An action as the fields of a log record."""
+    fields: Json = {"action": name_of(action), "object": str(action.target)}
+    match action:
+        case Bind(node=node, allocation=allocation):
+            fields |= {"node": node, "reservation": allocation and allocation.name}
+        case MarkUnschedulable(condition=condition):
+            fields |= {"why": condition.message, "nominated_node": action.nominated_node}
+        case Preempt():
+            fields |= {"node": action.target.node, "by": str(action.by)}
+        case Evict():
+            fields |= {"node": action.target.node}
+        case Patch():
+            fields |= {"patch": action.patch}
+        case Create(document=document):
+            fields |= {"spec": document.get("spec")}
+    return {name: value for name, value in fields.items() if value}
+
+
+def name_of(action: Action) -> str:
+    return type(action).__name__.lower()
+
+
+def _binding(action: Bind, guard: Json) -> Request:
+    metadata = {"name": action.target.name, "annotations": action.annotations(), **guard}
+    target = {"kind": "Node", "name": action.node}
+    body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
+    return Request("POST", "binding", body)
+
+
+def _refused(action: MarkUnschedulable, now: float) -> Json:
+    condition = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": action.condition.reason,
+        "message": action.condition.message,
+        "observedGeneration": action.target.generation or None,
+    }
+    if action.target.condition is None:
+        condition["lastTransitionTime"] = format_time(now)
+    return {"conditions": [condition], "nominatedNodeName": action.nominated_node or None}
+
+
+def _disrupted(action: Preempt, now: float) -> Json:
+    condition = {
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": "PreemptionByScheduler",
+        "message": f"{action.by.shape.needs.scheduler}: making room for a pod of higher priority",
+        "observedGeneration": action.target.generation or None,
+        "lastTransitionTime": format_time(now),
+    }
+    return {"conditions": [condition]}
+
+
+def _pod_status(status: Json, guard: Json) -> Request:
+    # A strategic patch merges conditions by their type, and so leaves the others alone.
+    return Request("PATCH", "status", {"metadata": guard, "status": status}, STRATEGIC_PATCH)
+
+
+def _eviction(action: Evict, guard: Json) -> Request:
+    metadata = {"name": action.target.name, "namespace": action.target.namespace}
+    body: Json = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata}
+    return Request("POST", "eviction", body | {"deleteOptions": {"preconditions": guard}})
+
+
+def _deletion(guard: Json) -> Request:
+    return Request("DELETE", "", {"preconditions": guard})
+
+
+class DryRun:
+    """The engine decides anew whenever an object changes, but each decision is logged once."""
+
+    def __init__(self) -> None:
+        self._said: dict[str, set[str]] = {}  # By uid.
+
+    def log(self, action: Action) -> Result:
+        said = self._said.setdefault(action.target.uid, set())
+        if (gist := _gist(action)) not in said:
+            said.add(gist)
+            logs.info("would write", **describe(action))
+        return Result.DONE
+
+    def observe(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if isinstance(event, Deleted):
+                self._said.pop(event.last.uid, None)
+
+
+def _gist(action: Action) -> str:
+    """What else an action says holds times and counts, which may change without end."""
+    match action:
+        case MarkUnschedulable(nominated_node=node):
+            return f"refuse {node}"
+        case Patch(patch={"spec": spec}):
+            return f"patch {spec | {'gracefulEvictionTasks': None}}"
+    return name_of(action)

@@ -15,9 +15,9 @@ from moorage.api.core.workloads import WORKLOADS, Deployment, Rollout
 from moorage.api.errors import MoorageError
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind
-from moorage.kube import ApiError, Client, Connection, list_pages
-from moorage.kube.client import decode_reply
-from moorage.kube.streams import is_absent
+from moorage.kube.client.connection import Connection
+from moorage.kube.client.list_watch import is_absent, list_pages
+from moorage.kube.client.rest import ApiError, Client, decode_reply
 from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.json_values import branch, dig
 from moorage.simulation.kinds import planned_kinds

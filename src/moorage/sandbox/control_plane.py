@@ -8,19 +8,24 @@ import json
 import secrets
 import subprocess
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from moorage.sandbox.binaries import find_binary
 from moorage.sandbox.client import Client
-from moorage.sandbox.errors import SandboxError
-from moorage.sandbox.keys import generate_keys
+from moorage.sandbox.errors import SandboxError, missing_extra
 from moorage.sandbox.supervisor import LOOPBACK, Supervisor, free_port
 
 # etcd asks for no credentials, so it listens on sockets in the private folder and on no port.
 # It wants them named like HOST:PORT, and they are relative to the working directory.
 _ETCD_SOCKET = "etcd:0"
 _ETCD_PEER_SOCKET = "etcd-peer:0"
+_VALIDITY = timedelta(days=365)
+_CLOCK_SLACK = timedelta(hours=1)
+
+
 _CONTEXT = "sandbox.moorage.dev"  # No member can have this name.
 _TOKEN_SECONDS = 86_400
 _UNTHROTTLED = 100_000
@@ -199,3 +204,40 @@ class ControlPlane:
         controllers = self.supervisor.spawn("kube-controller-manager", command)
         first_work = "/api/v1/namespaces/kube-public/serviceaccounts/default"
         controllers.wait_until(lambda: self.client.serves(first_work))
+
+
+class Keys(NamedTuple):
+    """All in PEM. The certificate is its own authority."""
+
+    certificate: bytes
+    serving_key: bytes
+    token_signing_key: bytes
+
+
+def generate_keys(address: str) -> Keys:
+    try:
+        from cryptography import x509
+        from cryptography.hazmat.primitives import hashes, serialization
+        from cryptography.hazmat.primitives.asymmetric import ec
+    except ImportError:
+        raise missing_extra("cryptography") from None
+
+    serving, signing = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    name = x509.Name.from_rfc4514_string("CN=moorage-sandbox")
+    now = datetime.now(UTC)
+    certificate = (
+        x509.CertificateBuilder()
+        .subject_name(name)
+        .issuer_name(name)
+        .public_key(serving.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - _CLOCK_SLACK)
+        .not_valid_after(now + _VALIDITY)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address(address))]), False)
+        .sign(serving, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    plain = (pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
+    return Keys(
+        certificate.public_bytes(pem), serving.private_bytes(*plain), signing.private_bytes(*plain)
+    )

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from moorage import simulation
+from moorage.api.core.storage import DEFAULT_CLASS
 from moorage.api.meta.documents import Document, Json, Note
-from moorage.sandbox import starter
+from moorage.api.meta.selectors import HOSTNAME, ZONE
 from moorage.sandbox.kubelets import FINISHED
+from moorage.sandbox.volumes import DRIVER
 from moorage.simulation.apiserver.stored import StoredObject
 
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
@@ -33,6 +35,37 @@ _ORDER = (
 _RANKS = {kind: rank for rank, kind in enumerate(_ORDER)}
 # The rest of the metadata is a server's record, or names objects by uids that they will not keep.
 _KEPT_METADATA = ("name", "namespace", "labels", "annotations")
+
+
+_DEFAULT_DESCRIPTION = "3 nodes of 8 CPUs and 32Gi in 3 zones"
+
+_DEFAULT_STORAGE_CLASS: Json = {
+    "apiVersion": "storage.k8s.io/v1",
+    "kind": "StorageClass",
+    "metadata": {"name": "standard", "annotations": {DEFAULT_CLASS: "true"}},
+    "provisioner": DRIVER,
+    "volumeBindingMode": "WaitForFirstConsumer",
+}
+
+_DEFAULT_NODES: tuple[Json, ...] = tuple(
+    {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": f"node-{letter}",
+            "labels": {
+                HOSTNAME: f"node-{letter}",
+                ZONE: f"zone-{letter}",
+                "kubernetes.io/arch": "amd64",
+                "kubernetes.io/os": "linux",
+            },
+        },
+        "status": {
+            "capacity": {"cpu": "8", "memory": "32Gi", "ephemeral-storage": "100Gi", "pods": "110"}
+        },
+    }
+    for letter in "abc"
+)
 
 
 class Manifest(NamedTuple):
@@ -96,10 +129,10 @@ def _missing_machines(kinds: set[tuple[str, str]], notes: list[Note]) -> list[Ma
     if _NODE in kinds:
         return []
     if _NODE_POOL in kinds:
-        return [] if _STORAGE_CLASS in kinds else [Manifest(starter.STORAGE_CLASS, "sandbox")]
-    added, text = list(starter.NODES), starter.DESCRIPTION
+        return [] if _STORAGE_CLASS in kinds else [Manifest(_DEFAULT_STORAGE_CLASS, "sandbox")]
+    added, text = list(_DEFAULT_NODES), _DEFAULT_DESCRIPTION
     if _STORAGE_CLASS not in kinds:
-        added.append(starter.STORAGE_CLASS)
+        added.append(_DEFAULT_STORAGE_CLASS)
         text += ", and a default storage class"
     notes.append(Note("assumed", f"{text}. To have others, give a file with Node objects."))
     return [Manifest(body, "sandbox") for body in added]

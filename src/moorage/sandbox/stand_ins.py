@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from moorage.api.meta.documents import Json
-from moorage.sandbox import cloud, kubelets, provisioner
+from moorage.sandbox import cloud, kubelets, volumes
 from moorage.sandbox.client import Client
 from moorage.sandbox.errors import SandboxError, carrying_on
 
@@ -16,8 +16,8 @@ Tend = Callable[[Client, Json], None]
 _PARTS: tuple[tuple[str, Tend], ...] = (
     ("/api/v1/nodes", kubelets.tend_node),
     ("/api/v1/pods", kubelets.tend_pod),
-    ("/api/v1/persistentvolumeclaims", provisioner.tend_claim),
-    (provisioner.VOLUMES, provisioner.tend_volume),
+    ("/api/v1/persistentvolumeclaims", volumes.tend_claim),
+    (volumes.VOLUMES, volumes.tend_volume),
     (cloud.CLAIMS, cloud.tend_claim),
     ("/api/v1/nodes", cloud.tend_node),
 )

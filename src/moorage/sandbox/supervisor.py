@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Self
 from urllib.request import ProxyHandler, build_opener
 
-from moorage.sandbox import janitor
+from moorage.sandbox import cleanup
 from moorage.sandbox.errors import SandboxError
 
 LOOPBACK = "127.0.0.1"
@@ -73,7 +73,7 @@ class Supervisor:
         self.directory = Path(tempfile.mkdtemp(prefix="moorage-sandbox-"))
         self._processes: dict[str, Process] = {}
         self._janitor = subprocess.Popen(
-            [sys.executable, "-I", "-S", janitor.__file__, self.directory],
+            [sys.executable, "-I", "-S", cleanup.__file__, self.directory],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

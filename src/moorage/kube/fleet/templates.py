@@ -12,9 +12,9 @@ from moorage.api.karmada.bindings import Binding
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind, Object
 from moorage.api.meta.wire import Wire, decode
-from moorage.kube.client import Client, decode_reply
-from moorage.kube.streams import Identity
-from moorage.kube.watch import Deliver, Watch
+from moorage.kube.client.list_watch import Identity
+from moorage.kube.client.rest import Client, decode_reply
+from moorage.kube.informer import Deliver, Watch
 
 KINDS = (Deployment.kind, StatefulSet.kind, ReplicaSet.kind, Job.kind)
 

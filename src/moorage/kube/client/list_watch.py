@@ -9,7 +9,7 @@ from msgspec import Raw, field
 
 from moorage.api.meta.objects import Key, Kind
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire
-from moorage.kube.client import ApiError, Client, decode_reply, path_of
+from moorage.kube.client.rest import ApiError, Client, decode_reply, path_of
 
 _PAGE_SIZE = 500
 # Watches are short because their end is the only sure sign that the connection is alive.

@@ -18,13 +18,13 @@ from moorage.api.meta.wire import decode
 from moorage.engine import Settings
 from moorage.engine.hub import FleetScheduler
 from moorage.kube import logs, metrics
-from moorage.kube.client import Client
-from moorage.kube.connection import Connection
+from moorage.kube.client.connection import Connection
+from moorage.kube.client.list_watch import identity_of
+from moorage.kube.client.rest import Client
+from moorage.kube.decoding import Report
 from moorage.kube.fleet.members import MemberLink
 from moorage.kube.fleet.templates import Templates
-from moorage.kube.lenient import Report
-from moorage.kube.streams import identity_of
-from moorage.kube.watch import Deliver, Watch
+from moorage.kube.informer import Deliver, Watch
 
 _CLUSTERS = metrics.gauge("clusters", "Clusters that the hub lists.")
 _BINDINGS = metrics.gauge("bindings", "ResourceBindings, of any scheduler.")

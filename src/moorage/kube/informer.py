@@ -12,8 +12,8 @@ from msgspec import Raw
 from moorage.api.events import Deleted, Event
 from moorage.api.meta.objects import Key, Kind, Object
 from moorage.kube import logs, metrics
-from moorage.kube.client import ApiError, Client, Status, decode_reply
-from moorage.kube.streams import Change, identity_of, is_absent, list_pages, watch_changes
+from moorage.kube.client.list_watch import Change, identity_of, is_absent, list_pages, watch_changes
+from moorage.kube.client.rest import ApiError, Client, Status, decode_reply
 
 _FIRST_BACKOFF_SECONDS = 0.1
 _LAST_BACKOFF_SECONDS = 5

@@ -1,22 +1,32 @@
 """The life of one replica: stand by, lead, and hand over."""
 
 import asyncio
-from collections.abc import Coroutine, Mapping
+import errno
+import socket
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from contextlib import asynccontextmanager
+from http import HTTPStatus
 from typing import Any, Literal, TypeVar
 
+from aiohttp import web
 from msgspec import Struct
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from moorage.api.errors import MoorageError
 from moorage.api.pool_policy import PoolPolicy
 from moorage.engine import Settings
 from moorage.kube import logs, metrics
-from moorage.kube.client import Client
-from moorage.kube.connection import Connection
-from moorage.kube.duties import ClusterDuty, Duty
-from moorage.kube.endpoints import Address, serving
-from moorage.kube.lease import LEASE_SECONDS, Lease, lease_name, new_identity
-from moorage.kube.term import Term
+from moorage.kube.client.connection import Connection
+from moorage.kube.client.rest import Client
+from moorage.kube.leader_election import LEASE_SECONDS, Lease, lease_name, new_identity
+from moorage.kube.run_loop import ClusterDuty, Duty, Term
 
 T = TypeVar("T")
+
+Address = tuple[str, int]
+
+DEFAULT_ADDRESS: Address = ("127.0.0.1", 10270)
+
 
 _REASON_REFRESH_SECONDS = 10
 # Karpenter's own periods: a burst of pods is packed together, and nodes are reviewed this often.
@@ -128,7 +138,7 @@ def _new_duty(options: Options) -> Duty:
         pools=_POOL_POLICY,
     )
     if options.fleet:
-        from moorage.kube.fleet import FleetDuty
+        from moorage.kube.fleet.controller import FleetDuty
 
         return FleetDuty(settings, options.members)
     return ClusterDuty(settings)
@@ -144,3 +154,48 @@ async def _first_of(*work: Coroutine[Any, Any, T]) -> T:
             task.cancel()
         await asyncio.wait(tasks)
     return done.pop().result()
+
+
+@asynccontextmanager
+async def serving(
+    address: Address | None, why_unready: Callable[[], str], refresh_metrics: Callable[[], None]
+) -> AsyncIterator[None]:
+    """Without an address it uses the default or, if that is taken, any free port on loopback."""
+
+    async def answer(request: web.BaseRequest) -> web.Response:
+        match request.path:
+            case "/healthz":  # That it answers shows that the one event loop still turns.
+                return web.Response(text="ok\n")
+            case "/readyz":
+                if problem := why_unready():
+                    return web.Response(text=f"{problem}\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
+                return web.Response(text="ok\n")
+            case "/metrics":
+                refresh_metrics()
+                body = generate_latest(metrics.REGISTRY)
+                return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+        return web.Response(text="Try /healthz, /readyz or /metrics\n", status=HTTPStatus.NOT_FOUND)
+
+    with open_listener(address) as listener:
+        runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=1)
+        await runner.setup()
+        try:
+            site = web.SockSite(runner, listener)
+            await site.start()
+            logs.info("serving health and metrics", url=site.name)
+            yield
+        finally:
+            await runner.cleanup()
+
+
+def open_listener(address: Address | None) -> socket.socket:
+    host, port = address or DEFAULT_ADDRESS
+    is_ipv6 = ":" in host or (not host and socket.has_dualstack_ipv6())
+    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, dualstack_ipv6=is_ipv6)
+    except (OSError, TypeError) as error:
+        if address is None and getattr(error, "errno", 0) == errno.EADDRINUSE:
+            logs.warning("the default port is taken; using a free one", port=port)
+            return open_listener((host, 0))
+        raise MoorageError(f"Cannot listen on {host}:{port}: {error}; change --listen") from None

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from moorage.kube.connection import Connection
+from moorage.kube.client.connection import Connection
 
 KEEP_ALIVE_SECONDS = 60  # The API server closes an idle connection after 90.
 _END_OF_LINE = b"\r\n"

@@ -9,7 +9,7 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 from msgspec import Struct
 from yarl import URL
 
-from moorage.kube.credentials import CredentialError, Source
+from moorage.kube.client.credentials import CredentialError, Source
 
 
 class Connection(Struct, frozen=True, kw_only=True):

@@ -16,9 +16,9 @@ from yarl import URL
 from moorage.api.errors import FieldError, InputError
 from moorage.api.meta.documents import Json
 from moorage.api.meta.wire import decode, shown
-from moorage.kube import credentials
-from moorage.kube.connection import Connection
-from moorage.kube.credentials import Pem, Plugin, Source, read_pem
+from moorage.kube.client import credentials
+from moorage.kube.client.connection import Connection
+from moorage.kube.client.credentials import Pem, Plugin, Source, read_pem
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _LARGEST_FILE = 16 * 2**20

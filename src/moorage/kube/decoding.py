@@ -19,7 +19,7 @@ from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind, Object
 from moorage.api.meta.wire import decode
-from moorage.kube.streams import Identity, identity_of
+from moorage.kube.client.list_watch import Identity, identity_of
 
 # Stored pods differ in the name of their token volume, so few are the same to the byte.
 _MEMO_BYTES = 2**18

@@ -18,7 +18,7 @@ from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind
 from moorage.api.meta.wire import Wire
 from moorage.kube import logs
-from moorage.kube.client import ApiError, Client, decode_reply, path_of, precise_time
+from moorage.kube.client.rest import ApiError, Client, decode_reply, path_of, precise_time
 
 LEASE_SECONDS = 15
 _MARGIN_SECONDS = 5

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -14,6 +15,18 @@ from moorage.api.errors import InputError
 
 if TYPE_CHECKING:
     from moorage.questions.planning import Request
+
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        help="By default $KUBECONFIG, then ~/.kube/config, then the pod's service account.",
+    ),
+]
+Context = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Use this context of the kubeconfig.")
+]
+
 
 Paths = Annotated[
     list[str],

@@ -18,9 +18,9 @@ from yarl import URL
 from moorage.api.errors import FieldError, MoorageError
 from moorage.api.meta.objects import Kind
 from moorage.api.meta.wire import Wire, decode
-from moorage.kube.connection import Connection
-from moorage.kube.credentials import Credential, CredentialError
-from moorage.kube.posts import KEEP_ALIVE_SECONDS, NotConnectedError, Poster, Reply
+from moorage.kube.client.connection import Connection
+from moorage.kube.client.credentials import Credential, CredentialError
+from moorage.kube.client.fast_post import KEEP_ALIVE_SECONDS, NotConnectedError, Poster, Reply
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")

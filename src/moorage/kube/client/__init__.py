@@ -1,0 +1,1 @@
+"""A small asynchronous Kubernetes client, which knows nothing about scheduling."""
