@@ -16,8 +16,8 @@ from measuring import Targets
 
 from moorage.api.meta.documents import Json
 from moorage.files import read
-from moorage.sandbox.client import Client
-from moorage.sandbox.fleet import Fleet, prepare_fleet, running_fleet
+from moorage.sandbox.client import BlockingClient
+from moorage.sandbox.fleet import RunningFleet, prepare_fleet, running_fleet
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "fleets-live" / "fleet.yaml"
 ROOM = {"east": 60, "west": 55}
@@ -28,7 +28,7 @@ BINDINGS = "/apis/work.karmada.io/v1alpha2/resourcebindings"
 DEPLOYMENT = "/apis/apps/v1/namespaces/default/deployments/checkout"
 
 
-def wait_for(client: Client, collection: str, is_done: Callable[[Json], bool]) -> None:
+def wait_for(client: BlockingClient, collection: str, is_done: Callable[[Json], bool]) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while time.monotonic() < deadline:
         if any(is_done(seen) for _, seen in client.watch(collection)):
@@ -36,7 +36,7 @@ def wait_for(client: Client, collection: str, is_done: Callable[[Json], bool]) -
     sys.exit(f"{collection} did not get there in {PATIENCE_SECONDS} s")
 
 
-def wait_for_binding(fleet: Fleet, wanted: int, assigned: int) -> None:
+def wait_for_binding(fleet: RunningFleet, wanted: int, assigned: int) -> None:
     def is_done(binding: Json) -> bool:
         spec = binding["spec"]
         shares = (each["replicas"] for each in spec.get("clusters", ()))
@@ -45,7 +45,7 @@ def wait_for_binding(fleet: Fleet, wanted: int, assigned: int) -> None:
     wait_for(fleet.hub.client, BINDINGS, is_done)
 
 
-def wait_for_pods(member: Client, count: int) -> None:
+def wait_for_pods(member: BlockingClient, count: int) -> None:
     bound = set()
 
     def is_done(pod: Json) -> bool:
@@ -56,7 +56,7 @@ def wait_for_pods(member: Client, count: int) -> None:
     wait_for(member, "/api/v1/pods", is_done)
 
 
-def one_round(fleet: Fleet, room: dict[str, int], name: str) -> tuple[float, float]:
+def one_round(fleet: RunningFleet, room: dict[str, int], name: str) -> tuple[float, float]:
     """Seconds until the replicas are assigned, and until they are bound."""
     wanted = sum(room.values()) + STEP
     fleet.hub.request("PATCH", DEPLOYMENT, {"spec": {"replicas": wanted}})

@@ -26,7 +26,7 @@ from moorage.api.meta.objects import Kind
 from moorage.kube.client import kubeconfig, list_watch
 from moorage.kube.client.kubeconfig import load_connection
 from moorage.kube.client.rest import ApiError, Client
-from moorage.kube.informer import Watch
+from moorage.kube.informer import Informer
 from moorage.kube.writer import Writer
 from tests.support.live import NAMESPACE, LiveCluster
 from tests.support.replicas import NODES, PODS, add, condition, node, pod, read_pod, remove_pod
@@ -183,7 +183,7 @@ def test_a_watch_pages_through_a_list_and_resumes_without_another(cluster, monke
         return parsed[-1]
 
     async def follow(client):
-        watch = Watch(client, Node.kind, parse, events.extend)
+        watch = Informer(client, Node.kind, parse, events.extend)
         running = asyncio.create_task(watch.run())
         await asyncio.sleep(1.5)
         await client.request("DELETE", f"{NODES}/n0")
@@ -205,7 +205,7 @@ def test_a_watch_pages_through_a_list_and_resumes_without_another(cluster, monke
 )
 def test_a_forbidden_api_counts_as_absent_only_if_it_is(cluster, caplog, kind, is_absent):
     async def first_verdict(client):
-        watch = Watch(client, kind, partial(ObjectParser().parse, kind), lambda _: None)
+        watch = Informer(client, kind, partial(ObjectParser().parse, kind), lambda _: None)
         running = asyncio.create_task(watch.run())
         while not (watch.current or "watch interrupted" in caplog.text):
             await asyncio.sleep(0.01)

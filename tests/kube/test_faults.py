@@ -17,10 +17,10 @@ from moorage.api.events import Deleted, Result
 from moorage.kube import events
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.credentials import from_files
-from moorage.kube.client.list_watch import Identity
+from moorage.kube.client.list_watch import ObjectIdentity
 from moorage.kube.client.rest import Client
-from moorage.kube.events import FAILED_SCHEDULING, Notice, Recorder, Repeats
-from moorage.kube.informer import Watch
+from moorage.kube.events import FAILED_SCHEDULING, EventDeduplicator, EventRecorder, KubeEvent
+from moorage.kube.informer import Informer
 from moorage.kube.writer import Writer
 
 BIND = Bind(Pod("p", "default", "u", "1", shape=None), "n1")
@@ -41,7 +41,7 @@ async def until(condition):
 
 
 def notice(note, name="n1"):
-    return Notice(FAILED_SCHEDULING, Node.kind, Identity(name, uid=name), note, "moorage")
+    return KubeEvent(FAILED_SCHEDULING, Node.kind, ObjectIdentity(name, uid=name), note, "moorage")
 
 
 @pytest.mark.parametrize("fault", ["500", "504", "reset", "silence"])
@@ -153,7 +153,7 @@ def test_a_watch_resumes_from_bookmarks_and_lists_again_when_it_cannot():
 
     async def story():
         async with client_of(answer) as client:
-            watch = Watch(client, Node.kind, lambda raw: parse_node(raw, ""), events.extend)
+            watch = Informer(client, Node.kind, lambda raw: parse_node(raw, ""), events.extend)
             running = asyncio.create_task(watch.run())
             await until(lambda: "9" in asked)
             running.cancel()
@@ -174,7 +174,7 @@ def test_events_wait_for_other_writes_but_not_without_bound(monkeypatch):
 
     async def story():
         async with client_of(answer) as client:
-            events = Recorder(client, "me", lambda: 10, lambda: bool(busy))
+            events = EventRecorder(client, "me", lambda: 10, lambda: bool(busy))
             running = asyncio.create_task(events.run())
             for number in range(20):
                 events.record(notice(str(number) * 2000))
@@ -190,7 +190,7 @@ def test_events_wait_for_other_writes_but_not_without_bound(monkeypatch):
 
 
 def test_an_objects_events_neither_repeat_nor_go_on_without_end():
-    repeats = Repeats()
+    repeats = EventDeduplicator()
     said = [note for note in "aabacdefgh" if repeats.is_news(notice(note))]
     assert said == list("abcde")
     assert repeats.is_news(notice("a", name="another"))

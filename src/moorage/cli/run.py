@@ -16,7 +16,7 @@ from moorage.cli.flags import Context, Kubeconfig
 from moorage.kube import logs
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.kubeconfig import load_connection
-from moorage.kube.server import DEFAULT_ADDRESS, Address, Options, run_scheduler
+from moorage.kube.server import DEFAULT_ADDRESS, Address, RunOptions, run_scheduler
 
 _LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _LONGEST_NAME = 63
@@ -86,7 +86,7 @@ def run(
         raise InputError("--provisioner does not go with --fleet; run it in each member instead")
     if member and not fleet:
         raise InputError("--member needs --fleet")
-    options = Options(
+    options = RunOptions(
         scheduler_names=tuple(dict.fromkeys(scheduler_name)),
         strategy=strategy,
         provisioner=provisioner,
@@ -103,7 +103,7 @@ def run(
     asyncio.run(_run_until_signalled(connection, options))
 
 
-async def _run_until_signalled(connection: Connection, options: Options) -> None:
+async def _run_until_signalled(connection: Connection, options: RunOptions) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     signals = (signal.SIGINT, signal.SIGTERM)
 

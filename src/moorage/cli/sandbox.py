@@ -18,7 +18,7 @@ from moorage.report.messages import show_notes
 from moorage.sandbox.binaries import find_binary
 from moorage.sandbox.cluster import SCHEDULER_NAMES, SCHEDULER_PROCESS, running_cluster
 from moorage.sandbox.control_plane import ControlPlane
-from moorage.sandbox.fleet import DOWN, MOST_MEMBERS, Fleet, prepare_fleet, running_fleet
+from moorage.sandbox.fleet import DOWN, MOST_MEMBERS, RunningFleet, prepare_fleet, running_fleet
 from moorage.sandbox.manifests import prepare
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def sandbox(
     """
     reading = read(paths) if paths else Reading([], [])
     notes = reading.notes
-    running: AbstractContextManager[Fleet | ControlPlane]
+    running: AbstractContextManager[RunningFleet | ControlPlane]
     if members or cluster:
         given = {name: read(files) for name, files in parse_members(cluster or []).items()}
         notes += (note for each in given.values() for note in each.notes)
@@ -84,8 +84,8 @@ def _show_log() -> None:
     logger.setLevel(logging.INFO)
 
 
-def _announce(started: Fleet | ControlPlane, kubectl: Path) -> None:
-    if isinstance(started, Fleet):
+def _announce(started: RunningFleet | ControlPlane, kubectl: Path) -> None:
+    if isinstance(started, RunningFleet):
         plane, kinds, more = started.hub, "clusters,resourcebindings", _about_members(started)
     else:
         plane, kinds, more = started, "nodes,reservations,pods", ""
@@ -103,7 +103,7 @@ Moorage schedules for {", ".join(SCHEDULER_NAMES)}. Ctrl-C deletes it all.
     write([os.fsencode(text)])
 
 
-def _about_members(fleet: Fleet) -> str:
+def _about_members(fleet: RunningFleet) -> str:
     first = next(iter(fleet.members))
     return f"""
 That is the hub. Each member is a context: {", ".join(fleet.members)}.

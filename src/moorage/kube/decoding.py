@@ -19,18 +19,18 @@ from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind, Object
 from moorage.api.meta.wire import decode
-from moorage.kube.client.list_watch import Identity, identity_of
+from moorage.kube.client.list_watch import ObjectIdentity, identity_of
 
 # Stored pods differ in the name of their token volume, so few are the same to the byte.
 _MEMO_BYTES = 2**18
 _WITH_UNSET_TIMES = (Pod.kind, Node.kind)
 _NOBODY = "moorage.dev/nobody"
 
-Report = Callable[[Kind, Identity, str], None]
+MalformedHandler = Callable[[Kind, ObjectIdentity, str], None]
 
 
 class LenientParser:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: MalformedHandler) -> None:
         self.pods = PodParser(_MEMO_BYTES)
         self._parser = ObjectParser(self.pods)
         self._report = report

@@ -15,7 +15,7 @@ from moorage.api.koordinator.reservation import AVAILABLE, FAILED, Reservation
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind, Object
 from moorage.kube import logs, metrics
-from moorage.kube.client.list_watch import Identity
+from moorage.kube.client.list_watch import ObjectIdentity
 from moorage.kube.client.rest import ApiError, Client, path_of, precise_time
 
 _SENDERS = 4
@@ -30,29 +30,29 @@ _LONGEST_NOTE_BYTES = 1024
 _KIND = Kind("events.k8s.io", "v1", "Event", "events", namespaced=True)
 
 
-class Topic(NamedTuple):
+class EventReason(NamedTuple):
     type: str
     reason: str
     action: str
 
 
-SCHEDULED = Topic("Normal", "Scheduled", "Binding")
-FAILED_SCHEDULING = Topic("Warning", "FailedScheduling", "Scheduling")
-PREEMPTED = Topic("Normal", "Preempted", "Preempting")
-EVICTED = Topic("Normal", "Evicted", "Draining")
-RESERVATION_FAILED = Topic("Warning", "Failed", "Expiring")
-MALFORMED = Topic("Warning", "Malformed", "Reading")
+SCHEDULED = EventReason("Normal", "Scheduled", "Binding")
+FAILED_SCHEDULING = EventReason("Warning", "FailedScheduling", "Scheduling")
+PREEMPTED = EventReason("Normal", "Preempted", "Preempting")
+EVICTED = EventReason("Normal", "Evicted", "Draining")
+RESERVATION_FAILED = EventReason("Warning", "Failed", "Expiring")
+MALFORMED = EventReason("Warning", "Malformed", "Reading")
 
 
-class Notice(NamedTuple):
-    topic: Topic
+class KubeEvent(NamedTuple):
+    topic: EventReason
     kind: Kind
-    about: Identity
+    about: ObjectIdentity
     note: str
     scheduler: str
 
 
-def notice_of(action: Action) -> Notice | None:
+def event_for(action: Action) -> KubeEvent | None:
     """The Event that follows once the action has landed."""
     match action:
         case Bind(target=pod, node=node):
@@ -71,7 +71,7 @@ def notice_of(action: Action) -> Notice | None:
     return None
 
 
-def _reservation_notice(reservation: Reservation, action: Patch) -> Notice | None:
+def _reservation_notice(reservation: Reservation, action: Patch) -> KubeEvent | None:
     status, scheduler = action.patch.get("status", {}), reservation.shape.needs.scheduler
     phase, node = status.get("phase") or reservation.phase, status.get("nodeName")
     if phase == AVAILABLE and node and node != reservation.node:
@@ -86,19 +86,19 @@ def _reservation_notice(reservation: Reservation, action: Patch) -> Notice | Non
     return None
 
 
-def _notice(topic: Topic, about: Object, note: str, scheduler: str) -> Notice:
-    return Notice(
-        topic, about.kind, Identity(about.name, about.namespace, about.uid), note, scheduler
+def _notice(topic: EventReason, about: Object, note: str, scheduler: str) -> KubeEvent:
+    return KubeEvent(
+        topic, about.kind, ObjectIdentity(about.name, about.namespace, about.uid), note, scheduler
     )
 
 
-class Repeats:
+class EventDeduplicator:
     """Lets through a few different notes for each object and reason, and each only once."""
 
     def __init__(self) -> None:
         self._notes: OrderedDict[tuple[str, str], tuple[int, ...]] = OrderedDict()
 
-    def is_news(self, notice: Notice) -> bool:
+    def is_news(self, notice: KubeEvent) -> bool:
         if notice.topic is SCHEDULED and notice.kind.namespaced:
             return True  # A pod is bound once, so there is nothing to remember.
         key, note = (notice.about.uid, notice.topic.reason), hash(notice.note)
@@ -110,7 +110,7 @@ class Repeats:
         return is_news
 
 
-def report_malformed(repeats: Repeats, notice: Notice, **fields: str) -> bool:
+def report_malformed(repeats: EventDeduplicator, notice: KubeEvent, **fields: str) -> bool:
     """Log and count it, if it is news."""
     if is_news := repeats.is_news(notice):
         subject = "/".join(filter(None, (notice.kind.name, *notice.about.key)))
@@ -119,7 +119,7 @@ def report_malformed(repeats: Repeats, notice: Notice, **fields: str) -> bool:
     return is_news
 
 
-class Recorder:
+class EventRecorder:
     """Holds Events back while `is_busy`, unless they have grown too old or too many."""
 
     def __init__(
@@ -133,7 +133,7 @@ class Recorder:
         self._instance = instance
         self._write_seconds = write_seconds
         self._is_busy = is_busy
-        self._waiting: deque[tuple[float, Notice]] = deque()
+        self._waiting: deque[tuple[float, KubeEvent]] = deque()
         self._arrived = asyncio.Event()
         self._unsent = 0
         self._next_complaint = -math.inf
@@ -142,7 +142,7 @@ class Recorder:
     def idle(self) -> bool:
         return not self._unsent
 
-    def record(self, notice: Notice) -> None:
+    def record(self, notice: KubeEvent) -> None:
         if len(self._waiting) >= _CAPACITY:
             metrics.EVENTS.labels("dropped").inc()
             return
@@ -198,7 +198,7 @@ class Recorder:
             logs.warning("cannot write an Event", error=str(error))
 
 
-def _event(notice: Notice, happened: float, instance: str) -> Json:
+def _event(notice: KubeEvent, happened: float, instance: str) -> Json:
     topic, kind, about, note, scheduler = notice
     # The same news gets the same name, so that neither a retry nor a restart repeats it.
     digest = hashlib.sha256(f"{about.uid} {topic.reason} {note}".encode()).hexdigest()[:16]

@@ -12,8 +12,14 @@ from msgspec import Raw
 from moorage.api.events import Deleted, Event
 from moorage.api.meta.objects import Key, Kind, Object
 from moorage.kube import logs, metrics
-from moorage.kube.client.list_watch import Change, identity_of, is_absent, list_pages, watch_changes
-from moorage.kube.client.rest import ApiError, Client, Status, decode_reply
+from moorage.kube.client.list_watch import (
+    WatchEvent,
+    identity_of,
+    is_absent,
+    list_pages,
+    watch_events,
+)
+from moorage.kube.client.rest import ApiError, ApiStatus, Client, decode_reply
 
 _FIRST_BACKOFF_SECONDS = 0.1
 _LAST_BACKOFF_SECONDS = 5
@@ -22,10 +28,10 @@ _ABSENT_SECONDS = 2
 # The version is too old, or is ahead of the server's cache, or the API has gone.
 _CANNOT_RESUME = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, HTTPStatus.NOT_FOUND)
 
-Deliver = Callable[[list[Event]], None]
+EventHandler = Callable[[list[Event]], None]
 
 
-class Watch:
+class Informer:
     """Mirrors a kind in `objects`, and calls `deliver` with each batch of changes.
 
     `parse` may return None, which leaves the object as it was last known. `deliver` is also
@@ -38,7 +44,7 @@ class Watch:
         client: Client,
         kind: Kind,
         parse: Callable[[Raw], Object | None],
-        deliver: Deliver,
+        deliver: EventHandler,
         field_selector: str = "",
         *,
         required: bool = False,
@@ -99,7 +105,7 @@ class Watch:
         return bool(version)
 
     async def _follow(self) -> None:
-        batches = watch_changes(self._client, self.kind, self._version, self._field_selector)
+        batches = watch_events(self._client, self.kind, self._version, self._field_selector)
         async with aclosing(batches):
             async for changes in batches:
                 events: list[Event] = []
@@ -112,12 +118,12 @@ class Watch:
                 self._set_current(True)
                 await asyncio.sleep(0)  # A backlog never has to wait, and would starve the rest.
 
-    def _apply(self, change: Change, events: list[Event]) -> str:
+    def _apply(self, change: WatchEvent, events: list[Event]) -> str:
         """The version that the watch has then reached."""
         if change.type in ("ADDED", "MODIFIED"):
             return self._store(change.object, events)[1]
         if change.type == "ERROR":
-            status = decode_reply(change.object, Status)
+            status = decode_reply(change.object, ApiStatus)
             raise ApiError(status.code, status.message)
         identity = identity_of(change.object)
         if change.type == "DELETED" and (last := self.objects.pop(identity.key, None)):

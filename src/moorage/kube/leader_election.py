@@ -61,7 +61,7 @@ def _now() -> str:
     return precise_time(time.time())
 
 
-class Lease:
+class LeaderElector:
     def __init__(self, client: Client, namespace: str, name: str, identity: str) -> None:
         self.reachable = False  # The last attempt to read or take it got a proper answer.
         self._client = client

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Literal
 
-Format = Literal["json", "text"]
+LogFormat = Literal["json", "text"]
 
 _LOGGER = logging.getLogger("moorage")
 _NEEDS_NO_QUOTES = re.compile(r"[\w./:@+-]+", re.ASCII)
@@ -24,7 +24,7 @@ warning = partial(_log, logging.WARNING)
 is_debugging = partial(_LOGGER.isEnabledFor, logging.DEBUG)
 
 
-def configure(level: str, style: Format) -> None:
+def configure(level: str, style: LogFormat) -> None:
     """Send all of the process's logs to stderr. Libraries are heard only when they warn."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(Formatter(style))
@@ -33,7 +33,7 @@ def configure(level: str, style: Format) -> None:
 
 
 class Formatter(logging.Formatter):
-    def __init__(self, style: Format) -> None:
+    def __init__(self, style: LogFormat) -> None:
         super().__init__()
         self._is_json = style == "json"
 

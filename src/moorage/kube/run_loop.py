@@ -15,11 +15,18 @@ from moorage.api.koordinator.reservation import AVAILABLE, FAILED, PENDING, SUCC
 from moorage.api.meta.objects import Kind
 from moorage.engine import Engine, Settings
 from moorage.kube import logs, metrics
-from moorage.kube.client.list_watch import Identity
+from moorage.kube.client.list_watch import ObjectIdentity
 from moorage.kube.client.rest import Client
-from moorage.kube.decoding import LenientParser, Report
-from moorage.kube.events import MALFORMED, Notice, Recorder, Repeats, notice_of, report_malformed
-from moorage.kube.informer import Deliver, Watch
+from moorage.kube.decoding import LenientParser, MalformedHandler
+from moorage.kube.events import (
+    MALFORMED,
+    EventDeduplicator,
+    EventRecorder,
+    KubeEvent,
+    event_for,
+    report_malformed,
+)
+from moorage.kube.informer import EventHandler, Informer
 from moorage.kube.writer import DryRun, Writer, describe, name_of
 
 _WRITERS = 32
@@ -45,7 +52,7 @@ class Decider(Protocol):
     def decide(self, now: float, limit: int) -> list[Action]: ...
 
 
-class Duty(Protocol):
+class Controller(Protocol):
     """Each serves one term. Until that begins it knows nothing, and its gauges are 0."""
 
     @property
@@ -55,7 +62,9 @@ class Duty(Protocol):
     def awaited(self) -> list[str]:
         """What must come before the first decision, besides its watches."""
 
-    def watches(self, client: Client, report: Report, deliver: Deliver) -> list[Watch]: ...
+    def watches(
+        self, client: Client, report: MalformedHandler, deliver: EventHandler
+    ) -> list[Informer]: ...
 
     async def run(self, wake: Callable[[], None]) -> None:
         """Its work on the side, which calls `wake` when there may be something to decide."""
@@ -63,14 +72,16 @@ class Duty(Protocol):
     def refresh_metrics(self) -> None: ...
 
 
-class ClusterDuty:
+class ClusterController:
     def __init__(self, settings: Settings) -> None:
         self.decider = Engine(settings)
         self.awaited: list[str] = []
         self._has_pools = bool(settings.provisioner)
 
-    def watches(self, client: Client, report: Report, deliver: Deliver) -> list[Watch]:
-        return cluster_watches(client, LenientParser(report), deliver, of_pools=self._has_pools)
+    def watches(
+        self, client: Client, report: MalformedHandler, deliver: EventHandler
+    ) -> list[Informer]:
+        return cluster_informers(client, LenientParser(report), deliver, of_pools=self._has_pools)
 
     async def run(self, wake: Callable[[], None]) -> None:
         """It has none."""
@@ -89,23 +100,23 @@ class ClusterDuty:
             pool_metrics.refresh(self.decider.view.pools)
 
 
-def cluster_watches(
-    client: Client, parser: LenientParser, deliver: Deliver, *, of_pools: bool
-) -> list[Watch]:
+def cluster_informers(
+    client: Client, parser: LenientParser, deliver: EventHandler, *, of_pools: bool
+) -> list[Informer]:
     """Of everything that an engine reads."""
     return [
-        Watch(client, kind, partial(parser.parse, kind), deliver, _FIELD_SELECTORS.get(kind, ""))
+        Informer(client, kind, partial(parser.parse, kind), deliver, _FIELD_SELECTORS.get(kind, ""))
         for kind in (*KINDS, *(POOL_KINDS if of_pools else ()))
     ]
 
 
-class Term:
+class RunLoop:
     """`write_seconds` tells how long a write that starts now may take, or 0 to forbid it."""
 
     def __init__(
         self,
         client: Client,
-        duty: Duty,
+        duty: Controller,
         scheduler_name: str,
         identity: str,
         write_seconds: Callable[[], float],
@@ -116,8 +127,10 @@ class Term:
         self._name = scheduler_name
         self._writer = Writer(client, write_seconds)
         self._dry_run = DryRun() if dry_run else None
-        self._recorder = Recorder(client, identity, write_seconds, lambda: self._outstanding > 0)
-        self._repeats = Repeats()
+        self._recorder = EventRecorder(
+            client, identity, write_seconds, lambda: self._outstanding > 0
+        )
+        self._repeats = EventDeduplicator()
         self._watches = duty.watches(client, self._report_malformed, self._observe)
         self._queue: asyncio.Queue[Action] = asyncio.Queue()
         self._outstanding = 0  # Actions that are queued or being written.
@@ -203,7 +216,7 @@ class Term:
         if result is Result.DONE:
             if isinstance(action, Bind):
                 metrics.WAIT_SECONDS.observe(max(0, time.time() - action.target.created))
-            if (notice := notice_of(action)) and self._repeats.is_news(notice):
+            if (notice := event_for(action)) and self._repeats.is_news(notice):
                 self._recorder.record(notice)
         return result
 
@@ -213,8 +226,8 @@ class Term:
             self._dry_run.observe(events)
         self._news.set()
 
-    def _report_malformed(self, kind: Kind, about: Identity, problem: str) -> None:
-        notice = Notice(MALFORMED, kind, about, problem, self._name)
+    def _report_malformed(self, kind: Kind, about: ObjectIdentity, problem: str) -> None:
+        notice = KubeEvent(MALFORMED, kind, about, problem, self._name)
         if report_malformed(self._repeats, notice) and not self._dry_run:
             self._recorder.record(notice)
 

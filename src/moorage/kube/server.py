@@ -18,8 +18,8 @@ from moorage.engine import Settings
 from moorage.kube import logs, metrics
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.rest import Client
-from moorage.kube.leader_election import LEASE_SECONDS, Lease, lease_name, new_identity
-from moorage.kube.run_loop import ClusterDuty, Duty, Term
+from moorage.kube.leader_election import LEASE_SECONDS, LeaderElector, lease_name, new_identity
+from moorage.kube.run_loop import ClusterController, Controller, RunLoop
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ _POOL_POLICY = PoolPolicy(moves_limits=True, batch_seconds=1, pause_seconds=10)
 _UNREPORTED_SECONDS = 5 * 60
 
 
-class Options(Struct, frozen=True, kw_only=True):
+class RunOptions(Struct, frozen=True, kw_only=True):
     scheduler_names: tuple[str, ...] = ("moorage",)
     strategy: Literal["spread", "pack"] = "spread"
     provisioner: Literal["karpenter", "full"] | None = None
@@ -46,7 +46,7 @@ class Options(Struct, frozen=True, kw_only=True):
     listen: Address | None = None
 
 
-async def run_scheduler(connection: Connection, options: Options, stop: asyncio.Event) -> None:
+async def run_scheduler(connection: Connection, options: RunOptions, stop: asyncio.Event) -> None:
     """Schedule until `stop` is set, and then shut down cleanly."""
     async with Client(connection) as client:
         replica = _Replica(client, options, stop)
@@ -55,18 +55,18 @@ async def run_scheduler(connection: Connection, options: Options, stop: asyncio.
 
 
 class _Replica:
-    def __init__(self, client: Client, options: Options, stop: asyncio.Event) -> None:
+    def __init__(self, client: Client, options: RunOptions, stop: asyncio.Event) -> None:
         self._client = client
         self._options = options
         self._stop = stop
         self._identity = new_identity()
         self._duty = _new_duty(options)
-        self._term: Term | None = None
-        self._lease: Lease | None = None
+        self._term: RunLoop | None = None
+        self._lease: LeaderElector | None = None
         if options.leader_elect and not options.dry_run:
             namespace = options.lease_namespace or client.connection.own_namespace or "kube-system"
             name = lease_name(options.scheduler_names[0]) + ("-fleet" if options.fleet else "")
-            self._lease = Lease(client, namespace, name, self._identity)
+            self._lease = LeaderElector(client, namespace, name, self._identity)
 
     async def run(self) -> None:
         logs.info(
@@ -103,7 +103,7 @@ class _Replica:
         """Whether the term ended on request, with no write that can still land."""
         lease, options = self._lease, self._options
         write_seconds = lease.write_seconds if lease else lambda: LEASE_SECONDS
-        term = Term(
+        term = RunLoop(
             self._client,
             self._duty,
             options.scheduler_names[0],
@@ -128,7 +128,7 @@ class _Replica:
         return bool(is_settled)
 
 
-def _new_duty(options: Options) -> Duty:
+def _new_duty(options: RunOptions) -> Controller:
     settings = Settings(
         strategy=options.strategy,
         scheduler_names=frozenset(options.scheduler_names),
@@ -138,10 +138,10 @@ def _new_duty(options: Options) -> Duty:
         pools=_POOL_POLICY,
     )
     if options.fleet:
-        from moorage.kube.fleet.controller import FleetDuty
+        from moorage.kube.fleet.controller import FleetController
 
-        return FleetDuty(settings, options.members)
-    return ClusterDuty(settings)
+        return FleetController(settings, options.members)
+    return ClusterController(settings)
 
 
 async def _first_of(*work: Coroutine[Any, Any, T]) -> T:

@@ -106,25 +106,25 @@ class Writer:
         except ApiError:
             return True  # It is gone or, if there is no telling, the usual meaning holds.
         now = {"uid": stored.uid, "resourceVersion": stored.resource_version}
-        return not guard_of(action).items() <= now.items()
+        return not preconditions_of(action).items() <= now.items()
 
 
-class Request(NamedTuple):
+class WriteRequest(NamedTuple):
     method: str
     subresource: str
     body: Json
     content_type: str = JSON
 
 
-def guard_of(action: Action) -> Json:
+def preconditions_of(action: Action) -> Json:
     """What the target must still be for the action to land."""
     if isinstance(action, Preempt | Evict):
         return {"uid": action.target.uid}
     return {"uid": action.target.uid, "resourceVersion": action.target.version}
 
 
-def requests_for(action: Action, now: float) -> tuple[Request, ...]:
-    guard = guard_of(action)
+def requests_for(action: Action, now: float) -> tuple[WriteRequest, ...]:
+    guard = preconditions_of(action)
     match action:
         case Bind():
             return (_binding(action, guard),)
@@ -134,11 +134,11 @@ def requests_for(action: Action, now: float) -> tuple[Request, ...]:
             return _pod_status(_disrupted(action, now), guard), _deletion(guard)
         case Patch(patch=patch):
             body = patch | {"metadata": patch.get("metadata", {}) | guard}
-            return (Request("PATCH", "status" if action.status else "", body, MERGE_PATCH),)
+            return (WriteRequest("PATCH", "status" if action.status else "", body, MERGE_PATCH),)
         case Delete():
             return (_deletion(guard),)
         case Create(document=document):
-            return (Request("POST", "", document),)
+            return (WriteRequest("POST", "", document),)
         case Evict():
             return (_eviction(action, guard),)
         case _:
@@ -168,11 +168,11 @@ def name_of(action: Action) -> str:
     return type(action).__name__.lower()
 
 
-def _binding(action: Bind, guard: Json) -> Request:
+def _binding(action: Bind, guard: Json) -> WriteRequest:
     metadata = {"name": action.target.name, "annotations": action.annotations(), **guard}
     target = {"kind": "Node", "name": action.node}
     body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
-    return Request("POST", "binding", body)
+    return WriteRequest("POST", "binding", body)
 
 
 def _refused(action: MarkUnschedulable, now: float) -> Json:
@@ -200,19 +200,19 @@ def _disrupted(action: Preempt, now: float) -> Json:
     return {"conditions": [condition]}
 
 
-def _pod_status(status: Json, guard: Json) -> Request:
+def _pod_status(status: Json, guard: Json) -> WriteRequest:
     # A strategic patch merges conditions by their type, and so leaves the others alone.
-    return Request("PATCH", "status", {"metadata": guard, "status": status}, STRATEGIC_PATCH)
+    return WriteRequest("PATCH", "status", {"metadata": guard, "status": status}, STRATEGIC_PATCH)
 
 
-def _eviction(action: Evict, guard: Json) -> Request:
+def _eviction(action: Evict, guard: Json) -> WriteRequest:
     metadata = {"name": action.target.name, "namespace": action.target.namespace}
     body: Json = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata}
-    return Request("POST", "eviction", body | {"deleteOptions": {"preconditions": guard}})
+    return WriteRequest("POST", "eviction", body | {"deleteOptions": {"preconditions": guard}})
 
 
-def _deletion(guard: Json) -> Request:
-    return Request("DELETE", "", {"preconditions": guard})
+def _deletion(guard: Json) -> WriteRequest:
+    return WriteRequest("DELETE", "", {"preconditions": guard})
 
 
 class DryRun:

@@ -28,7 +28,7 @@ def collection_of(kind: Kind, namespace: str = "") -> str:
     return f"{_root(kind.api_version)}{scope}/{kind.plural}"
 
 
-class Client:
+class BlockingClient:
     """Raises `RequestError` if the server refuses, and `SandboxError` if it does not answer."""
 
     def __init__(self, port: int, certificate: Path, token: str) -> None:

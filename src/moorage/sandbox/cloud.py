@@ -14,7 +14,7 @@ from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind
 from moorage.api.moorage.instance_catalog import InstanceCatalog, parse_catalog
 from moorage.pools.offerings.catalog import Catalog, catalog_of
-from moorage.sandbox.client import Client, collection_of
+from moorage.sandbox.client import BlockingClient, collection_of
 from moorage.simulation.controllers.cloud import launch
 from moorage.simulation.json_values import to_raw
 
@@ -24,7 +24,7 @@ _NODES = collection_of(Node.kind)
 _TERMINATION = "karpenter.sh/termination"
 
 
-def tend_claim(client: Client, seen: Json) -> None:
+def reconcile_claim(client: BlockingClient, seen: Json) -> None:
     """A claim has its node at once if a catalog offers one, and the two end together."""
     metadata, node_name = seen["metadata"], seen.get("status", {}).get("nodeName")
     path = f"{CLAIMS}/{metadata['name']}"
@@ -42,7 +42,7 @@ def tend_claim(client: Client, seen: Json) -> None:
         client.request("DELETE", path, {"preconditions": {"uid": metadata["uid"]}})
 
 
-def tend_node(client: Client, node: Json) -> None:
+def reconcile_node(client: BlockingClient, node: Json) -> None:
     """Deleting a launched node ends its claim."""
     metadata = node["metadata"]
     if "deletionTimestamp" in metadata and _TERMINATION in metadata.get("finalizers", ()):
@@ -52,7 +52,7 @@ def tend_node(client: Client, node: Json) -> None:
         _release(client, Node.kind, node)
 
 
-def _launch(client: Client, path: str) -> None:
+def _launch(client: BlockingClient, path: str) -> None:
     # The watch also shows the steps of an earlier launch, so only the server's word will do.
     claim = parse_node_claim(to_raw(client.request("GET", path)), "")
     if claim.node_name or claim.terminating:
@@ -65,7 +65,7 @@ def _launch(client: Client, path: str) -> None:
         client.create_if_absent(_NODES, launched.node)
 
 
-def _terminate(client: Client, node_name: str) -> None:
+def _terminate(client: BlockingClient, node_name: str) -> None:
     if not client.find(path := f"{_NODES}/{node_name}"):
         return
     client.request("PATCH", path, {"spec": {"unschedulable": True}})
@@ -75,13 +75,13 @@ def _terminate(client: Client, node_name: str) -> None:
     client.delete_if_present(path)
 
 
-def _release(client: Client, kind: Kind, seen: Json) -> None:
+def _release(client: BlockingClient, kind: Kind, seen: Json) -> None:
     if _TERMINATION in (finalizers := seen["metadata"].get("finalizers", [])):
         others = [each for each in finalizers if each != _TERMINATION]
         client.amend(kind, seen, {"metadata": {"finalizers": others}})
 
 
-def _catalog(client: Client) -> Catalog:
+def _catalog(client: BlockingClient) -> Catalog:
     listed = client.items(InstanceCatalog.kind)
     return catalog_of(filter(None, (_parsed(msgspec.json.encode(each)) for each in listed)))
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from moorage.sandbox.binaries import find_binary
-from moorage.sandbox.client import Client
+from moorage.sandbox.client import BlockingClient
 from moorage.sandbox.errors import SandboxError, missing_extra
 from moorage.sandbox.supervisor import LOOPBACK, Supervisor, free_port
 
@@ -41,7 +41,7 @@ class ControlPlane:
     """
 
     supervisor: Supervisor
-    client: Client  # This and the kubeconfig are an administrator's.
+    client: BlockingClient  # This and the kubeconfig are an administrator's.
     kubeconfig: Path
     certificate: Path
 
@@ -171,7 +171,7 @@ class ControlPlane:
         write("signing.key", keys.token_signing_key)
         write("tokens.csv", f"{self.token},admin,admin,system:masters\n".encode())
         self.kubeconfig = self.write_kubeconfig("admin", self.token)
-        self.client = Client(self._port, self.certificate, self.token)
+        self.client = BlockingClient(self._port, self.certificate, self.token)
 
     def _start_etcd(self) -> None:
         command = [

@@ -32,7 +32,7 @@ class FleetManifests(NamedTuple):
     members: dict[str, list[Manifest]]
 
 
-class Fleet:
+class RunningFleet:
     def __init__(self, hub: ControlPlane, members: Mapping[str, ControlPlane]) -> None:
         self.hub, self.members = hub, members
         self._down: set[str] = set()
@@ -89,7 +89,9 @@ def prepare_fleet(
 
 
 @contextmanager
-def running_fleet(manifests: FleetManifests, strategy: str, notes: list[Note]) -> Iterator[Fleet]:
+def running_fleet(
+    manifests: FleetManifests, strategy: str, notes: list[Note]
+) -> Iterator[RunningFleet]:
     with ExitStack() as stack:
         hub = stack.enter_context(
             ControlPlane(controllers=_HUB_CONTROLLERS, apiserver_args=[NO_CONTAINERS])
@@ -104,4 +106,4 @@ def running_fleet(manifests: FleetManifests, strategy: str, notes: list[Note]) -
         stack.enter_context(karmada(hub.client, {k: each.client for k, each in members.items()}))
         flags = [f"--member={name}={each.kubeconfig}" for name, each in members.items()]
         start_scheduler(hub, f"--strategy={strategy}", "--fleet", *flags)
-        yield Fleet(hub, members)
+        yield RunningFleet(hub, members)

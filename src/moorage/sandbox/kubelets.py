@@ -6,13 +6,13 @@ from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.meta.documents import Json
 from moorage.api.meta.times import format_time
-from moorage.sandbox.client import Client
+from moorage.sandbox.client import BlockingClient
 
 FINISHED = ("Succeeded", "Failed")
 _STARTED = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")
 
 
-def tend_node(client: Client, node: Json) -> None:
+def reconcile_node(client: BlockingClient, node: Json) -> None:
     """A node is Ready, unless its manifest says otherwise."""
     conditions = node["status"].get("conditions", [])
     if not any(condition["type"] == "Ready" for condition in conditions):
@@ -20,7 +20,7 @@ def tend_node(client: Client, node: Json) -> None:
         client.amend(Node.kind, node, {"status": status}, "status")
 
 
-def tend_pod(client: Client, pod: Json) -> None:
+def reconcile_pod(client: BlockingClient, pod: Json) -> None:
     """A bound pod starts at once, and a deleted one stops at once."""
     if not pod["spec"].get("nodeName"):
         return

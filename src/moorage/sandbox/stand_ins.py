@@ -7,19 +7,19 @@ from functools import partial
 
 from moorage.api.meta.documents import Json
 from moorage.sandbox import cloud, kubelets, volumes
-from moorage.sandbox.client import Client
+from moorage.sandbox.client import BlockingClient
 from moorage.sandbox.errors import SandboxError, carrying_on
 
 # Is shown an object whenever it changes, and again every so often.
-Tend = Callable[[Client, Json], None]
+Reconciler = Callable[[BlockingClient, Json], None]
 
-_PARTS: tuple[tuple[str, Tend], ...] = (
-    ("/api/v1/nodes", kubelets.tend_node),
-    ("/api/v1/pods", kubelets.tend_pod),
-    ("/api/v1/persistentvolumeclaims", volumes.tend_claim),
-    (volumes.VOLUMES, volumes.tend_volume),
-    (cloud.CLAIMS, cloud.tend_claim),
-    ("/api/v1/nodes", cloud.tend_node),
+_PARTS: tuple[tuple[str, Reconciler], ...] = (
+    ("/api/v1/nodes", kubelets.reconcile_node),
+    ("/api/v1/pods", kubelets.reconcile_pod),
+    ("/api/v1/persistentvolumeclaims", volumes.reconcile_claim),
+    (volumes.VOLUMES, volumes.reconcile_volume),
+    (cloud.CLAIMS, cloud.reconcile_claim),
+    ("/api/v1/nodes", cloud.reconcile_node),
 )
 _RECONNECT_SECONDS = 0.2
 _BETWEEN_PASSES_SECONDS = 0.2
@@ -27,22 +27,24 @@ _LONGEST_REST_SECONDS = 3
 
 
 @contextmanager
-def stand_ins(client: Client) -> Iterator[None]:
+def stand_ins(client: BlockingClient) -> Iterator[None]:
     """Run them in the background for as long as the block lasts."""
 
-    def show(tend: Tend, change: str, seen: Json) -> None:
+    def show(reconcile: Reconciler, change: str, seen: Json) -> None:
         if change != "DELETED":
             with carrying_on(f"{seen['kind']}/{seen['metadata']['name']}"):
-                tend(client, seen)
+                reconcile(client, seen)
 
     with _in_background(
-        partial(_watch, client, each, partial(show, tend)) for each, tend in _PARTS
+        partial(_watch, client, each, partial(show, reconcile)) for each, reconcile in _PARTS
     ):
         yield
 
 
 @contextmanager
-def repeating(work: Callable[[], None], causes: Iterable[tuple[Client, str]]) -> Iterator[None]:
+def repeating(
+    work: Callable[[], None], causes: Iterable[tuple[BlockingClient, str]]
+) -> Iterator[None]:
     """Do `work` soon after a change in any of these collections, and every so often besides."""
     news = threading.Event()
 
@@ -71,7 +73,10 @@ def _in_background(loops: Iterable[Callable[[threading.Event], None]]) -> Iterat
 
 
 def _watch(
-    client: Client, collection: str, show: Callable[[str, Json], None], over: threading.Event
+    client: BlockingClient,
+    collection: str,
+    show: Callable[[str, Json], None],
+    over: threading.Event,
 ) -> None:
     while not over.is_set():
         with suppress(SandboxError):  # The server is away. The next watch shows everything again.

@@ -72,7 +72,7 @@ class Supervisor:
     def __init__(self) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="moorage-sandbox-"))
         self._processes: dict[str, Process] = {}
-        self._janitor = subprocess.Popen(
+        self._cleanup = subprocess.Popen(
             [sys.executable, "-I", "-S", cleanup.__file__, self.directory],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -90,9 +90,9 @@ class Supervisor:
         for process in reversed(self._processes.values()):
             process.stop()
         shutil.rmtree(self.directory, ignore_errors=True)
-        if self._janitor.poll() is None:
-            os.killpg(self._janitor.pid, signal.SIGKILL)
-            self._janitor.communicate()
+        if self._cleanup.poll() is None:
+            os.killpg(self._cleanup.pid, signal.SIGKILL)
+            self._cleanup.communicate()
 
     def spawn(self, name: str, command: Command, cwd: Path | None = None) -> Process:
         """Start a process that logs to `NAME.log`, in place of any earlier one of that name."""
@@ -100,7 +100,7 @@ class Supervisor:
             earlier.stop()
         log = self.directory / f"{name}.log"
         try:
-            process = Process(name, command, log, cwd or self.directory, self._janitor.pid)
+            process = Process(name, command, log, cwd or self.directory, self._cleanup.pid)
         except OSError as error:
             raise SandboxError(f"Cannot start {command[0]}: {error.strerror}.") from None
         self._processes[name] = process

@@ -6,7 +6,7 @@ from moorage.api.core.node import parse_node
 from moorage.api.core.storage import PersistentVolumeClaim, StorageClass, parse_claim, parse_class
 from moorage.api.meta.documents import Json
 from moorage.api.meta.selectors import NodeTerm
-from moorage.sandbox.client import Client
+from moorage.sandbox.client import BlockingClient
 from moorage.simulation.controllers.provisioner import ties_to
 from moorage.simulation.json_values import to_raw
 
@@ -18,7 +18,7 @@ _WANTED_FROM = "volume.kubernetes.io/storage-provisioner"
 _PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 
 
-def tend_claim(client: Client, claim: Json) -> None:
+def reconcile_claim(client: BlockingClient, claim: Json) -> None:
     metadata, spec = claim["metadata"], claim["spec"]
     annotations = metadata.get("annotations", {})
     provisioner, class_name = annotations.get(_WANTED_FROM), spec.get("storageClassName")
@@ -43,7 +43,7 @@ def tend_claim(client: Client, claim: Json) -> None:
     client.create_if_absent(VOLUMES, {"metadata": marked, "spec": volume})
 
 
-def tend_volume(client: Client, volume: Json) -> None:
+def reconcile_volume(client: BlockingClient, volume: Json) -> None:
     metadata = volume["metadata"]
     is_released = volume["status"].get("phase") == "Released"
     is_disposable = volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
@@ -51,7 +51,9 @@ def tend_volume(client: Client, volume: Json) -> None:
         client.request("DELETE", f"{VOLUMES}/{metadata['name']}")
 
 
-def _reach(client: Client, claim: PersistentVolumeClaim, of_class: StorageClass) -> Json | None:
+def _reach(
+    client: BlockingClient, claim: PersistentVolumeClaim, of_class: StorageClass
+) -> Json | None:
     """The same nodes as in a plan."""
     terms = of_class.node_terms
     if claim.selected_node:

@@ -9,12 +9,12 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 from msgspec import Struct
 from yarl import URL
 
-from moorage.kube.client.credentials import CredentialError, Source
+from moorage.kube.client.credentials import CredentialError, CredentialSource
 
 
 class Connection(Struct, frozen=True, kw_only=True):
     server: URL
-    credentials: Source
+    credentials: CredentialSource
     authority: bytes = b""  # Certificates to trust, as PEM. Without any, the system's are.
     verifies: bool = True
     server_name: str = ""

@@ -39,7 +39,7 @@ class Credential(Struct, frozen=True, kw_only=True):
         return "Credential(...)"
 
 
-Source = Callable[[], Awaitable[Credential]]
+CredentialSource = Callable[[], Awaitable[Credential]]
 
 
 class _Variable(Wire, frozen=True):
@@ -47,7 +47,7 @@ class _Variable(Wire, frozen=True):
     value: str = ""
 
 
-class Plugin(Wire, frozen=True):
+class ExecConfig(Wire, frozen=True):
     """The `exec` section of a kubeconfig."""
 
     command: str
@@ -87,7 +87,7 @@ async def from_files(token: str | Path, certificate: Pem = b"", key: Pem = b"") 
     )
 
 
-async def from_plugin(plugin: Plugin, cluster: Json) -> Credential:
+async def from_plugin(plugin: ExecConfig, cluster: Json) -> Credential:
     spec = {"interactive": False} | ({"cluster": cluster} if plugin.provide_cluster_info else {})
     request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
     try:
@@ -117,7 +117,7 @@ async def from_auth_provider(kubeconfigs: str, context: str) -> Credential:
     return Credential(token=token, stale_at=time.time() + _REREAD_SECONDS)
 
 
-async def _run(plugin: Plugin, request: Json) -> bytes:
+async def _run(plugin: ExecConfig, request: Json) -> bytes:
     variables = {variable.name: variable.value for variable in plugin.env}
     variables["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
     try:
@@ -145,5 +145,5 @@ async def _run(plugin: Plugin, request: Json) -> bytes:
     return output
 
 
-def _failure(plugin: Plugin, problem: str) -> CredentialError:
+def _failure(plugin: ExecConfig, problem: str) -> CredentialError:
     return CredentialError(f"the credential plugin {shown(Path(plugin.command).name)} {problem}")

@@ -26,7 +26,7 @@ class Reply(NamedTuple):
     body: bytes
 
 
-class Poster:
+class FastPostClient:
     def __init__(self, connection: Connection) -> None:
         self._server = connection.server
         self._server_name = connection.server_name or None

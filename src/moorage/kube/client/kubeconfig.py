@@ -18,7 +18,7 @@ from moorage.api.meta.documents import Json
 from moorage.api.meta.wire import decode, shown
 from moorage.kube.client import credentials
 from moorage.kube.client.connection import Connection
-from moorage.kube.client.credentials import Pem, Plugin, Source, read_pem
+from moorage.kube.client.credentials import CredentialSource, ExecConfig, Pem, read_pem
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _LARGEST_FILE = 16 * 2**20
@@ -45,7 +45,7 @@ class _User(_Section, frozen=True):
     client_certificate_data: str = ""
     client_key: str = ""
     client_key_data: str = ""
-    exec: Plugin | None = None
+    exec: ExecConfig | None = None
     auth_provider: Json | None = None
     username: str = ""
     as_user: str = field(default="", name="as")
@@ -170,7 +170,7 @@ def _address(text: str, name: str) -> URL:
     raise FieldError(name, "is not an HTTP address; write it like https://HOST:PORT")
 
 
-def _source(user: _User, file: Path, cluster: Json) -> Source:
+def _source(user: _User, file: Path, cluster: Json) -> CredentialSource:
     if user.username:
         raise FieldError("username", "Kubernetes takes no passwords; use a token or a certificate")
     token = file.parent / user.token_file if user.token_file else user.token

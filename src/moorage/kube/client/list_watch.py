@@ -17,7 +17,7 @@ _WATCH_SECONDS = (45, 75)
 _OVERDUE_SECONDS = 10
 
 
-class Identity(Wire, frozen=True):
+class ObjectIdentity(Wire, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -29,7 +29,7 @@ class Identity(Wire, frozen=True):
 
 
 class _Identified(Wire, frozen=True):
-    metadata: Identity = Identity()
+    metadata: ObjectIdentity = ObjectIdentity()
 
 
 class _ListMetadata(Wire, frozen=True):
@@ -37,12 +37,12 @@ class _ListMetadata(Wire, frozen=True):
     next_page: str = field(default="", name="continue")
 
 
-class Page(Wire, frozen=True):
+class ListPage(Wire, frozen=True):
     metadata: _ListMetadata
     items: tuple[Raw, ...] = ()
 
 
-class Change(Wire, frozen=True):
+class WatchEvent(Wire, frozen=True):
     type: str
     object: Raw = EMPTY_OBJECT
 
@@ -55,15 +55,17 @@ class _Discovery(Wire, frozen=True):
     resources: tuple[_Resource, ...] = ()
 
 
-def identity_of(raw: Raw | bytes) -> Identity:
+def identity_of(raw: Raw | bytes) -> ObjectIdentity:
     return decode_reply(raw, _Identified).metadata
 
 
-async def list_pages(client: Client, kind: Kind, field_selector: str = "") -> AsyncGenerator[Page]:
+async def list_pages(
+    client: Client, kind: Kind, field_selector: str = ""
+) -> AsyncGenerator[ListPage]:
     """A consistent list: it shows every write that was confirmed before it began."""
     query = {"limit": str(_PAGE_SIZE), "fieldSelector": field_selector}
     while True:
-        page = decode_reply(await client.request("GET", path_of(kind), query=query), Page)
+        page = decode_reply(await client.request("GET", path_of(kind), query=query), ListPage)
         yield page
         if not page.metadata.next_page:
             return
@@ -82,9 +84,9 @@ async def is_absent(client: Client, kind: Kind, error: ApiError) -> bool:
     return _Resource(kind.plural) not in decode_reply(reply, _Discovery).resources
 
 
-async def watch_changes(
+async def watch_events(
     client: Client, kind: Kind, version: str, field_selector: str = ""
-) -> AsyncGenerator[list[Change]]:
+) -> AsyncGenerator[list[WatchEvent]]:
     """An empty batch once it is connected, then what follows `version` until the server ends it."""
     seconds = random.randint(*_WATCH_SECONDS)
     query = {
@@ -99,4 +101,4 @@ async def watch_changes(
     async with aclosing(pieces):
         async for piece in pieces:
             *lines, unfinished = (unfinished + piece).split(b"\n")
-            yield [decode_reply(line, Change) for line in lines if line]
+            yield [decode_reply(line, WatchEvent) for line in lines if line]

@@ -20,7 +20,12 @@ from moorage.api.meta.objects import Kind
 from moorage.api.meta.wire import Wire, decode
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.credentials import Credential, CredentialError
-from moorage.kube.client.fast_post import KEEP_ALIVE_SECONDS, NotConnectedError, Poster, Reply
+from moorage.kube.client.fast_post import (
+    KEEP_ALIVE_SECONDS,
+    FastPostClient,
+    NotConnectedError,
+    Reply,
+)
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -48,7 +53,7 @@ class ApiError(MoorageError):
         self.may_have_landed = sent and not _FIRST_FAILURE <= status < 500
 
 
-class Status(Wire, frozen=True):
+class ApiStatus(Wire, frozen=True):
     code: int = 0
     message: str = ""
 
@@ -84,7 +89,7 @@ class Client:
         self._stale_at = -math.inf
         self._renewal: asyncio.Task[None] | None = None
         self._tls: ssl.SSLContext | None = None
-        self._poster = Poster(connection)
+        self._poster = FastPostClient(connection)
 
     async def __aenter__(self) -> Self:
         await self._renew()
@@ -218,7 +223,7 @@ class Client:
 
 def _refusal(reply: Reply) -> ApiError:
     try:
-        message = decode(reply.body, Status).message
+        message = decode(reply.body, ApiStatus).message
     except FieldError:
         message = reply.body[:200].decode(errors="replace").strip()
     wait = 1.0 if reply.status == HTTPStatus.TOO_MANY_REQUESTS else 0.0

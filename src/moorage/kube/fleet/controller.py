@@ -21,10 +21,10 @@ from moorage.kube import logs, metrics
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.list_watch import identity_of
 from moorage.kube.client.rest import Client
-from moorage.kube.decoding import Report
-from moorage.kube.fleet.members import MemberLink
-from moorage.kube.fleet.templates import Templates
-from moorage.kube.informer import Deliver, Watch
+from moorage.kube.decoding import MalformedHandler
+from moorage.kube.fleet.members import MemberWatcher
+from moorage.kube.fleet.templates import PodTemplates
+from moorage.kube.informer import EventHandler, Informer
 
 _CLUSTERS = metrics.gauge("clusters", "Clusters that the hub lists.")
 _BINDINGS = metrics.gauge("bindings", "ResourceBindings, of any scheduler.")
@@ -36,16 +36,16 @@ _FIRST_LOOK_SECONDS = 60
 _PLACE_FIELDS = ("provider", "region", "zone", "zones")
 
 
-class FleetDuty:
+class FleetController:
     def __init__(self, settings: Settings, members: Mapping[str, Connection]) -> None:
         self.decider = FleetScheduler(settings)
-        self._templates = Templates()
+        self._templates = PodTemplates()
         self._links = [
-            MemberLink(name, connection, settings.strategy, self.decider, self._templates)
+            MemberWatcher(name, connection, settings.strategy, self.decider, self._templates)
             for name, connection in members.items()
         ]
         self._is_patient = True
-        self._clusters: Watch | None = None
+        self._clusters: Informer | None = None
 
     @property
     def awaited(self) -> list[str]:
@@ -53,7 +53,9 @@ class FleetDuty:
         links = self._links if self._is_patient else ()
         return [f"member {link.name}" for link in links if link.is_starting]
 
-    def watches(self, client: Client, report: Report, deliver: Deliver) -> list[Watch]:
+    def watches(
+        self, client: Client, report: MalformedHandler, deliver: EventHandler
+    ) -> list[Informer]:
         def deliver_templates(events: list[Event]) -> None:
             if self._templates.observe(events):
                 self.decider.room_changed(may_have_grown=True)
@@ -61,7 +63,7 @@ class FleetDuty:
 
         # Were an absent API taken for an empty one, every cluster would lose its replicas.
         watches = {
-            of: Watch(client, of.kind, partial(_parse, of, report), deliver, required=True)
+            of: Informer(client, of.kind, partial(_parse, of, report), deliver, required=True)
             for of in PARSERS
         }
         self._clusters = watches[MemberCluster]
@@ -95,7 +97,7 @@ class FleetDuty:
                 logs.warning("no Cluster has this member's name", member=link.name)
 
 
-def _parse(of: type[Object], report: Report, raw: Raw) -> Object | None:
+def _parse(of: type[Object], report: MalformedHandler, raw: Raw) -> Object | None:
     try:
         return PARSERS[of](raw, "default")
     except FieldError as error:

@@ -21,12 +21,12 @@ from moorage.engine.member_estimator import AccurateEstimator
 from moorage.fleet.models import model_pod
 from moorage.kube import logs
 from moorage.kube.client.connection import Connection
-from moorage.kube.client.list_watch import Identity
+from moorage.kube.client.list_watch import ObjectIdentity
 from moorage.kube.client.rest import Client
-from moorage.kube.decoding import LenientParser, Report
-from moorage.kube.events import MALFORMED, Notice, Repeats, report_malformed
-from moorage.kube.fleet.templates import Templates
-from moorage.kube.run_loop import cluster_watches
+from moorage.kube.decoding import LenientParser, MalformedHandler
+from moorage.kube.events import MALFORMED, EventDeduplicator, KubeEvent, report_malformed
+from moorage.kube.fleet.templates import PodTemplates
+from moorage.kube.run_loop import cluster_informers
 from moorage.placement.select import Strategy
 
 # A watch that dies in silence takes over a minute to show it, so the member is asked meanwhile.
@@ -38,15 +38,15 @@ _STALE_SECONDS = 5
 _NEWS_EVERY_SECONDS = 0.1
 
 
-class Mirror:
+class MemberCache:
     """It calls `notify` whenever anything changes."""
 
     def __init__(
         self,
         client: Client,
         strategy: Strategy,
-        templates: Templates,
-        report: Report,
+        templates: PodTemplates,
+        report: MalformedHandler,
         notify: Callable[[], None],
     ) -> None:
         settings = Settings(strategy=strategy, scheduler_names=frozenset(), provisioner="full")
@@ -54,7 +54,7 @@ class Mirror:
         self._member = AccurateEstimator(self._engine, self._model_of)
         self._parser = LenientParser(report)
         self._templates, self._notify = templates, notify
-        self.watches = cluster_watches(client, self._parser, self._observe, of_pools=True)
+        self.watches = cluster_informers(client, self._parser, self._observe, of_pools=True)
         for watch in self.watches:
             watch.is_quiet = True  # One outage is worth one record, not one for each kind.
         self._claims = next(
@@ -125,14 +125,14 @@ class Mirror:
         )
 
 
-class MemberLink:
+class MemberWatcher:
     def __init__(
         self,
         name: str,
         connection: Connection,
         strategy: Strategy,
         hub: FleetScheduler,
-        templates: Templates,
+        templates: PodTemplates,
     ) -> None:
         self.name = name
         self.is_starting = True  # It has neither been read nor failed yet.
@@ -140,7 +140,7 @@ class MemberLink:
         self._connection, self._hub, self._templates = connection, hub, templates
         self._strategy: Strategy = strategy
         self._news = asyncio.Event()
-        self._repeats = Repeats()
+        self._repeats = EventDeduplicator()
 
     async def run(self, wake: Callable[[], None]) -> None:
         """Runs until it is cancelled. After an outage the member is read afresh."""
@@ -155,7 +155,7 @@ class MemberLink:
             await asyncio.sleep(_PROBE_EVERY_SECONDS)
 
     async def _mirror(self, client: Client, wake: Callable[[], None]) -> None:
-        mirror = Mirror(client, self._strategy, self._templates, self._report, self._news.set)
+        mirror = MemberCache(client, self._strategy, self._templates, self._report, self._news.set)
         async with asyncio.TaskGroup() as tasks:
             for watch in mirror.watches:
                 tasks.create_task(watch.run())
@@ -166,7 +166,7 @@ class MemberLink:
                 self._review(mirror)
                 wake()
 
-    async def _pass_on(self, mirror: Mirror, wake: Callable[[], None]) -> None:
+    async def _pass_on(self, mirror: MemberCache, wake: Callable[[], None]) -> None:
         while True:
             await self._news.wait()
             self._news.clear()
@@ -176,7 +176,7 @@ class MemberLink:
             wake()
             await asyncio.sleep(_NEWS_EVERY_SECONDS)
 
-    def _review(self, mirror: Mirror) -> None:
+    def _review(self, mirror: MemberCache) -> None:
         mirror.keep_up()
         if mirror.stale_since == math.inf:
             if not self.is_exact:
@@ -195,9 +195,9 @@ class MemberLink:
             self._hub.set_gauge(self.name, None)
             logs.warning("cannot read member; using its summary", member=self.name, error=why)
 
-    def _report(self, kind: Kind, about: Identity, problem: str) -> None:
+    def _report(self, kind: Kind, about: ObjectIdentity, problem: str) -> None:
         report_malformed(
-            self._repeats, Notice(MALFORMED, kind, about, problem, ""), member=self.name
+            self._repeats, KubeEvent(MALFORMED, kind, about, problem, ""), member=self.name
         )
 
 

@@ -12,9 +12,9 @@ from moorage.api.karmada.bindings import Binding
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind, Object
 from moorage.api.meta.wire import Wire, decode
-from moorage.kube.client.list_watch import Identity
+from moorage.kube.client.list_watch import ObjectIdentity
 from moorage.kube.client.rest import Client, decode_reply
-from moorage.kube.informer import Deliver, Watch
+from moorage.kube.informer import EventHandler, Informer
 
 KINDS = (Deployment.kind, StatefulSet.kind, ReplicaSet.kind, Job.kind)
 
@@ -24,7 +24,7 @@ class _Spec(Wire, frozen=True):
 
 
 class _Workload(Wire, frozen=True):
-    metadata: Identity
+    metadata: ObjectIdentity
     spec: _Spec = _Spec()
 
 
@@ -33,12 +33,12 @@ class _Template(Object, frozen=True, kw_only=True):
     json: bytes
 
 
-class Templates:
+class PodTemplates:
     def __init__(self) -> None:
         self._known: dict[tuple[str, ...], bytes] = {}
 
-    def watches(self, client: Client, deliver: Deliver) -> list[Watch]:
-        return [Watch(client, kind, partial(_parse, kind), deliver) for kind in KINDS]
+    def watches(self, client: Client, deliver: EventHandler) -> list[Informer]:
+        return [Informer(client, kind, partial(_parse, kind), deliver) for kind in KINDS]
 
     def observe(self, events: Iterable[Event]) -> bool:
         """Whether a template is new or has changed."""

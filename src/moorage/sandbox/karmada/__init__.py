@@ -9,25 +9,25 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import Deployment
 from moorage.api.karmada import PARSERS
 from moorage.api.karmada.bindings import Binding
-from moorage.sandbox.client import Client, collection_of
-from moorage.sandbox.karmada.delivery import Courier
-from moorage.sandbox.karmada.detector import tend_hub
+from moorage.sandbox.client import BlockingClient, collection_of
+from moorage.sandbox.karmada.delivery import WorkApplier
+from moorage.sandbox.karmada.detector import reconcile_hub
 from moorage.sandbox.karmada.status import report_status
 from moorage.sandbox.stand_ins import repeating
 
 
 @contextmanager
-def karmada(hub: Client, members: Mapping[str, Client]) -> Iterator[None]:
+def karmada(hub: BlockingClient, members: Mapping[str, BlockingClient]) -> Iterator[None]:
     """Play it in the background. Each member has its own threads, so a dead one stalls no other."""
     with ExitStack() as stack:
-        tend_hub(hub, members.keys())
+        reconcile_hub(hub, members.keys())
         causes = [(hub, collection_of(of.kind)) for of in PARSERS]
         causes.append((hub, collection_of(Deployment.kind)))
-        stack.enter_context(repeating(partial(tend_hub, hub, members.keys()), causes))
+        stack.enter_context(repeating(partial(reconcile_hub, hub, members.keys()), causes))
         for name, member in members.items():
             causes = [(hub, collection_of(of.kind)) for of in (Binding, Deployment)]
             causes.append((member, collection_of(Deployment.kind)))
-            stack.enter_context(repeating(Courier(hub, name, member).deliver, causes))
+            stack.enter_context(repeating(WorkApplier(hub, name, member).deliver, causes))
             report_status(hub, name, member)  # So that it has one when the scheduler starts.
             causes = [(member, collection_of(of.kind)) for of in (Node, Pod)]
             stack.enter_context(repeating(partial(report_status, hub, name, member), causes))

@@ -8,7 +8,7 @@ from moorage.api.core.workloads import Deployment
 from moorage.api.karmada.bindings import Binding
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Key, Kind
-from moorage.sandbox.client import Client, collection_of
+from moorage.sandbox.client import BlockingClient, collection_of
 from moorage.sandbox.errors import carrying_on
 from moorage.sandbox.karmada.detector import HEALTHY, readable
 from moorage.simulation.json_values import dig
@@ -20,8 +20,8 @@ _REPORTED = ("replicas", "readyReplicas", "active", "succeeded")
 _JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 
 
-class Courier:
-    def __init__(self, hub: Client, name: str, member: Client) -> None:
+class WorkApplier:
+    def __init__(self, hub: BlockingClient, name: str, member: BlockingClient) -> None:
         self._hub, self._name, self._member = hub, name, member
         self._kinds = {Deployment.kind}  # Where to look for copies whose binding has gone.
 

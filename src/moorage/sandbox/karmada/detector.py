@@ -17,7 +17,7 @@ from moorage.api.meta.objects import Object
 from moorage.api.meta.times import format_time
 from moorage.fleet.failover import lasting_evictions
 from moorage.fleet.patches import as_json
-from moorage.sandbox.client import Client, collection_of
+from moorage.sandbox.client import BlockingClient, collection_of
 from moorage.sandbox.errors import carrying_on
 from moorage.simulation.json_values import dig, to_raw
 from moorage.simulation.karmada.detector import detect, source_of
@@ -27,7 +27,7 @@ R = TypeVar("R", bound=Object)
 HEALTHY = "Healthy"
 
 
-def tend_hub(hub: Client, members: Container[str]) -> None:
+def reconcile_hub(hub: BlockingClient, members: Container[str]) -> None:
     for cluster in hub.items(MemberCluster.kind):
         _date_taints(hub, cluster)
     bindings = list(readable(hub, Binding))
@@ -36,7 +36,7 @@ def tend_hub(hub: Client, members: Container[str]) -> None:
     _bind(hub, bindings)
 
 
-def readable(hub: Client, of: type[R]) -> Iterator[tuple[R, Json]]:
+def readable(hub: BlockingClient, of: type[R]) -> Iterator[tuple[R, Json]]:
     """Karmada's webhook would have refused the others. The scheduler reports them."""
     for document in hub.items(of.kind):
         with suppress(FieldError):
@@ -45,7 +45,7 @@ def readable(hub: Client, of: type[R]) -> Iterator[tuple[R, Json]]:
             yield record, document
 
 
-def _bind(hub: Client, bindings: list[tuple[Binding, Json]]) -> None:
+def _bind(hub: BlockingClient, bindings: list[tuple[Binding, Json]]) -> None:
     """The detector of a plan runs on a copy of the hub, and what it changes is written back."""
     policies = [*readable(hub, Policy), *readable(hub, ClusterPolicy)]
     wanted = [each for policy, _ in policies for each in policy.spec.resource_selectors]
@@ -75,7 +75,7 @@ def _as_input(documents: Iterable[Json]) -> list[Document]:
     return [Document(each["apiVersion"], each["kind"], to_raw(each), "hub") for each in documents]
 
 
-def _date_taints(hub: Client, cluster: Json) -> None:
+def _date_taints(hub: BlockingClient, cluster: Json) -> None:
     """As Karmada's API server does, so that a toleration's time can run out."""
     taints, now = dig(cluster, "spec", "taints") or [], {"timeAdded": format_time(time.time())}
     dated = [now | each if each["effect"] == "NoExecute" else each for each in taints]
@@ -84,7 +84,9 @@ def _date_taints(hub: Client, cluster: Json) -> None:
             hub.amend(MemberCluster.kind, cluster, {"spec": {"taints": dated}})
 
 
-def _end_evictions(hub: Client, binding: Binding, document: Json, members: Container[str]) -> None:
+def _end_evictions(
+    hub: BlockingClient, binding: Binding, document: Json, members: Container[str]
+) -> None:
     """Replicas in a cluster that is only a summary are taken to start at once."""
     healthy = {
         each.cluster_name for each in binding.status.aggregated_status if each.health == HEALTHY

@@ -12,7 +12,7 @@ from moorage.api.karmada.clusters import ANY, MemberCluster
 from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import PODS, format_resources
 from moorage.api.meta.times import format_time
-from moorage.sandbox.client import Client, collection_of
+from moorage.sandbox.client import BlockingClient, collection_of
 from moorage.sandbox.errors import SandboxError, carrying_on
 from moorage.simulation.json_values import dig, to_raw
 
@@ -20,7 +20,7 @@ _NOT_READY = {"key": "cluster.karmada.io/not-ready", "effect": "NoSchedule"}
 _EVERY_API = [{"groupVersion": ANY, "resources": [{"name": ANY, "kind": ANY}]}]
 
 
-def report_status(hub: Client, name: str, member: Client) -> None:
+def report_status(hub: BlockingClient, name: str, member: BlockingClient) -> None:
     try:
         found = {"apiEnablements": _EVERY_API, "resourceSummary": _summary(member)}
     except SandboxError:
@@ -47,7 +47,7 @@ def _ready(status: Json, is_ready: bool) -> Json:
     return next(same, condition | {"lastTransitionTime": format_time(time.time())})
 
 
-def _summary(member: Client) -> Json:
+def _summary(member: BlockingClient) -> Json:
     sums = {part: Counter[str]() for part in ("allocatable", "allocated", "allocating")}
     for node in member.items(Node.kind):
         with suppress(FieldError):
