@@ -1,7 +1,7 @@
 import pytest
 
 from moorage import InputError
-from moorage.questions.planning import make_plan
+from moorage.questions.plan.plan import make_plan
 from tests.support.asking import on_sale, plan, request
 from tests.support.builders import (
     ZONE,

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from moorage.questions.planning import Request, make_plan
+from moorage.questions.plan.plan import make_plan
+from moorage.questions.request import Request
 from moorage.report.html import render_page
 from tests.support.browser import find_chromium, open_browser
 from tests.support.builders import budget, deployment, node, pod, reservation

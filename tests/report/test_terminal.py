@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from moorage.questions.planning import Request, make_plan
+from moorage.questions.plan.plan import make_plan
+from moorage.questions.request import Request
 from moorage.report.screen import Screen, cells
 from moorage.report.terminal import draw_plan
 from tests.support.builders import deployment, node, pod, reservation

@@ -6,7 +6,8 @@ import moorage
 from moorage.files import dump_answer
 from moorage.questions.explain import explain as find_out
 from moorage.questions.fit import fit as count
-from moorage.questions.planning import Request, make_plan
+from moorage.questions.plan.plan import make_plan
+from moorage.questions.request import Request
 from tests.support.clouds import PLAIN_NODE_CLASS, catalog, machine, pool
 
 NOW = "2026-01-01T00:00:00Z"

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from moorage.api.pool_policy import PoolPolicy
-from moorage.questions.planning import sum_up
+from moorage.questions.plan.plan import sum_up
 from tests.support.builders import ZONE, manifest
 from tests.support.stories import Story
 

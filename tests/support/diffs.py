@@ -1,8 +1,9 @@
 """Differences between lists of objects, and a small market to buy nodes in."""
 
 from moorage.questions.diff import make_diff
-from moorage.questions.diff.difference import Pair
-from moorage.questions.planning import Request, make_plan
+from moorage.questions.diff.result import Pair
+from moorage.questions.plan.plan import make_plan
+from moorage.questions.request import Request
 from tests.support.builders import patched
 from tests.support.clouds import PLAIN_NODE_CLASS, TYPE, catalog, machine, pool
 

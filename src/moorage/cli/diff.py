@@ -58,7 +58,7 @@ def diff(
 
     from moorage.files import dump_answer
     from moorage.questions.diff import make_diff
-    from moorage.questions.diff.difference import Pair
+    from moorage.questions.diff.result import Pair
     from moorage.report.diff.markdown import write_markdown
     from moorage.report.diff.terminal import draw_difference
 

@@ -14,7 +14,7 @@ import typer
 from moorage.api.errors import InputError
 
 if TYPE_CHECKING:
-    from moorage.questions.planning import Request
+    from moorage.questions.request import Request
 
 Kubeconfig = Annotated[
     Path | None,
@@ -80,7 +80,7 @@ class Inputs:
 
     def request(self, paths: Sequence[str], *, keep_nodes: bool) -> "Request":
         # Imported late, so that help and completion stay quick.
-        from moorage.questions.planning import Request
+        from moorage.questions.request import Request
 
         return Request(
             paths,

@@ -60,7 +60,7 @@ def plan(
     from msgspec.structs import replace
 
     from moorage.files import dump_json, dump_yaml
-    from moorage.questions.planning import make_plan
+    from moorage.questions.plan.plan import make_plan
     from moorage.report.terminal import draw_plan
 
     if keep_nodes and consolidate:

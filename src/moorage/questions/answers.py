@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from moorage.api.meta.documents import Json
-from moorage.questions.summary import Cost
+from moorage.questions.plan.result import Cost
 
 
 class _Data(Struct, frozen=True, kw_only=True, rename="camel"):

@@ -10,10 +10,10 @@ from moorage.api.errors import InputError
 from moorage.api.koordinator.reservation import PENDING
 from moorage.api.meta.documents import Json
 from moorage.api.meta.wire import decode, shown
-from moorage.questions.inputs import Source
-from moorage.questions.pending import why_pod_waits, why_reservation_waits
-from moorage.questions.planning import Answer, Request, make_plan
-from moorage.questions.summary import Propagation
+from moorage.questions.plan.plan import Answer, make_plan
+from moorage.questions.plan.pods import why_pod_waits, why_reservation_waits
+from moorage.questions.plan.result import Propagation
+from moorage.questions.request import Request, Source
 from moorage.simulation.json_values import to_raw
 
 

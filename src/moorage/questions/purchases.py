@@ -2,8 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from moorage.questions.summary import Cost, PricedNode
-from moorage.questions.totals import total_cost
+from moorage.questions.plan.result import Cost, PricedNode, total_cost
 from moorage.questions.world import World
 
 
@@ -12,7 +11,7 @@ def cost_of(world: World, nodes: Mapping[str, Collection[str]]) -> Cost:
     priced: list[PricedNode] = []
     for name, wanted in nodes.items():
         if wanted and (pools := world.places[name].engine.view.pools):
-            from moorage.questions.pools_bill import price_nodes  # Most plans have no pools.
+            from moorage.questions.plan.cost import price_nodes  # Most plans have no pools.
 
             machines = {each.node.name: each for each in pools.inventory.machines if each.node}
             priced += (n for n in price_nodes(pools.store, machines).values() if n.name in wanted)

@@ -14,7 +14,7 @@ from moorage.placement.framework import Diagnosis
 from moorage.placement.plugins.node_resources import shortage
 from moorage.placement.select import NodeSelection
 from moorage.questions.answers import Refusal, Rule, Shortfall
-from moorage.questions.pending import why_pod_waits, why_reservation_waits
+from moorage.questions.plan.pods import why_pod_waits, why_reservation_waits
 from moorage.questions.rule_details import describe
 from moorage.questions.wording import counted, listed, rounded, some
 from moorage.reservations.admission import objection

@@ -7,8 +7,8 @@ from moorage.api.core.pod import Pod
 from moorage.api.errors import InputError
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.wire import shown
-from moorage.questions.roll_call import Flock, call_roll, subject_of, workload_name
-from moorage.questions.summary import Subject
+from moorage.questions.plan.pods import Flock, call_roll, subject_of, workload_name
+from moorage.questions.plan.result import Subject
 from moorage.questions.wording import located, some
 from moorage.questions.world import World
 from moorage.simulation import Cluster, Reference, StoredObject
@@ -104,7 +104,7 @@ def _find_in(world: World, name: str, cluster: Cluster, text: str, namespace: st
 
 def _propagated(hub: Cluster, stored: StoredObject) -> Target | None:
     from moorage.api.karmada.bindings import Binding  # Most plans have no fleet.
-    from moorage.questions.fleet import workload_of
+    from moorage.questions.plan.fleet import workload_of
 
     subject = subject_of(stored.record)
     for binding in hub.objects(Binding):

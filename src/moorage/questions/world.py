@@ -1,11 +1,20 @@
 """The simulations that a question is asked of: one cluster, or a hub and its members."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
 
 from moorage.api.errors import InputError
 from moorage.api.meta.documents import Note
 from moorage.api.meta.wire import shown
-from moorage.simulation import Simulation
+from moorage.api.pool_policy import PoolPolicy
+from moorage.engine import Settings
+from moorage.files import Reading
+from moorage.questions.request import Progress, Request, gather, moment, unwatched
+from moorage.simulation import Cluster, Simulation, load
+from moorage.simulation.kinds import KARMADA
 from moorage.simulation.subjects import split_member
 
 if TYPE_CHECKING:
@@ -36,3 +45,73 @@ class World(NamedTuple):
                 f"{shown(text)} matches nothing; no node or pool is in {shown(member)}"
             )
         return {member: self.places[member]}, rest
+
+
+class Stage(Struct, frozen=True):
+    """The input, before anything is planned."""
+
+    clusters: Mapping[str, Cluster]  # The only one, or the hub, has no name.
+    notes: list[Note]
+    is_fleet: bool = False
+
+
+def settled_world(request: Request, progress: Progress = unwatched) -> World:
+    return settle_stage(load_stage(request, progress), request, progress)
+
+
+def load_stage(request: Request, progress: Progress = unwatched) -> Stage:
+    now = moment(request.now)
+    progress("Reading")
+    reading = gather(request.sources)
+    progress("Checking")
+    if request.clusters or any(
+        KARMADA in each for each in {d.api_version for d in reading.documents}
+    ):
+        stage = load_members(request, reading, now)
+    else:
+        only = load(reading.documents, now=now, namespace=request.namespace, delete=request.delete)
+        stage = Stage({"": only}, reading.notes)
+    request.add_capacity(stage.clusters[""])
+    return stage
+
+
+def settle_stage(
+    stage: Stage,
+    request: Request,
+    progress: Progress = unwatched,
+    *,
+    drifted: frozenset[str] | None = None,
+) -> World:
+    """`drifted` are the uids of the only claims to replace for drift."""
+    policy = PoolPolicy(keep_nodes=request.keep_nodes, drifted_claims=drifted, instant=True)
+    settings = Settings(strategy=request.strategy, provisioner="full", pools=policy)
+    progress("Placing")
+    if stage.is_fleet:
+        return settled_fleet(stage, settings)
+    simulation = Simulation(stage.clusters[""], settings)
+    simulation.settle(partial(progress, "Placing"))
+    return World(simulation, stage.notes)
+
+
+def load_members(request: Request, reading: Reading, now: float) -> Stage:
+    from moorage.simulation.karmada import load_fleet  # Most plans have no fleet.
+
+    given = {name: gather(sources) for name, sources in request.clusters.items()}
+    hub, clusters = load_fleet(
+        reading.documents,
+        {name: each.documents for name, each in given.items()},
+        now=now,
+        namespace=request.namespace,
+        delete=request.delete,
+    )
+    notes = [note for each in (reading, *given.values()) for note in each.notes]
+    return Stage({"": hub, **clusters}, notes, is_fleet=True)
+
+
+def settled_fleet(stage: Stage, settings: Settings) -> World:
+    from moorage.simulation.karmada import FleetSimulation  # Most plans have no fleet.
+
+    members = dict(stage.clusters)
+    simulation = FleetSimulation(members.pop(""), members, settings)
+    simulation.settle()
+    return World(simulation.local, stage.notes, simulation)

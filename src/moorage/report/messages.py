@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from moorage.api.meta.documents import Note
-from moorage.report.page import Page
-from moorage.report.screen import Screen, Span
+from moorage.report.screen import Page, Screen, Span
 
 _MOST_NOTES = 30
 

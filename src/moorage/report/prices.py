@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from moorage.questions.summary import HOURS_A_MONTH, Bill, Cost, PricedNode, Summary
-from moorage.questions.totals import total_cost
+from moorage.questions.plan.result import HOURS_A_MONTH, Bill, Cost, PricedNode, Summary, total_cost
 from moorage.questions.wording import counted, money, some
 from moorage.report.screen import Span, Style
 

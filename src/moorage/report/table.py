@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from moorage.report.page import INDENT, Page
-from moorage.report.screen import Span, Style, cells
+from moorage.report.screen import INDENT, Page, Span, Style, cells
 
 Spans = Sequence[Span]
 Cell = Sequence[Spans]  # Ways to say one thing, the fullest first.

@@ -3,10 +3,32 @@
 import shlex
 from collections.abc import Sequence
 
-from moorage.questions.summary import Fleet, Summary
-from moorage.report.page import Page
-from moorage.report.screen import Screen, Span
-from moorage.report.sections import SECTIONS, outage
+from moorage.questions.plan.result import Fleet, Summary
+from moorage.report.screen import Page, Screen, Span
+from moorage.report.sections import (
+    bill,
+    nodes,
+    outage,
+    pending,
+    quotas,
+    reservations,
+    verdict,
+    workloads,
+)
+
+_SECTIONS = (
+    verdict.draw,
+    pending.draw,
+    pending.draw_preempted,
+    workloads.draw,
+    reservations.draw,
+    nodes.draw_nodes,
+    nodes.draw_total,
+    bill.draw_launched,
+    bill.draw_given_up,
+    quotas.draw,
+    bill.draw_bill,
+)
 
 
 def draw_plan(summary: Summary, screen: Screen, arguments: Sequence[str]) -> str:
@@ -30,7 +52,7 @@ def draw_plan(summary: Summary, screen: Screen, arguments: Sequence[str]) -> str
 
 
 def _draw_cluster(page: Page, summary: Summary) -> None:
-    for draw in SECTIONS:
+    for draw in _SECTIONS:
         draw(page, summary)
 
 

@@ -1,4 +1,4 @@
-from moorage.questions.diff.difference import Pair
+from moorage.questions.diff.result import Pair
 from tests.support.builders import (
     deployment,
     manifest,

@@ -3,8 +3,7 @@ import re
 import pytest
 from kubernetes_asyncio.client import models
 
-from moorage.questions.warnings.fields import stray_fields
-from moorage.questions.warnings.forms import FORMS
+from moorage.questions.warnings.fields import FORMS, stray_fields
 
 POD, NODE, DEPLOYMENT = FORMS["", "Pod"], FORMS["", "Node"], FORMS["apps", "Deployment"]
 

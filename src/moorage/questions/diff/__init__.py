@@ -6,21 +6,14 @@ from msgspec.structs import asdict, replace
 
 from moorage.api.meta.documents import Note
 from moorage.questions.diff import comparing
-from moorage.questions.diff.difference import Changes, Difference, Extent, Objects, Pair, both
 from moorage.questions.diff.drift import Drifting
-from moorage.questions.diff.edits import Edits, prune, take_stock
+from moorage.questions.diff.inputs import Edits, guess_extent, prune, read_side, take_stock
+from moorage.questions.diff.result import Changes, Difference, Extent, Objects, Pair, both
 from moorage.questions.diff.rollouts import try_rollouts
-from moorage.questions.diff.sides import guess_extent, read_side
-from moorage.questions.inputs import Source
-from moorage.questions.planning import (
-    Progress,
-    Request,
-    answer_for,
-    load_stage,
-    settle_stage,
-    unwatched,
-)
-from moorage.questions.summary import Summary
+from moorage.questions.plan.plan import answer_for
+from moorage.questions.plan.result import Summary
+from moorage.questions.request import Progress, Request, Source, unwatched
+from moorage.questions.world import load_stage, settle_stage
 
 
 def make_diff(

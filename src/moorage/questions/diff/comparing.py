@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from moorage.api.koordinator.reservation import AVAILABLE
 from moorage.api.meta.quantity import Resources
-from moorage.questions.diff.difference import (
+from moorage.questions.diff.result import (
     Changes,
     LoanChange,
     NodeGroup,
@@ -26,8 +26,7 @@ from moorage.questions.diff.difference import (
     WorkloadChange,
     both,
 )
-from moorage.questions.summary import HOURS_A_MONTH, Summary
-from moorage.questions.totals import add_up
+from moorage.questions.plan.result import HOURS_A_MONTH, Summary, add_up
 
 T = TypeVar("T")
 K = TypeVar("K", tuple[str, str], tuple[str, str, str])

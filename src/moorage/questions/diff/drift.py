@@ -9,10 +9,9 @@ from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.karpenter.spec import NodeClaimTemplate
 from moorage.pools.disruption.candidates import has_drifted
 from moorage.pools.state import Machine
-from moorage.questions.diff.difference import Drift
-from moorage.questions.planning import Stage
-from moorage.questions.summary import Summary
-from moorage.questions.world import World
+from moorage.questions.diff.result import Drift
+from moorage.questions.plan.result import Summary
+from moorage.questions.world import Stage, World
 
 
 class Drifting:

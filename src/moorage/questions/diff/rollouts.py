@@ -13,11 +13,13 @@ from moorage.api.errors import FieldError
 from moorage.api.meta.documents import Document
 from moorage.api.meta.objects import Object
 from moorage.files import Reading
-from moorage.questions.diff.difference import Outcome, Pair, Rollout, both
-from moorage.questions.diff.edits import Edits, find, has_new_template
-from moorage.questions.pending import why_pod_waits
-from moorage.questions.planning import Answer, Request, load_stage, settle_stage
-from moorage.questions.summary import Subject
+from moorage.questions.diff.inputs import Edits, find, has_new_template
+from moorage.questions.diff.result import Outcome, Pair, Rollout, both
+from moorage.questions.plan.plan import Answer
+from moorage.questions.plan.pods import why_pod_waits
+from moorage.questions.plan.result import Subject
+from moorage.questions.request import Request
+from moorage.questions.world import load_stage, settle_stage
 from moorage.simulation import Reference, Simulation, StoredObject
 from moorage.simulation.controllers.deployments import template_source
 from moorage.simulation.json_values import to_raw

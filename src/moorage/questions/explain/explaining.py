@@ -10,12 +10,13 @@ from moorage.api.meta.documents import Note
 from moorage.questions.answers import Explanation
 from moorage.questions.explain.fixing import Fixer
 from moorage.questions.explain.landings import last_landing, reservation_landing
-from moorage.questions.planning import Progress, Request, answer_for, settled_world, unwatched
+from moorage.questions.plan.plan import answer_for
+from moorage.questions.plan.pods import subject_of
 from moorage.questions.refusals import refuse_pods, refuse_reservation
-from moorage.questions.roll_call import subject_of
+from moorage.questions.request import Progress, Request, unwatched
 from moorage.questions.targets import Target, find_target
 from moorage.questions.wording import located
-from moorage.questions.world import World
+from moorage.questions.world import World, settled_world
 from moorage.simulation import Cluster, Simulation
 
 
@@ -98,8 +99,8 @@ def _of_reservation(
 
 
 def _of_binding(world: World, target: Target) -> Explanation:
-    from moorage.questions.fleet import propagation_of  # Most plans have no fleet.
     from moorage.questions.members import limits, strategy_of, survey
+    from moorage.questions.plan.fleet import propagation_of  # Most plans have no fleet.
 
     assert world.fleet
     binding = target.binding_in(world)

@@ -16,13 +16,12 @@ from moorage.questions.answers import Fix, Price
 from moorage.questions.explain.proposing import Proposals, propose
 from moorage.questions.explain.remedies import Change, Ladder, Remedy
 from moorage.questions.forking import on_a_copy
-from moorage.questions.inputs import gather
-from moorage.questions.planning import Request, settled_world
+from moorage.questions.plan.pods import call_roll
+from moorage.questions.plan.result import Cost
 from moorage.questions.purchases import cost_of
-from moorage.questions.roll_call import call_roll
-from moorage.questions.summary import Cost
+from moorage.questions.request import Request, gather
 from moorage.questions.targets import Target
-from moorage.questions.world import World
+from moorage.questions.world import World, settled_world
 from moorage.simulation import add_documents
 from moorage.simulation.json_values import merge_patch
 

@@ -13,9 +13,10 @@ from moorage.questions.answers import Room, Share, Stop
 from moorage.questions.fit.growth import grow
 from moorage.questions.fit.trials import Baseline, Trial
 from moorage.questions.forking import on_a_copy
-from moorage.questions.planning import Progress, Request, answer_for, settled_world, unwatched
+from moorage.questions.plan.plan import answer_for
+from moorage.questions.request import Progress, Request, unwatched
 from moorage.questions.targets import Target, find_target
-from moorage.questions.world import World
+from moorage.questions.world import World, settled_world
 
 # The most pods that are planned one by one. Plain room on present nodes is counted at once.
 MOST_PLANNED = 30_000

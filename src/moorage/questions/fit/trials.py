@@ -8,9 +8,9 @@ from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import PENDING, Reservation
 from moorage.questions.answers import Price, Refusal, Share, Stop
+from moorage.questions.plan.pods import workload_name
 from moorage.questions.purchases import cost_of
 from moorage.questions.refusals import refuse_pods, refuse_reservation
-from moorage.questions.roll_call import workload_name
 from moorage.questions.targets import Target
 from moorage.questions.wording import some
 from moorage.questions.world import World
@@ -49,7 +49,7 @@ class Baseline:
             if victims := self._victims(name, before):
                 messages.append(f"It would have to push out pods of {some(victims)}.")
         if self._target.binding:
-            from moorage.questions.fleet import why_unscheduled  # Most plans have no fleet.
+            from moorage.questions.plan.fleet import why_unscheduled  # Most plans have no fleet.
 
             binding = self._target.binding_in(self._world)
             if not binding.is_scheduled:

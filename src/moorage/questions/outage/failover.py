@@ -7,10 +7,10 @@ from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.meta.documents import Json
 from moorage.api.meta.times import format_time
-from moorage.questions.fleet import workload_of
-from moorage.questions.outage.evacuation import unreachable, with_taints
-from moorage.questions.outage.fates import Fate
-from moorage.questions.summary import DRAINED, Displaced, Subject
+from moorage.questions.outage.drain import unreachable, with_taints
+from moorage.questions.outage.impact import Fate
+from moorage.questions.plan.fleet import workload_of
+from moorage.questions.plan.result import DRAINED, Displaced, Subject
 from moorage.simulation import Cluster
 
 _UNREACHABLE = "cluster.karmada.io/unreachable"

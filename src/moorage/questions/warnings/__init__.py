@@ -6,8 +6,8 @@ from itertools import chain
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.documents import Note
 from moorage.api.moorage.cohort import Cohort
-from moorage.questions.reservations import Tenancy
-from moorage.questions.summary import Summary
+from moorage.questions.plan.reservations import Tenancy
+from moorage.questions.plan.result import Summary
 from moorage.questions.warnings.findings import Finding, collapse
 from moorage.questions.warnings.kinds import check_kinds
 from moorage.questions.warnings.manifests import check_manifests

@@ -1,15 +1,147 @@
-"""Scheduling fields that are misspelt or misplaced, and so have no effect."""
+"""Which fields an object may have where, as far as scheduling cares."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from functools import cache, lru_cache
 from itertools import takewhile
 from operator import eq
 from unicodedata import normalize
 
+from msgspec import Struct, inspect
+
+from moorage.api.core import pod_spec
+from moorage.api.core.taints import Toleration
+from moorage.api.koordinator.reservation import ReservationSpec
 from moorage.api.meta.documents import Json
-from moorage.questions.warnings.forms import Form
+from moorage.api.meta.objects import Metadata, OwnerReference
+
+
+class Form(Struct, frozen=True, eq=False):
+    """The keys of one mapping, or of each mapping in a list."""
+
+    read: Mapping[str, "Form | None"]  # What scheduling reads, and the form of each value.
+    others: frozenset[str] = frozenset()  # Valid, and of no effect on scheduling.
+    # Whether the whole mapping is about scheduling, so that any other key is a slip. Elsewhere an
+    # unknown key may be a field of a newer Kubernetes.
+    closed: bool = False
+
+    def places(self, path: str = "") -> Iterator[tuple[str, str]]:
+        """Each field that is read here or below, and the path of the mapping that holds it."""
+        for name, form in self.read.items():
+            yield name, path
+            if form:
+                yield from form.places(f"{path}.{name}" if path else name)
+
+
+def _form(others: str, *leaves: str, **read: Form | None) -> Form:
+    return Form(dict.fromkeys(leaves) | read, frozenset(others.split()))
+
+
+# What the API has beside the fields that these types declare.
+_OPEN: dict[type, str] = {
+    pod_spec.PodSpec: """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy
+        enableServiceLinks ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname
+        hostnameOverride imagePullSecrets os readinessGates restartPolicy securityContext
+        serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
+        terminationGracePeriodSeconds""",
+    pod_spec.Container: """args command env envFrom imagePullPolicy lifecycle livenessProbe
+        readinessProbe resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce
+        terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts
+        workingDir""",
+    Metadata: """deletionGracePeriodSeconds finalizers generateName generation managedFields
+        selfLink""",
+    pod_spec.PodTemplate: "",
+}
+_CLOSED: dict[type, str] = {
+    pod_spec.ResourceRequirements: "claims",
+    pod_spec.ContainerPort: "name",
+    Toleration: "tolerationSeconds",
+}
+# These declare too few of their fields to be checked by them.
+_BY_HAND: dict[type, Form | None] = {
+    pod_spec.PodVolume: _form("", "persistentVolumeClaim", "ephemeral"),
+    pod_spec.Named: None,
+    OwnerReference: None,
+}
+
+
+def _derive(info: inspect.Type) -> Form | None:
+    match info:
+        case inspect.VarTupleType():
+            return _derive(info.item_type)
+        case inspect.UnionType():
+            return next(filter(None, map(_derive, info.types)), None)
+        case inspect.StructType(cls=declared) if declared in _BY_HAND:
+            return _BY_HAND[declared]
+        case inspect.StructType(cls=declared):
+            read = {field.encode_name: _derive(field.type) for field in info.fields}
+            others = _OPEN.get(declared) or _CLOSED.get(declared, "")
+            return Form(read, frozenset(others.split()), closed=declared not in _OPEN)
+    return None
+
+
+def _declared(struct: type[Struct]) -> Form:
+    form = _derive(inspect.type_info(struct))
+    assert form
+    return form
+
+
+_TEMPLATE = _declared(pod_spec.PodTemplate)
+_METADATA = _TEMPLATE.read["metadata"]
+_SELECTOR = Form(dict.fromkeys(("matchLabels", "matchExpressions")), closed=True)
+_ROLLING = "minReadySeconds revisionHistoryLimit"
+
+
+def _object(spec: Form | None, status: Form | None = None) -> Form:
+    return _form("apiVersion kind", metadata=_METADATA, spec=spec, status=status)
+
+
+def _workload(others: str, *leaves: str, selector: Form | None = _SELECTOR) -> Form:
+    return _object(_form(others, *leaves, selector=selector, template=_TEMPLATE))
+
+
+_TAINT = Form(dict.fromkeys(("key", "value", "effect")), frozenset({"timeAdded"}), closed=True)
+
+# By group and kind.
+FORMS: dict[tuple[str, str], Form] = {
+    ("", "Pod"): _object(_TEMPLATE.read["spec"]),
+    ("", "Node"): _object(
+        _form(
+            "configSource externalID podCIDR podCIDRs providerID", "unschedulable", taints=_TAINT
+        ),
+        _form(
+            """addresses config daemonEndpoints features nodeInfo phase runtimeHandlers
+            volumesAttached volumesInUse""",
+            *("allocatable", "capacity", "conditions", "images"),
+        ),
+    ),
+    ("", "ReplicationController"): _workload("minReadySeconds", "replicas", selector=None),
+    ("apps", "Deployment"): _workload(
+        f"{_ROLLING} paused progressDeadlineSeconds strategy", "replicas"
+    ),
+    ("apps", "ReplicaSet"): _workload("minReadySeconds", "replicas"),
+    ("apps", "StatefulSet"): _workload(
+        f"""{_ROLLING} persistentVolumeClaimRetentionPolicy podManagementPolicy serviceName
+        updateStrategy""",
+        *("replicas", "ordinals", "volumeClaimTemplates"),
+    ),
+    ("apps", "DaemonSet"): _workload(f"{_ROLLING} updateStrategy"),
+    ("batch", "Job"): _workload(
+        """activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode managedBy
+        manualSelector maxFailedIndexes podFailurePolicy podReplacementPolicy successPolicy
+        scheduling ttlSecondsAfterFinished""",
+        *("parallelism", "completions", "suspend"),
+    ),
+    ("argoproj.io", "Rollout"): _workload(
+        f"{_ROLLING} analysis paused progressDeadlineSeconds restartAt strategy",
+        *("replicas", "workloadRef"),
+    ),
+    ("scheduling.koordinator.sh", "Reservation"): _object(
+        Form({**_declared(ReservationSpec).read, "template": _TEMPLATE}, closed=True)
+    ),
+}
+
 
 _INDEX = re.compile(r"\[\d+\]")
 _LONGEST_KEY = 80

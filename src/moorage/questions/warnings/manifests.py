@@ -2,17 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
+from functools import lru_cache
+from typing import Any
 
 from msgspec import Raw
 
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod, Shape
+from moorage.api.errors import FieldError
 from moorage.api.meta.documents import Json
-from moorage.api.meta.wire import decode
-from moorage.questions.warnings.fields import stray_fields
+from moorage.api.meta.quantity import CPU, MEMORY, PODS, Quantity, is_bytes, parse_millis
+from moorage.api.meta.wire import decode, shown
+from moorage.questions.warnings.fields import FORMS, Form, closest, stray_fields
 from moorage.questions.warnings.findings import Finding, located
-from moorage.questions.warnings.forms import FORMS, Form
-from moorage.questions.warnings.quantities import odd_node_quantities, odd_pod_quantities
 from moorage.simulation import Cluster, StoredObject
 from moorage.simulation.json_values import dig
 
@@ -73,3 +75,82 @@ def _odd_quantities(stored: StoredObject, whole: Json) -> Iterator[str]:
     if isinstance(stored.record, Pod):
         return odd_pod_quantities(whole.get("spec"), "spec")
     return odd_pod_quantities(dig(whole, "spec", "template", "spec"), "spec.template.spec")
+
+
+_BUILT_IN = (CPU, MEMORY, "ephemeral-storage", PODS)
+_NICKNAMES = {"mem": MEMORY, "ram": MEMORY, "gpu": "nvidia.com/gpu", "storage": "ephemeral-storage"}
+# A request of this many CPUs is rarer than a forgotten `m`. Large nodes have them.
+_MANY_CPUS = 100
+_TOO_FEW_BYTES = 2**20
+
+
+def odd_pod_quantities(spec: Any, path: str) -> Iterator[str]:
+    """`spec` is a pod's, and may be malformed: nobody has parsed a template with no replicas."""
+    if not isinstance(spec, dict):
+        return
+    yield from _odd_requirements(spec, path)
+    for field in ("containers", "initContainers"):
+        if isinstance(containers := spec.get(field), list):
+            for index, container in enumerate(containers):
+                yield from _odd_requirements(container, f"{path}.{field}[{index}]")
+
+
+def odd_node_quantities(node: Json) -> Iterator[str]:
+    status = node.get("status") or {}
+    field = "allocatable" if status.get("allocatable") else "capacity"
+    return _odd_amounts(status.get(field), f"status.{field}", of_node=True)
+
+
+def _odd_requirements(holder: Any, path: str) -> Iterator[str]:
+    if isinstance(holder, dict) and isinstance(resources := holder.get("resources"), dict):
+        for field in ("requests", "limits"):
+            yield from _odd_amounts(resources.get(field), f"{path}.resources.{field}")
+
+
+def _odd_amounts(amounts: Any, path: str, *, of_node: bool = False) -> Iterator[str]:
+    if isinstance(amounts, dict):
+        for name, value in amounts.items():
+            if isinstance(value, Quantity) and (doubt := _doubt(name, value, of_node)):
+                yield f"{path}.{name}{doubt}"
+
+
+@lru_cache(maxsize=4096)
+def _doubt(name: str, value: Quantity, of_node: bool) -> str:
+    try:
+        millis = parse_millis(value, name)
+    except FieldError:
+        return ""  # Refusing it is the parser's job.
+    text = str(value).strip()
+    if name == CPU:
+        return _doubt_cpu(text, millis, of_node)
+    if "/" not in name and name not in _BUILT_IN and not name.startswith("hugepages-"):
+        meant = _NICKNAMES.get(name.lower()) or closest(name, _BUILT_IN)
+        return f" is not a resource that Kubernetes knows: did you mean {meant}?" if meant else ""
+    if "/" in name:
+        return _doubt_devices(name, text, millis)
+    return _doubt_bytes(text, millis) if is_bytes(name) else ""
+
+
+def _doubt_devices(name: str, text: str, millis: int) -> str:
+    if not millis % 1000 or "kubernetes.io/" in name:
+        return ""
+    return f": {text} is counted as {millis // 1000 + 1}. An API server takes only whole numbers."
+
+
+def _doubt_cpu(text: str, millis: int, of_node: bool) -> str:
+    if millis and text.endswith(("i", "k", "M", "G", "T")):
+        return f": {shown(text)} means {millis // 1000:,} CPUs. Write CPU like 500m or 2."
+    if millis >= _MANY_CPUS * 1000 and text.isdigit() and not of_node:
+        return f": {text} means {int(text):,} whole CPUs. Did you mean {text}m?"
+    return ""
+
+
+def _doubt_bytes(text: str, millis: int) -> str:
+    if not 0 < millis < _TOO_FEW_BYTES * 1000:
+        return ""  # The API server itself writes 1.1Gi as 1181116006400m.
+    size = f"{millis / 1000:,g} byte{'' if millis == 1000 else 's'}"
+    if text.endswith("m"):
+        return f": {text} means {size}. Did you mean {text[:-1]}Mi?"
+    if text.replace(".", "").isdigit():
+        return f": {text} means {size}. Add a unit, such as Mi or Gi."
+    return ""

@@ -7,7 +7,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import SUCCEEDED, Reservation
 from moorage.api.meta.quantity import CPU
 from moorage.api.meta.times import format_time
-from moorage.questions.reservations import Tenancy
+from moorage.questions.plan.reservations import Tenancy
 from moorage.questions.warnings.findings import Finding
 from moorage.reservations.owners import names_a_pod
 

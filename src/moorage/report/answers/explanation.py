@@ -3,9 +3,8 @@
 from moorage.questions.answers import Explanation, Fix, Landing, Refusal
 from moorage.questions.wording import counted, lower_first, money, some
 from moorage.report.answers.obstacles import amounts, draw_clusters, draw_refusal
-from moorage.report.page import INDENT, Page
 from moorage.report.prices import rate
-from moorage.report.screen import Screen, Span
+from moorage.report.screen import INDENT, Page, Screen, Span
 from moorage.report.sections.verdict import headline
 from moorage.report.table import Column, cell, draw_table
 

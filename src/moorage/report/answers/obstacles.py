@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from moorage.questions.answers import ClusterRoom, Refusal
 from moorage.questions.wording import counted, resource_order
-from moorage.report.page import INDENT, Page
-from moorage.report.screen import Span
+from moorage.report.screen import INDENT, Page, Span
 from moorage.report.sections.pending import without_tail
 from moorage.report.table import Cell, Column, cell, draw_table
 

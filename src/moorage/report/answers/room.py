@@ -1,12 +1,11 @@
 """How many more fit, where, and what stops the next."""
 
 from moorage.questions.answers import Room, Share, Stop
-from moorage.questions.summary import Cost
+from moorage.questions.plan.result import Cost
 from moorage.questions.wording import counted, money
 from moorage.report.answers.obstacles import amounts, draw_clusters, draw_refusal
-from moorage.report.page import Page
 from moorage.report.prices import priced, rate
-from moorage.report.screen import Screen, Span
+from moorage.report.screen import Page, Screen, Span
 from moorage.report.sections.verdict import headline
 from moorage.report.table import Cell, Column, cell, draw_table
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
 from moorage.api.meta.documents import Note
-from moorage.questions.diff.difference import Difference
-from moorage.report.diff import verdict
+from moorage.questions.diff.result import Difference
+from moorage.report.diff import outline
 from moorage.report.diff.outline import Finding, Findings, Table, sections
 from moorage.report.screen import Screen
 
@@ -21,13 +21,13 @@ _SECTION_CHARACTERS = 4500
 
 
 def write_markdown(difference: Difference, notes: Sequence[Note]) -> str:
-    blocks = [f"### {'✅' if difference.fits else '❌'} {verdict.headline(difference)}"]
-    figures = verdict.figures(difference)
+    blocks = [f"### {'✅' if difference.fits else '❌'} {outline.headline(difference)}"]
+    figures = outline.figures(difference)
     blocks.append("\n".join(f"- **{label}:** {_plain(text)}" for label, text in figures))
     warnings = [Finding(each.text, "") for each in notes if each.level == "warning"]
     for section in (*sections(difference), Findings("New warnings", warnings)):
         blocks += _section(section) if section.rows else ()
-    blocks.append(f"<sub>{verdict.basis(difference)}</sub>")
+    blocks.append(f"<sub>{outline.basis(difference)}</sub>")
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

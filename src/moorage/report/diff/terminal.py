@@ -1,10 +1,9 @@
 """A difference, for a terminal or a pipe."""
 
-from moorage.questions.diff.difference import Difference
-from moorage.report.diff import verdict
+from moorage.questions.diff.result import Difference
+from moorage.report.diff import outline
 from moorage.report.diff.outline import ARROW, Findings, Table, sections
-from moorage.report.page import INDENT, Page
-from moorage.report.screen import Screen, Span
+from moorage.report.screen import INDENT, Page, Screen, Span
 from moorage.report.sections.verdict import headline
 from moorage.report.table import Column, cell, draw_table
 
@@ -13,8 +12,8 @@ _MOST_ROWS = 20
 
 def draw_difference(difference: Difference, screen: Screen) -> str:
     page = Page(screen)
-    headline(page, verdict.headline(difference), good=difference.fits)
-    for label, text in verdict.figures(difference):
+    headline(page, outline.headline(difference), good=difference.fits)
+    for label, text in outline.figures(difference):
         page.text(_showable(page, text), lead=Span(f"{label}:", "faint"))
     for section in sections(difference):
         page.heading(section.title)
@@ -25,7 +24,7 @@ def draw_difference(difference: Difference, screen: Screen) -> str:
         if (others := len(section.rows) - _MOST_ROWS) > 0:
             page.text(f"Not shown: {others:,} more. -o json has them all.", "faint")
     page.gap()
-    page.text(verdict.basis(difference), "faint", indent=0)
+    page.text(outline.basis(difference), "faint", indent=0)
     return str(page)
 
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import CPU, MEMORY, PODS
-from moorage.questions.summary import NodeUse, Summary, Usage
-from moorage.questions.totals import total_usage
+from moorage.questions.plan.result import NodeUse, Summary, Usage, total_usage
 from moorage.questions.wording import money, rounded
 from moorage.report.html.overview import Places
 from moorage.report.prices import why_cheaper

@@ -1,13 +1,15 @@
 """What the page says, gathered from a hub and all its members."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from moorage.api.meta.quantity import CPU
-from moorage.questions.summary import (
+from moorage.questions.plan.result import (
     Bill,
+    CohortUse,
     Cost,
+    PoolUse,
     Preempted,
     Propagation,
     ReservationUse,
@@ -15,11 +17,11 @@ from moorage.questions.summary import (
     Usage,
     Waiting,
     Workload,
+    total_cost,
+    total_usage,
 )
-from moorage.questions.totals import total_cost, total_usage
-from moorage.report.html.quotas import Quotas, list_quotas
-from moorage.report.page import Page
-from moorage.report.screen import Screen
+from moorage.questions.wording import resource_order
+from moorage.report.screen import Page, Screen
 from moorage.report.sections import fleet, outage, verdict
 from moorage.report.sections.pending import by_reason
 from moorage.report.sections.reservations import concern
@@ -27,6 +29,19 @@ from moorage.report.sections.reservations import concern
 T = TypeVar("T")
 
 Places = dict[str, Summary]  # By member cluster. The hub, or the only cluster, has no name.
+
+
+class Row(NamedTuple):
+    pool: PoolUse
+    resource: str
+    # Own use, borrowed, lent and the whole bar, in hundredths of the table's longest.
+    lengths: tuple[int, ...]
+
+
+class Quotas(NamedTuple):
+    place: str
+    cohort: CohortUse | None  # None for the pools that have limits, and are in no cohort.
+    rows: list[Row]
 
 
 class Overview(NamedTuple):
@@ -94,3 +109,33 @@ def _verdict(summary: Summary) -> tuple[bool, str, list[str]]:
         verdict.draw(page, summary)
     first, *details = (line.lstrip("✓✗ ") for line in str(page).splitlines() if line)
     return summary.fits, first, details
+
+
+def list_quotas(name: str, place: Summary) -> Iterator[Quotas]:
+    for cohort in place.cohorts:
+        if cohort.members:
+            yield Quotas(name, cohort, _rows(cohort.members))
+    if limited := [each for each in place.pools if each.quota and not each.cohort]:
+        yield Quotas(name, None, _rows(limited))
+
+
+def _rows(pools: Sequence[PoolUse]) -> list[Row]:
+    rows = [
+        Row(pool, resource, _amounts(pool, resource))
+        for pool in pools
+        for resource in sorted(pool.quota, key=resource_order) or [CPU]
+    ]
+    longest: dict[str, int] = {}
+    for _, resource, amounts in rows:
+        longest[resource] = max(longest.get(resource, 1), amounts[-1])
+    return [
+        Row(pool, resource, tuple(-(-100 * each // longest[resource]) for each in amounts))
+        for pool, resource, amounts in rows
+    ]
+
+
+def _amounts(pool: PoolUse, resource: str) -> tuple[int, ...]:
+    quota, usage, borrowed, lent = (
+        each.get(resource, 0) for each in (pool.quota, pool.usage, pool.borrowed, pool.lent)
+    )
+    return usage - borrowed, borrowed, lent, max(quota + borrowed, usage + lent)

@@ -10,13 +10,13 @@ from markupsafe import Markup
 
 from moorage.api.meta.documents import Note
 from moorage.api.meta.times import format_time
-from moorage.questions.summary import HOURS_A_MONTH, Summary
+from moorage.questions.plan.result import HOURS_A_MONTH, Summary
 from moorage.questions.wording import counted, listed, money, rounded, some
 from moorage.report import prices
-from moorage.report.bars import percent
 from moorage.report.html.node_map import map_nodes, shares
 from moorage.report.html.overview import look_over
 from moorage.report.screen import Screen
+from moorage.report.sections.nodes import percent
 from moorage.report.sections.outage import ranked, why_blocked
 from moorage.report.sections.pending import asks, causes
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from moorage.questions.summary import Summary
-from moorage.questions.totals import total_cost
+from moorage.questions.plan.result import Summary, total_cost
 from moorage.questions.wording import counted
 from moorage.report import prices
-from moorage.report.page import Page
 from moorage.report.prices import Lot, priced
+from moorage.report.screen import Page
 from moorage.report.table import Cell, Column, cell, draw_table
 
 _MOST_ROWS = 12

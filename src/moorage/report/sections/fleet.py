@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 
 from moorage.api.karmada.policies import INCREMENTAL
-from moorage.questions.summary import Fleet, MemberUse, Propagation
+from moorage.questions.plan.result import Fleet, MemberUse, Propagation
 from moorage.questions.wording import counted, some
-from moorage.report.page import INDENT, Page
-from moorage.report.screen import Span
+from moorage.report.screen import INDENT, Page, Span
 from moorage.report.sections.verdict import headline
 from moorage.report.table import Cell, Column, cell, draw_table
 

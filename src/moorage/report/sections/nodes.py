@@ -4,12 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from moorage.api.meta.quantity import CPU, MEMORY, PODS
-from moorage.questions.summary import NodeUse, Summary, Usage
-from moorage.questions.totals import total_usage
+from moorage.questions.plan.result import NodeUse, Summary, Usage, total_usage
 from moorage.questions.wording import counted, resource_order, rounded
-from moorage.report.bars import bar, legend, percent
-from moorage.report.page import Page
-from moorage.report.screen import Screen, Span
+from moorage.report.screen import Page, Screen, Span, Style
 from moorage.report.table import Cell, Column, cell, draw_table, resource_title
 
 _MOST_ROWS = 20
@@ -111,3 +108,46 @@ def _requested(usage: Usage, resource: str) -> str:
 
 def _share(usage: Usage, resource: str) -> str:
     return f"{_requested(usage, resource)}/{rounded(resource, usage.allocatable.get(resource, 0))}"
+
+
+_BLOCKS, _ASCII = "█▒·", "#+."
+_NEARLY_FULL = 0.9
+
+
+def bar(screen: Screen, usage: Usage, resource: str, width: int) -> list[Span]:
+    whole = usage.allocatable.get(resource, 0)
+    requested, idle = usage.requested.get(resource, 0), usage.idle.get(resource, 0)
+    scale = width / max(whole, requested + idle, 1)
+    # Whatever is there at all gets a mark.
+    marks = [max(round(amount * scale), amount > 0) for amount in (requested, idle)]
+    marks.append(max(width - sum(marks), requested + idle < whole or not whole))
+    while sum(marks) > width:
+        marks[marks.index(max(marks))] -= 1
+    styles: tuple[Style, ...] = (_pressure(requested + idle, whole), "reserved", "faint")
+    parts = zip(_marks(screen), marks, styles, strict=True)
+    return [Span(mark * count, style) for mark, count, style in parts]
+
+
+def percent(usage: Usage, resource: str) -> str:
+    whole, requested = usage.allocatable.get(resource, 0), usage.requested.get(resource, 0)
+    if not whole:
+        return "over" if requested else "-"
+    share = round(100 * requested / whole)
+    if 0 < requested < whole:
+        share = min(max(share, 1), 99)  # So that 0% means empty and 100% full.
+    return f"{share}%"
+
+
+def legend(screen: Screen) -> str:
+    requested, idle, free = _marks(screen)
+    return f"{requested} requested  {idle} reserved but idle  {free} free"
+
+
+def _marks(screen: Screen) -> tuple[str, ...]:
+    return tuple(_BLOCKS if screen.can_show(_BLOCKS) else _ASCII)
+
+
+def _pressure(taken: int, whole: int) -> Style:
+    if taken > whole:
+        return "bad"
+    return "doubt" if taken >= whole * _NEARLY_FULL else "good"

@@ -1,10 +1,9 @@
 """What places that fail or are drained do to the work in them."""
 
-from moorage.questions.summary import Blockage, Displaced, Outage
+from moorage.questions.plan.result import Blockage, Displaced, Outage
 from moorage.questions.wording import counted, located, some
-from moorage.report.page import Page
 from moorage.report.prices import rate
-from moorage.report.screen import Span, Style
+from moorage.report.screen import Page, Span, Style
 from moorage.report.sections.verdict import headline
 from moorage.report.table import Cell, Column, cell, draw_table
 

@@ -2,10 +2,9 @@
 
 import re
 
-from moorage.questions.summary import Summary, Waiting
-from moorage.questions.wording import counted, listed
-from moorage.report.page import INDENT, Page
-from moorage.report.screen import Span
+from moorage.questions.plan.result import Summary, Waiting
+from moorage.questions.wording import counted, listed, some
+from moorage.report.screen import INDENT, Page, Span
 
 _MOST_REASONS = 10
 _MOST_PER_REASON = 4
@@ -74,3 +73,19 @@ def _tally(waiting: list[Waiting]) -> str:
         "reservation": reservations,
     }
     return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+
+
+_MOST_PREEMPTED = 10
+
+
+def draw_preempted(page: Page, summary: Summary) -> None:
+    if not summary.preempted:
+        return
+    page.heading("Preempted")
+    ranked = sorted(summary.preempted, key=lambda each: -each.count)
+    for each in ranked[:_MOST_PREEMPTED]:
+        lost = "gives way" if each.subject.kind == "Pod" else f"loses {counted(each.count, 'pod')}"
+        text = f"{lost} to {each.by} on {some(each.nodes)}"
+        page.text(text, lead=Span(str(each.subject), "doubt"))
+    if others := ranked[_MOST_PREEMPTED:]:
+        page.text(f"Not shown: {counted(sum(each.count for each in others), 'more pod')}.", "faint")

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from moorage.api.meta.quantity import CPU
-from moorage.questions.summary import PoolUse, Summary
+from moorage.questions.plan.result import PoolUse, Summary
 from moorage.questions.wording import counted, resource_order, rounded
-from moorage.report.page import Page
+from moorage.report.screen import Page
 from moorage.report.table import Cell, Column, cell, draw_table
 
 _MOST_COHORTS = 10

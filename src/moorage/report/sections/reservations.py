@@ -4,11 +4,9 @@ from collections import Counter
 
 from moorage.api.koordinator.reservation import ADOPTS, AVAILABLE, FAILED, PENDING
 from moorage.api.meta.quantity import CPU, Resources
-from moorage.questions.summary import ReservationUse, Summary
-from moorage.questions.totals import add_up
+from moorage.questions.plan.result import ReservationUse, Summary, add_up
 from moorage.questions.wording import counted, listed, some
-from moorage.report.page import INDENT, Page
-from moorage.report.screen import Span, Style
+from moorage.report.screen import INDENT, Page, Span, Style
 
 _MOST = 10
 _STYLES: dict[str, Style] = {AVAILABLE: "reserved", PENDING: "bad", FAILED: "doubt"}

@@ -1,11 +1,9 @@
 """Whether it fits, in a line or two."""
 
 from moorage.api.koordinator.reservation import PENDING
-from moorage.questions.summary import Summary
-from moorage.questions.totals import add_up
+from moorage.questions.plan.result import Summary, add_up
 from moorage.questions.wording import counted, listed, some
-from moorage.report.page import Page
-from moorage.report.screen import Span
+from moorage.report.screen import Page, Span
 
 
 def draw(page: Page, summary: Summary) -> None:

@@ -1,9 +1,9 @@
 """What lands where, by workload."""
 
 from moorage.api.meta.quantity import CPU, MEMORY
-from moorage.questions.summary import Summary, Workload
+from moorage.questions.plan.result import Summary, Workload
 from moorage.questions.wording import counted, rounded
-from moorage.report.page import Page
+from moorage.report.screen import Page
 from moorage.report.table import Cell, Column, cell, draw_table, resource_title
 
 _ALL_UP_TO = 60

@@ -13,9 +13,9 @@ from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.times import format_time
 from moorage.placement.plugins.node_affinity import named_nodes
 from moorage.pools.disruption.candidates import PdbLimits
-from moorage.questions.outage.places import Site
-from moorage.questions.roll_call import workload_name
-from moorage.questions.summary import DRAINED, LOST
+from moorage.questions.outage.targets import Site
+from moorage.questions.plan.pods import workload_name
+from moorage.questions.plan.result import DRAINED, LOST
 from moorage.reservations import status
 from moorage.simulation import Simulation, StoredObject
 from moorage.simulation.json_values import dig

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPolicy, Policy
 from moorage.api.meta.documents import Note
 from moorage.fleet.models import workload_of_binding
 from moorage.fleet.scheduling import PARTIAL
-from moorage.questions.summary import Fleet, MemberUse, Propagation, Subject, Summary
+from moorage.questions.plan.plan import Answer, sum_up
+from moorage.questions.plan.result import Fleet, MemberUse, Propagation, Subject, Summary
 from moorage.questions.warnings.findings import Finding, collapse, located
 from moorage.simulation import Cluster
 from moorage.simulation.karmada import FleetSimulation
@@ -96,3 +99,13 @@ def _findings(hub: Cluster) -> Iterator[Finding]:
         if (stored := hub.stored(binding)).source and source_of(hub, binding) is None:
             text = "its object is not in the input, so it is assigned but makes no pods."
             yield Finding(located(stored), text, "assumed")
+
+
+def with_members(answer: Answer, simulation: FleetSimulation) -> Answer:
+    members = {name: sum_up(each.simulation) for name, each in simulation.planned.items()}
+    fleet = sum_up_fleet(simulation, {name: each.summary for name, each in members.items()})
+    notes = answer.notes + fleet_warnings(simulation.cluster)
+    for name, member in members.items():
+        notes += (Note(note.level, f"In Cluster/{name}: {note.text}") for note in member.notes)
+    summary = replace(answer.summary, fleet=fleet if fleet.workloads or fleet.members else None)
+    return replace(answer, summary=summary, notes=notes, fleet=simulation, members=members)

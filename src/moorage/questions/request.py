@@ -4,22 +4,61 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Any, cast
+from typing import Any, Literal, Protocol, cast
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.api.errors import FieldError, InputError
-from moorage.api.meta.times import parse_time
+from moorage.api.meta.times import format_time, parse_time
 from moorage.files import Reading, read
 from moorage.files.json_reader import read_json
 from moorage.files.nesting import check_nesting
+from moorage.simulation import Cluster
 
 Path = str | os.PathLike[str]
 Source = Path | Mapping[str, Any]
 Input = Source | Reading
 
 _OBJECTS = "<objects>"
+
+
+class Progress(Protocol):
+    def __call__(self, step: str, done: int = 0, total: int = 0) -> None: ...
+
+
+class Request(Struct, frozen=True):
+    sources: Sequence[Input]
+    now: str | None = None
+    namespace: str = "default"
+    delete: Sequence[str] = ()
+    strategy: Literal["spread", "pack"] = "spread"
+    keep_nodes: bool = False
+    clusters: Mapping[str, Sequence[Input]] = {}  # The objects of members, by name.
+    pool: str | None = None
+    nodes: Sequence[str] = ()  # Such as 3xm5.large.
+    lose: Sequence[str] = ()  # Places.
+    drain: Sequence[str] = ()
+
+    def pinned(self) -> "Request":
+        """One that can be planned twice, though the clock moves and a pipe is read only once."""
+        return replace(
+            self,
+            now=format_time(moment(self.now)),
+            sources=[gather(self.sources)] if self.sources else [],
+            clusters={name: [gather(sources)] for name, sources in self.clusters.items()},
+        )
+
+    def add_capacity(self, cluster: Cluster) -> None:
+        if self.pool is not None or self.nodes:
+            from moorage.questions.added_capacity import add_capacity
+
+            add_capacity(cluster, self.pool, self.nodes)
+
+
+def unwatched(step: str, done: int = 0, total: int = 0) -> None:
+    pass
 
 
 def gather(sources: Sequence[Input]) -> Reading:

@@ -1,5 +1,6 @@
-from moorage.questions.planning import Request, make_plan
-from moorage.questions.summary import Subject, Usage
+from moorage.questions.plan.plan import make_plan
+from moorage.questions.plan.result import Subject, Usage
+from moorage.questions.request import Request
 from tests.support.builders import daemon_set, deployment, node, pod, reservation
 
 WEB = {"app": "web"}

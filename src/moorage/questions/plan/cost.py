@@ -15,9 +15,15 @@ from moorage.pools.offerings.catalog import offering_key
 from moorage.pools.provisioning.pricing import lower_bound
 from moorage.pools.state import EXPIRED, RECLAIMED, Machine
 from moorage.pools.store import Store
-from moorage.questions.roll_call import RollCall
-from moorage.questions.summary import Bill, PricedNode, Reason, ReservationUse
-from moorage.questions.totals import add_up, total_cost
+from moorage.questions.plan.pods import RollCall
+from moorage.questions.plan.result import (
+    Bill,
+    PricedNode,
+    Reason,
+    ReservationUse,
+    add_up,
+    total_cost,
+)
 from moorage.simulation import Cluster
 
 _REASONS: dict[str, Reason] = {

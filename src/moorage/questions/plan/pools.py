@@ -5,10 +5,9 @@ from msgspec.structs import replace
 from moorage.pools.cohort.loans import Loans
 from moorage.pools.status import accounts_of, idle_prepaid
 from moorage.pools.store import Store
-from moorage.questions.pools_bill import draw_up_bill
-from moorage.questions.roll_call import RollCall
-from moorage.questions.summary import Bill, CohortUse, PoolUse, Summary
-from moorage.questions.totals import total_cost
+from moorage.questions.plan.cost import draw_up_bill
+from moorage.questions.plan.pods import RollCall
+from moorage.questions.plan.result import Bill, CohortUse, PoolUse, Summary, total_cost
 from moorage.simulation import Cluster
 
 

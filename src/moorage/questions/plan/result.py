@@ -1,6 +1,6 @@
 """A plan as plain data: all that a report may show, with nothing left out or rounded."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -261,3 +261,24 @@ class Summary(Struct, frozen=True, kw_only=True):
         """Whether nothing stays pending, here or in a member, and nothing is lost or blocked."""
         is_harmed = self.outage is not None and not self.outage.is_survived
         return not (self.waiting or is_harmed) and (self.fleet is None or self.fleet.fits)
+
+
+def add_up(amounts: Iterable[Resources]) -> dict[str, int]:
+    total: dict[str, int] = {}
+    for each in amounts:
+        for name, amount in each.items():
+            total[name] = total.get(name, 0) + amount
+    return total
+
+
+def total_usage(nodes: Sequence[NodeUse]) -> Usage:
+    return Usage(
+        add_up(node.usage.allocatable for node in nodes),
+        add_up(node.usage.requested for node in nodes),
+        add_up(node.usage.idle for node in nodes),
+    )
+
+
+def total_cost(nodes: Collection[PricedNode]) -> Cost:
+    prices = [node.price for node in nodes if node.price is not None]
+    return Cost(len(nodes), round(sum(prices), 9), len(nodes) - len(prices))

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from moorage.questions.outage.evacuation import Evacuation
-from moorage.questions.outage.fates import Witness
-from moorage.questions.outage.places import find_place
+from moorage.questions.outage.drain import Evacuation
+from moorage.questions.outage.impact import Witness
+from moorage.questions.outage.targets import find_place
+from moorage.questions.plan.result import Outage
 from moorage.questions.purchases import cost_of
-from moorage.questions.summary import Outage
 from moorage.questions.world import World
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.questions.diff.difference import Changes, Objects, Pair
+from moorage.questions.diff.result import Changes, Objects, Pair
 from tests.support.builders import daemon_set, deployment, manifest, node, reservation, stateful_set
 from tests.support.diffs import diff, dump, market, pool_of
 from tests.support.fleets import inside, member, policy

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import Reservation
-from moorage.questions.outage.evacuation import Evacuation
-from moorage.questions.roll_call import call_roll, subject_of, workload_name
-from moorage.questions.summary import Blockage, Displaced, Subject
+from moorage.questions.outage.drain import Evacuation
+from moorage.questions.plan.pods import call_roll, subject_of, workload_name
+from moorage.questions.plan.result import Blockage, Displaced, Subject
 from moorage.simulation.json_values import dig
 
 

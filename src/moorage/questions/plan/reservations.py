@@ -8,8 +8,8 @@ from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import OwnerRule, Reservation
 from moorage.api.meta.quantity import Resources
 from moorage.ledger.holds import Hold, PodInfo, share
-from moorage.questions.roll_call import RollCall, subject_of
-from moorage.questions.summary import ReservationUse
+from moorage.questions.plan.pods import RollCall, subject_of
+from moorage.questions.plan.result import ReservationUse
 from moorage.reservations.admission import is_adoptable
 from moorage.reservations.owners import OwnerIndex
 

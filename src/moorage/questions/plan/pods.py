@@ -1,0 +1,137 @@
+"""Who is where once a simulation has settled, gathered in one pass for all questions."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Set
+
+from msgspec import Struct
+
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.koordinator.reservation import PENDING, Reservation
+from moorage.api.meta.objects import Object, find_condition
+from moorage.questions.plan.result import Preempted, Subject, Waiting, Workload, add_up
+from moorage.simulation import Cluster, Reference
+
+
+class Flock(Struct, frozen=True):
+    """Unfinished pods of one shape and one workload."""
+
+    shape: Shape
+    workload: Subject
+    running: list[Pod]
+    nodes: list[str]  # Of each that runs.
+    pending: list[Pod]
+
+
+class RollCall(Struct, frozen=True):
+    nodes: list[Node]
+    reservations: list[Reservation]
+    flocks: list[Flock]
+
+
+def call_roll(cluster: Cluster) -> RollCall:
+    by_shape: defaultdict[Shape, list[Pod]] = defaultdict(list)
+    for pod in cluster.objects(Pod):
+        if not pod.finished:
+            by_shape[pod.shape].append(pod)
+    flocks = []
+    for shape, alike in by_shape.items():
+        controller = cluster.workload_of(alike[0])
+        are_one = controller and not controller.is_a(Node)
+        for members in [alike] if are_one else ([pod] for pod in alike):
+            running = [pod for pod in members if pod.node]
+            # Nothing schedules a pod that is being deleted.
+            pending = [] if members[0].terminating else [pod for pod in members if not pod.node]
+            if running or pending:
+                workload = workload_name(members[0], controller)
+                flocks.append(Flock(shape, workload, running, [p.node for p in running], pending))
+    return RollCall(cluster.objects(Node), cluster.objects(Reservation), flocks)
+
+
+def workload_name(pod: Pod, controller: Reference | None) -> Subject:
+    """A static pod names its node as its controller, but is a workload of its own."""
+    if controller is None or controller.is_a(Node):
+        return subject_of(pod)
+    return Subject(controller.kind, controller.namespace, controller.name)
+
+
+def subject_of(record: Object) -> Subject:
+    return Subject(record.kind.name, record.namespace, record.name)
+
+
+def tally_workloads(flocks: Iterable[Flock], newly_bound: Set[str]) -> list[Workload]:
+    by_workload: defaultdict[Subject, list[Flock]] = defaultdict(list)
+    for flock in flocks:
+        by_workload[flock.workload].append(flock)
+    return [_tally(subject, own, newly_bound) for subject, own in by_workload.items()]
+
+
+def _tally(subject: Subject, flocks: list[Flock], newly_bound: Set[str]) -> Workload:
+    nodes: Counter[str] = Counter()
+    for flock in flocks:
+        nodes.update(flock.nodes)
+    return Workload(
+        subject=subject,
+        placed=nodes.total(),
+        is_changed=any(pod.uid in newly_bound for flock in flocks for pod in flock.running),
+        pending=sum(len(flock.pending) for flock in flocks),
+        requests=add_up(map(_requests, flocks)),
+        nodes=nodes,
+    )
+
+
+def _requests(flock: Flock) -> dict[str, int]:
+    count = len(flock.running) + len(flock.pending)
+    return {name: amount * count for name, amount in flock.shape.needs.requests.items()}
+
+
+def count_newly_placed(cluster: Cluster) -> int:
+    gone = {removal.stored.record.uid for removal in cluster.removed}
+    return len(cluster.bound) - len(gone & cluster.bound)
+
+
+def find_preempted(cluster: Cluster) -> list[Preempted]:
+    nodes: defaultdict[tuple[Subject, Subject], list[str]] = defaultdict(list)
+    for removal in cluster.removed:
+        if removal.cause == "preempted" and removal.by:
+            victim = workload_name(removal.stored.pod, removal.workload)
+            by = workload_name(removal.by, cluster.workload_of(removal.by))
+            nodes[victim, by].append(removal.stored.pod.node)
+    return [
+        Preempted(subject=victim, by=by, count=len(names), nodes=tuple(sorted(set(names))))
+        for (victim, by), names in nodes.items()
+    ]
+
+
+def find_waiting(roll: RollCall) -> list[Waiting]:
+    waiting = [
+        Waiting(
+            subject=subject_of(each),
+            count=1,
+            requests=each.allocatable,
+            message=why_reservation_waits(each),
+        )
+        for each in roll.reservations
+        if each.phase == PENDING
+    ]
+    # The pods of a DaemonSet or StatefulSet each have a shape of their own, and still ask the same.
+    alike: Counter[tuple[Subject, tuple[tuple[str, int], ...], str]] = Counter()
+    for flock in roll.flocks:
+        if flock.pending:
+            requests = tuple(flock.shape.needs.requests.items())
+            alike.update((flock.workload, requests, why_pod_waits(pod)) for pod in flock.pending)
+    return waiting + [
+        Waiting(subject=subject, count=count, requests=dict(requests), message=message)
+        for (subject, requests, message), count in alike.items()
+    ]
+
+
+def why_pod_waits(pod: Pod) -> str:
+    if gates := pod.shape.needs.spec.scheduling_gates:
+        return f"Held by schedulingGates: {', '.join(gate.name for gate in gates)}."
+    return pod.condition.message if pod.condition else "Not yet tried."
+
+
+def why_reservation_waits(reservation: Reservation) -> str:
+    scheduled = find_condition(reservation.status.conditions, "Scheduled")
+    return scheduled.message if scheduled else "Not yet tried."
