@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from moorage.questions.plan.plan import make_plan
-from moorage.questions.request import Request
+from moorage.questions.request import PlanRequest
 from moorage.report.html import render_page
 from tests.support.browser import find_chromium, open_browser
 from tests.support.builders import budget, deployment, node, pod, reservation
@@ -37,7 +37,7 @@ def show(browser, tmp_path):
     page = tmp_path / "plan.html"
 
     def opened(*sources, theme="light", width=1280, **options):
-        answer = make_plan(Request(sources, now="2026-01-01T00:00:00Z", **options))
+        answer = make_plan(PlanRequest(sources, now="2026-01-01T00:00:00Z", **options))
         page.write_text(render_page(answer.summary, answer.notes, 0), "utf-8")
         browser.open(page, theme=theme, width=width)
         return browser
@@ -129,7 +129,7 @@ def test_a_plan_with_no_nodes_has_a_page(show):
 def test_a_fleet_shows_its_replicas_by_cluster(show):
     page = show(EXAMPLES / "fleets" / "crash")
 
-    answer = make_plan(Request([EXAMPLES / "fleets" / "crash"], now="2026-01-01T00:00:00Z"))
+    answer = make_plan(PlanRequest([EXAMPLES / "fleets" / "crash"], now="2026-01-01T00:00:00Z"))
     fleet = answer.summary.fleet
     assert page.texts("[aria-label=Clusters] tbody th") == [each.name for each in fleet.members]
     shares = page.texts("[aria-label=Replicas] .share")
@@ -142,7 +142,7 @@ def test_pools_show_their_loans_and_the_bill(show):
     cohort = "[aria-label='Cohort/production'] tbody"
     assert page.texts(f"{cohort} th") == ["reserved prepaid", "on-demand"]
     assert page.texts(f"{cohort} .share") == ["24", "24"]
-    bill = make_plan(Request(POOLS, now="2026-01-01T00:00:00Z")).summary.bill
+    bill = make_plan(PlanRequest(POOLS, now="2026-01-01T00:00:00Z")).summary.bill
     monthly = f"${bill.after.monthly:,.2f}"
     assert monthly in page.texts("#verdict")[0]
     assert page.texts("[aria-label=Bill] td")[-1] == monthly

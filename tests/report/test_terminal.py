@@ -3,8 +3,8 @@ import re
 import pytest
 
 from moorage.questions.plan.plan import make_plan
-from moorage.questions.request import Request
-from moorage.report.screen import Screen, cells
+from moorage.questions.request import PlanRequest
+from moorage.report.screen import Screen, display_width
 from moorage.report.terminal import draw_plan
 from tests.support.builders import deployment, node, pod, reservation
 
@@ -13,7 +13,7 @@ PIPE = Screen()
 
 
 def drawn(*objects, screen=PIPE):
-    summary = make_plan(Request(objects, now="2026-01-01T00:00:00Z")).summary
+    summary = make_plan(PlanRequest(objects, now="2026-01-01T00:00:00Z")).summary
     return draw_plan(summary, screen, ["my app.yaml"])
 
 
@@ -82,7 +82,7 @@ def test_a_narrow_terminal_loses_no_name_count_or_state(width):
     text = drawn(*busy_cluster(), screen=Screen(width))
     for fact in ("ip-10-0-12-34.eu-west-1.compute.internal", "3/5", "cordoned", "GPU", "5Gi"):
         assert fact in text
-    too_long = [line for line in text.splitlines() if cells(line) > width]
+    too_long = [line for line in text.splitlines() if display_width(line) > width]
     assert all(len(line.split()) == 1 for line in too_long)
 
 

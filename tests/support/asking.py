@@ -7,14 +7,14 @@ from moorage.files import dump_answer
 from moorage.questions.explain import explain as find_out
 from moorage.questions.fit import fit as count
 from moorage.questions.plan.plan import make_plan
-from moorage.questions.request import Request
+from moorage.questions.request import PlanRequest
 from tests.support.clouds import PLAIN_NODE_CLASS, catalog, machine, pool
 
 NOW = "2026-01-01T00:00:00Z"
 
 
 def request(*objects, **options):
-    return Request(objects, now=NOW, **{"keep_nodes": True} | options)
+    return PlanRequest(objects, now=NOW, **{"keep_nodes": True} | options)
 
 
 def plan(*objects, **options):

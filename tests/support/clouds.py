@@ -3,7 +3,7 @@
 from collections import Counter
 
 from moorage.api.pool_policy import PoolPolicy
-from moorage.questions.plan.plan import sum_up
+from moorage.questions.plan.plan import summarise
 from tests.support.builders import ZONE, manifest
 from tests.support.stories import Story
 
@@ -93,4 +93,4 @@ class CloudStory(Story):
         return self.why_pending(self.pending(**labels)[0])
 
     def hourly(self):
-        return sum_up(self.simulation).summary.bill.after.hourly
+        return summarise(self.simulation).summary.bill.after.hourly

@@ -3,7 +3,7 @@
 from moorage.questions.diff import make_diff
 from moorage.questions.diff.result import Pair
 from moorage.questions.plan.plan import make_plan
-from moorage.questions.request import Request
+from moorage.questions.request import PlanRequest
 from tests.support.builders import patched
 from tests.support.clouds import PLAIN_NODE_CLASS, TYPE, catalog, machine, pool
 
@@ -11,13 +11,13 @@ NOW = "2026-01-01T00:00:00Z"
 
 
 def diff(before, after, *, base=(), after_is=None, consolidate=False, **options):
-    shared = Request(base, now=NOW, keep_nodes=not consolidate, **options)
+    shared = PlanRequest(base, now=NOW, keep_nodes=not consolidate, **options)
     return make_diff(shared, Pair(before, after), after_is)[0]
 
 
 def dump(*objects):
     """The cluster that these objects make, as `plan -o json` prints it."""
-    return list(make_plan(Request(objects, now=NOW)).objects())
+    return list(make_plan(PlanRequest(objects, now=NOW)).objects())
 
 
 def market(**prices):

@@ -14,7 +14,7 @@ import typer
 from moorage.api.errors import InputError
 
 if TYPE_CHECKING:
-    from moorage.questions.request import Request
+    from moorage.questions.request import PlanRequest
 
 Kubeconfig = Annotated[
     Path | None,
@@ -78,11 +78,11 @@ class Inputs:
         typer.Option(metavar="TIME", help="Plan as of this time, such as 2026-01-31T12:00:00Z."),
     ] = None
 
-    def request(self, paths: Sequence[str], *, keep_nodes: bool) -> "Request":
+    def request(self, paths: Sequence[str], *, keep_nodes: bool) -> "PlanRequest":
         # Imported late, so that help and completion stay quick.
-        from moorage.questions.request import Request
+        from moorage.questions.request import PlanRequest
 
-        return Request(
+        return PlanRequest(
             paths,
             now=self.now,
             namespace=self.namespace,

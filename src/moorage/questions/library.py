@@ -13,7 +13,7 @@ from moorage.api.meta.wire import decode, shown
 from moorage.questions.plan.plan import Answer, make_plan
 from moorage.questions.plan.pods import why_pod_waits, why_reservation_waits
 from moorage.questions.plan.result import Propagation
-from moorage.questions.request import Request, Source
+from moorage.questions.request import PlanRequest, Source
 from moorage.simulation.json_values import to_raw
 
 
@@ -34,21 +34,25 @@ class Plan:
     @cached_property
     def placed(self) -> dict[str, str]:
         """The node of each running pod and each Available reservation."""
-        roll = self._answer.roll
-        return {str(each): each.node for each in roll.reservations if each.node} | {
-            str(pod): pod.node for flock in roll.flocks for pod in flock.running
+        pod_index = self._answer.pod_index
+        return {str(each): each.node for each in pod_index.reservations if each.node} | {
+            str(pod): pod.node for pod_set in pod_index.pod_sets for pod in pod_set.running
         }
 
     @cached_property
     def pending(self) -> dict[str, str]:
         """Why each pending pod, reservation and propagated workload waits."""
-        roll = self._answer.roll
+        pod_index = self._answer.pod_index
         workloads = {str(each.subject): each.why for each in self._propagated if each.why}
-        reservations = (each for each in roll.reservations if each.phase == PENDING)
+        reservations = (each for each in pod_index.reservations if each.phase == PENDING)
         return (
             workloads
             | {str(each): why_reservation_waits(each) for each in reservations}
-            | {str(pod): why_pod_waits(pod) for flock in roll.flocks for pod in flock.pending}
+            | {
+                str(pod): why_pod_waits(pod)
+                for pod_set in pod_index.pod_sets
+                for pod in pod_set.pending
+            }
         )
 
     @cached_property
@@ -97,7 +101,7 @@ def plan(
     if strategy not in ("spread", "pack"):
         raise InputError(f"strategy: {shown(strategy)} is not known; use spread or pack.")
     lose, drain = _texts(lose), _texts(drain)
-    request = Request(
+    request = PlanRequest(
         _flattened(*inputs),
         now=now.astimezone().isoformat() if isinstance(now, datetime) else now,
         namespace=namespace,

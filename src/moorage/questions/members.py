@@ -42,7 +42,7 @@ def survey(world: World, binding: Binding) -> list[ClusterRoom]:
     few, many = (book.rooms.measure(replace(binding, replicas=n), allowed) for n in (1, ENDLESS))
     rooms = []
     for row, member in enumerate(roster.clusters):
-        name, is_estimated = member.name, member.name not in world.places
+        name, is_estimated = member.name, member.name not in world.clusters
         is_counted = allowed[row] and binding.has_replicas and many[row] - few[row] < ENDLESS - 1
         free = Counter(member.free)
         for entry in book.rooms.entries.values():  # Its summary does not show these yet.
@@ -74,7 +74,7 @@ def limits(world: World, target: Target, rooms: list[ClusterRoom]) -> list[Refus
     """Why each member that is planned in full could not take one replica more than its room."""
 
     def refusals(name: str) -> list[Refusal]:
-        simulation = world.places[name]
+        simulation = world.clusters[name]
         return refuse_pods(simulation.engine.view, target.pending_pods(simulation.cluster), name)
 
     beyond = {each.name: (each.room or 0) + 1 for each in rooms}

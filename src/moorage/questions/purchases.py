@@ -10,7 +10,7 @@ def cost_of(world: World, nodes: Mapping[str, Collection[str]]) -> Cost:
     """`nodes` are names, by cluster."""
     priced: list[PricedNode] = []
     for name, wanted in nodes.items():
-        if wanted and (pools := world.places[name].engine.view.pools):
+        if wanted and (pools := world.clusters[name].engine.view.pools):
             from moorage.questions.plan.cost import price_nodes  # Most plans have no pools.
 
             machines = {each.node.name: each for each in pools.inventory.machines if each.node}

@@ -28,7 +28,7 @@ class Progress(Protocol):
     def __call__(self, step: str, done: int = 0, total: int = 0) -> None: ...
 
 
-class Request(Struct, frozen=True):
+class PlanRequest(Struct, frozen=True):
     sources: Sequence[Input]
     now: str | None = None
     namespace: str = "default"
@@ -41,13 +41,13 @@ class Request(Struct, frozen=True):
     lose: Sequence[str] = ()  # Places.
     drain: Sequence[str] = ()
 
-    def pinned(self) -> "Request":
+    def pinned(self) -> "PlanRequest":
         """One that can be planned twice, though the clock moves and a pipe is read only once."""
         return replace(
             self,
-            now=format_time(moment(self.now)),
-            sources=[gather(self.sources)] if self.sources else [],
-            clusters={name: [gather(sources)] for name, sources in self.clusters.items()},
+            now=format_time(parse_now(self.now)),
+            sources=[read_inputs(self.sources)] if self.sources else [],
+            clusters={name: [read_inputs(sources)] for name, sources in self.clusters.items()},
         )
 
     def add_capacity(self, cluster: Cluster) -> None:
@@ -57,11 +57,11 @@ class Request(Struct, frozen=True):
             add_capacity(cluster, self.pool, self.nodes)
 
 
-def unwatched(step: str, done: int = 0, total: int = 0) -> None:
+def no_progress(step: str, done: int = 0, total: int = 0) -> None:
     pass
 
 
-def gather(sources: Sequence[Input]) -> Reading:
+def read_inputs(sources: Sequence[Input]) -> Reading:
     """Paths, objects and what has been read already, in the order given."""
     whole = Reading([], [])
     for part in _parts(sources):
@@ -72,7 +72,7 @@ def gather(sources: Sequence[Input]) -> Reading:
     return whole
 
 
-def moment(now: str | None) -> float:
+def parse_now(now: str | None) -> float:
     """Whole seconds, as timestamps hold, so that planning the output again sees the same ages."""
     try:
         return int(time.time() if now is None else parse_time(now, "--now"))

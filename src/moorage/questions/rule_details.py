@@ -10,7 +10,7 @@ from moorage.ledger.arrays import Rows
 from moorage.placement.framework import IncomingPod
 from moorage.placement.plugins import pod_topology_spread
 from moorage.placement.plugins.volume_binding import claims_of
-from moorage.questions.wording import counted, some, spelt, spelt_taint
+from moorage.questions.wording import counted, format_selector, format_taint, some
 
 _MOST_DOMAINS = 6
 
@@ -40,7 +40,7 @@ def _taints(incoming: IncomingPod, rows: Rows) -> str:
     for row in rows.tolist():
         taints = incoming.ledger.nodes[row].taints
         counts.update(
-            spelt_taint(each)
+            format_taint(each)
             for each in [each for each in taints if each.key == OUT_OF_SERVICE] or taints
             if each.is_hard and not each.is_tolerated(incoming.shape.needs.tolerations)
         )
@@ -50,8 +50,8 @@ def _taints(incoming: IncomingPod, rows: Rows) -> str:
 
 def _selector(incoming: IncomingPod, rows: Rows) -> str:
     nodes, choice = incoming.ledger.nodes, incoming.shape.needs.nodes
-    wanted = [spelt(choice.selector)] if choice.selector.requirements else []
-    wanted += [" or ".join(map(spelt, choice.terms))] if choice.terms else []
+    wanted = [format_selector(choice.selector)] if choice.selector.requirements else []
+    wanted += [" or ".join(map(format_selector, choice.terms))] if choice.terms else []
     in_terms = (each for term in choice.terms for each in term.match_expressions)
     unmet = [
         each
@@ -112,7 +112,7 @@ def _objectors(incoming: IncomingPod, rows: Rows) -> str:
 
 def _neighbour(term: AffinityTerm) -> str:
     place = "a node" if term.topology_key == HOSTNAME else f"a {term.topology_key}"
-    return f"{place} with a pod that has {spelt(term.pods.labels)}"
+    return f"{place} with a pod that has {format_selector(term.pods.labels)}"
 
 
 def _ports(incoming: IncomingPod, rows: Rows) -> str:
@@ -125,7 +125,7 @@ def _volumes(incoming: IncomingPod, rows: Rows) -> str:
     for claim in claims_of(storage, incoming.shape):
         volume = storage.volume_for(claim) if claim.bound else None
         if volume and volume.node_terms:
-            where = " or ".join(map(spelt, volume.node_terms))
+            where = " or ".join(map(format_selector, volume.node_terms))
             sentences.append(f"The volume of {claim} is only where {where}.")
     return " ".join(sentences) or _names(incoming, rows)
 

@@ -7,7 +7,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.errors import InputError
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.wire import shown
-from moorage.questions.plan.pods import Flock, call_roll, subject_of, workload_name
+from moorage.questions.plan.pods import PodSet, index_pods, subject_of, workload_name
 from moorage.questions.plan.result import Subject
 from moorage.questions.wording import located, some
 from moorage.questions.world import World
@@ -24,24 +24,26 @@ class Target(NamedTuple):
     subject: Subject
     cluster: str
     workload: Subject  # What a plan lists its pods under.
-    maker: Reference | None = None  # The topmost workload above its pods that the input has.
+    template_owner: Reference | None = (
+        None  # The topmost workload above its pods that the input has.
+    )
     binding: str = ""  # If it is propagated.
 
     def __str__(self) -> str:
         return located(self.subject, self.cluster)
 
-    def flocks(self, cluster: Cluster) -> list[Flock]:
+    def pod_sets(self, cluster: Cluster) -> list[PodSet]:
         """Of a pod with no controller, those of the copies that `fit` has made of it too."""
 
-        def is_copy(flock: Flock) -> bool:
-            is_bare = flock.workload.kind == self.workload.kind == Pod.kind.name
-            return is_bare and cluster.table(Pod)[flock.workload[1:]].source is None
+        def is_copy(pod_set: PodSet) -> bool:
+            is_bare = pod_set.workload.kind == self.workload.kind == Pod.kind.name
+            return is_bare and cluster.table(Pod)[pod_set.workload[1:]].source is None
 
-        flocks = call_roll(cluster).flocks
-        return [each for each in flocks if each.workload == self.workload or is_copy(each)]
+        pod_sets = index_pods(cluster).pod_sets
+        return [each for each in pod_sets if each.workload == self.workload or is_copy(each)]
 
     def pending_pods(self, cluster: Cluster) -> list[Pod]:
-        return [pod for flock in self.flocks(cluster) for pod in flock.pending]
+        return [pod for pod_set in self.pod_sets(cluster) for pod in pod_set.pending]
 
     def reservation(self, cluster: Cluster) -> Reservation | None:
         is_one = self.subject.kind == Reservation.kind.name
@@ -99,7 +101,7 @@ def _find_in(world: World, name: str, cluster: Cluster, text: str, namespace: st
     chain = [Reference.to(record)]
     if above := cluster.ownership.controller(stored.owners, record.namespace):
         chain.append(above)
-    return Target(subject, name, Subject(*chain[-1][1:]), _maker(cluster, chain))
+    return Target(subject, name, Subject(*chain[-1][1:]), _template_owner(cluster, chain))
 
 
 def _propagated(hub: Cluster, stored: StoredObject) -> Target | None:
@@ -112,7 +114,11 @@ def _propagated(hub: Cluster, stored: StoredObject) -> Target | None:
             workload = workload_of(binding)
             group = binding.resource.api_version.rpartition("/")[0]
             return Target(
-                subject, "", workload, _maker(hub, [Reference(group, *workload)]), binding.name
+                subject,
+                "",
+                workload,
+                _template_owner(hub, [Reference(group, *workload)]),
+                binding.name,
             )
     return None
 
@@ -126,16 +132,16 @@ def _absent(cluster: Cluster, name: str) -> Iterator[Target]:
 
 
 def _above_pods(cluster: Cluster, name: str) -> Iterator[Target]:
-    for flock in call_roll(cluster).flocks:
-        pod = (flock.pending or flock.running)[0]
+    for pod_set in index_pods(cluster).pod_sets:
+        pod = (pod_set.pending or pod_set.running)[0]
         for controller in cluster.controllers_of(pod):
             yield _through(cluster, name, Subject(*controller[1:]), pod)
 
 
 def _through(cluster: Cluster, name: str, subject: Subject, pod: Pod) -> Target:
     workload = workload_name(pod, cluster.workload_of(pod))
-    return Target(subject, name, workload, _maker(cluster, cluster.controllers_of(pod)))
+    return Target(subject, name, workload, _template_owner(cluster, cluster.controllers_of(pod)))
 
 
-def _maker(cluster: Cluster, chain: list[Reference]) -> Reference | None:
+def _template_owner(cluster: Cluster, chain: list[Reference]) -> Reference | None:
     return next((r for r in reversed(chain) if (s := cluster.find(r)) and s.workload), None)

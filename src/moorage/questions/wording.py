@@ -53,14 +53,14 @@ def money(amount: float) -> str:
     return f"{'-' * (amount < 0)}${whole}.{fraction.rstrip('0'):0<2}"
 
 
-def spelt(selector: Selector | NodeTerm) -> str:
+def format_selector(selector: Selector | NodeTerm) -> str:
     """As `kubectl -l` would take it, with `>` and `<` besides."""
     if isinstance(selector, Selector):
         return ", ".join(map(_requirement, selector.requirements)) or "any labels"
     return ", ".join(map(_requirement, selector.match_expressions + selector.match_fields))
 
 
-def spelt_taint(taint: Taint) -> str:
+def format_taint(taint: Taint) -> str:
     return f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
 
 

@@ -12,7 +12,7 @@ from moorage.api.meta.wire import shown
 from moorage.api.pool_policy import PoolPolicy
 from moorage.engine import Settings
 from moorage.files import Reading
-from moorage.questions.request import Progress, Request, gather, moment, unwatched
+from moorage.questions.request import PlanRequest, Progress, no_progress, parse_now, read_inputs
 from moorage.simulation import Cluster, Simulation, load
 from moorage.simulation.kinds import KARMADA
 from moorage.simulation.subjects import split_member
@@ -27,7 +27,7 @@ class World(NamedTuple):
     fleet: "FleetSimulation | None" = None
 
     @property
-    def places(self) -> dict[str, Simulation]:
+    def clusters(self) -> dict[str, Simulation]:
         """The local cluster under no name, and each member that is planned in full."""
         planned = self.fleet.planned if self.fleet else {}
         return {"": self.local} | {name: each.simulation for name, each in planned.items()}
@@ -39,15 +39,15 @@ class World(NamedTuple):
         """Where to look for what may be written `MEMBER:Kind/name`, and the rest of the text."""
         member, rest = split_member(text)
         if not member:
-            return self.places, rest
-        if member not in self.places:
+            return self.clusters, rest
+        if member not in self.clusters:
             raise InputError(
                 f"{shown(text)} matches nothing; no node or pool is in {shown(member)}"
             )
-        return {member: self.places[member]}, rest
+        return {member: self.clusters[member]}, rest
 
 
-class Stage(Struct, frozen=True):
+class LoadedInput(Struct, frozen=True):
     """The input, before anything is planned."""
 
     clusters: Mapping[str, Cluster]  # The only one, or the hub, has no name.
@@ -55,30 +55,30 @@ class Stage(Struct, frozen=True):
     is_fleet: bool = False
 
 
-def settled_world(request: Request, progress: Progress = unwatched) -> World:
-    return settle_stage(load_stage(request, progress), request, progress)
+def settled_world(request: PlanRequest, progress: Progress = no_progress) -> World:
+    return settle_input(load_input(request, progress), request, progress)
 
 
-def load_stage(request: Request, progress: Progress = unwatched) -> Stage:
-    now = moment(request.now)
+def load_input(request: PlanRequest, progress: Progress = no_progress) -> LoadedInput:
+    now = parse_now(request.now)
     progress("Reading")
-    reading = gather(request.sources)
+    reading = read_inputs(request.sources)
     progress("Checking")
     if request.clusters or any(
         KARMADA in each for each in {d.api_version for d in reading.documents}
     ):
-        stage = load_members(request, reading, now)
+        loaded = load_members(request, reading, now)
     else:
         only = load(reading.documents, now=now, namespace=request.namespace, delete=request.delete)
-        stage = Stage({"": only}, reading.notes)
-    request.add_capacity(stage.clusters[""])
-    return stage
+        loaded = LoadedInput({"": only}, reading.notes)
+    request.add_capacity(loaded.clusters[""])
+    return loaded
 
 
-def settle_stage(
-    stage: Stage,
-    request: Request,
-    progress: Progress = unwatched,
+def settle_input(
+    loaded: LoadedInput,
+    request: PlanRequest,
+    progress: Progress = no_progress,
     *,
     drifted: frozenset[str] | None = None,
 ) -> World:
@@ -86,17 +86,17 @@ def settle_stage(
     policy = PoolPolicy(keep_nodes=request.keep_nodes, drifted_claims=drifted, instant=True)
     settings = Settings(strategy=request.strategy, provisioner="full", pools=policy)
     progress("Placing")
-    if stage.is_fleet:
-        return settled_fleet(stage, settings)
-    simulation = Simulation(stage.clusters[""], settings)
+    if loaded.is_fleet:
+        return settled_fleet(loaded, settings)
+    simulation = Simulation(loaded.clusters[""], settings)
     simulation.settle(partial(progress, "Placing"))
-    return World(simulation, stage.notes)
+    return World(simulation, loaded.notes)
 
 
-def load_members(request: Request, reading: Reading, now: float) -> Stage:
+def load_members(request: PlanRequest, reading: Reading, now: float) -> LoadedInput:
     from moorage.simulation.karmada import load_fleet  # Most plans have no fleet.
 
-    given = {name: gather(sources) for name, sources in request.clusters.items()}
+    given = {name: read_inputs(sources) for name, sources in request.clusters.items()}
     hub, clusters = load_fleet(
         reading.documents,
         {name: each.documents for name, each in given.items()},
@@ -105,13 +105,13 @@ def load_members(request: Request, reading: Reading, now: float) -> Stage:
         delete=request.delete,
     )
     notes = [note for each in (reading, *given.values()) for note in each.notes]
-    return Stage({"": hub, **clusters}, notes, is_fleet=True)
+    return LoadedInput({"": hub, **clusters}, notes, is_fleet=True)
 
 
-def settled_fleet(stage: Stage, settings: Settings) -> World:
+def settled_fleet(loaded: LoadedInput, settings: Settings) -> World:
     from moorage.simulation.karmada import FleetSimulation  # Most plans have no fleet.
 
-    members = dict(stage.clusters)
+    members = dict(loaded.clusters)
     simulation = FleetSimulation(members.pop(""), members, settings)
     simulation.settle()
-    return World(simulation.local, stage.notes, simulation)
+    return World(simulation.local, loaded.notes, simulation)

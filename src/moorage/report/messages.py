@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from moorage.api.meta.documents import Note
-from moorage.report.screen import Page, Screen, Span
+from moorage.report.screen import Screen, Span, TerminalPage
 
 _MOST_NOTES = 30
 
 
 def draw_notes(notes: Sequence[Note], screen: Screen) -> str:
-    page = Page(screen)
+    page = TerminalPage(screen)
     for level in ("skipped", "assumed", "warning"):
         texts = [note.text for note in notes if note.level == level]
         lead = Span(f"{level}:", "doubt" if level == "warning" else "faint")
@@ -29,7 +29,7 @@ def show_notes(notes: Sequence[Note], *, after_gap: bool = False) -> None:
 
 
 def show_error(message: str) -> None:
-    page = Page(Screen.of(sys.stderr))
+    page = TerminalPage(Screen.of(sys.stderr))
     first, *others = message.split("\n")
     page.text(first, indent=0, lead=Span("error:", "bad"))
     for line in others:

@@ -11,13 +11,13 @@ _PERIODS = (1, HOURS_A_MONTH)
 _SAVINGS = {"empty": "emptiness", "consolidated": "consolidation", "expired": "expiry"}
 
 
-class Stage(NamedTuple):
+class BillRow(NamedTuple):
     name: str
     figures: list[str]  # Nodes, per hour and per month.
     style: Style = ""
 
 
-class Lot(NamedTuple):
+class NodeBatch(NamedTuple):
     """Nodes of one pool, type and capacity type."""
 
     nodes: list[PricedNode]
@@ -39,24 +39,24 @@ def priced(cost: Cost, hours: float = 1) -> str:
     return money(cost.hourly * hours) + " + unknown" * bool(cost.unpriced)
 
 
-def stages(bill: Bill) -> list[Stage]:
+def bill_rows(bill: Bill) -> list[BillRow]:
     savings = [noun for why, noun in _SAVINGS.items() if why in {n.reason for n in bill.given_up}]
-    rows = [_stage("today", bill.today)] if bill.today.nodes else []
+    rows = [_cost_row("today", bill.today)] if bill.today.nodes else []
     if savings and bill.before_savings != bill.today:
-        rows.append(_stage("with --keep-nodes", bill.before_savings))
+        rows.append(_cost_row("with --keep-nodes", bill.before_savings))
     if savings:
-        rows.append(_saving(f"from {some(savings)}", bill))
+        rows.append(_saving_row(f"from {some(savings)}", bill))
     if bill.bought or bill.given_up:
-        rows.append(_stage("after this plan", bill.after))
+        rows.append(_cost_row("after this plan", bill.after))
     return rows
 
 
-def launched(bill: Bill) -> list[Lot]:
-    return _lots(bill.bought, why_cheaper)
+def launched(bill: Bill) -> list[NodeBatch]:
+    return _batches(bill.bought, why_cheaper)
 
 
-def given_up(bill: Bill) -> list[Lot]:
-    return _lots(bill.given_up, lambda node: node.reason or "")
+def given_up(bill: Bill) -> list[NodeBatch]:
+    return _batches(bill.given_up, lambda node: node.reason or "")
 
 
 def why_cheaper(node: PricedNode) -> str:
@@ -65,7 +65,7 @@ def why_cheaper(node: PricedNode) -> str:
     return "prepaid" if node.price != node.list_price else ""
 
 
-def on_launches(bill: Bill) -> Iterator[Span]:
+def launch_remarks(bill: Bill) -> Iterator[Span]:
     if (above := bill.above_bound) is not None:
         bound = f"the lower bound of {money(bill.lower_bound)} an hour"
         if above < 0.0005:
@@ -75,7 +75,7 @@ def on_launches(bill: Bill) -> Iterator[Span]:
     yield Span("Karpenter packs without prices, so nodes that it picks may cost more.", "faint")
 
 
-def on_stages(bill: Bill, summary: Summary) -> Iterator[Span]:
+def bill_remarks(bill: Bill, summary: Summary) -> Iterator[Span]:
     if unpriced := {n.name: n for n in (*bill.nodes, *bill.given_up) if n.price is None}:
         types = sorted({node.instance_type or "no instance type" for node in unpriced.values()})
         yield Span(f"No catalog prices {counted(len(unpriced), 'node')} ({some(types)}).", "doubt")
@@ -85,11 +85,11 @@ def on_stages(bill: Bill, summary: Summary) -> Iterator[Span]:
         yield Span("Prepaid quota is paid for already, and is not in these figures.", "faint")
 
 
-def _stage(name: str, cost: Cost) -> Stage:
-    return Stage(name, [f"{cost.nodes:,}", *(priced(cost, hours) for hours in _PERIODS)])
+def _cost_row(name: str, cost: Cost) -> BillRow:
+    return BillRow(name, [f"{cost.nodes:,}", *(priced(cost, hours) for hours in _PERIODS)])
 
 
-def _saving(name: str, bill: Bill) -> Stage:
+def _saving_row(name: str, bill: Bill) -> BillRow:
     before, after = bill.before_savings, bill.after
     is_partial = any(node.price is None for node in bill.given_up)
     figures = [f"{after.nodes - before.nodes:+,}"]
@@ -98,17 +98,17 @@ def _saving(name: str, bill: Bill) -> Stage:
         figures.append(
             known if not is_partial else f"{known} - unknown" if bill.saved else "unknown"
         )
-    return Stage(name, figures, "good" if bill.saved > 0 else "")
+    return BillRow(name, figures, "good" if bill.saved > 0 else "")
 
 
-def _lots(nodes: Iterable[PricedNode], note: Callable[[PricedNode], str]) -> list[Lot]:
+def _batches(nodes: Iterable[PricedNode], note: Callable[[PricedNode], str]) -> list[NodeBatch]:
     """The dearest come first."""
     alike: dict[tuple[str, ...], list[PricedNode]] = {}
     for node in nodes:
         key = (node.pool, node.instance_type, node.capacity_type, note(node))
         alike.setdefault(key, []).append(node)
-    lots = [
-        Lot(group, total_cost(group), sorted({node.zone or "-" for node in group}), key[-1])
+    batches = [
+        NodeBatch(group, total_cost(group), sorted({node.zone or "-" for node in group}), key[-1])
         for key, group in sorted(alike.items())
     ]
-    return sorted(lots, key=lambda lot: (-lot.cost.hourly, -lot.cost.nodes))
+    return sorted(batches, key=lambda batch: (-batch.cost.hourly, -batch.cost.nodes))

@@ -6,7 +6,7 @@ from types import TracebackType
 
 from moorage.report.screen import Screen
 
-_PATIENCE_SECONDS = 1.0
+_DELAY_SECONDS = 1.0
 _FRAME_SECONDS = 0.2
 
 
@@ -34,7 +34,7 @@ class ProgressBar:
             self._painter.join()
 
     def _paint(self) -> None:
-        if self._finished.wait(_PATIENCE_SECONDS):
+        if self._finished.wait(_DELAY_SECONDS):
             return
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TextColumn

@@ -61,7 +61,7 @@ class Screen(NamedTuple):
         return text.encode(self.encoding, "backslashreplace").decode(self.encoding)
 
 
-def cells(text: str) -> int:
+def display_width(text: str) -> int:
     """How many columns a text takes."""
     if text.isascii():
         return len(text)
@@ -73,7 +73,7 @@ def cells(text: str) -> int:
 INDENT = 2
 
 
-class Page:
+class TerminalPage:
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
         self._lines: list[str] = []
@@ -109,7 +109,7 @@ class Page:
 
 
 def _wrapped(text: str, width: int, hang: str) -> list[str]:
-    if cells(text) <= width:
+    if display_width(text) <= width:
         return [text]
     # A long name stays whole, to be copied. The terminal folds it.
     return textwrap.wrap(

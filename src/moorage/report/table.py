@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from moorage.report.screen import INDENT, Page, Span, Style, cells
+from moorage.report.screen import INDENT, Span, Style, TerminalPage, display_width
 
 Spans = Sequence[Span]
 Cell = Sequence[Spans]  # Ways to say one thing, the fullest first.
@@ -13,7 +13,7 @@ _GAP = "  "
 _WIDEST = 120
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     title: str
     right: bool = False
 
@@ -22,7 +22,9 @@ def cell(*texts: str, style: Style = "") -> Cell:
     return [[Span(text, style)] for text in texts]
 
 
-def draw_table(page: Page, columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> None:
+def draw_table(
+    page: TerminalPage, columns: Sequence[TableColumn], rows: Sequence[Sequence[Cell]]
+) -> None:
     """The first column names each row. A table whose columns have no titles has no header."""
     header = [cell(column.title, style="faint") for column in columns]
     titled = any(column.title for column in columns)
@@ -49,7 +51,9 @@ def draw_table(page: Page, columns: Sequence[Column], rows: Sequence[Sequence[Ce
         page.line(line)
 
 
-def _draw_stacked(page: Page, columns: Sequence[Column], rows: Sequence[Sequence[Spans]]) -> None:
+def _draw_stacked(
+    page: TerminalPage, columns: Sequence[TableColumn], rows: Sequence[Sequence[Spans]]
+) -> None:
     for name, *others in rows:
         page.line((Span(" " * INDENT), *name))
         for column, spans in zip(columns[1:], others, strict=True):
@@ -57,7 +61,7 @@ def _draw_stacked(page: Page, columns: Sequence[Column], rows: Sequence[Sequence
                 page.text(text, indent=2 * INDENT, lead=Span(column.title, "faint"))
 
 
-def _chosen(page: Page, row: Sequence[Cell], level: int) -> list[Spans]:
+def _chosen(page: TerminalPage, row: Sequence[Cell], level: int) -> list[Spans]:
     safe = page.screen.safe
     return [
         [Span(safe(text), style) for text, style in ways[min(level, len(ways) - 1)]] for ways in row
@@ -65,7 +69,7 @@ def _chosen(page: Page, row: Sequence[Cell], level: int) -> list[Spans]:
 
 
 def _width(spans: Spans) -> int:
-    return sum(cells(span.text) for span in spans)
+    return sum(display_width(span.text) for span in spans)
 
 
 def resource_title(resource: str, among: Sequence[str]) -> str:

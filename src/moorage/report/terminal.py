@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
-from moorage.questions.plan.result import Fleet, Summary
-from moorage.report.screen import Page, Screen, Span
+from moorage.questions.plan.result import FleetSummary, Summary
+from moorage.report.screen import Screen, Span, TerminalPage
 from moorage.report.sections import (
     bill,
     nodes,
@@ -33,7 +33,7 @@ _SECTIONS = (
 
 def draw_plan(summary: Summary, screen: Screen, arguments: Sequence[str]) -> str:
     """`arguments` are those that `plan` was given, for the command to try next."""
-    page = Page(screen)
+    page = TerminalPage(screen)
     if summary.outage:
         outage.draw(page, summary.outage)
     if summary.fleet:
@@ -51,12 +51,12 @@ def draw_plan(summary: Summary, screen: Screen, arguments: Sequence[str]) -> str
     return str(page)
 
 
-def _draw_cluster(page: Page, summary: Summary) -> None:
+def _draw_cluster(page: TerminalPage, summary: Summary) -> None:
     for draw in _SECTIONS:
         draw(page, summary)
 
 
-def _draw_fleet(page: Page, hub: Summary, fleet: Fleet) -> None:
+def _draw_fleet(page: TerminalPage, hub: Summary, fleet: FleetSummary) -> None:
     from moorage.report.sections.fleet import draw  # Most plans have no fleet.
 
     draw(page, fleet)

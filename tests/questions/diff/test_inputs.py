@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.questions.diff.result import Changes, Objects, Pair
+from moorage.questions.diff.result import ChangedObjects, Pair, PlanChanges
 from tests.support.builders import daemon_set, deployment, manifest, node, reservation, stateful_set
 from tests.support.diffs import diff, dump, market, pool_of
 from tests.support.fleets import inside, member, policy
@@ -46,10 +46,10 @@ def test_a_plan_does_not_differ_from_itself(seed):
         diff(objects, objects, after_is="change"),
         diff([WEB], [WEB], base=planned),
     ):
-        assert difference.changes == Changes()
+        assert difference.changes == PlanChanges()
         assert difference.is_empty
         assert difference.fits
-        assert difference.objects == Objects([], [], [])
+        assert difference.objects == ChangedObjects([], [], [])
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -58,7 +58,7 @@ def test_an_object_that_takes_no_room_changes_nothing(seed):
 
     difference = diff(objects := random_input(seed), [settings, *objects])
 
-    assert difference.changes == Changes()
+    assert difference.changes == PlanChanges()
     assert difference.objects.added == ["ConfigMap/default/settings"]
 
 
@@ -137,5 +137,5 @@ def test_two_dumps_are_compared_as_they_stand():
     difference = diff(earlier, later)
 
     assert pods(difference) == {"web": (2, 7)}
-    assert difference.objects == Objects([], ["NodePool/main", "Deployment/default/web"], [])
+    assert difference.objects == ChangedObjects([], ["NodePool/main", "Deployment/default/web"], [])
     assert difference.monthly_price.change == 146

@@ -1,13 +1,13 @@
 from moorage.questions.plan.plan import make_plan
 from moorage.questions.plan.result import Subject, Usage
-from moorage.questions.request import Request
+from moorage.questions.request import PlanRequest
 from tests.support.builders import daemon_set, deployment, node, pod, reservation
 
 WEB = {"app": "web"}
 
 
 def summary(*objects):
-    return make_plan(Request(objects, now="2026-01-01T00:00:00Z")).summary
+    return make_plan(PlanRequest(objects, now="2026-01-01T00:00:00Z")).summary
 
 
 def test_pods_are_counted_under_their_topmost_controller():

@@ -3,9 +3,9 @@ import re
 import pytest
 from kubernetes_asyncio.client import models
 
-from moorage.questions.warnings.fields import FORMS, stray_fields
+from moorage.questions.warnings.fields import SCHEMAS, stray_fields
 
-POD, NODE, DEPLOYMENT = FORMS["", "Pod"], FORMS["", "Node"], FORMS["apps", "Deployment"]
+POD, NODE, DEPLOYMENT = SCHEMAS["", "Pod"], SCHEMAS["", "Node"], SCHEMAS["apps", "Deployment"]
 
 
 def in_container(**fields):
@@ -13,7 +13,7 @@ def in_container(**fields):
 
 
 @pytest.mark.parametrize(
-    ("form", "value", "field", "advice"),
+    ("schema", "value", "field", "advice"),
     [
         (POD, {"spec": {"nodeSelecter": {}}}, "spec.nodeSelecter", "did you mean nodeSelector?"),
         (POD, {"spec": {"node_name": "a"}}, "spec.node_name", "did you mean nodeName?"),
@@ -59,7 +59,7 @@ def in_container(**fields):
             "did you mean affinity, in spec.template.spec?",
         ),
         (
-            FORMS["batch", "Job"],
+            SCHEMAS["batch", "Job"],
             {"spec": {"replicas": 3}},
             "spec.replicas",
             "this kind has no such field.",
@@ -68,8 +68,8 @@ def in_container(**fields):
         (NODE, {"spec": {"allocatable": {}}}, "spec.allocatable", "it belongs in status."),
     ],
 )
-def test_a_stray_scheduling_field_is_named_with_its_fix(form, value, field, advice):
-    assert stray_fields(value, form) == [f"{field} is ignored: {advice}"]
+def test_a_stray_scheduling_field_is_named_with_its_fix(schema, value, field, advice):
+    assert stray_fields(value, schema) == [f"{field} is ignored: {advice}"]
 
 
 @pytest.mark.parametrize(
@@ -96,8 +96,8 @@ def with_every_field(model_name, depth=0):
     }
 
 
-@pytest.mark.parametrize(("group", "kind"), [key for key in FORMS if "." not in key[0]])
+@pytest.mark.parametrize(("group", "kind"), [key for key in SCHEMAS if "." not in key[0]])
 def test_no_field_of_the_real_api_is_taken_for_a_slip(group, kind):
     whole = with_every_field(f"V1{kind}")
     assert whole["spec"]
-    assert stray_fields(whole, FORMS[group, kind]) == []
+    assert stray_fields(whole, SCHEMAS[group, kind]) == []

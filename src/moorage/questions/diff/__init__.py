@@ -6,21 +6,28 @@ from msgspec.structs import asdict, replace
 
 from moorage.api.meta.documents import Note
 from moorage.questions.diff import comparing
-from moorage.questions.diff.drift import Drifting
-from moorage.questions.diff.inputs import Edits, guess_extent, prune, read_side, take_stock
-from moorage.questions.diff.result import Changes, Difference, Extent, Objects, Pair, both
+from moorage.questions.diff.drift import DriftCheck
+from moorage.questions.diff.inputs import Edits, guess_extent, input_objects, prune, read_side
+from moorage.questions.diff.result import (
+    ChangedObjects,
+    Difference,
+    Extent,
+    Pair,
+    PlanChanges,
+    both,
+)
 from moorage.questions.diff.rollouts import try_rollouts
 from moorage.questions.plan.plan import answer_for
 from moorage.questions.plan.result import Summary
-from moorage.questions.request import Progress, Request, Source, unwatched
-from moorage.questions.world import load_stage, settle_stage
+from moorage.questions.request import PlanRequest, Progress, Source, no_progress
+from moorage.questions.world import load_input, settle_input
 
 
 def make_diff(
-    shared: Request,
+    shared: PlanRequest,
     sides: Pair[Sequence[Source]],
     extent: Extent | None = None,
-    progress: Progress = unwatched,
+    progress: Progress = no_progress,
 ) -> tuple[Difference, list[Note]]:
     """Plan each side on top of what is `shared`, whose deletions are part of the change."""
     progress("Reading")
@@ -29,21 +36,21 @@ def make_diff(
     read = both(sides, lambda side: read_side(side, may_be_empty=bool(base) or side is sides.after))
     extent = extent or ("whole" if base else guess_extent(read))
 
-    stage = load_stage(replace(shared, sources=[*base, read.before], delete=()))
-    old = take_stock(stage)
+    loaded = load_input(replace(shared, sources=[*base, read.before], delete=()))
+    old = input_objects(loaded)
     progress("Planning BEFORE")
-    before = settle_stage(stage, shared, drifted=frozenset())
+    before = settle_input(loaded, shared, drifted=frozenset())
     was = answer_for(before)
 
     kept = [read.before] if extent == "change" else []
-    stage = load_stage(replace(shared, sources=[*base, *kept, read.after]))
+    loaded = load_input(replace(shared, sources=[*base, *kept, read.after]))
     if extent == "whole":
-        prune(stage, old, read)
-    edits = Edits(old, take_stock(stage))
-    edits.mark_templates(stage)
-    drifting = Drifting(before, stage)
+        prune(loaded, old, read)
+    edits = Edits(old, input_objects(loaded))
+    edits.mark_templates(loaded)
+    drifting = DriftCheck(before, loaded)
     progress("Planning AFTER")
-    after = settle_stage(stage, shared, drifted=drifting.claims)
+    after = settle_input(loaded, shared, drifted=drifting.claims)
     answer = answer_for(after)
 
     progress("Trying rollouts")
@@ -56,7 +63,9 @@ def make_diff(
     return _sum_up(plans, changes, extent, edits.objects()), answer.notes
 
 
-def _sum_up(plans: Pair[Summary], changes: Changes, extent: Extent, objects: Objects) -> Difference:
+def _sum_up(
+    plans: Pair[Summary], changes: PlanChanges, extent: Extent, objects: ChangedObjects
+) -> Difference:
     stalls = any(each.outcome == "stalls" for each in changes.rollouts)
     has_room = _has_room(plans.before) or _has_room(plans.after)
     return Difference(

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from moorage.api.koordinator.reservation import AVAILABLE
 from moorage.api.meta.quantity import Resources
 from moorage.questions.diff.result import (
-    Changes,
     LoanChange,
-    NodeGroup,
+    NodeGroupChange,
     Pair,
-    Pending,
-    Preemption,
-    Price,
+    PendingChange,
+    PlanChanges,
+    PreemptionChange,
+    PriceChange,
     ReplicaChange,
     ReservationChange,
     Unit,
@@ -38,18 +38,18 @@ _NOTHING: Resources = {}
 _NO_PRICES: tuple[float | None, ...] = ()
 
 
-def compare(plans: Plans) -> Changes:
+def compare(plans: Plans) -> PlanChanges:
     """All but rollouts and drift, which a summary does not hold."""
-    return Changes(
+    return PlanChanges(
         newly_pending=list(_newly_pending(plans)),
         newly_placed=list(_newly_placed(plans)),
         preempted=[
-            Preemption(cluster, subject, count.after - count.before, by)
+            PreemptionChange(cluster, subject, count.after - count.before, by)
             for (cluster, subject, by), count in _differing(plans, _preempted, 0)
             if count.after > count.before
         ],
         nodes=[
-            NodeGroup(*key, both(prices, len), _price_change(prices))
+            NodeGroupChange(*key, both(prices, len), _price_change(prices))
             for key, prices in _differing(plans, _prices, _NO_PRICES)
         ],
         workloads=[
@@ -71,16 +71,18 @@ def compare(plans: Plans) -> Changes:
     )
 
 
-def monthly_price(plans: Plans) -> Price | None:
+def monthly_price(plans: Plans) -> PriceChange | None:
     prices = both(plans, lambda plan: [p for each in _prices(plan).values() for p in each])
     if all(each is None for each in (*prices.before, *prices.after)):
         return None
     before, after = _monthly(prices.before), _monthly(prices.after)
-    return Price(before, after, round(after - before, 2), both(prices, lambda p: p.count(None)))
+    return PriceChange(
+        before, after, round(after - before, 2), both(prices, lambda p: p.count(None))
+    )
 
 
 def count_nodes(plan: Summary) -> int:
-    return sum(len(place.nodes) for place in plan.places.values())
+    return sum(len(place.nodes) for place in plan.clusters.values())
 
 
 def count_pending(plan: Summary) -> int:
@@ -88,7 +90,7 @@ def count_pending(plan: Summary) -> int:
 
 
 def total_requests(plan: Summary) -> Resources:
-    return add_up(each.requests for place in plan.places.values() for each in place.workloads)
+    return add_up(each.requests for place in plan.clusters.values() for each in place.workloads)
 
 
 def _differing(
@@ -104,14 +106,14 @@ def _paired(rows: Pair[tuple[Any, ...]]) -> Iterator[Pair[Any]]:
     return map(Pair, rows.before, rows.after)
 
 
-def _newly_pending(plans: Plans) -> Iterator[Pending]:
+def _newly_pending(plans: Plans) -> Iterator[PendingChange]:
     before = _queues(plans.before)
     for key, queue in sorted(_queues(plans.after).items()):
         if (more := queue.count - (before[key].count if key in before else 0)) > 0:
             yield replace(queue, count=more)
 
 
-def _newly_placed(plans: Plans) -> Iterator[Pending]:
+def _newly_placed(plans: Plans) -> Iterator[PendingChange]:
     """What stops waiting only because it is no longer wanted is not placed."""
     after, placed = _queues(plans.after), both(plans, _placed)
     for key, queue in sorted(_queues(plans.before).items()):
@@ -120,19 +122,19 @@ def _newly_placed(plans: Plans) -> Iterator[Pending]:
             yield replace(queue, count=count)
 
 
-def _queues(plan: Summary) -> dict[_Key, Pending]:
+def _queues(plan: Summary) -> dict[_Key, PendingChange]:
     """All that waits of each subject, with its commonest reason."""
-    queues: dict[_Key, Pending] = {}
-    for cluster, place in plan.places.items():
+    queues: dict[_Key, PendingChange] = {}
+    for cluster, place in plan.clusters.items():
         for each in sorted(place.waiting, key=lambda each: -each.count):
             key = cluster, str(each.subject)
             unit: Unit = "reservation" if each.subject.kind == "Reservation" else "pod"
-            first = queues.get(key) or Pending(*key, 0, unit, each.message)
+            first = queues.get(key) or PendingChange(*key, 0, unit, each.message)
             queues[key] = replace(first, count=first.count + each.count)
     for workload in plan.fleet.workloads if plan.fleet else ():
         if workload.pending or workload.why:
             key, unit = ("", str(workload.subject)), "replica" if workload.pending else "binding"
-            queues[key] = Pending(*key, workload.pending or 1, unit, workload.why)
+            queues[key] = PendingChange(*key, workload.pending or 1, unit, workload.why)
     return queues
 
 
@@ -147,7 +149,7 @@ def _placed(plan: Summary) -> Counter[_Key]:
 def _preempted(plan: Summary) -> dict[tuple[str, str, str], int]:
     return {
         (cluster, str(each.subject), str(each.by)): each.count
-        for cluster, place in plan.places.items()
+        for cluster, place in plan.clusters.items()
         for each in place.preempted
     }
 
@@ -155,7 +157,7 @@ def _preempted(plan: Summary) -> dict[tuple[str, str, str], int]:
 def _prices(plan: Summary) -> dict[_Key, tuple[float | None, ...]]:
     """Per hour, of each node in each group."""
     groups: defaultdict[_Key, list[float | None]] = defaultdict(list)
-    for cluster, place in plan.places.items():
+    for cluster, place in plan.clusters.items():
         priced = {each.name: each for each in place.bill.nodes} if place.bill else {}
         for node in place.nodes:
             bought = priced.get(node.name)
@@ -177,7 +179,7 @@ def _monthly(prices: Iterable[float | None]) -> float:
 def _workloads(plan: Summary) -> dict[_Key, tuple[int, int, Resources]]:
     return {
         (cluster, str(each.subject)): (each.placed, each.pending, each.requests)
-        for cluster, place in plan.places.items()
+        for cluster, place in plan.clusters.items()
         for each in place.workloads
     }
 
@@ -185,7 +187,7 @@ def _workloads(plan: Summary) -> dict[_Key, tuple[int, int, Resources]]:
 def _reservations(plan: Summary) -> dict[_Key, tuple[str, Resources, Resources]]:
     return {
         (cluster, f"Reservation/{each.name}"): (each.phase, each.held, each.idle)
-        for cluster, place in plan.places.items()
+        for cluster, place in plan.clusters.items()
         for each in place.reservations
     }
 
@@ -193,7 +195,7 @@ def _reservations(plan: Summary) -> dict[_Key, tuple[str, Resources, Resources]]
 def _loans(plan: Summary) -> dict[_Key, tuple[str, Resources, Resources, Resources]]:
     return {
         (cluster, f"NodePool/{each.name}"): (each.cohort, each.quota, each.borrowed, each.lent)
-        for cluster, place in plan.places.items()
+        for cluster, place in plan.clusters.items()
         for each in place.pools
     }
 

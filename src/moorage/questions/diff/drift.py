@@ -9,13 +9,13 @@ from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.karpenter.spec import NodeClaimTemplate
 from moorage.pools.disruption.candidates import has_drifted
 from moorage.pools.state import Machine
-from moorage.questions.diff.result import Drift
+from moorage.questions.diff.result import DriftedNode
 from moorage.questions.plan.result import Summary
-from moorage.questions.world import Stage, World
+from moorage.questions.world import LoadedInput, World
 
 
-class Drifting:
-    def __init__(self, before: World, after: Stage) -> None:
+class DriftCheck:
+    def __init__(self, before: World, after: LoadedInput) -> None:
         claims = set()
         # By cluster and name, and whether AFTER's input has the node. If not, BEFORE launched it.
         self._nodes: dict[tuple[str, str], bool] = {}
@@ -27,21 +27,21 @@ class Drifting:
                 self._nodes[place, node.name] = node.key in cluster.table(Node)
         self.claims = frozenset(claims)
 
-    def outcome(self, after: World, before: Summary) -> list[Drift]:
+    def outcome(self, after: World, before: Summary) -> list[DriftedNode]:
         def is_kept(place: str, name: str) -> bool:
-            nodes = after.places[place].cluster.table(Node)
+            nodes = after.clusters[place].cluster.table(Node)
             return self._nodes[place, name] and ("", name) in nodes
 
         return [
-            Drift(place, f"Node/{node.name}", node.group, not is_kept(place, node.name))
-            for place, plan in before.places.items()
+            DriftedNode(place, f"Node/{node.name}", node.group, not is_kept(place, node.name))
+            for place, plan in before.clusters.items()
             for node in plan.nodes
             if (place, node.name) in self._nodes
         ]
 
 
-def _reached(before: World, after: Stage) -> Iterator[tuple[str, Machine]]:
-    for place, simulation in before.places.items():
+def _reached(before: World, after: LoadedInput) -> Iterator[tuple[str, Machine]]:
+    for place, simulation in before.clusters.items():
         provisioning, cluster = simulation.engine.provisioning, after.clusters.get(place)
         if provisioning and cluster is not None:
             inventory = provisioning.pools.store.inventory

@@ -17,10 +17,10 @@ from moorage.api.meta.wire import decode
 from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.files import Reading
 from moorage.files.errors import EmptyError
-from moorage.questions.diff.result import Extent, Objects, Pair, both
-from moorage.questions.request import Source, gather
+from moorage.questions.diff.result import ChangedObjects, Extent, Pair, both
+from moorage.questions.request import Source, read_inputs
 from moorage.questions.wording import located
-from moorage.questions.world import Stage
+from moorage.questions.world import LoadedInput
 from moorage.simulation import Reference, StoredObject
 from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.apiserver.three_way_merge import IDENTITY, is_snapshot, is_whole
@@ -35,7 +35,7 @@ _POOLS = {NodePool.kind.name, InstanceCatalog.kind.name}
 def read_side(sources: Sequence[Source], *, may_be_empty: bool) -> Reading:
     """An application's first revision has nothing before it, and its last nothing after."""
     try:
-        return gather(sources)
+        return read_inputs(sources)
     except EmptyError:
         if not may_be_empty:
             raise
@@ -70,35 +70,35 @@ def _headers(side: Reading) -> Iterator[tuple[str, Metadata]]:
 
 
 Address = tuple[str, Reference]  # With the name of its cluster.
-Stock = dict[Address, StoredObject]
+InputObjects = dict[Address, StoredObject]
 
 _MADE_BY_CONTROLLERS = (Pod, ReplicaSet, Node, NodeClaim)
 
 
-def take_stock(stage: Stage) -> Stock:
+def input_objects(loaded: LoadedInput) -> InputObjects:
     """The objects that people write, as they are before planning changes them."""
     return {
         (name, Reference.to(each.record)): copy(each)
-        for name, cluster in stage.clusters.items()
+        for name, cluster in loaded.clusters.items()
         for each in cluster
         if not (each.owners and isinstance(each.record, _MADE_BY_CONTROLLERS))
     }
 
 
-def prune(stage: Stage, old: Stock, sides: Pair[Reading]) -> None:
+def prune(loaded: LoadedInput, old: InputObjects, sides: Pair[Reading]) -> None:
     """Delete from the shared base what BEFORE defines and AFTER drops, as GitOps would."""
     given = both(sides, lambda side: set(map(id, side.documents)))
     for address, was in old.items():
         if was.source and id(was.source) in given.before:
-            stored = find(stage, address)
+            stored = find_object(loaded, address)
             is_dropped = stored is not None and id(stored.source) not in given.after
             if is_dropped and is_whole(was.source.kind, decode(was.source.json, Json)):
-                _delete(stage, address)
+                _delete(loaded, address)
 
 
-def find(stage: Stage, address: Address) -> StoredObject | None:
+def find_object(loaded: LoadedInput, address: Address) -> StoredObject | None:
     name, reference = address
-    return stage.clusters[name].find(reference) if name in stage.clusters else None
+    return loaded.clusters[name].find(reference) if name in loaded.clusters else None
 
 
 def has_new_template(old: StoredObject, new: StoredObject) -> bool:
@@ -120,22 +120,22 @@ def has_new_template(old: StoredObject, new: StoredObject) -> bool:
 
 
 class Edits:
-    def __init__(self, old: Stock, new: Stock) -> None:
+    def __init__(self, old: InputObjects, new: InputObjects) -> None:
         self._old, self._new = old, new
         self._added = [each for each in new if each not in old]
         self._changed = [each for each in new if each in old and _differ(old[each], new[each])]
         self._removed = [each for each in old if each not in new]
 
-    def objects(self) -> Objects:
+    def objects(self) -> ChangedObjects:
         lists = (self._added, self._changed, self._removed)
-        return Objects(*([located(what, where) for where, what in each] for each in lists))
+        return ChangedObjects(*([located(what, where) for where, what in each] for each in lists))
 
-    def mark_templates(self, stage: Stage) -> None:
+    def mark_templates(self, loaded: LoadedInput) -> None:
         """In an edited copy of a dump, the pods do not show that their template has changed."""
         for address in self._changed:
             old, new = self._old[address], self._new[address]
             is_copy = old.parsed.version == new.parsed.version  # A later dump has rolled out.
-            if is_copy and has_new_template(old, new) and (stored := find(stage, address)):
+            if is_copy and has_new_template(old, new) and (stored := find_object(loaded, address)):
                 stored.template_changed = True
 
     def documents(self) -> Iterator[Json]:
@@ -146,14 +146,14 @@ class Edits:
                 branch(document, "metadata", "annotations")[MEMBER] = member
             yield document
 
-    def remove_from(self, stage: Stage) -> None:
+    def remove_from(self, loaded: LoadedInput) -> None:
         for address in self._removed:
-            _delete(stage, address)
+            _delete(loaded, address)
 
 
-def _delete(stage: Stage, address: Address) -> None:
-    if stored := find(stage, address):  # It may have gone with its owner.
-        stage.clusters[address[0]].delete(stored)
+def _delete(loaded: LoadedInput, address: Address) -> None:
+    if stored := find_object(loaded, address):  # It may have gone with its owner.
+        loaded.clusters[address[0]].delete(stored)
 
 
 def _differ(old: StoredObject, new: StoredObject) -> bool:

@@ -37,7 +37,7 @@ class _Entry(_Data, frozen=True):
     subject: str
 
 
-class Objects(_Data, frozen=True):
+class ChangedObjects(_Data, frozen=True):
     """Of the input. Those of a member are written `MEMBER:Kind/name`."""
 
     added: list[str]
@@ -45,7 +45,7 @@ class Objects(_Data, frozen=True):
     removed: list[str]
 
 
-class Price(_Data, frozen=True):
+class PriceChange(_Data, frozen=True):
     """Per month, of the nodes whose price is known."""
 
     before: float
@@ -54,18 +54,18 @@ class Price(_Data, frozen=True):
     unpriced_nodes: Pair[int]
 
 
-class Pending(_Entry, frozen=True):
+class PendingChange(_Entry, frozen=True):
     count: int
     unit: Unit
     why: str  # Why it waits or, if it is placed, why it did.
 
 
-class Preemption(_Entry, frozen=True):
+class PreemptionChange(_Entry, frozen=True):
     count: int
     by: str
 
 
-class Rollout(_Entry, frozen=True):
+class RolloutResult(_Entry, frozen=True):
     outcome: Outcome
     replicas: int
     max_surge: int = 0
@@ -76,14 +76,14 @@ class Rollout(_Entry, frozen=True):
     why: str = ""  # Why a new pod had to wait.
 
 
-class NodeGroup(_Data, frozen=True):
+class NodeGroupChange(_Data, frozen=True):
     cluster: str
     group: str
     nodes: Pair[int]
     monthly_change: float | None  # None if a price is not known.
 
 
-class Drift(_Entry, frozen=True):
+class DriftedNode(_Entry, frozen=True):
     group: str
     is_replaced: bool  # If not, something keeps it.
 
@@ -111,13 +111,13 @@ class ReplicaChange(_Entry, frozen=True):
     replicas: Pair[int | None]  # None where the cluster has no copy.
 
 
-class Changes(_Data, frozen=True):
-    newly_pending: list[Pending] = []
-    newly_placed: list[Pending] = []
-    preempted: list[Preemption] = []
-    rollouts: list[Rollout] = []
-    nodes: list[NodeGroup] = []
-    drifted: list[Drift] = []
+class PlanChanges(_Data, frozen=True):
+    newly_pending: list[PendingChange] = []
+    newly_placed: list[PendingChange] = []
+    preempted: list[PreemptionChange] = []
+    rollouts: list[RolloutResult] = []
+    nodes: list[NodeGroupChange] = []
+    drifted: list[DriftedNode] = []
     workloads: list[WorkloadChange] = []
     reservations: list[ReservationChange] = []
     loans: list[LoanChange] = []
@@ -128,10 +128,10 @@ class Difference(_Data, frozen=True):
     fits: bool  # Nothing is newly pending, and no rollout stalls.
     is_empty: bool
     after_is: Extent
-    objects: Objects
+    objects: ChangedObjects
     has_room: bool  # Whether there are nodes, pools or clusters to place anything on.
     nodes: Pair[int]
-    monthly_price: Price | None
+    monthly_price: PriceChange | None
     pending: Pair[int]
     requests: Pair[Resources]
-    changes: Changes
+    changes: PlanChanges

@@ -13,13 +13,13 @@ from moorage.api.errors import FieldError
 from moorage.api.meta.documents import Document
 from moorage.api.meta.objects import Object
 from moorage.files import Reading
-from moorage.questions.diff.inputs import Edits, find, has_new_template
-from moorage.questions.diff.result import Outcome, Pair, Rollout, both
+from moorage.questions.diff.inputs import Edits, find_object, has_new_template
+from moorage.questions.diff.result import Outcome, Pair, RolloutResult, both
 from moorage.questions.plan.plan import Answer
 from moorage.questions.plan.pods import why_pod_waits
 from moorage.questions.plan.result import Subject
-from moorage.questions.request import Request
-from moorage.questions.world import load_stage, settle_stage
+from moorage.questions.request import PlanRequest
+from moorage.questions.world import load_input, settle_input
 from moorage.simulation import Reference, Simulation, StoredObject
 from moorage.simulation.controllers.deployments import template_source
 from moorage.simulation.json_values import to_raw
@@ -35,7 +35,7 @@ class _Update(NamedTuple):
     pace: Pace | None
 
 
-def try_rollouts(shared: Request, plans: Pair[Answer], edits: Edits) -> list[Rollout]:
+def try_rollouts(shared: PlanRequest, plans: Pair[Answer], edits: Edits) -> list[RolloutResult]:
     """On the cluster as BEFORE's plan leaves it, once the rest of the change has been made."""
     places = both(plans, lambda plan: {"": plan, **plan.members})
     updates = [
@@ -45,7 +45,7 @@ def try_rollouts(shared: Request, plans: Pair[Answer], edits: Edits) -> list[Rol
         for update in _updates(name, Pair(places.before[name], after))
     ]
     rollouts = [
-        Rollout(each.place, str(each.workload), "no surge", each.replicas)
+        RolloutResult(each.place, str(each.workload), "no surge", each.replicas)
         for each in updates
         if not each.pace
     ]
@@ -82,28 +82,28 @@ def _count_updated(stored: StoredObject, pods: int) -> int:
 
 
 def _try(
-    shared: Request, before: Answer, edits: Edits, updates: list[_Update]
-) -> Iterator[Rollout]:
+    shared: PlanRequest, before: Answer, edits: Edits, updates: list[_Update]
+) -> Iterator[RolloutResult]:
     documents = [
         Document(each["apiVersion"], each["kind"], to_raw(each), "<the plan of BEFORE>")
         for each in chain(before.objects(), edits.documents())
     ]
-    request = Request(
+    request = PlanRequest(
         [Reading(documents, [])], now=shared.now, strategy=shared.strategy, keep_nodes=True
     )
-    stage = load_stage(request)
-    edits.remove_from(stage)
+    loaded = load_input(request)
+    edits.remove_from(loaded)
     rollers: dict[str, dict[_Update, Roller]] = {}
     for each in updates:
-        if each.pace and (stored := find(stage, (each.place, each.workload))):
-            roller = Roller(stage.clusters[each.place], stored, each.replicas, each.pace)
+        if each.pace and (stored := find_object(loaded, (each.place, each.workload))):
+            roller = Roller(loaded.clusters[each.place], stored, each.replicas, each.pace)
             rollers.setdefault(each.place, {})[each] = roller
-    world = settle_stage(stage, request, drifted=frozenset())
+    world = settle_input(loaded, request, drifted=frozenset())
     for place, own in rollers.items():
-        yield from _roll_out(world.places[place], own)
+        yield from _roll_out(world.clusters[place], own)
 
 
-def _roll_out(simulation: Simulation, rollers: dict[_Update, Roller]) -> Iterator[Rollout]:
+def _roll_out(simulation: Simulation, rollers: dict[_Update, Roller]) -> Iterator[RolloutResult]:
     cluster = simulation.cluster
     present, since = {node.name for node in cluster.objects(Node)}, len(cluster.removed)
     roll(simulation, list(rollers.values()))
@@ -113,7 +113,7 @@ def _roll_out(simulation: Simulation, rollers: dict[_Update, Roller]) -> Iterato
         waiting = next((pod for pod in roller.new if not pod.node), None)
         refused: Pod | None = waiting or roller.first_refused
         outcome: Outcome = "waits" if refused else "fits"
-        yield Rollout(
+        yield RolloutResult(
             update.place,
             str(update.workload),
             "stalls" if waiting and not roller.is_moving else outcome,

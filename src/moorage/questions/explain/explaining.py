@@ -13,7 +13,7 @@ from moorage.questions.explain.landings import last_landing, reservation_landing
 from moorage.questions.plan.plan import answer_for
 from moorage.questions.plan.pods import subject_of
 from moorage.questions.refusals import refuse_pods, refuse_reservation
-from moorage.questions.request import Progress, Request, unwatched
+from moorage.questions.request import PlanRequest, Progress, no_progress
 from moorage.questions.targets import Target, find_target
 from moorage.questions.wording import located
 from moorage.questions.world import World, settled_world
@@ -21,13 +21,13 @@ from moorage.simulation import Cluster, Simulation
 
 
 def explain(
-    request: Request, subject: str, progress: Progress = unwatched
+    request: PlanRequest, subject: str, progress: Progress = no_progress
 ) -> tuple[Explanation, list[Note]]:
     progress("Reading")
     request = request.pinned()
     world = settled_world(request, progress)
     target, notes = find_target(world, subject, request.namespace), answer_for(world).notes
-    simulation = world.places[target.cluster]
+    simulation = world.clusters[target.cluster]
     if target.binding:
         explanation = _of_binding(world, target)
     elif reservation := target.reservation(simulation.cluster):
@@ -42,7 +42,7 @@ def explain(
 
 
 def _of_pods(simulation: Simulation, target: Target) -> Explanation:
-    cluster, flocks = simulation.cluster, target.flocks(simulation.cluster)
+    cluster, flocks = simulation.cluster, target.pod_sets(simulation.cluster)
     pods = [pod for flock in flocks for pod in flock.running + flock.pending]
     message = ""
     if target.subject.kind == Pod.kind.name:
@@ -108,7 +108,7 @@ def _of_binding(world: World, target: Target) -> Explanation:
     refusals, waiting = [], 0
     nodes: Counter[str] = Counter()
     for name, member in world.fleet.planned.items():
-        flocks = target.flocks(member.cluster)
+        flocks = target.pod_sets(member.cluster)
         pending = [pod for flock in flocks for pod in flock.pending]
         nodes.update(located(node, name) for flock in flocks for node in flock.nodes)
         refusals += refuse_pods(member.simulation.engine.view, pending, name)

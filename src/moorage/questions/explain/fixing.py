@@ -16,10 +16,10 @@ from moorage.questions.answers import Fix, Price
 from moorage.questions.explain.proposing import Proposals, propose
 from moorage.questions.explain.remedies import Change, Ladder, Remedy
 from moorage.questions.forking import on_a_copy
-from moorage.questions.plan.pods import call_roll
+from moorage.questions.plan.pods import index_pods
 from moorage.questions.plan.result import Cost
 from moorage.questions.purchases import cost_of
-from moorage.questions.request import Request, gather
+from moorage.questions.request import PlanRequest, read_inputs
 from moorage.questions.targets import Target
 from moorage.questions.world import World, settled_world
 from moorage.simulation import add_documents
@@ -40,9 +40,9 @@ class _Standing(NamedTuple):
 
 
 class Fixer:
-    def __init__(self, request: Request, world: World, target: Target) -> None:
+    def __init__(self, request: PlanRequest, world: World, target: Target) -> None:
         self._request, self._world, self._target = request, world, target
-        is_small = sum(len(each.cluster) for each in world.places.values()) <= _SMALL_INPUT
+        is_small = sum(len(each.cluster) for each in world.clusters.values()) <= _SMALL_INPUT
         self.basis: Literal["input", "plan"] = "input" if is_small else "plan"
         self._trials_left = _MOST_TRIALS[self.basis]
         self._before = _standing(world, target)
@@ -110,8 +110,8 @@ class Fixer:
         if self.basis == "input":
             return settled_world(replace(request, sources=[*request.sources, *_objects(remedies)]))
         for name, changes in groupby(_changes(remedies), lambda each: each.cluster):
-            documents = gather([each.document for each in changes]).documents
-            add_documents(world.places[name].cluster, documents, request.namespace)
+            documents = read_inputs([each.document for each in changes]).documents
+            add_documents(world.clusters[name].cluster, documents, request.namespace)
         world.settle()
         return world
 
@@ -135,10 +135,10 @@ def _objects(remedies: Sequence[Remedy]) -> list[Json]:
 
 def _standing(world: World, target: Target) -> _Standing:
     placed = waiting = others = preempted = 0
-    for name, simulation in world.places.items():
-        roll = call_roll(simulation.cluster)
+    for name, simulation in world.clusters.items():
+        roll = index_pods(simulation.cluster)
         is_home = bool(name) if target.binding else name == target.cluster
-        for flock in roll.flocks:
+        for flock in roll.pod_sets:
             if is_home and flock.workload == target.workload:
                 placed, waiting = placed + len(flock.running), waiting + len(flock.pending)
             else:
@@ -149,5 +149,5 @@ def _standing(world: World, target: Target) -> _Standing:
         preempted += sum(each.cause == "preempted" for each in simulation.cluster.removed)
     if target.binding:
         placed = target.binding_in(world).is_scheduled
-    nodes = {name: {n.name for n in s.cluster.objects(Node)} for name, s in world.places.items()}
+    nodes = {name: {n.name for n in s.cluster.objects(Node)} for name, s in world.clusters.items()}
     return _Standing(bool(placed) and not waiting, others, preempted, cost_of(world, nodes))

@@ -43,7 +43,7 @@ def propose(world: World, target: Target) -> Proposals:
     if not target.binding:
         parts: Iterable[Proposals] = [_in_cluster(world, target, target.cluster)]
     elif (binding := target.binding_in(world)).is_scheduled:
-        parts = (_in_cluster(world, target, name) for name in world.places if name)
+        parts = (_in_cluster(world, target, name) for name in world.clusters if name)
     else:
         parts = _in_fleet(world, target, binding)
     proposals = Proposals([], [])
@@ -81,14 +81,14 @@ def _in_fleet(world: World, target: Target, binding: "Binding") -> Iterator[Prop
 
 
 def _case(world: World, target: Target, member: str) -> Case | None:
-    cluster, view = world.places[member].cluster, world.places[member].engine.view
+    cluster, view = world.clusters[member].cluster, world.clusters[member].engine.view
     if reservation := target.reservation(cluster):
         stand_in = Pod("", shape=reservation.shape)
         selection = view.reservations.scheduler.selection_for(reservation)
         refusal = refuse_reservation(view, reservation, member)
         template = Template(member, [cluster.stored(reservation)])
         return Case(member, cluster, view, stand_in, selection, refusal, 1, (), template)
-    flocks = target.flocks(cluster)
+    flocks = target.pod_sets(cluster)
     pending = [pod for flock in flocks for pod in flock.pending]
     if not pending:
         return None
@@ -100,6 +100,8 @@ def _case(world: World, target: Target, member: str) -> Case | None:
 
 
 def _template(world: World, target: Target, member: str, pending: Sequence[Pod]) -> Template:
-    if target.maker and (maker := world.places[target.cluster].cluster.find(target.maker)):
+    if target.template_owner and (
+        maker := world.clusters[target.cluster].cluster.find(target.template_owner)
+    ):
         return Template(target.cluster, [maker])
-    return Template(member, list(map(world.places[member].cluster.stored, pending)))
+    return Template(member, list(map(world.clusters[member].cluster.stored, pending)))

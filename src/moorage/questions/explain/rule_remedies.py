@@ -13,7 +13,7 @@ from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import CPU, MEMORY
 from moorage.questions.explain.remedies import Case, Change, Ladder, Remedy, part_of, rungs
-from moorage.questions.wording import some, spelt_taint
+from moorage.questions.wording import format_taint, some
 from moorage.simulation.json_values import dig
 
 _MOST_CHOICES = 2
@@ -69,7 +69,7 @@ def tolerate(case: Case) -> Iterator[Ladder]:
     ]
     own = case.template.spec.get("tolerations") or []
     for taints in wholesome[:_MOST_CHOICES]:
-        step = f"Tolerate {some(list(map(spelt_taint, taints)))}."
+        step = f"Tolerate {some(list(map(format_taint, taints)))}."
         added = list(map(toleration_of, taints))
         yield rungs([case.template.changed(step, {"tolerations": own + added})])
 

@@ -14,7 +14,7 @@ from moorage.questions.fit.growth import grow
 from moorage.questions.fit.trials import Baseline, Trial
 from moorage.questions.forking import on_a_copy
 from moorage.questions.plan.plan import answer_for
-from moorage.questions.request import Progress, Request, unwatched
+from moorage.questions.request import PlanRequest, Progress, no_progress
 from moorage.questions.targets import Target, find_target
 from moorage.questions.world import World, settled_world
 
@@ -26,7 +26,9 @@ _SAMPLE = 100
 _HINTS = 4
 
 
-def fit(request: Request, subject: str, progress: Progress = unwatched) -> tuple[Room, list[Note]]:
+def fit(
+    request: PlanRequest, subject: str, progress: Progress = no_progress
+) -> tuple[Room, list[Note]]:
     world = settled_world(request, progress)
     target, notes = find_target(world, subject, request.namespace), answer_for(world).notes
     progress("Counting")
@@ -35,7 +37,7 @@ def fit(request: Request, subject: str, progress: Progress = unwatched) -> tuple
 
 
 def _in_cluster(world: World, target: Target, baseline: Baseline) -> Room:
-    simulation = world.places[target.cluster]
+    simulation = world.clusters[target.cluster]
     cluster, view = simulation.cluster, simulation.engine.view
     waiting = {pod.uid for pod in target.pending_pods(cluster)}
     grow(world, target, 1)
@@ -80,7 +82,7 @@ def _newcomer(target: Target, pods: list[Pod]) -> Pod:
 
 def _guess(world: World, target: Target, model: Pod) -> tuple[int, bool]:
     """How many the ledger expects to fit, and whether there is no end to them."""
-    simulation = world.places[target.cluster]
+    simulation = world.clusters[target.cluster]
     if model.shape.claims:  # The engine has yet to hear of them.
         simulation.settle()
     engine, view = simulation.engine, simulation.engine.view

@@ -11,8 +11,8 @@ from moorage.simulation.controllers.copies import copy_pod
 
 
 def grow(world: World, target: Target, count: int) -> None:
-    cluster = world.places[target.cluster].cluster
-    if target.maker and (maker := cluster.find(target.maker)):
+    cluster = world.clusters[target.cluster].cluster
+    if target.template_owner and (maker := cluster.find(target.template_owner)):
         cluster.patch(maker, {"spec": _scaled(maker, count)})
     elif target.binding:
         binding = target.binding_in(world)
@@ -49,7 +49,7 @@ def _scaled(maker: StoredObject, count: int) -> Json:
 def _model(cluster: Cluster, target: Target) -> StoredObject:
     """The pod that was named, or else the workload's newest."""
     named = cluster.table(Pod).get(target.subject[1:]) if target.subject.kind == "Pod" else None
-    pods = [pod for flock in target.flocks(cluster) for pod in flock.running + flock.pending]
+    pods = [pod for flock in target.pod_sets(cluster) for pod in flock.running + flock.pending]
     if not (named or pods):
         raise InputError(f"{target} is gone once the plan has settled; ask `explain` why")
     model = named or cluster.stored(max(pods, key=lambda pod: pod.created))

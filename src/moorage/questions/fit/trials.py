@@ -35,8 +35,8 @@ class Baseline:
         self._world, self._target, self.keeps_nodes = world, target, keeps_nodes
         # With consolidation, an eviction need not be for the subject's sake.
         self._harms = ("preempted", "evicted") if keeps_nodes else ("preempted",)
-        names = [name for name in world.places if name] if target.binding else [target.cluster]
-        self._before = {name: self._note(world.places[name]) for name in names}
+        names = [name for name in world.clusters if name] if target.binding else [target.cluster]
+        self._before = {name: self._note(world.clusters[name]) for name in names}
         self._assigned = target.binding_in(world).clusters if target.binding else {}
 
     def judge(self, estimates: Mapping[str, int]) -> Trial:
@@ -64,7 +64,7 @@ class Baseline:
 
     def _note(self, simulation: Simulation) -> _Before:
         cluster = simulation.cluster
-        placed = [pod for flock in self._target.flocks(cluster) for pod in flock.running]
+        placed = [pod for flock in self._target.pod_sets(cluster) for pod in flock.running]
         return _Before(
             {each.uid for each in (*placed, *cluster.objects(Reservation))},
             {node.name for node in cluster.objects(Node)},
@@ -72,7 +72,7 @@ class Baseline:
         )
 
     def _share(self, name: str, before: _Before) -> tuple[Share, list[Refusal]]:
-        simulation, target = self._world.places[name], self._target
+        simulation, target = self._world.clusters[name], self._target
         cluster, view = simulation.cluster, simulation.engine.view
         new_nodes = {node.name for node in cluster.objects(Node)} - before.nodes
         if original := target.reservation(cluster):
@@ -81,7 +81,7 @@ class Baseline:
             waiting = [each for each in (original, *copies) if each.phase == PENDING]
             refusals = [refuse_reservation(view, each, name) for each in waiting[:1]]
         else:
-            flocks = target.flocks(cluster)
+            flocks = target.pod_sets(cluster)
             pods = (pod for each in flocks for pod in each.running if pod.uid not in before.uids)
             spots = [(pod.node, pod.allocation is not None) for pod in pods]
             refusals = refuse_pods(view, [pod for each in flocks for pod in each.pending], name)
@@ -96,7 +96,7 @@ class Baseline:
         return share, refusals
 
     def _victims(self, name: str, before: _Before) -> list[str]:
-        removals = self._world.places[name].cluster.removed[before.removals :]
+        removals = self._world.clusters[name].cluster.removed[before.removals :]
         victims = {
             str(workload_name(each.stored.record, each.workload))
             for each in removals

@@ -13,7 +13,7 @@ from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.times import format_time
 from moorage.placement.plugins.node_affinity import named_nodes
 from moorage.pools.disruption.candidates import PdbLimits
-from moorage.questions.outage.targets import Site
+from moorage.questions.outage.targets import ClusterTarget
 from moorage.questions.plan.pods import workload_name
 from moorage.questions.plan.result import DRAINED, LOST
 from moorage.reservations import status
@@ -28,7 +28,7 @@ _STATEFUL = Note(
 )
 
 
-class Evacuation:
+class NodeDrain:
     def __init__(self, simulation: Simulation) -> None:
         self.simulation, self.cluster = simulation, simulation.cluster
         self.lost: set[str] = set()
@@ -40,31 +40,31 @@ class Evacuation:
     def nodes(self) -> set[str]:
         return self.lost | self.drained
 
-    def lose(self, site: Site) -> None:
-        self._close_pools(site)
+    def lose(self, target: ClusterTarget) -> None:
+        self._close_pools(target)
         since = format_time(self.cluster.now)
         taints = [
             {"key": UNREACHABLE, "effect": "NoSchedule"},
             {"key": UNREACHABLE, "effect": "NoExecute", "timeAdded": since},
         ]
-        for node in site.nodes:
+        for node in target.nodes:
             self.lost.add(node.name)
             # Or its pool would give it up as empty, and it would leave the output.
             marks = {"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}} if node.pooled else {}
             unknown = unreachable(self.cluster.document(node), "NodeStatusUnknown", since)
             self._mark(node, LOST, taints, marks | unknown)
 
-    def cordon(self, site: Site) -> None:
-        self._close_pools(site)
-        for node in site.nodes:
+    def cordon(self, target: ClusterTarget) -> None:
+        self._close_pools(target)
+        for node in target.nodes:
             if node.name not in self.lost:
                 self.drained.add(node.name)
                 self._mark(node, DRAINED, [], {"spec": {"unschedulable": True}})
 
     def begin(self) -> None:
         """The pods on lost nodes go at once. Those on drained nodes wait for `evict`."""
-        cluster, struck, seen = self.cluster, self.nodes, set[Shape]()
-        for stored in list(cluster.table(Pod).values()) if struck else ():
+        cluster, affected, seen = self.cluster, self.nodes, set[Shape]()
+        for stored in list(cluster.table(Pod).values()) if affected else ():
             pod = stored.pod
             is_daemon = pod.shape.is_daemon_or_static
             if pod.finished or pod.key not in cluster.table(Pod):
@@ -79,7 +79,7 @@ class Evacuation:
             elif (
                 is_daemon
                 and not pod.node
-                and struck & (named_nodes(pod.shape.needs.nodes) or set())
+                and affected & (named_nodes(pod.shape.needs.nodes) or set())
             ):
                 cluster.delete(stored, "scaled down")
 
@@ -105,8 +105,8 @@ class Evacuation:
         cluster.apply(status.patch(each, status.failed(each, cluster.now)) for each in self.ended)
         return bool(self.ended)
 
-    def _close_pools(self, site: Site) -> None:
-        for name, label in site.pools.items():
+    def _close_pools(self, target: ClusterTarget) -> None:
+        for name, label in target.pools.items():
             stored = self.cluster.table(NodePool)["", name]
             before = dig(stored.document(), "metadata", "annotations", LOST_PLACES) or ""
             record = ",".join(sorted({label, *filter(None, before.split(","))}))

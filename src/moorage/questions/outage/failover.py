@@ -8,7 +8,7 @@ from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.meta.documents import Json
 from moorage.api.meta.times import format_time
 from moorage.questions.outage.drain import unreachable, with_taints
-from moorage.questions.outage.impact import Fate
+from moorage.questions.outage.impact import Impact
 from moorage.questions.plan.fleet import workload_of
 from moorage.questions.plan.result import DRAINED, Displaced, Subject
 from moorage.simulation import Cluster
@@ -20,13 +20,13 @@ class Failover:
     def __init__(self, hub: Cluster) -> None:
         self._hub = hub
         self._before = {each.key: each.clusters for each in hub.objects(Binding)}
-        self._struck: set[str] = set()
+        self._affected: set[str] = set()
 
     def take_out(self, name: str, *, is_lost: bool) -> None:
         hub = self._hub
-        if name in self._struck:
+        if name in self._affected:
             return
-        self._struck.add(name)
+        self._affected.add(name)
         stored, since = hub.table(MemberCluster)["", name], format_time(self._long_ago())
         mark = {"key": _UNREACHABLE} if is_lost else {"key": OUT_OF_SERVICE, "value": DRAINED}
         taints = [mark | {"effect": "NoExecute", "timeAdded": since}]
@@ -35,22 +35,24 @@ class Failover:
             patch |= unreachable(stored.document(), "ClusterNotReachable", since)
         hub.patch(stored, patch)
 
-    def follow(self, fates: Mapping[str, dict[Subject, Fate]]) -> Iterator[Displaced]:
-        """Takes each propagated workload out of the members' `fates`, and tells of it once."""
+    def displaced_replicas(
+        self, impacts: Mapping[str, dict[Subject, Impact]]
+    ) -> Iterator[Displaced]:
+        """Takes each propagated workload out of the members' `impacts`, and tells of it once."""
         for binding in self._hub.objects(Binding):
             subject, before = workload_of(binding), self._before.get(binding.key, {})
-            whole = Fate(displaced=sum(before.get(name, 0) for name in self._struck))
-            for name, own in fates.items():
-                if (part := own.pop(subject, None)) and name not in self._struck:
+            whole = Impact(displaced=sum(before.get(name, 0) for name in self._affected))
+            for name, own in impacts.items():
+                if (part := own.pop(subject, None)) and name not in self._affected:
                     whole.add(part)
-            kept = {name: n for name, n in binding.clusters.items() if name not in self._struck}
-            for name in kept.keys() - fates.keys():
+            kept = {name: n for name, n in binding.clusters.items() if name not in self._affected}
+            for name in kept.keys() - impacts.keys():
                 whole.on_present_nodes += max(0, kept[name] - before.get(name, 0))
             has_copies = binding.is_duplicated and bool(kept)
             if not has_copies:
                 whole.pending += max(0, binding.replicas - sum(binding.clusters.values()))
             if whole.displaced:
-                yield whole.told(subject, "", has_copies=has_copies)
+                yield whole.to_displaced(subject, "", has_copies=has_copies)
 
     def _long_ago(self) -> float:
         """A plan shows what follows once every toleration that ever ends has ended."""

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import Reservation
-from moorage.questions.outage.drain import Evacuation
-from moorage.questions.plan.pods import call_roll, subject_of, workload_name
-from moorage.questions.plan.result import Blockage, Displaced, Subject
+from moorage.questions.outage.drain import NodeDrain
+from moorage.questions.plan.pods import index_pods, subject_of, workload_name
+from moorage.questions.plan.result import BlockedPods, Displaced, Subject
 from moorage.simulation.json_values import dig
 
 
 @dataclass
-class Fate:
+class Impact:
     """Of one workload. Pods that waited before the outage may be among the arrivals."""
 
     displaced: int = 0
@@ -22,13 +22,15 @@ class Fate:
     on_new_nodes: int = 0
     pending: int = 0
 
-    def add(self, other: "Fate") -> None:
+    def add(self, other: "Impact") -> None:
         self.displaced += other.displaced
         self.on_present_nodes += other.on_present_nodes
         self.on_new_nodes += other.on_new_nodes
         self.pending += other.pending
 
-    def told(self, subject: Subject, cluster: str, *, has_copies: bool = False) -> Displaced:
+    def to_displaced(
+        self, subject: Subject, cluster: str, *, has_copies: bool = False
+    ) -> Displaced:
         present = min(self.on_present_nodes, self.displaced)
         new = min(self.on_new_nodes, self.displaced - present)
         pending = min(self.pending, self.displaced - present - new)
@@ -44,12 +46,12 @@ class Fate:
         )
 
 
-class Witness:
+class ImpactRecorder:
     """Make it before the outage begins, and ask it afterwards."""
 
-    def __init__(self, evacuation: Evacuation) -> None:
-        self._evacuation, self._cluster = evacuation, evacuation.cluster
-        cluster = evacuation.cluster
+    def __init__(self, drain: NodeDrain) -> None:
+        self._drain, self._cluster = drain, drain.cluster
+        cluster = drain.cluster
         self._removed = len(cluster.removed)
         self._bound = set(cluster.bound)
         self._nodes = {node.name for node in cluster.objects(Node)}
@@ -58,38 +60,40 @@ class Witness:
     def new_nodes(self) -> set[str]:
         return {node.name for node in self._cluster.objects(Node)} - self._nodes
 
-    def fates(self) -> defaultdict[Subject, Fate]:
-        cluster, struck, new = self._cluster, self._evacuation.nodes, self.new_nodes()
-        arrivals, roll = cluster.bound - self._bound, call_roll(cluster)
-        fates: defaultdict[Subject, Fate] = defaultdict(Fate)
+    def impacts(self) -> defaultdict[Subject, Impact]:
+        cluster, affected, new = self._cluster, self._drain.nodes, self.new_nodes()
+        arrivals, pod_index = cluster.bound - self._bound, index_pods(cluster)
+        impacts: defaultdict[Subject, Impact] = defaultdict(Impact)
         for removal in cluster.removed[self._removed :]:
             pod = removal.stored.record
-            if isinstance(pod, Pod) and (pod.node in struck or removal.cause == "preempted"):
+            if isinstance(pod, Pod) and (pod.node in affected or removal.cause == "preempted"):
                 was_at_work = not (pod.finished or pod.terminating or pod.uid in arrivals)
                 if was_at_work and not pod.shape.is_daemon_or_static:
-                    fates[workload_name(pod, removal.workload)].displaced += 1
-        for flock in roll.flocks:
-            nodes = [pod.node for pod in flock.running if pod.uid in arrivals]
+                    impacts[workload_name(pod, removal.workload)].displaced += 1
+        for pod_set in pod_index.pod_sets:
+            nodes = [pod.node for pod in pod_set.running if pod.uid in arrivals]
             on_new = sum(name in new for name in nodes)
-            fates[flock.workload].add(Fate(0, len(nodes) - on_new, on_new, len(flock.pending)))
-        for each in roll.reservations:
-            if (before := self._reserved.get(each.name)) in struck and each.node != before:
+            impacts[pod_set.workload].add(
+                Impact(0, len(nodes) - on_new, on_new, len(pod_set.pending))
+            )
+        for each in pod_index.reservations:
+            if (before := self._reserved.get(each.name)) in affected and each.node != before:
                 on_new = each.node in new
-                fates[subject_of(each)] = Fate(1, bool(each.node) - on_new, int(on_new))
-        return fates
+                impacts[subject_of(each)] = Impact(1, bool(each.node) - on_new, int(on_new))
+        return impacts
 
-    def blockages(self, name: str) -> Iterator[Blockage]:
-        cluster, groups = self._cluster, self._evacuation.simulation.engine.view.ledger.selectors
+    def blocked_pods(self, name: str) -> Iterator[BlockedPods]:
+        cluster, groups = self._cluster, self._drain.simulation.engine.view.ledger.selectors
         held: defaultdict[tuple[Subject, tuple[Subject, ...]], Counter[str]] = defaultdict(Counter)
         statuses = {}
-        for pod in (each.pod for each in self._evacuation.to_evict):
+        for pod in (each.pod for each in self._drain.to_evict):
             budgets = groups.budgets(pod.shape)
             key = workload_name(pod, cluster.workload_of(pod)), tuple(map(subject_of, budgets))
             held[key][pod.node] += 1
             if key not in statuses:
                 statuses[key] = cluster.document(budgets[0]).get("status")
         for key, nodes in held.items():
-            yield Blockage(
+            yield BlockedPods(
                 subject=key[0],
                 cluster=name,
                 count=nodes.total(),

@@ -2,52 +2,58 @@
 
 from collections.abc import Sequence
 
-from moorage.questions.outage.drain import Evacuation
-from moorage.questions.outage.impact import Witness
-from moorage.questions.outage.targets import find_place
+from moorage.questions.outage.drain import NodeDrain
+from moorage.questions.outage.impact import ImpactRecorder
+from moorage.questions.outage.targets import find_outage_target
 from moorage.questions.plan.result import Outage
 from moorage.questions.purchases import cost_of
 from moorage.questions.world import World
 
 
-def suffer(world: World, lose: Sequence[str], drain: Sequence[str]) -> Outage:
+def simulate_outage(world: World, lose: Sequence[str], drain: Sequence[str]) -> Outage:
     """Everything fails, or is cordoned, at the same moment. The world is left settled."""
-    lost, drained = ([find_place(world, text) for text in texts] for texts in (lose, drain))
-    evacuations = {name: Evacuation(each) for name, each in world.places.items()}
-    witnesses = {name: Witness(each) for name, each in evacuations.items()}
+    lost, drained = ([find_outage_target(world, text) for text in texts] for texts in (lose, drain))
+    drains = {name: NodeDrain(each) for name, each in world.clusters.items()}
+    recorders = {name: ImpactRecorder(each) for name, each in drains.items()}
     failover = None
     if world.fleet:
         from moorage.questions.outage.failover import Failover  # Most plans have no fleet.
 
         failover = Failover(world.local.cluster)
-    for places, strike in ((lost, Evacuation.lose), (drained, Evacuation.cordon)):
+    for places, strike in ((lost, NodeDrain.lose), (drained, NodeDrain.cordon)):
         for place in places:
             if failover and place.member:
                 failover.take_out(place.member, is_lost=places is lost)
-            for site in place.sites:
-                strike(evacuations[site.cluster], site)
-    _run(world, list(evacuations.values()))
+            for target in place.parts:
+                strike(drains[target.cluster], target)
+    _run(world, list(drains.values()))
 
-    fates = {name: each.fates() for name, each in witnesses.items()}
-    displaced = list(failover.follow(fates)) if failover else []
-    for name, own in fates.items():
-        displaced += (fate.told(subject, name) for subject, fate in own.items() if fate.displaced)
+    impacts = {name: each.impacts() for name, each in recorders.items()}
+    displaced = list(failover.displaced_replicas(impacts)) if failover else []
+    for name, own in impacts.items():
+        displaced += (
+            impact.to_displaced(subject, name)
+            for subject, impact in own.items()
+            if impact.displaced
+        )
     return Outage(
         lost=tuple(lose),
         drained=tuple(drain),
-        nodes=sum(len(each.nodes) for each in evacuations.values()),
+        nodes=sum(len(each.nodes) for each in drains.values()),
         displaced=displaced,
-        blocked=[each for name, witness in witnesses.items() for each in witness.blockages(name)],
-        bought=cost_of(world, {name: each.new_nodes() for name, each in witnesses.items()}),
+        blocked=[
+            each for name, recorder in recorders.items() for each in recorder.blocked_pods(name)
+        ],
+        bought=cost_of(world, {name: each.new_nodes() for name, each in recorders.items()}),
     )
 
 
-def _run(world: World, evacuations: list[Evacuation]) -> None:
-    for each in evacuations:
+def _run(world: World, drains: list[NodeDrain]) -> None:
+    for each in drains:
         each.begin()
     world.settle()
     # A budget allows more evictions as the replacements of earlier ones start.
-    while sum(each.evict() for each in evacuations):
+    while sum(each.evict() for each in drains):
         world.settle()
-    if sum(each.end_reservations() for each in evacuations):
+    if sum(each.end_reservations() for each in drains):
         world.settle()

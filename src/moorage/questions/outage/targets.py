@@ -13,7 +13,7 @@ from moorage.questions.world import World
 from moorage.simulation import Simulation, find_subject
 
 
-class Site(NamedTuple):
+class ClusterTarget(NamedTuple):
     """The part of a place that lies in one cluster."""
 
     cluster: str
@@ -21,25 +21,25 @@ class Site(NamedTuple):
     pools: dict[str, str]  # Those that could launch there, each with the label to avoid.
 
 
-class Place(NamedTuple):
-    sites: list[Site]
+class OutageTarget(NamedTuple):
+    parts: list[ClusterTarget]
     member: str = ""  # If it is a whole cluster.
 
 
-def find_place(world: World, text: str) -> Place:
+def find_outage_target(world: World, text: str) -> OutageTarget:
     simulations, rest = world.narrowed(text)
     key, is_label, value = rest.partition("=")
     kind, _, name = rest.partition("/")
     kind = kind.lower().removesuffix("s") if name and "/" not in name else ""
     if is_label and key:
-        sites = list(_labelled(simulations, key, value))
+        parts = list(_labelled(simulations, key, value))
     elif kind == "nodepool":
-        key, sites = POOL, list(_labelled(simulations, POOL, name))
+        key, parts = POOL, list(_labelled(simulations, POOL, name))
     elif kind == "node":
         found = {at: each.cluster.get(Node, ("", name)) for at, each in simulations.items()}
-        sites = [Site(at, [node], {}) for at, node in found.items() if node]
-        if len(sites) > 1:
-            choices = some([f"{site.cluster}:Node/{name}" for site in sites])
+        parts = [ClusterTarget(at, [node], {}) for at, node in found.items() if node]
+        if len(parts) > 1:
+            choices = some([f"{target.cluster}:Node/{name}" for target in parts])
             raise InputError(f"{shown(text)} matches several nodes; name one of {choices}")
     elif kind == "cluster":
         return _member(world, name)
@@ -48,27 +48,29 @@ def find_place(world: World, text: str) -> Place:
             f"{shown(text)} is not a place; write Node/NAME, NodePool/NAME, Cluster/NAME or a "
             "node label as KEY=VALUE"
         )
-    if not sites:
+    if not parts:
         hint = "check the name" if kind == "node" and not is_label else _values(simulations, key)
         raise InputError(f"{shown(text)} matches nothing in the input; {hint}")
-    return Place(sites)
+    return OutageTarget(parts)
 
 
-def _member(world: World, name: str) -> Place:
+def _member(world: World, name: str) -> OutageTarget:
     find_subject(world.local.cluster, f"Cluster.cluster.karmada.io/{name}")
-    if name not in world.places:
-        return Place([], name)
-    cluster = world.places[name].cluster
+    if name not in world.clusters:
+        return OutageTarget([], name)
+    cluster = world.clusters[name].cluster
     pools = {each.name: f"{POOL}={each.name}" for each in cluster.objects(NodePool)}
-    return Place([Site(name, cluster.objects(Node), pools)], name)
+    return OutageTarget([ClusterTarget(name, cluster.objects(Node), pools)], name)
 
 
-def _labelled(simulations: Mapping[str, Simulation], key: str, value: str) -> Iterator[Site]:
+def _labelled(
+    simulations: Mapping[str, Simulation], key: str, value: str
+) -> Iterator[ClusterTarget]:
     for name, simulation in simulations.items():
         nodes = [each for each in simulation.cluster.objects(Node) if each.labels.get(key) == value]
         pools = dict.fromkeys(_pools_offering(simulation, key, value), f"{key}={value}")
         if nodes or pools:
-            yield Site(name, nodes, pools)
+            yield ClusterTarget(name, nodes, pools)
 
 
 def _pools_offering(simulation: Simulation, key: str, value: str) -> Iterator[str]:

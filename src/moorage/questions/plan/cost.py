@@ -15,18 +15,18 @@ from moorage.pools.offerings.catalog import offering_key
 from moorage.pools.provisioning.pricing import lower_bound
 from moorage.pools.state import EXPIRED, RECLAIMED, Machine
 from moorage.pools.store import Store
-from moorage.questions.plan.pods import RollCall
+from moorage.questions.plan.pods import PodIndex
 from moorage.questions.plan.result import (
     Bill,
+    DisruptionReason,
     PricedNode,
-    Reason,
     ReservationUse,
     add_up,
     total_cost,
 )
 from moorage.simulation import Cluster
 
-_REASONS: dict[str, Reason] = {
+_REASONS: dict[str, DisruptionReason] = {
     EMPTY: "empty",
     UNDERUTILIZED: "consolidated",
     DRIFTED: "drifted",
@@ -36,13 +36,13 @@ _REASONS: dict[str, Reason] = {
 _SAVINGS = ("empty", "consolidated", "expired")
 
 
-def draw_up_bill(
-    cluster: Cluster, store: Store, roll: RollCall, reservations: Iterable[ReservationUse]
+def make_bill(
+    cluster: Cluster, store: Store, pod_index: PodIndex, reservations: Iterable[ReservationUse]
 ) -> Bill:
     history = _History(cluster)
     ever, gone, bought = history.first_seen, history.given_up, history.bought
     pooled = {each.node.name: each for each in store.inventory.machines if each.node}
-    final = price_nodes(store, {n.name: pooled.get(n.name) or _machine(n) for n in roll.nodes})
+    final = price_nodes(store, {n.name: pooled.get(n.name) or _machine(n) for n in pod_index.nodes})
     today = price_nodes(store, {name: _machine(ever[name]) for name in ever.keys() - bought.keys()})
     kept = final
     if any(gone.get(name) in _SAVINGS for name in today):
@@ -63,7 +63,7 @@ def draw_up_bill(
         nodes=list(final.values()),
         bought=new,
         given_up=[replace(node, reason=gone[name]) for name, node in today.items() if name in gone],
-        lower_bound=_bound(store, roll, reservations, bought) if new else 0,
+        lower_bound=_bound(store, pod_index, reservations, bought) if new else 0,
     )
 
 
@@ -72,7 +72,7 @@ class _History:
 
     def __init__(self, cluster: Cluster) -> None:
         removed = [removal.stored for removal in cluster.removed]
-        self.given_up: dict[str, Reason] = {
+        self.given_up: dict[str, DisruptionReason] = {
             each.record.name: _REASONS[drain[0]]
             for each in removed
             if isinstance(each.record, Node) and (drain := _drain(each.record))
@@ -84,7 +84,7 @@ class _History:
             if isinstance(each.record, NodeClaim) and each.source is None
         }
         self.first_seen: dict[str, Node] = {}
-        self.bought: dict[str, Reason | None] = {}  # With the reason of what it replaces.
+        self.bought: dict[str, DisruptionReason | None] = {}  # With the reason of what it replaces.
         latest: Sequence[str] = ()
         for node in (event for event in cluster.events if type(event) is Node):
             name = node.name
@@ -131,11 +131,14 @@ def price_nodes(store: Store, machines: dict[str, Machine]) -> dict[str, PricedN
 
 
 def _bound(
-    store: Store, roll: RollCall, reservations: Iterable[ReservationUse], nodes: Collection[str]
+    store: Store,
+    pod_index: PodIndex,
+    reservations: Iterable[ReservationUse],
+    nodes: Collection[str],
 ) -> float:
     pods: Counter[Shape] = Counter()
-    for flock in roll.flocks:
-        if not flock.shape.is_daemon_or_static:
-            pods[flock.shape] += sum(name in nodes for name in flock.nodes)
+    for pod_set in pod_index.pod_sets:
+        if not pod_set.shape.is_daemon_or_static:
+            pods[pod_set.shape] += sum(name in nodes for name in pod_set.nodes)
     reserved = add_up(each.idle for each in reservations if each.node in nodes)
     return lower_bound(store.offerings(+pods), +pods, reserved)

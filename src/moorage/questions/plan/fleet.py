@@ -10,15 +10,15 @@ from moorage.api.karmada.policies import ClusterPolicy, Policy
 from moorage.api.meta.documents import Note
 from moorage.fleet.models import workload_of_binding
 from moorage.fleet.scheduling import PARTIAL
-from moorage.questions.plan.plan import Answer, sum_up
-from moorage.questions.plan.result import Fleet, MemberUse, Propagation, Subject, Summary
-from moorage.questions.warnings.findings import Finding, collapse, located
+from moorage.questions.plan.plan import Answer, summarise
+from moorage.questions.plan.result import FleetSummary, MemberUse, Propagation, Subject, Summary
+from moorage.questions.warnings.findings import Finding, collapse, with_origin
 from moorage.simulation import Cluster
 from moorage.simulation.karmada import FleetSimulation
 from moorage.simulation.karmada.detector import source_of
 
 
-def sum_up_fleet(simulation: FleetSimulation, planned: Mapping[str, Summary]) -> Fleet:
+def _summarise_fleet(simulation: FleetSimulation, planned: Mapping[str, Summary]) -> FleetSummary:
     hub = simulation.cluster
     # The binding of a dependency has neither, and goes wherever its workload does.
     bindings = [
@@ -32,7 +32,7 @@ def sum_up_fleet(simulation: FleetSimulation, planned: Mapping[str, Summary]) ->
         states = ["not ready"] * (not profile.is_ready) + ["terminating"] * profile.terminating
         states += (str(taint) for taint in profile.taints if taint.is_hard)
         members.append(MemberUse(cluster.name, tuple(states), planned.get(cluster.name)))
-    return Fleet([propagation_of(simulation, each) for each in bindings], members)
+    return FleetSummary([propagation_of(simulation, each) for each in bindings], members)
 
 
 def fleet_warnings(hub: Cluster) -> list[Note]:
@@ -88,22 +88,22 @@ def _findings(hub: Cluster) -> Iterator[Finding]:
                 "incremental delivery needs a strategy that checks room. "
                 "Use Aggregated or a dynamicWeight."
             )
-        yield from (Finding(located(hub.stored(policy)), text) for text in texts)
+        yield from (Finding(with_origin(hub.stored(policy)), text) for text in texts)
         if policy.spec.propagate_deps:
             text = "propagateDeps is not followed, so select claims and the like by name."
-            yield Finding(located(hub.stored(policy)), text, "skipped")
+            yield Finding(with_origin(hub.stored(policy)), text, "skipped")
         if any(policy.spec.suspension.values()):
             text = "its suspension is not followed, so the plan shows what is delivered afterwards."
-            yield Finding(located(hub.stored(policy)), text, "skipped")
+            yield Finding(with_origin(hub.stored(policy)), text, "skipped")
     for binding in bindings:
         if (stored := hub.stored(binding)).source and source_of(hub, binding) is None:
             text = "its object is not in the input, so it is assigned but makes no pods."
-            yield Finding(located(stored), text, "assumed")
+            yield Finding(with_origin(stored), text, "assumed")
 
 
 def with_members(answer: Answer, simulation: FleetSimulation) -> Answer:
-    members = {name: sum_up(each.simulation) for name, each in simulation.planned.items()}
-    fleet = sum_up_fleet(simulation, {name: each.summary for name, each in members.items()})
+    members = {name: summarise(each.simulation) for name, each in simulation.planned.items()}
+    fleet = _summarise_fleet(simulation, {name: each.summary for name, each in members.items()})
     notes = answer.notes + fleet_warnings(simulation.cluster)
     for name, member in members.items():
         notes += (Note(note.level, f"In Cluster/{name}: {note.text}") for note in member.notes)

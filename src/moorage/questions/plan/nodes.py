@@ -11,7 +11,7 @@ from moorage.api.core.node import Node
 from moorage.api.core.taints import CORDON, OUT_OF_SERVICE
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources
 from moorage.api.meta.selectors import ZONE
-from moorage.questions.plan.pods import Flock
+from moorage.questions.plan.pods import PodSet
 from moorage.questions.plan.result import NodeUse, ReservationUse, Usage, add_up
 from moorage.questions.wording import rounded
 
@@ -25,9 +25,9 @@ _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 
 def measure_nodes(
-    nodes: Sequence[Node], flocks: Iterable[Flock], reservations: Iterable[ReservationUse]
+    nodes: Sequence[Node], pod_sets: Iterable[PodSet], reservations: Iterable[ReservationUse]
 ) -> list[NodeUse]:
-    requested = _requested({node.name: row for row, node in enumerate(nodes)}, flocks)
+    requested = _requested({node.name: row for row, node in enumerate(nodes)}, pod_sets)
     idle: defaultdict[str, list[Resources]] = defaultdict(list)
     for reservation in reservations:
         idle[reservation.node].append(reservation.idle)
@@ -44,12 +44,12 @@ def measure_nodes(
     return sorted(uses, key=lambda use: use.name)
 
 
-def _requested(rows: Mapping[str, int], flocks: Iterable[Flock]) -> list[dict[str, int]]:
+def _requested(rows: Mapping[str, int], pod_sets: Iterable[PodSet]) -> list[dict[str, int]]:
     nowhere = len(rows)  # A spare row takes the pods whose node is not in the input.
     columns: defaultdict[str, list[tuple[NDArray[np.intp], int]]] = defaultdict(list)
-    for flock in flocks:
-        places = np.fromiter(map(rows.get, flock.nodes, repeat(nowhere)), np.intp)
-        for resource, amount in {**flock.shape.needs.requests, PODS: 1}.items():
+    for pod_set in pod_sets:
+        places = np.fromiter(map(rows.get, pod_set.nodes, repeat(nowhere)), np.intp)
+        for resource, amount in {**pod_set.shape.needs.requests, PODS: 1}.items():
             columns[resource].append((places, amount))
     requested: list[dict[str, int]] = [{} for _ in rows]
     for resource, parts in columns.items():

@@ -9,16 +9,16 @@ from msgspec.structs import replace
 from moorage.api.meta.documents import Json, Note
 from moorage.questions.plan.nodes import measure_nodes
 from moorage.questions.plan.pods import (
-    RollCall,
-    call_roll,
+    PodIndex,
     count_newly_placed,
     find_preempted,
     find_waiting,
+    index_pods,
     tally_workloads,
 )
-from moorage.questions.plan.reservations import Tenancy
+from moorage.questions.plan.reservations import ReservationPods
 from moorage.questions.plan.result import Summary, total_usage
-from moorage.questions.request import Progress, Request, unwatched
+from moorage.questions.request import PlanRequest, Progress, no_progress
 from moorage.questions.warnings import find_warnings
 from moorage.questions.world import World, settled_world
 from moorage.simulation import Cluster, Simulation
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class Answer(Struct, frozen=True):
     summary: Summary
     notes: list[Note]
-    roll: RollCall
+    pod_index: PodIndex
     simulation: Simulation
     fleet: "FleetSimulation | None" = None
     members: Mapping[str, "Answer"] = {}  # Of those that are planned in full.
@@ -39,20 +39,20 @@ class Answer(Struct, frozen=True):
         return (self.fleet or self.simulation.cluster).documents()
 
 
-def make_plan(request: Request, progress: Progress = unwatched) -> Answer:
+def make_plan(request: PlanRequest, progress: Progress = no_progress) -> Answer:
     world, outage = settled_world(request, progress), None
     if request.lose or request.drain:
-        from moorage.questions.outage import suffer
+        from moorage.questions.outage.run import simulate_outage
 
         progress("Moving what is displaced")
-        outage = suffer(world, request.lose, request.drain)
+        outage = simulate_outage(world, request.lose, request.drain)
     progress("Summing up")
     answer = answer_for(world)
     return replace(answer, summary=replace(answer.summary, outage=outage))
 
 
 def answer_for(world: World) -> Answer:
-    answer = sum_up(world.local, world.notes)
+    answer = summarise(world.local, world.notes)
     if world.fleet:
         from moorage.questions.plan.fleet import with_members
 
@@ -60,26 +60,28 @@ def answer_for(world: World) -> Answer:
     return answer
 
 
-def sum_up(simulation: Simulation, earlier_notes: Sequence[Note] = ()) -> Answer:
+def summarise(simulation: Simulation, earlier_notes: Sequence[Note] = ()) -> Answer:
     cluster = simulation.cluster
-    roll = call_roll(cluster)
-    tenancy = Tenancy(roll)
-    summary = _summarise(cluster, roll, tenancy)
+    pod_index = index_pods(cluster)
+    reservation_pods = ReservationPods(pod_index)
+    summary = _summary_of(cluster, pod_index, reservation_pods)
     if provisioning := simulation.engine.provisioning:
         from moorage.questions.plan.pools import with_pools  # Most plans have none.
 
-        summary = with_pools(summary, cluster, provisioning.pools.store, roll)
-    notes = [*earlier_notes, *cluster.notes, *find_warnings(cluster, tenancy, summary)]
-    return Answer(summary, notes, roll, simulation)
+        summary = with_pools(summary, cluster, provisioning.pools.store, pod_index)
+    notes = [*earlier_notes, *cluster.notes, *find_warnings(cluster, reservation_pods, summary)]
+    return Answer(summary, notes, pod_index, simulation)
 
 
-def _summarise(cluster: Cluster, roll: RollCall, tenancy: Tenancy) -> Summary:
-    reservations = tenancy.uses()
-    nodes = measure_nodes(roll.nodes, roll.flocks, reservations)
+def _summary_of(
+    cluster: Cluster, pod_index: PodIndex, reservation_pods: ReservationPods
+) -> Summary:
+    reservations = reservation_pods.uses()
+    nodes = measure_nodes(pod_index.nodes, pod_index.pod_sets, reservations)
     return Summary(
-        workloads=tally_workloads(roll.flocks, cluster.bound),
+        workloads=tally_workloads(pod_index.pod_sets, cluster.bound),
         newly_placed=count_newly_placed(cluster),
-        waiting=find_waiting(roll),
+        waiting=find_waiting(pod_index),
         preempted=find_preempted(cluster),
         nodes=nodes,
         total=total_usage([each for each in nodes if each.is_in_service]),

@@ -9,11 +9,11 @@ from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.koordinator.reservation import PENDING, Reservation
 from moorage.api.meta.objects import Object, find_condition
-from moorage.questions.plan.result import Preempted, Subject, Waiting, Workload, add_up
+from moorage.questions.plan.result import Preempted, Subject, Waiting, WorkloadUse, add_up
 from moorage.simulation import Cluster, Reference
 
 
-class Flock(Struct, frozen=True):
+class PodSet(Struct, frozen=True):
     """Unfinished pods of one shape and one workload."""
 
     shape: Shape
@@ -23,18 +23,18 @@ class Flock(Struct, frozen=True):
     pending: list[Pod]
 
 
-class RollCall(Struct, frozen=True):
+class PodIndex(Struct, frozen=True):
     nodes: list[Node]
     reservations: list[Reservation]
-    flocks: list[Flock]
+    pod_sets: list[PodSet]
 
 
-def call_roll(cluster: Cluster) -> RollCall:
+def index_pods(cluster: Cluster) -> PodIndex:
     by_shape: defaultdict[Shape, list[Pod]] = defaultdict(list)
     for pod in cluster.objects(Pod):
         if not pod.finished:
             by_shape[pod.shape].append(pod)
-    flocks = []
+    pod_sets = []
     for shape, alike in by_shape.items():
         controller = cluster.workload_of(alike[0])
         are_one = controller and not controller.is_a(Node)
@@ -44,8 +44,10 @@ def call_roll(cluster: Cluster) -> RollCall:
             pending = [] if members[0].terminating else [pod for pod in members if not pod.node]
             if running or pending:
                 workload = workload_name(members[0], controller)
-                flocks.append(Flock(shape, workload, running, [p.node for p in running], pending))
-    return RollCall(cluster.objects(Node), cluster.objects(Reservation), flocks)
+                pod_sets.append(
+                    PodSet(shape, workload, running, [p.node for p in running], pending)
+                )
+    return PodIndex(cluster.objects(Node), cluster.objects(Reservation), pod_sets)
 
 
 def workload_name(pod: Pod, controller: Reference | None) -> Subject:
@@ -59,30 +61,30 @@ def subject_of(record: Object) -> Subject:
     return Subject(record.kind.name, record.namespace, record.name)
 
 
-def tally_workloads(flocks: Iterable[Flock], newly_bound: Set[str]) -> list[Workload]:
-    by_workload: defaultdict[Subject, list[Flock]] = defaultdict(list)
-    for flock in flocks:
-        by_workload[flock.workload].append(flock)
+def tally_workloads(pod_sets: Iterable[PodSet], newly_bound: Set[str]) -> list[WorkloadUse]:
+    by_workload: defaultdict[Subject, list[PodSet]] = defaultdict(list)
+    for pod_set in pod_sets:
+        by_workload[pod_set.workload].append(pod_set)
     return [_tally(subject, own, newly_bound) for subject, own in by_workload.items()]
 
 
-def _tally(subject: Subject, flocks: list[Flock], newly_bound: Set[str]) -> Workload:
+def _tally(subject: Subject, pod_sets: list[PodSet], newly_bound: Set[str]) -> WorkloadUse:
     nodes: Counter[str] = Counter()
-    for flock in flocks:
-        nodes.update(flock.nodes)
-    return Workload(
+    for pod_set in pod_sets:
+        nodes.update(pod_set.nodes)
+    return WorkloadUse(
         subject=subject,
         placed=nodes.total(),
-        is_changed=any(pod.uid in newly_bound for flock in flocks for pod in flock.running),
-        pending=sum(len(flock.pending) for flock in flocks),
-        requests=add_up(map(_requests, flocks)),
+        is_changed=any(pod.uid in newly_bound for pod_set in pod_sets for pod in pod_set.running),
+        pending=sum(len(pod_set.pending) for pod_set in pod_sets),
+        requests=add_up(map(_requests, pod_sets)),
         nodes=nodes,
     )
 
 
-def _requests(flock: Flock) -> dict[str, int]:
-    count = len(flock.running) + len(flock.pending)
-    return {name: amount * count for name, amount in flock.shape.needs.requests.items()}
+def _requests(pod_set: PodSet) -> dict[str, int]:
+    count = len(pod_set.running) + len(pod_set.pending)
+    return {name: amount * count for name, amount in pod_set.shape.needs.requests.items()}
 
 
 def count_newly_placed(cluster: Cluster) -> int:
@@ -103,7 +105,7 @@ def find_preempted(cluster: Cluster) -> list[Preempted]:
     ]
 
 
-def find_waiting(roll: RollCall) -> list[Waiting]:
+def find_waiting(pod_index: PodIndex) -> list[Waiting]:
     waiting = [
         Waiting(
             subject=subject_of(each),
@@ -111,15 +113,17 @@ def find_waiting(roll: RollCall) -> list[Waiting]:
             requests=each.allocatable,
             message=why_reservation_waits(each),
         )
-        for each in roll.reservations
+        for each in pod_index.reservations
         if each.phase == PENDING
     ]
     # The pods of a DaemonSet or StatefulSet each have a shape of their own, and still ask the same.
     alike: Counter[tuple[Subject, tuple[tuple[str, int], ...], str]] = Counter()
-    for flock in roll.flocks:
-        if flock.pending:
-            requests = tuple(flock.shape.needs.requests.items())
-            alike.update((flock.workload, requests, why_pod_waits(pod)) for pod in flock.pending)
+    for pod_set in pod_index.pod_sets:
+        if pod_set.pending:
+            requests = tuple(pod_set.shape.needs.requests.items())
+            alike.update(
+                (pod_set.workload, requests, why_pod_waits(pod)) for pod in pod_set.pending
+            )
     return waiting + [
         Waiting(subject=subject, count=count, requests=dict(requests), message=message)
         for (subject, requests, message), count in alike.items()

@@ -5,17 +5,17 @@ from msgspec.structs import replace
 from moorage.pools.cohort.loans import Loans
 from moorage.pools.status import accounts_of, idle_prepaid
 from moorage.pools.store import Store
-from moorage.questions.plan.cost import draw_up_bill
-from moorage.questions.plan.pods import RollCall
+from moorage.questions.plan.cost import make_bill
+from moorage.questions.plan.pods import PodIndex
 from moorage.questions.plan.result import Bill, CohortUse, PoolUse, Summary, total_cost
 from moorage.simulation import Cluster
 
 
-def with_pools(summary: Summary, cluster: Cluster, store: Store, roll: RollCall) -> Summary:
+def with_pools(summary: Summary, cluster: Cluster, store: Store, pod_index: PodIndex) -> Summary:
     inventory, loans = store.inventory, store.loans
     if not (inventory.pools or inventory.catalog.products):
         return summary
-    bill = draw_up_bill(cluster, store, roll, summary.reservations)
+    bill = make_bill(cluster, store, pod_index, summary.reservations)
     pools = {name: _pool_use(name, loans, bill) for name in sorted(inventory.pools)}
     cohorts = [
         CohortUse(

@@ -8,7 +8,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import OwnerRule, Reservation
 from moorage.api.meta.quantity import Resources
 from moorage.ledger.holds import Hold, PodInfo, share
-from moorage.questions.plan.pods import RollCall, subject_of
+from moorage.questions.plan.pods import PodIndex, subject_of
 from moorage.questions.plan.result import ReservationUse
 from moorage.reservations.admission import is_adoptable
 from moorage.reservations.owners import OwnerIndex
@@ -17,21 +17,21 @@ from moorage.reservations.owners import OwnerIndex
 _MOST_EXAMPLES = 200
 
 
-class Tenancy:
-    def __init__(self, roll: RollCall) -> None:
-        self.reservations = roll.reservations
-        self._nodes = {node.name: node for node in roll.nodes}
-        self._places = {each.uid: each.node for each in roll.reservations}
-        self._marked: defaultdict[str, list[Pod]] = defaultdict(list)
+class ReservationPods:
+    def __init__(self, pod_index: PodIndex) -> None:
+        self.reservations = pod_index.reservations
+        self._nodes = {node.name: node for node in pod_index.nodes}
+        self._places = {each.uid: each.node for each in pod_index.reservations}
+        self._allocated: defaultdict[str, list[Pod]] = defaultdict(list)
         self._owners: defaultdict[OwnerRule, list[Pod]] = defaultdict(list)
         self._owners_on: dict[OwnerRule, dict[str, list[Pod]]] = {}
-        if roll.reservations:
-            self._index(roll)
+        if pod_index.reservations:
+            self._index(pod_index)
 
-    def marked_for(self, reservation: Reservation) -> list[Pod]:
+    def allocated_to(self, reservation: Reservation) -> list[Pod]:
         """The pods that went into it. They keep their marks when it ends."""
         node = reservation.status.node_name
-        return [pod for pod in self._marked.get(reservation.uid, ()) if pod.node == node]
+        return [pod for pod in self._allocated.get(reservation.uid, ()) if pod.node == node]
 
     def some_owners(self, reservation: Reservation) -> Iterator[Pod]:
         """Pods that it is for, running or not."""
@@ -41,23 +41,23 @@ class Tenancy:
     def uses(self) -> list[ReservationUse]:
         return [self._use(each) for each in self.reservations]
 
-    def _index(self, roll: RollCall) -> None:
-        index = OwnerIndex(each for each in roll.reservations if not each.ended)
-        for flock in roll.flocks:
-            pods = flock.running + flock.pending
-            shared = index.rules_for_shape(flock.shape)
+    def _index(self, pod_index: PodIndex) -> None:
+        index = OwnerIndex(each for each in pod_index.reservations if not each.ended)
+        for pod_set in pod_index.pod_sets:
+            pods = pod_set.running + pod_set.pending
+            shared = index.rules_for_shape(pod_set.shape)
             for rule in shared:
                 self._owners[rule] += pods
             for pod in pods:
                 if pod.allocation and pod.node:
-                    self._marked[pod.allocation.uid].append(pod)
+                    self._allocated[pod.allocation.uid].append(pod)
                 if index.names(pod):
                     for rule in set(index.rules_for(pod)).difference(shared):
                         self._owners[rule].append(pod)
 
     def _use(self, reservation: Reservation) -> ReservationUse:
         hold = Hold(reservation, 0, confirmed=True)
-        members = self.marked_for(reservation) if reservation.node else []
+        members = self.allocated_to(reservation) if reservation.node else []
         for pod in members:
             hold.count(PodInfo(pod, pod.shape, 0, pod.allocation), +1)
         adoptable = None if reservation.adopts or reservation.ended else self._adoptable(hold)

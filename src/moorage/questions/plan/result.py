@@ -10,7 +10,7 @@ from moorage.api.meta.quantity import Resources
 HOURS_A_MONTH = 730
 LOST, DRAINED = "lost", "drained"  # The states of nodes that are out of service.
 
-Reason = Literal["empty", "consolidated", "drifted", "expired", "reclaimed"]
+DisruptionReason = Literal["empty", "consolidated", "drifted", "expired", "reclaimed"]
 
 
 class Subject(NamedTuple):
@@ -22,7 +22,7 @@ class Subject(NamedTuple):
         return "/".join(filter(None, self))
 
 
-class Workload(Struct, frozen=True, kw_only=True):
+class WorkloadUse(Struct, frozen=True, kw_only=True):
     """The unfinished pods of one top controller, or a pod that has none."""
 
     subject: Subject
@@ -107,7 +107,7 @@ class PricedNode(Struct, frozen=True, kw_only=True):
     list_price: float | None
     lenders: tuple[str, ...]
     # Why it is given up or, if it is bought, why the nodes that it replaces are.
-    reason: Reason | None = None
+    reason: DisruptionReason | None = None
 
 
 class Bill(Struct, frozen=True, kw_only=True):
@@ -176,7 +176,7 @@ class MemberUse(NamedTuple):
     plan: "Summary | None"  # None if it is known by its summary alone.
 
 
-class Fleet(NamedTuple):
+class FleetSummary(NamedTuple):
     workloads: list[Propagation]
     members: list[MemberUse]
 
@@ -206,7 +206,7 @@ class Displaced(Struct, frozen=True, kw_only=True):
         return self.count - self.on_present_nodes - self.on_new_nodes - self.pending
 
 
-class Blockage(Struct, frozen=True, kw_only=True):
+class BlockedPods(Struct, frozen=True, kw_only=True):
     """Pods of one workload that disruption budgets keep on drained nodes."""
 
     subject: Subject
@@ -223,7 +223,7 @@ class Outage(Struct, frozen=True, kw_only=True):
     drained: tuple[str, ...]
     nodes: int  # In those places.
     displaced: list[Displaced]
-    blocked: list[Blockage]
+    blocked: list[BlockedPods]
     bought: Cost  # Since it began.
 
     @property
@@ -232,7 +232,7 @@ class Outage(Struct, frozen=True, kw_only=True):
 
 
 class Summary(Struct, frozen=True, kw_only=True):
-    workloads: list[Workload]
+    workloads: list[WorkloadUse]
     newly_placed: int  # The other pods that are placed came with their nodes.
     waiting: list[Waiting]
     preempted: list[Preempted]
@@ -242,11 +242,11 @@ class Summary(Struct, frozen=True, kw_only=True):
     bill: Bill | None = None  # None if there is neither a pool nor a catalog.
     pools: list[PoolUse] = []
     cohorts: list[CohortUse] = []
-    fleet: Fleet | None = None
+    fleet: FleetSummary | None = None
     outage: Outage | None = None  # Of the whole fleet, so a member has none.
 
     @property
-    def places(self) -> "dict[str, Summary]":
+    def clusters(self) -> "dict[str, Summary]":
         """This cluster under no name, and each member that is planned in full under its own."""
         members = self.fleet.members if self.fleet else []
         return {"": self} | {each.name: each.plan for each in members if each.plan}

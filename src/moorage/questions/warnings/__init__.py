@@ -6,7 +6,7 @@ from itertools import chain
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.documents import Note
 from moorage.api.moorage.cohort import Cohort
-from moorage.questions.plan.reservations import Tenancy
+from moorage.questions.plan.reservations import ReservationPods
 from moorage.questions.plan.result import Summary
 from moorage.questions.warnings.findings import Finding, collapse
 from moorage.questions.warnings.kinds import check_kinds
@@ -16,12 +16,14 @@ from moorage.questions.warnings.reservations import check_reservations
 from moorage.simulation import Cluster
 
 
-def find_warnings(cluster: Cluster, tenancy: Tenancy, summary: Summary) -> list[Note]:
+def find_warnings(
+    cluster: Cluster, reservation_pods: ReservationPods, summary: Summary
+) -> list[Note]:
     return collapse(
         chain(
             check_kinds(cluster),
             check_nodes(cluster, summary),
-            check_reservations(tenancy, cluster.now),
+            check_reservations(reservation_pods, cluster.now),
             _check_pools(cluster),
             check_manifests(cluster),
         )

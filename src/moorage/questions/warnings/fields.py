@@ -17,25 +17,25 @@ from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Metadata, OwnerReference
 
 
-class Form(Struct, frozen=True, eq=False):
+class Schema(Struct, frozen=True, eq=False):
     """The keys of one mapping, or of each mapping in a list."""
 
-    read: Mapping[str, "Form | None"]  # What scheduling reads, and the form of each value.
+    read: Mapping[str, "Schema | None"]  # What scheduling reads, and the form of each value.
     others: frozenset[str] = frozenset()  # Valid, and of no effect on scheduling.
     # Whether the whole mapping is about scheduling, so that any other key is a slip. Elsewhere an
     # unknown key may be a field of a newer Kubernetes.
     closed: bool = False
 
-    def places(self, path: str = "") -> Iterator[tuple[str, str]]:
+    def paths(self, path: str = "") -> Iterator[tuple[str, str]]:
         """Each field that is read here or below, and the path of the mapping that holds it."""
-        for name, form in self.read.items():
+        for name, schema in self.read.items():
             yield name, path
-            if form:
-                yield from form.places(f"{path}.{name}" if path else name)
+            if schema:
+                yield from schema.paths(f"{path}.{name}" if path else name)
 
 
-def _form(others: str, *leaves: str, **read: Form | None) -> Form:
-    return Form(dict.fromkeys(leaves) | read, frozenset(others.split()))
+def _schema(others: str, *leaves: str, **read: Schema | None) -> Schema:
+    return Schema(dict.fromkeys(leaves) | read, frozenset(others.split()))
 
 
 # What the API has beside the fields that these types declare.
@@ -59,14 +59,14 @@ _CLOSED: dict[type, str] = {
     Toleration: "tolerationSeconds",
 }
 # These declare too few of their fields to be checked by them.
-_BY_HAND: dict[type, Form | None] = {
-    pod_spec.PodVolume: _form("", "persistentVolumeClaim", "ephemeral"),
+_BY_HAND: dict[type, Schema | None] = {
+    pod_spec.PodVolume: _schema("", "persistentVolumeClaim", "ephemeral"),
     pod_spec.Named: None,
     OwnerReference: None,
 }
 
 
-def _derive(info: inspect.Type) -> Form | None:
+def _derive(info: inspect.Type) -> Schema | None:
     match info:
         case inspect.VarTupleType():
             return _derive(info.item_type)
@@ -77,40 +77,40 @@ def _derive(info: inspect.Type) -> Form | None:
         case inspect.StructType(cls=declared):
             read = {field.encode_name: _derive(field.type) for field in info.fields}
             others = _OPEN.get(declared) or _CLOSED.get(declared, "")
-            return Form(read, frozenset(others.split()), closed=declared not in _OPEN)
+            return Schema(read, frozenset(others.split()), closed=declared not in _OPEN)
     return None
 
 
-def _declared(struct: type[Struct]) -> Form:
-    form = _derive(inspect.type_info(struct))
-    assert form
-    return form
+def _declared(struct: type[Struct]) -> Schema:
+    schema = _derive(inspect.type_info(struct))
+    assert schema
+    return schema
 
 
 _TEMPLATE = _declared(pod_spec.PodTemplate)
 _METADATA = _TEMPLATE.read["metadata"]
-_SELECTOR = Form(dict.fromkeys(("matchLabels", "matchExpressions")), closed=True)
+_SELECTOR = Schema(dict.fromkeys(("matchLabels", "matchExpressions")), closed=True)
 _ROLLING = "minReadySeconds revisionHistoryLimit"
 
 
-def _object(spec: Form | None, status: Form | None = None) -> Form:
-    return _form("apiVersion kind", metadata=_METADATA, spec=spec, status=status)
+def _object(spec: Schema | None, status: Schema | None = None) -> Schema:
+    return _schema("apiVersion kind", metadata=_METADATA, spec=spec, status=status)
 
 
-def _workload(others: str, *leaves: str, selector: Form | None = _SELECTOR) -> Form:
-    return _object(_form(others, *leaves, selector=selector, template=_TEMPLATE))
+def _workload(others: str, *leaves: str, selector: Schema | None = _SELECTOR) -> Schema:
+    return _object(_schema(others, *leaves, selector=selector, template=_TEMPLATE))
 
 
-_TAINT = Form(dict.fromkeys(("key", "value", "effect")), frozenset({"timeAdded"}), closed=True)
+_TAINT = Schema(dict.fromkeys(("key", "value", "effect")), frozenset({"timeAdded"}), closed=True)
 
 # By group and kind.
-FORMS: dict[tuple[str, str], Form] = {
+SCHEMAS: dict[tuple[str, str], Schema] = {
     ("", "Pod"): _object(_TEMPLATE.read["spec"]),
     ("", "Node"): _object(
-        _form(
+        _schema(
             "configSource externalID podCIDR podCIDRs providerID", "unschedulable", taints=_TAINT
         ),
-        _form(
+        _schema(
             """addresses config daemonEndpoints features nodeInfo phase runtimeHandlers
             volumesAttached volumesInUse""",
             *("allocatable", "capacity", "conditions", "images"),
@@ -138,7 +138,7 @@ FORMS: dict[tuple[str, str], Form] = {
         *("replicas", "workloadRef"),
     ),
     ("scheduling.koordinator.sh", "Reservation"): _object(
-        Form({**_declared(ReservationSpec).read, "template": _TEMPLATE}, closed=True)
+        Schema({**_declared(ReservationSpec).read, "template": _TEMPLATE}, closed=True)
     ),
 }
 
@@ -151,18 +151,20 @@ _COMMON = frozenset(
 )
 
 
-def stray_fields(value: Json, form: Form) -> list[str]:
+def stray_fields(value: Json, schema: Schema) -> list[str]:
     """What to say about each key of an object that scheduling would have read, if written right."""
     found: list[str] = []
-    _walk(value, form, "", form, found)
+    _walk(value, schema, "", schema, found)
     return found
 
 
-def _walk(mapping: Json, form: Form, path: str, root: Form, found: list[str]) -> None:
-    read = form.read
+def _walk(mapping: Json, schema: Schema, path: str, root: Schema, found: list[str]) -> None:
+    read = schema.read
     for key, value in mapping.items():
         if key not in read:
-            if key not in form.others and (advice := _advice(key[:_LONGEST_KEY], form, path, root)):
+            if key not in schema.others and (
+                advice := _advice(key[:_LONGEST_KEY], schema, path, root)
+            ):
                 found.append(f"{path}{key[:_LONGEST_KEY]} is ignored: {advice}")
         elif inner := read[key]:
             if isinstance(value, dict):
@@ -174,14 +176,14 @@ def _walk(mapping: Json, form: Form, path: str, root: Form, found: list[str]) ->
 
 
 @lru_cache(maxsize=4096)
-def _advice(key: str, form: Form, path: str, root: Form) -> str:
+def _advice(key: str, schema: Schema, path: str, root: Schema) -> str:
     homes = _homes(root)
     if key in homes:
         return f"it belongs {_nearest(homes[key], path)}."
-    if meant := closest(key, (*form.read, *sorted(form.others))):
-        return f"did you mean {meant}?" if meant in form.read or form.closed else ""
-    if form.closed:
-        return f"the fields here are {', '.join(form.read)}."
+    if meant := closest(key, (*schema.read, *sorted(schema.others))):
+        return f"did you mean {meant}?" if meant in schema.read or schema.closed else ""
+    if schema.closed:
+        return f"the fields here are {', '.join(schema.read)}."
     if meant := closest(key, homes):
         return f"did you mean {meant}, {_nearest(homes[meant], path)}?"
     return "this kind has no such field." if key == "replicas" else ""
@@ -199,9 +201,9 @@ def _letters(word: str) -> str:
 
 
 @cache
-def _homes(root: Form) -> dict[str, list[str]]:
+def _homes(root: Schema) -> dict[str, list[str]]:
     homes: dict[str, list[str]] = {}
-    for name, path in root.places():
+    for name, path in root.paths():
         if name not in _COMMON:
             homes.setdefault(name, []).append(path)
     return homes

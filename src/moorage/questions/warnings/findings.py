@@ -13,7 +13,7 @@ class Finding(NamedTuple):
     level: Literal["warning", "assumed", "skipped"] = "warning"
 
 
-def located(stored: StoredObject) -> str:
+def with_origin(stored: StoredObject) -> str:
     return f"{stored.record} ({stored.origin})"
 
 

@@ -7,7 +7,7 @@ from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind
 from moorage.api.meta.wire import decode
 from moorage.questions.warnings.fields import closest
-from moorage.questions.warnings.findings import Finding, located
+from moorage.questions.warnings.findings import Finding, with_origin
 from moorage.simulation import Cluster, Reference, StoredObject
 from moorage.simulation.json_values import dig
 from moorage.simulation.kinds import Unmodelled
@@ -44,13 +44,13 @@ def check_kinds(cluster: Cluster) -> Iterator[Finding]:
         if not issubclass(of, Unmodelled):
             yield from _under_other_versions(kind, list(objects))
         elif text := _NOT_APPLIED.get((kind.group, kind.name)):
-            yield from (Finding(located(stored), text, "skipped") for stored in objects)
+            yield from (Finding(with_origin(stored), text, "skipped") for stored in objects)
         elif meant := _mistaken_for(kind, modelled):
             text = (
                 f"{kind.api_version} has no kind {kind.name}, so it is left out of the plan. "
                 f"Did you mean apiVersion: {meant.api_version}, kind: {meant.name}?"
             )
-            yield from (Finding(located(stored), text) for stored in objects)
+            yield from (Finding(with_origin(stored), text) for stored in objects)
         elif kind.name not in _INERT:
             text = (
                 f"the controller of {kind.name} ({kind.api_version}) is not run, so the pods "
@@ -58,7 +58,7 @@ def check_kinds(cluster: Cluster) -> Iterator[Finding]:
             )
             for stored in objects:
                 if _makes_pods(stored) and not _has_made_some(cluster, stored):
-                    yield Finding(located(stored), text, "skipped")
+                    yield Finding(with_origin(stored), text, "skipped")
 
 
 def _under_other_versions(kind: Kind, objects: list[StoredObject]) -> Iterator[Finding]:
@@ -66,7 +66,7 @@ def _under_other_versions(kind: Kind, objects: list[StoredObject]) -> Iterator[F
     for stored in objects:
         if stored.source and stored.source.api_version != current:
             yield Finding(
-                located(stored),
+                with_origin(stored),
                 f"a current cluster has no {kind.name} in {stored.source.api_version}. "
                 f"It is read as {current}; change its apiVersion to that.",
             )

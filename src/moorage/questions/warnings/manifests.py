@@ -13,19 +13,19 @@ from moorage.api.errors import FieldError
 from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Quantity, is_bytes, parse_millis
 from moorage.api.meta.wire import decode, shown
-from moorage.questions.warnings.fields import FORMS, Form, closest, stray_fields
-from moorage.questions.warnings.findings import Finding, located
+from moorage.questions.warnings.fields import SCHEMAS, Schema, closest, stray_fields
+from moorage.questions.warnings.findings import Finding, with_origin
 from moorage.simulation import Cluster, StoredObject
 from moorage.simulation.json_values import dig
 
 
 def check_manifests(cluster: Cluster) -> Iterator[Finding]:
     for of in cluster.kinds.known():
-        if form := FORMS.get((of.kind.group, of.kind.name)):
+        if schema := SCHEMAS.get((of.kind.group, of.kind.name)):
             table = cluster.table(of).values()
             for alike in _group_alike(table) if of is Pod else ([s] for s in table if s.source):
-                for text in _slips(alike[0], form):
-                    yield from (Finding(located(stored), text) for stored in alike)
+                for text in _slips(alike[0], schema):
+                    yield from (Finding(with_origin(stored), text) for stored in alike)
 
 
 def _group_alike(pods: Iterable[StoredObject]) -> Iterable[list[StoredObject]]:
@@ -57,7 +57,7 @@ def _anonymous(json: Raw, pod: Pod) -> bytes:
     return text
 
 
-def _slips(stored: StoredObject, form: Form) -> list[str]:
+def _slips(stored: StoredObject, schema: Schema) -> list[str]:
     whole = decode(stored.json, Json)
     slips = list(_odd_quantities(stored, whole))
     # An API server drops the fields that it does not know, and may know newer ones than these.
@@ -66,7 +66,9 @@ def _slips(stored: StoredObject, form: Form) -> list[str]:
         if stored.source is None or stored.source.json is stored.json:
             return slips
         whole = decode(stored.source.json, Json)
-    return slips if dig(whole, "metadata", "resourceVersion") else stray_fields(whole, form) + slips
+    return (
+        slips if dig(whole, "metadata", "resourceVersion") else stray_fields(whole, schema) + slips
+    )
 
 
 def _odd_quantities(stored: StoredObject, whole: Json) -> Iterator[str]:

@@ -10,7 +10,7 @@ from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.pools.offerings.catalog import Catalog, catalog_of
 from moorage.pools.offerings.offerings import offers_of
 from moorage.pools.provisioning.reasons import why_no_offers
-from moorage.questions.warnings.findings import Finding, located
+from moorage.questions.warnings.findings import Finding, with_origin
 from moorage.questions.wording import some
 from moorage.simulation import Cluster
 
@@ -20,7 +20,7 @@ _FAMILY_LABELS = ("/instance-family", "/machine-family", "/sku-series")
 def check_pools(cluster: Cluster) -> Iterator[Finding]:
     catalog = catalog_of(cluster.objects(InstanceCatalog))
     for pool in cluster.objects(NodePool):
-        about = located(cluster.stored(pool))
+        about = with_origin(cluster.stored(pool))
         if pool.spec.replicas is not None:
             yield Finding(about, "it is static, and no nodes are launched for it.", "skipped")
         elif not catalog.products:
@@ -32,7 +32,7 @@ def check_pools(cluster: Cluster) -> Iterator[Finding]:
         elif not any(offers_of(pool, catalog, {})):
             yield Finding(about, f"it {why_no_offers(pool, catalog)}, so it launches nothing.")
     for cohort in cluster.objects(Cohort):
-        about = located(cluster.stored(cohort))
+        about = with_origin(cluster.stored(cohort))
         for member in cohort.members:
             texts = _check_member(member, cluster.get(NodePool, ("", member.pool)), catalog)
             yield from (Finding(about, text) for text in texts)

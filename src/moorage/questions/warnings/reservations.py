@@ -7,7 +7,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import SUCCEEDED, Reservation
 from moorage.api.meta.quantity import CPU
 from moorage.api.meta.times import format_time
-from moorage.questions.plan.reservations import Tenancy
+from moorage.questions.plan.reservations import ReservationPods
 from moorage.questions.warnings.findings import Finding
 from moorage.reservations.owners import names_a_pod
 
@@ -16,23 +16,25 @@ _KEEP_IT = "Set spec.allocateOnce: false to keep the rest for other owners."
 _LARGE_MILLICORES = 8000
 
 
-def check_reservations(tenancy: Tenancy, now: float) -> Iterator[Finding]:
-    for reservation in tenancy.reservations:
-        surprises = _dissolves(reservation, tenancy, now), _expiry(reservation, now)
+def check_reservations(reservation_pods: ReservationPods, now: float) -> Iterator[Finding]:
+    for reservation in reservation_pods.reservations:
+        surprises = _dissolves(reservation, reservation_pods, now), _expiry(reservation, now)
         for text in (reservation.owner_problem, *surprises):
             if text:
                 yield Finding(str(reservation), text)
 
 
-def _dissolves(reservation: Reservation, tenancy: Tenancy, now: float) -> str:
+def _dissolves(reservation: Reservation, reservation_pods: ReservationPods, now: float) -> str:
     if not reservation.spec.allocate_once or all(map(names_a_pod, reservation.owners)):
         return ""
     if reservation.ended:
         is_news = reservation.phase == SUCCEEDED and reservation.ended_at >= now
-        if is_news and any(_is_small(pod, reservation) for pod in tenancy.marked_for(reservation)):
+        if is_news and any(
+            _is_small(pod, reservation) for pod in reservation_pods.allocated_to(reservation)
+        ):
             return f"single-use, so it was dissolved by an owner that took half or less. {_KEEP_IT}"
         return ""
-    owners = list(tenancy.some_owners(reservation))
+    owners = list(reservation_pods.some_owners(reservation))
     is_large = reservation.allocatable.get(CPU, 0) >= _LARGE_MILLICORES
     if any(_is_small(pod, reservation) for pod in owners) or (is_large and not owners):
         return f"single-use, so its first owner will dissolve it, however small. {_KEEP_IT}"

@@ -4,13 +4,13 @@ from moorage.questions.answers import Explanation, Fix, Landing, Refusal
 from moorage.questions.wording import counted, lower_first, money, some
 from moorage.report.answers.obstacles import amounts, draw_clusters, draw_refusal
 from moorage.report.prices import rate
-from moorage.report.screen import INDENT, Page, Screen, Span
+from moorage.report.screen import INDENT, Screen, Span, TerminalPage
 from moorage.report.sections.verdict import headline
-from moorage.report.table import Column, cell, draw_table
+from moorage.report.table import TableColumn, cell, draw_table
 
 
 def draw_explanation(explanation: Explanation, screen: Screen) -> str:
-    page = Page(screen)
+    page = TerminalPage(screen)
     headline(page, _verdict(explanation), good=explanation.is_placed)
     if explanation.message:
         page.text(explanation.message)
@@ -53,7 +53,7 @@ def _title(refusal: Refusal, explanation: Explanation) -> str:
     return f"Why ({counted(refusal.count, 'pod')}, each with {requests})"
 
 
-def _draw_landing(page: Page, landing: Landing, subject: str) -> None:
+def _draw_landing(page: TerminalPage, landing: Landing, subject: str) -> None:
     is_subject = landing.subject == subject
     page.heading("Why there" if is_subject else f"Why {landing.subject} is on {landing.node}")
     page.text(landing.story)
@@ -62,16 +62,16 @@ def _draw_landing(page: Page, landing: Landing, subject: str) -> None:
     rows = [(each.name, each.points, each.runner_up) for each in landing.scores]
     if len(rows) > 1:
         rows.append(("total", sum(row[1] for row in rows), sum(row[2] for row in rows)))
-    columns = [Column(title, right=True) for title in (landing.node, landing.runner_up)]
+    columns = [TableColumn(title, right=True) for title in (landing.node, landing.runner_up)]
     page.gap()
     draw_table(
         page,
-        [Column("SCORE"), *columns],
+        [TableColumn("SCORE"), *columns],
         [[cell(name), *(cell(f"{round(n, 2):g}") for n in points)] for name, *points in rows],
     )
 
 
-def _draw_fixes(page: Page, explanation: Explanation) -> None:
+def _draw_fixes(page: TerminalPage, explanation: Explanation) -> None:
     page.heading("What would place it")
     for number, fix in enumerate(explanation.fixes, 1):
         first, *others = fix.steps

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from moorage.questions.answers import ClusterRoom, Refusal
 from moorage.questions.wording import counted, resource_order
-from moorage.report.screen import INDENT, Page, Span
-from moorage.report.sections.pending import without_tail
-from moorage.report.table import Cell, Column, cell, draw_table
+from moorage.report.screen import INDENT, Span, TerminalPage
+from moorage.report.sections.pending import without_preemption
+from moorage.report.table import Cell, TableColumn, cell, draw_table
 
 _MOST_CLUSTERS = 20
 
@@ -17,9 +17,9 @@ def amounts(quantities: Mapping[str, str]) -> str:
     )
 
 
-def draw_refusal(page: Page, refusal: Refusal) -> None:
+def draw_refusal(page: TerminalPage, refusal: Refusal) -> None:
     if not refusal.rules:
-        page.text(without_tail(refusal.message).partition(" launch: ")[0])
+        page.text(without_preemption(refusal.message).partition(" launch: ")[0])
     for rule in refusal.rules:
         share = f"({rule.nodes:,} of {counted(refusal.nodes, 'node')})"
         page.text(share, "faint", lead=Span(rule.reason.removeprefix("node(s) "), "bad"))
@@ -35,13 +35,17 @@ def draw_refusal(page: Page, refusal: Refusal) -> None:
             page.text(f"{line}.", indent=2 * INDENT)
 
 
-def draw_clusters(page: Page, clusters: Sequence[ClusterRoom]) -> None:
+def draw_clusters(page: TerminalPage, clusters: Sequence[ClusterRoom]) -> None:
     if not clusters:
         return
     ranked = sorted(clusters, key=lambda each: (bool(each.refused), -each.assigned))
-    columns = [Column("CLUSTER"), Column("ASSIGNED", right=True), Column("ROOM", right=True)]
+    columns = [
+        TableColumn("CLUSTER"),
+        TableColumn("ASSIGNED", right=True),
+        TableColumn("ROOM", right=True),
+    ]
     page.gap()
-    draw_table(page, [*columns, Column("")], list(map(_row, ranked[:_MOST_CLUSTERS])))
+    draw_table(page, [*columns, TableColumn("")], list(map(_row, ranked[:_MOST_CLUSTERS])))
     if others := ranked[_MOST_CLUSTERS:]:
         page.text(f"Not shown: {counted(len(others), 'more cluster')}.", "faint")
 

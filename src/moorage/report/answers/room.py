@@ -5,15 +5,15 @@ from moorage.questions.plan.result import Cost
 from moorage.questions.wording import counted, money
 from moorage.report.answers.obstacles import amounts, draw_clusters, draw_refusal
 from moorage.report.prices import priced, rate
-from moorage.report.screen import Page, Screen, Span
+from moorage.report.screen import Screen, Span, TerminalPage
 from moorage.report.sections.verdict import headline
-from moorage.report.table import Cell, Column, cell, draw_table
+from moorage.report.table import Cell, TableColumn, cell, draw_table
 
 _MOST_CLUSTERS = 20
 
 
 def draw_room(room: Room, screen: Screen) -> str:
-    page = Page(screen)
+    page = TerminalPage(screen)
     headline(page, _verdict(room), good=room.replicas != 0)
     shares = sorted((each for each in room.shares if each.replicas), key=lambda s: -s.replicas)
     if any(each.cluster and not room.subject.startswith(f"{each.cluster}:") for each in shares):
@@ -34,7 +34,7 @@ def _verdict(room: Room) -> str:
     return f"{'At least ' * room.at_least}{room.replicas:,} more of {room.subject} {verb}."
 
 
-def _draw_cluster(page: Page, share: Share, *, is_sample: bool) -> None:
+def _draw_cluster(page: TerminalPage, share: Share, *, is_sample: bool) -> None:
     cost = share.price.cost
     parts = [
         (share.on_present_nodes, "on present nodes"),
@@ -56,9 +56,13 @@ def _each(cost: Cost, replicas: int) -> str:
     return f", at about {money(cost.monthly / replicas)} a month for each"
 
 
-def _draw_fleet(page: Page, shares: list[Share], *, is_sample: bool) -> None:
+def _draw_fleet(page: TerminalPage, shares: list[Share], *, is_sample: bool) -> None:
     titles = ("MORE", "ON PRESENT NODES", "IN RESERVATIONS", "ON NEW NODES", "PER HOUR")
-    columns = [Column("CLUSTER"), *(Column(each, right=True) for each in titles), Column("")]
+    columns = [
+        TableColumn("CLUSTER"),
+        *(TableColumn(each, right=True) for each in titles),
+        TableColumn(""),
+    ]
     if is_sample:
         page.text("The first of them would go to:")
     page.gap()
@@ -77,7 +81,7 @@ def _row(share: Share) -> list[Cell]:
     ]
 
 
-def _draw_stop(page: Page, stop: Stop) -> None:
+def _draw_stop(page: TerminalPage, stop: Stop) -> None:
     if stop.message or stop.clusters:
         page.heading("What stops the next")
         page.text(stop.message)

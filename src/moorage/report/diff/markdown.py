@@ -11,7 +11,7 @@ from itertools import accumulate
 from moorage.api.meta.documents import Note
 from moorage.questions.diff.result import Difference
 from moorage.report.diff import outline
-from moorage.report.diff.outline import Finding, Findings, Table, sections
+from moorage.report.diff.outline import ItemList, ListItem, Table, sections
 from moorage.report.screen import Screen
 
 _MOST_ROWS = 15
@@ -24,14 +24,14 @@ def write_markdown(difference: Difference, notes: Sequence[Note]) -> str:
     blocks = [f"### {'✅' if difference.fits else '❌'} {outline.headline(difference)}"]
     figures = outline.figures(difference)
     blocks.append("\n".join(f"- **{label}:** {_plain(text)}" for label, text in figures))
-    warnings = [Finding(each.text, "") for each in notes if each.level == "warning"]
-    for section in (*sections(difference), Findings("New warnings", warnings)):
+    warnings = [ListItem(each.text, "") for each in notes if each.level == "warning"]
+    for section in (*sections(difference), ItemList("New warnings", warnings)):
         blocks += _section(section) if section.rows else ()
     blocks.append(f"<sub>{outline.basis(difference)}</sub>")
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _section(section: Findings | Table) -> Iterator[str]:
+def _section(section: ItemList | Table) -> Iterator[str]:
     if isinstance(section, Table):
         are_figures = [title.startswith(">") for title in section.columns]
         head = [_row(title.lstrip(">") for title in section.columns)]
@@ -46,7 +46,7 @@ def _section(section: Findings | Table) -> Iterator[str]:
         yield f"Not shown: {others:,} more."
 
 
-def _item(finding: Finding) -> str:
+def _item(finding: ListItem) -> str:
     line = f"- {_quoted(finding.subject)} {finding.text}".rstrip()
     return f"{line}\n  - {_quoted(finding.why)}" if finding.why else line
 

@@ -8,25 +8,33 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from moorage.api.meta.quantity import CPU, MEMORY, Resources
-from moorage.questions.diff.result import Changes, Difference, Drift, Pair, Pending, Price, Rollout
+from moorage.questions.diff.result import (
+    Difference,
+    DriftedNode,
+    Pair,
+    PendingChange,
+    PlanChanges,
+    PriceChange,
+    RolloutResult,
+)
 from moorage.questions.wording import counted, listed, located, money, rounded, some
-from moorage.report.sections.pending import without_tail
+from moorage.report.sections.pending import without_preemption
 
 T = TypeVar("T")
 
 ARROW = "→"
 
 
-class Finding(NamedTuple):
+class ListItem(NamedTuple):
     subject: str
     text: str
     why: str = ""
     is_bad: bool = False
 
 
-class Findings(NamedTuple):
+class ItemList(NamedTuple):
     title: str
-    rows: Sequence[Finding]
+    rows: Sequence[ListItem]
 
 
 class Table(NamedTuple):
@@ -35,14 +43,14 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[str]]
 
 
-def sections(difference: Difference) -> list[Findings | Table]:
+def sections(difference: Difference) -> list[ItemList | Table]:
     changes = difference.changes
-    removed = [Finding(each, "") for each in difference.objects.removed]
+    removed = [ListItem(each, "") for each in difference.objects.removed]
     all_sections = (
-        Findings("Newly pending", [_pending(each) for each in _largest(changes.newly_pending)]),
-        Findings("Newly placed", [_placed(each) for each in _largest(changes.newly_placed)]),
+        ItemList("Newly pending", [_pending(each) for each in _largest(changes.newly_pending)]),
+        ItemList("Newly placed", [_placed(each) for each in _largest(changes.newly_placed)]),
         _preempted(changes),
-        Findings("Rollouts", sorted(map(_rollout, changes.rollouts), key=_calm_last)),
+        ItemList("Rollouts", sorted(map(_rollout, changes.rollouts), key=_calm_last)),
         _nodes(difference),
         _drifted("Nodes replaced for drift", [e for e in changes.drifted if e.is_replaced]),
         _drifted("Drifted nodes that cannot go", [e for e in changes.drifted if not e.is_replaced]),
@@ -50,19 +58,19 @@ def sections(difference: Difference) -> list[Findings | Table]:
         _reservations(changes),
         _loans(changes),
         _replicas(changes),
-        Findings("Removed from the input", removed),
+        ItemList("Removed from the input", removed),
     )
     return [each for each in all_sections if each.rows]
 
 
-def shift(pair: Pair[T], show: Callable[[T], str]) -> str:
+def transition(pair: Pair[T], show: Callable[[T], str]) -> str:
     before, after = show(pair.before), show(pair.after)
     return f"{before or 'none'} {ARROW} {after or 'none'}" if pair.differs else after or "-"
 
 
 def amounts(pair: Pair[Resources], resource: str) -> str:
     of_one = Pair(pair.before.get(resource, 0), pair.after.get(resource, 0))
-    return shift(of_one, lambda amount: rounded(resource, amount))
+    return transition(of_one, lambda amount: rounded(resource, amount))
 
 
 def number(count: int) -> str:
@@ -73,25 +81,25 @@ def signed(amount: float) -> str:
     return f"{'+' * (amount > 0)}{money(amount)}"
 
 
-def _largest(pending: list[Pending]) -> list[Pending]:
+def _largest(pending: list[PendingChange]) -> list[PendingChange]:
     return sorted(pending, key=lambda each: -each.count)
 
 
-def _calm_last(finding: Finding) -> tuple[bool, bool]:
+def _calm_last(finding: ListItem) -> tuple[bool, bool]:
     return not finding.is_bad, not finding.why
 
 
-def _pending(each: Pending) -> Finding:
-    return _placed(each)._replace(why=without_tail(each.why), is_bad=True)
+def _pending(each: PendingChange) -> ListItem:
+    return _placed(each)._replace(why=without_preemption(each.why), is_bad=True)
 
 
-def _placed(each: Pending) -> Finding:
+def _placed(each: PendingChange) -> ListItem:
     is_single = each.unit in ("reservation", "binding") or each.subject.startswith("Pod/")
     text = "" if is_single else f"({counted(each.count, each.unit)})"
-    return Finding(located(each.subject, each.cluster), text)
+    return ListItem(located(each.subject, each.cluster), text)
 
 
-def _rollout(each: Rollout) -> Finding:
+def _rollout(each: RolloutResult) -> ListItem:
     surge = f"its surge of {counted(each.max_surge, 'pod')}"
     if each.outcome == "no surge":
         text = f"replaces {counted(each.replicas, 'pod')}, with no surge"
@@ -108,10 +116,10 @@ def _rollout(each: Rollout) -> Finding:
     if each.outcome in ("fits", "waits") and each.updated < each.replicas:
         text += f" (tried for the first {counted(each.updated, 'pod')})"
     subject = located(each.subject, each.cluster)
-    return Finding(subject, f"{text}.", without_tail(each.why), each.outcome == "stalls")
+    return ListItem(subject, f"{text}.", without_preemption(each.why), each.outcome == "stalls")
 
 
-def _preempted(changes: Changes) -> Table:
+def _preempted(changes: PlanChanges) -> Table:
     rows = [
         (located(each.subject, each.cluster), number(each.count), each.by)
         for each in sorted(changes.preempted, key=lambda each: -each.count)
@@ -124,7 +132,7 @@ def _nodes(difference: Difference) -> Table:
     rows = [
         (
             located(each.group, each.cluster),
-            shift(each.nodes, number),
+            transition(each.nodes, number),
             "unknown" if each.monthly_change is None else signed(each.monthly_change),
         )[: len(columns)]
         for each in sorted(difference.changes.nodes, key=lambda e: -abs(e.monthly_change or 0))
@@ -132,7 +140,7 @@ def _nodes(difference: Difference) -> Table:
     return Table("Nodes", columns, rows)
 
 
-def _drifted(title: str, drifted: list[Drift]) -> Table:
+def _drifted(title: str, drifted: list[DriftedNode]) -> Table:
     groups: dict[str, list[str]] = {}
     for each in drifted:
         name = each.subject.removeprefix("Node/")
@@ -154,7 +162,7 @@ def _workloads(difference: Difference) -> Table:
         rows.append(
             (
                 located(each.subject, each.cluster),
-                *(shift(pair, number) for pair in counts),
+                *(transition(pair, number) for pair in counts),
                 *(amounts(each.requests, resource) for resource in (CPU, MEMORY)),
             )
         )
@@ -162,35 +170,37 @@ def _workloads(difference: Difference) -> Table:
     return Table("Workloads", ("Workload", *counted_columns, ">CPU", ">Memory"), rows)
 
 
-def _reservations(changes: Changes) -> Table:
+def _reservations(changes: PlanChanges) -> Table:
     rows = [
         (
             located(each.subject.removeprefix("Reservation/"), each.cluster),
-            shift(each.phase, str),
-            *(shift(pair, listed) for pair in (each.held, each.idle)),
+            transition(each.phase, str),
+            *(transition(pair, listed) for pair in (each.held, each.idle)),
         )
         for each in changes.reservations
     ]
     return Table("Reservations", ("Reservation", "Phase", "Held", "Idle"), rows)
 
 
-def _loans(changes: Changes) -> Table:
+def _loans(changes: PlanChanges) -> Table:
     rows = [
         (
             located(each.subject.removeprefix("NodePool/"), each.cluster),
-            shift(each.cohort, str),
-            *(shift(pair, listed) for pair in (each.quota, each.borrowed, each.lent)),
+            transition(each.cohort, str),
+            *(transition(pair, listed) for pair in (each.quota, each.borrowed, each.lent)),
         )
         for each in changes.loans
     ]
     return Table("Quota and loans", ("Pool", "Cohort", "Quota", "Borrowed", "Lent"), rows)
 
 
-def _replicas(changes: Changes) -> Table:
+def _replicas(changes: PlanChanges) -> Table:
     def share(replicas: int | None) -> str:
         return "" if replicas is None else number(replicas) if replicas else "copy"
 
-    rows = [(each.subject, each.cluster, shift(each.replicas, share)) for each in changes.replicas]
+    rows = [
+        (each.subject, each.cluster, transition(each.replicas, share)) for each in changes.replicas
+    ]
     return Table("Replicas by cluster", ("Workload", "Cluster", ">Replicas"), rows)
 
 
@@ -223,9 +233,9 @@ def figures(difference: Difference) -> list[tuple[str, str]]:
     if difference.nodes.before or difference.nodes.after:
         replaced = sum(each.is_replaced for each in difference.changes.drifted)
         drift = f", with {replaced:,} replaced for drift" if replaced else ""
-        lines.append(("Nodes", shift(difference.nodes, number) + drift))
+        lines.append(("Nodes", transition(difference.nodes, number) + drift))
     if difference.has_room and (difference.pending.before or difference.pending.after):
-        lines.append(("Pending", shift(difference.pending, number)))
+        lines.append(("Pending", transition(difference.pending, number)))
     if difference.requests.differs:
         requests = (f"{name} {amounts(difference.requests, name)}" for name in (CPU, MEMORY))
         lines.append(("Requests", ", ".join(requests)))
@@ -247,7 +257,7 @@ def basis(difference: Difference) -> str:
     return f"AFTER was taken as a whole, in place of BEFORE. Objects: {done}.{hint}"
 
 
-def _price(price: Price) -> str:
+def _price(price: PriceChange) -> str:
     text = f"{money(price.after)} a month, as before"
     if price.change:
         text = (
@@ -255,5 +265,5 @@ def _price(price: Price) -> str:
         )
     unpriced = price.unpriced_nodes
     if unpriced.before or unpriced.after:
-        text += f", not counting nodes of unknown price ({shift(unpriced, number)})"
+        text += f", not counting nodes of unknown price ({transition(unpriced, number)})"
     return text

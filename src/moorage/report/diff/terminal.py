@@ -2,16 +2,16 @@
 
 from moorage.questions.diff.result import Difference
 from moorage.report.diff import outline
-from moorage.report.diff.outline import ARROW, Findings, Table, sections
-from moorage.report.screen import INDENT, Page, Screen, Span
+from moorage.report.diff.outline import ARROW, ItemList, Table, sections
+from moorage.report.screen import INDENT, Screen, Span, TerminalPage
 from moorage.report.sections.verdict import headline
-from moorage.report.table import Column, cell, draw_table
+from moorage.report.table import TableColumn, cell, draw_table
 
 _MOST_ROWS = 20
 
 
 def draw_difference(difference: Difference, screen: Screen) -> str:
-    page = Page(screen)
+    page = TerminalPage(screen)
     headline(page, outline.headline(difference), good=difference.fits)
     for label, text in outline.figures(difference):
         page.text(_showable(page, text), lead=Span(f"{label}:", "faint"))
@@ -28,18 +28,20 @@ def draw_difference(difference: Difference, screen: Screen) -> str:
     return str(page)
 
 
-def _draw_table(page: Page, table: Table) -> None:
-    columns = [Column(each.lstrip(">").upper(), each.startswith(">")) for each in table.columns]
+def _draw_table(page: TerminalPage, table: Table) -> None:
+    columns = [
+        TableColumn(each.lstrip(">").upper(), each.startswith(">")) for each in table.columns
+    ]
     rows = [[cell(_showable(page, text)) for text in row] for row in table.rows[:_MOST_ROWS]]
     draw_table(page, columns, rows)
 
 
-def _draw_findings(page: Page, findings: Findings) -> None:
+def _draw_findings(page: TerminalPage, findings: ItemList) -> None:
     for each in findings.rows[:_MOST_ROWS]:
         page.text(each.text, lead=Span(each.subject, "bad" if each.is_bad else ""))
         if each.why:
             page.text(each.why, indent=2 * INDENT)
 
 
-def _showable(page: Page, text: str) -> str:
+def _showable(page: TerminalPage, text: str) -> str:
     return text if page.screen.can_show(ARROW) else text.replace(ARROW, "->")

@@ -8,10 +8,10 @@ from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import CPU, MEMORY, PODS
 from moorage.questions.plan.result import NodeUse, Summary, Usage, total_usage
 from moorage.questions.wording import money, rounded
-from moorage.report.html.overview import Places
+from moorage.report.html.overview import Summaries
 from moorage.report.prices import why_cheaper
 from moorage.report.screen import Screen
-from moorage.report.sections.nodes import of_interest
+from moorage.report.sections.nodes import resources_to_show
 from moorage.report.table import resource_title
 
 _MOST_RESOURCES = 8
@@ -19,7 +19,7 @@ _MOST_NAMED, _MOST_MEDIUM = 36, 600
 _TITLES = {MEMORY: "Memory", PODS: "Pods"}
 
 
-class Group(NamedTuple):
+class TileGroup(NamedTuple):
     place: str
     name: str
     nodes: list[NodeUse]
@@ -27,19 +27,19 @@ class Group(NamedTuple):
 
 
 class NodeMap(NamedTuple):
-    groups: list[Group]
+    groups: list[TileGroup]
     size: int
     scale: str  # Of the tiles.
     resources: dict[str, str]  # With their titles.
     facts: Json  # For the script. Its nodes are in the order of the groups.
 
 
-def map_nodes(places: Places) -> NodeMap:
+def map_nodes(clusters: Summaries) -> NodeMap:
     members: defaultdict[tuple[str, str], list[NodeUse]] = defaultdict(list)
-    for name, place in places.items():
+    for name, place in clusters.items():
         for node in place.nodes:
             members[name, node.group].append(node)
-    groups = [Group(*key, nodes, total_usage(nodes)) for key, nodes in members.items()]
+    groups = [TileGroup(*key, nodes, total_usage(nodes)) for key, nodes in members.items()]
     groups.sort(key=lambda group: (group.place, -len(group.nodes), group.name))
     nodes = [node for group in groups for node in group.nodes]
     scale = "medium" if len(nodes) <= _MOST_MEDIUM else "small"
@@ -48,9 +48,9 @@ def map_nodes(places: Places) -> NodeMap:
     else:
         for group in groups:
             group.nodes.sort(key=_prominence, reverse=True)
-    names = of_interest(total_usage(nodes))[:_MOST_RESOURCES]
+    names = resources_to_show(total_usage(nodes))[:_MOST_RESOURCES]
     resources = {name: _TITLES.get(name) or resource_title(name, names) for name in names}
-    return NodeMap(groups, len(nodes), scale, resources, _facts(places, groups, resources))
+    return NodeMap(groups, len(nodes), scale, resources, _facts(clusters, groups, resources))
 
 
 def shares(usage: Usage, resource: str) -> tuple[int, int]:
@@ -67,19 +67,19 @@ def _prominence(node: NodeUse) -> tuple[bool, bool, int]:
     return node.is_in_service, idle > 0, used + idle
 
 
-def _facts(places: Places, groups: list[Group], resources: dict[str, str]) -> Json:
+def _facts(clusters: Summaries, groups: list[TileGroup], resources: dict[str, str]) -> Json:
     safe = Screen().safe
     names: list[str] = []
     candidate: defaultdict[tuple[str, str], list[int]] = defaultdict(
         list
     )  # Name and count, in turn.
-    for name, place in places.items():
+    for name, place in clusters.items():
         held = [(f"Reservation/{r.name}", {r.node: 1}) for r in place.reservations if r.held]
         for subject, counts in [*held, *((str(w.subject), w.nodes) for w in place.workloads)]:
             for node, count in counts.items():
                 candidate[name, node] += len(names), count
             names.append(safe(subject))
-    prices = {name: _prices(place) for name, place in places.items()}
+    prices = {name: _prices(place) for name, place in clusters.items()}
     nodes = [
         {
             "name": node.name,
@@ -93,7 +93,7 @@ def _facts(places: Places, groups: list[Group], resources: dict[str, str]) -> Js
     return {"resources": list(map(safe, resources.values())), "names": names, "nodes": nodes}
 
 
-def _about(group: Group, node: NodeUse, prices: dict[str, tuple[str, ...]]) -> Iterator[str]:
+def _about(group: TileGroup, node: NodeUse, prices: dict[str, tuple[str, ...]]) -> Iterator[str]:
     zone = node.zone and f"zone {node.zone}"
     return filter(None, (group.place, node.group, zone, *prices.get(node.name, ()), *node.states))
 

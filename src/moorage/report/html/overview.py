@@ -16,36 +16,36 @@ from moorage.questions.plan.result import (
     Summary,
     Usage,
     Waiting,
-    Workload,
+    WorkloadUse,
     total_cost,
     total_usage,
 )
 from moorage.questions.wording import resource_order
-from moorage.report.screen import Page, Screen
+from moorage.report.screen import Screen, TerminalPage
 from moorage.report.sections import fleet, outage, verdict
 from moorage.report.sections.pending import by_reason
-from moorage.report.sections.reservations import concern
+from moorage.report.sections.reservations import urgency
 
 T = TypeVar("T")
 
-Places = dict[str, Summary]  # By member cluster. The hub, or the only cluster, has no name.
+Summaries = dict[str, Summary]  # By member cluster. The hub, or the only cluster, has no name.
 
 
-class Row(NamedTuple):
+class QuotaRow(NamedTuple):
     pool: PoolUse
     resource: str
     # Own use, borrowed, lent and the whole bar, in hundredths of the table's longest.
     lengths: tuple[int, ...]
 
 
-class Quotas(NamedTuple):
+class QuotaTable(NamedTuple):
     place: str
     cohort: CohortUse | None  # None for the pools that have limits, and are in no cohort.
-    rows: list[Row]
+    rows: list[QuotaRow]
 
 
 class Overview(NamedTuple):
-    places: Places
+    clusters: Summaries
     is_good: bool
     headline: str
     details: list[str]
@@ -53,42 +53,42 @@ class Overview(NamedTuple):
     total: Usage
     cost: Cost | None  # None if no node has a price.
     bills: list[tuple[str, Bill]]
-    quotas: list[Quotas]
+    quotas: list[QuotaTable]
     replicas: Counter[str]  # By member cluster.
     propagated: list[Propagation]
     # Each of these comes with the name of its place, and those of most concern come first.
     reasons: list[tuple[str, tuple[str, list[Waiting]]]]
     preempted: list[tuple[str, Preempted]]
     reservations: list[tuple[str, ReservationUse]]
-    workloads: list[tuple[str, Workload]]
+    workloads: list[tuple[str, WorkloadUse]]
 
 
-def look_over(summary: Summary) -> Overview:
-    places = summary.places
+def make_overview(summary: Summary) -> Overview:
+    clusters = summary.clusters
     propagated = summary.fleet.workloads if summary.fleet else []
     replicas: Counter[str] = Counter()
     for workload in propagated:
         replicas.update(workload.clusters)
 
     def gathered(part: Callable[[Summary], Iterable[T]]) -> list[tuple[str, T]]:
-        return [(name, each) for name, place in places.items() for each in part(place)]
+        return [(name, each) for name, place in clusters.items() for each in part(place)]
 
-    serving = [node for place in places.values() for node in place.nodes if node.is_in_service]
-    bills = [(name, b) for name, p in places.items() if (b := p.bill) and (b.nodes or b.given_up)]
+    serving = [node for place in clusters.values() for node in place.nodes if node.is_in_service]
+    bills = [(name, b) for name, p in clusters.items() if (b := p.bill) and (b.nodes or b.given_up)]
     cost = total_cost([node for _, bill in bills for node in bill.nodes])
     return Overview(
-        places,
+        clusters,
         *_verdict(summary),
         nodes=len(serving),
         total=total_usage(serving),
         cost=cost if cost.nodes > cost.unpriced else None,
         bills=bills,
-        quotas=[each for name, place in places.items() for each in list_quotas(name, place)],
+        quotas=[each for name, place in clusters.items() for each in _quota_tables(name, place)],
         replicas=replicas,
         propagated=sorted(propagated, key=lambda each: (not each.why, -each.assigned)),
         reasons=gathered(lambda place: by_reason(place.waiting).items()),
         preempted=gathered(lambda place: place.preempted),
-        reservations=sorted(gathered(lambda p: p.reservations), key=lambda r: concern(r[1])),
+        reservations=sorted(gathered(lambda p: p.reservations), key=lambda r: urgency(r[1])),
         workloads=sorted(
             gathered(lambda place: place.workloads),
             key=lambda each: (-each[1].pending, -each[1].requests.get(CPU, 0)),
@@ -98,7 +98,7 @@ def look_over(summary: Summary) -> Overview:
 
 def _verdict(summary: Summary) -> tuple[bool, str, list[str]]:
     """In the terminal's words, so that the two cannot disagree."""
-    page = Page(Screen())
+    page = TerminalPage(Screen())
     if summary.outage:
         outage.draw_verdict(page, summary.outage)
     if summary.fleet:
@@ -111,17 +111,17 @@ def _verdict(summary: Summary) -> tuple[bool, str, list[str]]:
     return summary.fits, first, details
 
 
-def list_quotas(name: str, place: Summary) -> Iterator[Quotas]:
+def _quota_tables(name: str, place: Summary) -> Iterator[QuotaTable]:
     for cohort in place.cohorts:
         if cohort.members:
-            yield Quotas(name, cohort, _rows(cohort.members))
+            yield QuotaTable(name, cohort, _rows(cohort.members))
     if limited := [each for each in place.pools if each.quota and not each.cohort]:
-        yield Quotas(name, None, _rows(limited))
+        yield QuotaTable(name, None, _rows(limited))
 
 
-def _rows(pools: Sequence[PoolUse]) -> list[Row]:
+def _rows(pools: Sequence[PoolUse]) -> list[QuotaRow]:
     rows = [
-        Row(pool, resource, _amounts(pool, resource))
+        QuotaRow(pool, resource, _amounts(pool, resource))
         for pool in pools
         for resource in sorted(pool.quota, key=resource_order) or [CPU]
     ]
@@ -129,7 +129,7 @@ def _rows(pools: Sequence[PoolUse]) -> list[Row]:
     for _, resource, amounts in rows:
         longest[resource] = max(longest.get(resource, 1), amounts[-1])
     return [
-        Row(pool, resource, tuple(-(-100 * each // longest[resource]) for each in amounts))
+        QuotaRow(pool, resource, tuple(-(-100 * each // longest[resource]) for each in amounts))
         for pool, resource, amounts in rows
     ]
 

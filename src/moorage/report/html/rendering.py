@@ -14,11 +14,11 @@ from moorage.questions.plan.result import HOURS_A_MONTH, Summary
 from moorage.questions.wording import counted, listed, money, rounded, some
 from moorage.report import prices
 from moorage.report.html.node_map import map_nodes, shares
-from moorage.report.html.overview import look_over
+from moorage.report.html.overview import make_overview
 from moorage.report.screen import Screen
 from moorage.report.sections.nodes import percent
 from moorage.report.sections.outage import ranked, why_blocked
-from moorage.report.sections.pending import asks, causes
+from moorage.report.sections.pending import causes, describe_requests
 
 
 def render_page(summary: Summary, notes: Sequence[Note], now: float) -> str:
@@ -32,15 +32,26 @@ def render_page(summary: Summary, notes: Sequence[Note], now: float) -> str:
     )
     environment.filters["number"] = "{:,}".format
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    helpers = (asks, causes, counted, listed, money, percent, ranked, rounded, shares, some)
+    helpers = (
+        describe_requests,
+        causes,
+        counted,
+        listed,
+        money,
+        percent,
+        ranked,
+        rounded,
+        shares,
+        some,
+    )
     environment.globals |= {each.__name__: each for each in (*helpers, why_blocked)}
     environment.globals |= {"prices": prices, "hours_a_month": HOURS_A_MONTH}
-    overview, script = look_over(summary), _asset("page.js")
+    overview, script = make_overview(summary), _asset("page.js")
     return environment.get_template("page.html").render(
         overview=overview,
         fleet=summary.fleet,
         outage=summary.outage,
-        map=map_nodes(overview.places),
+        map=map_nodes(overview.clusters),
         notes=notes,
         now=format_time(now),
         style=_asset("page.css"),

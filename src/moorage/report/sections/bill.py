@@ -5,45 +5,45 @@ from collections.abc import Sequence
 from moorage.questions.plan.result import Summary, total_cost
 from moorage.questions.wording import counted
 from moorage.report import prices
-from moorage.report.prices import Lot, priced
-from moorage.report.screen import Page
-from moorage.report.table import Cell, Column, cell, draw_table
+from moorage.report.prices import NodeBatch, priced
+from moorage.report.screen import TerminalPage
+from moorage.report.table import Cell, TableColumn, cell, draw_table
 
 _MOST_ROWS = 12
 
 
-def draw_launched(page: Page, summary: Summary) -> None:
+def draw_launched(page: TerminalPage, summary: Summary) -> None:
     if (bill := summary.bill) and bill.bought:
         page.heading("Launched")
-        _draw_lots(page, prices.launched(bill))
-        for remark in prices.on_launches(bill):
+        _draw_batches(page, prices.launched(bill))
+        for remark in prices.launch_remarks(bill):
             page.text(*remark)
 
 
-def draw_given_up(page: Page, summary: Summary) -> None:
+def draw_given_up(page: TerminalPage, summary: Summary) -> None:
     if summary.bill and summary.bill.given_up:
         page.heading("Given up")
-        _draw_lots(page, prices.given_up(summary.bill))
+        _draw_batches(page, prices.given_up(summary.bill))
 
 
-def draw_bill(page: Page, summary: Summary) -> None:
+def draw_bill(page: TerminalPage, summary: Summary) -> None:
     bill = summary.bill
     if not (bill and (bill.today.nodes or bill.after.nodes)):
         return
     rows = [
         [cell(name), *(cell(text, style=style) for text in figures)]
-        for name, figures, style in prices.stages(bill)
+        for name, figures, style in prices.bill_rows(bill)
     ]
-    columns = [Column(title, right=True) for title in ("NODES", "PER HOUR", "PER MONTH")]
+    columns = [TableColumn(title, right=True) for title in ("NODES", "PER HOUR", "PER MONTH")]
     page.heading("Bill")
-    draw_table(page, [Column(""), *columns], rows)
-    for remark in prices.on_stages(bill, summary):
+    draw_table(page, [TableColumn(""), *columns], rows)
+    for remark in prices.bill_remarks(bill, summary):
         page.text(*remark)
 
 
-def _draw_lots(page: Page, lots: Sequence[Lot]) -> None:
-    shown = lots if len(lots) <= _MOST_ROWS else lots[: _MOST_ROWS - 1]
-    digits = len(f"{max(lot.cost.nodes for lot in shown):,}")
+def _draw_batches(page: TerminalPage, batches: Sequence[NodeBatch]) -> None:
+    shown = batches if len(batches) <= _MOST_ROWS else batches[: _MOST_ROWS - 1]
+    digits = len(f"{max(batch.cost.nodes for batch in shown):,}")
     rows = [
         [
             cell(f"{cost.nodes:{digits},} x {first.instance_type or 'unknown type'}"),
@@ -55,9 +55,9 @@ def _draw_lots(page: Page, lots: Sequence[Lot]) -> None:
         ]
         for (first, *_), cost, zones, note in shown
     ]
-    columns = [Column(title) for title in ("NODES", "POOL", "CAPACITY", "ZONE")]
-    draw_table(page, [*columns, Column("PER HOUR", right=True), Column("")], rows)
-    if others := [node for lot in lots[len(shown) :] for node in lot.nodes]:
+    columns = [TableColumn(title) for title in ("NODES", "POOL", "CAPACITY", "ZONE")]
+    draw_table(page, [*columns, TableColumn("PER HOUR", right=True), TableColumn("")], rows)
+    if others := [node for batch in batches[len(shown) :] for node in batch.nodes]:
         more, price = counted(len(others), "more node"), priced(total_cost(others))
         page.text(f"Not shown: {more} at {price} an hour. -o yaml has them all.", "faint")
 

@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 
 from moorage.api.karmada.policies import INCREMENTAL
-from moorage.questions.plan.result import Fleet, MemberUse, Propagation
+from moorage.questions.plan.result import FleetSummary, MemberUse, Propagation
 from moorage.questions.wording import counted, some
-from moorage.report.screen import INDENT, Page, Span
+from moorage.report.screen import INDENT, Span, TerminalPage
 from moorage.report.sections.verdict import headline
-from moorage.report.table import Cell, Column, cell, draw_table
+from moorage.report.table import Cell, TableColumn, cell, draw_table
 
 _MOST_ROWS = 30
 _MOST_REASONS = 10
 _MOST_CLUSTER_COLUMNS = 6
 
 
-def draw(page: Page, fleet: Fleet) -> None:
+def draw(page: TerminalPage, fleet: FleetSummary) -> None:
     draw_verdict(page, fleet)
     _draw_pending(page, [each for each in fleet.workloads if each.why])
     if fleet.workloads:
@@ -23,7 +23,7 @@ def draw(page: Page, fleet: Fleet) -> None:
         _draw_members(page, fleet)
 
 
-def draw_verdict(page: Page, fleet: Fleet) -> None:
+def draw_verdict(page: TerminalPage, fleet: FleetSummary) -> None:
     assigned = sum(each.assigned for each in fleet.workloads)
     pending = sum(each.pending for each in fleet.workloads)
     clusters = counted(len(fleet.members), "cluster")
@@ -41,7 +41,7 @@ def draw_verdict(page: Page, fleet: Fleet) -> None:
     headline(page, text, good=fleet.fits)
 
 
-def _draw_pending(page: Page, waiting: list[Propagation]) -> None:
+def _draw_pending(page: TerminalPage, waiting: list[Propagation]) -> None:
     if not waiting:
         return
     page.heading("Pending")
@@ -59,15 +59,15 @@ def _draw_pending(page: Page, waiting: list[Propagation]) -> None:
         _not_shown(page, len(waiting) - _MOST_REASONS, "more workload")
 
 
-def _draw_workloads(page: Page, fleet: Fleet) -> None:
+def _draw_workloads(page: TerminalPage, fleet: FleetSummary) -> None:
     shown = sorted(fleet.workloads, key=lambda each: (not each.why, each.subject[::-1]))[
         :_MOST_ROWS
     ]
     names = [each.name for each in fleet.members]
     is_grid = len(names) <= _MOST_CLUSTER_COLUMNS
-    columns = [Column("WORKLOAD")]
-    columns += (Column(title, right=True) for title in ("WANTED", "ASSIGNED", "PENDING"))
-    columns += (Column(name, right=True) for name in names) if is_grid else [Column("ON")]
+    columns = [TableColumn("WORKLOAD")]
+    columns += (TableColumn(title, right=True) for title in ("WANTED", "ASSIGNED", "PENDING"))
+    columns += (TableColumn(name, right=True) for name in names) if is_grid else [TableColumn("ON")]
     rows = []
     for each in shown:
         wanted = "-" if each.wanted is None else f"{each.wanted:,}{' each' * each.is_duplicated}"
@@ -81,11 +81,16 @@ def _draw_workloads(page: Page, fleet: Fleet) -> None:
         _not_shown(page, len(fleet.workloads) - len(shown), "more workload")
 
 
-def _draw_members(page: Page, fleet: Fleet) -> None:
+def _draw_members(page: TerminalPage, fleet: FleetSummary) -> None:
     shown = sorted(fleet.members, key=lambda each: not each.states)[:_MOST_ROWS]
     shares = [each.clusters for each in fleet.workloads]
     replicas = {name: sum([each.get(name, 0) for each in shares]) for name, _, _ in shown}
-    columns = [Column("CLUSTER"), Column("REPLICAS", right=True), Column("ROOM"), Column("STATE")]
+    columns = [
+        TableColumn("CLUSTER"),
+        TableColumn("REPLICAS", right=True),
+        TableColumn("ROOM"),
+        TableColumn("STATE"),
+    ]
     rows = [
         [cell(each.name), _count(replicas[each.name]), cell(_basis(each)), _state(each)]
         for each in shown
@@ -96,7 +101,7 @@ def _draw_members(page: Page, fleet: Fleet) -> None:
         _not_shown(page, len(fleet.members) - len(shown), "more cluster")
 
 
-def _not_shown(page: Page, count: int, noun: str) -> None:
+def _not_shown(page: TerminalPage, count: int, noun: str) -> None:
     page.text(f"Not shown: {counted(count, noun)}. -o yaml has them all.", "faint")
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from moorage.api.meta.quantity import CPU, MEMORY, PODS
 from moorage.questions.plan.result import NodeUse, Summary, Usage, total_usage
 from moorage.questions.wording import counted, resource_order, rounded
-from moorage.report.screen import Page, Screen, Span, Style
-from moorage.report.table import Cell, Column, cell, draw_table, resource_title
+from moorage.report.screen import Screen, Span, Style, TerminalPage
+from moorage.report.table import Cell, TableColumn, cell, draw_table, resource_title
 
 _MOST_ROWS = 20
 _MOST_DEVICE_COLUMNS = 2
@@ -16,34 +16,34 @@ _MOST_RESOURCES = 12
 Row = tuple[str, str, Usage]  # Name, state and usage.
 
 
-def draw_nodes(page: Page, summary: Summary) -> None:
+def draw_nodes(page: TerminalPage, summary: Summary) -> None:
     nodes = summary.nodes
     if not nodes:
         return
     grouped = len(nodes) > _MOST_ROWS
     rows = _groups(nodes) if grouped else [(n.name, ", ".join(n.states), n.usage) for n in nodes]
-    devices = [name for name in of_interest(summary.total) if "/" in name]
+    devices = [name for name in resources_to_show(summary.total) if "/" in name]
     resources = (CPU, MEMORY, *devices[:_MOST_DEVICE_COLUMNS])
     usages = [usage for _, _, usage in rows]
-    columns = [Column("NODES" if grouped else "NODE")]
+    columns = [TableColumn("NODES" if grouped else "NODE")]
     cells = [[cell(name) for name, _, _ in rows]]
     for resource in resources:
-        columns.append(Column(resource_title(resource, resources)))
+        columns.append(TableColumn(resource_title(resource, resources)))
         cells.append(_gauges(page.screen, usages, resource))
-    columns.append(Column("PODS", right=True))
+    columns.append(TableColumn("PODS", right=True))
     cells.append([cell(*[_share(each, PODS)] * 2, _requested(each, PODS)) for each in usages])
     if any(state for _, state, _ in rows):
-        columns.append(Column(""))
+        columns.append(TableColumn(""))
         cells.append([cell(state, style="doubt") for _, state, _ in rows])
     page.gap()
     draw_table(page, columns, list(zip(*cells, strict=True)))
 
 
-def draw_total(page: Page, summary: Summary) -> None:
+def draw_total(page: TerminalPage, summary: Summary) -> None:
     if not summary.nodes:
         return
     total, screen = summary.total, page.screen
-    resources = of_interest(total)
+    resources = resources_to_show(total)
     rows = []
     for resource in resources[:_MOST_RESOURCES]:
         whole = rounded(resource, total.allocatable.get(resource, 0))
@@ -53,14 +53,16 @@ def draw_total(page: Page, summary: Summary) -> None:
         bars = [bar(screen, total, resource, width) for width in (30, 20, 10)]
         rows.append([cell(resource), bars, cell(percent(total, resource)), cell(amounts)])
     page.heading("Requested in all")
-    draw_table(page, [Column(""), Column(""), Column("", right=True), Column("")], rows)
+    draw_table(
+        page, [TableColumn(""), TableColumn(""), TableColumn("", right=True), TableColumn("")], rows
+    )
     if others := resources[_MOST_RESOURCES:]:
         page.text(f"Not shown: {counted(len(others), 'more resource')}.", "faint")
     if total.idle:
         page.text(legend(screen), "faint")
 
 
-def of_interest(total: Usage) -> list[str]:
+def resources_to_show(total: Usage) -> list[str]:
     """The basics, whatever is asked for, and devices even if nobody asks for them."""
     asked = {CPU, MEMORY, PODS, *total.requested, *total.idle}
     devices = {name for name, amount in total.allocatable.items() if amount and "/" in name}

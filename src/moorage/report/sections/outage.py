@@ -1,30 +1,30 @@
 """What places that fail or are drained do to the work in them."""
 
-from moorage.questions.plan.result import Blockage, Displaced, Outage
+from moorage.questions.plan.result import BlockedPods, Displaced, Outage
 from moorage.questions.wording import counted, located, some
 from moorage.report.prices import rate
-from moorage.report.screen import Page, Span, Style
+from moorage.report.screen import Span, Style, TerminalPage
 from moorage.report.sections.verdict import headline
-from moorage.report.table import Cell, Column, cell, draw_table
+from moorage.report.table import Cell, TableColumn, cell, draw_table
 
 _MOST_ROWS = 15
-_MOST_BLOCKAGES = 10
+_MOST_BLOCKED = 10
 _TITLES = ("DISPLACED", "ON PRESENT NODES", "ON NEW NODES", "PENDING", "LOST")
 
 
-def draw(page: Page, outage: Outage) -> None:
+def draw(page: TerminalPage, outage: Outage) -> None:
     draw_verdict(page, outage)
     _draw_displaced(page, ranked(outage))
     if outage.blocked:
         page.heading("Blocked")
-        for each in outage.blocked[:_MOST_BLOCKAGES]:
+        for each in outage.blocked[:_MOST_BLOCKED]:
             page.text(why_blocked(each), lead=Span(located(each.subject, each.cluster), "bad"))
-        if others := outage.blocked[_MOST_BLOCKAGES:]:
+        if others := outage.blocked[_MOST_BLOCKED:]:
             page.text(f"Not shown: {counted(len(others), 'more workload')}.", "faint")
     page.heading("Afterwards")
 
 
-def draw_verdict(page: Page, outage: Outage) -> None:
+def draw_verdict(page: TerminalPage, outage: Outage) -> None:
     headline(page, _verdict(outage), good=outage.is_survived)
     if outage.nodes:
         page.text(f"{counted(outage.nodes, 'node')} out of service.")
@@ -52,15 +52,15 @@ def ranked(outage: Outage) -> list[Displaced]:
     return sorted(outage.displaced, key=lambda each: (-each.lost - each.pending, -each.count))
 
 
-def why_blocked(blockage: Blockage) -> str:
-    budgets = some(list(map(str, blockage.budgets)))
-    stays = f"keeps {counted(blockage.count, 'pod')} on {some(blockage.nodes)}"
-    if len(blockage.budgets) > 1:
+def why_blocked(blocked: BlockedPods) -> str:
+    budgets = some(list(map(str, blocked.budgets)))
+    stays = f"keeps {counted(blocked.count, 'pod')} on {some(blocked.nodes)}"
+    if len(blocked.budgets) > 1:
         return f"{stays}: {budgets} select them, and a pod under several cannot be evicted."
-    return f"{stays}: {budgets} needs {blockage.needed:,} healthy, and has {blockage.healthy:,}."
+    return f"{stays}: {budgets} needs {blocked.needed:,} healthy, and has {blocked.healthy:,}."
 
 
-def _draw_displaced(page: Page, displaced: list[Displaced]) -> None:
+def _draw_displaced(page: TerminalPage, displaced: list[Displaced]) -> None:
     if not displaced:
         return
     shown, others = displaced[:_MOST_ROWS], displaced[_MOST_ROWS:]
@@ -68,7 +68,9 @@ def _draw_displaced(page: Page, displaced: list[Displaced]) -> None:
     if others:
         rows.append([cell(counted(len(others), "other"), style="faint"), *_figures(others)])
     page.gap()
-    draw_table(page, [Column("WORKLOAD"), *(Column(each, right=True) for each in _TITLES)], rows)
+    draw_table(
+        page, [TableColumn("WORKLOAD"), *(TableColumn(each, right=True) for each in _TITLES)], rows
+    )
     if any(each.lost for each in displaced):
         page.text("Nothing makes again what is lost, such as a pod with no controller.", "faint")
     if any(each.unreplaced > each.lost for each in displaced):

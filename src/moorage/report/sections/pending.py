@@ -4,7 +4,7 @@ import re
 
 from moorage.questions.plan.result import Summary, Waiting
 from moorage.questions.wording import counted, listed, some
-from moorage.report.screen import INDENT, Page, Span
+from moorage.report.screen import INDENT, Span, TerminalPage
 
 _MOST_REASONS = 10
 _MOST_PER_REASON = 4
@@ -15,7 +15,7 @@ _BEFORE_CAUSE = re.compile(
 )
 
 
-def draw(page: Page, summary: Summary) -> None:
+def draw(page: TerminalPage, summary: Summary) -> None:
     if not (summary.waiting and summary.has_nodes_or_pools):
         return
     grouped = by_reason(summary.waiting)
@@ -24,7 +24,7 @@ def draw(page: Page, summary: Summary) -> None:
     for reason in reasons[:_MOST_REASONS]:
         alike = grouped[reason]
         for waiting in alike[:_MOST_PER_REASON]:
-            page.text(asks(waiting), "faint", lead=Span(str(waiting.subject), "bad"))
+            page.text(describe_requests(waiting), "faint", lead=Span(str(waiting.subject), "bad"))
         if others := alike[_MOST_PER_REASON:]:
             page.text(f"and {_tally(others)} more", "faint")
         _draw_reason(page, reason)
@@ -37,11 +37,11 @@ def by_reason(waiting: list[Waiting]) -> dict[str, list[Waiting]]:
     """The commonest reasons come first."""
     grouped: dict[str, list[Waiting]] = {}
     for each in sorted(waiting, key=lambda each: -each.count):
-        grouped.setdefault(without_tail(each.message), []).append(each)
+        grouped.setdefault(without_preemption(each.message), []).append(each)
     return dict(sorted(grouped.items(), key=lambda group: -sum(each.count for each in group[1])))
 
 
-def without_tail(message: str) -> str:
+def without_preemption(message: str) -> str:
     return _TAIL.sub("", message)
 
 
@@ -50,7 +50,7 @@ def causes(reason: str) -> list[str]:
     return _BEFORE_CAUSE.split(reason)
 
 
-def _draw_reason(page: Page, reason: str) -> None:
+def _draw_reason(page: TerminalPage, reason: str) -> None:
     """If it takes several lines, each of its causes gets one."""
     is_short = len(reason) + 2 * INDENT <= page.screen.width and " launch: " not in reason
     first, *others = [reason] if is_short else causes(reason)
@@ -59,7 +59,7 @@ def _draw_reason(page: Page, reason: str) -> None:
         page.text(cause, indent=3 * INDENT)
 
 
-def asks(waiting: Waiting) -> str:
+def describe_requests(waiting: Waiting) -> str:
     requests = listed(waiting.requests) or "no requests"
     if waiting.subject.kind in ("Pod", "Reservation"):
         return f"({requests})"
@@ -78,7 +78,7 @@ def _tally(waiting: list[Waiting]) -> str:
 _MOST_PREEMPTED = 10
 
 
-def draw_preempted(page: Page, summary: Summary) -> None:
+def draw_preempted(page: TerminalPage, summary: Summary) -> None:
     if not summary.preempted:
         return
     page.heading("Preempted")

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from moorage.api.meta.quantity import CPU
 from moorage.questions.plan.result import PoolUse, Summary
 from moorage.questions.wording import counted, resource_order, rounded
-from moorage.report.screen import Page
-from moorage.report.table import Cell, Column, cell, draw_table
+from moorage.report.screen import TerminalPage
+from moorage.report.table import Cell, TableColumn, cell, draw_table
 
 _MOST_COHORTS = 10
 _MOST_POOLS = 20
 
 
-def draw(page: Page, summary: Summary) -> None:
+def draw(page: TerminalPage, summary: Summary) -> None:
     cohorts = [each for each in summary.cohorts if each.members]
     for cohort in cohorts[:_MOST_COHORTS]:
         page.heading(f"Cohort/{cohort.name} (order {cohort.order}, reclaim {cohort.reclaim})")
@@ -25,14 +25,18 @@ def draw(page: Page, summary: Summary) -> None:
         _draw_pools(page, limited, ["LIMIT", "USAGE"])
 
 
-def _draw_pools(page: Page, pools: Sequence[PoolUse], titles: Sequence[str]) -> None:
+def _draw_pools(page: TerminalPage, pools: Sequence[PoolUse], titles: Sequence[str]) -> None:
     rows = []
     for pool in pools[:_MOST_POOLS]:
         name = pool.name + " (prepaid)" * pool.is_prepaid
         for resource in sorted(pool.quota, key=resource_order) or [CPU]:
             rows.append([cell(name), cell(resource), *_amounts(pool, resource)[: len(titles)]])
             name = ""
-    columns = [Column("POOL"), Column("RESOURCE"), *(Column(each, right=True) for each in titles)]
+    columns = [
+        TableColumn("POOL"),
+        TableColumn("RESOURCE"),
+        *(TableColumn(each, right=True) for each in titles),
+    ]
     draw_table(page, columns, rows)
     _not_shown(page, len(pools) - _MOST_POOLS, "more pool")
 
@@ -49,6 +53,6 @@ def _amounts(pool: PoolUse, resource: str) -> list[Cell]:
     return amounts
 
 
-def _not_shown(page: Page, count: int, noun: str) -> None:
+def _not_shown(page: TerminalPage, count: int, noun: str) -> None:
     if count > 0:
         page.text(f"Not shown: {counted(count, noun)}. -o yaml has them all.", "faint")

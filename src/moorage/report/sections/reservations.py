@@ -6,19 +6,19 @@ from moorage.api.koordinator.reservation import ADOPTS, AVAILABLE, FAILED, PENDI
 from moorage.api.meta.quantity import CPU, Resources
 from moorage.questions.plan.result import ReservationUse, Summary, add_up
 from moorage.questions.wording import counted, listed, some
-from moorage.report.screen import INDENT, Page, Span, Style
+from moorage.report.screen import INDENT, Span, Style, TerminalPage
 
 _MOST = 10
 _STYLES: dict[str, Style] = {AVAILABLE: "reserved", PENDING: "bad", FAILED: "doubt"}
 
 
-def draw(page: Page, summary: Summary) -> None:
+def draw(page: TerminalPage, summary: Summary) -> None:
     reservations = summary.reservations
     if not reservations:
         return
     page.heading("Reservations")
     if len(reservations) > _MOST:
-        reservations = sorted(reservations, key=concern)
+        reservations = sorted(reservations, key=urgency)
     for each in reservations[:_MOST]:
         _draw_one(page, each)
     if others := reservations[_MOST:]:
@@ -33,11 +33,11 @@ def draw(page: Page, summary: Summary) -> None:
         _draw_advice(page, wasteful)
 
 
-def concern(reservation: ReservationUse) -> tuple[bool, bool, int]:
+def urgency(reservation: ReservationUse) -> tuple[bool, bool, int]:
     return reservation.phase != PENDING, not reservation.could_adopt, -reservation.idle.get(CPU, 0)
 
 
-def _draw_one(page: Page, reservation: ReservationUse) -> None:
+def _draw_one(page: TerminalPage, reservation: ReservationUse) -> None:
     state = reservation.phase + (f" on {reservation.node}" if reservation.node else "")
     style = _STYLES.get(reservation.phase, "faint")
     if reservation.phase != AVAILABLE:
@@ -60,7 +60,7 @@ def _amounts(resources: Resources) -> str:
     return listed(resources) or "nothing"
 
 
-def _draw_advice(page: Page, wasteful: list[ReservationUse]) -> None:
+def _draw_advice(page: TerminalPage, wasteful: list[ReservationUse]) -> None:
     first = wasteful[0]
     if len(wasteful) == 1:
         text = f"{first.name} has idle room while its owner {first.could_adopt} runs unreserved."

@@ -3,10 +3,10 @@
 from moorage.api.koordinator.reservation import PENDING
 from moorage.questions.plan.result import Summary, add_up
 from moorage.questions.wording import counted, listed, some
-from moorage.report.screen import Page, Span
+from moorage.report.screen import Span, TerminalPage
 
 
-def draw(page: Page, summary: Summary) -> None:
+def draw(page: TerminalPage, summary: Summary) -> None:
     placed = sum(each.placed for each in summary.workloads)
     pending = sum(each.pending for each in summary.workloads)
     unplaced = sum(each.phase == PENDING for each in summary.reservations)
@@ -33,12 +33,12 @@ def draw(page: Page, summary: Summary) -> None:
     _draw_changes(page, summary, placed)
 
 
-def headline(page: Page, text: str, *, good: bool) -> None:
+def headline(page: TerminalPage, text: str, *, good: bool) -> None:
     marks = ("✗", "✓") if page.screen.can_show("✗✓") else ("!", "*")
     page.text(text, "strong", indent=0, lead=Span(marks[good], "good" if good else "bad"))
 
 
-def _draw_changes(page: Page, summary: Summary, placed: int) -> None:
+def _draw_changes(page: TerminalPage, summary: Summary, placed: int) -> None:
     new = summary.newly_placed
     preempted = sum(each.count for each in summary.preempted)
     if placed == new and not preempted:

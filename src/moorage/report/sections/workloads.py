@@ -1,32 +1,35 @@
 """What lands where, by workload."""
 
 from moorage.api.meta.quantity import CPU, MEMORY
-from moorage.questions.plan.result import Summary, Workload
+from moorage.questions.plan.result import Summary, WorkloadUse
 from moorage.questions.wording import counted, rounded
-from moorage.report.screen import Page
-from moorage.report.table import Cell, Column, cell, draw_table, resource_title
+from moorage.report.screen import TerminalPage
+from moorage.report.table import Cell, TableColumn, cell, draw_table, resource_title
 
 _ALL_UP_TO = 60
 _ELSE_FIRST = 15
 _MOST_NODE_NAMES = 3
 
 
-def draw(page: Page, summary: Summary) -> None:
+def draw(page: TerminalPage, summary: Summary) -> None:
     workloads = summary.workloads
     if not workloads:
         return
     shown, others = _pick(workloads)
     devices = sorted({name for each in shown for name in each.requests if "/" in name})
     resources = (CPU, MEMORY, *devices[:2])
-    columns = [Column("WORKLOAD"), Column("PLACED" if summary.nodes else "PODS", right=True)]
-    columns += [Column(resource_title(name, resources), right=True) for name in resources]
+    columns = [
+        TableColumn("WORKLOAD"),
+        TableColumn("PLACED" if summary.nodes else "PODS", right=True),
+    ]
+    columns += [TableColumn(resource_title(name, resources), right=True) for name in resources]
     rows = []
     for each in shown:
         row = [cell(str(each.subject)), _placed(each) if summary.nodes else _pods(each)]
         row += [_amount(each, name) for name in resources]
         rows.append([*row, _where(each)] if summary.nodes else row)
     page.gap()
-    draw_table(page, [*columns, Column("ON")] if summary.nodes else columns, rows)
+    draw_table(page, [*columns, TableColumn("ON")] if summary.nodes else columns, rows)
     if others:
         pods = counted(sum(each.placed + each.pending for each in others), "pod")
         pending = sum(each.pending for each in others) if summary.nodes else 0
@@ -38,7 +41,7 @@ def draw(page: Page, summary: Summary) -> None:
         )
 
 
-def _pick(workloads: list[Workload]) -> tuple[list[Workload], list[Workload]]:
+def _pick(workloads: list[WorkloadUse]) -> tuple[list[WorkloadUse], list[WorkloadUse]]:
     """Of many, show those that wait, then those that the plan changes, then the largest."""
     if len(workloads) <= _ALL_UP_TO:
         return sorted(workloads, key=lambda each: (each.subject.namespace, each.subject.name)), []
@@ -49,21 +52,21 @@ def _pick(workloads: list[Workload]) -> tuple[list[Workload], list[Workload]]:
     return ranked[:_ELSE_FIRST], ranked[_ELSE_FIRST:]
 
 
-def _pods(workload: Workload) -> Cell:
+def _pods(workload: WorkloadUse) -> Cell:
     return cell(f"{workload.placed + workload.pending:,}")
 
 
-def _placed(workload: Workload) -> Cell:
+def _placed(workload: WorkloadUse) -> Cell:
     text = f"{workload.placed:,}/{workload.placed + workload.pending:,}"
     return cell(text, style="bad" if workload.pending else "")
 
 
-def _amount(workload: Workload, resource: str) -> Cell:
+def _amount(workload: WorkloadUse, resource: str) -> Cell:
     amount = workload.requests.get(resource)
     return cell(rounded(resource, amount)) if amount else cell("-", style="faint")
 
 
-def _where(workload: Workload) -> Cell:
+def _where(workload: WorkloadUse) -> Cell:
     nodes = workload.nodes
     if not nodes:
         return cell("-", style="faint")
