@@ -47,7 +47,7 @@ class Headroom:
             )
 
             offerings = self._store.offerings([pod.shape, *(other.shape for other, _ in ahead)])
-            self._prospects = LaunchEstimate(self._store, offerings) if offerings.offers else None
+            self._prospects = LaunchEstimate(self._store, offerings) if offerings.items else None
         with self._ledger.trial():
             for other, number in ahead:
                 self._launch(other, number - self._place(other, number), limited=None)

@@ -88,7 +88,7 @@ class PoolController:
 
     def could_buy_for(self, shape: Shape) -> bool:
         quotas = self.store.quotas(self.store.offerings([shape]))
-        within_reach = quotas.offerings.suiting(shape) & quotas.within_means(borrowing=True)
+        within_reach = quotas.offerings.compatible(shape) & quotas.within_quota(borrowing=True)
         return bool(within_reach.any()) or any(owed_to(shape, quotas))
 
     def explain(self, shapes: Sequence[Shape]) -> dict[Shape, str]:

@@ -165,7 +165,7 @@ class Inventory:
         if claim:
             labels, annotations = claim.labels, claim.annotations
             capacity, allocatable = claim.capacity, claim.allocatable or claim.capacity
-            if not capacity and (product := self.catalog.product_for(claim)):
+            if not capacity and (product := self.catalog.offering_for(claim)):
                 labels = {**product.labels, **labels}
                 capacity, allocatable = product.type.capacity, product.type.allocatable
         if node and node.pooled:

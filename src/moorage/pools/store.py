@@ -17,7 +17,7 @@ from moorage.pools.offerings.offerings import (
     daemon_shapes,
     find_mentions,
     is_lost,
-    offers_of,
+    offerings_of,
     open_keys,
 )
 from moorage.pools.provisioning.solver import Solver
@@ -56,7 +56,7 @@ class Store:
             offers = [
                 offer
                 for pool in pools
-                for offer in offers_of(pool, catalog, mentions)
+                for offer in offerings_of(pool, catalog, mentions)
                 if not is_lost(offer)
             ]
             self._offerings = key, Offerings(self.ledger, offers, daemon_shapes(daemons))

@@ -60,7 +60,7 @@ def _add_pool(cluster: Cluster, name: str, zones: Sequence[str]) -> None:
             "own, give its file as a PATH."
         )
     source = "the input's catalogs"
-    products = Catalog(cluster.objects(InstanceCatalog)).products.values()
+    products = Catalog(cluster.objects(InstanceCatalog)).offerings.values()
     if all(each.offering.count == 0 for each in products):
         _add(cluster, "--pool", [example.catalog(zones or example.ZONES)])
         source = f"a few common types, at {example.PRICES}"
@@ -114,7 +114,7 @@ def _find_products(
 
 def _by_type(catalogs: Sequence[InstanceCatalog]) -> dict[str, list[InstanceOffering]]:
     found: dict[str, list[InstanceOffering]] = {}
-    for product in Catalog(catalogs).products.values():
+    for product in Catalog(catalogs).offerings.values():
         found.setdefault(product.type.name, []).append(product)
     return found
 

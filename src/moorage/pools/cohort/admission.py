@@ -43,14 +43,14 @@ class QuotaSnapshot:
     ) -> None:
         self.offerings, self.loans = offerings, loans
         self.sources = list(self._find_sources())
-        self.in_stock: Mask = np.ones(len(offerings.offers), dtype=np.bool_)
+        self.in_stock: Mask = np.ones(len(offerings.items), dtype=np.bool_)
         self._within_quota: dict[tuple[bool, str], Mask] = {}  # Until the next payment.
         self._stock = Counter[OfferingKey]()
         self._rows_of: dict[OfferingKey, list[int]] = {}
-        for row, offer in enumerate(offerings.offers):
-            count = offer.product.offering.count
-            if count is not None or (barred and offer.product.key in barred):
-                key = offer.product.key
+        for row, offer in enumerate(offerings.items):
+            count = offer.instance.offering.count
+            if count is not None or (barred and offer.instance.key in barred):
+                key = offer.instance.key
                 self._stock[key] = 0 if key in barred else count or 0
                 self._rows_of.setdefault(key, []).append(row)
         if self._rows_of:
@@ -61,7 +61,7 @@ class QuotaSnapshot:
 
     def tiers(self, *, borrowing: bool) -> Iterator[Tier]:
         offerings, loans = self.offerings, self.loans
-        pools = {each.pool.name: each.pool for each in offerings.offers}
+        pools = {each.pool.name: each.pool for each in offerings.items}
         prepaid = {name for name in pools if loans.accounts[name].member.prepaid}
         members = [name for name in pools if name in loans.cohort_of]
         eager = [name for name in members if borrowing or loans.cohort_of[name].prepaid_first]
@@ -79,16 +79,16 @@ class QuotaSnapshot:
                 if chosen.any():
                     yield Tier(chosen, borrowing)
 
-    def affordable(self, tier: Tier) -> Mask:
+    def available(self, tier: Tier) -> Mask:
         key = tier.borrowing, tier.prepaid
         if key not in self._within_quota:
             self._within_quota[key] = self._find_within_quota(tier)
         return tier.offers & self.in_stock & self._within_quota[key]
 
-    def within_means(self, *, borrowing: bool) -> Mask:
-        return self.affordable(Tier(np.ones_like(self.in_stock), borrowing))
+    def within_quota(self, *, borrowing: bool) -> Mask:
+        return self.available(Tier(np.ones_like(self.in_stock), borrowing))
 
-    def room(self, source: QuotaSource, resource: str, *, borrowing: bool) -> float:
+    def remaining(self, source: QuotaSource, resource: str, *, borrowing: bool) -> float:
         account = source.account
         cohort_members = self.loans.cohort_members[account.member.pool]
         return min(
@@ -105,9 +105,9 @@ class QuotaSnapshot:
             unlimited[source.rows] &= not source.account.nominal
         return unlimited
 
-    def pay(self, row: int) -> list[str]:
+    def debit(self, row: int) -> list[str]:
         """Returns the lenders."""
-        offer, loans = self.offerings.offers[row], self.loans
+        offer, loans = self.offerings.items[row], self.loans
         pool, size = offer.pool.name, offer.size
         account, lenders = loans.accounts[pool], loans.lenders_for(pool, offer.labels)
         first = [each for each in lenders if each.member.prepaid and loans.is_prepaid_first(pool)]
@@ -120,7 +120,7 @@ class QuotaSnapshot:
             rest = quota.spend(account, lenders, resource, amount - sum(prepaid.values()))
             loans.note_hardware(offer.labels, resource, rest)
             used.update(prepaid, rest)
-        self._take_stock(offer.product.key, 1)
+        self._take_stock(offer.instance.key, 1)
         return sorted(each.member.pool for each in used)
 
     def _find_within_quota(self, tier: Tier) -> Mask:
@@ -128,7 +128,7 @@ class QuotaSnapshot:
         for source in self.sources:
             account, rows = source.account, source.rows
             for resource in account.nominal:
-                most = self.room(source, resource, borrowing=tier.borrowing)
+                most = self.remaining(source, resource, borrowing=tier.borrowing)
                 within[rows] &= self.offerings.size(resource)[rows] <= max(0, most)
             if tier.prepaid:
                 within[rows] &= self._is_prepaid(source, wholly=tier.prepaid == "wholly")
@@ -139,8 +139,8 @@ class QuotaSnapshot:
         resource = measure_of(account)
         if resource not in account.nominal:
             return False
-        on_offer = quota.on_offer(source.prepaid_lenders, resource)
-        free = min(on_offer, account.may_borrow(resource))
+        lendable = quota.lendable(source.prepaid_lenders, resource)
+        free = min(lendable, account.may_borrow(resource))
         if not (free and wholly):
             return free > 0
         if not self.loans.is_prepaid_first(account.member.pool):
@@ -162,5 +162,5 @@ class QuotaSnapshot:
                     halves = (part & half for part in parts for half in (paid_for, ~paid_for))
                     parts = [each for each in halves if each.any()]
             for rows in filter(len, map(np.flatnonzero, parts)):
-                lenders = self.loans.lenders_for(pool, offerings.offers[rows[0]].labels)
+                lenders = self.loans.lenders_for(pool, offerings.items[rows[0]].labels)
                 yield QuotaSource(account, lenders, rows)

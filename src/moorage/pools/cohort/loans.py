@@ -58,7 +58,7 @@ class Loans:
         """A lender grows only as far as others can take its loans over, for their hardware."""
         lent = account.lent[resource]
         movable = sum(
-            min(each.on_offer(resource), lent - self._unsuited[account, each, resource])
+            min(each.lendable(resource), lent - self._unsuited[account, each, resource])
             for each in self.cohort_members[account.member.pool]
             if each is not account
         )

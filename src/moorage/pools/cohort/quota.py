@@ -28,7 +28,7 @@ class Account:
     def idle(self, resource: str) -> int:
         return max(0, self.unused(resource) - self.lent[resource])
 
-    def on_offer(self, resource: str) -> int:
+    def lendable(self, resource: str) -> int:
         if self.withheld or resource not in self.nominal:
             return 0
         limit = self.member.lending_limit.get(resource, self.nominal[resource])
@@ -38,8 +38,8 @@ class Account:
         return max(0, self.member.borrowing_limit.get(resource, math.inf) - self.borrowed[resource])
 
 
-def on_offer(lenders: Iterable[Account], resource: str) -> int:
-    return sum(lender.on_offer(resource) for lender in lenders)
+def lendable(lenders: Iterable[Account], resource: str) -> int:
+    return sum(lender.lendable(resource) for lender in lenders)
 
 
 def within_reach(
@@ -47,7 +47,7 @@ def within_reach(
 ) -> int:
     """What is there to be had. After a quota is cut, loans that nobody backs come first."""
     unbacked = sum(each.borrowed[resource] - each.lent[resource] for each in cohort)
-    return account.idle(resource) + on_offer(lenders, resource) - unbacked
+    return account.idle(resource) + lendable(lenders, resource) - unbacked
 
 
 def entitlement(account: Account, resource: str, *, borrowing: bool) -> float:
@@ -60,7 +60,7 @@ def draw(lenders: Iterable[Account], resource: str, amount: int) -> dict[Account
     """Take up to `amount` from the lenders in turn."""
     loans = {}
     for lender in lenders:
-        if part := min(amount, lender.on_offer(resource)):
+        if part := min(amount, lender.lendable(resource)):
             lender.lent[resource] += part
             loans[lender] = part
             amount -= part

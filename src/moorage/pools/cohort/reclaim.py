@@ -16,11 +16,11 @@ from moorage.pools.store import Store
 
 def owed_to(shape: Shape, quotas: QuotaSnapshot) -> Iterator[tuple[str, Mask]]:
     """The pools whose own quota would cover a node for the pod, but is lent, and those nodes."""
-    suiting = quotas.offerings.suiting(shape) & quotas.in_stock
-    if not (suiting & quotas.within_means(borrowing=False)).any():
+    compatible = quotas.offerings.compatible(shape) & quotas.in_stock
+    if not (compatible & quotas.within_quota(borrowing=False)).any():
         for source in quotas.sources:
-            account, offers = source.account, np.zeros_like(suiting)
-            offers[source.rows] = suiting[source.rows]
+            account, offers = source.account, np.zeros_like(compatible)
+            offers[source.rows] = compatible[source.rows]
             for name in account.nominal:
                 own = quota.entitlement(account, name, borrowing=False) + account.pinned[name]
                 offers &= quotas.offerings.size(name) <= own
@@ -77,9 +77,9 @@ class Reclaim:
                 victims = rest
         no_nodes = self._store.ledger.nodes.rows[:0]
         shopping = self._store.shopping(self._offerings, no_nodes, borrowing=False, without=victims)
-        is_served = shopping.one_node([self._pod], self._offers).purchases
+        is_served = shopping.solve_on_one_node([self._pod], self._offers).new_claims
         return victims[len(self._going) :] if is_served else []
 
     def _fits(self, victims: Sequence[Machine]) -> bool:
         quotas = self._store.quotas(self._offerings, victims)
-        return bool((quotas.within_means(borrowing=False) & self._offers).any())
+        return bool((quotas.within_quota(borrowing=False) & self._offers).any())

@@ -18,7 +18,7 @@ from moorage.placement.select import NodeSelections
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.offerings.offerings import Offerings
 from moorage.pools.provisioning.preferences import MetPreferences
-from moorage.pools.provisioning.solver import NOTHING, Results
+from moorage.pools.provisioning.solver import NO_RESULTS, Results
 from moorage.pools.state import Machine
 from moorage.pools.store import Store
 
@@ -29,7 +29,7 @@ Price = Literal["less", "any"]
 class Relocation(NamedTuple):
     machines: Sequence[Machine]
     seats: list[tuple[Pod, str]]  # On nodes that are there.
-    order: Results = NOTHING
+    order: Results = NO_RESULTS
     offerings: Offerings | None = None
 
 
@@ -88,7 +88,7 @@ class Relocator:
                 return Relocation(machines, seats)
             offerings = self._store.offerings(pod.shape for pod in homeless)
             order = self._shop(machines, homeless, offerings, must_save=price == "less")
-        return Relocation(machines, seats, order, offerings) if order.purchases else None
+        return Relocation(machines, seats, order, offerings) if order.new_claims else None
 
     def _has_room(self, pod_info: PodInfo, is_staying: Mask) -> bool:
         rows = self._ledger.nodes.rows
@@ -113,16 +113,16 @@ class Relocator:
         store, no_nodes = self._store, self._ledger.nodes.rows[:0]
         among = offerings.holding(pods)
         if must_save and not (among := self._worth_a_look(machines, offerings, among)).any():
-            return NOTHING
+            return NO_RESULTS
         may_borrow = any(map(store.loans.lenders_of, machines))
         for borrowing in (False, True) if may_borrow else (False,):
             shopping = store.shopping(offerings, no_nodes, borrowing=borrowing, without=machines)
-            order = shopping.one_node(pods, among) if must_save else shopping.for_all(pods)
+            order = shopping.solve_on_one_node(pods, among) if must_save else shopping.solve(pods)
             if len(order.pods) == len(pods) and (
                 not must_save or self._saves(machines, order, offerings)
             ):
                 return order
-        return NOTHING
+        return NO_RESULTS
 
     def _worth_a_look(self, machines: Sequence[Machine], offerings: Offerings, among: Mask) -> Mask:
         loans, pools = self._store.loans, self._store.inventory.pools
@@ -139,16 +139,16 @@ class Relocator:
         # A pod that waits for such a node would take it from those that it was bought for.
         for shape in self._waiting():
             if not (shape.claims or any(each.required for each in shape.terms + shape.spreads)):
-                among = among & ~offerings.suiting(shape)
+                among = among & ~offerings.compatible(shape)
         # Weight outranks price here as it did when the nodes were launched.
         weight = max(pools[each.pool].weight * pools[each.pool].launches for each in machines)
         heavy = (name for name, pool in pools.items() if pool.weight >= weight)
-        return offerings.with_enough_choice(among & offerings.having(POOL, *heavy))
+        return offerings.meeting_min_values(among & offerings.having(POOL, *heavy))
 
     def _saves(self, machines: Sequence[Machine], order: Results, offerings: Offerings) -> bool:
-        (purchase,) = order.purchases
+        (purchase,) = order.new_claims
         offer, annotations = (
-            offerings.offers[purchase.offer],
+            offerings.items[purchase.offering_row],
             {BORROWED_FROM: ",".join(purchase.lenders)},
         )
         new = Machine("", offer.labels, offer.size, {}, np.inf, annotations)

@@ -43,32 +43,30 @@ class Delegation:
         """Those for which Karpenter might pay, and which it has not been shown yet."""
         loans, offerings = self._store.loans, self._offerings
         eager = offerings.having(POOL, *filter(loans.is_prepaid_first, loans.cohort_of))
-        shapes = {each for each in self._within_quota if (offerings.suiting(each) & eager).any()}
+        shapes = {each for each in self._within_quota if (offerings.compatible(each) & eager).any()}
         return [pod for pod in pods if pod.shape in shapes and not is_marked(pod)]
 
     def on_prepaid_quota(self, order: Results) -> Results:
-        accounts, offers = self._store.loans.accounts, self._offerings.offers
+        accounts, offers = self._store.loans.accounts, self._offerings.items
         purchases = [
             each
-            for each in order.purchases
-            if each.lenders or accounts[offers[each.offer].pool.name].member.prepaid
+            for each in order.new_claims
+            if each.lenders or accounts[offers[each.offering_row].pool.name].member.prepaid
         ]
-        return order._replace(purchases=purchases)
+        return order._replace(new_claims=purchases)
 
     def leave(self, pods: Sequence[Pod]) -> None:
         """Set aside the quota that Karpenter will need, so that nobody borrows it meanwhile."""
         store, offerings = self._store, self._offerings
         pods = [pod for pod in pods if pod.shape in self._within_quota]
         while pods:
-            order = store.shopping(offerings, store.ledger.nodes.rows, borrowing=False).for_all(
-                pods
-            )
-            for purchase in order.purchases:
-                offer = offerings.offers[purchase.offer]
+            order = store.shopping(offerings, store.ledger.nodes.rows, borrowing=False).solve(pods)
+            for purchase in order.new_claims:
+                offer = offerings.items[purchase.offering_row]
                 store.intents.append(intent_to_buy(offer, [], len(store.intents)))
                 self.left.update((pod.shape, offer.pool.name) for pod in purchase.pods)
             served = {pod.uid for pod in order.pods}
-            pods = [pod for pod in pods if pod.uid not in served] if order.purchases else []
+            pods = [pod for pod in pods if pod.uid not in served] if order.new_claims else []
 
     def may_borrow(self, pods: Sequence[Pod]) -> list[Pod]:
         """Not those that Karpenter could yet choose, instead of the ones that it was left."""
@@ -77,8 +75,10 @@ class Delegation:
         return [pod for pod in pods if not (pod.shape in self.left or pod.shape in crowded_out)]
 
     def _served_by_nominal_quota(self, shapes: list[Shape]) -> dict[Shape, None]:
-        affordable = self._store.quotas(self._offerings).within_means(borrowing=False)
-        return {each: None for each in shapes if (self._offerings.suiting(each) & affordable).any()}
+        affordable = self._store.quotas(self._offerings).within_quota(borrowing=False)
+        return {
+            each: None for each in shapes if (self._offerings.compatible(each) & affordable).any()
+        }
 
 
 def sparing(
@@ -90,10 +90,10 @@ def sparing(
     """
     pools = {each for each in pools if quotas.loans.accounts[each].member.prepaid}
     for each in purchases:
-        pool = quotas.offerings.offers[each.offer].pool.name
+        pool = quotas.offerings.items[each.offering_row].pool.name
         if quotas.loans.is_prepaid_first(pool) and pools.intersection(each.lenders):
             wholly = Tier(quotas.in_stock, borrowing=True, prepaid="wholly")
-            if not quotas.affordable(wholly)[each.offer]:
+            if not quotas.available(wholly)[each.offering_row]:
                 continue
-        quotas.pay(each.offer)
+        quotas.debit(each.offering_row)
         yield each

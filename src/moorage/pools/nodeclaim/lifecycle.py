@@ -19,7 +19,7 @@ from moorage.pools.cohort.limits import Limits
 from moorage.pools.karpenter.do_not_disrupt import GUARD
 from moorage.pools.nodeclaim.template import claim_document, claim_name, is_ours, packed_for
 from moorage.pools.offerings.catalog import offering_key
-from moorage.pools.offerings.offerings import Offerings, daemon_shapes, room_beside_daemons
+from moorage.pools.offerings.offerings import Offerings, daemon_shapes, free_beside_daemons
 from moorage.pools.provisioning.solver import PlannedClaim, Results
 from moorage.pools.state import Machine
 from moorage.pools.store import Store
@@ -58,7 +58,7 @@ class NodeClaimLifecycle:
 
     def place(self, order: Results, offerings: Offerings, now: float) -> bool:
         """Buy the order's nodes and seat its pods. False if no pod would take its seat."""
-        ledger, rows = self._ledger, dict(order.seats)
+        ledger, rows = self._ledger, dict(order.on_existing_nodes)
         named = self.name(order, offerings)
         self._expect_purchases(named, offerings)
         for name, purchase in named.items():
@@ -76,8 +76,8 @@ class NodeClaimLifecycle:
     def name(self, order: Results, offerings: Offerings) -> dict[str, PlannedClaim]:
         named = {}
         taken = {*self._inventory.claims, *self._ledger.nodes.row_of}
-        for purchase in order.purchases:
-            name = claim_name(offerings.offers[purchase.offer].pool, purchase.pods, taken)
+        for purchase in order.new_claims:
+            name = claim_name(offerings.items[purchase.offering_row].pool, purchase.pods, taken)
             taken.add(name)
             named[name] = purchase
         return named
@@ -170,7 +170,7 @@ class NodeClaimLifecycle:
             labels = {**machine.labels, HOSTNAME: name}
             node = Node(name, labels=labels, allocatable=machine.allocatable, taints=taints)
             daemons = daemon_shapes(self._inventory.daemon_sets.values())
-            self._expect(machine.name, node, room_beside_daemons(self._ledger, node, daemons))
+            self._expect(machine.name, node, free_beside_daemons(self._ledger, node, daemons))
             seats = (key for key, n in packed_for(claim).items() for _ in range(min(n, 1000)))
             self._usher.save_seats((key, name) for key in seats)
 
@@ -208,8 +208,8 @@ class NodeClaimLifecycle:
 
     def _expect_purchases(self, named: dict[str, PlannedClaim], offerings: Offerings) -> None:
         for name, purchase in named.items():
-            node = offerings.offers[purchase.offer].as_node(expected_name(name))
-            self._expect(name, node, offerings.room_on(purchase.offer))
+            node = offerings.items[purchase.offering_row].as_node(expected_name(name))
+            self._expect(name, node, offerings.free_on(purchase.offering_row))
 
     def _expect(self, claim: str, node: Node, room: Resources) -> None:
         self.expected[claim] = node
@@ -217,7 +217,7 @@ class NodeClaimLifecycle:
 
     def _draft(self, name: str, purchase: PlannedClaim, offerings: Offerings, now: float) -> Create:
         row, pods, lenders = purchase
-        offer, room = offerings.offers[row], offerings.room_on(row)
+        offer, room = offerings.items[row], offerings.free_on(row)
         document = claim_document(name, offer, room, pods, lenders, self._inventory.digest)
         annotations = document["metadata"]["annotations"]
         if not (self.in_charge or annotations.get(DO_NOT_DISRUPT) == "true"):

@@ -46,7 +46,7 @@ def claim_document(
     digest: str,
 ) -> Json:
     """`room` is what the offer's daemons leave."""
-    pool, allocatable = offer.pool, offer.product.type.allocatable
+    pool, allocatable = offer.pool, offer.instance.type.allocatable
     template = pool.spec.template
     requests = Counter({each: allocatable[each] - room[each] for each in room})
     for shape, number in Counter(pod.shape for pod in pods).items():
@@ -57,7 +57,7 @@ def claim_document(
         **template.metadata.annotations,
         **{key: pool.annotations[key] for key in hashes if key in pool.annotations},
         **({BORROWED_FROM: ",".join(lenders)} if lenders else {}),
-        PRICE: format_price(offer.product.offering.price),
+        PRICE: format_price(offer.instance.offering.price),
         PACKED_FOR: json.dumps(Counter(map(seat_key, pods)), separators=(",", ":"), sort_keys=True),
         PACKED_FROM: digest,
     }

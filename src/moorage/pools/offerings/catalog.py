@@ -33,19 +33,19 @@ class InstanceOffering(NamedTuple):
 class Catalog:
     def __init__(self, catalogs: Iterable[InstanceCatalog]) -> None:
         """Of two entries for the same thing, the catalog with the later name wins."""
-        self.products: dict[OfferingKey, InstanceOffering] = {}
+        self.offerings: dict[OfferingKey, InstanceOffering] = {}
         self._by_type: dict[str, dict[OfferingKey, InstanceOffering]] = {}
         for catalog in sorted(catalogs, key=lambda each: each.name):
             for kind in catalog.types:
                 for offering in kind.offerings:
                     product = InstanceOffering(kind, offering, _labels(kind, offering))
-                    self.products[product.key] = product
+                    self.offerings[product.key] = product
                     self._by_type.setdefault(kind.name, {})[product.key] = product
 
     @cached_property
     def known_labels(self) -> frozenset[str]:
         """Those that describe hardware and place, which a pool need not mention."""
-        keys = {key for product in self.products.values() for key in product.labels}
+        keys = {key for product in self.offerings.values() for key in product.labels}
         return frozenset(keys | {INSTANCE_TYPE, ZONE, REGION, CAPACITY_TYPE, *ALIASES.values()})
 
     def hardware(self, requirements: Selector) -> Selector:
@@ -55,14 +55,14 @@ class Catalog:
     def price_of(self, labels: Labels) -> float | None:
         """None if it is not known. A node that does not give its terms is on demand."""
         name, zone, terms = offering_key(labels)
-        if product := self.products.get((name, zone, terms)):
+        if product := self.offerings.get((name, zone, terms)):
             return product.offering.price
         # One zone's price is good for another only where all of them agree.
         alike = self._by_type.get(name, {}).values()
         prices = {each.offering.price for each in alike if each.offering.capacity_type == terms}
         return prices.pop() if len(prices) == 1 else None
 
-    def product_for(self, claim: NodeClaim) -> InstanceOffering | None:
+    def offering_for(self, claim: NodeClaim) -> InstanceOffering | None:
         """What a cloud would launch for a claim."""
         wanted = self.hardware(claim.requirements.narrowed(Selector.of(claim.labels).requirements))
         suitable = (
@@ -77,7 +77,7 @@ class Catalog:
         for each in wanted.requirements:
             if (each.key, each.operator) == (INSTANCE_TYPE, "In"):
                 return (p for name in each.values for p in self._by_type.get(name, {}).values())
-        return iter(self.products.values())
+        return iter(self.offerings.values())
 
 
 def catalog_of(catalogs: Iterable[InstanceCatalog]) -> Catalog:

@@ -38,20 +38,20 @@ _MOST_VARIANTS = 64
 
 class PoolOffering(NamedTuple):
     pool: NodePool
-    product: InstanceOffering
+    instance: InstanceOffering
     own_labels: Labels  # Those that the pool gives it, rather than the cloud.
     labels: Labels
 
     @property
     def size(self) -> Resources:
-        return {**self.product.type.capacity, NODES: 1}
+        return {**self.instance.type.capacity, NODES: 1}
 
     def as_node(self, name: str) -> Node:
         labels, taints = {**self.labels, HOSTNAME: name}, self.pool.spec.template.spec.taints
-        return Node(name, labels=labels, allocatable=self.product.type.allocatable, taints=taints)
+        return Node(name, labels=labels, allocatable=self.instance.type.allocatable, taints=taints)
 
 
-def offers_of(pool: NodePool, catalog: Catalog, mentions: Mentions) -> Iterator[PoolOffering]:
+def offerings_of(pool: NodePool, catalog: Catalog, mentions: Mentions) -> Iterator[PoolOffering]:
     template = pool.spec.template
     reference = template.spec.node_class_ref
     given = template.metadata.labels | {
@@ -63,7 +63,7 @@ def offers_of(pool: NodePool, catalog: Catalog, mentions: Mentions) -> Iterator[
     }
     for values in islice(product(*choices.values()), _MOST_VARIANTS):
         own = given | {k: v for k, v in zip(choices, values, strict=True) if v is not None}
-        for each in catalog.products.values():
+        for each in catalog.offerings.values():
             if pool.requirements.matches(labels := {**own, **each.labels}):
                 yield PoolOffering(pool, each, own, labels)
 
@@ -117,37 +117,37 @@ class Offerings:
     def __init__(
         self, cluster: Ledger, offers: Sequence[PoolOffering], daemons: Iterable[Shape]
     ) -> None:
-        self.offers = offers
-        self.prices: Points = np.array([each.product.offering.price for each in offers])
+        self.items = offers
+        self.prices: Points = np.array([each.instance.offering.price for each in offers])
         self._rows = np.arange(len(offers))
         self._suits: WeakKeyDictionary[Shape, Mask] = WeakKeyDictionary()
         self._sizes: dict[str, Amounts] = {}
         nodes = (offer.as_node(f"offer/{row}") for row, offer in enumerate(offers))
         self._ledger = _with_daemons(cluster, nodes, daemons)
 
-    def room(self, resource: str) -> Amounts:
+    def free(self, resource: str) -> Amounts:
         """What each has left for pods."""
-        return self._ledger.resources[resource].free[: len(self.offers)]
+        return self._ledger.resources[resource].free[: len(self.items)]
 
-    def rooms(self, resources: Sequence[str]) -> Points:
+    def free_matrix(self, resources: Sequence[str]) -> Points:
         """The same, with a column for each resource."""
-        return np.array([self.room(name) for name in resources], dtype=np.float64).T
+        return np.array([self.free(name) for name in resources], dtype=np.float64).T
 
-    def room_on(self, row: int) -> Resources:
-        allocatable = self.offers[row].product.type.allocatable
-        return {name: int(self.room(name)[row]) for name in allocatable}
+    def free_on(self, row: int) -> Resources:
+        allocatable = self.items[row].instance.type.allocatable
+        return {name: int(self.free(name)[row]) for name in allocatable}
 
     def size(self, resource: str) -> Amounts:
         """What each takes of a quota."""
         if resource not in self._sizes:
-            sizes = (each.product.type.capacity.get(resource, 0) for each in self.offers)
+            sizes = (each.instance.type.capacity.get(resource, 0) for each in self.items)
             amounts = [1 if resource == NODES else min(n, 4 * MAX_REQUEST) for n in sizes]
             self._sizes[resource] = np.array(amounts, dtype=np.int64)
         return self._sizes[resource]
 
     def label(self, key: str) -> Amounts:
         """A number for each value of a label."""
-        return self._ledger.nodes.label(key).codes[: len(self.offers)]
+        return self._ledger.nodes.label(key).codes[: len(self.items)]
 
     def having(self, key: str, *values: str) -> Mask:
         return self.selected_by(Selector((Requirement(key, "In", values),)))
@@ -155,19 +155,19 @@ class Offerings:
     def selected_by(self, selector: Selector) -> Mask:
         return self._ledger.nodes.selected_by(selector, self._rows)
 
-    def suiting(self, shape: Shape) -> Mask:
+    def compatible(self, shape: Shape) -> Mask:
         """Those that would take the pod, leaving other pods aside."""
         suits = self._suits.get(shape)
         if suits is None:
             fit = self._fit(shape)
-            suits = np.zeros(len(self.offers), dtype=np.bool_)
+            suits = np.zeros(len(self.items), dtype=np.bool_)
             suits[fit.feasible(fit.allowed.rows)] = True
-            suits = self.with_enough_choice(suits)
+            suits = self.meeting_min_values(suits)
             if not shape.claims:  # Their volumes come and go.
                 self._suits[shape] = suits
         return suits
 
-    def objections(self, shape: Shape, among: Mask) -> Counter[str]:
+    def rejections(self, shape: Shape, among: Mask) -> Counter[str]:
         """Why these offers would not take the pod, in the order of the rules."""
         fit, rows = self._fit(shape), np.flatnonzero(among)
         if fit.blocker:
@@ -184,7 +184,7 @@ class Offerings:
         total = Counter({PODS: len(pods)})
         for pod in pods:
             total.update(pod.shape.needs.requests)
-        holding: Mask = np.all([self.room(name) >= n for name, n in total.items()], axis=0)
+        holding: Mask = np.all([self.free(name) >= n for name, n in total.items()], axis=0)
         return holding
 
     def preferred(self, shape: Shape, among: Mask) -> Mask:
@@ -197,7 +197,7 @@ class Offerings:
                 among = narrowed
         return among
 
-    def with_enough_choice(self, possible: Mask) -> Mask:
+    def meeting_min_values(self, possible: Mask) -> Mask:
         """Less the pools whose `minValues` these offers do not meet."""
         for of_pool, key, least in self._choice_rules:
             codes = self.label(key)[possible & of_pool]
@@ -215,7 +215,7 @@ class Offerings:
 
     @cached_property
     def _choice_rules(self) -> list[tuple[Mask, str, int]]:
-        pools = {each.pool.name: each.pool for each in self.offers}
+        pools = {each.pool.name: each.pool for each in self.items}
         return [
             (self.having(POOL, name), each.key, each.min_values)
             for name, pool in pools.items()
@@ -225,10 +225,10 @@ class Offerings:
 
     @cached_property
     def _known_keys(self) -> set[str]:
-        return {key for each in self.offers for key in each.product.labels}
+        return {key for each in self.items for key in each.instance.labels}
 
 
-def room_beside_daemons(cluster: Ledger, node: Node, daemons: Iterable[Shape]) -> Resources:
+def free_beside_daemons(cluster: Ledger, node: Node, daemons: Iterable[Shape]) -> Resources:
     room = _with_daemons(cluster, [node], daemons).resources
     return {name: int(room[name].free[0]) for name in node.allocatable}
 

@@ -27,9 +27,9 @@ class LaunchEstimate:
     def bound(self, pod: Pod, *, limited: bool | None) -> float:
         """Roughly the most such pods that are worth shopping for at once; 0 if none is."""
         offerings, quotas = self._offerings, self._quotas(limited)
-        possible = offerings.suiting(pod.shape) & quotas.within_means(borrowing=True)
+        possible = offerings.compatible(pod.shape) & quotas.within_quota(borrowing=True)
         demand = {**pod.shape.needs.requests, PODS: 1}
-        copies = np.min([offerings.room(name) // each for name, each in demand.items()], axis=0)
+        copies = np.min([offerings.free(name) // each for name, each in demand.items()], axis=0)
         total = 0.0
         for source in quotas.sources:
             rows = source.rows[possible[source.rows]]
@@ -37,7 +37,7 @@ class LaunchEstimate:
             for resource in source.account.nominal:
                 sizes, left = (
                     offerings.size(resource)[rows],
-                    quotas.room(source, resource, borrowing=True),
+                    quotas.remaining(source, resource, borrowing=True),
                 )
                 nodes = np.where(sizes > 0, np.minimum(nodes, left / np.maximum(sizes, 1)), nodes)
             total += float(np.max(np.maximum(np.floor(nodes), 1) * copies[rows], initial=0))
@@ -49,25 +49,27 @@ class LaunchEstimate:
         Only offers that can run out are used if `limited`, only the others if not, and any if None.
         """
         order = self._order(pods, limited)
-        ledger, offerings, rows = self._ledger, self._offerings, dict(order.seats)
-        for purchase in order.purchases:
-            node = offerings.offers[purchase.offer].as_node(next(self._names))
-            ledger.set_node(node.name, replace(node, allocatable=offerings.room_on(purchase.offer)))
+        ledger, offerings, rows = self._ledger, self._offerings, dict(order.on_existing_nodes)
+        for purchase in order.new_claims:
+            node = offerings.items[purchase.offering_row].as_node(next(self._names))
+            ledger.set_node(
+                node.name, replace(node, allocatable=offerings.free_on(purchase.offering_row))
+            )
             rows.update((pod.uid, ledger.row_of(node.name)) for pod in purchase.pods)
-            self._paid.append(purchase.offer)
+            self._paid.append(purchase.offering_row)
         return ((pod, rows[pod.uid]) for pod in order.pods)
 
     def _order(self, pods: Sequence[Pod], limited: bool | None) -> Results:
         new_quotas, usable = partial(self._quotas, limited), self._ledger.nodes.rows
-        order = Solver(self._ledger, new_quotas, usable, borrowing=False).for_all(pods)
-        if order.purchases or not self._store.loans.cohort_of:
+        order = Solver(self._ledger, new_quotas, usable, borrowing=False).solve(pods)
+        if order.new_claims or not self._store.loans.cohort_of:
             return order
-        return Solver(self._ledger, new_quotas, usable, borrowing=True).for_all(pods)
+        return Solver(self._ledger, new_quotas, usable, borrowing=True).solve(pods)
 
     def _quotas(self, limited: bool | None) -> QuotaSnapshot:
         quotas = self._store.quotas(self._offerings)
         for offer in self._paid:
-            quotas.pay(offer)
+            quotas.debit(offer)
         if limited is not None:
             quotas.in_stock &= _can_run_out(quotas) == limited
         return quotas
@@ -76,7 +78,7 @@ class LaunchEstimate:
 def _can_run_out(quotas: QuotaSnapshot) -> Mask:
     """A limit on GPUs is none on the nodes that have no GPU."""
     offerings = quotas.offerings
-    limited = np.array([each.product.offering.count is not None for each in offerings.offers])
+    limited = np.array([each.instance.offering.count is not None for each in offerings.items])
     for account, _, rows in quotas.sources:
         for resource in account.nominal:
             limited[rows] |= offerings.size(resource)[rows] > 0

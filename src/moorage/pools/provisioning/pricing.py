@@ -125,14 +125,14 @@ def lower_bound(offerings: Offerings, pods: Mapping[Shape, int], reserved: Resou
     names = sorted({PODS, *reserved, *(name for each in pods for name in each.needs.requests)})
     kinds: dict[bytes, Points] = {}
     for shape, count in pods.items():
-        if (offers := offerings.suiting(shape)).any():
+        if (offers := offerings.compatible(shape)).any():
             demand = np.array([share(shape.needs.requests, name) for name in names], np.float64)
             kinds[offers.tobytes()] = kinds.get(offers.tobytes(), 0) + count * demand
     if reserved:
-        anywhere = np.ones(len(offerings.offers), np.bool_).tobytes()
+        anywhere = np.ones(len(offerings.items), np.bool_).tobytes()
         demand = np.array([reserved.get(name, 0) for name in names], np.float64)
         kinds[anywhere] = kinds.get(anywhere, 0) + demand
-    if not (kinds and offerings.offers):
+    if not (kinds and offerings.items):
         return 0
     masks = np.array([np.frombuffer(each, np.bool_) for each in kinds])
     demands = np.array(list(kinds.values()))
@@ -142,6 +142,6 @@ def lower_bound(offerings: Offerings, pods: Mapping[Shape, int], reserved: Resou
         Need(offers, demands[~(masks & ~offers).any(axis=1)].sum(axis=0))
         for offers in np.vstack((masks.any(axis=0), heaviest))
     ]
-    counts = (each.product.offering.count for each in offerings.offers)
+    counts = (each.instance.offering.count for each in offerings.items)
     stock = np.array([np.inf if count is None else count for count in counts], np.float64)
-    return least_cost(offerings.rooms(names), offerings.prices, stock, needs)
+    return least_cost(offerings.free_matrix(names), offerings.prices, stock, needs)

@@ -62,7 +62,7 @@ class Provisioner:
         if not (pods and store.inventory.pools):
             return False
         offerings = store.offerings(dict.fromkeys(pod.shape for pod in (*pods, *later)))
-        if not offerings.offers:
+        if not offerings.items:
             return False
         if self._launches.in_charge:
             if self._place(self._shop(pods, offerings), offerings, now):
@@ -79,11 +79,11 @@ class Provisioner:
         usable = store.ledger.nodes.rows
         withheld |= _pools_serving(later, store.quotas(offerings)) if later else set()
         shopping = store.shopping(offerings, usable, borrowing=True, withheld=withheld)
-        return self._place(shopping.for_all(pods), offerings, now)
+        return self._place(shopping.solve(pods), offerings, now)
 
     def _shop(self, pods: Sequence[Pod], offerings: Offerings) -> Results:
         usable = self._store.ledger.nodes.rows
-        return self._store.shopping(offerings, usable, borrowing=False).for_all(pods)
+        return self._store.shopping(offerings, usable, borrowing=False).solve(pods)
 
     def _beside_karpenter(
         self, pods: Sequence[Pod], offerings: Offerings, now: float
@@ -106,13 +106,15 @@ class Provisioner:
 
     def _place(self, order: Results, offerings: Offerings, now: float) -> bool:
         """As much of the order as the limits have made room for. For the rest they are asked to."""
-        store, purchases = self._store, order.purchases
+        store, purchases = self._store, order.new_claims
         if purchases and self.left:
             purchases = list(sparing(store.quotas(offerings), purchases, set(self.left.values())))
         if not purchases:
             return False
         intents = [
-            intent_to_buy(offerings.offers[each.offer], each.lenders, len(store.intents) + number)
+            intent_to_buy(
+                offerings.items[each.offering_row], each.lenders, len(store.intents) + number
+            )
             for number, each in enumerate(purchases)
         ]
         if ready := self._count_ready(intents, now):
@@ -162,9 +164,11 @@ class Provisioner:
 
 
 def _pools_serving(pods: Sequence[Pod], quotas: QuotaSnapshot) -> set[str]:
-    offerings, affordable = quotas.offerings, quotas.within_means(borrowing=False)
-    suiting = np.any([offerings.suiting(each) for each in {pod.shape for pod in pods}], axis=0)
-    return {each.pool.name for each in compress(offerings.offers, suiting & affordable)}
+    offerings, affordable = quotas.offerings, quotas.within_quota(borrowing=False)
+    compatible = np.any(
+        [offerings.compatible(each) for each in {pod.shape for pod in pods}], axis=0
+    )
+    return {each.pool.name for each in compress(offerings.items, compatible & affordable)}
 
 
 def _without(pods: Sequence[Pod], some: Sequence[Pod]) -> list[Pod]:
@@ -173,5 +177,5 @@ def _without(pods: Sequence[Pod], some: Sequence[Pod]) -> list[Pod]:
 
 
 def _part(order: Results, purchases: list[PlannedClaim]) -> Results:
-    uids = {pod.uid for each in purchases for pod in each.pods} | order.seats.keys()
-    return order._replace(purchases=purchases, pods=[p for p in order.pods if p.uid in uids])
+    uids = {pod.uid for each in purchases for pod in each.pods} | order.on_existing_nodes.keys()
+    return order._replace(new_claims=purchases, pods=[p for p in order.pods if p.uid in uids])

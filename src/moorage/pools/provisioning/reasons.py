@@ -12,7 +12,7 @@ from moorage.ledger.arrays import Mask
 from moorage.pools.cohort import quota
 from moorage.pools.cohort.admission import QuotaSnapshot, QuotaSource
 from moorage.pools.offerings.catalog import Catalog
-from moorage.pools.offerings.offerings import offers_of
+from moorage.pools.offerings.offerings import offerings_of
 from moorage.pools.state import Inventory
 
 _MOST_POOLS = 5
@@ -20,9 +20,9 @@ _MOST_POOLS = 5
 
 def why_no_node(shape: Shape, inventory: Inventory, quotas: QuotaSnapshot) -> str:
     """The pools that would suit it come first."""
-    suiting = quotas.offerings.suiting(shape)
+    compatible = quotas.offerings.compatible(shape)
     offers = {name: quotas.offerings.having(POOL, name) for name in inventory.pools}
-    names = sorted(offers, key=lambda name: (not (suiting & offers[name]).any(), name))
+    names = sorted(offers, key=lambda name: (not (compatible & offers[name]).any(), name))
     reasons = [
         f"NodePool/{name} {_reason(shape, inventory.pools[name], offers[name], inventory, quotas)}"
         for name in names[:_MOST_POOLS]
@@ -33,9 +33,9 @@ def why_no_node(shape: Shape, inventory: Inventory, quotas: QuotaSnapshot) -> st
 
 
 def why_no_offers(pool: NodePool, catalog: Catalog) -> str:
-    if not catalog.products:
+    if not catalog.offerings:
         return "has no InstanceCatalog to buy from"
-    listed = {terms for _, _, terms in catalog.products}
+    listed = {terms for _, _, terms in catalog.offerings}
     rules = [each for each in pool.requirements.requirements if each.key == CAPACITY_TYPE]
     wanted = [t for t in ("on-demand", "reserved", "spot") if all(r.allows(t) for r in rules)]
     if wanted and listed.isdisjoint(wanted):
@@ -50,19 +50,21 @@ def _reason(
     if not pool.launches:
         return "is static, not ready or being deleted"
     if not offers.any():
-        if any(offers_of(pool, inventory.catalog, {})):
+        if any(offerings_of(pool, inventory.catalog, {})):
             return "has offers only in places that are out of service"
         return why_no_offers(pool, inventory.catalog)
-    suiting = quotas.offerings.suiting(shape) & offers
-    if not suiting.any():
-        return _mismatch(quotas.offerings.objections(shape, offers))
-    if not (suiting := suiting & quotas.in_stock).any():
+    compatible = quotas.offerings.compatible(shape) & offers
+    if not compatible.any():
+        return _mismatch(quotas.offerings.rejections(shape, offers))
+    if not (compatible := compatible & quotas.in_stock).any():
         return "has only sold-out offerings that suit the pod"
-    if (suiting & quotas.within_means(borrowing=True)).any():
-        if (suiting & quotas.within_means(borrowing=False)).any() or not quotas.loans.cohort_of:
+    if (compatible & quotas.within_quota(borrowing=True)).any():
+        if (compatible & quotas.within_quota(borrowing=False)).any() or not quotas.loans.cohort_of:
             return "cannot meet the pod's rules about other pods or volumes"
         return "cannot borrow quota that its owner is waiting for, or meet the pod's other rules"
-    limits = (_limit(quotas, each, suiting) for each in quotas.sources if suiting[each.rows].any())
+    limits = (
+        _limit(quotas, each, compatible) for each in quotas.sources if compatible[each.rows].any()
+    )
     return next(limits)
 
 
@@ -73,9 +75,11 @@ def _mismatch(objections: Counter[str]) -> str:
     return f"has no node that suits the pod ({list(objections)[-1].removeprefix('node(s) ')})"
 
 
-def _limit(quotas: QuotaSnapshot, source: QuotaSource, suiting: Mask) -> str:
-    account, rows = source.account, source.rows[suiting[source.rows]]
-    rooms = {name: quotas.room(source, name, borrowing=True) for name in sorted(account.nominal)}
+def _limit(quotas: QuotaSnapshot, source: QuotaSource, compatible: Mask) -> str:
+    account, rows = source.account, source.rows[compatible[source.rows]]
+    rooms = {
+        name: quotas.remaining(source, name, borrowing=True) for name in sorted(account.nominal)
+    }
     sizes = {name: quotas.offerings.size(name)[rows] for name in rooms}
     resource = max(rooms, key=lambda name: np.count_nonzero(sizes[name] > max(0, rooms[name])))
     needed = int(sizes[resource][sizes[resource] > max(0, rooms[resource])].min())
@@ -100,6 +104,6 @@ def _limit(quotas: QuotaSnapshot, source: QuotaSource, suiting: Mask) -> str:
                 return (
                     f"{at_limit}, and the idle quota of {fellow.member.pool} is for other hardware"
                 )
-            if fellow.on_offer(resource) < fellow.idle(resource):
+            if fellow.lendable(resource) < fellow.idle(resource):
                 return f"{at_limit}, and {fellow.member.pool} is held to its lendingLimit"
     return f"{at_limit}, and {cohort} has too little left to lend"

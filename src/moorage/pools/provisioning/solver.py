@@ -24,7 +24,7 @@ from moorage.pools.provisioning.topology import (
 
 
 class PlannedClaim(NamedTuple):
-    offer: int  # Its row in the showroom.
+    offering_row: int  # Its row in the showroom.
     pods: list[Pod]
     lenders: list[str]
 
@@ -40,27 +40,29 @@ class ClaimBuilder:
         self._zones = Counter(machine.labels.get(ZONE) for machine in quotas.loans.machines)
         self._bought = [0] * len(batches)
         resources = sorted({PODS, *(name for each in shapes for name in each.needs.requests)})
-        self._packer = Packer(offerings.rooms(resources), offerings.prices, self._lots(resources))
+        self._packer = Packer(
+            offerings.free_matrix(resources), offerings.prices, self._lots(resources)
+        )
 
     def unserved(self) -> list[Batch]:
         return [b for b, n in zip(self._batches, self._bought, strict=True) if n < len(b.pods)]
 
     def fill(self, tier: Tier) -> None:
         packer = self._packer
-        while wanted := packer.next_load(affordable := self._quotas.affordable(tier)):
+        while wanted := packer.next_load(affordable := self._quotas.available(tier)):
             load = self._allowed_part(wanted, affordable)
             if not load:
                 packer.left[next(iter(wanted))] = 0
                 continue
             holders = self._holders(load)
             for _ in range(1 if self._bench.has_attractions else packer.copies_of(load)):
-                if (among := holders & self._quotas.affordable(tier)).any():
+                if (among := holders & self._quotas.available(tier)).any():
                     self._buy(load, among)
 
     def fill_one_node(self, tier: Tier) -> bool:
         """Buy one node for all the pods, or nothing."""
         load = dict(enumerate(self._packer.left.tolist()))
-        among = self._holders(load) & self._quotas.affordable(tier)
+        among = self._holders(load) & self._quotas.available(tier)
         if among.any() and self._allowed_part(load, among) == load:
             self._buy(load, among)
         return bool(self.purchases)
@@ -79,7 +81,7 @@ class ClaimBuilder:
     def _holders(self, load: NodeFill) -> Mask:
         holders = self._packer.holders(load)
         # A pod alone has had its choice checked, before quota and zones narrowed it.
-        return holders if sum(load.values()) == 1 else self._offerings.with_enough_choice(holders)
+        return holders if sum(load.values()) == 1 else self._offerings.meeting_min_values(holders)
 
     def _allowed_part(self, wanted: NodeFill, affordable: Mask) -> NodeFill:
         """Less the pods that refuse each other, and with those that must be beside them."""
@@ -101,7 +103,7 @@ class ClaimBuilder:
 
     def _buy(self, load: NodeFill, among: Mask) -> None:
         """Of equal offers, the one in the zone with the fewest nodes."""
-        offers, zones = self._offerings.offers, self._zones
+        offers, zones = self._offerings.items, self._zones
         row = min(
             self._packer.cheapest(among).tolist(), key=lambda r: zones[offers[r].labels[ZONE]]
         )
@@ -113,17 +115,17 @@ class ClaimBuilder:
             self._packer.left[lot] -= count
         if self._bench.has_attractions:
             self._bench.note_placed(self._shapes[lot] for lot in load)
-        self.purchases.append(PlannedClaim(row, pods, self._quotas.pay(row)))
+        self.purchases.append(PlannedClaim(row, pods, self._quotas.debit(row)))
 
 
 class Results(NamedTuple):
-    purchases: list[PlannedClaim]
-    seats: dict[str, int]  # By uid, the pods that go to nodes which are already there.
+    new_claims: list[PlannedClaim]
+    on_existing_nodes: dict[str, int]  # By uid, the pods that go to nodes which are already there.
     pods: list[Pod]  # All that it places, in an order that their rules allow.
     ran_out: bool = False  # Some pod went without, for want of quota or stock.
 
 
-NOTHING = Results([], {}, [])
+NO_RESULTS = Results([], {}, [])
 
 
 class Solver:
@@ -145,35 +147,35 @@ class Solver:
         self._affordable: Mask = np.zeros_like(self._unlimited)
         self._ranks: Points = self._offerings.prices / (1 + self._offerings.prices)
         for rank, tier in enumerate(self._tiers):
-            more = quotas.affordable(tier) & ~self._affordable
+            more = quotas.available(tier) & ~self._affordable
             self._ranks[more] += rank
             self._affordable |= more
 
-    def for_all(self, pods: Sequence[Pod]) -> Results:
+    def solve(self, pods: Sequence[Pod]) -> Results:
         """When there is not enough for all, the first pods are served."""
         for wants in self._wants(pods, self._affordable):
             hopeful = [pod for pod in pods if pod.shape in wants]
             order = self._attempt(hopeful, wants)
             if order.ran_out:
                 order = self._ration(hopeful, wants, order.pods)
-            if order.purchases:
+            if order.new_claims:
                 return order
-        return NOTHING
+        return NO_RESULTS
 
-    def one_node(self, pods: Sequence[Pod], among: Mask) -> Results:
+    def solve_on_one_node(self, pods: Sequence[Pod], among: Mask) -> Results:
         """A single node that takes all the pods, if there is one."""
         for wants in self._wants(pods, self._affordable & among):
             if all(pod.shape in wants for pod in pods):
                 order = self._attempt(pods, wants, single=True)
                 if len(order.pods) == len(pods):
                     return order
-        return NOTHING
+        return NO_RESULTS
 
     def _wants(self, pods: Sequence[Pod], among: Mask) -> list[dict[Shape, NodeRequirements]]:
         """Preferences start out as requirements, and are dropped if that gets nothing."""
         strict, relaxed = {}, {}
         for shape in dict.fromkeys(pod.shape for pod in pods):
-            if (offers := self._offerings.suiting(shape) & among).any():
+            if (offers := self._offerings.compatible(shape) & among).any():
                 relaxed[shape] = NodeRequirements(shape, offers)
                 strict[shape] = NodeRequirements(
                     require_preferences(shape), self._offerings.preferred(shape, offers)
@@ -194,7 +196,7 @@ class Solver:
         safe = {shape for shape, want in wants.items() if (want.offers & self._unlimited).any()}
         certain = [pod for pod in pods if pod.shape in safe]
         rivals = [pod for pod in pods if pod.shape not in safe]
-        enough, too_many, best = 0, len(rivals), NOTHING
+        enough, too_many, best = 0, len(rivals), NO_RESULTS
         count = sum(pod.shape not in safe for pod in served)
         step = 1 + count // 16
         while too_many - enough > 1 + enough // 15:
@@ -205,7 +207,7 @@ class Solver:
             else:
                 enough, best, count = count, order, count + step
             step *= 2
-        if best.purchases:
+        if best.new_claims:
             return best
         return self._attempt(rivals[:too_many] + certain, wants)
 
@@ -215,7 +217,7 @@ class Solver:
         zoning = DomainTopology(self._ledger, self._offerings, self._ranks, self._usable)
         zoning.settle(pods, {pod.shape: wants[pod.shape] for pod in pods})
         if not zoning.batches:
-            return NOTHING
+            return NO_RESULTS
         quotas = self._new_quotas()
         cart = ClaimBuilder(self._ledger, quotas, list(zoning.batches.values()))
         for tier in self._tiers:
@@ -223,7 +225,7 @@ class Solver:
                 cart.fill(tier)
             elif cart.fill_one_node(tier):
                 break
-        means = quotas.within_means(borrowing=self._borrowing)
+        means = quotas.within_quota(borrowing=self._borrowing)
         ran_out = any(not (batch.want.offers & means).any() for batch in cart.unserved())
         packed = {pod.uid: pod for each in cart.purchases for pod in each.pods}
         zoned = [

@@ -223,7 +223,7 @@ class DomainTopology:
             domain = int(self._domains[best])
             known = self._probes.setdefault(domain, [])
             chosen = next((each for each in known if offers[each]), best)
-            name, offer = f"offer/{chosen}", self._offerings.offers[chosen]
+            name, offer = f"offer/{chosen}", self._offerings.items[chosen]
             if chosen not in known:
                 known.append(chosen)
                 self._ledger.set_node(name, replace(offer.as_node(name), allocatable={}))

@@ -37,16 +37,16 @@ def raise_quota(case: Case) -> Iterator[Ladder]:
         return
     store, shape = case.view.pools.store, case.pod.shape
     offerings = store.offerings([shape])
-    quotas, suiting = store.quotas(offerings), offerings.suiting(shape)
-    sources = {s.account.member.pool: s for s in quotas.sources if suiting[s.rows].any()}
+    quotas, compatible = store.quotas(offerings), offerings.compatible(shape)
+    sources = {s.account.member.pool: s for s in quotas.sources if compatible[s.rows].any()}
     limited = [(name, each) for name, each in sources.items() if each.account.nominal]
     for name, source in limited[:_MOST_POOLS]:
-        rows, nominal = source.rows[suiting[source.rows]], source.account.nominal
-        copies = np.min([offerings.room(k)[rows] // n for k, n in _demand(shape).items()], axis=0)
+        rows, nominal = source.rows[compatible[source.rows]], source.account.nominal
+        copies = np.min([offerings.free(k)[rows] // n for k, n in _demand(shape).items()], axis=0)
         nodes = -(-case.waiting // (1 if _is_solitary(shape) else np.maximum(copies, 1)))
         best = int((nodes * offerings.size(CPU)[rows]).argmin())
         needed = {k: int((nodes * offerings.size(k)[rows])[best]) for k in nominal}
-        room = {k: quotas.room(source, k, borrowing=True) for k in nominal}
+        room = {k: quotas.remaining(source, k, borrowing=True) for k in nominal}
         raised = (
             {k: n + int(max(0, times * needed[k] - room[k])) for k, n in nominal.items()}
             for times in (1, 2, 3, 6)

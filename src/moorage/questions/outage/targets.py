@@ -75,11 +75,11 @@ def _labelled(
 
 def _pools_offering(simulation: Simulation, key: str, value: str) -> Iterator[str]:
     if provisioner := simulation.engine.view.pools:
-        from moorage.pools.offerings.offerings import offers_of  # Most plans have no pools.
+        from moorage.pools.offerings.offerings import offerings_of  # Most plans have no pools.
 
         inventory = provisioner.inventory
         for name, pool in inventory.pools.items():
-            offers = offers_of(pool, inventory.catalog, {key: frozenset([value])})
+            offers = offerings_of(pool, inventory.catalog, {key: frozenset([value])})
             if (key, value) == (POOL, name) or any(o.labels.get(key) == value for o in offers):
                 yield name
 

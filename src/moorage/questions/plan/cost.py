@@ -54,7 +54,7 @@ def make_bill(
         kept = price_nodes(store, {name: _machine(ever[name]) for name in names})
     new = [replace(node, reason=bought[name]) for name, node in final.items() if name in bought]
     used = {node.instance_type for node in (*today.values(), *final.values())}
-    types = (each.type for each in store.inventory.catalog.products.values())
+    types = (each.type for each in store.inventory.catalog.offerings.values())
     return Bill(
         prices=sorted({each.prices for each in types if each.prices and each.name in used}),
         today=total_cost(today.values()),

@@ -13,7 +13,7 @@ from moorage.simulation import Cluster
 
 def with_pools(summary: Summary, cluster: Cluster, store: Store, pod_index: PodIndex) -> Summary:
     inventory, loans = store.inventory, store.loans
-    if not (inventory.pools or inventory.catalog.products):
+    if not (inventory.pools or inventory.catalog.offerings):
         return summary
     bill = make_bill(cluster, store, pod_index, summary.reservations)
     pools = {name: _pool_use(name, loans, bill) for name in sorted(inventory.pools)}

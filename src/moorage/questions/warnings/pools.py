@@ -8,7 +8,7 @@ from moorage.api.meta.selectors import Labels
 from moorage.api.moorage.cohort import Cohort, CohortMember
 from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.pools.offerings.catalog import Catalog, catalog_of
-from moorage.pools.offerings.offerings import offers_of
+from moorage.pools.offerings.offerings import offerings_of
 from moorage.pools.provisioning.reasons import why_no_offers
 from moorage.questions.warnings.findings import Finding, with_origin
 from moorage.questions.wording import some
@@ -23,13 +23,13 @@ def check_pools(cluster: Cluster) -> Iterator[Finding]:
         about = with_origin(cluster.stored(pool))
         if pool.spec.replicas is not None:
             yield Finding(about, "it is static, and no nodes are launched for it.", "skipped")
-        elif not catalog.products:
+        elif not catalog.offerings:
             yield Finding(
                 about,
                 "no InstanceCatalog says what it can launch, so it launches nothing. Add one to "
                 "the input; `moorage catalog` builds it.",
             )
-        elif not any(offers_of(pool, catalog, {})):
+        elif not any(offerings_of(pool, catalog, {})):
             yield Finding(about, f"it {why_no_offers(pool, catalog)}, so it launches nothing.")
     for cohort in cluster.objects(Cohort):
         about = with_origin(cluster.stored(cohort))
@@ -52,7 +52,9 @@ def _check_member(member: CohortMember, pool: NodePool | None, catalog: Catalog)
     elif stray := sorted({*member.borrowing_limit, *member.lending_limit} - nominal.keys()):
         yield f"{name} has no quota of {some(stray)}, so a limit on loans of it does nothing."
     if member.prepaid:
-        families = sorted({_family(offer.labels) for offer in offers_of(pool, catalog, {})} - {""})
+        families = sorted(
+            {_family(offer.labels) for offer in offerings_of(pool, catalog, {})} - {""}
+        )
         if len(families) > 1:
             yield (
                 f"the prepaid {name} spans instance families ({some(families)}), which a "

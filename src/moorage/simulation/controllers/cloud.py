@@ -79,7 +79,7 @@ def launch(claim: NodeClaim, catalog: Catalog, node_name: str, now: float) -> La
     """None if the catalog has nothing for it."""
     labels, capacity = dict(claim.labels), claim.capacity
     allocatable = claim.allocatable or capacity
-    if product := catalog.product_for(claim):
+    if product := catalog.offering_for(claim):
         labels = {**product.labels, **labels}
         if not capacity:
             capacity, allocatable = product.type.capacity, product.type.allocatable
