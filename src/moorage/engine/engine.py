@@ -210,7 +210,7 @@ class Engine:
         elif isinstance(item, Reservation):
             self._see_reservation(item, exists)
         elif isinstance(item, SelectsPods):
-            ledger.selectors.set_group(item, exists)
+            ledger.selectors.set_selector(item, exists)
         elif isinstance(item, Namespace):
             ledger.set_namespace(item, exists)
         elif isinstance(item, StorageObject):
@@ -251,14 +251,14 @@ class Engine:
         else:
             self._scheduler.see_unbound(pod)
         if pod.node:
-            self._reservations.see_pod(pod, exists=exists)
+            self._reservations.observe_pod(pod, exists=exists)
 
     def _see_reservation(self, reservation: Reservation, exists: bool) -> None:
         if not exists:
-            self._reservations.forget(reservation.uid)
+            self._reservations.delete(reservation.uid)
             return
         before = self._reservations.cache.reservations.get(reservation.uid)
-        self._reservations.see(reservation)
+        self._reservations.upsert(reservation)
         is_news = before is None or before.owners != reservation.owners
         if is_news and any(map(names_a_pod, reservation.owners)):
             self._scheduler.queue.break_up_lines()  # The named pod no longer speaks for its line.
@@ -276,12 +276,12 @@ class Engine:
 
     def _retry(self, target: Object) -> None:
         if isinstance(target, Reservation):
-            self._reservations.review_soon(target.uid)
+            self._reservations.enqueue(target.uid)
         elif not isinstance(target, Pod):
-            self._scheduler.binder.review_soon()
+            self._scheduler.binder.enqueue()
             if self.provisioning:
                 self.provisioning.pools.retry()
         elif (pod_info := self._ledger.pods.get(target.uid)) and pod_info.pod.node:
-            self._reservations.see_pod(pod_info.pod)
+            self._reservations.observe_pod(pod_info.pod)
         else:
             self._scheduler.retry(target.uid)

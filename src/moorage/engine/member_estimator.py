@@ -11,7 +11,7 @@ from moorage.api.core.selecting import SelectsPods
 from moorage.api.events import Deleted, Event
 from moorage.api.karmada.bindings import Binding
 from moorage.engine.engine import Engine
-from moorage.fleet.models import WorkloadKey, workload_of_binding, workload_of_pod
+from moorage.fleet.replicas import WorkloadKey, workload_of_binding, workload_of_pod
 
 
 class _Expected(NamedTuple):
@@ -58,7 +58,7 @@ class AccurateEstimator:
         self._recount(key)
         return self._short.get(key, 0) < before
 
-    def room(self, binding: Binding) -> int:
+    def max_available_replicas(self, binding: Binding) -> int:
         model, key = self._model(binding), workload_of_binding(binding)
         ahead = self._waiting(key, model)
         ahead += ((self._model(self._expected[k].binding), n) for k, n in self._short.items())

@@ -7,8 +7,8 @@ import numpy as np
 
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.placements import Group, Placement
-from moorage.fleet.filters import Filters
-from moorage.fleet.rooms import Rooms
+from moorage.fleet.estimator import AvailableReplicas
+from moorage.fleet.filters import ClusterFilters
 from moorage.fleet.webster import has_odd_hash, webster
 from moorage.ledger.arrays import Amounts, Mask, Rows
 
@@ -17,30 +17,30 @@ SCHEDULER_ERROR = "SchedulerError"
 UNSCHEDULABLE = "Unschedulable"
 
 
-class RefusedError(Exception):
+class ScheduleError(Exception):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason
 
 
 @dataclass
-class Candidates:
+class CandidateClusters:
     """Every column has a cell for each row of the roster."""
 
     binding: Binding
     placement: Placement
     group: Group
-    filters: Filters
+    filters: ClusterFilters
     mask: Mask
     held: Amounts
-    rooms: Rooms
+    available: AvailableReplicas
     _room: Amounts | None = None
 
     @property
     def room(self) -> Amounts:
         """Exact room is dear, and many a division never asks."""
         if self._room is None:
-            self._room = self.rooms.measure(self.binding, self.mask)
+            self._room = self.available.measure(self.binding, self.mask)
         return self._room
 
     @property
@@ -53,7 +53,7 @@ class Candidates:
 
     @cached_property
     def locality(self) -> Amounts:
-        return self.filters.roster.among(self.binding.clusters) * np.int64(100)
+        return self.filters.table.among(self.binding.clusters) * np.int64(100)
 
     @cached_property
     def ranked(self) -> Rows:

@@ -11,8 +11,8 @@ from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.cluster_spec import ClusterTaint
 from moorage.api.karmada.placements import Affinity, Group, Placement
 from moorage.api.karmada.policy_spec import ClusterToleration
+from moorage.fleet.clusters import ClusterTable
 from moorage.fleet.failover import tolerated_until
-from moorage.fleet.roster import Roster
 from moorage.ledger.arrays import Amounts, Mask
 
 Check = tuple[str, Mask]  # A reason, in Karmada's words, and the clusters that it refuses.
@@ -24,11 +24,11 @@ _EVICTING = "is in the process of eviction"
 _PROPERTIES = {"provider": "provider", "region": "region", "zone": "zones"}
 
 
-class Filters:
+class ClusterFilters:
     """Each answer that depends on the roster alone is worked out once."""
 
-    def __init__(self, roster: Roster) -> None:
-        self.roster = roster
+    def __init__(self, table: ClusterTable) -> None:
+        self.table = table
         remembered = lru_cache(maxsize=4096)
         self.matching = remembered(self._matching)
         self.tiers = remembered(self._tiers)
@@ -36,7 +36,7 @@ class Filters:
         self._spread_checks = remembered(self._check_spread)
         self._entry_checks = remembered(self._check_entry)
         self._open_to = remembered(self._open)
-        self._staying = roster.among(roster.staying)
+        self._staying = table.among(table.staying)
 
     def candidates(self, binding: Binding, placement: Placement, group: Group, now: float) -> Mask:
         resource = binding.resource
@@ -44,7 +44,7 @@ class Filters:
         moment = now if self.deadlines(placement.tolerations) else 0
         suited, open_ = self._open_to(placement, group, resource.api_version, resource.kind, moment)
         if binding.clusters:
-            open_ = open_ | (suited & self.roster.among(binding.clusters))
+            open_ = open_ | (suited & self.table.among(binding.clusters))
         return open_ & ~self._evicting(binding) if binding.evictions else open_
 
     def explain(self, binding: Binding, placement: Placement, group: Group, now: float) -> str:
@@ -54,13 +54,13 @@ class Filters:
             reasons[reason] += int(refused.sum())
         counted = sorted(f"{count} cluster(s) {why}" for why, count in reasons.items() if count)
         because = ", ".join(counted) or "no cluster exists"
-        return f"0/{len(self.roster)} clusters are available: {because}."
+        return f"0/{len(self.table)} clusters are available: {because}."
 
     def refusals(
         self, binding: Binding, placement: Placement, group: Group, now: float
     ) -> Iterator[Check]:
         """Each cluster comes under the first check that refuses it."""
-        resource, held = binding.resource, self.roster.among(binding.clusters)
+        resource, held = binding.resource, self.table.among(binding.clusters)
         entry = self._entry_checks(placement.tolerations, resource.api_version, resource.kind, now)
         checks = [
             (_NO_MATCH, self.tiers(group) < 0),
@@ -74,14 +74,14 @@ class Filters:
             left = left & ~refused
 
     def _evicting(self, binding: Binding) -> Mask:
-        return self.roster.among(task.from_cluster for task in binding.evictions)
+        return self.table.among(task.from_cluster for task in binding.evictions)
 
     def _matching(self, affinity: Affinity) -> Mask:
-        return self.roster.mask(map(affinity.matches, self.roster.clusters))
+        return self.table.mask(map(affinity.matches, self.table.clusters))
 
     def _tiers(self, group: Group) -> Amounts:
         """The first tier that matches each cluster, or -1."""
-        tiers = np.full(len(self.roster), -1, dtype=np.int64)
+        tiers = np.full(len(self.table), -1, dtype=np.int64)
         for tier in reversed(range(len(group.tiers))):
             tiers[self.matching(group.tiers[tier])] = tier
         return tiers
@@ -89,7 +89,7 @@ class Filters:
     def _deadlines(self, tolerations: Tolerations) -> dict[str, float]:
         """When replicas must leave each cluster that they ever must."""
         deadlines: dict[str, float] = {}
-        for cluster in self.roster.clusters:
+        for cluster in self.table.clusters:
             evicting = (each for each in cluster.profile.taints if each.effect == "NoExecute")
             until = min((tolerated_until(each, tolerations) for each in evicting), default=math.inf)
             if until < math.inf:
@@ -109,11 +109,11 @@ class Filters:
         return suited, open_
 
     def _check_spread(self, placement: Placement) -> list[Check]:
-        roster = self.roster
+        table = self.table
         return [
             (
                 f"did not have {word} property",
-                roster.mask(not each.profile.fields[field] for each in roster.clusters),
+                table.mask(not each.profile.fields[field] for each in table.clusters),
             )
             for field, word in _PROPERTIES.items()
             if field in placement.spread
@@ -123,9 +123,9 @@ class Filters:
         self, tolerations: Tolerations, api_version: str, kind: str, now: float
     ) -> list[Check]:
         """A cluster that is already in use skips these."""
-        roster = self.roster
+        table = self.table
         refused: dict[str, list[str]] = {}
-        for cluster in roster.clusters:
+        for cluster in table.clusters:
             profile = cluster.profile
             if not profile.serves(api_version, kind):
                 reason = _NO_API
@@ -136,7 +136,7 @@ class Filters:
             else:
                 continue
             refused.setdefault(reason, []).append(cluster.name)
-        return [(reason, roster.among(names)) for reason, names in refused.items()]
+        return [(reason, table.among(names)) for reason, names in refused.items()]
 
 
 def _untolerated(

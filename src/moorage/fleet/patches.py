@@ -12,7 +12,7 @@ from moorage.api.karmada.unreported import UNREPORTED, Unreported
 from moorage.api.meta.documents import Json
 from moorage.api.meta.times import format_time
 from moorage.fleet.candidates import NO_CLUSTER_FIT
-from moorage.fleet.scheduling import PARTIAL, SUCCESS, Verdict
+from moorage.fleet.scheduler import PARTIAL, SUCCESS, ScheduleResult
 
 _MOST_TARGETS = 2**14
 
@@ -35,9 +35,12 @@ _target = _Targets().__getitem__
 
 
 def assignment_patch(
-    binding: Binding, verdict: Verdict, evictions: tuple[EvictionTask, ...], unreported: Unreported
+    binding: Binding,
+    result: ScheduleResult,
+    evictions: tuple[EvictionTask, ...],
+    unreported: Unreported,
 ) -> Patch | None:
-    clusters, applied, placement = verdict.clusters, binding.applied, binding.placement
+    clusters, applied, placement = result.clusters, binding.applied, binding.placement
     assert placement
     annotations: Json = {}
     spec: Json = {}
@@ -49,10 +52,10 @@ def assignment_patch(
         spec["clusters"] = [{"name": name} for name in clusters] or None
     if evictions != binding.evictions:
         spec["gracefulEvictionTasks"] = as_json(evictions)
-    is_applied = verdict.reason in (SUCCESS, PARTIAL, NO_CLUSTER_FIT)
-    if is_applied and (applied is None or placement.differs_from(applied, verdict.group)):
+    is_applied = result.reason in (SUCCESS, PARTIAL, NO_CLUSTER_FIT)
+    if is_applied and (applied is None or placement.differs_from(applied, result.group)):
         annotations[APPLIED_PLACEMENT], applied = placement.text, placement
-    pending = str(binding.replicas - sum(clusters.values())) if verdict.reason == PARTIAL else None
+    pending = str(binding.replicas - sum(clusters.values())) if result.reason == PARTIAL else None
     if pending != binding.pending:
         annotations[PENDING_REPLICAS] = pending
     if unreported is not binding.unreported and (
@@ -64,7 +67,7 @@ def assignment_patch(
         patch["spec"] = spec
     if not patch:
         return None
-    result = replace(
+    patched = replace(
         binding,
         clusters=clusters,
         evictions=evictions,
@@ -72,27 +75,27 @@ def assignment_patch(
         pending=pending,
         unreported=unreported,
     )
-    return Patch(binding, patch, result=result)
+    return Patch(binding, patch, result=patched)
 
 
-def status_patch(binding: Binding, verdict: Verdict, now: float, *, is_new: bool) -> Patch | None:
+def status_patch(
+    binding: Binding, result: ScheduleResult, now: float, *, is_new: bool
+) -> Patch | None:
     """`is_new` says that the verdict has just changed the assignment."""
     status, before = binding.status, binding.scheduled
-    succeeded = verdict.reason == SUCCESS
+    succeeded = result.reason == SUCCESS
     state, time = str(succeeded), format_time(now)
     conditions, last = status.conditions, status.last_scheduled_time
     generation = binding.generation if succeeded else status.scheduler_observed_generation
     patch: Json = {}
     said = before and (before.status, before.reason, before.message)
-    if said != (state, verdict.reason, verdict.message):
+    if said != (state, result.reason, result.message):
         since = before.last_transition_time if before and before.status == state else None
-        condition = BindingCondition(
-            SCHEDULED, state, verdict.reason, verdict.message, since or time
-        )
+        condition = BindingCondition(SCHEDULED, state, result.reason, result.message, since or time)
         conditions = (condition, *(each for each in conditions if each is not before))
         patch["conditions"] = as_json(conditions)
-    if verdict.group != status.scheduler_observing_affinity_name:
-        patch["schedulerObservingAffinityName"] = verdict.group or None
+    if result.group != status.scheduler_observing_affinity_name:
+        patch["schedulerObservingAffinityName"] = result.group or None
     if succeeded and (patch or is_new or not last or binding.is_fresh):
         # A trigger that lies ahead of this clock must not be answered over and over.
         last = format_time(max(now, math.ceil(binding.triggered)))
@@ -105,7 +108,7 @@ def status_patch(binding: Binding, verdict: Verdict, now: float, *, is_new: bool
     status = replace(
         status,
         conditions=conditions,
-        scheduler_observing_affinity_name=verdict.group,
+        scheduler_observing_affinity_name=result.group,
         scheduler_observed_generation=generation,
         last_scheduled_time=last,
     )

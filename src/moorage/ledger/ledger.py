@@ -65,7 +65,7 @@ class Ledger:
                 self.row_generations += [0] * more
                 self.pods_on += [{} for _ in range(more)]
                 self.resources.grow()
-                self.topology.forget_tallies()
+                self.topology.forget_counts()
         return row
 
     def set_node(self, name: str, node: Node | None) -> None:
@@ -79,8 +79,8 @@ class Ledger:
             self.expected.add(row)
         else:
             self.expected.discard(row)
-        self.resources.restock(row)
-        self.topology.forget_tallies()
+        self.resources.update_allocatable(row)
+        self.topology.forget_counts()
         self._record(row, True, self.set_node, name, before)
         if self._undo is None:
             self.changes.nodes.append(name)
@@ -88,7 +88,7 @@ class Ledger:
 
     def set_namespace(self, namespace: Namespace, exists: bool) -> None:
         if self.selectors.set_namespace(namespace, exists):
-            self.topology.forget_tallies()
+            self.topology.forget_counts()
             self.generation = self._clock = self._clock + 1
             self.changes.everything = True
 

@@ -66,7 +66,7 @@ class NodeTable:
             self._rebuild_columns()
         self._changed()
 
-    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Something about the size of a column that follows from the nodes alone."""
         if key not in self._memo:
             value = compute()
@@ -79,7 +79,7 @@ class NodeTable:
     @property
     def rows(self) -> Rows:
         """Every node, zones taking turns, so that any stretch of them is a fair sample."""
-        return self.remembered("rows", self._interleave_zones)
+        return self.cached("rows", self._interleave_zones)
 
     def label(self, key: str) -> LabelColumn:
         if key not in self._labels:
@@ -91,14 +91,14 @@ class NodeTable:
         """The domains of a label, counting only the nodes that a mask over `rows` picks."""
         codes = self.label(key).codes
         if among is None or among.all():
-            return self.remembered(("domains", key), lambda: Domains(codes, self.rows))
-        return self.remembered(
+            return self.cached(("domains", key), lambda: Domains(codes, self.rows))
+        return self.cached(
             ("domains", key, among.tobytes()), lambda: Domains(codes, self.rows[among])
         )
 
-    def each_alone(self) -> Domains:
+    def domain_per_node(self) -> Domains:
         """Every node as a domain of its own."""
-        return self.remembered("alone", lambda: Domains(np.arange(len(self.nodes)), self.rows))
+        return self.cached("alone", lambda: Domains(np.arange(len(self.nodes)), self.rows))
 
     def selected_by(self, selector: Selector, rows: Rows) -> Mask:
         return self._meeting(selector.requirements, rows)
@@ -116,7 +116,7 @@ class NodeTable:
         return matches
 
     def with_image(self, image: str) -> list[int]:
-        return self.remembered("images", self._index_images).get(image, [])
+        return self.cached("images", self._index_images).get(image, [])
 
     def _meeting(self, requirements: tuple[Requirement, ...], rows: Rows) -> Mask:
         meets = np.ones(len(rows), dtype=np.bool_)

@@ -58,7 +58,7 @@ class NodeResources(dict[str, ResourceColumn]):
         for stock, part in zip(self.values(), table, strict=True):
             stock.look_at(part)
 
-    def restock(self, row: int) -> None:
+    def update_allocatable(self, row: int) -> None:
         """Follow a change to a node's allocatable."""
         for resource, stock in self.items():
             allocatable = self._allocatable(resource, row)

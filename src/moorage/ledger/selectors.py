@@ -40,7 +40,7 @@ class PodSelectors:
             del self._namespace_labels[namespace.name]
         return before != self._labels_of(namespace.name)
 
-    def set_group(self, group: SelectsPods, exists: bool) -> None:
+    def set_selector(self, group: SelectsPods, exists: bool) -> None:
         kind = type(group)
         before = self._groups.pop((kind, group.key), None)
         if exists:

@@ -39,24 +39,24 @@ class DomainCounts:
 class ShapePods:
     """The placed pods of one shape."""
 
-    __slots__ = ("demand", "rows", "shape", "tallies")
+    __slots__ = ("demand", "domain_counts", "rows", "shape")
 
     def __init__(self, shape: Shape, room: NodeResources) -> None:
         self.shape = shape
         self.demand = room.demand(shape.needs.requests)
         self.rows: dict[int, int] = {}
-        self.tallies: list[DomainCounts] = []
+        self.domain_counts: list[DomainCounts] = []
 
     def change(self, row: int, by: int) -> None:
         rows = self.rows
         rows[row] = count = rows.get(row, 0) + by
         if not count:
             del rows[row]
-        for tally in self.tallies:
+        for tally in self.domain_counts:
             tally.count_at[tally.domain_at[row]] += by
 
     def join(self, tally: DomainCounts) -> None:
-        self.tallies.append(tally)
+        self.domain_counts.append(tally)
         for row, count in self.rows.items():
             tally.count_at[tally.domain_at[row]] += count
 
@@ -66,8 +66,8 @@ class TopologyCounts:
 
     def __init__(self, nodes: NodeTable, room: NodeResources, groups: PodSelectors) -> None:
         self.revision = 0
-        self.tally_bytes = 0
-        self.populations: dict[Shape, ShapePods] = {}
+        self.count_bytes = 0
+        self.by_shape: dict[Shape, ShapePods] = {}
         self._nodes, self._room, self._groups = nodes, room, groups
         self._by_label: LabelIndex[ShapePods] = LabelIndex()
         self._emptied: set[ShapePods] = set()
@@ -77,12 +77,12 @@ class TopologyCounts:
         self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
 
     def enter(self, shape: Shape, row: int) -> ShapePods:
-        population = self.populations.get(shape) or self._add_population(shape)
+        population = self.by_shape.get(shape) or self._add_population(shape)
         population.change(row, 1)
         return population
 
     def leave(self, shape: Shape, row: int) -> ShapePods:
-        population = self.populations[shape]
+        population = self.by_shape[shape]
         population.change(row, -1)
         if not population.rows:
             self._emptied.add(population)
@@ -92,7 +92,7 @@ class TopologyCounts:
         found = self._by_label.candidates(selector)
         return [each for each in found if selector.matches(each.shape.labels)]
 
-    def tally(self, query: Query) -> DomainCounts:
+    def count_matching(self, query: Query) -> DomainCounts:
         if query not in self._tallies:
             labels = query.selectors[0].labels
             found = self._by_label.candidates(labels)
@@ -105,7 +105,7 @@ class TopologyCounts:
         terms = self._terms.candidates(shape.labels)
         return [term for term in terms if self._groups.selects(term.pods, shape)]
 
-    def carriers(self, term: AffinityTerm) -> DomainCounts:
+    def count_with_term(self, term: AffinityTerm) -> DomainCounts:
         """The placed pods that have this term."""
         if term not in self._tallies:
             carriers = self._carriers[term]
@@ -113,14 +113,14 @@ class TopologyCounts:
             self._add_tally(term, self._nodes.domains(term.topology_key), each_time)
         return self._tallies[term]
 
-    def forget_tallies(self) -> None:
+    def forget_counts(self) -> None:
         self.revision += 1
         if self._tallies:
-            for population in self.populations.values():
-                population.tallies.clear()
+            for population in self.by_shape.values():
+                population.domain_counts.clear()
             self._tallies.clear()
             self._queries = SelectorIndex()
-            self.tally_bytes = 0
+            self.count_bytes = 0
 
     def sweep(self) -> None:
         """Forget shapes with no pods left. Not done at once, since trials refill them."""
@@ -131,7 +131,7 @@ class TopologyCounts:
 
     def _add_tally(self, key: Hashable, domains: Domains, counted: Iterable[ShapePods]) -> None:
         tally = self._tallies[key] = DomainCounts(domains)
-        self.tally_bytes += tally.counts.nbytes + _TALLY_OVERHEAD_BYTES
+        self.count_bytes += tally.counts.nbytes + _TALLY_OVERHEAD_BYTES
         for population in counted:
             population.join(tally)
 
@@ -142,7 +142,7 @@ class TopologyCounts:
         )
 
     def _add_population(self, shape: Shape) -> ShapePods:
-        population = self.populations[shape] = ShapePods(shape, self._room)
+        population = self.by_shape[shape] = ShapePods(shape, self._room)
         self._by_label.add(population, shape.labels)
         for query in self._queries.candidates(shape.labels):
             if self._answers(query, population):
@@ -158,7 +158,7 @@ class TopologyCounts:
         return population
 
     def _remove_population(self, population: ShapePods) -> None:
-        del self.populations[population.shape]
+        del self.by_shape[population.shape]
         self._by_label.discard(population)
         for term in dict.fromkeys(population.shape.terms):
             del self._carriers[term][population]

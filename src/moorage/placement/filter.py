@@ -145,7 +145,7 @@ class Fit:
         if self._named is not None:
             return _Allowed(self._named, self._fixed(), size)
         key = ("allowed", needs.nodes, needs.tolerations, self.incoming.shape.is_daemon_or_static)
-        return nodes.remembered(key, lambda: _Allowed(nodes.rows, self._fixed(), size))
+        return nodes.cached(key, lambda: _Allowed(nodes.rows, self._fixed(), size))
 
 
 def _passing(rows: Rows, checks: Iterable[Check]) -> Rows:

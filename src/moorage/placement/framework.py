@@ -45,11 +45,11 @@ class IncomingPod(NamedTuple):
 
     def reader(self, tally: DomainCounts) -> Callable[[], Counts]:
         """Reads a tally's current counts, less the lifted holds."""
-        populations = self.ledger.topology.populations
+        populations = self.ledger.topology.by_shape
         matched_holds = [
             hold.row
             for hold in self.matched_holds
-            for _ in range(populations[hold.reservation.shape].tallies.count(tally))
+            for _ in range(populations[hold.reservation.shape].domain_counts.count(tally))
         ]
         if not matched_holds:
             return lambda: tally.counts

@@ -175,6 +175,6 @@ class NodeSelections:
         topology = self.ledger.topology
         most_searches, most_bytes = _IDLE_LIMITS if idle else _BUSY_LIMITS
         topology.sweep()
-        if len(self._kept) > most_searches or topology.tally_bytes > most_bytes:
+        if len(self._kept) > most_searches or topology.count_bytes > most_bytes:
             self._kept.clear()
-            topology.forget_tallies()
+            topology.forget_counts()

@@ -31,21 +31,23 @@ _STRATEGIES = {
 
 def survey(world: World, binding: Binding) -> list[ClusterRoom]:
     assert world.fleet
-    book, placement, now = world.fleet.hub.book, binding.placement, world.local.cluster.now
-    filters, roster = book.filters, book.filters.roster
+    book, placement, now = world.fleet.hub.cache, binding.placement, world.local.cluster.now
+    filters, roster = book.filters, book.filters.table
     allowed, reasons = np.zeros(len(roster), dtype=np.bool_), dict[str, str]()
     for group in placement.groups if placement else ():
         assert placement
         allowed |= filters.candidates(binding, placement, group, now)
         for reason, refused in filters.refusals(binding, placement, group, now):
             reasons = dict.fromkeys(roster.names(np.flatnonzero(refused)), reason) | reasons
-    few, many = (book.rooms.measure(replace(binding, replicas=n), allowed) for n in (1, ENDLESS))
+    few, many = (
+        book.available.measure(replace(binding, replicas=n), allowed) for n in (1, ENDLESS)
+    )
     rooms = []
     for row, member in enumerate(roster.clusters):
         name, is_estimated = member.name, member.name not in world.clusters
         is_counted = allowed[row] and binding.has_replicas and many[row] - few[row] < ENDLESS - 1
         free = Counter(member.free)
-        for entry in book.rooms.entries.values():  # Its summary does not show these yet.
+        for entry in book.available.entries.values():  # Its summary does not show these yet.
             count = entry.unreported.get(name, 0)
             free.subtract({k: n * count for k, n in {**entry.requests, PODS: 1}.items()})
         left = {each: max(0, free[each]) for each in (*binding.requests, PODS)}

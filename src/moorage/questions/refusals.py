@@ -113,7 +113,9 @@ def _shortage(
 
 def _reservations(view: View, pod: Pod) -> Iterator[str]:
     book = view.reservations.cache
-    owned = sorted(book.owners.under(book.owners.rules_for(pod)), key=lambda each: each.name)
+    owned = sorted(
+        book.owners.reservations_for(book.owners.rules_for(pod)), key=lambda each: each.name
+    )
     for reservation in owned[:_MOST_RESERVATIONS]:
         hold = book.holds.get(reservation.uid)
         yield f"{reservation} {_state(view, hold, pod) if hold else 'is itself pending'}"

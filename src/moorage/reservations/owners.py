@@ -80,7 +80,7 @@ class OwnerIndex:
                     if not index[key]:
                         del index[key]
 
-    def under(self, rules: Iterable[OwnerRule]) -> list[Reservation]:
+    def reservations_for(self, rules: Iterable[OwnerRule]) -> list[Reservation]:
         found: dict[str, Reservation] = {}
         for rule in rules:
             found |= self._reservations.get(rule, {})

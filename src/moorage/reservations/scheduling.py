@@ -22,7 +22,7 @@ class ReservationScheduler:
     def adoption(self, reservation: Reservation) -> Adoption:
         return Adoption(self._ledger, self._writes, reservation)
 
-    def first_site(self, reservation: Reservation) -> ReservationPlacement | None:
+    def place(self, reservation: Reservation) -> ReservationPlacement | None:
         selection = self.selection_for(reservation)
         if reservation.adopts or reservation.spec.pre_allocation:
             site = self.adoption(reservation).best_site(selection.fit)

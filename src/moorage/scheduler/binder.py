@@ -78,7 +78,7 @@ class Binder:
             self._ledger.changes.everything = True  # Another claim may want the volume.
         return True
 
-    def review_soon(self) -> None:
+    def enqueue(self) -> None:
         self._reviewed = None
 
     def review(self, now: float, holds_revision: int) -> list[Pod]:

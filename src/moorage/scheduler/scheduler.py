@@ -9,8 +9,8 @@ from moorage.ledger.writes import Writes
 from moorage.placement.plugins.node_affinity import named_nodes
 from moorage.placement.preemption import Preemptor
 from moorage.placement.select import NodeSelection, NodeSelections, PodPlacement
+from moorage.reservations.allocation import OwnerSelections
 from moorage.reservations.controller import ReservationController
-from moorage.reservations.offers import OwnerSelections
 from moorage.scheduler.binder import Binder
 from moorage.scheduler.preemptors import Nominations
 from moorage.scheduler.queue import SchedulingQueue

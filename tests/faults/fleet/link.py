@@ -6,9 +6,9 @@ from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.karmada import PARSERS
 from moorage.engine import Engine, Settings
-from moorage.engine.hub import FleetScheduler
+from moorage.engine.fleet import FleetScheduler
 from moorage.engine.member_estimator import AccurateEstimator
-from moorage.fleet.models import model_pod
+from moorage.fleet.replicas import model_pod
 from tests.faults.link import Link
 from tests.faults.watches import Watches, subject
 
@@ -21,7 +21,7 @@ class MemberWatch:
     def __init__(self, cluster):
         self.watches = Watches(cluster, {of.kind for of in _MEMBER_KINDS})
         self._engine = Engine(Settings(scheduler_names=frozenset()))
-        self.gauge = AccurateEstimator(
+        self.estimator = AccurateEstimator(
             self._engine, partial(model_pod, cluster.parser.pods, template=None)
         )
         for of in _MEMBER_KINDS:
@@ -29,7 +29,7 @@ class MemberWatch:
 
     def show(self, events):
         self._engine.observe(events)
-        return self.gauge.observe(events)
+        return self.estimator.observe(events)
 
 
 class HubLink(Link):
@@ -43,14 +43,14 @@ class HubLink(Link):
     def connect(self, name, cluster):
         self.reachable[name] = cluster
         self._member_watches[name] = MemberWatch(cluster)
-        self.engine.set_gauge(name, self._member_watches[name].gauge)
+        self.engine.set_estimator(name, self._member_watches[name].estimator)
         self._has_news = True
 
     def disconnect(self, name):
         if self.reachable.pop(name, None):
             self.faults["unreachable member"] += 1
             del self._member_watches[name]
-            self.engine.set_gauge(name, None)
+            self.engine.set_estimator(name, None)
             self._has_news = True
 
     def new_hub(self):
@@ -58,7 +58,7 @@ class HubLink(Link):
         hub = FleetScheduler(self.settings)
         hub.observe(stored.record for stored in self.cluster)
         for name, cluster in self.reachable.items():
-            hub.set_gauge(name, MemberWatch(cluster).gauge)
+            hub.set_estimator(name, MemberWatch(cluster).estimator)
         return hub
 
     def decide(self, limit=1000):

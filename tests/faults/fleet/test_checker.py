@@ -2,12 +2,12 @@
 
 import pytest
 
-from moorage.engine.hub import FleetScheduler
+from moorage.engine.fleet import FleetScheduler
 from moorage.engine.member_estimator import AccurateEstimator
-from moorage.fleet import candidates, scheduling
-from moorage.fleet.book import Book
-from moorage.fleet.estimates import Estimates
-from moorage.fleet.increments import add_what_fits
+from moorage.fleet import candidates, scheduler
+from moorage.fleet.assignment import add_what_fits
+from moorage.fleet.cache import FleetCache
+from moorage.fleet.estimator import GeneralEstimator
 from moorage.fleet.webster import webster
 from tests.faults.runs import play
 
@@ -18,7 +18,7 @@ def catches(rule):
 
 @pytest.mark.parametrize(
     ("owner", "method"),
-    [(Estimates, "take"), (AccurateEstimator, "_recount"), (Book, "decide")],
+    [(GeneralEstimator, "take"), (AccurateEstimator, "_recount"), (FleetCache, "decide")],
     ids=["not yet in a summary", "with no pod yet", "in a write in flight"],
 )
 def test_it_catches_a_hub_that_overlooks_replicas(monkeypatch, owner, method):
@@ -35,7 +35,7 @@ def test_it_catches_one_replica_too_many(monkeypatch):
 
 def test_it_catches_a_partial_delivery_that_forgets_what_is_placed(monkeypatch):
     monkeypatch.setattr(
-        scheduling, "add_what_fits", lambda request: add_what_fits(request) - request.held
+        scheduler, "add_what_fits", lambda request: add_what_fits(request) - request.held
     )
 
     assert catches("no_placed_replica_is_lost")

@@ -16,7 +16,7 @@ from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Object
 from moorage.api.meta.wire import decode
 from moorage.engine import Settings
-from moorage.engine.hub import FleetScheduler
+from moorage.engine.fleet import FleetScheduler
 from moorage.kube import logs, metrics
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.list_watch import identity_of

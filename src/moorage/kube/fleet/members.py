@@ -16,9 +16,9 @@ from moorage.api.karmada.bindings import Binding
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind
 from moorage.engine import Engine, Settings
-from moorage.engine.hub import FleetScheduler
+from moorage.engine.fleet import FleetScheduler
 from moorage.engine.member_estimator import AccurateEstimator
-from moorage.fleet.models import model_pod
+from moorage.fleet.replicas import model_pod
 from moorage.kube import logs
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.list_watch import ObjectIdentity
@@ -79,10 +79,10 @@ class MemberCache:
     def expect(self, binding: Binding, replicas: int, *, awaited: bool = True) -> bool:
         return self._member.expect(binding, replicas, awaited=awaited)
 
-    def room(self, binding: Binding) -> int:
+    def max_available_replicas(self, binding: Binding) -> int:
         self.keep_up()
         try:
-            return self._member.room(binding)
+            return self._member.max_available_replicas(binding)
         except FieldError:  # Not even its binding describes a pod that a member would accept.
             return 0
 
@@ -181,7 +181,7 @@ class MemberWatcher:
         if mirror.stale_since == math.inf:
             if not self.is_exact:
                 self.is_exact, self.is_starting = True, False
-                self._hub.set_gauge(self.name, mirror)
+                self._hub.set_estimator(self.name, mirror)
                 logs.info("member is read; its room is exact", member=self.name)
         elif self.is_exact:
             if time.monotonic() > mirror.stale_since + _STALE_SECONDS:
@@ -192,7 +192,7 @@ class MemberWatcher:
     def _fall_back(self, why: str) -> None:
         if self.is_exact or self.is_starting:
             self.is_exact = self.is_starting = False
-            self._hub.set_gauge(self.name, None)
+            self._hub.set_estimator(self.name, None)
             logs.warning("cannot read member; using its summary", member=self.name, error=why)
 
     def _report(self, kind: Kind, about: ObjectIdentity, problem: str) -> None:

@@ -26,5 +26,5 @@ def scores(incoming: IncomingPod) -> Iterator[Score]:
         return np.floor(100 * above / (most - _NEGLIGIBLE_BYTES))
 
     if any(map(nodes.with_image, images)):
-        points = nodes.remembered(("image points", images), score_all)
+        points = nodes.cached(("image points", images), score_all)
         yield Score("images", 1, lambda rows: points[rows], node_local=True)

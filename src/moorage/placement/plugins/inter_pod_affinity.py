@@ -42,7 +42,7 @@ def checks(incoming: IncomingPod) -> Iterator[Check]:
             yield Check("node(s) didn't match pod anti-affinity rules", _away(avoided), True)
     for term in topology.terms_about(shape):
         if term.is_required_anti_affinity:
-            objectors = _Neighbours(incoming, topology.carriers(term))
+            objectors = _Neighbours(incoming, topology.count_with_term(term))
             reason = "node(s) didn't satisfy existing pods anti-affinity rules"
             yield Check(reason, _away(objectors), True)
 
@@ -54,7 +54,7 @@ def scores(incoming: IncomingPod) -> Iterator[Score]:
         for term in shape.terms
         if not term.required
     ] + [
-        (term.weight, _Neighbours(incoming, topology.carriers(term)))
+        (term.weight, _Neighbours(incoming, topology.count_with_term(term)))
         for term in topology.terms_about(shape)
         if not term.is_required_anti_affinity
     ]
@@ -75,7 +75,7 @@ def _selected(
     incoming: IncomingPod, pods: tuple[PodSelector, ...], key: str, without: Presence | None = None
 ) -> _Neighbours:
     ledger = incoming.ledger
-    tally = ledger.topology.tally(Query(pods, ledger.nodes.domains(key), without))
+    tally = ledger.topology.count_matching(Query(pods, ledger.nodes.domains(key), without))
     return _Neighbours(incoming, tally)
 
 

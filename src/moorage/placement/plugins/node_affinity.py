@@ -33,7 +33,7 @@ def scores(incoming: IncomingPod) -> Iterator[Score]:
         return weights
 
     if preferences:
-        weights = nodes.remembered(("preferences", preferences), weigh)
+        weights = nodes.cached(("preferences", preferences), weigh)
         yield Score(
             "node affinity",
             2,

@@ -117,6 +117,6 @@ def _column(cpu_and_memory: tuple[int, int]) -> Points:
 
 
 def _all_list_both(ledger: Ledger) -> bool:
-    return ledger.nodes.remembered(
+    return ledger.nodes.cached(
         "all list both", lambda: bool(ledger.resources.cpu_and_memory(ledger.nodes.rows)[0].all())
     )

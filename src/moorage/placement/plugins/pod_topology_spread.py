@@ -104,7 +104,7 @@ def _summand(
 ) -> Callable[[Rows], Points]:
     nodes = incoming.ledger.nodes
     per_node = spread.topology_key == HOSTNAME
-    domains = nodes.each_alone() if per_node else _domains(incoming, spread, needed)
+    domains = nodes.domain_per_node() if per_node else _domains(incoming, spread, needed)
     read = _counter(incoming, spread, domains)
     codes = nodes.label(spread.topology_key).codes
     some_lack_key = nodes.domains(spread.topology_key).leaves_some_out
@@ -146,4 +146,6 @@ def _counter(
 ) -> Callable[[], Counts]:
     # Here, unlike anywhere else, an empty selector counts no pods.
     pods = spread.pods if spread.pods.labels.requirements else PodSelector(NOTHING, ())
-    return incoming.reader(incoming.ledger.topology.tally(Query((pods,), domains, "terminating")))
+    return incoming.reader(
+        incoming.ledger.topology.count_matching(Query((pods,), domains, "terminating"))
+    )

@@ -45,7 +45,7 @@ def _untolerated(nodes: NodeTable, tolerations: tuple[Toleration, ...], *, hard:
     def count(taints: tuple[Taint, ...] | None) -> int:
         return sum(t.is_hard == hard and not t.is_tolerated(tolerations) for t in taints or ())
 
-    return nodes.remembered(
+    return nodes.cached(
         ("untolerated", tolerations, hard),
         lambda: nodes.taints.map(np.arange(len(nodes.nodes)), count),
     )

@@ -119,7 +119,7 @@ class _Shelves:
 
 def _shelves_for(ledger: Ledger, claim: PersistentVolumeClaim) -> _Shelves:
     """The claims of one StatefulSet ask alike, so the volumes are sorted once for them all."""
-    known: dict[Hashable, _Shelves] = ledger.nodes.remembered("volume shelves", dict)
+    known: dict[Hashable, _Shelves] = ledger.nodes.cached("volume shelves", dict)
     key = (
         ledger.storage.supply_revision, claim.class_name, claim.size, claim.access_modes,
         claim.volume_mode, claim.attributes_class, claim.selector,
@@ -205,7 +205,7 @@ class _Supply:
 
 def _reach(ledger: Ledger, terms: tuple[NodeTerm, ...]) -> list[int]:
     nodes = ledger.nodes
-    reach: dict[tuple[NodeTerm, ...], list[int]] = nodes.remembered("volume reach", dict)
+    reach: dict[tuple[NodeTerm, ...], list[int]] = nodes.cached("volume reach", dict)
     if terms not in reach:
         reach[terms] = nodes.rows[nodes.matching_any(terms, nodes.rows)].tolist()
     return reach[terms]

@@ -8,8 +8,8 @@ from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPolicy, Policy
 from moorage.api.meta.documents import Note
-from moorage.fleet.models import workload_of_binding
-from moorage.fleet.scheduling import PARTIAL
+from moorage.fleet.replicas import workload_of_binding
+from moorage.fleet.scheduler import PARTIAL
 from moorage.questions.plan.plan import Answer, summarise
 from moorage.questions.plan.result import FleetSummary, MemberUse, Propagation, Subject, Summary
 from moorage.questions.warnings.findings import Finding, collapse, with_origin

@@ -7,7 +7,7 @@ from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Key
 from moorage.engine import Settings
 from moorage.engine.member_estimator import AccurateEstimator
-from moorage.fleet.models import model_pod
+from moorage.fleet.replicas import model_pod
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.template_hash import fingerprint
@@ -23,7 +23,7 @@ class PlannedMember:
     def __init__(self, name: str, cluster: Cluster, hub: Cluster, settings: Settings) -> None:
         self.name, self.cluster, self._hub = name, cluster, hub
         self.simulation = Simulation(cluster, settings)
-        self.gauge = AccurateEstimator(self.simulation.engine, self._model_of)
+        self.estimator = AccurateEstimator(self.simulation.engine, self._model_of)
         self._watched = 0
         self._models: dict[Key, Pod] = {}
 
@@ -32,7 +32,7 @@ class PlannedMember:
         self.simulation.settle()
         log = self.cluster.events
         events, self._watched = log[self._watched :], len(log)
-        return self.gauge.observe(events)
+        return self.estimator.observe(events)
 
     @property
     def is_settled(self) -> bool:

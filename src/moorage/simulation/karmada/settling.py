@@ -11,7 +11,7 @@ from moorage.api.karmada.clusters import MEMBER, MemberCluster
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.times import format_time
 from moorage.engine import Settings
-from moorage.engine.hub import FleetScheduler
+from moorage.engine.fleet import FleetScheduler
 from moorage.fleet.failover import lasting_evictions
 from moorage.fleet.patches import as_json
 from moorage.simulation.apiserver.store import Cluster
@@ -81,7 +81,7 @@ class FleetSimulation:
             kinds = filter(None, map(member.kinds.find, _SOURCES_OF_ROOM))
             if name not in self.planned and any(map(member.table, kinds)):
                 self.planned[name] = PlannedMember(name, member, self.cluster, self._settings)
-                self.hub.set_gauge(name, self.planned[name].gauge)
+                self.hub.set_estimator(name, self.planned[name].estimator)
             if not self.cluster.get(MemberCluster, ("", name)):
                 text = f"Objects are annotated for Cluster/{name}, which is not in the input"
                 self.cluster.note(Note("warning", f"{text}, so nothing is assigned to it."))
@@ -128,7 +128,7 @@ class FleetSimulation:
     def _end_evictions(self, binding: Binding) -> None:
         """Replicas in a member that is known by its summary alone are taken to start at once."""
         is_healthy = sum(binding.clusters.values()) >= binding.replicas and all(
-            not self.planned[name].gauge.has_unbound_pods(binding)
+            not self.planned[name].estimator.has_unbound_pods(binding)
             for name in binding.clusters
             if name in self.planned
         )

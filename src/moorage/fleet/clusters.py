@@ -9,7 +9,7 @@ from moorage.api.karmada.clusters import MemberCluster
 from moorage.ledger.arrays import Amounts, Mask, Rows
 
 
-class Roster:
+class ClusterTable:
     """Good for as long as no cluster comes, goes or changes its profile."""
 
     def __init__(self, clusters: Iterable[MemberCluster]) -> None:

@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from moorage.api.karmada.placements import Strategy
-from moorage.fleet.candidates import UNSCHEDULABLE, Candidates, RefusedError
+from moorage.api.karmada.placements import Bounds, Strategy
+from moorage.fleet.candidates import UNSCHEDULABLE, CandidateClusters, ScheduleError
+from moorage.fleet.spread import select
 from moorage.ledger.arrays import Amounts, Mask, Rows, as_rows
 
 
-def divide(candidates: Candidates, selected: Mask) -> Amounts:
+def divide(candidates: CandidateClusters, selected: Mask) -> Amounts:
     wanted = candidates.binding.replicas
     if candidates.placement.strategy is Strategy.DUPLICATED:
-        ready = candidates.filters.roster.ready
+        ready = candidates.filters.table.ready
         return np.where(ready, wanted, np.minimum(candidates.held, wanted)) * selected
     if candidates.placement.strategy is Strategy.STATIC:
         return _by_static_weights(candidates, selected)
@@ -27,11 +28,11 @@ def divide(candidates: Candidates, selected: Mask) -> Amounts:
     return shares
 
 
-def _refusal(why: str) -> RefusedError:
-    return RefusedError(UNSCHEDULABLE, f"failed to assign replicas: {why}")
+def _refusal(why: str) -> ScheduleError:
+    return ScheduleError(UNSCHEDULABLE, f"failed to assign replicas: {why}")
 
 
-def _by_static_weights(candidates: Candidates, selected: Mask) -> Amounts:
+def _by_static_weights(candidates: CandidateClusters, selected: Mask) -> Amounts:
     filters, held = candidates.filters, candidates.held
     weights = np.zeros_like(held)
     for affinity, weight in candidates.placement.weights:
@@ -42,7 +43,7 @@ def _by_static_weights(candidates: Candidates, selected: Mask) -> Amounts:
     # A cluster that is not Ready gets no more than it has, and the others share the rest.
     while weights.any():
         shares = candidates.share(wanted, weights)
-        over = (shares > held) & ~filters.roster.ready
+        over = (shares > held) & ~filters.table.ready
         if not over.any():
             return shares + frozen
         frozen[over], weights[over] = held[over], 0
@@ -50,7 +51,7 @@ def _by_static_weights(candidates: Candidates, selected: Mask) -> Amounts:
     raise _refusal("no cluster with a weight is ready.")
 
 
-def _by_room(candidates: Candidates, selected: Mask, wanted: int) -> Amounts:
+def _by_room(candidates: CandidateClusters, selected: Mask, wanted: int) -> Amounts:
     if not (candidates.binding.clusters or candidates.binding.is_fresh):
         return _hand_out(candidates, wanted, candidates.room * selected, "scale up")
     kept = candidates.held * selected
@@ -63,7 +64,7 @@ def _by_room(candidates: Candidates, selected: Mask, wanted: int) -> Amounts:
     return _hand_out(candidates, wanted, kept, "scale down") if have > wanted else kept
 
 
-def _hand_out(candidates: Candidates, count: int, weights: Amounts, step: str) -> Amounts:
+def _hand_out(candidates: CandidateClusters, count: int, weights: Amounts, step: str) -> Amounts:
     total = sum(weights.tolist())
     if total < count:
         why = f"Clusters available replicas {total} are not enough to schedule."
@@ -76,11 +77,54 @@ def _hand_out(candidates: Candidates, count: int, weights: Amounts, step: str) -
     return candidates.share(count, weights)
 
 
-def _aggregation_order(candidates: Candidates, weights: Amounts, step: str) -> Rows:
-    row_of = candidates.filters.roster.row_of
+def _aggregation_order(candidates: CandidateClusters, weights: Amounts, step: str) -> Rows:
+    row_of = candidates.filters.table.row_of
     if step == "scale down":
         rows = as_rows([row_of[name] for name in candidates.binding.clusters if name in row_of])
     else:
         rows = candidates.ranked
     is_new = candidates.held[rows] == 0 if step == "scale up" else np.zeros(len(rows))
     return rows[np.lexsort((-weights[rows], is_new))]
+
+
+def add_what_fits(candidates: CandidateClusters) -> Amounts | None:
+    """The assignment with all room added, or None if a spread constraint forbids that."""
+    spread, held = candidates.placement.spread, candidates.held
+    room = candidates.room * candidates.mask
+    if spread:
+        growing = _within_bounds(candidates)
+        if growing is None:
+            return None
+        room *= growing
+    missing = max(0, candidates.binding.replicas - int(held.sum()))
+    result = held + (room if room.sum() <= missing else candidates.share(missing, room))
+    (rows,) = result.nonzero()
+    regions = {candidates.filters.table.regions[row] for row in rows}
+    for field, count in (("cluster", len(rows)), ("region", len(regions))):
+        least, most = spread.get(field, Bounds())
+        if not least <= max(count, 1) <= most:
+            return None
+    return result
+
+
+def _within_bounds(candidates: CandidateClusters) -> Mask | None:
+    """The clusters in use, and as many of the best others as `maxGroups` allows."""
+    spread, region_of = candidates.placement.spread, candidates.filters.table.regions
+    if "cluster" not in spread:
+        return None
+    try:
+        # Selection by cluster fails for lack of room, which is what is being made up for here.
+        allowed = select(candidates) if "region" in spread else candidates.mask
+    except ScheduleError:
+        return None
+    used = candidates.held > 0
+    regions = {region_of[row] for row in np.flatnonzero(used)}
+    places = spread["cluster"].most - int(used.sum())
+    most_regions = spread.get("region", Bounds()).most
+    for row in candidates.ranked.tolist():
+        is_new = allowed[row] and not used[row] and candidates.room[row] > 0
+        if places > 0 and is_new and (region_of[row] in regions or len(regions) < most_regions):
+            used[row] = True
+            regions.add(region_of[row])
+            places -= 1
+    return used

@@ -1,14 +1,15 @@
 """Choose among the candidates, within the bounds of the spread constraints."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from moorage.api.karmada.placements import Strategy
-from moorage.fleet.candidates import SCHEDULER_ERROR, Candidates, RefusedError
-from moorage.fleet.regions import Region, choose_regions
+from moorage.api.karmada.placements import Bounds, Strategy
+from moorage.fleet.candidates import SCHEDULER_ERROR, CandidateClusters, ScheduleError
 from moorage.ledger.arrays import Mask
 
 
-def select(candidates: Candidates) -> Mask:
+def select(candidates: CandidateClusters) -> Mask:
     placement = candidates.placement
     if not placement.spread or placement.strategy is Strategy.STATIC:
         return candidates.mask
@@ -20,11 +21,11 @@ def select(candidates: Candidates) -> Mask:
     return selected
 
 
-def _refusal(why: str) -> RefusedError:
-    return RefusedError(SCHEDULER_ERROR, f"failed to select clusters: {why}")
+def _refusal(why: str) -> ScheduleError:
+    return ScheduleError(SCHEDULER_ERROR, f"failed to select clusters: {why}")
 
 
-def _by_cluster(candidates: Candidates) -> list[int]:
+def _by_cluster(candidates: CandidateClusters) -> list[int]:
     least, most = candidates.placement.spread["cluster"]
     ranked: list[int] = candidates.ranked.tolist()
     if len(ranked) < least:
@@ -46,8 +47,8 @@ def _by_cluster(candidates: Candidates) -> list[int]:
     return chosen
 
 
-def _by_region(candidates: Candidates) -> list[int]:
-    spread, region_of = candidates.placement.spread, candidates.filters.roster.regions
+def _by_region(candidates: CandidateClusters) -> list[int]:
+    spread, region_of = candidates.placement.spread, candidates.filters.table.regions
     ranked: list[int] = candidates.ranked.tolist()
     rows_in: dict[str, list[int]] = {}
     for row in ranked:
@@ -66,7 +67,7 @@ def _by_region(candidates: Candidates) -> list[int]:
     return firsts + others[: max(0, spread["cluster"].most - len(firsts))]
 
 
-def _score(candidates: Candidates, rows: list[int]) -> int:
+def _score(candidates: CandidateClusters, rows: list[int]) -> int:
     wanted, spread = candidates.binding.replicas, candidates.placement.spread
     capacity, locality = candidates.capacity[rows], candidates.locality[rows]
     if candidates.placement.strategy is Strategy.DUPLICATED:
@@ -76,3 +77,49 @@ def _score(candidates: Candidates, rows: list[int]) -> int:
     enough = int(capacity.cumsum().searchsorted(target)) + 1
     taken = min(max(enough, spread["region"].least, spread["cluster"].least), len(rows))
     return 1000 * min(target, int(capacity.sum())) + int(locality[:taken].sum()) // taken
+
+
+_MOST_STEPS = 200_000
+
+
+class Region(NamedTuple):
+    name: str
+    clusters: int
+    score: int
+
+
+def choose_regions(regions: list[Region], bounds: Bounds, least_clusters: int) -> list[str]:
+    """Empty if no set will do. Raises `OverflowError` if there are too many sets to compare."""
+    ordered = sorted(regions, key=lambda each: (each.clusters, -each.score, each.name))
+    sets = _sufficient_sets(ordered, bounds, least_clusters)
+    sets.sort(key=lambda some: (-sum(r.score for r in some), -sum(r.clusters for r in some)))
+    held: list[str] = []
+    for some in sets:
+        names = [each.name for each in sorted(some, key=lambda each: (-each.score, each.name))]
+        if not held or names == held[: len(names)]:
+            held = names
+    return held
+
+
+def _sufficient_sets(
+    regions: list[Region], bounds: Bounds, least_clusters: int
+) -> list[tuple[Region, ...]]:
+    """Depth first. A set that is enough grows no further."""
+    found: list[tuple[Region, ...]] = []
+    stack: list[tuple[tuple[Region, ...], int, int]] = [((), 0, 0)]
+    for _ in range(_MOST_STEPS):
+        if not stack:
+            return found
+        some, clusters, start = stack.pop()
+        if len(some) >= bounds.least and clusters >= least_clusters:
+            found.append(some)
+        elif len(some) < bounds.most:
+            stop = len(regions) - max(0, bounds.least - len(some) - 1)
+            stack += (
+                ((*some, regions[index]), clusters + regions[index].clusters, index + 1)
+                for index in reversed(range(start, stop))
+            )
+    raise OverflowError(
+        f"{len(regions)} regions combine in over {_MOST_STEPS} ways; "
+        "lower minGroups, or narrow the affinity"
+    )

@@ -1,25 +1,73 @@
-"""Place an owner: its node and its reservation are chosen together."""
+"""The holds that some pods are welcome in."""
 
 import math
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from functools import cached_property
 
 import numpy as np
 
-from moorage.api.core.pod import Shape
-from moorage.api.meta.quantity import PODS
-from moorage.ledger.arrays import as_rows
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.koordinator.annotations import ReservationOptions
+from moorage.api.koordinator.reservation import OwnerRule
+from moorage.api.meta.quantity import PODS, Resources
+from moorage.ledger.arrays import Mask, Rows, as_rows
 from moorage.ledger.holds import Hold
+from moorage.ledger.resources import NodeResources
 from moorage.placement.framework import Diagnosis, IncomingPod
 from moorage.placement.plugins.node_resources import shortage
 from moorage.placement.select import SHORTLIST, NodeSelection, NodeSelections, PodPlacement
-from moorage.reservations.admission import draws_on, fullness, overflows
-from moorage.reservations.offer import MatchedReservations, order_of
+from moorage.reservations.admission import draws_on, fullness, is_capped, objection, overflows
+from moorage.reservations.cache import ReservationCache
+
+
+class MatchedReservations:
+    def __init__(self, holds: Iterable[Hold], objections: Counter[str]) -> None:
+        self.holds = sorted(holds, key=lambda hold: (order_of(hold), hold.reservation.name))
+        self.everything: Rows = np.arange(len(self.holds))  # Indexes into `holds`.
+        self.objections = objections  # To the other reservations that they are owners of.
+        self.by_row: dict[int, list[Hold]] = {}
+        for hold in self.holds:
+            self.by_row.setdefault(hold.row, []).append(hold)
+        self._capping: dict[str, Mask] = {}
+
+    def promising(
+        self, indexes: Rows, allowed: Mask, room: NodeResources, requests: Resources
+    ) -> Rows:
+        """Drop in bulk the holds that are out of reach, or whose node has too little idle."""
+        rows = self._rows[indexes]
+        attracts, has_room = self._ordered[indexes], allowed[rows]
+        for name, amount in requests.items():
+            idle = room[name].reserved[rows]
+            attracts |= idle > 0
+            has_room &= (idle >= amount) | ~self._caps(name)[indexes]
+        return indexes[attracts & has_room]
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return as_rows([hold.row for hold in self.holds])
+
+    @cached_property
+    def _ordered(self) -> Mask:
+        return np.array([bool(hold.reservation.order) for hold in self.holds])
+
+    def _caps(self, resource: str) -> Mask:
+        if resource not in self._capping:
+            capping = [is_capped(hold.reservation, resource) for hold in self.holds]
+            self._capping[resource] = np.array(capping)
+        return self._capping[resource]
+
+
+def order_of(hold: Hold) -> float:
+    return hold.reservation.order or math.inf
+
 
 _NO_RESERVATION = "node(s) no reservations match reservation affinity"
 # In a cluster too large to score whole, this many reservations that fit are compared.
 _ENOUGH_HOLDS = 16
 
 
-class OwnerSearch(NodeSelection):
+class OwnerSelection(NodeSelection):
     def __init__(
         self, selections: NodeSelections, shape: Shape, offer: MatchedReservations
     ) -> None:
@@ -152,3 +200,55 @@ class OwnerSearch(NodeSelection):
         if self._affinity:  # Otherwise the node's own shortage has been counted.
             reasons += (f"{shortage(name)} by node" for name in self._lacking(hold))
         return reasons
+
+
+_NO_WISH = ReservationOptions()
+_MOST_OFFERS = 10_000
+
+
+class OwnerSelections:
+    def __init__(self, cache: ReservationCache, selections: NodeSelections) -> None:
+        self._cache, self._selections = cache, selections
+        self._offers: dict[Hashable, MatchedReservations] = {}
+        self._revision = -1
+
+    def selection_for(self, pod: Pod) -> NodeSelection:
+        cache, selections, shape = self._cache, self._selections, pod.shape
+        rules = cache.owners.rules_for(pod) if cache.owners else ()
+        wish = shape.reservation_options
+        if not (rules or wish.affinity or wish.ignores):
+            return selections.ordinary(shape)
+        offer = self._offer(rules, shape)
+        if selection := selections.get((shape, offer)):
+            return selection
+        if wish.ignores:
+            selection = selections.new(IncomingPod(cache.ledger, shape, offer.holds))
+        else:
+            selection = OwnerSelection(selections, shape, offer)
+        return selections.keep((shape, offer), selection)
+
+    def _offer(self, rules: tuple[OwnerRule, ...], shape: Shape) -> MatchedReservations:
+        revision = self._cache.revision + self._cache.ledger.nodes.revision
+        if revision != self._revision or len(self._offers) > _MOST_OFFERS:
+            self._revision = revision
+            self._offers.clear()
+        key = rules if shape.reservation_options == _NO_WISH else (rules, shape)
+        offer = self._offers.get(key)
+        if offer is None:
+            offer = self._offers[key] = self._new_offer(rules, shape)
+        return offer
+
+    def _new_offer(self, rules: tuple[OwnerRule, ...], shape: Shape) -> MatchedReservations:
+        cache = self._cache
+        if shape.reservation_options.ignores:
+            return MatchedReservations([*cache.holds.values(), *cache.arriving.values()], Counter())
+        welcoming = []
+        objections: Counter[str] = Counter()
+        for reservation in cache.owners.reservations_for(rules):
+            for hold in cache.holds_of(reservation.uid):
+                if node := cache.ledger.nodes.nodes[hold.row]:
+                    if reason := objection(reservation, node, shape):
+                        objections[reason] += 1
+                    else:
+                        welcoming.append(hold)
+        return MatchedReservations(welcoming, objections)

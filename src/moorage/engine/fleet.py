@@ -13,11 +13,11 @@ from moorage.api.karmada.policies import Policy
 from moorage.api.meta.objects import Object
 from moorage.engine.settings import Settings
 from moorage.fleet.agenda import Agenda
-from moorage.fleet.book import Book
+from moorage.fleet.cache import FleetCache
+from moorage.fleet.estimator import ReplicaEstimator
 from moorage.fleet.failover import evict
 from moorage.fleet.patches import assignment_patch, status_patch
-from moorage.fleet.rooms import Gauge
-from moorage.fleet.scheduling import SUCCESS, Verdict, group_in_use, is_due, schedule
+from moorage.fleet.scheduler import SUCCESS, ScheduleResult, group_in_use, is_due, schedule
 from moorage.ledger.writes import Writes
 
 
@@ -36,9 +36,9 @@ class FleetScheduler:
         self._settings = settings
         self._writes = Writes()
         self._agenda = Agenda()
-        self._book = Book(self._agenda, settings.unreported_seconds)
+        self._cache = FleetCache(self._agenda, settings.unreported_seconds)
         # Successes whose assignment has been sent, with the binding that it should make.
-        self._untold: dict[str, tuple[Binding, Verdict]] = {}
+        self._untold: dict[str, tuple[Binding, ScheduleResult]] = {}
         self._waiting: dict[str, None] = {}  # Bindings whose verdict depends on room.
         self._told_at: dict[str, float] = {}
         self._has_room_moved = False
@@ -49,24 +49,24 @@ class FleetScheduler:
         return min(self._writes.next_due, self._agenda.next_alarm)
 
     @property
-    def book(self) -> Book:
+    def cache(self) -> FleetCache:
         """What it decides from, for those who ask why."""
-        return self._book
+        return self._cache
 
     def counts(self) -> FleetCounts:
-        book = self._book
-        short = [each for uid in self._waiting if not (each := book.bindings[uid]).is_scheduled]
+        cache = self._cache
+        short = [each for uid in self._waiting if not (each := cache.bindings[uid]).is_scheduled]
         pending = sum(max(0, each.replicas - sum(each.clusters.values())) for each in short)
-        clusters = len(book.filters.roster)
-        return FleetCounts(clusters, len(book.bindings), len(short), pending, len(self._writes))
+        clusters = len(cache.filters.table)
+        return FleetCounts(clusters, len(cache.bindings), len(short), pending, len(self._writes))
 
-    def set_gauge(self, cluster: str, gauge: Gauge | None) -> None:
+    def set_estimator(self, cluster: str, estimator: ReplicaEstimator | None) -> None:
         """Measure a member's room exactly, or with None go back to its summary."""
-        self._book.set_gauge(cluster, gauge)
+        self._cache.set_estimator(cluster, estimator)
 
     def room_changed(self, *, may_have_grown: bool) -> None:
         """Something happened in a member that has a gauge."""
-        self._book.has_freed |= may_have_grown
+        self._cache.has_freed |= may_have_grown
         self._has_room_moved = True
 
     def observe(self, events: Iterable[Event]) -> None:
@@ -83,22 +83,22 @@ class FleetScheduler:
     def learn(self, outcomes: Iterable[Outcome], now: float) -> None:
         for outcome in outcomes:
             if self._writes.learn(outcome, now):
-                self._book.undo(outcome.action.target.uid)
+                self._cache.undo(outcome.action.target.uid)
                 self._untold.pop(outcome.action.target.uid, None)
 
     def decide(self, now: float, limit: int = 1000) -> list[Action]:
         """Writes to at most `limit` bindings."""
-        book, agenda, writes = self._book, self._agenda, self._writes
+        cache, agenda, writes = self._cache, self._agenda, self._writes
         for uid in (*(each.uid for each in writes.advance(now)), *agenda.ring(now)):
-            book.revisit(uid)
-        book.catch_up(now)
+            cache.revisit(uid)
+        cache.catch_up(now)
         # Room that shrinks changes mostly the reasons, so that can wait for a pause.
-        if book.has_freed or (self._has_room_moved and not agenda):
-            book.has_freed = self._has_room_moved = False
+        if cache.has_freed or (self._has_room_moved and not agenda):
+            cache.has_freed = self._has_room_moved = False
             for uid in self._waiting:
-                agenda.add(book.bindings[uid])
+                agenda.add(cache.bindings[uid])
         while agenda and limit:
-            binding = book.bindings[agenda.pop()]
+            binding = cache.bindings[agenda.pop()]
             if patch := self._review(binding, now):
                 writes.send(patch)
                 limit -= 1
@@ -107,17 +107,17 @@ class FleetScheduler:
 
     def would_assign(self, binding: Binding, now: float) -> int:
         """How many replicas it would have, were its policy incremental."""
-        book = self._book
-        verdict = schedule(binding, book.filters, book.rooms, now, incremental=True)
-        return sum(verdict.clusters.values())
+        cache = self._cache
+        result = schedule(binding, cache.filters, cache.available, now, incremental=True)
+        return sum(result.clusters.values())
 
     def _see(self, item: Object, exists: bool) -> None:
         if isinstance(item, Binding):
-            self._book.set_binding(item, exists)
+            self._cache.set_binding(item, exists)
         elif isinstance(item, MemberCluster):
-            self._book.set_cluster(item, exists)
+            self._cache.set_cluster(item, exists)
         elif isinstance(item, Policy):
-            self._book.set_policy(item, exists)
+            self._cache.set_policy(item, exists)
 
     def _review(self, binding: Binding, now: float) -> Patch | None:
         """The next write to a binding. One that cannot be written to now is seen again later."""
@@ -129,39 +129,39 @@ class FleetScheduler:
         if not self._writes.can_write(uid):
             return None
         if untold := self._untold.pop(uid, None):
-            decided, verdict = untold
+            decided, result = untold
             if _terms(decided) == _terms(binding) and (
-                patch := status_patch(binding, verdict, now, is_new=True)
+                patch := status_patch(binding, result, now, is_new=True)
             ):
                 return patch
         return self._reschedule(binding, placement, now)
 
     def _reschedule(self, binding: Binding, placement: Placement, now: float) -> Patch | None:
-        book, uid = self._book, binding.uid
-        deadlines = book.filters.deadlines(placement.tolerations)
+        cache, uid = self._cache, binding.uid
+        deadlines = cache.filters.deadlines(placement.tolerations)
         for deadline in deadlines.values():
             if deadline > now:
                 self._agenda.remind(uid, deadline)
-        left = evict(binding, book.filters.roster.staying, deadlines, now)
+        left = evict(binding, cache.filters.table.staying, deadlines, now)
         was_due = is_due(left, placement)
         if was_due:
-            incremental = book.is_incremental(binding)
-            verdict = schedule(left, book.filters, book.rooms, now, incremental=incremental)
+            incremental = cache.is_incremental(binding)
+            result = schedule(left, cache.filters, cache.available, now, incremental=incremental)
         else:
-            verdict = Verdict(left.clusters, group_in_use(left, book.filters))
-        if verdict.reason != SUCCESS or self._follows_room(binding, placement):
+            result = ScheduleResult(left.clusters, group_in_use(left, cache.filters))
+        if result.reason != SUCCESS or self._follows_room(binding, placement):
             self._waiting[uid] = None
         else:
             self._waiting.pop(uid, None)
-        unreported = book.rooms.record(binding, verdict.clusters, now)
-        patch = assignment_patch(binding, verdict, left.evictions, unreported)
+        unreported = cache.available.record(binding, result.clusters, now)
+        patch = assignment_patch(binding, result, left.evictions, unreported)
         if patch is None:
-            return self._tell(binding, verdict, now)
+            return self._tell(binding, result, now)
         assert isinstance(patch.result, Binding)
-        book.decide(patch.result, now)
+        cache.decide(patch.result, now)
         # Any other verdict is reached again, in its turn, in case room has appeared meanwhile.
-        if was_due and verdict.reason == SUCCESS:
-            self._untold[uid] = patch.result, verdict
+        if was_due and result.reason == SUCCESS:
+            self._untold[uid] = patch.result, result
         self._has_room_moved = True
         return patch
 
@@ -170,12 +170,12 @@ class FleetScheduler:
         is_plan = self._settings.unreported_seconds is None
         return is_plan and binding.is_duplicated and "region" in placement.spread
 
-    def _tell(self, binding: Binding, verdict: Verdict, now: float) -> Patch | None:
-        patch = status_patch(binding, verdict, now, is_new=False)
-        if patch and verdict.reason != SUCCESS:
+    def _tell(self, binding: Binding, result: ScheduleResult, now: float) -> Patch | None:
+        patch = status_patch(binding, result, now, is_new=False)
+        if patch and result.reason != SUCCESS:
             due = self._told_at.get(binding.uid, -math.inf) + self._settings.reason_refresh_seconds
             before, group = binding.scheduled, binding.status.scheduler_observing_affinity_name
-            if now < due and before and (before.reason, group) == (verdict.reason, verdict.group):
+            if now < due and before and (before.reason, group) == (result.reason, result.group):
                 self._agenda.remind(binding.uid, due)
                 return None
             self._told_at[binding.uid] = now

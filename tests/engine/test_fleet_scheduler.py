@@ -6,9 +6,9 @@ from moorage.api.events import Outcome, Result
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.engine import Engine, Settings
-from moorage.engine.hub import FleetScheduler
+from moorage.engine.fleet import FleetScheduler
 from moorage.engine.member_estimator import AccurateEstimator
-from moorage.fleet.models import model_pod
+from moorage.fleet.replicas import model_pod
 from moorage.simulation import load
 from moorage.simulation.karmada.detector import detect
 from tests.support.builders import deployment, documents, node, pod
@@ -46,13 +46,13 @@ class Driver:
         """Measure a member of these objects exactly."""
         inside = load(documents(*objects), now=START)
         engine = Engine(Settings(scheduler_names=frozenset()))
-        gauge = AccurateEstimator(
+        estimator = AccurateEstimator(
             engine, lambda binding: model_pod(inside.parser.pods, binding, None)
         )
         engine.observe(inside.events)
-        gauge.observe(inside.events)
-        self.hub.set_gauge(name, gauge)
-        return engine, gauge
+        estimator.observe(inside.events)
+        self.hub.set_estimator(name, estimator)
+        return engine, estimator
 
     def binding(self, name):
         return self.state.get(Binding, ("default", f"{name}-deployment"))
@@ -140,18 +140,18 @@ def test_the_hub_wakes_when_a_toleration_runs_out():
 
 def test_a_read_only_member_counts_replicas_and_pods_that_have_yet_to_arrive():
     driver = two_of_three(cpus=100)
-    engine, gauge = driver.watch("a", node("n1", cpu=5), pod("waiting", cpu=1))
+    engine, estimator = driver.watch("a", node("n1", cpu=5), pod("waiting", cpu=1))
     driver.settle()
     assert (driver.binding("web").clusters, driver.binding("api").clusters) == ({"a": 3}, {"a": 1})
 
     more = load(documents(node("n2", cpu=1)), now=START).events
     engine.observe(more)
-    driver.hub.room_changed(may_have_grown=gauge.observe(more))
+    driver.hub.room_changed(may_have_grown=estimator.observe(more))
     driver.settle()
     assert driver.binding("api").clusters == {"a": 2}
     assert engine.decide(START) == []
 
-    driver.hub.set_gauge("a", None)
+    driver.hub.set_estimator("a", None)
     driver.settle()
     assert driver.binding("api").clusters == {"a": 3}
 

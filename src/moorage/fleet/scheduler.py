@@ -6,18 +6,17 @@ import numpy as np
 
 from moorage.api.karmada.bindings import Assignment, Binding
 from moorage.api.karmada.placements import Group, Placement
-from moorage.fleet.candidates import NO_CLUSTER_FIT, Candidates, RefusedError
-from moorage.fleet.division import divide
-from moorage.fleet.filters import Filters
-from moorage.fleet.increments import add_what_fits
-from moorage.fleet.rooms import Rooms
-from moorage.fleet.selection import select
+from moorage.fleet.assignment import add_what_fits, divide
+from moorage.fleet.candidates import NO_CLUSTER_FIT, CandidateClusters, ScheduleError
+from moorage.fleet.estimator import AvailableReplicas
+from moorage.fleet.filters import ClusterFilters
+from moorage.fleet.spread import select
 
 SUCCESS = "Success"
 PARTIAL = "PartiallyScheduled"
 
 
-class Verdict(NamedTuple):
+class ScheduleResult(NamedTuple):
     clusters: Assignment
     group: str
     reason: str = SUCCESS
@@ -37,21 +36,26 @@ def is_due(binding: Binding, placement: Placement) -> bool:
     )
 
 
-def group_in_use(binding: Binding, filters: Filters) -> str:
+def group_in_use(binding: Binding, filters: ClusterFilters) -> str:
     """The status names it only a write after the assignment, and that write may never come."""
     status, placement = binding.status, binding.placement
     observed = status.scheduler_observing_affinity_name
     is_told = status.scheduler_observed_generation == binding.generation
     if is_told or placement is None or binding.applied is not placement or not binding.clusters:
         return observed
-    held, start = filters.roster.among(binding.clusters), placement.group_index(observed)
+    held, start = filters.table.among(binding.clusters), placement.group_index(observed)
     groups = placement.groups[start:] + placement.groups[:start]
     return next((each.name for each in groups if (filters.tiers(each)[held] >= 0).all()), observed)
 
 
 def schedule(
-    binding: Binding, filters: Filters, rooms: Rooms, now: float, *, incremental: bool
-) -> Verdict:
+    binding: Binding,
+    filters: ClusterFilters,
+    available: AvailableReplicas,
+    now: float,
+    *,
+    incremental: bool,
+) -> ScheduleResult:
     placement, observed = binding.placement, group_in_use(binding, filters)
     assert placement
     groups = placement.groups
@@ -60,16 +64,16 @@ def schedule(
         filters.candidates(binding, placement, each, now).any() for each in groups[start:]
     ):
         start = 0
-    refused: list[Candidates] = []
-    errors: list[RefusedError] = []
+    refused: list[CandidateClusters] = []
+    errors: list[ScheduleError] = []
     for group in groups[start:]:
         try:
-            refused.append(_gather(binding, placement, group, filters, rooms, now))
-            return Verdict(_assign(refused[-1]), group.name)
-        except RefusedError as error:
+            refused.append(_gather(binding, placement, group, filters, available, now))
+            return ScheduleResult(_assign(refused[-1]), group.name)
+        except ScheduleError as error:
             errors.append(error.with_traceback(None))
     reason, message = errors[0].reason, str(errors[0])
-    refusal = Verdict(
+    refusal = ScheduleResult(
         {} if reason == NO_CLUSTER_FIT else binding.clusters, observed, reason, message
     )
     if incremental and placement.checks_room and binding.replicas and refused:
@@ -78,23 +82,28 @@ def schedule(
 
 
 def _gather(
-    binding: Binding, placement: Placement, group: Group, filters: Filters, rooms: Rooms, now: float
-) -> Candidates:
+    binding: Binding,
+    placement: Placement,
+    group: Group,
+    filters: ClusterFilters,
+    available: AvailableReplicas,
+    now: float,
+) -> CandidateClusters:
     mask = filters.candidates(binding, placement, group, now)
     if not np.count_nonzero(mask):
-        raise RefusedError(NO_CLUSTER_FIT, filters.explain(binding, placement, group, now))
-    held = filters.roster.column(binding.clusters)
-    return Candidates(binding, placement, group, filters, mask, held, rooms)
+        raise ScheduleError(NO_CLUSTER_FIT, filters.explain(binding, placement, group, now))
+    held = filters.table.column(binding.clusters)
+    return CandidateClusters(binding, placement, group, filters, mask, held, available)
 
 
-def _assign(candidates: Candidates) -> Assignment:
-    roster, selected = candidates.filters.roster, select(candidates)
+def _assign(candidates: CandidateClusters) -> Assignment:
+    table, selected = candidates.filters.table, select(candidates)
     if candidates.binding.has_replicas:
-        return roster.assignment(divide(candidates, selected))
-    return dict.fromkeys(roster.names(np.flatnonzero(selected)), 0)
+        return table.assignment(divide(candidates, selected))
+    return dict.fromkeys(table.names(np.flatnonzero(selected)), 0)
 
 
-def _deliver_part(refused: list[Candidates], refusal: Verdict) -> Verdict:
+def _deliver_part(refused: list[CandidateClusters], refusal: ScheduleResult) -> ScheduleResult:
     """To the group in use, or else to the first with room."""
     in_use = [each for each in refused if each.held[each.mask].any()]
     parts = [
@@ -104,9 +113,9 @@ def _deliver_part(refused: list[Candidates], refusal: Verdict) -> Verdict:
         return refusal
     candidates, part = next((pair for pair in parts if (pair[1] > pair[0].held).any()), parts[0])
     wanted, assigned = candidates.binding.replicas, int(part.sum())
-    clusters = candidates.filters.roster.assignment(part)
+    clusters = candidates.filters.table.assignment(part)
     group = candidates.group.name if part[candidates.mask].any() else refusal.group
     if assigned >= wanted:  # Some are on clusters that it may no longer use, and cannot leave.
         return refusal._replace(clusters=clusters, group=group)
     message = f"{assigned} of {wanted} replicas are scheduled; the rest follow as room appears."
-    return Verdict(clusters, group, PARTIAL, message)
+    return ScheduleResult(clusters, group, PARTIAL, message)

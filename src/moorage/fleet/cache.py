@@ -5,12 +5,12 @@ from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import Policy
 from moorage.api.meta.objects import Key
 from moorage.fleet.agenda import Agenda
-from moorage.fleet.filters import Filters
-from moorage.fleet.rooms import Gauge, Rooms
-from moorage.fleet.roster import Roster
+from moorage.fleet.clusters import ClusterTable
+from moorage.fleet.estimator import AvailableReplicas, ReplicaEstimator
+from moorage.fleet.filters import ClusterFilters
 
 
-class Book:
+class FleetCache:
     """Changes are noted as they come, and worked in together by `catch_up`."""
 
     def __init__(self, agenda: Agenda, patience_seconds: float | None) -> None:
@@ -19,22 +19,22 @@ class Book:
         self.decided: dict[str, Binding] = {}  # As writes in flight will leave them.
         self._clusters: dict[str, MemberCluster] = {}
         self._incremental: set[Key] = set()
-        self._gauges: dict[str, Gauge] = {}
+        self._estimators: dict[str, ReplicaEstimator] = {}
         self._uncounted: dict[str, None] = {}
         self._is_roster_stale = self._are_summaries_stale = False
         self.has_freed = False  # Something happened that may help a binding which waits.
-        self.filters = Filters(Roster(()))
-        self.rooms = Rooms(self.filters.roster, {}, patience_seconds)
+        self.filters = ClusterFilters(ClusterTable(()))
+        self.available = AvailableReplicas(self.filters.table, {}, patience_seconds)
 
     def is_incremental(self, binding: Binding) -> bool:
         return binding.policy in self._incremental
 
-    def set_gauge(self, cluster: str, gauge: Gauge | None) -> None:
-        if before := self._gauges.pop(cluster, None):
+    def set_estimator(self, cluster: str, estimator: ReplicaEstimator | None) -> None:
+        if before := self._estimators.pop(cluster, None):
             for binding in self.bindings.values():
                 before.expect(binding, 0)
-        if gauge:
-            self._gauges[cluster] = gauge
+        if estimator:
+            self._estimators[cluster] = estimator
         self._is_roster_stale = True
 
     def set_cluster(self, cluster: MemberCluster, exists: bool) -> None:
@@ -61,7 +61,7 @@ class Book:
             self.decided.pop(uid, None)
             self._uncounted.pop(uid, None)
             self._agenda.forget(uid)
-            self.rooms.forget(binding)
+            self.available.forget(binding)
             self.has_freed = True
 
     def revisit(self, uid: str) -> None:
@@ -71,7 +71,7 @@ class Book:
     def decide(self, decided: Binding, now: float) -> None:
         """It takes its new room at once, and keeps the old until the write is seen."""
         self.decided[decided.uid] = decided
-        self.rooms.count(self.bindings[decided.uid], now, decided=decided)
+        self.available.count(self.bindings[decided.uid], now, decided=decided)
 
     def undo(self, uid: str) -> None:
         if self.decided.pop(uid, None):
@@ -79,20 +79,20 @@ class Book:
 
     def catch_up(self, now: float) -> None:
         if self._is_roster_stale:
-            self.filters = Filters(Roster(self._clusters.values()))
-            self.rooms = Rooms(self.filters.roster, self._gauges, self._patience)
+            self.filters = ClusterFilters(ClusterTable(self._clusters.values()))
+            self.available = AvailableReplicas(self.filters.table, self._estimators, self._patience)
             self._uncounted = dict.fromkeys(self.bindings)
         elif self._are_summaries_stale:
-            self.rooms.report(self._clusters.values())
-            self._uncounted |= dict.fromkeys(self.rooms.entries)
+            self.available.report(self._clusters.values())
+            self._uncounted |= dict.fromkeys(self.available.entries)
         self.has_freed |= self._is_roster_stale or self._are_summaries_stale
         self._is_roster_stale = self._are_summaries_stale = False
         uncounted, self._uncounted = self._uncounted, {}
         for uid in uncounted:
             binding = self.bindings[uid]
-            self.has_freed |= self.rooms.count(binding, now, decided=self.decided.get(uid))
+            self.has_freed |= self.available.count(binding, now, decided=self.decided.get(uid))
             self._agenda.add(binding)
             if self._patience is not None:
-                expiry = self.rooms.expiry(binding.unreported)
+                expiry = self.available.expiry(binding.unreported)
                 if expiry > now:
                     self._agenda.remind(uid, expiry)

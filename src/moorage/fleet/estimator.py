@@ -1,7 +1,8 @@
-"""The account of every member's room, which is given out once."""
+"""Room as Karmada estimates it from summaries, less what has been given out since."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,16 +11,93 @@ from moorage.api.errors import FieldError
 from moorage.api.karmada.bindings import Assignment, Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.unreported import NOTHING_UNREPORTED, Unreported
-from moorage.api.meta.quantity import Resources
+from moorage.api.meta.quantity import PODS, Resources
 from moorage.api.meta.wire import Wire, decode
-from moorage.fleet.estimates import MOST_ROOM, Estimates
-from moorage.fleet.roster import Roster
-from moorage.ledger.arrays import Amounts, Mask
+from moorage.fleet.clusters import ClusterTable
+from moorage.ledger.arrays import Amounts, Mask, Points, Rows
+
+MAX_REPLICAS = 2**31 - 1
+_PODS_PER_MODEL_NODE = 110
+
+
+class GeneralEstimator:
+    """Amounts are floats, which are exact up to 8Pi and cannot wrap around beyond."""
+
+    def __init__(self, size: int) -> None:
+        self._lines = {PODS: 0}  # The matrices have a line for each resource that was asked for.
+        self._reported: Points = np.zeros((1, size))
+        self._taken: Points = np.zeros((1, size))
+        self._least, self._most = np.zeros(size), np.zeros(size)
+        self._clusters: Sequence[MemberCluster] = ()
+        self._grades: _Grades | None = None
+        self._demand = lru_cache(maxsize=256)(self._new_demand)
+
+    def report(self, clusters: Sequence[MemberCluster]) -> None:
+        """Start from these summaries, one for each row."""
+        self._clusters = clusters
+        free = [[each.free.get(name, 0) for each in clusters] for name in self._lines]
+        self._reported = np.array(free, dtype=np.float64)
+        self._most = np.array(
+            [MAX_REPLICAS * each.profile.is_ready for each in clusters], np.float64
+        )
+        are_graded = any(each.grades is not None for each in clusters)
+        self._grades = _Grades(clusters) if are_graded else None
+
+    def take(self, requests: Resources, replicas: Amounts) -> None:
+        """Negative replicas give room back."""
+        amounts, _ = self._demand(*requests.items())
+        self._taken += amounts * replicas
+
+    def room(self, requests: Resources) -> Amounts:
+        """A cluster that is not Ready has none."""
+        amounts, asked = self._demand(*requests.items())
+        free = self._reported - self._taken
+        room = np.minimum.reduce(free[asked] / amounts[asked])
+        if requests and (grades := self._grades):
+            # Nobody knows which nodes the newcomers land on, so they displace their size.
+            displaced = (self._taken[asked] / amounts[asked])[1:].max(axis=0, initial=0)
+            graded = np.minimum(free[0], grades.room(requests) - np.ceil(displaced))
+            room = np.where(grades.apply, graded, room)
+        whole: Amounts = np.minimum(np.maximum(room, self._least), self._most).astype(np.int64)
+        return whole
+
+    def _new_demand(self, *requests: tuple[str, int]) -> tuple[Points, Rows | slice]:
+        """What a replica takes on each line, and the lines on which that is anything."""
+        demand = dict(requests) | {PODS: 1}
+        if new := [name for name in demand if name not in self._lines]:
+            self._lines = {name: line for line, name in enumerate((*self._lines, *new))}
+            self._taken = np.pad(self._taken, ((0, len(new)), (0, 0)))
+            self._demand.cache_clear()
+            self.report(self._clusters)
+        amounts = np.array([[demand.get(name, 0)] for name in self._lines], dtype=np.float64)
+        asked = slice(None) if amounts.all() else np.flatnonzero(amounts)
+        return amounts.repeat(len(self._most), axis=1), asked
+
+
+class _Grades:
+    """The nodes of all clusters that count theirs by resource model."""
+
+    def __init__(self, clusters: Sequence[MemberCluster]) -> None:
+        self.apply = np.array([each.grades is not None for each in clusters])
+        grades = [(row, grade) for row, each in enumerate(clusters) for grade in each.grades or ()]
+        self._rows = np.array([row for row, _ in grades], dtype=np.intp)
+        self._nodes = np.array([grade.nodes for _, grade in grades], dtype=np.float64)
+        self._least = {
+            name: np.array([grade.least.get(name, 0) for _, grade in grades], dtype=np.float64)
+            for name in {name for _, grade in grades for name in grade.least}
+        }
+
+    def room(self, requests: Resources) -> Points:
+        each = np.full(len(self._rows), float(_PODS_PER_MODEL_NODE))
+        for name, amount in requests.items():
+            each = np.minimum(each, self._least.get(name, 0) // float(amount))
+        return np.bincount(self._rows, each * self._nodes, len(self.apply)).astype(np.float64)
+
 
 _STEADY_KINDS = ("Deployment", "ReplicaSet", "StatefulSet")
 
 
-class Gauge(Protocol):
+class ReplicaEstimator(Protocol):
     """Measures the exact room of one member."""
 
     def expect(self, binding: Binding, replicas: int, *, awaited: bool = True) -> bool:
@@ -28,7 +106,7 @@ class Gauge(Protocol):
         True if room came free.
         """
 
-    def room(self, binding: Binding) -> int:
+    def max_available_replicas(self, binding: Binding) -> int:
         """How many more fit."""
 
 
@@ -44,17 +122,22 @@ class _Reported(Wire, frozen=True):
     succeeded: int = 0
 
 
-class Rooms:
+class AvailableReplicas:
     def __init__(
-        self, roster: Roster, gauges: Mapping[str, Gauge], patience_seconds: float | None
+        self,
+        table: ClusterTable,
+        estimators: Mapping[str, ReplicaEstimator],
+        patience_seconds: float | None,
     ) -> None:
         """With no patience, a summary that changes is taken to show all that was assigned."""
-        self._roster, self._patience = roster, patience_seconds
-        self._gauges = dict(gauges)  # Also of members that have left, since they may come back.
-        self._estimates = Estimates(len(roster))
+        self._table, self._patience = table, patience_seconds
+        self._estimators = dict(
+            estimators
+        )  # Also of members that have left, since they may come back.
+        self._estimates = GeneralEstimator(len(table))
         self._marks: dict[str, str] = {}
         self.entries: dict[str, _Entry] = {}  # By uid, the bindings with unreported replicas.
-        self.report(roster.clusters)
+        self.report(table.clusters)
 
     def report(self, clusters: Iterable[MemberCluster]) -> None:
         """Take in new summaries. Then count again each binding that has an entry."""
@@ -64,14 +147,14 @@ class Rooms:
 
     def measure(self, binding: Binding, among: Mask) -> Amounts:
         """How many more replicas fit in each row. Only those in `among` are exact."""
-        roster = self._roster
+        table = self._table
         if not binding.replicas:
-            return np.full(len(roster), MOST_ROOM, dtype=np.int64)
+            return np.full(len(table), MAX_REPLICAS, dtype=np.int64)
         room = self._estimates.room(binding.requests)
-        for name, gauge in self._gauges.items():
-            row = roster.row_of.get(name)
-            if row is not None and among[row] and roster.ready[row]:
-                room[row] = min(gauge.room(binding), MOST_ROOM)
+        for name, estimator in self._estimators.items():
+            row = table.row_of.get(name)
+            if row is not None and among[row] and table.ready[row]:
+                room[row] = min(estimator.max_available_replicas(binding), MAX_REPLICAS)
         return room
 
     def count(self, binding: Binding, now: float, *, decided: Binding | None = None) -> bool:
@@ -81,14 +164,14 @@ class Rooms:
             assigned = _larger(assigned, decided.clusters)
             unreported = _larger(unreported, self.outstanding(decided, now).replicas)
         has_freed = self._enter(binding.uid, binding.requests, unreported)
-        for name, gauge in self._gauges.items():
+        for name, estimator in self._estimators.items():
             awaited = name in unreported or self._shows_as_pods(binding)
-            has_freed |= gauge.expect(binding, assigned.get(name, 0), awaited=awaited)
+            has_freed |= estimator.expect(binding, assigned.get(name, 0), awaited=awaited)
         return has_freed
 
     def forget(self, binding: Binding) -> None:
-        for gauge in self._gauges.values():
-            gauge.expect(binding, 0)
+        for estimator in self._estimators.values():
+            estimator.expect(binding, 0)
         self._enter(binding.uid, {}, {})
 
     def outstanding(self, binding: Binding, now: float) -> Unreported:
@@ -121,7 +204,7 @@ class Rooms:
         if not binding.replicas:
             return NOTHING_UNREPORTED
         # A member that is watched may become unreachable, and is then left with its summary.
-        exempt = self._gauges if self._patience is None else {}
+        exempt = self._estimators if self._patience is None else {}
         if not (before or exempt):
             return Unreported(now, assignment, self._marks)
         added = {name: count - before.get(name, 0) for name, count in assignment.items()}
@@ -165,9 +248,7 @@ class Rooms:
             self._estimates.take(before.requests, -before.column)
             del self.entries[uid]
         if unreported:
-            entry = self.entries[uid] = _Entry(
-                requests, unreported, self._roster.column(unreported)
-            )
+            entry = self.entries[uid] = _Entry(requests, unreported, self._table.column(unreported))
             self._estimates.take(requests, entry.column)
         return before is not None
 
