@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.questions.explain import fixing
+from moorage.questions.explain.fixes import search
 from tests.support.asking import explain, on_sale, plan
 from tests.support.builders import (
     HOSTNAME,
@@ -162,7 +162,7 @@ def test_in_a_dump_with_no_workloads_the_pods_themselves_are_changed():
 
 
 def test_for_a_large_input_fixes_are_tried_on_the_plans_result(monkeypatch):
-    monkeypatch.setattr(fixing, "_SMALL_INPUT", 0)
+    monkeypatch.setattr(search, "_SMALL_INPUT", 0)
     objects = A, deployment("web", 5, cpu=1)
 
     explanation = explain("Deployment/web", *objects)

@@ -10,8 +10,8 @@ from moorage.api.errors import FieldError, InputError
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.quantity import parse_amount
 from moorage.api.meta.wire import shown
+from moorage.api.wording import counted, some
 from moorage.cli.output import write
-from moorage.questions.wording import counted, some
 from moorage.report.messages import show_notes
 from moorage.report.progress import ProgressBar
 

@@ -18,10 +18,10 @@ from moorage.api.meta.quantity import format_resources
 from moorage.api.meta.selectors import HOSTNAME, ZONE
 from moorage.api.meta.wire import shown
 from moorage.api.moorage.instance_catalog import InstanceCatalog
+from moorage.api.wording import counted, some
 from moorage.catalogs import example
 from moorage.catalogs.spelling import hint
 from moorage.pools.offerings.catalog import Catalog, InstanceOffering
-from moorage.questions.wording import counted, some
 from moorage.simulation import Cluster, add_documents
 from moorage.simulation.json_values import to_raw
 

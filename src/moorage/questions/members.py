@@ -13,9 +13,9 @@ from moorage.api.karmada.placements import Strategy
 from moorage.api.meta.quantity import PODS, format_resources
 from moorage.engine.capacity import ENDLESS
 from moorage.questions.answers import ClusterRoom, Refusal
-from moorage.questions.forking import on_a_copy
 from moorage.questions.refusals import refuse_pods
 from moorage.questions.targets import Target
+from moorage.questions.trial import on_a_copy
 from moorage.questions.world import World
 
 T = TypeVar("T")

@@ -8,6 +8,7 @@ import numpy as np
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.quantity import PODS, format_amount, format_resources
+from moorage.api.wording import counted, listed, rounded, some
 from moorage.engine import View
 from moorage.ledger.holds import Hold
 from moorage.placement.framework import Diagnosis
@@ -16,7 +17,6 @@ from moorage.placement.select import NodeSelection
 from moorage.questions.answers import Refusal, Rule, Shortfall
 from moorage.questions.plan.pods import why_pod_waits, why_reservation_waits
 from moorage.questions.rule_details import describe
-from moorage.questions.wording import counted, listed, rounded, some
 from moorage.reservations.admission import objection
 
 _MOST_KINDS = 3

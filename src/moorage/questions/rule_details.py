@@ -6,11 +6,11 @@ from collections.abc import Callable
 from moorage.api.core.pod_affinity import AffinityTerm
 from moorage.api.core.taints import OUT_OF_SERVICE
 from moorage.api.meta.selectors import HOSTNAME, Requirement, Selector
+from moorage.api.wording import counted, format_selector, format_taint, some
 from moorage.ledger.arrays import Rows
 from moorage.placement.framework import IncomingPod
 from moorage.placement.plugins import pod_topology_spread
 from moorage.placement.plugins.volume_binding import claims_of
-from moorage.questions.wording import counted, format_selector, format_taint, some
 
 _MOST_DOMAINS = 6
 

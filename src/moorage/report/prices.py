@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from moorage.api.wording import counted, money, some
 from moorage.questions.plan.result import HOURS_A_MONTH, Bill, Cost, PricedNode, Summary, total_cost
-from moorage.questions.wording import counted, money, some
 from moorage.report.screen import Span, Style
 
 _PERIODS = (1, HOURS_A_MONTH)

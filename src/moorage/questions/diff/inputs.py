@@ -15,11 +15,11 @@ from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Metadata
 from moorage.api.meta.wire import decode
 from moorage.api.moorage.instance_catalog import InstanceCatalog
+from moorage.api.wording import located
 from moorage.files import Reading
 from moorage.files.errors import EmptyError
 from moorage.questions.diff.result import ChangedObjects, Extent, Pair, both
 from moorage.questions.request import Source, read_inputs
-from moorage.questions.wording import located
 from moorage.questions.world import LoadedInput
 from moorage.simulation import Reference, StoredObject
 from moorage.simulation.apiserver.template_hash import fingerprint

@@ -1,5 +1,5 @@
 """Why something landed where it did or is pending, and what would place it."""
 
-from moorage.questions.explain.explaining import explain
+from moorage.questions.explain.subjects import explain
 
 __all__ = ["explain"]

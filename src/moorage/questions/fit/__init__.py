@@ -1,5 +1,5 @@
 """How many more replicas fit, found by asking for them."""
 
-from moorage.questions.fit.counting import fit
+from moorage.questions.fit.search import fit
 
 __all__ = ["fit"]

@@ -8,7 +8,7 @@ from moorage.api.errors import InputError
 from moorage.api.karpenter.labels import POOL
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.wire import shown
-from moorage.questions.wording import some
+from moorage.api.wording import some
 from moorage.questions.world import World
 from moorage.simulation import Simulation, find_subject
 

@@ -11,9 +11,9 @@ from moorage.api.core.node import Node
 from moorage.api.core.taints import CORDON, OUT_OF_SERVICE
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources
 from moorage.api.meta.selectors import ZONE
+from moorage.api.wording import rounded
 from moorage.questions.plan.pods import PodSet
 from moorage.questions.plan.result import NodeUse, ReservationUse, Usage, add_up
-from moorage.questions.wording import rounded
 
 _POOL_LABELS = (
     "karpenter.sh/nodepool",

@@ -6,9 +6,9 @@ from moorage.api.core.node import Node
 from moorage.api.core.taints import NOT_READY, UNREACHABLE
 from moorage.api.core.workloads import DaemonSet
 from moorage.api.meta.quantity import PODS
+from moorage.api.wording import counted, some
 from moorage.questions.plan.result import Summary
 from moorage.questions.warnings.findings import Finding
-from moorage.questions.wording import counted, some
 from moorage.simulation import Cluster
 
 

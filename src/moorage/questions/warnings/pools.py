@@ -7,11 +7,11 @@ from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.selectors import Labels
 from moorage.api.moorage.cohort import Cohort, CohortMember
 from moorage.api.moorage.instance_catalog import InstanceCatalog
+from moorage.api.wording import some
 from moorage.pools.offerings.catalog import Catalog, catalog_of
 from moorage.pools.offerings.offerings import offerings_of
 from moorage.pools.provisioning.reasons import why_no_offers
 from moorage.questions.warnings.findings import Finding, with_origin
-from moorage.questions.wording import some
 from moorage.simulation import Cluster
 
 _FAMILY_LABELS = ("/instance-family", "/machine-family", "/sku-series")

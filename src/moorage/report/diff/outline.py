@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from moorage.api.meta.quantity import CPU, MEMORY, Resources
+from moorage.api.wording import counted, listed, located, money, rounded, some
 from moorage.questions.diff.result import (
     Difference,
     DriftedNode,
@@ -17,7 +18,6 @@ from moorage.questions.diff.result import (
     PriceChange,
     RolloutResult,
 )
-from moorage.questions.wording import counted, listed, located, money, rounded, some
 from moorage.report.sections.pending import without_preemption
 
 T = TypeVar("T")

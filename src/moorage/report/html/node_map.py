@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import CPU, MEMORY, PODS
+from moorage.api.wording import money, rounded
 from moorage.questions.plan.result import NodeUse, Summary, Usage, total_usage
-from moorage.questions.wording import money, rounded
 from moorage.report.html.overview import Summaries
 from moorage.report.prices import why_cheaper
 from moorage.report.screen import Screen

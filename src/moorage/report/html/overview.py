@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from moorage.api.meta.quantity import CPU
+from moorage.api.wording import resource_order
 from moorage.questions.plan.result import (
     Bill,
     CohortUse,
@@ -20,7 +21,6 @@ from moorage.questions.plan.result import (
     total_cost,
     total_usage,
 )
-from moorage.questions.wording import resource_order
 from moorage.report.screen import Screen, TerminalPage
 from moorage.report.sections import fleet, outage, verdict
 from moorage.report.sections.pending import by_reason

@@ -10,8 +10,8 @@ from markupsafe import Markup
 
 from moorage.api.meta.documents import Note
 from moorage.api.meta.times import format_time
+from moorage.api.wording import counted, listed, money, rounded, some
 from moorage.questions.plan.result import HOURS_A_MONTH, Summary
-from moorage.questions.wording import counted, listed, money, rounded, some
 from moorage.report import prices
 from moorage.report.html.node_map import map_nodes, shares
 from moorage.report.html.overview import make_overview

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from moorage.api.wording import counted
 from moorage.questions.plan.result import Summary, total_cost
-from moorage.questions.wording import counted
 from moorage.report import prices
 from moorage.report.prices import NodeBatch, priced
 from moorage.report.screen import TerminalPage

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from moorage.api.karmada.policies import INCREMENTAL
+from moorage.api.wording import counted, some
 from moorage.questions.plan.result import FleetSummary, MemberUse, Propagation
-from moorage.questions.wording import counted, some
 from moorage.report.screen import INDENT, Span, TerminalPage
 from moorage.report.sections.verdict import headline
 from moorage.report.table import Cell, TableColumn, cell, draw_table

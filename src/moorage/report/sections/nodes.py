@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from moorage.api.meta.quantity import CPU, MEMORY, PODS
+from moorage.api.wording import counted, resource_order, rounded
 from moorage.questions.plan.result import NodeUse, Summary, Usage, total_usage
-from moorage.questions.wording import counted, resource_order, rounded
 from moorage.report.screen import Screen, Span, Style, TerminalPage
 from moorage.report.table import Cell, TableColumn, cell, draw_table, resource_title
 

@@ -1,7 +1,7 @@
 """What places that fail or are drained do to the work in them."""
 
+from moorage.api.wording import counted, located, some
 from moorage.questions.plan.result import BlockedPods, Displaced, Outage
-from moorage.questions.wording import counted, located, some
 from moorage.report.prices import rate
 from moorage.report.screen import Span, Style, TerminalPage
 from moorage.report.sections.verdict import headline

@@ -2,8 +2,8 @@
 
 import re
 
+from moorage.api.wording import counted, listed, some
 from moorage.questions.plan.result import Summary, Waiting
-from moorage.questions.wording import counted, listed, some
 from moorage.report.screen import INDENT, Span, TerminalPage
 
 _MOST_REASONS = 10

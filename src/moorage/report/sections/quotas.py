@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from moorage.api.meta.quantity import CPU
+from moorage.api.wording import counted, resource_order, rounded
 from moorage.questions.plan.result import PoolUse, Summary
-from moorage.questions.wording import counted, resource_order, rounded
 from moorage.report.screen import TerminalPage
 from moorage.report.table import Cell, TableColumn, cell, draw_table
 

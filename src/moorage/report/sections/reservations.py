@@ -4,8 +4,8 @@ from collections import Counter
 
 from moorage.api.koordinator.reservation import ADOPTS, AVAILABLE, FAILED, PENDING
 from moorage.api.meta.quantity import CPU, Resources
+from moorage.api.wording import counted, listed, some
 from moorage.questions.plan.result import ReservationUse, Summary, add_up
-from moorage.questions.wording import counted, listed, some
 from moorage.report.screen import INDENT, Span, Style, TerminalPage
 
 _MOST = 10

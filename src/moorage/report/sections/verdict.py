@@ -1,8 +1,8 @@
 """Whether it fits, in a line or two."""
 
 from moorage.api.koordinator.reservation import PENDING
+from moorage.api.wording import counted, listed, some
 from moorage.questions.plan.result import Summary, add_up
-from moorage.questions.wording import counted, listed, some
 from moorage.report.screen import Span, TerminalPage
 
 

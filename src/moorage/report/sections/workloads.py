@@ -1,8 +1,8 @@
 """What lands where, by workload."""
 
 from moorage.api.meta.quantity import CPU, MEMORY
+from moorage.api.wording import counted, rounded
 from moorage.questions.plan.result import Summary, WorkloadUse
-from moorage.questions.wording import counted, rounded
 from moorage.report.screen import TerminalPage
 from moorage.report.table import Cell, TableColumn, cell, draw_table, resource_title
 

@@ -7,15 +7,15 @@ from msgspec.structs import replace
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import PENDING, SUCCEEDED, Reservation
 from moorage.api.meta.documents import Note
+from moorage.api.wording import located
 from moorage.questions.answers import Explanation
-from moorage.questions.explain.fixing import Fixer
-from moorage.questions.explain.landings import last_landing, reservation_landing
+from moorage.questions.explain.fixes.search import Fixer
+from moorage.questions.explain.placement import last_landing, reservation_landing
 from moorage.questions.plan.plan import answer_for
 from moorage.questions.plan.pods import subject_of
 from moorage.questions.refusals import refuse_pods, refuse_reservation
 from moorage.questions.request import PlanRequest, Progress, no_progress
 from moorage.questions.targets import Target, find_target
-from moorage.questions.wording import located
 from moorage.questions.world import World, settled_world
 from moorage.simulation import Cluster, Simulation
 

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from moorage import InputError, MoorageError
-from moorage.questions.forking import on_a_copy
+from moorage.questions.trial import on_a_copy
 
 
 def test_only_the_result_comes_back():

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import PENDING, Reservation
+from moorage.api.wording import some
 from moorage.questions.answers import Price, Refusal, Share, Stop
 from moorage.questions.plan.pods import workload_name
 from moorage.questions.purchases import cost_of
 from moorage.questions.refusals import refuse_pods, refuse_reservation
 from moorage.questions.targets import Target
-from moorage.questions.wording import some
 from moorage.questions.world import World
 from moorage.simulation import Simulation
 

@@ -5,8 +5,8 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from moorage.api.core.pod import Pod
-from moorage.questions.explain import capacity_remedies, rule_remedies, size_remedies
-from moorage.questions.explain.remedies import Case, Ladder, Template
+from moorage.questions.explain.fixes import capacity, rules, sizes
+from moorage.questions.explain.fixes.changes import Case, Ladder, Template
 from moorage.questions.refusals import refuse_pods, refuse_reservation
 from moorage.questions.targets import Target
 from moorage.questions.world import World
@@ -15,18 +15,18 @@ if TYPE_CHECKING:
     from moorage.api.karmada.bindings import Binding
 
 _RULES = (
-    rule_remedies.uncordon,
-    rule_remedies.tolerate,
-    rule_remedies.widen_choice,
-    rule_remedies.ease_spread,
-    rule_remedies.prefer_neighbours,
-    rule_remedies.join_reservations,
+    rules.uncordon,
+    rules.tolerate,
+    rules.widen_choice,
+    rules.ease_spread,
+    rules.prefer_neighbours,
+    rules.join_reservations,
 )
 _AMOUNTS = (
-    capacity_remedies.raise_quota,
-    size_remedies.lower_requests,
-    capacity_remedies.add_nodes,
-    rule_remedies.raise_priority,
+    capacity.raise_quota,
+    sizes.lower_requests,
+    capacity.add_nodes,
+    rules.raise_priority,
 )
 
 
@@ -57,7 +57,7 @@ def _in_cluster(world: World, target: Target, member: str) -> Proposals:
     if case is None:
         return Proposals([], [])
     if case.pod.shape.needs.spec.scheduling_gates:
-        return Proposals([rule_remedies.open_gates(case)], [])
+        return Proposals([rules.open_gates(case)], [])
     return Proposals(
         [ladder for proposer in _RULES for ladder in proposer(case)],
         [ladder for proposer in _AMOUNTS for ladder in proposer(case)],
@@ -65,19 +65,19 @@ def _in_cluster(world: World, target: Target, member: str) -> Proposals:
 
 
 def _in_fleet(world: World, target: Target, binding: "Binding") -> Iterator[Proposals]:
-    from moorage.questions.explain import fleet_remedies  # Most plans have no fleet.
+    from moorage.questions.explain.fixes import fleet
     from moorage.questions.members import overfilled, survey
 
     hub, rooms = world.local.cluster, survey(world, binding)
     missing = binding.replicas - sum(binding.clusters.values())
     short = max(0, missing - sum(each.room or 0 for each in rooms))
-    yield Proposals(list(fleet_remedies.ease_policy(hub, binding, rooms)), [])
+    yield Proposals(list(fleet.ease_policy(hub, binding, rooms)), [])
     extra = {each.name: (each.room or 0) + (short or missing) for each in rooms}
     yield from overfilled(world, target, rooms, extra, partial(_in_cluster, world, target))
     if short:
         template, requests = _template(world, target, "", ()), binding.requests
-        smaller = size_remedies.shrinking(template, requests, requests, (0.9, 0.75, 0.5))
-        yield Proposals([], [fleet_remedies.add_cluster(hub, binding, rooms, short), smaller])
+        smaller = sizes.shrinking(template, requests, requests, (0.9, 0.75, 0.5))
+        yield Proposals([], [fleet.add_cluster(hub, binding, rooms, short), smaller])
 
 
 def _case(world: World, target: Target, member: str) -> Case | None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from moorage.api.wording import counted, resource_order
 from moorage.questions.answers import ClusterRoom, Refusal
-from moorage.questions.wording import counted, resource_order
 from moorage.report.screen import INDENT, Span, TerminalPage
 from moorage.report.sections.pending import without_preemption
 from moorage.report.table import Cell, TableColumn, cell, draw_table

@@ -7,10 +7,10 @@ from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPolicy, Policy
 from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import PODS, format_resources
+from moorage.api.wording import listed, some
 from moorage.questions.answers import ClusterRoom
-from moorage.questions.explain.remedies import Change, Ladder, Remedy, part_of, rungs, whole_of
-from moorage.questions.explain.rule_remedies import is_ailing, toleration_of
-from moorage.questions.wording import listed, some
+from moorage.questions.explain.fixes.changes import Change, Ladder, Remedy, part_of, rungs, whole_of
+from moorage.questions.explain.fixes.rules import is_ailing, toleration_of
 from moorage.simulation import Cluster
 from moorage.simulation.json_values import dig, merge_patch
 

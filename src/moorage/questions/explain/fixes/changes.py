@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from moorage.api.core.pod import Pod
 from moorage.api.meta.documents import Json
+from moorage.api.wording import lower_first
 from moorage.engine import View
 from moorage.placement.select import NodeSelection
 from moorage.questions.answers import Refusal
-from moorage.questions.wording import lower_first
 from moorage.simulation import Cluster, StoredObject
 from moorage.simulation.json_values import dig, merge_patch
 

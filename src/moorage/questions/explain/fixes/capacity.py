@@ -16,7 +16,8 @@ from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, format_resources, is_bytes
 from moorage.api.meta.selectors import HOSTNAME, ZONE
-from moorage.questions.explain.remedies import (
+from moorage.api.wording import counted, listed, rounded, some
+from moorage.questions.explain.fixes.changes import (
     Case,
     Change,
     Ladder,
@@ -25,7 +26,6 @@ from moorage.questions.explain.remedies import (
     rungs,
     whole_of,
 )
-from moorage.questions.wording import counted, listed, rounded, some
 
 _MOST_POOLS = 2
 _MOST_NODES = 5000

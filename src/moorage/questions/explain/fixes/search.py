@@ -13,14 +13,14 @@ from moorage.api.errors import InputError
 from moorage.api.koordinator.reservation import AVAILABLE, PENDING, SUCCEEDED
 from moorage.api.meta.documents import Json
 from moorage.questions.answers import Fix, Price
-from moorage.questions.explain.proposing import Proposals, propose
-from moorage.questions.explain.remedies import Change, Ladder, Remedy
-from moorage.questions.forking import on_a_copy
+from moorage.questions.explain.fixes.changes import Change, Ladder, Remedy
+from moorage.questions.explain.fixes.proposals import Proposals, propose
 from moorage.questions.plan.pods import index_pods
 from moorage.questions.plan.result import Cost
 from moorage.questions.purchases import cost_of
 from moorage.questions.request import PlanRequest, read_inputs
 from moorage.questions.targets import Target
+from moorage.questions.trial import on_a_copy
 from moorage.questions.world import World, settled_world
 from moorage.simulation import add_documents
 from moorage.simulation.json_values import merge_patch

@@ -1,8 +1,8 @@
 """Why something is where it is, or why it waits and what would place it."""
 
+from moorage.api.wording import counted, lower_first, money, some
 from moorage.questions.answers import Explanation, Fix, Landing, Refusal
-from moorage.questions.wording import counted, lower_first, money, some
-from moorage.report.answers.obstacles import amounts, draw_clusters, draw_refusal
+from moorage.report.answers.refusals import amounts, draw_clusters, draw_refusal
 from moorage.report.prices import rate
 from moorage.report.screen import INDENT, Screen, Span, TerminalPage
 from moorage.report.sections.verdict import headline

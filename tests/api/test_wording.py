@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.questions.wording import listed, rounded, some
+from moorage.api.wording import listed, rounded, some
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import numpy as np
 from moorage.api.core.pod import Pod
 from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import CPU, PODS, Resources, format_amount, is_bytes, parse_resources
-from moorage.questions.explain.remedies import Case, Ladder, Remedy, Template, rungs
-from moorage.questions.wording import rounded, some
+from moorage.api.wording import rounded, some
+from moorage.questions.explain.fixes.changes import Case, Ladder, Remedy, Template, rungs
 from moorage.simulation.json_values import dig, merge_patch
 
 # Less than this share of a request is another workload.

@@ -14,10 +14,10 @@ from moorage.api.karpenter.labels import INSTANCE_TYPE, PACKED_FOR, POOL
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.objects import Object
+from moorage.api.wording import counted, located, some
 from moorage.ledger.arrays import Rows
 from moorage.placement.select import SHORTLIST, NodeSelection
 from moorage.questions.answers import Landing, Score
-from moorage.questions.wording import counted, located, some
 from moorage.simulation import Cluster, Simulation
 
 

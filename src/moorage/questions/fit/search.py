@@ -10,12 +10,12 @@ from moorage.api.errors import InputError
 from moorage.api.meta.documents import Note
 from moorage.engine.capacity import ENDLESS, Headroom
 from moorage.questions.answers import Room, Share, Stop
-from moorage.questions.fit.growth import grow
-from moorage.questions.fit.trials import Baseline, Trial
-from moorage.questions.forking import on_a_copy
+from moorage.questions.fit.baseline import Baseline, Trial
+from moorage.questions.fit.scaling import grow
 from moorage.questions.plan.plan import answer_for
 from moorage.questions.request import PlanRequest, Progress, no_progress
 from moorage.questions.targets import Target, find_target
+from moorage.questions.trial import on_a_copy
 from moorage.questions.world import World, settled_world
 
 # The most pods that are planned one by one. Plain room on present nodes is counted at once.

@@ -1,9 +1,9 @@
 """How many more fit, where, and what stops the next."""
 
+from moorage.api.wording import counted, money
 from moorage.questions.answers import Room, Share, Stop
 from moorage.questions.plan.result import Cost
-from moorage.questions.wording import counted, money
-from moorage.report.answers.obstacles import amounts, draw_clusters, draw_refusal
+from moorage.report.answers.refusals import amounts, draw_clusters, draw_refusal
 from moorage.report.prices import priced, rate
 from moorage.report.screen import Screen, Span, TerminalPage
 from moorage.report.sections.verdict import headline

@@ -12,8 +12,8 @@ from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import CPU, MEMORY
-from moorage.questions.explain.remedies import Case, Change, Ladder, Remedy, part_of, rungs
-from moorage.questions.wording import format_taint, some
+from moorage.api.wording import format_taint, some
+from moorage.questions.explain.fixes.changes import Case, Change, Ladder, Remedy, part_of, rungs
 from moorage.simulation.json_values import dig
 
 _MOST_CHOICES = 2

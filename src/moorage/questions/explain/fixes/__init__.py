@@ -1,0 +1,1 @@
+"""The changes that would place something pending: they are proposed, then tried."""
