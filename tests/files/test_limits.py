@@ -3,7 +3,7 @@ import io
 import pytest
 
 from moorage.api.errors import InputError
-from moorage.files import dump_json, dump_yaml, limits, read, yaml_parser
+from moorage.files import dump_json, dump_yaml, limits, read
 
 POD = "apiVersion: v1\nkind: Pod\n"
 

@@ -7,7 +7,7 @@ from msgspec import inspect
 import moorage
 from moorage.api.core import node as node_api
 from moorage.api.core import pod_spec, storage, workloads
-from moorage.api.karmada import binding_spec, cluster_spec, policy_spec
+from moorage.api.karmada import bindings, clusters, policy_spec
 from moorage.api.karpenter import spec
 from moorage.api.koordinator import reservation
 from moorage.questions.snapshot import Trimmer
@@ -81,9 +81,9 @@ def test_every_kind_that_is_planned_has_an_allow_list():
         ("Reservation", (), reservation.ReservationObject),
         ("NodePool", (), spec.NodePoolObject),
         ("NodeClaim", (), spec.NodeClaimObject),
-        ("Cluster", (), cluster_spec.ClusterObject),
+        ("Cluster", (), clusters.ClusterObject),
         ("PropagationPolicy", (), policy_spec.PolicyObject),
-        ("ResourceBinding", (), binding_spec.BindingObject),
+        ("ResourceBinding", (), bindings.BindingObject),
     ],
 )
 def test_every_field_that_is_read_is_kept(kind, under, wire):

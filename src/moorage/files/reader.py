@@ -10,12 +10,11 @@ from msgspec import Struct
 from moorage.api.errors import InputError
 from moorage.api.meta.documents import Document, Note
 from moorage.files import foreign
-from moorage.files.encoding import to_utf8
 from moorage.files.errors import BinaryError, EmptyError, LimitError, NotAnObjectError, ParseError
-from moorage.files.json_reader import has_quoted_first_key, looks_like_json, read_json
+from moorage.files.json import check_nesting, has_quoted_first_key, load_json, looks_like_json
 from moorage.files.limits import MIB, Allowance, too_deep
-from moorage.files.nesting import check_nesting
-from moorage.files.sources import Source, find_sources, load
+from moorage.files.sources import Source, find_sources, load, to_utf8
+from moorage.files.yaml import load_yaml
 
 _LARGEST_FORGIVEN_JSON = 8 * MIB
 
@@ -102,7 +101,7 @@ def _parse(text: bytes, file: str, allowance: Allowance) -> Reading:
 
 def _parse_json_or_flow_yaml(text: bytes, file: str, allowance: Allowance) -> Reading:
     try:
-        return Reading(read_json(text, file), [])
+        return Reading(load_json(text, file), [])
     except ParseError as error:
         json_error = error
     if not has_quoted_first_key(text):
@@ -116,9 +115,7 @@ def _parse_json_or_flow_yaml(text: bytes, file: str, allowance: Allowance) -> Re
 
 
 def _parse_yaml(text: bytes, file: str, allowance: Allowance) -> Reading:
-    from moorage.files.yaml_reader import read_yaml  # rapidyaml is slow to import.
-
-    return Reading(*read_yaml(text, file, allowance))
+    return Reading(*load_yaml(text, file, allowance))
 
 
 def _nothing_found(paths: Sequence[str | os.PathLike[str]], notes: Sequence[Note]) -> InputError:

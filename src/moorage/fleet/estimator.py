@@ -8,9 +8,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from moorage.api.errors import FieldError
-from moorage.api.karmada.bindings import Assignment, Binding
+from moorage.api.karmada.bindings import NOTHING_UNREPORTED, Assignment, Binding, Unreported
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.karmada.unreported import NOTHING_UNREPORTED, Unreported
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.api.meta.wire import Wire, decode
 from moorage.fleet.clusters import ClusterTable

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from moorage.api.karmada.binding_spec import EvictionTask
-from moorage.api.karmada.bindings import Binding
-from moorage.api.karmada.cluster_spec import ClusterTaint
+from moorage.api.karmada.bindings import Binding, EvictionTask
+from moorage.api.karmada.clusters import ClusterTaint
 from moorage.api.karmada.policy_spec import ClusterToleration
 from moorage.api.meta.times import format_time, parse_time
 

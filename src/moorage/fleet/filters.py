@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from moorage.api.karmada.bindings import Binding
-from moorage.api.karmada.cluster_spec import ClusterTaint
+from moorage.api.karmada.clusters import ClusterTaint
 from moorage.api.karmada.placements import Affinity, Group, Placement
 from moorage.api.karmada.policy_spec import ClusterToleration
 from moorage.fleet.clusters import ClusterTable

@@ -6,9 +6,16 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.api.actions import Patch
-from moorage.api.karmada.binding_spec import BindingCondition, EvictionTask
-from moorage.api.karmada.bindings import APPLIED_PLACEMENT, PENDING_REPLICAS, SCHEDULED, Binding
-from moorage.api.karmada.unreported import UNREPORTED, Unreported
+from moorage.api.karmada.bindings import (
+    APPLIED_PLACEMENT,
+    PENDING_REPLICAS,
+    SCHEDULED,
+    UNREPORTED,
+    Binding,
+    BindingCondition,
+    EvictionTask,
+    Unreported,
+)
 from moorage.api.meta.documents import Json
 from moorage.api.meta.times import format_time
 from moorage.fleet.candidates import NO_CLUSTER_FIT

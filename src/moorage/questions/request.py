@@ -13,8 +13,7 @@ from msgspec.structs import replace
 from moorage.api.errors import FieldError, InputError
 from moorage.api.meta.times import format_time, parse_time
 from moorage.files import Reading, read
-from moorage.files.json_reader import read_json
-from moorage.files.nesting import check_nesting
+from moorage.files.json import check_nesting, load_json
 from moorage.simulation import Cluster
 
 Path = str | os.PathLike[str]
@@ -97,7 +96,7 @@ def _read_objects(objects: list[Input]) -> Reading:
         text = msgspec.json.encode(objects, enc_hook=_as_dict)
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"{_OBJECTS}: must hold only what JSON can ({error}).") from None
-    documents = [replace(each, line=0) for each in read_json(text, _OBJECTS)]
+    documents = [replace(each, line=0) for each in load_json(text, _OBJECTS)]
     check_nesting(documents)
     return Reading(documents, [])
 

@@ -3,7 +3,7 @@ import pytest
 from moorage import InputError
 from moorage.api.core.workloads import Deployment
 from moorage.questions.snapshot import Trimmer
-from moorage.simulation.rolling import MOST_STEPS
+from moorage.simulation.rolling_update import MOST_STEPS
 from tests.support.builders import (
     daemon_set,
     deployment,

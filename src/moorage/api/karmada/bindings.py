@@ -1,29 +1,192 @@
-"""Resource bindings: what a workload wants of a fleet, and what it has been assigned."""
+"""Karmada's ResourceBinding, as the API spells it."""
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
 
+import msgspec
 from msgspec import Raw
 
 from moorage.api.core.pod import DEFAULT_SCHEDULER
+from moorage.api.core.pod_parser import PodParser
+from moorage.api.core.pod_spec import REQUIRED, Int32
+from moorage.api.core.workloads import ABSENT, Count
 from moorage.api.errors import FieldError
-from moorage.api.karmada.binding_spec import (
-    BindingCondition,
-    BindingObject,
-    BindingStatus,
-    BoundResource,
-    EvictionTask,
-    Suspension,
-)
 from moorage.api.karmada.placements import Placement, Strategy, parse_placement
 from moorage.api.karmada.policies import claimed_by
-from moorage.api.karmada.replicas import parse_replica
-from moorage.api.karmada.unreported import UNREPORTED, Unreported, parse_unreported
 from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Key, Kind, Object
-from moorage.api.meta.quantity import Resources
-from moorage.api.meta.times import parse_time
-from moorage.api.meta.wire import decode, shown
+from moorage.api.meta.objects import Key, Kind, Metadata, Object
+from moorage.api.meta.quantity import Quantity, Resources, parse_resources
+from moorage.api.meta.times import format_time, parse_time
+from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode, shown
+
+
+class BoundResource(Wire, frozen=True):
+    api_version: str
+    kind: str
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class TargetCluster(Wire, frozen=True):
+    name: str
+    replicas: Count = 0
+
+
+class EvictionTask(Wire, frozen=True):
+    """It has every field, since a patch that adds a task must repeat the others."""
+
+    from_cluster: str
+    reason: str = ""
+    producer: str = ""
+    message: str = ""
+    purge_mode: str = ""
+    replicas: Count | None = None
+    creation_timestamp: str = ""
+    grace_period_seconds: Int32 | None = None
+    suppress_deletion: bool | None = None
+    preserved_label_state: dict[str, str] = {}
+    clusters_before_failover: tuple[str, ...] = ()
+
+
+class SchedulePriority(Wire, frozen=True):
+    priority: Int32 = 0
+
+
+class Suspension(Wire, frozen=True):
+    scheduling: bool = False
+    dispatching: bool = False
+
+
+class BindingSpec(Wire, frozen=True):
+    resource: BoundResource
+    replicas: Count = 0
+    replica_requirements: Raw = ABSENT
+    placement: Raw = ABSENT  # A `PlacementSpec`. Equal ones are parsed once.
+    clusters: tuple[TargetCluster, ...] = ()
+    graceful_eviction_tasks: tuple[EvictionTask, ...] = ()
+    reschedule_triggered_at: str = ""
+    schedule_priority: SchedulePriority = SchedulePriority()
+    scheduler_name: str = ""
+    suspension: Suspension = Suspension()
+
+
+class BindingCondition(Wire, frozen=True):
+    """It has every field, since a patch of one condition must repeat the others."""
+
+    type: str
+    status: str
+    reason: str | None = None
+    message: str | None = None
+    last_transition_time: str | None = None
+    observed_generation: int | None = None
+
+
+class MemberStatus(Wire, frozen=True):
+    cluster_name: str
+    applied: bool = False
+    health: str = ""
+    status: Raw = EMPTY_OBJECT
+
+
+class BindingStatus(Wire, frozen=True):
+    conditions: tuple[BindingCondition, ...] = ()
+    scheduler_observing_affinity_name: str = ""
+    scheduler_observed_generation: int = 0
+    last_scheduled_time: str = ""
+    aggregated_status: tuple[MemberStatus, ...] = ()
+
+
+class BindingMetadata(Metadata, frozen=True):
+    generation: int = 0
+
+
+class BindingObject(Wire, frozen=True):
+    metadata: BindingMetadata
+    spec: BindingSpec
+    status: BindingStatus = BindingStatus()
+
+
+_FIELD = "spec.replicaRequirements"
+# Where each part of a pod's spec came from.
+_ORIGINS = {
+    "spec.containers": "resourceRequest",
+    "spec.nodeSelector": "nodeClaim.nodeSelector",
+    "spec.tolerations": "nodeClaim.tolerations",
+    f"spec.affinity.nodeAffinity.{REQUIRED}": "nodeClaim.hardNodeAffinity",
+}
+
+
+class _Requirements(Wire, frozen=True):
+    resource_request: dict[str, Quantity] = {}
+    node_claim: Json = {}
+
+
+class Replica(NamedTuple):
+    requests: Resources  # Without zeros.
+    pod_spec: Json  # A valid one, with those requests and its choice of nodes.
+
+
+@lru_cache(maxsize=4096)
+def parse_replica(requirements: bytes) -> Replica:
+    given = decode(requirements, _Requirements, _FIELD)
+    requests = parse_resources(given.resource_request, f"{_FIELD}.resourceRequest")
+    spec = {
+        "containers": [{"name": "replica", "resources": {"requests": given.resource_request}}],
+        "nodeSelector": given.node_claim.get("nodeSelector"),
+        "tolerations": given.node_claim.get("tolerations"),
+        "affinity": {"nodeAffinity": {REQUIRED: given.node_claim.get("hardNodeAffinity")}},
+    }
+    try:
+        PodParser().parse(Raw(msgspec.json.encode({"metadata": {}, "spec": spec})), "default")
+    except FieldError as error:
+        field = error.field
+        for part, origin in _ORIGINS.items():
+            field = field.replace(part, origin)
+        field = "resourceRequest" if field.startswith("resourceRequest") else field
+        raise FieldError(field, error.problem).under(_FIELD) from None
+    return Replica({name: amount for name, amount in requests.items() if amount}, spec)
+
+
+UNREPORTED = "moorage.dev/unreported"
+
+
+class _Annotation(Wire, frozen=True):
+    since: str
+    replicas: Mapping[str, Count]
+    summaries: str  # The mark of each of those clusters, in order of name.
+
+
+class Unreported(NamedTuple):
+    since: float  # When replicas were last added.
+    replicas: Mapping[str, int]
+    marks: Mapping[str, str]  # Of each cluster's summary at the time. It may hold other clusters.
+
+    def text(self) -> str | None:
+        if not self.replicas:
+            return None
+        marks = " ".join(map(self.marks.__getitem__, sorted(self.replicas)))
+        annotation = _Annotation(format_time(self.since), self.replicas, marks)
+        return msgspec.json.encode(annotation).decode()
+
+
+NOTHING_UNREPORTED = Unreported(0, {}, {})
+
+
+def parse_unreported(text: str) -> Unreported:
+    if not text:
+        return NOTHING_UNREPORTED
+    try:
+        given = decode(text, _Annotation)
+        marks = dict(zip(sorted(given.replicas), given.summaries.split(), strict=True))
+        return Unreported(parse_time(given.since, ""), given.replicas, marks)
+    except (FieldError, ValueError):
+        problem = "is not what Moorage wrote; remove the annotation"
+        raise FieldError(f"metadata.annotations.{UNREPORTED}", problem) from None
+
 
 APPLIED_PLACEMENT = "policy.karmada.io/applied-placement"
 PENDING_REPLICAS = "moorage.dev/pending-replicas"

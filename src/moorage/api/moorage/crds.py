@@ -6,10 +6,14 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw, Struct, inspect
 
-from moorage.api.karmada.binding_spec import BindingObject, BindingSpec, BindingStatus
-from moorage.api.karmada.bindings import PENDING_REPLICAS, Binding
-from moorage.api.karmada.cluster_spec import ClusterObject, ClusterSpec, ClusterStatus
-from moorage.api.karmada.clusters import MemberCluster
+from moorage.api.karmada.bindings import (
+    PENDING_REPLICAS,
+    Binding,
+    BindingObject,
+    BindingSpec,
+    BindingStatus,
+)
+from moorage.api.karmada.clusters import ClusterObject, ClusterSpec, ClusterStatus, MemberCluster
 from moorage.api.karmada.policies import ClusterPolicy, Policy
 from moorage.api.karmada.policy_spec import PolicyObject, PolicySpec
 from moorage.api.karpenter.labels import CAPACITY_TYPE, INSTANCE_TYPE

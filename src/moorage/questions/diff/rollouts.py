@@ -23,7 +23,7 @@ from moorage.questions.world import load_input, settle_input
 from moorage.simulation import Reference, Simulation, StoredObject
 from moorage.simulation.controllers.deployments import template_source
 from moorage.simulation.json_values import to_raw
-from moorage.simulation.rolling import Roller, roll
+from moorage.simulation.rolling_update import Roller, roll
 
 _ROLLED: tuple[type[Object], ...] = (*HASH_LABELS, StatefulSet, DaemonSet)
 

@@ -12,7 +12,7 @@ from moorage.sandbox.client import BlockingClient, collection_of
 from moorage.sandbox.errors import carrying_on
 from moorage.sandbox.karmada.detector import HEALTHY, readable
 from moorage.simulation.json_values import dig
-from moorage.simulation.karmada.copies import copy_for, delivered_by
+from moorage.simulation.karmada.members import copy_for, delivered_by
 
 _DIGEST = "sandbox.moorage.dev/delivered"
 _REPORTED = ("replicas", "readyReplicas", "active", "succeeded")

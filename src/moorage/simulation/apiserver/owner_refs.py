@@ -5,7 +5,8 @@ from collections import defaultdict
 from moorage.api.core.pod import Shape
 from moorage.api.core.selecting import ReplicaSet
 from moorage.api.core.workloads import HASH_LABELS, Deployment, Rollout
-from moorage.api.meta.objects import OwnerReference, find_controller
+from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Object, OwnerReference, find_controller
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.kinds import Kinds, Reference
 
@@ -61,3 +62,14 @@ def presumed_workload(replica_set: Reference, shape: Shape) -> Reference:
 
 def _stem(replica_set: Reference) -> str:
     return replica_set.name.rpartition("-")[0]
+
+
+def controller_reference(owner: Object) -> Json:
+    return {
+        "apiVersion": owner.kind.api_version,
+        "kind": owner.kind.name,
+        "name": owner.name,
+        "uid": owner.uid,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }

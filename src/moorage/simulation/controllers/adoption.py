@@ -8,10 +8,10 @@ from moorage.api.core.workloads import DaemonSet, Deployment
 from moorage.api.meta.indexes import SelectorIndex
 from moorage.api.meta.objects import Key, find_controller
 from moorage.api.meta.selectors import Labels
+from moorage.simulation.apiserver.owner_refs import controller_reference
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.changes import Changes
-from moorage.simulation.controllers.references import controller_reference
 from moorage.simulation.controllers.stateful_sets import ordinal_of
 from moorage.simulation.kinds import Reference
 

@@ -6,11 +6,11 @@ from moorage.api.core.selecting import ReplicaSet
 from moorage.api.core.workloads import HASH_LABELS, Deployment, Rollout, Workload
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.wire import decode
+from moorage.simulation.apiserver.owner_refs import controller_reference
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.controllers.pod_maker import PodMaker, is_active, predates
-from moorage.simulation.controllers.references import controller_reference
 from moorage.simulation.controllers.replica_sets import scale_down
 from moorage.simulation.json_values import merge_patch
 from moorage.simulation.kinds import Reference

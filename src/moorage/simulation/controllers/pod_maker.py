@@ -11,10 +11,10 @@ from moorage.api.core.workloads import Workload
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.wire import decode
 from moorage.simulation.apiserver.admission import Admission
+from moorage.simulation.apiserver.owner_refs import controller_reference
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.template_hash import could_have_made, fingerprint
-from moorage.simulation.controllers.references import controller_reference
 from moorage.simulation.controllers.sidecars import Sidecars
 from moorage.simulation.json_values import merge_patch, to_raw
 from moorage.simulation.kinds import Reference

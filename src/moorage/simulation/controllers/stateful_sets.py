@@ -8,9 +8,9 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.storage import PersistentVolumeClaim
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.wire import decode
+from moorage.simulation.apiserver.owner_refs import controller_reference
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.pod_maker import PodMaker
-from moorage.simulation.controllers.references import controller_reference
 from moorage.simulation.controllers.volumes import Volumes, claim_from
 from moorage.simulation.json_values import dig
 

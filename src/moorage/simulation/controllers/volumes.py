@@ -12,10 +12,10 @@ from moorage.api.core.storage import (
 )
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.objects import Key
+from moorage.simulation.apiserver.owner_refs import controller_reference
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.controllers.changes import Changes
 from moorage.simulation.controllers.provisioner import claim_reference, provision
-from moorage.simulation.controllers.references import controller_reference
 from moorage.simulation.json_values import dig
 
 

@@ -1,21 +1,32 @@
 """Stands in for Karmada's detector: each selected object gets a binding, and no pods on the hub."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+
+import msgspec
+from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.api.core.classes import PriorityClass
 from moorage.api.core.pod import Pod
+from moorage.api.core.pod_spec import REQUIRED, PodSpec, PodStatus
+from moorage.api.core.requests import add_up_requests
+from moorage.api.core.workloads import ABSENT, DaemonSet, Job, Workload
 from moorage.api.karmada import PARSERS
 from moorage.api.karmada.bindings import Binding, parse_binding
 from moorage.api.karmada.policies import CLAIM_ANNOTATIONS, ClusterPolicy, Policy, claimed_by
 from moorage.api.meta.documents import Json, Note
-from moorage.api.meta.objects import OwnerReference
-from moorage.api.meta.wire import decode
+from moorage.api.meta.objects import Metadata, Object, OwnerReference
+from moorage.api.meta.quantity import format_resources
+from moorage.api.meta.selectors import Selector
+from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode
 from moorage.simulation.apiserver.admission import SYSTEM_CLASSES
+from moorage.simulation.apiserver.owner_refs import controller_reference
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
-from moorage.simulation.json_values import branch, merge_patch, to_raw
-from moorage.simulation.karmada.bindings import DETECTED_FIELDS, binding_for, binding_name
-from moorage.simulation.karmada.matching import Policies
+from moorage.simulation.json_values import branch, dig, merge_patch, to_raw
+from moorage.simulation.karmada.detector import Policies
 from moorage.simulation.kinds import Reference
 from moorage.simulation.reading import read_metadata
 
@@ -121,3 +132,132 @@ def _refresh(hub: Cluster, existing: StoredObject, wanted: Json) -> None:
             spec.pop(field, None)
     if after != before:
         hub.update(existing, after)
+
+
+_BY_NAME, _BY_LABELS, _BY_KIND = range(3)
+
+
+class Policies:
+    def __init__(self, policies: Iterable[Policy]) -> None:
+        # By API version, kind, namespace and name, of which the last two may be empty.
+        self._index: defaultdict[tuple[str, ...], list[tuple[Policy, int, Selector | None]]]
+        self._index = defaultdict(list)
+        for policy in policies:
+            for each, labels in zip(policy.spec.resource_selectors, policy.selectors, strict=True):
+                namespace = each.namespace or policy.namespace
+                if policy.namespace in ("", namespace):
+                    closeness = _BY_NAME if each.name else _BY_LABELS if labels else _BY_KIND
+                    key = each.api_version, each.kind, namespace, each.name
+                    self._index[key].append((policy, closeness, None if each.name else labels))
+        self.kinds = {key[:2] for key in self._index}
+
+    def choose(self, api_version: str, kind: str, metadata: Metadata) -> Policy | None:
+        """An object keeps the policy that it names for as long as that selects it."""
+        matches = [
+            (policy, closeness)
+            for namespace in (metadata.namespace, "")
+            for name in (metadata.name, "")
+            for policy, closeness, labels in self._index.get(
+                (api_version, kind, namespace, name), ()
+            )
+            if labels is None or labels.matches(metadata.labels)
+        ]
+        if len(matches) < 2:
+            return matches[0][0] if matches else None
+        claimed = claimed_by(metadata.annotations)
+
+        def rank(match: tuple[Policy, int]) -> tuple[bool, bool, int, int, str]:
+            policy, closeness = match
+            is_other, is_wide = policy.key != claimed, not policy.namespace
+            return is_other, is_wide, -policy.spec.priority, closeness, policy.name
+
+        return min(matches, key=rank)[0]
+
+
+# What Karmada's detector keeps up to date. The rest is the scheduler's, or the user's.
+DETECTED_FIELDS = (
+    "resource", "replicas", "replicaRequirements", "placement", "schedulerName", "schedulePriority",
+)  # fmt: skip
+
+
+class _Container(Wire, frozen=True):
+    resources: Raw = EMPTY_OBJECT
+
+
+class _Needs(Wire, frozen=True):
+    """All that Karmada reads of a pod's spec. It knows neither sidecars nor a pod's resources."""
+
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
+    overhead: Raw = ABSENT
+    affinity: Raw = ABSENT
+    node_selector: Raw = ABSENT
+    tolerations: Raw = ABSENT
+
+
+class _Template(Wire, frozen=True):
+    spec: _Needs = _Needs()
+
+
+class _NodeChoice(Wire, frozen=True):
+    affinity: Json = {}
+    node_selector: Json = {}
+    tolerations: tuple[Json, ...] = ()
+
+
+def binding_name(record: Object) -> str:
+    return f"{record.name}-{record.kind.name}".lower().replace(":", ".")
+
+
+def binding_for(
+    record: Object, api_version: str, workload: Workload | None, policy: Policy, priority: int
+) -> Json:
+    """Ready for `to_raw`: the parts that many bindings share are already encoded."""
+    spec: Json = {
+        "resource": {
+            "apiVersion": api_version,
+            "kind": record.kind.name,
+            "namespace": record.namespace,
+            "name": record.name,
+            "uid": record.uid,
+        },
+        "placement": Raw(policy.placement.text),
+        "schedulerName": policy.spec.scheduler_name,
+    }
+    if workload and not isinstance(record, DaemonSet):
+        spec["replicas"] = (
+            workload.parallelism if isinstance(record, Job) else workload.spec.replicas
+        )
+        needs = decode(workload.spec.template or EMPTY_OBJECT, _Template).spec
+        if requirements := _requirements(msgspec.json.encode(needs)):
+            spec["replicaRequirements"] = requirements
+    if priority:
+        spec["schedulePriority"] = {"priority": priority}
+    return {
+        "apiVersion": Binding.kind.api_version,
+        "kind": Binding.kind.name,
+        "metadata": {
+            "name": binding_name(record),
+            "namespace": record.namespace,
+            "annotations": policy.claim(),
+            "ownerReferences": [controller_reference(record)],
+        },
+        "spec": spec,
+    }
+
+
+@lru_cache(maxsize=1024)
+def _requirements(needs: bytes) -> Raw | None:
+    requests = format_resources(add_up_requests(decode(needs, PodSpec), PodStatus()).amounts)
+    choice = decode(needs, _NodeChoice)
+    claim = {
+        "hardNodeAffinity": dig(choice.affinity, "nodeAffinity", REQUIRED),
+        "nodeSelector": choice.node_selector,
+        "tolerations": choice.tolerations,
+    }
+    requirements = _given({"nodeClaim": _given(claim), "resourceRequest": requests})
+    return to_raw(requirements) if requirements else None
+
+
+def _given(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value}

@@ -1,19 +1,22 @@
 """A member that is planned down to its pods, with Karmada's delivery to it."""
 
+import numpy as np
+
 from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.karmada.bindings import Binding
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Key
+from moorage.api.meta.selectors import Labels
 from moorage.engine import Settings
 from moorage.engine.member_estimator import AccurateEstimator
 from moorage.fleet.replicas import model_pod
+from moorage.fleet.webster import has_odd_hash, webster
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.apiserver.validation import check_replicas
 from moorage.simulation.json_values import dig, merge_patch
-from moorage.simulation.karmada.copies import copy_for, delivered_by
 from moorage.simulation.karmada.detector import source_of
 from moorage.simulation.reading import read_metadata
 from moorage.simulation.run import Simulation
@@ -87,3 +90,41 @@ class PlannedMember:
         labels = {label: maker.template_hash} if label else {}
         template: Json = merge_patch(maker.prototype, {"metadata": {"labels": labels}})
         return template
+
+
+_NAME = "resourcebinding.karmada.io/name"
+_NAMESPACE = "resourcebinding.karmada.io/namespace"
+_MANAGED = {"karmada.io/managed": "true"}
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+def delivered_by(annotations: Labels) -> Key | None:
+    """The binding that put an object in a member."""
+    return (annotations.get(_NAMESPACE, ""), annotations[_NAME]) if _NAME in annotations else None
+
+
+def copy_for(cluster: str, binding: Binding, source: Json) -> Json:
+    metadata = source["metadata"]
+    marks = {_NAME: binding.name, _NAMESPACE: binding.namespace, _LAST_APPLIED: None}
+    copy = {key: value for key, value in source.items() if key != "status"}
+    copy["metadata"] = {
+        "name": metadata["name"],
+        "namespace": binding.namespace,
+        "labels": merge_patch(metadata.get("labels"), _MANAGED),
+        "annotations": merge_patch(metadata.get("annotations"), marks),
+    }
+    if not binding.has_replicas:
+        return copy
+    sizes: Json = {"replicas": binding.clusters[cluster]}
+    if binding.resource.kind == "Job":
+        sizes = {"parallelism": binding.clusters[cluster]}
+        if not binding.is_duplicated and (completions := dig(source, "spec", "completions")):
+            sizes["completions"] = _completions(binding, completions)[cluster]
+    return copy | {"spec": (source.get("spec") or {}) | sizes}
+
+
+def _completions(binding: Binding, total: int) -> dict[str, int]:
+    names = sorted(binding.clusters)
+    weights = np.array([binding.clusters[name] or 1 for name in names], dtype=np.int64)
+    shares = webster(total, weights, lambda: has_odd_hash(binding.resource.uid))
+    return dict(zip(names, shares.tolist(), strict=True))

@@ -1,12 +1,15 @@
 """JSON, JSON lines and concatenated JSON, cut into slices of the file's own buffer."""
 
 import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, islice
 
 import msgspec
 from msgspec import Raw, Struct
 
-from moorage.api.meta.documents import Document
+from moorage.api.meta.documents import Document, Json
 from moorage.files.errors import ParseError
+from moorage.files.limits import MAX_DEPTH, too_deep
 from moorage.files.objects import Collector, item_type
 from moorage.files.templates import template_error
 
@@ -35,7 +38,7 @@ def has_quoted_first_key(text: bytes) -> bool:
     return _QUOTED_FIRST_KEY.match(text) is not None
 
 
-def read_json(text: bytes, file: str) -> list[Document]:
+def load_json(text: bytes, file: str) -> list[Document]:
     collector = Collector(file)
     if not _add_single_list(text, collector):
         try:
@@ -83,3 +86,62 @@ def _syntax_error(message: str, text: bytes, file: str) -> ParseError:
         fix = "Close its brackets and quotes, or fetch it again if it was cut short."
     template = template_error(text, file, 1, line)
     return ParseError(template or f"{file}:{line}: invalid JSON: {reason}. {fix}")
+
+
+_BATCH = 256
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+
+
+def check_nesting(documents: Sequence[Document]) -> None:
+    for start in range(0, len(documents), _BATCH):
+        for document in _rich_in_brackets(documents[start : start + _BATCH]):
+            brackets = _STRING.sub(b"", document.json).translate(None, _NOT_BRACKETS)
+            if max(accumulate(map(_STEP.__getitem__, brackets))) > MAX_DEPTH:
+                raise too_deep(document.origin)
+
+
+def _rich_in_brackets(batch: Sequence[Document]) -> Iterator[Document]:
+    """The few documents that open enough brackets to be too deep at all."""
+    texts = [document.json for document in batch]
+    if len(batch) < _BATCH:
+        counts = [text.count(b"{") + text.count(b"[") for text in map(bytes, texts)]
+    else:
+        import numpy as np  # Several times as fast as `count`, which a large dump notices.
+
+        # "[" and "{" differ in one bit.
+        openings = np.flatnonzero(np.frombuffer(b"".join(texts), np.uint8) | 0x20 == ord("{"))
+        ends = np.cumsum(list(map(len, texts)))
+        counts = np.diff(np.searchsorted(openings, ends), prepend=0).tolist()
+    return (document for document, count in zip(batch, counts, strict=True) if count > MAX_DEPTH)
+
+
+_BATCH = 128
+_OPENING = b'{\n  "apiVersion": "v1",\n  "kind": "List",\n  "items": ['
+# JSON allows these raw, but a terminal obeys them: DEL, C1 controls, and changes of direction.
+_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def dump_json(items: Iterable[Json]) -> Iterator[bytes]:
+    """Stream one `v1` `List`. Keys keep their order."""
+    yield _OPENING
+    remaining = iter(items)
+    separator = b""
+    while batch := list(islice(remaining, _BATCH)):
+        # Two arrays around the objects indent them as deep as the list's items are.
+        nested = msgspec.json.format(_defuse(msgspec.json.encode([batch])), indent=2)
+        yield separator + nested[len(b"[\n  [") : -len(b"\n  ]\n]")]
+        separator = b","
+    yield b"\n  ]\n}\n" if separator else b"]\n}\n"
+
+
+def dump_answer(answer: object) -> Iterator[bytes]:
+    """Any one value, such as the answer to a question."""
+    yield msgspec.json.format(_defuse(msgspec.json.encode(answer)), indent=2) + b"\n"
+
+
+def _defuse(json: bytes) -> bytes:
+    if json.isascii() and b"\x7f" not in json:
+        return json
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.decode()).encode()

@@ -6,8 +6,7 @@ import msgspec
 import pytest
 
 from moorage.api.errors import InputError
-from moorage.files import yaml_reader
-from moorage.files.yaml_shortcut import Shortcut
+from moorage.files.yaml.fast_path import Shortcut
 
 ORDINARY = [
     "web",

@@ -13,10 +13,10 @@ import msgspec
 import ryml
 
 from moorage.files.errors import ParseError
-from moorage.files.scalars import WORDS
 from moorage.files.templates import is_suspected_template
-from moorage.files.yaml_parser import Parser, Tree
-from moorage.files.yaml_pieces import Piece
+from moorage.files.yaml.parser import Parser, Tree
+from moorage.files.yaml.pieces import Piece
+from moorage.files.yaml.scalars import WORDS
 
 _MARK = "\ue000".encode()  # For private use, so all but unknown in real text.
 _ESCAPED_MARK = re.compile(rb"\\(?:u|U0000)[eE]000")

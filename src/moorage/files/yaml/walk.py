@@ -8,12 +8,12 @@ import msgspec
 import ryml
 
 from moorage.api.errors import InputError
-from moorage.files import scalars
 from moorage.files.errors import ParseError
 from moorage.files.limits import ALIAS_BYTES_PER_VALUE, MAX_DEPTH, Allowance, too_deep
 from moorage.files.templates import HELM_ACTION, is_suspected_template, unrendered
-from moorage.files.yaml_parser import Parser, Tree
-from moorage.files.yaml_pieces import Piece
+from moorage.files.yaml import scalars
+from moorage.files.yaml.parser import Parser, Tree
+from moorage.files.yaml.pieces import Piece
 
 # An item of a list is parsed with the sequence around it.
 _MAX_WALKED_DEPTH = MAX_DEPTH + 1

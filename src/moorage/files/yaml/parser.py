@@ -11,8 +11,8 @@ import ryml
 from moorage.files.errors import LimitError, ParseError
 from moorage.files.limits import MAX_YAML_OBJECT_BYTES, MIB, too_deep
 from moorage.files.templates import template_error
-from moorage.files.yaml_dialect import respell, would_be_misread
-from moorage.files.yaml_pieces import Piece
+from moorage.files.yaml.dialect import respell, would_be_misread
+from moorage.files.yaml.pieces import Piece
 
 Tree = Any  # rapidyaml has no type hints.
 

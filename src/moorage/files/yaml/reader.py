@@ -7,10 +7,10 @@ from moorage.api.meta.documents import Document, Note
 from moorage.files.errors import ParseError
 from moorage.files.limits import MAX_YAML_OBJECT_BYTES, Allowance
 from moorage.files.objects import Collector, Header, item_type
-from moorage.files.yaml_parser import Parser, silenced_stderr
-from moorage.files.yaml_pieces import ListLayout, Piece, split_documents, split_list
-from moorage.files.yaml_shortcut import Shortcut
-from moorage.files.yaml_walk import Anchored, walk
+from moorage.files.yaml.fast_path import Shortcut
+from moorage.files.yaml.parser import Parser, silenced_stderr
+from moorage.files.yaml.pieces import ListLayout, Piece, split_documents, split_list
+from moorage.files.yaml.walk import Anchored, walk
 
 _decode_fields = msgspec.json.Decoder(dict[str, Raw] | None).decode
 _decode_one_item = msgspec.json.Decoder(tuple[Raw]).decode
