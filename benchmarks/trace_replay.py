@@ -37,7 +37,7 @@ from moorage.catalogs import example
 from moorage.engine import Settings
 from moorage.pools.offerings.catalog import catalog_of
 from moorage.simulation import Cluster, Simulation
-from moorage.simulation.controllers.changes import Changes
+from moorage.simulation.controllers.changes import EventBatch
 from moorage.simulation.controllers.cloud import Cloud, launch
 from moorage.simulation.json_values import to_raw
 
@@ -135,7 +135,7 @@ class SlowCloud:
     def next_wake(self) -> float:
         return self._booting[0].created + self._delay if self._booting else math.inf
 
-    def react(self, changes: Changes) -> None:
+    def react(self, changes: EventBatch) -> None:
         cluster = self._cluster
         for claim in changes.written(NodeClaim):
             if claim.name not in self.running:
@@ -188,7 +188,7 @@ class Tasks:
                 self._stop_waiting(task.name)
                 cluster.delete(cluster.table(Pod)["default", task.name])
 
-    def react(self, changes: Changes) -> None:
+    def react(self, changes: EventBatch) -> None:
         for each in changes.pods:
             if each.node:
                 self.started.add(each.name)

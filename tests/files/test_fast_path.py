@@ -6,7 +6,8 @@ import msgspec
 import pytest
 
 from moorage.api.errors import InputError
-from moorage.files.yaml.fast_path import Shortcut
+from moorage.files.yaml import reader as yaml_reader
+from moorage.files.yaml.fast_path import FastPath
 
 ORDINARY = [
     "web",
@@ -77,7 +78,7 @@ def test_shortcuts_never_change_the_result(objects, monkeypatch):
 
     texts = [random_list(seed) for seed in range(2000)]
     fast = list(map(outcome, texts))
-    monkeypatch.setattr(Shortcut, "to_json", lambda self, piece: None)
+    monkeypatch.setattr(FastPath, "to_json", lambda self, piece: None)
     monkeypatch.setattr(yaml_reader, "split_list", lambda document: None)
     for text, result in zip(texts, fast, strict=True):
         assert result == outcome(text), text

@@ -4,6 +4,7 @@ import pytest
 
 from moorage.api.errors import InputError
 from moorage.files import dump_json, dump_yaml, limits, read
+from moorage.files.yaml import parser as yaml_parser
 
 POD = "apiVersion: v1\nkind: Pod\n"
 

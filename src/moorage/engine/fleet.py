@@ -9,7 +9,7 @@ from moorage.api.events import Deleted, Event, Outcome
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.placements import Placement
-from moorage.api.karmada.policies import Policy
+from moorage.api.karmada.policies import PropagationPolicy
 from moorage.api.meta.objects import Object
 from moorage.engine.settings import Settings
 from moorage.fleet.agenda import Agenda
@@ -116,7 +116,7 @@ class FleetScheduler:
             self._cache.set_binding(item, exists)
         elif isinstance(item, MemberCluster):
             self._cache.set_cluster(item, exists)
-        elif isinstance(item, Policy):
+        elif isinstance(item, PropagationPolicy):
             self._cache.set_policy(item, exists)
 
     def _review(self, binding: Binding, now: float) -> Patch | None:

@@ -88,15 +88,15 @@ def _syntax_error(message: str, text: bytes, file: str) -> ParseError:
     return ParseError(template or f"{file}:{line}: invalid JSON: {reason}. {fix}")
 
 
-_BATCH = 256
+_NESTING_BATCH = 256
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
 def check_nesting(documents: Sequence[Document]) -> None:
-    for start in range(0, len(documents), _BATCH):
-        for document in _rich_in_brackets(documents[start : start + _BATCH]):
+    for start in range(0, len(documents), _NESTING_BATCH):
+        for document in _rich_in_brackets(documents[start : start + _NESTING_BATCH]):
             brackets = _STRING.sub(b"", document.json).translate(None, _NOT_BRACKETS)
             if max(accumulate(map(_STEP.__getitem__, brackets))) > MAX_DEPTH:
                 raise too_deep(document.origin)
@@ -105,7 +105,7 @@ def check_nesting(documents: Sequence[Document]) -> None:
 def _rich_in_brackets(batch: Sequence[Document]) -> Iterator[Document]:
     """The few documents that open enough brackets to be too deep at all."""
     texts = [document.json for document in batch]
-    if len(batch) < _BATCH:
+    if len(batch) < _NESTING_BATCH:
         counts = [text.count(b"{") + text.count(b"[") for text in map(bytes, texts)]
     else:
         import numpy as np  # Several times as fast as `count`, which a large dump notices.
@@ -117,7 +117,7 @@ def _rich_in_brackets(batch: Sequence[Document]) -> Iterator[Document]:
     return (document for document, count in zip(batch, counts, strict=True) if count > MAX_DEPTH)
 
 
-_BATCH = 128
+_WRITE_BATCH = 128
 _OPENING = b'{\n  "apiVersion": "v1",\n  "kind": "List",\n  "items": ['
 # JSON allows these raw, but a terminal obeys them: DEL, C1 controls, and changes of direction.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -128,7 +128,7 @@ def dump_json(items: Iterable[Json]) -> Iterator[bytes]:
     yield _OPENING
     remaining = iter(items)
     separator = b""
-    while batch := list(islice(remaining, _BATCH)):
+    while batch := list(islice(remaining, _WRITE_BATCH)):
         # Two arrays around the objects indent them as deep as the list's items are.
         nested = msgspec.json.format(_defuse(msgspec.json.encode([batch])), indent=2)
         yield separator + nested[len(b"[\n  [") : -len(b"\n  ]\n]")]

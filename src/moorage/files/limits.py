@@ -19,7 +19,7 @@ def too_deep(origin: str) -> LimitError:
     )
 
 
-class Allowance:
+class InputBudget:
     """What is left of the limits that all files of one reading share."""
 
     def __init__(self) -> None:

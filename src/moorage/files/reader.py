@@ -12,7 +12,7 @@ from moorage.api.meta.documents import Document, Note
 from moorage.files import foreign
 from moorage.files.errors import BinaryError, EmptyError, LimitError, NotAnObjectError, ParseError
 from moorage.files.json import check_nesting, has_quoted_first_key, load_json, looks_like_json
-from moorage.files.limits import MIB, Allowance, too_deep
+from moorage.files.limits import MIB, InputBudget, too_deep
 from moorage.files.sources import Source, find_sources, load, to_utf8
 from moorage.files.yaml import load_yaml
 
@@ -31,15 +31,15 @@ def read(paths: Sequence[str | os.PathLike[str]], stdin: BinaryIO | None = None)
 
     Raises `InputError` for anything malformed or past a limit, and if there is no object at all.
     """
-    allowance = Allowance()
+    budget = InputBudget()
     reading = Reading([], [])
     skipped: list[str] = []
-    sources = find_sources(paths, allowance)
+    sources = find_sources(paths, budget)
     for source in sources:
         if source.in_folder:
-            found = _read_if_manifest(source, allowance)
+            found = _read_if_manifest(source, budget)
         else:
-            found = _read_named(source, stdin, allowance)
+            found = _read_named(source, stdin, budget)
         if found is None:
             skipped.append(source.name)
         else:
@@ -51,10 +51,10 @@ def read(paths: Sequence[str | os.PathLike[str]], stdin: BinaryIO | None = None)
     return reading
 
 
-def _read_named(source: Source, stdin: BinaryIO | None, allowance: Allowance) -> Reading:
-    text = to_utf8(load(source, stdin, allowance), source.name)
+def _read_named(source: Source, stdin: BinaryIO | None, budget: InputBudget) -> Reading:
+    text = to_utf8(load(source, stdin, budget), source.name)
     try:
-        found = _parse(text, source.name, allowance)
+        found = _parse(text, source.name, budget)
     except NotAnObjectError:
         if not foreign.is_kustomization(source.name):
             raise
@@ -64,16 +64,16 @@ def _read_named(source: Source, stdin: BinaryIO | None, allowance: Allowance) ->
     raise InputError(f"{source.name}: this is input for Kustomize. {foreign.KUSTOMIZE_FIX}")
 
 
-def _read_if_manifest(source: Source, allowance: Allowance) -> Reading | None:
+def _read_if_manifest(source: Source, budget: InputBudget) -> Reading | None:
     if not source.worth_opening:
         return None
     try:
-        text = load(source, None, allowance)
+        text = load(source, None, budget)
     except BinaryError:
         return None
     try:
         text = to_utf8(text, source.name)
-        found = _parse(text, source.name, allowance)
+        found = _parse(text, source.name, budget)
     except NotAnObjectError:
         return None
     except InputError as error:
@@ -87,35 +87,35 @@ def _only_configures_tools(found: Reading) -> bool:
     return bool(found.documents) and all(map(foreign.is_tool_configuration, found.documents))
 
 
-def _parse(text: bytes, file: str, allowance: Allowance) -> Reading:
+def _parse(text: bytes, file: str, budget: InputBudget) -> Reading:
     try:
         if looks_like_json(text):
-            found = _parse_json_or_flow_yaml(text, file, allowance)
+            found = _parse_json_or_flow_yaml(text, file, budget)
         else:
-            found = _parse_yaml(text, file, allowance)
+            found = _parse_yaml(text, file, budget)
     except RecursionError:
         raise too_deep(file) from None
     check_nesting(found.documents)
     return found
 
 
-def _parse_json_or_flow_yaml(text: bytes, file: str, allowance: Allowance) -> Reading:
+def _parse_json_or_flow_yaml(text: bytes, file: str, budget: InputBudget) -> Reading:
     try:
         return Reading(load_json(text, file), [])
     except ParseError as error:
         json_error = error
     if not has_quoted_first_key(text):
-        return _parse_yaml(text, file, allowance)
+        return _parse_yaml(text, file, budget)
     # Like kubectl, forgive JSON its comments and trailing commas. But a large dump that was cut
     # short would take seconds and gigabytes to fail as YAML too.
     if len(text) <= _LARGEST_FORGIVEN_JSON:
         with suppress(ParseError):
-            return _parse_yaml(text, file, allowance)
+            return _parse_yaml(text, file, budget)
     raise json_error
 
 
-def _parse_yaml(text: bytes, file: str, allowance: Allowance) -> Reading:
-    return Reading(*load_yaml(text, file, allowance))
+def _parse_yaml(text: bytes, file: str, budget: InputBudget) -> Reading:
+    return Reading(*load_yaml(text, file, budget))
 
 
 def _nothing_found(paths: Sequence[str | os.PathLike[str]], notes: Sequence[Note]) -> InputError:

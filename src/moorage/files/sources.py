@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 from moorage.api.errors import InputError
 from moorage.files.errors import BinaryError
-from moorage.files.limits import MIB, Allowance
+from moorage.files.limits import MIB, InputBudget
 
 MANIFEST_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson")
 _STREAM_BYTES_IN_MEMORY = 128 * MIB
@@ -31,7 +31,7 @@ class Source(NamedTuple):
         return self.size is not None and self.name.lower().endswith(MANIFEST_SUFFIXES)
 
 
-def find_sources(paths: Sequence[str | os.PathLike[str]], allowance: Allowance) -> list[Source]:
+def find_sources(paths: Sequence[str | os.PathLike[str]], budget: InputBudget) -> list[Source]:
     """Every file in reading order. Sizes are charged now, so too much is refused unread."""
     sources: list[Source] = []
     for path in paths:
@@ -40,17 +40,17 @@ def find_sources(paths: Sequence[str | os.PathLike[str]], allowance: Allowance) 
             sources.extend(_sources_at(name))
     for source in sources:
         if source.worth_opening and source.size:
-            allowance.spend_on_input(source.size, source.name)
+            budget.spend_on_input(source.size, source.name)
     return sources
 
 
-def load(source: Source, stdin: BinaryIO | None, allowance: Allowance) -> bytes:
+def load(source: Source, stdin: BinaryIO | None, budget: InputBudget) -> bytes:
     with _explaining_failure(source.name):
         if source.path is None:
-            return _drain(stdin or _standard_input(), source.name, allowance)
+            return _drain(stdin or _standard_input(), source.name, budget)
         with source.path.open("rb", buffering=0) as file:
             if not source.size:
-                return _drain(file, source.name, allowance)
+                return _drain(file, source.name, budget)
             # A disk image is turned away by its first bytes, before it fills the memory.
             detect_encoding(file.read(SNIFFED_BYTES), source.name)
             file.seek(0)
@@ -96,7 +96,7 @@ def _standard_input() -> BinaryIO:
     return sys.stdin.buffer
 
 
-def _drain(stream: BinaryIO, name: str, allowance: Allowance) -> bytes:
+def _drain(stream: BinaryIO, name: str, budget: InputBudget) -> bytes:
     """Read a stream of unknown length. A long one waits on disk until it is known to end."""
     from tempfile import SpooledTemporaryFile  # Slow to import, and most runs read plain files.
 
@@ -104,7 +104,7 @@ def _drain(stream: BinaryIO, name: str, allowance: Allowance) -> bytes:
         while chunk := stream.read(MIB):
             if not spool.tell():
                 detect_encoding(chunk, name)
-            allowance.spend_on_input(len(chunk), name)
+            budget.spend_on_input(len(chunk), name)
             spool.write(chunk)
         spool.seek(0)
         return spool.read()

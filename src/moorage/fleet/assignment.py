@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from moorage.api.karmada.placements import Bounds, Strategy
+from moorage.api.karmada.placements import SpreadBounds, Strategy
 from moorage.fleet.candidates import UNSCHEDULABLE, CandidateClusters, ScheduleError
 from moorage.fleet.spread import select
 from moorage.ledger.arrays import Amounts, Mask, Rows, as_rows
@@ -101,7 +101,7 @@ def add_what_fits(candidates: CandidateClusters) -> Amounts | None:
     (rows,) = result.nonzero()
     regions = {candidates.filters.table.regions[row] for row in rows}
     for field, count in (("cluster", len(rows)), ("region", len(regions))):
-        least, most = spread.get(field, Bounds())
+        least, most = spread.get(field, SpreadBounds())
         if not least <= max(count, 1) <= most:
             return None
     return result
@@ -120,7 +120,7 @@ def _within_bounds(candidates: CandidateClusters) -> Mask | None:
     used = candidates.held > 0
     regions = {region_of[row] for row in np.flatnonzero(used)}
     places = spread["cluster"].most - int(used.sum())
-    most_regions = spread.get("region", Bounds()).most
+    most_regions = spread.get("region", SpreadBounds()).most
     for row in candidates.ranked.tolist():
         is_new = allowed[row] and not used[row] and candidates.room[row] > 0
         if places > 0 and is_new and (region_of[row] in regions or len(regions) < most_regions):

@@ -2,7 +2,7 @@
 
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.karmada.policies import Policy
+from moorage.api.karmada.policies import PropagationPolicy
 from moorage.api.meta.objects import Key
 from moorage.fleet.agenda import Agenda
 from moorage.fleet.clusters import ClusterTable
@@ -46,7 +46,7 @@ class FleetCache:
         elif (before.mark, before.grades) != (cluster.mark, cluster.grades):
             self._are_summaries_stale = True
 
-    def set_policy(self, policy: Policy, exists: bool) -> None:
+    def set_policy(self, policy: PropagationPolicy, exists: bool) -> None:
         if (exists and policy.incremental) != (policy.key in self._incremental):
             self._incremental ^= {policy.key}
             self.has_freed = True

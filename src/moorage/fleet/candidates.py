@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from moorage.api.karmada.bindings import Binding
-from moorage.api.karmada.placements import Group, Placement
+from moorage.api.karmada.placements import AffinityGroup, Placement
 from moorage.fleet.estimator import AvailableReplicas
 from moorage.fleet.filters import ClusterFilters
 from moorage.fleet.webster import has_odd_hash, webster
@@ -29,7 +29,7 @@ class CandidateClusters:
 
     binding: Binding
     placement: Placement
-    group: Group
+    group: AffinityGroup
     filters: ClusterFilters
     mask: Mask
     held: Amounts

@@ -9,7 +9,7 @@ import numpy as np
 
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import ClusterTaint
-from moorage.api.karmada.placements import Affinity, Group, Placement
+from moorage.api.karmada.placements import AffinityGroup, ClusterMatcher, Placement
 from moorage.api.karmada.policy_spec import ClusterToleration
 from moorage.fleet.clusters import ClusterTable
 from moorage.fleet.failover import tolerated_until
@@ -38,7 +38,9 @@ class ClusterFilters:
         self._open_to = remembered(self._open)
         self._staying = table.among(table.staying)
 
-    def candidates(self, binding: Binding, placement: Placement, group: Group, now: float) -> Mask:
+    def candidates(
+        self, binding: Binding, placement: Placement, group: AffinityGroup, now: float
+    ) -> Mask:
         resource = binding.resource
         # Only a deadline makes the answer depend on the time.
         moment = now if self.deadlines(placement.tolerations) else 0
@@ -47,7 +49,9 @@ class ClusterFilters:
             open_ = open_ | (suited & self.table.among(binding.clusters))
         return open_ & ~self._evicting(binding) if binding.evictions else open_
 
-    def explain(self, binding: Binding, placement: Placement, group: Group, now: float) -> str:
+    def explain(
+        self, binding: Binding, placement: Placement, group: AffinityGroup, now: float
+    ) -> str:
         """Why there is no candidate."""
         reasons: Counter[str] = Counter()
         for reason, refused in self.refusals(binding, placement, group, now):
@@ -57,7 +61,7 @@ class ClusterFilters:
         return f"0/{len(self.table)} clusters are available: {because}."
 
     def refusals(
-        self, binding: Binding, placement: Placement, group: Group, now: float
+        self, binding: Binding, placement: Placement, group: AffinityGroup, now: float
     ) -> Iterator[Check]:
         """Each cluster comes under the first check that refuses it."""
         resource, held = binding.resource, self.table.among(binding.clusters)
@@ -76,10 +80,10 @@ class ClusterFilters:
     def _evicting(self, binding: Binding) -> Mask:
         return self.table.among(task.from_cluster for task in binding.evictions)
 
-    def _matching(self, affinity: Affinity) -> Mask:
+    def _matching(self, affinity: ClusterMatcher) -> Mask:
         return self.table.mask(map(affinity.matches, self.table.clusters))
 
-    def _tiers(self, group: Group) -> Amounts:
+    def _tiers(self, group: AffinityGroup) -> Amounts:
         """The first tier that matches each cluster, or -1."""
         tiers = np.full(len(self.table), -1, dtype=np.int64)
         for tier in reversed(range(len(group.tiers))):
@@ -97,7 +101,7 @@ class ClusterFilters:
         return deadlines
 
     def _open(
-        self, placement: Placement, group: Group, api_version: str, kind: str, now: float
+        self, placement: Placement, group: AffinityGroup, api_version: str, kind: str, now: float
     ) -> tuple[Mask, Mask]:
         """The clusters that a binding may stay on, and those that it may also enter."""
         suited = self._staying & (self.tiers(group) >= 0)

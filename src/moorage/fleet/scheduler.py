@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.api.karmada.bindings import Assignment, Binding
-from moorage.api.karmada.placements import Group, Placement
+from moorage.api.karmada.placements import AffinityGroup, Placement
 from moorage.fleet.assignment import add_what_fits, divide
 from moorage.fleet.candidates import NO_CLUSTER_FIT, CandidateClusters, ScheduleError
 from moorage.fleet.estimator import AvailableReplicas
@@ -84,7 +84,7 @@ def schedule(
 def _gather(
     binding: Binding,
     placement: Placement,
-    group: Group,
+    group: AffinityGroup,
     filters: ClusterFilters,
     available: AvailableReplicas,
     now: float,

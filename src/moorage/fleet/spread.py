@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.api.karmada.placements import Bounds, Strategy
+from moorage.api.karmada.placements import SpreadBounds, Strategy
 from moorage.fleet.candidates import SCHEDULER_ERROR, CandidateClusters, ScheduleError
 from moorage.ledger.arrays import Mask
 
@@ -88,7 +88,7 @@ class Region(NamedTuple):
     score: int
 
 
-def choose_regions(regions: list[Region], bounds: Bounds, least_clusters: int) -> list[str]:
+def choose_regions(regions: list[Region], bounds: SpreadBounds, least_clusters: int) -> list[str]:
     """Empty if no set will do. Raises `OverflowError` if there are too many sets to compare."""
     ordered = sorted(regions, key=lambda each: (each.clusters, -each.score, each.name))
     sets = _sufficient_sets(ordered, bounds, least_clusters)
@@ -102,7 +102,7 @@ def choose_regions(regions: list[Region], bounds: Bounds, least_clusters: int) -
 
 
 def _sufficient_sets(
-    regions: list[Region], bounds: Bounds, least_clusters: int
+    regions: list[Region], bounds: SpreadBounds, least_clusters: int
 ) -> list[tuple[Region, ...]]:
     """Depth first. A set that is enough grows no further."""
     found: list[tuple[Region, ...]] = []

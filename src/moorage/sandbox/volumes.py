@@ -7,7 +7,7 @@ from moorage.api.core.storage import PersistentVolumeClaim, StorageClass, parse_
 from moorage.api.meta.documents import Json
 from moorage.api.meta.selectors import NodeTerm
 from moorage.sandbox.client import BlockingClient
-from moorage.simulation.controllers.provisioner import ties_to
+from moorage.simulation.controllers.provisioner import volume_topology
 from moorage.simulation.json_values import to_raw
 
 DRIVER = "sandbox.moorage.dev"
@@ -58,6 +58,6 @@ def _reach(
     terms = of_class.node_terms
     if claim.selected_node:
         node = parse_node(to_raw(client.request("GET", f"/api/v1/nodes/{claim.selected_node}")), "")
-        if ties := ties_to(node, claim, of_class):
+        if ties := volume_topology(node, claim, of_class):
             terms = (NodeTerm(ties),)
     return {"required": {"nodeSelectorTerms": msgspec.to_builtins(terms)}} if terms else None

@@ -3,23 +3,25 @@
 from collections.abc import Sequence
 
 from moorage.api.core.pod import Pod
-from moorage.api.core.workloads import DaemonSet, Pace
+from moorage.api.core.workloads import DaemonSet, RolloutLimits
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
-from moorage.simulation.controllers.daemon_sets import cover_nodes
+from moorage.simulation.controllers.daemon_sets import sync_daemon_set
 from moorage.simulation.controllers.deployments import scale, start_revision
 from moorage.simulation.controllers.pod_maker import is_active
 from moorage.simulation.controllers.replica_sets import scale_down
 from moorage.simulation.kinds import Reference
 from moorage.simulation.run import Simulation
 
-MOST_STEPS = 200
+MAX_STEPS = 200
 
 
-class Roller:
+class RollingUpdate:
     """Takes a workload out of its controller's hands, so make it before the cluster settles."""
 
-    def __init__(self, cluster: Cluster, workload: StoredObject, wanted: int, pace: Pace) -> None:
+    def __init__(
+        self, cluster: Cluster, workload: StoredObject, wanted: int, pace: RolloutLimits
+    ) -> None:
         self._cluster, self._workload, self._wanted, self._pace = cluster, workload, wanted, pace
         self._is_daemon = isinstance(workload.record, DaemonSet)
         self._revision: StoredObject | None = None  # What owns the new pods.
@@ -33,10 +35,10 @@ class Roller:
         self.first_refused: Pod | None = None
         self.is_moving = True
 
-    def bring_up(self, simulation: Simulation) -> None:
+    def scale_up_new(self, simulation: Simulation) -> None:
         if self._is_daemon:
             # No node's room helps on another, so all can be tried at once.
-            cover_nodes(simulation.stand_ins.workloads.new_maker(self._workload), surges=True)
+            sync_daemon_set(simulation.stand_ins.workloads.new_maker(self._workload), surges=True)
             self._revision, self.is_moving = self._workload, False
             return
         self._revision = self._revision or start_revision(self._cluster, self._workload)
@@ -46,14 +48,14 @@ class Roller:
         self._made = max(self._made, allowed)
         scale(self._cluster, self._revision, self._made)
 
-    def look(self) -> None:
+    def observe(self) -> None:
         assert self._revision
         old = {each.record.uid for each in self._old}
         pods = (each.pod for each in self._alive(self._owned_by(self._revision)))
         self.new = [pod for pod in pods if pod.uid not in old]
         self.first_refused = self.first_refused or next((p for p in self.new if not p.node), None)
 
-    def take_down(self) -> None:
+    def scale_down_old(self) -> None:
         if self._is_daemon:
             return
         self._old = self._alive(self._old)
@@ -71,14 +73,14 @@ class Roller:
         return [each for each in objects if pods.get(each.record.key) is each and is_active(each)]
 
 
-def roll(simulation: Simulation, rollers: Sequence[Roller]) -> None:
+def roll(simulation: Simulation, updates: Sequence[RollingUpdate]) -> None:
     """All at once, as when they are applied together. One that is stuck may yet get room."""
-    for _ in range(MOST_STEPS):
-        for each in rollers:
-            each.bring_up(simulation)
+    for _ in range(MAX_STEPS):
+        for each in updates:
+            each.scale_up_new(simulation)
         simulation.settle()
-        for each in rollers:
-            each.look()
-            each.take_down()
-        if not any(each.is_moving for each in rollers):
+        for each in updates:
+            each.observe()
+            each.scale_down_old()
+        if not any(each.is_moving for each in updates):
             return

@@ -20,7 +20,7 @@ _WRITES_PER_OBJECT = 100
 _SPARE_WRITES = 10_000
 
 
-class Allowance:
+class WriteBudget:
     """Ends a plan that would never settle."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -45,10 +45,10 @@ class Simulation:
         """`progress` is told how many pods have been tried, and of how many."""
         cluster, engine = self.cluster, self.engine
         self._catch_up()
-        allowance = Allowance(cluster)
+        budget = WriteBudget(cluster)
         tried, total = 0, engine.counts().pending_pods if progress else 0
         while (actions := engine.decide(cluster.now)) or engine.busy:
-            allowance.spend(actions)
+            budget.spend(actions)
             engine.learn(cluster.apply(actions), cluster.now)
             self._catch_up()
             if progress:

@@ -14,7 +14,7 @@ Filter = Callable[[Any], Any]
 SNAPSHOT = "moorage.dev/snapshot"  # On a workload whose template has only its essentials.
 
 _ANNOTATIONS = {
-    annotations.ALLOCATED, *annotations.WISH_ANNOTATIONS, *SWITCHES,
+    annotations.ALLOCATED, *annotations.OPTION_ANNOTATIONS, *SWITCHES,
     reservation.RESTRICTED_OPTIONS, reservation.WITHHELD,
     storage.BIND_COMPLETED, storage.BOUND_BY_CONTROLLER, storage.SELECTED_NODE,
     storage.DEFAULT_CLASS, "volume.beta.kubernetes.io/storage-class",
@@ -98,7 +98,7 @@ _POD_SPEC = _only(
     volumes=_storage,
 )
 _CONTAINER_STATUS = _only("name resources allocatedResources")
-essential_template = _only(metadata=_METADATA, spec=_POD_SPEC)
+snapshot_template = _only(metadata=_METADATA, spec=_POD_SPEC)
 
 
 def _object(whole: str = "", **parts: Filter) -> Filter:
@@ -117,7 +117,7 @@ _WORKLOAD = _object(
         strategy=_only(
             "type rollingUpdate", canary=_only("maxSurge maxUnavailable"), blueGreen=_only()
         ),
-        template=essential_template,
+        template=snapshot_template,
         volumeClaimTemplates=_CLAIM_TEMPLATE,
     ),
     status=_status("completedIndexes currentPodHash failed failedIndexes succeeded"),
@@ -174,7 +174,7 @@ ESSENTIALS: dict[str, Filter] = {
         spec=_only(
             "allocateOnce allocatePolicy expires owners preAllocation preAllocationPolicy taints "
             "ttl unschedulable",
-            template=essential_template,
+            template=snapshot_template,
         ),
         status=_status("allocatable allocated currentOwners nodeName phase"),
     ),

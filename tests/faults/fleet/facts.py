@@ -6,7 +6,7 @@ from datetime import datetime
 
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.karmada.policies import Policy
+from moorage.api.karmada.policies import PropagationPolicy
 
 
 def _time(text):
@@ -71,7 +71,7 @@ class HubSnapshot:
         self._known = earlier._known if earlier else {}
         self.bindings = self._read(cluster, Binding, BindingFacts)
         self.clusters = self._read(cluster, MemberCluster, ClusterFacts)
-        self.policies = self._read(cluster, Policy, PolicyFacts)
+        self.policies = self._read(cluster, PropagationPolicy, PolicyFacts)
 
     def _read(self, cluster, of, facts):
         found = []

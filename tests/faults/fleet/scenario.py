@@ -5,7 +5,7 @@ from itertools import count
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.karmada.bindings import Binding
-from moorage.api.karmada.policies import Policy
+from moorage.api.karmada.policies import PropagationPolicy
 from moorage.api.meta.times import format_time
 from moorage.engine import Settings
 from tests.faults.fleet.harness import HubHarness
@@ -68,7 +68,7 @@ class Fleet:
 
     def finish(self):
         """No room has leaked if, with everything deleted, one workload gets all there is."""
-        for of in (Binding, Policy):
+        for of in (Binding, PropagationPolicy):
             for stored in list(self._hub.table(of).values()):
                 self._hub.delete(stored)
         for member in self._harness.members.values():
@@ -251,4 +251,4 @@ class Fleet:
         return self._random.choice(among) if among else None
 
     def _policy_of(self, binding):
-        return self._hub.table(Policy)["default", binding.record.resource.name]
+        return self._hub.table(PropagationPolicy)["default", binding.record.resource.name]

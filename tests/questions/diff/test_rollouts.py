@@ -3,7 +3,7 @@ import pytest
 from moorage import InputError
 from moorage.api.core.workloads import Deployment
 from moorage.questions.snapshot import Trimmer
-from moorage.simulation.rolling_update import MOST_STEPS
+from moorage.simulation.rolling_update import MAX_STEPS
 from tests.support.builders import (
     daemon_set,
     deployment,
@@ -171,12 +171,12 @@ def test_a_propagated_workload_rolls_out_in_each_member():
 
 
 def test_a_long_rollout_is_tried_only_so_far():
-    count = MOST_STEPS + 10
+    count = MAX_STEPS + 10
     before = [node("a", pods=500), web(count, cpu=None, image="v1")]
 
     tried = rollout(before, web(count, cpu=None))
 
-    assert (tried.outcome, tried.updated) == ("fits", MOST_STEPS)
+    assert (tried.outcome, tried.updated) == ("fits", MAX_STEPS)
 
 
 def test_a_surge_that_is_no_amount_is_bad_input():

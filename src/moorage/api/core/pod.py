@@ -71,7 +71,7 @@ class PodRequirements(Struct, frozen=True, eq=False, weakref=True, kw_only=True)
     scheduler: str
 
 
-def parse_needs(spec: PodSpec, status: PodStatus) -> PodRequirements:
+def parse_requirements(spec: PodSpec, status: PodStatus) -> PodRequirements:
     field = "spec.affinity.nodeAffinity"
     affinity = spec.affinity.node_affinity
     for index, preferred in enumerate(affinity.preferred):

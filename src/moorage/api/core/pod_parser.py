@@ -13,7 +13,7 @@ from moorage.api.core.pod import (
     PodScheduledCondition,
     Shape,
     find_disk,
-    parse_needs,
+    parse_requirements,
 )
 from moorage.api.core.pod_affinity import parse_spreads, parse_terms
 from moorage.api.core.pod_spec import PodSpec, PodStatus, PodTemplate, PodVolume
@@ -21,11 +21,11 @@ from moorage.api.core.requests import check_requests
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.labels import DO_NOT_DISRUPT, parse_protection
 from moorage.api.koordinator.annotations import (
-    WISH_ANNOTATIONS,
+    OPTION_ANNOTATIONS,
     Allocation,
     ReservationOptions,
-    parse_membership,
-    parse_wish,
+    parse_allocation,
+    parse_reservation_options,
 )
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Metadata, OwnerReference, creation_time, find_condition
@@ -34,7 +34,7 @@ from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode
 
 _NO_STATUS = PodStatus()
 _NO_DEVICES = "cannot allocate all claims: Moorage does not allocate devices (spec.resourceClaims)"
-_ROOM_FIELDS = (
+_CAPACITY_FIELDS = (
     "containers", "initContainers", "resources", "overhead", "hostNetwork", "nodeName",
     "schedulerName", "priority",
 )  # fmt: skip
@@ -72,7 +72,7 @@ class PodParser:
         self._needs: WeakValueDictionary[bytes, PodRequirements] = WeakValueDictionary()
         self._shapes: WeakValueDictionary[tuple[object, ...], Shape] = WeakValueDictionary()
         self._memo: dict[tuple[object, ...], tuple[Shape, str, Allocation | None]] = {}
-        self._memo_bytes = self._memo_room = memo_bytes
+        self._memo_bytes = self._memo_left = memo_bytes
 
     def parse(self, raw: Raw, default_namespace: str) -> Pod:
         pod = decode(raw, _Pod)
@@ -106,7 +106,7 @@ class PodParser:
     def salvage(self, raw: Raw, problem: str) -> Pod:
         """A pod that `parse` refused, cut down to the room it takes, so that it still counts."""
         whole = decode(raw, Json)
-        spec = {name: value for name, value in whole["spec"].items() if name in _ROOM_FIELDS}
+        spec = {name: value for name, value in whole["spec"].items() if name in _CAPACITY_FIELDS}
         pod = self.parse(Raw(_encode(whole | {"spec": spec})), "default")
         return replace(pod, shape=replace(pod.shape, problem=problem))
 
@@ -129,12 +129,12 @@ class PodParser:
             raise FieldError("spec.containers", "needs at least one container")
         whole = _decode_metadata(metadata)
         shape = self._shape(whole, spec, sizes, namespace, strict=not metadata.resource_version)
-        parts = shape, intern(spec.node_name), parse_membership(whole.annotations)
+        parts = shape, intern(spec.node_name), parse_allocation(whole.annotations)
         if sizes is _NO_STATUS and not shape.ephemeral_claims:
-            self._memo_room -= len(text)
-            if self._memo_room < 0:
+            self._memo_left -= len(text)
+            if self._memo_left < 0:
                 self._memo.clear()
-                self._memo_room = self._memo_bytes
+                self._memo_left = self._memo_bytes
             self._memo[key] = parts
         return parts
 
@@ -151,7 +151,7 @@ class PodParser:
         spec = replace(spec, node_name="", volumes=tuple(filter(_is_storage, spec.volumes)))
         needs = self._needs.get(needs_key := _encode((spec, sizes, strict)))
         if needs is None:
-            needs = parse_needs(spec, sizes)
+            needs = parse_requirements(spec, sizes)
             if strict:
                 check_requests(spec)
             self._needs[needs_key] = needs
@@ -164,7 +164,7 @@ class PodParser:
             bool(metadata.deletion_timestamp),
             ephemeral,
             metadata.annotations.get(DO_NOT_DISRUPT),
-            *map(metadata.annotations.get, WISH_ANNOTATIONS),
+            *map(metadata.annotations.get, OPTION_ANNOTATIONS),
         )
         shape = self._shapes.get(key)
         if shape is None:
@@ -178,9 +178,9 @@ def _new_shape(
     spec, labels = needs.spec, metadata.labels
     problem = _NO_DEVICES if spec.resource_claims else ""
     try:
-        wish = parse_wish(labels, metadata.annotations)
+        options = parse_reservation_options(labels, metadata.annotations)
     except FieldError as error:  # The API server does not check annotations, so it is stored.
-        wish, problem = ReservationOptions(), str(error)
+        options, problem = ReservationOptions(), str(error)
     named = [source.claim_name for each in spec.volumes if (source := each.persistent_volume_claim)]
     return Shape(
         namespace=namespace,
@@ -191,7 +191,7 @@ def _new_shape(
         claims=(*dict.fromkeys(named), *ephemeral),
         ephemeral_claims=ephemeral,
         owners=metadata.owner_references,
-        reservation_options=wish,
+        reservation_options=options,
         presence="terminating" if metadata.deletion_timestamp else "present",
         problem=problem,
         protected_for=parse_protection(metadata.annotations.get(DO_NOT_DISRUPT)),

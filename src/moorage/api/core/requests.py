@@ -30,7 +30,7 @@ Millis = dict[str, int]
 # Keeps every sum on a node within 64 bits.
 MAX_REQUEST = 2**50
 # What scoring assumes of a container that requests nothing.
-_STAND_INS: Millis = {CPU: 100, MEMORY: 200 * 2**20 * 1000}
+_SCORING_DEFAULTS: Millis = {CPU: 100, MEMORY: 200 * 2**20 * 1000}
 
 
 class Requests(NamedTuple):
@@ -57,22 +57,22 @@ def add_up_requests(spec: PodSpec, status: PodStatus) -> Requests:
     init = requests_of(spec.init_containers, "initContainers")
     overhead = _parse(spec.overhead, "spec.overhead")
 
-    def containers_with(stand_ins: Millis) -> Millis:
+    def containers_with(defaults: Millis) -> Millis:
         sidecars: Millis = {}
         peak: Millis = {}
         for container, requests in zip(spec.init_containers, init, strict=True):
-            while_it_runs = _sum(sidecars, stand_ins | requests)
+            while_it_runs = _sum(sidecars, defaults | requests)
             peak = _largest(peak, while_it_runs)
             if container.restarts:
                 sidecars = while_it_runs
-        return _largest(peak, _sum(sidecars, *(stand_ins | requests for requests in main)))
+        return _largest(peak, _sum(sidecars, *(defaults | requests for requests in main)))
 
     containers = containers_with({})
     pod_level = _pod_level(spec.resources, containers)
     total = _sum(containers | pod_level, overhead)
-    arriving = running = _sum(containers_with(_STAND_INS), overhead)
+    arriving = running = _sum(containers_with(_SCORING_DEFAULTS), overhead)
     if pod_level:
-        missing = {name: amount for name, amount in _STAND_INS.items() if name not in total}
+        missing = {name: amount for name, amount in _SCORING_DEFAULTS.items() if name not in total}
         running = _sum(containers_with(missing) | pod_level, overhead)
     amounts = {name: in_units(name, millis) for name, millis in total.items() if millis}
     check_size(amounts, "spec.containers", "request")
@@ -145,7 +145,11 @@ def _pod_level(resources: ResourceRequirements, containers: Millis) -> Millis:
     limits = _parse(resources.limits, "spec.resources.limits")
     if not limits:
         return requests
-    return limits | {name: containers[name] for name in _STAND_INS if name in containers} | requests
+    return (
+        limits
+        | {name: containers[name] for name in _SCORING_DEFAULTS if name in containers}
+        | requests
+    )
 
 
 def _parse(quantities: Mapping[str, Quantity], field: str) -> Millis:

@@ -13,7 +13,7 @@ from moorage.api.meta.selectors import LabelSelector, Selector, parse_selector
 from moorage.api.meta.wire import Wire, decode
 
 
-class Pace(NamedTuple):
+class RolloutLimits(NamedTuple):
     """How many pods there may be beyond those wanted, and how many of those may be missing."""
 
     surge: int
@@ -47,32 +47,32 @@ class _RollingWorkload(Wire, frozen=True):
     spec: _Spec = _Spec()
 
 
-def parse_pace(of: type[Object], raw: Raw, wanted: int) -> Pace | None:
+def parse_rollout_limits(of: type[Object], raw: Raw, wanted: int) -> RolloutLimits | None:
     """None if old pods always go before new ones come."""
     spec = decode(raw, _RollingWorkload).spec
     strategy, canary = spec.strategy, spec.strategy.canary
     if of is Deployment and strategy.type != "Recreate":
-        return _pace(strategy.rolling_update, wanted, "spec.strategy.rollingUpdate")
+        return _limits(strategy.rolling_update, wanted, "spec.strategy.rollingUpdate")
     if of is Rollout:
         is_routed = canary.traffic_routing is not None and not canary.dynamic_stable_scale
         if is_routed or strategy.blue_green is not None:
-            return Pace(wanted, 0, keeps_old=True)
-        return _pace(canary, wanted, "spec.strategy.canary")
+            return RolloutLimits(wanted, 0, keeps_old=True)
+        return _limits(canary, wanted, "spec.strategy.canary")
     if of is DaemonSet:
         amount = spec.update_strategy.rolling_update.max_surge or 0
         if surge := scaled(amount, wanted, "spec.updateStrategy.rollingUpdate.maxSurge"):
-            return Pace(surge, 0)
+            return RolloutLimits(surge, 0)
     return None
 
 
-def _pace(bounds: _Bounds, wanted: int, field: str) -> Pace:
+def _limits(bounds: _Bounds, wanted: int, field: str) -> RolloutLimits:
     over, under = (
         "25%" if each is None else each for each in (bounds.max_surge, bounds.max_unavailable)
     )
     surge = scaled(over, wanted, f"{field}.maxSurge", may_exceed=True)
     unavailable = scaled(under, wanted, f"{field}.maxUnavailable", round_up=False)
     # As in the controller, one pod may go where rounding would leave no way forward.
-    return Pace(min(surge, wanted), min(unavailable or int(not surge), wanted))
+    return RolloutLimits(min(surge, wanted), min(unavailable or int(not surge), wanted))
 
 
 Count = Annotated[int, Meta(ge=0, lt=2**31)]

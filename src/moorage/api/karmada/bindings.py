@@ -125,13 +125,13 @@ class _Requirements(Wire, frozen=True):
     node_claim: Json = {}
 
 
-class Replica(NamedTuple):
+class ReplicaRequirements(NamedTuple):
     requests: Resources  # Without zeros.
     pod_spec: Json  # A valid one, with those requests and its choice of nodes.
 
 
 @lru_cache(maxsize=4096)
-def parse_replica(requirements: bytes) -> Replica:
+def parse_replica(requirements: bytes) -> ReplicaRequirements:
     given = decode(requirements, _Requirements, _FIELD)
     requests = parse_resources(given.resource_request, f"{_FIELD}.resourceRequest")
     spec = {
@@ -148,7 +148,7 @@ def parse_replica(requirements: bytes) -> Replica:
             field = field.replace(part, origin)
         field = "resourceRequest" if field.startswith("resourceRequest") else field
         raise FieldError(field, error.problem).under(_FIELD) from None
-    return Replica({name: amount for name, amount in requests.items() if amount}, spec)
+    return ReplicaRequirements({name: amount for name, amount in requests.items() if amount}, spec)
 
 
 UNREPORTED = "moorage.dev/unreported"

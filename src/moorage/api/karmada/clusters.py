@@ -93,7 +93,7 @@ class Grade(NamedTuple):
     least: Resources  # What each of them has free.
 
 
-class Profile(Struct, frozen=True, kw_only=True):
+class ClusterProfile(Struct, frozen=True, kw_only=True):
     """What decides whether a workload may go to a cluster, room aside."""
 
     labels: Labels
@@ -114,7 +114,7 @@ class Profile(Struct, frozen=True, kw_only=True):
 class MemberCluster(Object, frozen=True, kw_only=True):
     kind = Kind("cluster.karmada.io", "v1alpha1", "Cluster", "clusters")
 
-    profile: Profile
+    profile: ClusterProfile
     free: Resources
     grades: tuple[Grade, ...] | None  # None if its summary does not count nodes by grade.
     mark: str  # Changes when its summary does.
@@ -135,7 +135,7 @@ def parse_cluster(raw: Raw, _namespace: str) -> MemberCluster:
     grades = tuple(Grade(each.count, sizes[each.grade]) for each in counts if each.grade in sizes)
     amounts = [sorted(item for item in part.items() if item[1]) for part in parts]
     ready = find_condition(status.conditions, "Ready")
-    profile = Profile(
+    profile = ClusterProfile(
         labels=wire.metadata.labels,
         fields={
             "provider": _listed(spec.provider),

@@ -29,7 +29,7 @@ class Strategy(Enum):
     AGGREGATED = "Aggregated"
 
 
-class Affinity(Struct, frozen=True, cache_hash=True):
+class ClusterMatcher(Struct, frozen=True, cache_hash=True):
     labels: Selector = Selector()
     fields: tuple[Requirement, ...] = ()
     names: frozenset[str] = frozenset()
@@ -48,25 +48,25 @@ class Affinity(Struct, frozen=True, cache_hash=True):
         )
 
 
-class Group(NamedTuple):
+class AffinityGroup(NamedTuple):
     """One of the ordered affinities. A placement without any has one, with no name."""
 
     name: str
-    tiers: tuple[Affinity, ...]  # Its own affinity, then those that it overflows into.
+    tiers: tuple[ClusterMatcher, ...]  # Its own affinity, then those that it overflows into.
 
 
-class Bounds(NamedTuple):
+class SpreadBounds(NamedTuple):
     least: int = 0
     most: int = 2**31
 
 
 class Placement(Struct, frozen=True, eq=False, kw_only=True):
     text: str  # As JSON.
-    groups: tuple[Group, ...]
+    groups: tuple[AffinityGroup, ...]
     tolerations: tuple[ClusterToleration, ...]
-    spread: dict[str, Bounds]  # By field. A constraint by label is under the empty one.
+    spread: dict[str, SpreadBounds]  # By field. A constraint by label is under the empty one.
     strategy: Strategy
-    weights: tuple[tuple[Affinity, int], ...]
+    weights: tuple[tuple[ClusterMatcher, int], ...]
     checks_room: bool
 
     def group_index(self, name: str) -> int:
@@ -123,13 +123,13 @@ def _strategy(scheduling: ReplicaScheduling | None) -> Strategy:
     return Strategy.DYNAMIC if preference and preference.dynamic_weight else Strategy.STATIC
 
 
-def _groups(spec: PlacementSpec, checks_room: bool) -> tuple[Group, ...]:
+def _groups(spec: PlacementSpec, checks_room: bool) -> tuple[AffinityGroup, ...]:
     if not spec.cluster_affinities:
         affinity = _affinity(spec.cluster_affinity or ClusterAffinity(), "clusterAffinity")
-        return (Group("", (affinity,)),)
+        return (AffinityGroup("", (affinity,)),)
     if spec.cluster_affinity:
         raise FieldError("clusterAffinities", "cannot stand beside clusterAffinity; keep one")
-    groups: dict[str, Group] = {}
+    groups: dict[str, AffinityGroup] = {}
     for index, term in enumerate(spec.cluster_affinities):
         field, name = f"clusterAffinities[{index}]", term.affinity_name
         if name in groups:
@@ -141,11 +141,11 @@ def _groups(spec: PlacementSpec, checks_room: bool) -> tuple[Group, ...]:
             _affinity(each, f"{field}.overflowAffinities[{tier}]")
             for tier, each in enumerate(term.overflow_affinities)
         )
-        groups[name] = Group(name, (_affinity(term, field), *overflow))
+        groups[name] = AffinityGroup(name, (_affinity(term, field), *overflow))
     return tuple(groups.values())
 
 
-def _affinity(given: ClusterAffinity, field: str) -> Affinity:
+def _affinity(given: ClusterAffinity, field: str) -> ClusterMatcher:
     fields = given.field_selector.match_expressions if given.field_selector else ()
     for index, each in enumerate(fields):
         where = f"{field}.fieldSelector.matchExpressions[{index}]"
@@ -156,7 +156,7 @@ def _affinity(given: ClusterAffinity, field: str) -> Affinity:
             raise FieldError(f"{where}.operator", f"{each.operator} is for labels; use In or NotIn")
         each.validate(where)
     labels = given.label_selector
-    return Affinity(
+    return ClusterMatcher(
         parse_selector(labels, f"{field}.labelSelector") if labels else Selector(),
         fields,
         frozenset(given.cluster_names),
@@ -164,15 +164,15 @@ def _affinity(given: ClusterAffinity, field: str) -> Affinity:
     )
 
 
-def _spread(spec: PlacementSpec) -> dict[str, Bounds]:
-    spread: dict[str, Bounds] = {}
+def _spread(spec: PlacementSpec) -> dict[str, SpreadBounds]:
+    spread: dict[str, SpreadBounds] = {}
     for index, each in enumerate(spec.spread_constraints):
         field = f"spreadConstraints[{index}]"
         if each.spread_by_field and each.spread_by_label:
             raise FieldError(
                 f"{field}.spreadByLabel", "cannot stand beside spreadByField; keep one"
             )
-        bounds = Bounds(each.min_groups or 1, each.max_groups or Bounds().most)
+        bounds = SpreadBounds(each.min_groups or 1, each.max_groups or SpreadBounds().most)
         if bounds.most < bounds.least:
             raise FieldError(
                 f"{field}.maxGroups", f"is below minGroups; use {bounds.least} or more"

@@ -16,7 +16,7 @@ _CLUSTER_WIDE_NAME = "clusterpropagationpolicy.karmada.io/name"
 CLAIM_ANNOTATIONS = (_NAME, _NAMESPACE, _CLUSTER_WIDE_NAME)
 
 
-class Policy(Object, frozen=True, kw_only=True):
+class PropagationPolicy(Object, frozen=True, kw_only=True):
     kind = Kind(
         "policy.karmada.io", "v1alpha1", "PropagationPolicy", "propagationpolicies", namespaced=True
     )
@@ -33,7 +33,7 @@ class Policy(Object, frozen=True, kw_only=True):
         return {_CLUSTER_WIDE_NAME: self.name}
 
 
-class ClusterPolicy(Policy, frozen=True):
+class ClusterPropagationPolicy(PropagationPolicy, frozen=True):
     kind = Kind(
         "policy.karmada.io", "v1alpha1", "ClusterPropagationPolicy", "clusterpropagationpolicies"
     )
@@ -45,7 +45,7 @@ def claimed_by(annotations: Labels) -> Key | None:
     return ("", annotations[_CLUSTER_WIDE_NAME]) if _CLUSTER_WIDE_NAME in annotations else None
 
 
-def parse_policy(of: type[Policy], raw: Raw, namespace: str) -> Policy:
+def parse_policy(of: type[PropagationPolicy], raw: Raw, namespace: str) -> PropagationPolicy:
     wire = decode(raw, PolicyObject)
     spec = wire.spec
     return of(

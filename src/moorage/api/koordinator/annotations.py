@@ -19,7 +19,7 @@ PRE_ALLOCATABLE = "pod.koordinator.sh/is-pre-allocatable"
 PRE_ALLOCATION_RANK = "pod.koordinator.sh/pre-allocatable-priority"
 ADOPTED = "moorage.dev/adopted"
 
-WISH_ANNOTATIONS = (AFFINITY, EXACT_MATCH, PRE_ALLOCATION_RANK)
+OPTION_ANNOTATIONS = (AFFINITY, EXACT_MATCH, PRE_ALLOCATION_RANK)
 
 
 class Allocation(Struct, frozen=True, gc=False):
@@ -58,7 +58,7 @@ class ReservationOptions(Struct, frozen=True, gc=False):
     pre_allocation_rank: int = 0
 
 
-def parse_membership(annotations: Labels) -> Allocation | None:
+def parse_allocation(annotations: Labels) -> Allocation | None:
     text, adopted = annotations.get(ALLOCATED), is_true(annotations, ADOPTED)
     if not (text or adopted):
         return None
@@ -69,7 +69,7 @@ def parse_membership(annotations: Labels) -> Allocation | None:
     return Allocation(named.name, named.uid, adopted)
 
 
-def parse_wish(labels: Labels, annotations: Labels) -> ReservationOptions:
+def parse_reservation_options(labels: Labels, annotations: Labels) -> ReservationOptions:
     affinity = None
     if AFFINITY in annotations:
         where = f"metadata.annotations.{AFFINITY}"

@@ -14,7 +14,7 @@ from moorage.api.karmada.bindings import (
     BindingStatus,
 )
 from moorage.api.karmada.clusters import ClusterObject, ClusterSpec, ClusterStatus, MemberCluster
-from moorage.api.karmada.policies import ClusterPolicy, Policy
+from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
 from moorage.api.karmada.policy_spec import PolicyObject, PolicySpec
 from moorage.api.karpenter.labels import CAPACITY_TYPE, INSTANCE_TYPE
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
@@ -117,8 +117,8 @@ _DEFINITIONS = (
         ),
     ),
     _Definition(MemberCluster.kind, ClusterObject, (_condition_column("Ready"), _AGE)),
-    _Definition(Policy.kind, PolicyObject, (_AGE,)),
-    _Definition(ClusterPolicy.kind, PolicyObject, (_AGE,)),
+    _Definition(PropagationPolicy.kind, PolicyObject, (_AGE,)),
+    _Definition(ClusterPropagationPolicy.kind, PolicyObject, (_AGE,)),
     _Definition(
         Binding.kind,
         BindingObject,

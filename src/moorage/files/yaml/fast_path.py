@@ -44,7 +44,7 @@ _DOUBTFUL = re.compile(
 )
 
 
-class Shortcut:
+class FastPath:
     def __init__(self, parser: Parser) -> None:
         self._parser = parser
         # Objects repeat most of each other's lines, and a set is far faster than the pattern.

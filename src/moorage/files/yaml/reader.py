@@ -5,9 +5,9 @@ from msgspec import Raw
 
 from moorage.api.meta.documents import Document, Note
 from moorage.files.errors import ParseError
-from moorage.files.limits import MAX_YAML_OBJECT_BYTES, Allowance
+from moorage.files.limits import MAX_YAML_OBJECT_BYTES, InputBudget
 from moorage.files.objects import Collector, Header, item_type
-from moorage.files.yaml.fast_path import Shortcut
+from moorage.files.yaml.fast_path import FastPath
 from moorage.files.yaml.parser import Parser, silenced_stderr
 from moorage.files.yaml.pieces import ListLayout, Piece, split_documents, split_list
 from moorage.files.yaml.walk import Anchored, walk
@@ -16,8 +16,8 @@ _decode_fields = msgspec.json.Decoder(dict[str, Raw] | None).decode
 _decode_one_item = msgspec.json.Decoder(tuple[Raw]).decode
 
 
-def read_yaml(text: bytes, file: str, allowance: Allowance) -> tuple[list[Document], list[Note]]:
-    reader = _YamlReader(file, allowance)
+def read_yaml(text: bytes, file: str, budget: InputBudget) -> tuple[list[Document], list[Note]]:
+    reader = _YamlReader(file, budget)
     notes: list[Note] = []
     with silenced_stderr():
         for document in split_documents(text):
@@ -27,16 +27,16 @@ def read_yaml(text: bytes, file: str, allowance: Allowance) -> tuple[list[Docume
 
 
 class _YamlReader:
-    def __init__(self, file: str, allowance: Allowance) -> None:
+    def __init__(self, file: str, budget: InputBudget) -> None:
         self.collector = Collector(file)
-        self._allowance = allowance
+        self._budget = budget
         self._parser = Parser(file)
-        self._shortcut = Shortcut(self._parser)
+        self._fast_path = FastPath(self._parser)
 
     def add(self, document: Piece) -> None:
         layout = split_list(document)
         if layout:
-            alias_bytes = self._allowance.alias_bytes
+            alias_bytes = self._budget.alias_bytes
             try:
                 if self._add_item_by_item(layout):
                     return
@@ -44,7 +44,7 @@ class _YamlReader:
                 # The cuts may have gone through a quoted string, so the whole has the last word.
                 if len(document.text) > MAX_YAML_OBJECT_BYTES:
                     raise
-            self._allowance.alias_bytes = alias_bytes
+            self._budget.alias_bytes = alias_bytes
         self.collector.add(Raw(self._to_json(document, anchors={})), document.line)
 
     def _add_item_by_item(self, layout: ListLayout) -> bool:
@@ -69,7 +69,7 @@ class _YamlReader:
 
     def _to_json(self, piece: Piece, anchors: dict[str, Anchored]) -> bytes:
         self._parser.check_limits(piece)
-        return self._shortcut.to_json(piece) or walk(piece, self._parser, anchors, self._allowance)
+        return self._fast_path.to_json(piece) or walk(piece, self._parser, anchors, self._budget)
 
 
 def _missing_separator(document: Piece, file: str) -> list[Note]:

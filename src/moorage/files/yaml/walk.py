@@ -9,7 +9,7 @@ import ryml
 
 from moorage.api.errors import InputError
 from moorage.files.errors import ParseError
-from moorage.files.limits import ALIAS_BYTES_PER_VALUE, MAX_DEPTH, Allowance, too_deep
+from moorage.files.limits import ALIAS_BYTES_PER_VALUE, MAX_DEPTH, InputBudget, too_deep
 from moorage.files.templates import HELM_ACTION, is_suspected_template, unrendered
 from moorage.files.yaml import scalars
 from moorage.files.yaml.parser import Parser, Tree
@@ -24,12 +24,12 @@ class Anchored(NamedTuple):
     expanded_bytes: int
 
 
-def walk(piece: Piece, parser: Parser, anchors: dict[str, Anchored], allowance: Allowance) -> bytes:
+def walk(piece: Piece, parser: Parser, anchors: dict[str, Anchored], budget: InputBudget) -> bytes:
     """The piece as JSON. `anchors` holds those of the document so far, and gains the piece's."""
     tree = parser.parse(piece)
     if tree.empty():
         return b"null"
-    walker = _Walker(tree, piece, parser.file, anchors, allowance)
+    walker = _Walker(tree, piece, parser.file, anchors, budget)
     try:
         return msgspec.json.encode(walker.value(tree.root_id(), depth=1))
     except UnicodeDecodeError:
@@ -48,14 +48,14 @@ class _Walker:
         piece: Piece,
         file: str,
         anchors: dict[str, Anchored],
-        allowance: Allowance,
+        budget: InputBudget,
     ) -> None:
         self._tree = tree
         self._piece = piece
         self._file = file
         self._origin = f"{file}:{piece.line}"
         self._anchors = anchors
-        self._allowance = allowance
+        self._budget = budget
         self._suspected_template = is_suspected_template(piece.text)
         self._expanded_bytes = 0
 
@@ -153,7 +153,7 @@ class _Walker:
             )
         value, size = self._anchors[name]
         self._expanded_bytes += size
-        self._allowance.spend_on_alias(size, self._origin)
+        self._budget.spend_on_alias(size, self._origin)
         return value
 
     def _origin_of(self, text: str) -> str:

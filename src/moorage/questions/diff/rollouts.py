@@ -8,7 +8,7 @@ from typing import NamedTuple
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import StatefulSet
-from moorage.api.core.workloads import HASH_LABELS, DaemonSet, Pace, parse_pace
+from moorage.api.core.workloads import HASH_LABELS, DaemonSet, RolloutLimits, parse_rollout_limits
 from moorage.api.errors import FieldError
 from moorage.api.meta.documents import Document
 from moorage.api.meta.objects import Object
@@ -23,7 +23,7 @@ from moorage.questions.world import load_input, settle_input
 from moorage.simulation import Reference, Simulation, StoredObject
 from moorage.simulation.controllers.deployments import template_source
 from moorage.simulation.json_values import to_raw
-from moorage.simulation.rolling_update import Roller, roll
+from moorage.simulation.rolling_update import RollingUpdate, roll
 
 _ROLLED: tuple[type[Object], ...] = (*HASH_LABELS, StatefulSet, DaemonSet)
 
@@ -32,7 +32,7 @@ class _Update(NamedTuple):
     place: str
     workload: Reference
     replicas: int
-    pace: Pace | None
+    pace: RolloutLimits | None
 
 
 def try_rollouts(shared: PlanRequest, plans: Pair[Answer], edits: Edits) -> list[RolloutResult]:
@@ -66,7 +66,9 @@ def _updates(place: str, plans: Pair[Answer]) -> Iterator[_Update]:
             count = _count_updated(new, pods.after[Subject(*reference[1:])])
             if was and now and count > 0 and has_new_template(was, now):
                 try:
-                    yield _Update(place, reference, count, parse_pace(of, new.json, count))
+                    yield _Update(
+                        place, reference, count, parse_rollout_limits(of, new.json, count)
+                    )
                 except FieldError as error:
                     raise new.refuse(error) from None
 
@@ -93,17 +95,19 @@ def _try(
     )
     loaded = load_input(request)
     edits.remove_from(loaded)
-    rollers: dict[str, dict[_Update, Roller]] = {}
+    rollers: dict[str, dict[_Update, RollingUpdate]] = {}
     for each in updates:
         if each.pace and (stored := find_object(loaded, (each.place, each.workload))):
-            roller = Roller(loaded.clusters[each.place], stored, each.replicas, each.pace)
+            roller = RollingUpdate(loaded.clusters[each.place], stored, each.replicas, each.pace)
             rollers.setdefault(each.place, {})[each] = roller
     world = settle_input(loaded, request, drifted=frozenset())
     for place, own in rollers.items():
         yield from _roll_out(world.clusters[place], own)
 
 
-def _roll_out(simulation: Simulation, rollers: dict[_Update, Roller]) -> Iterator[RolloutResult]:
+def _roll_out(
+    simulation: Simulation, rollers: dict[_Update, RollingUpdate]
+) -> Iterator[RolloutResult]:
     cluster = simulation.cluster
     present, since = {node.name for node in cluster.objects(Node)}, len(cluster.removed)
     roll(simulation, list(rollers.values()))

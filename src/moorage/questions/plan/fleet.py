@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.karmada.policies import ClusterPolicy, Policy
+from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
 from moorage.api.meta.documents import Note
 from moorage.fleet.replicas import workload_of_binding
 from moorage.fleet.scheduler import PARTIAL
@@ -54,7 +54,9 @@ def propagation_of(simulation: FleetSimulation, binding: Binding) -> Propagation
         if is_refused and placement and placement.checks_room:
             would_assign = simulation.hub.would_assign(binding, simulation.cluster.now)
     namespace, name = binding.policy or ("", "")
-    policy = Subject((Policy if namespace else ClusterPolicy).kind.name, namespace, name)
+    policy = Subject(
+        (PropagationPolicy if namespace else ClusterPropagationPolicy).kind.name, namespace, name
+    )
     return Propagation(
         subject=workload_of(binding),
         policy=policy if name else None,
@@ -79,7 +81,7 @@ def why_unscheduled(binding: Binding) -> str:
 def _findings(hub: Cluster) -> Iterator[Finding]:
     bindings = hub.objects(Binding)
     used = {each.policy for each in bindings}
-    for policy in (*hub.objects(Policy), *hub.objects(ClusterPolicy)):
+    for policy in (*hub.objects(PropagationPolicy), *hub.objects(ClusterPropagationPolicy)):
         texts = []
         if policy.key not in used:
             texts.append("it propagates nothing in the input. Check its resourceSelectors.")

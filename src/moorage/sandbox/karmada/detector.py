@@ -11,7 +11,7 @@ from moorage.api.errors import FieldError
 from moorage.api.karmada import PARSERS
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.karmada.policies import ClusterPolicy, Policy
+from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
 from moorage.api.meta.documents import Document, Json
 from moorage.api.meta.objects import Object
 from moorage.api.meta.times import format_time
@@ -47,7 +47,7 @@ def readable(hub: BlockingClient, of: type[R]) -> Iterator[tuple[R, Json]]:
 
 def _bind(hub: BlockingClient, bindings: list[tuple[Binding, Json]]) -> None:
     """The detector of a plan runs on a copy of the hub, and what it changes is written back."""
-    policies = [*readable(hub, Policy), *readable(hub, ClusterPolicy)]
+    policies = [*readable(hub, PropagationPolicy), *readable(hub, ClusterPropagationPolicy)]
     wanted = [each for policy, _ in policies for each in policy.spec.resource_selectors]
     kinds = {(each.api_version, each.kind) for each in wanted}
     kinds |= {(each.resource.api_version, each.resource.kind) for each, _ in bindings}

@@ -90,17 +90,17 @@ class Admission:
         return changes
 
     def _assume_priority(self, name: str) -> PriorityClass:
-        witness = self._witnesses.get(name)
-        value = witness.priority or 0 if witness else 0
-        basis = ", as other pods of that class have" if witness else ""
+        example = self._priority_examples.get(name)
+        value = example.priority or 0 if example else 0
+        basis = ", as other pods of that class have" if example else ""
         text = f"PriorityClass/{name} is not in the input, so its pods get priority {value}{basis}."
         self._cluster.note(Note("assumed", text))
         return PriorityClass(
-            name, value=value, preemption_policy=witness.preemption_policy if witness else ""
+            name, value=value, preemption_policy=example.preemption_policy if example else ""
         )
 
     @cached_property
-    def _witnesses(self) -> dict[str, PodSpec]:
+    def _priority_examples(self) -> dict[str, PodSpec]:
         """For each priority class, a pod that shows its value."""
         return {spec.priority_class_name: spec for spec in self._specs if spec.priority is not None}
 

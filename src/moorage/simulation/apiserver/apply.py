@@ -17,7 +17,7 @@ from moorage.simulation.apiserver.admission import Admission
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.template_hash import fingerprint
-from moorage.simulation.apiserver.three_way_merge import is_snapshot, lay_over
+from moorage.simulation.apiserver.three_way_merge import is_snapshot, three_way_merge
 from moorage.simulation.apiserver.validation import (
     LABEL_RULE,
     check_cohorts,
@@ -59,12 +59,12 @@ def add_documents(
     """Create each object, or lay it over the one of the same name, as `kubectl apply` would."""
     if not is_label(namespace):
         raise InputError(f"{shown(namespace)} is not a namespace; {LABEL_RULE}")
-    intake = _Intake(cluster, namespace)
-    intake.read(documents)
-    intake.commit()
+    applier = _Applier(cluster, namespace)
+    applier.read(documents)
+    applier.commit()
 
 
-class _Intake:
+class _Applier:
     """Reads all documents before it stores any, since a class may follow the pod that names it."""
 
     def __init__(self, cluster: Cluster, namespace: str) -> None:
@@ -92,7 +92,7 @@ class _Intake:
 
     def commit(self) -> None:
         cluster = self._cluster
-        cluster.identities.stir(f"{cluster.now} {''.join(map(_facts, self._new))}")
+        cluster.identities.reseed(f"{cluster.now} {''.join(map(_facts, self._new))}")
         self._drop_copied_uids()
         for stored in self._new:
             record = stored.record
@@ -130,12 +130,12 @@ class _Intake:
         except FieldError:
             # It may be only a part of an object.
             if earlier := self._earlier(of, self._key_of(of, document)):
-                return self._lay_over(earlier, document)
+                return self._merge_into(earlier, document)
             raise
         record = stored.record
         key = record.namespace, record.name
         if earlier := self._earlier(of, key):
-            return self._lay_over(earlier, document)
+            return self._merge_into(earlier, document)
         if record.name:
             check_names(record)
             self._by_name[of][key] = stored
@@ -161,12 +161,12 @@ class _Intake:
         namespace = dig(metadata, "namespace") or self._namespace if of.kind.namespaced else ""
         return str(namespace)[:253], str(dig(metadata, "name") or "")[:253]
 
-    def _lay_over(self, earlier: StoredObject, document: Document) -> None:
+    def _merge_into(self, earlier: StoredObject, document: Document) -> None:
         cluster, of = self._cluster, type(earlier.record)
         is_staged = earlier.record.key in self._by_name[of]
         before = decode(earlier.json, Json) if is_staged else earlier.document()
         later = decode(document.json, Json)
-        after = lay_over(of, before, later)
+        after = three_way_merge(of, before, later)
         if merge_patch(after.get("status"), later.get("status") or {}) != (
             after.get("status") or {}
         ):
@@ -208,10 +208,10 @@ def _facts(stored: StoredObject) -> str:
 
 
 def _delete(cluster: Cluster, stored: StoredObject) -> None:
-    doomed = [stored]
+    to_delete = [stored]
     if isinstance(stored.record, Namespace):
-        doomed += (each for each in cluster if each.record.namespace == stored.record.name)
-    for each in doomed:
+        to_delete += (each for each in cluster if each.record.namespace == stored.record.name)
+    for each in to_delete:
         # It may have gone with its owner.
         if each.record.key in cluster.table(type(each.record)):
             cluster.delete(each, "deleted" if each is stored else "owner deleted")

@@ -12,14 +12,14 @@ _STRIDE = 8_868_113  # Shares no factor with _SUFFIXES, so it visits them all.
 _LONGEST_PREFIX = 58
 
 
-class Identities:
+class NameGenerator:
     def __init__(self) -> None:
         self._uid_prefix = ""
         self._serials = count(1)
         self._names: dict[tuple[str, str], Iterator[str]] = {}
-        self.stir("")
+        self.reseed("")
 
-    def stir(self, facts: str) -> None:
+    def reseed(self, facts: str) -> None:
         """Make later uids depend on `facts`, so that they differ from those of an earlier plan."""
         seed = _digest(self._uid_prefix + facts).hex()
         self._uid_prefix = f"{seed[:8]}-{seed[8:12]}-4{seed[12:15]}-8{seed[15:18]}-"

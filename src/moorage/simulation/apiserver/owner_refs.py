@@ -10,27 +10,27 @@ from moorage.api.meta.objects import Object, OwnerReference, find_controller
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.kinds import Kinds, Reference
 
-Family = dict[str, StoredObject]  # By uid.
+Dependents = dict[str, StoredObject]  # By uid.
 
 
 class Ownership:
     def __init__(self, kinds: Kinds) -> None:
         self._kinds = kinds
-        self._families: defaultdict[Reference, Family] = defaultdict(dict)
+        self._by_owner: defaultdict[Reference, Dependents] = defaultdict(dict)
         self._replica_sets: defaultdict[tuple[str, str], list[Reference]] = defaultdict(list)
         # Pods of one workload come in runs, and share their tuple of owners.
-        self._last: tuple[tuple[OwnerReference, ...], str, list[Family]] = (), "", []
+        self._last: tuple[tuple[OwnerReference, ...], str, list[Dependents]] = (), "", []
 
     def add(self, stored: StoredObject) -> None:
-        for family in self._families_of(stored):
-            family[stored.record.uid] = stored
+        for dependents in self._dependents_tables(stored):
+            dependents[stored.record.uid] = stored
 
     def remove(self, stored: StoredObject) -> None:
-        for family in self._families_of(stored):
-            family.pop(stored.record.uid, None)
+        for dependents in self._dependents_tables(stored):
+            dependents.pop(stored.record.uid, None)
 
     def dependents(self, owner: Reference) -> list[StoredObject]:
-        return list(self._families.get(owner, {}).values())
+        return list(self._by_owner.get(owner, {}).values())
 
     def replica_sets_named_after(self, workload: Reference) -> list[Reference]:
         """The owners of pods that are ReplicaSets called `WORKLOAD-HASH`, present or not."""
@@ -40,18 +40,18 @@ class Ownership:
         owner = find_controller(owners)
         return self._kinds.resolve(owner, namespace) if owner else None
 
-    def _families_of(self, stored: StoredObject) -> list[Family]:
-        owners, namespace, families = self._last
+    def _dependents_tables(self, stored: StoredObject) -> list[Dependents]:
+        owners, namespace, tables = self._last
         if stored.owners is not owners or stored.record.namespace != namespace:
             owners, namespace = stored.owners, stored.record.namespace
-            families = [self._family(self._kinds.resolve(each, namespace)) for each in owners]
-            self._last = owners, namespace, families
-        return families
+            tables = [self._table_of(self._kinds.resolve(each, namespace)) for each in owners]
+            self._last = owners, namespace, tables
+        return tables
 
-    def _family(self, owner: Reference) -> Family:
-        if owner not in self._families and owner.is_a(ReplicaSet):
+    def _table_of(self, owner: Reference) -> Dependents:
+        if owner not in self._by_owner and owner.is_a(ReplicaSet):
             self._replica_sets[owner.namespace, _stem(owner)].append(owner)
-        return self._families[owner]
+        return self._by_owner[owner]
 
 
 def presumed_workload(replica_set: Reference, shape: Shape) -> Reference:

@@ -17,7 +17,7 @@ from moorage.api.events import Deleted, Event, Outcome, Result
 from moorage.api.kinds import ObjectParser
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.objects import Key, Object
-from moorage.simulation.apiserver.names import Identities
+from moorage.simulation.apiserver.names import NameGenerator
 from moorage.simulation.apiserver.owner_refs import Ownership, presumed_workload
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.json_values import merge_patch, to_raw
@@ -46,7 +46,7 @@ class Cluster:
         self.removed: list[Removal] = []
         self.parser = ObjectParser()
         self.kinds = Kinds()
-        self.identities = Identities()
+        self.identities = NameGenerator()
         self.ownership = Ownership(self.kinds)
         self.ranks = count()
         self._tables: defaultdict[type[Object], dict[Key, StoredObject]] = defaultdict(dict)
@@ -179,15 +179,15 @@ class Cluster:
 
     def delete(self, stored: StoredObject, cause: Cause = "deleted", by: Pod | None = None) -> None:
         """Remove an object at once, and with it everything that it owns."""
-        doomed: list[tuple[StoredObject, Cause]] = [(stored, cause)]
+        to_delete: list[tuple[StoredObject, Cause]] = [(stored, cause)]
         removals: dict[int, Removal] = {}
-        for each, why in doomed:
+        for each, why in to_delete:
             if id(each) not in removals:
                 record = each.record
                 workload = self.workload_of(record) if isinstance(record, Pod) else None
                 removals[id(each)] = Removal(each, why, workload, by)
                 owned = self.ownership.dependents(Reference.to(record)) + self.strays(each)
-                doomed.extend((dependent, "owner deleted") for dependent in owned)
+                to_delete.extend((dependent, "owner deleted") for dependent in owned)
         for removal in removals.values():
             record = removal.stored.record
             del self._tables[type(record)][record.key]
@@ -212,7 +212,7 @@ class Cluster:
         if isinstance(action, Bind):
             return self._bind(stored, action)
         if isinstance(action, MarkUnschedulable):
-            return self._refuse(stored, action)
+            return self._mark_unschedulable(stored, action)
         if isinstance(action, Patch):
             return self._patch_part(stored, action)
         if isinstance(action, Preempt):
@@ -248,7 +248,7 @@ class Cluster:
         self.bound.add(pod.uid)
         return Result.DONE
 
-    def _refuse(self, stored: StoredObject, action: MarkUnschedulable) -> Result:
+    def _mark_unschedulable(self, stored: StoredObject, action: MarkUnschedulable) -> Result:
         pod, condition, nominated = stored.pod, action.condition, action.nominated_node
         if (pod.condition, pod.nominated_node) == (condition, nominated):
             return Result.UNCHANGED

@@ -35,10 +35,10 @@ _ADDED_LABELS = {
 
 def fingerprint(template: Json | None) -> str:
     """Equal for templates that make the same pods."""
-    return short_hash(json.dumps(_essence(template or {}, ""), sort_keys=True))
+    return short_hash(json.dumps(_normalized(template or {}, ""), sort_keys=True))
 
 
-def anonymous(spec: PodSpec) -> bytes:
+def scheduling_key(spec: PodSpec) -> bytes:
     """What scheduling reads of a spec, less the names and images that tell workloads apart."""
     containers = tuple([replace(each, name="", image="") for each in spec.containers])
     return msgspec.json.encode(replace(spec, containers=containers))
@@ -46,26 +46,26 @@ def anonymous(spec: PodSpec) -> bytes:
 
 def could_have_made(template: Json, pod: Json) -> bool:
     """Whether the pod has all that the template gives it. Admission may have added more."""
-    return _contains(_essence(pod, ""), _essence(template, ""))
+    return _contains(_normalized(pod, ""), _normalized(template, ""))
 
 
-def _essence(value: Any, name: str) -> Any:
+def _normalized(value: Any, name: str) -> Any:
     if isinstance(value, list):
-        return [_essence(item, name) for item in value]
+        return [_normalized(item, name) for item in value]
     if not isinstance(value, dict):
         return _amount(value) if name in ("sizeLimit", "divisor") else value
     if name in _QUANTITY_MAPS:
         return {key: _amount(item) for key, item in value.items()}
     if name in _USER_MAPS:
         return {key: item for key, item in value.items() if key not in _ADDED_LABELS}
-    essence = {}
+    normalized = {}
     for key, item in value.items():
         if item is None or item is False or item == "" or _is_default(value, name, key):
             continue
-        item = _essence(item, key)
+        item = _normalized(item, key)
         if item not in ({}, []) or key in _MEANINGFUL_WHEN_EMPTY:
-            essence["serviceAccountName" if key == "serviceAccount" else key] = item
-    return essence
+            normalized["serviceAccountName" if key == "serviceAccount" else key] = item
+    return normalized
 
 
 def _is_default(parent: Json, name: str, key: str) -> bool:

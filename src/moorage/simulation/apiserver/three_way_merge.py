@@ -17,7 +17,7 @@ from moorage.api.meta.objects import Object
 from moorage.api.meta.wire import decode
 from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.json_values import branch, dig
-from moorage.simulation.snapshot_fields import SNAPSHOT, essential_template
+from moorage.simulation.snapshot_fields import SNAPSHOT, snapshot_template
 
 Path = tuple[str, ...]
 
@@ -65,7 +65,7 @@ _MERGE_KEYS = {
 }  # fmt: skip
 
 
-def lay_over(of: type[Object], earlier: Json, later: Json) -> Json:
+def three_way_merge(of: type[Object], earlier: Json, later: Json) -> Json:
     kind = of.kind.name
     later = _without_nulled_identity(later)
     # Status is the cluster's to write, but a node's size is nowhere else.
@@ -100,7 +100,7 @@ def _has_same_template(earlier: Json, later: Json) -> bool:
     old, new = dig(earlier, *_TEMPLATE), dig(later, *_TEMPLATE)
     if is_snapshot(earlier):
         with suppress(AttributeError):  # Reading the result says what is wrong with its form.
-            old, new = essential_template(old), essential_template(new)
+            old, new = snapshot_template(old), snapshot_template(new)
     return fingerprint(old) == fingerprint(new)
 
 

@@ -21,7 +21,7 @@ from moorage.api.meta.wire import decode, shown
 from moorage.api.moorage.cohort import Cohort
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
-from moorage.simulation.apiserver.template_hash import anonymous
+from moorage.simulation.apiserver.template_hash import scheduling_key
 from moorage.simulation.json_values import dig, to_raw
 from moorage.simulation.kinds import Unmodelled
 
@@ -112,7 +112,7 @@ def _check_workload(cluster: Cluster, spec: WorkloadSpec, sound: set[bytes]) -> 
 
 def _is_like_one_checked(raw: Raw, checked: set[bytes]) -> bool:
     template = decode(raw, PodTemplate, "spec.template")
-    key = anonymous(template.spec) + to_raw(template.metadata.annotations)
+    key = scheduling_key(template.spec) + to_raw(template.metadata.annotations)
     if key in checked and not any(each.ephemeral for each in template.spec.volumes):
         return True
     checked.add(key)

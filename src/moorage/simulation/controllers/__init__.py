@@ -3,9 +3,9 @@
 from moorage.api.errors import MoorageError
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.controllers.budgets import Budgets
-from moorage.simulation.controllers.changes import Changes, StandIn
+from moorage.simulation.controllers.changes import EventBatch, StandIn
 from moorage.simulation.controllers.cloud import Cloud
-from moorage.simulation.controllers.copies import Copies
+from moorage.simulation.controllers.copies import PodReplacer
 from moorage.simulation.controllers.kubelet import Kubelet
 from moorage.simulation.controllers.volumes import Volumes
 from moorage.simulation.controllers.workloads import Workloads
@@ -23,7 +23,7 @@ class StandIns:
             Cloud(cluster),
             Kubelet(cluster),
             self.workloads,
-            Copies(cluster),
+            PodReplacer(cluster),
             volumes,
             Budgets(cluster),
         ]
@@ -34,7 +34,7 @@ class StandIns:
         for _ in range(_MAX_ROUNDS):
             if self._watched == len(log):
                 return
-            changes = Changes(log[self._watched :])
+            changes = EventBatch(log[self._watched :])
             self._watched = len(log)
             for member in self.members:
                 member.react(changes)

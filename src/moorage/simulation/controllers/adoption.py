@@ -11,14 +11,14 @@ from moorage.api.meta.selectors import Labels
 from moorage.simulation.apiserver.owner_refs import controller_reference
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
-from moorage.simulation.controllers.changes import Changes
+from moorage.simulation.controllers.changes import EventBatch
 from moorage.simulation.controllers.stateful_sets import ordinal_of
 from moorage.simulation.kinds import Reference
 
 _POD_ADOPTERS = (ReplicaSet, ReplicationController, StatefulSet, DaemonSet)
 
 
-class Adoption:
+class OrphanAdoption:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._orphans: dict[Shape, dict[Key, None]] = {}
@@ -27,7 +27,7 @@ class Adoption:
             SelectorIndex
         )
 
-    def react(self, changes: Changes) -> None:
+    def react(self, changes: EventBatch) -> None:
         for record in (each for of in (Deployment, *_POD_ADOPTERS) for each in changes.written(of)):
             stored = self._cluster.find(reference := Reference.to(record))
             if stored and stored.workload:

@@ -20,7 +20,7 @@ from moorage.api.meta.selectors import Selector
 from moorage.api.meta.wire import Wire, decode
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
-from moorage.simulation.controllers.changes import Changes
+from moorage.simulation.controllers.changes import EventBatch
 from moorage.simulation.kinds import Reference
 
 _SCALABLE = (Deployment, Rollout, ReplicaSet, ReplicationController, StatefulSet)
@@ -52,7 +52,7 @@ class Budgets:
         self._counted: dict[str, Pod] = {}  # By uid.
         self._stale: set[Key] = set()
 
-    def react(self, changes: Changes) -> None:
+    def react(self, changes: EventBatch) -> None:
         budgets = self._cluster.table(PodDisruptionBudget)
         written = changes.written(PodDisruptionBudget)
         if (

@@ -11,7 +11,7 @@ from moorage.api.meta.objects import Object
 R = TypeVar("R", bound=Object)
 
 
-class Changes:
+class EventBatch:
     """Says what to look at. Objects may have changed again since, so act on the cluster's own."""
 
     def __init__(self, events: Sequence[Event]) -> None:
@@ -38,4 +38,4 @@ class Changes:
 
 
 class StandIn(Protocol):
-    def react(self, changes: Changes) -> None: ...
+    def react(self, changes: EventBatch) -> None: ...

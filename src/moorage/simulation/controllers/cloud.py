@@ -15,14 +15,14 @@ from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.pools.nodeclaim.template import owner_reference
 from moorage.pools.offerings.catalog import Catalog
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.controllers.changes import Changes
+from moorage.simulation.controllers.changes import EventBatch
 
 
 class Cloud:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
-    def react(self, changes: Changes) -> None:
+    def react(self, changes: EventBatch) -> None:
         cluster = self._cluster
         if not (
             changes.touch(NodeClaim, InstanceCatalog)
@@ -67,7 +67,7 @@ class Cloud:
 
 _STAGES = ("Launched", "Registered", "Initialized", "Ready")
 _READY_LABELS = {"karpenter.sh/registered": "true", "karpenter.sh/initialized": "true"}
-_CLAIMS_ALONE = (LAST_POD_EVENT, PACKED_FOR, PACKED_FROM)
+_CLAIM_ONLY_ANNOTATIONS = (LAST_POD_EVENT, PACKED_FOR, PACKED_FROM)
 
 
 class Launched(NamedTuple):
@@ -100,7 +100,9 @@ def launch(claim: NodeClaim, catalog: Catalog, node_name: str, now: float) -> La
             "name": node_name,
             "ownerReferences": [owner_reference(claim)],
             "labels": labels | _READY_LABELS | {HOSTNAME: node_name},
-            "annotations": {k: v for k, v in claim.annotations.items() if k not in _CLAIMS_ALONE},
+            "annotations": {
+                k: v for k, v in claim.annotations.items() if k not in _CLAIM_ONLY_ANNOTATIONS
+            },
         },
         "spec": {"providerID": provider_id, **taints},
         "status": {**size, "conditions": [{"type": "Ready", "status": "True"}]},

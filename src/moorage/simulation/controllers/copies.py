@@ -6,19 +6,19 @@ from moorage.api.koordinator.annotations import ADOPTED, ALLOCATED
 from moorage.api.meta.documents import Json
 from moorage.simulation.apiserver.store import Cluster, Removal
 from moorage.simulation.apiserver.stored import StoredObject
-from moorage.simulation.controllers.changes import Changes
+from moorage.simulation.controllers.changes import EventBatch
 from moorage.simulation.json_values import dig
 
 _MIRROR = "kubernetes.io/config.mirror"
 _KEPT_METADATA = ("generateName", "namespace", "labels", "ownerReferences")
 
 
-class Copies:
+class PodReplacer:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._seen = 0
 
-    def react(self, changes: Changes) -> None:
+    def react(self, changes: EventBatch) -> None:
         removals = self._cluster.removed[self._seen :]
         self._seen += len(removals)
         for removal in removals:

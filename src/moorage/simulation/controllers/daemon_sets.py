@@ -26,7 +26,7 @@ _TOLERATIONS = (
 _NO_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
 
 
-def cover_nodes(maker: PodMaker, *, surges: bool = False) -> None:
+def sync_daemon_set(maker: PodMaker, *, surges: bool = False) -> None:
     """If it `surges`, each node gets an up-to-date pod and keeps its outdated one."""
     cluster = maker.cluster
     revision = {"controller-revision-hash": maker.template_hash, "pod-template-generation": "1"}
@@ -41,7 +41,7 @@ def cover_nodes(maker: PodMaker, *, surges: bool = False) -> None:
             by_node[_node_of(stored.pod)].append(stored)
     for node in cluster.objects(Node):
         may_start, may_stay = _suits(node, model)
-        present = _tidy(maker, by_node.pop(node.name, []), may_stay)
+        present = _keep_one(maker, by_node.pop(node.name, []), may_stay)
         if may_start and not present:
             maker.make(merge_patch(patch, _pinned_to(node)))
     for stored in (stored for pods in by_node.values() for stored in pods):
@@ -77,7 +77,7 @@ def _is_chosen(node: Node, needs: PodRequirements) -> bool:
     )
 
 
-def _tidy(maker: PodMaker, pods: list[StoredObject], may_stay: bool) -> bool:
+def _keep_one(maker: PodMaker, pods: list[StoredObject], may_stay: bool) -> bool:
     """Leave at most one pod on a node, bound and oldest first. Returns whether any is left."""
     kept = waiting = False
     for stored in sorted(pods, key=lambda each: (not each.pod.node, each.record.created)):

@@ -16,7 +16,7 @@ from moorage.simulation.json_values import merge_patch
 from moorage.simulation.kinds import Reference
 
 
-def roll_out(maker: PodMaker) -> None:
+def sync_deployment(maker: PodMaker) -> None:
     cluster, owner, spec = maker.cluster, maker.owner, maker.workload.spec
     source = template_source(cluster, owner)
     if source is None:
@@ -30,7 +30,7 @@ def roll_out(maker: PodMaker) -> None:
         cluster.note(
             Note("warning", f"{owner.record} is paused, so its template is not rolled out.")
         )
-        current = max(revisions, key=_liveliness, default=None)
+        current = max(revisions, key=_size_and_age, default=None)
     else:
         strays = _drop_outdated(cluster, strays, source)
     scale_down(cluster, strays, spec.replicas)
@@ -82,7 +82,7 @@ def _current_revision(
         return None
     wanted = fingerprint(_template(source))
     # Most often the liveliest is the one, and the history need not be looked at.
-    for revision in sorted(revisions, key=_liveliness, reverse=True):
+    for revision in sorted(revisions, key=_size_and_age, reverse=True):
         if fingerprint(_template(revision)) == wanted:
             return revision
     # Argo adds labels and affinities to its ReplicaSets, but says which one is current.
@@ -91,7 +91,7 @@ def _current_revision(
     return None if source.template_changed else next(known, None)
 
 
-def _liveliness(revision: StoredObject) -> tuple[int, float]:
+def _size_and_age(revision: StoredObject) -> tuple[int, float]:
     return _workload(revision).spec.replicas, revision.record.created
 
 

@@ -18,7 +18,7 @@ _DEFAULT_BACKOFF_LIMIT = 6
 _INTERVAL = re.compile(r"(\d{1,10})(?:-(\d{1,10}))?", re.ASCII)
 
 
-def run_job(maker: PodMaker) -> None:
+def sync_job(maker: PodMaker) -> None:
     job, pods = maker.workload, maker.pods()
     if job.job_ended:
         return

@@ -3,27 +3,29 @@
 from moorage.api.core.node import Node
 from moorage.api.core.pod import GATED, Pod, PodScheduledCondition
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.controllers.changes import Changes
+from moorage.simulation.controllers.changes import EventBatch
 
-_AT_GATES = PodScheduledCondition(GATED, "Scheduling is blocked due to non-empty scheduling gates")
+_GATED_CONDITION = PodScheduledCondition(
+    GATED, "Scheduling is blocked due to non-empty scheduling gates"
+)
 
 
 class Kubelet:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
-    def react(self, changes: Changes) -> None:
+    def react(self, changes: EventBatch) -> None:
         gated = {shape for shape in changes.shapes if shape.needs.spec.scheduling_gates}
         for pod in changes.pods:
             if (not pod.phase and pod.node) or (gated and pod.shape in gated):
-                self._tend(pod)
+                self._update_status(pod)
         nodes = self._cluster.table(Node)
         if gone := {node.name for node in changes.deleted(Node) if node.key not in nodes}:
             for stored in list(self._cluster.table(Pod).values()):
                 if stored.pod.node in gone and stored.record.key in self._cluster.table(Pod):
                     self._cluster.delete(stored, "node deleted")
 
-    def _tend(self, seen: Pod) -> None:
+    def _update_status(self, seen: Pod) -> None:
         cluster = self._cluster
         stored = cluster.table(Pod).get(seen.key)
         if stored is None or stored.record is not seen:
@@ -32,4 +34,4 @@ class Kubelet:
             if not seen.phase:
                 cluster.amend(stored, phase="Running", started=seen.started or cluster.now)
         elif not (seen.finished or (seen.condition and seen.condition.reason == GATED)):
-            cluster.amend(stored, condition=_AT_GATES, phase=seen.phase or "Pending")
+            cluster.amend(stored, condition=_GATED_CONDITION, phase=seen.phase or "Pending")

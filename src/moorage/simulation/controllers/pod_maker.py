@@ -37,7 +37,7 @@ class PodMaker:
         self._sidecars = sidecars
         self._current: set[str] = set()  # The uids of pods that are known to be up to date.
         # The uids of its active pods, if nothing but losses has happened since they were listed.
-        self.roster: set[str] | None = None
+        self.active_uids: set[str] | None = None
 
     @cached_property
     def template(self) -> Json:
@@ -84,17 +84,17 @@ class PodMaker:
 
     def notice(self, lost: Iterable[str], found: Iterable[str]) -> None:
         """Pods, by uid. One that has changed is both lost and found."""
-        if self.roster is not None:
-            self.roster.difference_update(lost)
-            if not self.roster.issuperset(found):
-                self.roster = None
+        if self.active_uids is not None:
+            self.active_uids.difference_update(lost)
+            if not self.active_uids.issuperset(found):
+                self.active_uids = None
 
     def make(self, patch: Json, name: str = "", prefix: str = "") -> None:
         """One pod, which differs from the prototype by `patch`."""
         record = self.owner.record
         name = name or self.cluster.new_name(Pod, record.namespace, prefix or f"{record.name}-")
         document = merge_patch(self.prototype, merge_patch(patch, {"metadata": {"name": name}}))
-        self._enrol(self.cluster.create(document, self.owner).record.uid)
+        self._track(self.cluster.create(document, self.owner).record.uid)
 
     def make_alike(self, count: int, patch: Json) -> None:
         """Pods that differ only in name, and so share their JSON and its parsing."""
@@ -112,7 +112,7 @@ class PodMaker:
             name, uid = cluster.new_name(Pod, namespace, prefix), cluster.identities.new_uid()
             pod = replace(model, name=name, uid=uid, created=now)
             cluster.insert(StoredObject(pod, raw, model, owners, rank))
-            self._enrol(uid)
+            self._track(uid)
 
     def is_outdated(self, pod: StoredObject) -> bool:
         if pod.record.uid in self._current:
@@ -127,10 +127,10 @@ class PodMaker:
         text = f"{self.owner.record} keeps pods of an older template, as its updateStrategy asks."
         self.cluster.note(Note("warning", text))
 
-    def _enrol(self, uid: str) -> None:
+    def _track(self, uid: str) -> None:
         self._current.add(uid)
-        if self.roster is not None:
-            self.roster.add(uid)
+        if self.active_uids is not None:
+            self.active_uids.add(uid)
 
     def _top(self) -> Reference:
         record = self.owner.record

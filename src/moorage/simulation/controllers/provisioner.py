@@ -49,7 +49,11 @@ def _reach(
     cluster: Cluster, claim: PersistentVolumeClaim, of_class: StorageClass
 ) -> tuple[NodeTerm, ...]:
     node = cluster.get(Node, ("", claim.selected_node))
-    ties = ties_to(node, claim, of_class, _reported_keys(cluster, of_class, node)) if node else ()
+    ties = (
+        volume_topology(node, claim, of_class, _reported_keys(cluster, of_class, node))
+        if node
+        else ()
+    )
     keys = ", ".join(each.key for each in ties)
     where = f"the chosen node's {keys}" if ties else "any node that the class allows"
     cluster.note(
@@ -58,7 +62,7 @@ def _reach(
     return (NodeTerm(ties),) if ties else of_class.node_terms
 
 
-def ties_to(
+def volume_topology(
     node: Node,
     claim: PersistentVolumeClaim,
     of_class: StorageClass,

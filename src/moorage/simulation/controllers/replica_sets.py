@@ -14,10 +14,10 @@ _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _PHASE_ORDER = {"Pending": 0, "Unknown": 1}
 
 
-def keep_replicas(maker: PodMaker) -> None:
-    if maker.roster is None:
-        maker.roster = _trim(maker)
-    maker.make_alike(maker.workload.spec.replicas - len(maker.roster), {})
+def sync_replica_set(maker: PodMaker) -> None:
+    if maker.active_uids is None:
+        maker.active_uids = _trim(maker)
+    maker.make_alike(maker.workload.spec.replicas - len(maker.active_uids), {})
 
 
 def _trim(maker: PodMaker) -> set[str]:
@@ -63,6 +63,6 @@ def scale_down(cluster: Cluster, active: list[StoredObject], wanted: int) -> Non
             -pod.created,
         )
 
-    doomed = sorted(active, key=worth, reverse=True)[wanted:] if wanted else active
-    for stored in reversed(doomed):
+    to_delete = sorted(active, key=worth, reverse=True)[wanted:] if wanted else active
+    for stored in reversed(to_delete):
         cluster.delete(stored, "scaled down")

@@ -61,7 +61,7 @@ class Sidecars:
         for injector in _INJECTORS:
             if injector.containers[0] in own or (typed.host_network and injector.needs_pod_network):
                 continue
-            asked = _is_on(injector, (marks, self._namespace_marks(workload.namespace)))
+            asked = _is_on(injector, (marks, self._namespace_settings(workload.namespace)))
             sibling = self._examples.get((injector, workload))
             if asked is False or not (asked or sibling):
                 continue
@@ -77,7 +77,7 @@ class Sidecars:
                 )
             self._cluster.note(Note("assumed", text))
 
-    def _namespace_marks(self, name: str) -> Labels:
+    def _namespace_settings(self, name: str) -> Labels:
         stored = self._cluster.table(Namespace).get(("", name))
         if stored is None:
             return {}

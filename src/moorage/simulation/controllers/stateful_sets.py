@@ -20,7 +20,7 @@ def ordinal_of(pod: str, stateful_set: str) -> int | None:
     return int(digits) if stem == stateful_set and digits.isascii() and digits.isdigit() else None
 
 
-def keep_ordinals(volumes: Volumes, maker: PodMaker) -> None:
+def sync_stateful_set(volumes: Volumes, maker: PodMaker) -> None:
     cluster, record, spec = maker.cluster, maker.owner.record, maker.workload.spec
     ordinals = range(spec.ordinals.start, spec.ordinals.start + spec.replicas)
     templates = [decode(raw, Json) for raw in spec.volume_claim_templates]

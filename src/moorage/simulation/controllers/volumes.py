@@ -14,7 +14,7 @@ from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.objects import Key
 from moorage.simulation.apiserver.owner_refs import controller_reference
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.controllers.changes import Changes
+from moorage.simulation.controllers.changes import EventBatch
 from moorage.simulation.controllers.provisioner import claim_reference, provision
 from moorage.simulation.json_values import dig
 
@@ -24,14 +24,14 @@ class Volumes:
         self._cluster = cluster
         self._unbound: dict[Key, None] = {}
         self._from_templates: set[Key] = set()
-        self._earmarked: dict[Key, Key] = {}  # The volume that names each claim.
+        self._prebound: dict[Key, Key] = {}  # The volume that names each claim.
         self._free: defaultdict[str, dict[Key, None]] = defaultdict(dict)  # By class.
 
     def assume_provisioned(self, claim: Key) -> None:
         """The claim is a StatefulSet's, so it gets a volume even if it has no class."""
         self._from_templates.add(claim)
 
-    def react(self, changes: Changes) -> None:
+    def react(self, changes: EventBatch) -> None:
         if ephemeral := {shape for shape in changes.shapes if shape.ephemeral_claims}:
             for pod in changes.pods:
                 if pod.shape in ephemeral and not pod.node:
@@ -46,7 +46,7 @@ class Volumes:
         for volume in changes.written(PersistentVolume):
             if volume.claim:
                 key = volume.claim.namespace, volume.claim.name
-                self._earmarked[key] = volume.key
+                self._prebound[key] = volume.key
                 due[key] = None
             else:
                 self._free[volume.class_name][volume.key] = None
@@ -82,7 +82,7 @@ class Volumes:
             return
         of_class = cluster.get(StorageClass, ("", claim.class_name or ""))
         waits = of_class is not None and of_class.waits_for_consumer
-        volume = self._promised(claim)
+        volume = self._prebound_volume(claim)
         if volume is None and not claim.volume_name:
             volume = None if waits else self._smallest_free(claim)
             if volume is None and self._gets_provisioned(claim, of_class):
@@ -94,9 +94,9 @@ class Volumes:
         defaults = (each for each in self._cluster.objects(StorageClass) if each.is_default)
         return min(defaults, key=lambda each: (-each.created, each.name), default=None)
 
-    def _promised(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
+    def _prebound_volume(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
         """The volume that the claim names, or that names the claim."""
-        key = ("", claim.volume_name) if claim.volume_name else self._earmarked.get(claim.key)
+        key = ("", claim.volume_name) if claim.volume_name else self._prebound.get(claim.key)
         volume = self._cluster.get(PersistentVolume, key) if key else None
         if volume is None:
             return None

@@ -16,15 +16,15 @@ from moorage.api.meta.objects import Object
 from moorage.simulation.apiserver.admission import Admission
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
-from moorage.simulation.controllers.adoption import Adoption
-from moorage.simulation.controllers.changes import Changes
-from moorage.simulation.controllers.daemon_sets import cover_nodes
-from moorage.simulation.controllers.deployments import roll_out
-from moorage.simulation.controllers.jobs import run_job
+from moorage.simulation.controllers.adoption import OrphanAdoption
+from moorage.simulation.controllers.changes import EventBatch
+from moorage.simulation.controllers.daemon_sets import sync_daemon_set
+from moorage.simulation.controllers.deployments import sync_deployment
+from moorage.simulation.controllers.jobs import sync_job
 from moorage.simulation.controllers.pod_maker import PodMaker
-from moorage.simulation.controllers.replica_sets import keep_replicas
+from moorage.simulation.controllers.replica_sets import sync_replica_set
 from moorage.simulation.controllers.sidecars import Sidecars
-from moorage.simulation.controllers.stateful_sets import keep_ordinals
+from moorage.simulation.controllers.stateful_sets import sync_stateful_set
 from moorage.simulation.controllers.volumes import Volumes
 from moorage.simulation.kinds import Reference
 
@@ -33,15 +33,15 @@ class Workloads:
     def __init__(self, cluster: Cluster, volumes: Volumes) -> None:
         self._cluster = cluster
         self._controllers: dict[type[Object], Callable[[PodMaker], None]] = {
-            Rollout: roll_out,
-            Deployment: roll_out,
-            ReplicaSet: keep_replicas,
-            ReplicationController: keep_replicas,
-            StatefulSet: partial(keep_ordinals, volumes),
-            DaemonSet: cover_nodes,
-            Job: run_job,
+            Rollout: sync_deployment,
+            Deployment: sync_deployment,
+            ReplicaSet: sync_replica_set,
+            ReplicationController: sync_replica_set,
+            StatefulSet: partial(sync_stateful_set, volumes),
+            DaemonSet: sync_daemon_set,
+            Job: sync_job,
         }
-        self._adoption = Adoption(cluster)
+        self._adoption = OrphanAdoption(cluster)
         self._sidecars = Sidecars(cluster)
         self._admission = Admission(cluster)
         self._makers: dict[Reference, PodMaker] = {}
@@ -49,7 +49,7 @@ class Workloads:
         self._shapes: set[Shape] = set()
         self._is_started = False
 
-    def react(self, changes: Changes) -> None:
+    def react(self, changes: EventBatch) -> None:
         cluster = self._cluster
         if not self._is_started:
             # Many dumps hold only nodes and pods, which need none of this.
@@ -57,7 +57,7 @@ class Workloads:
             if all(each.is_propagated for table in tables for each in table.values()):
                 return
             self._is_started = True
-            changes = Changes([stored.record for stored in cluster])
+            changes = EventBatch([stored.record for stored in cluster])
         if changes.touch(PriorityClass, RuntimeClass, LimitRange):
             self._admission = Admission(cluster)
             self._makers.clear()
@@ -77,7 +77,7 @@ class Workloads:
     def new_maker(self, workload: StoredObject) -> PodMaker:
         return PodMaker(self._cluster, workload, self._admission, self._sidecars)
 
-    def _woken_by_pods(self, changes: Changes) -> dict[Reference, None]:
+    def _woken_by_pods(self, changes: EventBatch) -> dict[Reference, None]:
         """Binding or refusing a pod changes nothing for its controller."""
         cluster, known = self._cluster, self._known
         samples: dict[Shape, Pod] = {}
@@ -108,7 +108,7 @@ class Workloads:
             due |= dict.fromkeys(chain[:1] if chain and cluster.find(chain[0]) else chain[:2])
         return due
 
-    def _woken_by_others(self, changes: Changes) -> dict[Reference, None]:
+    def _woken_by_others(self, changes: EventBatch) -> dict[Reference, None]:
         cluster = self._cluster
         records = [record for of in WORKLOADS for record in changes.written(of)]
         if changes.touch(Node):

@@ -15,7 +15,12 @@ from moorage.api.core.requests import add_up_requests
 from moorage.api.core.workloads import ABSENT, DaemonSet, Job, Workload
 from moorage.api.karmada import PARSERS
 from moorage.api.karmada.bindings import Binding, parse_binding
-from moorage.api.karmada.policies import CLAIM_ANNOTATIONS, ClusterPolicy, Policy, claimed_by
+from moorage.api.karmada.policies import (
+    CLAIM_ANNOTATIONS,
+    ClusterPropagationPolicy,
+    PropagationPolicy,
+    claimed_by,
+)
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.objects import Metadata, Object, OwnerReference
 from moorage.api.meta.quantity import format_resources
@@ -26,11 +31,52 @@ from moorage.simulation.apiserver.owner_refs import controller_reference
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.json_values import branch, dig, merge_patch, to_raw
-from moorage.simulation.karmada.detector import Policies
 from moorage.simulation.kinds import Reference
 from moorage.simulation.reading import read_metadata
 
 _UNCLAIMED: Json = dict.fromkeys(CLAIM_ANNOTATIONS)
+
+
+_BY_NAME, _BY_LABELS, _BY_KIND = range(3)
+
+
+class PolicyIndex:
+    def __init__(self, policies: Iterable[PropagationPolicy]) -> None:
+        # By API version, kind, namespace and name, of which the last two may be empty.
+        self._index: defaultdict[
+            tuple[str, ...], list[tuple[PropagationPolicy, int, Selector | None]]
+        ]
+        self._index = defaultdict(list)
+        for policy in policies:
+            for each, labels in zip(policy.spec.resource_selectors, policy.selectors, strict=True):
+                namespace = each.namespace or policy.namespace
+                if policy.namespace in ("", namespace):
+                    closeness = _BY_NAME if each.name else _BY_LABELS if labels else _BY_KIND
+                    key = each.api_version, each.kind, namespace, each.name
+                    self._index[key].append((policy, closeness, None if each.name else labels))
+        self.kinds = {key[:2] for key in self._index}
+
+    def choose(self, api_version: str, kind: str, metadata: Metadata) -> PropagationPolicy | None:
+        """An object keeps the policy that it names for as long as that selects it."""
+        matches = [
+            (policy, closeness)
+            for namespace in (metadata.namespace, "")
+            for name in (metadata.name, "")
+            for policy, closeness, labels in self._index.get(
+                (api_version, kind, namespace, name), ()
+            )
+            if labels is None or labels.matches(metadata.labels)
+        ]
+        if len(matches) < 2:
+            return matches[0][0] if matches else None
+        claimed = claimed_by(metadata.annotations)
+
+        def rank(match: tuple[PropagationPolicy, int]) -> tuple[bool, bool, int, int, str]:
+            policy, closeness = match
+            is_other, is_wide = policy.key != claimed, not policy.namespace
+            return is_other, is_wide, -policy.spec.priority, closeness, policy.name
+
+        return min(matches, key=rank)[0]
 
 
 def source_of(hub: Cluster, binding: Binding) -> StoredObject | None:
@@ -41,7 +87,9 @@ def source_of(hub: Cluster, binding: Binding) -> StoredObject | None:
 
 
 def detect(hub: Cluster) -> None:
-    policies = Policies([*hub.objects(Policy), *hub.objects(ClusterPolicy)])
+    policies = PolicyIndex(
+        [*hub.objects(PropagationPolicy), *hub.objects(ClusterPropagationPolicy)]
+    )
     for binding in hub.objects(Binding):
         if stored := source_of(hub, binding):
             _keep_off_the_hub(hub, stored)
@@ -57,7 +105,7 @@ def detect(hub: Cluster) -> None:
             if not any(
                 owner.controller and _is_workload(hub, owner, stored) for owner in stored.owners
             ):
-                _offer(hub, stored, api_version, policies)
+                _propagate(hub, stored, api_version, policies)
 
 
 def _is_workload(hub: Cluster, owner: OwnerReference, of: StoredObject) -> bool:
@@ -66,7 +114,7 @@ def _is_workload(hub: Cluster, owner: OwnerReference, of: StoredObject) -> bool:
     return found is not None and found.workload is not None
 
 
-def _offer(hub: Cluster, stored: StoredObject, api_version: str, policies: Policies) -> None:
+def _propagate(hub: Cluster, stored: StoredObject, api_version: str, policies: PolicyIndex) -> None:
     record = stored.record
     if (stored.source.api_version if stored.source else record.kind.api_version) != api_version:
         return
@@ -94,7 +142,7 @@ def _keep_off_the_hub(hub: Cluster, stored: StoredObject) -> None:
                 hub.delete(each, "replaced")
 
 
-def _priority(hub: Cluster, policy: Policy) -> int:
+def _priority(hub: Cluster, policy: PropagationPolicy) -> int:
     source = policy.spec.schedule_priority
     if source is None:
         return 0
@@ -134,46 +182,6 @@ def _refresh(hub: Cluster, existing: StoredObject, wanted: Json) -> None:
         hub.update(existing, after)
 
 
-_BY_NAME, _BY_LABELS, _BY_KIND = range(3)
-
-
-class Policies:
-    def __init__(self, policies: Iterable[Policy]) -> None:
-        # By API version, kind, namespace and name, of which the last two may be empty.
-        self._index: defaultdict[tuple[str, ...], list[tuple[Policy, int, Selector | None]]]
-        self._index = defaultdict(list)
-        for policy in policies:
-            for each, labels in zip(policy.spec.resource_selectors, policy.selectors, strict=True):
-                namespace = each.namespace or policy.namespace
-                if policy.namespace in ("", namespace):
-                    closeness = _BY_NAME if each.name else _BY_LABELS if labels else _BY_KIND
-                    key = each.api_version, each.kind, namespace, each.name
-                    self._index[key].append((policy, closeness, None if each.name else labels))
-        self.kinds = {key[:2] for key in self._index}
-
-    def choose(self, api_version: str, kind: str, metadata: Metadata) -> Policy | None:
-        """An object keeps the policy that it names for as long as that selects it."""
-        matches = [
-            (policy, closeness)
-            for namespace in (metadata.namespace, "")
-            for name in (metadata.name, "")
-            for policy, closeness, labels in self._index.get(
-                (api_version, kind, namespace, name), ()
-            )
-            if labels is None or labels.matches(metadata.labels)
-        ]
-        if len(matches) < 2:
-            return matches[0][0] if matches else None
-        claimed = claimed_by(metadata.annotations)
-
-        def rank(match: tuple[Policy, int]) -> tuple[bool, bool, int, int, str]:
-            policy, closeness = match
-            is_other, is_wide = policy.key != claimed, not policy.namespace
-            return is_other, is_wide, -policy.spec.priority, closeness, policy.name
-
-        return min(matches, key=rank)[0]
-
-
 # What Karmada's detector keeps up to date. The rest is the scheduler's, or the user's.
 DETECTED_FIELDS = (
     "resource", "replicas", "replicaRequirements", "placement", "schedulerName", "schedulePriority",
@@ -184,7 +192,7 @@ class _Container(Wire, frozen=True):
     resources: Raw = EMPTY_OBJECT
 
 
-class _Needs(Wire, frozen=True):
+class _PodSpec(Wire, frozen=True):
     """All that Karmada reads of a pod's spec. It knows neither sidecars nor a pod's resources."""
 
     containers: tuple[_Container, ...] = ()
@@ -196,10 +204,10 @@ class _Needs(Wire, frozen=True):
 
 
 class _Template(Wire, frozen=True):
-    spec: _Needs = _Needs()
+    spec: _PodSpec = _PodSpec()
 
 
-class _NodeChoice(Wire, frozen=True):
+class _NodeClaim(Wire, frozen=True):
     affinity: Json = {}
     node_selector: Json = {}
     tolerations: tuple[Json, ...] = ()
@@ -210,7 +218,11 @@ def binding_name(record: Object) -> str:
 
 
 def binding_for(
-    record: Object, api_version: str, workload: Workload | None, policy: Policy, priority: int
+    record: Object,
+    api_version: str,
+    workload: Workload | None,
+    policy: PropagationPolicy,
+    priority: int,
 ) -> Json:
     """Ready for `to_raw`: the parts that many bindings share are already encoded."""
     spec: Json = {
@@ -249,7 +261,7 @@ def binding_for(
 @lru_cache(maxsize=1024)
 def _requirements(needs: bytes) -> Raw | None:
     requests = format_resources(add_up_requests(decode(needs, PodSpec), PodStatus()).amounts)
-    choice = decode(needs, _NodeChoice)
+    choice = decode(needs, _NodeClaim)
     claim = {
         "hardNodeAffinity": dig(choice.affinity, "nodeAffinity", REQUIRED),
         "nodeSelector": choice.node_selector,

@@ -37,14 +37,14 @@ def load_fleet(
     places = {"": list[Document](), **{name: list(given[name]) for name in given}}
     for document in documents:
         places.setdefault(_member_of(document), []).append(document)
-    doomed: dict[str, list[str]] = {name: [] for name in places}
+    to_delete: dict[str, list[str]] = {name: [] for name in places}
     for subject in delete:
         name, rest = split_member(subject)
         if name not in places:
             raise InputError(f"{shown(subject)} matches nothing; no object is in {shown(name)}")
-        doomed[name].append(rest)
+        to_delete[name].append(rest)
     members = {
-        name: load(places[name], now=now, namespace=namespace, delete=doomed[name])
+        name: load(places[name], now=now, namespace=namespace, delete=to_delete[name])
         for name in sorted(places)
     }
     hub = members.pop("")

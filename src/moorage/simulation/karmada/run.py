@@ -19,10 +19,10 @@ from moorage.simulation.json_values import branch
 from moorage.simulation.karmada.detector import detect
 from moorage.simulation.karmada.members import PlannedMember
 from moorage.simulation.kinds import Reference
-from moorage.simulation.run import Allowance, Simulation
+from moorage.simulation.run import Simulation, WriteBudget
 
 # A member that has any of these is planned in full.
-_SOURCES_OF_ROOM = (Reference("", "Node", "", ""), Reference("karpenter.sh", "NodePool", "", ""))
+_CAPACITY_KINDS = (Reference("", "Node", "", ""), Reference("karpenter.sh", "NodePool", "", ""))
 
 
 class FleetSimulation:
@@ -48,15 +48,15 @@ class FleetSimulation:
         self._date_taints()
         detect(cluster)
         self.local.settle()
-        self._enrol_members()
+        self._start_members()
         if self._watched:  # An object may have changed, or time passed, though its binding has not.
             cluster.events += cluster.objects(Binding)
         self._catch_up()
-        allowance = Allowance(cluster)
+        budget = WriteBudget(cluster)
         # A member's pods then get their nodes in the order in which its room was measured.
         limit = 1 if self.planned else 1000
         while (actions := hub.decide(cluster.now, limit)) or hub.busy or self._end_any_evictions():
-            allowance.spend(actions)
+            budget.spend(actions)
             hub.learn(cluster.apply(actions), cluster.now)
             self._catch_up()
 
@@ -76,9 +76,9 @@ class FleetSimulation:
                     self.cluster.stored(member), {"spec": {"taints": as_json(dated)}}
                 )
 
-    def _enrol_members(self) -> None:
+    def _start_members(self) -> None:
         for name, member in self.members.items():
-            kinds = filter(None, map(member.kinds.find, _SOURCES_OF_ROOM))
+            kinds = filter(None, map(member.kinds.find, _CAPACITY_KINDS))
             if name not in self.planned and any(map(member.table, kinds)):
                 self.planned[name] = PlannedMember(name, member, self.cluster, self._settings)
                 self.hub.set_estimator(name, self.planned[name].estimator)

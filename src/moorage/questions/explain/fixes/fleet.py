@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.karmada.policies import ClusterPolicy, Policy
+from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
 from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import PODS, format_resources
 from moorage.api.wording import listed, some
@@ -17,7 +17,11 @@ from moorage.simulation.json_values import dig, merge_patch
 
 def ease_policy(hub: Cluster, binding: Binding, rooms: list[ClusterRoom]) -> Iterator[Ladder]:
     key = binding.policy
-    policy = hub.table(Policy if key[0] else ClusterPolicy).get(key) if key else None
+    policy = (
+        hub.table(PropagationPolicy if key[0] else ClusterPropagationPolicy).get(key)
+        if key
+        else None
+    )
     if policy is None:
         return
     placement = dig(policy.document(), "spec", "placement") or {}
