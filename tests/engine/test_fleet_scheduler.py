@@ -1,5 +1,7 @@
 """The hub as a live caller drives it, where writes take time and may fail."""
 
+import math
+
 from msgspec.structs import replace
 
 from moorage.api.events import Outcome, Result
@@ -200,3 +202,33 @@ def test_the_hub_wakes_when_a_toleration_runs_out_for_a_cluster_not_in_use():
     driver = Driver(tainted, deployment("web", 0, cpu=1), patient)
     driver.settle()
     assert driver.hub.next_wake == START + 60
+
+
+def test_a_resync_catches_room_that_the_hub_was_not_told_of():
+    driver = two_of_three(cpus=100, resync_seconds=60)
+    engine, estimator = driver.watch("a", node("n1", cpu=4))
+    driver.settle()
+    more = load(documents(node("n2", cpu=2)), now=START).events
+    engine.observe(more)
+    estimator.observe(more)
+    driver.settle()
+    assert (driver.binding("api").clusters, driver.hub.next_wake) == ({"a": 1}, START + 60)
+
+    driver.state.now += 60
+    driver.settle()
+    assert driver.binding("api").clusters == {"a": 3}
+
+
+def test_a_resync_at_rest_writes_nothing():
+    driver = two_of_three(resync_seconds=60)
+    driver.settle()
+    for _ in range(3):
+        driver.state.now += 60
+        assert driver.hub.next_wake == driver.state.now
+        assert driver.decide() == []
+
+
+def test_by_default_the_hub_never_resyncs():
+    driver = Driver(member("a", 5), deployment("web", 0, cpu=1), policy())
+    driver.settle()
+    assert driver.hub.next_wake == math.inf

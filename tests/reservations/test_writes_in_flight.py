@@ -235,3 +235,23 @@ def test_room_that_a_preemptor_frees_in_a_reservation_is_kept_for_it(cluster):
     cluster.delete("slow")
     cluster.settle()
     assert (owners(cluster), cluster.removed("preempted")) == (["urgent"], [])
+
+
+def test_a_resync_at_rest_looks_again_and_writes_nothing(cluster):
+    cluster.add(
+        node("n1", cpu=4),
+        reservation("adopting", cpu=2, owners=WEB, adopts=True),
+        reservation("used-up", cpu=1, owners={"app": "job"}, once=True),
+        reservation("too-big", cpu=8, owners=WEB),
+        pod("a", cpu=1, on="n1", **WEB),
+        pod("job", cpu=1, app="job"),
+    )
+    cluster.settle()
+    phases = [status(cluster, name)["phase"] for name in ("adopting", "used-up", "too-big")]
+    assert phases == ["Available", "Succeeded", "Pending"]
+
+    controller = cluster.engine._reservations
+    cluster.state.now += 60
+    controller.resync()
+    assert controller.has_work
+    assert cluster.decide() == []

@@ -12,7 +12,6 @@ from moorage.api.karmada.placements import Placement
 from moorage.api.karmada.policies import PropagationPolicy
 from moorage.api.meta.objects import Object
 from moorage.engine.settings import Settings
-from moorage.fleet.agenda import Agenda
 from moorage.fleet.cache import FleetCache
 from moorage.fleet.estimator import ReplicaEstimator
 from moorage.fleet.failover import evict
@@ -35,18 +34,20 @@ class FleetScheduler:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._writes = Writes()
-        self._agenda = Agenda()
-        self._cache = FleetCache(self._agenda, settings.unreported_seconds)
+        self._cache = FleetCache(self._writes, settings.unreported_seconds)
         # Successes whose assignment has been sent, with the binding that it should make.
         self._untold: dict[str, tuple[Binding, ScheduleResult]] = {}
         self._waiting: dict[str, None] = {}  # Bindings whose verdict depends on room.
         self._told_at: dict[str, float] = {}
         self._has_room_moved = False
+        self._next_resync: float | None = None  # The first `decide` sets it.
         self.busy = False  # Another `decide` at the same time has more to do.
 
     @property
     def next_wake(self) -> float:
-        return min(self._writes.next_due, self._agenda.next_alarm)
+        return min(
+            self._writes.next_due, self._cache.to_count.next_wake, self._next_resync or math.inf
+        )
 
     @property
     def cache(self) -> FleetCache:
@@ -88,21 +89,23 @@ class FleetScheduler:
 
     def decide(self, now: float, limit: int = 1000) -> list[Action]:
         """Writes to at most `limit` bindings."""
-        cache, agenda, writes = self._cache, self._agenda, self._writes
-        for uid in (*(each.uid for each in writes.advance(now)), *agenda.ring(now)):
-            cache.revisit(uid)
+        cache, queue, writes = self._cache, self._cache.to_schedule, self._writes
+        writes.advance(now)
+        if self._next_resync is None or self._next_resync <= now:
+            self._next_resync = now + self._settings.resync_seconds
+            cache.resync()
         cache.catch_up(now)
         # Room that shrinks changes mostly the reasons, so that can wait for a pause.
-        if cache.has_freed or (self._has_room_moved and not agenda):
+        if cache.has_freed or (self._has_room_moved and not queue):
             cache.has_freed = self._has_room_moved = False
             for uid in self._waiting:
-                agenda.add(cache.bindings[uid])
-        while agenda and limit:
-            binding = cache.bindings[agenda.pop()]
+                queue.add(uid)
+        while queue and limit:
+            binding = cache.bindings[queue.pop()]
             if patch := self._review(binding, now):
                 writes.send(patch)
                 limit -= 1
-        self.busy = bool(agenda) or (self._has_room_moved and bool(self._waiting))
+        self.busy = bool(queue) or (self._has_room_moved and bool(self._waiting))
         return writes.take()
 
     def would_assign(self, binding: Binding, now: float) -> int:
@@ -141,7 +144,7 @@ class FleetScheduler:
         deadlines = cache.filters.deadlines(placement.tolerations)
         for deadline in deadlines.values():
             if deadline > now:
-                self._agenda.remind(uid, deadline)
+                self._cache.to_count.add_at(uid, deadline)
         left = evict(binding, cache.filters.table.staying, deadlines, now)
         was_due = is_due(left, placement)
         if was_due:
@@ -176,7 +179,7 @@ class FleetScheduler:
             due = self._told_at.get(binding.uid, -math.inf) + self._settings.reason_refresh_seconds
             before, group = binding.scheduled, binding.status.scheduler_observing_affinity_name
             if now < due and before and (before.reason, group) == (result.reason, result.group):
-                self._agenda.remind(binding.uid, due)
+                self._cache.to_count.add_at(binding.uid, due)
                 return None
             self._told_at[binding.uid] = now
         return patch

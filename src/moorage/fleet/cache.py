@@ -1,26 +1,33 @@
 """The hub's ledger: clusters, policies and bindings, and the room that follows from them."""
 
+from itertools import count
+
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import PropagationPolicy
 from moorage.api.meta.objects import Key
-from moorage.fleet.agenda import Agenda
 from moorage.fleet.clusters import ClusterTable
 from moorage.fleet.estimator import AvailableReplicas, ReplicaEstimator
 from moorage.fleet.filters import ClusterFilters
+from moorage.ledger.workqueue import WorkQueue
+from moorage.ledger.writes import Writes
 
 
 class FleetCache:
     """Changes are noted as they come, and worked in together by `catch_up`."""
 
-    def __init__(self, agenda: Agenda, patience_seconds: float | None) -> None:
-        self._agenda, self._patience = agenda, patience_seconds
+    def __init__(self, writes: Writes, patience_seconds: float | None) -> None:
+        self._patience = patience_seconds
         self.bindings: dict[str, Binding] = {}  # By uid, as observed.
         self.decided: dict[str, Binding] = {}  # As writes in flight will leave them.
         self._clusters: dict[str, MemberCluster] = {}
         self._incremental: set[Key] = set()
         self._estimators: dict[str, ReplicaEstimator] = {}
-        self._uncounted: dict[str, None] = {}
+        # A binding that changed, or whose timer rang, is counted afresh and then scheduled.
+        self.to_count: WorkQueue[str] = WorkQueue(writes)
+        self.to_schedule = WorkQueue(writes, self._rank)
+        self._arrival_of: dict[str, int] = {}
+        self._arrivals = count()
         self._is_roster_stale = self._are_summaries_stale = False
         self.has_freed = False  # Something happened that may help a binding which waits.
         self.filters = ClusterFilters(ClusterTable(()))
@@ -56,17 +63,15 @@ class FleetCache:
         if exists:
             self.bindings[uid] = binding
             self.decided.pop(uid, None)
-            self.revisit(uid)
+            self._arrival_of.setdefault(uid, next(self._arrivals))
+            self.to_count.add(uid)
         elif self.bindings.pop(uid, None):
             self.decided.pop(uid, None)
-            self._uncounted.pop(uid, None)
-            self._agenda.forget(uid)
+            del self._arrival_of[uid]
+            self.to_count.forget(uid)
+            self.to_schedule.forget(uid)
             self.available.forget(binding)
             self.has_freed = True
-
-    def revisit(self, uid: str) -> None:
-        if uid in self.bindings:
-            self._uncounted[uid] = None
 
     def decide(self, decided: Binding, now: float) -> None:
         """It takes its new room at once, and keeps the old until the write is seen."""
@@ -75,24 +80,32 @@ class FleetCache:
 
     def undo(self, uid: str) -> None:
         if self.decided.pop(uid, None):
-            self.revisit(uid)
+            self.to_count.add(uid)
+        self.to_count.add_when_written(uid, uid)
+
+    def resync(self) -> None:
+        for uid in self.bindings:
+            self.to_count.add(uid)
 
     def catch_up(self, now: float) -> None:
+        self.to_count.advance(now)
         if self._is_roster_stale:
             self.filters = ClusterFilters(ClusterTable(self._clusters.values()))
             self.available = AvailableReplicas(self.filters.table, self._estimators, self._patience)
-            self._uncounted = dict.fromkeys(self.bindings)
+            self.resync()
         elif self._are_summaries_stale:
             self.available.report(self._clusters.values())
-            self._uncounted |= dict.fromkeys(self.available.entries)
+            for uid in self.available.entries:
+                self.to_count.add(uid)
         self.has_freed |= self._is_roster_stale or self._are_summaries_stale
         self._is_roster_stale = self._are_summaries_stale = False
-        uncounted, self._uncounted = self._uncounted, {}
-        for uid in uncounted:
+        for uid in self.to_count.pop_all():
             binding = self.bindings[uid]
             self.has_freed |= self.available.count(binding, now, decided=self.decided.get(uid))
-            self._agenda.add(binding)
-            if self._patience is not None:
-                expiry = self.available.expiry(binding.unreported)
-                if expiry > now:
-                    self._agenda.remind(uid, expiry)
+            self.to_schedule.add(uid)
+            if (expiry := self.available.expiry(binding.unreported)) > now:
+                self.to_count.add_at(uid, expiry)
+
+    def _rank(self, uid: str) -> tuple[int, float, int]:
+        binding = self.bindings[uid]
+        return -binding.priority, binding.created, self._arrival_of[uid]

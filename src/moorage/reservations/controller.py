@@ -1,6 +1,5 @@
 """Take each reservation from Pending through Available to its end and its deletion."""
 
-import heapq
 import math
 from collections.abc import Callable, Iterable
 
@@ -9,6 +8,7 @@ from moorage.api.core.pod import Pod, Shape
 from moorage.api.koordinator.reservation import OwnerRule, Reservation, ReservationStatus
 from moorage.ledger.holds import Hold
 from moorage.ledger.ledger import LedgerChanges
+from moorage.ledger.workqueue import WorkQueue
 from moorage.ledger.writes import Writes
 from moorage.placement.select import NodeSelections
 from moorage.reservations import status
@@ -36,10 +36,8 @@ class ReservationController:
         self._moves = Moves(cache, writes)
         self._adopter = Adopter(cache, scheduler, self._moves, writes)
         self._waiting = PendingReservations(cache, scheduler, self._moves, writes, refresh_seconds)
-        self._to_review: dict[str, None] = {}
+        self._queue: WorkQueue[str] = WorkQueue(writes)
         self._to_report: dict[str, None] = {}
-        self._timers: list[tuple[float, str]] = []
-        self._timer_of: dict[str, float] = {}
         # Owners that were scheduled in. One that ends at once has still used a reservation up.
         self._grants: dict[str, dict[str, Pod]] = {}
         self._strays: dict[OwnerRule, None] = {}  # Rules that a newly unreserved pod matches.
@@ -47,11 +45,11 @@ class ReservationController:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._to_review) or self._waiting.has_work
+        return bool(self._queue) or self._waiting.has_work
 
     @property
     def next_wake(self) -> float:
-        return self._timers[0][0] if self._timers else math.inf
+        return self._queue.next_wake
 
     @property
     def next_refresh(self) -> float:
@@ -67,7 +65,7 @@ class ReservationController:
 
     def upsert(self, reservation: Reservation) -> None:
         uid, before = reservation.uid, self.cache.holds.get(reservation.uid)
-        self._to_review[uid] = None
+        self._queue.add(uid)
         # An arrival outlives an edit that changes no terms: its status is only written again.
         if not self.cache.refresh(reservation):
             self._moves.end_arrival(uid)
@@ -81,21 +79,27 @@ class ReservationController:
         self._moves.end_arrival(uid)
         self.cache.forget(uid)
         self._waiting.discard(uid)
-        for each in (self._grants, self._releasing, self._timer_of):
-            each.pop(uid, None)
+        self._grants.pop(uid, None)
+        self._releasing.pop(uid, None)
+        self._queue.cancel_timer(uid)
 
     def undo(self, uid: str) -> None:
         """A write to this reservation was refused."""
         self._moves.end_arrival(uid)
-        self._to_review[uid] = None
+        self._queue.add(uid)
 
     def enqueue(self, uid: str) -> None:
-        self._to_review[uid] = None
+        self._queue.add(uid)
+
+    def resync(self) -> None:
+        """Queue every reservation for another look, in case a wake-up was missed."""
+        for uid in self.cache.reservations:
+            self._queue.add(uid)
 
     def observe_pod(self, pod: Pod, *, exists: bool = True) -> None:
         """A bound pod changed or ended, or a write to it was refused."""
         if hold := self._moves.settle_mark(pod, exists=exists):
-            self._to_review[hold.reservation.uid] = None
+            self._queue.add(hold.reservation.uid)
         self.note_grant(pod)
         if exists and self.cache.owners:
             self._note_strays((pod,))
@@ -104,7 +108,7 @@ class ReservationController:
         allocation = pod.allocation
         if allocation and not allocation.adopted:
             self._grants.setdefault(allocation.uid, {})[pod.uid] = pod
-            self._to_review[allocation.uid] = None
+            self._queue.add(allocation.uid)
 
     def note_joining(self, hold: Hold, now: float) -> None:
         if not hold.is_open:
@@ -112,9 +116,10 @@ class ReservationController:
 
     def follow(self, changes: LedgerChanges) -> None:
         for hold in changes.holds:
-            self._to_review[hold.reservation.uid] = None
+            self._queue.add(hold.reservation.uid)
         for name in changes.nodes:
-            self._to_review.update(dict.fromkeys(self.cache.stored_on.get(name, ())))
+            for uid in self.cache.stored_on.get(name, ()):
+                self._queue.add(uid)
         if changes.freed_rows or changes.everything:
             self._waiting.wake_all()
             self._adopter.wake_blocked()
@@ -127,13 +132,8 @@ class ReservationController:
 
     def advance(self, now: float) -> None:
         """Everything that comes before pods are placed."""
-        while self._timers and self._timers[0][0] <= now:
-            time, uid = heapq.heappop(self._timers)
-            if self._timer_of.get(uid) == time:
-                del self._timer_of[uid]
-                self._to_review[uid] = None
-        to_review, self._to_review = self._to_review, {}
-        for uid in to_review:
+        self._queue.advance(now)
+        for uid in self._queue.pop_all():
             if reservation := self.cache.reservations.get(uid):
                 self._review(reservation, now)
             else:
@@ -190,7 +190,7 @@ class ReservationController:
             if self._writes.can_write(uid):
                 self._writes.send(status.patch(reservation, ending))
         else:
-            self._review_at(uid, reservation.deadline)
+            self._queue.add_at(uid, reservation.deadline + _JUST_AFTER_SECONDS)
             self._go_on(reservation, now)
 
     def _go_on(self, reservation: Reservation, now: float) -> None:
@@ -225,7 +225,7 @@ class ReservationController:
     def _collect(self, reservation: Reservation, now: float) -> None:
         kept_until = (reservation.ended_at or reservation.created) + _KEPT_AFTER_ENDING_SECONDS
         if now <= kept_until and not self._lost_its_node(reservation):
-            self._review_at(reservation.uid, kept_until)
+            self._queue.add_at(reservation.uid, kept_until + _JUST_AFTER_SECONDS)
         elif not reservation.terminating and self._writes.can_write(reservation.uid):
             self._writes.send(Delete(reservation))
 
@@ -237,12 +237,6 @@ class ReservationController:
         if hold.closed and not closed:
             self._ledger.reopen(hold.row)
         hold.closed = closed
-
-    def _review_at(self, uid: str, deadline: float) -> None:
-        time = deadline + _JUST_AFTER_SECONDS
-        if time < math.inf and self._timer_of.get(uid) != time:
-            self._timer_of[uid] = time
-            heapq.heappush(self._timers, (time, uid))
 
     def _note_strays(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
@@ -263,39 +257,39 @@ class PendingReservations:
         self._refresh_seconds = refresh_seconds
         self._tickets: dict[str, int] = {}
         self._next_ticket = 0
-        self._due: set[str] = set()
+        self._queue = WorkQueue(writes, self._rank)
         self._tried: dict[str, int] = {}  # The ledger's stamp when each last failed.
         self._explained: dict[str, tuple[int, float, str]] = {}  # Stamp, time and message.
         self.next_refresh = math.inf
 
     @property
     def has_work(self) -> bool:
-        return bool(self._due)
+        return bool(self._queue)
 
     def unplaced(self) -> list[Reservation]:
-        return sorted((self._cache.reservations[uid] for uid in self._tried), key=self._turn)
+        return [self._cache.reservations[uid] for uid in sorted(self._tried, key=self._rank)]
 
     def add(self, uid: str) -> None:
         self._next_ticket += 1
         self._tickets.setdefault(uid, self._next_ticket)
-        self._due.add(uid)
+        self._queue.add(uid)
 
     def discard(self, uid: str) -> None:
-        self._due.discard(uid)
+        self._queue.take(uid)
         for each in (self._tickets, self._tried, self._explained):
             each.pop(uid, None)
 
     def wake(self, uid: str) -> None:
         if uid in self._tried:
-            self._due.add(uid)
+            self._queue.add(uid)
 
     def wake_all(self) -> None:
-        self._due.update(self._tried)
+        for uid in self._tried:
+            self._queue.add(uid)
 
     def place(self, now: float) -> None:
-        due, self._due = self._due, set()
-        for reservation in sorted((self._cache.reservations[uid] for uid in due), key=self._turn):
-            uid = reservation.uid
+        for uid in self._queue.pop_all():
+            reservation = self._cache.reservations[uid]
             if site := self._scheduler.place(reservation):
                 self._tried.pop(uid, None)
                 self._moves.begin_arrival(reservation, site)
@@ -310,7 +304,7 @@ class PendingReservations:
             if generation != self._cache.ledger.generation:
                 shape, refresh = self._cache.reservations[uid].shape, self._refresh_time(uid)
                 if shape.terms or shape.spreads or refresh <= now:
-                    self._due.add(uid)
+                    self._queue.add(uid)
                 else:
                     self.next_refresh = min(self.next_refresh, refresh)
 
@@ -334,5 +328,6 @@ class PendingReservations:
         explained = self._explained.get(uid)
         return explained[1] + self._refresh_seconds if explained else -math.inf
 
-    def _turn(self, reservation: Reservation) -> tuple[int, float, int]:
-        return -reservation.priority, reservation.created, self._tickets[reservation.uid]
+    def _rank(self, uid: str) -> tuple[int, float, int]:
+        reservation = self._cache.reservations[uid]
+        return -reservation.priority, reservation.created, self._tickets[uid]
