@@ -102,19 +102,19 @@ class Audit:
     """Who uses what, worked out from the stored JSON and not from the ledger or from totals."""
 
     def __init__(self, cluster: Cluster) -> None:
-        stored = (each.document() for each in cluster.table(Reservation).values())
+        stored = (entry.document() for entry in cluster.table(Reservation).values())
         self.node_of = {
-            each["metadata"]["uid"]: each["status"]["nodeName"]
-            for each in stored
-            if each["status"]["phase"] == "Available"
+            reservation["metadata"]["uid"]: reservation["status"]["nodeName"]
+            for reservation in stored
+            if reservation["status"]["phase"] == "Available"
         }
         self.idle = dict.fromkeys(self.node_of, RESERVATION_CPUS)
         self.free: defaultdict[str, int] = defaultdict(lambda: NODE_CPUS)
         self.unreserved: defaultdict[str, list[int]] = defaultdict(list)  # Owners' CPUs, by node.
         for name in self.node_of.values():
             self.free[name] -= RESERVATION_CPUS
-        for each in cluster.table(Pod).values():
-            self._count(each.document())
+        for pod in cluster.table(Pod).values():
+            self._count(pod.document())
 
     def complaints(self) -> Iterator[str]:
         if len(self.node_of) != RESERVATIONS:
@@ -142,7 +142,7 @@ class Audit:
 def _best_sum(sizes: list[int], limit: int) -> int:
     sums = {0}
     for size in sizes:
-        sums |= {each + size for each in sums if each + size <= limit}
+        sums |= {total + size for total in sums if total + size <= limit}
     return max(sums)
 
 

@@ -77,7 +77,7 @@ async def churn(plane: ControlPlane, scheduler: Process, pods: int) -> list[floa
 
 def all_decided(plane: ControlPlane) -> bool:
     unbound = plane.request("GET", f"{PODS}?fieldSelector=spec.nodeName%3D")["items"]
-    return all(each["status"].get("conditions") for each in unbound)
+    return all(item["status"].get("conditions") for item in unbound)
 
 
 def resident_mib(pid: int) -> float:

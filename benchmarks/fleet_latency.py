@@ -39,7 +39,7 @@ def wait_for(client: BlockingClient, collection: str, is_done: Callable[[Json], 
 def wait_for_binding(fleet: RunningFleet, wanted: int, assigned: int) -> None:
     def is_done(binding: Json) -> bool:
         spec = binding["spec"]
-        shares = (each["replicas"] for each in spec.get("clusters", ()))
+        shares = (cluster["replicas"] for cluster in spec.get("clusters", ()))
         return (spec["replicas"], sum(shares)) == (wanted, assigned)
 
     wait_for(fleet.hub.client, BINDINGS, is_done)
@@ -61,8 +61,8 @@ def one_round(fleet: RunningFleet, room: dict[str, int], name: str) -> tuple[flo
     wanted = sum(room.values()) + STEP
     fleet.hub.request("PATCH", DEPLOYMENT, {"spec": {"replicas": wanted}})
     wait_for_binding(fleet, wanted, wanted - STEP)
-    for each, member in fleet.members.items():
-        wait_for_pods(member.client, room[each])
+    for member_name, member in fleet.members.items():
+        wait_for_pods(member.client, room[member_name])
     time.sleep(3)  # Until the kubelets and the summaries have caught up.
     room[name] += STEP
     member = fleet.members[name].client
@@ -84,7 +84,7 @@ def main() -> int:
     rounds, room = parser.parse_args().rounds, dict(ROOM)
     manifests = prepare_fleet(read([str(EXAMPLE)]).documents, {}, len(room), [])
     with running_fleet(manifests, "spread", []) as fleet:
-        times = [one_round(fleet, room, [*room][each % len(room)]) for each in range(rounds)]
+        times = [one_round(fleet, room, [*room][turn % len(room)]) for turn in range(rounds)]
     targets = Targets()
     for what, seconds in zip(("assigned", "bound"), zip(*times, strict=True), strict=True):
         detail = f"slowest of {rounds}; median {statistics.median(seconds):.2f}"

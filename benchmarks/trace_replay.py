@@ -46,11 +46,11 @@ EPOCH = 1.8e9
 GPU = "nvidia.com/gpu"
 PREPAID, ON_DEMAND = "prepaid", "on-demand"
 RESERVED_TYPE = "g5.4xlarge"
-DISCOUNT = 0.4  # About that of a commitment for one year.
+DISCOUNT = 0.4  # A one-year commitment gives about this discount.
 LIVE = Settings(provisioner="full", pools=PoolPolicy(batch_seconds=1, pause_seconds=10))
 
 CATALOG = example.catalog(example.ZONES[:1])
-TYPES = {each.name: each for each in parse_catalog(to_raw(CATALOG), "").types}
+TYPES = {spec.name: spec for spec in parse_catalog(to_raw(CATALOG), "").types}
 
 
 class Task(NamedTuple):
@@ -140,7 +140,11 @@ class SlowCloud:
         for claim in changes.written(NodeClaim):
             if claim.name not in self.running:
                 wanted = claim.requirements.requirements
-                kind = next(each.values[0] for each in wanted if each.key == INSTANCE_TYPE)
+                kind = next(
+                    requirement.values[0]
+                    for requirement in wanted
+                    if requirement.key == INSTANCE_TYPE
+                )
                 self.running[claim.name] = claim.labels[POOL], kind
                 self._booting.append(claim)
                 self.launches += 1
@@ -167,7 +171,7 @@ class Tasks:
         self._cluster = cluster
         self._alive: dict[str, Task] = {}
         self._waiting_since: dict[str, float] = {}
-        moments = [(moment, each) for each in tasks for moment in (each.arrives, each.ends)]
+        moments = [(moment, task) for task in tasks for moment in (task.arrives, task.ends)]
         self._agenda = deque(sorted(moments, key=lambda pair: pair[0]))
         self.waited: Counter[str] = Counter()
         self.started: set[str] = set()
@@ -189,12 +193,12 @@ class Tasks:
                 cluster.delete(cluster.table(Pod)["default", task.name])
 
     def react(self, changes: EventBatch) -> None:
-        for each in changes.pods:
-            if each.node:
-                self.started.add(each.name)
-                self._stop_waiting(each.name)
-        for each in changes.deleted(Pod):
-            if task := self._alive.get(each.name):
+        for pod in changes.pods:
+            if pod.node:
+                self.started.add(pod.name)
+                self._stop_waiting(pod.name)
+        for pod in changes.deleted(Pod):
+            if task := self._alive.get(pod.name):
                 self.evictions += 1
                 self._submit(task)
 
@@ -224,13 +228,15 @@ def replay(tasks: list[Task], order: str | None, options: argparse.Namespace) ->
         ON_DEMAND: options.on_demand_cpus,
     }
     cluster = Cluster(EPOCH)
-    for document in (CATALOG, *(pool(*each) for each in quotas.items())):
+    for document in (CATALOG, *(pool(*quota) for quota in quotas.items())):
         cluster.create(document)
     if order:
         cluster.create(cohort(order, options.reclaim))
     simulation = Simulation(cluster, LIVE)
     cloud, work = SlowCloud(cluster, options.launch_seconds), Tasks(cluster, tasks)
-    others = [each for each in simulation.stand_ins.members if not isinstance(each, Cloud)]
+    others = [
+        stand_in for stand_in in simulation.stand_ins.members if not isinstance(stand_in, Cloud)
+    ]
     simulation.stand_ins.members = [cloud, *others, work]
 
     by_the_hour = idle_hours = 0.0
@@ -257,8 +263,8 @@ def replay(tasks: list[Task], order: str | None, options: argparse.Namespace) ->
         "Bill": f"${commitment + by_the_hour:,.0f}",
     }
     for name in quotas:
-        own = [each.name for each in tasks if each.pool == name]
-        waits = [work.waited[each] for each in own]
+        own = [task.name for task in tasks if task.pool == name]
+        waits = [work.waited[pod_name] for pod_name in own]
         figures[f"Mean wait, {name} pods"] = f"{statistics.fmean(waits):,.0f} s"
         figures[f"  99th percentile, {name}"] = f"{sorted(waits)[len(waits) * 99 // 100]:,.0f} s"
         figures[f"  never ran, {name}"] = f"{len(set(own) - work.started):,}"
@@ -286,7 +292,7 @@ def main() -> None:
         parser.error("every number must be above 0")
 
     given = list(read_trace(options.trace, options.days))
-    tasks = [task for task in given if any(holds(each, task.requests) for each in TYPES.values())]
+    tasks = [task for task in given if any(holds(spec, task.requests) for spec in TYPES.values())]
     print("Alibaba cluster-trace-gpu-v2023 (Weng et al., USENIX ATC 2023)")
     print(f"{len(tasks):,} pods in {options.days:g} days; {len(given) - len(tasks)} fit no type")
     print(f"At {example.PRICES}; {DISCOUNT:.0%} off for the commitment", flush=True)

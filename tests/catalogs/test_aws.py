@@ -15,7 +15,7 @@ M5 = described("m5.large")
 
 
 def types_in(objects):
-    return {kind["name"]: kind for each in objects for kind in each["spec"]["instanceTypes"]}
+    return {kind["name"]: kind for catalog in objects for kind in catalog["spec"]["instanceTypes"]}
 
 
 def only_type(aws, description, **setup):
@@ -34,7 +34,7 @@ def pool(*requirements):
 def launched(*objects):
     result = moorage.plan(*objects)
     assert result.fits, result.pending
-    [node] = [each for each in result.objects() if each["kind"] == "Node"]
+    [node] = [obj for obj in result.objects() if obj["kind"] == "Node"]
     return node["metadata"]
 
 
@@ -80,7 +80,7 @@ def test_the_kubelet_reserves_less_of_each_further_core(aws, cpus, reserved):
 def test_a_name_gives_the_category_and_generation(aws, name, category, generation, flex):
     labels = only_type(aws, described(name))["labels"]
     traits = ("category", "generation", "capability-flex")
-    assert [labels[f"{AWS}instance-{each}"] for each in traits] == [category, generation, flex]
+    assert [labels[f"{AWS}instance-{trait}"] for trait in traits] == [category, generation, flex]
 
 
 def test_a_graviton_has_less_memory_to_give(aws):
@@ -102,7 +102,7 @@ def test_gpus_and_local_disks_are_listed(aws):
 
     assert kind["capacity"]["amd.com/gpu"] == "4"
     traits = ("gpu-name", "gpu-manufacturer", "gpu-count", "gpu-memory", "local-nvme")
-    values = [kind["labels"][f"{AWS}instance-{each}"] for each in traits]
+    values = [kind["labels"][f"{AWS}instance-{trait}"] for trait in traits]
     assert values == ["radeon-pro-v520", "amd", "4", "8192", "2400"]
 
 
@@ -138,7 +138,7 @@ def test_every_page_of_every_list_is_read(aws):
 
     types = types_in(aws.build().objects)
 
-    assert {name: len(each["offerings"]) for name, each in types.items()} == dict.fromkeys(names, 6)
+    assert {name: len(spec["offerings"]) for name, spec in types.items()} == dict.fromkeys(names, 6)
     aws.ec2.assert_no_pending_responses()
     aws.pricing.assert_no_pending_responses()
     assert aws.asked_in == {"ec2": "eu-west-1", "pricing": "eu-central-1"}
@@ -154,7 +154,8 @@ def test_a_type_is_offered_only_where_it_is_sold_at_its_newest_spot_price(aws):
     aws.offers([M5], {"m5.large": 0.107}, spot=spot, places=places)
 
     assert [
-        tuple(each.values()) for each in types_in(aws.build().objects)["m5.large"]["offerings"]
+        tuple(offering.values())
+        for offering in types_in(aws.build().objects)["m5.large"]["offerings"]
     ] == [
         ("eu-west-1a", "on-demand", 0.107),
         ("eu-west-1a", "spot", 0.04),
@@ -196,11 +197,11 @@ def test_each_family_is_an_object_small_enough_for_kubectl_apply(aws):
 
     objects = aws.build().objects
 
-    assert [each["metadata"]["name"] for each in objects] == [
+    assert [catalog["metadata"]["name"] for catalog in objects] == [
         "aws-eu-west-1-c7i",
         "aws-eu-west-1-m7i-flex",
     ]
-    assert all(len(json.dumps(each)) < 256 * 1024 / 3 for each in objects)
+    assert all(len(json.dumps(catalog)) < 256 * 1024 / 3 for catalog in objects)
 
 
 @pytest.mark.parametrize(
@@ -248,6 +249,6 @@ def test_the_command_takes_the_node_classes_settings_and_says_what_it_left_out(a
     done = CliRunner().invoke(app, ["catalog", "aws", *flags.split()], catch_exceptions=False)
 
     kind = types_in(yaml.safe_load_all(done.stdout))["m5.large"]
-    assert [each["zone"] for each in kind["offerings"]] == ["eu-west-1a", "eu-west-1c"]
+    assert [offering["zone"] for offering in kind["offerings"]] == ["eu-west-1a", "eu-west-1c"]
     assert (kind["capacity"]["pods"], kind["overhead"]["ephemeral-storage"]) == ("110", "11Gi")
     assert done.stderr == "skipped: AWS has no price for 1 type: x9.large.\n"

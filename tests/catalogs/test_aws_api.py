@@ -9,7 +9,7 @@ from botocore.exceptions import EndpointConnectionError
 from urllib3 import HTTPResponse
 
 from moorage.api.errors import MoorageError
-from moorage.catalogs.aws_api import Region
+from moorage.catalogs.aws_api import AwsRegion
 from tests.support.aws import described, product
 
 THROTTLED = 400, {"__type": "ThrottlingException", "message": "Rate exceeded"}
@@ -40,7 +40,7 @@ def test_a_throttled_page_is_asked_for_again_after_a_pause(wire):
         (200, {"PriceList": [product("c5.large", 0.09)]}),
         (200, {"PriceList": []}),
     ]
-    assert Region("eu-west-1").on_demand_prices() == {"m5.large": 0.1, "c5.large": 0.09}
+    assert AwsRegion("eu-west-1").on_demand_prices() == {"m5.large": 0.1, "c5.large": 0.09}
     assert len(pauses) == 6
 
 
@@ -48,13 +48,13 @@ def test_throttling_that_never_ends_gives_no_partial_catalog(wire):
     replies, _ = wire
     replies += [THROTTLED] * 11
     with pytest.raises(MoorageError, match="throttled pricing:GetProducts 10 times in a row"):
-        Region("eu-west-1").on_demand_prices()
+        AwsRegion("eu-west-1").on_demand_prices()
     assert len(replies) == 1
 
 
 def test_an_endpoint_that_cannot_be_reached_is_named(wire):
     with pytest.raises(MoorageError, match=r"Cannot reach AWS.*ec2\.eu-west-1"):
-        Region("eu-west-1").zone_ids()
+        AwsRegion("eu-west-1").zone_ids()
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_a_refusal_says_what_to_do_and_what_aws_said(aws, code, advice):
 def test_the_price_list_needs_a_permission_of_its_own(aws):
     aws.pricing.add_client_error("get_products", "AccessDeniedException")
     with pytest.raises(MoorageError, match="may not call pricing:GetProducts"):
-        Region("eu-west-1").on_demand_prices()
+        AwsRegion("eu-west-1").on_demand_prices()
 
 
 def test_a_region_without_prices_is_an_error(aws):
@@ -101,23 +101,23 @@ def test_a_zone_of_another_region_is_refused(aws):
 )
 def test_an_unknown_region_is_refused_before_any_request(no_account, region, message):
     with pytest.raises(MoorageError) as refused:
-        Region(region)
+        AwsRegion(region)
     assert message in str(refused.value)
 
 
 def test_missing_credentials_say_how_to_give_some(no_account, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     with pytest.raises(MoorageError, match=r"no AWS credentials\. Give --profile"):
-        Region("eu-west-1")
+        AwsRegion("eu-west-1")
 
 
 def test_an_unknown_profile_is_named(no_account):
     with pytest.raises(MoorageError, match=r"configuration cannot be used.*\(billing\)"):
-        Region("eu-west-1", "billing")
+        AwsRegion("eu-west-1", "billing")
 
 
 def test_without_boto3_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
-    monkeypatch.delitem(sys.modules, Region.__module__)
+    monkeypatch.delitem(sys.modules, AwsRegion.__module__)
     with pytest.raises(MoorageError, match=r"pip install '\.\[aws\]'"):
-        importlib.import_module(Region.__module__)
+        importlib.import_module(AwsRegion.__module__)

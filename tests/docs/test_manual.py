@@ -17,7 +17,7 @@ def prose_of(page):
 
 def anchors_of(page):
     headings = re.findall(r"^#+ (.*)", prose_of(page), flags=re.M)
-    return {re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings}
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("steps", BLOCKS)

@@ -183,14 +183,14 @@ def test_a_watch_pages_through_a_list_and_resumes_without_another(cluster, monke
         return parsed[-1]
 
     async def follow(client):
-        watch = Informer(client, Node.kind, parse, events.extend)
-        running = asyncio.create_task(watch.run())
+        informer = Informer(client, Node.kind, parse, events.extend)
+        running = asyncio.create_task(informer.run())
         await asyncio.sleep(1.5)
         await client.request("DELETE", f"{NODES}/n0")
         while len(events) < 6:
             await asyncio.sleep(0.01)
         running.cancel()
-        return sorted(name for _, name in watch.objects)
+        return sorted(name for _, name in informer.objects)
 
     assert using(load_connection(cluster.kubeconfig), follow) == ["n1", "n2", "n3", "n4"]
     assert events == [*parsed, Deleted(parsed[0])]
@@ -205,12 +205,12 @@ def test_a_watch_pages_through_a_list_and_resumes_without_another(cluster, monke
 )
 def test_a_forbidden_api_counts_as_absent_only_if_it_is(cluster, caplog, kind, is_absent):
     async def first_verdict(client):
-        watch = Informer(client, kind, partial(ObjectParser().parse, kind), lambda _: None)
-        running = asyncio.create_task(watch.run())
-        while not (watch.current or "watch interrupted" in caplog.text):
+        informer = Informer(client, kind, partial(ObjectParser().parse, kind), lambda _: None)
+        running = asyncio.create_task(informer.run())
+        while not (informer.is_synced or "watch interrupted" in caplog.text):
             await asyncio.sleep(0.01)
         running.cancel()
-        return watch.current
+        return informer.is_synced
 
     assert using(load_connection(cluster.scheduler_kubeconfig), first_verdict) == is_absent
 

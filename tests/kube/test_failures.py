@@ -43,18 +43,20 @@ def queue_a_burst(cluster):
 
 def freeze_in_mid_burst(cluster, *replicas):
     """Freeze the leader as soon as it has bound a pod, and return it and then the others."""
-    leader = eventually(lambda: next((each for each in replicas if logged(each, "leading")), None))
+    leader = eventually(
+        lambda: next((replica for replica in replicas if logged(replica, "leading")), None)
+    )
     while not cluster.request("GET", f"{PODS}?limit=1&fieldSelector=spec.nodeName!%3D")["items"]:
         leader.check()
     leader.send_signal(signal.SIGSTOP)
     assert 0 < pods_per_node(cluster).total() < sum(FULL.values())
-    return leader, *(each for each in replicas if each is not leader)
+    return leader, *(replica for replica in replicas if replica is not leader)
 
 
 def assert_exactly_full(cluster):
     pods = cluster.request("GET", PODS)["items"]
     assert pods_per_node(cluster) == FULL
-    assert sum(condition(each).get("reason") == "Unschedulable" for each in pods) == SURPLUS
+    assert sum(condition(pod).get("reason") == "Unschedulable" for pod in pods) == SURPLUS
     return True
 
 
@@ -88,7 +90,7 @@ def test_a_leader_frozen_past_its_lease_lands_nothing_when_it_resumes(cluster):
 
     frozen.send_signal(signal.SIGCONT)
 
-    eventually(lambda: holder in [each["leader"] for each in logged(frozen, "standing by")])
+    eventually(lambda: holder in [record["leader"] for record in logged(frozen, "standing by")])
     assert logged(frozen, "lost the lease; standing by")
     assert_exactly_full(cluster)
 

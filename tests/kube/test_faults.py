@@ -40,7 +40,7 @@ async def until(condition):
         await asyncio.sleep(0.005)
 
 
-def notice(note, name="n1"):
+def kube_event(note, name="n1"):
     return KubeEvent(FAILED_SCHEDULING, Node.kind, ObjectIdentity(name, uid=name), note, "moorage")
 
 
@@ -108,8 +108,8 @@ def test_posts_share_a_connection_however_replies_are_framed_until_it_is_closed(
             framings = "chunked", "empty", "sized", "last", "chunked"
             return [await client.request("POST", "/", framing) for framing in framings]
 
-    assert asyncio.run(story()) == [each * 100_000 for each in (b"c", b"", b"s", b"l", b"c")]
-    assert [each is connections[0] for each in connections] == [True] * 4 + [False]
+    assert asyncio.run(story()) == [letter * 100_000 for letter in (b"c", b"", b"s", b"l", b"c")]
+    assert [connection is connections[0] for connection in connections] == [True] * 4 + [False]
 
 
 def test_with_a_proxy_even_posts_go_through_it():
@@ -153,14 +153,14 @@ def test_a_watch_resumes_from_bookmarks_and_lists_again_when_it_cannot():
 
     async def story():
         async with client_of(answer) as client:
-            watch = Informer(client, Node.kind, lambda raw: parse_node(raw, ""), events.extend)
-            running = asyncio.create_task(watch.run())
+            informer = Informer(client, Node.kind, lambda raw: parse_node(raw, ""), events.extend)
+            running = asyncio.create_task(informer.run())
             await until(lambda: "9" in asked)
             running.cancel()
 
     asyncio.run(story())
     assert asked[:8] == ["list", "3", "5", "5", "list", "list", "list", "9"]
-    told = [f"-{each.last.uid}" if isinstance(each, Deleted) else each.uid for each in events]
+    told = [f"-{event.last.uid}" if isinstance(event, Deleted) else event.uid for event in events]
     assert told == ["s", "g", "old", "-old", "new", "-g"]
 
 
@@ -177,7 +177,7 @@ def test_events_wait_for_other_writes_but_not_without_bound(monkeypatch):
             events = EventRecorder(client, "me", lambda: 10, lambda: bool(busy))
             running = asyncio.create_task(events.run())
             for number in range(20):
-                events.record(notice(str(number) * 2000))
+                events.record(kube_event(str(number) * 2000))
             await until(lambda: len(notes) == 5)
             await asyncio.sleep(0.2)
             assert len(notes) == 5
@@ -190,7 +190,7 @@ def test_events_wait_for_other_writes_but_not_without_bound(monkeypatch):
 
 
 def test_an_objects_events_neither_repeat_nor_go_on_without_end():
-    repeats = EventDeduplicator()
-    said = [note for note in "aabacdefgh" if repeats.is_news(notice(note))]
+    deduplicator = EventDeduplicator()
+    said = [note for note in "aabacdefgh" if deduplicator.is_new(kube_event(note))]
     assert said == list("abcde")
-    assert repeats.is_news(notice("a", name="another"))
+    assert deduplicator.is_new(kube_event("a", name="another"))

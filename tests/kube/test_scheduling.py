@@ -39,7 +39,7 @@ def phase_of(cluster, name):
 
 
 def notes(cluster, name, reason):
-    return [each["note"] for each in events_about(cluster, name) if each["reason"] == reason]
+    return [event["note"] for event in events_about(cluster, name) if event["reason"] == reason]
 
 
 def test_it_binds_its_own_pods_counts_others_and_reports_on_itself(cluster):
@@ -57,7 +57,7 @@ def test_it_binds_its_own_pods_counts_others_and_reports_on_itself(cluster):
     assert "1 Insufficient cpu" in why_pending(cluster, "waits")
     assert not condition(read_pod(cluster, "not-ours"))
     leases = cluster.request("GET", LEASES)["items"]
-    assert [each["metadata"]["name"] for each in leases] == ["moorage-koord-scheduler"]
+    assert [lease["metadata"]["name"] for lease in leases] == ["moorage-koord-scheduler"]
     assert fetch(scheduler, "/healthz") == (200, "ok\n")
     assert metric(scheduler, "moorage_writes_total", action="bind", result="done") == 1
     assert (
@@ -150,7 +150,7 @@ def test_a_malformed_reservation_is_reported_once_and_keeps_its_room(cluster):
 
     eventually(lambda: node_of(cluster, "fits") and why_pending(cluster, "too-big"))
     assert note.startswith('spec.ttl: "3d" is not a duration')
-    assert [each["object"] for each in logged(scheduler, "malformed object")] == [
+    assert [record["object"] for record in logged(scheduler, "malformed object")] == [
         "Reservation/held"
     ]
     assert phase_of(cluster, "held") == "Available"
@@ -173,10 +173,10 @@ def test_a_malformed_pod_is_told_why_it_waits_and_stops_no_other(cluster):
 def test_a_dry_run_logs_each_decision_once_and_writes_nothing(cluster):
     def versions():
         lists = (cluster.request("GET", path) for path in (PODS, NODES, RESERVATIONS, LEASES))
-        return [each["metadata"]["resourceVersion"] for one in lists for each in one["items"]]
+        return [item["metadata"]["resourceVersion"] for one in lists for item in one["items"]]
 
     def would_write():
-        return sorted((each["action"], each["object"]) for each in logged(dry, "would write"))
+        return sorted((record["action"], record["object"]) for record in logged(dry, "would write"))
 
     add(cluster, node("n1"), pod("fits"), pod("waits", cpu=9), reservation("r"))
     add(cluster, reservation("malformed", ttl="3d"))

@@ -29,7 +29,7 @@ def test_each_single_use_reservation_is_granted_once_in_a_burst_of_owners(workin
 
     def all_in_phase(plural, phase, count):
         found = cluster.get(plural)
-        return [each.get("status", {}).get("phase") for each in found] == [phase] * count and found
+        return [obj.get("status", {}).get("phase") for obj in found] == [phase] * count and found
 
     # There is room for every owner only if every reservation is used, and nothing is held twice.
     room = {"capacity": {"cpu": OWNERS // NODES, "pods": 110}}
@@ -52,9 +52,9 @@ def test_each_single_use_reservation_is_granted_once_in_a_burst_of_owners(workin
         if (marked := pod["metadata"].get("annotations", {}).get(ALLOCATED))
     ]
     by_reservations = [
-        (each["metadata"]["uid"], owner["uid"], each["status"]["nodeName"])
-        for each in reservations
-        for owner in each["status"]["currentOwners"]
+        (reservation["metadata"]["uid"], owner["uid"], reservation["status"]["nodeName"])
+        for reservation in reservations
+        for owner in reservation["status"]["currentOwners"]
     ]
     assert sorted(by_pods) == sorted(by_reservations)
     assert len({reservation for reservation, _, _ in by_pods}) == len(by_pods) == RESERVATIONS

@@ -38,6 +38,6 @@ def test_kubectl_applies_a_large_catalog_and_pools_launch_from_it(working_cluste
     prune = ("--prune", "-l", "moorage.dev/catalog=aws-eu-west-1")
     kind = "--prune-allowlist=moorage.dev/v1alpha1/InstanceCatalog"
     cluster.kubectl("apply", "-f", "-", *prune, kind, stdin=json.dumps(objects[-1]))
-    assert [each["metadata"]["name"] for each in cluster.get("instancecatalogs")] == [
+    assert [catalog["metadata"]["name"] for catalog in cluster.get("instancecatalogs")] == [
         "aws-eu-west-1-m7"
     ]

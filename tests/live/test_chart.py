@@ -44,7 +44,7 @@ RESERVATION_CRD = "crd/reservations.scheduling.koordinator.sh"
 
 def render(*values):
     text = helm("template", "moorage", CHART, "--namespace=ops", *(f"--set={v}" for v in values))
-    return {each["kind"]: each for each in yaml.safe_load_all(text)}
+    return {obj["kind"]: obj for obj in yaml.safe_load_all(text)}
 
 
 def grants(role):
@@ -70,7 +70,7 @@ def test_it_grants_what_the_scheduler_needs_and_no_more():
 )
 def test_a_provisioner_gets_only_what_its_mode_needs(mode, patched):
     added = grants(render(f"provisioner={mode}")["ClusterRole"]) - READS - WRITES
-    patches = {("karpenter.sh", each, "patch") for each in patched}
+    patches = {("karpenter.sh", resource, "patch") for resource in patched}
     assert added == reads(POOL_KINDS) | POOL_WRITES | patches
     dry = render(f"provisioner={mode}", "dryRun=true")
     assert grants(dry["ClusterRole"]) == READS | reads(POOL_KINDS)
@@ -86,14 +86,14 @@ def test_a_fleets_scheduler_writes_only_to_bindings_and_only_reads_members():
         ("events.k8s.io", "events", "create"),
     }
     _, role, _ = yaml.safe_load_all((CHART / "files" / "member-rbac.yaml").read_text())
-    assert grants(role) == {each for each in reads((*KINDS, *POOL_KINDS)) if each[2] != "get"}
+    assert grants(role) == {grant for grant in reads((*KINDS, *POOL_KINDS)) if grant[2] != "get"}
 
 
 def test_a_hub_elsewhere_is_reached_through_secrets_and_needs_no_role_here(cluster):
     rendered = render("fleet.enabled=true", "fleet.kubeconfigSecret=a", "fleet.members.eu=b")
     assert rendered.keys() == {"ServiceAccount", "Deployment", "PodDisruptionBudget"}
     pod = rendered["Deployment"]["spec"]["template"]["spec"]
-    secrets = {each["name"]: each["secret"]["secretName"] for each in pod["volumes"]}
+    secrets = {volume["name"]: volume["secret"]["secretName"] for volume in pod["volumes"]}
     (container,) = pod["containers"]
     files = {secrets[m["name"]]: f"{m['mountPath']}/kubeconfig" for m in container["volumeMounts"]}
     flags = {"--fleet", f"--kubeconfig={files['a']}", f"--member=eu={files['b']}"}
@@ -154,7 +154,7 @@ def test_its_arguments_and_permissions_make_a_ready_scheduler(cluster, dry_run):
     (container,) = pod["containers"]
     token = cluster.service_account_token(NAMESPACE, pod["serviceAccountName"])
     # The fixture says where to listen, which keeps it to loopback.
-    flags = [each for each in container["args"][1:] if not each.startswith("--listen=")]
+    flags = [flag for flag in container["args"][1:] if not flag.startswith("--listen=")]
     scheduler = cluster.start_scheduler(*flags, kubeconfig=cluster.write_kubeconfig(release, token))
     for probe in ("livenessProbe", "readinessProbe"):
         url = scheduler.url + container[probe]["httpGet"]["path"]

@@ -23,9 +23,9 @@ def test_a_snapshot_is_explained_as_the_live_scheduler_sees_it(working_cluster):
     live = eventually(lambda: refusals(working_cluster.get("pods")).get("Pod/default/big"))
     scheduler.stop()
     taken = json.loads(snapshot(working_cluster.kubeconfig).stdout)["items"]
-    for each in taken:  # So that the answer cannot be read off the snapshot.
-        if each["kind"] == "Pod":
-            each["status"].pop("conditions", None)
+    for obj in taken:  # So that the answer cannot be read off the snapshot.
+        if obj["kind"] == "Pod":
+            obj["status"].pop("conditions", None)
 
     (refusal,) = explain("Pod/big", *taken)["refusals"]
 

@@ -37,7 +37,9 @@ def fleet(hub, members):
 
 def reason(binding):
     conditions = binding.get("status", {}).get("conditions", ())
-    return next((each["reason"] for each in conditions if each["type"] == "Scheduled"), None)
+    return next(
+        (condition["reason"] for condition in conditions if condition["type"] == "Scheduled"), None
+    )
 
 
 def pending(binding):
@@ -45,7 +47,7 @@ def pending(binding):
 
 
 def told(scheduler, message, member):
-    return [each for each in logged(scheduler, message) if each["member"] == member]
+    return [record for record in logged(scheduler, message) if record["member"] == member]
 
 
 @either_crds

@@ -34,7 +34,9 @@ def teams(control_plane):
     try:
         yield teams
         assert max(sum(limits.values()) for _, limits in teams.history()) == 12
-        assert not [each for each in teams.schedulers if "write failed" in each.log()]
+        assert not [
+            scheduler for scheduler in teams.schedulers if "write failed" in scheduler.log()
+        ]
     finally:
         control_plane.wipe()
 
@@ -97,7 +99,7 @@ class Teams:
 
     def why_pending(self, pod):
         conditions = self.cluster.get("pod", pod)["status"].get("conditions", ())
-        return " ".join(each.get("message", "") for each in conditions)
+        return " ".join(condition.get("message", "") for condition in conditions)
 
     def annotations(self, kind, name):
         return self.cluster.get(kind, name)["metadata"].get("annotations", {})

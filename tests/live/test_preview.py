@@ -14,16 +14,16 @@ MANIFESTS = Path(__file__).with_name("mixed.yaml")
 
 def outcomes(objects):
     return {
-        f"{each['kind']}/{each['metadata']['name']}": describe(each)
-        for each in objects
-        if (describe := {"Pod": pod_outcome, "Reservation": reservation_outcome}.get(each["kind"]))
+        f"{obj['kind']}/{obj['metadata']['name']}": describe(obj)
+        for obj in objects
+        if (describe := {"Pod": pod_outcome, "Reservation": reservation_outcome}.get(obj["kind"]))
     }
 
 
 def pod_outcome(pod):
     reservation = json.loads(pod["metadata"].get("annotations", {}).get(ALLOCATED) or "{}")
     conditions = pod["status"].get("conditions", [])
-    reasons = [each["reason"] for each in conditions if each["status"] == "False"]
+    reasons = [condition["reason"] for condition in conditions if condition["status"] == "False"]
     return pod["spec"].get("nodeName"), reservation.get("name"), reasons
 
 

@@ -33,9 +33,9 @@ def snapshot(kubeconfig, *flags):
 
 def refusals(pods):
     return {
-        f"Pod/default/{each['metadata']['name']}": condition["message"]
-        for each in pods
-        for condition in each["status"].get("conditions", ())
+        f"Pod/default/{item['metadata']['name']}": condition["message"]
+        for item in pods
+        for condition in item["status"].get("conditions", ())
         if condition.get("reason") == "Unschedulable"
     }
 
@@ -94,6 +94,6 @@ def test_what_may_not_be_listed_is_named(working_cluster):
 
     done = eventually(lambda: (done := snapshot(kubeconfig, "-o", "yaml")).stdout and done)
     assert done.returncode == 1
-    assert [each["kind"] for each in yaml.safe_load(done.stdout)["items"]] == ["Pod"]
+    assert [obj["kind"] for obj in yaml.safe_load(done.stdout)["items"]] == ["Pod"]
     assert "deployments.apps" in done.stderr
     assert "karmada" not in done.stderr

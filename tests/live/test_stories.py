@@ -65,7 +65,7 @@ def allocation(pod):
 
 def reservations(objects):
     """How many there are of each phase, node and number of owners."""
-    statuses = (each.get("status", {}) for each in objects if each["kind"] == "Reservation")
+    statuses = (obj.get("status", {}) for obj in objects if obj["kind"] == "Reservation")
     return Counter(
         (status.get("phase"), status.get("nodeName"), len(status.get("currentOwners") or ()))
         for status in statuses
@@ -79,7 +79,7 @@ def state(*, reserved, running=None, waiting=None):
         unplaced = {(app, None, None): count for app, count in (waiting or {}).items()}
         assert reservations(objects) == Counter(reserved)
         assert pods(objects) == Counter(running) + Counter(unplaced)
-        for pod in (each for each in objects if each["kind"] == "Pod"):
+        for pod in (obj for obj in objects if obj["kind"] == "Pod"):
             if "nodeName" in pod["spec"]:
                 assert pod["status"]["phase"] == "Running"
             else:

@@ -9,7 +9,7 @@ import pytest
 from botocore.stub import ANY, Stubber
 
 from moorage.catalogs.aws import build_catalog
-from moorage.catalogs.aws_api import Region
+from moorage.catalogs.aws_api import AwsRegion
 from moorage.catalogs.ec2 import NodeSetup
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -72,7 +72,7 @@ class StubbedAws:
 
     def offers(self, types, prices, *, spot=(), zones=ZONES, places=None, page=2, currency="USD"):
         """Queue the replies to one whole run, with at most `page` entries in each."""
-        names = [each["InstanceType"] for each in types]
+        names = [info["InstanceType"] for info in types]
         places = [(n, zone) for n in names for zone in zones] if places is None else places
         offerings = [{"InstanceType": name, "Location": zone} for name, zone in places]
         self.lists_zones(zones)
@@ -104,7 +104,7 @@ class StubbedAws:
             )
 
     def build(self, zones=(), **setup):
-        return build_catalog(Region(self.region), zones, NodeSetup(**setup), NOW, lambda _: None)
+        return build_catalog(AwsRegion(self.region), zones, NodeSetup(**setup), NOW, lambda _: None)
 
 
 def _queue(stubber, call, key, entries, arguments, page):

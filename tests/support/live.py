@@ -151,9 +151,11 @@ class LiveCluster(ControlPlane):
         """Whether there was anything to delete."""
         with _unless_gone():
             found = [
-                each["metadata"] for each in self.request("GET", path + _NOT_BUILT_IN)["items"]
+                item["metadata"] for item in self.request("GET", path + _NOT_BUILT_IN)["items"]
             ]
-            doomed = [(where, each) for each in found if (where := _collection(path, each))]
+            doomed = [
+                (where, metadata) for metadata in found if (where := _collection(path, metadata))
+            ]
             for collection in {where for where, _ in doomed}:
                 self.request("DELETE", collection + _NOT_BUILT_IN, {"gracePeriodSeconds": 0})
             for collection, metadata in doomed:

@@ -111,8 +111,8 @@ class LiveFleet:
 
     def assigned(self, name):
         return {
-            each["name"]: each["replicas"]
-            for each in self.binding(name)["spec"].get("clusters", ())
+            cluster["name"]: cluster["replicas"]
+            for cluster in self.binding(name)["spec"].get("clusters", ())
         }
 
     def running(self, member, name):

@@ -50,9 +50,7 @@ def add(cluster, *objects):
     """Create nodes, pods and reservations, faster than kubectl would."""
     with ThreadPoolExecutor(8) as pool:
         return list(
-            pool.map(
-                lambda each: cluster.request("POST", _COLLECTIONS[each["kind"]], each), objects
-            )
+            pool.map(lambda obj: cluster.request("POST", _COLLECTIONS[obj["kind"]], obj), objects)
         )
 
 
@@ -70,7 +68,7 @@ def node_of(cluster, name):
 
 def condition(item, name="PodScheduled"):
     conditions = item.get("status", {}).get("conditions", [])
-    return next((each for each in conditions if each["type"] == name), {})
+    return next((entry for entry in conditions if entry["type"] == name), {})
 
 
 def why_pending(cluster, name):
@@ -79,12 +77,12 @@ def why_pending(cluster, name):
 
 def events_about(cluster, name):
     events = cluster.request("GET", "/apis/events.k8s.io/v1/events")["items"]
-    return [each for each in events if each["regarding"]["name"] == name]
+    return [event for event in events if event["regarding"]["name"] == name]
 
 
 def pods_per_node(cluster):
     bound = cluster.request("GET", f"{PODS}?fieldSelector=spec.nodeName!%3D")["items"]
-    return Counter(each["spec"]["nodeName"] for each in bound)
+    return Counter(pod["spec"]["nodeName"] for pod in bound)
 
 
 def fetch(scheduler, path):

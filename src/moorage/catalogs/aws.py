@@ -9,7 +9,7 @@ from moorage.api.errors import InputError, MoorageError
 from moorage.api.meta.documents import Json
 from moorage.api.meta.wire import shown
 from moorage.api.moorage.instance_catalog import InstanceTypeSpec, Offering, ZoneSpec
-from moorage.catalogs.aws_api import Region
+from moorage.catalogs.aws_api import AwsRegion
 from moorage.catalogs.descriptions import read_hardware
 from moorage.catalogs.ec2 import NodeSetup, family_of, instance_type
 from moorage.catalogs.objects import catalog_object
@@ -31,7 +31,7 @@ class RegionCatalog(NamedTuple):
 
 
 def build_catalog(
-    region: Region,
+    region: AwsRegion,
     zones: Sequence[str],
     setup: NodeSetup,
     now: datetime,
@@ -40,7 +40,7 @@ def build_catalog(
     """With no `zones`, for all of the region's."""
     progress("Listing instance types")
     zone_specs = _choose_zones(region, zones)
-    described = sorted(region.instance_types(), key=lambda each: each["InstanceType"])
+    described = sorted(region.instance_types(), key=lambda info: info["InstanceType"])
     offered = region.offerings()
     progress("Reading on-demand prices")
     on_demand = region.on_demand_prices()
@@ -51,35 +51,37 @@ def build_catalog(
 
     built = RegionCatalog([], [], [])
     families: defaultdict[str, list[InstanceTypeSpec]] = defaultdict(list)
-    for each in described:
-        name = each["InstanceType"]
-        if not (places := [zone.name for zone in zone_specs if (name, zone.name) in offered]):
+    for info in described:
+        name = info["InstanceType"]
+        if not (offered_in := [zone.name for zone in zone_specs if (name, zone.name) in offered]):
             continue
         priced = [
-            Offering(zone, terms, price)
-            for zone in places
-            for terms in _CAPACITY_TYPES
-            if terms in each.get("SupportedUsageClasses", ())
-            if (price := spot.get((name, zone)) if terms == "spot" else on_demand.get(name))
+            Offering(zone, capacity_type, price)
+            for zone in offered_in
+            for capacity_type in _CAPACITY_TYPES
+            if capacity_type in info.get("SupportedUsageClasses", ())
+            if (price := spot.get((name, zone)) if capacity_type == "spot" else on_demand.get(name))
         ]
         if not priced:
             built.unpriced.append(name)
-        elif hardware := read_hardware(each):
+        elif hardware := read_hardware(info):
             families[family_of(name)].append(instance_type(hardware, setup, priced))
         else:
             built.undescribed.append(name)
     if not families:
         raise MoorageError(f"AWS offers no priced instance type in these zones of {region.name}.")
-    whole = f"aws-{region.name}"
+    catalog_name = f"aws-{region.name}"
     prices = f"AWS {region.name} on-demand and spot Linux prices of {now:%F}, in {region.currency}"
     built.objects.extend(
-        catalog_object(f"{whole}-{family}", types, prices=prices, zones=zone_specs, part_of=whole)
+        catalog_object(
+            f"{catalog_name}-{family}", types, prices=prices, zones=zone_specs, part_of=catalog_name
+        )
         for family, types in families.items()
     )
     return built
 
 
-def _choose_zones(region: Region, wanted: Sequence[str]) -> list[ZoneSpec]:
+def _choose_zones(region: AwsRegion, wanted: Sequence[str]) -> list[ZoneSpec]:
     ids = region.zone_ids()
     for name in wanted:
         if name not in ids:

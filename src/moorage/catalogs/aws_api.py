@@ -23,7 +23,7 @@ except ModuleNotFoundError:
         "extra: in its source folder, run `pip install '.[aws]'`."
     ) from None
 
-Place = tuple[str, str]  # An instance type and a zone.
+TypeAndZone = tuple[str, str]  # An instance type and a zone.
 
 # botocore waits longer after each throttled or failed attempt, up to 20 seconds.
 _ATTEMPTS = 10
@@ -58,10 +58,10 @@ _NOT_ACCEPTED = (
 )
 
 
-class Region:
+class AwsRegion:
     def __init__(self, name: str, profile: str | None = None) -> None:
         self.name = name
-        with self._explained("sts:AssumeRole"):  # As a profile may do for its credentials.
+        with self._translating_errors("sts:AssumeRole"):  # As a profile may do for its credentials.
             session = boto3.Session(profile_name=profile)
             self.currency = _currency(session, name)
             if session.get_credentials() is None:
@@ -75,32 +75,32 @@ class Region:
 
     def zone_ids(self) -> dict[str, str]:
         """By name. Local and Wavelength Zones are left out, since their prices differ."""
-        with self._explained("ec2:DescribeAvailabilityZones"):
+        with self._translating_errors("ec2:DescribeAvailabilityZones"):
             reply = self._ec2.describe_availability_zones(
                 Filters=[{"Name": "zone-type", "Values": ["availability-zone"]}]
             )
-        return {each["ZoneName"]: each["ZoneId"] for each in reply["AvailabilityZones"]}
+        return {zone["ZoneName"]: zone["ZoneId"] for zone in reply["AvailabilityZones"]}
 
     def instance_types(self) -> list[Json]:
         filters = [
             {"Name": "supported-virtualization-type", "Values": ["hvm"]},
             {"Name": "processor-info.supported-architecture", "Values": list(ARCHITECTURES)},
         ]
-        with self._explained("ec2:DescribeInstanceTypes"):
+        with self._translating_errors("ec2:DescribeInstanceTypes"):
             pages = _pages(self._ec2, "describe_instance_types", 100, Filters=filters)
-            return [each for page in pages for each in page["InstanceTypes"]]
+            return [item for page in pages for item in page["InstanceTypes"]]
 
-    def offerings(self) -> set[Place]:
-        with self._explained("ec2:DescribeInstanceTypeOfferings"):
+    def offerings(self) -> set[TypeAndZone]:
+        with self._translating_errors("ec2:DescribeInstanceTypeOfferings"):
             call = "describe_instance_type_offerings"
             return {
-                (each["InstanceType"], each["Location"])
+                (offering["InstanceType"], offering["Location"])
                 for page in _pages(self._ec2, call, 1000, LocationType="availability-zone")
-                for each in page["InstanceTypeOfferings"]
+                for offering in page["InstanceTypeOfferings"]
             }
 
-    def spot_prices(self, now: datetime) -> dict[Place, float]:
-        with self._explained("ec2:DescribeSpotPriceHistory"):
+    def spot_prices(self, now: datetime) -> dict[TypeAndZone, float]:
+        with self._translating_errors("ec2:DescribeSpotPriceHistory"):
             # A history that starts now holds the price in force, and any change since.
             pages = _pages(
                 self._ec2,
@@ -109,10 +109,10 @@ class Region:
                 ProductDescriptions=["Linux/UNIX", "Linux/UNIX (Amazon VPC)"],
                 StartTime=now,
             )
-            history = [each for page in pages for each in page["SpotPriceHistory"]]
+            history = [price for page in pages for price in page["SpotPriceHistory"]]
         return {
-            (each["InstanceType"], each["AvailabilityZone"]): float(each["SpotPrice"])
-            for each in sorted(history, key=itemgetter("Timestamp"))
+            (price["InstanceType"], price["AvailabilityZone"]): float(price["SpotPrice"])
+            for price in sorted(history, key=itemgetter("Timestamp"))
         }
 
     def on_demand_prices(self) -> dict[str, float]:
@@ -120,7 +120,7 @@ class Region:
         for line in _PRODUCT_LINES:
             terms = {"regionCode": self.name, **_PLAIN_LINUX, **line}
             filters = [{"Type": "TERM_MATCH", "Field": k, "Value": v} for k, v in terms.items()]
-            with self._explained("pricing:GetProducts"):
+            with self._translating_errors("pricing:GetProducts"):
                 for page in _pages(
                     self._pricing, "get_products", 100, ServiceCode="AmazonEC2", Filters=filters
                 ):
@@ -129,7 +129,7 @@ class Region:
         return prices
 
     @contextmanager
-    def _explained(self, action: str) -> Iterator[None]:
+    def _translating_errors(self, action: str) -> Iterator[None]:
         try:
             yield
         except exceptions.ClientError as error:
@@ -140,8 +140,8 @@ class Region:
             raise MoorageError(f"The AWS configuration cannot be used. {error}") from None
 
     def _why_refused(self, action: str, error: Any) -> str:
-        said = error.response.get("Error", {})
-        code = said.get("Code", "")
+        details = error.response.get("Error", {})
+        code = details.get("Code", "")
         # Credentials are fetched on first use, so it may be their call that failed.
         if not action.endswith(error.operation_name):
             advice = "AWS gave no credentials for this profile. Log in again, or check its role."
@@ -156,7 +156,7 @@ class Region:
             )
         else:
             advice = f"{action} failed."
-        return f"{advice}\nAWS said: {code}: {said.get('Message', ''):.300}"
+        return f"{advice}\nAWS said: {code}: {details.get('Message', ''):.300}"
 
 
 def _currency(session: Any, region: str) -> str:

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct, field
 
 from moorage.api.meta.documents import Json
-from moorage.catalogs.ec2 import GPU_RESOURCES, Hardware, gpu_traits
+from moorage.catalogs.ec2 import GPU_RESOURCES, Hardware, gpu_labels
 
 ARCHITECTURES = {"x86_64": "amd64", "arm64": "arm64"}
 
@@ -98,27 +98,27 @@ class _Description(_Part, frozen=True):
 def read_hardware(described: Json) -> Hardware | None:
     """None if the description lacks what a node needs."""
     try:
-        given = msgspec.convert(described, _Description)
-        network = given.network_info
+        info = msgspec.convert(described, _Description)
+        network = info.network_info
         # Pods get addresses on the default card alone.
         card = network.network_cards[network.default_network_card_index]
     except (msgspec.ValidationError, IndexError):
         return None
-    supported = given.processor_info.supported_architectures
-    arch = next((ARCHITECTURES[each] for each in supported if each in ARCHITECTURES), None)
+    supported = info.processor_info.supported_architectures
+    arch = next((ARCHITECTURES[name] for name in supported if name in ARCHITECTURES), None)
     if arch is None:
         return None
     # Each interface keeps one address for itself, and two daemons use the host's network.
     pods = card.maximum_network_interfaces * (network.ipv4_addresses_per_interface - 1) + 2
-    cpus, memory_mib = given.v_cpu_info.default_v_cpus, given.memory_info.size_in_mi_b
-    traits = _traits(given) | _device_traits(given)
-    return Hardware(given.instance_type, arch, cpus, memory_mib, pods, traits, _devices(given))
+    cpus, memory_mib = info.v_cpu_info.default_v_cpus, info.memory_info.size_in_mi_b
+    aws_labels = _hardware_labels(info) | _device_labels(info)
+    return Hardware(info.instance_type, arch, cpus, memory_mib, pods, aws_labels, _devices(info))
 
 
-def _traits(given: _Description) -> dict[str, object]:
-    processor, network = given.processor_info, given.network_info
-    ebs, disks = given.ebs_info, given.instance_storage_info
-    gigabits = sum(each.baseline_bandwidth_in_gbps for each in network.network_cards)
+def _hardware_labels(info: _Description) -> dict[str, object]:
+    processor, network = info.processor_info, info.network_info
+    ebs, disks = info.ebs_info, info.instance_storage_info
+    gigabits = sum(card.baseline_bandwidth_in_gbps for card in network.network_cards)
     gigahertz = processor.sustained_clock_speed_in_ghz
     is_ebs_optimized = ebs.ebs_optimized_support == "default"
     return {
@@ -128,33 +128,35 @@ def _traits(given: _Description) -> dict[str, object]:
             ebs.ebs_optimized_info.maximum_bandwidth_in_mbps if is_ebs_optimized else None
         ),
         "instance-encryption-in-transit-supported": network.encryption_in_transit_supported,
-        "instance-hypervisor": given.hypervisor,
+        "instance-hypervisor": info.hypervisor,
         "instance-local-nvme": None if disks.nvme_support == "unsupported" else disks.total_gb,
         "instance-network-bandwidth": round(gigabits * 1000) or None,
-        "nitro-sandbox": given.nitro_enclaves_support == "supported",
+        "nitro-sandbox": info.nitro_enclaves_support == "supported",
     }
 
 
-def _device_traits(given: _Description) -> dict[str, object]:
+def _device_labels(info: _Description) -> dict[str, object]:
     """A label holds one value, so a mix of models gets none."""
-    traits: dict[str, object] = {}
-    if len(gpus := given.gpu_info.gpus) == 1:
+    aws_labels: dict[str, object] = {}
+    if len(gpus := info.gpu_info.gpus) == 1:
         gpu = gpus[0]
-        traits |= gpu_traits(gpu.manufacturer, gpu.name, gpu.count, gpu.memory_info.size_in_mi_b)
-    others = given.neuron_info.neuron_devices or given.inference_accelerator_info.accelerators
+        aws_labels |= gpu_labels(
+            gpu.manufacturer, gpu.name, gpu.count, gpu.memory_info.size_in_mi_b
+        )
+    others = info.neuron_info.neuron_devices or info.inference_accelerator_info.accelerators
     if len(others) == 1:
-        traits["instance-accelerator-manufacturer"] = others[0].manufacturer
-        traits["instance-accelerator-name"] = others[0].name
-        traits["instance-accelerator-count"] = others[0].count
-    return traits
+        aws_labels["instance-accelerator-manufacturer"] = others[0].manufacturer
+        aws_labels["instance-accelerator-name"] = others[0].name
+        aws_labels["instance-accelerator-count"] = others[0].count
+    return aws_labels
 
 
-def _devices(given: _Description) -> Counter[str]:
-    devices = Counter({"vpc.amazonaws.com/efa": given.network_info.efa_info.maximum_efa_interfaces})
-    for gpu in given.gpu_info.gpus:
+def _devices(info: _Description) -> Counter[str]:
+    devices = Counter({"vpc.amazonaws.com/efa": info.network_info.efa_info.maximum_efa_interfaces})
+    for gpu in info.gpu_info.gpus:
         if resource := GPU_RESOURCES.get(gpu.manufacturer):
             devices[resource] += gpu.count
-    for chip in given.neuron_info.neuron_devices:
+    for chip in info.neuron_info.neuron_devices:
         devices["aws.amazon.com/neuron"] += chip.count
         devices["aws.amazon.com/neuroncore"] += chip.count * chip.core_info.count
     return devices

@@ -29,7 +29,7 @@ class Hardware(NamedTuple):
     cpus: int
     memory_mib: int
     addressable_pods: int  # As many as its network interfaces have addresses for.
-    traits: Mapping[str, object]  # Karpenter's labels less their prefix. None is left out.
+    aws_labels: Mapping[str, object]  # Karpenter's labels less their prefix. None is left out.
     devices: Resources = {}
 
 
@@ -40,17 +40,17 @@ class NodeSetup(NamedTuple):
     max_pods: int | None = None
 
 
-def label(trait: str) -> str:
-    return _PREFIX + trait
+def aws_label(name: str) -> str:
+    return _PREFIX + name
 
 
 def family_of(name: str) -> str:
     return name.partition(".")[0]
 
 
-def gpu_traits(maker: str, model: str, count: int, memory_mib: int) -> dict[str, object]:
+def gpu_labels(manufacturer: str, model: str, count: int, memory_mib: int) -> dict[str, object]:
     return {
-        "instance-gpu-manufacturer": maker,
+        "instance-gpu-manufacturer": manufacturer,
         "instance-gpu-name": model,
         "instance-gpu-count": count,
         "instance-gpu-memory": memory_mib,
@@ -88,7 +88,7 @@ def instance_type(
 def _labels(hardware: Hardware) -> dict[str, str]:
     family, _, size = hardware.name.partition(".")
     named = _CATEGORY_AND_GENERATION.match(family)
-    traits = {
+    aws_labels = {
         "instance-category": named and named[1],
         "instance-generation": named and named[2],
         "instance-family": family,
@@ -97,10 +97,10 @@ def _labels(hardware: Hardware) -> dict[str, str]:
         "instance-cpu": hardware.cpus,
         "instance-memory": hardware.memory_mib,
         "instance-tenancy": "default",
-        **hardware.traits,
+        **hardware.aws_labels,
     }
     return {ARCH: hardware.arch} | {
-        label(trait): str(value).lower().replace(" ", "-")
-        for trait, value in sorted(traits.items())
+        aws_label(name): str(value).lower().replace(" ", "-")
+        for name, value in sorted(aws_labels.items())
         if value is not None
     }

@@ -15,10 +15,10 @@ from moorage.catalogs.ec2 import (
     GPU_RESOURCES,
     Hardware,
     NodeSetup,
+    aws_label,
     family_of,
-    gpu_traits,
+    gpu_labels,
     instance_type,
-    label,
 )
 from moorage.catalogs.objects import catalog_object
 
@@ -31,14 +31,14 @@ class _Family(NamedTuple):
     """Its sizes differ only in scale, and so do their prices."""
 
     name: str
-    maker: str
+    manufacturer: str
     gib_per_cpu: int
     price_per_cpu: float
 
 
-class _Single(NamedTuple):
+class _InstanceType(NamedTuple):
     name: str
-    maker: str
+    manufacturer: str
     cpus: int
     gib: int
     pods: int
@@ -73,39 +73,39 @@ _FAMILIES = (
     _Family("r6i", "intel", 8, 0.063),
     _Family("r7g", "aws", 8, 0.05355),
 )
-_SINGLES = (
-    _Single("t3.small", "intel", 2, 2, 11, 0.0208),
-    _Single("t3.medium", "intel", 2, 4, 17, 0.0416),
-    _Single("t3.large", "intel", 2, 8, 35, 0.0832),
-    _Single("t3.xlarge", "intel", 4, 16, 58, 0.1664),
-    _Single("t3.2xlarge", "intel", 8, 32, 58, 0.3328),
-    _Single("g4dn.xlarge", "intel", 4, 16, 29, 0.526, gpus=1),
-    _Single("g4dn.2xlarge", "intel", 8, 32, 29, 0.752, gpus=1),
-    _Single("g4dn.4xlarge", "intel", 16, 64, 29, 1.204, gpus=1),
-    _Single("g4dn.12xlarge", "intel", 48, 192, 234, 3.912, gpus=4),
-    _Single("g5.xlarge", "amd", 4, 16, 58, 1.006, gpus=1),
-    _Single("g5.2xlarge", "amd", 8, 32, 58, 1.212, gpus=1),
-    _Single("g5.4xlarge", "amd", 16, 64, 234, 1.624, gpus=1),
-    _Single("g5.8xlarge", "amd", 32, 128, 234, 2.448, gpus=1),
-    _Single("g5.12xlarge", "amd", 48, 192, 737, 5.672, gpus=4),
-    _Single("g5.48xlarge", "amd", 192, 768, 345, 16.288, gpus=8),
+_OTHER_TYPES = (
+    _InstanceType("t3.small", "intel", 2, 2, 11, 0.0208),
+    _InstanceType("t3.medium", "intel", 2, 4, 17, 0.0416),
+    _InstanceType("t3.large", "intel", 2, 8, 35, 0.0832),
+    _InstanceType("t3.xlarge", "intel", 4, 16, 58, 0.1664),
+    _InstanceType("t3.2xlarge", "intel", 8, 32, 58, 0.3328),
+    _InstanceType("g4dn.xlarge", "intel", 4, 16, 29, 0.526, gpus=1),
+    _InstanceType("g4dn.2xlarge", "intel", 8, 32, 29, 0.752, gpus=1),
+    _InstanceType("g4dn.4xlarge", "intel", 16, 64, 29, 1.204, gpus=1),
+    _InstanceType("g4dn.12xlarge", "intel", 48, 192, 234, 3.912, gpus=4),
+    _InstanceType("g5.xlarge", "amd", 4, 16, 58, 1.006, gpus=1),
+    _InstanceType("g5.2xlarge", "amd", 8, 32, 58, 1.212, gpus=1),
+    _InstanceType("g5.4xlarge", "amd", 16, 64, 234, 1.624, gpus=1),
+    _InstanceType("g5.8xlarge", "amd", 32, 128, 234, 2.448, gpus=1),
+    _InstanceType("g5.12xlarge", "amd", 48, 192, 737, 5.672, gpus=4),
+    _InstanceType("g5.48xlarge", "amd", 192, 768, 345, 16.288, gpus=8),
 )
 _GPU_MODELS = {"g4dn": ("t4", 16384), "g5": ("a10g", 22888)}  # With the MiB of each.
 
 
 def catalog(zones: Sequence[str] = ZONES) -> Json:
-    return catalog_object(NAME, (_offered(each, zones) for each in _types()), prices=PRICES)
+    return catalog_object(NAME, (_with_offerings(row, zones) for row in _types()), prices=PRICES)
 
 
-def price_tag(name: str, zones: Sequence[str]) -> Json:
+def price_only_catalog(name: str, zones: Sequence[str]) -> Json:
     """A catalog that prices the nodes of one type, and lets no pool launch it."""
-    types = (_offered(each, zones, count=0) for each in _types() if each.name == name)
+    types = (_with_offerings(row, zones, count=0) for row in _types() if row.name == name)
     # A catalog with a later name wins, so this one gives way to nearly any other.
     return catalog_object(f"0-{NAME}-{name}", types, prices=PRICES)
 
 
 def type_names() -> list[str]:
-    return [each.name for each in _types()]
+    return [row.name for row in _types()]
 
 
 def pool() -> Json:
@@ -113,7 +113,7 @@ def pool() -> Json:
     requirements = [
         {"key": ARCH, "operator": "In", "values": ["amd64"]},
         {"key": CAPACITY_TYPE, "operator": "In", "values": ["on-demand"]},
-        {"key": label("instance-category"), "operator": "NotIn", "values": ["t"]},
+        {"key": aws_label("instance-category"), "operator": "NotIn", "values": ["t"]},
     ]
     node_class = {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "default"}
     return {
@@ -124,28 +124,30 @@ def pool() -> Json:
     }
 
 
-def _offered(given: _Single, zones: Sequence[str], count: int | None = None) -> InstanceTypeSpec:
-    offerings = (Offering(zone, "on-demand", given.price, count) for zone in zones)
-    return instance_type(_hardware(given), NodeSetup(), offerings)
+def _with_offerings(
+    row: _InstanceType, zones: Sequence[str], count: int | None = None
+) -> InstanceTypeSpec:
+    offerings = (Offering(zone, "on-demand", row.price, count) for zone in zones)
+    return instance_type(_hardware(row), NodeSetup(), offerings)
 
 
-def _types() -> Iterator[_Single]:
+def _types() -> Iterator[_InstanceType]:
     for family in _FAMILIES:
         for size, (cpus, pods) in _SIZES.items():
             if (name := f"{family.name}.{size}") not in _NOT_MADE:
                 gib, price = cpus * family.gib_per_cpu, round(cpus * family.price_per_cpu, 6)
-                yield _Single(name, family.maker, cpus, gib, pods, price)
-    yield from _SINGLES
+                yield _InstanceType(name, family.manufacturer, cpus, gib, pods, price)
+    yield from _OTHER_TYPES
 
 
-def _hardware(given: _Single) -> Hardware:
-    traits: dict[str, object] = {
-        "instance-cpu-manufacturer": given.maker,
+def _hardware(row: _InstanceType) -> Hardware:
+    aws_labels: dict[str, object] = {
+        "instance-cpu-manufacturer": row.manufacturer,
         "instance-hypervisor": "nitro",
     }
-    if given.gpus:
-        model, memory_mib = _GPU_MODELS[family_of(given.name)]
-        traits |= gpu_traits("nvidia", model, given.gpus, memory_mib)
-    arch = "arm64" if given.maker == "aws" else "amd64"
-    devices = {GPU_RESOURCES["NVIDIA"]: given.gpus}
-    return Hardware(given.name, arch, given.cpus, given.gib * 1024, given.pods, traits, devices)
+    if row.gpus:
+        model, memory_mib = _GPU_MODELS[family_of(row.name)]
+        aws_labels |= gpu_labels("nvidia", model, row.gpus, memory_mib)
+    arch = "arm64" if row.manufacturer == "aws" else "amd64"
+    devices = {GPU_RESOURCES["NVIDIA"]: row.gpus}
+    return Hardware(row.name, arch, row.cpus, row.gib * 1024, row.pods, aws_labels, devices)

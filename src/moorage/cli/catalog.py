@@ -69,13 +69,13 @@ def aws(
       moorage catalog aws --region eu-west-1 > catalog.yaml
     """
     from moorage.catalogs.aws import build_catalog
-    from moorage.catalogs.aws_api import Region
+    from moorage.catalogs.aws_api import AwsRegion
     from moorage.catalogs.ec2 import NodeSetup
 
     setup = NodeSetup(_disk_bytes(disk), max_pods)
-    zones = [each.strip() for option in zone or () for each in option.split(",")]
+    zones = [name.strip() for option in zone or () for name in option.split(",")]
     with ProgressBar() as progress:
-        built = build_catalog(Region(region, profile), zones, setup, datetime.now(UTC), progress)
+        built = build_catalog(AwsRegion(region, profile), zones, setup, datetime.now(UTC), progress)
     _print(built.objects, output)
     left_out = {"no price": built.unpriced, "no description that suits a node": built.undescribed}
     notes = [

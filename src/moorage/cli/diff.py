@@ -7,7 +7,7 @@ import typer
 
 from moorage.api.errors import InputError
 from moorage.cli.flags import Consolidate, Inputs, takes_inputs
-from moorage.cli.output import DOES_NOT_FIT, leave, write
+from moorage.cli.output import DOES_NOT_FIT, exit_now, write
 from moorage.report.messages import show_notes
 from moorage.report.progress import ProgressBar
 from moorage.report.screen import Screen
@@ -76,4 +76,4 @@ def diff(
         screen = Screen.of(sys.stdout)
         write([draw_difference(difference, screen).encode(screen.encoding)])
     show_notes(notes, after_gap=True)
-    leave(DOES_NOT_FIT if require_fit and not difference.fits else 0)
+    exit_now(DOES_NOT_FIT if require_fit and not difference.fits else 0)

@@ -1,7 +1,7 @@
 """`moorage explain`."""
 
 from moorage.cli.flags import Consolidate, Inputs, Paths, takes_inputs
-from moorage.cli.output import Format, SubjectArgument, answer
+from moorage.cli.output import AnswerFormat, SubjectArgument, print_answer_and_exit
 from moorage.report.progress import ProgressBar
 
 
@@ -12,7 +12,7 @@ def explain(
     *,
     inputs: Inputs,
     consolidate: Consolidate = False,
-    output: Format = "table",
+    output: AnswerFormat = "table",
 ) -> None:
     """Show why a pod, workload, reservation or binding landed where it did, or why it is pending
     and what would place it.
@@ -29,4 +29,4 @@ def explain(
     request = inputs.request(paths, keep_nodes=not consolidate)
     with ProgressBar() as progress:
         explanation, notes = find_out(request, subject, progress)
-    answer(explanation, draw_explanation, notes, output)
+    print_answer_and_exit(explanation, draw_explanation, notes, output)

@@ -1,7 +1,7 @@
 """`moorage fit`."""
 
 from moorage.cli.flags import Consolidate, Inputs, Paths, takes_inputs
-from moorage.cli.output import Format, SubjectArgument, answer
+from moorage.cli.output import AnswerFormat, SubjectArgument, print_answer_and_exit
 from moorage.report.progress import ProgressBar
 
 
@@ -12,7 +12,7 @@ def fit(
     *,
     inputs: Inputs,
     consolidate: Consolidate = False,
-    output: Format = "table",
+    output: AnswerFormat = "table",
 ) -> None:
     """Count how many more replicas fit, where and at what price, and show what stops the next.
 
@@ -27,4 +27,4 @@ def fit(
 
     with ProgressBar() as progress:
         room, notes = count(inputs.request(paths, keep_nodes=not consolidate), subject, progress)
-    answer(room, draw_room, notes, output)
+    print_answer_and_exit(room, draw_room, notes, output)

@@ -109,12 +109,12 @@ def takes_inputs(command: Callable[..., None]) -> Callable[..., None]:
         command(inputs=inputs, **given)
 
     parameters = [
-        each
+        parameter
         for own in inspect.signature(command).parameters.values()
-        for each in (flags.values() if own.name == "inputs" else [own])
+        for parameter in (flags.values() if own.name == "inputs" else [own])
     ]
     with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return with_flags
 
 

@@ -26,10 +26,10 @@ def handback(
 
     changes: list[str] = []
 
-    def tell(change: str) -> None:
+    def report(change: str) -> None:
         changes.append(change)
         typer.echo(f"{change} (dry run)" if dry_run else change)
 
-    asyncio.run(hand_back(load_connection(kubeconfig, context), tell, dry_run=dry_run))
+    asyncio.run(hand_back(load_connection(kubeconfig, context), report, dry_run=dry_run))
     if not changes:
         typer.echo("Nothing to hand back.")

@@ -25,7 +25,7 @@ SubjectArgument = Annotated[
         help="Kind/name or Kind/namespace/name. Put MEMBER: before one in a member of a fleet.",
     ),
 ]
-Format = Annotated[
+AnswerFormat = Annotated[
     Literal["table", "json"], typer.Option("--output", "-o", help="For a person, or a program.")
 ]
 
@@ -63,12 +63,12 @@ def _is_page(file: Path) -> bool:
     return not start or start.lstrip().lower().startswith((b"<!doctype html", b"<html"))
 
 
-def leave(status: int) -> NoReturn:
+def exit_now(status: int) -> NoReturn:
     """Exit at once. All output has been flushed, and a large plan is slow to free."""
     os._exit(status)
 
 
-def answer(
+def print_answer_and_exit(
     found: T, draw: Callable[[T, Screen], str], notes: Sequence[Note], output: str
 ) -> NoReturn:
     from moorage.files import dump_answer
@@ -76,4 +76,4 @@ def answer(
     screen = Screen.of(sys.stdout)
     write(dump_answer(found) if output == "json" else [draw(found, screen).encode(screen.encoding)])
     show_notes(notes, after_gap=True)
-    leave(0)
+    exit_now(0)

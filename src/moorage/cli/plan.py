@@ -7,7 +7,7 @@ import typer
 
 from moorage.api.errors import InputError
 from moorage.cli.flags import Consolidate, Inputs, Paths, takes_inputs
-from moorage.cli.output import DOES_NOT_FIT, leave, save_page, write
+from moorage.cli.output import DOES_NOT_FIT, exit_now, save_page, write
 from moorage.report.messages import show_notes
 from moorage.report.progress import ProgressBar
 from moorage.report.screen import Screen
@@ -82,4 +82,4 @@ def plan(
         write((dump_json if output == "json" else dump_yaml)(answer.objects()))
     # Last, so that in a terminal they do not scroll away.
     show_notes(answer.notes, after_gap=True)
-    leave(DOES_NOT_FIT if require_fit and not answer.summary.fits else 0)
+    exit_now(DOES_NOT_FIT if require_fit and not answer.summary.fits else 0)

@@ -109,11 +109,11 @@ async def _run_until_signalled(connection: Connection, options: RunOptions) -> N
 
     def on_signal() -> None:
         stop.set()
-        for each in signals:
-            signal.signal(each, signal.SIG_DFL)  # A second one ends the process at once.
+        for signum in signals:
+            signal.signal(signum, signal.SIG_DFL)  # A second one ends the process at once.
 
-    for each in signals:
-        loop.add_signal_handler(each, on_signal)
+    for signum in signals:
+        loop.add_signal_handler(signum, on_signal)
     await run_scheduler(connection, options, stop)
 
 

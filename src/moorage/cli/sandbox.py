@@ -56,8 +56,8 @@ def sandbox(
     running: AbstractContextManager[RunningFleet | ControlPlane]
     if members or cluster:
         given = {name: read(files) for name, files in parse_members(cluster or []).items()}
-        notes += (note for each in given.values() for note in each.notes)
-        documents = {name: each.documents for name, each in given.items()}
+        notes += (note for member in given.values() for note in member.notes)
+        documents = {name: member.documents for name, member in given.items()}
         fleet = prepare_fleet(reading.documents, documents, members, notes)
         running = running_fleet(fleet, strategy, notes)
     else:
@@ -66,8 +66,8 @@ def sandbox(
     # A fetch needs no cleaning up, and its threads panic if Python shuts down around them.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     kubectl = find_binary("kubectl")
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, signal.default_int_handler)
+    for signum in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signum, signal.default_int_handler)
     log.info("Starting the control plane.")
     with running as started, suppress(KeyboardInterrupt):
         show_notes(notes)

@@ -47,8 +47,8 @@ class LenientParser:
         with suppress(FieldError):
             if kind == Pod.kind:
                 return self._salvage_pod(raw, problem)
-            if cut_down := _STAND_INS.get(kind):
-                return self._parser.parse(kind, _encode(cut_down(decode(raw, Json))))
+            if placeholder := _PLACEHOLDERS.get(kind):
+                return self._parser.parse(kind, _encode(placeholder(decode(raw, Json))))
         return None
 
     def _salvage_pod(self, raw: Raw, problem: str) -> Pod:
@@ -92,7 +92,7 @@ def _closed_reservation(reservation: Json) -> Json:
     }
 
 
-_STAND_INS = {Node.kind: _full_node, Reservation.kind: _closed_reservation}
+_PLACEHOLDERS = {Node.kind: _full_node, Reservation.kind: _closed_reservation}
 
 
 def _only(fields: Json | None, *names: str) -> Json:

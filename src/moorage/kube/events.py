@@ -24,15 +24,15 @@ _LONGEST_DELAY_SECONDS = 30
 # Long enough for a binding to reach those who watch for it before its Event is written.
 _QUIET_SECONDS = 0.005
 _ATTEMPTS = 3
-_NOTES_PER_TOPIC = 5
-_REMEMBERED_TOPICS = 20_000
+_NOTES_PER_REASON = 5
+_REMEMBERED_REASONS = 20_000
 _LONGEST_NOTE_BYTES = 1024
 _KIND = Kind("events.k8s.io", "v1", "Event", "events", namespaced=True)
 
 
 class EventReason(NamedTuple):
     type: str
-    reason: str
+    name: str
     action: str
 
 
@@ -45,9 +45,9 @@ MALFORMED = EventReason("Warning", "Malformed", "Reading")
 
 
 class KubeEvent(NamedTuple):
-    topic: EventReason
+    reason: EventReason
     kind: Kind
-    about: ObjectIdentity
+    regarding: ObjectIdentity
     note: str
     scheduler: str
 
@@ -57,38 +57,42 @@ def event_for(action: Action) -> KubeEvent | None:
     match action:
         case Bind(target=pod, node=node):
             note = f"Successfully assigned {pod.namespace}/{pod.name} to {node}"
-            return _notice(SCHEDULED, pod, note, pod.shape.needs.scheduler)
+            return _event(SCHEDULED, pod, note, pod.shape.needs.scheduler)
         case MarkUnschedulable(target=pod, condition=condition) if condition.reason != GATED:
-            return _notice(FAILED_SCHEDULING, pod, condition.message, pod.shape.needs.scheduler)
+            return _event(FAILED_SCHEDULING, pod, condition.message, pod.shape.needs.scheduler)
         case Preempt(target=pod, by=by):
             note = f"Preempted by pod {by.uid} on node {pod.node}"
-            return _notice(PREEMPTED, pod, note, by.shape.needs.scheduler)
+            return _event(PREEMPTED, pod, note, by.shape.needs.scheduler)
         case Evict(target=pod):
             note = f"Evicted to drain node {pod.node}"
-            return _notice(EVICTED, pod, note, pod.shape.needs.scheduler)
+            return _event(EVICTED, pod, note, pod.shape.needs.scheduler)
         case Patch(target=Reservation() as reservation, status=True):
-            return _reservation_notice(reservation, action)
+            return _reservation_event(reservation, action)
     return None
 
 
-def _reservation_notice(reservation: Reservation, action: Patch) -> KubeEvent | None:
+def _reservation_event(reservation: Reservation, action: Patch) -> KubeEvent | None:
     status, scheduler = action.patch.get("status", {}), reservation.shape.needs.scheduler
     phase, node = status.get("phase") or reservation.phase, status.get("nodeName")
     if phase == AVAILABLE and node and node != reservation.node:
         note = f"Successfully assigned {reservation.name} to {node}"
-        return _notice(SCHEDULED, reservation, note, scheduler)
+        return _event(SCHEDULED, reservation, note, scheduler)
     if phase == FAILED != reservation.phase:
         note = "The reservation has expired or lost its node, and holds no room"
-        return _notice(RESERVATION_FAILED, reservation, note, scheduler)
+        return _event(RESERVATION_FAILED, reservation, note, scheduler)
     for condition in status.get("conditions") or ():
         if condition.get("reason") == "Unschedulable" and not reservation.ended:
-            return _notice(FAILED_SCHEDULING, reservation, condition.get("message", ""), scheduler)
+            return _event(FAILED_SCHEDULING, reservation, condition.get("message", ""), scheduler)
     return None
 
 
-def _notice(topic: EventReason, about: Object, note: str, scheduler: str) -> KubeEvent:
+def _event(reason: EventReason, regarding: Object, note: str, scheduler: str) -> KubeEvent:
     return KubeEvent(
-        topic, about.kind, ObjectIdentity(about.name, about.namespace, about.uid), note, scheduler
+        reason,
+        regarding.kind,
+        ObjectIdentity(regarding.name, regarding.namespace, regarding.uid),
+        note,
+        scheduler,
     )
 
 
@@ -98,25 +102,25 @@ class EventDeduplicator:
     def __init__(self) -> None:
         self._notes: OrderedDict[tuple[str, str], tuple[int, ...]] = OrderedDict()
 
-    def is_news(self, notice: KubeEvent) -> bool:
-        if notice.topic is SCHEDULED and notice.kind.namespaced:
+    def is_new(self, event: KubeEvent) -> bool:
+        if event.reason is SCHEDULED and event.kind.namespaced:
             return True  # A pod is bound once, so there is nothing to remember.
-        key, note = (notice.about.uid, notice.topic.reason), hash(notice.note)
+        key, note = (event.regarding.uid, event.reason.name), hash(event.note)
         notes = self._notes.pop(key, ())
-        is_news = note not in notes and len(notes) < _NOTES_PER_TOPIC
-        self._notes[key] = (*notes, note) if is_news else notes
-        if len(self._notes) > _REMEMBERED_TOPICS:
+        is_new = note not in notes and len(notes) < _NOTES_PER_REASON
+        self._notes[key] = (*notes, note) if is_new else notes
+        if len(self._notes) > _REMEMBERED_REASONS:
             self._notes.popitem(last=False)
-        return is_news
+        return is_new
 
 
-def report_malformed(repeats: EventDeduplicator, notice: KubeEvent, **fields: str) -> bool:
+def report_malformed(deduplicator: EventDeduplicator, event: KubeEvent, **fields: str) -> bool:
     """Log and count it, if it is news."""
-    if is_news := repeats.is_news(notice):
-        subject = "/".join(filter(None, (notice.kind.name, *notice.about.key)))
-        logs.warning("malformed object", **fields, object=subject, problem=notice.note)
-        metrics.MALFORMED.labels(notice.kind.name).inc()
-    return is_news
+    if is_new := deduplicator.is_new(event):
+        subject = "/".join(filter(None, (event.kind.name, *event.regarding.key)))
+        logs.warning("malformed object", **fields, object=subject, problem=event.note)
+        metrics.MALFORMED.labels(event.kind.name).inc()
+    return is_new
 
 
 class EventRecorder:
@@ -136,17 +140,17 @@ class EventRecorder:
         self._waiting: deque[tuple[float, KubeEvent]] = deque()
         self._arrived = asyncio.Event()
         self._unsent = 0
-        self._next_complaint = -math.inf
+        self._next_warning = -math.inf
 
     @property
     def idle(self) -> bool:
         return not self._unsent
 
-    def record(self, notice: KubeEvent) -> None:
+    def record(self, event: KubeEvent) -> None:
         if len(self._waiting) >= _CAPACITY:
             metrics.EVENTS.labels("dropped").inc()
             return
-        self._waiting.append((time.time(), notice))
+        self._waiting.append((time.time(), event))
         self._unsent += 1
         self._arrived.set()
 
@@ -170,53 +174,53 @@ class EventRecorder:
 
     async def _send_while_allowed(self) -> None:
         while self._may_send():
-            happened, notice = self._waiting.popleft()
-            is_written = await self._send(_event(notice, happened, self._instance))
+            happened, event = self._waiting.popleft()
+            is_written = await self._send(_event_body(event, happened, self._instance))
             metrics.EVENTS.labels("written" if is_written else "failed").inc()
             self._unsent -= 1
 
-    async def _send(self, event: Json) -> bool:
-        path = path_of(_KIND, event["metadata"]["namespace"])
+    async def _send(self, body: Json) -> bool:
+        path = path_of(_KIND, body["metadata"]["namespace"])
         for _ in range(_ATTEMPTS):
             if not (seconds := self._write_seconds()):
                 break
             try:
-                await self._client.request("POST", path, event, seconds=seconds)
+                await self._client.request("POST", path, body, seconds=seconds)
                 return True
             except ApiError as error:
                 if error.status == HTTPStatus.CONFLICT:
                     return True
-                self._complain(error)
+                self._log_failure(error)
                 if 400 <= error.status < 500 and not error.retry_after:
                     break
                 await asyncio.sleep(error.retry_after or 1)
         return False
 
-    def _complain(self, error: ApiError) -> None:
-        if time.monotonic() >= self._next_complaint:
-            self._next_complaint = time.monotonic() + 60
+    def _log_failure(self, error: ApiError) -> None:
+        if time.monotonic() >= self._next_warning:
+            self._next_warning = time.monotonic() + 60
             logs.warning("cannot write an Event", error=str(error))
 
 
-def _event(notice: KubeEvent, happened: float, instance: str) -> Json:
-    topic, kind, about, note, scheduler = notice
+def _event_body(event: KubeEvent, happened: float, instance: str) -> Json:
+    reason, kind, regarding, note, scheduler = event
     # The same news gets the same name, so that neither a retry nor a restart repeats it.
-    digest = hashlib.sha256(f"{about.uid} {topic.reason} {note}".encode()).hexdigest()[:16]
-    name = f"{about.name[:200].lower().rstrip('.-')}.{digest}"
+    digest = hashlib.sha256(f"{regarding.uid} {reason.name} {note}".encode()).hexdigest()[:16]
+    name = f"{regarding.name[:200].lower().rstrip('.-')}.{digest}"
     return {
-        "metadata": {"name": name, "namespace": about.namespace or "default"},
+        "metadata": {"name": name, "namespace": regarding.namespace or "default"},
         "eventTime": precise_time(happened),
         "reportingController": scheduler,
         "reportingInstance": instance,
-        "type": topic.type,
-        "reason": topic.reason,
-        "action": topic.action,
+        "type": reason.type,
+        "reason": reason.name,
+        "action": reason.action,
         "note": note.encode()[:_LONGEST_NOTE_BYTES].decode(errors="ignore"),
         "regarding": {
             "apiVersion": kind.api_version,
             "kind": kind.name,
-            "namespace": about.namespace,
-            "name": about.name,
-            "uid": about.uid,
+            "namespace": regarding.namespace,
+            "name": regarding.name,
+            "uid": regarding.uid,
         },
     }

@@ -18,26 +18,28 @@ from moorage.pools.karpenter.handback import handing_back
 _MOST_ATTEMPTS = 10
 
 
-async def hand_back(connection: Connection, tell: Callable[[str], None], *, dry_run: bool) -> None:
+async def hand_back(
+    connection: Connection, report: Callable[[str], None], *, dry_run: bool
+) -> None:
     async with Client(connection) as client:
         for attempts_left in reversed(range(_MOST_ATTEMPTS)):
             try:
-                await _attempt(client, tell, dry_run)
+                await _attempt(client, report, dry_run)
                 return
             except ApiError as error:  # Karpenter writes to the same objects.
                 if error.status != HTTPStatus.CONFLICT or not attempts_left:
                     raise
 
 
-async def _attempt(client: Client, tell: Callable[[str], None], dry_run: bool) -> None:
+async def _attempt(client: Client, report: Callable[[str], None], dry_run: bool) -> None:
     kinds = (NodePool.kind, NodeClaim.kind, Node.kind)
-    objects = [each for kind in kinds for each in await _list(client, kind)]
+    objects = [obj for kind in kinds for obj in await _list(client, kind)]
     for patch, effect in handing_back(objects):
         target = patch.target
         for method, _, body, content_type in () if dry_run else requests_for(patch, time.time()):
             path = path_of(target.kind, name=target.name)
             await client.request(method, path, body, content_type=content_type)
-        tell(f"{target}: {effect}")
+        report(f"{target}: {effect}")
 
 
 async def _list(client: Client, kind: Kind) -> list[Object]:

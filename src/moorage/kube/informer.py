@@ -32,10 +32,10 @@ EventHandler = Callable[[list[Event]], None]
 
 
 class Informer:
-    """Mirrors a kind in `objects`, and calls `deliver` with each batch of changes.
+    """Mirrors a kind in `objects`, and calls `handler` with each batch of changes.
 
-    `parse` may return None, which leaves the object as it was last known. `deliver` is also
-    called, with nothing, when `current` changes. Unless it is `required`, an API outside the
+    `parse` may return None, which leaves the object as it was last known. `handler` is also
+    called, with nothing, when `is_synced` changes. Unless it is `required`, an API outside the
     core group may be absent, and then has no objects.
     """
 
@@ -44,20 +44,20 @@ class Informer:
         client: Client,
         kind: Kind,
         parse: Callable[[Raw], Object | None],
-        deliver: EventHandler,
+        handler: EventHandler,
         field_selector: str = "",
         *,
         required: bool = False,
     ) -> None:
         self.kind = kind
         self.objects: dict[Key, Object] = {}
-        self.current = False  # It has listed everything, and has not been cut off since.
+        self.is_synced = False  # It has listed everything, and has not been cut off since.
         self.failure = ""  # Why it was cut off, until it is current again.
         self.is_quiet = False  # It logs nothing.
         self._is_required = required
         self._client = client
         self._parse = parse
-        self._deliver = deliver
+        self._handler = handler
         self._field_selector = field_selector
         self._version = ""  # Where to resume. Empty calls for a list.
 
@@ -68,15 +68,15 @@ class Informer:
             started, wait = time.monotonic(), 0.0
             try:
                 if self._version or await self._list():
-                    await self._follow()
+                    await self._watch()
                 else:
                     await asyncio.sleep(_ABSENT_SECONDS)
             except ApiError as error:
                 wait = error.retry_after
-                self._cut_off(error)
+                self._handle_failure(error)
             if time.monotonic() - started > _STEADY_SECONDS:
                 backoff = _FIRST_BACKOFF_SECONDS
-                if self.current:
+                if self.is_synced:
                     continue
             await asyncio.sleep(max(wait, backoff * random.uniform(0.5, 1)))
             backoff = min(2 * backoff, _LAST_BACKOFF_SECONDS)
@@ -89,22 +89,22 @@ class Informer:
                 events: list[Event] = []
                 for raw in page.items:
                     missing.discard(self._store(raw, events)[0])
-                self._deliver(events)
+                self._handler(events)
                 version = page.metadata.resource_version
         except ApiError as error:
             if self._is_required or not await is_absent(self._client, self.kind, error):
                 raise
-            if not (self.current or self.is_quiet):
+            if not (self.is_synced or self.is_quiet):
                 logs.info("API is not served; looking out for it", kind=self.kind.name)
         else:
             metrics.LISTS.labels(self.kind.name).inc()
         if missing:
-            self._deliver([Deleted(self.objects.pop(key)) for key in missing])
+            self._handler([Deleted(self.objects.pop(key)) for key in missing])
         self._version = version
-        self._set_current(True)
+        self._set_synced(True)
         return bool(version)
 
-    async def _follow(self) -> None:
+    async def _watch(self) -> None:
         batches = watch_events(self._client, self.kind, self._version, self._field_selector)
         async with aclosing(batches):
             async for changes in batches:
@@ -114,8 +114,8 @@ class Informer:
                         self._version = self._apply(change, events)
                 finally:
                     if events:
-                        self._deliver(events)
-                self._set_current(True)
+                        self._handler(events)
+                self._set_synced(True)
                 await asyncio.sleep(0)  # A backlog never has to wait, and would starve the rest.
 
     def _apply(self, change: WatchEvent, events: list[Event]) -> str:
@@ -145,7 +145,7 @@ class Informer:
             events.append(new)
         return key, version
 
-    def _cut_off(self, error: ApiError) -> None:
+    def _handle_failure(self, error: ApiError) -> None:
         if error.status in _CANNOT_RESUME:
             self._version = ""
         metrics.WATCH_FAILURES.labels(self.kind.name).inc()
@@ -153,11 +153,11 @@ class Informer:
         if not self.is_quiet:
             report("watch interrupted", kind=self.kind.name, error=str(error))
         self.failure = str(error)
-        self._set_current(False)
+        self._set_synced(False)
 
-    def _set_current(self, current: bool) -> None:
-        if current != self.current:
-            self.current = current
-            if current:
+    def _set_synced(self, is_synced: bool) -> None:
+        if is_synced != self.is_synced:
+            self.is_synced = is_synced
+            if is_synced:
                 self.failure = ""
-            self._deliver([])
+            self._handler([])

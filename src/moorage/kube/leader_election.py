@@ -26,7 +26,7 @@ _RENEW_SECONDS = 2
 _POLL_SECONDS = 1
 _REQUEST_SECONDS = 4
 _KIND = Kind("coordination.k8s.io", "v1", "Lease", "leases", namespaced=True)
-_OTHERS_LEASES = ("kube-", "koord-", "cloud-controller-manager")
+_FOREIGN_LEASE_PREFIXES = ("kube-", "koord-", "cloud-controller-manager")
 
 
 class _Spec(Wire, frozen=True):
@@ -44,7 +44,7 @@ class _Record(Wire, frozen=True):
 
 def lease_name(scheduler_name: str) -> str:
     """Taking another program's Lease would stop that program."""
-    is_taken = scheduler_name.startswith(_OTHERS_LEASES)
+    is_taken = scheduler_name.startswith(_FOREIGN_LEASE_PREFIXES)
     return f"moorage-{scheduler_name}" if is_taken else scheduler_name
 
 
@@ -94,7 +94,7 @@ class LeaderElector:
                 wait = max(wait, error.retry_after)
             await asyncio.sleep(wait)
 
-    async def keep(self) -> None:
+    async def renew_until_lost(self) -> None:
         """Renew it, and return once it is lost."""
         wait: float = _RENEW_SECONDS
         while True:

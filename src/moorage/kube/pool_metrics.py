@@ -13,10 +13,12 @@ from moorage.pools.status import idle_prepaid
 
 _BY_RESOURCE = ["pool", "resource"]
 _QUOTAS: Mapping[Gauge, Callable[[Account], Resources]] = {
-    gauge("pool_quota", "A pool's nominal quota.", _BY_RESOURCE): lambda each: each.nominal,
-    gauge("pool_usage", "The capacity of its nodes.", _BY_RESOURCE): lambda each: each.usage,
-    gauge("pool_borrowed", "Usage that is on loan.", _BY_RESOURCE): lambda each: each.borrowed,
-    gauge("pool_lent", "Quota that other pools use.", _BY_RESOURCE): lambda each: each.lent,
+    gauge("pool_quota", "A pool's nominal quota.", _BY_RESOURCE): lambda account: account.nominal,
+    gauge("pool_usage", "The capacity of its nodes.", _BY_RESOURCE): lambda account: account.usage,
+    gauge("pool_borrowed", "Usage that is on loan.", _BY_RESOURCE): lambda account: (
+        account.borrowed
+    ),
+    gauge("pool_lent", "Quota that other pools use.", _BY_RESOURCE): lambda account: account.lent,
     gauge("pool_idle_prepaid", "Quota that is paid for and unused.", _BY_RESOURCE): idle_prepaid,
 }
 _PRICE = gauge("pool_hourly_price", "What a pool's nodes cost, as far as it is known.", ["pool"])
@@ -25,8 +27,8 @@ _DRAINING = gauge("draining_nodes", "Nodes that Moorage is draining, by reason."
 
 
 def refresh(pools: PoolController | None) -> None:
-    for each in (*_QUOTAS, _PRICE, _DRAINING):
-        each.clear()
+    for labelled in (*_QUOTAS, _PRICE, _DRAINING):
+        labelled.clear()
     _LAUNCHING.set(len(pools.launches.expected) if pools else 0)
     if pools is None:
         return
@@ -39,6 +41,6 @@ def refresh(pools: PoolController | None) -> None:
                 metric.labels(pool, resource).set(amount / 1000 if resource == CPU else amount)
     for machine in loans.machines:
         _PRICE.labels(machine.pool).inc(loans.price_of(machine) or 0)
-    reasons = Counter(each.draining for each in pools.inventory.machines if each.draining)
+    reasons = Counter(machine.draining for machine in pools.inventory.machines if machine.draining)
     for reason, count in reasons.items():
         _DRAINING.labels(reason).set(count)

@@ -59,11 +59,11 @@ class Controller(Protocol):
     def decider(self) -> Decider: ...
 
     @property
-    def awaited(self) -> list[str]:
+    def waiting_for(self) -> list[str]:
         """What must come before the first decision, besides its watches."""
 
-    def watches(
-        self, client: Client, report: MalformedHandler, deliver: EventHandler
+    def informers(
+        self, client: Client, report: MalformedHandler, handler: EventHandler
     ) -> list[Informer]: ...
 
     async def run(self, wake: Callable[[], None]) -> None:
@@ -75,13 +75,13 @@ class Controller(Protocol):
 class ClusterController:
     def __init__(self, settings: Settings) -> None:
         self.decider = Engine(settings)
-        self.awaited: list[str] = []
+        self.waiting_for: list[str] = []
         self._has_pools = bool(settings.provisioner)
 
-    def watches(
-        self, client: Client, report: MalformedHandler, deliver: EventHandler
+    def informers(
+        self, client: Client, report: MalformedHandler, handler: EventHandler
     ) -> list[Informer]:
-        return cluster_informers(client, LenientParser(report), deliver, of_pools=self._has_pools)
+        return cluster_informers(client, LenientParser(report), handler, with_pools=self._has_pools)
 
     async def run(self, wake: Callable[[], None]) -> None:
         """It has none."""
@@ -101,12 +101,12 @@ class ClusterController:
 
 
 def cluster_informers(
-    client: Client, parser: LenientParser, deliver: EventHandler, *, of_pools: bool
+    client: Client, parser: LenientParser, handler: EventHandler, *, with_pools: bool
 ) -> list[Informer]:
     """Of everything that an engine reads."""
     return [
-        Informer(client, kind, partial(parser.parse, kind), deliver, _FIELD_SELECTORS.get(kind, ""))
-        for kind in (*KINDS, *(POOL_KINDS if of_pools else ()))
+        Informer(client, kind, partial(parser.parse, kind), handler, _FIELD_SELECTORS.get(kind, ""))
+        for kind in (*KINDS, *(POOL_KINDS if with_pools else ()))
     ]
 
 
@@ -116,43 +116,43 @@ class RunLoop:
     def __init__(
         self,
         client: Client,
-        duty: Controller,
+        controller: Controller,
         scheduler_name: str,
         identity: str,
         write_seconds: Callable[[], float],
         *,
         dry_run: bool = False,
     ) -> None:
-        self._duty, self._decider = duty, duty.decider
+        self._controller, self._decider = controller, controller.decider
         self._name = scheduler_name
         self._writer = Writer(client, write_seconds)
         self._dry_run = DryRun() if dry_run else None
         self._recorder = EventRecorder(
             client, identity, write_seconds, lambda: self._outstanding > 0
         )
-        self._repeats = EventDeduplicator()
-        self._watches = duty.watches(client, self._report_malformed, self._observe)
+        self._deduplicator = EventDeduplicator()
+        self._informers = controller.informers(client, self._report_malformed, self._observe)
         self._queue: asyncio.Queue[Action] = asyncio.Queue()
         self._outstanding = 0  # Actions that are queued or being written.
         self._outcomes: list[Outcome] = []
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._finishing = False
 
     @property
     def unsynced(self) -> list[str]:
         """What keeps it from deciding."""
-        stale = [watch.kind.name for watch in self._watches if not watch.current]
-        return stale + self._duty.awaited
+        stale = [informer.kind.name for informer in self._informers if not informer.is_synced]
+        return stale + self._controller.waiting_for
 
     async def run(self) -> None:
         """Runs until it is cancelled."""
         async with asyncio.TaskGroup() as tasks:
-            for watch in self._watches:
-                tasks.create_task(watch.run())
+            for informer in self._informers:
+                tasks.create_task(informer.run())
             for _ in range(_WRITERS):
                 tasks.create_task(self._write())
             tasks.create_task(self._recorder.run())
-            tasks.create_task(self._duty.run(self._news.set))
+            tasks.create_task(self._controller.run(self._changed.set))
             await self._decide()
 
     async def finish(self) -> bool:
@@ -165,21 +165,23 @@ class RunLoop:
     async def _decide(self) -> None:
         decider, loop, was_synced = self._decider, asyncio.get_running_loop(), False
         while True:
-            self._news.clear()
+            self._changed.clear()
             if self._outcomes:
                 outcomes, self._outcomes = self._outcomes, []
                 decider.learn(outcomes, time.time())
             is_synced = not self.unsynced
             if is_synced and not was_synced:
-                logs.info("synced", objects=sum(len(each.objects) for each in self._watches))
+                logs.info(
+                    "synced", objects=sum(len(informer.objects) for informer in self._informers)
+                )
             was_synced, wait = is_synced, math.inf
             # Deciding only once the queue has emptied keeps decisions fresh, and in batches.
             if is_synced and self._queue.empty() and not self._finishing:
                 self._decide_batch()
                 wait = 0 if decider.busy else max(_TICK_SECONDS, decider.next_wake - time.time())
-            alarm = loop.call_later(min(wait, _LONGEST_SLEEP_SECONDS), self._news.set)
-            await self._news.wait()
-            alarm.cancel()
+            timer = loop.call_later(min(wait, _LONGEST_SLEEP_SECONDS), self._changed.set)
+            await self._changed.wait()
+            timer.cancel()
 
     def _decide_batch(self) -> None:
         started = time.perf_counter()
@@ -194,7 +196,7 @@ class RunLoop:
         while True:
             action = await self._queue.get()
             if self._queue.empty():
-                self._news.set()
+                self._changed.set()
             if self._finishing:
                 result = Result.REJECTED
             elif self._dry_run:
@@ -203,7 +205,7 @@ class RunLoop:
                 result = await self._carry_out(action)
             self._outcomes.append(Outcome(action, result))
             self._outstanding -= 1
-            self._news.set()
+            self._changed.set()
 
     async def _carry_out(self, action: Action) -> Result:
         started = time.perf_counter()
@@ -216,20 +218,20 @@ class RunLoop:
         if result is Result.DONE:
             if isinstance(action, Bind):
                 metrics.WAIT_SECONDS.observe(max(0, time.time() - action.target.created))
-            if (notice := event_for(action)) and self._repeats.is_news(notice):
-                self._recorder.record(notice)
+            if (kube_event := event_for(action)) and self._deduplicator.is_new(kube_event):
+                self._recorder.record(kube_event)
         return result
 
     def _observe(self, events: list[Event]) -> None:
         self._decider.observe(events)
         if self._dry_run:
             self._dry_run.observe(events)
-        self._news.set()
+        self._changed.set()
 
-    def _report_malformed(self, kind: Kind, about: ObjectIdentity, problem: str) -> None:
-        notice = KubeEvent(MALFORMED, kind, about, problem, self._name)
-        if report_malformed(self._repeats, notice) and not self._dry_run:
-            self._recorder.record(notice)
+    def _report_malformed(self, kind: Kind, regarding: ObjectIdentity, problem: str) -> None:
+        kube_event = KubeEvent(MALFORMED, kind, regarding, problem, self._name)
+        if report_malformed(self._deduplicator, kube_event) and not self._dry_run:
+            self._recorder.record(kube_event)
 
 
 async def _until(condition: Callable[[], bool], seconds: float) -> None:

@@ -60,13 +60,13 @@ class _Replica:
         self._options = options
         self._stop = stop
         self._identity = new_identity()
-        self._duty = _new_duty(options)
-        self._term: RunLoop | None = None
-        self._lease: LeaderElector | None = None
+        self._controller = _new_controller(options)
+        self._run_loop: RunLoop | None = None
+        self._elector: LeaderElector | None = None
         if options.leader_elect and not options.dry_run:
             namespace = options.lease_namespace or client.connection.own_namespace or "kube-system"
             name = lease_name(options.scheduler_names[0]) + ("-fleet" if options.fleet else "")
-            self._lease = LeaderElector(client, namespace, name, self._identity)
+            self._elector = LeaderElector(client, namespace, name, self._identity)
 
     async def run(self) -> None:
         logs.info(
@@ -79,33 +79,33 @@ class _Replica:
             dry_run=self._options.dry_run,
         )
         while not self._stop.is_set():
-            if self._lease:
-                await _first_of(self._lease.acquire(), self._stop.wait())
-                if not self._lease.write_seconds():
+            if self._elector:
+                await _first_of(self._elector.acquire(), self._stop.wait())
+                if not self._elector.write_seconds():
                     continue
             is_settled = await self._lead()
-            if self._lease and is_settled:
-                await self._lease.release()
+            if self._elector and is_settled:
+                await self._elector.release()
         logs.info("stopped")
 
     def why_unready(self) -> str:
-        if self._term:
-            stale = self._term.unsynced
+        if self._run_loop:
+            stale = self._run_loop.unsynced
             return f"not synced: {', '.join(stale)}" if stale else ""
-        return "" if self._lease and self._lease.reachable else "cannot reach the lease"
+        return "" if self._elector and self._elector.reachable else "cannot reach the lease"
 
     def refresh_metrics(self) -> None:
-        metrics.LEADER.set(bool(self._term))
-        metrics.SYNCED.set(bool(self._term and not self._term.unsynced))
-        self._duty.refresh_metrics()
+        metrics.LEADER.set(bool(self._run_loop))
+        metrics.SYNCED.set(bool(self._run_loop and not self._run_loop.unsynced))
+        self._controller.refresh_metrics()
 
     async def _lead(self) -> bool:
         """Whether the term ended on request, with no write that can still land."""
-        lease, options = self._lease, self._options
-        write_seconds = lease.write_seconds if lease else lambda: LEASE_SECONDS
-        term = RunLoop(
+        elector, options = self._elector, self._options
+        write_seconds = elector.write_seconds if elector else lambda: LEASE_SECONDS
+        run_loop = RunLoop(
             self._client,
-            self._duty,
+            self._controller,
             options.scheduler_names[0],
             self._identity,
             write_seconds,
@@ -114,21 +114,21 @@ class _Replica:
 
         async def finish_on_request() -> bool:
             await self._stop.wait()
-            return await term.finish()
+            return await run_loop.finish()
 
-        logs.info("leading", lease=lease and str(lease))
-        self._term = term
+        logs.info("leading", lease=elector and str(elector))
+        self._run_loop = run_loop
         try:
-            keeping = (lease.keep(),) if lease else ()
-            is_settled = await _first_of(finish_on_request(), term.run(), *keeping)
+            renewing = (elector.renew_until_lost(),) if elector else ()
+            is_settled = await _first_of(finish_on_request(), run_loop.run(), *renewing)
         finally:
-            self._term, self._duty = None, _new_duty(options)
+            self._run_loop, self._controller = None, _new_controller(options)
         if is_settled is None:
-            logs.warning("lost the lease; standing by", lease=str(lease))
+            logs.warning("lost the lease; standing by", lease=str(elector))
         return bool(is_settled)
 
 
-def _new_duty(options: RunOptions) -> Controller:
+def _new_controller(options: RunOptions) -> Controller:
     settings = Settings(
         strategy=options.strategy,
         scheduler_names=frozenset(options.scheduler_names),
@@ -144,9 +144,9 @@ def _new_duty(options: RunOptions) -> Controller:
     return ClusterController(settings)
 
 
-async def _first_of(*work: Coroutine[Any, Any, T]) -> T:
+async def _first_of(*coroutines: Coroutine[Any, Any, T]) -> T:
     """Run them together until one ends, cancel the rest, and give what that one gave."""
-    tasks = [asyncio.create_task(each) for each in work]
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:

@@ -46,12 +46,12 @@ class Writer:
         self._write_seconds = write_seconds
         self._paused_until = -math.inf
         self._unanswered = 0
-        self._doubt_until = -math.inf
+        self._outcome_unknown_until = -math.inf
 
     @property
     def settled(self) -> bool:
         """Whether every write so far has either landed or never will."""
-        return not self._unanswered and time.monotonic() >= self._doubt_until
+        return not self._unanswered and time.monotonic() >= self._outcome_unknown_until
 
     async def carry_out(self, action: Action) -> Result:
         while (pause := self._paused_until - time.monotonic()) > 0:
@@ -80,7 +80,7 @@ class Writer:
         if isinstance(action, Create):
             if error.status == HTTPStatus.CONFLICT:
                 return Result.CONFLICT
-        elif error.status in _PERHAPS_CONFLICT and await self._has_moved_on(action):
+        elif error.status in _PERHAPS_CONFLICT and await self._preconditions_failed(action):
             return Result.CONFLICT
         if isinstance(action, Evict) and error.status == HTTPStatus.TOO_MANY_REQUESTS:
             # This is how a disruption budget says no, and no reason to hold other writes back.
@@ -91,10 +91,10 @@ class Writer:
         logs.warning("write failed", **describe(action), error=str(error))
         if not error.may_have_landed:
             return Result.REJECTED
-        self._doubt_until = max(self._doubt_until, deadline)
+        self._outcome_unknown_until = max(self._outcome_unknown_until, deadline)
         return Result.UNKNOWN
 
-    async def _has_moved_on(self, action: Action) -> bool:
+    async def _preconditions_failed(self, action: Action) -> bool:
         target = action.target
         path = path_of(target.kind, target.namespace, target.name)
         try:
@@ -124,23 +124,25 @@ def preconditions_of(action: Action) -> Json:
 
 
 def requests_for(action: Action, now: float) -> tuple[WriteRequest, ...]:
-    guard = preconditions_of(action)
+    preconditions = preconditions_of(action)
     match action:
         case Bind():
-            return (_binding(action, guard),)
+            return (_binding(action, preconditions),)
         case MarkUnschedulable():
-            return (_pod_status(_refused(action, now), guard),)
+            return (_pod_status(_unschedulable_status(action, now), preconditions),)
         case Preempt():
-            return _pod_status(_disrupted(action, now), guard), _deletion(guard)
+            return _pod_status(_preempted_status(action, now), preconditions), _deletion(
+                preconditions
+            )
         case Patch(patch=patch):
-            body = patch | {"metadata": patch.get("metadata", {}) | guard}
+            body = patch | {"metadata": patch.get("metadata", {}) | preconditions}
             return (WriteRequest("PATCH", "status" if action.status else "", body, MERGE_PATCH),)
         case Delete():
-            return (_deletion(guard),)
+            return (_deletion(preconditions),)
         case Create(document=document):
             return (WriteRequest("POST", "", document),)
         case Evict():
-            return (_eviction(action, guard),)
+            return (_eviction(action, preconditions),)
         case _:
             assert_never(action)
 
@@ -168,14 +170,14 @@ def name_of(action: Action) -> str:
     return type(action).__name__.lower()
 
 
-def _binding(action: Bind, guard: Json) -> WriteRequest:
-    metadata = {"name": action.target.name, "annotations": action.annotations(), **guard}
+def _binding(action: Bind, preconditions: Json) -> WriteRequest:
+    metadata = {"name": action.target.name, "annotations": action.annotations(), **preconditions}
     target = {"kind": "Node", "name": action.node}
     body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
     return WriteRequest("POST", "binding", body)
 
 
-def _refused(action: MarkUnschedulable, now: float) -> Json:
+def _unschedulable_status(action: MarkUnschedulable, now: float) -> Json:
     condition = {
         "type": "PodScheduled",
         "status": "False",
@@ -188,7 +190,7 @@ def _refused(action: MarkUnschedulable, now: float) -> Json:
     return {"conditions": [condition], "nominatedNodeName": action.nominated_node or None}
 
 
-def _disrupted(action: Preempt, now: float) -> Json:
+def _preempted_status(action: Preempt, now: float) -> Json:
     condition = {
         "type": "DisruptionTarget",
         "status": "True",
@@ -200,41 +202,45 @@ def _disrupted(action: Preempt, now: float) -> Json:
     return {"conditions": [condition]}
 
 
-def _pod_status(status: Json, guard: Json) -> WriteRequest:
+def _pod_status(status: Json, preconditions: Json) -> WriteRequest:
     # A strategic patch merges conditions by their type, and so leaves the others alone.
-    return WriteRequest("PATCH", "status", {"metadata": guard, "status": status}, STRATEGIC_PATCH)
+    return WriteRequest(
+        "PATCH", "status", {"metadata": preconditions, "status": status}, STRATEGIC_PATCH
+    )
 
 
-def _eviction(action: Evict, guard: Json) -> WriteRequest:
+def _eviction(action: Evict, preconditions: Json) -> WriteRequest:
     metadata = {"name": action.target.name, "namespace": action.target.namespace}
     body: Json = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata}
-    return WriteRequest("POST", "eviction", body | {"deleteOptions": {"preconditions": guard}})
+    return WriteRequest(
+        "POST", "eviction", body | {"deleteOptions": {"preconditions": preconditions}}
+    )
 
 
-def _deletion(guard: Json) -> WriteRequest:
-    return WriteRequest("DELETE", "", {"preconditions": guard})
+def _deletion(preconditions: Json) -> WriteRequest:
+    return WriteRequest("DELETE", "", {"preconditions": preconditions})
 
 
 class DryRun:
     """The engine decides anew whenever an object changes, but each decision is logged once."""
 
     def __init__(self) -> None:
-        self._said: dict[str, set[str]] = {}  # By uid.
+        self._logged: dict[str, set[str]] = {}  # By uid.
 
     def log(self, action: Action) -> Result:
-        said = self._said.setdefault(action.target.uid, set())
-        if (gist := _gist(action)) not in said:
-            said.add(gist)
+        logged = self._logged.setdefault(action.target.uid, set())
+        if (key := _decision_key(action)) not in logged:
+            logged.add(key)
             logs.info("would write", **describe(action))
         return Result.DONE
 
     def observe(self, events: Iterable[Event]) -> None:
         for event in events:
             if isinstance(event, Deleted):
-                self._said.pop(event.last.uid, None)
+                self._logged.pop(event.last.uid, None)
 
 
-def _gist(action: Action) -> str:
+def _decision_key(action: Action) -> str:
     """What else an action says holds times and counts, which may change without end."""
     match action:
         case MarkUnschedulable(nominated_node=node):

@@ -107,7 +107,11 @@ def _find_products(
     for kind in missing:
         if kind not in known:
             raise _unknown_type(kind, [*given, *known])
-    _add(cluster, "--nodes", [example.price_tag(kind, zones or example.ZONES) for kind in missing])
+    _add(
+        cluster,
+        "--nodes",
+        [example.price_only_catalog(kind, zones or example.ZONES) for kind in missing],
+    )
     cluster.note(Note("assumed", f"--nodes takes {some(missing)} at {example.PRICES}."))
     return _by_type(cluster.objects(InstanceCatalog))
 

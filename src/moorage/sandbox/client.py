@@ -46,21 +46,25 @@ class BlockingClient:
 
     def items(self, kind: Kind) -> list[Json]:
         header = {"apiVersion": kind.api_version, "kind": kind.name}
-        return [header | each for each in self.request("GET", collection_of(kind))["items"]]
+        return [header | item for item in self.request("GET", collection_of(kind))["items"]]
 
     def discover(self, api_version: str, name: str) -> Kind | None:
         """None if it is not served."""
         if (api_version, name) not in self._kinds:
             group, _, version = api_version.rpartition("/")
-            for each in (self.find(_root(api_version)) or {}).get("resources", ()):
-                if "/" not in each["name"]:
-                    kind = Kind(group, version, each["kind"], each["name"], each["namespaced"])
+            for resource in (self.find(_root(api_version)) or {}).get("resources", ()):
+                if "/" not in resource["name"]:
+                    kind = Kind(
+                        group, version, resource["kind"], resource["name"], resource["namespaced"]
+                    )
                     self._kinds[api_version, kind.name] = kind
         return self._kinds.get((api_version, name))
 
-    def amend(self, kind: Kind, seen: Json, patch: Json, subresource: str = "") -> None:
+    def patch_unchanged(
+        self, kind: Kind, document: Json, patch: Json, subresource: str = ""
+    ) -> None:
         """Patch an object, unless it has changed since it was seen."""
-        metadata = seen["metadata"]
+        metadata = document["metadata"]
         path = f"{collection_of(kind, metadata.get('namespace', ''))}/{metadata['name']}"
         guarded = patch.get("metadata", {}) | {"resourceVersion": metadata["resourceVersion"]}
         self.request("PATCH", f"{path}/{subresource}".rstrip("/"), patch | {"metadata": guarded})

@@ -24,17 +24,17 @@ _NODES = collection_of(Node.kind)
 _TERMINATION = "karpenter.sh/termination"
 
 
-def reconcile_claim(client: BlockingClient, seen: Json) -> None:
+def reconcile_claim(client: BlockingClient, claim: Json) -> None:
     """A claim has its node at once if a catalog offers one, and the two end together."""
-    metadata, node_name = seen["metadata"], seen.get("status", {}).get("nodeName")
+    metadata, node_name = claim["metadata"], claim.get("status", {}).get("nodeName")
     path = f"{CLAIMS}/{metadata['name']}"
     if "deletionTimestamp" in metadata:
         if node_name:
             _terminate(client, node_name)
-        _release(client, NodeClaim.kind, seen)
+        _remove_finalizer(client, NodeClaim.kind, claim)
     elif _TERMINATION not in (finalizers := metadata.get("finalizers", [])):
-        client.amend(
-            NodeClaim.kind, seen, {"metadata": {"finalizers": [*finalizers, _TERMINATION]}}
+        client.patch_unchanged(
+            NodeClaim.kind, claim, {"metadata": {"finalizers": [*finalizers, _TERMINATION]}}
         )
     elif not node_name:
         _launch(client, path)
@@ -49,7 +49,7 @@ def reconcile_node(client: BlockingClient, node: Json) -> None:
         for claim in client.items(NodeClaim.kind):
             if claim.get("status", {}).get("nodeName") == metadata["name"]:
                 client.request("DELETE", f"{CLAIMS}/{claim['metadata']['name']}")
-        _release(client, Node.kind, node)
+        _remove_finalizer(client, Node.kind, node)
 
 
 def _launch(client: BlockingClient, path: str) -> None:
@@ -70,20 +70,20 @@ def _terminate(client: BlockingClient, node_name: str) -> None:
         return
     client.request("PATCH", path, {"spec": {"unschedulable": True}})
     pods = client.request("GET", f"/api/v1/pods?fieldSelector=spec.nodeName={node_name}")
-    for pod in (each["metadata"] for each in pods["items"]):
+    for pod in (item["metadata"] for item in pods["items"]):
         client.delete_if_present(f"/api/v1/namespaces/{pod['namespace']}/pods/{pod['name']}")
     client.delete_if_present(path)
 
 
-def _release(client: BlockingClient, kind: Kind, seen: Json) -> None:
-    if _TERMINATION in (finalizers := seen["metadata"].get("finalizers", [])):
-        others = [each for each in finalizers if each != _TERMINATION]
-        client.amend(kind, seen, {"metadata": {"finalizers": others}})
+def _remove_finalizer(client: BlockingClient, kind: Kind, document: Json) -> None:
+    if _TERMINATION in (finalizers := document["metadata"].get("finalizers", [])):
+        others = [name for name in finalizers if name != _TERMINATION]
+        client.patch_unchanged(kind, document, {"metadata": {"finalizers": others}})
 
 
 def _catalog(client: BlockingClient) -> Catalog:
     listed = client.items(InstanceCatalog.kind)
-    return catalog_of(filter(None, (_parsed(msgspec.json.encode(each)) for each in listed)))
+    return catalog_of(filter(None, (_parsed(msgspec.json.encode(item)) for item in listed)))
 
 
 @lru_cache(maxsize=8)

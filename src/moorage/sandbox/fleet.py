@@ -15,7 +15,7 @@ from moorage.sandbox.cluster import NO_CONTAINERS, running_cluster, start_schedu
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.karmada import karmada
 from moorage.sandbox.loading import load
-from moorage.sandbox.manifests import Manifest, manifests_of, with_machines
+from moorage.sandbox.manifests import Manifest, manifests_of, with_defaults
 from moorage.simulation.karmada import load_fleet
 
 log = logging.getLogger(__name__)
@@ -40,8 +40,10 @@ class RunningFleet:
     def check(self) -> None:
         """Stop and start members as their Clusters ask. Raises `SandboxError` if a process died."""
         self.hub.check()
-        clusters = (each["metadata"] for each in self.hub.client.items(MemberCluster.kind))
-        down = {each["name"] for each in clusters if is_true(each.get("annotations", {}), DOWN)}
+        clusters = (cluster["metadata"] for cluster in self.hub.client.items(MemberCluster.kind))
+        down = {
+            cluster["name"] for cluster in clusters if is_true(cluster.get("annotations", {}), DOWN)
+        }
         for name, member in self.members.items():
             if name in down - self._down:
                 member.stop_apiserver()
@@ -68,7 +70,7 @@ def prepare_fleet(
             f"{len(with_objects)} members have objects ({', '.join(with_objects)}), but the sandbox"
             f" runs {min(size, MOST_MEMBERS)}; raise --members, up to {MOST_MEMBERS}"
         )
-    listed = [each.name for each in hub.objects(MemberCluster)]
+    listed = [cluster.name for cluster in hub.objects(MemberCluster)]
     made_up = (f"member{number}" for number in range(1, size + 1))
     names = list(dict.fromkeys((*with_objects, *listed, *made_up)))[:size]
     manifests = manifests_of(hub, notes)
@@ -83,8 +85,8 @@ def prepare_fleet(
     members = {}
     for name in names:
         own: list[Note] = []
-        members[name] = with_machines(manifests_of(with_objects.get(name, ()), own), own)
-        notes += (Note(each.level, f"In {name}: {each.text}") for each in own)
+        members[name] = with_defaults(manifests_of(with_objects.get(name, ()), own), own)
+        notes += (Note(note.level, f"In {name}: {note.text}") for note in own)
     return FleetManifests(manifests, members)
 
 
@@ -103,7 +105,7 @@ def running_fleet(
             running = running_cluster(objects, strategy, notes, etcd_of=hub)
             members[name] = stack.enter_context(running)
             hub.add_context(name, members[name])
-        stack.enter_context(karmada(hub.client, {k: each.client for k, each in members.items()}))
-        flags = [f"--member={name}={each.kubeconfig}" for name, each in members.items()]
+        stack.enter_context(karmada(hub.client, {k: plane.client for k, plane in members.items()}))
+        flags = [f"--member={name}={plane.kubeconfig}" for name, plane in members.items()]
         start_scheduler(hub, f"--strategy={strategy}", "--fleet", *flags)
         yield RunningFleet(hub, members)

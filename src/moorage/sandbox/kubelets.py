@@ -17,7 +17,7 @@ def reconcile_node(client: BlockingClient, node: Json) -> None:
     conditions = node["status"].get("conditions", [])
     if not any(condition["type"] == "Ready" for condition in conditions):
         status = {"conditions": [*conditions, _true("Ready")]}
-        client.amend(Node.kind, node, {"status": status}, "status")
+        client.patch_unchanged(Node.kind, node, {"status": status}, "status")
 
 
 def reconcile_pod(client: BlockingClient, pod: Json) -> None:
@@ -28,10 +28,10 @@ def reconcile_pod(client: BlockingClient, pod: Json) -> None:
     path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}"
     if "deletionTimestamp" not in metadata:
         if phase == "Pending":
-            client.amend(Pod.kind, pod, {"status": _running(pod)}, "status")
+            client.patch_unchanged(Pod.kind, pod, {"status": _running(pod)}, "status")
     elif phase not in FINISHED and metadata.get("finalizers"):
         # A Job's finalizer may wait for this.
-        client.amend(Pod.kind, pod, {"status": {"phase": "Failed"}}, "status")
+        client.patch_unchanged(Pod.kind, pod, {"status": {"phase": "Failed"}}, "status")
     elif metadata["deletionGracePeriodSeconds"]:
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
         client.request("DELETE", path, options)
@@ -41,7 +41,11 @@ def _running(pod: Json) -> Json:
     now = format_time(time.time())
     gates = [gate["conditionType"] for gate in pod["spec"].get("readinessGates", [])]
     started = dict.fromkeys((*_STARTED, *gates))
-    kept = [each for each in pod["status"].get("conditions", []) if each["type"] not in started]
+    kept = [
+        condition
+        for condition in pod["status"].get("conditions", [])
+        if condition["type"] not in started
+    ]
     return {
         "phase": "Running",
         "startTime": now,

@@ -28,7 +28,7 @@ def load(
 ) -> None:
     """A CRD among them takes the place of one in `crds`. Raises `InputError`."""
     ours = [Manifest(crd, "sandbox") for crd in crds]
-    definitions = {each.name: each for each in (*ours, *manifests) if each.kind == CRD}
+    definitions = {crd.name: crd for crd in (*ours, *manifests) if crd.kind == CRD}
     for definition in definitions.values():
         _create(plane, _CRDS, definition)
     for definition in definitions.values():
@@ -43,7 +43,7 @@ def load(
             unknown[f"{kind} ({api_version})"] += 1
         elif manifest.kind != CRD:
             if resource.namespaced:
-                with _blamed_on(manifest):
+                with _as_input_error(manifest):
                     ensure_namespace(manifest.namespace)
             _create(plane, collection_of(resource, manifest.namespace), manifest)
     for kind, count in unknown.items():
@@ -53,7 +53,7 @@ def load(
 
 def _create(plane: ControlPlane, collection: str, manifest: Manifest) -> None:
     body, path = _as_applied(manifest.body), f"{collection}/{quote(manifest.name, safe='')}"
-    with _blamed_on(manifest):
+    with _as_input_error(manifest):
         if not plane.client.create_if_absent(collection, body):  # Such as the default namespace.
             plane.request("PATCH", path, body)
         if manifest.kind in _WITH_STATUS and body.get("status"):
@@ -62,7 +62,7 @@ def _create(plane: ControlPlane, collection: str, manifest: Manifest) -> None:
 
 def _wait_until_served(plane: ControlPlane, definition: Manifest) -> None:
     spec, deadline = definition.body["spec"], time.monotonic() + _CRD_SECONDS
-    for version in (each["name"] for each in spec["versions"] if each.get("served")):
+    for version in (entry["name"] for entry in spec["versions"] if entry.get("served")):
         while not plane.client.discover(f"{spec['group']}/{version}", spec["names"]["kind"]):
             if time.monotonic() > deadline:
                 raise InputError(f"{definition}: it is not served. Does another have its names?")
@@ -79,7 +79,7 @@ def _as_applied(body: Json) -> Json:
 
 
 @contextmanager
-def _blamed_on(manifest: Manifest) -> Iterator[None]:
+def _as_input_error(manifest: Manifest) -> Iterator[None]:
     try:
         yield
     except RequestError as error:

@@ -91,7 +91,7 @@ class Manifest(NamedTuple):
 
 def prepare(documents: Sequence[Document], notes: list[Note]) -> list[Manifest]:
     """Checked and overlaid as for a plan, and in order of need. Raises `InputError`."""
-    return with_machines(manifests_of(simulation.load(documents, now=time.time()), notes), notes)
+    return with_defaults(manifests_of(simulation.load(documents, now=time.time()), notes), notes)
 
 
 def manifests_of(cluster: Iterable[StoredObject], notes: list[Note]) -> list[Manifest]:
@@ -108,9 +108,11 @@ def manifests_of(cluster: Iterable[StoredObject], notes: list[Note]) -> list[Man
     return _in_order(manifests)
 
 
-def with_machines(manifests: list[Manifest], notes: list[Note]) -> list[Manifest]:
+def with_defaults(manifests: list[Manifest], notes: list[Note]) -> list[Manifest]:
     """With the sandbox's own, if they bring none."""
-    return _in_order(manifests + _missing_machines({each.kind for each in manifests}, notes))
+    return _in_order(
+        manifests + _missing_defaults({manifest.kind for manifest in manifests}, notes)
+    )
 
 
 def _in_order(manifests: list[Manifest]) -> list[Manifest]:
@@ -125,7 +127,7 @@ def _why_left_out(manifest: Manifest) -> str:
     return ""
 
 
-def _missing_machines(kinds: set[tuple[str, str]], notes: list[Note]) -> list[Manifest]:
+def _missing_defaults(kinds: set[tuple[str, str]], notes: list[Note]) -> list[Manifest]:
     if _NODE in kinds:
         return []
     if _NODE_POOL in kinds:

@@ -13,7 +13,7 @@ from moorage.sandbox.errors import SandboxError, carrying_on
 # Is shown an object whenever it changes, and again every so often.
 Reconciler = Callable[[BlockingClient, Json], None]
 
-_PARTS: tuple[tuple[str, Reconciler], ...] = (
+_RECONCILERS: tuple[tuple[str, Reconciler], ...] = (
     ("/api/v1/nodes", kubelets.reconcile_node),
     ("/api/v1/pods", kubelets.reconcile_pod),
     ("/api/v1/persistentvolumeclaims", volumes.reconcile_claim),
@@ -23,65 +23,68 @@ _PARTS: tuple[tuple[str, Reconciler], ...] = (
 )
 _RECONNECT_SECONDS = 0.2
 _BETWEEN_PASSES_SECONDS = 0.2
-_LONGEST_REST_SECONDS = 3
+_RESYNC_SECONDS = 3
 
 
 @contextmanager
 def stand_ins(client: BlockingClient) -> Iterator[None]:
     """Run them in the background for as long as the block lasts."""
 
-    def show(reconcile: Reconciler, change: str, seen: Json) -> None:
+    def handle(reconcile: Reconciler, change: str, document: Json) -> None:
         if change != "DELETED":
-            with carrying_on(f"{seen['kind']}/{seen['metadata']['name']}"):
-                reconcile(client, seen)
+            with carrying_on(f"{document['kind']}/{document['metadata']['name']}"):
+                reconcile(client, document)
 
     with _in_background(
-        partial(_watch, client, each, partial(show, reconcile)) for each, reconcile in _PARTS
+        partial(_watch, client, path, partial(handle, reconcile))
+        for path, reconcile in _RECONCILERS
     ):
         yield
 
 
 @contextmanager
-def repeating(
-    work: Callable[[], None], causes: Iterable[tuple[BlockingClient, str]]
+def run_on_change(
+    work: Callable[[], None], collections: Iterable[tuple[BlockingClient, str]]
 ) -> Iterator[None]:
     """Do `work` soon after a change in any of these collections, and every so often besides."""
-    news = threading.Event()
+    changed = threading.Event()
 
-    def repeat(over: threading.Event) -> None:
-        while not over.is_set():
-            news.clear()
+    def repeat(stopped: threading.Event) -> None:
+        while not stopped.is_set():
+            changed.clear()
             with suppress(SandboxError), carrying_on("Karmada's stand-in"):
                 work()
-            over.wait(_BETWEEN_PASSES_SECONDS)
-            news.wait(_LONGEST_REST_SECONDS)
+            stopped.wait(_BETWEEN_PASSES_SECONDS)
+            changed.wait(_RESYNC_SECONDS)
 
-    watches = (partial(_watch, client, each, lambda *_: news.set()) for client, each in causes)
+    watches = (
+        partial(_watch, client, path, lambda *_: changed.set()) for client, path in collections
+    )
     with _in_background((repeat, *watches)):
         yield
 
 
 @contextmanager
 def _in_background(loops: Iterable[Callable[[threading.Event], None]]) -> Iterator[None]:
-    over = threading.Event()
+    stopped = threading.Event()
     for loop in loops:
-        threading.Thread(target=loop, args=(over,), daemon=True).start()
+        threading.Thread(target=loop, args=(stopped,), daemon=True).start()
     try:
         yield
     finally:
-        over.set()
+        stopped.set()
 
 
 def _watch(
     client: BlockingClient,
     collection: str,
-    show: Callable[[str, Json], None],
-    over: threading.Event,
+    handle: Callable[[str, Json], None],
+    stopped: threading.Event,
 ) -> None:
-    while not over.is_set():
+    while not stopped.is_set():
         with suppress(SandboxError):  # The server is away. The next watch shows everything again.
-            for change, seen in client.watch(collection):
-                if over.is_set():
+            for change, document in client.watch(collection):
+                if stopped.is_set():
                     return
-                show(change, seen)
-        over.wait(_RECONNECT_SECONDS)
+                handle(change, document)
+        stopped.wait(_RECONNECT_SECONDS)

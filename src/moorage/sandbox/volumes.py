@@ -13,15 +13,15 @@ from moorage.simulation.json_values import to_raw
 DRIVER = "sandbox.moorage.dev"
 VOLUMES = "/api/v1/persistentvolumes"
 
-# The volume controller sets this once it is time to provision, so after a node is selected.
-_WANTED_FROM = "volume.kubernetes.io/storage-provisioner"
+# The volume controller sets this annotation when the claim is ready to be provisioned.
+_STORAGE_PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 _PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 
 
 def reconcile_claim(client: BlockingClient, claim: Json) -> None:
     metadata, spec = claim["metadata"], claim["spec"]
     annotations = metadata.get("annotations", {})
-    provisioner, class_name = annotations.get(_WANTED_FROM), spec.get("storageClassName")
+    provisioner, class_name = annotations.get(_STORAGE_PROVISIONER), spec.get("storageClassName")
     if not (provisioner and class_name) or spec.get("volumeName"):
         return
     storage_class = client.request("GET", f"/apis/storage.k8s.io/v1/storageclasses/{class_name}")
@@ -33,14 +33,14 @@ def reconcile_claim(client: BlockingClient, claim: Json) -> None:
         "volumeMode": spec["volumeMode"],
         "claimRef": {key: metadata[key] for key in ("namespace", "name", "uid")},
         "persistentVolumeReclaimPolicy": storage_class["reclaimPolicy"],
-        # Provisioners from before CSI have names that no driver may have.
+        # In-tree provisioners have a slash in their name, which a CSI driver may not have.
         "csi": {"driver": DRIVER if "/" in provisioner else provisioner, "volumeHandle": name},
-        "nodeAffinity": _reach(
+        "nodeAffinity": _node_affinity(
             client, parse_claim(to_raw(claim), ""), parse_class(to_raw(storage_class), "")
         ),
     }
-    marked = {"name": name, "annotations": {_PROVISIONED_BY: provisioner}}
-    client.create_if_absent(VOLUMES, {"metadata": marked, "spec": volume})
+    volume_metadata = {"name": name, "annotations": {_PROVISIONED_BY: provisioner}}
+    client.create_if_absent(VOLUMES, {"metadata": volume_metadata, "spec": volume})
 
 
 def reconcile_volume(client: BlockingClient, volume: Json) -> None:
@@ -51,13 +51,13 @@ def reconcile_volume(client: BlockingClient, volume: Json) -> None:
         client.request("DELETE", f"{VOLUMES}/{metadata['name']}")
 
 
-def _reach(
-    client: BlockingClient, claim: PersistentVolumeClaim, of_class: StorageClass
+def _node_affinity(
+    client: BlockingClient, claim: PersistentVolumeClaim, storage_class: StorageClass
 ) -> Json | None:
     """The same nodes as in a plan."""
-    terms = of_class.node_terms
+    terms = storage_class.node_terms
     if claim.selected_node:
         node = parse_node(to_raw(client.request("GET", f"/api/v1/nodes/{claim.selected_node}")), "")
-        if ties := volume_topology(node, claim, of_class):
+        if ties := volume_topology(node, claim, storage_class):
             terms = (NodeTerm(ties),)
     return {"required": {"nodeSelectorTerms": msgspec.to_builtins(terms)}} if terms else None

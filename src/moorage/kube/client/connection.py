@@ -36,7 +36,7 @@ class Connection(Struct, frozen=True, kw_only=True):
         else:
             context.load_default_certs()
         if certificate:
-            _present(certificate, context)
+            _load_certificate(certificate, context)
         return context
 
     def find_proxy(self) -> str | None:
@@ -51,7 +51,7 @@ class Connection(Struct, frozen=True, kw_only=True):
         return None if is_exempt else proxies.get(self.server.scheme)
 
 
-def _present(certificate: bytes, context: ssl.SSLContext) -> None:
+def _load_certificate(certificate: bytes, context: ssl.SSLContext) -> None:
     try:
         with tempfile.NamedTemporaryFile() as file:  # OpenSSL takes a key only from a file.
             file.write(certificate)

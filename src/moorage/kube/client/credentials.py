@@ -58,7 +58,7 @@ class ExecConfig(Wire, frozen=True):
     provide_cluster_info: bool = False
 
 
-class _Issued(Wire, frozen=True):
+class _ExecStatus(Wire, frozen=True):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
@@ -66,7 +66,7 @@ class _Issued(Wire, frozen=True):
 
 
 class _ExecCredential(Wire, frozen=True):
-    status: _Issued
+    status: _ExecStatus
 
 
 def read_pem(pem: Pem) -> bytes:
@@ -132,7 +132,7 @@ async def _run(plugin: ExecConfig, request: Json) -> bytes:
     except (OSError, ValueError) as error:
         raise _failure(plugin, f"cannot be run: {error}. {plugin.install_hint}".strip()) from None
     try:
-        output, complaint = await asyncio.wait_for(process.communicate(), _PLUGIN_SECONDS)
+        output, stderr = await asyncio.wait_for(process.communicate(), _PLUGIN_SECONDS)
     except TimeoutError:
         raise _failure(plugin, f"gave no answer in {_PLUGIN_SECONDS} s") from None
     finally:
@@ -140,8 +140,8 @@ async def _run(plugin: ExecConfig, request: Json) -> bytes:
             process.kill()
             await process.wait()
     if process.returncode:
-        last_words = complaint.decode(errors="replace").strip()[-500:]
-        raise _failure(plugin, f"exited with status {process.returncode}: {last_words}")
+        stderr_tail = stderr.decode(errors="replace").strip()[-500:]
+        raise _failure(plugin, f"exited with status {process.returncode}: {stderr_tail}")
     return output
 
 

@@ -35,7 +35,7 @@ class FastPostClient:
         self._tls: ssl.SSLContext | None = None
         self._headers = ""
 
-    def identify(self, tls: ssl.SSLContext, headers: Iterable[tuple[str, str]]) -> None:
+    def set_credentials(self, tls: ssl.SSLContext, headers: Iterable[tuple[str, str]]) -> None:
         """Say who sends the requests from now on."""
         if self._server.scheme == "https" and tls is not self._tls:
             self._tls = tls

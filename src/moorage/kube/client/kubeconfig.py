@@ -124,10 +124,12 @@ def _from_files(files: dict[Path, _File], context_name: str | None) -> Connectio
     where = os.pathsep.join(map(str, files))
 
     def find(section: str, name: str) -> tuple[Path, _Entry]:
-        entries = [(path, each) for path, file in files.items() for each in getattr(file, section)]
+        entries = [
+            (path, entry) for path, file in files.items() for entry in getattr(file, section)
+        ]
         if found := next((pair for pair in entries if pair[1].name == name), None):
             return found
-        known = ", ".join(shown(each.name) for _, each in entries[:10]) or "none"
+        known = ", ".join(shown(entry.name) for _, entry in entries[:10]) or "none"
         raise InputError(f"{where}: {section} has no {shown(name)}; it has {known}")
 
     current = (file.current_context for file in files.values())
@@ -144,7 +146,7 @@ def _from_files(files: dict[Path, _File], context_name: str | None) -> Connectio
     except FieldError as error:
         raise InputError(f"{cluster_file}: cluster {shown(context.cluster)}: {error}") from None
     try:
-        source = _source(user, user_file, _for_plugins(cluster, authority))
+        source = _source(user, user_file, _exec_cluster_info(cluster, authority))
         impersonation = _impersonation(user)
     except FieldError as error:
         raise InputError(f"{user_file}: user {shown(context.user)}: {error}") from None
@@ -192,15 +194,15 @@ def _pem(section: _Section, name: str, file: Path) -> Pem:
     return inline or (file.parent / path if path else b"")
 
 
-def _for_plugins(cluster: _Cluster, authority: bytes) -> Json:
+def _exec_cluster_info(cluster: _Cluster, authority: bytes) -> Json:
     inline = base64.b64encode(authority).decode()
-    told: dict[str, Any] = msgspec.to_builtins(
+    config: dict[str, Any] = msgspec.to_builtins(
         replace(cluster, certificate_authority="", certificate_authority_data=inline, extensions=())
     )
-    for each in cluster.extensions:
-        if each.get("name") == "client.authentication.k8s.io/exec":
-            told["config"] = each.get("extension")
-    return told
+    for extension in cluster.extensions:
+        if extension.get("name") == "client.authentication.k8s.io/exec":
+            config["config"] = extension.get("extension")
+    return config
 
 
 def _impersonation(user: _User) -> tuple[tuple[str, str], ...]:

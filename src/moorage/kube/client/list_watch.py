@@ -79,8 +79,8 @@ async def is_absent(client: Client, kind: Kind, error: ApiError) -> bool:
     # Permission is checked before existence, and nobody need grant an API that is not there.
     try:
         reply = await client.request("GET", f"/apis/{kind.api_version}")
-    except ApiError as undiscovered:
-        return undiscovered.status == HTTPStatus.NOT_FOUND
+    except ApiError as discovery_error:
+        return discovery_error.status == HTTPStatus.NOT_FOUND
     return _Resource(kind.plural) not in decode_reply(reply, _Discovery).resources
 
 
@@ -97,8 +97,8 @@ async def watch_events(
         "fieldSelector": field_selector,
     }
     unfinished = b""
-    pieces = client.stream(path_of(kind), query, seconds=seconds + _OVERDUE_SECONDS)
-    async with aclosing(pieces):
-        async for piece in pieces:
-            *lines, unfinished = (unfinished + piece).split(b"\n")
+    chunks = client.stream(path_of(kind), query, seconds=seconds + _OVERDUE_SECONDS)
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            *lines, unfinished = (unfinished + chunk).split(b"\n")
             yield [decode_reply(line, WatchEvent) for line in lines if line]

@@ -89,7 +89,7 @@ class Client:
         self._stale_at = -math.inf
         self._renewal: asyncio.Task[None] | None = None
         self._tls: ssl.SSLContext | None = None
-        self._poster = FastPostClient(connection)
+        self._fast_post = FastPostClient(connection)
 
     async def __aenter__(self) -> Self:
         await self._renew()
@@ -107,7 +107,7 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         if self._renewal:
             self._renewal.cancel()
-        self._poster.close()
+        self._fast_post.close()
         await self._session.close()
 
     async def request(
@@ -151,16 +151,16 @@ class Client:
                 yield b""
                 while True:
                     async with asyncio.timeout_at(deadline):
-                        piece = await reply.content.readany()
-                    if not piece:
+                        chunk = await reply.content.readany()
+                    if not chunk:
                         return
-                    yield piece
+                    yield chunk
         except (aiohttp.ClientError, OSError, CredentialError) as error:
             raise self._unanswered(error) from None
 
     async def _authorized(self, attempt: Callable[[*Ts], Awaitable[T]], *arguments: *Ts) -> T:
         if time.time() >= self._stale_at:
-            await self._renew_once_for_all()
+            await self._renew_shared()
         used = self._credential
         try:
             return await attempt(*arguments)
@@ -168,13 +168,13 @@ class Client:
             if error.status != HTTPStatus.UNAUTHORIZED:
                 raise
         if used is self._credential:
-            await self._renew_once_for_all()
+            await self._renew_shared()
         return await attempt(*arguments)
 
     async def _post(self, target: str, data: bytes, content_type: str, accept: str) -> bytes:
-        reply = await self._poster.post(target, data, content_type, accept)
+        reply = await self._fast_post.post(target, data, content_type, accept)
         if reply.status >= _FIRST_FAILURE:
-            raise _refusal(reply)
+            raise _api_error(reply)
         return reply.body
 
     async def _send(
@@ -194,9 +194,9 @@ class Client:
             return reply
         async with reply:
             retry_after = reply.headers.get("Retry-After", "")
-            raise _refusal(Reply(reply.status, retry_after, await reply.read()))
+            raise _api_error(Reply(reply.status, retry_after, await reply.read()))
 
-    async def _renew_once_for_all(self) -> None:
+    async def _renew_shared(self) -> None:
         # A slow plugin must get to finish, even if every request that waited for it has not.
         if self._renewal is None or self._renewal.done():
             self._renewal = asyncio.create_task(self._renew())
@@ -214,14 +214,14 @@ class Client:
         self._headers += self.connection.impersonation
         if credential.token:
             self._headers.append(("Authorization", f"Bearer {credential.token}"))
-        self._poster.identify(self._tls, self._headers)
+        self._fast_post.set_credentials(self._tls, self._headers)
 
     def _unanswered(self, error: Exception) -> ApiError:
         sent = not isinstance(error, _NOT_SENT)
         return ApiError(0, f"No answer from {self._base}: {str(error) or 'timed out'}", sent=sent)
 
 
-def _refusal(reply: Reply) -> ApiError:
+def _api_error(reply: Reply) -> ApiError:
     try:
         message = decode(reply.body, ApiStatus).message
     except FieldError:

@@ -32,51 +32,57 @@ _UNSCHEDULED = metrics.gauge("unscheduled_bindings", "Its bindings that are not 
 _PENDING = metrics.gauge("pending_replicas", "Replicas that those bindings still want.")
 _EXACT = metrics.gauge("member_exact", "1 while a member's room is measured exactly.", ["member"])
 
-_FIRST_LOOK_SECONDS = 60
-_PLACE_FIELDS = ("provider", "region", "zone", "zones")
+_MEMBER_SYNC_TIMEOUT_SECONDS = 60
+_LOCATION_FIELDS = ("provider", "region", "zone", "zones")
 
 
 class FleetController:
     def __init__(self, settings: Settings, members: Mapping[str, Connection]) -> None:
         self.decider = FleetScheduler(settings)
         self._templates = PodTemplates()
-        self._links = [
+        self._watchers = [
             MemberWatcher(name, connection, settings.strategy, self.decider, self._templates)
             for name, connection in members.items()
         ]
-        self._is_patient = True
+        self._waits_for_members = True
         self._clusters: Informer | None = None
 
     @property
-    def awaited(self) -> list[str]:
+    def waiting_for(self) -> list[str]:
         """What a summary misjudged would never move, so members that answer are read first."""
-        links = self._links if self._is_patient else ()
-        return [f"member {link.name}" for link in links if link.is_starting]
+        watchers = self._watchers if self._waits_for_members else ()
+        return [f"member {watcher.name}" for watcher in watchers if watcher.is_starting]
 
-    def watches(
-        self, client: Client, report: MalformedHandler, deliver: EventHandler
+    def informers(
+        self, client: Client, report: MalformedHandler, handler: EventHandler
     ) -> list[Informer]:
-        def deliver_templates(events: list[Event]) -> None:
+        def handle_templates(events: list[Event]) -> None:
             if self._templates.observe(events):
                 self.decider.room_changed(may_have_grown=True)
-            deliver([])
+            handler([])
 
         # Were an absent API taken for an empty one, every cluster would lose its replicas.
-        watches = {
-            of: Informer(client, of.kind, partial(_parse, of, report), deliver, required=True)
-            for of in PARSERS
+        informers = {
+            object_type: Informer(
+                client,
+                object_type.kind,
+                partial(_parse, object_type, report),
+                handler,
+                required=True,
+            )
+            for object_type in PARSERS
         }
-        self._clusters = watches[MemberCluster]
-        templates = self._templates.watches(client, deliver_templates) if self._links else ()
-        return [*watches.values(), *templates]
+        self._clusters = informers[MemberCluster]
+        templates = self._templates.informers(client, handle_templates) if self._watchers else ()
+        return [*informers.values(), *templates]
 
     async def run(self, wake: Callable[[], None]) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for link in self._links:
-                tasks.create_task(link.run(wake))
-            tasks.create_task(self._warn_of_strangers())
-            await asyncio.sleep(_FIRST_LOOK_SECONDS)
-            self._is_patient = False
+            for watcher in self._watchers:
+                tasks.create_task(watcher.run(wake))
+            tasks.create_task(self._warn_of_unknown_members())
+            await asyncio.sleep(_MEMBER_SYNC_TIMEOUT_SECONDS)
+            self._waits_for_members = False
             wake()
 
     def refresh_metrics(self) -> None:
@@ -86,23 +92,23 @@ class FleetController:
         _UNSCHEDULED.set(counts.unscheduled_bindings)
         _PENDING.set(counts.pending_replicas)
         metrics.WRITES_IN_FLIGHT.set(counts.writes_in_flight)
-        for link in self._links:
-            _EXACT.labels(link.name).set(link.is_exact)
+        for watcher in self._watchers:
+            _EXACT.labels(watcher.name).set(watcher.is_exact)
 
-    async def _warn_of_strangers(self) -> None:
-        while not (self._clusters and self._clusters.current):
+    async def _warn_of_unknown_members(self) -> None:
+        while not (self._clusters and self._clusters.is_synced):
             await asyncio.sleep(1)
-        for link in self._links:
-            if ("", link.name) not in self._clusters.objects:
-                logs.warning("no Cluster has this member's name", member=link.name)
+        for watcher in self._watchers:
+            if ("", watcher.name) not in self._clusters.objects:
+                logs.warning("no Cluster has this member's name", member=watcher.name)
 
 
-def _parse(of: type[Object], report: MalformedHandler, raw: Raw) -> Object | None:
+def _parse(object_type: type[Object], report: MalformedHandler, raw: Raw) -> Object | None:
     try:
-        return PARSERS[of](raw, "default")
+        return PARSERS[object_type](raw, "default")
     except FieldError as error:
-        report(of.kind, identity_of(raw), str(error))
-    return _unready_cluster(decode(raw, Json)) if of is MemberCluster else None
+        report(object_type.kind, identity_of(raw), str(error))
+    return _unready_cluster(decode(raw, Json)) if object_type is MemberCluster else None
 
 
 def _unready_cluster(cluster: Json) -> MemberCluster:
@@ -110,6 +116,6 @@ def _unready_cluster(cluster: Json) -> MemberCluster:
     spec = cluster.get("spec") or {}
     bare = {"metadata": cluster["metadata"]}
     with suppress(FieldError):
-        placed = bare | {"spec": {name: spec.get(name) for name in _PLACE_FIELDS}}
+        placed = bare | {"spec": {name: spec.get(name) for name in _LOCATION_FIELDS}}
         return parse_cluster(Raw(msgspec.json.encode(placed)), "")
     return parse_cluster(Raw(msgspec.json.encode(bare)), "")

@@ -35,7 +35,7 @@ _PROBE_SECONDS = 5
 # A view that is only moments old, as while a kind is listed again, is better than a summary.
 _STALE_SECONDS = 5
 # Each piece of news has the bindings that wait measured again, so a burst is passed on in few.
-_NEWS_EVERY_SECONDS = 0.1
+_FORWARD_EVERY_SECONDS = 0.1
 
 
 class MemberCache:
@@ -51,21 +51,27 @@ class MemberCache:
     ) -> None:
         settings = Settings(strategy=strategy, scheduler_names=frozenset(), provisioner="full")
         self._engine = Engine(settings)
-        self._member = AccurateEstimator(self._engine, self._model_of)
+        self._estimator = AccurateEstimator(self._engine, self._model_of)
         self._parser = LenientParser(report)
         self._templates, self._notify = templates, notify
-        self.watches = cluster_informers(client, self._parser, self._observe, of_pools=True)
-        for watch in self.watches:
-            watch.is_quiet = True  # One outage is worth one record, not one for each kind.
+        self.informers = cluster_informers(client, self._parser, self._observe, with_pools=True)
+        for informer in self.informers:
+            informer.is_quiet = True  # One outage is worth one record, not one for each kind.
         self._claims = next(
-            each.objects for each in self.watches if each.kind == PersistentVolumeClaim.kind
+            informer.objects
+            for informer in self.informers
+            if informer.kind == PersistentVolumeClaim.kind
         )
         self.stale_since = time.monotonic()  # Infinite while every watch is current.
         self._has_grown = False
 
     @property
     def failure(self) -> str:
-        failures = (f"{each.kind.name}: {each.failure}" for each in self.watches if each.failure)
+        failures = (
+            f"{informer.kind.name}: {informer.failure}"
+            for informer in self.informers
+            if informer.failure
+        )
         return next(failures, "")
 
     def take_growth(self) -> bool:
@@ -77,27 +83,27 @@ class MemberCache:
         self._engine.keep_up(time.time())
 
     def expect(self, binding: Binding, replicas: int, *, awaited: bool = True) -> bool:
-        return self._member.expect(binding, replicas, awaited=awaited)
+        return self._estimator.expect(binding, replicas, awaited=awaited)
 
     def max_available_replicas(self, binding: Binding) -> int:
         self.keep_up()
         try:
-            return self._member.max_available_replicas(binding)
+            return self._estimator.max_available_replicas(binding)
         except FieldError:  # Not even its binding describes a pod that a member would accept.
             return 0
 
     def _observe(self, events: list[Event]) -> None:
         self._engine.observe(events)
-        self._has_grown |= self._member.observe(events)
-        if all(watch.current for watch in self.watches):
+        self._has_grown |= self._estimator.observe(events)
+        if all(informer.is_synced for informer in self.informers):
             self.stale_since = math.inf
         else:
             self.stale_since = min(self.stale_since, time.monotonic())
         self._notify()
 
     def _model_of(self, binding: Binding) -> Pod:
-        model = self._as_written(binding)
-        running = self._member.sample_of(binding)
+        model = self._model_from_template(binding)
+        running = self._estimator.sample_of(binding)
         if running is None:
             return model
         # Overrides, limit ranges and sidecars show only in the pods that the member has admitted.
@@ -108,16 +114,18 @@ class MemberCache:
         needs = replace(needs, requests={**needs.requests, **larger})
         return replace(model, shape=replace(model.shape, needs=needs))
 
-    def _as_written(self, binding: Binding) -> Pod:
-        if template := self._templates.of(binding):
+    def _model_from_template(self, binding: Binding) -> Pod:
+        if template := self._templates.find(binding):
             spec = template["spec"]
             volumes = spec.get("volumes") or ()
-            spec["volumes"] = [each for each in volumes if self._is_there(each, binding.namespace)]
+            spec["volumes"] = [
+                volume for volume in volumes if self._is_volume_available(volume, binding.namespace)
+            ]
             with suppress(FieldError):
                 return model_pod(self._parser.pods, binding, template)
         return model_pod(self._parser.pods, binding, None)
 
-    def _is_there(self, volume: Json, namespace: str) -> bool:
+    def _is_volume_available(self, volume: Json, namespace: str) -> bool:
         """A claim that the member lacks may come with the workload, so it is passed over."""
         claim = volume.get("persistentVolumeClaim")
         return (
@@ -139,8 +147,8 @@ class MemberWatcher:
         self.is_exact = False
         self._connection, self._hub, self._templates = connection, hub, templates
         self._strategy: Strategy = strategy
-        self._news = asyncio.Event()
-        self._repeats = EventDeduplicator()
+        self._changed = asyncio.Event()
+        self._deduplicator = EventDeduplicator()
 
     async def run(self, wake: Callable[[], None]) -> None:
         """Runs until it is cancelled. After an outage the member is read afresh."""
@@ -148,46 +156,48 @@ class MemberWatcher:
             try:
                 async with Client(self._connection) as client:
                     await _probe(client)
-                    await self._mirror(client, wake)
+                    await self._watch(client, wake)
             except* MoorageError as errors:
                 self._fall_back(str(errors.exceptions[0]))
                 wake()
             await asyncio.sleep(_PROBE_EVERY_SECONDS)
 
-    async def _mirror(self, client: Client, wake: Callable[[], None]) -> None:
-        mirror = MemberCache(client, self._strategy, self._templates, self._report, self._news.set)
+    async def _watch(self, client: Client, wake: Callable[[], None]) -> None:
+        cache = MemberCache(
+            client, self._strategy, self._templates, self._report, self._changed.set
+        )
         async with asyncio.TaskGroup() as tasks:
-            for watch in mirror.watches:
-                tasks.create_task(watch.run())
-            tasks.create_task(self._pass_on(mirror, wake))
+            for informer in cache.informers:
+                tasks.create_task(informer.run())
+            tasks.create_task(self._forward_changes(cache, wake))
             while True:
                 await asyncio.sleep(_PROBE_EVERY_SECONDS)
                 await _probe(client)
-                self._review(mirror)
+                self._update_estimator(cache)
                 wake()
 
-    async def _pass_on(self, mirror: MemberCache, wake: Callable[[], None]) -> None:
+    async def _forward_changes(self, cache: MemberCache, wake: Callable[[], None]) -> None:
         while True:
-            await self._news.wait()
-            self._news.clear()
-            self._review(mirror)
+            await self._changed.wait()
+            self._changed.clear()
+            self._update_estimator(cache)
             if self.is_exact:
-                self._hub.room_changed(may_have_grown=mirror.take_growth())
+                self._hub.room_changed(may_have_grown=cache.take_growth())
             wake()
-            await asyncio.sleep(_NEWS_EVERY_SECONDS)
+            await asyncio.sleep(_FORWARD_EVERY_SECONDS)
 
-    def _review(self, mirror: MemberCache) -> None:
-        mirror.keep_up()
-        if mirror.stale_since == math.inf:
+    def _update_estimator(self, cache: MemberCache) -> None:
+        cache.keep_up()
+        if cache.stale_since == math.inf:
             if not self.is_exact:
                 self.is_exact, self.is_starting = True, False
-                self._hub.set_estimator(self.name, mirror)
+                self._hub.set_estimator(self.name, cache)
                 logs.info("member is read; its room is exact", member=self.name)
         elif self.is_exact:
-            if time.monotonic() > mirror.stale_since + _STALE_SECONDS:
-                self._fall_back(mirror.failure or "It is being listed again")
-        elif mirror.failure:
-            self._fall_back(mirror.failure)
+            if time.monotonic() > cache.stale_since + _STALE_SECONDS:
+                self._fall_back(cache.failure or "It is being listed again")
+        elif cache.failure:
+            self._fall_back(cache.failure)
 
     def _fall_back(self, why: str) -> None:
         if self.is_exact or self.is_starting:
@@ -195,9 +205,9 @@ class MemberWatcher:
             self._hub.set_estimator(self.name, None)
             logs.warning("cannot read member; using its summary", member=self.name, error=why)
 
-    def _report(self, kind: Kind, about: ObjectIdentity, problem: str) -> None:
+    def _report(self, kind: Kind, regarding: ObjectIdentity, problem: str) -> None:
         report_malformed(
-            self._repeats, KubeEvent(MALFORMED, kind, about, problem, ""), member=self.name
+            self._deduplicator, KubeEvent(MALFORMED, kind, regarding, problem, ""), member=self.name
         )
 
 

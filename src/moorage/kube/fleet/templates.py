@@ -29,7 +29,7 @@ class _Workload(Wire, frozen=True):
 
 
 class _Template(Object, frozen=True, kw_only=True):
-    of: Kind
+    workload_kind: Kind
     json: bytes
 
 
@@ -37,23 +37,23 @@ class PodTemplates:
     def __init__(self) -> None:
         self._known: dict[tuple[str, ...], bytes] = {}
 
-    def watches(self, client: Client, deliver: EventHandler) -> list[Informer]:
-        return [Informer(client, kind, partial(_parse, kind), deliver) for kind in KINDS]
+    def informers(self, client: Client, handler: EventHandler) -> list[Informer]:
+        return [Informer(client, kind, partial(_parse, kind), handler) for kind in KINDS]
 
     def observe(self, events: Iterable[Event]) -> bool:
         """Whether a template is new or has changed."""
-        is_news = False
+        is_new = False
         for event in events:
-            item = event.last if isinstance(event, Deleted) else event
-            assert isinstance(item, _Template)
-            key = item.of.api_version, item.of.name, *item.key
+            template = event.last if isinstance(event, Deleted) else event
+            assert isinstance(template, _Template)
+            key = template.workload_kind.api_version, template.workload_kind.name, *template.key
             before = self._known.pop(key, None)
-            if item is event:
-                self._known[key] = item.json
-                is_news |= item.json != before
-        return is_news
+            if template is event:
+                self._known[key] = template.json
+                is_new |= template.json != before
+        return is_new
 
-    def of(self, binding: Binding) -> Json | None:
+    def find(self, binding: Binding) -> Json | None:
         resource = binding.resource
         json = self._known.get(
             (resource.api_version, resource.kind, binding.namespace, resource.name)
@@ -69,6 +69,6 @@ def _parse(kind: Kind, raw: Raw) -> _Template:
         metadata.namespace,
         metadata.uid,
         metadata.resource_version,
-        of=kind,
+        workload_kind=kind,
         json=json,
     )

@@ -13,7 +13,7 @@ from moorage.sandbox.client import BlockingClient, collection_of
 from moorage.sandbox.karmada.delivery import WorkApplier
 from moorage.sandbox.karmada.detector import reconcile_hub
 from moorage.sandbox.karmada.status import report_status
-from moorage.sandbox.stand_ins import repeating
+from moorage.sandbox.stand_ins import run_on_change
 
 
 @contextmanager
@@ -21,14 +21,16 @@ def karmada(hub: BlockingClient, members: Mapping[str, BlockingClient]) -> Itera
     """Play it in the background. Each member has its own threads, so a dead one stalls no other."""
     with ExitStack() as stack:
         reconcile_hub(hub, members.keys())
-        causes = [(hub, collection_of(of.kind)) for of in PARSERS]
-        causes.append((hub, collection_of(Deployment.kind)))
-        stack.enter_context(repeating(partial(reconcile_hub, hub, members.keys()), causes))
+        watched = [(hub, collection_of(object_type.kind)) for object_type in PARSERS]
+        watched.append((hub, collection_of(Deployment.kind)))
+        stack.enter_context(run_on_change(partial(reconcile_hub, hub, members.keys()), watched))
         for name, member in members.items():
-            causes = [(hub, collection_of(of.kind)) for of in (Binding, Deployment)]
-            causes.append((member, collection_of(Deployment.kind)))
-            stack.enter_context(repeating(WorkApplier(hub, name, member).deliver, causes))
+            watched = [
+                (hub, collection_of(object_type.kind)) for object_type in (Binding, Deployment)
+            ]
+            watched.append((member, collection_of(Deployment.kind)))
+            stack.enter_context(run_on_change(WorkApplier(hub, name, member).deliver, watched))
             report_status(hub, name, member)  # So that it has one when the scheduler starts.
-            causes = [(member, collection_of(of.kind)) for of in (Node, Pod)]
-            stack.enter_context(repeating(partial(report_status, hub, name, member), causes))
+            watched = [(member, collection_of(object_type.kind)) for object_type in (Node, Pod)]
+            stack.enter_context(run_on_change(partial(report_status, hub, name, member), watched))
         yield

@@ -10,7 +10,7 @@ from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Key, Kind
 from moorage.sandbox.client import BlockingClient, collection_of
 from moorage.sandbox.errors import carrying_on
-from moorage.sandbox.karmada.detector import HEALTHY, readable
+from moorage.sandbox.karmada.detector import HEALTHY, list_parsed
 from moorage.simulation.json_values import dig
 from moorage.simulation.karmada.members import copy_for, delivered_by
 
@@ -27,7 +27,7 @@ class WorkApplier:
 
     def deliver(self) -> None:
         by_kind: dict[Kind, list[tuple[Binding, Json]]] = {kind: [] for kind in self._kinds}
-        for binding, document in readable(self._hub, Binding):
+        for binding, document in list_parsed(self._hub, Binding):
             if kind := self._hub.discover(binding.resource.api_version, binding.resource.kind):
                 by_kind.setdefault(kind, []).append((binding, document))
         self._kinds.update(by_kind)
@@ -53,7 +53,7 @@ class WorkApplier:
                 self._member.delete_if_present(path)
 
     def _apply(self, kind: Kind, wanted: Json, copy: Json | None) -> None:
-        _drop_hub_assignments(wanted)
+        _drop_hub_generated_fields(wanted)
         metadata = wanted["metadata"]
         digest = hashlib.sha256(json.dumps(wanted, sort_keys=True).encode()).hexdigest()[:16]
         metadata["annotations"][_DIGEST] = digest
@@ -65,22 +65,20 @@ class WorkApplier:
 
     def _report(self, binding: Binding, document: Json, copy: Json | None) -> None:
         before = dig(document, "status", "aggregatedStatus") or []
-        after = [each for each in before if each["clusterName"] != self._name]
+        after = [status for status in before if status["clusterName"] != self._name]
         if copy:
             after.append(_status_of(copy, self._name, binding.clusters[self._name]))
-            after.sort(key=lambda each: each["clusterName"])
+            after.sort(key=lambda status: status["clusterName"])
         if after != before:
             patch = {"status": {"aggregatedStatus": after or None}}
-            self._hub.amend(Binding.kind, document, patch, "status")
+            self._hub.patch_unchanged(Binding.kind, document, patch, "status")
 
 
 def _by_key(objects: list[Json]) -> dict[Key, Json]:
-    return {
-        (dig(each, "metadata", "namespace"), each["metadata"]["name"]): each for each in objects
-    }
+    return {(dig(obj, "metadata", "namespace"), obj["metadata"]["name"]): obj for obj in objects}
 
 
-def _drop_hub_assignments(copy: Json) -> None:
+def _drop_hub_generated_fields(copy: Json) -> None:
     spec = copy.get("spec", {})
     if copy["kind"] == "Job" and not spec.get("manualSelector"):
         spec.pop("selector", None)

@@ -29,31 +29,31 @@ HEALTHY = "Healthy"
 
 def reconcile_hub(hub: BlockingClient, members: Container[str]) -> None:
     for cluster in hub.items(MemberCluster.kind):
-        _date_taints(hub, cluster)
-    bindings = list(readable(hub, Binding))
+        _set_time_added(hub, cluster)
+    bindings = list(list_parsed(hub, Binding))
     for binding, document in bindings:
         _end_evictions(hub, binding, document, members)
-    _bind(hub, bindings)
+    _reconcile_bindings(hub, bindings)
 
 
-def readable(hub: BlockingClient, of: type[R]) -> Iterator[tuple[R, Json]]:
+def list_parsed(hub: BlockingClient, object_type: type[R]) -> Iterator[tuple[R, Json]]:
     """Karmada's webhook would have refused the others. The scheduler reports them."""
-    for document in hub.items(of.kind):
+    for document in hub.items(object_type.kind):
         with suppress(FieldError):
-            record = PARSERS[of](to_raw(document), "default")
-            assert isinstance(record, of)
+            record = PARSERS[object_type](to_raw(document), "default")
+            assert isinstance(record, object_type)
             yield record, document
 
 
-def _bind(hub: BlockingClient, bindings: list[tuple[Binding, Json]]) -> None:
+def _reconcile_bindings(hub: BlockingClient, bindings: list[tuple[Binding, Json]]) -> None:
     """The detector of a plan runs on a copy of the hub, and what it changes is written back."""
-    policies = [*readable(hub, PropagationPolicy), *readable(hub, ClusterPropagationPolicy)]
-    wanted = [each for policy, _ in policies for each in policy.spec.resource_selectors]
-    kinds = {(each.api_version, each.kind) for each in wanted}
-    kinds |= {(each.resource.api_version, each.resource.kind) for each, _ in bindings}
+    policies = [*list_parsed(hub, PropagationPolicy), *list_parsed(hub, ClusterPropagationPolicy)]
+    wanted = [selector for policy, _ in policies for selector in policy.spec.resource_selectors]
+    kinds = {(selector.api_version, selector.kind) for selector in wanted}
+    kinds |= {(binding.resource.api_version, binding.resource.kind) for binding, _ in bindings}
     documents = [document for _, document in (*policies, *bindings)]
     documents += hub.items(PriorityClass.kind)
-    for kind in filter(None, (hub.discover(*each) for each in kinds)):
+    for kind in filter(None, (hub.discover(*kind) for kind in kinds)):
         documents += hub.items(kind)
     copy = simulation.load(_as_input(documents), now=time.time())
     detect(copy)
@@ -72,16 +72,16 @@ def _bind(hub: BlockingClient, bindings: list[tuple[Binding, Json]]) -> None:
 
 
 def _as_input(documents: Iterable[Json]) -> list[Document]:
-    return [Document(each["apiVersion"], each["kind"], to_raw(each), "hub") for each in documents]
+    return [Document(obj["apiVersion"], obj["kind"], to_raw(obj), "hub") for obj in documents]
 
 
-def _date_taints(hub: BlockingClient, cluster: Json) -> None:
+def _set_time_added(hub: BlockingClient, cluster: Json) -> None:
     """As Karmada's API server does, so that a toleration's time can run out."""
     taints, now = dig(cluster, "spec", "taints") or [], {"timeAdded": format_time(time.time())}
-    dated = [now | each if each["effect"] == "NoExecute" else each for each in taints]
+    dated = [now | taint if taint["effect"] == "NoExecute" else taint for taint in taints]
     if dated != taints:
         with carrying_on(f"Cluster/{cluster['metadata']['name']}"):
-            hub.amend(MemberCluster.kind, cluster, {"spec": {"taints": dated}})
+            hub.patch_unchanged(MemberCluster.kind, cluster, {"spec": {"taints": dated}})
 
 
 def _end_evictions(
@@ -89,11 +89,13 @@ def _end_evictions(
 ) -> None:
     """Replicas in a cluster that is only a summary are taken to start at once."""
     healthy = {
-        each.cluster_name for each in binding.status.aggregated_status if each.health == HEALTHY
+        status.cluster_name
+        for status in binding.status.aggregated_status
+        if status.health == HEALTHY
     }
     is_healthy = all(name in healthy for name in binding.clusters if name in members)
     lasting = lasting_evictions(binding, is_healthy, time.time())
     if lasting != binding.evictions:
         with carrying_on(binding):
             tasks = as_json(lasting) or None
-            hub.amend(Binding.kind, document, {"spec": {"gracefulEvictionTasks": tasks}})
+            hub.patch_unchanged(Binding.kind, document, {"spec": {"gracefulEvictionTasks": tasks}})

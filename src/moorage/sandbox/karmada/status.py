@@ -31,19 +31,19 @@ def report_status(hub: BlockingClient, name: str, member: BlockingClient) -> Non
     before = cluster.get("status", {})
     after = before | found | {"conditions": [_ready(before, bool(found))]}
     taints = dig(cluster, "spec", "taints") or []
-    wanted = [each for each in taints if not _NOT_READY.items() <= each.items()]
+    wanted = [taint for taint in taints if not _NOT_READY.items() <= taint.items()]
     wanted += () if found else (_NOT_READY,)
     with carrying_on(f"Cluster/{name}"):
         if after != before:
             cluster = hub.request("PUT", f"{path}/status", cluster | {"status": after})
         if len(wanted) != len(taints):
-            hub.amend(MemberCluster.kind, cluster, {"spec": {"taints": wanted or None}})
+            hub.patch_unchanged(MemberCluster.kind, cluster, {"spec": {"taints": wanted or None}})
 
 
 def _ready(status: Json, is_ready: bool) -> Json:
     reason = "ClusterReady" if is_ready else "ClusterNotReachable"
     condition = {"type": "Ready", "status": str(is_ready), "reason": reason}
-    same = (each for each in status.get("conditions", ()) if condition.items() <= each.items())
+    same = (old for old in status.get("conditions", ()) if condition.items() <= old.items())
     return next(same, condition | {"lastTransitionTime": format_time(time.time())})
 
 
