@@ -21,7 +21,8 @@ from moorage.simulation import Cluster, Simulation, StoredObject
 NODES, NODE_CPUS = 24, 16
 RESERVATIONS, RESERVATION_CPUS = 24, 4
 RESERVED_CPUS = RESERVATIONS * RESERVATION_CPUS
-OWNERS, OUTSIDERS = 64, 90  # Alive at once, on average. Together they ask for the whole cluster.
+# This many are alive at once, on average. Together they request the whole cluster.
+OWNERS, OUTSIDERS = 64, 90
 POD_CPUS = (1, 2, 3, 4)
 STEPS_PER_HOUR = 12
 MEAN_LIFE_STEPS = 2 * STEPS_PER_HOUR
@@ -56,7 +57,7 @@ class Life(NamedTuple):
 
 
 def lives(random: Random, app: str, population: int, arrivals: Arrivals) -> Iterator[list[Life]]:
-    """The pods that arrive at each step. A pod's life runs whether or not it has a node."""
+    """Yield the pods that arrive at each step. A pod's lifetime passes even while it is pending."""
     endings: Counter[int] = Counter()
     for step in range(sys.maxsize):
         number = arrivals(step, population, endings[step]) if step else population
@@ -99,7 +100,7 @@ def reservation(index: int, adopts: bool) -> Json:
 
 
 class Audit:
-    """Who uses what, worked out from the stored JSON and not from the ledger or from totals."""
+    """Works out who uses what from the stored JSON, independently of the ledger."""
 
     def __init__(self, cluster: Cluster) -> None:
         stored = (entry.document() for entry in cluster.table(Reservation).values())

@@ -35,7 +35,7 @@ def node(index: int) -> Json:
 
 
 def pod(index: int) -> Json:
-    """One workload in three avoids its own pods, and one in twenty fits nowhere."""
+    """Return a pod. One workload in three has anti-affinity, and one in twenty fits nowhere."""
     workload = index // REPLICAS
     labels = {"app": f"app-{workload}"}
     requests = {"cpu": "100m" if workload % 20 else "64", "memory": f"{100_000 + workload}Ki"}
@@ -60,7 +60,7 @@ async def create(client: Client, path: str, items: Iterable[Json]) -> None:
 
 
 async def churn(plane: ControlPlane, scheduler: Process, pods: int) -> list[float]:
-    """The scheduler's resident memory in MiB, at the height of each wave."""
+    """Run the waves, and return the scheduler's resident MiB at the peak of each."""
     sizes = []
     async with Client(load_connection(plane.kubeconfig)) as client:
         await create(client, "/api/v1/nodes", map(node, range(NODES)))

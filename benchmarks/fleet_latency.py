@@ -57,13 +57,13 @@ def wait_for_pods(member: BlockingClient, count: int) -> None:
 
 
 def one_round(fleet: RunningFleet, room: dict[str, int], name: str) -> tuple[float, float]:
-    """Seconds until the replicas are assigned, and until they are bound."""
+    """Add a node, and return the seconds until the replicas are assigned and until bound."""
     wanted = sum(room.values()) + STEP
     fleet.hub.request("PATCH", DEPLOYMENT, {"spec": {"replicas": wanted}})
     wait_for_binding(fleet, wanted, wanted - STEP)
     for member_name, member in fleet.members.items():
         wait_for_pods(member.client, room[member_name])
-    time.sleep(3)  # Until the kubelets and the summaries have caught up.
+    time.sleep(3)  # Let the kubelets and the summaries catch up.
     room[name] += STEP
     member = fleet.members[name].client
     node = {

@@ -1,4 +1,4 @@
-"""Time whole processes, and hold figures against their targets."""
+"""Time whole processes, and compare the figures with their targets."""
 
 import os
 import statistics
@@ -18,13 +18,13 @@ class Run(NamedTuple):
 
 
 def measure(*command: str | Path, repeat: int = 1) -> Run:
-    """The median of each figure. Output is produced, and thrown away."""
+    """Run the command `repeat` times, discard its output, and return each figure's median."""
     runs = [_run_once(command) for _ in range(repeat)]
     return Run(*(statistics.median(figures) for figures in zip(*runs, strict=True)))
 
 
 def _run_once(command: tuple[str | Path, ...]) -> Run:
-    # An installed package has its bytecode.
+    # Let Python cache bytecode, as an installed package would have it.
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     began = time.perf_counter()
     process = subprocess.Popen(

@@ -16,7 +16,7 @@ from measuring import MOORAGE, Targets, measure
 NODES, PODS = 5_000, 150_000
 SPEEDUPS = {"basic": 40, "mixed": 20, "spread": 20, "anti-affinity": 20}
 MIXED_APPS = PODS // 50
-# Single-use, reusable and reusable but Restricted, in turn.
+# The reservations are in turn single-use, reusable, and reusable but Restricted.
 POLICIES = ({}, {"allocateOnce": False}, {"allocateOnce": False, "allocatePolicy": "Restricted"})
 EXAMPLE = Path(__file__).parent.parent / "examples" / "shop"
 

@@ -15,7 +15,7 @@ from typing import Any
 from measuring import MOORAGE, Targets, measure
 
 PODS, SHAPES = 20_000, 500
-KARPENTER_FLOOR = 100  # Pods a second, in its own scheduling benchmark.
+KARPENTER_FLOOR = 100  # Karpenter's own scheduling benchmark requires this many pods a second.
 HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 
 Json = dict[str, Any]

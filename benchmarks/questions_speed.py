@@ -29,7 +29,7 @@ def deployment(name: str, replicas: int, cpu: str, **spec: object) -> dict[str, 
 
 
 def extras() -> list[dict[str, object]]:
-    """One that fits no node, and one whose replicas must be counted one by one."""
+    """Return two workloads: one fits no node, and one's replicas must be counted one by one."""
     rule = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
     spread = [rule | {"labelSelector": {"matchLabels": {"app": "spread"}}}]
     return [

@@ -70,7 +70,7 @@ def price(name: str) -> float:
 
 
 def read_trace(path: Path, days: float) -> Iterator[Task]:
-    """Its last days. Pods that are already there arrive at the start."""
+    """Yield the tasks of the trace's last `days`. Those already running arrive at the start."""
     with path.open() as file:
         rows = list(csv.DictReader(file))
     start = max(0, max(int(row["deletion_time"]) for row in rows) - days * DAY)
@@ -123,7 +123,7 @@ def cohort(order: str, reclaim: str) -> Json:
 
 
 class SlowCloud:
-    """Launches each claim after a delay, and keeps the meter."""
+    """Launches each claim after a delay, and adds up what the instances cost."""
 
     def __init__(self, cluster: Cluster, delay: float) -> None:
         self._cluster, self._delay = cluster, delay

@@ -17,7 +17,7 @@ THROTTLED = 400, {"__type": "ThrottlingException", "message": "Rate exceeded"}
 
 @pytest.fixture
 def wire(no_account, monkeypatch):
-    """The replies to give below botocore's retries, which its stubs are above, and its pauses."""
+    """Fake AWS at the HTTP level, so that botocore's retries run, and record their pauses."""
     replies, pauses = [], []
 
     def send(_session, request):

@@ -31,7 +31,7 @@ def moorage(*arguments, given=(), **environment):
 
 def read_terminal(terminal, until=None):
     shown = b""
-    with suppress(OSError):  # How a terminal says that its program has gone.
+    with suppress(OSError):  # Reading a terminal fails once its program has exited.
         while not (until and until in shown) and (chunk := os.read(terminal, 4096)):
             shown += chunk
     return shown

@@ -29,7 +29,7 @@ def blocks_of(page):
 
 
 def run(commands, folder):
-    """What a terminal would show for each, in a folder that has the examples and nothing else."""
+    """Run the commands in a folder that holds only the examples, and give what each prints."""
     (folder / "examples").symlink_to(ROOT / "examples")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = os.environ | {"PATH": path, "PYTHONUTF8": "1"}

@@ -15,7 +15,7 @@ from tests.support.replicas import fetch, logged
 
 @pytest.fixture
 def kubeconfig(tmp_path):
-    """Its server's port is held, so that nobody else answers there, but is not listened on."""
+    """Return a kubeconfig whose server refuses connections: its port is bound but not open."""
     with socket.socket() as held:
         held.bind((LOOPBACK, 0))
         cluster = {"server": f"https://{LOOPBACK}:{held.getsockname()[1]}"}

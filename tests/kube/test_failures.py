@@ -36,7 +36,7 @@ def _delete_pods_in_one_request(cluster):
 
 
 def queue_a_burst(cluster):
-    """More pods than fit, so that any room counted twice would be taken."""
+    """Create more pods than fit, so that any capacity counted twice would be used."""
     add(cluster, *(node(name, cpu=PODS_PER_NODE) for name in FULL))
     add(cluster, *(pod(f"p{index}") for index in range(sum(FULL.values()) + SURPLUS)))
 
@@ -121,7 +121,7 @@ def test_an_expired_watch_is_made_good_by_a_new_list(cluster):
     add(cluster, pod("big", cpu=2), pod("second-big", cpu=2))
     eventually(lambda: why_pending(cluster, "big") and why_pending(cluster, "second-big"))
 
-    # A new API server remembers no change from before it started, and this one has no watcher.
+    # A restarted API server has no history, so a watch that was frozen cannot resume.
     scheduler.send_signal(signal.SIGSTOP)
     cluster.start_apiserver()
     remove_pod(cluster, "gone")

@@ -10,7 +10,7 @@ def whole_cluster(request):
     if request.param == "upstream CRD":
         crds = (*upstream_crds(), *upstream_crds("karpenter.sh"))
     with LiveCluster(controllers=True, crds=crds) as whole, stand_ins(whole.client):
-        whole.install("provisioner=full")  # For the pools' CRDs.
+        whole.install("provisioner=full")  # This installs the pools' CRDs.
         yield whole
 
 

@@ -23,7 +23,8 @@ def test_a_snapshot_is_explained_as_the_live_scheduler_sees_it(working_cluster):
     live = eventually(lambda: refusals(working_cluster.get("pods")).get("Pod/default/big"))
     scheduler.stop()
     taken = json.loads(snapshot(working_cluster.kubeconfig).stdout)["items"]
-    for obj in taken:  # So that the answer cannot be read off the snapshot.
+    # Remove the conditions, so that the answer cannot be copied from the snapshot.
+    for obj in taken:
         if obj["kind"] == "Pod":
             obj["status"].pop("conditions", None)
 

@@ -109,7 +109,7 @@ def test_what_fits_moves_off_a_member_that_is_killed_and_tainted(fleet):
         west.start_apiserver()
 
     eventually(lambda: len(told(scheduler, EXACT, "west")) == 2)
-    assert fleet.running("west", "checkout") == 6  # Until the new assignment is whole.
+    assert fleet.running("west", "checkout") == 6  # They stay until all of the new assignment runs.
     fleet.add_node("east", "n3", "2")
     eventually(lambda: fleet.running("east", "checkout") == 12)
     eventually(lambda: "gracefulEvictionTasks" not in fleet.binding("checkout")["spec"])
@@ -132,7 +132,7 @@ class TestWithOurCrds:
         rule = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
         fleet.deploy("db", 6, affinity=rule)
         eventually(lambda: fleet.assigned("db") == {"east": 2, "west": 2})
-        assert not west.get("nodeclaims")  # It only reads.
+        assert not west.get("nodeclaims")  # The hub only reads its members.
 
         west.scheduler.stop()
         west.start_provisioner("full")

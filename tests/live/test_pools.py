@@ -29,7 +29,7 @@ def control_plane(request):
 
 @pytest.fixture
 def teams(control_plane):
-    """Whatever a test does, the limits must never have summed above the quotas."""
+    """Yield the two pools, and check afterwards that the limits never summed above the quotas."""
     teams = Teams(control_plane)
     try:
         yield teams

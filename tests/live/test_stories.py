@@ -48,7 +48,7 @@ class Planned:
 
 
 def pods(objects):
-    """How many there are of each app, node and reservation."""
+    """Count the pods by app, node and reservation."""
     return Counter(
         (pod["metadata"]["labels"]["app"], pod["spec"].get("nodeName"), allocation(pod))
         for pod in objects
@@ -64,7 +64,7 @@ def allocation(pod):
 
 
 def reservations(objects):
-    """How many there are of each phase, node and number of owners."""
+    """Count the reservations by phase, node and number of owners."""
     statuses = (obj.get("status", {}) for obj in objects if obj["kind"] == "Reservation")
     return Counter(
         (status.get("phase"), status.get("nodeName"), len(status.get("currentOwners") or ()))
@@ -73,7 +73,7 @@ def reservations(objects):
 
 
 def state(*, reserved, running=None, waiting=None):
-    """A check of every pod and reservation. What waits must also have been refused."""
+    """Return a check of every pod and reservation. A pending pod must be marked unschedulable."""
 
     def check(objects):
         unplaced = {(app, None, None): count for app, count in (waiting or {}).items()}

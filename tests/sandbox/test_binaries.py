@@ -26,7 +26,7 @@ class Channel:
         self.installs += 1
         cache_dir.mkdir(parents=True)
         (prefix / "bin").mkdir()
-        time.sleep(0.05)  # Lets a rival in, if nothing keeps it out.
+        time.sleep(0.05)  # Without the lock, another fetch would start during this pause.
         if self.install_error:
             raise self.install_error
         (prefix / "bin" / "etcd").touch()

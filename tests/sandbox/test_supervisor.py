@@ -35,7 +35,7 @@ def test_processes_and_files_end_even_if_their_supervisor_is_killed():
         directory = Path(owner.stdout.readline().decode().strip())
         children = children_of(owner.pid)
         owner.kill()
-    assert len(children) == 2  # The sleeper and the janitor.
+    assert len(children) == 2  # They are the sleeper and the cleanup script.
     eventually(lambda: not directory.exists() and not any(map(is_running, children)))
 
 

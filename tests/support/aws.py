@@ -1,4 +1,4 @@
-"""An AWS that is only botocore's stubs, which hold requests and replies against its API models."""
+"""A fake AWS made of botocore's stubs, which check requests and replies against its API models."""
 
 import json
 import os
@@ -17,7 +17,7 @@ ZONES = {"eu-west-1a": "euw1-az3", "eu-west-1b": "euw1-az1", "eu-west-1c": "euw1
 
 
 def described(name, *, cpus=2, gib=8, interfaces=3, addresses=10, arch="x86_64", **parts):
-    """As an m5.large, unless told otherwise. A part that is None is left out."""
+    """Describe an instance type, by default like m5.large. A part that is None is left out."""
     card = {"MaximumNetworkInterfaces": interfaces, "BaselineBandwidthInGbps": 0.75}
     whole = {
         "InstanceType": name,
@@ -108,7 +108,7 @@ class StubbedAws:
 
 
 def _queue(stubber, call, key, entries, arguments, page):
-    """Each request must bear the token of the reply before it."""
+    """Queue the entries in pages. Each request must carry the token of the reply before it."""
     for start in range(0, len(entries) or 1, page):
         reply = {key: entries[start : start + page]}
         if start + page < len(entries):
@@ -121,7 +121,7 @@ def _queue(stubber, call, key, entries, arguments, page):
 
 @pytest.fixture
 def no_account(monkeypatch, tmp_path):
-    """Dummy credentials, and none of this machine's. No request can leave the process."""
+    """Set dummy credentials and hide real ones, so that no request can leave the process."""
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):

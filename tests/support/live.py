@@ -25,7 +25,7 @@ from moorage.sandbox.supervisor import LOOPBACK, free_port
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts" / "moorage"
-NAMESPACE = "moorage-system"  # Of the chart's release, and so of the Lease.
+NAMESPACE = "moorage-system"  # The chart's release and the Lease are in this namespace.
 MOORAGE = Path(sys.executable).with_name("moorage")
 
 _HELM = Bundle("helm", ("kubernetes-helm",))
@@ -85,7 +85,8 @@ class LiveCluster(ControlPlane):
             for file in self._crds:
                 self.kubectl("create", "-f", file)
             self.create_namespace(NAMESPACE)
-            self.helm("install", "moorage", CHART, "--set=replicas=0")  # Its pods would be noise.
+            # With no replicas, the chart adds no pods that would confuse a test.
+            self.helm("install", "moorage", CHART, "--set=replicas=0")
             self.kubectl("wait", "--for=condition=Established", "crd", "--all")
             self.scheduler_kubeconfig = self._kubeconfig_of("moorage")
         except BaseException:
@@ -97,7 +98,7 @@ class LiveCluster(ControlPlane):
         return helm(*arguments, f"--kubeconfig={self.kubeconfig}", f"--namespace={namespace}")
 
     def install(self, value):
-        """Once, a further release with this value, and its CRDs. Returns its kubeconfig."""
+        """Install another release with this value and its CRDs, once. Return its kubeconfig."""
         if value not in self._releases:
             name = "moorage-" + re.sub(r"[^a-z]+", "-", value)
             self.helm("install", name, CHART, f"--set=replicas=0,{value}")
@@ -106,7 +107,7 @@ class LiveCluster(ControlPlane):
         return self._releases[value]
 
     def start_provisioner(self, mode, *flags):
-        """As `start_scheduler`, with `--provisioner` and only that mode's permissions."""
+        """Start a scheduler with `--provisioner`, and with only that mode's permissions."""
         kubeconfig = self.install(f"provisioner={mode}")
         return self.start_scheduler(f"--provisioner={mode}", *flags, kubeconfig=kubeconfig)
 
@@ -131,7 +132,7 @@ class LiveCluster(ControlPlane):
         self.kubectl("create", "--validate=false", "-f", "-", stdin=json.dumps(listed))
 
     def get(self, *what):
-        """As `kubectl get`: one object, or a list of them."""
+        """Return one object or a list of them, as `kubectl get` does."""
         found = json.loads(self.kubectl("get", *what, "-o", "json"))
         return found.get("items", found)
 
@@ -148,7 +149,7 @@ class LiveCluster(ControlPlane):
         return self.write_kubeconfig(release, token, NAMESPACE)
 
     def _delete_all(self, path):
-        """Whether there was anything to delete."""
+        """Delete the objects listed at `path`, and return whether there were any."""
         with _unless_gone():
             found = [
                 item["metadata"] for item in self.request("GET", path + _NOT_BUILT_IN)["items"]
@@ -167,7 +168,7 @@ class LiveCluster(ControlPlane):
 
 
 def _collection(path, metadata):
-    """Where to delete an object that was listed at `path`, or None if it is the release's."""
+    """Return the collection to delete a listed object from, or None if the chart owns it."""
     namespace = metadata.get("namespace")
     if not namespace or "/namespaces/" in path:
         return path

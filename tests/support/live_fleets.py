@@ -15,7 +15,7 @@ POLICIES = "/apis/policy.karmada.io/v1alpha1/namespaces/default/propagationpolic
 
 @contextmanager
 def live_members(*names):
-    """Clusters with controllers and kubelets. `reader` is a kubeconfig with the members' role."""
+    """Run members with controllers and kubelets. Each one's `reader` is a read-only kubeconfig."""
     with ExitStack() as stack:
         members = {}
         for name in names:
@@ -31,7 +31,7 @@ def live_members(*names):
 
 @contextmanager
 def live_hub(members, crds=()):
-    """With our CRD for each of Karmada's kinds that the files `crds` leave out."""
+    """Run a hub with the CRDs in the files `crds`, and our own for Karmada's other kinds."""
     with LiveCluster(crds=crds, etcd_of=next(iter(members.values()))) as hub:
         for crd in custom_resource_definitions([KARMADA]):
             hub.client.create_if_absent(
@@ -42,7 +42,7 @@ def live_hub(members, crds=()):
 
 
 class LiveFleet:
-    """Use it in a `with` block, which plays Karmada, and leaves hub and members empty."""
+    """Runs Karmada's stand-ins in a `with` block, and empties the hub and members after it."""
 
     def __init__(self, hub, members):
         self.hub, self.members = hub, members
@@ -62,7 +62,7 @@ class LiveFleet:
         self._stack.close()
 
     def start_scheduler(self, *flags, watching=None):
-        """With only the chart's permissions on the hub, and only the members' role in them."""
+        """Start `moorage run --fleet` with only the chart's permissions on hub and members."""
         readers = watching or {name: member.reader for name, member in self.members.items()}
         watched = (f"--member={name}={kubeconfig}" for name, kubeconfig in readers.items())
         kubeconfig = self.hub.install("fleet.enabled=true")
@@ -76,7 +76,7 @@ class LiveFleet:
         )
 
     def deploy(self, name, replicas, *, scheduler="moorage", cpu="1", **pod_spec):
-        """Under an incremental policy that divides by room."""
+        """Create a Deployment, with an incremental policy that divides it by free capacity."""
         container = {"name": "main", "image": name, "resources": {"requests": {"cpu": cpu}}}
         template = {
             "metadata": {"labels": {"app": name}},

@@ -86,7 +86,7 @@ def pods_per_node(cluster):
 
 
 def fetch(scheduler, path):
-    """The status and the text of one of its endpoints. The status is 0 until it listens."""
+    """Return the status and text of a scheduler's endpoint. The status is 0 until it listens."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
         with opener.open(scheduler.url + path, timeout=30) as reply:
@@ -110,6 +110,6 @@ def metric(scheduler, name, **labels):
 
 
 def logged(scheduler, message):
-    """Its log records with this message. Every whole line must be JSON."""
+    """Return the scheduler's log records with this message. Every whole line must be JSON."""
     records = map(json.loads, scheduler.log().split("\n")[:-1])
     return [record for record in records if record["message"] == message]

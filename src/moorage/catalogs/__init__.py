@@ -1,1 +1,1 @@
-"""Where catalogs come from: a cloud's API, or the example that ships with Moorage."""
+"""Builds instance catalogs from a cloud's API, and holds the example that ships with Moorage."""

@@ -1,4 +1,4 @@
-"""The catalog of an AWS region."""
+"""Builds the instance catalog of an AWS region."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -19,10 +19,10 @@ _CAPACITY_TYPES: Final = ("on-demand", "spot")
 
 
 class RegionCatalog(NamedTuple):
-    """One object a family, since a region's types pass what an API server stores in one.
+    """A region's catalog, and the names of the types that were left out of it.
 
-    A type thus stays in the same object when the catalog is built again, so no stale price of it
-    is left behind.
+    A whole region is too large for one object, so each instance family gets its own. A type thus
+    stays in the same object when the catalog is rebuilt, and no stale price is left behind.
     """
 
     objects: list[Json]
@@ -37,7 +37,7 @@ def build_catalog(
     now: datetime,
     progress: Callable[[str], None],
 ) -> RegionCatalog:
-    """With no `zones`, for all of the region's."""
+    """Build the catalog for `zones`, or for all of the region's zones if none is given."""
     progress("Listing instance types")
     zone_specs = _choose_zones(region, zones)
     described = sorted(region.instance_types(), key=lambda info: info["InstanceType"])

@@ -23,7 +23,7 @@ except ModuleNotFoundError:
         "extra: in its source folder, run `pip install '.[aws]'`."
     ) from None
 
-TypeAndZone = tuple[str, str]  # An instance type and a zone.
+TypeAndZone = tuple[str, str]
 
 # botocore waits longer after each throttled or failed attempt, up to 20 seconds.
 _ATTEMPTS = 10
@@ -61,7 +61,8 @@ _NOT_ACCEPTED = (
 class AwsRegion:
     def __init__(self, name: str, profile: str | None = None) -> None:
         self.name = name
-        with self._translating_errors("sts:AssumeRole"):  # As a profile may do for its credentials.
+        # A profile may assume a role for credentials.
+        with self._translating_errors("sts:AssumeRole"):
             session = boto3.Session(profile_name=profile)
             self.currency = _currency(session, name)
             if session.get_credentials() is None:
@@ -74,7 +75,7 @@ class AwsRegion:
             self._pricing = session.client("pricing", region_name=price_list, config=_CONFIG)
 
     def zone_ids(self) -> dict[str, str]:
-        """By name. Local and Wavelength Zones are left out, since their prices differ."""
+        """Return zone ids by name, without Local and Wavelength Zones, whose prices differ."""
         with self._translating_errors("ec2:DescribeAvailabilityZones"):
             reply = self._ec2.describe_availability_zones(
                 Filters=[{"Name": "zone-type", "Values": ["availability-zone"]}]
@@ -142,7 +143,7 @@ class AwsRegion:
     def _why_refused(self, action: str, error: Any) -> str:
         details = error.response.get("Error", {})
         code = details.get("Code", "")
-        # Credentials are fetched on first use, so it may be their call that failed.
+        # Credentials are fetched on first use, so the failed call may be the one for them.
         if not action.endswith(error.operation_name):
             advice = "AWS gave no credentials for this profile. Log in again, or check its role."
         elif code in _DENIED:

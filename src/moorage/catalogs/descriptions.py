@@ -25,14 +25,14 @@ class _Cores(_Part, frozen=True):
 
 class _Device(_Part, frozen=True):
     name: str = ""
-    manufacturer: str = "AWS"  # Neuron devices name none.
+    manufacturer: str = "AWS"  # Neuron devices have no manufacturer field.
     count: int = 0
     memory_info: _Memory = _Memory()
     core_info: _Cores = _Cores()
 
 
 class _Devices(_Part, frozen=True):
-    """Each kind of device is listed under a name of its own."""
+    """A list of devices. EC2 gives the list a different field name for each kind of device."""
 
     gpus: tuple[_Device, ...] = ()
     neuron_devices: tuple[_Device, ...] = ()
@@ -86,7 +86,7 @@ class _Description(_Part, frozen=True):
     v_cpu_info: _Cpus
     memory_info: _Memory
     network_info: _Network
-    hypervisor: str | None = None  # Bare metal has none.
+    hypervisor: str | None = None  # Bare-metal types have no hypervisor.
     nitro_enclaves_support: str = ""
     ebs_info: _Ebs = _Ebs()
     instance_storage_info: _LocalDisks = _LocalDisks()
@@ -96,7 +96,7 @@ class _Description(_Part, frozen=True):
 
 
 def read_hardware(described: Json) -> Hardware | None:
-    """None if the description lacks what a node needs."""
+    """Read one entry of DescribeInstanceTypes. Return None if it lacks what a node needs."""
     try:
         info = msgspec.convert(described, _Description)
         network = info.network_info
@@ -136,7 +136,7 @@ def _hardware_labels(info: _Description) -> dict[str, object]:
 
 
 def _device_labels(info: _Description) -> dict[str, object]:
-    """A label holds one value, so a mix of models gets none."""
+    """Return the GPU and accelerator labels. A type with several models gets none for them."""
     aws_labels: dict[str, object] = {}
     if len(gpus := info.gpu_info.gpus) == 1:
         gpu = gpus[0]

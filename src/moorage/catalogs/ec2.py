@@ -1,4 +1,4 @@
-"""What an EC2 instance type is like as a node, by the rules of Karpenter's AWS provider."""
+"""Works out an EC2 instance type's capacity, overhead and labels as Karpenter does on AWS."""
 
 import math
 import re
@@ -16,10 +16,10 @@ _MIB = 1 << 20
 _GIB = 1 << 30
 _PREFIX = "karpenter.k8s.aws/"
 _CATEGORY_AND_GENERATION = re.compile(r"([a-z]+)(?:-\d+tb)?(\d+)")
-_HYPERVISORS_SHARE = 0.075  # Of the memory.
+_HYPERVISORS_SHARE = 0.075  # The hypervisor takes this share of the memory.
 _GRAVITON_RESERVED_MIB = 64
 _EVICTION_MIB = 100
-# The millicores that the kubelet reserves of each of the first cores, and of every later one.
+# The kubelet reserves these millicores for each of the first four cores, and for each later one.
 _FIRST_CORES, _LATER_CORE = (60, 10, 5, 5), 2.5
 
 
@@ -28,13 +28,13 @@ class Hardware(NamedTuple):
     arch: str
     cpus: int
     memory_mib: int
-    addressable_pods: int  # As many as its network interfaces have addresses for.
-    aws_labels: Mapping[str, object]  # Karpenter's labels less their prefix. None is left out.
+    addressable_pods: int  # The number of pods that its network interfaces have addresses for.
+    aws_labels: Mapping[str, object]  # The keys lack Karpenter's prefix. A None gives no label.
     devices: Resources = {}
 
 
 class NodeSetup(NamedTuple):
-    """What an EC2NodeClass decides, with its defaults."""
+    """The settings of an EC2NodeClass that affect capacity, with their defaults."""
 
     disk_bytes: int = 20 * _GIB
     max_pods: int | None = None
@@ -71,7 +71,7 @@ def instance_type(
     overhead = {
         CPU: sum(_FIRST_CORES[: hardware.cpus])
         + int(max(0, hardware.cpus - len(_FIRST_CORES)) * _LATER_CORE),
-        # This goes by the addresses even where `maxPods` is set.
+        # Reserved memory follows the number of addresses, even where `maxPods` is set.
         MEMORY: (255 + 11 * hardware.addressable_pods + _EVICTION_MIB) * _MIB,
         _DISK: _GIB + math.ceil(setup.disk_bytes / 10),
     }

@@ -28,7 +28,7 @@ ZONES = ("us-east-1a", "us-east-1b", "us-east-1c")
 
 
 class _Family(NamedTuple):
-    """Its sizes differ only in scale, and so do their prices."""
+    """An instance family whose memory and price are proportional to its CPUs."""
 
     name: str
     manufacturer: str
@@ -46,7 +46,7 @@ class _InstanceType(NamedTuple):
     gpus: int = 0
 
 
-# CPUs and pods.
+# Each size has this many CPUs, and addresses for this many pods.
 _SIZES = {
     "large": (2, 29),
     "xlarge": (4, 58),
@@ -90,7 +90,7 @@ _OTHER_TYPES = (
     _InstanceType("g5.12xlarge", "amd", 48, 192, 737, 5.672, gpus=4),
     _InstanceType("g5.48xlarge", "amd", 192, 768, 345, 16.288, gpus=8),
 )
-_GPU_MODELS = {"g4dn": ("t4", 16384), "g5": ("a10g", 22888)}  # With the MiB of each.
+_GPU_MODELS = {"g4dn": ("t4", 16384), "g5": ("a10g", 22888)}  # Each model's name and MiB.
 
 
 def catalog(zones: Sequence[str] = ZONES) -> Json:
@@ -98,7 +98,7 @@ def catalog(zones: Sequence[str] = ZONES) -> Json:
 
 
 def price_only_catalog(name: str, zones: Sequence[str]) -> Json:
-    """A catalog that prices the nodes of one type, and lets no pool launch it."""
+    """Return a catalog that prices the nodes of one type, but lets no pool launch it."""
     types = (_with_offerings(row, zones, count=0) for row in _types() if row.name == name)
     # A catalog with a later name wins, so this one gives way to nearly any other.
     return catalog_object(f"0-{NAME}-{name}", types, prices=PRICES)
@@ -109,7 +109,11 @@ def type_names() -> list[str]:
 
 
 def pool() -> Json:
-    """It suits any image, and leaves out burstable types, whose price buys only part of a CPU."""
+    """Return the example NodePool.
+
+    It takes only amd64, which nearly every image supports, and no burstable types, whose price buys
+    only part of a CPU.
+    """
     requirements = [
         {"key": ARCH, "operator": "In", "values": ["amd64"]},
         {"key": CAPACITY_TYPE, "operator": "In", "values": ["on-demand"]},

@@ -1,4 +1,4 @@
-"""Catalogs as Kubernetes objects."""
+"""Wraps instance types in an InstanceCatalog object."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ from moorage.api.moorage.instance_catalog import (
     ZoneSpec,
 )
 
-_PART_OF = "moorage.dev/catalog"  # The same on all the objects that were built together.
+_PART_OF = "moorage.dev/catalog"  # All objects that were built together share this label.
 
 
 def catalog_object(

@@ -1,4 +1,4 @@
-"""Arguments in, exit status out."""
+"""The command line. Each command is in the module of its name."""
 
 import os
 import signal

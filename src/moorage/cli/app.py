@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-# Each is a function, or a group of them, in the module of the same name. The summaries are here so
-# that listing the commands imports none of them.
+# Each command is a function, or a Typer group, in the module of the same name. The summaries are
+# here so that listing the commands imports none of them.
 _COMMANDS = {
     "plan": "Show what lands where, what stays pending and why.",
     "diff": "Show what a change does to nodes, price, pending work and rollouts.",

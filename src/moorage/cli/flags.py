@@ -1,4 +1,4 @@
-"""The flags that say what to plan, which every question takes."""
+"""The flags that several commands share."""
 
 import gc
 import inspect
@@ -44,7 +44,7 @@ Consolidate = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
-    """Each field is a flag of every command that `takes_inputs`."""
+    """The flags that say what to plan. `takes_inputs` adds them all to a command."""
 
     namespace: Annotated[
         str,
@@ -96,7 +96,7 @@ class Inputs:
 
 
 def takes_inputs(command: Callable[..., None]) -> Callable[..., None]:
-    """Put the flags of `Inputs` in the place of a command's keyword-only parameter `inputs`."""
+    """Replace a command's keyword-only parameter `inputs` with the flags of `Inputs`."""
     flags = inspect.signature(Inputs).parameters
 
     @wraps(command)

@@ -1,4 +1,4 @@
-"""Write a result to standard output, and leave."""
+"""Writes a command's result, and exits."""
 
 import os
 import sys
@@ -31,20 +31,20 @@ AnswerFormat = Annotated[
 
 
 def write(chunks: Iterable[bytes]) -> None:
-    """A reader that has seen enough, such as `head`, is no failure."""
+    """Write to stdout. It is not an error if the reader closes the pipe early, as `head` does."""
     try:
         for chunk in chunks:
             sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()
     except OSError as error:
-        # What is still buffered would fail again on the way out.
+        # Point stdout at /dev/null, or flushing the buffer at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
             raise MoorageError(f"cannot write the result: {error.strerror}.") from None
 
 
 def save_page(path: str, page: str) -> None:
-    """Only a page is overwritten: with FILE forgotten, the first input would take its place."""
+    """Write the page, but overwrite only HTML: a bare `--html` would take an input as FILE."""
     file = Path(path)
     try:
         if path == "-" or (file.is_file() and not _is_page(file)):
@@ -64,7 +64,7 @@ def _is_page(file: Path) -> bool:
 
 
 def exit_now(status: int) -> NoReturn:
-    """Exit at once. All output has been flushed, and a large plan is slow to free."""
+    """Exit without cleanup, since a large plan is slow to free. Output must be flushed first."""
     os._exit(status)
 
 

@@ -80,6 +80,6 @@ def plan(
         write([draw_plan(answer.summary, screen, again).encode(screen.encoding)])
     else:
         write((dump_json if output == "json" else dump_yaml)(answer.objects()))
-    # Last, so that in a terminal they do not scroll away.
+    # The notes come last, so that they do not scroll out of sight in a terminal.
     show_notes(answer.notes, after_gap=True)
     exit_now(DOES_NOT_FIT if require_fit and not answer.summary.fits else 0)

@@ -99,7 +99,7 @@ def run(
     )
     connection = load_connection(kubeconfig, context)
     logs.configure(log_level, log_format or ("text" if sys.stderr.isatty() else "json"))
-    gc.freeze()  # What the imports made lives for ever, so no collection need look at it again.
+    gc.freeze()  # Imported objects live for ever, so the collector need not scan them.
     asyncio.run(_run_until_signalled(connection, options))
 
 
@@ -110,7 +110,7 @@ async def _run_until_signalled(connection: Connection, options: RunOptions) -> N
     def on_signal() -> None:
         stop.set()
         for signum in signals:
-            signal.signal(signum, signal.SIG_DFL)  # A second one ends the process at once.
+            signal.signal(signum, signal.SIG_DFL)  # A second signal ends the process at once.
 
     for signum in signals:
         loop.add_signal_handler(signum, on_signal)

@@ -63,7 +63,7 @@ def sandbox(
     else:
         running = running_cluster(prepare(reading.documents, notes), strategy, notes)
     _show_log()
-    # A fetch needs no cleaning up, and its threads panic if Python shuts down around them.
+    # Ctrl-C kills the process during a fetch, whose threads would panic in a normal shutdown.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     kubectl = find_binary("kubectl")
     for signum in (signal.SIGINT, signal.SIGTERM):

@@ -1,1 +1,1 @@
-"""The engine on a real API server: credentials, watches, writes, the Lease and metrics."""
+"""Runs the engine against a real API server: watches, writes, leader election and metrics."""

@@ -1,7 +1,7 @@
-"""Read what the API server has stored, even where it is malformed.
+"""Decodes the objects that the API server has stored, even malformed ones.
 
-A malformed object may still hold room or keep pods out, so where it matters a cautious stand-in
-takes its place. A stand-in follows from the object alone, and so is the same after a restart.
+A malformed pod, node or reservation may still use resources or keep pods away, so a cautious
+placeholder replaces it. The placeholder depends only on the object, so a restart gives the same.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from moorage.api.meta.objects import Kind, Object
 from moorage.api.meta.wire import decode
 from moorage.kube.client.list_watch import ObjectIdentity, identity_of
 
-# Stored pods differ in the name of their token volume, so few are the same to the byte.
+# The parser's cache is small, because token volumes' names make most stored pods unique.
 _MEMO_BYTES = 2**18
 _WITH_UNSET_TIMES = (Pod.kind, Node.kind)
 _NOBODY = "moorage.dev/nobody"
@@ -36,7 +36,7 @@ class LenientParser:
         self._report = report
 
     def parse(self, kind: Kind, raw: Raw) -> Object | None:
-        """None if nothing can be made of it."""
+        """Return the object. If it is malformed, report it and return a placeholder or None."""
         if kind in _WITH_UNSET_TIMES:
             raw = _without_unset_times(raw)
         try:
@@ -59,25 +59,25 @@ class LenientParser:
 
 
 def _without_unset_times(raw: Raw) -> Raw:
-    """The API server spells these as null, and a null makes decoding ten times slower."""
+    """Remove conditions' null timestamps, because a null makes decoding ten times slower."""
     text = bytes(raw).replace(b'"lastProbeTime":null,', b"")
     return Raw(text.replace(b',"lastTransitionTime":null', b""))
 
 
 def _bare_pod(pod: Json) -> Json:
-    """Its very requests cannot be read. It can still be told why it waits."""
+    """Strip a pod whose requests are unreadable to what is needed to tell it why it waits."""
     spec: Json = _only(pod.get("spec"), "nodeName", "schedulerName") | {"containers": [{}]}
     status = _only(pod.get("status"), "phase", "conditions", "nominatedNodeName")
     return {"metadata": pod["metadata"], "spec": spec, "status": status}
 
 
 def _full_node(node: Json) -> Json:
-    """It has no room, but its pods still count in its zone and its reservations live on."""
+    """Return a node with no capacity, so that its pods and reservations still count."""
     return {"metadata": node["metadata"], "spec": {"unschedulable": True}}
 
 
 def _closed_reservation(reservation: Json) -> Json:
-    """It holds what its status says, takes no owner, and is no scheduler's to change."""
+    """Return a reservation that holds what its status says, but no pod or scheduler may use."""
     spec = {
         "template": {"spec": {"schedulerName": _NOBODY}},
         "owners": [{"object": {"name": _NOBODY}}],

@@ -1,4 +1,4 @@
-"""What is worth an Event."""
+"""Decides which actions get a Kubernetes Event, and writes those when no other write waits."""
 
 import asyncio
 import hashlib
@@ -21,7 +21,7 @@ from moorage.kube.client.rest import ApiError, Client, path_of, precise_time
 _SENDERS = 4
 _CAPACITY = 20_000
 _LONGEST_DELAY_SECONDS = 30
-# Long enough for a binding to reach those who watch for it before its Event is written.
+# This pause lets a binding reach its watchers before its Event is written.
 _QUIET_SECONDS = 0.005
 _ATTEMPTS = 3
 _NOTES_PER_REASON = 5
@@ -53,7 +53,7 @@ class KubeEvent(NamedTuple):
 
 
 def event_for(action: Action) -> KubeEvent | None:
-    """The Event that follows once the action has landed."""
+    """Return the Event to record once the action has been applied, if it gets one."""
     match action:
         case Bind(target=pod, node=node):
             note = f"Successfully assigned {pod.namespace}/{pod.name} to {node}"
@@ -97,7 +97,7 @@ def _event(reason: EventReason, regarding: Object, note: str, scheduler: str) ->
 
 
 class EventDeduplicator:
-    """Lets through a few different notes for each object and reason, and each only once."""
+    """Accepts each note only once, and only a few notes for each object and reason."""
 
     def __init__(self) -> None:
         self._notes: OrderedDict[tuple[str, str], tuple[int, ...]] = OrderedDict()
@@ -115,7 +115,7 @@ class EventDeduplicator:
 
 
 def report_malformed(deduplicator: EventDeduplicator, event: KubeEvent, **fields: str) -> bool:
-    """Log and count it, if it is news."""
+    """Log and count a malformed object unless that was done before. Return whether it is new."""
     if is_new := deduplicator.is_new(event):
         subject = "/".join(filter(None, (event.kind.name, *event.regarding.key)))
         logs.warning("malformed object", **fields, object=subject, problem=event.note)
@@ -124,7 +124,7 @@ def report_malformed(deduplicator: EventDeduplicator, event: KubeEvent, **fields
 
 
 class EventRecorder:
-    """Holds Events back while `is_busy`, unless they have grown too old or too many."""
+    """Writes Events. While `is_busy`, it delays them unless they are too old or too many."""
 
     def __init__(
         self,
@@ -155,7 +155,7 @@ class EventRecorder:
         self._arrived.set()
 
     async def run(self) -> None:
-        """Runs until it is cancelled."""
+        """Send the recorded Events until cancelled."""
         while True:
             await self._arrived.wait()
             await asyncio.sleep(_QUIET_SECONDS * (10 if self._is_busy() else 1))
@@ -204,7 +204,7 @@ class EventRecorder:
 
 def _event_body(event: KubeEvent, happened: float, instance: str) -> Json:
     reason, kind, regarding, note, scheduler = event
-    # The same news gets the same name, so that neither a retry nor a restart repeats it.
+    # The name depends only on the content, so neither a retry nor a restart repeats an Event.
     digest = hashlib.sha256(f"{regarding.uid} {reason.name} {note}".encode()).hexdigest()[:16]
     name = f"{regarding.name[:200].lower().rstrip('.-')}.{digest}"
     return {

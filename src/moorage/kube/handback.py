@@ -1,4 +1,4 @@
-"""Give a cluster's pools their own limits again."""
+"""Carries out `moorage handback`, which undoes Moorage's changes to a cluster's pools."""
 
 import time
 from collections.abc import Callable
@@ -26,7 +26,7 @@ async def hand_back(
             try:
                 await _attempt(client, report, dry_run)
                 return
-            except ApiError as error:  # Karpenter writes to the same objects.
+            except ApiError as error:  # Karpenter writes to the same objects, so retry conflicts.
                 if error.status != HTTPStatus.CONFLICT or not attempts_left:
                     raise
 

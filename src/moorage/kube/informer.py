@@ -1,4 +1,4 @@
-"""Keep up with all objects of one kind, through whatever the connection does."""
+"""Keeps a local copy of all objects of one kind, and recovers from failed connections."""
 
 import asyncio
 import random
@@ -25,18 +25,18 @@ _FIRST_BACKOFF_SECONDS = 0.1
 _LAST_BACKOFF_SECONDS = 5
 _STEADY_SECONDS = 1  # A watch that the server ends sooner than this is not resumed at once.
 _ABSENT_SECONDS = 2
-# The version is too old, or is ahead of the server's cache, or the API has gone.
+# These mean that the version is too old, is ahead of the server's cache, or its API is gone.
 _CANNOT_RESUME = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, HTTPStatus.NOT_FOUND)
 
 EventHandler = Callable[[list[Event]], None]
 
 
 class Informer:
-    """Mirrors a kind in `objects`, and calls `handler` with each batch of changes.
+    """Lists and watches a kind into `objects`, and calls `handler` with each batch of changes.
 
-    `parse` may return None, which leaves the object as it was last known. `handler` is also
-    called, with nothing, when `is_synced` changes. Unless it is `required`, an API outside the
-    core group may be absent, and then has no objects.
+    If `parse` returns None, the object stays as it was last known. `handler` also gets an empty
+    batch whenever `is_synced` changes. Unless the kind is `required`, an API outside the core group
+    may be missing from the server, and then counts as having no objects.
     """
 
     def __init__(
@@ -51,18 +51,18 @@ class Informer:
     ) -> None:
         self.kind = kind
         self.objects: dict[Key, Object] = {}
-        self.is_synced = False  # It has listed everything, and has not been cut off since.
-        self.failure = ""  # Why it was cut off, until it is current again.
-        self.is_quiet = False  # It logs nothing.
+        self.is_synced = False  # The list is complete, and no request has failed since.
+        self.failure = ""  # The last error. It is cleared once the informer is synced again.
+        self.is_quiet = False  # The owner sets this to log failures itself.
         self._is_required = required
         self._client = client
         self._parse = parse
         self._handler = handler
         self._field_selector = field_selector
-        self._version = ""  # Where to resume. Empty calls for a list.
+        self._version = ""  # The resourceVersion to watch from. If it is empty, a list comes first.
 
     async def run(self) -> None:
-        """Runs until it is cancelled."""
+        """List and watch until cancelled, backing off after failures."""
         backoff = _FIRST_BACKOFF_SECONDS
         while True:
             started, wait = time.monotonic(), 0.0
@@ -82,7 +82,7 @@ class Informer:
             backoff = min(2 * backoff, _LAST_BACKOFF_SECONDS)
 
     async def _list(self) -> bool:
-        """Whether the API is served."""
+        """List the kind, drop the objects that are gone, and return whether the API is served."""
         missing, version = set(self.objects), ""
         try:
             async for page in list_pages(self._client, self.kind, self._field_selector):
@@ -116,10 +116,11 @@ class Informer:
                     if events:
                         self._handler(events)
                 self._set_synced(True)
-                await asyncio.sleep(0)  # A backlog never has to wait, and would starve the rest.
+                # Reading buffered events never suspends, so other tasks would starve without this.
+                await asyncio.sleep(0)
 
     def _apply(self, change: WatchEvent, events: list[Event]) -> str:
-        """The version that the watch has then reached."""
+        """Apply one watch event, add its effect to `events`, and return its resourceVersion."""
         if change.type in ("ADDED", "MODIFIED"):
             return self._store(change.object, events)[1]
         if change.type == "ERROR":

@@ -1,8 +1,8 @@
-"""Leader election by Lease.
+"""Elects one leader among the replicas, with a Lease.
 
-Clocks are never compared between machines. A standby takes over once it has itself seen the Lease
-unchanged for its whole duration. The leader counts from when it sent its last renewal, which is
-earlier, and starts no write in the last third.
+Clocks are never compared between machines. A standby takes over once it has seen the Lease
+unchanged for its whole duration. The leader counts that duration from when it sent its last
+renewal, so its count ends first, and it starts no write in the last third.
 """
 
 import asyncio
@@ -43,7 +43,7 @@ class _Record(Wire, frozen=True):
 
 
 def lease_name(scheduler_name: str) -> str:
-    """Taking another program's Lease would stop that program."""
+    """Return the Lease's name, with a prefix if it could be another program's Lease."""
     is_taken = scheduler_name.startswith(_FOREIGN_LEASE_PREFIXES)
     return f"moorage-{scheduler_name}" if is_taken else scheduler_name
 
@@ -53,7 +53,7 @@ def new_identity() -> str:
 
 
 def _clock() -> float:
-    """Unlike `time.monotonic` on Linux, it runs on while the machine is suspended."""
+    """Return a monotonic time that, unlike Linux's usual one, advances during a suspend."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
@@ -63,20 +63,20 @@ def _now() -> str:
 
 class LeaderElector:
     def __init__(self, client: Client, namespace: str, name: str, identity: str) -> None:
-        self.reachable = False  # The last attempt to read or take it got a proper answer.
+        self.reachable = False  # Whether the last attempt to read or take the Lease was answered.
         self._client = client
         self._namespace = namespace
         self._name = name
         self._identity = identity
         self._record: _Record | None = None
-        self._free_at = -math.inf  # When the holder last seen can no longer be writing.
+        self._free_at = -math.inf  # From this time on, the last known holder cannot be writing.
         self._held_until = -math.inf
 
     def __str__(self) -> str:
         return f"{self._namespace}/{self._name}"
 
     def write_seconds(self) -> float:
-        """How long a write that starts now may take. 0 means that it must not start."""
+        """Return how long a write that starts now may take, or 0 if none may start."""
         left = self._held_until - _clock()
         return left if left > _MARGIN_SECONDS else 0
 
@@ -88,14 +88,14 @@ class LeaderElector:
                     return
                 wait = min(wait, self._free_at - _clock())
             except ApiError as error:
-                self.reachable = error.status == HTTPStatus.CONFLICT  # Another was quicker.
+                # A conflict only means that another replica took the Lease first.
+                self.reachable = error.status == HTTPStatus.CONFLICT
                 if not self.reachable:
                     logs.warning("cannot reach the lease", lease=str(self), error=str(error))
                 wait = max(wait, error.retry_after)
             await asyncio.sleep(wait)
 
     async def renew_until_lost(self) -> None:
-        """Renew it, and return once it is lost."""
         wait: float = _RENEW_SECONDS
         while True:
             await asyncio.sleep(min(wait, self._seconds_to_renew()))
@@ -110,10 +110,10 @@ class LeaderElector:
                 wait = _POLL_SECONDS / 2
 
     async def release(self) -> None:
-        """Let a standby start at once. No write may still be on its way."""
+        """Give up the Lease so that a standby can lead at once. No write may be in flight."""
         self._held_until = -math.inf
         try:
-            # A renewal that was cut short may have changed its version.
+            # Read it again, because a cancelled renewal may have changed its version.
             if (record := await self._read()) and record.spec.holder_identity == self._identity:
                 await self._write(_Spec("", 1, "", _now(), record.spec.lease_transitions))
                 logs.info("released the lease", lease=str(self))
@@ -163,7 +163,7 @@ class LeaderElector:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
             record = None
-        # The holder of a Lease that was deleted goes on writing until it finds out.
+        # A change restarts the wait. So does a deletion, since the holder writes until it notices.
         if record != self._record and (last := record or self._record):
             is_held = bool(last.spec.holder_identity)
             self._free_at = _clock() + last.spec.lease_duration_seconds * is_held
@@ -171,7 +171,7 @@ class LeaderElector:
         return record
 
     async def _write(self, spec: _Spec) -> None:
-        """Fails if anyone else has written since it was last read."""
+        """Create or update the Lease. This fails if anyone has written it since the last read."""
         metadata = self._record.metadata if self._record else {"name": self._name}
         body = {"apiVersion": _KIND.api_version, "kind": _KIND.name, "metadata": metadata}
         method, name = ("PUT", self._name) if self._record else ("POST", "")

@@ -1,4 +1,4 @@
-"""Structured logs: one line a record, with a fixed message and the particulars as fields."""
+"""Structured logging. Each record is one line, with a fixed message and named fields."""
 
 import json
 import logging
@@ -25,7 +25,7 @@ is_debugging = partial(_LOGGER.isEnabledFor, logging.DEBUG)
 
 
 def configure(level: str, style: LogFormat) -> None:
-    """Send all of the process's logs to stderr. Libraries are heard only when they warn."""
+    """Send the process's logs to stderr. Libraries log only warnings and errors."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(Formatter(style))
     logging.basicConfig(handlers=[handler], force=True)
@@ -51,6 +51,6 @@ class Formatter(logging.Formatter):
 
 
 def _quoted(value: object) -> str:
-    """Text from the cluster can neither forge a line nor steer a terminal."""
+    """Quote a value if needed, so that it cannot forge a log line or control a terminal."""
     is_plain = isinstance(value, str) and _NEEDS_NO_QUOTES.fullmatch(value)
     return str(value) if is_plain else json.dumps(value)

@@ -1,4 +1,4 @@
-"""The Prometheus metrics that every scheduler has."""
+"""The Prometheus metrics that `moorage run` exports in every mode."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""What a leader is there to do: schedule one cluster or, in `kube.fleet`, a fleet."""
+"""The leader's main loop: informers feed a decider, and workers write what it decides."""
 
 import asyncio
 import math
@@ -30,7 +30,7 @@ from moorage.kube.informer import EventHandler, Informer
 from moorage.kube.writer import DryRun, Writer, describe, name_of
 
 _WRITERS = 32
-_TICK_SECONDS = 0.01  # Timers that fall due together are served together, and none can spin.
+_TICK_SECONDS = 0.01  # The shortest sleep. It batches timers that are close, and stops busy loops.
 _LONGEST_SLEEP_SECONDS = 10  # The engine keeps time by the wall clock, which can jump.
 _FINISH_WRITES_SECONDS = 5
 _FINISH_EVENTS_SECONDS = 3
@@ -40,6 +40,8 @@ _FIELD_SELECTORS = {Pod.kind: "status.phase!=Succeeded,status.phase!=Failed"}
 
 
 class Decider(Protocol):
+    """The part of a controller that does no I/O: an `Engine` or a `FleetScheduler`."""
+
     busy: bool
 
     @property
@@ -53,21 +55,25 @@ class Decider(Protocol):
 
 
 class Controller(Protocol):
-    """Each serves one term. Until that begins it knows nothing, and its gauges are 0."""
+    """Connects a decider to its informers and metrics, for one cluster or for a fleet.
+
+    A new one is made for each period of leadership. Until that begins it is empty, so a standby's
+    gauges are 0.
+    """
 
     @property
     def decider(self) -> Decider: ...
 
     @property
     def waiting_for(self) -> list[str]:
-        """What must come before the first decision, besides its watches."""
+        """What must be ready before the first decision, apart from the informers."""
 
     def informers(
         self, client: Client, report: MalformedHandler, handler: EventHandler
     ) -> list[Informer]: ...
 
     async def run(self, wake: Callable[[], None]) -> None:
-        """Its work on the side, which calls `wake` when there may be something to decide."""
+        """Do any background work, and call `wake` when there may be something to decide."""
 
     def refresh_metrics(self) -> None: ...
 
@@ -84,7 +90,7 @@ class ClusterController:
         return cluster_informers(client, LenientParser(report), handler, with_pools=self._has_pools)
 
     async def run(self, wake: Callable[[], None]) -> None:
-        """It has none."""
+        """Return at once, since a single cluster needs no background work."""
 
     def refresh_metrics(self) -> None:
         counts = self.decider.counts()
@@ -103,7 +109,7 @@ class ClusterController:
 def cluster_informers(
     client: Client, parser: LenientParser, handler: EventHandler, *, with_pools: bool
 ) -> list[Informer]:
-    """Of everything that an engine reads."""
+    """Return an informer for every kind that an engine reads."""
     return [
         Informer(client, kind, partial(parser.parse, kind), handler, _FIELD_SELECTORS.get(kind, ""))
         for kind in (*KINDS, *(POOL_KINDS if with_pools else ()))
@@ -111,7 +117,7 @@ def cluster_informers(
 
 
 class RunLoop:
-    """`write_seconds` tells how long a write that starts now may take, or 0 to forbid it."""
+    """Runs a controller for one period of leadership. `write_seconds` is as for `Writer`."""
 
     def __init__(
         self,
@@ -140,12 +146,12 @@ class RunLoop:
 
     @property
     def unsynced(self) -> list[str]:
-        """What keeps it from deciding."""
+        """The kinds and members that are not synced. Nothing is decided while there are any."""
         stale = [informer.kind.name for informer in self._informers if not informer.is_synced]
         return stale + self._controller.waiting_for
 
     async def run(self) -> None:
-        """Runs until it is cancelled."""
+        """Watch, decide and write until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             for informer in self._informers:
                 tasks.create_task(informer.run())
@@ -156,7 +162,7 @@ class RunLoop:
             await self._decide()
 
     async def finish(self) -> bool:
-        """Start nothing new, and wait a little for the rest. True if no write can still land."""
+        """Stop deciding, wait briefly for writes, and return whether none can still be applied."""
         self._finishing = True
         await _until(lambda: not self._outstanding, _FINISH_WRITES_SECONDS)
         await _until(lambda: self._recorder.idle, _FINISH_EVENTS_SECONDS)
@@ -175,7 +181,7 @@ class RunLoop:
                     "synced", objects=sum(len(informer.objects) for informer in self._informers)
                 )
             was_synced, wait = is_synced, math.inf
-            # Deciding only once the queue has emptied keeps decisions fresh, and in batches.
+            # Decide only when the queue is empty, so that decisions are batched and fresh.
             if is_synced and self._queue.empty() and not self._finishing:
                 self._decide_batch()
                 wait = 0 if decider.busy else max(_TICK_SECONDS, decider.next_wake - time.time())

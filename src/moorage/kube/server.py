@@ -1,4 +1,4 @@
-"""The life of one replica: stand by, lead, and hand over."""
+"""Runs one replica of `moorage run`: it stands by or leads, and serves probes and metrics."""
 
 import asyncio
 import errno
@@ -29,7 +29,7 @@ DEFAULT_ADDRESS: Address = ("127.0.0.1", 10270)
 
 
 _REASON_REFRESH_SECONDS = 10
-# Karpenter's own periods: a burst of pods is packed together, and nodes are reviewed this often.
+# These are Karpenter's periods for batching pending pods and for looking for nodes to disrupt.
 _POOL_POLICY = PoolPolicy(moves_limits=True, batch_seconds=1, pause_seconds=10)
 _UNREPORTED_SECONDS = 5 * 60
 
@@ -39,7 +39,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     strategy: Literal["spread", "pack"] = "spread"
     provisioner: Literal["karpenter", "full"] | None = None
     fleet: bool = False
-    members: Mapping[str, Connection] = {}  # Of a fleet, those to watch for exact room.
+    members: Mapping[str, Connection] = {}  # The member clusters to watch, with `fleet`.
     dry_run: bool = False
     leader_elect: bool = True
     lease_namespace: str = ""  # By default the pod's own, or else kube-system.
@@ -100,7 +100,7 @@ class _Replica:
         self._controller.refresh_metrics()
 
     async def _lead(self) -> bool:
-        """Whether the term ended on request, with no write that can still land."""
+        """Lead until stopped or the Lease is lost. Return whether it is safe to release it."""
         elector, options = self._elector, self._options
         write_seconds = elector.write_seconds if elector else lambda: LEASE_SECONDS
         run_loop = RunLoop(
@@ -145,7 +145,7 @@ def _new_controller(options: RunOptions) -> Controller:
 
 
 async def _first_of(*coroutines: Coroutine[Any, Any, T]) -> T:
-    """Run them together until one ends, cancel the rest, and give what that one gave."""
+    """Run the coroutines until one ends, cancel the others, and return that one's result."""
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -160,11 +160,11 @@ async def _first_of(*coroutines: Coroutine[Any, Any, T]) -> T:
 async def serving(
     address: Address | None, why_unready: Callable[[], str], refresh_metrics: Callable[[], None]
 ) -> AsyncIterator[None]:
-    """Without an address it uses the default or, if that is taken, any free port on loopback."""
+    """Serve /healthz, /readyz and /metrics for as long as the block lasts."""
 
     async def answer(request: web.BaseRequest) -> web.Response:
         match request.path:
-            case "/healthz":  # That it answers shows that the one event loop still turns.
+            case "/healthz":  # Any answer shows that the event loop is not blocked.
                 return web.Response(text="ok\n")
             case "/readyz":
                 if problem := why_unready():
@@ -189,6 +189,7 @@ async def serving(
 
 
 def open_listener(address: Address | None) -> socket.socket:
+    """Listen on `address`. Without one, use the default, or a free port if that is taken."""
     host, port = address or DEFAULT_ADDRESS
     is_ipv6 = ":" in host or (not host and socket.has_dualstack_ipv6())
     family = socket.AF_INET6 if is_ipv6 else socket.AF_INET

@@ -1,4 +1,4 @@
-"""Carry out an action once, and say truthfully how it went."""
+"""Turns the engine's actions into API requests, sends them once, and reports each result."""
 
 import asyncio
 import math
@@ -34,12 +34,12 @@ from moorage.kube.client.rest import (
 
 _OUTAGE_PAUSE_SECONDS = 1
 _CHECK_SECONDS = 5
-# A failed guard gives one of these, but so do a missing subresource and an invalid patch.
+# A failed precondition gives one of these, but so do a missing subresource and a bad patch.
 _PERHAPS_CONFLICT = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
 class Writer:
-    """`write_seconds` tells how long a write that starts now may take, or 0 to forbid it."""
+    """Carries out actions. `write_seconds` gives a write's time limit, or 0 to forbid writes."""
 
     def __init__(self, client: Client, write_seconds: Callable[[], float]) -> None:
         self._client = client
@@ -50,7 +50,7 @@ class Writer:
 
     @property
     def settled(self) -> bool:
-        """Whether every write so far has either landed or never will."""
+        """Whether every write so far has either been applied or can no longer be."""
         return not self._unanswered and time.monotonic() >= self._outcome_unknown_until
 
     async def carry_out(self, action: Action) -> Result:
@@ -64,7 +64,7 @@ class Writer:
             path = path_of(target.kind, target.namespace, name, subresource)
             accept = JSON if isinstance(action, Bind | Evict) else METADATA_ONLY
             deadline = time.monotonic() + seconds
-            self._unanswered += 1  # If the request is cancelled, it stays so.
+            self._unanswered += 1  # A cancelled request stays counted, as it may still be applied.
             try:
                 reply = await self._client.request(
                     method, path, body, content_type=content_type, accept=accept, seconds=seconds
@@ -83,7 +83,7 @@ class Writer:
         elif error.status in _PERHAPS_CONFLICT and await self._preconditions_failed(action):
             return Result.CONFLICT
         if isinstance(action, Evict) and error.status == HTTPStatus.TOO_MANY_REQUESTS:
-            # This is how a disruption budget says no, and no reason to hold other writes back.
+            # A PodDisruptionBudget refuses with 429. That is not overload, so other writes go on.
             logs.info("eviction refused", **describe(action), error=str(error))
             return Result.REJECTED
         if pause := error.retry_after or (0 if error.status else _OUTAGE_PAUSE_SECONDS):
@@ -104,7 +104,7 @@ class Writer:
                 )
             )
         except ApiError:
-            return True  # It is gone or, if there is no telling, the usual meaning holds.
+            return True  # The object is gone or cannot be read. A conflict is the likeliest cause.
         now = {"uid": stored.uid, "resourceVersion": stored.resource_version}
         return not preconditions_of(action).items() <= now.items()
 
@@ -117,7 +117,7 @@ class WriteRequest(NamedTuple):
 
 
 def preconditions_of(action: Action) -> Json:
-    """What the target must still be for the action to land."""
+    """Return the metadata that the target must still have for the action to be applied."""
     if isinstance(action, Preempt | Evict):
         return {"uid": action.target.uid}
     return {"uid": action.target.uid, "resourceVersion": action.target.version}
@@ -148,7 +148,7 @@ def requests_for(action: Action, now: float) -> tuple[WriteRequest, ...]:
 
 
 def describe(action: Action) -> Json:
-    """An action as the fields of a log record."""
+    """Return the log fields that describe an action."""
     fields: Json = {"action": name_of(action), "object": str(action.target)}
     match action:
         case Bind(node=node, allocation=allocation):
@@ -222,10 +222,10 @@ def _deletion(preconditions: Json) -> WriteRequest:
 
 
 class DryRun:
-    """The engine decides anew whenever an object changes, but each decision is logged once."""
+    """Logs actions instead of carrying them out, and skips those that the engine repeats."""
 
     def __init__(self) -> None:
-        self._logged: dict[str, set[str]] = {}  # By uid.
+        self._logged: dict[str, set[str]] = {}  # The decisions logged for each object's uid.
 
     def log(self, action: Action) -> Result:
         logged = self._logged.setdefault(action.target.uid, set())
@@ -241,7 +241,7 @@ class DryRun:
 
 
 def _decision_key(action: Action) -> str:
-    """What else an action says holds times and counts, which may change without end."""
+    """Identify a decision without its times and counts, which change at every repeat."""
     match action:
         case MarkUnschedulable(nominated_node=node):
             return f"refuse {node}"

@@ -19,7 +19,7 @@ _OWN_BINARIES = "set KUBE_BIN to a folder that holds the programs"
 
 
 class Bundle(NamedTuple):
-    """Packages that are installed together, in a cache folder of this name."""
+    """A set of conda packages that are installed together, in the cache folder `name`."""
 
     name: str
     packages: tuple[str, ...]
@@ -31,7 +31,7 @@ KUBERNETES = Bundle(
 
 
 def find_binary(name: str) -> Path:
-    """A program of the control plane, or kubectl. Nothing is fetched if `KUBE_BIN` is set."""
+    """Return the path of kubectl or a control-plane program, from `KUBE_BIN` or else fetched."""
     if os.name != "posix":
         raise SandboxError("The sandbox runs on Linux and macOS. On Windows, run it in WSL.")
     folder = os.environ.get("KUBE_BIN")
@@ -47,7 +47,7 @@ def find_binary(name: str) -> Path:
 
 
 def fetch(bundle: Bundle) -> Path:
-    """The folder that holds the bundle's programs."""
+    """Install the bundle unless it is cached, and return the folder of its programs."""
     prefix = cache_folder() / bundle.name
     complete = prefix / ".complete"
     if complete.exists():
@@ -75,7 +75,7 @@ def cache_folder() -> Path:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    import fcntl  # Windows lacks it, and is told so before it gets here.
+    import fcntl  # Windows has no fcntl, and must get as far as the error in `find_binary`.
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w") as file:

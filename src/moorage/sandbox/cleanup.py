@@ -1,7 +1,7 @@
 """A script that cleans up after a supervisor that was killed.
 
-It leads the process group of everything that the supervisor starts. Its input is a pipe from the
-supervisor, which the kernel closes however that ends.
+It leads the process group of everything that the supervisor starts. Its stdin is a pipe from the
+supervisor, so reading it returns when the supervisor ends, however that happens.
 """
 
 import os

@@ -29,7 +29,7 @@ def collection_of(kind: Kind, namespace: str = "") -> str:
 
 
 class BlockingClient:
-    """Raises `RequestError` if the server refuses, and `SandboxError` if it does not answer."""
+    """An API client. A refusal raises `RequestError`, and no answer raises `SandboxError`."""
 
     def __init__(self, port: int, certificate: Path, token: str) -> None:
         self._port = port
@@ -38,7 +38,7 @@ class BlockingClient:
         self._kinds: dict[tuple[str, str], Kind] = {}
 
     def request(self, method: str, path: str, body: object = None) -> Any:
-        """A PATCH is a merge patch."""
+        """Send a request and return the decoded reply. A PATCH is sent as a merge patch."""
         with self._open(
             method, path, body, _MERGE_PATCH if method == "PATCH" else _JSON
         ) as response:
@@ -49,7 +49,7 @@ class BlockingClient:
         return [header | item for item in self.request("GET", collection_of(kind))["items"]]
 
     def discover(self, api_version: str, name: str) -> Kind | None:
-        """None if it is not served."""
+        """Look a kind up in the server's discovery, and return None if it is not served."""
         if (api_version, name) not in self._kinds:
             group, _, version = api_version.rpartition("/")
             for resource in (self.find(_root(api_version)) or {}).get("resources", ()):
@@ -63,25 +63,25 @@ class BlockingClient:
     def patch_unchanged(
         self, kind: Kind, document: Json, patch: Json, subresource: str = ""
     ) -> None:
-        """Patch an object, unless it has changed since it was seen."""
+        """Patch an object. This fails with 409 if it has changed since `document` was read."""
         metadata = document["metadata"]
         path = f"{collection_of(kind, metadata.get('namespace', ''))}/{metadata['name']}"
         guarded = patch.get("metadata", {}) | {"resourceVersion": metadata["resourceVersion"]}
         self.request("PATCH", f"{path}/{subresource}".rstrip("/"), patch | {"metadata": guarded})
 
     def apply(self, path: str, body: Json) -> None:
-        """A server-side apply."""
+        """Create or update an object with a forced server-side apply."""
         with self._open("PATCH", f"{path}?fieldManager=sandbox&force=true", body, _APPLY_PATCH):
             pass
 
     def create_namespace(self, name: str) -> None:
-        """Make sure that it exists and takes pods, for which it needs a service account."""
+        """Create the namespace if it is missing, with the service account that pods need."""
         self.create_if_absent("/api/v1/namespaces", {"metadata": {"name": name}})
         accounts = f"/api/v1/namespaces/{name}/serviceaccounts"
         self.create_if_absent(accounts, {"metadata": {"name": "default"}})
 
     def create_if_absent(self, collection: str, body: Json) -> bool:
-        """Whether it was absent."""
+        """Create the object and return True, or return False if it already exists."""
         try:
             self.request("POST", collection, body)
         except RequestError as error:
@@ -104,12 +104,12 @@ class BlockingClient:
         return True
 
     def watch(self, collection: str) -> Iterator[tuple[str, Json]]:
-        """Every object that exists, then for a while each change. Both come with their type."""
-        # Asking for the latest version instead would, with an old etcd, wait for the next change.
+        """Yield (event type, object) for each existing object, then for changes until a timeout."""
+        # Version 0 starts at once. With an old etcd, the latest version waits for a change.
         path = f"{collection}?watch=true&resourceVersion=0&timeoutSeconds={_WATCH_SECONDS}"
         with self._open("GET", path) as response:
             for line in response:
-                # A line without its end is from a server that went away.
+                # A line has no newline if the server went away while sending it.
                 if line.endswith(b"\n") and (event := json.loads(line))["type"] in _CHANGES:
                     yield event["type"], event["object"]
 

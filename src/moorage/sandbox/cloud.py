@@ -1,4 +1,4 @@
-"""Karpenter's node lifecycle and the cloud behind it. It neither makes claims nor gives any up."""
+"""A stand-in for the cloud and for Karpenter's node lifecycle. It never provisions or disrupts."""
 
 import time
 from contextlib import suppress
@@ -25,7 +25,7 @@ _TERMINATION = "karpenter.sh/termination"
 
 
 def reconcile_claim(client: BlockingClient, claim: Json) -> None:
-    """A claim has its node at once if a catalog offers one, and the two end together."""
+    """Launch a NodeClaim's node if a catalog offers one. When either is deleted, delete both."""
     metadata, node_name = claim["metadata"], claim.get("status", {}).get("nodeName")
     path = f"{CLAIMS}/{metadata['name']}"
     if "deletionTimestamp" in metadata:
@@ -43,7 +43,7 @@ def reconcile_claim(client: BlockingClient, claim: Json) -> None:
 
 
 def reconcile_node(client: BlockingClient, node: Json) -> None:
-    """Deleting a launched node ends its claim."""
+    """Delete the NodeClaim of a launched node that is being deleted."""
     metadata = node["metadata"]
     if "deletionTimestamp" in metadata and _TERMINATION in metadata.get("finalizers", ()):
         for claim in client.items(NodeClaim.kind):
@@ -53,13 +53,13 @@ def reconcile_node(client: BlockingClient, node: Json) -> None:
 
 
 def _launch(client: BlockingClient, path: str) -> None:
-    # The watch also shows the steps of an earlier launch, so only the server's word will do.
+    # The watch may show a state from the middle of an earlier launch, so read the claim again.
     claim = parse_node_claim(to_raw(client.request("GET", path)), "")
     if claim.node_name or claim.terminating:
         return
     if launched := launch(claim, _catalog(client), claim.name, time.time()):
         client.request("PATCH", path, {"metadata": launched.claim_patch["metadata"]})
-        # Before the node, which would otherwise count as a second machine.
+        # The status must name the node before it exists, or the two would count as two machines.
         client.request("PATCH", f"{path}/status", {"status": launched.claim_patch["status"]})
         launched.node["metadata"]["finalizers"] = [_TERMINATION]
         client.create_if_absent(_NODES, launched.node)
@@ -88,6 +88,6 @@ def _catalog(client: BlockingClient) -> Catalog:
 
 @lru_cache(maxsize=8)
 def _parsed(catalog: bytes) -> InstanceCatalog | None:
-    with suppress(FieldError):  # The scheduler reports it.
+    with suppress(FieldError):  # The scheduler reports a malformed catalog.
         return parse_catalog(Raw(catalog), "")
     return None

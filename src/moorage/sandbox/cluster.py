@@ -1,4 +1,4 @@
-"""A whole sandbox: the control plane, the user's objects, the stand-ins and the scheduler."""
+"""Runs a whole sandbox: the control plane, the user's objects, the stand-ins and Moorage."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,7 @@ def running_cluster(
     with ControlPlane(controllers=True, apiserver_args=[NO_CONTAINERS], etcd_of=etcd_of) as plane:
         load(plane, manifests, notes, custom_resource_definitions())
         with stand_ins(plane.client):
-            # Last, so that like `plan` it sees all of the input before it decides.
+            # The scheduler starts last so that, like `plan`, it sees all input before deciding.
             start_scheduler(plane, f"--strategy={strategy}", "--provisioner=full")
             yield plane
 

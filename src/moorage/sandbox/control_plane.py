@@ -26,22 +26,22 @@ _VALIDITY = timedelta(days=365)
 _CLOCK_SLACK = timedelta(hours=1)
 
 
-_CONTEXT = "sandbox.moorage.dev"  # No member can have this name.
+_CONTEXT = "sandbox.moorage.dev"  # The dots keep this from clashing with a member's context.
 _TOKEN_SECONDS = 86_400
 _UNTHROTTLED = 100_000
-# All the usual ones, less the one that would take silent nodes for dead ones.
+# The node lifecycle controller is off, as it would take nodes without heartbeats for dead.
 _CONTROLLERS = "*,-node-lifecycle-controller"
 
 
 class ControlPlane:
     """A disposable cluster on loopback. Use it in a `with` block, or `start` and `stop` it.
 
-    With `etcd_of`, it is a separate cluster that keeps its data in the other one's etcd.
-    `controllers` may list the only ones to run.
+    With `etcd_of`, it is a separate cluster that keeps its data in that control plane's etcd.
+    `controllers` is True for the usual controllers, or a comma-separated list of those to run.
     """
 
     supervisor: Supervisor
-    client: BlockingClient  # This and the kubeconfig are an administrator's.
+    client: BlockingClient  # The client and the kubeconfig have an administrator's rights.
     kubeconfig: Path
     certificate: Path
 
@@ -89,7 +89,7 @@ class ControlPlane:
         self.supervisor.check()
 
     def start_apiserver(self) -> None:
-        """Start it, or kill and restart it, at the same address and with the same data."""
+        """Start the API server, or kill and restart it with the same address and data."""
         folder = self.supervisor.directory
         command = [
             str(self._apiserver_program),
@@ -197,7 +197,8 @@ class ControlPlane:
             f"--controllers={self._controllers}",
             f"--kube-api-qps={_UNTHROTTLED}",
             f"--kube-api-burst={_UNTHROTTLED}",
-            "--flex-volume-plugin-dir=volume-plugins",  # It creates this, by default under /usr.
+            # The manager creates this folder, by default under /usr.
+            "--flex-volume-plugin-dir=volume-plugins",
             "--leader-elect=false",
             "--secure-port=0",
         ]
@@ -207,7 +208,7 @@ class ControlPlane:
 
 
 class Keys(NamedTuple):
-    """All in PEM. The certificate is its own authority."""
+    """Throwaway keys for one API server, as PEM. The certificate is self-signed."""
 
     certificate: bytes
     serving_key: bytes

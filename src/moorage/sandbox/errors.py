@@ -1,4 +1,4 @@
-"""What can go wrong with a sandbox."""
+"""The sandbox's errors, and how its stand-ins survive them."""
 
 import logging
 from collections.abc import Iterator
@@ -25,7 +25,10 @@ class RequestError(SandboxError):
 
 @contextmanager
 def carrying_on(subject: object) -> Iterator[None]:
-    """For a stand-in, which sees an object again if it has changed, and must go on to the rest."""
+    """Keep an error about one object from stopping a stand-in, and log it once.
+
+    A 404 or 409 is not logged: the object has changed, and the stand-in will see that change.
+    """
     try:
         yield
     except RequestError as error:

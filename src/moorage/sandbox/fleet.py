@@ -1,4 +1,4 @@
-"""A sandbox with members: a hub, real clusters beside it, and stand-ins for Karmada."""
+"""Runs a fleet sandbox: a hub, its member clusters, and stand-ins for Karmada."""
 
 import logging
 import time
@@ -21,7 +21,7 @@ from moorage.simulation.karmada import load_fleet
 log = logging.getLogger(__name__)
 
 MOST_MEMBERS = 10
-DOWN = "sandbox.moorage.dev/down"  # On a Cluster: stop that member's API server.
+DOWN = "sandbox.moorage.dev/down"  # This annotation on a Cluster stops that member's API server.
 
 # As in Karmada, nothing on the hub makes pods.
 _HUB_CONTROLLERS = "namespace-controller,serviceaccount-controller"
@@ -38,7 +38,7 @@ class RunningFleet:
         self._down: set[str] = set()
 
     def check(self) -> None:
-        """Stop and start members as their Clusters ask. Raises `SandboxError` if a process died."""
+        """Stop or start members by their `DOWN` annotation, and raise if a process has died."""
         self.hub.check()
         clusters = (cluster["metadata"] for cluster in self.hub.client.items(MemberCluster.kind))
         down = {
@@ -62,7 +62,11 @@ def prepare_fleet(
     size: int,
     notes: list[Note],
 ) -> FleetManifests:
-    """Members are those with objects, then other Clusters, then new ones. Raises `InputError`."""
+    """Return the manifests of the hub and of `size` members, or raise `InputError`.
+
+    Members with objects of their own are chosen first, then the hub's other Clusters, then new
+    ones.
+    """
     hub, with_objects = load_fleet(documents, given, now=time.time())
     size = size or len(with_objects)
     if len(with_objects) > min(size, MOST_MEMBERS):

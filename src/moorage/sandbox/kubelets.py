@@ -1,4 +1,4 @@
-"""What kubelets would report. No container runs, so a pod lasts until it is told to end."""
+"""A stand-in for the kubelets. No container runs, so a pod lasts until it is deleted."""
 
 import time
 
@@ -13,7 +13,7 @@ _STARTED = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Read
 
 
 def reconcile_node(client: BlockingClient, node: Json) -> None:
-    """A node is Ready, unless its manifest says otherwise."""
+    """Mark a node Ready, unless it already has a Ready condition."""
     conditions = node["status"].get("conditions", [])
     if not any(condition["type"] == "Ready" for condition in conditions):
         status = {"conditions": [*conditions, _true("Ready")]}
@@ -21,7 +21,7 @@ def reconcile_node(client: BlockingClient, node: Json) -> None:
 
 
 def reconcile_pod(client: BlockingClient, pod: Json) -> None:
-    """A bound pod starts at once, and a deleted one stops at once."""
+    """Mark a bound pod Running at once, and finish a pod's deletion at once."""
     if not pod["spec"].get("nodeName"):
         return
     metadata, phase = pod["metadata"], pod["status"]["phase"]
@@ -30,7 +30,7 @@ def reconcile_pod(client: BlockingClient, pod: Json) -> None:
         if phase == "Pending":
             client.patch_unchanged(Pod.kind, pod, {"status": _running(pod)}, "status")
     elif phase not in FINISHED and metadata.get("finalizers"):
-        # A Job's finalizer may wait for this.
+        # The Job controller may keep its finalizer until the pod has finished.
         client.patch_unchanged(Pod.kind, pod, {"status": {"phase": "Failed"}}, "status")
     elif metadata["deletionGracePeriodSeconds"]:
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}

@@ -18,15 +18,15 @@ from moorage.sandbox.manifests import CRD, Manifest
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _CRD_SECONDS = 30
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_LONGEST_LAST_APPLIED = 128 * 1024  # Half of what all of an object's annotations may take.
-# A claim's status names its node, and a cluster that is not run has only its summary.
+_LONGEST_LAST_APPLIED = 128 * 1024  # This is half of the limit for an object's annotations.
+# These keep their status: a NodeClaim's names its node, and a Cluster's holds its summary.
 _WITH_STATUS = (("karpenter.sh", "NodeClaim"), ("cluster.karmada.io", "Cluster"))
 
 
 def load(
     plane: ControlPlane, manifests: Sequence[Manifest], notes: list[Note], crds: Sequence[Json]
 ) -> None:
-    """A CRD among them takes the place of one in `crds`. Raises `InputError`."""
+    """Create `crds`, then the manifests. A CRD in the manifests replaces one of the same name."""
     ours = [Manifest(crd, "sandbox") for crd in crds]
     definitions = {crd.name: crd for crd in (*ours, *manifests) if crd.kind == CRD}
     for definition in definitions.values():
@@ -54,7 +54,8 @@ def load(
 def _create(plane: ControlPlane, collection: str, manifest: Manifest) -> None:
     body, path = _as_applied(manifest.body), f"{collection}/{quote(manifest.name, safe='')}"
     with _as_input_error(manifest):
-        if not plane.client.create_if_absent(collection, body):  # Such as the default namespace.
+        # Some objects exist from the start, such as the default namespace.
+        if not plane.client.create_if_absent(collection, body):
             plane.request("PATCH", path, body)
         if manifest.kind in _WITH_STATUS and body.get("status"):
             plane.request("PATCH", f"{path}/status", {"status": body["status"]})
@@ -70,7 +71,7 @@ def _wait_until_served(plane: ControlPlane, definition: Manifest) -> None:
 
 
 def _as_applied(body: Json) -> Json:
-    """With the record that lets a later `kubectl apply` see what the user has since removed."""
+    """Add the last-applied annotation, so that a later `kubectl apply` can remove fields."""
     record = json.dumps(body)
     if len(record) > _LONGEST_LAST_APPLIED:
         return body

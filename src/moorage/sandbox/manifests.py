@@ -1,4 +1,4 @@
-"""Check the user's objects, and make them fit to be created in a new cluster."""
+"""Checks the user's objects, and prepares them for creation in a new cluster."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ _NODE_POOL = ("karpenter.sh", "NodePool")
 _POD = ("", "Pod")
 _STORAGE_CLASS = ("storage.k8s.io", "StorageClass")
 
-# What others depend on comes first, and what a controller would adopt comes before it.
+# Objects are created in this order: dependencies first, and pods before their controllers.
 _ORDER = (
     CRD,
     ("", "Namespace"),
@@ -33,7 +33,7 @@ _ORDER = (
     ("apps", "ReplicaSet"),
 )
 _RANKS = {kind: rank for rank, kind in enumerate(_ORDER)}
-# The rest of the metadata is a server's record, or names objects by uids that they will not keep.
+# Other metadata is set by the server, or refers to uids that the new cluster will not have.
 _KEPT_METADATA = ("name", "namespace", "labels", "annotations")
 
 
@@ -74,7 +74,7 @@ class Manifest(NamedTuple):
 
     @property
     def kind(self) -> tuple[str, str]:
-        """Its group and name."""
+        """The API group and the name of the object's kind."""
         return self.body["apiVersion"].rpartition("/")[0], self.body["kind"]
 
     @property
@@ -90,7 +90,7 @@ class Manifest(NamedTuple):
 
 
 def prepare(documents: Sequence[Document], notes: list[Note]) -> list[Manifest]:
-    """Checked and overlaid as for a plan, and in order of need. Raises `InputError`."""
+    """Check and merge the documents as a plan does, and return them in order of creation."""
     return with_defaults(manifests_of(simulation.load(documents, now=time.time()), notes), notes)
 
 
@@ -109,7 +109,7 @@ def manifests_of(cluster: Iterable[StoredObject], notes: list[Note]) -> list[Man
 
 
 def with_defaults(manifests: list[Manifest], notes: list[Note]) -> list[Manifest]:
-    """With the sandbox's own, if they bring none."""
+    """Add default nodes and a default storage class, where the input needs them."""
     return _in_order(
         manifests + _missing_defaults({manifest.kind for manifest in manifests}, notes)
     )

@@ -1,4 +1,4 @@
-"""Play the parts of a cluster that need machines."""
+"""Runs the stand-ins, which replace the parts of a cluster that need real machines."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +10,7 @@ from moorage.sandbox import cloud, kubelets, volumes
 from moorage.sandbox.client import BlockingClient
 from moorage.sandbox.errors import SandboxError, carrying_on
 
-# Is shown an object whenever it changes, and again every so often.
+# A reconciler is called with an object whenever it changes, and again when the watch restarts.
 Reconciler = Callable[[BlockingClient, Json], None]
 
 _RECONCILERS: tuple[tuple[str, Reconciler], ...] = (
@@ -28,7 +28,7 @@ _RESYNC_SECONDS = 3
 
 @contextmanager
 def stand_ins(client: BlockingClient) -> Iterator[None]:
-    """Run them in the background for as long as the block lasts."""
+    """Run the stand-ins in background threads for as long as the block lasts."""
 
     def handle(reconcile: Reconciler, change: str, document: Json) -> None:
         if change != "DELETED":
@@ -46,7 +46,7 @@ def stand_ins(client: BlockingClient) -> Iterator[None]:
 def run_on_change(
     work: Callable[[], None], collections: Iterable[tuple[BlockingClient, str]]
 ) -> Iterator[None]:
-    """Do `work` soon after a change in any of these collections, and every so often besides."""
+    """Call `work` soon after any of the collections changes, and also every few seconds."""
     changed = threading.Event()
 
     def repeat(stopped: threading.Event) -> None:
@@ -82,7 +82,8 @@ def _watch(
     stopped: threading.Event,
 ) -> None:
     while not stopped.is_set():
-        with suppress(SandboxError):  # The server is away. The next watch shows everything again.
+        # The server may be down. The next watch starts with every object again.
+        with suppress(SandboxError):
             for change, document in client.watch(collection):
                 if stopped.is_set():
                     return

@@ -1,4 +1,4 @@
-"""Processes and files that do not outlive whoever made them."""
+"""Starts processes in a temporary folder, and removes both when their owner ends."""
 
 import os
 import shutil
@@ -25,7 +25,7 @@ Command = Sequence[str | os.PathLike[str]]
 
 
 class Process(subprocess.Popen[bytes]):
-    """A program whose output goes to a file."""
+    """A child process whose output goes to a log file."""
 
     def __init__(self, name: str, command: Command, log: Path, cwd: Path, group: int) -> None:
         self.name = name
@@ -44,7 +44,7 @@ class Process(subprocess.Popen[bytes]):
         return self.log_file.read_text(errors="replace")
 
     def check(self) -> None:
-        """Raise `SandboxError` if it has exited."""
+        """Raise `SandboxError` if the process has exited."""
         if self.poll() is not None:
             raise self._failure(f"exited with status {self.returncode}")
 
@@ -57,7 +57,7 @@ class Process(subprocess.Popen[bytes]):
             time.sleep(0.05)
 
     def stop(self) -> None:
-        """End it at once. Its state is disposable, so there is nothing to shut down."""
+        """Kill the process. Its state is disposable, so it needs no graceful shutdown."""
         self.kill()
         self.wait()
 
@@ -67,7 +67,7 @@ class Process(subprocess.Popen[bytes]):
 
 
 class Supervisor:
-    """A private folder, and the processes that work in it."""
+    """Owns a private temporary folder and the processes that run in it."""
 
     def __init__(self) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="moorage-sandbox-"))
@@ -77,7 +77,7 @@ class Supervisor:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            process_group=0,  # Which also keeps the terminal's Ctrl-C from the whole group.
+            process_group=0,  # A new group also keeps Ctrl-C from reaching the children.
         )
 
     def __enter__(self) -> Self:

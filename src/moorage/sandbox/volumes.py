@@ -1,4 +1,4 @@
-"""What a storage driver would do, for every class that names one."""
+"""A stand-in for the storage driver of every StorageClass, which creates and deletes volumes."""
 
 import msgspec
 
@@ -54,7 +54,7 @@ def reconcile_volume(client: BlockingClient, volume: Json) -> None:
 def _node_affinity(
     client: BlockingClient, claim: PersistentVolumeClaim, storage_class: StorageClass
 ) -> Json | None:
-    """The same nodes as in a plan."""
+    """Return the new volume's node affinity, by the same rule that a plan uses."""
     terms = storage_class.node_terms
     if claim.selected_node:
         node = parse_node(to_raw(client.request("GET", f"/api/v1/nodes/{claim.selected_node}")), "")

@@ -1,4 +1,4 @@
-"""How to reach one API server."""
+"""The address, TLS settings and proxy with which to reach one API server."""
 
 import ipaddress
 import ssl
@@ -15,16 +15,16 @@ from moorage.kube.client.credentials import CredentialError, CredentialSource
 class Connection(Struct, frozen=True, kw_only=True):
     server: URL
     credentials: CredentialSource
-    authority: bytes = b""  # Certificates to trust, as PEM. Without any, the system's are.
+    authority: bytes = b""  # PEM certificates to trust. If empty, the system's are trusted.
     verifies: bool = True
     server_name: str = ""
     proxy: str = ""
-    impersonation: tuple[tuple[str, str], ...] = ()  # As headers.
-    own_namespace: str = ""  # Known only inside a pod.
+    impersonation: tuple[tuple[str, str], ...] = ()  # These are HTTP headers.
+    own_namespace: str = ""  # The namespace that Moorage runs in, if it runs in a pod.
 
     def tls(self, certificate: bytes) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        # As in Go, an intermediate certificate may be the one that is trusted.
+        # Go clients accept an intermediate certificate as the trusted one, so this does too.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         if not self.verifies:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -40,7 +40,7 @@ class Connection(Struct, frozen=True, kw_only=True):
         return context
 
     def find_proxy(self) -> str | None:
-        """The kubeconfig's proxy, or the environment's unless `NO_PROXY` exempts the server."""
+        """Return the kubeconfig's proxy, else the environment's unless `NO_PROXY` forbids it."""
         proxies, host = getproxies_environment(), self.server.host or ""
         if self.proxy:
             return self.proxy

@@ -1,4 +1,4 @@
-"""Where a client's proof of identity comes from. Each source can be asked again for a newer one."""
+"""Gets tokens and client certificates. A source is called again to renew its credential."""
 
 import asyncio
 import math
@@ -23,7 +23,7 @@ Pem = bytes | Path
 
 
 class CredentialError(MoorageError):
-    """No credential could be had."""
+    """A credential could not be read or obtained."""
 
 
 class Credential(Struct, frozen=True, kw_only=True):
@@ -77,7 +77,7 @@ def read_pem(pem: Pem) -> bytes:
 
 
 async def from_files(token: str | Path, certificate: Pem = b"", key: Pem = b"") -> Credential:
-    """What a kubeconfig holds or points to. The files may be replaced at any time."""
+    """Read a credential that is inline or in files. It soon goes stale, as files get rotated."""
     if isinstance(token, Path):
         token = read_pem(token).decode(errors="replace")
     return Credential(
@@ -104,7 +104,7 @@ async def from_plugin(plugin: ExecConfig, cluster: Json) -> Credential:
 
 
 async def from_auth_provider(kubeconfigs: str, context: str) -> Credential:
-    """The older `auth-provider` section. Its library takes seconds to import, so only it pays."""
+    """Get a token from a legacy `auth-provider`. Its library is slow, so it is imported late."""
     from kubernetes_asyncio.client import Configuration
     from kubernetes_asyncio.config import load_kube_config
 
@@ -112,7 +112,7 @@ async def from_auth_provider(kubeconfigs: str, context: str) -> Credential:
     try:
         await load_kube_config(kubeconfigs, context, loaded)
         token = loaded.api_key["BearerToken"].removeprefix("Bearer ")
-    except Exception as error:  # It lets through whatever its provider raises.
+    except Exception as error:  # The library passes on whatever its provider raises.
         raise CredentialError(f"the auth-provider gave no token: {error!r}") from None
     return Credential(token=token, stale_at=time.time() + _REREAD_SECONDS)
 

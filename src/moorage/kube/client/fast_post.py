@@ -1,7 +1,7 @@
-"""Small POSTs over kept-alive HTTP/1.1 connections.
+"""A fast path for small POSTs, over kept-alive HTTP/1.1 connections.
 
 Nearly all requests are bindings and Events. Sent this way, each takes about half the CPU that it
-does through aiohttp, which carries everything else, and these too if there is a proxy.
+takes through aiohttp. aiohttp carries all other requests, and these too if there is a proxy.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ _END_OF_LINE = b"\r\n"
 
 
 class NotConnectedError(OSError):
-    """Nothing was sent."""
+    """The connection could not be opened, so nothing was sent."""
 
 
 class Reply(NamedTuple):
@@ -36,7 +36,7 @@ class FastPostClient:
         self._headers = ""
 
     def set_credentials(self, tls: ssl.SSLContext, headers: Iterable[tuple[str, str]]) -> None:
-        """Say who sends the requests from now on."""
+        """Use this TLS context and these headers for all later requests."""
         if self._server.scheme == "https" and tls is not self._tls:
             self._tls = tls
             self.close()
@@ -48,7 +48,7 @@ class FastPostClient:
             self._idle.pop()[1].transport.abort()
 
     async def post(self, target: str, body: bytes, content_type: str, accept: str) -> Reply:
-        """Raises `OSError` unless a whole reply comes."""
+        """Send the request and return the reply. Raise `OSError` unless all of it arrives."""
         tls, (reader, writer) = self._tls, await self._connect()
         head = (
             f"POST {self._prefix}{target} HTTP/1.1\r\n{self._headers}Accept: {accept}\r\n"
@@ -86,7 +86,7 @@ class FastPostClient:
 
 
 async def _read_reply(reader: asyncio.StreamReader) -> tuple[Reply, bool]:
-    """The reply, and whether the connection can take another request."""
+    """Return the reply, and whether the connection can be used for another request."""
     status = 0
     while status < 200:  # Any number of interim replies may come first.
         head = await reader.readuntil(2 * _END_OF_LINE)
@@ -111,5 +111,5 @@ async def _read_chunks(reader: asyncio.StreamReader) -> bytes:
     while size := int((await reader.readuntil(_END_OF_LINE)).partition(b";")[0], 16):
         chunks.append((await reader.readexactly(size + len(_END_OF_LINE)))[:size])
     while await reader.readuntil(_END_OF_LINE) != _END_OF_LINE:
-        pass  # Trailers.
+        pass  # Skip the trailer fields.
     return b"".join(chunks)

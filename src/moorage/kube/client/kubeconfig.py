@@ -1,4 +1,4 @@
-"""Find the cluster and the credentials, where kubectl and in-cluster clients find them."""
+"""Finds the cluster and the credentials in the places where kubectl and client-go look."""
 
 import base64
 import os
@@ -75,7 +75,7 @@ class _File(_Section, frozen=True):
 
 def load_connection(kubeconfig: Path | None = None, context: str | None = None) -> Connection:
     """Use the file given, else `KUBECONFIG`, else `~/.kube/config`, else the pod's account."""
-    # Unlike pathlib, os.path bears with a container's user, who may have no home.
+    # Unlike pathlib, os.path does not fail for a container's user who has no home folder.
     listed = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")  # noqa: PTH111
     usual = [Path(name) for name in listed.split(os.pathsep) if name]
     if paths := [kubeconfig] if kubeconfig else list(filter(os.path.exists, usual)):
@@ -120,7 +120,7 @@ def _read(path: Path) -> _File:
 
 
 def _from_files(files: dict[Path, _File], context_name: str | None) -> Connection:
-    """Among several files, the first to define a name wins."""
+    """Build the connection for a context. If several files define a name, the first wins."""
     where = os.pathsep.join(map(str, files))
 
     def find(section: str, name: str) -> tuple[Path, _Entry]:
@@ -185,7 +185,7 @@ def _source(user: _User, file: Path, cluster: Json) -> CredentialSource:
 
 
 def _pem(section: _Section, name: str, file: Path) -> Pem:
-    """A field that is either inline, as NAME-data, or a path relative to its kubeconfig."""
+    """Return the inline PEM of the field NAME-data, else the path that the field NAME gives."""
     path: str = getattr(section, name)
     try:
         inline = base64.b64decode(getattr(section, f"{name}_data"))

@@ -1,4 +1,4 @@
-"""The list and watch protocols, as undecoded objects."""
+"""Speaks the list and watch protocols, and leaves the objects in the replies undecoded."""
 
 import random
 from collections.abc import AsyncGenerator
@@ -12,7 +12,7 @@ from moorage.api.meta.wire import EMPTY_OBJECT, Wire
 from moorage.kube.client.rest import ApiError, Client, decode_reply, path_of
 
 _PAGE_SIZE = 500
-# Watches are short because their end is the only sure sign that the connection is alive.
+# Watches are kept short, because a quiet one looks just like a dead connection until it ends.
 _WATCH_SECONDS = (45, 75)
 _OVERDUE_SECONDS = 10
 
@@ -62,7 +62,7 @@ def identity_of(raw: Raw | bytes) -> ObjectIdentity:
 async def list_pages(
     client: Client, kind: Kind, field_selector: str = ""
 ) -> AsyncGenerator[ListPage]:
-    """A consistent list: it shows every write that was confirmed before it began."""
+    """Yield the pages of a consistent list, which shows every write confirmed before it began."""
     query = {"limit": str(_PAGE_SIZE), "fieldSelector": field_selector}
     while True:
         page = decode_reply(await client.request("GET", path_of(kind), query=query), ListPage)
@@ -73,10 +73,10 @@ async def list_pages(
 
 
 async def is_absent(client: Client, kind: Kind, error: ApiError) -> bool:
-    """Whether a list failed because the API is not served."""
+    """Return whether `error`, from listing `kind`, means that the server lacks that API."""
     if not kind.group or error.status != HTTPStatus.FORBIDDEN:
         return bool(kind.group) and error.status == HTTPStatus.NOT_FOUND
-    # Permission is checked before existence, and nobody need grant an API that is not there.
+    # The server checks permission first, so a missing API can give 403. Discovery can tell.
     try:
         reply = await client.request("GET", f"/apis/{kind.api_version}")
     except ApiError as discovery_error:
@@ -87,7 +87,7 @@ async def is_absent(client: Client, kind: Kind, error: ApiError) -> bool:
 async def watch_events(
     client: Client, kind: Kind, version: str, field_selector: str = ""
 ) -> AsyncGenerator[list[WatchEvent]]:
-    """An empty batch once it is connected, then what follows `version` until the server ends it."""
+    """Yield an empty batch once connected, then the changes after `version` in batches."""
     seconds = random.randint(*_WATCH_SECONDS)
     query = {
         "watch": "true",

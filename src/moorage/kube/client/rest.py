@@ -1,4 +1,4 @@
-"""Requests to one API server. Nothing is retried here, except with a renewed credential."""
+"""Sends requests to one API server. Only a 401 is retried here, with a renewed credential."""
 
 import asyncio
 import math
@@ -42,7 +42,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class ApiError(MoorageError):
-    """A request failed. The `status` is 0 if no answer came, and then it may have been `sent`."""
+    """A request failed. If `status` is 0 no answer came, so it may still have been applied."""
 
     def __init__(
         self, status: int, message: str, *, sent: bool = True, retry_after: float = 0
@@ -59,7 +59,7 @@ class ApiStatus(Wire, frozen=True):
 
 
 def path_of(kind: Kind, namespace: str = "", name: str = "", subresource: str = "") -> str:
-    """The path of a kind's collection, in one namespace or in all, or of one object."""
+    """Return the URL path of one object, or of a kind's collection if `name` is empty."""
     path = f"/apis/{kind.api_version}" if kind.group else f"/api/{kind.version}"
     if namespace:
         path += f"/namespaces/{quote(namespace, safe='')}"
@@ -74,12 +74,12 @@ def decode_reply(reply: Raw | bytes, into: type[T]) -> T:
 
 
 def precise_time(seconds: float) -> str:
-    """A time as Leases and Events spell it."""
+    """Format a time as a Kubernetes MicroTime, which Leases and Events use."""
     return datetime.fromtimestamp(seconds, UTC).isoformat("T", "microseconds")[:-6] + "Z"
 
 
 class Client:
-    """Use it in an `async with` block, which fails at once if there are no credentials."""
+    """A client for one API server. Entering its `async with` block loads the credentials."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -94,7 +94,7 @@ class Client:
     async def __aenter__(self) -> Self:
         await self._renew()
         self._session = aiohttp.ClientSession(
-            # Callers bound their own requests, so that none waits behind another's.
+            # Callers limit their own concurrency, so no request waits for a connection.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
             timeout=aiohttp.ClientTimeout(total=None),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -121,7 +121,7 @@ class Client:
         accept: str = JSON,
         seconds: float = 60,
     ) -> bytes:
-        """The reply's body, or `ApiError`. The server too is told to give up after `seconds`."""
+        """Return the reply's body or raise `ApiError`. The server also gets the time limit."""
         target = f"{path}?timeout={math.ceil(seconds * 1000)}ms"
         if query:
             target += f"&{urlencode(query)}"
@@ -141,7 +141,7 @@ class Client:
     async def stream(
         self, path: str, query: Mapping[str, str], *, seconds: float
     ) -> AsyncGenerator[bytes]:
-        """An empty piece once the server has accepted a GET, then the body as it arrives."""
+        """Yield an empty chunk once the server accepts the GET, then the body as it arrives."""
         target = f"{path}?{urlencode(query)}"
         deadline = asyncio.get_running_loop().time() + seconds
         try:
@@ -197,7 +197,7 @@ class Client:
             raise _api_error(Reply(reply.status, retry_after, await reply.read()))
 
     async def _renew_shared(self) -> None:
-        # A slow plugin must get to finish, even if every request that waited for it has not.
+        # The shield lets a slow plugin finish even if all the waiting requests time out.
         if self._renewal is None or self._renewal.done():
             self._renewal = asyncio.create_task(self._renew())
             self._renewal.add_done_callback(lambda task: task.cancelled() or task.exception())

@@ -1,4 +1,4 @@
-"""Decide a hub's bindings, with exact room for the members that can be watched."""
+"""Connects the fleet scheduler to a Karmada hub, and to the members that it can watch."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -49,7 +49,7 @@ class FleetController:
 
     @property
     def waiting_for(self) -> list[str]:
-        """What a summary misjudged would never move, so members that answer are read first."""
+        """The members still being read. Replicas placed by a rough summary would never move."""
         watchers = self._watchers if self._waits_for_members else ()
         return [f"member {watcher.name}" for watcher in watchers if watcher.is_starting]
 
@@ -61,7 +61,7 @@ class FleetController:
                 self.decider.room_changed(may_have_grown=True)
             handler([])
 
-        # Were an absent API taken for an empty one, every cluster would lose its replicas.
+        # The APIs are required: if a missing one counted as empty, clusters would lose replicas.
         informers = {
             object_type: Informer(
                 client,
@@ -112,7 +112,7 @@ def _parse(object_type: type[Object], report: MalformedHandler, raw: Raw) -> Obj
 
 
 def _unready_cluster(cluster: Json) -> MemberCluster:
-    """One that cannot be read keeps its replicas, and gets no more."""
+    """Return a not-ready placeholder for a malformed Cluster, so that it gets no new replicas."""
     spec = cluster.get("spec") or {}
     bare = {"metadata": cluster["metadata"]}
     with suppress(FieldError):

@@ -1,4 +1,4 @@
-"""Watch a member cluster, read-only, and measure its room for as long as it answers."""
+"""Watches a member cluster, read-only, to count exactly how many more replicas fit in it."""
 
 import asyncio
 import math
@@ -29,17 +29,17 @@ from moorage.kube.fleet.templates import PodTemplates
 from moorage.kube.run_loop import cluster_informers
 from moorage.placement.select import Strategy
 
-# A watch that dies in silence takes over a minute to show it, so the member is asked meanwhile.
+# A watch takes over a minute to notice a dead connection, so the member is also probed.
 _PROBE_EVERY_SECONDS = 2
 _PROBE_SECONDS = 5
-# A view that is only moments old, as while a kind is listed again, is better than a summary.
+# A cache that is out of sync for this long, as during a relist, still beats the summary.
 _STALE_SECONDS = 5
-# Each piece of news has the bindings that wait measured again, so a burst is passed on in few.
+# Every change makes the hub estimate its pending bindings again, so changes are batched.
 _FORWARD_EVERY_SECONDS = 0.1
 
 
 class MemberCache:
-    """It calls `notify` whenever anything changes."""
+    """Holds a member's objects in an engine that only estimates. Each change calls `notify`."""
 
     def __init__(
         self,
@@ -56,13 +56,13 @@ class MemberCache:
         self._templates, self._notify = templates, notify
         self.informers = cluster_informers(client, self._parser, self._observe, with_pools=True)
         for informer in self.informers:
-            informer.is_quiet = True  # One outage is worth one record, not one for each kind.
+            informer.is_quiet = True  # The watcher logs an outage once, not for each kind.
         self._claims = next(
             informer.objects
             for informer in self.informers
             if informer.kind == PersistentVolumeClaim.kind
         )
-        self.stale_since = time.monotonic()  # Infinite while every watch is current.
+        self.stale_since = time.monotonic()  # This is infinite while every informer is synced.
         self._has_grown = False
 
     @property
@@ -75,7 +75,7 @@ class MemberCache:
         return next(failures, "")
 
     def take_growth(self) -> bool:
-        """Whether room may have grown since the last call."""
+        """Return whether free capacity may have grown since the last call."""
         has_grown, self._has_grown = self._has_grown, False
         return has_grown
 
@@ -89,7 +89,7 @@ class MemberCache:
         self.keep_up()
         try:
             return self._estimator.max_available_replicas(binding)
-        except FieldError:  # Not even its binding describes a pod that a member would accept.
+        except FieldError:  # Neither the template nor the binding gives a valid pod.
             return 0
 
     def _observe(self, events: list[Event]) -> None:
@@ -126,7 +126,7 @@ class MemberCache:
         return model_pod(self._parser.pods, binding, None)
 
     def _is_volume_available(self, volume: Json, namespace: str) -> bool:
-        """A claim that the member lacks may come with the workload, so it is passed over."""
+        """Return False for a claim that the member lacks, as it may arrive with the workload."""
         claim = volume.get("persistentVolumeClaim")
         return (
             (namespace, claim["claimName"]) in self._claims if claim else "ephemeral" not in volume
@@ -134,6 +134,8 @@ class MemberCache:
 
 
 class MemberWatcher:
+    """Gives the hub an exact estimator for one member, for as long as that member answers."""
+
     def __init__(
         self,
         name: str,
@@ -143,7 +145,7 @@ class MemberWatcher:
         templates: PodTemplates,
     ) -> None:
         self.name = name
-        self.is_starting = True  # It has neither been read nor failed yet.
+        self.is_starting = True  # The first attempt to read the member has not ended yet.
         self.is_exact = False
         self._connection, self._hub, self._templates = connection, hub, templates
         self._strategy: Strategy = strategy
@@ -151,7 +153,7 @@ class MemberWatcher:
         self._deduplicator = EventDeduplicator()
 
     async def run(self, wake: Callable[[], None]) -> None:
-        """Runs until it is cancelled. After an outage the member is read afresh."""
+        """Watch the member until cancelled. After an outage, list everything again."""
         while True:
             try:
                 async with Client(self._connection) as client:

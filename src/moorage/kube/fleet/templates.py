@@ -1,4 +1,4 @@
-"""The pod templates of a hub's workloads. A binding tells only requests and choice of nodes."""
+"""Caches the hub's pod templates, since a binding has only requests and node constraints."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -41,7 +41,7 @@ class PodTemplates:
         return [Informer(client, kind, partial(_parse, kind), handler) for kind in KINDS]
 
     def observe(self, events: Iterable[Event]) -> bool:
-        """Whether a template is new or has changed."""
+        """Apply the events, and return whether any template is new or has changed."""
         is_new = False
         for event in events:
             template = event.last if isinstance(event, Deleted) else event

@@ -1,4 +1,4 @@
-"""Stand-ins for the parts of Karmada that do not schedule. Each pass lists all that it needs."""
+"""Stand-ins for the parts of Karmada other than its scheduler. They list, and keep no cache."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -18,7 +18,7 @@ from moorage.sandbox.stand_ins import run_on_change
 
 @contextmanager
 def karmada(hub: BlockingClient, members: Mapping[str, BlockingClient]) -> Iterator[None]:
-    """Play it in the background. Each member has its own threads, so a dead one stalls no other."""
+    """Run the stand-ins. Each member has its own threads, so a dead one stalls no other."""
     with ExitStack() as stack:
         reconcile_hub(hub, members.keys())
         watched = [(hub, collection_of(object_type.kind)) for object_type in PARSERS]
@@ -30,7 +30,8 @@ def karmada(hub: BlockingClient, members: Mapping[str, BlockingClient]) -> Itera
             ]
             watched.append((member, collection_of(Deployment.kind)))
             stack.enter_context(run_on_change(WorkApplier(hub, name, member).deliver, watched))
-            report_status(hub, name, member)  # So that it has one when the scheduler starts.
+            # The Cluster needs a status before the scheduler starts.
+            report_status(hub, name, member)
             watched = [(member, collection_of(object_type.kind)) for object_type in (Node, Pod)]
             stack.enter_context(run_on_change(partial(report_status, hub, name, member), watched))
         yield

@@ -1,4 +1,4 @@
-"""Karmada's delivery to one member, and its report of how the copies fare."""
+"""Copies workloads from the hub to one member, and reports their status in their bindings."""
 
 import hashlib
 import json
@@ -16,14 +16,14 @@ from moorage.simulation.karmada.members import copy_for, delivered_by
 
 _DIGEST = "sandbox.moorage.dev/delivered"
 _REPORTED = ("replicas", "readyReplicas", "active", "succeeded")
-# The hub's API server gives a Job these, and the member's wants to give its own.
+# The hub's API server adds these labels to a Job, and the member's must add its own.
 _JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 
 
 class WorkApplier:
     def __init__(self, hub: BlockingClient, name: str, member: BlockingClient) -> None:
         self._hub, self._name, self._member = hub, name, member
-        self._kinds = {Deployment.kind}  # Where to look for copies whose binding has gone.
+        self._kinds = {Deployment.kind}  # These kinds are searched for copies with no binding.
 
     def deliver(self) -> None:
         by_kind: dict[Kind, list[tuple[Binding, Json]]] = {kind: [] for kind in self._kinds}

@@ -1,4 +1,4 @@
-"""Karmada's controllers on the hub: bindings for what policies select, and the end of evictions."""
+"""A stand-in for Karmada's hub controllers, which create bindings and end graceful evictions."""
 
 import time
 from collections.abc import Container, Iterable, Iterator
@@ -37,7 +37,7 @@ def reconcile_hub(hub: BlockingClient, members: Container[str]) -> None:
 
 
 def list_parsed(hub: BlockingClient, object_type: type[R]) -> Iterator[tuple[R, Json]]:
-    """Karmada's webhook would have refused the others. The scheduler reports them."""
+    """Yield each object with its JSON, skipping malformed ones, which the scheduler reports."""
     for document in hub.items(object_type.kind):
         with suppress(FieldError):
             record = PARSERS[object_type](to_raw(document), "default")
@@ -46,7 +46,7 @@ def list_parsed(hub: BlockingClient, object_type: type[R]) -> Iterator[tuple[R, 
 
 
 def _reconcile_bindings(hub: BlockingClient, bindings: list[tuple[Binding, Json]]) -> None:
-    """The detector of a plan runs on a copy of the hub, and what it changes is written back."""
+    """Run the simulation's detector on a copy of the hub, and write back what it changes."""
     policies = [*list_parsed(hub, PropagationPolicy), *list_parsed(hub, ClusterPropagationPolicy)]
     wanted = [selector for policy, _ in policies for selector in policy.spec.resource_selectors]
     kinds = {(selector.api_version, selector.kind) for selector in wanted}
@@ -76,7 +76,7 @@ def _as_input(documents: Iterable[Json]) -> list[Document]:
 
 
 def _set_time_added(hub: BlockingClient, cluster: Json) -> None:
-    """As Karmada's API server does, so that a toleration's time can run out."""
+    """Timestamp NoExecute taints as Karmada does, so that tolerationSeconds can run out."""
     taints, now = dig(cluster, "spec", "taints") or [], {"timeAdded": format_time(time.time())}
     dated = [now | taint if taint["effect"] == "NoExecute" else taint for taint in taints]
     if dated != taints:
@@ -87,7 +87,7 @@ def _set_time_added(hub: BlockingClient, cluster: Json) -> None:
 def _end_evictions(
     hub: BlockingClient, binding: Binding, document: Json, members: Container[str]
 ) -> None:
-    """Replicas in a cluster that is only a summary are taken to start at once."""
+    """Remove finished eviction tasks. A cluster that is not run here counts as healthy."""
     healthy = {
         status.cluster_name
         for status in binding.status.aggregated_status

@@ -1,4 +1,4 @@
-"""What Karmada reports of a member in its Cluster: whether it is ready, and its summary."""
+"""Writes a member's readiness and resource summary to its Cluster, as Karmada does."""
 
 import time
 from collections import Counter
