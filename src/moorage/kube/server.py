@@ -32,6 +32,7 @@ _REASON_REFRESH_SECONDS = 10
 # These are Karpenter's periods for batching pending pods and for looking for nodes to disrupt.
 _POOL_POLICY = PoolPolicy(moves_limits=True, batch_seconds=1, pause_seconds=10)
 _UNREPORTED_SECONDS = 5 * 60
+_RESYNC_SECONDS = 5 * 60
 
 
 class RunOptions(Struct, frozen=True, kw_only=True):
@@ -133,6 +134,7 @@ def _new_controller(options: RunOptions) -> Controller:
         strategy=options.strategy,
         scheduler_names=frozenset(options.scheduler_names),
         reason_refresh_seconds=_REASON_REFRESH_SECONDS,
+        resync_seconds=_RESYNC_SECONDS,
         unreported_seconds=_UNREPORTED_SECONDS,
         provisioner=options.provisioner,
         pools=_POOL_POLICY,
