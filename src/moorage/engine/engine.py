@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -46,6 +47,7 @@ class View(NamedTuple):
     selection_for: Callable[[Pod], NodeSelection]
     reservations: ReservationController
     pools: "PoolController | None"
+    as_seen_by: Callable[[Pod], AbstractContextManager[None]]
 
 
 class Engine:
@@ -90,7 +92,13 @@ class Engine:
     @property
     def view(self) -> View:
         pools = self.provisioning.pools if self.provisioning else None
-        return View(self._ledger, self._scheduler.selection_for, self._reservations, pools)
+        return View(
+            self._ledger,
+            self._scheduler.selection_for,
+            self._reservations,
+            pools,
+            self._scheduler.nominations.as_seen_by,
+        )
 
     def counts(self) -> Counts:
         queue, reservations = self._scheduler.queue, self._reservations.cache.reservations

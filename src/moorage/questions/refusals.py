@@ -27,7 +27,11 @@ def refuse_pods(view: View, pods: Sequence[Pod], cluster: str) -> list[Refusal]:
     """One for each of the commonest reasons."""
     samples = {why_pod_waits(pod): pod for pod in reversed(pods)}
     counts = Counter(map(why_pod_waits, pods)).most_common(_MOST_KINDS)
-    return [_refuse_pod(view, samples[why], count, cluster) for why, count in counts]
+    refusals = []
+    for why, count in counts:
+        with view.as_seen_by(samples[why]):
+            refusals.append(_refuse_pod(view, samples[why], count, cluster))
+    return refusals
 
 
 def refuse_reservation(view: View, reservation: Reservation, cluster: str) -> Refusal:

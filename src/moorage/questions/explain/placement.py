@@ -41,7 +41,7 @@ def last_landing(simulation: Simulation, running: Sequence[Pod], member: str) ->
         return landing(cause="input", story="It was made for that node.")
     if story := _launch_story(cluster, pod.node):
         return landing(cause="launch", story=story)
-    with _as_it_was(simulation, moments, pod.uid) as present:
+    with view.as_seen_by(pod), _as_it_was(simulation, moments, pod.uid) as present:
         return _scored(landing(cause="scores", story=""), view.selection_for(pod), present)
 
 
@@ -69,10 +69,13 @@ def _is(event: Event, uid: str) -> bool:
 def _moments(events: Sequence[Event]) -> dict[str, int]:
     """By uid, when each node came, and when each pod and reservation got its node."""
     moments: dict[str, int] = {}
+    nominations: dict[str, int] = {}
     for moment, event in enumerate(events):
         if type(event) is Node or (isinstance(event, Pod | Reservation) and event.node):
             moments.setdefault(event.uid, moment)
-    return moments
+        elif isinstance(event, Pod) and event.nominated_node:
+            nominations.setdefault(event.uid, moment)
+    return nominations | moments
 
 
 @contextmanager
@@ -80,11 +83,11 @@ def _as_it_was(simulation: Simulation, moments: dict[str, int], uid: str) -> Ite
     """Without what was placed from then on. Gives the nodes that there were."""
     ledger, then = simulation.engine.view.ledger, moments[uid]
     with ledger.trial():
-        for later in [each for key, each in ledger.pods.items() if moments[key] >= then]:
+        for later in [each for key, each in ledger.pods.items() if moments.get(key, then) >= then]:
             ledger.remove(later)
         holds = [hold for on_node in ledger.holds_on.values() for hold in on_node.values()]
         for hold in holds:
-            if moments[hold.reservation.uid] >= then:
+            if moments.get(hold.reservation.uid, then) >= then:
                 ledger.remove_hold(hold)
         rows = ledger.nodes.rows
         yield rows[[moments.get(ledger.nodes[row].uid, then) < then for row in rows.tolist()]]
