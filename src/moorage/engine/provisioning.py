@@ -6,6 +6,7 @@ from heapq import merge
 
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.meta.objects import Object
+from moorage.api.reasons import launch_message
 from moorage.engine.nominator import Nominator
 from moorage.engine.settings import Settings
 from moorage.ledger.writes import Writes
@@ -162,7 +163,7 @@ class Provisioning:
     def _decline(self, shapes: list[Shape], now: float) -> bool:
         """Say why these get no claim now, and let those that have none to expect preempt."""
         scheduler, queue, buying = self._scheduler, self._scheduler.queue, self.pools.buying
-        remarks = self.pools.explain([each for each in shapes if not each.is_daemon_or_static])
+        reasons = self.pools.explain([each for each in shapes if not each.is_daemon_or_static])
         hopeful = (each for each in shapes if each in buying.awaiting or each in buying.left)
         self._promised = {each: self._promised.get(each, now) for each in hopeful}
         deadlines = {each: since + _PATIENCE_SECONDS for each, since in self._promised.items()}
@@ -171,8 +172,8 @@ class Provisioning:
         self._declined, self._declined_at = set(shapes) - patient, self.pools.inventory.revision
         for line, shape in zip(queue.lines.values(), shapes, strict=True):
             line.awaits_claim = shape in patient and shape in buying.awaiting
-            if line.remark != remarks.get(shape, ""):
-                line.remark, line.explained_generation = remarks.get(shape, ""), -1
+            if line.remark != (remark := launch_message(reasons.get(shape, ()))):
+                line.remark, line.explained_generation = remark, -1
             if line.put_off_preempting and shape not in patient:
                 line.put_off_preempting = False
                 queue.wake(line)

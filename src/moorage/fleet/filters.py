@@ -11,16 +11,17 @@ from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import ClusterTaint
 from moorage.api.karmada.placements import AffinityGroup, ClusterMatcher, Placement
 from moorage.api.karmada.policy_spec import ClusterToleration
+from moorage.api.reasons import FilterReason, FilterRule
 from moorage.fleet.clusters import ClusterTable
 from moorage.fleet.failover import tolerated_until
 from moorage.ledger.arrays import Amounts, Mask
 
-Check = tuple[str, Mask]  # A reason, in Karmada's words, and the clusters that it refuses.
+Check = tuple[FilterReason, Mask]  # A reason, in Karmada's words, and the clusters that it refuses.
 Tolerations = tuple[ClusterToleration, ...]
 
-_NO_API = "did not have the API resource"
-_NO_MATCH = "did not match the placement cluster affinity constraint"
-_EVICTING = "is in the process of eviction"
+_NO_API = FilterReason(FilterRule.CLUSTER_API)
+_NO_MATCH = FilterReason(FilterRule.CLUSTER_AFFINITY)
+_EVICTING = FilterReason(FilterRule.CLUSTER_EVICTION)
 _PROPERTIES = {"provider": "provider", "region": "region", "zone": "zones"}
 
 
@@ -53,7 +54,7 @@ class ClusterFilters:
         self, binding: Binding, placement: Placement, group: AffinityGroup, now: float
     ) -> str:
         """Why there is no candidate."""
-        reasons: Counter[str] = Counter()
+        reasons: Counter[FilterReason] = Counter()
         for reason, refused in self.refusals(binding, placement, group, now):
             reasons[reason] += int(refused.sum())
         counted = sorted(f"{count} cluster(s) {why}" for why, count in reasons.items() if count)
@@ -116,7 +117,7 @@ class ClusterFilters:
         table = self.table
         return [
             (
-                f"did not have {word} property",
+                FilterReason(FilterRule.CLUSTER_PROPERTY, word),
                 table.mask(not each.profile.fields[field] for each in table.clusters),
             )
             for field, word in _PROPERTIES.items()
@@ -128,15 +129,15 @@ class ClusterFilters:
     ) -> list[Check]:
         """A cluster that is already in use skips these."""
         table = self.table
-        refused: dict[str, list[str]] = {}
+        refused: dict[FilterReason, list[str]] = {}
         for cluster in table.clusters:
             profile = cluster.profile
             if not profile.serves(api_version, kind):
                 reason = _NO_API
             elif taint := _untolerated(profile.taints, tolerations, now):
-                reason = f"had untolerated taint {{{taint}}}"
+                reason = FilterReason(FilterRule.CLUSTER_TAINT, str(taint))
             elif not profile.is_ready:
-                reason = "were not ready"
+                reason = FilterReason(FilterRule.CLUSTER_NOT_READY)
             else:
                 continue
             refused.setdefault(reason, []).append(cluster.name)

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from moorage.api.reasons import FilterReason, FilterRule
 from moorage.ledger.arrays import Mask, Rows, as_rows
-from moorage.placement.framework import Check, Diagnosis, IncomingPod, UnplaceableError
+from moorage.placement.framework import Check, Diagnosis, IncomingPod, Rejection, UnplaceableError
 from moorage.placement.plugins import (
     inter_pod_affinity,
     node_affinity,
@@ -16,7 +17,7 @@ from moorage.placement.plugins import (
     volume_binding,
     volume_restrictions,
 )
-from moorage.placement.plugins.node_resources import Credit, Demand
+from moorage.placement.plugins.node_resources import Credit, Demand, describe_shortage
 
 # These read only the nodes, so their verdict is shared by every pod that asks the same.
 _FIXED = (taint_toleration.checks, node_affinity.checks)
@@ -105,16 +106,16 @@ class Fit:
             for check in checks:
                 passing = check.passes(rows)
                 refused = rows[~passing]
-                diagnosis.reasons[check.reason] += len(refused)
-                diagnosis.refused.append((check.reason, refused))
-                if check.curable:
+                diagnosis.reasons[FilterReason(check.rule)] += len(refused)
+                diagnosis.refused.append((check, refused))
+                if check.rule.preemption_may_help:
                     curable.append(refused)
                 rows = rows[passing]
             return rows
 
         rows = self.incoming.ledger.nodes.rows if rows is None else rows
         if (named := self._named) is not None:
-            rows = sift(rows, [Check(node_affinity.NOT_NAMED, lambda r: np.isin(r, named))])
+            rows = sift(rows, [node_affinity.name_check(named)])
         rows = sift(rows, self._fixed() + self._before)
         if not given_room:
             diagnosis.weighed = rows
@@ -126,6 +127,22 @@ class Fit:
         diagnosis.reasons = +diagnosis.reasons
         diagnosis.curable = np.concatenate(curable)
         return diagnosis
+
+    def describe(self, diagnosis: Diagnosis) -> list[Rejection]:
+        """Let each plugin describe its reasons in a diagnosis. The commonest comes first."""
+        rejections = []
+        for reason, count in (+diagnosis.reasons).most_common():
+            refused = [
+                (check, rows) for check, rows in diagnosis.refused if check.rule is reason.rule
+            ]
+            detail, shortfall = "", None
+            if reason.rule is FilterRule.RESOURCES:
+                detail, shortfall = describe_shortage(self.incoming, diagnosis.weighed, reason.key)
+            elif refused:
+                checks, parts = zip(*refused, strict=True)
+                detail = checks[0].describe(self.incoming, np.concatenate(parts))
+            rejections.append(Rejection(reason, count, detail, shortfall))
+        return rejections
 
     def _fixed(self) -> list[Check]:
         return [check for rule in _FIXED for check in rule(self.incoming)]

@@ -8,18 +8,30 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.api.core.pod import Shape
+from moorage.api.reasons import FilterReason, FilterRule
+from moorage.api.wording import some
 from moorage.ledger.arrays import Counts, Mask, Points, Rows, as_rows
 from moorage.ledger.holds import Hold
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.topology import DomainCounts
 
 
+def node_names(incoming: "IncomingPod", rows: Rows) -> str:
+    """Return the first few names of these nodes, for use in a sentence."""
+    return some(sorted(incoming.ledger.nodes[row].name for row in rows.tolist()))
+
+
+def refused_by(incoming: "IncomingPod", rows: Rows) -> str:
+    return f"Refused by {node_names(incoming, rows)}."
+
+
 class Check(NamedTuple):
     """One way for a node to refuse a pod. It reads the ledger as it is at each call."""
 
-    reason: str
+    rule: FilterRule
     passes: Callable[[Rows], Mask]
-    curable: bool = False  # Evicting pods from the node might make it pass.
+    # Given the nodes that it refused, this says what the pod asks for and what they have instead.
+    describe: Callable[["IncomingPod", Rows], str] = refused_by
 
 
 class Score(NamedTuple):
@@ -70,9 +82,9 @@ def share_of_largest(values: Points) -> Points:
 
 @dataclass
 class Diagnosis:
-    reasons: Counter[str] = field(default_factory=Counter)  # Nodes, by why they refused.
+    reasons: Counter[FilterReason] = field(default_factory=Counter)  # Nodes, by why they refused.
     curable: Rows = field(default_factory=lambda: as_rows([]))  # Where evictions might help.
-    refused: list[tuple[str, Rows]] = field(default_factory=list)  # By each check, room aside.
+    refused: list[tuple[Check, Rows]] = field(default_factory=list)  # By each check, room aside.
     weighed: Rows = field(default_factory=lambda: as_rows([]))  # Those whose room was looked at.
     remarks: list[str] = field(default_factory=list)  # Said after the counts, as they are.
 
@@ -81,3 +93,21 @@ class Diagnosis:
             return "no nodes available to schedule pods"
         counted = sorted(f"{count} {reason}" for reason, count in self.reasons.items() if count)
         return f"0/{node_count} nodes are available: {', '.join(counted + self.remarks)}."
+
+
+class ResourceShortfall(NamedTuple):
+    """Of the nodes that have too little of a resource, the one that has most."""
+
+    needed: int
+    node: str
+    free: int
+    reserved: dict[str, int]  # What stands idle there for other pods, by reservation.
+
+
+class Rejection(NamedTuple):
+    """One reason for which nodes refuse a pod, with the facts behind it."""
+
+    reason: FilterReason
+    nodes: int
+    detail: str = ""
+    shortfall: ResourceShortfall | None = None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from moorage.api.meta.objects import Key
+from moorage.api.reasons import FilterReason, FilterRule
 from moorage.ledger.arrays import as_rows
 from moorage.ledger.holds import Hold, PodInfo
 from moorage.ledger.ledger import Ledger
@@ -13,8 +14,8 @@ from moorage.placement.select import NodeSelection
 
 # As in kube-scheduler, the search ends at this many nodes once one of them breaks no budget.
 _ENOUGH_CANDIDATES = 100
-_NO_VICTIMS = "No preemption victims found for incoming pod"
-_NOT_HELPFUL = "Preemption is not helpful for scheduling"
+_NO_VICTIMS = FilterReason(FilterRule.NO_VICTIMS)
+_NOT_HELPFUL = FilterReason(FilterRule.PREEMPTION_USELESS)
 
 
 class Candidate(NamedTuple):
@@ -29,7 +30,7 @@ class Candidate(NamedTuple):
     hold: Hold | None  # The reservation that the preemptor would join.
 
 
-Verdict = Candidate | tuple[str, ...]  # Or the reasons why evictions on a node do not help.
+Verdict = Candidate | tuple[FilterReason, ...]  # Or why evictions on a node do not help.
 
 
 class _Trial(NamedTuple):

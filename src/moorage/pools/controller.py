@@ -8,6 +8,7 @@ from moorage.api.core.pod import Shape
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.meta.objects import Object
 from moorage.api.pool_policy import PoolPolicy
+from moorage.api.reasons import LaunchReason, LaunchRule
 from moorage.ledger.writes import Writes
 from moorage.placement.select import NodeSelections
 from moorage.pools.cohort.limits import Limits
@@ -91,15 +92,15 @@ class PoolController:
         within_reach = quotas.offerings.compatible(shape) & quotas.within_quota(borrowing=True)
         return bool(within_reach.any()) or any(owed_to(shape, quotas))
 
-    def explain(self, shapes: Sequence[Shape]) -> dict[Shape, str]:
+    def explain(self, shapes: Sequence[Shape]) -> dict[Shape, list[LaunchReason]]:
         if not (shapes and self.inventory.pools):
             return {}
         quotas = self.store.quotas(self.store.offerings(shapes))
         left = self.buying.left
         return {
-            shape: f"launch: left to Karpenter, within the quota of NodePool/{left[shape]}."
+            shape: [LaunchReason(LaunchRule.LEFT_TO_KARPENTER, left[shape])]
             if shape in left
-            else "launch: waiting for the limits to be moved."
+            else [LaunchReason(LaunchRule.AWAITING_LIMITS)]
             if shape in self.buying.awaiting
             else why_no_node(shape, self.inventory, quotas)
             for shape in shapes

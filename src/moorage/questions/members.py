@@ -38,7 +38,7 @@ def survey(world: World, binding: Binding) -> list[ClusterRoom]:
         assert placement
         allowed |= filters.candidates(binding, placement, group, now)
         for reason, refused in filters.refusals(binding, placement, group, now):
-            reasons = dict.fromkeys(roster.names(np.flatnonzero(refused)), reason) | reasons
+            reasons = dict.fromkeys(roster.names(np.flatnonzero(refused)), str(reason)) | reasons
     few, many = (
         book.available.measure(replace(binding, replicas=n), allowed) for n in (1, ENDLESS)
     )

@@ -9,30 +9,31 @@ from moorage.api.koordinator.annotations import ReservationAffinity
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.api.meta.selectors import Selector
+from moorage.api.reasons import FilterReason, FilterRule
 from moorage.ledger.holds import Hold, share
 
 _NO_AFFINITY = ReservationAffinity()
 
 
-def objection(reservation: Reservation, node: Node, shape: Shape) -> str | None:
+def objection(reservation: Reservation, node: Node, shape: Shape) -> FilterReason | None:
     """Why an owner may not use a reservation on this node, room aside, in Koordinator's words."""
     affinity, requests = shape.reservation_options.affinity or _NO_AFFINITY, shape.needs.requests
     if affinity.name and affinity.name != reservation.name:
-        return "didn't match the requested reservation name"
+        return FilterReason(FilterRule.RESERVATION_NAME)
     if not affinity.name:
         is_shut = reservation.spec.unschedulable or reservation.terminating
         if is_shut and not CORDON.is_tolerated(affinity.tolerations):
-            return "is unschedulable"
+            return FilterReason(FilterRule.RESERVATION_CORDON)
         for taint in reservation.taints:
             if taint.is_hard and not taint.is_tolerated(affinity.tolerations):
-                return f"had untolerated taint {{{taint.key}: {taint.value}}}"
+                return FilterReason(FilterRule.RESERVATION_TAINT, f"{taint.key}: {taint.value}")
         if affinity is not _NO_AFFINITY and not _is_selected(affinity, reservation, node):
-            return "didn't match affinity rules"
+            return FilterReason(FilterRule.RESERVATION_AFFINITY)
     sizes = reservation.allocatable
     if any(
         sizes.get(name) != requests.get(name) for name in shape.reservation_options.exact_resources
     ):
-        return "is not exact matched"
+        return FilterReason(FilterRule.RESERVATION_SIZE)
     return None
 
 

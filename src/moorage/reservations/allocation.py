@@ -11,18 +11,18 @@ from moorage.api.core.pod import Pod, Shape
 from moorage.api.koordinator.annotations import ReservationOptions
 from moorage.api.koordinator.reservation import OwnerRule
 from moorage.api.meta.quantity import PODS, Resources
+from moorage.api.reasons import FilterReason, FilterRule
 from moorage.ledger.arrays import Mask, Rows, as_rows
 from moorage.ledger.holds import Hold
 from moorage.ledger.resources import NodeResources
 from moorage.placement.framework import Diagnosis, IncomingPod
-from moorage.placement.plugins.node_resources import shortage
 from moorage.placement.select import SHORTLIST, NodeSelection, NodeSelections, PodPlacement
 from moorage.reservations.admission import draws_on, fullness, is_capped, objection, overflows
 from moorage.reservations.cache import ReservationCache
 
 
 class MatchedReservations:
-    def __init__(self, holds: Iterable[Hold], objections: Counter[str]) -> None:
+    def __init__(self, holds: Iterable[Hold], objections: Counter[FilterReason]) -> None:
         self.holds = sorted(holds, key=lambda hold: (order_of(hold), hold.reservation.name))
         self.everything: Rows = np.arange(len(self.holds))  # Indexes into `holds`.
         self.objections = objections  # To the other reservations that they are owners of.
@@ -62,7 +62,7 @@ def order_of(hold: Hold) -> float:
     return hold.reservation.order or math.inf
 
 
-_NO_RESERVATION = "node(s) no reservations match reservation affinity"
+_NO_RESERVATION = FilterReason(FilterRule.NO_RESERVATION)
 # In a cluster too large to score whole, this many reservations that fit are compared.
 _ENOUGH_HOLDS = 16
 
@@ -112,7 +112,7 @@ class OwnerSelection(NodeSelection):
             others = fit.diagnose(elsewhere, given_room=True).reasons.total()
             diagnosis.reasons[_NO_RESERVATION] = len(elsewhere) - others
             diagnosis.curable = rows
-        by_row: dict[int, set[str]] = {}
+        by_row: dict[int, set[FilterReason]] = {}
         for hold in usable:
             by_row.setdefault(hold.row, set()).update(self._shortages(hold))
         for row, reasons in by_row.items():
@@ -121,9 +121,8 @@ class OwnerSelection(NodeSelection):
         diagnosis.curable = np.concatenate(
             (rows, diagnosis.curable[~np.isin(diagnosis.curable, rows)])
         )
-        diagnosis.remarks = [
-            f"{n} Reservation(s) {why}" for why, n in sorted(offer.objections.items())
-        ]
+        objections = sorted((str(reason), count) for reason, count in offer.objections.items())
+        diagnosis.remarks = [f"{count} Reservation(s) {words}" for words, count in objections]
         if total := len(offer.holds) + offer.objections.total():
             diagnosis.remarks.append(f"{total} Reservation(s) matched owner total")
         return diagnosis
@@ -187,18 +186,18 @@ class OwnerSelection(NodeSelection):
             hold.row, lambda name: slots if name == PODS else hold.left(name)
         )
 
-    def _shortages(self, hold: Hold) -> list[str]:
+    def _shortages(self, hold: Hold) -> list[FilterReason]:
         reasons = []
         for name in overflows(hold, self._requests):
-            reason = f"Reservation(s) {shortage(name)}"
+            reason = FilterReason(FilterRule.RESERVATION_FULL, name)
             if self._affinity and self._affinity.name and name != PODS:
-                reason += (
-                    f", requested: {self._requests[name]}, used: {hold.allocated[name]}, "
-                    f"capacity: {hold.usable[name]}"
-                )
+                amounts = self._requests[name], hold.allocated[name], hold.usable[name]
+                reason = FilterReason(FilterRule.NAMED_RESERVATION_FULL, name, amounts)
             reasons.append(reason)
         if self._affinity:  # Otherwise the node's own shortage has been counted.
-            reasons += (f"{shortage(name)} by node" for name in self._lacking(hold))
+            reasons += (
+                FilterReason(FilterRule.RESERVATION_NODE_FULL, name) for name in self._lacking(hold)
+            )
         return reasons
 
 
@@ -243,7 +242,7 @@ class OwnerSelections:
         if shape.reservation_options.ignores:
             return MatchedReservations([*cache.holds.values(), *cache.arriving.values()], Counter())
         welcoming = []
-        objections: Counter[str] = Counter()
+        objections: Counter[FilterReason] = Counter()
         for reservation in cache.owners.reservations_for(rules):
             for hold in cache.holds_of(reservation.uid):
                 if node := cache.ledger.nodes.nodes[hold.row]:

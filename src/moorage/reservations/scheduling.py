@@ -4,6 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from moorage.api.koordinator.reservation import Reservation
+from moorage.api.reasons import FilterReason, FilterRule
 from moorage.ledger.arrays import Mask, Rows
 from moorage.ledger.writes import Writes
 from moorage.placement.framework import Check, IncomingPod, each_row
@@ -44,12 +45,12 @@ class ReservationScheduler:
             return fit.diagnose().message(nodes.count)
         hopeful = np.isin(nodes.rows, self.adoption(reservation).rows_with_candidates(fit))
         diagnosis = fit.diagnose(given_room=True)
-        for rows, reason in (
-            (nodes.rows[~hopeful], "node(s) no pod match reservation with pre allocation required"),
-            (nodes.rows[hopeful], "node(s) no pod(s) to meet the pre-allocation requirements"),
+        for rows, rule in (
+            (nodes.rows[~hopeful], FilterRule.NO_OWNER_TO_ADOPT),
+            (nodes.rows[hopeful], FilterRule.NO_OWNER_FITS),
         ):
             refused = fit.diagnose(rows, given_room=True).reasons.total()
-            diagnosis.reasons[reason] = len(rows) - refused
+            diagnosis.reasons[FilterReason(rule)] = len(rows) - refused
         return diagnosis.message(nodes.count)
 
     def selection_for(
@@ -80,12 +81,11 @@ class ReservationScheduler:
                 return np.ones(len(rows), dtype=np.bool_)
             return ~each_row(others.__contains__)(rows)
 
-        checks = [Check("node(s) reservation allocate policy conflict", agrees)]
+        checks = [Check(FilterRule.POLICY_CONFLICT, agrees)]
         if ledger.expected and not expected_too:  # Its status must name a node that exists.
             checks.append(
-                Check("node(s) were not ready", each_row(lambda r: r not in ledger.expected))
+                Check(FilterRule.NODE_IN_FLIGHT, each_row(lambda r: r not in ledger.expected))
             )
         if pinned:
-            reason = "node(s) didn't match the nodeName specified by reservation"
-            checks.insert(0, Check(reason, is_pinned_node))
+            checks.insert(0, Check(FilterRule.PINNED_NODE, is_pinned_node))
         return checks

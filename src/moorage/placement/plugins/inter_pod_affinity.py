@@ -6,6 +6,9 @@ import numpy as np
 
 from moorage.api.core.pod import Presence
 from moorage.api.core.pod_affinity import AffinityTerm, PodSelector
+from moorage.api.meta.selectors import HOSTNAME
+from moorage.api.reasons import FilterRule
+from moorage.api.wording import format_selector, some
 from moorage.ledger.arrays import Counts, Mask, Points, Rows
 from moorage.ledger.topology import DomainCounts, Query
 from moorage.placement.framework import Check, IncomingPod, Score
@@ -32,19 +35,16 @@ class _Neighbours:
 
 def checks(incoming: IncomingPod) -> Iterator[Check]:
     topology, shape = incoming.ledger.topology, incoming.shape
-    if attracting := [
-        term for term in shape.terms if term.required and not term.is_required_anti_affinity
-    ]:
-        yield Check("node(s) didn't match pod affinity rules", _beside(incoming, attracting))
+    if attracting := _required_affinity(incoming):
+        yield Check(FilterRule.POD_AFFINITY, _beside(incoming, attracting), _describe_affinity)
     for term in shape.terms:
         if term.is_required_anti_affinity:
             avoided = _selected(incoming, (term.pods,), term.topology_key)
-            yield Check("node(s) didn't match pod anti-affinity rules", _away(avoided), True)
+            yield Check(FilterRule.POD_ANTI_AFFINITY, _away(avoided), _describe_anti_affinity)
     for term in topology.terms_about(shape):
         if term.is_required_anti_affinity:
             objectors = _Neighbours(incoming, topology.count_with_term(term))
-            reason = "node(s) didn't satisfy existing pods anti-affinity rules"
-            yield Check(reason, _away(objectors), True)
+            yield Check(FilterRule.EXISTING_ANTI_AFFINITY, _away(objectors), _describe_existing)
 
 
 def scores(incoming: IncomingPod) -> Iterator[Score]:
@@ -69,6 +69,11 @@ def scores(incoming: IncomingPod) -> Iterator[Score]:
 
     if pulls:
         yield Score("pod affinity", 2, points, seeks_few=any(weight > 0 for weight, _ in pulls))
+
+
+def _required_affinity(incoming: IncomingPod) -> list[AffinityTerm]:
+    terms = incoming.shape.terms
+    return [term for term in terms if term.required and not term.is_required_anti_affinity]
 
 
 def _selected(
@@ -97,3 +102,26 @@ def _beside(incoming: IncomingPod, terms: list[AffinityTerm]) -> Callable[[Rows]
         return passing
 
     return passes
+
+
+def _describe_affinity(incoming: IncomingPod, rows: Rows) -> str:
+    return f"It must share {_in_words(_required_affinity(incoming))}."
+
+
+def _describe_anti_affinity(incoming: IncomingPod, rows: Rows) -> str:
+    terms = [term for term in incoming.shape.terms if term.is_required_anti_affinity]
+    return f"It must not share {_in_words(terms)}."
+
+
+def _describe_existing(incoming: IncomingPod, rows: Rows) -> str:
+    about_it = incoming.ledger.topology.terms_about(incoming.shape)
+    terms = [term for term in about_it if term.is_required_anti_affinity]
+    return f"Pods that are there will not share {_in_words(terms)}."
+
+
+def _in_words(terms: list[AffinityTerm]) -> str:
+    phrases = []
+    for term in terms:
+        place = "node" if term.topology_key == HOSTNAME else term.topology_key
+        phrases.append(f"a {place} with a pod that has {format_selector(term.pods.labels)}")
+    return some(phrases)

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from moorage.api.core.pod import RequiredNodeAffinity
+from moorage.api.meta.selectors import Selector
+from moorage.api.reasons import FilterRule
+from moorage.api.wording import format_selector, some
 from moorage.ledger.arrays import Mask, Points, Rows
 from moorage.placement.framework import (
     Check,
@@ -14,13 +17,15 @@ from moorage.placement.framework import (
     share_of_largest,
 )
 
-NOT_NAMED = "node(s) didn't satisfy plugin(s) [NodeAffinity]"
-
 
 def checks(incoming: IncomingPod) -> Iterator[Check]:
     if incoming.shape.needs.nodes != RequiredNodeAffinity():
-        reason = "node(s) didn't match Pod's node affinity/selector"
-        yield Check(reason, lambda rows: chosen(incoming, rows))
+        yield Check(FilterRule.NODE_AFFINITY, lambda rows: chosen(incoming, rows), _describe)
+
+
+def name_check(named: Rows) -> Check:
+    """Return the check that passes only the nodes that `named_nodes` gave."""
+    return Check(FilterRule.NODE_NAME, lambda rows: np.isin(rows, named), _describe)
 
 
 def scores(incoming: IncomingPod) -> Iterator[Score]:
@@ -59,3 +64,24 @@ def named_nodes(choice: RequiredNodeAffinity) -> set[str] | None:
     if choice.terms and not names:
         raise UnplaceableError("pod affinity terms conflict")
     return names or None
+
+
+def _describe(incoming: IncomingPod, rows: Rows) -> str:
+    nodes, affinity = incoming.ledger.nodes, incoming.shape.needs.nodes
+    wanted = [format_selector(affinity.selector)] if affinity.selector.requirements else []
+    wanted += [" or ".join(map(format_selector, affinity.terms))] if affinity.terms else []
+    in_terms = (requirement for term in affinity.terms for requirement in term.match_expressions)
+    unmet = [
+        requirement.key
+        for requirement in dict.fromkeys((*affinity.selector.requirements, *in_terms))
+        if not nodes.selected_by(Selector((requirement,)), nodes.rows).any()
+    ]
+    sentences = [f"It needs a node with {', and '.join(wanted)}."]
+    for key in unmet[:2]:
+        values = sorted(
+            {nodes[row].labels[key] for row in rows.tolist() if key in nodes[row].labels}
+        )
+        sentences.append(
+            f"For {key} they have {some(values)}." if values else f"No node has the label {key}."
+        )
+    return " ".join(sentences)

@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 
 from moorage.api.core.pod import ANY_ADDRESS, HostPort, Shape
-from moorage.placement.framework import Check, IncomingPod, each_row
+from moorage.api.reasons import FilterRule
+from moorage.api.wording import some
+from moorage.ledger.arrays import Rows
+from moorage.placement.framework import Check, IncomingPod, each_row, node_names
 
 
 def checks(incoming: IncomingPod) -> Iterator[Check]:
@@ -26,8 +29,7 @@ def checks(incoming: IncomingPod) -> Iterator[Check]:
                     return False
         return True
 
-    reason = "node(s) didn't have free ports for the requested pod ports"
-    yield Check(reason, each_row(is_free), curable=True)
+    yield Check(FilterRule.PORTS, each_row(is_free), _describe)
 
 
 def _without(users: list[Shape], matched_holds: list[Shape], port: HostPort) -> list[Shape]:
@@ -47,3 +49,8 @@ def _same_number(first: HostPort, second: HostPort) -> bool:
 def _clash(first: HostPort, second: HostPort) -> bool:
     addresses = {first.address, second.address}
     return _same_number(first, second) and (len(addresses) == 1 or ANY_ADDRESS in addresses)
+
+
+def _describe(incoming: IncomingPod, rows: Rows) -> str:
+    ports = [f"{port.port}/{port.protocol}" for port in incoming.shape.needs.ports]
+    return f"It needs host port {some(ports)}, in use on {node_names(incoming, rows)}."

@@ -4,11 +4,14 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from moorage.api.meta.quantity import CPU, MEMORY, PODS
+from moorage.api.meta.quantity import CPU, MEMORY, PODS, format_amount
+from moorage.api.reasons import FilterReason, FilterRule
+from moorage.api.wording import rounded, some
 from moorage.ledger.arrays import Mask, Points, Rows
+from moorage.ledger.holds import Hold
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.resources import ResourceColumn
-from moorage.placement.framework import IncomingPod, Score
+from moorage.placement.framework import IncomingPod, ResourceShortfall, Score
 
 Credit = Callable[[str], int]
 
@@ -53,10 +56,11 @@ class Demand:
                     lacking.append(name)
         return lacking
 
-    def shortages(self, rows: Rows) -> Iterator[tuple[str, int]]:
+    def shortages(self, rows: Rows) -> Iterator[tuple[FilterReason, int]]:
         """Each reason, with the number of nodes that give it."""
         for name, stock, amount in self._parts:
-            yield shortage(name), len(rows) - int(self._enough(stock, amount, rows).sum())
+            short = len(rows) - int(self._enough(stock, amount, rows).sum())
+            yield FilterReason(FilterRule.RESOURCES, name), short
 
     def fits_when_empty(self, rows: Rows) -> Mask:
         fits = np.ones(len(rows), dtype=np.bool_)
@@ -70,8 +74,43 @@ class Demand:
         return stock.free[rows] >= amount
 
 
-def shortage(resource: str) -> str:
-    return "Too many pods" if resource == PODS else f"Insufficient {resource}"
+def describe_shortage(
+    incoming: IncomingPod, rows: Rows, resource: str
+) -> tuple[str, ResourceShortfall]:
+    """Say, in words and in figures, which of the nodes that lack a resource comes nearest."""
+    ledger, column = incoming.ledger, incoming.ledger.resources[resource]
+    needed = 1 if resource == PODS else incoming.shape.needs.requests[resource]
+    own = set(incoming.matched_holds)
+
+    def held_for_others(row: int) -> list[Hold]:
+        return [hold for hold in ledger.holds_on.get(row, {}).values() if hold not in own]
+
+    rows = rows[column.free[rows] < needed]
+    # The last key counts first: most free, then most reserved, then largest.
+    ranks = (-column.allocatable[rows], -column.reserved[rows], -np.maximum(column.free[rows], 0))
+    nearest = int(rows[np.lexsort(ranks)[0]])
+    free, node = max(0, int(column.free[nearest])), ledger.nodes[nearest].name
+    idle = {
+        str(hold.reservation): amount
+        for hold in held_for_others(nearest)
+        if (amount := hold.idle().get(resource))
+    }
+    roomy = rows[column.free[rows] + column.reserved[rows] >= needed]
+    wanted, left = rounded(resource, needed), rounded(resource, free)
+    if wanted == left:
+        wanted, left = format_amount(resource, needed), format_amount(resource, free)
+    detail = f"Needs {wanted}; the nearest node, {node}, has {left} free"
+    if resource == PODS:
+        detail = "Every pod slot is taken"
+    elif not column.allocatable[rows].any():
+        detail = f"Needs {wanted}, and {'it has' if len(rows) == 1 else 'they have'} none"
+    elif idle:
+        more = rounded(resource, sum(idle.values()))
+        detail += f", and {more} more is reserved for {some(list(idle))}"
+    elif len(roomy) and (holds := held_for_others(int(roomy[0]))):
+        names = some([str(hold.reservation) for hold in holds])
+        detail += f". It would fit on {ledger.nodes[roomy[0]].name} but for {names}"
+    return f"{detail}.", ResourceShortfall(needed, node, free, idle)
 
 
 def spreading_scores(incoming: IncomingPod) -> Iterator[Score]:

@@ -7,13 +7,15 @@ import numpy as np
 
 from moorage.api.core.pod_affinity import PodSelector, SpreadConstraint
 from moorage.api.meta.selectors import HOSTNAME, NOTHING, ZONE
+from moorage.api.reasons import FilterRule
+from moorage.api.wording import some
 from moorage.ledger.arrays import Counts, Mask, Points, Rows
 from moorage.ledger.columns import ABSENT, Domains
 from moorage.ledger.topology import Query
-from moorage.placement.framework import Check, IncomingPod, Score
+from moorage.placement.framework import Check, IncomingPod, Score, node_names
 from moorage.placement.plugins import node_affinity, taint_toleration
 
-_REASON = "node(s) didn't match pod topology spread constraints"
+_MOST_DOMAINS_NAMED = 6
 
 
 def checks(incoming: IncomingPod) -> Iterator[Check]:
@@ -38,18 +40,6 @@ def default_scores(incoming: IncomingPod) -> Iterator[Score]:
         yield Score("spread", 2, _soft_points(incoming, spreads, needed=[]))
 
 
-def counts_by_domain(incoming: IncomingPod) -> Iterator[tuple[SpreadConstraint, dict[str, int]]]:
-    """What each hard constraint counts, by the value of its label."""
-    nodes = incoming.ledger.nodes
-    spreads = [spread for spread in incoming.shape.spreads if spread.required]
-    for spread in spreads:
-        domains = _domains(incoming, spread, spreads)
-        counts = _counter(incoming, spread, domains)()
-        counted = (row for row in nodes.rows.tolist() if domains.of_row[row] != domains.size)
-        key = spread.topology_key
-        yield spread, {nodes[row].labels[key]: int(counts[domains.of_row[row]]) for row in counted}
-
-
 def _hard_checks(
     incoming: IncomingPod, spread: SpreadConstraint, domains: Domains
 ) -> Iterator[Check]:
@@ -67,8 +57,8 @@ def _hard_checks(
 
     codes = nodes.label(spread.topology_key).codes
     if nodes.domains(spread.topology_key).leaves_some_out:
-        yield Check(f"{_REASON} (missing required label)", lambda rows: codes[rows] != ABSENT)
-    yield Check(_REASON, within_skew, curable=True)
+        yield Check(FilterRule.SPREAD_LABEL, lambda rows: codes[rows] != ABSENT, _describe_labels)
+    yield Check(FilterRule.SPREAD, within_skew, _describe_skew)
 
 
 def _soft_points(
@@ -149,3 +139,31 @@ def _counter(
     return incoming.reader(
         incoming.ledger.topology.count_matching(Query((pods,), domains, "terminating"))
     )
+
+
+def _describe_labels(incoming: IncomingPod, rows: Rows) -> str:
+    keys = [spread.topology_key for spread in incoming.shape.spreads if spread.required]
+    return f"It spreads over {some(keys)}, which is not on {node_names(incoming, rows)}."
+
+
+def _describe_skew(incoming: IncomingPod, rows: Rows) -> str:
+    nodes, sentences = incoming.ledger.nodes, []
+    spreads = [spread for spread in incoming.shape.spreads if spread.required]
+    for spread in spreads:
+        key, domains = spread.topology_key, _domains(incoming, spread, spreads)
+        by_domain = _counter(incoming, spread, domains)()
+        counts = {
+            nodes[row].labels[key]: int(by_domain[domains.of_row[row]])
+            for row in nodes.rows.tolist()
+            if domains.of_row[row] != domains.size
+        }
+        if len(counts) > _MOST_DOMAINS_NAMED:
+            emptiest, most = min(counts, key=counts.__getitem__), max(counts.values())
+            found = f"{emptiest} has {counts[emptiest]:,}, and others up to {most:,}"
+        else:
+            parts = [f"{name} has {count:,}" for name, count in sorted(counts.items())]
+            found = some(parts, _MOST_DOMAINS_NAMED)
+        sentences.append(f"maxSkew is {spread.max_skew} over {key}: {found}.")
+        if len(counts) < spread.min_domains:
+            sentences.append(f"minDomains is {spread.min_domains}.")
+    return " ".join(sentences)

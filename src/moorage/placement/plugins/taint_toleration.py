@@ -1,22 +1,25 @@
 """Cordons and taints."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
-from moorage.api.core.taints import CORDON, Taint, Toleration
+from moorage.api.core.taints import CORDON, OUT_OF_SERVICE, Taint, Toleration
+from moorage.api.reasons import FilterRule
+from moorage.api.wording import counted, format_taint, some
 from moorage.ledger.arrays import Amounts, Mask, Rows
 from moorage.ledger.nodes import NodeTable
-from moorage.placement.framework import Check, IncomingPod, Score, share_of_largest
+from moorage.placement.framework import Check, IncomingPod, Score, node_names, share_of_largest
 
 
 def checks(incoming: IncomingPod) -> Iterator[Check]:
     nodes, tolerations = incoming.ledger.nodes, incoming.shape.needs.tolerations
     if not CORDON.is_tolerated(tolerations):
-        yield Check("node(s) were unschedulable", lambda rows: ~nodes.cordoned[rows])
+        yield Check(FilterRule.CORDON, lambda rows: ~nodes.cordoned[rows], _describe_cordons)
     elif not incoming.shape.is_daemon_or_static:  # It would be evicted, and come back for ever.
-        yield Check("node(s) were unschedulable", lambda rows: ~nodes.draining[rows])
-    yield Check("node(s) had untolerated taint(s)", lambda rows: tolerated(incoming, rows))
+        yield Check(FilterRule.CORDON, lambda rows: ~nodes.draining[rows], _describe_cordons)
+    yield Check(FilterRule.TAINT, lambda rows: tolerated(incoming, rows), _describe_taints)
 
 
 def scores(incoming: IncomingPod) -> Iterator[Score]:
@@ -49,3 +52,22 @@ def _untolerated(nodes: NodeTable, tolerations: tuple[Toleration, ...], *, hard:
         ("untolerated", tolerations, hard),
         lambda: nodes.taints.map(np.arange(len(nodes.nodes)), count),
     )
+
+
+def _describe_cordons(incoming: IncomingPod, rows: Rows) -> str:
+    return f"Cordoned: {node_names(incoming, rows)}."
+
+
+def _describe_taints(incoming: IncomingPod, rows: Rows) -> str:
+    counts: Counter[str] = Counter()
+    for row in rows.tolist():
+        taints = incoming.ledger.nodes[row].taints
+        # An outage's own taint says it all, so the node's others are left out.
+        outage = [taint for taint in taints if taint.key == OUT_OF_SERVICE]
+        counts.update(
+            format_taint(taint)
+            for taint in outage or taints
+            if taint.is_hard and not taint.is_tolerated(incoming.shape.needs.tolerations)
+        )
+    found = [f"{taint} ({counted(count, 'node')})" for taint, count in counts.most_common()]
+    return f"It does not tolerate {some(found)}."

@@ -8,10 +8,18 @@ import numpy as np
 from moorage.api.core.pod import Shape
 from moorage.api.core.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.api.meta.selectors import REGION, ZONE, Labels, NodeTerm
+from moorage.api.reasons import FilterRule
+from moorage.api.wording import format_selector
 from moorage.ledger.arrays import Mask, Rows, as_rows
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import Storage, VolumeChoice
-from moorage.placement.framework import Check, IncomingPod, UnplaceableError, each_row
+from moorage.placement.framework import (
+    Check,
+    IncomingPod,
+    UnplaceableError,
+    each_row,
+    refused_by,
+)
 
 _MOST_SHELVINGS = 16
 # Each old label, and the one that replaced it.
@@ -30,17 +38,14 @@ def checks(incoming: IncomingPod) -> Iterator[Check]:
     claims = claims_of(ledger.storage, incoming.shape)
     volumes = [_bound_volume(ledger.storage, claim) for claim in claims if claim.bound]
     for terms in filter(None, (volume.node_terms for volume in volumes)):
-        yield Check(
-            "node(s) didn't match PersistentVolume's node affinity",
-            partial(nodes.matching_any, terms),
-        )
+        in_reach = partial(nodes.matching_any, terms)
+        yield Check(FilterRule.VOLUME_AFFINITY, in_reach, _describe_affinity)
     if waiting := [claim for claim in claims if not claim.bound]:
-        reason = "node(s) didn't find available persistent volumes to bind"
-        yield from _Supply(ledger, waiting).checks(reason)
+        yield from _Supply(ledger, waiting).checks()
     for volume in volumes:
         if not _ZONE_LABELS.keys().isdisjoint(volume.labels):
             in_zone = each_row(partial(_is_in_zone, ledger, volume.labels))
-            yield Check("node(s) had no available volume zone", in_zone)
+            yield Check(FilterRule.VOLUME_ZONE, in_zone)
 
 
 def choose_volumes(ledger: Ledger, shape: Shape, row: int) -> list[VolumeChoice]:
@@ -178,10 +183,10 @@ class _Supply:
         self._names = ledger.nodes.names
         self._sources = [_Source(ledger, each) for each in sorted(claims, key=lambda c: c.size)]
 
-    def checks(self, reason: str) -> Iterator[Check]:
-        yield Check(reason, partial(self._supplies, False))
+    def checks(self) -> Iterator[Check]:
+        yield Check(FilterRule.NO_VOLUME, partial(self._supplies, False))
         if not all(source.has_storage.all() for source in self._sources):
-            yield Check("node(s) did not have enough free storage", partial(self._supplies, True))
+            yield Check(FilterRule.STORAGE, partial(self._supplies, True))
 
     def choose(self, row: int, mind_storage: bool = True) -> list[VolumeChoice] | None:
         choices: list[VolumeChoice] = []
@@ -209,3 +214,13 @@ def _reach(ledger: Ledger, terms: tuple[NodeTerm, ...]) -> list[int]:
     if terms not in reach:
         reach[terms] = nodes.rows[nodes.matching_any(terms, nodes.rows)].tolist()
     return reach[terms]
+
+
+def _describe_affinity(incoming: IncomingPod, rows: Rows) -> str:
+    storage, sentences = incoming.ledger.storage, []
+    for claim in claims_of(storage, incoming.shape):
+        volume = storage.volume_for(claim) if claim.bound else None
+        if volume and volume.node_terms:
+            where = " or ".join(map(format_selector, volume.node_terms))
+            sentences.append(f"The volume of {claim} is only where {where}.")
+    return " ".join(sentences) or refused_by(incoming, rows)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from moorage.api.core.pod import Disk, Shape
+from moorage.api.reasons import FilterRule
 from moorage.ledger.arrays import Mask, Rows
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import Storage
@@ -15,10 +16,6 @@ from moorage.placement.plugins.volume_binding import claims_of
 
 _NEVER_SHARED = "ebs.csi.aws.com"
 _SHARED_READ_ONLY = ("pd.csi.storage.gke.io", "iscsi", "rbd")
-_CLAIM_IN_USE = (
-    "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already "
-    "in-use by another pod"
-)
 
 
 def checks(incoming: IncomingPod) -> Iterator[Check]:
@@ -27,13 +24,13 @@ def checks(incoming: IncomingPod) -> Iterator[Check]:
         return
     for disk in shape.needs.disks:
         is_free = each_row(partial(_may_mount, ledger, disk))
-        yield Check("node(s) had no available disk", is_free, curable=True)
+        yield Check(FilterRule.DISK, is_free)
     for claim in claims_of(ledger.storage, shape):
         if "ReadWriteOncePod" in claim.access_modes:
-            yield Check(_CLAIM_IN_USE, partial(_unused, ledger, claim.key), curable=True)
+            yield Check(FilterRule.CLAIM_IN_USE, partial(_unused, ledger, claim.key))
     if ledger.storage.node_drivers and (wanted := _attachments(ledger.storage, shape)):
         can_attach = each_row(partial(_can_attach, ledger, wanted))
-        yield Check("node(s) exceed max volume count", can_attach, curable=True)
+        yield Check(FilterRule.VOLUME_COUNT, can_attach)
 
 
 def _may_mount(ledger: Ledger, disk: Disk, row: int) -> bool:

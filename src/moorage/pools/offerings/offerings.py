@@ -22,6 +22,7 @@ from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.api.meta.selectors import HOSTNAME, Labels, Requirement, Selector
 from moorage.api.meta.wire import decode
+from moorage.api.reasons import FilterReason, FilterRule
 from moorage.ledger.arrays import Amounts, Mask, Points
 from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger
@@ -167,11 +168,11 @@ class Offerings:
                 self._suits[shape] = suits
         return suits
 
-    def rejections(self, shape: Shape, among: Mask) -> Counter[str]:
+    def rejections(self, shape: Shape, among: Mask) -> Counter[FilterReason]:
         """Why these offers would not take the pod, in the order of the rules."""
         fit, rows = self._fit(shape), np.flatnonzero(among)
         if fit.blocker:
-            return Counter([fit.blocker])
+            return Counter([FilterReason(FilterRule.UNPLACEABLE, fit.blocker)])
         diagnosis = fit.diagnose(rows)
         return (
             Counter()

@@ -1,13 +1,10 @@
 """Why no pool launches a node for a pod."""
 
-from collections import Counter
-
-import numpy as np
-
 from moorage.api.core.pod import Shape
 from moorage.api.karpenter.labels import CAPACITY_TYPE, POOL
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.quantity import format_amount
+from moorage.api.reasons import LaunchReason, LaunchRule, QuotaShortage
 from moorage.ledger.arrays import Mask
 from moorage.pools.cohort import quota
 from moorage.pools.cohort.admission import QuotaSnapshot, QuotaSource
@@ -16,94 +13,92 @@ from moorage.pools.offerings.offerings import offerings_of
 from moorage.pools.state import Inventory
 
 _MOST_POOLS = 5
+_CAPACITY_TYPES = ("on-demand", "reserved", "spot")
 
 
-def why_no_node(shape: Shape, inventory: Inventory, quotas: QuotaSnapshot) -> str:
-    """The pools that would suit it come first."""
+def why_no_node(shape: Shape, inventory: Inventory, quotas: QuotaSnapshot) -> list[LaunchReason]:
+    """Return the reasons of the first few pools. Pools whose nodes suit the pod come first."""
     compatible = quotas.offerings.compatible(shape)
-    offers = {name: quotas.offerings.having(POOL, name) for name in inventory.pools}
-    names = sorted(offers, key=lambda name: (not (compatible & offers[name]).any(), name))
+    of_pool = {name: quotas.offerings.having(POOL, name) for name in inventory.pools}
+    names = sorted(of_pool, key=lambda name: (not (compatible & of_pool[name]).any(), name))
     reasons = [
-        f"NodePool/{name} {_reason(shape, inventory.pools[name], offers[name], inventory, quotas)}"
+        _reason(shape, inventory.pools[name], of_pool[name], inventory.catalog, quotas)._replace(
+            pool=name
+        )
         for name in names[:_MOST_POOLS]
     ]
-    if len(names) > _MOST_POOLS:
-        reasons.append(f"and {len(names) - _MOST_POOLS} more")
-    return f"launch: {'; '.join(reasons)}." if reasons else ""
+    if others := names[_MOST_POOLS:]:
+        reasons.append(LaunchReason(LaunchRule.MORE_POOLS, str(len(others))))
+    return reasons
 
 
-def why_no_offers(pool: NodePool, catalog: Catalog) -> str:
+def why_no_offerings(pool: NodePool, catalog: Catalog) -> LaunchReason:
+    """Return why a pool's requirements match nothing in the catalog."""
     if not catalog.offerings:
-        return "has no InstanceCatalog to buy from"
-    listed = {terms for _, _, terms in catalog.offerings}
-    rules = [each for each in pool.requirements.requirements if each.key == CAPACITY_TYPE]
-    wanted = [t for t in ("on-demand", "reserved", "spot") if all(r.allows(t) for r in rules)]
-    if wanted and listed.isdisjoint(wanted):
-        terms = " or ".join(wanted)
-        return f"allows only {terms} capacity, and the catalog has no {terms} prices"
-    return "allows nothing that the catalog offers"
+        return LaunchReason(LaunchRule.NO_CATALOG)
+    priced = {capacity_type for _, _, capacity_type in catalog.offerings}
+    rules = [rule for rule in pool.requirements.requirements if rule.key == CAPACITY_TYPE]
+    allowed = [name for name in _CAPACITY_TYPES if all(rule.allows(name) for rule in rules)]
+    if allowed and priced.isdisjoint(allowed):
+        return LaunchReason(LaunchRule.NO_PRICES, " or ".join(allowed))
+    return LaunchReason(LaunchRule.NO_OFFERINGS)
 
 
 def _reason(
-    shape: Shape, pool: NodePool, offers: Mask, inventory: Inventory, quotas: QuotaSnapshot
-) -> str:
+    shape: Shape, pool: NodePool, of_pool: Mask, catalog: Catalog, quotas: QuotaSnapshot
+) -> LaunchReason:
     if not pool.launches:
-        return "is static, not ready or being deleted"
-    if not offers.any():
-        if any(offerings_of(pool, inventory.catalog, {})):
-            return "has offers only in places that are out of service"
-        return why_no_offers(pool, inventory.catalog)
-    compatible = quotas.offerings.compatible(shape) & offers
+        return LaunchReason(LaunchRule.NOT_LAUNCHING)
+    if not of_pool.any():
+        if any(offerings_of(pool, catalog, {})):
+            return LaunchReason(LaunchRule.OUT_OF_SERVICE)
+        return why_no_offerings(pool, catalog)
+    compatible = quotas.offerings.compatible(shape) & of_pool
     if not compatible.any():
-        return _mismatch(quotas.offerings.rejections(shape, offers))
+        if rejections := list(quotas.offerings.rejections(shape, of_pool)):
+            # The last rule that any offering got as far as is the one in the way.
+            return LaunchReason(LaunchRule.INCOMPATIBLE, mismatch=rejections[-1])
+        return LaunchReason(LaunchRule.MIN_VALUES)
     if not (compatible := compatible & quotas.in_stock).any():
-        return "has only sold-out offerings that suit the pod"
+        return LaunchReason(LaunchRule.SOLD_OUT)
     if (compatible & quotas.within_quota(borrowing=True)).any():
         if (compatible & quotas.within_quota(borrowing=False)).any() or not quotas.loans.cohort_of:
-            return "cannot meet the pod's rules about other pods or volumes"
-        return "cannot borrow quota that its owner is waiting for, or meet the pod's other rules"
-    limits = (
-        _limit(quotas, each, compatible) for each in quotas.sources if compatible[each.rows].any()
-    )
-    return next(limits)
+            return LaunchReason(LaunchRule.TOPOLOGY)
+        return LaunchReason(LaunchRule.WITHHELD)
+    source = next(source for source in quotas.sources if compatible[source.rows].any())
+    shortage = _shortage(quotas, source, compatible)
+    return LaunchReason(*_why_no_loan(quotas, source, shortage), shortage=shortage)
 
 
-def _mismatch(objections: Counter[str]) -> str:
-    if not objections:
-        return "has too few kinds of node that suit the pod, for its minValues"
-    # The last rule that any offer got as far as is the one in the way.
-    return f"has no node that suits the pod ({list(objections)[-1].removeprefix('node(s) ')})"
-
-
-def _limit(quotas: QuotaSnapshot, source: QuotaSource, compatible: Mask) -> str:
+def _shortage(quotas: QuotaSnapshot, source: QuotaSource, compatible: Mask) -> QuotaShortage:
+    """Find the resource whose quota rules out most of the pool's compatible offerings."""
     account, rows = source.account, source.rows[compatible[source.rows]]
-    rooms = {
-        name: quotas.remaining(source, name, borrowing=True) for name in sorted(account.nominal)
-    }
-    sizes = {name: quotas.offerings.size(name)[rows] for name in rooms}
-    resource = max(rooms, key=lambda name: np.count_nonzero(sizes[name] > max(0, rooms[name])))
-    needed = int(sizes[resource][sizes[resource] > max(0, rooms[resource])].min())
+    too_large = {}
+    for name in sorted(account.nominal):
+        sizes = quotas.offerings.size(name)[rows]
+        too_large[name] = sizes[sizes > max(0, quotas.remaining(source, name, borrowing=True))]
+    resource = max(too_large, key=lambda name: len(too_large[name]))
+    usage, nominal = account.usage[resource], account.nominal[resource]
+    needed = int(too_large[resource].min())
+    return QuotaShortage(resource, usage, nominal, account.lent[resource], needed)
 
-    def shown(amount: int) -> str:
-        return format_amount(resource, amount)
 
-    state = f"{shown(account.usage[resource])} of {shown(account.nominal[resource])} in use"
-    if account.lent[resource]:
-        state += f", {shown(account.lent[resource])} lent"
-    at_limit = f"is at its {resource} limit ({state}, {shown(needed)} more needed)"
-    cohort = quotas.loans.cohort_of.get(account.member.pool)
+def _why_no_loan(
+    quotas: QuotaSnapshot, source: QuotaSource, shortage: QuotaShortage
+) -> tuple[LaunchRule, str]:
+    """Return the rule that keeps a pool from borrowing what it lacks, and what that rule names."""
+    account, loans, resource = source.account, quotas.loans, shortage.resource
+    cohort = loans.cohort_of.get(account.member.pool)
     if cohort is None:
-        return at_limit
-    if needed > quota.entitlement(account, resource, borrowing=True):
-        limit = shown(account.member.borrowing_limit[resource])
-        return f"{at_limit} and its borrowingLimit of {limit}"
-    for fellow in quotas.loans.cohort_members[account.member.pool]:
-        if fellow is not account and resource in fellow.nominal and fellow.idle(resource):
-            is_stranded = needed > quotas.loans.growth_allowed(account, resource)
-            if fellow not in source.lenders or (is_stranded and fellow.member.prepaid):
-                return (
-                    f"{at_limit}, and the idle quota of {fellow.member.pool} is for other hardware"
-                )
-            if fellow.lendable(resource) < fellow.idle(resource):
-                return f"{at_limit}, and {fellow.member.pool} is held to its lendingLimit"
-    return f"{at_limit}, and {cohort} has too little left to lend"
+        return LaunchRule.LIMIT, ""
+    if shortage.needed > quota.entitlement(account, resource, borrowing=True):
+        limit = account.member.borrowing_limit[resource]
+        return LaunchRule.BORROWING_LIMIT, format_amount(resource, limit)
+    for other in loans.cohort_members[account.member.pool]:
+        if other is not account and resource in other.nominal and other.idle(resource):
+            is_stranded = shortage.needed > loans.growth_allowed(account, resource)
+            if other not in source.lenders or (is_stranded and other.member.prepaid):
+                return LaunchRule.OTHER_HARDWARE, other.member.pool
+            if other.lendable(resource) < other.idle(resource):
+                return LaunchRule.LENDING_LIMIT, other.member.pool
+    return LaunchRule.COHORT_FULL, str(cohort)

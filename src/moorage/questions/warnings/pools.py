@@ -10,7 +10,7 @@ from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.api.wording import some
 from moorage.pools.offerings.catalog import Catalog, catalog_of
 from moorage.pools.offerings.offerings import offerings_of
-from moorage.pools.provisioning.reasons import why_no_offers
+from moorage.pools.provisioning.reasons import why_no_offerings
 from moorage.questions.warnings.findings import Finding, with_origin
 from moorage.simulation import Cluster
 
@@ -30,7 +30,7 @@ def check_pools(cluster: Cluster) -> Iterator[Finding]:
                 "the input; `moorage catalog` builds it.",
             )
         elif not any(offerings_of(pool, catalog, {})):
-            yield Finding(about, f"it {why_no_offers(pool, catalog)}, so it launches nothing.")
+            yield Finding(about, f"it {why_no_offerings(pool, catalog)}, so it launches nothing.")
     for cohort in cluster.objects(Cohort):
         about = with_origin(cluster.stored(cohort))
         for member in cohort.members:

@@ -1,0 +1,169 @@
+"""Why something is not placed, as values. Code compares the rules, and `str` makes the words."""
+
+from collections.abc import Sequence
+from enum import Enum, unique
+from typing import NamedTuple
+
+from moorage.api.meta.quantity import PODS, format_amount
+
+
+@unique
+class FilterRule(Enum):
+    """A way for a node, a reservation or a member cluster to refuse work.
+
+    A rule has its plugin's name and its message, which are the upstream's wherever it has them.
+    A third value, if true, says that evicting pods from the node may satisfy the rule.
+    """
+
+    # These are kube-scheduler's.
+    UNPLACEABLE = "PreFilter", "{key}"
+    CORDON = "NodeUnschedulable", "node(s) were unschedulable"
+    TAINT = "TaintToleration", "node(s) had untolerated taint(s)"
+    NODE_NAME = "NodeAffinity", "node(s) didn't satisfy plugin(s) [NodeAffinity]"
+    NODE_AFFINITY = "NodeAffinity", "node(s) didn't match Pod's node affinity/selector"
+    PORTS = "NodePorts", "node(s) didn't have free ports for the requested pod ports", True
+    RESOURCES = "NodeResourcesFit", "{shortage}", True
+    DISK = "VolumeRestrictions", "node(s) had no available disk", True
+    CLAIM_IN_USE = (
+        "VolumeRestrictions",
+        "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode "
+        "already in-use by another pod",
+        True,
+    )
+    VOLUME_COUNT = "NodeVolumeLimits", "node(s) exceed max volume count", True
+    VOLUME_AFFINITY = "VolumeBinding", "node(s) didn't match PersistentVolume's node affinity"
+    NO_VOLUME = "VolumeBinding", "node(s) didn't find available persistent volumes to bind"
+    STORAGE = "VolumeBinding", "node(s) did not have enough free storage"
+    VOLUME_ZONE = "VolumeZone", "node(s) had no available volume zone"
+    SPREAD = "PodTopologySpread", "node(s) didn't match pod topology spread constraints", True
+    SPREAD_LABEL = (
+        "PodTopologySpread",
+        "node(s) didn't match pod topology spread constraints (missing required label)",
+    )
+    POD_AFFINITY = "InterPodAffinity", "node(s) didn't match pod affinity rules"
+    POD_ANTI_AFFINITY = "InterPodAffinity", "node(s) didn't match pod anti-affinity rules", True
+    EXISTING_ANTI_AFFINITY = (
+        "InterPodAffinity",
+        "node(s) didn't satisfy existing pods anti-affinity rules",
+        True,
+    )
+    NO_VICTIMS = "DefaultPreemption", "No preemption victims found for incoming pod"
+    PREEMPTION_USELESS = "DefaultPreemption", "Preemption is not helpful for scheduling"
+
+    # By these, a node refuses a reservation.
+    PINNED_NODE = "Reservation", "node(s) didn't match the nodeName specified by reservation"
+    POLICY_CONFLICT = "Reservation", "node(s) reservation allocate policy conflict"
+    NODE_IN_FLIGHT = "Reservation", "node(s) were not ready"
+    NO_OWNER_TO_ADOPT = (
+        "Reservation",
+        "node(s) no pod match reservation with pre allocation required",
+    )
+    NO_OWNER_FITS = "Reservation", "node(s) no pod(s) to meet the pre-allocation requirements"
+
+    # By these, a node's reservations have no room for an owner.
+    NO_RESERVATION = "Reservation", "node(s) no reservations match reservation affinity"
+    RESERVATION_FULL = "Reservation", "Reservation(s) {shortage}", True
+    NAMED_RESERVATION_FULL = (
+        "Reservation",
+        "Reservation(s) {shortage}, requested: {0}, used: {1}, capacity: {2}",
+        True,
+    )
+    RESERVATION_NODE_FULL = "Reservation", "{shortage} by node", True
+
+    # By these, a reservation refuses an owner, however much room it has.
+    RESERVATION_NAME = "Reservation", "didn't match the requested reservation name"
+    RESERVATION_CORDON = "Reservation", "is unschedulable"
+    RESERVATION_TAINT = "Reservation", "had untolerated taint {{{key}}}"
+    RESERVATION_AFFINITY = "Reservation", "didn't match affinity rules"
+    RESERVATION_SIZE = "Reservation", "is not exact matched"
+
+    # By these, a member cluster refuses a binding.
+    CLUSTER_API = "APIEnablement", "did not have the API resource"
+    CLUSTER_TAINT = "TaintToleration", "had untolerated taint {{{key}}}"
+    CLUSTER_NOT_READY = "TaintToleration", "were not ready"
+    CLUSTER_AFFINITY = "ClusterAffinity", "did not match the placement cluster affinity constraint"
+    CLUSTER_PROPERTY = "SpreadConstraint", "did not have {key} property"
+    CLUSTER_EVICTION = "ClusterEviction", "is in the process of eviction"
+
+    def __init__(self, plugin: str, words: str, preemption_may_help: bool = False) -> None:
+        self.plugin = plugin
+        self.words = words
+        self.preemption_may_help = preemption_may_help
+
+
+class FilterReason(NamedTuple):
+    """A rule that refused work, and what it refused it over."""
+
+    rule: FilterRule
+    key: str = ""  # The resource, taint or property; or what makes a pod unplaceable.
+    amounts: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        shortage = "Too many pods" if self.key == PODS else f"Insufficient {self.key}"
+        return self.rule.words.format(*self.amounts, key=self.key, shortage=shortage)
+
+    @property
+    def brief(self) -> str:
+        """The words without their subject, for where no count of nodes comes before them."""
+        return str(self).removeprefix("node(s) ")
+
+
+@unique
+class LaunchRule(Enum):
+    """A cause for which no node is launched for a pod. Most are said of one pool."""
+
+    NOT_LAUNCHING = "is static, not ready or being deleted"
+    NO_CATALOG = "has no InstanceCatalog to buy from"
+    NO_PRICES = "allows only {key} capacity, and the catalog has no {key} prices"
+    NO_OFFERINGS = "allows nothing that the catalog offers"
+    OUT_OF_SERVICE = "has offers only in places that are out of service"
+    MIN_VALUES = "has too few kinds of node that suit the pod, for its minValues"
+    INCOMPATIBLE = "has no node that suits the pod ({mismatch.brief})"
+    SOLD_OUT = "has only sold-out offerings that suit the pod"
+    TOPOLOGY = "cannot meet the pod's rules about other pods or volumes"
+    WITHHELD = "cannot borrow quota that its owner is waiting for, or meet the pod's other rules"
+    LIMIT = "{shortage}"
+    BORROWING_LIMIT = "{shortage} and its borrowingLimit of {key}"
+    OTHER_HARDWARE = "{shortage}, and the idle quota of {key} is for other hardware"
+    LENDING_LIMIT = "{shortage}, and {key} is held to its lendingLimit"
+    COHORT_FULL = "{shortage}, and {key} has too little left to lend"
+    MORE_POOLS = "and {key} more"
+    LEFT_TO_KARPENTER = "left to Karpenter, within the quota of NodePool/{key}"
+    AWAITING_LIMITS = "waiting for the limits to be moved"
+
+
+class QuotaShortage(NamedTuple):
+    """The resource in which a pool's quota is too small for one more node."""
+
+    resource: str
+    usage: int
+    nominal: int
+    lent: int
+    needed: int
+
+    def __str__(self) -> str:
+        usage, nominal, lent, needed = (
+            format_amount(self.resource, amount)
+            for amount in (self.usage, self.nominal, self.lent, self.needed)
+        )
+        state = f"{usage} of {nominal} in use" + (f", {lent} lent" if self.lent else "")
+        return f"is at its {self.resource} limit ({state}, {needed} more needed)"
+
+
+class LaunchReason(NamedTuple):
+    """Why a pool launches no node for a pod. Without a `pool`, it holds for them all."""
+
+    rule: LaunchRule
+    key: str = ""  # What the rule's words name, such as a lender or a capacity type.
+    mismatch: FilterReason | None = None
+    shortage: QuotaShortage | None = None
+    pool: str = ""
+
+    def __str__(self) -> str:
+        words = self.rule.value.format(key=self.key, mismatch=self.mismatch, shortage=self.shortage)
+        return f"NodePool/{self.pool} {words}" if self.pool else words
+
+
+def launch_message(reasons: Sequence[LaunchReason]) -> str:
+    """Return the sentence that ends a waiting pod's condition, or "" if there are no reasons."""
+    return f"launch: {'; '.join(map(str, reasons))}." if reasons else ""
