@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Hashable
 
+import numpy as np
+
 from moorage.api.actions import Preempt
 from moorage.api.core.pod import UNSCHEDULABLE, Pod, PodScheduledCondition, Shape
 from moorage.ledger.holds import PodInfo
@@ -110,7 +112,7 @@ class Scheduler:
                 continue
             selection = self.selection_for(pod)
             placement = (
-                self._choose(pod, selection) if self.nominations.nominees else selection.choose()
+                self._choose(pod, selection) if self.nominations.nominees else self._best(selection)
             )
             if placement is None:
                 if not self._give_up(pod, selection, now):
@@ -183,7 +185,16 @@ class Scheduler:
     def _choose(self, pod: Pod, selection: NodeSelection) -> PodPlacement | None:
         nominee = self.nominations.nominees.get(pod.uid)
         with self.nominations.as_seen_by(pod):
-            return (nominee and selection.placement_on(nominee.row)) or selection.choose()
+            return (nominee and selection.placement_on(nominee.row)) or self._best(selection)
+
+    def _best(self, selection: NodeSelection) -> PodPlacement | None:
+        """Choose the best node. One that is still launching is taken only if no other fits."""
+        placement, in_flight = selection.choose(), self._ledger.expected
+        if placement and placement.row in in_flight:
+            rows = selection.fit.feasible(selection.fit.allowed.rows)
+            if len(ready := rows[~np.isin(rows, list(in_flight))]):
+                return selection.placement_on(selection.best(ready)) or placement
+        return placement
 
     def _give_up(self, pod: Pod, selection: NodeSelection, now: float) -> bool:
         may_preempt = self._preemptor.could_help(selection) and not self.nominations.awaits_victims(

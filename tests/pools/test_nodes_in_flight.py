@@ -1,0 +1,32 @@
+"""Pods and the nodes that are still launching."""
+
+import pytest
+
+from tests.support.builders import manifest, node, pod
+from tests.support.clouds import KEPT, POOL, catalog, machine, pool
+from tests.support.slow_motion import SlowMotion
+
+
+def launching(mode):
+    """A half-used node, and a large one on its way for the pod `big`. No cloud delivers it."""
+    cluster = SlowMotion(provisioner=mode)
+    cluster.add(catalog(machine("m.16", 16, 0.8)), pool(disruption=KEPT))
+    cluster.add(node("ready", cpu=6), pod("busy", cpu=4, on="ready"), pod("big", cpu=5))
+    if mode == "karpenter":
+        size = {"cpu": "16", "memory": "64Gi", "pods": "30"}
+        status = {"providerID": "cloud://1", "capacity": size, "allocatable": size}
+        spec, labels = pool()["spec"]["template"]["spec"], {POOL: "general"}
+        cluster.add(
+            manifest("karpenter.sh/v1", "NodeClaim", "k1", labels=labels, spec=spec, status=status)
+        )
+    cluster.settle()
+    return cluster
+
+
+@pytest.mark.parametrize("mode", ["full", "karpenter"])
+def test_a_pod_takes_a_ready_node_before_one_that_is_launching(mode):
+    cluster = launching(mode)
+    cluster.add(pod("small", cpu=1))
+    cluster.settle()
+
+    assert (cluster.node_of("small"), cluster.node_of("big")) == ("ready", None)
