@@ -41,6 +41,7 @@ class PodDisruptionBudget(SelectsPods, frozen=True, kw_only=True):
     kind = Kind("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets", namespaced=True)
 
     allowed: int = 0
+    allows_unready: bool = False  # A pod that is not Ready may be evicted without using `allowed`.
     disrupted: frozenset[str] = frozenset()  # Pods that `allowed` has already been lowered for.
 
 
@@ -65,11 +66,18 @@ class _Selects(_Bare, frozen=True):
 
 
 class _BudgetStatus(Wire, frozen=True):
+    current_healthy: int = 0
+    desired_healthy: int = 0
     disruptions_allowed: int = 0
     disrupted_pods: dict[str, str] = {}
 
 
-class _Budget(_Selects, frozen=True):
+class _BudgetSpec(_SelectorSpec, frozen=True):
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
+
+
+class _Budget(_Bare, frozen=True):
+    spec: _BudgetSpec = _BudgetSpec()
     status: _BudgetStatus = _BudgetStatus()
 
 
@@ -97,5 +105,7 @@ def parse_budget(raw: Raw, namespace: str) -> PodDisruptionBudget:
         **budget.metadata.identity(namespace),
         selector=parse_selector(budget.spec.selector, "spec.selector"),
         allowed=budget.status.disruptions_allowed,
+        allows_unready=budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+        or budget.status.current_healthy >= budget.status.desired_healthy > 0,
         disrupted=frozenset(budget.status.disrupted_pods),
     )

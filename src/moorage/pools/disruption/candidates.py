@@ -81,11 +81,14 @@ class PdbLimits:
         """For all the pods, or for none."""
         taken = self._taken.copy()
         for pod in pods:
-            budgets = self._groups.budgets(pod.shape)
+            # The eviction API does not look at the budgets of a pod that has not started.
+            budgets = () if pod.phase == "Pending" else self._groups.budgets(pod.shape)
             if len(budgets) > 1:  # The eviction API refuses such a pod.
                 return False
             for budget in budgets:
-                if pod.name not in budget.disrupted and not pod.not_ready:
+                if pod.name not in budget.disrupted and not (
+                    pod.not_ready and budget.allows_unready
+                ):
                     taken[budget.key] += 1
                     if taken[budget.key] > budget.allowed:
                         return False
