@@ -109,7 +109,7 @@ rules:
   - apiGroups: [moorage.dev]
     resources: [cohorts/status]
     verbs: [patch]
-  # Prices, lenders, and the cordon of a drain.
+  # Prices, lenders, and the taint of a drain.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]

@@ -6,10 +6,14 @@ from msgspec import Raw, Struct, field
 
 from moorage.api.core.taints import Taint
 from moorage.api.karpenter.labels import DRAINING, NODE_ANNOTATIONS, POOL
+from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Condition, Kind, Metadata, Object, find_condition
 from moorage.api.meta.quantity import Quantity, Resources, parse_resources
 from moorage.api.meta.selectors import Labels
 from moorage.api.meta.wire import Wire, decode
+
+# Karpenter's own taint would not do, since it strips that from nodes that it is not disrupting.
+DRAIN_TAINT = Taint(DRAINING, "NoSchedule")
 
 
 class PoolNodeInfo(Struct, frozen=True, gc=False):
@@ -20,6 +24,7 @@ class PoolNodeInfo(Struct, frozen=True, gc=False):
     annotations: Labels  # The annotations that pools read.
     terminating: bool
     claim: str  # The name of the NodeClaim that owns it, if one does.
+    taints_as_stored: tuple[Json, ...]  # A patch replaces the whole list, so it needs every field.
 
 
 class Node(Object, frozen=True, kw_only=True):
@@ -36,7 +41,7 @@ class Node(Object, frozen=True, kw_only=True):
 
     @property
     def is_draining(self) -> bool:
-        return self.cordoned and self.pooled is not None and DRAINING in self.pooled.annotations
+        return self.pooled is not None and DRAINING in self.pooled.annotations
 
 
 class _Spec(Wire, frozen=True):
@@ -63,6 +68,14 @@ class _Node(Wire, frozen=True):
     status: _Status = _Status()
 
 
+class _StoredTaints(Wire, frozen=True):
+    taints: tuple[Json, ...]
+
+
+class _TaintedNode(Wire, frozen=True):
+    spec: _StoredTaints
+
+
 def parse_node(raw: Raw, _namespace: str) -> Node:
     node = decode(raw, _Node)
     status = node.status
@@ -76,11 +89,11 @@ def parse_node(raw: Raw, _namespace: str) -> Node:
         cordoned=node.spec.unschedulable,
         images={name: image.size_bytes for image in status.images for name in image.names},
         not_ready=ready is not None and ready.status != "True",
-        pooled=_pooled(node) if POOL in node.metadata.labels else None,
+        pooled=_pooled(node, raw) if POOL in node.metadata.labels else None,
     )
 
 
-def _pooled(node: _Node) -> PoolNodeInfo:
+def _pooled(node: _Node, raw: Raw) -> PoolNodeInfo:
     status, annotations = node.status, node.metadata.annotations
     owners = node.metadata.owner_references
     return PoolNodeInfo(
@@ -89,4 +102,5 @@ def _pooled(node: _Node) -> PoolNodeInfo:
         {key: annotations[key] for key in NODE_ANNOTATIONS if key in annotations},
         bool(node.metadata.deletion_timestamp),
         next((each.name for each in owners if each.kind == "NodeClaim"), ""),
+        decode(raw, _TaintedNode).spec.taints if node.spec.taints else (),
     )

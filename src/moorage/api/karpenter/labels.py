@@ -20,9 +20,11 @@ PACKED_FOR = "moorage.dev/packed-for"  # On a claim: how many pods of which work
 PACKED_FROM = "moorage.dev/packed-from"  # On a claim: a digest of what was on offer.
 LAST_POD_EVENT = "moorage.dev/last-pod-event"  # On a claim: a time, and its pods' number then.
 DRAINING = "moorage.dev/draining"  # On a node: why, since when, and which claims replace it.
+# Beside DRAINING: the drain uses the taint of that name. Version 0.1.0 cordoned the node instead.
+DRAIN_TAINTED = "moorage.dev/drain-tainted"
 GUARDED = "moorage.dev/guarded"  # On a node or claim: its do-not-disrupt is Moorage's.
 
-NODE_ANNOTATIONS = (PRICE, BORROWED_FROM, DRAINING, DO_NOT_DISRUPT, GUARDED)
+NODE_ANNOTATIONS = (PRICE, BORROWED_FROM, DRAINING, DRAIN_TAINTED, DO_NOT_DISRUPT, GUARDED)
 NODES = "nodes"  # In limits and usage, the number of nodes.
 
 

@@ -17,7 +17,8 @@ def checks(incoming: IncomingPod) -> Iterator[Check]:
     nodes, tolerations = incoming.ledger.nodes, incoming.shape.needs.tolerations
     if not CORDON.is_tolerated(tolerations):
         yield Check(FilterRule.CORDON, lambda rows: ~nodes.cordoned[rows], _describe_cordons)
-    elif not incoming.shape.is_daemon_or_static:  # It would be evicted, and come back for ever.
+    # Even a pod that tolerates a drain's taint would be evicted, and come back for ever.
+    if not incoming.shape.is_daemon_or_static and nodes.draining.any():
         yield Check(FilterRule.CORDON, lambda rows: ~nodes.draining[rows], _describe_cordons)
     yield Check(FilterRule.TAINT, lambda rows: tolerated(incoming, rows), _describe_taints)
 

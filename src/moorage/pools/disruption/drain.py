@@ -1,4 +1,4 @@
-"""Take a node away: cordon it, wait for its replacement, evict its pods, delete its claim.
+"""Take a node away: taint it, wait for its replacement, evict its pods, delete its claim.
 
 The node's annotation holds all that there is to know, so a drain survives a restart.
 """
@@ -9,10 +9,11 @@ from collections.abc import Collection, Iterable
 from msgspec.structs import replace
 
 from moorage.api.actions import Delete, Evict, Patch
-from moorage.api.core.node import Node
+from moorage.api.core.node import DRAIN_TAINT, Node
 from moorage.api.core.taints import CORDON
 from moorage.api.errors import FieldError
-from moorage.api.karpenter.labels import DRAINING
+from moorage.api.karpenter.labels import DRAIN_TAINTED, DRAINING
+from moorage.api.meta.documents import Json
 from moorage.api.meta.times import format_time, parse_time
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.writes import Writes
@@ -54,9 +55,10 @@ class Drains:
         for node in (each.node for each in machines):
             assert node
             assert node.pooled
-            self._mark(node, record)
-            pooled = replace(node.pooled, annotations={**node.pooled.annotations, DRAINING: record})
-            decided = replace(node, cordoned=True, pooled=pooled)
+            self._writes.send(drain_patch(node, record))
+            annotations = {**node.pooled.annotations, DRAINING: record, DRAIN_TAINTED: "true"}
+            pooled = replace(node.pooled, annotations=annotations)
+            decided = replace(node, taints=(*node.taints, DRAIN_TAINT), pooled=pooled)
             self._ledger.set_node(node.name, decided)
             self._inventory.see(decided, exists=True)
 
@@ -76,12 +78,12 @@ class Drains:
             deadline = since + (claim.grace_period if reason == EXPIRED else _PATIENCE_SECONDS)
             lost_its_replacement = not self._inventory.claims.keys() >= replacements
             if candidate.hold_a_reservation or (reason == EMPTY and candidate.movable):
-                self._mark(node, None)
+                self._writes.send(drain_patch(node, None))
             elif _are_all_latecomers(candidate, since) or (reason == EXPIRED and now >= deadline):
                 if self._is_limit_lowered(machine):
                     self._writes.send(Delete(claim))
             elif now >= deadline or (machine.may_yet_stay and lost_its_replacement):
-                self._mark(node, None)
+                self._writes.send(drain_patch(node, None))
             else:
                 self.next_wake = min(self.next_wake, deadline)
                 if replacements.isdisjoint(awaited) and self._is_limit_lowered(machine):
@@ -98,18 +100,32 @@ class Drains:
             elif pod.node and allowance.take([pod]) and self._writes.can_write(pod.uid):
                 self._writes.send(Evict(pod))
 
-    def _mark(self, node: Node, record: str | None) -> None:
-        spec = {"unschedulable": True if record else None}
-        self._writes.send(
-            Patch(node, {"metadata": {"annotations": {DRAINING: record}}, "spec": spec})
-        )
+
+def drain_patch(node: Node, record: str | None) -> Patch:
+    """Return the write that begins a drain or, given no record, calls it off."""
+    assert node.pooled
+    taints = [taint for taint in node.pooled.taints_as_stored if taint["key"] != DRAINING]
+    if record:
+        taints.append({"key": DRAIN_TAINT.key, "effect": DRAIN_TAINT.effect})
+    spec: Json = {"taints": taints or None}
+    if not record and drains_by_cordon(node):
+        spec["unschedulable"] = None
+    annotations = {DRAINING: record, DRAIN_TAINTED: "true" if record else None}
+    return Patch(node, {"metadata": {"annotations": annotations}, "spec": spec})
+
+
+def drains_by_cordon(node: Node) -> bool:
+    """Say whether version 0.1.0 began the node's drain. No other cordon is Moorage's to lift."""
+    return node.is_draining and not (node.pooled and DRAIN_TAINTED in node.pooled.annotations)
 
 
 def _are_all_latecomers(candidate: DisruptionCandidate, since: float) -> bool:
     """Another scheduler would put such a pod back after each eviction, so it goes with the node."""
     pods = (each.pod for each in candidate.movable)
+    node = candidate.machine.node
+    taint = CORDON if node and drains_by_cordon(node) else DRAIN_TAINT
     return all(
-        pod.created > since and CORDON.is_tolerated(pod.shape.needs.tolerations) for pod in pods
+        pod.created > since and taint.is_tolerated(pod.shape.needs.tolerations) for pod in pods
     )
 
 

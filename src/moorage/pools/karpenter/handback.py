@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from moorage.api.actions import Patch
-from moorage.api.core.node import Node
-from moorage.api.karpenter.labels import DRAINING, GUARDED, QUOTA
+from moorage.api.core.node import DRAIN_TAINT, Node
+from moorage.api.karpenter.labels import GUARDED, QUOTA
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Object
+from moorage.pools.disruption.drain import drain_patch, drains_by_cordon
 from moorage.pools.karpenter.do_not_disrupt import GUARD
 
 
@@ -43,8 +44,10 @@ def _unmark(target: Object, annotations: dict[str, str]) -> Iterator[tuple[Patch
     if GUARDED in annotations:
         changes |= dict.fromkeys(GUARD)
         done.append("do-not-disrupt lifted")
-    if DRAINING in annotations and isinstance(target, Node):
-        changes[DRAINING], patch["spec"] = None, {"unschedulable": None}
-        done.append("uncordoned")
+    if isinstance(target, Node) and (target.is_draining or DRAIN_TAINT in target.taints):
+        called_off = drain_patch(target, None).patch
+        changes |= called_off["metadata"]["annotations"]
+        patch["spec"] = called_off["spec"]
+        done.append("uncordoned" if drains_by_cordon(target) else "drain called off")
     if done:
         yield Patch(target, patch), ", ".join(done)

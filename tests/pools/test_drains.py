@@ -1,0 +1,69 @@
+"""What a drain does to a node, and which evictions it asks for."""
+
+import pytest
+
+from tests.support import asking
+from tests.support.builders import budget, daemon_set, deployment, node, patched, pod
+from tests.support.clouds import KEPT, CloudStory, catalog, machine, pool
+from tests.support.slow_motion import SlowMotion
+
+DRAIN_TAINT = {"key": "moorage.dev/draining", "effect": "NoSchedule"}
+NOT_READY = {"conditions": [{"type": "Ready", "status": "False"}]}
+
+
+def blocked_drain(**spec):
+    """A node with this spec, whose consolidation has begun and is then held up by a budget."""
+    bought = CloudStory()
+    bought.add(catalog(machine("m.4", 4, 0.2)), pool(disruption=KEPT), deployment("web", 1, cpu=1))
+    bought.add(daemon_set("agent", cpu="100m"))
+    bought.settle()
+    (name,) = bought.names("Node")
+    cluster = SlowMotion(provisioner="full")
+    cluster.state = bought.state
+    cluster.patch(f"Node/{name}", spec=spec)
+    cluster.add(node("spare", cpu=4))
+    cluster.patch("NodePool/general", spec={"disruption": {"consolidateAfter": "0s"}})
+    cluster.restart()
+    cluster.land(*cluster.decide())
+    cluster.add(patched(budget("web", max_unavailable=0, app="web"), status={}))
+    cluster.settle()
+    return cluster, f"Node/{name}"
+
+
+def test_a_drain_that_is_called_off_leaves_an_administrators_cordon_and_taints():
+    theirs = {"key": "repair", "effect": "NoSchedule", "timeAdded": "2026-01-01T00:00:00Z"}
+    cluster, name = blocked_drain(unschedulable=True, taints=[theirs])
+    assert cluster.get(name)["spec"]["taints"] == [theirs, DRAIN_TAINT]
+
+    cluster.wait("31m")
+    cluster.settle()
+
+    spec = cluster.get(name)["spec"]
+    assert (spec["unschedulable"], spec["taints"]) == (True, [theirs])
+    assert "moorage.dev/draining" not in cluster.get(name)["metadata"]["annotations"]
+
+
+def test_a_drain_does_not_cordon_and_keeps_off_a_pod_that_tolerates_everything():
+    cluster, name = blocked_drain()
+    cluster.add(pod("big", cpu=4, on="spare"))
+    cluster.add(pod("late", cpu=1, spec={"tolerations": [{"operator": "Exists"}]}))
+    cluster.settle()
+
+    assert "unschedulable" not in cluster.get(name)["spec"]
+    assert cluster.node_of("late") is None
+
+
+@pytest.mark.parametrize(
+    ("ready", "policy", "is_drained"),
+    [(0, None, False), (1, None, False), (2, None, True), (0, "AlwaysAllow", True)],
+)
+def test_an_unready_pod_passes_a_budget_only_if_it_is_met_or_says_so(ready, policy, is_drained):
+    running = {"phase": "Running", "owner": "ReplicaSet/db", "app": "db"}
+    pods = [pod(f"ready-{n}", on="n2", **running) for n in range(ready)]
+    pods.append(pod("sick", on="n1", status=NOT_READY, **running))
+    guard = budget("db", min_available=2, app="db")
+    guard = patched(guard, spec={"unhealthyPodEvictionPolicy": policy})
+
+    plan = asking.plan(node("n1"), node("n2"), *pods, guard, drain=["Node/n1"])
+
+    assert plan.fits is is_drained
