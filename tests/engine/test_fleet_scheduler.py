@@ -2,6 +2,7 @@
 
 import math
 
+import pytest
 from msgspec.structs import replace
 
 from moorage.api.events import Outcome, Result
@@ -232,3 +233,26 @@ def test_by_default_the_hub_never_resyncs():
     driver = Driver(member("a", 5), deployment("web", 0, cpu=1), policy())
     driver.settle()
     assert driver.hub.next_wake == math.inf
+
+
+@pytest.mark.parametrize(("cpus", "left_for_api"), [(3, 0), (4, 1), (5, 2), (6, 3)])
+@pytest.mark.parametrize("has_pods", [False, True], ids=["web has no pods", "its pods are pending"])
+def test_pods_that_outlive_their_assignment_are_no_room_if_it_has_been_given_to_others(
+    cpus, left_for_api, has_pods
+):
+    """The member's watch lags, so `web` gets room that three old pods of `api` still hold."""
+    both = deployment("web", 3, cpu=1), deployment("api", 0, cpu=1)
+    driver = Driver(member("a", 100), *both, policy(incremental=True))
+    engine, estimator = driver.watch("a", node("n1", cpu=cpus))
+    driver.settle()
+    assert driver.binding("web").clusters == {"a": 3}
+
+    def pods_of(name, **options):
+        owned = {"owner": f"ReplicaSet/{name}-h", "pod-template-hash": "h"}
+        return [pod(f"{name}-{number}", cpu=1, **owned, **options) for number in range(3)]
+
+    late = load(documents(*pods_of("api", on="n1"), *pods_of("web") * has_pods), now=START).events
+    engine.observe(late)
+    driver.hub.room_changed(may_have_grown=estimator.observe(late))
+    driver.patch(driver.binding("api"), metadata={"generation": 2}, spec={"replicas": 3})
+    assert driver.binding("api").clusters.get("a", 0) == left_for_api

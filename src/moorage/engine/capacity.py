@@ -36,25 +36,38 @@ class Headroom:
         self._prospects: LaunchEstimate | None = None
         self._uids = map("trial-{}".format, count())
 
-    def measure(self, pod: Pod, wanted: int, ahead: Sequence[tuple[Pod, int]]) -> int:
-        """How many like `pod` fit, once those `ahead` have taken what they can.
+    def measure(
+        self,
+        pod: Pod,
+        wanted: int,
+        ahead: Sequence[tuple[Pod, int, bool]],
+        surplus: Sequence[Pod] = (),
+    ) -> int:
+        """Count the copies of `pod` that fit, once those `ahead` have taken what they can.
 
-        The ledger is left as it was.
+        Each of `ahead` is a pod, its number of copies, and whether they were promised room. Running
+        pods in `surplus` count as copies that fit, unless promised ones need their room. The ledger
+        is left as it was.
         """
         if self._store:
             from moorage.pools.provisioning.estimate import (
                 LaunchEstimate,  # Most members have no pools.
             )
 
-            offerings = self._store.offerings([pod.shape, *(other.shape for other, _ in ahead)])
+            offerings = self._store.offerings([pod.shape, *(other.shape for other, _, _ in ahead)])
             self._prospects = LaunchEstimate(self._store, offerings) if offerings.items else None
         with self._ledger.trial():
-            for other, number in ahead:
-                self._launch(other, number - self._place(other, number), limited=None)
+            owed = []
+            for other, number, is_promised in ahead:
+                missing = number - self._place(other, number)
+                missing -= self._launch(other, missing, limited=None)
+                if missing and is_promised:
+                    owed.append((other, missing))
+            kept = 0 if self._give_way(surplus, owed) else len(surplus)
             most = max(wanted, _MOST_TRIED)
             present = self._count_present(pod, most)
             limited = self._launch(pod, most, limited=True)
-            return present + limited + self._launch(pod, wanted, limited=False)
+            return kept + present + limited + self._launch(pod, wanted, limited=False)
 
     def use_up_nodes(self, pod: Pod) -> int:
         """Take for good the room that pods like this one are sure to find on present nodes.
@@ -76,6 +89,20 @@ class Headroom:
                 left = {k: n - number * demand.get(k, 0) for k, n in node.allocatable.items()}
                 ledger.set_node(node.name, replace(node, allocatable=left))
         return sum(copies)
+
+    def _give_way(self, surplus: Sequence[Pod], owed: list[tuple[Pod, int]]) -> bool:
+        """Replace the surplus pods by those that are owed room, and say whether any then fit."""
+        if not (surplus and owed):
+            return False
+        ledger = self._ledger
+        removed = [ledger.pods[pod.uid] for pod in surplus if pod.uid in ledger.pods]
+        for pod_info in removed:
+            ledger.remove(pod_info)
+        if sum(self._place(pod, number) for pod, number in owed):
+            return True
+        for pod_info in removed:
+            ledger.add(pod_info)
+        return False
 
     def _count_present(self, pod: Pod, most: int) -> int:
         if not self._needs_only_room(pod):

@@ -110,13 +110,19 @@ class Engine:
             Counter(reservation.phase for reservation in reservations.values()),
         )
 
-    def headroom(self, pod: Pod, wanted: int, ahead: Sequence[tuple[Pod, int]] = ()) -> int:
+    def headroom(
+        self,
+        pod: Pod,
+        wanted: int,
+        ahead: Sequence[tuple[Pod, int, bool]] = (),
+        surplus: Sequence[Pod] = (),
+    ) -> int:
         """How many more like `pod` it would bind, after so many of each pod that is `ahead`."""
         from moorage.engine.capacity import Headroom  # Most plans never ask.
 
         store = self.provisioning.pools.store if self.provisioning else None
         return Headroom(self._ledger, self._scheduler.selection_for, store).measure(
-            pod, wanted, ahead
+            pod, wanted, ahead, surplus
         )
 
     def has_placed(self, pod: Pod) -> bool:

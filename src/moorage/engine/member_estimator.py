@@ -61,13 +61,15 @@ class AccurateEstimator:
     def max_available_replicas(self, binding: Binding) -> int:
         model, key = self._model(binding), workload_of_binding(binding)
         ahead = self._waiting(key, model)
-        ahead += ((self._model(self._expected[k].binding), n) for k, n in self._short.items())
+        for other, missing in self._short.items():
+            other_model = self._model(self._expected[other].binding)
+            ahead.append((other_model, missing, self._was_promised_room(other)))
         # Pods that it runs beyond its assignment, as in a cluster that joins with them, are room.
         requests = model.shape.needs.requests
         own = self._by_workload.get(key, {}).values()
-        running = sum(bool(pod.node) and pod.shape.needs.requests == requests for pod in own)
-        surplus = max(0, running - (self._expected[key].replicas if key in self._expected else 0))
-        return surplus + self._engine.headroom(model, binding.replicas, ahead)
+        running = [pod for pod in own if pod.node and pod.shape.needs.requests == requests]
+        surplus = running[self._expected[key].replicas if key in self._expected else 0 :]
+        return self._engine.headroom(model, binding.replicas, ahead, surplus)
 
     def sample_of(self, binding: Binding) -> Pod | None:
         """The workload's pod that was last heard of."""
@@ -78,18 +80,24 @@ class AccurateEstimator:
         own = self._by_workload.get(workload_of_binding(binding), {})
         return not all(pod.node for pod in own.values())
 
-    def _waiting(self, own: WorkloadKey, model: Pod) -> list[tuple[Pod, int]]:
+    def _was_promised_room(self, key: WorkloadKey) -> bool:
+        """Say whether the workload was assigned here by a strategy that looks for room."""
+        placement = self._expected[key].binding.placement if key in self._expected else None
+        return placement is not None and placement.checks_room
+
+    def _waiting(self, own: WorkloadKey, model: Pod) -> list[tuple[Pod, int, bool]]:
         """A workload's own count as its model, or room that they cannot use would never run out."""
-        samples: dict[Shape, Pod] = {}
-        counts: Counter[Shape] = Counter()
+        samples: dict[tuple[Shape, bool], Pod] = {}
+        counts: Counter[tuple[Shape, bool]] = Counter()
         for pod in self._unbound.values():
             key = workload_of_pod(pod)
             is_coming = key in self._expected or not pod.shape.needs.spec.scheduling_gates
             if is_coming and not self._engine.has_placed(pod):
                 sample = model if key == own else pod
-                samples.setdefault(sample.shape, sample)
-                counts[sample.shape] += 1
-        return [(pod, counts[shape]) for shape, pod in samples.items()]
+                group = sample.shape, key != own and self._was_promised_room(key)
+                samples.setdefault(group, sample)
+                counts[group] += 1
+        return [(pod, counts[group], group[1]) for group, pod in samples.items()]
 
     def _model(self, binding: Binding) -> Pod:
         """Reservations may know their owners by a controller, which only its pods can name."""
