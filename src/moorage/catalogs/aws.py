@@ -11,8 +11,7 @@ from moorage.api.meta.wire import shown
 from moorage.api.moorage.instance_catalog import InstanceTypeSpec, Offering, ZoneSpec
 from moorage.catalogs.aws_api import AwsRegion
 from moorage.catalogs.descriptions import read_hardware
-from moorage.catalogs.ec2 import NodeSetup, family_of, instance_type
-from moorage.catalogs.objects import catalog_object
+from moorage.catalogs.ec2 import NodeSetup, catalog_object, family_of, instance_type
 
 _ZONE_ID = "topology.k8s.aws/zone-id"
 _CAPACITY_TYPES: Final = ("on-demand", "spot")

@@ -1,16 +1,27 @@
-"""Works out an EC2 instance type's capacity, overhead and labels as Karpenter does on AWS."""
+"""Builds catalog entries for EC2 types, with Karpenter's capacity, overhead and labels."""
 
 import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import msgspec
+
+from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, format_resources
-from moorage.api.moorage.instance_catalog import InstanceTypeSpec, Offering
+from moorage.api.moorage.instance_catalog import (
+    PRICES,
+    CatalogSpec,
+    InstanceCatalog,
+    InstanceTypeSpec,
+    Offering,
+    ZoneSpec,
+)
 
 ARCH = "kubernetes.io/arch"
 GPU_RESOURCES = {"NVIDIA": "nvidia.com/gpu", "AMD": "amd.com/gpu", "Habana": "habana.ai/gaudi"}
 
+_PART_OF = "moorage.dev/catalog"  # All objects that were built together share this label.
 _DISK = "ephemeral-storage"
 _MIB = 1 << 20
 _GIB = 1 << 30
@@ -103,4 +114,22 @@ def _labels(hardware: Hardware) -> dict[str, str]:
         aws_label(name): str(value).lower().replace(" ", "-")
         for name, value in sorted(aws_labels.items())
         if value is not None
+    }
+
+
+def catalog_object(
+    name: str,
+    types: Iterable[InstanceTypeSpec],
+    *,
+    prices: str,
+    zones: Iterable[ZoneSpec] = (),
+    part_of: str = "",
+) -> Json:
+    labels = {"labels": {_PART_OF: part_of}} if part_of else {}
+    spec = msgspec.json.encode(CatalogSpec(tuple(types), tuple(zones)))
+    return {
+        "apiVersion": InstanceCatalog.kind.api_version,
+        "kind": InstanceCatalog.kind.name,
+        "metadata": {"name": name, **labels, "annotations": {PRICES: prices}},
+        "spec": msgspec.json.decode(spec),
     }

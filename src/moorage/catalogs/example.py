@@ -16,11 +16,11 @@ from moorage.catalogs.ec2 import (
     Hardware,
     NodeSetup,
     aws_label,
+    catalog_object,
     family_of,
     gpu_labels,
     instance_type,
 )
-from moorage.catalogs.objects import catalog_object
 
 NAME = "example"
 PRICES = "AWS us-east-1 on-demand Linux prices of 2026-07-20, in USD"

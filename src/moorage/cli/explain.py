@@ -1,7 +1,14 @@
 """`moorage explain`."""
 
-from moorage.cli.flags import Consolidate, Inputs, Paths, takes_inputs
-from moorage.cli.output import AnswerFormat, SubjectArgument, print_answer_and_exit
+from moorage.cli.flags import (
+    AnswerFormat,
+    Consolidate,
+    Inputs,
+    Paths,
+    SubjectArgument,
+    takes_inputs,
+)
+from moorage.cli.output import print_answer_and_exit
 from moorage.report.progress import ProgressBar
 
 

@@ -13,6 +13,20 @@ import typer
 
 from moorage.api.errors import InputError
 
+SubjectArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="SUBJECT",
+        help="Kind/name or Kind/namespace/name. Put MEMBER: before one in a member of a fleet.",
+    ),
+]
+
+
+AnswerFormat = Annotated[
+    Literal["table", "json"], typer.Option("--output", "-o", help="For a person, or a program.")
+]
+
+
 if TYPE_CHECKING:
     from moorage.questions.request import PlanRequest
 

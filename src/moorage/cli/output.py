@@ -4,9 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, NoReturn, TypeVar
-
-import typer
+from typing import NoReturn, TypeVar
 
 from moorage.api.errors import MoorageError
 from moorage.api.meta.documents import Note
@@ -17,17 +15,6 @@ DOES_NOT_FIT = 1
 
 
 T = TypeVar("T")
-
-SubjectArgument = Annotated[
-    str,
-    typer.Argument(
-        metavar="SUBJECT",
-        help="Kind/name or Kind/namespace/name. Put MEMBER: before one in a member of a fleet.",
-    ),
-]
-AnswerFormat = Annotated[
-    Literal["table", "json"], typer.Option("--output", "-o", help="For a person, or a program.")
-]
 
 
 def write(chunks: Iterable[bytes]) -> None:
