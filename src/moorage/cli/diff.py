@@ -1,6 +1,7 @@
 """`moorage diff`."""
 
 import sys
+from itertools import chain
 from typing import Annotated, Literal
 
 import typer
@@ -55,7 +56,6 @@ def diff(
       moorage diff main/manifests pr/manifests --base dump.json -o markdown
     """
     # Imported late, so that help and completion stay quick.
-
     from moorage.files import dump_answer
     from moorage.questions.diff import make_diff
     from moorage.questions.diff.result import Pair
@@ -63,7 +63,7 @@ def diff(
     from moorage.report.diff.terminal import draw_difference
 
     shared = inputs.request(base or [], keep_nodes=not consolidate)
-    paths = [before, after, *shared.sources, *(p for ps in shared.clusters.values() for p in ps)]
+    paths = [before, after, *shared.sources, *chain(*shared.clusters.values())]
     if paths.count("-") > 1:
         raise InputError("Standard input can be read only once. Give the others as files.")
     with ProgressBar() as progress:

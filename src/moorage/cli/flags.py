@@ -50,6 +50,9 @@ Paths = Annotated[
         "Later objects are laid over earlier ones.",
     ),
 ]
+StrategyFlag = Annotated[
+    Literal["spread", "pack"], typer.Option(help="Prefer the emptiest nodes, or the fullest.")
+]
 Consolidate = Annotated[
     bool,
     typer.Option("--consolidate", help="Let the pools give up nodes, as a plain plan does."),
@@ -84,9 +87,7 @@ class Inputs:
             metavar="COUNTxTYPE", help="Add nodes, such as 3xm5.large. Repeatable, or A,B."
         ),
     ] = None
-    strategy: Annotated[
-        Literal["spread", "pack"], typer.Option(help="Prefer the emptiest nodes, or the fullest.")
-    ] = "spread"
+    strategy: StrategyFlag = "spread"
     now: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="Plan as of this time, such as 2026-01-31T12:00:00Z."),

@@ -13,7 +13,6 @@ from moorage.report.screen import Screen
 
 DOES_NOT_FIT = 1
 
-
 T = TypeVar("T")
 
 

@@ -12,7 +12,7 @@ import typer
 
 from moorage.api.errors import InputError
 from moorage.api.meta.wire import shown
-from moorage.cli.flags import Context, Kubeconfig
+from moorage.cli.flags import Context, Kubeconfig, StrategyFlag
 from moorage.kube import logs
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.kubeconfig import load_connection
@@ -30,9 +30,7 @@ def run(
         list[str],
         typer.Option(metavar="NAME", help="Schedule what has this schedulerName. Repeatable."),
     ] = ["moorage"],  # noqa: B006
-    strategy: Annotated[
-        Literal["spread", "pack"], typer.Option(help="Prefer the emptiest nodes, or the fullest.")
-    ] = "spread",
+    strategy: StrategyFlag = "spread",
     provisioner: Annotated[
         Literal["karpenter", "full"] | None,
         typer.Option(

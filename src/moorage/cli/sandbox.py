@@ -7,11 +7,11 @@ import signal
 import time
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from moorage.cli.flags import parse_members
+from moorage.cli.flags import StrategyFlag, parse_members
 from moorage.cli.output import write
 from moorage.files import Reading, read
 from moorage.report.messages import show_notes
@@ -42,9 +42,7 @@ def sandbox(
         list[str] | None,
         typer.Option(metavar="NAME=PATH", help="The objects of one member. Repeatable."),
     ] = None,
-    strategy: Annotated[
-        Literal["spread", "pack"], typer.Option(help="Prefer the emptiest nodes, or the fullest.")
-    ] = "spread",
+    strategy: StrategyFlag = "spread",
 ) -> None:
     """Try Moorage on a local control plane, until Ctrl-C. No Docker is needed.
 

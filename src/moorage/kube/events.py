@@ -87,13 +87,8 @@ def _reservation_event(reservation: Reservation, action: Patch) -> KubeEvent | N
 
 
 def _event(reason: EventReason, regarding: Object, note: str, scheduler: str) -> KubeEvent:
-    return KubeEvent(
-        reason,
-        regarding.kind,
-        ObjectIdentity(regarding.name, regarding.namespace, regarding.uid),
-        note,
-        scheduler,
-    )
+    identity = ObjectIdentity(regarding.name, regarding.namespace, regarding.uid)
+    return KubeEvent(reason, regarding.kind, identity, note, scheduler)
 
 
 class EventDeduplicator:
@@ -113,14 +108,13 @@ class EventDeduplicator:
             self._notes.popitem(last=False)
         return is_new
 
-
-def report_malformed(deduplicator: EventDeduplicator, event: KubeEvent, **fields: str) -> bool:
-    """Log and count a malformed object unless that was done before. Return whether it is new."""
-    if is_new := deduplicator.is_new(event):
-        subject = "/".join(filter(None, (event.kind.name, *event.regarding.key)))
-        logs.warning("malformed object", **fields, object=subject, problem=event.note)
-        metrics.MALFORMED.labels(event.kind.name).inc()
-    return is_new
+    def log_malformed(self, event: KubeEvent, **fields: str) -> bool:
+        """Log and count a malformed object if the event is new, and return whether it is."""
+        if is_new := self.is_new(event):
+            subject = "/".join(filter(None, (event.kind.name, *event.regarding.key)))
+            logs.warning("malformed object", **fields, object=subject, problem=event.note)
+            metrics.MALFORMED.labels(event.kind.name).inc()
+        return is_new
 
 
 class EventRecorder:

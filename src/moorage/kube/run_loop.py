@@ -18,14 +18,7 @@ from moorage.kube import logs, metrics
 from moorage.kube.client.list_watch import ObjectIdentity
 from moorage.kube.client.rest import Client
 from moorage.kube.decoding import LenientParser, MalformedHandler
-from moorage.kube.events import (
-    MALFORMED,
-    EventDeduplicator,
-    EventRecorder,
-    KubeEvent,
-    event_for,
-    report_malformed,
-)
+from moorage.kube.events import MALFORMED, EventDeduplicator, EventRecorder, KubeEvent, event_for
 from moorage.kube.informer import EventHandler, Informer
 from moorage.kube.writer import DryRun, Writer, describe, name_of
 
@@ -34,8 +27,6 @@ _TICK_SECONDS = 0.01  # The shortest sleep. It batches timers that are close, an
 _LONGEST_SLEEP_SECONDS = 10  # The engine keeps time by the wall clock, which can jump.
 _FINISH_WRITES_SECONDS = 5
 _FINISH_EVENTS_SECONDS = 3
-
-
 _FIELD_SELECTORS = {Pod.kind: "status.phase!=Succeeded,status.phase!=Failed"}
 
 
@@ -177,9 +168,8 @@ class RunLoop:
                 decider.learn(outcomes, time.time())
             is_synced = not self.unsynced
             if is_synced and not was_synced:
-                logs.info(
-                    "synced", objects=sum(len(informer.objects) for informer in self._informers)
-                )
+                count = sum(len(informer.objects) for informer in self._informers)
+                logs.info("synced", objects=count)
             was_synced, wait = is_synced, math.inf
             # Decide only when the queue is empty, so that decisions are batched and fresh.
             if is_synced and self._queue.empty() and not self._finishing:
@@ -236,7 +226,7 @@ class RunLoop:
 
     def _report_malformed(self, kind: Kind, regarding: ObjectIdentity, problem: str) -> None:
         kube_event = KubeEvent(MALFORMED, kind, regarding, problem, self._name)
-        if report_malformed(self._deduplicator, kube_event) and not self._dry_run:
+        if self._deduplicator.log_malformed(kube_event) and not self._dry_run:
             self._recorder.record(kube_event)
 
 

@@ -39,9 +39,8 @@ class BlockingClient:
 
     def request(self, method: str, path: str, body: object = None) -> Any:
         """Send a request and return the decoded reply. A PATCH is sent as a merge patch."""
-        with self._open(
-            method, path, body, _MERGE_PATCH if method == "PATCH" else _JSON
-        ) as response:
+        content_type = _MERGE_PATCH if method == "PATCH" else _JSON
+        with self._open(method, path, body, content_type) as response:
             return _read(response)
 
     def items(self, kind: Kind) -> list[Json]:
@@ -82,19 +81,14 @@ class BlockingClient:
 
     def create_if_absent(self, collection: str, body: Json) -> bool:
         """Create the object and return True, or return False if it already exists."""
-        try:
-            self.request("POST", collection, body)
-        except RequestError as error:
-            if error.status != HTTPStatus.CONFLICT:
-                raise
-            return False
-        return True
+        return self._request_unless(HTTPStatus.CONFLICT, "POST", collection, body) is not None
 
     def find(self, path: str) -> Json | None:
-        return self._unless_absent("GET", path)
+        found: Json | None = self._request_unless(HTTPStatus.NOT_FOUND, "GET", path)
+        return found
 
     def delete_if_present(self, path: str) -> None:
-        self._unless_absent("DELETE", path)
+        self._request_unless(HTTPStatus.NOT_FOUND, "DELETE", path)
 
     def serves(self, path: str) -> bool:
         try:
@@ -113,14 +107,14 @@ class BlockingClient:
                 if line.endswith(b"\n") and (event := json.loads(line))["type"] in _CHANGES:
                     yield event["type"], event["object"]
 
-    def _unless_absent(self, method: str, path: str) -> Json | None:
+    def _request_unless(self, status: int, method: str, path: str, body: object = None) -> Any:
+        """Send a request, and return None if it is refused with this status."""
         try:
-            found: Json = self.request(method, path)
+            return self.request(method, path, body)
         except RequestError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
+            if error.status != status:
                 raise
             return None
-        return found
 
     @contextmanager
     def _open(

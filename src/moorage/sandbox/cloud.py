@@ -33,9 +33,8 @@ def reconcile_claim(client: BlockingClient, claim: Json) -> None:
             _terminate(client, node_name)
         _remove_finalizer(client, NodeClaim.kind, claim)
     elif _TERMINATION not in (finalizers := metadata.get("finalizers", [])):
-        client.patch_unchanged(
-            NodeClaim.kind, claim, {"metadata": {"finalizers": [*finalizers, _TERMINATION]}}
-        )
+        patch = {"metadata": {"finalizers": [*finalizers, _TERMINATION]}}
+        client.patch_unchanged(NodeClaim.kind, claim, patch)
     elif not node_name:
         _launch(client, path)
     elif not client.find(f"{_NODES}/{node_name}"):

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from moorage.sandbox.binaries import find_binary
 from moorage.sandbox.client import BlockingClient
@@ -165,10 +165,11 @@ class ControlPlane:
         return {"server": self.url, "certificate-authority": str(self.certificate)}
 
     def _write_credentials(self) -> None:
-        keys, write = generate_keys(LOOPBACK), self.supervisor.write
-        self.certificate = write("serving.crt", keys.certificate)
-        write("serving.key", keys.serving_key)
-        write("signing.key", keys.token_signing_key)
+        certificate, serving_key, signing_key = _generate_keys()
+        write = self.supervisor.write
+        self.certificate = write("serving.crt", certificate)
+        write("serving.key", serving_key)
+        write("signing.key", signing_key)
         write("tokens.csv", f"{self.token},admin,admin,system:masters\n".encode())
         self.kubeconfig = self.write_kubeconfig("admin", self.token)
         self.client = BlockingClient(self._port, self.certificate, self.token)
@@ -207,15 +208,8 @@ class ControlPlane:
         controllers.wait_until(lambda: self.client.serves(first_work))
 
 
-class Keys(NamedTuple):
-    """Throwaway keys for one API server, as PEM. The certificate is self-signed."""
-
-    certificate: bytes
-    serving_key: bytes
-    token_signing_key: bytes
-
-
-def generate_keys(address: str) -> Keys:
+def _generate_keys() -> tuple[bytes, bytes, bytes]:
+    """Return a self-signed certificate, its key, and a key for signing tokens, all as PEM."""
     try:
         from cryptography import x509
         from cryptography.hazmat.primitives import hashes, serialization
@@ -234,11 +228,13 @@ def generate_keys(address: str) -> Keys:
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - _CLOCK_SLACK)
         .not_valid_after(now + _VALIDITY)
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address(address))]), False)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address(LOOPBACK))]), False)
         .sign(serving, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM
     plain = (pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
-    return Keys(
-        certificate.public_bytes(pem), serving.private_bytes(*plain), signing.private_bytes(*plain)
+    return (
+        certificate.public_bytes(pem),
+        serving.private_bytes(*plain),
+        signing.private_bytes(*plain),
     )

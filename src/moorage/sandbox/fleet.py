@@ -80,10 +80,8 @@ def prepare_fleet(
     manifests = manifests_of(hub, notes)
     for name in names:
         if name not in listed:
-            body: Json = {
-                "apiVersion": MemberCluster.kind.api_version,
-                "kind": MemberCluster.kind.name,
-            }
+            kind = MemberCluster.kind
+            body: Json = {"apiVersion": kind.api_version, "kind": kind.name}
             body |= {"metadata": {"name": name}, "spec": {"syncMode": "Push"}}
             manifests.append(Manifest(body, "sandbox"))
     members = {}
@@ -109,7 +107,9 @@ def running_fleet(
             running = running_cluster(objects, strategy, notes, etcd_of=hub)
             members[name] = stack.enter_context(running)
             hub.add_context(name, members[name])
-        stack.enter_context(karmada(hub.client, {k: plane.client for k, plane in members.items()}))
+        stack.enter_context(
+            karmada(hub.client, {name: plane.client for name, plane in members.items()})
+        )
         flags = [f"--member={name}={plane.kubeconfig}" for name, plane in members.items()]
         start_scheduler(hub, f"--strategy={strategy}", "--fleet", *flags)
         yield RunningFleet(hub, members)

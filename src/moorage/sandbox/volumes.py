@@ -58,6 +58,6 @@ def _node_affinity(
     terms = storage_class.node_terms
     if claim.selected_node:
         node = parse_node(to_raw(client.request("GET", f"/api/v1/nodes/{claim.selected_node}")), "")
-        if ties := volume_topology(node, claim, storage_class):
-            terms = (NodeTerm(ties),)
+        if requirements := volume_topology(node, claim, storage_class):
+            terms = (NodeTerm(requirements),)
     return {"required": {"nodeSelectorTerms": msgspec.to_builtins(terms)}} if terms else None

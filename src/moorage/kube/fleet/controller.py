@@ -61,17 +61,12 @@ class FleetController:
                 self.decider.room_changed(may_have_grown=True)
             handler([])
 
-        # The APIs are required: if a missing one counted as empty, clusters would lose replicas.
-        informers = {
-            object_type: Informer(
-                client,
-                object_type.kind,
-                partial(_parse, object_type, report),
-                handler,
-                required=True,
-            )
-            for object_type in PARSERS
-        }
+        informers = {}
+        for object_type in PARSERS:
+            parse = partial(_parse, object_type, report)
+            # If a missing API counted as empty, every cluster would lose its replicas.
+            informer = Informer(client, object_type.kind, parse, handler, required=True)
+            informers[object_type] = informer
         self._clusters = informers[MemberCluster]
         templates = self._templates.informers(client, handle_templates) if self._watchers else ()
         return [*informers.values(), *templates]

@@ -24,7 +24,7 @@ from moorage.kube.client.connection import Connection
 from moorage.kube.client.list_watch import ObjectIdentity
 from moorage.kube.client.rest import Client
 from moorage.kube.decoding import LenientParser, MalformedHandler
-from moorage.kube.events import MALFORMED, EventDeduplicator, KubeEvent, report_malformed
+from moorage.kube.events import MALFORMED, EventDeduplicator, KubeEvent
 from moorage.kube.fleet.templates import PodTemplates
 from moorage.kube.run_loop import cluster_informers
 from moorage.placement.select import Strategy
@@ -57,22 +57,17 @@ class MemberCache:
         self.informers = cluster_informers(client, self._parser, self._observe, with_pools=True)
         for informer in self.informers:
             informer.is_quiet = True  # The watcher logs an outage once, not for each kind.
-        self._claims = next(
-            informer.objects
-            for informer in self.informers
-            if informer.kind == PersistentVolumeClaim.kind
-        )
+            if informer.kind == PersistentVolumeClaim.kind:
+                self._claims = informer.objects
         self.stale_since = time.monotonic()  # This is infinite while every informer is synced.
         self._has_grown = False
 
     @property
     def failure(self) -> str:
-        failures = (
-            f"{informer.kind.name}: {informer.failure}"
-            for informer in self.informers
-            if informer.failure
-        )
-        return next(failures, "")
+        for informer in self.informers:
+            if informer.failure:
+                return f"{informer.kind.name}: {informer.failure}"
+        return ""
 
     def take_growth(self) -> bool:
         """Return whether free capacity may have grown since the last call."""
@@ -126,11 +121,10 @@ class MemberCache:
         return model_pod(self._parser.pods, binding, None)
 
     def _is_volume_available(self, volume: Json, namespace: str) -> bool:
-        """Return False for a claim that the member lacks, as it may arrive with the workload."""
-        claim = volume.get("persistentVolumeClaim")
-        return (
-            (namespace, claim["claimName"]) in self._claims if claim else "ephemeral" not in volume
-        )
+        """Return False for a claim that does not exist yet. It may arrive with the workload."""
+        if claim := volume.get("persistentVolumeClaim"):
+            return (namespace, claim["claimName"]) in self._claims
+        return "ephemeral" not in volume
 
 
 class MemberWatcher:
@@ -208,9 +202,8 @@ class MemberWatcher:
             logs.warning("cannot read member; using its summary", member=self.name, error=why)
 
     def _report(self, kind: Kind, regarding: ObjectIdentity, problem: str) -> None:
-        report_malformed(
-            self._deduplicator, KubeEvent(MALFORMED, kind, regarding, problem, ""), member=self.name
-        )
+        event = KubeEvent(MALFORMED, kind, regarding, problem, "")
+        self._deduplicator.log_malformed(event, member=self.name)
 
 
 async def _probe(client: Client) -> None:
