@@ -13,20 +13,6 @@ import typer
 
 from moorage.api.errors import InputError
 
-SubjectArgument = Annotated[
-    str,
-    typer.Argument(
-        metavar="SUBJECT",
-        help="Kind/name or Kind/namespace/name. Put MEMBER: before one in a member of a fleet.",
-    ),
-]
-
-
-AnswerFormat = Annotated[
-    Literal["table", "json"], typer.Option("--output", "-o", help="For a person, or a program.")
-]
-
-
 if TYPE_CHECKING:
     from moorage.questions.request import PlanRequest
 
@@ -40,8 +26,16 @@ Kubeconfig = Annotated[
 Context = Annotated[
     str | None, typer.Option(metavar="NAME", help="Use this context of the kubeconfig.")
 ]
-
-
+SubjectArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="SUBJECT",
+        help="Kind/name or Kind/namespace/name. Put MEMBER: before one in a member of a fleet.",
+    ),
+]
+AnswerFormat = Annotated[
+    Literal["table", "json"], typer.Option("--output", "-o", help="For a person, or a program.")
+]
 Paths = Annotated[
     list[str],
     typer.Argument(

@@ -27,7 +27,6 @@ Address = tuple[str, int]
 
 DEFAULT_ADDRESS: Address = ("127.0.0.1", 10270)
 
-
 _REASON_REFRESH_SECONDS = 10
 # These are Karpenter's periods for batching pending pods and for looking for nodes to disrupt.
 _POOL_POLICY = PoolPolicy(moves_limits=True, batch_seconds=1, pause_seconds=10)

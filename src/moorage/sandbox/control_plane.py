@@ -24,8 +24,6 @@ _ETCD_SOCKET = "etcd:0"
 _ETCD_PEER_SOCKET = "etcd-peer:0"
 _VALIDITY = timedelta(days=365)
 _CLOCK_SLACK = timedelta(hours=1)
-
-
 _CONTEXT = "sandbox.moorage.dev"  # The dots keep this from clashing with a member's context.
 _TOKEN_SECONDS = 86_400
 _UNTHROTTLED = 100_000
