@@ -20,7 +20,7 @@ from moorage.kube.client.rest import Client
 from moorage.kube.decoding import LenientParser, MalformedHandler
 from moorage.kube.events import MALFORMED, EventDeduplicator, EventRecorder, KubeEvent, event_for
 from moorage.kube.informer import EventHandler, Informer
-from moorage.kube.writer import DryRun, Writer, describe, name_of
+from moorage.kube.writer import ACTION_LABELS, RESULT_LABELS, DryRun, Writer, describe
 
 _WRITERS = 32
 _TICK_SECONDS = 0.01  # The shortest sleep. It batches timers that are close, and stops busy loops.
@@ -206,7 +206,7 @@ class RunLoop:
     async def _carry_out(self, action: Action) -> Result:
         started = time.perf_counter()
         result = await self._writer.carry_out(action)
-        name, ending = name_of(action), result.name.lower()
+        name, ending = ACTION_LABELS[type(action)], RESULT_LABELS[result]
         metrics.WRITE_SECONDS.labels(name).observe(time.perf_counter() - started)
         metrics.WRITES.labels(name, ending).inc()
         if logs.is_debugging():

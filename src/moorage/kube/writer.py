@@ -32,6 +32,24 @@ from moorage.kube.client.rest import (
     path_of,
 )
 
+# Users' dashboards match these words in metrics and logs, so they do not follow the code's names.
+ACTION_LABELS: dict[type[Action], str] = {
+    Bind: "bind",
+    MarkUnschedulable: "refuse",
+    Preempt: "preempt",
+    Patch: "patch",
+    Delete: "delete",
+    Create: "create",
+    Evict: "evict",
+}
+RESULT_LABELS = {
+    Result.DONE: "done",
+    Result.UNCHANGED: "unchanged",
+    Result.CONFLICT: "overtaken",
+    Result.REJECTED: "rejected",
+    Result.UNKNOWN: "unknown",
+}
+
 _OUTAGE_PAUSE_SECONDS = 1
 _CHECK_SECONDS = 5
 # A failed precondition gives one of these, but so do a missing subresource and a bad patch.
@@ -149,7 +167,7 @@ def requests_for(action: Action, now: float) -> tuple[WriteRequest, ...]:
 
 def describe(action: Action) -> Json:
     """Return the log fields that describe an action."""
-    fields: Json = {"action": name_of(action), "object": str(action.target)}
+    fields: Json = {"action": ACTION_LABELS[type(action)], "object": str(action.target)}
     match action:
         case Bind(node=node, allocation=allocation):
             fields |= {"node": node, "reservation": allocation and allocation.name}
@@ -164,10 +182,6 @@ def describe(action: Action) -> Json:
         case Create(document=document):
             fields |= {"spec": document.get("spec")}
     return {name: value for name, value in fields.items() if value}
-
-
-def name_of(action: Action) -> str:
-    return type(action).__name__.lower()
 
 
 def _binding(action: Bind, preconditions: Json) -> WriteRequest:
@@ -247,4 +261,4 @@ def _decision_key(action: Action) -> str:
             return f"refuse {node}"
         case Patch(patch={"spec": spec}):
             return f"patch {spec | {'gracefulEvictionTasks': None}}"
-    return name_of(action)
+    return ACTION_LABELS[type(action)]
