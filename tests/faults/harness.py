@@ -4,11 +4,11 @@ from moorage.api.actions import MarkUnschedulable, Patch, Preempt
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.events import Result
+from moorage.api.kinds import ENGINE_KINDS
 from moorage.api.meta.times import format_time
 from moorage.engine import Engine
 from moorage.simulation import Cluster
 from moorage.simulation.controllers import StandIns
-from moorage.simulation.reading import ENGINE_KINDS
 from tests.faults.facts import Snapshot
 from tests.faults.link import Link
 from tests.support.stories import START

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 
 from moorage.api.events import Deleted
-from moorage.simulation.reading import ENGINE_KINDS
+from moorage.api.kinds import ENGINE_KINDS
 
 
 def subject(event):

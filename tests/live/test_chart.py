@@ -4,10 +4,8 @@ from functools import partial
 import pytest
 import yaml
 
-from moorage.api.karmada import PARSERS
-from moorage.api.kinds import KINDS, POOL_KINDS
+from moorage.api.kinds import KINDS, POOL_KINDS, Watched, all_kinds
 from moorage.api.moorage.crds import custom_resource_definitions
-from moorage.kube.fleet import templates
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.supervisor import answers_ok
 from tests.support.live import CHART, NAMESPACE, eventually, helm
@@ -77,9 +75,12 @@ def test_a_provisioner_gets_only_what_its_mode_needs(mode, patched):
 
 
 def test_a_fleets_scheduler_writes_only_to_bindings_and_only_reads_members():
+    on_hub = Watched.ON_HUB | Watched.FOR_TEMPLATES
+    hub_kinds = [kind for kind, info in all_kinds().items() if info.watched & on_hub]
     granted = grants(render("fleet.enabled=true")["ClusterRole"])
     dry = grants(render("fleet.enabled=true", "dryRun=true")["ClusterRole"])
-    assert dry <= reads([*(of.kind for of in PARSERS), *templates.KINDS])
+    assert dry <= reads(hub_kinds)
+    assert dry >= {grant for grant in reads(hub_kinds) if grant[2] != "get"}
     assert granted - dry == {
         ("work.karmada.io", "resourcebindings", "patch"),
         ("work.karmada.io", "resourcebindings/status", "patch"),

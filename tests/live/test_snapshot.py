@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 import moorage
+from moorage.api.kinds import all_kinds
 from moorage.kube.client import list_watch
-from moorage.simulation.kinds import planned_kinds
 from tests.support.builders import deployment, manifest, pod
 from tests.support.live import eventually
 
@@ -51,7 +51,7 @@ def test_a_snapshot_holds_no_secret_and_plans_like_the_cluster(working_cluster):
     eventually(lambda: working_cluster.get("pvc/network")["status"]["phase"] == "Bound")
     scheduler.stop()
     served = working_cluster.kubectl("api-resources", "-o", "name").split()
-    names = (f"{kind.plural}.{kind.group}".rstrip(".") for kind in planned_kinds())
+    names = (f"{kind.plural}.{kind.group}".rstrip(".") for kind in all_kinds())
     whole = working_cluster.get(",".join(name for name in names if name in served), "-A")
 
     done = snapshot(working_cluster.kubeconfig)

@@ -9,15 +9,14 @@ from moorage.api.core import node as node_api
 from moorage.api.core import pod_spec, storage, workloads
 from moorage.api.karmada import bindings, clusters, policy_spec
 from moorage.api.karpenter import spec
+from moorage.api.kinds import all_kinds
 from moorage.api.koordinator import reservation
 from moorage.questions.snapshot import Trimmer
-from moorage.simulation.kinds import planned_kinds
-from moorage.simulation.snapshot_fields import ESSENTIALS
 from tests.support.builders import controller, deployment, node, patched, pod, replica_set
 
 NOW = "2026-01-01T00:00:00Z"
 EXAMPLES = Path(__file__).parents[2] / "examples"
-KINDS = {kind.name: kind for kind in planned_kinds()}
+KINDS = {kind.name: kind for kind in all_kinds()}
 
 
 def snapshot(objects):
@@ -55,17 +54,13 @@ def is_kept(kind, path):
     value = {}
     for step in reversed(path):
         value = [value] if step == 0 else {"name": "a", "ephemeral": {}, step: value}
-    value = ESSENTIALS[kind](value)
+    value = all_kinds()[KINDS[kind]].snapshot_fields(value)
     try:
         for step in path:
             value = value[step]
     except LookupError:
         return False
     return True
-
-
-def test_every_kind_that_is_planned_has_an_allow_list():
-    assert ESSENTIALS.keys() == KINDS.keys()
 
 
 @pytest.mark.parametrize(

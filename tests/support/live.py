@@ -15,8 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from moorage.api.karmada import PARSERS as KARMADA_KINDS
-from moorage.api.kinds import KINDS, POOL_KINDS
+from moorage.api.kinds import KINDS, POOL_KINDS, karmada_registry
 from moorage.sandbox.binaries import Bundle, fetch
 from moorage.sandbox.client import collection_of
 from moorage.sandbox.control_plane import ControlPlane
@@ -31,12 +30,15 @@ MOORAGE = Path(sys.executable).with_name("moorage")
 _HELM = Bundle("helm", ("kubernetes-helm",))
 # Owners come before what they own, or their controllers would replace it.
 _WIPED = (
-    *(collection_of(of.kind) for of in KARMADA_KINDS),
+    *(collection_of(of.kind) for of in karmada_registry()),
     "/apis/apps/v1/deployments",
     "/apis/batch/v1/jobs",
     *(
         collection_of(kind)
-        for kind in sorted((*POOL_KINDS, *KINDS), key=lambda kind: kind.group != "apps")
+        for kind in sorted(
+            (*POOL_KINDS, *KINDS),
+            key=lambda kind: (kind.group != "apps", kind.name in ("Pod", "Reservation")),
+        )
         if kind.name != "Namespace"
     ),
     "/apis/scheduling.k8s.io/v1/priorityclasses",

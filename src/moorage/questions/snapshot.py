@@ -13,15 +13,15 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import ReplicaSet
 from moorage.api.core.workloads import WORKLOADS, Deployment, Rollout
 from moorage.api.errors import MoorageError
+from moorage.api.kinds import all_kinds
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind
+from moorage.api.snapshot_fields import SNAPSHOT
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.list_watch import is_absent, list_pages
 from moorage.kube.client.rest import ApiError, Client, decode_reply
 from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.json_values import branch, dig
-from moorage.simulation.kinds import planned_kinds
-from moorage.simulation.snapshot_fields import ESSENTIALS, SNAPSHOT
 
 _SUPERSEDED = "moorage.dev/superseded"
 _WORKLOAD_KINDS = [each.kind for each in WORKLOADS]
@@ -42,11 +42,12 @@ class Trimmer:
     """Takes Deployments, then Rollouts, before their ReplicaSets."""
 
     def __init__(self) -> None:
+        self._kinds = all_kinds()
         self._templates: dict[tuple[str, str, str], str] = {}
 
     def trim(self, kind: Kind, whole: Json) -> Json:
         kept: Json = {"apiVersion": kind.api_version, "kind": kind.name}
-        kept |= ESSENTIALS[kind.name](whole)
+        kept |= self._kinds[kind].snapshot_fields(whole)
         if kind in _WORKLOAD_KINDS:
             branch(kept, "metadata", "annotations")[SNAPSHOT] = "true"
         if kind in (Deployment.kind, Rollout.kind):
@@ -73,7 +74,7 @@ class Trimmer:
 async def take_snapshot(connection: Connection, progress: Callable[[str], None]) -> Snapshot:
     snapshot, trimmer = Snapshot([], []), Trimmer()
     # What a pod needs is made before it, so listing that later leaves no pod without it.
-    kinds = dict.fromkeys((*_WORKLOAD_KINDS, Pod.kind, *planned_kinds()))
+    kinds = dict.fromkeys((*_WORKLOAD_KINDS, Pod.kind, *all_kinds()))
     async with Client(connection) as client:
         for kind in kinds:
             progress(f"Listing {kind.plural}")

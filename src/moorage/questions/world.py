@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct
 
 from moorage.api.errors import InputError
+from moorage.api.kinds import KARMADA_SUFFIX
 from moorage.api.meta.documents import Note
 from moorage.api.meta.wire import shown
 from moorage.api.pool_policy import PoolPolicy
@@ -14,7 +15,6 @@ from moorage.engine import Settings
 from moorage.files import Reading
 from moorage.questions.request import PlanRequest, Progress, no_progress, parse_now, read_inputs
 from moorage.simulation import Cluster, Simulation, load
-from moorage.simulation.kinds import KARMADA
 from moorage.simulation.subjects import split_member
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def load_input(request: PlanRequest, progress: Progress = no_progress) -> Loaded
     reading = read_inputs(request.sources)
     progress("Checking")
     if request.clusters or any(
-        KARMADA in each for each in {d.api_version for d in reading.documents}
+        KARMADA_SUFFIX in each for each in {d.api_version for d in reading.documents}
     ):
         loaded = load_members(request, reading, now)
     else:

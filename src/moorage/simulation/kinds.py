@@ -1,33 +1,14 @@
 """Which record type stands for a kind, and whether the kind has a namespace."""
 
-from collections.abc import Mapping
-from functools import cache
 from typing import NamedTuple, cast
 
 from msgspec import Raw, defstruct
 
-from moorage.api.core import classes, selecting, storage
-from moorage.api.core.node import Node
-from moorage.api.core.pod import Pod
-from moorage.api.core.workloads import WORKLOADS
-from moorage.api.karpenter.nodepool import NodeClaim, NodePool
-from moorage.api.kinds import Parse
-from moorage.api.koordinator.reservation import Reservation
+from moorage.api.kinds import KARMADA_SUFFIX, REGISTRY, karmada_registry
 from moorage.api.meta.objects import Kind, Object, OwnerReference
 from moorage.api.meta.wire import Wire, decode
-from moorage.api.moorage.cohort import Cohort
-from moorage.api.moorage.instance_catalog import InstanceCatalog
 
-_MODELLED: tuple[type[Object], ...] = (
-    Node, Pod, Reservation, *WORKLOADS,
-    NodePool, NodeClaim, InstanceCatalog, Cohort,
-    selecting.Namespace, selecting.Service, selecting.PodDisruptionBudget,
-    storage.PersistentVolumeClaim, storage.PersistentVolume, storage.StorageClass,
-    storage.CSINode, storage.CSIDriver,
-    storage.CSIStorageCapacity,
-    classes.PriorityClass, classes.RuntimeClass, classes.LimitRange,
-)  # fmt: skip
-_GROUP_OF = {each.kind.name: each.kind.group for each in _MODELLED}
+_GROUP_OF = {info.kind.name: info.kind.group for info in REGISTRY}
 
 # Kinds that Moorage passes through, and that are known to be cluster-wide without their CRD.
 _CLUSTER_WIDE_GROUPS = {
@@ -47,24 +28,8 @@ _CLUSTER_WIDE = {
 }
 
 
-KARMADA = ".karmada.io"
-
-
-@cache
-def karmada_parsers() -> Mapping[type[Object], Parse]:
-    """Imported when first met, since most plans have no fleet."""
-    from moorage.api.karmada import PARSERS
-
-    return PARSERS
-
-
 class Unmodelled(Object, frozen=True):
     """An object that is only passed through. Each such kind gets a subclass when it is met."""
-
-
-def planned_kinds() -> list[Kind]:
-    """Every kind that a plan does more with than pass it through."""
-    return [each.kind for each in (*_MODELLED, *karmada_parsers())]
 
 
 class Reference(NamedTuple):
@@ -102,7 +67,7 @@ class _Definition(Wire, frozen=True):
 
 class Kinds:
     def __init__(self) -> None:
-        self._types = {(each.kind.group, each.kind.name): each for each in _MODELLED}
+        self._types = {(info.kind.group, info.kind.name): info.record_type for info in REGISTRY}
         self._declared_namespaced: dict[tuple[str, str], bool] = {}
 
     def declare(self, definition: Raw) -> None:
@@ -112,8 +77,8 @@ class Kinds:
 
     def record_type(self, api_version: str, name: str) -> type[Object]:
         group, _, version = api_version.rpartition("/")
-        if group.endswith(KARMADA):
-            self._types |= {(of.kind.group, of.kind.name): of for of in karmada_parsers()}
+        if group.endswith(KARMADA_SUFFIX):
+            self._types |= {(of.kind.group, of.kind.name): of for of in karmada_registry()}
         if (group, name) not in self._types:
             kind = Kind(group, version, name, "", self._is_namespaced(group, name))
             made = defstruct("Unmodelled", (), bases=(Unmodelled,), namespace={"kind": kind})

@@ -8,10 +8,10 @@ from moorage.api.actions import Action, Bind, MarkUnschedulable
 from moorage.api.errors import MoorageError
 from moorage.api.events import Deleted, Event
 from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.kinds import ENGINE_KINDS
 from moorage.engine import Engine, Settings
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.controllers import StandIns
-from moorage.simulation.reading import ENGINE_KINDS
 
 Progress = Callable[[int, int], None]
 

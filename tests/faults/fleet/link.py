@@ -4,7 +4,7 @@ from functools import partial
 
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
-from moorage.api.karmada import PARSERS
+from moorage.api.kinds import karmada_registry
 from moorage.engine import Engine, Settings
 from moorage.engine.fleet import FleetScheduler
 from moorage.engine.member_estimator import AccurateEstimator
@@ -105,9 +105,9 @@ class HubLink(Link):
 
     def _start(self):
         self.engine = FleetScheduler(self.settings)
-        self._watches = Watches(self.cluster, {of.kind for of in PARSERS})
+        self._watches = Watches(self.cluster, {of.kind for of in karmada_registry()})
         self._replies = []
-        for of in self._random.sample(list(PARSERS), len(PARSERS)):
+        for of in self._random.sample(list(karmada_registry()), len(karmada_registry())):
             self._relist(of)
         for name, cluster in self.reachable.items():
             self.connect(name, cluster)

@@ -77,6 +77,7 @@ def _limits(bounds: _Bounds, wanted: int, field: str) -> RolloutLimits:
 
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
 ABSENT = Raw()
+TEMPLATE_HASH = "moorage.dev/template-hash"  # A plan puts this on the pods that it makes.
 _JOB_ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 
 

@@ -2,11 +2,11 @@
 
 from typing import Any, ClassVar
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from moorage.api.meta.selectors import Labels
 from moorage.api.meta.times import parse_time
-from moorage.api.meta.wire import Wire
+from moorage.api.meta.wire import Wire, decode
 
 Key = tuple[str, str]  # Namespace and name. The namespace of a cluster-wide object is empty.
 
@@ -81,6 +81,14 @@ class Condition(Wire, frozen=True):
     message: str = ""
     last_probe_time: str = ""
     last_transition_time: str = ""
+
+
+class _Bare(Wire, frozen=True):
+    metadata: Metadata = Metadata()
+
+
+def read_metadata(raw: Raw) -> Metadata:
+    return decode(raw, _Bare).metadata
 
 
 def creation_time(timestamp: str) -> float:

@@ -10,8 +10,8 @@ from msgspec import Raw
 
 from moorage.api.errors import FieldError
 from moorage.api.events import Event
-from moorage.api.karmada import PARSERS
 from moorage.api.karmada.clusters import MemberCluster, parse_cluster
+from moorage.api.kinds import ObjectParser, karmada_registry
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Object
 from moorage.api.meta.wire import decode
@@ -26,6 +26,7 @@ from moorage.kube.fleet.members import MemberWatcher
 from moorage.kube.fleet.templates import PodTemplates
 from moorage.kube.informer import EventHandler, Informer
 
+_PARSER = ObjectParser()
 _CLUSTERS = metrics.gauge("clusters", "Clusters that the hub lists.")
 _BINDINGS = metrics.gauge("bindings", "ResourceBindings, of any scheduler.")
 _UNSCHEDULED = metrics.gauge("unscheduled_bindings", "Its bindings that are not wholly assigned.")
@@ -62,7 +63,7 @@ class FleetController:
             handler([])
 
         informers = {}
-        for object_type in PARSERS:
+        for object_type in karmada_registry():
             parse = partial(_parse, object_type, report)
             # If a missing API counted as empty, every cluster would lose its replicas.
             informer = Informer(client, object_type.kind, parse, handler, required=True)
@@ -100,7 +101,7 @@ class FleetController:
 
 def _parse(object_type: type[Object], report: MalformedHandler, raw: Raw) -> Object | None:
     try:
-        return PARSERS[object_type](raw, "default")
+        return _PARSER.parse(object_type.kind, raw)
     except FieldError as error:
         report(object_type.kind, identity_of(raw), str(error))
     return _unready_cluster(decode(raw, Json)) if object_type is MemberCluster else None

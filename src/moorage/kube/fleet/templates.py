@@ -5,18 +5,16 @@ from functools import partial
 
 from msgspec import Raw
 
-from moorage.api.core.selecting import ReplicaSet, StatefulSet
-from moorage.api.core.workloads import ABSENT, Deployment, Job
+from moorage.api.core.workloads import ABSENT
 from moorage.api.events import Deleted, Event
 from moorage.api.karmada.bindings import Binding
+from moorage.api.kinds import TEMPLATE_KINDS
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind, Object
 from moorage.api.meta.wire import Wire, decode
 from moorage.kube.client.list_watch import ObjectIdentity
 from moorage.kube.client.rest import Client, decode_reply
 from moorage.kube.informer import EventHandler, Informer
-
-KINDS = (Deployment.kind, StatefulSet.kind, ReplicaSet.kind, Job.kind)
 
 
 class _Spec(Wire, frozen=True):
@@ -38,7 +36,7 @@ class PodTemplates:
         self._known: dict[tuple[str, ...], bytes] = {}
 
     def informers(self, client: Client, handler: EventHandler) -> list[Informer]:
-        return [Informer(client, kind, partial(_parse, kind), handler) for kind in KINDS]
+        return [Informer(client, kind, partial(_parse, kind), handler) for kind in TEMPLATE_KINDS]
 
     def observe(self, events: Iterable[Event]) -> bool:
         """Apply the events, and return whether any template is new or has changed."""

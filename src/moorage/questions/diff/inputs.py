@@ -12,7 +12,7 @@ from moorage.api.errors import FieldError
 from moorage.api.karmada.clusters import MEMBER
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Metadata
+from moorage.api.meta.objects import Metadata, read_metadata
 from moorage.api.meta.wire import decode
 from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.api.wording import located
@@ -25,7 +25,6 @@ from moorage.simulation import Reference, StoredObject
 from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.apiserver.three_way_merge import IDENTITY, is_snapshot, is_whole
 from moorage.simulation.json_values import branch, dig
-from moorage.simulation.reading import read_metadata
 
 _WORK = {Pod.kind.name, *(each.kind.name for each in WORKLOADS)}
 _ROOM = {Node.kind.name, "Cluster"}

@@ -7,8 +7,8 @@ from functools import partial
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import Deployment
-from moorage.api.karmada import PARSERS
 from moorage.api.karmada.bindings import Binding
+from moorage.api.kinds import karmada_registry
 from moorage.sandbox.client import BlockingClient, collection_of
 from moorage.sandbox.karmada.delivery import WorkApplier
 from moorage.sandbox.karmada.detector import reconcile_hub
@@ -21,7 +21,7 @@ def karmada(hub: BlockingClient, members: Mapping[str, BlockingClient]) -> Itera
     """Run the stand-ins. Each member has its own threads, so a dead one stalls no other."""
     with ExitStack() as stack:
         reconcile_hub(hub, members.keys())
-        watched = [(hub, collection_of(object_type.kind)) for object_type in PARSERS]
+        watched = [(hub, collection_of(object_type.kind)) for object_type in karmada_registry()]
         watched.append((hub, collection_of(Deployment.kind)))
         stack.enter_context(run_on_change(partial(reconcile_hub, hub, members.keys()), watched))
         for name, member in members.items():

@@ -8,10 +8,10 @@ from typing import TypeVar
 from moorage import simulation
 from moorage.api.core.classes import PriorityClass
 from moorage.api.errors import FieldError
-from moorage.api.karmada import PARSERS
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
+from moorage.api.kinds import ObjectParser
 from moorage.api.meta.documents import Document, Json
 from moorage.api.meta.objects import Object
 from moorage.api.meta.times import format_time
@@ -22,6 +22,7 @@ from moorage.sandbox.errors import carrying_on
 from moorage.simulation.json_values import dig, to_raw
 from moorage.simulation.karmada.detector import detect, source_of
 
+_PARSER = ObjectParser()
 R = TypeVar("R", bound=Object)
 
 HEALTHY = "Healthy"
@@ -40,7 +41,7 @@ def list_parsed(hub: BlockingClient, object_type: type[R]) -> Iterator[tuple[R, 
     """Yield each object with its JSON, skipping malformed ones, which the scheduler reports."""
     for document in hub.items(object_type.kind):
         with suppress(FieldError):
-            record = PARSERS[object_type](to_raw(document), "default")
+            record = _PARSER.parse(object_type.kind, to_raw(document))
             assert isinstance(record, object_type)
             yield record, document
 

@@ -15,7 +15,7 @@ from moorage.api.meta.objects import Key, Object
 from moorage.api.meta.wire import decode, shown
 from moorage.simulation.apiserver.admission import Admission
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import StoredObject
+from moorage.simulation.apiserver.stored import StoredObject, read_object
 from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.apiserver.three_way_merge import is_snapshot, three_way_merge
 from moorage.simulation.apiserver.validation import (
@@ -28,7 +28,6 @@ from moorage.simulation.apiserver.validation import (
 )
 from moorage.simulation.json_values import dig, merge_patch, to_raw
 from moorage.simulation.kinds import Unmodelled
-from moorage.simulation.reading import read_object
 from moorage.simulation.subjects import find_subject
 
 _UNSEEN_CHANGES = Note(

@@ -19,10 +19,9 @@ from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.objects import Key, Object
 from moorage.simulation.apiserver.names import NameGenerator
 from moorage.simulation.apiserver.owner_refs import Ownership, presumed_workload
-from moorage.simulation.apiserver.stored import StoredObject
+from moorage.simulation.apiserver.stored import StoredObject, read_object
 from moorage.simulation.json_values import merge_patch, to_raw
 from moorage.simulation.kinds import Kinds, Reference
-from moorage.simulation.reading import read_object
 
 R = TypeVar("R", bound=Object)
 

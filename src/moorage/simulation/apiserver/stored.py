@@ -4,10 +4,11 @@ from msgspec import Raw, Struct
 
 from moorage.api.actions import Bind
 from moorage.api.core.pod import Pod
-from moorage.api.core.workloads import Workload
+from moorage.api.core.workloads import WORKLOADS, Workload, parse_workload
 from moorage.api.errors import FieldError, InputError
+from moorage.api.kinds import ObjectParser
 from moorage.api.meta.documents import Document, Json
-from moorage.api.meta.objects import Object, OwnerReference
+from moorage.api.meta.objects import Object, OwnerReference, read_metadata
 from moorage.api.meta.times import format_time
 from moorage.api.meta.wire import decode
 from moorage.simulation.json_values import branch, dig, merge_patch
@@ -63,6 +64,20 @@ class StoredObject(Struct, gc=False):
         if record is not parsed and isinstance(record, Pod) and isinstance(parsed, Pod):
             _write_placement(document, record, parsed)
         return document
+
+
+def read_object(parser: ObjectParser, of: type[Object], raw: Raw, namespace: str) -> StoredObject:
+    """Raises `FieldError` if the object breaks its schema."""
+    if of is Pod:
+        pod = parser.pods.parse(raw, namespace)
+        return StoredObject(pod, raw, pod, pod.shape.owners)
+    metadata = read_metadata(raw)
+    if parse := parser.parser_of(of.kind):
+        record = parse(raw, namespace)
+    else:
+        record = of(**metadata.identity(namespace if of.kind.namespaced else ""))
+    workload = parse_workload(of, raw) if of in WORKLOADS else None
+    return StoredObject(record, raw, record, metadata.owner_references, workload=workload)
 
 
 def _write_placement(document: Json, pod: Pod, before: Pod) -> None:

@@ -15,9 +15,9 @@ from moorage.api.errors import FieldError
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Object
 from moorage.api.meta.wire import decode
+from moorage.api.snapshot_fields import SNAPSHOT, snapshot_template
 from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.json_values import branch, dig
-from moorage.simulation.snapshot_fields import SNAPSHOT, snapshot_template
 
 Path = tuple[str, ...]
 

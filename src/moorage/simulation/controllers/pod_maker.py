@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from moorage.api.core.pod import Pod
 from moorage.api.core.pod_spec import PodTemplate
-from moorage.api.core.workloads import Workload
+from moorage.api.core.workloads import TEMPLATE_HASH, Workload
 from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.objects import read_metadata
 from moorage.api.meta.wire import decode
 from moorage.simulation.apiserver.admission import Admission
 from moorage.simulation.apiserver.owner_refs import controller_reference
@@ -18,9 +19,6 @@ from moorage.simulation.apiserver.template_hash import could_have_made, fingerpr
 from moorage.simulation.controllers.sidecars import Sidecars
 from moorage.simulation.json_values import merge_patch, to_raw
 from moorage.simulation.kinds import Reference
-from moorage.simulation.reading import read_metadata
-
-TEMPLATE_HASH = "moorage.dev/template-hash"
 
 
 class PodMaker:

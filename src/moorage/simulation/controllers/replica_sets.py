@@ -5,10 +5,10 @@ from collections import Counter
 from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.koordinator.annotations import parse_integer
+from moorage.api.meta.objects import read_metadata
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.pod_maker import PodMaker, is_active
-from moorage.simulation.reading import read_metadata
 
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _PHASE_ORDER = {"Pending": 0, "Unknown": 1}

@@ -1,42 +1,20 @@
 """The containers that a mesh or agent would inject into a new pod."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import msgspec
 
+from moorage.api.core.injectors import INJECTORS, Injector
 from moorage.api.core.pod import Shape
 from moorage.api.core.pod_spec import PodSpec
 from moorage.api.core.selecting import Namespace
 from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.objects import read_metadata
 from moorage.api.meta.selectors import Labels
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.kinds import Reference
-from moorage.simulation.reading import read_metadata
 
-
-class _Injector(NamedTuple):
-    name: str
-    containers: tuple[str, ...]  # The first is the one that stays running.
-    switches: tuple[str, ...]  # Labels or annotations, of the pod or its namespace.
-    needs_pod_network: bool = True
-
-
-_INJECTORS = (
-    _Injector("Istio", ("istio-proxy", "istio-init", "istio-validation"),
-              ("sidecar.istio.io/inject", "istio-injection", "istio.io/rev")),
-    _Injector("Linkerd", ("linkerd-proxy", "linkerd-init", "linkerd-network-validator"),
-              ("linkerd.io/inject",)),
-    _Injector("Kuma", ("kuma-sidecar", "kuma-init", "kuma-validation"),
-              ("kuma.io/sidecar-injection",)),
-    _Injector("Consul", ("consul-dataplane", "consul-connect-inject-init"),
-              ("consul.hashicorp.com/connect-inject",), False),
-    _Injector("Dapr", ("daprd",), ("dapr.io/enabled",), False),
-    _Injector("Vault", ("vault-agent", "vault-agent-init"),
-              ("vault.hashicorp.com/agent-inject",), False),
-)  # fmt: skip
-SWITCHES = tuple(switch for injector in _INJECTORS for switch in injector.switches)
-_BY_CONTAINER = {injector.containers[0]: injector for injector in _INJECTORS}
+_BY_CONTAINER = {injector.containers[0]: injector for injector in INJECTORS}
 _OFF = ("false", "disabled")
 
 
@@ -44,7 +22,7 @@ class Sidecars:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         # A pod that has the injector's containers, by the pod's controller and by its namespace.
-        self._examples: dict[tuple[_Injector, Reference | str], PodSpec] = {}
+        self._examples: dict[tuple[Injector, Reference | str], PodSpec] = {}
 
     def learn(self, shape: Shape, controllers: list[Reference]) -> None:
         spec = shape.needs.spec
@@ -58,7 +36,7 @@ class Sidecars:
     def inject(self, pod: Json, typed: PodSpec, marks: Labels, workload: Reference) -> None:
         """Add to `pod` what its siblings were given. `marks` are its labels and annotations."""
         own = {container.name for container in typed.containers + typed.init_containers}
-        for injector in _INJECTORS:
+        for injector in INJECTORS:
             if injector.containers[0] in own or (typed.host_network and injector.needs_pod_network):
                 continue
             asked = _is_on(injector, (marks, self._namespace_settings(workload.namespace)))
@@ -85,7 +63,7 @@ class Sidecars:
         return metadata.annotations | metadata.labels
 
 
-def _is_on(injector: _Injector, levels: Iterable[Labels]) -> bool | None:
+def _is_on(injector: Injector, levels: Iterable[Labels]) -> bool | None:
     """What the pod says, else its namespace. None if neither says."""
     for marks in levels:
         for switch in injector.switches:
@@ -94,7 +72,7 @@ def _is_on(injector: _Injector, levels: Iterable[Labels]) -> bool | None:
     return None
 
 
-def _copy_containers(example: PodSpec, injector: _Injector, own: set[str], spec: Json) -> None:
+def _copy_containers(example: PodSpec, injector: Injector, own: set[str], spec: Json) -> None:
     for field, containers in (
         ("containers", example.containers),
         ("initContainers", example.init_containers),

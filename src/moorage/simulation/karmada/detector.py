@@ -13,7 +13,6 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.pod_spec import REQUIRED, PodSpec, PodStatus
 from moorage.api.core.requests import add_up_requests
 from moorage.api.core.workloads import ABSENT, DaemonSet, Job, Workload
-from moorage.api.karmada import PARSERS
 from moorage.api.karmada.bindings import Binding, parse_binding
 from moorage.api.karmada.policies import (
     CLAIM_ANNOTATIONS,
@@ -21,8 +20,9 @@ from moorage.api.karmada.policies import (
     PropagationPolicy,
     claimed_by,
 )
+from moorage.api.kinds import karmada_registry
 from moorage.api.meta.documents import Json, Note
-from moorage.api.meta.objects import Metadata, Object, OwnerReference
+from moorage.api.meta.objects import Metadata, Object, OwnerReference, read_metadata
 from moorage.api.meta.quantity import format_resources
 from moorage.api.meta.selectors import Selector
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode
@@ -32,7 +32,6 @@ from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.json_values import branch, dig, merge_patch, to_raw
 from moorage.simulation.kinds import Reference
-from moorage.simulation.reading import read_metadata
 
 _UNCLAIMED: Json = dict.fromkeys(CLAIM_ANNOTATIONS)
 
@@ -95,7 +94,7 @@ def detect(hub: Cluster) -> None:
             _keep_off_the_hub(hub, stored)
     for api_version, kind in sorted(policies.kinds):
         of = hub.kinds.find(Reference(api_version.rpartition("/")[0], kind, "", ""))
-        if of is None or of in PARSERS or not hub.table(of):
+        if of is None or of in karmada_registry() or not hub.table(of):
             continue
         if of is Pod or not of.kind.namespaced:
             text = f"Policies select the kind {kind}, which a plan does not propagate."

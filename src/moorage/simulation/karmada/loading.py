@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from moorage.api.errors import FieldError, InputError
 from moorage.api.karmada.clusters import ANY, MEMBER, MemberCluster
 from moorage.api.meta.documents import Document
+from moorage.api.meta.objects import read_metadata
 from moorage.api.meta.times import format_time
 from moorage.api.meta.wire import shown
 from moorage.simulation.apiserver.apply import load
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.validation import is_label
 from moorage.simulation.kinds import Reference
-from moorage.simulation.reading import read_metadata
 from moorage.simulation.subjects import split_member
 
 _MAY_BE_MARKED = re.compile(re.escape(MEMBER).replace("/", r"\\?/").encode()).search

@@ -6,7 +6,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.karmada.bindings import Binding
 from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Key
+from moorage.api.meta.objects import Key, read_metadata
 from moorage.api.meta.selectors import Labels
 from moorage.engine import Settings
 from moorage.engine.member_estimator import AccurateEstimator
@@ -18,7 +18,6 @@ from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.apiserver.validation import check_replicas
 from moorage.simulation.json_values import dig, merge_patch
 from moorage.simulation.karmada.detector import source_of
-from moorage.simulation.reading import read_metadata
 from moorage.simulation.run import Simulation
 
 

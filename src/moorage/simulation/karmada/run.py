@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from moorage.api.events import Deleted, Event
-from moorage.api.karmada import PARSERS
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MEMBER, MemberCluster
+from moorage.api.kinds import karmada_registry
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.times import format_time
 from moorage.engine import Settings
@@ -100,7 +100,7 @@ class FleetSimulation:
                 events = [each for each in events if isinstance(each, Deleted)]
                 events += (each.record for each in self.cluster)
             self._watched = len(log)
-            self._follow([each for each in events if type(_subject(each)) in PARSERS])
+            self._follow([each for each in events if type(_subject(each)) in karmada_registry()])
 
     def _follow(self, events: list[Event]) -> None:
         self.hub.observe(events)

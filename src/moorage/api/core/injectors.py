@@ -1,0 +1,26 @@
+"""The service meshes and agents that inject sidecar containers into pods."""
+
+from typing import NamedTuple
+
+
+class Injector(NamedTuple):
+    name: str
+    containers: tuple[str, ...]  # The first is the one that stays running.
+    switches: tuple[str, ...]  # Labels or annotations, of the pod or its namespace.
+    needs_pod_network: bool = True
+
+
+INJECTORS = (
+    Injector("Istio", ("istio-proxy", "istio-init", "istio-validation"),
+              ("sidecar.istio.io/inject", "istio-injection", "istio.io/rev")),
+    Injector("Linkerd", ("linkerd-proxy", "linkerd-init", "linkerd-network-validator"),
+              ("linkerd.io/inject",)),
+    Injector("Kuma", ("kuma-sidecar", "kuma-init", "kuma-validation"),
+              ("kuma.io/sidecar-injection",)),
+    Injector("Consul", ("consul-dataplane", "consul-connect-inject-init"),
+              ("consul.hashicorp.com/connect-inject",), False),
+    Injector("Dapr", ("daprd",), ("dapr.io/enabled",), False),
+    Injector("Vault", ("vault-agent", "vault-agent-init"),
+              ("vault.hashicorp.com/agent-inject",), False),
+)  # fmt: skip
+SWITCHES = tuple(switch for injector in INJECTORS for switch in injector.switches)

@@ -1,0 +1,124 @@
+"""The allow-list of a snapshot: for each kind, the fields that a plan reads."""
+
+from collections.abc import Callable
+from typing import Any
+
+from moorage.api.core import storage
+from moorage.api.core.injectors import SWITCHES
+from moorage.api.core.workloads import TEMPLATE_HASH
+from moorage.api.koordinator import annotations, reservation
+from moorage.api.meta.documents import Json
+
+Filter = Callable[[Any], Any]
+
+SNAPSHOT = "moorage.dev/snapshot"  # On a workload whose template has only its essentials.
+
+_ANNOTATIONS = {
+    annotations.ALLOCATED, *annotations.OPTION_ANNOTATIONS, *SWITCHES,
+    reservation.RESTRICTED_OPTIONS, reservation.WITHHELD,
+    storage.BIND_COMPLETED, storage.BOUND_BY_CONTROLLER, storage.SELECTED_NODE,
+    storage.DEFAULT_CLASS, "volume.beta.kubernetes.io/storage-class",
+    "batch.kubernetes.io/job-completion-index", "controller.kubernetes.io/pod-deletion-cost",
+    "kubectl.kubernetes.io/restartedAt", "kubernetes.io/config.mirror",
+}  # fmt: skip
+_ANNOTATION_DOMAINS = {
+    "moorage.dev", "karpenter.sh", "policy.karmada.io", "propagationpolicy.karmada.io",
+    "clusterpropagationpolicy.karmada.io", "resourcebinding.karmada.io",
+}  # fmt: skip
+
+
+def only(whole: str = "", **parts: Filter) -> Filter:
+    """Of a mapping, or of each in a list: the fields named in `whole`, and some of `parts`."""
+    kept = {*whole.split(), *parts}
+
+    def keep(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(keep, value))
+        if not isinstance(value, dict):
+            return value
+        return {
+            name: part
+            for name, item in value.items()
+            if name in kept and (part := parts[name](item) if name in parts else item) is not None
+        }
+
+    return keep
+
+
+def _annotations(given: Json | None) -> Json | None:
+    return {
+        key: value
+        for key, value in (given or {}).items()
+        if key in _ANNOTATIONS or key.partition("/")[0] in _ANNOTATION_DOMAINS
+        if key != TEMPLATE_HASH  # It is a digest of all that is left out.
+    } or None
+
+
+def _storage(volumes: list[Json] | None) -> list[Json] | None:
+    return [each for each in _VOLUME(volumes or []) if each.keys() - {"name"}] or None
+
+
+def _conditions(conditions: list[Json] | None) -> list[Json]:
+    """Only a scheduler's messages are kept. Others may quote a command or a log."""
+    return [
+        _CONDITION(each) if each.get("type") in ("PodScheduled", "Scheduled") else _STATE(each)
+        for each in conditions or ()
+    ]
+
+
+_STATE = only("type status reason lastTransitionTime observedGeneration")
+_CONDITION = only("type status reason message lastProbeTime lastTransitionTime observedGeneration")
+_METADATA = only(
+    "name generateName namespace uid resourceVersion generation creationTimestamp "
+    "deletionTimestamp finalizers labels ownerReferences",
+    annotations=_annotations,
+)
+DISKS = dict.fromkeys(
+    ("awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk", "iscsi", "portworxVolume",
+     "rbd", "vsphereVolume"),
+    only("volumeID pdName diskURI volumePath iqn pool image readOnly"),
+)  # fmt: skip
+CLAIM_SPEC = only(
+    "accessModes resources selector storageClassName volumeAttributesClassName volumeMode "
+    "volumeName"
+)
+_CLAIM_TEMPLATE = only(metadata=_METADATA, spec=CLAIM_SPEC)
+_VOLUME = only(
+    "name persistentVolumeClaim", ephemeral=only(volumeClaimTemplate=_CLAIM_TEMPLATE), **DISKS
+)
+_CONTAINER = only(
+    "name image resources restartPolicy", ports=only("containerPort hostPort hostIP protocol")
+)
+POD_SPEC = only(
+    "affinity hostNetwork nodeName nodeSelector overhead preemptionPolicy priority "
+    "priorityClassName resourceClaims resources runtimeClassName schedulerName schedulingGates "
+    "tolerations topologySpreadConstraints",
+    containers=_CONTAINER,
+    initContainers=_CONTAINER,
+    volumes=_storage,
+)
+CONTAINER_STATUS = only("name resources allocatedResources")
+snapshot_template = only(metadata=_METADATA, spec=POD_SPEC)
+
+
+def object_fields(whole: str = "", **parts: Filter) -> Filter:
+    return only(f"apiVersion kind {whole}", metadata=_METADATA, **parts)
+
+
+def status_fields(whole: str = "", **parts: Filter) -> Filter:
+    return only(whole, conditions=_conditions, **parts)
+
+
+WORKLOAD = object_fields(
+    spec=only(
+        "backoffLimit backoffLimitPerIndex completionMode completions manualSelector ordinals "
+        "parallelism paused persistentVolumeClaimRetentionPolicy replicas selector serviceName "
+        "suspend updateStrategy workloadRef",
+        strategy=only(
+            "type rollingUpdate", canary=only("maxSurge maxUnavailable"), blueGreen=only()
+        ),
+        template=snapshot_template,
+        volumeClaimTemplates=_CLAIM_TEMPLATE,
+    ),
+    status=status_fields("completedIndexes currentPodHash failed failedIndexes succeeded"),
+)
