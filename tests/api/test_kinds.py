@@ -32,8 +32,9 @@ def test_every_kind_that_a_scheduler_decides_on_has_a_parser():
         assert parser.parser_of(kind) or not info.watched & watched, kind
 
 
-def test_a_plan_of_one_cluster_does_not_import_karmadas_types():
+def test_a_plan_of_one_cluster_imports_neither_karmadas_types_nor_pools():
     script = "import sys, moorage; moorage.plan(sys.argv[1]); print(*sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", script, EXAMPLE], text=True)
     assert "moorage.api.kinds" in output.split()
     assert "moorage.api.karmada" not in output
+    assert "moorage.pools" not in output

@@ -1,6 +1,6 @@
 """Karpenter's node lifecycle and the cloud behind it: a claim has its node at once."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -12,10 +12,11 @@ from moorage.api.meta.quantity import format_resources
 from moorage.api.meta.selectors import HOSTNAME
 from moorage.api.meta.times import format_time
 from moorage.api.moorage.instance_catalog import InstanceCatalog
-from moorage.pools.nodeclaim.template import owner_reference
-from moorage.pools.offerings.catalog import Catalog
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.controllers.changes import EventBatch
+
+if TYPE_CHECKING:
+    from moorage.pools.offerings.catalog import Catalog
 
 
 class Cloud:
@@ -51,7 +52,6 @@ class Cloud:
     def _launch(self, claims: list[NodeClaim]) -> None:
         # Imported late, since most plans have no pools.
         from moorage.pools.offerings.catalog import catalog_of
-        from moorage.simulation.controllers.cloud import launch
 
         cluster = self._cluster
         catalog = catalog_of(cluster.objects(InstanceCatalog))
@@ -75,8 +75,10 @@ class Launched(NamedTuple):
     node: Json  # Ready, and without the startup taints.
 
 
-def launch(claim: NodeClaim, catalog: Catalog, node_name: str, now: float) -> Launched | None:
+def launch(claim: NodeClaim, catalog: "Catalog", node_name: str, now: float) -> Launched | None:
     """None if the catalog has nothing for it."""
+    from moorage.pools.nodeclaim.template import owner_reference  # Most plans have no pools.
+
     labels, capacity = dict(claim.labels), claim.capacity
     allocatable = claim.allocatable or capacity
     if product := catalog.offering_for(claim):
