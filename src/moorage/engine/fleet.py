@@ -1,4 +1,4 @@
-"""The decider of a fleet. It is driven as an `Engine` is, with the objects of Karmada's hub."""
+"""The scheduler of a fleet. It is driven like an `Engine`, with the objects of Karmada's hub."""
 
 import math
 from collections.abc import Iterable
@@ -29,19 +29,20 @@ class FleetCounts(NamedTuple):
 
 
 class FleetScheduler:
-    """Tell it of every cluster, policy and binding before asking it to decide."""
+    """Assigns bindings to clusters. It must observe every object before it first decides."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._writes = Writes()
         self._cache = FleetCache(self._writes, settings.unreported_seconds)
-        # Successes whose assignment has been sent, with the binding that it should make.
-        self._untold: dict[str, tuple[Binding, ScheduleResult]] = {}
-        self._waiting: dict[str, None] = {}  # Bindings whose verdict depends on room.
-        self._told_at: dict[str, float] = {}
-        self._has_room_moved = False
+        # These results were sent as assignments, and their status is still to be written. Beside
+        # each is the binding as its assignment should leave it.
+        self._awaiting_status: dict[str, tuple[Binding, ScheduleResult]] = {}
+        self._waiting: dict[str, None] = {}  # The bindings whose result depends on room.
+        self._reported_at: dict[str, float] = {}
+        self._has_room_changed = False
         self._next_resync: float | None = None  # The first `decide` sets it.
-        self.busy = False  # Another `decide` at the same time has more to do.
+        self.busy = False  # Whether `decide` should be called again at once.
 
     @property
     def next_wake(self) -> float:
@@ -56,65 +57,69 @@ class FleetScheduler:
 
     def counts(self) -> FleetCounts:
         cache = self._cache
-        short = [each for uid in self._waiting if not (each := cache.bindings[uid]).is_scheduled]
-        pending = sum(max(0, each.replicas - sum(each.clusters.values())) for each in short)
+        short = [
+            binding for uid in self._waiting if not (binding := cache.bindings[uid]).is_scheduled
+        ]
+        pending = sum(
+            max(0, binding.replicas - sum(binding.clusters.values())) for binding in short
+        )
         clusters = len(cache.filters.table)
         return FleetCounts(clusters, len(cache.bindings), len(short), pending, len(self._writes))
 
     def set_estimator(self, cluster: str, estimator: ReplicaEstimator | None) -> None:
-        """Measure a member's room exactly, or with None go back to its summary."""
+        """Measure a member's room with this estimator, or with None go back to its summary."""
         self._cache.set_estimator(cluster, estimator)
 
     def room_changed(self, *, may_have_grown: bool) -> None:
-        """Something happened in a member that has a gauge."""
+        """Take note that something changed in a member that has an estimator."""
         self._cache.has_freed |= may_have_grown
-        self._has_room_moved = True
+        self._has_room_changed = True
 
     def observe(self, events: Iterable[Event]) -> None:
         for event in events:
             if isinstance(event, Deleted):
                 uid = event.last.uid
                 self._writes.forget(uid)
-                for notes in (self._untold, self._waiting, self._told_at):
-                    notes.pop(uid, None)
-                self._see(event.last, exists=False)
+                for by_uid in (self._awaiting_status, self._waiting, self._reported_at):
+                    by_uid.pop(uid, None)
+                self._cache_object(event.last, exists=False)
             elif self._writes.settle(event):
-                self._see(event, exists=True)
+                self._cache_object(event, exists=True)
 
     def learn(self, outcomes: Iterable[Outcome], now: float) -> None:
         for outcome in outcomes:
             if self._writes.learn(outcome, now):
                 self._cache.undo(outcome.action.target.uid)
-                self._untold.pop(outcome.action.target.uid, None)
+                self._awaiting_status.pop(outcome.action.target.uid, None)
 
     def decide(self, now: float, limit: int = 1000) -> list[Action]:
-        """Writes to at most `limit` bindings."""
+        """Reconcile the queued bindings, and return writes to at most `limit` of them."""
         cache, queue, writes = self._cache, self._cache.to_schedule, self._writes
         writes.advance(now)
         if self._next_resync is None or self._next_resync <= now:
             self._next_resync = now + self._settings.resync_seconds
             cache.resync()
         cache.catch_up(now)
-        # Room that shrinks changes mostly the reasons, so that can wait for a pause.
-        if cache.has_freed or (self._has_room_moved and not queue):
-            cache.has_freed = self._has_room_moved = False
+        # Less room mostly changes only the messages, so that waits until the queue is empty.
+        if cache.has_freed or (self._has_room_changed and not queue):
+            cache.has_freed = self._has_room_changed = False
             for uid in self._waiting:
                 queue.add(uid)
         while queue and limit:
             binding = cache.bindings[queue.pop()]
-            if patch := self._review(binding, now):
+            if patch := self._reconcile(binding, now):
                 writes.send(patch)
                 limit -= 1
-        self.busy = bool(queue) or (self._has_room_moved and bool(self._waiting))
+        self.busy = bool(queue) or (self._has_room_changed and bool(self._waiting))
         return writes.take()
 
     def would_assign(self, binding: Binding, now: float) -> int:
-        """How many replicas it would have, were its policy incremental."""
+        """Return how many replicas the binding would get if its policy were incremental."""
         cache = self._cache
         result = schedule(binding, cache.filters, cache.available, now, incremental=True)
         return sum(result.clusters.values())
 
-    def _see(self, item: Object, exists: bool) -> None:
+    def _cache_object(self, item: Object, exists: bool) -> None:
         if isinstance(item, Binding):
             self._cache.set_binding(item, exists)
         elif isinstance(item, MemberCluster):
@@ -122,17 +127,17 @@ class FleetScheduler:
         elif isinstance(item, PropagationPolicy):
             self._cache.set_policy(item, exists)
 
-    def _review(self, binding: Binding, now: float) -> Patch | None:
-        """The next write to a binding. One that cannot be written to now is seen again later."""
+    def _reconcile(self, binding: Binding, now: float) -> Patch | None:
+        """Return the binding's next write. If one is in flight, its end requeues the binding."""
         uid, placement = binding.uid, binding.placement
-        is_left_alone = binding.terminating or binding.suspension.scheduling
-        if placement is None or is_left_alone or not self._settings.serves(binding.scheduler):
+        is_paused = binding.terminating or binding.suspension.scheduling
+        if placement is None or is_paused or not self._settings.serves(binding.scheduler):
             self._waiting.pop(uid, None)
             return None
         if not self._writes.can_write(uid):
             return None
-        if untold := self._untold.pop(uid, None):
-            decided, result = untold
+        if awaiting := self._awaiting_status.pop(uid, None):
+            decided, result = awaiting
             if _terms(decided) == _terms(binding) and (
                 patch := status_patch(binding, result, now, is_new=True)
             ):
@@ -145,46 +150,56 @@ class FleetScheduler:
         for deadline in deadlines.values():
             if deadline > now:
                 self._cache.to_count.add_at(uid, deadline)
-        left = evict(binding, cache.filters.table.staying, deadlines, now)
-        was_due = is_due(left, placement)
+        remaining = evict(binding, cache.filters.table.staying, deadlines, now)
+        was_due = is_due(remaining, placement)
         if was_due:
             incremental = cache.is_incremental(binding)
-            result = schedule(left, cache.filters, cache.available, now, incremental=incremental)
+            result = schedule(
+                remaining, cache.filters, cache.available, now, incremental=incremental
+            )
         else:
-            result = ScheduleResult(left.clusters, group_in_use(left, cache.filters))
+            result = ScheduleResult(remaining.clusters, group_in_use(remaining, cache.filters))
         if result.reason != SUCCESS or self._follows_room(binding, placement):
             self._waiting[uid] = None
         else:
             self._waiting.pop(uid, None)
         unreported = cache.available.record(binding, result.clusters, now)
-        patch = assignment_patch(binding, result, left.evictions, unreported)
+        patch = assignment_patch(binding, result, remaining.evictions, unreported)
         if patch is None:
-            return self._tell(binding, result, now)
+            return self._report(binding, result, now)
         assert isinstance(patch.result, Binding)
         cache.decide(patch.result, now)
-        # Any other verdict is reached again, in its turn, in case room has appeared meanwhile.
+        # Any other result is worked out again for the status, in case room has appeared meanwhile.
         if was_due and result.reason == SUCCESS:
-            self._untold[uid] = patch.result, result
-        self._has_room_moved = True
+            self._awaiting_status[uid] = patch.result, result
+        self._has_room_changed = True
         return patch
 
     def _follows_room(self, binding: Binding, placement: Placement) -> bool:
-        """Room picks a duplicated workload's regions. Live, it changes too often to follow."""
+        """Say whether a change of room reschedules the binding even though it is whole.
+
+        Room decides the regions of a duplicated workload. Only a plan follows it, since live it
+        changes too often.
+        """
         is_plan = self._settings.unreported_seconds is None
         return is_plan and binding.is_duplicated and "region" in placement.spread
 
-    def _tell(self, binding: Binding, result: ScheduleResult, now: float) -> Patch | None:
+    def _report(self, binding: Binding, result: ScheduleResult, now: float) -> Patch | None:
+        """Return the status patch, unless it only rewords a failure that was reported lately."""
         patch = status_patch(binding, result, now, is_new=False)
         if patch and result.reason != SUCCESS:
-            due = self._told_at.get(binding.uid, -math.inf) + self._settings.reason_refresh_seconds
+            due = (
+                self._reported_at.get(binding.uid, -math.inf)
+                + self._settings.reason_refresh_seconds
+            )
             before, group = binding.scheduled, binding.status.scheduler_observing_affinity_name
             if now < due and before and (before.reason, group) == (result.reason, result.group):
                 self._cache.to_count.add_at(binding.uid, due)
                 return None
-            self._told_at[binding.uid] = now
+            self._reported_at[binding.uid] = now
         return patch
 
 
 def _terms(binding: Binding) -> tuple[object, ...]:
-    """What a verdict was about."""
+    """Return the fields that must be unchanged for an earlier result to still hold."""
     return binding.clusters, binding.replicas, binding.placement, binding.triggered

@@ -1,1 +1,1 @@
-"""Select clusters, measure their room, divide replicas and fail over, as Karmada does and more."""
+"""Select clusters, estimate their room, divide replicas and fail over, as Karmada does."""

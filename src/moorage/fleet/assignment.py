@@ -1,4 +1,4 @@
-"""Divide a workload's replicas over the selected clusters."""
+"""Assign a workload's replicas to the selected clusters, all at once or incrementally."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from moorage.ledger.arrays import Amounts, Mask, Rows, as_rows
 
 
 def divide(candidates: CandidateClusters, selected: Mask) -> Amounts:
+    """Return each cluster's replicas by the placement's strategy, or raise `ScheduleError`."""
     wanted = candidates.binding.replicas
     if candidates.placement.strategy is Strategy.DUPLICATED:
         ready = candidates.filters.table.ready
@@ -24,11 +25,11 @@ def divide(candidates: CandidateClusters, selected: Mask) -> Amounts:
         shares += _by_room(candidates, within, count)
         wanted -= count
     if wanted:
-        raise _refusal("Clusters available replicas are not enough to schedule.")
+        raise _unschedulable("Clusters available replicas are not enough to schedule.")
     return shares
 
 
-def _refusal(why: str) -> ScheduleError:
+def _unschedulable(why: str) -> ScheduleError:
     return ScheduleError(UNSCHEDULABLE, f"failed to assign replicas: {why}")
 
 
@@ -48,27 +49,28 @@ def _by_static_weights(candidates: CandidateClusters, selected: Mask) -> Amounts
             return shares + frozen
         frozen[over], weights[over] = held[over], 0
         wanted -= int(held[over].sum())
-    raise _refusal("no cluster with a weight is ready.")
+    raise _unschedulable("no cluster with a weight is ready.")
 
 
 def _by_room(candidates: CandidateClusters, selected: Mask, wanted: int) -> Amounts:
     if not (candidates.binding.clusters or candidates.binding.is_fresh):
-        return _hand_out(candidates, wanted, candidates.room * selected, "scale up")
+        return _distribute(candidates, wanted, candidates.room * selected, "scale up")
     kept = candidates.held * selected
     have = int(kept.sum())
     if candidates.binding.is_fresh:
         weights = candidates.capacity * selected
-        return _hand_out(candidates, wanted, weights, "do fresh scale")
+        return _distribute(candidates, wanted, weights, "do fresh scale")
     if have < wanted:
-        return kept + _hand_out(candidates, wanted - have, candidates.room * selected, "scale up")
-    return _hand_out(candidates, wanted, kept, "scale down") if have > wanted else kept
+        return kept + _distribute(candidates, wanted - have, candidates.room * selected, "scale up")
+    return _distribute(candidates, wanted, kept, "scale down") if have > wanted else kept
 
 
-def _hand_out(candidates: CandidateClusters, count: int, weights: Amounts, step: str) -> Amounts:
+def _distribute(candidates: CandidateClusters, count: int, weights: Amounts, step: str) -> Amounts:
+    """Share `count` by weight. `step` is Karmada's name for the change, which its errors use."""
     total = sum(weights.tolist())
     if total < count:
         why = f"Clusters available replicas {total} are not enough to schedule."
-        raise _refusal(f"failed to {step}: {why}")
+        raise _unschedulable(f"failed to {step}: {why}")
     if candidates.placement.strategy is Strategy.AGGREGATED:
         rows = _aggregation_order(candidates, weights, step)
         fewest = rows[: weights[rows].cumsum().searchsorted(count) + 1]
@@ -88,7 +90,7 @@ def _aggregation_order(candidates: CandidateClusters, weights: Amounts, step: st
 
 
 def add_what_fits(candidates: CandidateClusters) -> Amounts | None:
-    """The assignment with all room added, or None if a spread constraint forbids that."""
+    """Add the replicas that fit and move none. Return None if a spread constraint forbids it."""
     spread, held = candidates.placement.spread, candidates.held
     room = candidates.room * candidates.mask
     if spread:
@@ -108,23 +110,27 @@ def add_what_fits(candidates: CandidateClusters) -> Amounts | None:
 
 
 def _within_bounds(candidates: CandidateClusters) -> Mask | None:
-    """The clusters in use, and as many of the best others as `maxGroups` allows."""
+    """Return the clusters in use, and as many of the best others as `maxGroups` allows."""
     spread, region_of = candidates.placement.spread, candidates.filters.table.regions
     if "cluster" not in spread:
         return None
     try:
-        # Selection by cluster fails for lack of room, which is what is being made up for here.
+        # Selection by cluster is skipped, since it fails unless all the replicas fit.
         allowed = select(candidates) if "region" in spread else candidates.mask
     except ScheduleError:
         return None
     used = candidates.held > 0
     regions = {region_of[row] for row in np.flatnonzero(used)}
-    places = spread["cluster"].most - int(used.sum())
+    clusters_left = spread["cluster"].most - int(used.sum())
     most_regions = spread.get("region", SpreadBounds()).most
     for row in candidates.ranked.tolist():
         is_new = allowed[row] and not used[row] and candidates.room[row] > 0
-        if places > 0 and is_new and (region_of[row] in regions or len(regions) < most_regions):
+        if (
+            clusters_left > 0
+            and is_new
+            and (region_of[row] in regions or len(regions) < most_regions)
+        ):
             used[row] = True
             regions.add(region_of[row])
-            places -= 1
+            clusters_left -= 1
     return used

@@ -1,4 +1,4 @@
-"""The hub's ledger: clusters, policies and bindings, and the room that follows from them."""
+"""The hub's clusters, policies and bindings, and the members' room that follows from them."""
 
 from itertools import count
 
@@ -14,10 +14,10 @@ from moorage.ledger.writes import Writes
 
 
 class FleetCache:
-    """Changes are noted as they come, and worked in together by `catch_up`."""
+    """Notes changes as they come, and applies them together in `catch_up`."""
 
-    def __init__(self, writes: Writes, patience_seconds: float | None) -> None:
-        self._patience = patience_seconds
+    def __init__(self, writes: Writes, unreported_seconds: float | None) -> None:
+        self._timeout = unreported_seconds
         self.bindings: dict[str, Binding] = {}  # By uid, as observed.
         self.decided: dict[str, Binding] = {}  # As writes in flight will leave them.
         self._clusters: dict[str, MemberCluster] = {}
@@ -28,10 +28,10 @@ class FleetCache:
         self.to_schedule = WorkQueue(writes, self._rank)
         self._arrival_of: dict[str, int] = {}
         self._arrivals = count()
-        self._is_roster_stale = self._are_summaries_stale = False
-        self.has_freed = False  # Something happened that may help a binding which waits.
+        self._is_table_stale = self._are_summaries_stale = False
+        self.has_freed = False  # Whether something happened that may help a waiting binding.
         self.filters = ClusterFilters(ClusterTable(()))
-        self.available = AvailableReplicas(self.filters.table, {}, patience_seconds)
+        self.available = AvailableReplicas(self.filters.table, {}, unreported_seconds)
 
     def is_incremental(self, binding: Binding) -> bool:
         return binding.policy in self._incremental
@@ -42,14 +42,14 @@ class FleetCache:
                 before.expect(binding, 0)
         if estimator:
             self._estimators[cluster] = estimator
-        self._is_roster_stale = True
+        self._is_table_stale = True
 
     def set_cluster(self, cluster: MemberCluster, exists: bool) -> None:
         before = self._clusters.pop(cluster.name, None)
         if exists:
             self._clusters[cluster.name] = cluster
         if not (exists and before and before.profile == cluster.profile):
-            self._is_roster_stale = True
+            self._is_table_stale = True
         elif (before.mark, before.grades) != (cluster.mark, cluster.grades):
             self._are_summaries_stale = True
 
@@ -74,11 +74,12 @@ class FleetCache:
             self.has_freed = True
 
     def decide(self, decided: Binding, now: float) -> None:
-        """It takes its new room at once, and keeps the old until the write is seen."""
+        """Count a new assignment at once, and keep counting the old one until the write is seen."""
         self.decided[decided.uid] = decided
         self.available.count(self.bindings[decided.uid], now, decided=decided)
 
     def undo(self, uid: str) -> None:
+        """Give back the room of a refused write, and retry the binding after its back-off."""
         if self.decided.pop(uid, None):
             self.to_count.add(uid)
         self.to_count.add_when_written(uid, uid)
@@ -88,17 +89,18 @@ class FleetCache:
             self.to_count.add(uid)
 
     def catch_up(self, now: float) -> None:
+        """Apply the noted changes, and queue the bindings that they concern for scheduling."""
         self.to_count.advance(now)
-        if self._is_roster_stale:
+        if self._is_table_stale:
             self.filters = ClusterFilters(ClusterTable(self._clusters.values()))
-            self.available = AvailableReplicas(self.filters.table, self._estimators, self._patience)
+            self.available = AvailableReplicas(self.filters.table, self._estimators, self._timeout)
             self.resync()
         elif self._are_summaries_stale:
             self.available.report(self._clusters.values())
             for uid in self.available.entries:
                 self.to_count.add(uid)
-        self.has_freed |= self._is_roster_stale or self._are_summaries_stale
-        self._is_roster_stale = self._are_summaries_stale = False
+        self.has_freed |= self._is_table_stale or self._are_summaries_stale
+        self._is_table_stale = self._are_summaries_stale = False
         for uid in self.to_count.pop_all():
             binding = self.bindings[uid]
             self.has_freed |= self.available.count(binding, now, decided=self.decided.get(uid))

@@ -1,4 +1,4 @@
-"""What selection and division know of the clusters that a binding may use."""
+"""The clusters that a binding may use, with what spreading and assignment need to know."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +18,8 @@ UNSCHEDULABLE = "Unschedulable"
 
 
 class ScheduleError(Exception):
+    """A binding cannot be scheduled. The reason and message go into its Scheduled condition."""
+
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason
@@ -25,20 +27,20 @@ class ScheduleError(Exception):
 
 @dataclass
 class CandidateClusters:
-    """Every column has a cell for each row of the roster."""
+    """Each array has one cell for each row of the cluster table. `mask` marks the candidates."""
 
     binding: Binding
     placement: Placement
     group: AffinityGroup
     filters: ClusterFilters
     mask: Mask
-    held: Amounts
+    held: Amounts  # The replicas that the binding already has on each cluster.
     available: AvailableReplicas
     _room: Amounts | None = None
 
     @property
     def room(self) -> Amounts:
-        """Exact room is dear, and many a division never asks."""
+        """How many more replicas fit. It is measured on first use, since that can be slow."""
         if self._room is None:
             self._room = self.available.measure(self.binding, self.mask)
         return self._room
@@ -53,11 +55,12 @@ class CandidateClusters:
 
     @cached_property
     def locality(self) -> Amounts:
+        """Karmada's locality score: 100 for a cluster that the binding already uses."""
         return self.filters.table.among(self.binding.clusters) * np.int64(100)
 
     @cached_property
     def ranked(self) -> Rows:
-        """By tier, then locality, then capacity, then name."""
+        """The candidates' rows, best first: by tier, then locality, then capacity, then name."""
         order = np.lexsort((-self.capacity, -self.locality, self.tiers))
         return order[self.mask[order]]
 

@@ -1,4 +1,4 @@
-"""The member clusters as rows, in order of name."""
+"""The member clusters as the rows of a table, in order of name."""
 
 from collections.abc import Iterable
 
@@ -10,18 +10,21 @@ from moorage.ledger.arrays import Amounts, Mask, Rows
 
 
 class ClusterTable:
-    """Good for as long as no cluster comes, goes or changes its profile."""
+    """Turns cluster names into rows and back. It is valid until a cluster's profile changes.
+
+    A cluster that joins or leaves also calls for a new table.
+    """
 
     def __init__(self, clusters: Iterable[MemberCluster]) -> None:
-        self.clusters = sorted(clusters, key=lambda each: each.name)
-        self.row_of = {each.name: row for row, each in enumerate(self.clusters)}
+        self.clusters = sorted(clusters, key=lambda cluster: cluster.name)
+        self.row_of = {cluster.name: row for row, cluster in enumerate(self.clusters)}
         self._names = np.array(list(self.row_of), dtype=np.object_)
-        self.ready = self.mask(each.profile.is_ready for each in self.clusters)
+        self.ready = self.mask(cluster.profile.is_ready for cluster in self.clusters)
         self.staying = frozenset(
-            each.name for each in self.clusters if not each.profile.terminating
+            cluster.name for cluster in self.clusters if not cluster.profile.terminating
         )
         self._last: tuple[Assignment, Amounts] | None = None
-        self.regions = ["".join(each.profile.fields["region"]) for each in self.clusters]
+        self.regions = ["".join(cluster.profile.fields["region"]) for cluster in self.clusters]
 
     def __len__(self) -> int:
         return len(self.clusters)
@@ -35,7 +38,7 @@ class ClusterTable:
         return mask
 
     def column(self, assignment: Assignment) -> Amounts:
-        """Replicas by row. Those of unknown clusters are left out."""
+        """Return an assignment's replicas by row, leaving out unknown clusters."""
         if self._last and self._last[0] is assignment:
             return self._last[1]
         column = np.zeros(len(self.clusters), dtype=np.int64)
@@ -52,5 +55,5 @@ class ClusterTable:
     def assignment(self, column: Amounts) -> dict[str, int]:
         (rows,) = column.nonzero()
         assignment = dict(zip(self.names(rows), column[rows].tolist(), strict=True))
-        self._last = assignment, column  # It is about to be entered in the account of room.
+        self._last = assignment, column  # `column` is about to be asked for it.
         return assignment

@@ -1,4 +1,8 @@
-"""Room as Karmada estimates it from summaries, less what has been given out since."""
+"""Work out how many more replicas fit in each member, so that no room is given out twice.
+
+A member's summary lags behind what was assigned to it. Until it catches up, those replicas are
+called unreported: the binding records them in an annotation, and they are subtracted here.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +24,10 @@ _PODS_PER_MODEL_NODE = 110
 
 
 class GeneralEstimator:
-    """Amounts are floats, which are exact up to 8Pi and cannot wrap around beyond."""
+    """Estimates room from the clusters' summaries as Karmada does, less unreported replicas.
+
+    Amounts are floats, which are exact up to 8Pi and cannot wrap around beyond that.
+    """
 
     def __init__(self, size: int) -> None:
         self._lines = {PODS: 0}  # The matrices have a line for each resource that was asked for.
@@ -32,28 +39,29 @@ class GeneralEstimator:
         self._demand = lru_cache(maxsize=256)(self._new_demand)
 
     def report(self, clusters: Sequence[MemberCluster]) -> None:
-        """Start from these summaries, one for each row."""
+        """Take in the clusters' summaries. The clusters come in the order of their rows."""
         self._clusters = clusters
-        free = [[each.free.get(name, 0) for each in clusters] for name in self._lines]
+        free = [[cluster.free.get(name, 0) for cluster in clusters] for name in self._lines]
         self._reported = np.array(free, dtype=np.float64)
         self._most = np.array(
-            [MAX_REPLICAS * each.profile.is_ready for each in clusters], np.float64
+            [MAX_REPLICAS * cluster.profile.is_ready for cluster in clusters], np.float64
         )
-        are_graded = any(each.grades is not None for each in clusters)
+        are_graded = any(cluster.grades is not None for cluster in clusters)
         self._grades = _Grades(clusters) if are_graded else None
 
     def take(self, requests: Resources, replicas: Amounts) -> None:
-        """Negative replicas give room back."""
+        """Subtract these replicas from each cluster's room. A negative number gives room back."""
         amounts, _ = self._demand(*requests.items())
         self._taken += amounts * replicas
 
     def room(self, requests: Resources) -> Amounts:
-        """A cluster that is not Ready has none."""
+        """Return how many replicas fit in each cluster, which is 0 if it is not Ready."""
         amounts, asked = self._demand(*requests.items())
         free = self._reported - self._taken
         room = np.minimum.reduce(free[asked] / amounts[asked])
         if requests and (grades := self._grades):
-            # Nobody knows which nodes the newcomers land on, so they displace their size.
+            # It is unknown which nodes the unreported replicas land on, so they are taken to
+            # displace as many replicas as their total size would hold.
             displaced = (self._taken[asked] / amounts[asked])[1:].max(axis=0, initial=0)
             graded = np.minimum(free[0], grades.room(requests) - np.ceil(displaced))
             room = np.where(grades.apply, graded, room)
@@ -61,7 +69,7 @@ class GeneralEstimator:
         return whole
 
     def _new_demand(self, *requests: tuple[str, int]) -> tuple[Points, Rows | slice]:
-        """What a replica takes on each line, and the lines on which that is anything."""
+        """Return what one replica takes of each resource, and the lines where that is not 0."""
         demand = dict(requests) | {PODS: 1}
         if new := [name for name in demand if name not in self._lines]:
             self._lines = {name: line for line, name in enumerate((*self._lines, *new))}
@@ -74,11 +82,13 @@ class GeneralEstimator:
 
 
 class _Grades:
-    """The nodes of all clusters that count theirs by resource model."""
+    """The nodes of the clusters whose summary counts nodes by the grades of a resource model."""
 
     def __init__(self, clusters: Sequence[MemberCluster]) -> None:
-        self.apply = np.array([each.grades is not None for each in clusters])
-        grades = [(row, grade) for row, each in enumerate(clusters) for grade in each.grades or ()]
+        self.apply = np.array([cluster.grades is not None for cluster in clusters])
+        grades = [
+            (row, grade) for row, cluster in enumerate(clusters) for grade in cluster.grades or ()
+        ]
         self._rows = np.array([row for row, _ in grades], dtype=np.intp)
         self._nodes = np.array([grade.nodes for _, grade in grades], dtype=np.float64)
         self._least = {
@@ -87,10 +97,10 @@ class _Grades:
         }
 
     def room(self, requests: Resources) -> Points:
-        each = np.full(len(self._rows), float(_PODS_PER_MODEL_NODE))
+        per_node = np.full(len(self._rows), float(_PODS_PER_MODEL_NODE))
         for name, amount in requests.items():
-            each = np.minimum(each, self._least.get(name, 0) // float(amount))
-        return np.bincount(self._rows, each * self._nodes, len(self.apply)).astype(np.float64)
+            per_node = np.minimum(per_node, self._least.get(name, 0) // float(amount))
+        return np.bincount(self._rows, per_node * self._nodes, len(self.apply)).astype(np.float64)
 
 
 _STEADY_KINDS = ("Deployment", "ReplicaSet", "StatefulSet")
@@ -100,13 +110,13 @@ class ReplicaEstimator(Protocol):
     """Measures the exact room of one member."""
 
     def expect(self, binding: Binding, replicas: int, *, awaited: bool = True) -> bool:
-        """So many are assigned there. If `awaited`, those with no pod take room too.
+        """Record how many of the binding's replicas are assigned here, and say if room came free.
 
-        True if room came free.
+        If they are `awaited`, the replicas that have no pod yet take room too.
         """
 
     def max_available_replicas(self, binding: Binding) -> int:
-        """How many more fit."""
+        """Return how many more of the binding's replicas fit."""
 
 
 class _Entry(NamedTuple):
@@ -122,30 +132,33 @@ class _Reported(Wire, frozen=True):
 
 
 class AvailableReplicas:
+    """Keeps account of every member's room, exactly if it has an estimator, else by summary.
+
+    With no timeout, as in a plan, a summary that changes is taken to show all that was assigned.
+    """
+
     def __init__(
         self,
         table: ClusterTable,
         estimators: Mapping[str, ReplicaEstimator],
-        patience_seconds: float | None,
+        timeout_seconds: float | None,
     ) -> None:
-        """With no patience, a summary that changes is taken to show all that was assigned."""
-        self._table, self._patience = table, patience_seconds
-        self._estimators = dict(
-            estimators
-        )  # Also of members that have left, since they may come back.
+        self._table, self._timeout = table, timeout_seconds
+        # Members that have left keep their estimators, since they may come back.
+        self._estimators = dict(estimators)
         self._estimates = GeneralEstimator(len(table))
-        self._marks: dict[str, str] = {}
+        self._marks: dict[str, str] = {}  # By cluster, a fingerprint of its summary.
         self.entries: dict[str, _Entry] = {}  # By uid, the bindings with unreported replicas.
         self.report(table.clusters)
 
     def report(self, clusters: Iterable[MemberCluster]) -> None:
-        """Take in new summaries. Then count again each binding that has an entry."""
-        ordered = sorted(clusters, key=lambda each: each.name)
-        self._marks = {each.name: each.mark for each in ordered}
+        """Take in new summaries. The caller must then `count` each binding that has an entry."""
+        ordered = sorted(clusters, key=lambda cluster: cluster.name)
+        self._marks = {cluster.name: cluster.mark for cluster in ordered}
         self._estimates.report(ordered)
 
     def measure(self, binding: Binding, among: Mask) -> Amounts:
-        """How many more replicas fit in each row. Only those in `among` are exact."""
+        """Return how many more replicas fit in each row. Only those in `among` can be exact."""
         table = self._table
         if not binding.replicas:
             return np.full(len(table), MAX_REPLICAS, dtype=np.int64)
@@ -157,12 +170,16 @@ class AvailableReplicas:
         return room
 
     def count(self, binding: Binding, now: float, *, decided: Binding | None = None) -> bool:
-        """Enter a binding, and what is `decided` beyond that. True if room came free."""
+        """Count a binding's replicas against the members' room, and say whether room came free.
+
+        While a write is in flight, each cluster is charged the larger of the observed and the
+        `decided` assignment.
+        """
         assigned, unreported = binding.clusters, self.outstanding(binding, now).replicas
         if decided:
             assigned = _larger(assigned, decided.clusters)
             unreported = _larger(unreported, self.outstanding(decided, now).replicas)
-        has_freed = self._enter(binding.uid, binding.requests, unreported)
+        has_freed = self._set_entry(binding.uid, binding.requests, unreported)
         for name, estimator in self._estimators.items():
             awaited = name in unreported or self._shows_as_pods(binding)
             has_freed |= estimator.expect(binding, assigned.get(name, 0), awaited=awaited)
@@ -171,10 +188,10 @@ class AvailableReplicas:
     def forget(self, binding: Binding) -> None:
         for estimator in self._estimators.values():
             estimator.expect(binding, 0)
-        self._enter(binding.uid, {}, {})
+        self._set_entry(binding.uid, {}, {})
 
     def outstanding(self, binding: Binding, now: float) -> Unreported:
-        """The part of a binding's record that has not ended."""
+        """Return the binding's unreported replicas, less those reported or timed out since."""
         record, marks = binding.unreported, self._marks
         if not record.replicas:
             return record
@@ -192,18 +209,19 @@ class AvailableReplicas:
         return record if replicas == record.replicas else record._replace(replicas=replicas)
 
     def expiry(self, record: Unreported) -> float:
-        is_timed = record.replicas and self._patience is not None
-        return record.since + (self._patience or 0) if is_timed else math.inf
+        """Return when these replicas stop counting, even if no summary has shown them."""
+        is_timed = record.replicas and self._timeout is not None
+        return record.since + (self._timeout or 0) if is_timed else math.inf
 
     def record(self, binding: Binding, assignment: Assignment, now: float) -> Unreported:
-        """What will be unreported once the binding has this assignment."""
+        """Return what will be unreported once the binding has this assignment."""
         before, record = binding.clusters, self.outstanding(binding, now)
         if assignment is before or assignment == before:
             return record
         if not binding.replicas:
             return NOTHING_UNREPORTED
-        # A member that is watched may become unreachable, and is then left with its summary.
-        exempt = self._estimators if self._patience is None else {}
+        # Live, a watched member needs a record too: it may become unreachable, leaving its summary.
+        exempt = self._estimators if self._timeout is None else {}
         if not (before or exempt):
             return Unreported(now, assignment, self._marks)
         added = {name: count - before.get(name, 0) for name, count in assignment.items()}
@@ -219,27 +237,28 @@ class AvailableReplicas:
         return Unreported(now if has_grown else record.since, replicas, marks)
 
     def _shows_as_pods(self, binding: Binding) -> bool:
-        """Whether a replica with no pod is one that is still to come.
+        """Say whether a replica that has no pod in the member is still to get one.
 
-        A Job's pods end, and those of a custom kind may have any owner. A plan makes none for
-        a custom kind, so there its replicas stand for them.
+        That is not so for a Job, whose pods end, nor for a custom kind, whose pods may have any
+        owner. But a plan makes no pods for a custom kind, so there its replicas stand in for them.
         """
         kind = binding.resource.kind
-        return kind in _STEADY_KINDS or (self._patience is None and kind != "Job")
+        return kind in _STEADY_KINDS or (self._timeout is None and kind != "Job")
 
     def _awaits_report(self, binding: Binding, cluster: str) -> bool:
-        if self._patience is None:
+        """Say whether the workload's status there shows fewer replicas than were assigned."""
+        if self._timeout is None:
             return False
-        for each in binding.status.aggregated_status:
-            if each.cluster_name == cluster:
+        for item in binding.status.aggregated_status:
+            if item.cluster_name == cluster:
                 try:
-                    seen = decode(each.status, _Reported)
+                    seen = decode(item.status, _Reported)
                 except FieldError:  # The status of a custom kind may mean anything.
                     return True
                 return seen.replicas + seen.active + seen.succeeded < binding.clusters[cluster]
         return True
 
-    def _enter(self, uid: str, requests: Resources, unreported: Assignment) -> bool:
+    def _set_entry(self, uid: str, requests: Resources, unreported: Assignment) -> bool:
         before = self.entries.get(uid)
         if before and before[:2] == (requests, unreported):
             return False

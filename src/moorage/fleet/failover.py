@@ -1,4 +1,4 @@
-"""When replicas must leave a cluster, and when the copy that they leave behind may go."""
+"""Decide when replicas must leave a cluster, and when the copy left behind may be deleted."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -14,8 +14,8 @@ _GRACE_SECONDS = 600
 
 
 def tolerated_until(taint: ClusterTaint, tolerations: Iterable[ClusterToleration]) -> float:
-    """The first toleration that covers a taint decides, as it does for a pod."""
-    toleration = next((each for each in tolerations if each.covers(taint)), None)
+    """Return until when the taint is tolerated. The first toleration that covers it decides."""
+    toleration = next((given for given in tolerations if given.covers(taint)), None)
     if toleration is None:
         return -math.inf
     seconds = toleration.toleration_seconds
@@ -29,7 +29,10 @@ def tolerated_until(taint: ClusterTaint, tolerations: Iterable[ClusterToleration
 def evict(
     binding: Binding, staying: frozenset[str], deadlines: Mapping[str, float], now: float
 ) -> Binding:
-    """The binding without the clusters that are gone, or whose taints it no longer tolerates."""
+    """Return the binding without the clusters that are gone, or whose taints it cannot tolerate.
+
+    A tainted cluster gets a graceful eviction task, so that its copy runs until it is replaced.
+    """
     clusters = binding.clusters
     if staying.issuperset(clusters) and not (deadlines and deadlines.keys() & clusters):
         return binding
@@ -55,7 +58,10 @@ def evict(
 
 
 def lasting_evictions(binding: Binding, is_healthy: bool, now: float) -> tuple[EvictionTask, ...]:
-    """An old copy runs until the new assignment is whole and healthy, or its grace has run out."""
+    """Return the eviction tasks that go on, so that their old copies keep running.
+
+    A task ends when the new assignment is whole and healthy, or when its grace period has run out.
+    """
     is_replaced = (
         is_healthy
         and binding.is_scheduled

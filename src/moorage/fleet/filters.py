@@ -1,4 +1,4 @@
-"""Which clusters a binding may use."""
+"""Filter the clusters that a binding may use, as Karmada's filter plugins do."""
 
 import math
 from collections import Counter
@@ -16,7 +16,9 @@ from moorage.fleet.clusters import ClusterTable
 from moorage.fleet.failover import tolerated_until
 from moorage.ledger.arrays import Amounts, Mask
 
-Check = tuple[FilterReason, Mask]  # A reason, in Karmada's words, and the clusters that it refuses.
+Refusal = tuple[
+    FilterReason, Mask
+]  # A reason, in Karmada's words, and the clusters that it refuses.
 Tolerations = tuple[ClusterToleration, ...]
 
 _NO_API = FilterReason(FilterRule.CLUSTER_API)
@@ -26,17 +28,17 @@ _PROPERTIES = {"provider": "provider", "region": "region", "zone": "zones"}
 
 
 class ClusterFilters:
-    """Each answer that depends on the roster alone is worked out once."""
+    """Filters one table of clusters, and caches every answer that depends on the table alone."""
 
     def __init__(self, table: ClusterTable) -> None:
         self.table = table
-        remembered = lru_cache(maxsize=4096)
-        self.matching = remembered(self._matching)
-        self.tiers = remembered(self._tiers)
-        self.deadlines = remembered(self._deadlines)
-        self._spread_checks = remembered(self._check_spread)
-        self._entry_checks = remembered(self._check_entry)
-        self._open_to = remembered(self._open)
+        cached = lru_cache(maxsize=4096)
+        self.matching = cached(self._matching)
+        self.tiers = cached(self._tiers)
+        self.deadlines = cached(self._deadlines)
+        self._spread_checks = cached(self._check_spread)
+        self._entry_checks = cached(self._check_entry)
+        self._open_to = cached(self._open)
         self._staying = table.among(table.staying)
 
     def candidates(
@@ -53,7 +55,7 @@ class ClusterFilters:
     def explain(
         self, binding: Binding, placement: Placement, group: AffinityGroup, now: float
     ) -> str:
-        """Why there is no candidate."""
+        """Return Karmada's message for a binding that has no candidate cluster."""
         reasons: Counter[FilterReason] = Counter()
         for reason, refused in self.refusals(binding, placement, group, now):
             reasons[reason] += int(refused.sum())
@@ -63,8 +65,8 @@ class ClusterFilters:
 
     def refusals(
         self, binding: Binding, placement: Placement, group: AffinityGroup, now: float
-    ) -> Iterator[Check]:
-        """Each cluster comes under the first check that refuses it."""
+    ) -> Iterator[Refusal]:
+        """Yield each reason with the clusters that it refuses, and that no earlier reason did."""
         resource, held = binding.resource, self.table.among(binding.clusters)
         entry = self._entry_checks(placement.tolerations, resource.api_version, resource.kind, now)
         checks = [
@@ -85,18 +87,20 @@ class ClusterFilters:
         return self.table.mask(map(affinity.matches, self.table.clusters))
 
     def _tiers(self, group: AffinityGroup) -> Amounts:
-        """The first tier that matches each cluster, or -1."""
+        """Return the first of the group's tiers that matches each cluster, or -1 if none does."""
         tiers = np.full(len(self.table), -1, dtype=np.int64)
         for tier in reversed(range(len(group.tiers))):
             tiers[self.matching(group.tiers[tier])] = tier
         return tiers
 
     def _deadlines(self, tolerations: Tolerations) -> dict[str, float]:
-        """When replicas must leave each cluster that they ever must."""
+        """Return when replicas must leave, for each cluster whose taints will evict them."""
         deadlines: dict[str, float] = {}
         for cluster in self.table.clusters:
-            evicting = (each for each in cluster.profile.taints if each.effect == "NoExecute")
-            until = min((tolerated_until(each, tolerations) for each in evicting), default=math.inf)
+            evicting = (taint for taint in cluster.profile.taints if taint.effect == "NoExecute")
+            until = min(
+                (tolerated_until(taint, tolerations) for taint in evicting), default=math.inf
+            )
             if until < math.inf:
                 deadlines[cluster.name] = until
         return deadlines
@@ -104,7 +108,7 @@ class ClusterFilters:
     def _open(
         self, placement: Placement, group: AffinityGroup, api_version: str, kind: str, now: float
     ) -> tuple[Mask, Mask]:
-        """The clusters that a binding may stay on, and those that it may also enter."""
+        """Return the clusters that a binding may stay on, and those that it may also enter."""
         suited = self._staying & (self.tiers(group) >= 0)
         for _, refused in self._spread_checks(placement):
             suited &= ~refused
@@ -113,12 +117,12 @@ class ClusterFilters:
             open_ &= ~refused
         return suited, open_
 
-    def _check_spread(self, placement: Placement) -> list[Check]:
+    def _check_spread(self, placement: Placement) -> list[Refusal]:
         table = self.table
         return [
             (
                 FilterReason(FilterRule.CLUSTER_PROPERTY, word),
-                table.mask(not each.profile.fields[field] for each in table.clusters),
+                table.mask(not cluster.profile.fields[field] for cluster in table.clusters),
             )
             for field, word in _PROPERTIES.items()
             if field in placement.spread
@@ -126,8 +130,8 @@ class ClusterFilters:
 
     def _check_entry(
         self, tolerations: Tolerations, api_version: str, kind: str, now: float
-    ) -> list[Check]:
-        """A cluster that is already in use skips these."""
+    ) -> list[Refusal]:
+        """Run the checks that apply only to clusters which the binding does not use yet."""
         table = self.table
         refused: dict[FilterReason, list[str]] = {}
         for cluster in table.clusters:
@@ -147,5 +151,5 @@ class ClusterFilters:
 def _untolerated(
     taints: tuple[ClusterTaint, ...], tolerations: Tolerations, now: float
 ) -> ClusterTaint | None:
-    hard = (each for each in taints if each.is_hard)
-    return next((each for each in hard if tolerated_until(each, tolerations) <= now), None)
+    hard = (taint for taint in taints if taint.is_hard)
+    return next((taint for taint in hard if tolerated_until(taint, tolerations) <= now), None)

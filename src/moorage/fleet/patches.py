@@ -1,4 +1,4 @@
-"""The two writes that a scheduler makes to a binding. Each is None if it would change nothing."""
+"""Build the two writes that a scheduler makes to a binding: its assignment and its status."""
 
 import math
 
@@ -25,12 +25,12 @@ _MOST_TARGETS = 2**14
 
 
 def as_json(value: object) -> object:
-    """Wire structs as plain JSON values."""
+    """Convert wire structs to plain JSON values."""
     return msgspec.json.decode(msgspec.json.encode(value))
 
 
 class _Targets(dict[tuple[str, int], Json]):
-    """Shared between patches: a large fleet has few distinct ones, among a great many."""
+    """Caches the entries of `spec.clusters`, since a large fleet repeats a few of them often."""
 
     def __missing__(self, share: tuple[str, int]) -> Json:
         if len(self) >= _MOST_TARGETS:
@@ -47,12 +47,13 @@ def assignment_patch(
     evictions: tuple[EvictionTask, ...],
     unreported: Unreported,
 ) -> Patch | None:
+    """Return the patch to the binding's spec and annotations, or None if nothing would change."""
     clusters, applied, placement = result.clusters, binding.applied, binding.placement
     assert placement
     annotations: Json = {}
     spec: Json = {}
     if clusters is binding.clusters or clusters == binding.clusters:
-        clusters = binding.clusters  # In the order that it has.
+        clusters = binding.clusters  # This keeps the stored order.
     elif binding.has_replicas:
         spec["clusters"] = list(map(_target, clusters.items())) or None
     else:
@@ -88,7 +89,10 @@ def assignment_patch(
 def status_patch(
     binding: Binding, result: ScheduleResult, now: float, *, is_new: bool
 ) -> Patch | None:
-    """`is_new` says that the verdict has just changed the assignment."""
+    """Return the patch to the binding's status, or None if nothing would change.
+
+    `is_new` says that the result has just changed the assignment.
+    """
     status, before = binding.status, binding.scheduled
     succeeded = result.reason == SUCCESS
     state, time = str(succeeded), format_time(now)
@@ -99,12 +103,12 @@ def status_patch(
     if said != (state, result.reason, result.message):
         since = before.last_transition_time if before and before.status == state else None
         condition = BindingCondition(SCHEDULED, state, result.reason, result.message, since or time)
-        conditions = (condition, *(each for each in conditions if each is not before))
+        conditions = (condition, *(other for other in conditions if other is not before))
         patch["conditions"] = as_json(conditions)
     if result.group != status.scheduler_observing_affinity_name:
         patch["schedulerObservingAffinityName"] = result.group or None
     if succeeded and (patch or is_new or not last or binding.is_fresh):
-        # A trigger that lies ahead of this clock must not be answered over and over.
+        # A `rescheduleTriggeredAt` that is ahead of this clock must not reschedule it repeatedly.
         last = format_time(max(now, math.ceil(binding.triggered)))
     if last != status.last_scheduled_time:
         patch["lastScheduledTime"] = last

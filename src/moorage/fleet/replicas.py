@@ -1,4 +1,4 @@
-"""A binding's replicas as pods: what one would look like, and which ones are there."""
+"""Relate bindings to pods: find a pod's workload, and build a pod like a binding's replicas."""
 
 import msgspec
 from msgspec import Raw
@@ -21,18 +21,23 @@ def workload_of_pod(pod: Pod) -> WorkloadKey:
     if controller is None:
         return pod.kind.name, pod.namespace, pod.name
     if controller.kind == "ReplicaSet":
-        for of, label in HASH_LABELS.items():
+        for workload_type, label in HASH_LABELS.items():
             if label in pod.shape.labels:
-                return of.kind.name, pod.namespace, controller.name.rpartition("-")[0]
+                return workload_type.kind.name, pod.namespace, controller.name.rpartition("-")[0]
     return controller.kind, pod.namespace, controller.name
 
 
 def model_pod(parser: PodParser, binding: Binding, template: Json | None) -> Pod:
-    """Without the workload's template, only its requests and its choice of nodes are known."""
+    """Build a pod like the workload's next one.
+
+    Without the workload's template, only its requests and its choice of nodes are known.
+    """
     template = template or {"spec": binding.pod_spec}
     metadata = (template.get("metadata") or {}) | {"name": f"{binding.resource.name}-next"}
-    # Claims that are made for each pod are taken to get their volumes.
-    volumes = [each for each in template["spec"].get("volumes") or () if "ephemeral" not in each]
+    # Ephemeral volumes are left out, on the assumption that they can be provisioned.
+    volumes = [
+        volume for volume in template["spec"].get("volumes") or () if "ephemeral" not in volume
+    ]
     spec = template["spec"] | {"volumes": volumes}
     pod = {"metadata": metadata | {"namespace": binding.namespace}, "spec": spec}
     return parser.parse(Raw(msgspec.json.encode(pod)), binding.namespace)

@@ -1,4 +1,4 @@
-"""One binding's way through filters, selection and division, one affinity group at a time."""
+"""Schedule one binding: filter, select and assign, for one affinity group after another."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,10 @@ class ScheduleResult(NamedTuple):
 
 
 def is_due(binding: Binding, placement: Placement) -> bool:
-    """New room, new clusters and new labels do not move a whole, divided workload."""
+    """Say whether the binding must be scheduled again.
+
+    A divided workload that has all its replicas is not moved by new room, clusters or labels.
+    """
     applied, group = binding.applied, binding.status.scheduler_observing_affinity_name
     return (
         applied is None
@@ -37,15 +40,21 @@ def is_due(binding: Binding, placement: Placement) -> bool:
 
 
 def group_in_use(binding: Binding, filters: ClusterFilters) -> str:
-    """The status names it only a write after the assignment, and that write may never come."""
+    """Return the name of the affinity group that the binding's clusters belong to.
+
+    The status names the group, but it is written after the assignment, and that write may be lost.
+    Then the group is worked out from the clusters.
+    """
     status, placement = binding.status, binding.placement
     observed = status.scheduler_observing_affinity_name
-    is_told = status.scheduler_observed_generation == binding.generation
-    if is_told or placement is None or binding.applied is not placement or not binding.clusters:
+    is_current = status.scheduler_observed_generation == binding.generation
+    if is_current or placement is None or binding.applied is not placement or not binding.clusters:
         return observed
     held, start = filters.table.among(binding.clusters), placement.group_index(observed)
     groups = placement.groups[start:] + placement.groups[:start]
-    return next((each.name for each in groups if (filters.tiers(each)[held] >= 0).all()), observed)
+    return next(
+        (group.name for group in groups if (filters.tiers(group)[held] >= 0).all()), observed
+    )
 
 
 def schedule(
@@ -61,14 +70,14 @@ def schedule(
     groups = placement.groups
     start = placement.group_index(observed) if observed and not binding.is_fresh else 0
     if start and not any(
-        filters.candidates(binding, placement, each, now).any() for each in groups[start:]
+        filters.candidates(binding, placement, later, now).any() for later in groups[start:]
     ):
         start = 0
     refused: list[CandidateClusters] = []
     errors: list[ScheduleError] = []
     for group in groups[start:]:
         try:
-            refused.append(_gather(binding, placement, group, filters, available, now))
+            refused.append(_find_candidates(binding, placement, group, filters, available, now))
             return ScheduleResult(_assign(refused[-1]), group.name)
         except ScheduleError as error:
             errors.append(error.with_traceback(None))
@@ -81,7 +90,7 @@ def schedule(
     return refusal
 
 
-def _gather(
+def _find_candidates(
     binding: Binding,
     placement: Placement,
     group: AffinityGroup,
@@ -104,10 +113,12 @@ def _assign(candidates: CandidateClusters) -> Assignment:
 
 
 def _deliver_part(refused: list[CandidateClusters], refusal: ScheduleResult) -> ScheduleResult:
-    """To the group in use, or else to the first with room."""
-    in_use = [each for each in refused if each.held[each.mask].any()]
+    """Add the replicas that fit to the affinity group in use, or else to the first with room."""
+    in_use = [tried for tried in refused if tried.held[tried.mask].any()]
     parts = [
-        (each, part) for each in in_use[:1] or refused if (part := add_what_fits(each)) is not None
+        (tried, part)
+        for tried in in_use[:1] or refused
+        if (part := add_what_fits(tried)) is not None
     ]
     if not parts:
         return refusal

@@ -1,4 +1,4 @@
-"""Choose among the candidates, within the bounds of the spread constraints."""
+"""Select among the candidate clusters within the spread constraints, as Karmada does."""
 
 from typing import NamedTuple
 
@@ -14,60 +14,69 @@ def select(candidates: CandidateClusters) -> Mask:
     if not placement.spread or placement.strategy is Strategy.STATIC:
         return candidates.mask
     if "cluster" not in placement.spread:
-        raise _refusal("just support cluster and region spread constraint")
+        raise _selection_error("just support cluster and region spread constraint")
     rows = _by_region(candidates) if "region" in placement.spread else _by_cluster(candidates)
     selected = np.zeros_like(candidates.mask)
     selected[rows] = True
     return selected
 
 
-def _refusal(why: str) -> ScheduleError:
+def _selection_error(why: str) -> ScheduleError:
     return ScheduleError(SCHEDULER_ERROR, f"failed to select clusters: {why}")
 
 
 def _by_cluster(candidates: CandidateClusters) -> list[int]:
+    """Take the best clusters, and swap the worst of them for larger ones until the replicas fit."""
     least, most = candidates.placement.spread["cluster"]
     ranked: list[int] = candidates.ranked.tolist()
     if len(ranked) < least:
-        raise _refusal("the number of feasible clusters is less than spreadConstraint.MinGroups")
+        raise _selection_error(
+            "the number of feasible clusters is less than spreadConstraint.MinGroups"
+        )
     chosen, rest = ranked[:most], ranked[most:]
     if candidates.placement.strategy is Strategy.DUPLICATED:
         return chosen
     capacity = candidates.capacity.tolist()
     short = candidates.binding.replicas - sum(capacity[row] for row in chosen)
-    for place in reversed(range(len(chosen))):
+    for position in reversed(range(len(chosen))):
         if short <= 0 or not rest:
             break
         best = max(range(len(rest)), key=lambda index: capacity[rest[index]])
-        if (gain := capacity[rest[best]] - capacity[chosen[place]]) > 0:
-            chosen[place], rest[best] = rest[best], chosen[place]
+        if (gain := capacity[rest[best]] - capacity[chosen[position]]) > 0:
+            chosen[position], rest[best] = rest[best], chosen[position]
             short -= gain
     if short > 0:
-        raise _refusal(f"no enough resource when selecting {len(chosen)} clusters")
+        raise _selection_error(f"no enough resource when selecting {len(chosen)} clusters")
     return chosen
 
 
 def _by_region(candidates: CandidateClusters) -> list[int]:
+    """Take the best cluster of each chosen region, and then the best of their other clusters."""
     spread, region_of = candidates.placement.spread, candidates.filters.table.regions
     ranked: list[int] = candidates.ranked.tolist()
     rows_in: dict[str, list[int]] = {}
     for row in ranked:
         rows_in.setdefault(region_of[row], []).append(row)
     if len(rows_in) < spread["region"].least:
-        raise _refusal("the number of feasible region is less than spreadConstraint.MinGroups")
+        raise _selection_error(
+            "the number of feasible region is less than spreadConstraint.MinGroups"
+        )
     regions = [Region(name, len(rows), _score(candidates, rows)) for name, rows in rows_in.items()]
     try:
         chosen = choose_regions(regions, spread["region"], spread["cluster"].least)
     except OverflowError as error:
-        raise _refusal(str(error)) from None
+        raise _selection_error(str(error)) from None
     if not chosen:
-        raise _refusal("the number of clusters is less than the cluster spreadConstraint.MinGroups")
+        raise _selection_error(
+            "the number of clusters is less than the cluster spreadConstraint.MinGroups"
+        )
     firsts = [rows_in[name][0] for name in chosen]
     others = [row for row in ranked if region_of[row] in chosen and row not in firsts]
     return firsts + others[: max(0, spread["cluster"].most - len(firsts))]
 
 
 def _score(candidates: CandidateClusters, rows: list[int]) -> int:
+    """Score a region as Karmada does: first by the replicas that it holds, then by locality."""
     wanted, spread = candidates.binding.replicas, candidates.placement.spread
     capacity, locality = candidates.capacity[rows], candidates.locality[rows]
     if candidates.placement.strategy is Strategy.DUPLICATED:
@@ -89,34 +98,45 @@ class Region(NamedTuple):
 
 
 def choose_regions(regions: list[Region], bounds: SpreadBounds, least_clusters: int) -> list[str]:
-    """Empty if no set will do. Raises `OverflowError` if there are too many sets to compare."""
-    ordered = sorted(regions, key=lambda each: (each.clusters, -each.score, each.name))
+    """Return the names of the best set of regions, or none if no set meets the bounds.
+
+    It raises `OverflowError` if there are too many sets to compare.
+    """
+    ordered = sorted(regions, key=lambda region: (region.clusters, -region.score, region.name))
     sets = _sufficient_sets(ordered, bounds, least_clusters)
-    sets.sort(key=lambda some: (-sum(r.score for r in some), -sum(r.clusters for r in some)))
-    held: list[str] = []
-    for some in sets:
-        names = [each.name for each in sorted(some, key=lambda each: (-each.score, each.name))]
-        if not held or names == held[: len(names)]:
-            held = names
-    return held
+    sets.sort(
+        key=lambda subset: (
+            -sum(region.score for region in subset),
+            -sum(region.clusters for region in subset),
+        )
+    )
+    best: list[str] = []
+    for subset in sets:
+        names = [
+            region.name
+            for region in sorted(subset, key=lambda region: (-region.score, region.name))
+        ]
+        if not best or names == best[: len(names)]:
+            best = names
+    return best
 
 
 def _sufficient_sets(
     regions: list[Region], bounds: SpreadBounds, least_clusters: int
 ) -> list[tuple[Region, ...]]:
-    """Depth first. A set that is enough grows no further."""
+    """Search depth first for the sets that meet the bounds, and extend none that already does."""
     found: list[tuple[Region, ...]] = []
     stack: list[tuple[tuple[Region, ...], int, int]] = [((), 0, 0)]
     for _ in range(_MOST_STEPS):
         if not stack:
             return found
-        some, clusters, start = stack.pop()
-        if len(some) >= bounds.least and clusters >= least_clusters:
-            found.append(some)
-        elif len(some) < bounds.most:
-            stop = len(regions) - max(0, bounds.least - len(some) - 1)
+        subset, clusters, start = stack.pop()
+        if len(subset) >= bounds.least and clusters >= least_clusters:
+            found.append(subset)
+        elif len(subset) < bounds.most:
+            stop = len(regions) - max(0, bounds.least - len(subset) - 1)
             stack += (
-                ((*some, regions[index]), clusters + regions[index].clusters, index + 1)
+                ((*subset, regions[index]), clusters + regions[index].clusters, index + 1)
                 for index in reversed(range(start, stop))
             )
     raise OverflowError(

@@ -1,4 +1,4 @@
-"""The Webster method of sharing whole things in proportion."""
+"""The Webster method, which shares out whole replicas in proportion to weights."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -15,8 +15,8 @@ def webster(count: int, weights: Amounts, prefers_last: Callable[[], bool]) -> A
     """
     if not count:
         return np.zeros(len(weights), dtype=np.int64)
-    # Rounding errs by at most a half each, so a share lies between the rounded shares of a
-    # slightly smaller and a slightly larger count. Only the turns between those are ranked.
+    # Rounding changes each share by at most a half. So a share lies between the rounded shares of
+    # a slightly smaller and a slightly larger count, and only the turns in between are ranked.
     slack = np.count_nonzero(weights) / 2 + 1
     votes = weights.astype(np.float64)
     total, most = float(np.add.reduce(votes)), float(votes[votes.argmax()])
@@ -29,13 +29,14 @@ def webster(count: int, weights: Amounts, prefers_last: Callable[[], bool]) -> A
 
 @lru_cache(maxsize=256)
 def _turns(last: int) -> Points:
-    """The divisors, as a column. They are negative, so that the best claim sorts first."""
+    """Return the divisors as a column. They are negative, so that the best claim sorts first."""
     return -0.5 - np.arange(last + 1.0)[:, np.newaxis]
 
 
 def _rank_turns(
     count: int, votes: Points, turns: Points, prefers_last: Callable[[], bool]
 ) -> Amounts:
+    """Give `count` replicas to the highest quotients of votes and divisors, and count by taker."""
     claims = votes / turns
     ranked = claims.flatten()
     ranked.partition(count - 1)
@@ -50,6 +51,6 @@ def _rank_turns(
 
 
 def has_odd_hash(uid: str) -> bool:
-    """Whether the 32-bit FNV-1a hash is odd, which is how Karmada spreads ties over clusters."""
+    """Say whether the 32-bit FNV-1a hash is odd, which is how Karmada breaks ties."""
     # Its offset and its prime are odd, so each odd byte flips the lowest bit.
     return bool(uid) and sum(uid.encode()) % 2 == 0

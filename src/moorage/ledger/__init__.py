@@ -1,1 +1,1 @@
-"""What is where, and what is in flight. Decisions read nothing else."""
+"""The record of what is on each node and which writes are in flight, which decisions read."""

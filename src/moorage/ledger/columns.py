@@ -20,7 +20,7 @@ class Column(Generic[V]):
 
     @property
     def is_bloated(self) -> bool:
-        """Whether it mostly remembers values that no node has any more."""
+        """Whether most of its codes are for values that no node has any more."""
         return len(self._codes) > 2 * len(self.codes)
 
     def set(self, row: int, value: V | None) -> None:
@@ -41,7 +41,9 @@ class LabelColumn(Column[str]):
             return self.map(rows, requirement.allows) > 0
         listed = np.zeros(len(self._codes) + 1, dtype=np.bool_)
         if requirement.operator in ("In", "NotIn"):
-            listed[[self._codes[each] for each in requirement.values if each in self._codes]] = True
+            listed[[self._codes[value] for value in requirement.values if value in self._codes]] = (
+                True
+            )
         else:
             listed[:ABSENT] = True
         found = listed[self.codes[rows]]
@@ -49,7 +51,7 @@ class LabelColumn(Column[str]):
 
 
 class Domains:
-    """Nodes grouped by a label's value. Nodes in no group share the extra last domain, `size`."""
+    """Groups nodes by a label's value. Nodes in no group share an extra domain, numbered `size`."""
 
     def __init__(self, codes: Rows, members: Rows) -> None:
         labelled = codes[members] != ABSENT

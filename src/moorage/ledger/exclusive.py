@@ -1,4 +1,4 @@
-"""Who uses the things that cannot simply be added up: ports, disks, claims and policies."""
+"""Track the users of what cannot be shared freely: ports, disks, claims and allocate policies."""
 
 from collections.abc import Hashable, Mapping
 
@@ -23,7 +23,7 @@ class ExclusiveUses:
         return self._users.get(("claim", *key), {})
 
     def of_policy(self, is_named: bool) -> ByRow:
-        """Holds with a named `allocatePolicy`, or those with none. The two never share a node."""
+        """Return the holds with an `allocatePolicy`, or those without. They never share a node."""
         return self._users.get(("policy", is_named), {})
 
     def count_policy(self, is_named: bool, shape: Shape, row: int, sign: int) -> None:

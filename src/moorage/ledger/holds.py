@@ -9,38 +9,38 @@ from moorage.api.meta.quantity import PODS, Resources
 
 
 class PodInfo(Struct, frozen=True, eq=False, gc=False):
-    """A pod on a node: seen there, sent there, or nominated for it."""
+    """A pod that takes room on a node, because it is bound, being bound or nominated there."""
 
-    pod: Pod  # As last observed, so without a node until its binding is seen.
+    pod: Pod  # It is as last observed, so it has no node until its binding is seen.
     shape: Shape
     row: int
-    allocation: Allocation | None = None  # As decided, which may be ahead of the pod's.
+    allocation: Allocation | None = None  # Its reservation, even if the pod is not annotated yet.
 
 
 class Hold:
-    """A reservation's room on one node. One that is moving has two."""
+    """A reservation's room on one node. A reservation that is moving has two holds."""
 
     def __init__(self, reservation: Reservation, row: int, *, confirmed: bool = True) -> None:
         self.reservation = reservation
         self.row = row
-        self.confirmed = confirmed  # The reservation's status has been seen to say so.
-        self.closed = False  # It keeps its room, but admits nobody.
+        self.confirmed = confirmed  # Whether the observed status names this node.
+        self.closed = False  # A closed hold keeps its room, but admits no owner.
         self.members: dict[str, PodInfo] = {}
         self.usable = reservation.usable
         self.allocated = dict.fromkeys(self.usable, 0)
-        # Running pods that are being adopted. They take the hold's room at once, but keep their
-        # own until the write is seen.
+        # These are the requests of running pods that are being adopted. They count against the
+        # hold at once, and also against the node until their annotation is seen.
         self.promised: dict[str, Resources] = {}
         self._scheduled_members = 0
 
     @property
     def is_open(self) -> bool:
-        """A single-use reservation is spent from the decision, not from its status write."""
+        """Whether it admits owners. A single-use one stops as soon as its owner is chosen."""
         spent = self._scheduled_members and self.reservation.spec.allocate_once
         return not (self.closed or spent)
 
     def left(self, resource: str) -> int:
-        """What another owner may still take."""
+        """Return how much of the resource another owner may still take."""
         if resource not in self.usable:
             return 0
         left = self.usable[resource] - self.allocated[resource]
@@ -49,7 +49,7 @@ class Hold:
         return max(0, left)
 
     def idle(self) -> dict[str, int]:
-        """What it takes from the node beyond its members' own requests."""
+        """Return what the hold takes from the node beyond its members' own requests."""
         return {
             name: size - min(self.allocated[name], self.usable[name])
             for name, size in self.reservation.allocatable.items()
@@ -57,6 +57,7 @@ class Hold:
         }
 
     def count(self, pod_info: PodInfo, sign: int) -> None:
+        """Add a member if `sign` is 1, or remove it if `sign` is -1."""
         if sign > 0:
             self.members[pod_info.pod.uid] = pod_info
         else:
@@ -68,5 +69,5 @@ class Hold:
 
 
 def share(requests: Resources, resource: str) -> int:
-    """What a pod takes of a reserved resource. Reserved `pods` count owners."""
+    """Return what a pod takes of a resource, which for `pods` is always 1."""
     return 1 if resource == PODS else requests.get(resource, 0)

@@ -19,7 +19,7 @@ _MEMO_BYTES = 32 * 2**20
 
 
 class NodeTable:
-    """A row may stand for a name alone, since a pod can be seen before its node or after it."""
+    """Gives each node a row. A row may have only a name, since pods can be seen without nodes."""
 
     def __init__(self) -> None:
         self.row_of: dict[str, int] = {}
@@ -67,7 +67,7 @@ class NodeTable:
         self._changed()
 
     def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Something about the size of a column that follows from the nodes alone."""
+        """Compute a value once until any node changes. It should be about the size of a column."""
         if key not in self._memo:
             value = compute()
             if len(self._memo) * 16 * (len(self.nodes) + 64) > _MEMO_BYTES:
@@ -78,7 +78,7 @@ class NodeTable:
 
     @property
     def rows(self) -> Rows:
-        """Every node, zones taking turns, so that any stretch of them is a fair sample."""
+        """Every node's row, with the zones interleaved so that any stretch is a fair sample."""
         return self.cached("rows", self._interleave_zones)
 
     def label(self, key: str) -> LabelColumn:
@@ -88,7 +88,7 @@ class NodeTable:
         return self._labels[key]
 
     def domains(self, key: str, among: Mask | None = None) -> Domains:
-        """The domains of a label, counting only the nodes that a mask over `rows` picks."""
+        """Group nodes by a label, counting only those in `among`, which is a mask over `rows`."""
         codes = self.label(key).codes
         if among is None or among.all():
             return self.cached(("domains", key), lambda: Domains(codes, self.rows))
@@ -97,14 +97,13 @@ class NodeTable:
         )
 
     def domain_per_node(self) -> Domains:
-        """Every node as a domain of its own."""
         return self.cached("alone", lambda: Domains(np.arange(len(self.nodes)), self.rows))
 
     def selected_by(self, selector: Selector, rows: Rows) -> Mask:
         return self._meeting(selector.requirements, rows)
 
     def matching_any(self, terms: tuple[NodeTerm, ...], rows: Rows) -> Mask:
-        """With no terms, every node matches."""
+        """Return which of these nodes match any of the terms. With no terms, all do."""
         matches = np.full(len(rows), not terms)
         for term in terms:
             if term.match_expressions or term.match_fields:

@@ -14,11 +14,11 @@ _MAX_ALLOCATABLE = 4 * MAX_REQUEST
 class ResourceColumn:
     """One resource on every node. Free room is negative where a node is overcommitted."""
 
-    def look_at(self, table: Amounts) -> None:
+    def attach(self, table: Amounts) -> None:
         self.allocatable: Amounts = table[0]
         self.free: Amounts = table[1]
-        self.scored: Amounts = table[2]  # Use, as scoring counts it.
-        self.reserved: Amounts = table[3]  # Held, and not used by owners.
+        self.scored: Amounts = table[2]  # What is in use, as the scoring plugins count it.
+        self.reserved: Amounts = table[3]  # What reservations hold and owners do not use.
         # One cell is several times faster to reach through a memoryview than through NumPy.
         self.free_at = self.free.data
         self.scored_at = self.scored.data
@@ -26,7 +26,7 @@ class ResourceColumn:
 
 
 class NodeResources(dict[str, ResourceColumn]):
-    """A resource gets its stock when something first asks for it."""
+    """Maps each resource to its column, which is made when it is first asked for."""
 
     def __init__(self, nodes: NodeTable) -> None:
         self._nodes = nodes
@@ -34,36 +34,36 @@ class NodeResources(dict[str, ResourceColumn]):
         self.cpu, self.memory, self.slots = self[CPU], self[MEMORY], self[PODS]
 
     def __missing__(self, resource: str) -> ResourceColumn:
-        stock = self[resource] = ResourceColumn()
+        column = self[resource] = ResourceColumn()
         self.grow()
         amounts = [self._allocatable(resource, row) for row in range(len(self._nodes.nodes))]
-        stock.allocatable[:] = stock.free[:] = amounts
-        return stock
+        column.allocatable[:] = column.free[:] = amounts
+        return column
 
     def cpu_and_memory(self, rows: Rows) -> tuple[Points, Points, Points]:
-        """Allocatable, free and scored, each with a row for CPU and one for memory."""
+        """Return the allocatable, free and scored amounts, each as a CPU and a memory line."""
         block = self._table[:2].take(rows, axis=2).transpose(1, 0, 2).astype(np.float64, order="C")
         return block[0], block[1], block[2]
 
     def demand(self, requests: Resources) -> list[tuple[str, ResourceColumn, int]]:
-        """What a pod takes: one slot, and its requests."""
+        """Return the name, column and amount of all that a pod takes, including one pod slot."""
         asked = [(name, self[name], amount) for name, amount in requests.items() if name != PODS]
         return [(PODS, self.slots, 1), *asked]
 
     def grow(self) -> None:
+        """Enlarge the table after a resource or node rows were added."""
         resources, columns, rows = self._table.shape
         table = np.zeros((len(self), columns, len(self._nodes.nodes)), dtype=np.int64)
         table[:resources, :, :rows] = self._table
         self._table = table
-        for stock, part in zip(self.values(), table, strict=True):
-            stock.look_at(part)
+        for column, part in zip(self.values(), table, strict=True):
+            column.attach(part)
 
     def update_allocatable(self, row: int) -> None:
-        """Follow a change to a node's allocatable."""
-        for resource, stock in self.items():
+        for resource, column in self.items():
             allocatable = self._allocatable(resource, row)
-            stock.free[row] += allocatable - stock.allocatable[row]
-            stock.allocatable[row] = allocatable
+            column.free[row] += allocatable - column.allocatable[row]
+            column.allocatable[row] = allocatable
 
     def _allocatable(self, resource: str, row: int) -> int:
         node = self._nodes.nodes[row]

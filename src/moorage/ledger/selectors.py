@@ -1,4 +1,4 @@
-"""Namespaces, services, controllers and budgets, found from the pods that they cover."""
+"""Find the namespaces, services, controllers and disruption budgets that cover a pod."""
 
 from msgspec.structs import replace
 
@@ -19,8 +19,8 @@ from moorage.api.meta.objects import Key
 from moorage.api.meta.selectors import Labels, Selector
 
 _CONTROLLERS: dict[tuple[str, str], type[SelectsPods]] = {
-    (group.kind.api_version, group.kind.name): group
-    for group in (ReplicaSet, StatefulSet, ReplicationController)
+    (item.kind.api_version, item.kind.name): item
+    for item in (ReplicaSet, StatefulSet, ReplicationController)
 }
 
 
@@ -29,33 +29,33 @@ class PodSelectors:
         self.selector_revision = 0
         self.budget_revision = 0
         self._namespace_labels: dict[str, Labels] = {}
-        self._groups: dict[tuple[type, Key], SelectsPods] = {}
+        self._objects: dict[tuple[type, Key], SelectsPods] = {}
         self._indexes: dict[tuple[type, str], SelectorIndex[Key]] = {}
 
     def set_namespace(self, namespace: Namespace, exists: bool) -> bool:
-        """Returns whether that changed its labels."""
+        """Record or remove a namespace, and say whether its labels changed."""
         before = self._labels_of(namespace.name)
         self._namespace_labels[namespace.name] = namespace.labels
         if not exists:
             del self._namespace_labels[namespace.name]
         return before != self._labels_of(namespace.name)
 
-    def set_selector(self, group: SelectsPods, exists: bool) -> None:
-        kind = type(group)
-        before = self._groups.pop((kind, group.key), None)
+    def set_selector(self, item: SelectsPods, exists: bool) -> None:
+        kind = type(item)
+        before = self._objects.pop((kind, item.key), None)
         if exists:
-            self._groups[kind, group.key] = group
+            self._objects[kind, item.key] = item
         if kind is PodDisruptionBudget:
-            self.budget_revision += not (exists and before and _is_same(before, group))
-        elif not (exists and before and before.selector == group.selector):
+            self.budget_revision += not (exists and before and _is_same(before, item))
+        elif not (exists and before and before.selector == item.selector):
             self.selector_revision += 1
         if kind in (Service, PodDisruptionBudget):
-            index = self._indexes.setdefault((kind, group.namespace), SelectorIndex())
-            index.add(group.key, group.selector)
+            index = self._indexes.setdefault((kind, item.namespace), SelectorIndex())
+            index.add(item.key, item.selector)
             if not exists:
-                index.discard(group.key)
+                index.discard(item.key)
             if not index:
-                del self._indexes[kind, group.namespace]
+                del self._indexes[kind, item.namespace]
 
     def selects(self, pods: PodSelector, shape: Shape) -> bool:
         by_labels = pods.namespace_labels
@@ -65,24 +65,24 @@ class PodSelectors:
         return in_namespace and pods.labels.matches(shape.labels)
 
     def siblings(self, shape: Shape) -> Selector:
-        """The combined selectors of a pod's services and controller."""
-        groups = self._selecting(Service, shape)
+        """Combine the selectors of the pod's services and controller, for default spreading."""
+        items = self._selecting(Service, shape)
         if owner := shape.controller:
             kind = _CONTROLLERS.get((owner.api_version, owner.kind), SelectsPods)
-            if controller := self._groups.get((kind, (shape.namespace, owner.name))):
-                groups.append(controller)
-        return Selector().narrowed(each for group in groups for each in group.selector.requirements)
+            if controller := self._objects.get((kind, (shape.namespace, owner.name))):
+                items.append(controller)
+        return Selector().narrowed(rule for item in items for rule in item.selector.requirements)
 
     def budgets(self, shape: Shape) -> list[PodDisruptionBudget]:
         found = self._selecting(PodDisruptionBudget, shape)
-        return [group for group in found if isinstance(group, PodDisruptionBudget)]
+        return [item for item in found if isinstance(item, PodDisruptionBudget)]
 
     def _selecting(self, kind: type[SelectsPods], shape: Shape) -> list[SelectsPods]:
         index = self._indexes.get((kind, shape.namespace))
         if index is None:
             return []
-        groups = (self._groups[kind, key] for key in index.candidates(shape.labels))
-        return [group for group in groups if group.selector.matches(shape.labels)]
+        items = (self._objects[kind, key] for key in index.candidates(shape.labels))
+        return [item for item in items if item.selector.matches(shape.labels)]
 
     def _labels_of(self, namespace: str) -> Labels:
         return self._namespace_labels.get(namespace) or {NAMESPACE_NAME: namespace}

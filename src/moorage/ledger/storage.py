@@ -26,7 +26,7 @@ StorageObject = (
 
 
 class VolumeChoice(NamedTuple):
-    """An existing volume for a claim or, with none, a new one to be provisioned for the node."""
+    """Pairs a claim with a volume. If that is None, one is to be provisioned for the node."""
 
     claim: PersistentVolumeClaim
     node: str
@@ -36,7 +36,7 @@ class VolumeChoice(NamedTuple):
 class Storage:
     def __init__(self) -> None:
         self.revision = 0
-        self.supply_revision = 0  # Changes when an unclaimed volume appears or changes.
+        self.supply_revision = 0  # It rises when an unclaimed volume appears or changes.
         self.claims: dict[Key, PersistentVolumeClaim] = {}
         self.volumes: dict[str, PersistentVolume] = {}
         self.classes: dict[str, StorageClass] = {}
@@ -45,7 +45,7 @@ class Storage:
         self.capacities: dict[Key, CSIStorageCapacity] = {}
         self.choices: dict[Key, VolumeChoice] = {}
         self._unclaimed: dict[str, PersistentVolume] = {}
-        self._earmarked: dict[Key, PersistentVolume] = {}
+        self._prebound: dict[Key, PersistentVolume] = {}
         self._chosen: set[str] = set()
 
     def set(self, item: StorageObject, exists: bool) -> None:
@@ -65,21 +65,21 @@ class Storage:
                 _keep(self.capacities, item.key, item, exists)
 
     def volume_for(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
-        """The volume that an unbound claim is already meant for, if there is one."""
-        earmarked = self._earmarked.get(claim.key)
-        if earmarked and earmarked.suits(claim):
-            return earmarked
+        """Return the volume that is pre-bound to an unbound claim or chosen for it, if any."""
+        prebound = self._prebound.get(claim.key)
+        if prebound and prebound.suits(claim):
+            return prebound
         choice = self.choices.get(claim.key)
         return choice.volume if choice else None
 
     def node_for(self, claim: PersistentVolumeClaim) -> str:
-        """The node that an unbound claim's volume is already being provisioned for."""
+        """Return the node that an unbound claim's volume is being provisioned for, if any."""
         choice = self.choices.get(claim.key)
         return claim.selected_node or (choice.node if choice and not choice.volume else "")
 
     def unclaimed_volumes(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
-        """Those that suit a claim, smallest first. Some may have been chosen for others."""
-        suitable = (each for each in self._unclaimed.values() if each.suits(claim))
+        """Return the volumes that suit a claim, smallest first, even if chosen for another."""
+        suitable = (volume for volume in self._unclaimed.values() if volume.suits(claim))
         return sorted(suitable, key=lambda volume: (volume.size, volume.name))
 
     def is_free(self, volume: PersistentVolume) -> bool:
@@ -102,13 +102,13 @@ class Storage:
         before = self.volumes.get(volume.name)
         if before and before.claim:
             key = before.claim.namespace, before.claim.name
-            if self._earmarked.get(key) is before:
-                del self._earmarked[key]
+            if self._prebound.get(key) is before:
+                del self._prebound[key]
         _keep(self.volumes, volume.name, volume, exists)
         _keep(self._unclaimed, volume.name, volume, exists and not volume.claim)
         self.supply_revision += exists and not volume.claim
         if exists and volume.claim:
-            self._earmarked[volume.claim.namespace, volume.claim.name] = volume
+            self._prebound[volume.claim.namespace, volume.claim.name] = volume
 
 
 def _keep(objects: dict[K, T], key: K, item: T, exists: bool) -> None:

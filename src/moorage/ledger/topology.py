@@ -1,4 +1,4 @@
-"""How many pods of some kind each topology domain holds, kept current as pods come and go."""
+"""Count the matching pods in each topology domain, and keep the counts current."""
 
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
@@ -15,11 +15,11 @@ from moorage.ledger.nodes import NodeTable
 from moorage.ledger.resources import NodeResources
 from moorage.ledger.selectors import PodSelectors
 
-_TALLY_OVERHEAD_BYTES = 1024
+_COUNTS_OVERHEAD_BYTES = 1024
 
 
 class Query(NamedTuple):
-    """Pods that match all the selectors, but for those of one presence."""
+    """Asks for the pods that match all the selectors, except those whose presence is `without`."""
 
     selectors: tuple[PodSelector, ...]
     domains: Domains
@@ -27,7 +27,7 @@ class Query(NamedTuple):
 
 
 class DomainCounts:
-    """Pods per domain. The last count is of those on nodes outside every domain."""
+    """Counts pods by domain. The last count is of the pods on nodes outside every domain."""
 
     def __init__(self, domains: Domains) -> None:
         self.domains = domains
@@ -37,13 +37,13 @@ class DomainCounts:
 
 
 class ShapePods:
-    """The placed pods of one shape."""
+    """The placed pods of one shape: how many are on each row, and the counts that include them."""
 
     __slots__ = ("demand", "domain_counts", "rows", "shape")
 
-    def __init__(self, shape: Shape, room: NodeResources) -> None:
+    def __init__(self, shape: Shape, resources: NodeResources) -> None:
         self.shape = shape
-        self.demand = room.demand(shape.needs.requests)
+        self.demand = resources.demand(shape.needs.requests)
         self.rows: dict[int, int] = {}
         self.domain_counts: list[DomainCounts] = []
 
@@ -52,116 +52,121 @@ class ShapePods:
         rows[row] = count = rows.get(row, 0) + by
         if not count:
             del rows[row]
-        for tally in self.domain_counts:
-            tally.count_at[tally.domain_at[row]] += by
+        for counts in self.domain_counts:
+            counts.count_at[counts.domain_at[row]] += by
 
-    def join(self, tally: DomainCounts) -> None:
-        self.domain_counts.append(tally)
+    def join(self, counts: DomainCounts) -> None:
+        """Add these pods to the counts, now and whenever they change."""
+        self.domain_counts.append(counts)
         for row, count in self.rows.items():
-            tally.count_at[tally.domain_at[row]] += count
+            counts.count_at[counts.domain_at[row]] += count
 
 
 class TopologyCounts:
-    """A tally is built when first asked for, and is good until `revision` changes."""
+    """Builds counts when they are first asked for. They stay current until `revision` changes."""
 
-    def __init__(self, nodes: NodeTable, room: NodeResources, groups: PodSelectors) -> None:
+    def __init__(self, nodes: NodeTable, resources: NodeResources, selectors: PodSelectors) -> None:
         self.revision = 0
         self.count_bytes = 0
         self.by_shape: dict[Shape, ShapePods] = {}
-        self._nodes, self._room, self._groups = nodes, room, groups
+        self._nodes, self._resources, self._selectors = nodes, resources, selectors
         self._by_label: LabelIndex[ShapePods] = LabelIndex()
         self._emptied: set[ShapePods] = set()
-        self._tallies: dict[Hashable, DomainCounts] = {}
+        self._counts: dict[Hashable, DomainCounts] = {}
         self._queries: SelectorIndex[Query] = SelectorIndex()
-        self._carriers: dict[AffinityTerm, dict[ShapePods, None]] = {}
+        self._with_term: dict[AffinityTerm, dict[ShapePods, None]] = {}
         self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
 
     def enter(self, shape: Shape, row: int) -> ShapePods:
-        population = self.by_shape.get(shape) or self._add_population(shape)
-        population.change(row, 1)
-        return population
+        placed = self.by_shape.get(shape) or self._add_shape(shape)
+        placed.change(row, 1)
+        return placed
 
     def leave(self, shape: Shape, row: int) -> ShapePods:
-        population = self.by_shape[shape]
-        population.change(row, -1)
-        if not population.rows:
-            self._emptied.add(population)
-        return population
+        placed = self.by_shape[shape]
+        placed.change(row, -1)
+        if not placed.rows:
+            self._emptied.add(placed)
+        return placed
 
     def with_labels(self, selector: Selector) -> list[ShapePods]:
         found = self._by_label.candidates(selector)
-        return [each for each in found if selector.matches(each.shape.labels)]
+        return [placed for placed in found if selector.matches(placed.shape.labels)]
 
     def count_matching(self, query: Query) -> DomainCounts:
-        if query not in self._tallies:
+        if query not in self._counts:
             labels = query.selectors[0].labels
             found = self._by_label.candidates(labels)
-            self._add_tally(query, query.domains, (p for p in found if self._answers(query, p)))
+            self._add_counts(
+                query, query.domains, (placed for placed in found if self._matches(query, placed))
+            )
             self._queries.add(query, labels)
-        return self._tallies[query]
+        return self._counts[query]
 
     def terms_about(self, shape: Shape) -> list[AffinityTerm]:
-        """The terms of placed pods that select a pod of this shape."""
+        """Return the affinity terms of placed pods that select a pod of this shape."""
         terms = self._terms.candidates(shape.labels)
-        return [term for term in terms if self._groups.selects(term.pods, shape)]
+        return [term for term in terms if self._selectors.selects(term.pods, shape)]
 
     def count_with_term(self, term: AffinityTerm) -> DomainCounts:
-        """The placed pods that have this term."""
-        if term not in self._tallies:
-            carriers = self._carriers[term]
-            each_time = (p for p in carriers for _ in range(p.shape.terms.count(term)))
-            self._add_tally(term, self._nodes.domains(term.topology_key), each_time)
-        return self._tallies[term]
+        """Count the placed pods that have this affinity term, by its topology key."""
+        if term not in self._counts:
+            with_term = self._with_term[term]
+            each_time = (
+                placed for placed in with_term for _ in range(placed.shape.terms.count(term))
+            )
+            self._add_counts(term, self._nodes.domains(term.topology_key), each_time)
+        return self._counts[term]
 
     def forget_counts(self) -> None:
         self.revision += 1
-        if self._tallies:
-            for population in self.by_shape.values():
-                population.domain_counts.clear()
-            self._tallies.clear()
+        if self._counts:
+            for placed in self.by_shape.values():
+                placed.domain_counts.clear()
+            self._counts.clear()
             self._queries = SelectorIndex()
             self.count_bytes = 0
 
     def sweep(self) -> None:
-        """Forget shapes with no pods left. Not done at once, since trials refill them."""
-        for population in self._emptied:
-            if not population.rows:
-                self._remove_population(population)
+        """Forget the shapes with no pods left. This is put off because trials often refill them."""
+        for placed in self._emptied:
+            if not placed.rows:
+                self._remove_shape(placed)
         self._emptied.clear()
 
-    def _add_tally(self, key: Hashable, domains: Domains, counted: Iterable[ShapePods]) -> None:
-        tally = self._tallies[key] = DomainCounts(domains)
-        self.count_bytes += tally.counts.nbytes + _TALLY_OVERHEAD_BYTES
-        for population in counted:
-            population.join(tally)
+    def _add_counts(self, key: Hashable, domains: Domains, counted: Iterable[ShapePods]) -> None:
+        counts = self._counts[key] = DomainCounts(domains)
+        self.count_bytes += counts.counts.nbytes + _COUNTS_OVERHEAD_BYTES
+        for placed in counted:
+            placed.join(counts)
 
-    def _answers(self, query: Query, population: ShapePods) -> bool:
-        shape = population.shape
+    def _matches(self, query: Query, placed: ShapePods) -> bool:
+        shape = placed.shape
         return shape.presence != query.without and all(
-            self._groups.selects(pods, shape) for pods in query.selectors
+            self._selectors.selects(pods, shape) for pods in query.selectors
         )
 
-    def _add_population(self, shape: Shape) -> ShapePods:
-        population = self.by_shape[shape] = ShapePods(shape, self._room)
-        self._by_label.add(population, shape.labels)
+    def _add_shape(self, shape: Shape) -> ShapePods:
+        placed = self.by_shape[shape] = ShapePods(shape, self._resources)
+        self._by_label.add(placed, shape.labels)
         for query in self._queries.candidates(shape.labels):
-            if self._answers(query, population):
-                population.join(self._tallies[query])
+            if self._matches(query, placed):
+                placed.join(self._counts[query])
         for term in shape.terms:
-            if term not in self._carriers:
-                self._carriers[term] = {}
+            if term not in self._with_term:
+                self._with_term[term] = {}
                 self._terms.add(term, term.pods.labels)
                 self.revision += 1  # Pods that the term selects now have one more rule.
-            self._carriers[term][population] = None
-            if term in self._tallies:
-                population.join(self._tallies[term])
-        return population
+            self._with_term[term][placed] = None
+            if term in self._counts:
+                placed.join(self._counts[term])
+        return placed
 
-    def _remove_population(self, population: ShapePods) -> None:
-        del self.by_shape[population.shape]
-        self._by_label.discard(population)
-        for term in dict.fromkeys(population.shape.terms):
-            del self._carriers[term][population]
-            if not self._carriers[term]:
-                del self._carriers[term]
+    def _remove_shape(self, placed: ShapePods) -> None:
+        del self.by_shape[placed.shape]
+        self._by_label.discard(placed)
+        for term in dict.fromkeys(placed.shape.terms):
+            del self._with_term[term][placed]
+            if not self._with_term[term]:
+                del self._with_term[term]
                 self._terms.discard(term)

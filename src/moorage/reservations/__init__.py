@@ -1,1 +1,1 @@
-"""Koordinator's reservations: their life, who may use them, and the adoption of running pods."""
+"""Koordinator's reservations: their lifecycle, their owners, and the adoption of running pods."""

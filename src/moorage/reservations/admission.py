@@ -1,4 +1,4 @@
-"""Whether a reservation and one of its owners will have each other, and how well they fit."""
+"""Decide whether an owner may use a reservation, and score how well it fills it."""
 
 from collections.abc import Mapping
 
@@ -16,13 +16,13 @@ _NO_AFFINITY = ReservationAffinity()
 
 
 def objection(reservation: Reservation, node: Node, shape: Shape) -> FilterReason | None:
-    """Why an owner may not use a reservation on this node, room aside, in Koordinator's words."""
+    """Return Koordinator's reason why the owner may not use the reservation, ignoring room."""
     affinity, requests = shape.reservation_options.affinity or _NO_AFFINITY, shape.needs.requests
     if affinity.name and affinity.name != reservation.name:
         return FilterReason(FilterRule.RESERVATION_NAME)
     if not affinity.name:
-        is_shut = reservation.spec.unschedulable or reservation.terminating
-        if is_shut and not CORDON.is_tolerated(affinity.tolerations):
+        is_cordoned = reservation.spec.unschedulable or reservation.terminating
+        if is_cordoned and not CORDON.is_tolerated(affinity.tolerations):
             return FilterReason(FilterRule.RESERVATION_CORDON)
         for taint in reservation.taints:
             if taint.is_hard and not taint.is_tolerated(affinity.tolerations):
@@ -38,11 +38,12 @@ def objection(reservation: Reservation, node: Node, shape: Shape) -> FilterReaso
 
 
 def draws_on(reservation: Reservation, requests: Resources) -> bool:
+    """Say whether the pod requests any resource that the reservation holds."""
     return not requests.keys().isdisjoint(reservation.allocatable)
 
 
 def is_capped(reservation: Reservation, resource: str) -> bool:
-    """Whether its owners may take no more of a resource than it has left."""
+    """Say whether owners may take no more of the resource than the reservation has left."""
     reserved, listed = reservation.allocatable, reservation.restricted_to
     if reservation.spec.allocate_policy != "Restricted" or resource not in reserved:
         return False
@@ -50,7 +51,7 @@ def is_capped(reservation: Reservation, resource: str) -> bool:
 
 
 def is_adoptable(reservation: Reservation, node: Node, shape: Shape) -> bool:
-    """Whether an owner that runs outside any reservation may be taken in, room aside."""
+    """Say whether the reservation may adopt a running owner of this shape, ignoring room."""
     return (
         not (shape.presence == "terminating" or shape.reservation_options.ignores)
         and draws_on(reservation, shape.needs.requests)
@@ -59,7 +60,7 @@ def is_adoptable(reservation: Reservation, node: Node, shape: Shape) -> bool:
 
 
 def overflows(hold: Hold, requests: Resources) -> list[str]:
-    """The resources in which a Restricted reservation cannot take another such owner."""
+    """Return the resources in which a Restricted reservation has too little for the pod."""
     return [
         name
         for name in hold.usable
@@ -68,7 +69,10 @@ def overflows(hold: Hold, requests: Resources) -> list[str]:
 
 
 def fullness(sizes: Resources, allocated: Mapping[str, int], requests: Resources) -> int:
-    """Koordinator's score: how full the owner makes a reservation. Overflowing counts as 0."""
+    """Score from 0 to 100 how full the pod makes a reservation, as Koordinator does.
+
+    A resource in which the pod overflows the reservation scores 0.
+    """
     total = count = 0
     for name, size in sizes.items():
         if size and name != PODS:

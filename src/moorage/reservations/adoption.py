@@ -1,4 +1,4 @@
-"""Which running pods a reservation would adopt, and on which node."""
+"""Choose the running pods that a reservation would adopt, and the node on which to do it."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
@@ -30,9 +30,9 @@ class ReservationPlacement(NamedTuple):
 
 
 class Adoption:
-    """One reservation's view of the owners that run outside any reservation.
+    """Finds the owners that run outside any reservation and that one reservation could adopt.
 
-    One that has not opted in to adoption sees what Koordinator's pre-allocation would.
+    A reservation that has not opted in to adoption follows Koordinator's rules for pre-allocation.
     """
 
     def __init__(self, ledger: Ledger, writes: Writes, reservation: Reservation) -> None:
@@ -47,33 +47,42 @@ class Adoption:
             self._rules = tuple(rule for rule in self._rules if rule.labels)
 
     def into(self, hold: Hold) -> list[PodInfo]:
-        """Those on the hold's node that fit what it has left."""
+        """Return the running owners on the hold's node that fit in what it has left."""
         left = {name: hold.left(name) for name in hold.usable}
-        return self._in_turn(*self._candidates(left, hold.row)) if any(left.values()) else []
+        return (
+            self._take_while_fitting(*self._candidates(left, hold.row))
+            if any(left.values())
+            else []
+        )
 
-    def best_site(self, fit: Fit, leaving: Hold | None = None) -> ReservationPlacement | None:
-        """The node where running owners fill it best, and what they do not cover fits."""
+    def best_placement(self, fit: Fit, leaving: Hold | None = None) -> ReservationPlacement | None:
+        """Find the node where running owners fill the reservation best, and the rest of it fits."""
         sizes, best, best_fullness, compared = self._reservation.usable, None, -1, 0
         for row in self._rows():
-            adoptees = self._covering(row, fit) if row in fit.allowed else []
+            adoptees = self._adoptees_on(row, fit) if row in fit.allowed else []
             if not adoptees or (leaving and row == leaving.row):
                 continue
-            covered = {n: sum(share(a.shape.needs.requests, n) for a in adoptees) for n in sizes}
+            covered = {
+                name: sum(share(adoptee.shape.needs.requests, name) for adoptee in adoptees)
+                for name in sizes
+            }
             score = fullness(sizes, covered, {})
-            if score > best_fullness and (site := self._site(fit, row, adoptees, leaving)):
-                best, best_fullness = site, score
+            if score > best_fullness and (
+                placement := self._placement_if_fits(fit, row, adoptees, leaving)
+            ):
+                best, best_fullness = placement, score
             compared += best is not None
             if best_fullness == 100 or compared >= SHORTLIST:
                 break
         return best
 
     def rows_with_candidates(self, fit: Fit) -> list[int]:
-        return [row for row in self._rows() if self._covering(row, fit)]
+        return [row for row in self._rows() if self._adoptees_on(row, fit)]
 
-    def _site(
+    def _placement_if_fits(
         self, fit: Fit, row: int, adoptees: list[PodInfo], leaving: Hold | None
     ) -> ReservationPlacement | None:
-        """Adoptees end up inside the reservation, so it needs to fit only without them."""
+        """Check that the reservation fits with its adoptees removed, since they end up in it."""
         ledger = self._ledger
         with ledger.trial():
             if leaving:
@@ -85,34 +94,38 @@ class Adoption:
                     return ReservationPlacement(row, adoptees[:count])
         return None
 
-    def _covering(self, row: int, fit: Fit) -> list[PodInfo]:
-        """Whom to adopt on arrival: the largest, unless only others leave a rest that fits."""
-        reservation, room = self._reservation, self._ledger.resources
+    def _adoptees_on(self, row: int, fit: Fit) -> list[PodInfo]:
+        """Choose the pods to adopt if the reservation comes to this node.
+
+        The largest pods are preferred, unless the part of the reservation that they leave empty
+        does not fit on the node, and another combination's does.
+        """
+        reservation, resources = self._reservation, self._ledger.resources
         candidates, left = self._candidates(dict(reservation.usable), row)
-        adoptees = self._in_turn(candidates, left)
+        adoptees = self._take_while_fitting(candidates, left)
         if not reservation.adopts or len(adoptees) == len(candidates):
             return adoptees
-        needed = [each for each in adoptees if self._is_marked(each.pod)]
-        needed += [each for each in self._in_the_way(candidates, row, fit) if each not in needed]
-        others = [each for each in candidates if each not in needed]
-        adoptees = self._in_turn(needed + others, left)
+        needed = [info for info in adoptees if self._is_annotated(info.pod)]
+        needed += [info for info in self._conflicting(candidates, row, fit) if info not in needed]
+        others = [info for info in candidates if info not in needed]
+        adoptees = self._take_while_fitting(needed + others, left)
 
         def rest_fits(rest: Resources) -> bool:
             return all(
-                amount + reservation.withheld.get(name, 0) <= room[name].free_at[row]
+                amount + reservation.withheld.get(name, 0) <= resources[name].free_at[row]
                 for name, amount in rest.items()
                 if name != PODS
             )
 
-        if rest_fits(reduce(_less, adoptees, left)):
+        if rest_fits(reduce(_minus, adoptees, left)):
             return adoptees
-        for chosen, rest in _combinations(others, reduce(_less, needed, left)):
+        for chosen, rest in _combinations(others, reduce(_minus, needed, left)):
             if rest_fits(rest):
                 return needed + chosen
         return adoptees
 
-    def _in_the_way(self, candidates: list[PodInfo], row: int, fit: Fit) -> list[PodInfo]:
-        """Those that keep it off the node unless it adopts them, as by having its host port."""
+    def _conflicting(self, candidates: list[PodInfo], row: int, fit: Fit) -> list[PodInfo]:
+        """Return the candidates that bar the node unless adopted, as by using the host port."""
         if fit.admits_given_room(row):
             return []
         ledger, found = self._ledger, []
@@ -127,20 +140,21 @@ class Adoption:
         return found
 
     def _candidates(self, left: Resources, row: int) -> tuple[list[PodInfo], Resources]:
-        """Those that could be adopted, best first, and how much of `left` is there for them."""
+        """Return the node's adoptable pods, best first, and how much of `left` they may use."""
         candidates, shapes = [], self._shapes
-        occupants = self._ledger.pods_on[row].values()
-        for pod_info in [each for each in occupants if each.shape in shapes or each.pod.allocation]:
+        on_node = self._ledger.pods_on[row].values()
+        for pod_info in [info for info in on_node if info.shape in shapes or info.pod.allocation]:
             if self._is_candidate(pod_info):
                 candidates.append(pod_info)
-            elif self._is_marked(pod_info.pod) and self._ledger.hold_of(pod_info) is None:
-                left = _less(left, pod_info)  # Unfit to choose, yet a member on arrival.
+            elif self._is_annotated(pod_info.pod) and self._ledger.hold_of(pod_info) is None:
+                # It cannot be chosen, but its annotation will make it a member all the same.
+                left = _minus(left, pod_info)
         return sorted(candidates, key=self._precedence), left
 
-    def _in_turn(self, candidates: list[PodInfo], left: Resources) -> list[PodInfo]:
+    def _take_while_fitting(self, candidates: list[PodInfo], left: Resources) -> list[PodInfo]:
         adoptees = []
         for candidate in candidates:
-            rest = _less(left, candidate)
+            rest = _minus(left, candidate)
             if min(rest.values()) >= 0:
                 adoptees.append(candidate)
                 left = rest
@@ -151,7 +165,7 @@ class Adoption:
     def _precedence(self, candidate: PodInfo) -> tuple[object, ...]:
         pod, shape = candidate.pod, candidate.shape
         return (
-            not self._is_marked(pod),  # It becomes a member on arrival, chosen or not.
+            not self._is_annotated(pod),  # It becomes a member on arrival, chosen or not.
             -shape.reservation_options.pre_allocation_rank if self._by_rank else 0,
             -fullness(self._reservation.usable, {}, shape.needs.requests),
             pod.created,
@@ -166,18 +180,18 @@ class Adoption:
         else:
             return False
         node = self._ledger.nodes.nodes[pod_info.row]
-        is_unmarked = not (pod.allocation and pod.allocation.uid) or self._is_marked(pod)
+        is_unallocated = not (pod.allocation and pod.allocation.uid) or self._is_annotated(pod)
         return (
             bool(pod.node)
             and node is not None
-            and (is_unmarked or reservation.adopts)
+            and (is_unallocated or reservation.adopts)
             and self._ledger.hold_of(pod_info) is None
             and self._writes.can_write(pod.uid)
             and is_adoptable(reservation, node, shape)
         )
 
-    def _is_marked(self, pod: Pod) -> bool:
-        """Left so by a move that was cut short."""
+    def _is_annotated(self, pod: Pod) -> bool:
+        """Say whether the pod already names this reservation, as after an interrupted move."""
         return pod.allocation is not None and pod.allocation.uid == self._reservation.uid
 
     def _rows(self) -> Iterator[int]:
@@ -190,28 +204,28 @@ class Adoption:
 
     def _rows_matching(self, rule: OwnerRule) -> Iterable[int]:
         if names_a_pod(rule):
-            return [each.row for each in self._ledger.pods.values() if matches(rule, each.pod)]
-        # Sorted, since trials reorder a population's rows.
-        return (row for each in self._populations(rule) for row in sorted(each.rows))
+            return [info.row for info in self._ledger.pods.values() if matches(rule, info.pod)]
+        # Trials reorder the rows, so they are sorted to keep the choice repeatable.
+        return (row for pods in self._matching_pods(rule) for row in sorted(pods.rows))
 
-    def _populations(self, rule: OwnerRule) -> Iterator[ShapePods]:
-        populations = self._ledger.topology.with_labels(rule.labels or Selector())
-        return (each for each in populations if matches_shape(rule, each.shape))
+    def _matching_pods(self, rule: OwnerRule) -> Iterator[ShapePods]:
+        found = self._ledger.topology.with_labels(rule.labels or Selector())
+        return (pods for pods in found if matches_shape(rule, pods.shape))
 
     @cached_property
     def _shapes(self) -> set[Shape]:
-        """Of the pods that could be its owners, which on most nodes are few."""
-        return {each.shape for rule in self._rules for each in self._populations(rule)}
+        """The shapes of the pods that could be owners. Most pods on a node have another."""
+        return {pods.shape for rule in self._rules for pods in self._matching_pods(rule)}
 
 
 def _combinations(
     candidates: list[PodInfo], left: Resources
 ) -> Iterator[tuple[list[PodInfo], Resources]]:
-    """Sets of pods that fit in `left`, one for each distinct rest that they leave of it."""
+    """Yield sets of pods that fit in `left`, one for each distinct remainder that they leave."""
     found: dict[tuple[int, ...], tuple[list[PodInfo], Resources]] = {(): ([], left)}
     for candidate in candidates:
         for chosen, before in list(found.values()):
-            rest = _less(before, candidate)
+            rest = _minus(before, candidate)
             key = tuple(rest.values())
             if min(key) >= 0 and key not in found:
                 found[key] = [*chosen, candidate], rest
@@ -220,10 +234,11 @@ def _combinations(
             return
 
 
-def _less(left: Resources, pod_info: PodInfo) -> Resources:
+def _minus(left: Resources, pod_info: PodInfo) -> Resources:
     requests = pod_info.shape.needs.requests
     return {name: amount - share(requests, name) for name, amount in left.items()}
 
 
 def needs_adoptee(reservation: Reservation) -> bool:
+    """Say whether the reservation may be placed only where it can take in a running pod."""
     return reservation.spec.pre_allocation and is_true(reservation.labels, PRE_ALLOCATION_REQUIRED)

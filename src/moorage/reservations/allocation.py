@@ -1,4 +1,4 @@
-"""The holds that some pods are welcome in."""
+"""Allocate reservations to their owners: a pod's node and reservation are chosen together."""
 
 import math
 from collections import Counter
@@ -22,26 +22,28 @@ from moorage.reservations.cache import ReservationCache
 
 
 class MatchedReservations:
+    """The holds that some pods own and may use, in the order of Koordinator's order label."""
+
     def __init__(self, holds: Iterable[Hold], objections: Counter[FilterReason]) -> None:
         self.holds = sorted(holds, key=lambda hold: (order_of(hold), hold.reservation.name))
-        self.everything: Rows = np.arange(len(self.holds))  # Indexes into `holds`.
-        self.objections = objections  # To the other reservations that they are owners of.
+        self.all_indexes: Rows = np.arange(len(self.holds))  # Indexes into `holds`.
+        self.objections = objections  # Why the pods may not use their other reservations.
         self.by_row: dict[int, list[Hold]] = {}
         for hold in self.holds:
             self.by_row.setdefault(hold.row, []).append(hold)
         self._capping: dict[str, Mask] = {}
 
     def promising(
-        self, indexes: Rows, allowed: Mask, room: NodeResources, requests: Resources
+        self, indexes: Rows, allowed: Mask, resources: NodeResources, requests: Resources
     ) -> Rows:
-        """Drop in bulk the holds that are out of reach, or whose node has too little idle."""
+        """Drop, in bulk, the holds on nodes that are not allowed or have too little idle room."""
         rows = self._rows[indexes]
-        attracts, has_room = self._ordered[indexes], allowed[rows]
+        is_preferred, has_room = self._ordered[indexes], allowed[rows]
         for name, amount in requests.items():
-            idle = room[name].reserved[rows]
-            attracts |= idle > 0
+            idle = resources[name].reserved[rows]
+            is_preferred |= idle > 0
             has_room &= (idle >= amount) | ~self._caps(name)[indexes]
-        return indexes[attracts & has_room]
+        return indexes[is_preferred & has_room]
 
     @cached_property
     def _rows(self) -> Rows:
@@ -68,40 +70,39 @@ _ENOUGH_HOLDS = 16
 
 
 class OwnerSelection(NodeSelection):
+    """Selects a node for an owner, preferring the nodes on which it has a reservation."""
+
     def __init__(
-        self, selections: NodeSelections, shape: Shape, offer: MatchedReservations
+        self, selections: NodeSelections, shape: Shape, matched: MatchedReservations
     ) -> None:
-        incoming = IncomingPod(selections.ledger, shape, offer.holds)
+        incoming = IncomingPod(selections.ledger, shape, matched.holds)
         super().__init__(incoming, selections.strategy, selections.rotation)
-        self._offer = offer
+        self._matched = matched
         self._requests = shape.needs.requests
         self._affinity = shape.reservation_options.affinity
-        # Holds that had room when last tried. Room only shrinks until some is freed.
-        self._hopeful = offer.everything
-        self._hopeful_since = -1
+        # These holds had room when last tried. The others are skipped until room is freed.
+        self._with_room = matched.all_indexes
+        self._with_room_since = -1
 
     def choose(self) -> PodPlacement | None:
-        if placement := self._best_of(self._attractive_holds()):
+        if placement := self._best_of(self._preferred_holds()):
             return placement
-        # A reservation with nothing left draws nobody, but is joined by an owner that lands on it.
+        # A full reservation is not preferred, but an owner that lands on its node still joins it.
         if self._affinity is None and (placement := super().choose()):
-            return (
-                self.placement_on(placement.row)
-                if placement.row in self._offer.by_row
-                else placement
-            )
-        return self._best_of(list(filter(self._admits, self._offer.holds)))
+            row = placement.row
+            return self.placement_on(row) if row in self._matched.by_row else placement
+        return self._best_of(list(filter(self._admits, self._matched.holds)))
 
     def placement_on(self, row: int) -> PodPlacement | None:
-        if holds := list(filter(self._admits, self._offer.by_row.get(row, ()))):
+        if holds := list(filter(self._admits, self._matched.by_row.get(row, ()))):
             return PodPlacement(row, min(holds, key=self._rank))
         return None if self._affinity else super().placement_on(row)
 
     def diagnose(self) -> Diagnosis:
-        fit, offer = self.fit, self._offer
+        fit, matched = self.fit, self._matched
         if fit.blocker:
             return fit.diagnose()
-        usable = [hold for hold in offer.holds if self._may_use(hold) and hold.row in fit.allowed]
+        usable = [hold for hold in matched.holds if self._may_use(hold) and hold.row in fit.allowed]
         rows = as_rows(list(dict.fromkeys(hold.row for hold in usable)))
         if self._affinity is None:
             diagnosis = fit.diagnose()
@@ -121,34 +122,38 @@ class OwnerSelection(NodeSelection):
         diagnosis.curable = np.concatenate(
             (rows, diagnosis.curable[~np.isin(diagnosis.curable, rows)])
         )
-        objections = sorted((str(reason), count) for reason, count in offer.objections.items())
+        objections = sorted((str(reason), count) for reason, count in matched.objections.items())
         diagnosis.remarks = [f"{count} Reservation(s) {words}" for words, count in objections]
-        if total := len(offer.holds) + offer.objections.total():
+        if total := len(matched.holds) + matched.objections.total():
             diagnosis.remarks.append(f"{total} Reservation(s) matched owner total")
         return diagnosis
 
-    def _attractive_holds(self) -> list[Hold]:
-        if self._hopeful_since != self.ledger.last_freed:
-            self._hopeful_since, self._hopeful = self.ledger.last_freed, self._offer.everything
-        if not len(self._hopeful):
+    def _preferred_holds(self) -> list[Hold]:
+        """Return the holds that the pod fits in and should prefer to an ordinary node."""
+        if self._with_room_since != self.ledger.last_freed:
+            self._with_room_since, self._with_room = (
+                self.ledger.last_freed,
+                self._matched.all_indexes,
+            )
+        if not len(self._with_room):
             return []
-        if len(self._hopeful) > _ENOUGH_HOLDS:
-            self._hopeful = self._offer.promising(
-                self._hopeful, self.fit.allowed.mask, self.ledger.resources, self._requests
+        if len(self._with_room) > _ENOUGH_HOLDS:
+            self._with_room = self._matched.promising(
+                self._with_room, self.fit.allowed.mask, self.ledger.resources, self._requests
             )
         enough = _ENOUGH_HOLDS if self.ledger.nodes.count > SHORTLIST else math.inf
         fitting: list[Hold] = []
-        hopeless = []
-        for place, index in enumerate(self._hopeful.data):
-            hold = self._offer.holds[index]
-            if not (self._attracts(hold) and self._has_room(hold)):
-                hopeless.append(place)
+        exhausted = []
+        for position, index in enumerate(self._with_room.data):
+            hold = self._matched.holds[index]
+            if not (self._is_preferred(hold) and self._has_room(hold)):
+                exhausted.append(position)
             elif self.fit.admits_given_room(hold.row):
                 fitting.append(hold)
                 if len(fitting) >= enough:
                     break
-        if hopeless:
-            self._hopeful = np.delete(self._hopeful, hopeless)
+        if exhausted:
+            self._with_room = np.delete(self._with_room, exhausted)
         return fitting
 
     def _best_of(self, holds: list[Hold]) -> PodPlacement | None:
@@ -168,7 +173,7 @@ class OwnerSelection(NodeSelection):
             hold.reservation.allocatable, hold.allocated, self._requests
         )
 
-    def _attracts(self, hold: Hold) -> bool:
+    def _is_preferred(self, hold: Hold) -> bool:
         return bool(hold.reservation.order) or any(map(hold.left, self._requests))
 
     def _admits(self, hold: Hold) -> bool:
@@ -181,7 +186,8 @@ class OwnerSelection(NodeSelection):
         return self._may_use(hold) and not (overflows(hold, self._requests) or self._lacking(hold))
 
     def _lacking(self, hold: Hold) -> list[str]:
-        slots = len(self._offer.by_row[hold.row])
+        """Return the resources that the pod lacks on the node, even with the hold's room."""
+        slots = len(self._matched.by_row[hold.row])
         return self.fit.demand.lacking_on(
             hold.row, lambda name: slots if name == PODS else hold.left(name)
         )
@@ -201,47 +207,49 @@ class OwnerSelection(NodeSelection):
         return reasons
 
 
-_NO_WISH = ReservationOptions()
-_MOST_OFFERS = 10_000
+_DEFAULT_OPTIONS = ReservationOptions()
+_MOST_CACHED = 10_000
 
 
 class OwnerSelections:
+    """Gives each pod its node selection, which is the ordinary one if it owns no reservation."""
+
     def __init__(self, cache: ReservationCache, selections: NodeSelections) -> None:
         self._cache, self._selections = cache, selections
-        self._offers: dict[Hashable, MatchedReservations] = {}
+        self._cached: dict[Hashable, MatchedReservations] = {}
         self._revision = -1
 
     def selection_for(self, pod: Pod) -> NodeSelection:
         cache, selections, shape = self._cache, self._selections, pod.shape
         rules = cache.owners.rules_for(pod) if cache.owners else ()
-        wish = shape.reservation_options
-        if not (rules or wish.affinity or wish.ignores):
+        options = shape.reservation_options
+        if not (rules or options.affinity or options.ignores):
             return selections.ordinary(shape)
-        offer = self._offer(rules, shape)
-        if selection := selections.get((shape, offer)):
+        matched = self._matched_for(rules, shape)
+        if selection := selections.get((shape, matched)):
             return selection
-        if wish.ignores:
-            selection = selections.new(IncomingPod(cache.ledger, shape, offer.holds))
+        if options.ignores:
+            selection = selections.new(IncomingPod(cache.ledger, shape, matched.holds))
         else:
-            selection = OwnerSelection(selections, shape, offer)
-        return selections.keep((shape, offer), selection)
+            selection = OwnerSelection(selections, shape, matched)
+        return selections.keep((shape, matched), selection)
 
-    def _offer(self, rules: tuple[OwnerRule, ...], shape: Shape) -> MatchedReservations:
+    def _matched_for(self, rules: tuple[OwnerRule, ...], shape: Shape) -> MatchedReservations:
         revision = self._cache.revision + self._cache.ledger.nodes.revision
-        if revision != self._revision or len(self._offers) > _MOST_OFFERS:
+        if revision != self._revision or len(self._cached) > _MOST_CACHED:
             self._revision = revision
-            self._offers.clear()
-        key = rules if shape.reservation_options == _NO_WISH else (rules, shape)
-        offer = self._offers.get(key)
-        if offer is None:
-            offer = self._offers[key] = self._new_offer(rules, shape)
-        return offer
+            self._cached.clear()
+        key = rules if shape.reservation_options == _DEFAULT_OPTIONS else (rules, shape)
+        matched = self._cached.get(key)
+        if matched is None:
+            matched = self._cached[key] = self._match(rules, shape)
+        return matched
 
-    def _new_offer(self, rules: tuple[OwnerRule, ...], shape: Shape) -> MatchedReservations:
+    def _match(self, rules: tuple[OwnerRule, ...], shape: Shape) -> MatchedReservations:
         cache = self._cache
         if shape.reservation_options.ignores:
             return MatchedReservations([*cache.holds.values(), *cache.arriving.values()], Counter())
-        welcoming = []
+        usable = []
         objections: Counter[FilterReason] = Counter()
         for reservation in cache.owners.reservations_for(rules):
             for hold in cache.holds_of(reservation.uid):
@@ -249,5 +257,5 @@ class OwnerSelections:
                     if reason := objection(reservation, node, shape):
                         objections[reason] += 1
                     else:
-                        welcoming.append(hold)
-        return MatchedReservations(welcoming, objections)
+                        usable.append(hold)
+        return MatchedReservations(usable, objections)

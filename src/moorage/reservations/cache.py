@@ -1,22 +1,29 @@
-"""The reservations that there are, and the holds that they have in the ledger."""
+"""The known reservations, and the holds that they have in the ledger."""
 
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 
 from moorage.api.koordinator.reservation import Reservation
 from moorage.ledger.holds import Hold
 from moorage.ledger.ledger import Ledger
 from moorage.reservations.owners import OwnerIndex
 
+# These fields are a reservation's terms: they decide where it holds how much, and for whom.
+_terms = attrgetter(
+    "phase", "status.node_name", "shape", "allocatable", "spec", "labels", "adopts", "withheld",
+    "restricted_to", "terminating",
+)  # fmt: skip
+
 
 class ReservationCache:
     def __init__(self, ledger: Ledger, serves: Callable[[str], bool]) -> None:
         self.ledger = ledger
         self.reservations: dict[str, Reservation] = {}
-        self.holds: dict[str, Hold] = {}  # Where each is stored to be.
-        self.arriving: dict[str, Hold] = {}  # Where each has been decided to go.
-        self.stored_on: dict[str, dict[str, None]] = {}  # Uids by node name, ended ones too.
-        self.owners = OwnerIndex()  # Of those that are ours and have not ended.
-        self.revision = 0  # Changes whenever the holds, or whom they are for, do.
+        self.holds: dict[str, Hold] = {}  # By uid, on the node that the status names.
+        self.arriving: dict[str, Hold] = {}  # By uid, on a node that the status is to name.
+        self.stored_on: dict[str, dict[str, None]] = {}  # Uids by node name, even if ended.
+        self.owners = OwnerIndex()  # It covers our reservations that have not ended.
+        self.revision = 0  # It rises whenever a hold or its owner rules change.
         self._serves = serves
 
     def is_ours(self, reservation: Reservation) -> bool:
@@ -26,7 +33,7 @@ class ReservationCache:
         return filter(None, (self.holds.get(uid), self.arriving.get(uid)))
 
     def refresh(self, reservation: Reservation) -> bool:
-        """Take a new version in place. False, with nothing done, if its terms have changed."""
+        """Swap in a new version and keep its holds, or return False if its terms changed."""
         before = self.reservations.get(reservation.uid)
         if before is None or _terms(before) != _terms(reservation):
             return False
@@ -36,7 +43,7 @@ class ReservationCache:
         return True
 
     def record(self, reservation: Reservation) -> None:
-        """Follow what is stored, with a new hold."""
+        """Replace all that is known of the reservation, and build its hold afresh."""
         uid = reservation.uid
         self.forget(uid)
         self._index(reservation)
@@ -50,14 +57,15 @@ class ReservationCache:
         if reservation := self.reservations.pop(uid, None):
             self.owners.discard(reservation)
             self.revision += 1
-            neighbours = self.stored_on[reservation.status.node_name]
-            del neighbours[uid]
-            if not neighbours:
+            on_node = self.stored_on[reservation.status.node_name]
+            del on_node[uid]
+            if not on_node:
                 del self.stored_on[reservation.status.node_name]
         if hold := self.holds.pop(uid, None):
             self.ledger.remove_hold(hold)
 
     def begin_arrival(self, reservation: Reservation, row: int) -> Hold:
+        """Hold room on a node before the reservation's status says that it is there."""
         hold = self.arriving[reservation.uid] = Hold(reservation, row, confirmed=False)
         self.ledger.add_hold(hold)
         self.revision += 1
@@ -71,11 +79,3 @@ class ReservationCache:
         self.reservations[reservation.uid] = reservation
         if self.is_ours(reservation) and not reservation.ended:
             self.owners.add(reservation)
-
-
-def _terms(reservation: Reservation) -> tuple[object, ...]:
-    r = reservation
-    return (
-        r.phase, r.status.node_name, r.shape, r.allocatable, r.spec, r.labels, r.adopts,
-        r.withheld, r.restricted_to, r.terminating,
-    )  # fmt: skip

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from itertools import count
 
 from moorage.api.actions import Delete
 from moorage.api.core.pod import Pod, Shape
@@ -19,10 +20,12 @@ from moorage.reservations.scheduling import ReservationScheduler
 _KEPT_AFTER_ENDING_SECONDS = 24 * 3600
 _JUST_AFTER_SECONDS = 0.001
 # How long pods that do not fit wait for room that a write in flight will free.
-_RELEASE_PATIENCE_SECONDS = 2
+_RELEASE_TIMEOUT_SECONDS = 2
 
 
 class ReservationController:
+    """Reconciles reservations: it schedules them, lets them adopt, ends them and deletes them."""
+
     def __init__(
         self,
         selections: NodeSelections,
@@ -35,17 +38,20 @@ class ReservationController:
         self.scheduler = scheduler = ReservationScheduler(selections, writes)
         self._moves = Moves(cache, writes)
         self._adopter = Adopter(cache, scheduler, self._moves, writes)
-        self._waiting = PendingReservations(cache, scheduler, self._moves, writes, refresh_seconds)
+        self._pending = PendingReservations(cache, scheduler, self._moves, writes, refresh_seconds)
         self._queue: WorkQueue[str] = WorkQueue(writes)
         self._to_report: dict[str, None] = {}
-        # Owners that were scheduled in. One that ends at once has still used a reservation up.
+        # By reservation, the owners that were scheduled into it. They are remembered because one
+        # that ends at once has still used up a single-use reservation.
         self._grants: dict[str, dict[str, Pod]] = {}
-        self._strays: dict[OwnerRule, None] = {}  # Rules that a newly unreserved pod matches.
+        # The owner rules that match a pod which may have become available for adoption.
+        self._rules_with_free_pods: dict[OwnerRule, None] = {}
+        # Since when each reservation has been about to free room, once a write lands.
         self._releasing: dict[str, float] = {}
 
     @property
     def has_work(self) -> bool:
-        return bool(self._queue) or self._waiting.has_work
+        return bool(self._queue) or self._pending.has_work
 
     @property
     def next_wake(self) -> float:
@@ -53,38 +59,38 @@ class ReservationController:
 
     @property
     def next_refresh(self) -> float:
-        return self._waiting.next_refresh
+        return self._pending.next_refresh
 
     def unplaced(self) -> list[Reservation]:
-        """Those that fit no node, in their order."""
-        return self._waiting.unplaced()
+        """Return the pending reservations that fit no node, in scheduling order."""
+        return self._pending.unplaced()
 
     def releasing_until(self) -> float:
-        """Until when room is expected to come free through writes in flight."""
-        return max(self._releasing.values(), default=-math.inf) + _RELEASE_PATIENCE_SECONDS
+        """Return how long pods should wait for the room that writes in flight will free."""
+        return max(self._releasing.values(), default=-math.inf) + _RELEASE_TIMEOUT_SECONDS
 
     def upsert(self, reservation: Reservation) -> None:
         uid, before = reservation.uid, self.cache.holds.get(reservation.uid)
         self._queue.add(uid)
-        # An arrival outlives an edit that changes no terms: its status is only written again.
+        # An edit that leaves the reservation's terms alone does not cancel its arrival on a node.
         if not self.cache.refresh(reservation):
             self._moves.end_arrival(uid)
             self.cache.record(reservation)
             after = self.cache.holds.get(uid)
             if before and after and before.row == after.row:
                 self._moves.restore_promises(before, after)
-            self._waiting.discard(uid)
+            self._pending.discard(uid)
 
     def delete(self, uid: str) -> None:
         self._moves.end_arrival(uid)
         self.cache.forget(uid)
-        self._waiting.discard(uid)
+        self._pending.discard(uid)
         self._grants.pop(uid, None)
         self._releasing.pop(uid, None)
         self._queue.cancel_timer(uid)
 
     def undo(self, uid: str) -> None:
-        """A write to this reservation was refused."""
+        """Cancel the reservation's arrival on a node, because a write to it was refused."""
         self._moves.end_arrival(uid)
         self._queue.add(uid)
 
@@ -97,65 +103,69 @@ class ReservationController:
             self._queue.add(uid)
 
     def observe_pod(self, pod: Pod, *, exists: bool = True) -> None:
-        """A bound pod changed or ended, or a write to it was refused."""
-        if hold := self._moves.settle_mark(pod, exists=exists):
+        """Take note that a bound pod changed or ended, or that a write to it was refused."""
+        if hold := self._moves.settle_annotation(pod, exists=exists):
             self._queue.add(hold.reservation.uid)
         self.note_grant(pod)
         if exists and self.cache.owners:
-            self._note_strays((pod,))
+            self._note_free_pods((pod,))
 
     def note_grant(self, pod: Pod) -> None:
+        """Remember the pod if it was scheduled into a reservation, as opposed to adopted."""
         allocation = pod.allocation
         if allocation and not allocation.adopted:
             self._grants.setdefault(allocation.uid, {})[pod.uid] = pod
             self._queue.add(allocation.uid)
 
     def note_joining(self, hold: Hold, now: float) -> None:
+        """Expect room to come free if the owner that just joined has used the reservation up."""
         if not hold.is_open:
             self._releasing.setdefault(hold.reservation.uid, now)
 
     def follow(self, changes: LedgerChanges) -> None:
+        """Queue the reservations that these changes to the ledger concern."""
         for hold in changes.holds:
             self._queue.add(hold.reservation.uid)
         for name in changes.nodes:
             for uid in self.cache.stored_on.get(name, ()):
                 self._queue.add(uid)
         if changes.freed_rows or changes.everything:
-            self._waiting.wake_all()
+            self._pending.wake_all()
             self._adopter.wake_blocked()
-        self._note_strays(member.pod for member in changes.released)
-        strays, self._strays = self._strays, {}
-        for reservation in self.cache.owners.reservations_for(strays):
+        self._note_free_pods(member.pod for member in changes.released)
+        rules, self._rules_with_free_pods = self._rules_with_free_pods, {}
+        for reservation in self.cache.owners.reservations_for(rules):
             if reservation.adopts or reservation.spec.pre_allocation:
-                self._waiting.wake(reservation.uid)
-                self._adopter.look_at(reservation)
+                self._pending.wake(reservation.uid)
+                self._adopter.enqueue(reservation)
 
     def advance(self, now: float) -> None:
-        """Everything that comes before pods are placed."""
+        """Reconcile the queued reservations and schedule the pending ones, ahead of any pod."""
         self._queue.advance(now)
         for uid in self._queue.pop_all():
             if reservation := self.cache.reservations.get(uid):
                 self._review(reservation, now)
             else:
                 self._grants.pop(uid, None)
-        self._waiting.place(now)
+        self._pending.place(now)
 
     def adopt(self, now: float, waiting_shapes: Iterable[Shape] | None = None) -> None:
+        """Let reservations adopt running pods, unless a pod of `waiting_shapes` may need them."""
         for uid in self._adopter.run(waiting_shapes):
             self._releasing.setdefault(uid, now)
             if uid in self.cache.arriving:
                 self._moves.finish_arrival_if_ready(uid, now)
 
     def wake_stale(self, now: float) -> None:
-        self._waiting.wake_stale(now)
+        self._pending.wake_stale(now)
 
     def report(self, now: float) -> None:
         """Bring statuses up to date, once nothing is left to decide."""
-        self._waiting.report(now)
+        self._pending.report(now)
         to_report, self._to_report = self._to_report, {}
         for uid in to_report:
             hold = self.cache.holds.get(uid)
-            # Whatever keeps one from being reported now ends in another review.
+            # A reservation that is skipped here is queued again when the obstacle ends.
             if hold and not hold.closed and self._writes.can_write(uid):
                 reservation = hold.reservation
                 members = status.stored_members(hold)
@@ -168,12 +178,16 @@ class ReservationController:
         is_ours = self.cache.is_ours(reservation)
         if not (is_ours and hold and reservation.spec.allocate_once):
             self._grants.pop(uid, None)
-        ending = self._ending(reservation, now) if is_ours and not reservation.ended else None
-        if (ending or self._moves.lost_its_way(uid)) and self._writes.in_flight(uid) is None:
+        final_status = (
+            self._final_status(reservation, now) if is_ours and not reservation.ended else None
+        )
+        if (final_status or self._moves.lost_target_node(uid)) and self._writes.in_flight(
+            uid
+        ) is None:
             self._moves.end_arrival(uid)
         is_moving = uid in self.cache.arriving
         if hold:
-            self._set_closed(hold, not is_ours or is_moving or ending is not None)
+            self._set_closed(hold, not is_ours or is_moving or final_status is not None)
         if is_ours and hold and (not hold.is_open or hold.promised):
             self._releasing.setdefault(uid, now)
         else:
@@ -182,34 +196,35 @@ class ReservationController:
         if not is_ours:
             return
         if reservation.ended:
-            self._collect(reservation, now)
-        elif ending:
-            self._waiting.discard(uid)
+            self._delete_when_due(reservation, now)
+        elif final_status:
+            self._pending.discard(uid)
             if is_moving:
                 self._set_closed(self.cache.arriving[uid], True)
             if self._writes.can_write(uid):
-                self._writes.send(status.patch(reservation, ending))
+                self._writes.send(status.patch(reservation, final_status))
         else:
             self._queue.add_at(uid, reservation.deadline + _JUST_AFTER_SECONDS)
-            self._go_on(reservation, now)
+            self._reconcile_active(reservation, now)
 
-    def _go_on(self, reservation: Reservation, now: float) -> None:
+    def _reconcile_active(self, reservation: Reservation, now: float) -> None:
         uid = reservation.uid
         if uid in self.cache.arriving:
             self._moves.finish_arrival_if_ready(uid, now)
         elif reservation.node:
             self._to_report[uid] = None
-            self._adopter.look_at(reservation)
+            self._adopter.enqueue(reservation)
         elif (
             reservation.terminating
             or self._writes.is_backing_off(uid)
-            or self._moves.is_marking(uid)
+            or self._moves.is_annotating(uid)
         ):
-            self._waiting.discard(uid)
+            self._pending.discard(uid)
         else:
-            self._waiting.add(uid)
+            self._pending.add(uid)
 
-    def _ending(self, reservation: Reservation, now: float) -> ReservationStatus | None:
+    def _final_status(self, reservation: Reservation, now: float) -> ReservationStatus | None:
+        """Return the Succeeded or Failed status if the reservation is over, and otherwise None."""
         hold = self.cache.holds.get(reservation.uid)
         if hold and reservation.spec.allocate_once:
             members = status.stored_members(hold)
@@ -222,7 +237,8 @@ class ReservationController:
             return status.failed(reservation, now)
         return None
 
-    def _collect(self, reservation: Reservation, now: float) -> None:
+    def _delete_when_due(self, reservation: Reservation, now: float) -> None:
+        """Delete an ended reservation after a day, or as soon as its node is gone."""
         kept_until = (reservation.ended_at or reservation.created) + _KEPT_AFTER_ENDING_SECONDS
         if now <= kept_until and not self._lost_its_node(reservation):
             self._queue.add_at(reservation.uid, kept_until + _JUST_AFTER_SECONDS)
@@ -238,13 +254,15 @@ class ReservationController:
             self._ledger.reopen(hold.row)
         hold.closed = closed
 
-    def _note_strays(self, pods: Iterable[Pod]) -> None:
+    def _note_free_pods(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
             for rule in self.cache.owners.rules_for(pod):
-                self._strays[rule] = None
+                self._rules_with_free_pods[rule] = None
 
 
 class PendingReservations:
+    """Schedules pending reservations when they may fit, and reports why while they do not."""
+
     def __init__(
         self,
         cache: ReservationCache,
@@ -255,11 +273,11 @@ class PendingReservations:
     ) -> None:
         self._cache, self._scheduler, self._moves, self._writes = cache, scheduler, moves, writes
         self._refresh_seconds = refresh_seconds
-        self._tickets: dict[str, int] = {}
-        self._next_ticket = 0
+        self._arrival_of: dict[str, int] = {}
+        self._arrivals = count()
         self._queue = WorkQueue(writes, self._rank)
-        self._tried: dict[str, int] = {}  # The ledger's stamp when each last failed.
-        self._explained: dict[str, tuple[int, float, str]] = {}  # Stamp, time and message.
+        self._failed_at: dict[str, int] = {}  # The ledger's generation when each last failed.
+        self._explained: dict[str, tuple[int, float, str]] = {}  # Generation, time and message.
         self.next_refresh = math.inf
 
     @property
@@ -267,40 +285,39 @@ class PendingReservations:
         return bool(self._queue)
 
     def unplaced(self) -> list[Reservation]:
-        return [self._cache.reservations[uid] for uid in sorted(self._tried, key=self._rank)]
+        return [self._cache.reservations[uid] for uid in sorted(self._failed_at, key=self._rank)]
 
     def add(self, uid: str) -> None:
-        self._next_ticket += 1
-        self._tickets.setdefault(uid, self._next_ticket)
+        self._arrival_of.setdefault(uid, next(self._arrivals))
         self._queue.add(uid)
 
     def discard(self, uid: str) -> None:
         self._queue.take(uid)
-        for each in (self._tickets, self._tried, self._explained):
-            each.pop(uid, None)
+        for by_uid in (self._arrival_of, self._failed_at, self._explained):
+            by_uid.pop(uid, None)
 
     def wake(self, uid: str) -> None:
-        if uid in self._tried:
+        if uid in self._failed_at:
             self._queue.add(uid)
 
     def wake_all(self) -> None:
-        for uid in self._tried:
+        for uid in self._failed_at:
             self._queue.add(uid)
 
     def place(self, now: float) -> None:
         for uid in self._queue.pop_all():
             reservation = self._cache.reservations[uid]
-            if site := self._scheduler.place(reservation):
-                self._tried.pop(uid, None)
-                self._moves.begin_arrival(reservation, site)
+            if placement := self._scheduler.place(reservation):
+                self._failed_at.pop(uid, None)
+                self._moves.begin_arrival(reservation, placement)
                 self._moves.finish_arrival_if_ready(uid, now)
             else:
-                self._tried[uid] = self._cache.ledger.generation
+                self._failed_at[uid] = self._cache.ledger.generation
 
     def wake_stale(self, now: float) -> None:
-        """Wake those that a new pod may have helped, or whose message is due for a refresh."""
+        """Queue the reservations that a new pod may have helped, or whose message is stale."""
         self.next_refresh = math.inf
-        for uid, generation in self._tried.items():
+        for uid, generation in self._failed_at.items():
             if generation != self._cache.ledger.generation:
                 shape, refresh = self._cache.reservations[uid].shape, self._refresh_time(uid)
                 if shape.terms or shape.spreads or refresh <= now:
@@ -309,15 +326,13 @@ class PendingReservations:
                     self.next_refresh = min(self.next_refresh, refresh)
 
     def report(self, now: float) -> None:
+        """Write why each reservation is pending, finding the reason at most once per refresh."""
         generation = self._cache.ledger.generation
-        for uid in filter(self._writes.can_write, self._tried):
+        for uid in filter(self._writes.can_write, self._failed_at):
             reservation, explained = self._cache.reservations[uid], self._explained.get(uid)
             if not explained or (explained[0] != generation and self._refresh_time(uid) <= now):
-                explained = self._explained[uid] = (
-                    generation,
-                    now,
-                    self._scheduler.explain(reservation),
-                )
+                message = self._scheduler.explain(reservation)
+                explained = self._explained[uid] = generation, now, message
             elif explained[0] != generation:
                 self.next_refresh = min(self.next_refresh, self._refresh_time(uid))
             wanted = status.pending(reservation, explained[2], now)
@@ -330,4 +345,4 @@ class PendingReservations:
 
     def _rank(self, uid: str) -> tuple[int, float, int]:
         reservation = self._cache.reservations[uid]
-        return -reservation.priority, reservation.created, self._tickets[uid]
+        return -reservation.priority, reservation.created, self._arrival_of[uid]

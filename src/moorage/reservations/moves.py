@@ -1,7 +1,8 @@
-"""Carry out adoptions and arrivals, in an order of writes that a crash cannot spoil.
+"""Carry out adoptions and moves, in an order of writes that a crash cannot spoil.
 
-Pods are marked first, which means nothing until the reservation is on their node. One status
-write then puts it there, so the quantity reserved never dips.
+The adopted pods are annotated first, which has no effect while the reservation is on another node.
+One status write then puts it on their node, so the quantity reserved never dips. The time from the
+decision until that write is seen is called the reservation's arrival.
 """
 
 from collections.abc import Iterable
@@ -24,35 +25,38 @@ from moorage.reservations.scheduling import ReservationScheduler
 class Moves:
     def __init__(self, cache: ReservationCache, writes: Writes) -> None:
         self._cache, self._ledger, self._writes = cache, cache.ledger, writes
-        self._marking: dict[str, Hold] = {}  # By the uid of a pod whose mark is in flight.
-        self._unmarked: dict[str, set[str]] = {}  # The same pods, by the reservation's uid.
+        self._annotating: dict[str, Hold] = {}  # By the uid of a pod whose annotation is in flight.
+        self._annotating_for: dict[str, set[str]] = {}  # The same pods, by reservation.
 
-    def is_marking(self, uid: str) -> bool:
-        """Until its marks are settled, it is not known what a reservation would hold elsewhere."""
-        return uid in self._unmarked
+    def is_annotating(self, uid: str) -> bool:
+        """Say whether writes that adopt pods into this reservation are still in flight."""
+        return uid in self._annotating_for
 
-    def lost_its_way(self, uid: str) -> bool:
-        """Whether the node that a reservation is arriving on has gone."""
+    def lost_target_node(self, uid: str) -> bool:
+        """Say whether the node that the reservation is arriving on has been deleted."""
         hold = self._cache.arriving.get(uid)
         return hold is not None and self._ledger.nodes.nodes[hold.row] is None
 
     def adopt(self, hold: Hold, adoptees: list[PodInfo]) -> None:
+        """Adopt pods into a reservation that is already on their node."""
         for adoptee in adoptees:
             hold.promised[adoptee.pod.uid] = adoptee.shape.needs.requests
-            self._mark(adoptee.pod, hold)
+            self._annotate(adoptee.pod, hold)
 
-    def begin_arrival(self, reservation: Reservation, site: ReservationPlacement) -> None:
+    def begin_arrival(self, reservation: Reservation, placement: ReservationPlacement) -> None:
+        """Hold room on the new node, and annotate the pods that will be adopted there."""
         allocation = _adopted_into(reservation)
-        for adoptee in site.adoptees:
+        for adoptee in placement.adoptees:
             self._ledger.put(replace(adoptee, allocation=allocation))
-        hold = self._cache.begin_arrival(reservation, site.row)
-        for adoptee in site.adoptees:
+        hold = self._cache.begin_arrival(reservation, placement.row)
+        for adoptee in placement.adoptees:
             if adoptee.pod.allocation != allocation:
-                self._mark(adoptee.pod, hold)
+                self._annotate(adoptee.pod, hold)
 
     def finish_arrival_if_ready(self, uid: str, now: float) -> None:
+        """Write the new node to the status, once every adoptee's annotation has landed."""
         hold = self._cache.arriving[uid]
-        if not self.is_marking(uid) and self._writes.can_write(uid):
+        if not self.is_annotating(uid) and self._writes.can_write(uid):
             reservation, node = hold.reservation, self._ledger.nodes.names[hold.row]
             arrived = status.available(reservation, node, status.stored_members(hold), now)
             self._writes.send(status.patch(reservation, arrived))
@@ -62,15 +66,15 @@ class Moves:
         if uid in self._cache.arriving:
             self._cache.end_arrival(uid)
 
-    def settle_mark(self, pod: Pod, *, exists: bool = True) -> Hold | None:
-        """Take note that a pod's mark landed or failed. Returns the hold that it was for."""
-        hold = self._marking.pop(pod.uid, None)
+    def settle_annotation(self, pod: Pod, *, exists: bool = True) -> Hold | None:
+        """Take note that a pod's annotation landed or failed, and return the hold it was for."""
+        hold = self._annotating.pop(pod.uid, None)
         if hold is None:
             return None
         uid = hold.reservation.uid
-        self._unmarked[uid].remove(pod.uid)
-        if not self._unmarked[uid]:
-            del self._unmarked[uid]
+        self._annotating_for[uid].remove(pod.uid)
+        if not self._annotating_for[uid]:
+            del self._annotating_for[uid]
         landed = exists and pod.allocation == _adopted_into(hold.reservation)
         if hold.promised.pop(pod.uid, None) is not None:
             self._ledger.reopen(hold.row)
@@ -79,13 +83,13 @@ class Moves:
         return hold
 
     def restore_promises(self, before: Hold, after: Hold) -> None:
-        """Carry marks in flight over to a hold that was rebuilt on the same node."""
+        """Carry adoptions in flight over to a hold that was rebuilt on the same node."""
         after.promised = before.promised
-        self._marking.update(dict.fromkeys(after.promised, after))
+        self._annotating.update(dict.fromkeys(after.promised, after))
 
-    def _mark(self, pod: Pod, hold: Hold) -> None:
-        self._marking[pod.uid] = hold
-        self._unmarked.setdefault(hold.reservation.uid, set()).add(pod.uid)
+    def _annotate(self, pod: Pod, hold: Hold) -> None:
+        self._annotating[pod.uid] = hold
+        self._annotating_for.setdefault(hold.reservation.uid, set()).add(pod.uid)
         annotations = _adopted_into(hold.reservation).annotations()
         self._writes.send(Patch(pod, {"metadata": {"annotations": annotations}}))
 
@@ -95,18 +99,17 @@ def _adopted_into(reservation: Reservation) -> Allocation:
 
 
 class Adopter:
+    """Decides when Available reservations adopt or move. It looks only at those it is given."""
+
     def __init__(
         self, cache: ReservationCache, scheduler: ReservationScheduler, moves: Moves, writes: Writes
     ) -> None:
         self._cache, self._scheduler, self._moves, self._writes = cache, scheduler, moves, writes
         self._due: dict[str, None] = {}
-        self._blocked: dict[str, None] = {}  # Empty, and with no room where its owners run.
+        # These reservations are empty, and found no node with both running owners and room.
+        self._blocked: dict[str, None] = {}
 
-    @property
-    def has_work(self) -> bool:
-        return bool(self._due)
-
-    def look_at(self, reservation: Reservation) -> None:
+    def enqueue(self, reservation: Reservation) -> None:
         if reservation.adopts:
             self._due[reservation.uid] = None
 
@@ -115,9 +118,10 @@ class Adopter:
         self._blocked.clear()
 
     def run(self, waiting_shapes: Iterable[Shape] | None = None) -> list[str]:
-        """Returns the reservations that began to adopt or move.
+        """Let the queued reservations adopt or move, and return the uids of those that began to.
 
-        Pending owners come first, so while pods wait, reservations that may be for them stay due.
+        Pending owners come before running ones, so a reservation that may be for a pod of
+        `waiting_shapes` stays queued.
         """
         due, self._due = self._due, {}
         awaited: set[OwnerRule] = set()
@@ -130,11 +134,14 @@ class Adopter:
             if hold is None or not (hold.is_open and hold.reservation.adopts):
                 continue
             rules = hold.reservation.owners
-            if waiting_shapes is not None and any(r in awaited or names_a_pod(r) for r in rules):
+            if waiting_shapes is not None and any(
+                rule in awaited or names_a_pod(rule) for rule in rules
+            ):
                 self._due[uid] = None
             else:
                 ready.append(hold)
-        # Staying put comes first, so that none takes the owner that another has beside it.
+        # Adoption in place comes first, so that no reservation moves to take a pod which another
+        # could adopt without moving.
         started = [hold for hold in ready if self._adopt_in_place(hold)]
         started += [hold for hold in ready if self._move(hold)]
         return [hold.reservation.uid for hold in started]
@@ -146,16 +153,16 @@ class Adopter:
 
     def _move(self, hold: Hold) -> bool:
         reservation = hold.reservation
-        is_busy = self._moves.is_marking(reservation.uid) or not self._writes.can_write(
-            reservation.uid
-        )
-        if hold.members or is_busy:
+        uid = reservation.uid
+        if hold.members or self._moves.is_annotating(uid) or not self._writes.can_write(uid):
             return False
         adoption = self._scheduler.adoption(reservation)
-        site = adoption.best_site(self._scheduler.selection_for(reservation).fit, leaving=hold)
-        if site is None:
-            self._blocked[reservation.uid] = None
+        placement = adoption.best_placement(
+            self._scheduler.selection_for(reservation).fit, leaving=hold
+        )
+        if placement is None:
+            self._blocked[uid] = None
             return False
         hold.closed = True
-        self._moves.begin_arrival(reservation, site)
+        self._moves.begin_arrival(reservation, placement)
         return True

@@ -1,4 +1,4 @@
-"""Which pods a reservation is for."""
+"""Match pods against the owner rules of reservations."""
 
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
@@ -17,7 +17,7 @@ def matches(rule: OwnerRule, pod: Pod) -> bool:
 
 
 def matches_shape(rule: OwnerRule, shape: Shape) -> bool:
-    """Every part of a rule but the name and uid, in which pods of one shape differ."""
+    """Check every part of the rule but the pod's name and uid, which a shape does not have."""
     named, controller = rule.object, rule.controller
     if rule.labels and not rule.labels.matches(shape.labels):
         return False
@@ -60,7 +60,7 @@ class OwnerIndex:
             if rule not in self._reservations:
                 self._reservations[rule] = {}
                 self._by_shape.clear()
-                index, key = self._place_of(rule)
+                index, key = self._index_for(rule)
                 if key:
                     index.setdefault(key, {})[rule] = None
                 else:
@@ -74,7 +74,7 @@ class OwnerIndex:
                 del self._reservations[rule]
                 self._by_shape.clear()
                 self._by_labels.discard(rule)
-                index, key = self._place_of(rule)
+                index, key = self._index_for(rule)
                 if key:
                     del index[key][rule]
                     if not index[key]:
@@ -104,10 +104,11 @@ class OwnerIndex:
         return rules
 
     def names(self, pod: Pod) -> bool:
-        """Whether some rule tells this pod from others of its shape."""
+        """Say whether some rule names this very pod, so that its shape alone does not decide."""
         return pod.name in self._by_pod or pod.uid in self._by_pod
 
-    def _place_of(self, rule: OwnerRule) -> tuple[dict[str, dict[OwnerRule, None]], str]:
+    def _index_for(self, rule: OwnerRule) -> tuple[dict[str, dict[OwnerRule, None]], str]:
+        """Return the index for the rule and its key there. With no key, it is indexed by labels."""
         if rule.object and names_a_pod(rule):
             return self._by_pod, rule.object.name or rule.object.uid
         return self._by_controller, rule.controller.uid if rule.controller else ""

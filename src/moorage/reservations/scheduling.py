@@ -1,4 +1,4 @@
-"""Find a node for a reservation, as for the invisible pod that it stands for."""
+"""Find a node for a reservation, as if for a pod made from its template."""
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,38 +16,39 @@ class ReservationScheduler:
     def __init__(self, selections: NodeSelections, writes: Writes) -> None:
         self._selections, self._ledger, self._writes = selections, selections.ledger, writes
         self.bought: dict[str, str] = {}  # The node that was bought for each, by uid.
-        self._hopeless: tuple[NodeSelection, int] | None = (
-            None  # A search that failed, and its stamp.
-        )
+        # The last selection that found no node, with the ledger's generation at the time.
+        self._last_failure: tuple[NodeSelection, int] | None = None
 
     def adoption(self, reservation: Reservation) -> Adoption:
         return Adoption(self._ledger, self._writes, reservation)
 
     def place(self, reservation: Reservation) -> ReservationPlacement | None:
+        """Choose a node for a pending reservation, preferring one where it can adopt owners."""
         selection = self.selection_for(reservation)
         if reservation.adopts or reservation.spec.pre_allocation:
-            site = self.adoption(reservation).best_site(selection.fit)
-            if site or needs_adoptee(reservation):
-                return site
+            with_adoptees = self.adoption(reservation).best_placement(selection.fit)
+            if with_adoptees or needs_adoptee(reservation):
+                return with_adoptees
         row = self._ledger.nodes.row_of.get(self.bought.pop(reservation.uid, ""))
         if row is not None and selection.placement_on(row):
             return ReservationPlacement(row, [])
-        if self._hopeless == (selection, self._ledger.generation):
+        if self._last_failure == (selection, self._ledger.generation):
             return None
         if placement := selection.choose():
             return ReservationPlacement(placement.row, [])
-        self._hopeless = selection, self._ledger.generation
+        self._last_failure = selection, self._ledger.generation
         return None
 
     def explain(self, reservation: Reservation) -> str:
+        """Return the message that says why the reservation fits no node."""
         fit, nodes = self.selection_for(reservation).fit, self._ledger.nodes
         if fit.blocker or not needs_adoptee(reservation):
             return fit.diagnose().message(nodes.count)
-        hopeful = np.isin(nodes.rows, self.adoption(reservation).rows_with_candidates(fit))
+        has_candidates = np.isin(nodes.rows, self.adoption(reservation).rows_with_candidates(fit))
         diagnosis = fit.diagnose(given_room=True)
         for rows, rule in (
-            (nodes.rows[~hopeful], FilterRule.NO_OWNER_TO_ADOPT),
-            (nodes.rows[hopeful], FilterRule.NO_OWNER_FITS),
+            (nodes.rows[~has_candidates], FilterRule.NO_OWNER_TO_ADOPT),
+            (nodes.rows[has_candidates], FilterRule.NO_OWNER_FITS),
         ):
             refused = fit.diagnose(rows, given_room=True).reasons.total()
             diagnosis.reasons[FilterReason(rule)] = len(rows) - refused
@@ -84,7 +85,7 @@ class ReservationScheduler:
         checks = [Check(FilterRule.POLICY_CONFLICT, agrees)]
         if ledger.expected and not expected_too:  # Its status must name a node that exists.
             checks.append(
-                Check(FilterRule.NODE_IN_FLIGHT, each_row(lambda r: r not in ledger.expected))
+                Check(FilterRule.NODE_IN_FLIGHT, each_row(lambda row: row not in ledger.expected))
             )
         if pinned:
             checks.insert(0, Check(FilterRule.PINNED_NODE, is_pinned_node))

@@ -1,4 +1,4 @@
-"""A reservation's status. Owners and totals are derived from pods, and never read back."""
+"""Build a reservation's status. Its owners and totals come from the pods, not from the old one."""
 
 from collections.abc import Iterable
 
@@ -43,20 +43,21 @@ def succeeded(reservation: Reservation, owners: Iterable[Pod], now: float) -> Re
 
 
 def failed(reservation: Reservation, now: float) -> ReservationStatus:
-    kept = [each for each in reservation.status.conditions if each.type != "Ready"]
+    kept = [old for old in reservation.status.conditions if old.type != "Ready"]
     expired = _conditions(reservation, [Condition("Ready", "False", "Expired")], now)
     return replace(reservation.status, phase=FAILED, conditions=(*kept, *expired))
 
 
 def stored_members(hold: Hold) -> list[Pod]:
-    """The members that the API server is known to have bound and marked."""
+    """Return the members that the API server is known to have bound and annotated."""
     members = hold.members.values()
     return [
-        each.pod for each in members if each.pod.node and each.pod.allocation == each.allocation
+        info.pod for info in members if info.pod.node and info.pod.allocation == info.allocation
     ]
 
 
 def patch(reservation: Reservation, status: ReservationStatus) -> Patch:
+    """Return a merge patch to this status, with nulls for the keys that must go."""
     before, after = msgspec.to_builtins(reservation.status), msgspec.to_builtins(status)
     changed = dict.fromkeys(before) | after
     for field in ("allocatable", "allocated"):
@@ -99,6 +100,8 @@ def _placed(
 def _conditions(
     reservation: Reservation, wanted: list[Condition], now: float
 ) -> tuple[Condition, ...]:
+    """Add timestamps to the conditions, keeping the stored ones where nothing has changed."""
+
     def stamped(condition: Condition) -> Condition:
         stored = find_condition(reservation.status.conditions, condition.type) or Condition()
         if replace(stored, last_probe_time="", last_transition_time="") == condition:

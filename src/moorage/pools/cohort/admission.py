@@ -1,4 +1,4 @@
-"""Which offers the quotas and stocks allow, and in what order they are tried."""
+"""Decide which offerings quota and stock allow, and in what order they are tried."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -16,15 +16,15 @@ from moorage.pools.offerings.offerings import Offerings
 
 
 class Tier(NamedTuple):
-    """Offers among which only the price decides."""
+    """A set of offerings that are equally preferred, so that only the price decides among them."""
 
-    offers: Mask
+    mask: Mask
     borrowing: bool
     prepaid: Literal["", "wholly", "partly"] = ""  # How much of a node prepaid lenders must cover.
 
 
 class QuotaSource(NamedTuple):
-    """Offers that draw on the same quotas."""
+    """The offerings of one pool that can borrow from the same lenders."""
 
     account: Account
     lenders: list[Account]
@@ -32,11 +32,14 @@ class QuotaSource(NamedTuple):
 
     @property
     def prepaid_lenders(self) -> list[Account]:
-        return [each for each in self.lenders if each.member.prepaid]
+        return [lender for lender in self.lenders if lender.member.prepaid]
 
 
 class QuotaSnapshot:
-    """It spends from the accounts of `loans`, so give it one of its own."""
+    """Tracks the quota and stock that are left as nodes are planned.
+
+    It debits the accounts of `loans`, so the caller must pass a copy that may be changed.
+    """
 
     def __init__(
         self, offerings: Offerings, loans: Loans, barred: Collection[OfferingKey] = ()
@@ -44,13 +47,13 @@ class QuotaSnapshot:
         self.offerings, self.loans = offerings, loans
         self.sources = list(self._find_sources())
         self.in_stock: Mask = np.ones(len(offerings.items), dtype=np.bool_)
-        self._within_quota: dict[tuple[bool, str], Mask] = {}  # Until the next payment.
+        self._within_quota: dict[tuple[bool, str], Mask] = {}  # The next debit clears this.
         self._stock = Counter[OfferingKey]()
         self._rows_of: dict[OfferingKey, list[int]] = {}
-        for row, offer in enumerate(offerings.items):
-            count = offer.instance.offering.count
-            if count is not None or (barred and offer.instance.key in barred):
-                key = offer.instance.key
+        for row, offering in enumerate(offerings.items):
+            count = offering.instance.offering.count
+            if count is not None or (barred and offering.instance.key in barred):
+                key = offering.instance.key
                 self._stock[key] = 0 if key in barred else count or 0
                 self._rows_of.setdefault(key, []).append(row)
         if self._rows_of:
@@ -60,8 +63,13 @@ class QuotaSnapshot:
                 self._take_stock(key, 0)
 
     def tiers(self, *, borrowing: bool) -> Iterator[Tier]:
+        """Yield the tiers in the order in which they are tried.
+
+        Prepaid quota comes first for pools that prefer it or are borrowing. Then pools go by
+        weight, and within a weight prepaid pools and reserved capacity come first.
+        """
         offerings, loans = self.offerings, self.loans
-        pools = {each.pool.name: each.pool for each in offerings.items}
+        pools = {offering.pool.name: offering.pool for offering in offerings.items}
         prepaid = {name for name in pools if loans.accounts[name].member.prepaid}
         members = [name for name in pools if name in loans.cohort_of]
         eager = [name for name in members if borrowing or loans.cohort_of[name].prepaid_first]
@@ -74,21 +82,23 @@ class QuotaSnapshot:
         ranks = {name: (-pool.weight, name not in prepaid) for name, pool in pools.items()}
         for rank in sorted(set(ranks.values())):
             names = [name for name in (members if borrowing else pools) if ranks[name] == rank]
-            offers = offerings.having(POOL, *names)
-            for chosen in (offers & reserved, offers & ~reserved):
+            of_rank = offerings.having(POOL, *names)
+            for chosen in (of_rank & reserved, of_rank & ~reserved):
                 if chosen.any():
                     yield Tier(chosen, borrowing)
 
     def available(self, tier: Tier) -> Mask:
+        """Return the tier's offerings that are in stock and within quota."""
         key = tier.borrowing, tier.prepaid
         if key not in self._within_quota:
             self._within_quota[key] = self._find_within_quota(tier)
-        return tier.offers & self.in_stock & self._within_quota[key]
+        return tier.mask & self.in_stock & self._within_quota[key]
 
     def within_quota(self, *, borrowing: bool) -> Mask:
         return self.available(Tier(np.ones_like(self.in_stock), borrowing))
 
     def remaining(self, source: QuotaSource, resource: str, *, borrowing: bool) -> float:
+        """Return how much more of the resource the source's offerings may take."""
         account = source.account
         cohort_members = self.loans.cohort_members[account.member.pool]
         return min(
@@ -98,7 +108,7 @@ class QuotaSnapshot:
         )
 
     def unlimited(self) -> Mask:
-        """Offers that cannot run out."""
+        """Return the offerings that neither a quota nor a stock limits."""
         unlimited = np.ones_like(self.in_stock)
         unlimited[[row for rows in self._rows_of.values() for row in rows]] = False
         for source in self.sources:
@@ -106,11 +116,13 @@ class QuotaSnapshot:
         return unlimited
 
     def debit(self, row: int) -> list[str]:
-        """Returns the lenders."""
-        offer, loans = self.offerings.items[row], self.loans
-        pool, size = offer.pool.name, offer.size
-        account, lenders = loans.accounts[pool], loans.lenders_for(pool, offer.labels)
-        first = [each for each in lenders if each.member.prepaid and loans.is_prepaid_first(pool)]
+        """Charge one node of this offering to quota and stock, and return its lenders' names."""
+        offering, loans = self.offerings.items[row], self.loans
+        pool, size = offering.pool.name, offering.size
+        account, lenders = loans.accounts[pool], loans.lenders_for(pool, offering.labels)
+        first = [
+            lender for lender in lenders if lender.member.prepaid and loans.is_prepaid_first(pool)
+        ]
         used: set[Account] = set()
         self._within_quota.clear()
         for resource in account.nominal:
@@ -118,10 +130,10 @@ class QuotaSnapshot:
             prepaid = quota.borrow_first(account, first, resource, amount)
             account.usage[resource] += sum(prepaid.values())
             rest = quota.spend(account, lenders, resource, amount - sum(prepaid.values()))
-            loans.note_hardware(offer.labels, resource, rest)
+            loans.note_hardware(offering.labels, resource, rest)
             used.update(prepaid, rest)
-        self._take_stock(offer.instance.key, 1)
-        return sorted(each.member.pool for each in used)
+        self._take_stock(offering.instance.key, 1)
+        return sorted(lender.member.pool for lender in used)
 
     def _find_within_quota(self, tier: Tier) -> Mask:
         within = np.ones_like(self.in_stock)
@@ -135,6 +147,7 @@ class QuotaSnapshot:
         return within
 
     def _is_prepaid(self, source: QuotaSource, *, wholly: bool) -> Mask | bool:
+        """Return which of the source's offerings prepaid lenders would cover, wholly or in part."""
         account = source.account
         resource = measure_of(account)
         if resource not in account.nominal:
@@ -156,11 +169,11 @@ class QuotaSnapshot:
         offerings = self.offerings
         for pool, account in self.loans.accounts.items():
             parts = [offerings.having(POOL, pool)]
-            for fellow in self.loans.cohort_members[pool]:
-                if fellow is not account and fellow in self.loans.hardware:
-                    paid_for = offerings.selected_by(self.loans.hardware[fellow])
+            for member in self.loans.cohort_members[pool]:
+                if member is not account and member in self.loans.hardware:
+                    paid_for = offerings.selected_by(self.loans.hardware[member])
                     halves = (part & half for part in parts for half in (paid_for, ~paid_for))
-                    parts = [each for each in halves if each.any()]
+                    parts = [part for part in halves if part.any()]
             for rows in filter(len, map(np.flatnonzero, parts)):
                 lenders = self.loans.lenders_for(pool, offerings.items[rows[0]].labels)
                 yield QuotaSource(account, lenders, rows)

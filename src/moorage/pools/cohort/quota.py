@@ -1,4 +1,4 @@
-"""Kueue's quota arithmetic, one resource at a time, with each loan put down to a lender."""
+"""Kueue's quota arithmetic, one resource at a time, with each loan attributed to a lender."""
 
 import math
 from collections import Counter
@@ -16,13 +16,14 @@ class Account:
     member: CohortMember
     nominal: Resources
     usage: Counter[str] = field(default_factory=Counter)
-    borrowed: Counter[str] = field(default_factory=Counter)  # Part of `usage`.
+    borrowed: Counter[str] = field(default_factory=Counter)  # This is part of `usage`.
     lent: Counter[str] = field(default_factory=Counter)
-    pinned: Counter[str] = field(default_factory=Counter)  # Lent, and no other lender will do.
-    withheld: bool = False  # Its own pods wait for it, so it lends no more.
+    # This part of `lent` is in PrepaidFirst loans, which no other lender can take over.
+    pinned: Counter[str] = field(default_factory=Counter)
+    withheld: bool = False  # Its own pods are waiting for quota, so it lends no more.
 
     def unused(self, resource: str) -> int:
-        """The part of its quota that is not behind its own nodes, lent or not."""
+        """Return the quota that the pool's own nodes do not use, whether it is lent or not."""
         return max(0, self.nominal[resource] - self.usage[resource] + self.borrowed[resource])
 
     def idle(self, resource: str) -> int:
@@ -45,19 +46,25 @@ def lendable(lenders: Iterable[Account], resource: str) -> int:
 def within_reach(
     account: Account, lenders: Iterable[Account], cohort: Sequence[Account], resource: str
 ) -> int:
-    """What is there to be had. After a quota is cut, loans that nobody backs come first."""
-    unbacked = sum(each.borrowed[resource] - each.lent[resource] for each in cohort)
+    """Return the pool's idle quota plus what its lenders can lend.
+
+    After a quota is cut, some loans may have no lender. Those are served first.
+    """
+    unbacked = sum(member.borrowed[resource] - member.lent[resource] for member in cohort)
     return account.idle(resource) + lendable(lenders, resource) - unbacked
 
 
 def entitlement(account: Account, resource: str, *, borrowing: bool) -> float:
-    """What it may add, if that is within reach. Other lenders can take over what it has lent."""
+    """Return how much the pool's limits let it add, provided that much is `within_reach`.
+
+    What it has lent counts as its own, since other lenders can take those loans over.
+    """
     own = max(0, account.unused(resource) - account.pinned[resource])
     return own + account.may_borrow(resource) if borrowing else own
 
 
 def draw(lenders: Iterable[Account], resource: str, amount: int) -> dict[Account, int]:
-    """Take up to `amount` from the lenders in turn."""
+    """Take up to `amount` from the lenders in turn, and return what each lent."""
     loans = {}
     for lender in lenders:
         if part := min(amount, lender.lendable(resource)):
@@ -70,7 +77,7 @@ def draw(lenders: Iterable[Account], resource: str, amount: int) -> dict[Account
 def borrow_first(
     account: Account, lenders: Iterable[Account], resource: str, amount: int
 ) -> dict[Account, int]:
-    """A `PrepaidFirst` loan, which is made even while the borrower has quota of its own."""
+    """Make a `PrepaidFirst` loan, even if the borrower has quota of its own left."""
     loans = draw(lenders, resource, int(min(amount, account.may_borrow(resource))))
     for lender, part in loans.items():
         lender.pinned[resource] += part
@@ -81,7 +88,7 @@ def borrow_first(
 def spend(
     account: Account, lenders: Sequence[Account], resource: str, amount: int
 ) -> dict[Account, int]:
-    """Add usage: on its own quota as far as that goes, and then on loans."""
+    """Add usage on the pool's own quota, borrow the rest, and return what each lender lent."""
     own = int(min(amount, entitlement(account, resource, borrowing=False)))
     taken_over = draw(lenders, resource, max(0, own - account.idle(resource)))
     account.lent[resource] -= sum(taken_over.values())

@@ -1,4 +1,4 @@
-"""All the catalogs as one: what a machine is like, and what it costs."""
+"""Merge the InstanceCatalogs, and look up what an instance is like and what it costs."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,7 @@ _AWS_REGION = re.compile(r"[a-z]+(?:-[a-z]+)+-\d+")
 
 
 class InstanceOffering(NamedTuple):
-    """One instance type, in one zone, on one kind of terms."""
+    """One instance type in one zone with one capacity type, and the labels that its node gets."""
 
     type: InstanceType
     offering: Offering
@@ -31,58 +31,68 @@ class InstanceOffering(NamedTuple):
 
 
 class Catalog:
+    """Holds all offerings. If two catalogs list the same one, that with the later name wins."""
+
     def __init__(self, catalogs: Iterable[InstanceCatalog]) -> None:
-        """Of two entries for the same thing, the catalog with the later name wins."""
         self.offerings: dict[OfferingKey, InstanceOffering] = {}
         self._by_type: dict[str, dict[OfferingKey, InstanceOffering]] = {}
-        for catalog in sorted(catalogs, key=lambda each: each.name):
-            for kind in catalog.types:
-                for offering in kind.offerings:
-                    product = InstanceOffering(kind, offering, _labels(kind, offering))
-                    self.offerings[product.key] = product
-                    self._by_type.setdefault(kind.name, {})[product.key] = product
+        for catalog in sorted(catalogs, key=lambda catalog: catalog.name):
+            for instance_type in catalog.types:
+                for offering in instance_type.offerings:
+                    instance = InstanceOffering(
+                        instance_type, offering, _labels(instance_type, offering)
+                    )
+                    self.offerings[instance.key] = instance
+                    self._by_type.setdefault(instance_type.name, {})[instance.key] = instance
 
     @cached_property
     def known_labels(self) -> frozenset[str]:
-        """Those that describe hardware and place, which a pool need not mention."""
-        keys = {key for product in self.offerings.values() for key in product.labels}
+        """The keys of the labels that the cloud sets, which a pool need not mention."""
+        keys = {key for instance in self.offerings.values() for key in instance.labels}
         return frozenset(keys | {INSTANCE_TYPE, ZONE, REGION, CAPACITY_TYPE, *ALIASES.values()})
 
     def hardware(self, requirements: Selector) -> Selector:
+        """Keep only the requirements on labels that the cloud sets."""
         known = self.known_labels
-        return Selector(tuple(each for each in requirements.requirements if each.key in known))
+        return Selector(tuple(rule for rule in requirements.requirements if rule.key in known))
 
     def price_of(self, labels: Labels) -> float | None:
-        """None if it is not known. A node that does not give its terms is on demand."""
-        name, zone, terms = offering_key(labels)
-        if product := self.offerings.get((name, zone, terms)):
-            return product.offering.price
-        # One zone's price is good for another only where all of them agree.
+        """Return a node's hourly price if it is known. With no capacity type, it is on-demand."""
+        name, zone, capacity_type = offering_key(labels)
+        if instance := self.offerings.get((name, zone, capacity_type)):
+            return instance.offering.price
+        # A zone that is not listed gets the other zones' price, if they all have the same.
         alike = self._by_type.get(name, {}).values()
-        prices = {each.offering.price for each in alike if each.offering.capacity_type == terms}
+        prices = {
+            other.offering.price for other in alike if other.offering.capacity_type == capacity_type
+        }
         return prices.pop() if len(prices) == 1 else None
 
     def offering_for(self, claim: NodeClaim) -> InstanceOffering | None:
-        """What a cloud would launch for a claim."""
+        """Return the cheapest offering that meets the claim, as a cloud would launch it."""
         wanted = self.hardware(claim.requirements.narrowed(Selector.of(claim.labels).requirements))
         suitable = (
-            each
-            for each in self._candidates(wanted)
-            if wanted.matches({**claim.labels, **each.labels})
-            if all(each.type.allocatable.get(name, 0) >= n for name, n in claim.requests.items())
+            instance
+            for instance in self._candidates(wanted)
+            if wanted.matches({**claim.labels, **instance.labels})
+            if all(
+                instance.type.allocatable.get(name, 0) >= n for name, n in claim.requests.items()
+            )
         )
-        return min(suitable, key=lambda each: each.offering.price, default=None)
+        return min(suitable, key=lambda instance: instance.offering.price, default=None)
 
     def _candidates(self, wanted: Selector) -> Iterator[InstanceOffering]:
-        for each in wanted.requirements:
-            if (each.key, each.operator) == (INSTANCE_TYPE, "In"):
-                return (p for name in each.values for p in self._by_type.get(name, {}).values())
+        for rule in wanted.requirements:
+            if (rule.key, rule.operator) == (INSTANCE_TYPE, "In"):
+                return (
+                    found for name in rule.values for found in self._by_type.get(name, {}).values()
+                )
         return iter(self.offerings.values())
 
 
 def catalog_of(catalogs: Iterable[InstanceCatalog]) -> Catalog:
-    """The same as the last time, if they are the same objects."""
-    catalogs = sorted(catalogs, key=lambda each: each.name)
+    """Merge the catalogs, reusing the last result if they are the very same objects."""
+    catalogs = sorted(catalogs, key=lambda catalog: catalog.name)
     if _LAST and len(_LAST[0][0]) == len(catalogs) and all(map(is_, _LAST[0][0], catalogs)):
         return _LAST[0][1]
     _LAST[:] = [(catalogs, Catalog(catalogs))]
@@ -97,8 +107,8 @@ def offering_key(labels: Labels) -> OfferingKey:
     return get(INSTANCE_TYPE, ""), get(ZONE, ""), get(CAPACITY_TYPE, "on-demand")
 
 
-def _labels(kind: InstanceType, offering: Offering) -> Labels:
-    labels = {**kind.labels, **kind.zone_labels.get(offering.zone, {})}
+def _labels(instance_type: InstanceType, offering: Offering) -> Labels:
+    labels = {**instance_type.labels, **instance_type.zone_labels.get(offering.zone, {})}
     labels |= {ZONE: offering.zone, CAPACITY_TYPE: offering.capacity_type}
     if _AWS_LABEL in labels and (region := _AWS_REGION.match(offering.zone)):
         labels = {REGION: region[0], _AWS_VOLUME_ZONE: offering.zone} | labels

@@ -1,4 +1,4 @@
-"""The nodes that each pool could launch."""
+"""The nodes that each pool could launch, and which pods they would take."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -38,9 +38,11 @@ _MOST_VARIANTS = 64
 
 
 class PoolOffering(NamedTuple):
+    """An instance offering as one pool would launch it."""
+
     pool: NodePool
     instance: InstanceOffering
-    own_labels: Labels  # Those that the pool gives it, rather than the cloud.
+    own_labels: Labels  # The labels that come from the pool, not from the cloud.
     labels: Labels
 
     @property
@@ -53,6 +55,7 @@ class PoolOffering(NamedTuple):
 
 
 def offerings_of(pool: NodePool, catalog: Catalog, mentions: Mentions) -> Iterator[PoolOffering]:
+    """Yield what the pool could launch, once for each combination of its custom labels' values."""
     template = pool.spec.template
     reference = template.spec.node_class_ref
     given = template.metadata.labels | {
@@ -63,75 +66,86 @@ def offerings_of(pool: NodePool, catalog: Catalog, mentions: Mentions) -> Iterat
         key: _values(key, pool, mentions) for key in open_keys(pool, catalog) if key not in given
     }
     for values in islice(product(*choices.values()), _MOST_VARIANTS):
-        own = given | {k: v for k, v in zip(choices, values, strict=True) if v is not None}
-        for each in catalog.offerings.values():
-            if pool.requirements.matches(labels := {**own, **each.labels}):
-                yield PoolOffering(pool, each, own, labels)
+        own = given | {
+            key: value for key, value in zip(choices, values, strict=True) if value is not None
+        }
+        for instance in catalog.offerings.values():
+            if pool.requirements.matches(labels := {**own, **instance.labels}):
+                yield PoolOffering(pool, instance, own, labels)
 
 
-def is_lost(offer: PoolOffering) -> bool:
-    if not (record := offer.pool.annotations.get(LOST_PLACES)):
+def is_lost(offering: PoolOffering) -> bool:
+    """Say whether the offering is in a place, such as a zone, that an outage has taken away."""
+    if not (record := offering.pool.annotations.get(LOST_PLACES)):
         return False
-    places = (each.partition("=") for each in record.split(","))
-    return any(offer.labels.get(key) == value for key, _, value in places)
+    places = (entry.partition("=") for entry in record.split(","))
+    return any(offering.labels.get(key) == value for key, _, value in places)
 
 
 def open_keys(pool: NodePool, catalog: Catalog) -> list[str]:
-    """The labels of the pool's own invention."""
-    keys = {each.key for each in pool.requirements.requirements}
+    """Return the keys of the pool's custom labels: those it requires and the cloud does not set."""
+    keys = {rule.key for rule in pool.requirements.requirements}
     return sorted(keys - catalog.known_labels - {HOSTNAME})
 
 
 def find_mentions(shapes: Iterable[Shape], keys: set[str]) -> Mentions:
+    """Return which of these label keys the pods refer to, with the values that they name."""
     found: dict[str, frozenset[str]] = {}
     for shape in shapes if keys else ():
         needs = shape.needs
-        terms = (*needs.nodes.terms, *(each.preference for each in needs.preferences))
+        terms = (*needs.nodes.terms, *(term.preference for term in needs.preferences))
         requirements = [
             *needs.nodes.selector.requirements,
-            *(each for term in terms for each in term.match_expressions),
-            *(Requirement(each.topology_key, "Exists") for each in shape.terms + shape.spreads),
+            *(rule for term in terms for rule in term.match_expressions),
+            *(Requirement(rule.topology_key, "Exists") for rule in shape.terms + shape.spreads),
         ]
-        for each in requirements:
-            if each.key in keys:
-                found[each.key] = found.get(each.key, frozenset()).union(each.values)
+        for rule in requirements:
+            if rule.key in keys:
+                found[rule.key] = found.get(rule.key, frozenset()).union(rule.values)
     return found
 
 
 def _values(key: str, pool: NodePool, mentions: Mentions) -> list[str | None]:
-    """What the label may be. One value will do, unless some pod cares."""
-    requirements = [each for each in pool.requirements.requirements if each.key == key]
+    """Return the values that a custom label may take, or only one if no pod refers to it."""
+    requirements = [rule for rule in pool.requirements.requirements if rule.key == key]
     candidates: list[str | None] = [None]
-    for each in requirements:
-        if each.operator == "In":
-            candidates += each.values
-        elif each.operator in ("Gt", "Lt"):
-            candidates.append(str(int(each.values[0]) + (1 if each.operator == "Gt" else -1)))
+    for rule in requirements:
+        if rule.operator == "In":
+            candidates += rule.values
+        elif rule.operator in ("Gt", "Lt"):
+            candidates.append(str(int(rule.values[0]) + (1 if rule.operator == "Gt" else -1)))
     candidates += [*sorted(mentions.get(key, ())), "0"]
-    allowed = [v for v in dict.fromkeys(candidates) if all(r.allows(v) for r in requirements)]
+    allowed = [
+        value
+        for value in dict.fromkeys(candidates)
+        if all(rule.allows(value) for rule in requirements)
+    ]
     return allowed if key in mentions else allowed[:1]
 
 
 class Offerings:
-    """Each node has its daemons, and the row of its offer. Masks are over the offers."""
+    """Models every offering as a node that runs its daemons, so that the usual filters apply.
+
+    An offering is known by its row, which is its index in `items`. Masks and arrays are by row.
+    """
 
     def __init__(
-        self, cluster: Ledger, offers: Sequence[PoolOffering], daemons: Iterable[Shape]
+        self, cluster: Ledger, items: Sequence[PoolOffering], daemons: Iterable[Shape]
     ) -> None:
-        self.items = offers
-        self.prices: Points = np.array([each.instance.offering.price for each in offers])
-        self._rows = np.arange(len(offers))
-        self._suits: WeakKeyDictionary[Shape, Mask] = WeakKeyDictionary()
+        self.items = items
+        self.prices: Points = np.array([offering.instance.offering.price for offering in items])
+        self._rows = np.arange(len(items))
+        self._compatible: WeakKeyDictionary[Shape, Mask] = WeakKeyDictionary()
         self._sizes: dict[str, Amounts] = {}
-        nodes = (offer.as_node(f"offer/{row}") for row, offer in enumerate(offers))
+        nodes = (offering.as_node(f"offer/{row}") for row, offering in enumerate(items))
         self._ledger = _with_daemons(cluster, nodes, daemons)
 
     def free(self, resource: str) -> Amounts:
-        """What each has left for pods."""
+        """Return how much of the resource each offering has left beside its daemons."""
         return self._ledger.resources[resource].free[: len(self.items)]
 
     def free_matrix(self, resources: Sequence[str]) -> Points:
-        """The same, with a column for each resource."""
+        """Return `free` as a matrix, with a column for each resource."""
         return np.array([self.free(name) for name in resources], dtype=np.float64).T
 
     def free_on(self, row: int) -> Resources:
@@ -139,15 +153,15 @@ class Offerings:
         return {name: int(self.free(name)[row]) for name in allocatable}
 
     def size(self, resource: str) -> Amounts:
-        """What each takes of a quota."""
+        """Return how much quota each offering takes, which is its whole capacity."""
         if resource not in self._sizes:
-            sizes = (each.instance.type.capacity.get(resource, 0) for each in self.items)
+            sizes = (offering.instance.type.capacity.get(resource, 0) for offering in self.items)
             amounts = [1 if resource == NODES else min(n, 4 * MAX_REQUEST) for n in sizes]
             self._sizes[resource] = np.array(amounts, dtype=np.int64)
         return self._sizes[resource]
 
     def label(self, key: str) -> Amounts:
-        """A number for each value of a label."""
+        """Return each offering's value of the label, as an integer code."""
         return self._ledger.nodes.label(key).codes[: len(self.items)]
 
     def having(self, key: str, *values: str) -> Mask:
@@ -157,19 +171,19 @@ class Offerings:
         return self._ledger.nodes.selected_by(selector, self._rows)
 
     def compatible(self, shape: Shape) -> Mask:
-        """Those that would take the pod, leaving other pods aside."""
-        suits = self._suits.get(shape)
-        if suits is None:
+        """Return the offerings that would take the pod, ignoring all other pods but daemons."""
+        mask = self._compatible.get(shape)
+        if mask is None:
             fit = self._fit(shape)
-            suits = np.zeros(len(self.items), dtype=np.bool_)
-            suits[fit.feasible(fit.allowed.rows)] = True
-            suits = self.meeting_min_values(suits)
-            if not shape.claims:  # Their volumes come and go.
-                self._suits[shape] = suits
-        return suits
+            mask = np.zeros(len(self.items), dtype=np.bool_)
+            mask[fit.feasible(fit.allowed.rows)] = True
+            mask = self.meeting_min_values(mask)
+            if not shape.claims:  # With claims, the answer changes as volumes do.
+                self._compatible[shape] = mask
+        return mask
 
     def rejections(self, shape: Shape, among: Mask) -> Counter[FilterReason]:
-        """Why these offers would not take the pod, in the order of the rules."""
+        """Count the reasons why these offerings refuse the pod. It is empty if one takes it."""
         fit, rows = self._fit(shape), np.flatnonzero(among)
         if fit.blocker:
             return Counter([FilterReason(FilterRule.UNPLACEABLE, fit.blocker)])
@@ -181,7 +195,7 @@ class Offerings:
         )
 
     def holding(self, pods: Sequence[Pod]) -> Mask:
-        """Those with room for all these pods."""
+        """Return the offerings that have room for all these pods together."""
         total = Counter({PODS: len(pods)})
         for pod in pods:
             total.update(pod.shape.needs.requests)
@@ -189,18 +203,21 @@ class Offerings:
         return holding
 
     def preferred(self, shape: Shape, among: Mask) -> Mask:
-        """Keep to as many of the pod's wishes about nodes as can be met, the heaviest first."""
+        """Narrow `among` by each node preference that can still be met, the heaviest first."""
         nodes, rows = self._ledger.nodes, self._rows
-        preferences = sorted(shape.needs.preferences, key=lambda each: -each.weight)
-        wishes = [nodes.matching_any((each.preference,), rows) for each in preferences]
-        for wish in (taint_toleration.welcoming(IncomingPod(self._ledger, shape), rows), *wishes):
-            if (narrowed := among & wish).any():
+        preferences = sorted(shape.needs.preferences, key=lambda term: -term.weight)
+        preferred = [nodes.matching_any((term.preference,), rows) for term in preferences]
+        for matching in (
+            taint_toleration.welcoming(IncomingPod(self._ledger, shape), rows),
+            *preferred,
+        ):
+            if (narrowed := among & matching).any():
                 among = narrowed
         return among
 
     def meeting_min_values(self, possible: Mask) -> Mask:
-        """Less the pools whose `minValues` these offers do not meet."""
-        for of_pool, key, least in self._choice_rules:
+        """Drop the offerings of every pool whose `minValues` the possible offerings do not meet."""
+        for of_pool, key, least in self._min_values:
             codes = self.label(key)[possible & of_pool]
             if len(np.unique(codes[codes >= 0])) < least:
                 possible = possible & ~of_pool
@@ -208,25 +225,25 @@ class Offerings:
 
     def _fit(self, shape: Shape) -> Fit:
         terms = tuple(
-            each
-            for each in shape.terms
-            if each.is_required_anti_affinity and each.topology_key == HOSTNAME
+            term
+            for term in shape.terms
+            if term.is_required_anti_affinity and term.topology_key == HOSTNAME
         )
         return Fit(IncomingPod(self._ledger, replace(shape, terms=terms, spreads=())))
 
     @cached_property
-    def _choice_rules(self) -> list[tuple[Mask, str, int]]:
-        pools = {each.pool.name: each.pool for each in self.items}
+    def _min_values(self) -> list[tuple[Mask, str, int]]:
+        pools = {item.pool.name: item.pool for item in self.items}
         return [
-            (self.having(POOL, name), each.key, each.min_values)
+            (self.having(POOL, name), rule.key, rule.min_values)
             for name, pool in pools.items()
-            for each in pool.spec.template.spec.requirements
-            if each.min_values and each.key in self._known_keys
+            for rule in pool.spec.template.spec.requirements
+            if rule.min_values and rule.key in self._known_keys
         ]
 
     @cached_property
     def _known_keys(self) -> set[str]:
-        return {key for each in self.items for key in each.instance.labels}
+        return {key for offering in self.items for key in offering.instance.labels}
 
 
 def free_beside_daemons(cluster: Ledger, node: Node, daemons: Iterable[Shape]) -> Resources:
@@ -246,9 +263,11 @@ def _with_daemons(cluster: Ledger, nodes: Iterable[Node], daemons: Iterable[Shap
 
 def daemon_shapes(daemon_sets: Iterable[DaemonSet]) -> Iterator[Shape]:
     parser = PodParser()
-    for each in daemon_sets:
+    for daemon_set in daemon_sets:
         try:
-            shape = parser.parse_template(decode(each.template, PodTemplate), each.namespace)
+            shape = parser.parse_template(
+                decode(daemon_set.template, PodTemplate), daemon_set.namespace
+            )
         except FieldError:  # Its controller can make no pods either.
             continue
         yield replace(shape, claims=(), ephemeral_claims=(), problem="", spreads=())

@@ -1,4 +1,4 @@
-"""A pod's preferences as requirements, which is how they start out when a node is chosen."""
+"""Turn a pod's preferences into requirements, which Karpenter tries first for a new node."""
 
 from msgspec.structs import replace
 
@@ -10,18 +10,18 @@ from moorage.placement.framework import IncomingPod
 
 
 def require_preferences(shape: Shape) -> Shape:
-    """The same pod, with what it prefers of other pods as requirements."""
-    if all(each.required for each in shape.terms + shape.spreads):
+    """Return the shape with its preferred pod affinity and spread made required."""
+    if all(rule.required for rule in shape.terms + shape.spreads):
         return shape
     return replace(
         shape,
-        terms=tuple(replace(each, required=True) for each in shape.terms),
-        spreads=tuple(each._replace(required=True) for each in shape.spreads),
+        terms=tuple(replace(rule, required=True) for rule in shape.terms),
+        spreads=tuple(rule._replace(required=True) for rule in shape.spreads),
     )
 
 
 class MetPreferences:
-    """Shapes that insist on the wishes which pods have now, so that no move costs them one."""
+    """Makes a running pod require the preferences that it has now, so that a move loses none."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -29,20 +29,20 @@ class MetPreferences:
         self._shapes: dict[tuple[Shape, object], Shape] = {}
 
     def shape_of(self, pod_info: PodInfo) -> Shape:
-        shape, node = self._among_neighbours(pod_info), self._ledger.nodes[pod_info.row]
+        shape, node = self._with_met_pod_preferences(pod_info), self._ledger.nodes[pod_info.row]
         needs = shape.needs
         met = tuple(
             requirement
-            for each in needs.preferences
-            if each.preference.matches(node.name, node.labels)
-            for requirement in each.preference.match_expressions
+            for term in needs.preferences
+            if term.preference.matches(node.name, node.labels)
+            for requirement in term.preference.match_expressions
         )
         if met and (shape, met) not in self._shapes:
             nodes = replace(needs.nodes, selector=needs.nodes.selector.narrowed(met))
             self._shapes[shape, met] = replace(shape, needs=replace(needs, nodes=nodes))
         return self._shapes[shape, met] if met else shape
 
-    def _among_neighbours(self, pod_info: PodInfo) -> Shape:
+    def _with_met_pod_preferences(self, pod_info: PodInfo) -> Shape:
         shape, ledger = pod_info.shape, self._ledger
         if shape not in self._fits:
             if (strict := require_preferences(shape)) is shape:

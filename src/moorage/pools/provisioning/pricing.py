@@ -1,4 +1,4 @@
-"""What a demand would cost if pods and nodes could be cut up at will, which nothing can beat."""
+"""Price a demand as if pods and nodes could be divided at will, which gives a lower bound."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,28 +16,29 @@ if TYPE_CHECKING:
 
 
 class Need(NamedTuple):
-    """Demand that only some offers can meet."""
+    """A demand that only the offerings in `mask` can meet."""
 
-    offers: Mask
+    mask: Mask
     demand: Points
 
 
 class ParetoFrontier:
-    """Finds the offers that no other matches in every resource at the same price or less.
+    """Finds the offerings that no other equals in every resource at the same price or less.
 
-    Sets of offers are the bits of an integer, the cheapest lowest, since it is asked often.
+    For speed, a set of offerings is held as the bits of an integer, with the cheapest in the lowest
+    bit.
     """
 
-    def __init__(self, room: Points, prices: Points) -> None:
-        self._order = np.lexsort((*(-room.T), prices))
-        self._columns = room[self._order].T.copy()
-        self._larger: dict[int, int] = {}  # Those with more of some resource than one offer.
+    def __init__(self, free: Points, prices: Points) -> None:
+        self._order = np.lexsort((*(-free.T), prices))
+        self._columns = free[self._order].T.copy()
+        self._larger: dict[int, int] = {}  # For each, those with more of some resource.
         self._found: dict[bytes, Rows] = {}
 
-    def among(self, offers: Mask) -> Rows:
-        key = offers.tobytes()
+    def among(self, mask: Mask) -> Rows:
+        key = mask.tobytes()
         if key not in self._found:
-            kept, left = [], _bits(offers[self._order])
+            kept, left = [], _bits(mask[self._order])
             while left:
                 kept.append(first := (left & -left).bit_length() - 1)
                 if first not in self._larger:
@@ -53,21 +54,21 @@ def _bits(mask: Mask) -> int:
 
 
 class ShadowPrices:
-    """A linear program over some offers, whose duals say what each resource is worth."""
+    """A linear program over some offerings, whose duals say what each resource is worth."""
 
-    def __init__(self, room: Points, prices: Points) -> None:
-        offers, resources = room.shape
-        self._scale = np.maximum(room.max(axis=0), 1)
+    def __init__(self, free: Points, prices: Points) -> None:
+        count, resources = free.shape
+        self._scale = np.maximum(free.max(axis=0), 1)
         self._unit = float(prices.max()) or 1.0
-        self._sold = room.max(axis=0) > 0
-        self._solver = solver = _program(prices / self._unit, np.full(offers, np.inf))
-        columns = np.arange(offers, dtype=np.int32)
+        self._sold = free.max(axis=0) > 0
+        self._solver = solver = _program(prices / self._unit, np.full(count, np.inf))
+        columns = np.arange(count, dtype=np.int32)
         for index in range(resources):
-            supply = np.maximum(room[:, index], 0) / self._scale[index]
-            solver.addRow(0, np.inf, offers, columns, supply)
+            supply = np.maximum(free[:, index], 0) / self._scale[index]
+            solver.addRow(0, np.inf, count, columns, supply)
 
     def unit_prices(self, demand: Points) -> Points:
-        """Their product with the demand is its least cost."""
+        """Return a price for each resource, at which the demand adds up to its least cost."""
         scaled = demand * self._sold / self._scale
         for index, amount in enumerate((scaled / (scaled.max() or 1)).tolist()):
             self._solver.changeRowBounds(index, amount, np.inf)
@@ -77,22 +78,25 @@ class ShadowPrices:
         return prices
 
 
-def least_cost(room: Points, prices: Points, stock: Points, needs: Sequence[Need]) -> float:
-    """Needs may share nodes, and each takes at least one whole. 0 if they cannot be met."""
-    masks = np.array([need.offers for need in needs])
+def least_cost(free: Points, prices: Points, stock: Points, needs: Sequence[Need]) -> float:
+    """Return the least cost of meeting all the needs, or 0 if they cannot be met.
+
+    Needs may share nodes, but each requires at least one whole node among its offerings.
+    """
+    masks = np.array([need.mask for need in needs])
     signatures = np.unique(masks, axis=1, return_inverse=True)[1].ravel()
     is_useful, is_endless = masks.any(axis=0), np.isinf(stock)
-    frontier, kept = ParetoFrontier(room, prices), [np.flatnonzero(is_useful & ~is_endless)]
+    frontier, kept = ParetoFrontier(free, prices), [np.flatnonzero(is_useful & ~is_endless)]
     for signature in np.unique(signatures[is_useful]):
         kept.append(frontier.among(is_endless & (signatures == signature)))
     rows = np.concatenate(kept)
     unit = float(prices[rows].max(initial=0)) or 1.0
     solver = _program(prices[rows] / unit, stock[rows])
-    for offers, demand in needs:
-        columns = np.flatnonzero(offers[rows]).astype(np.int32)
+    for mask, demand in needs:
+        columns = np.flatnonzero(mask[rows]).astype(np.int32)
         solver.addRow(1, np.inf, len(columns), columns, np.ones(len(columns)))
         for index in np.flatnonzero(demand):
-            supply = np.maximum(room[rows[columns], index], 0)
+            supply = np.maximum(free[rows[columns], index], 0)
             scale = supply.max(initial=1)
             solver.addRow(demand[index] / scale, np.inf, len(columns), columns, supply / scale)
     solver.run()
@@ -101,11 +105,11 @@ def least_cost(room: Points, prices: Points, stock: Points, needs: Sequence[Need
 
 
 def _program(costs: Points, most: Points) -> "Highs":
-    """Serial and with no time limit, so that a plan repeats.
+    """Set up a linear program that runs serially with no time limit, so that plans repeat.
 
-    The number of threads is left alone: HiGHS refuses to run with another than the process began.
+    The number of threads is left alone, since HiGHS refuses to change it within a process.
     """
-    import highspy  # Only a plan that buys something pays for loading it.
+    import highspy  # Only a plan that launches nodes pays for loading it.
 
     solver = highspy.Highs()  # type: ignore[no-untyped-call]
     solver.silent()
@@ -121,27 +125,27 @@ _MOST_NEEDS = 12
 
 
 def lower_bound(offerings: Offerings, pods: Mapping[Shape, int], reserved: Resources) -> float:
-    """Per hour at list prices, for the pods and for room that is `reserved` beside them."""
-    names = sorted({PODS, *reserved, *(name for each in pods for name in each.needs.requests)})
+    """Return an hourly list price that no nodes for these pods and `reserved` room can beat."""
+    names = sorted({PODS, *reserved, *(name for shape in pods for name in shape.needs.requests)})
     kinds: dict[bytes, Points] = {}
     for shape, count in pods.items():
-        if (offers := offerings.compatible(shape)).any():
+        if (mask := offerings.compatible(shape)).any():
             demand = np.array([share(shape.needs.requests, name) for name in names], np.float64)
-            kinds[offers.tobytes()] = kinds.get(offers.tobytes(), 0) + count * demand
+            kinds[mask.tobytes()] = kinds.get(mask.tobytes(), 0) + count * demand
     if reserved:
         anywhere = np.ones(len(offerings.items), np.bool_).tobytes()
         demand = np.array([reserved.get(name, 0) for name in names], np.float64)
         kinds[anywhere] = kinds.get(anywhere, 0) + demand
     if not (kinds and offerings.items):
         return 0
-    masks = np.array([np.frombuffer(each, np.bool_) for each in kinds])
+    masks = np.array([np.frombuffer(key, np.bool_) for key in kinds])
     demands = np.array(list(kinds.values()))
     weights = (demands / np.maximum(demands.sum(axis=0), 1)).sum(axis=1)
     heaviest = masks[np.argsort(-weights, kind="stable")[:_MOST_NEEDS]]
     needs = [
-        Need(offers, demands[~(masks & ~offers).any(axis=1)].sum(axis=0))
-        for offers in np.vstack((masks.any(axis=0), heaviest))
+        Need(mask, demands[~(masks & ~mask).any(axis=1)].sum(axis=0))
+        for mask in np.vstack((masks.any(axis=0), heaviest))
     ]
-    counts = (each.instance.offering.count for each in offerings.items)
+    counts = (offering.instance.offering.count for offering in offerings.items)
     stock = np.array([np.inf if count is None else count for count in counts], np.float64)
     return least_cost(offerings.free_matrix(names), offerings.prices, stock, needs)

@@ -1,4 +1,4 @@
-"""Turn batches of pods into nodes to buy, one tier of offers after another."""
+"""Plan the NodeClaims for pending pods, trying one tier of offerings after another."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
@@ -24,112 +24,126 @@ from moorage.pools.provisioning.topology import (
 
 
 class PlannedClaim(NamedTuple):
-    offering_row: int  # Its row in the showroom.
+    offering_row: int  # Its row in `Offerings`.
     pods: list[Pod]
     lenders: list[str]
 
 
 class ClaimBuilder:
+    """Packs batches of pods into planned claims, and debits the quota for each."""
+
     def __init__(self, ledger: Ledger, quotas: QuotaSnapshot, batches: Sequence[Batch]) -> None:
-        self.purchases: list[PlannedClaim] = []
+        self.claims: list[PlannedClaim] = []
         self._quotas, self._batches = quotas, batches
         self._offerings = offerings = quotas.offerings
-        self._shapes = shapes = [batch.want.shape for batch in batches]
-        self._bench = HostnameTopology(ledger, list(dict.fromkeys(shapes)))
-        self._attracted = [lot for lot, each in enumerate(shapes) if self._bench.is_attracted(each)]
+        self._shapes = shapes = [batch.required.shape for batch in batches]
+        self._hostnames = HostnameTopology(ledger, list(dict.fromkeys(shapes)))
+        self._attracted = [
+            index for index, shape in enumerate(shapes) if self._hostnames.is_attracted(shape)
+        ]
         self._zones = Counter(machine.labels.get(ZONE) for machine in quotas.loans.machines)
-        self._bought = [0] * len(batches)
-        resources = sorted({PODS, *(name for each in shapes for name in each.needs.requests)})
+        self._taken = [0] * len(batches)
+        resources = sorted({PODS, *(name for shape in shapes for name in shape.needs.requests)})
         self._packer = Packer(
-            offerings.free_matrix(resources), offerings.prices, self._lots(resources)
+            offerings.free_matrix(resources), offerings.prices, self._pod_batches(resources)
         )
 
     def unserved(self) -> list[Batch]:
-        return [b for b, n in zip(self._batches, self._bought, strict=True) if n < len(b.pods)]
+        return [
+            batch
+            for batch, taken in zip(self._batches, self._taken, strict=True)
+            if taken < len(batch.pods)
+        ]
 
     def fill(self, tier: Tier) -> None:
+        """Plan claims from this tier until it can serve no more pods."""
         packer = self._packer
-        while wanted := packer.next_load(affordable := self._quotas.available(tier)):
-            load = self._allowed_part(wanted, affordable)
-            if not load:
+        while wanted := packer.next_fill(available := self._quotas.available(tier)):
+            fill = self._allowed_part(wanted, available)
+            if not fill:
                 packer.left[next(iter(wanted))] = 0
                 continue
-            holders = self._holders(load)
-            for _ in range(1 if self._bench.has_attractions else packer.copies_of(load)):
+            holders = self._holders(fill)
+            for _ in range(1 if self._hostnames.has_attractions else packer.copies_of(fill)):
                 if (among := holders & self._quotas.available(tier)).any():
-                    self._buy(load, among)
+                    self._add_claim(fill, among)
 
     def fill_one_node(self, tier: Tier) -> bool:
-        """Buy one node for all the pods, or nothing."""
-        load = dict(enumerate(self._packer.left.tolist()))
-        among = self._holders(load) & self._quotas.available(tier)
-        if among.any() and self._allowed_part(load, among) == load:
-            self._buy(load, among)
-        return bool(self.purchases)
+        """Plan one claim that takes all the pods, and say whether there is one."""
+        fill = dict(enumerate(self._packer.left.tolist()))
+        among = self._holders(fill) & self._quotas.available(tier)
+        if among.any() and self._allowed_part(fill, among) == fill:
+            self._add_claim(fill, among)
+        return bool(self.claims)
 
-    def _lots(self, resources: list[str]) -> list[PodBatch]:
-        bench, lots = self._bench, []
-        caps = {shape: bench.cap_of(shape) for shape in dict.fromkeys(self._shapes)}
+    def _pod_batches(self, resources: list[str]) -> list[PodBatch]:
+        hostnames, batches = self._hostnames, []
+        caps = {shape: hostnames.cap_of(shape) for shape in dict.fromkeys(self._shapes)}
         families: dict[Hashable, int] = {None: 0}
-        for (shape, offers), pods in self._batches:
-            key = (bench.family_of(shape), caps[shape]) if caps[shape] < UNCAPPED else None
+        for (shape, mask), pods in self._batches:
+            key = (hostnames.family_of(shape), caps[shape]) if caps[shape] < UNCAPPED else None
             demand = [share(shape.needs.requests, name) for name in resources]
             family = families.setdefault(key, len(families))
-            lots.append(PodBatch(demand, len(pods), offers, caps[shape], family))
-        return lots
+            batches.append(PodBatch(demand, len(pods), mask, caps[shape], family))
+        return batches
 
-    def _holders(self, load: NodeFill) -> Mask:
-        holders = self._packer.holders(load)
-        # A pod alone has had its choice checked, before quota and zones narrowed it.
-        return holders if sum(load.values()) == 1 else self._offerings.meeting_min_values(holders)
+    def _holders(self, fill: NodeFill) -> Mask:
+        holders = self._packer.holders(fill)
+        # For a single pod, `minValues` was checked before quota and zones narrowed its offerings.
+        return holders if sum(fill.values()) == 1 else self._offerings.meeting_min_values(holders)
 
-    def _allowed_part(self, wanted: NodeFill, affordable: Mask) -> NodeFill:
-        """Less the pods that refuse each other, and with those that must be beside them."""
-        bench, shapes = self._bench, self._shapes
+    def _allowed_part(self, wanted: NodeFill, available: Mask) -> NodeFill:
+        """Drop from a fill the pods that may not share a node, and add those that must join it."""
+        hostnames, shapes = self._hostnames, self._shapes
         wanted = dict(wanted)
-        while wanted and not (self._holders(wanted) & affordable).any():
-            lot, count = wanted.popitem()
+        while wanted and not (self._holders(wanted) & available).any():
+            index, count = wanted.popitem()
             if count > 1:
-                wanted[lot] = count * 3 // 4
-        with bench.cleared():
-            load = {lot: n for lot, count in wanted.items() if (n := bench.add(shapes[lot], count))}
-            for lot in self._attracted if load else ():
-                while (count := load.get(lot, 0)) < self._packer.left[lot]:
-                    has_room = (self._holders(load | {lot: count + 1}) & affordable).any()
-                    if not (has_room and bench.add(shapes[lot], 1)):
+                wanted[index] = count * 3 // 4
+        with hostnames.cleared():
+            fill = {
+                index: n
+                for index, count in wanted.items()
+                if (n := hostnames.add(shapes[index], count))
+            }
+            for index in self._attracted if fill else ():
+                while (count := fill.get(index, 0)) < self._packer.left[index]:
+                    has_room = (self._holders(fill | {index: count + 1}) & available).any()
+                    if not (has_room and hostnames.add(shapes[index], 1)):
                         break
-                    load[lot] = count + 1
-        return load
+                    fill[index] = count + 1
+        return fill
 
-    def _buy(self, load: NodeFill, among: Mask) -> None:
-        """Of equal offers, the one in the zone with the fewest nodes."""
-        offers, zones = self._offerings.items, self._zones
+    def _add_claim(self, fill: NodeFill, among: Mask) -> None:
+        """Plan a claim of the cheapest offering. A tie goes to the zone with the fewest nodes."""
+        offerings, zones = self._offerings.items, self._zones
         row = min(
-            self._packer.cheapest(among).tolist(), key=lambda r: zones[offers[r].labels[ZONE]]
+            self._packer.cheapest(among).tolist(),
+            key=lambda tied: zones[offerings[tied].labels[ZONE]],
         )
-        zones[offers[row].labels[ZONE]] += 1
+        zones[offerings[row].labels[ZONE]] += 1
         pods: list[Pod] = []
-        for lot, count in load.items():
-            pods += self._batches[lot].pods[self._bought[lot] : self._bought[lot] + count]
-            self._bought[lot] += count
-            self._packer.left[lot] -= count
-        if self._bench.has_attractions:
-            self._bench.note_placed(self._shapes[lot] for lot in load)
-        self.purchases.append(PlannedClaim(row, pods, self._quotas.debit(row)))
+        for index, count in fill.items():
+            pods += self._batches[index].pods[self._taken[index] : self._taken[index] + count]
+            self._taken[index] += count
+            self._packer.left[index] -= count
+        if self._hostnames.has_attractions:
+            self._hostnames.note_placed(self._shapes[index] for index in fill)
+        self.claims.append(PlannedClaim(row, pods, self._quotas.debit(row)))
 
 
 class Results(NamedTuple):
     new_claims: list[PlannedClaim]
-    on_existing_nodes: dict[str, int]  # By uid, the pods that go to nodes which are already there.
-    pods: list[Pod]  # All that it places, in an order that their rules allow.
-    ran_out: bool = False  # Some pod went without, for want of quota or stock.
+    on_existing_nodes: dict[str, int]  # By uid, the rows of pods that need no new node.
+    pods: list[Pod]  # All the placed pods, in an order that their rules allow.
+    ran_out: bool = False  # Whether some pod got no node for lack of quota or stock.
 
 
 NO_RESULTS = Results([], {}, [])
 
 
 class Solver:
-    """`new_quotas` gives the quotas as they stand, afresh for each attempt."""
+    """Finds cheap nodes for pods. `new_quotas` must return a fresh snapshot for each attempt."""
 
     def __init__(
         self,
@@ -144,91 +158,107 @@ class Solver:
         quotas = new_quotas()
         self._offerings, self._unlimited = quotas.offerings, quotas.unlimited()
         self._tiers = list(quotas.tiers(borrowing=borrowing))
-        self._affordable: Mask = np.zeros_like(self._unlimited)
+        self._available: Mask = np.zeros_like(self._unlimited)
         self._ranks: Points = self._offerings.prices / (1 + self._offerings.prices)
         for rank, tier in enumerate(self._tiers):
-            more = quotas.available(tier) & ~self._affordable
+            more = quotas.available(tier) & ~self._available
             self._ranks[more] += rank
-            self._affordable |= more
+            self._available |= more
 
     def solve(self, pods: Sequence[Pod]) -> Results:
-        """When there is not enough for all, the first pods are served."""
-        for wants in self._wants(pods, self._affordable):
-            hopeful = [pod for pod in pods if pod.shape in wants]
-            order = self._attempt(hopeful, wants)
-            if order.ran_out:
-                order = self._ration(hopeful, wants, order.pods)
-            if order.new_claims:
-                return order
+        """Plan nodes for the pods. If quota or stock is short, the first pods are served."""
+        for requirements in self._requirements(pods, self._available):
+            placeable = [pod for pod in pods if pod.shape in requirements]
+            results = self._attempt(placeable, requirements)
+            if results.ran_out:
+                results = self._ration(placeable, requirements, results.pods)
+            if results.new_claims:
+                return results
         return NO_RESULTS
 
     def solve_on_one_node(self, pods: Sequence[Pod], among: Mask) -> Results:
-        """A single node that takes all the pods, if there is one."""
-        for wants in self._wants(pods, self._affordable & among):
-            if all(pod.shape in wants for pod in pods):
-                order = self._attempt(pods, wants, single=True)
-                if len(order.pods) == len(pods):
-                    return order
+        """Plan a single node, of the offerings in `among`, that takes all the pods."""
+        for requirements in self._requirements(pods, self._available & among):
+            if all(pod.shape in requirements for pod in pods):
+                results = self._attempt(pods, requirements, single=True)
+                if len(results.pods) == len(pods):
+                    return results
         return NO_RESULTS
 
-    def _wants(self, pods: Sequence[Pod], among: Mask) -> list[dict[Shape, NodeRequirements]]:
-        """Preferences start out as requirements, and are dropped if that gets nothing."""
+    def _requirements(
+        self, pods: Sequence[Pod], among: Mask
+    ) -> list[dict[Shape, NodeRequirements]]:
+        """Return the requirements to try in turn: with preferences required, and then without."""
         strict, relaxed = {}, {}
         for shape in dict.fromkeys(pod.shape for pod in pods):
-            if (offers := self._offerings.compatible(shape) & among).any():
-                relaxed[shape] = NodeRequirements(shape, offers)
+            if (mask := self._offerings.compatible(shape) & among).any():
+                relaxed[shape] = NodeRequirements(shape, mask)
                 strict[shape] = NodeRequirements(
-                    require_preferences(shape), self._offerings.preferred(shape, offers)
+                    require_preferences(shape), self._offerings.preferred(shape, mask)
                 )
         differ = any(
-            want.shape is not shape or (want.offers != relaxed[shape].offers).any()
-            for shape, want in strict.items()
+            required.shape is not shape or (required.mask != relaxed[shape].mask).any()
+            for shape, required in strict.items()
         )
         return [strict, relaxed] if differ else [strict] if strict else []
 
     def _ration(
-        self, pods: list[Pod], wants: dict[Shape, NodeRequirements], served: list[Pod]
+        self, pods: list[Pod], requirements: dict[Shape, NodeRequirements], served: list[Pod]
     ) -> Results:
-        """Find about the longest run of pods, from the first, that all get a node.
+        """Find roughly the longest prefix of the pods in which every pod gets a node.
 
-        The search starts from the number that were `served` with no thought for order.
+        The search starts from the number of pods that were `served` when order was ignored.
         """
-        safe = {shape for shape, want in wants.items() if (want.offers & self._unlimited).any()}
+        safe = {
+            shape
+            for shape, required in requirements.items()
+            if (required.mask & self._unlimited).any()
+        }
         certain = [pod for pod in pods if pod.shape in safe]
-        rivals = [pod for pod in pods if pod.shape not in safe]
-        enough, too_many, best = 0, len(rivals), NO_RESULTS
+        competing = [pod for pod in pods if pod.shape not in safe]
+        enough, too_many, best = 0, len(competing), NO_RESULTS
         count = sum(pod.shape not in safe for pod in served)
         step = 1 + count // 16
         while too_many - enough > 1 + enough // 15:
             count = count if enough < count < too_many else (enough + too_many) // 2
-            order = self._attempt(rivals[:count], wants)
-            if order.ran_out:
+            results = self._attempt(competing[:count], requirements)
+            if results.ran_out:
                 too_many, count = count, count - step
             else:
-                enough, best, count = count, order, count + step
+                enough, best, count = count, results, count + step
             step *= 2
         if best.new_claims:
             return best
-        return self._attempt(rivals[:too_many] + certain, wants)
+        return self._attempt(competing[:too_many] + certain, requirements)
 
     def _attempt(
-        self, pods: Sequence[Pod], wants: dict[Shape, NodeRequirements], *, single: bool = False
+        self,
+        pods: Sequence[Pod],
+        requirements: dict[Shape, NodeRequirements],
+        *,
+        single: bool = False,
     ) -> Results:
-        zoning = DomainTopology(self._ledger, self._offerings, self._ranks, self._usable)
-        zoning.settle(pods, {pod.shape: wants[pod.shape] for pod in pods})
-        if not zoning.batches:
+        domains = DomainTopology(self._ledger, self._offerings, self._ranks, self._usable)
+        domains.assign(pods, {pod.shape: requirements[pod.shape] for pod in pods})
+        if not domains.batches:
             return NO_RESULTS
         quotas = self._new_quotas()
-        cart = ClaimBuilder(self._ledger, quotas, list(zoning.batches.values()))
+        builder = ClaimBuilder(self._ledger, quotas, list(domains.batches.values()))
         for tier in self._tiers:
             if not single:
-                cart.fill(tier)
-            elif cart.fill_one_node(tier):
+                builder.fill(tier)
+            elif builder.fill_one_node(tier):
                 break
-        means = quotas.within_quota(borrowing=self._borrowing)
-        ran_out = any(not (batch.want.offers & means).any() for batch in cart.unserved())
-        packed = {pod.uid: pod for each in cart.purchases for pod in each.pods}
+        within_quota = quotas.within_quota(borrowing=self._borrowing)
+        ran_out = any(
+            not (batch.required.mask & within_quota).any() for batch in builder.unserved()
+        )
+        packed = {pod.uid: pod for claim in builder.claims for pod in claim.pods}
         zoned = [
-            pod for pod in zoning.order if packed.pop(pod.uid, None) or pod.uid in zoning.seats
+            pod
+            for pod in domains.order
+            if packed.pop(pod.uid, None) or pod.uid in domains.on_existing_nodes
         ]
-        return Results(cart.purchases, zoning.seats, zoned + list(packed.values()), ran_out)
+        return Results(
+            builder.claims, domains.on_existing_nodes, zoned + list(packed.values()), ran_out
+        )

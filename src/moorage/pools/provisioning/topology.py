@@ -1,4 +1,8 @@
-"""One empty node, on which the usual rules say which pods may share a machine."""
+"""Apply pod affinity, spread and host ports to nodes that do not exist yet.
+
+`DomainTopology` first gives each pod a domain, such as a zone. `HostnameTopology` then says which
+pods may share one node.
+"""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,12 +25,13 @@ from moorage.placement.framework import IncomingPod
 from moorage.pools.offerings.offerings import Offerings
 from moorage.pools.provisioning.binpack import UNCAPPED
 
-# Another node can always be bought, so an empty one is there for spread to count.
+# These are the rows of the node being filled, an empty node, and one that stands for all others.
+# Spread constraints count the empty one, because another node can always be launched.
 _NEW, _EMPTY, _ELSEWHERE = range(3)
 
 
 class HostnameTopology:
-    """It knows nothing of resources, and only the rules that stop at one node."""
+    """Tries pods on one new node, by the rules that concern a single node, ignoring resources."""
 
     def __init__(self, cluster: Ledger, shapes: Sequence[Shape]) -> None:
         self._ledger = ledger = Ledger(beside=cluster)
@@ -34,38 +39,48 @@ class HostnameTopology:
             ledger.set_node(name, Node(name, labels={HOSTNAME: name}, allocatable={}))
         self._uids = map(str, count())
         local = {shape: _local(shape) for shape in shapes}
-        selectors = [rule.pods for each in local.values() for rule in each.terms + each.spreads]
+        selectors = [rule.pods for shape in local.values() for rule in shape.terms + shape.spreads]
         watched = selected_by(cluster, selectors, shapes)
-        self._local = {k: v for k, v in local.items() if k in watched or any(_rules(v))}
-        with ledger.trial():  # So that each fit knows of every term.
+        self._local = {
+            shape: reduced
+            for shape, reduced in local.items()
+            if shape in watched or any(_rules(reduced))
+        }
+        with ledger.trial():  # A fit knows only the terms that the ledger has seen.
             for shape in self._local.values():
                 self._put(shape, _ELSEWHERE)
-        self._fits = {k: Fit(IncomingPod(ledger, v)) for k, v in self._local.items()}
+        self._fits = {
+            shape: Fit(IncomingPod(ledger, reduced)) for shape, reduced in self._local.items()
+        }
         attractions = {
-            t: None
-            for each in local.values()
-            for t in each.terms
-            if not t.is_required_anti_affinity
+            term: None
+            for shape in local.values()
+            for term in shape.terms
+            if not term.is_required_anti_affinity
         }
         self.has_attractions = bool(attractions)
         for term in attractions:
-            for population in cluster.topology.with_labels(term.pods.labels):
-                if population.rows:
-                    self._put(replace(_local(population.shape), terms=()), _ELSEWHERE)
+            for placed in cluster.topology.with_labels(term.pods.labels):
+                if placed.rows:
+                    self._put(replace(_local(placed.shape), terms=()), _ELSEWHERE)
 
     def is_attracted(self, shape: Shape) -> bool:
+        """Say whether the pod must share its node with some other pod."""
         return shape in self._local and any(
             not term.is_required_anti_affinity for term in self._local[shape].terms
         )
 
     def family_of(self, shape: Shape) -> Hashable:
+        """Return a key that is equal for pods with the same single-node rules."""
         return _rules(self._local[shape])
 
     def cap_of(self, shape: Shape) -> int:
-        """How many such pods a node can hold alone."""
+        """Return how many such pods the rules allow on an otherwise empty node."""
         if shape not in self._local:
             return UNCAPPED
-        enough = 1 + min(1000, max((s.max_skew for s in self._local[shape].spreads), default=1))
+        enough = 1 + min(
+            1000, max((spread.max_skew for spread in self._local[shape].spreads), default=1)
+        )
         with self.cleared():
             added = self.add(shape, enough)
         return UNCAPPED if added == enough else added
@@ -76,7 +91,7 @@ class HostnameTopology:
             yield
 
     def add(self, shape: Shape, wanted: int) -> int:
-        """Returns how many the node took."""
+        """Put up to `wanted` such pods on the new node, and return how many it took."""
         if shape not in self._local:
             return wanted
         for added in range(wanted):
@@ -86,7 +101,7 @@ class HostnameTopology:
         return wanted
 
     def note_placed(self, shapes: Iterable[Shape]) -> None:
-        """Pods that must join their like can no longer be the first."""
+        """Record pods as placed elsewhere, so that no later pod is the first of its group."""
         for shape in shapes:
             if shape in self._local:
                 self._put(self._local[shape], _ELSEWHERE)
@@ -98,13 +113,16 @@ class HostnameTopology:
 def selected_by(
     ledger: Ledger, selectors: Iterable[PodSelector], shapes: Iterable[Shape]
 ) -> set[Shape]:
+    """Return the shapes that any of the selectors selects."""
     index: SelectorIndex[PodSelector] = SelectorIndex()
-    for each in dict.fromkeys(selectors):
-        index.add(each, each.labels)
+    for selector in dict.fromkeys(selectors):
+        index.add(selector, selector.labels)
     return {
         shape
         for shape in shapes
-        if any(ledger.selectors.selects(each, shape) for each in index.candidates(shape.labels))
+        if any(
+            ledger.selectors.selects(selector, shape) for selector in index.candidates(shape.labels)
+        )
     }
 
 
@@ -113,14 +131,17 @@ def _rules(shape: Shape) -> tuple[Hashable, ...]:
 
 
 def _local(shape: Shape) -> Shape:
+    """Return the shape with only the required rules that concern a single node."""
     return replace(
         shape,
         needs=replace(shape.needs, nodes=RequiredNodeAffinity()),
-        terms=tuple(t for t in shape.terms if t.required and t.topology_key == HOSTNAME),
+        terms=tuple(
+            term for term in shape.terms if term.required and term.topology_key == HOSTNAME
+        ),
         spreads=tuple(
-            each._replace(min_domains=1)
-            for each in shape.spreads
-            if each.required and each.topology_key == HOSTNAME
+            spread._replace(min_domains=1)
+            for spread in shape.spreads
+            if spread.required and spread.topology_key == HOSTNAME
         ),
         claims=(),
     )
@@ -129,48 +150,56 @@ def _local(shape: Shape) -> Shape:
 class NodeRequirements(NamedTuple):
     """What pods of one shape ask of a new node."""
 
-    shape: Shape  # With the preferences that are being insisted on as requirements.
-    offers: Mask
+    shape: Shape  # In a strict attempt, its preferences have been made requirements.
+    mask: Mask  # The offerings that the pods may use.
 
 
 class Batch(NamedTuple):
-    want: NodeRequirements
+    required: NodeRequirements
     pods: list[Pod]
 
 
 class DomainTopology:
+    """Gives each pod a domain that its rules allow, and batches the pods by shape and domain.
+
+    Offerings of lower rank are preferred. Pods may also go to the existing nodes in `usable`.
+    """
+
     def __init__(self, ledger: Ledger, offerings: Offerings, ranks: Points, usable: Rows) -> None:
-        """Offers of lower rank are preferred. Pods may also go to the `usable` nodes."""
         self._ledger, self._offerings, self._ranks, self._usable = ledger, offerings, ranks, usable
         self.batches: dict[tuple[Shape, int], Batch] = {}
         self.order: list[Pod] = []  # The pods with a domain, in an order that their rules allow.
-        self.seats: dict[str, int] = {}  # By uid: those for which another's new node made way.
-        self._probes: dict[int, list[int]] = {}  # The offers that stand in each domain.
+        # By uid, the rows of pods that fit an existing node once other pods have new ones.
+        self.on_existing_nodes: dict[str, int] = {}
+        self._stand_ins: dict[int, list[int]] = {}  # The offerings that represent each domain.
 
-    def settle(self, pods: Sequence[Pod], wants: Mapping[Shape, NodeRequirements]) -> None:
-        keys, wide = self._wide_shapes([want.shape for want in wants.values()])
+    def assign(self, pods: Sequence[Pod], requirements: Mapping[Shape, NodeRequirements]) -> None:
+        keys, wide = self._shapes_with_domains(
+            [required.shape for required in requirements.values()]
+        )
         waiting = []
         for pod in pods:
-            want = wants[pod.shape]
-            if want.shape in wide:
+            required = requirements[pod.shape]
+            if required.shape in wide:
                 waiting.append(pod)
             else:
-                self._add(pod, want, -1)
+                self._add(pod, required, -1)
         if waiting:
             codes = np.array([self._offerings.label(key) for key in keys])
             self._domains = np.unique(codes, axis=1, return_inverse=True)[1].ravel()
             with self._ledger.trial():
-                self._place(waiting, {pod.shape: wants[pod.shape] for pod in waiting})
+                self._place(waiting, {pod.shape: requirements[pod.shape] for pod in waiting})
 
-    def _wide_shapes(self, shapes: list[Shape]) -> tuple[list[str], set[Shape]]:
+    def _shapes_with_domains(self, shapes: list[Shape]) -> tuple[list[str], set[Shape]]:
+        """Return the topology keys wider than a node, and the shapes that their rules concern."""
         keys, wide, repelling = set(), set(), []
         for shape in shapes:
             repelling += [
-                t.pods
-                for t in shape.terms
-                if t.is_required_anti_affinity and t.topology_key != HOSTNAME
+                term.pods
+                for term in shape.terms
+                if term.is_required_anti_affinity and term.topology_key != HOSTNAME
             ]
-            objections = [
+            repelled_by = [
                 term
                 for term in self._ledger.topology.terms_about(shape)
                 if term.is_required_anti_affinity
@@ -178,93 +207,98 @@ class DomainTopology:
             rules: list[AffinityTerm | SpreadConstraint] = [
                 *shape.terms,
                 *shape.spreads,
-                *objections,
+                *repelled_by,
             ]
-            if own := {each.topology_key for each in rules if each.required} - {HOSTNAME}:
+            if own := {rule.topology_key for rule in rules if rule.required} - {HOSTNAME}:
                 keys |= own
                 wide.add(shape)
         return sorted(keys), wide | selected_by(self._ledger, repelling, shapes)
 
-    def _place(self, pods: list[Pod], wants: Mapping[Shape, NodeRequirements]) -> None:
+    def _place(self, pods: list[Pod], requirements: Mapping[Shape, NodeRequirements]) -> None:
         ledger = self._ledger
-        by_offers: dict[bytes, dict[int, int]] = {}
-        for want in wants.values():
-            if (key := want.offers.tobytes()) not in by_offers:
-                by_offers[key] = self._open_probes(want.offers)
-        wide = {shape: _wide_only(want.shape) for shape, want in wants.items()}
-        with ledger.trial():  # So that each fit knows of every term.
+        by_mask: dict[bytes, dict[int, int]] = {}
+        for required in requirements.values():
+            if (key := required.mask.tobytes()) not in by_mask:
+                by_mask[key] = self._add_stand_ins(required.mask)
+        wide = {shape: _wide_only(required.shape) for shape, required in requirements.items()}
+        with ledger.trial():  # A fit knows only the terms that the ledger has seen.
             for pod in {pod.shape: pod for pod in pods}.values():
                 ledger.add(PodInfo(pod, wide[pod.shape], int(ledger.nodes.rows[0])))
         choosers = {
-            shape: _Chooser(
-                ledger, want.shape, wide[shape], by_offers[want.offers.tobytes()], self._usable
+            shape: _DomainChooser(
+                ledger, required.shape, wide[shape], by_mask[required.mask.tobytes()], self._usable
             )
-            for shape, want in wants.items()
+            for shape, required in requirements.items()
         }
         for pod in pods:
-            chooser, want = choosers[pod.shape], wants[pod.shape]
+            chooser, required = choosers[pod.shape], requirements[pod.shape]
             if (row := chooser.existing_node()) is not None:
                 ledger.add(PodInfo(pod, pod.shape, row))
-                self.seats[pod.uid] = row
-            elif (row := chooser.probe()) is not None:
+                self.on_existing_nodes[pod.uid] = row
+            elif (row := chooser.new_node()) is not None:
                 ledger.add(PodInfo(pod, wide[pod.shape], row))
-                self._add(pod, want, chooser.domain_at[row])
+                self._add(pod, required, chooser.domain_at[row])
             else:
                 continue
             self.order.append(pod)
 
-    def _open_probes(self, offers: Mask) -> dict[int, int]:
-        """The domain of each probe that stands for these offers, by row and best first."""
-        rows = np.flatnonzero(offers)
+    def _add_stand_ins(self, mask: Mask) -> dict[int, int]:
+        """Add a node for each domain of these offerings. Map its row to the domain, best first."""
+        rows = np.flatnonzero(mask)
         rows = rows[np.argsort(self._ranks[rows], kind="stable")]
         firsts = np.sort(np.unique(self._domains[rows], return_index=True)[1])
-        probes = {}
+        stand_ins = {}
         for best in rows[firsts].tolist():
             domain = int(self._domains[best])
-            known = self._probes.setdefault(domain, [])
-            chosen = next((each for each in known if offers[each]), best)
-            name, offer = f"offer/{chosen}", self._offerings.items[chosen]
+            known = self._stand_ins.setdefault(domain, [])
+            chosen = next((row for row in known if mask[row]), best)
+            name, offering = f"offer/{chosen}", self._offerings.items[chosen]
             if chosen not in known:
                 known.append(chosen)
-                self._ledger.set_node(name, replace(offer.as_node(name), allocatable={}))
-            probes[self._ledger.row_of(name)] = domain
-        return probes
+                self._ledger.set_node(name, replace(offering.as_node(name), allocatable={}))
+            stand_ins[self._ledger.row_of(name)] = domain
+        return stand_ins
 
-    def _add(self, pod: Pod, want: NodeRequirements, domain: int) -> None:
+    def _add(self, pod: Pod, required: NodeRequirements, domain: int) -> None:
         batch = self.batches.get((pod.shape, domain))
         if batch is None:
             if domain >= 0:
-                want = NodeRequirements(want.shape, want.offers & (self._domains == domain))
-            batch = self.batches[pod.shape, domain] = Batch(want, [])
+                required = NodeRequirements(
+                    required.shape, required.mask & (self._domains == domain)
+                )
+            batch = self.batches[pod.shape, domain] = Batch(required, [])
         batch.pods.append(pod)
 
 
-class _Chooser:
+class _DomainChooser:
     def __init__(
         self, ledger: Ledger, whole: Shape, wide: Shape, domain_at: dict[int, int], usable: Rows
     ) -> None:
         self.domain_at = domain_at
-        self._probes = as_rows(list(domain_at))
+        self._stand_ins = as_rows(list(domain_at))
         self._wide = Fit(IncomingPod(ledger, wide))
-        self._roomy = usable[self._wide.demand.fits(usable)]
-        if len(self._roomy):
+        self._with_room = usable[self._wide.demand.fits(usable)]
+        if len(self._with_room):
             self._whole = Fit(IncomingPod(ledger, whole))
-            self._roomy = self._roomy[np.isin(self._roomy, self._whole.allowed.rows)]
+            self._with_room = self._with_room[np.isin(self._with_room, self._whole.allowed.rows)]
 
     def existing_node(self) -> int | None:
-        rows = self._whole.feasible(self._roomy) if len(self._roomy) else self._roomy
+        rows = self._whole.feasible(self._with_room) if len(self._with_room) else self._with_room
         return int(rows[0]) if len(rows) else None
 
-    def probe(self) -> int | None:
-        rows = self._wide.feasible_given_room(self._probes)
+    def new_node(self) -> int | None:
+        rows = self._wide.feasible_given_room(self._stand_ins)
         return int(rows[0]) if len(rows) else None
 
 
 def _wide_only(shape: Shape) -> Shape:
+    """Return the shape with only the rules that concern domains wider than one node."""
     return replace(
         shape,
         needs=replace(shape.needs, ports=(), disks=()),
-        terms=tuple(t for t in shape.terms if t.required and t.topology_key != HOSTNAME),
-        spreads=tuple(each for each in shape.spreads if each.topology_key != HOSTNAME),
+        terms=tuple(
+            term for term in shape.terms if term.required and term.topology_key != HOSTNAME
+        ),
+        spreads=tuple(spread for spread in shape.spreads if spread.topology_key != HOSTNAME),
         claims=(),
     )
