@@ -16,8 +16,8 @@ def plan(*objects, **flags):
 
 
 def labels_of_nodes(result, key):
-    nodes = (each for each in result.objects() if each["kind"] == "Node")
-    return Counter(each["metadata"]["labels"].get(key) for each in nodes)
+    nodes = (document for document in result.objects() if document["kind"] == "Node")
+    return Counter(document["metadata"]["labels"].get(key) for document in nodes)
 
 
 def catalog(name, *offerings):

@@ -28,18 +28,18 @@ def summary(*objects, lose=(), drain=(), **options):
     return make_plan(request(*objects, lose=lose, drain=drain, **options)).summary
 
 
-def fates(found):
-    """By name: on present nodes, on new ones, pending and lost."""
+def impacts(found):
+    """Map each displaced name to its counts: on present nodes, on new nodes, pending and lost."""
     return {
-        each.subject.name: (each.on_present_nodes, each.on_new_nodes, each.pending, each.lost)
-        for each in found.outage.displaced
+        work.subject.name: (work.on_present_nodes, work.on_new_nodes, work.pending, work.lost)
+        for work in found.outage.displaced
     }
 
 
 def test_manifests_are_placed_first_and_then_move_to_the_nodes_that_are_left():
     found = summary(A, B, deployment("web", 4, cpu=1), lose=[ZONE_A])
 
-    assert fates(found) == {"web": (2, 0, 0, 0)}
+    assert impacts(found) == {"web": (2, 0, 0, 0)}
     assert found.fits
     assert found.total.allocatable["cpu"] == 4000
 
@@ -47,9 +47,9 @@ def test_manifests_are_placed_first_and_then_move_to_the_nodes_that_are_left():
 def test_new_nodes_are_priced_and_none_is_launched_in_the_lost_zone():
     found = summary(A, B, *on_sale(2), deployment("web", 8, cpu=1), lose=[ZONE_A])
 
-    assert fates(found) == {"web": (0, 4, 0, 0)}
+    assert impacts(found) == {"web": (0, 4, 0, 0)}
     assert found.outage.bought == (2, 0.4, 0)
-    assert {each.zone for each in found.bill.bought} == {"b"}
+    assert {launched.zone for launched in found.bill.bought} == {"b"}
 
 
 def test_a_lost_pool_launches_nothing_and_says_so():
@@ -70,7 +70,7 @@ def test_a_pod_with_no_controller_is_lost_and_fails_the_gate():
         A, B, pod("bare", on="a1"), pod("owned", on="a1", owner="ReplicaSet/x"), lose=["Node/a1"]
     )
 
-    assert fates(found) == {"bare": (0, 0, 0, 1), "x": (1, 0, 0, 0)}
+    assert impacts(found) == {"bare": (0, 0, 0, 1), "x": (1, 0, 0, 0)}
     assert (found.waiting, found.fits) == ([], False)
 
 
@@ -78,7 +78,7 @@ def test_whom_a_replacement_preempts_is_displaced_too():
     urgent = deployment("urgent", 1, cpu=4, priority_class="high")
     objects = A, B, priority_class("high", 10), pod("bare", cpu=4, on="b1"), urgent
 
-    assert fates(summary(*objects, lose=["Node/a1"])) == {
+    assert impacts(summary(*objects, lose=["Node/a1"])) == {
         "urgent": (1, 0, 0, 0),
         "bare": (0, 0, 0, 1),
     }
@@ -95,9 +95,9 @@ def test_daemons_do_not_count_and_nothing_returns_whatever_it_tolerates(way):
 
     found = summary(*objects, **{way: ["Node/a1"]})
 
-    assert fates(found) == {"web": (2, 0, 0, 0)}
+    assert impacts(found) == {"web": (2, 0, 0, 0)}
     assert found.fits
-    nodes = {each.subject.name: set(each.nodes) for each in found.workloads}
+    nodes = {workload.subject.name: set(workload.nodes) for workload in found.workloads}
     assert nodes == {"web": {"b1"}, "logs": {"b1"} if way == "lose" else {"a1", "b1"}}
 
 
@@ -118,7 +118,7 @@ def test_pods_that_a_cluster_would_never_evict_get_a_warning():
 def test_a_lost_zone_still_counts_for_a_spread():
     web = deployment("web", 4, spec=spread("web", ZONE))
 
-    assert fates(summary(A, B, web, lose=[ZONE_A])) == {"web": (0, 0, 2, 0)}
+    assert impacts(summary(A, B, web, lose=[ZONE_A])) == {"web": (0, 0, 2, 0)}
 
 
 def test_a_zonal_volume_stays_behind_and_its_pod_waits():
@@ -138,8 +138,8 @@ def test_a_reservation_fails_with_its_node_unless_it_can_follow_an_owner():
 
     found = summary(*before, B, lose=["Node/a1"])
 
-    assert fates(found) == {"fixed": (0, 0, 0, 1), "moving": (1, 0, 0, 0), "web": (1, 0, 0, 0)}
-    assert {r.name: r.phase for r in found.reservations} == {
+    assert impacts(found) == {"fixed": (0, 0, 0, 1), "moving": (1, 0, 0, 0), "web": (1, 0, 0, 0)}
+    assert {use.name: use.phase for use in found.reservations} == {
         "fixed": "Failed",
         "moving": "Available",
     }
@@ -152,7 +152,7 @@ def test_a_drain_goes_on_as_replacements_start():
 
     found = summary(*before, B, drain=["Node/a1"])
 
-    assert (fates(found), found.fits) == ({"web": (4, 0, 0, 0)}, True)
+    assert (impacts(found), found.fits) == ({"web": (4, 0, 0, 0)}, True)
 
 
 def test_a_budget_blocks_a_drain_once_a_replacement_finds_no_room():
@@ -162,7 +162,7 @@ def test_a_budget_blocks_a_drain_once_a_replacement_finds_no_room():
 
     found = summary(*before, node("small", cpu=1), drain=["Node/a1"])
 
-    assert fates(found) == {"web": (1, 0, 1, 0)}
+    assert impacts(found) == {"web": (1, 0, 1, 0)}
     (blockage,) = found.outage.blocked
     assert list(map(str, blockage.budgets)) == ["PodDisruptionBudget/default/web"]
     assert (blockage.count, blockage.nodes, blockage.healthy, blockage.needed) == (2, ("a1",), 3, 3)
@@ -196,7 +196,9 @@ def test_lost_nodes_stay_in_the_output_even_with_consolidation():
     after = plan(*before.objects(), lose=[f"Node/{name}"], keep_nodes=False).objects()
 
     (lost,) = (
-        each for each in after if each["kind"] == "Node" and each["metadata"]["name"] == name
+        document
+        for document in after
+        if document["kind"] == "Node" and document["metadata"]["name"] == name
     )
     assert "node.kubernetes.io/unreachable" in {taint["key"] for taint in lost["spec"]["taints"]}
 
@@ -213,7 +215,7 @@ def test_a_clusters_replicas_fail_over_once_their_toleration_ends(way):
 
     found = summary(*objects, **{way: ["Cluster/x"]})
 
-    assert (fates(found), found.fits) == ({"web": (2, 0, 0, 0)}, True)
+    assert (impacts(found), found.fits) == ({"web": (2, 0, 0, 0)}, True)
     assert found.fleet.workloads[0].clusters == {"y": 4}
 
 
@@ -221,7 +223,7 @@ def test_a_lost_members_own_work_waits_while_propagated_work_moves():
     members = *inside("x", A, deployment("local", 1)), *inside("y", B, *on_sale(2))
     objects = member("x"), member("y"), *members, policy(), deployment("web", 6, cpu=1)
 
-    found = fates(summary(*objects, lose=["Cluster/x"]))
+    found = impacts(summary(*objects, lose=["Cluster/x"]))
 
     assert found["local"] == (0, 0, 1, 0)
     assert found["web"][1:] == (2, 0, 0)
@@ -239,7 +241,7 @@ def test_a_node_of_a_member_is_named_with_it_where_names_repeat():
 
     with pytest.raises(InputError, match="name one of x:Node/a1 and y:Node/a1"):
         summary(*objects, lose=["Node/a1"])
-    assert fates(summary(*objects, lose=["x:Node/a1"])) == {"bare": (0, 0, 0, 1)}
+    assert impacts(summary(*objects, lose=["x:Node/a1"])) == {"bare": (0, 0, 0, 1)}
 
 
 @pytest.mark.parametrize(

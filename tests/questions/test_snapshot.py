@@ -21,8 +21,8 @@ KINDS = {kind.name: kind for kind in all_kinds()}
 
 def snapshot(objects):
     trimmer = Trimmer()
-    known = [each for each in objects if each["kind"] in KINDS]
-    return [trimmer.trim(KINDS[each["kind"]], each) for each in known]
+    known = [document for document in objects if document["kind"] in KINDS]
+    return [trimmer.trim(KINDS[document["kind"]], document) for document in known]
 
 
 def web(password="hunter2", cpu=1, kind=deployment, name="web", replicas=2):
@@ -38,10 +38,10 @@ def web(password="hunter2", cpu=1, kind=deployment, name="web", replicas=2):
 
 
 def paths(kind, prefix=()):
-    """Those of all fields in a wire type."""
+    """Yield the path of every field in a wire type."""
     if isinstance(kind, inspect.StructType) and kind.fields:
-        for each in kind.fields:
-            yield from paths(each.type, (*prefix, each.encode_name))
+        for field in kind.fields:
+            yield from paths(field.type, (*prefix, field.encode_name))
     elif isinstance(kind, inspect.UnionType):
         yield from paths(kind.types[0], prefix)
     elif isinstance(kind, inspect.VarTupleType):
@@ -89,7 +89,7 @@ def test_every_field_that_is_read_is_kept(kind, under, wire):
 
 def test_no_environment_command_or_foreign_annotation_is_kept():
     running = moorage.plan(node("a"), web(), now=NOW).objects()
-    assert sum("hunter2" in json.dumps(each) for each in running) == 4
+    assert sum("hunter2" in json.dumps(document) for document in running) == 4
 
     text = json.dumps(snapshot(running))
     assert not any(word in text for word in ("hunter2", "PASSWORD", "secret"))

@@ -13,7 +13,7 @@ SHOP = [market(old=0.2), pool_of("old", limits={"cpu": "8"}), WEB]
 
 
 def awkward(text, count=1):
-    """A change with the text in a group of nodes, a workload's name and a reason."""
+    """Make a diff that has `text` in a node group, a workload's name and a reason."""
     for number in range(count):
         own = f"{text}{number}"
         owner = {"apiVersion": "example.com/v1", "kind": "Thing", "metadata": {"name": own}}
@@ -62,8 +62,8 @@ def test_names_and_labels_stay_text_in_markdown(text):
     parts = [part for block in blocks for part in block.children or ()]
     quoted = [part.content for part in parts if part.type == "code_inline"]
     # As a pending workload, its reason, a group, a workload that changes, and a warning.
-    assert sum(Screen().safe(text) in each for each in quoted) == 5
-    assert not any(set(p.content) & set("@#|`*[") for p in parts if p.type == "text")
+    assert sum(Screen().safe(text) in span for span in quoted) == 5
+    assert not any(set(part.content) & set("@#|`*[") for part in parts if part.type == "text")
     assert {part.content for part in parts if part.type == "html_inline"} <= {"<sub>", "</sub>"}
 
 

@@ -131,9 +131,9 @@ def test_a_fleet_shows_its_replicas_by_cluster(show):
 
     answer = make_plan(PlanRequest([EXAMPLES / "fleets" / "crash"], now="2026-01-01T00:00:00Z"))
     fleet = answer.summary.fleet
-    assert page.texts("[aria-label=Clusters] tbody th") == [each.name for each in fleet.members]
+    assert page.texts("[aria-label=Clusters] tbody th") == [member.name for member in fleet.members]
     shares = page.texts("[aria-label=Replicas] .share")
-    assert sum(map(int, shares)) == sum(each.assigned for each in fleet.workloads) > 0
+    assert sum(map(int, shares)) == sum(workload.assigned for workload in fleet.workloads) > 0
 
 
 def test_pools_show_their_loans_and_the_bill(show):
@@ -148,7 +148,7 @@ def test_pools_show_their_loans_and_the_bill(show):
     assert page.texts("[aria-label=Bill] td")[-1] == monthly
 
     page.press("/", *"loan")
-    assert len(page.texts(".node:not(.passed)")) == sum(bool(n.lenders) for n in bill.nodes) > 0
+    assert len(page.texts(".node:not(.passed)")) == sum(bool(one.lenders) for one in bill.nodes) > 0
 
 
 def test_among_many_nodes_those_with_idle_reservations_and_the_fullest_come_first(show):

@@ -30,7 +30,7 @@ def fit(subject, *objects, **options):
 
 
 def on_sale(*sizes, zones="ab", limits=None, **spec):
-    """A catalog with a type for each number of CPUs, at 0.1 a CPU, and a pool that buys from it."""
+    """Build a catalog with a type of each CPU count, at 0.1 a CPU, and a pool that uses it."""
     machines = (machine(f"size-{cpu}", cpu, cpu / 10, zones=zones) for cpu in sizes)
     main = pool("main", template=PLAIN_NODE_CLASS | spec, limits=limits)
     return [catalog(*machines, name="all"), main]

@@ -15,12 +15,12 @@ _FLAGS = (
     "--disable-background-networking", "--disable-component-update", "--disable-sync",
     "--disable-dev-shm-usage", "--hide-scrollbars", "--host-resolver-rules=MAP * ~NOTFOUND",
 )  # fmt: skip
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 _KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, "ArrowRight": 39}
 
 
 def find_chromium():
-    """What $CHROMIUM names must be there, so that setting it rules out a skip."""
+    """Return Chromium's path, or None. If $CHROMIUM is set it must exist, so no test is skipped."""
     if named := os.environ.get("CHROMIUM"):
         assert shutil.which(named), f"$CHROMIUM names {named}, which is not a program"
     names = [named] if named else ["chromium", "chromium-browser", "google-chrome"]
@@ -69,7 +69,7 @@ class Browser:
         return reply["result"].get("value")
 
     def texts(self, selector):
-        """Of the elements that can be seen."""
+        """Return the text of each visible element that the selector matches."""
         found = f"[...document.querySelectorAll({json.dumps(selector)})]"
         return self.evaluate(f"{found}.filter(e => e.checkVisibility()).map(e => e.innerText)")
 
@@ -85,7 +85,7 @@ class Browser:
 
     @property
     def complaints(self):
-        """Whatever reached the console since the page was opened, and any dialog."""
+        """The console messages, errors and dialogs since the page was opened."""
         return self._seen(
             "Runtime.exceptionThrown",
             "Runtime.consoleAPICalled",
@@ -95,7 +95,7 @@ class Browser:
 
     @property
     def requests(self):
-        urls = (each["request"]["url"] for each in self._seen("Network.requestWillBeSent"))
+        urls = (event["request"]["url"] for event in self._seen("Network.requestWillBeSent"))
         return [url for url in urls if not url.startswith("data:")]
 
     def call(self, method, **parameters):
@@ -109,12 +109,12 @@ class Browser:
         return reply["result"]
 
     def _seen(self, *methods):
-        return [each["params"] for each in self._events if each.get("method") in methods]
+        return [event["params"] for event in self._events if event.get("method") in methods]
 
     def _receive(self):
         pipe = self._process.stdout.fileno()
         while b"\0" not in self._unread:
-            assert select.select([pipe], [], [], _PATIENCE_SECONDS)[0], "Chromium does not answer"
+            assert select.select([pipe], [], [], _TIMEOUT_SECONDS)[0], "Chromium does not answer"
             piece = os.read(pipe, 2**20)
             assert piece, "Chromium has ended"
             self._unread += piece

@@ -1,7 +1,7 @@
-"""Kubernetes objects as plain dicts, with only what a story cares about spelt out.
+"""Build Kubernetes objects as plain dicts, so that a test spells out only what it cares about.
 
-Keywords that a builder does not name become labels, as in `pod("web-1", cpu=2, app="web")`.
-`spec=` and `status=` are merged over what it builds, and `patched` changes anything else.
+Keywords that a builder does not name become labels, as in `pod("web-1", cpu=2, app="web")`. `spec=`
+and `status=` are merged over what it builds, and `patched` changes anything else.
 """
 
 from itertools import count
@@ -16,20 +16,20 @@ _uids = count(1)
 
 
 def patched(original, **patch):
-    """A JSON merge patch, as in `patched(pod("a"), metadata={"uid": "1"})`."""
+    """Apply a JSON merge patch, as in `patched(pod("a"), metadata={"uid": "1"})`."""
     return merge_patch(original, patch)
 
 
 def documents(*objects, file="test.yaml"):
-    """What reading a file of these objects would give, with one object on each line."""
+    """Return what reading a file of these objects would give, with one object on each line."""
     return [
-        Document(each["apiVersion"], each["kind"], to_raw(each), file, line)
-        for line, each in enumerate(objects, 1)
+        Document(body["apiVersion"], body["kind"], to_raw(body), file, line)
+        for line, body in enumerate(objects, 1)
     ]
 
 
 def manifest(api_version, kind, name, *, namespace=None, labels=None, annotations=None, **body):
-    """Any object. Fields that are None are left out."""
+    """Build an object of any kind. Fields that are None are left out."""
     metadata = {
         "name": name,
         "namespace": namespace,
@@ -43,7 +43,7 @@ def node(
     name, *, cpu=4, memory="16Gi", pods=110, resources=None, zone=None, taints=(),
     cordoned=False, labels=None, spec=None, status=None, **more_labels,
 ):  # fmt: skip
-    """A taint is a dict, or text such as `gpu=true:NoSchedule`."""
+    """Build a node. A taint is a dict, or text such as `gpu=true:NoSchedule`."""
     allocatable = {"cpu": str(cpu), "memory": memory, "pods": str(pods)} | (resources or {})
     built = manifest(
         "v1",
@@ -83,7 +83,7 @@ def pod(
     name, *, on=None, phase=None, owner=None, created=None, terminating=False, namespace=None,
     annotations=None, status=None, **rest,
 ):  # fmt: skip
-    """Takes the keywords of `pod_spec` too. `owner` is an object, or text like `ReplicaSet/web`."""
+    """Build a pod, with the keywords of `pod_spec`. `owner` is an object or `Kind/name`."""
     spec, labels = _split(rest)
     built = manifest(
         "v1",
@@ -106,7 +106,7 @@ def pod(
 
 
 def controller(owner):
-    """An owner reference to an object, or to one named like `ReplicaSet/web`."""
+    """Build an owner reference to an object, or to one named like `ReplicaSet/web`."""
     if isinstance(owner, str):
         kind, name = owner.split("/")
         versions = {"Job": "batch/v1", "Node": "v1", "ReplicationController": "v1"}
@@ -118,7 +118,7 @@ def controller(owner):
 
 
 def deployment(name, replicas=1, **rest):
-    """Takes the keywords of `pod_spec`. With no labels, its pods get `app: NAME`."""
+    """Build a Deployment, with the keywords of `pod_spec`. Its default label is `app: NAME`."""
     return _workload("apps/v1", "Deployment", name, {"replicas": replicas}, **rest)
 
 
@@ -144,7 +144,7 @@ def reservation(
     name, *, owners, adopts=False, once=False, policy=None, ttl="0s", on=None, annotations=None,
     spec=None, status=None, **rest,
 ):  # fmt: skip
-    """`owners` is the labels to select, or a list of Koordinator's own entries.
+    """Build a reservation. `owners` is the labels to select, or a list of Koordinator's entries.
 
     Unlike in Koordinator, by default it is reusable and never expires. `on` pins it to a node.
     """
@@ -190,12 +190,12 @@ def budget(name, *, min_available=None, max_unavailable=None, namespace=None, **
 
 
 def storage_class(name, *, waits=True, provisioner="disks.example.com", default=False):
-    marks = {"storageclass.kubernetes.io/is-default-class": "true"} if default else None
+    annotations = {"storageclass.kubernetes.io/is-default-class": "true"} if default else None
     return manifest(
         "storage.k8s.io/v1",
         "StorageClass",
         name,
-        annotations=marks,
+        annotations=annotations,
         provisioner=provisioner,
         volumeBindingMode="WaitForFirstConsumer" if waits else "Immediate",
     )
@@ -212,7 +212,7 @@ def claim(name, *, size="1Gi", of_class=None, mode="ReadWriteOnce", namespace=No
 
 
 def volume(name, *, size="1Gi", of_class=None, mode="ReadWriteOnce", zone=None, on=None, spec=None):
-    """A free volume, which `zone` or `on` (a node) ties to a place."""
+    """Build an unclaimed volume, which `zone` ties to a zone or `on` to a node."""
     fields = {
         "accessModes": [mode],
         "capacity": {"storage": size},
@@ -235,7 +235,7 @@ def _workload(api_version, kind, name, own, *, namespace=None, annotations=None,
 
 
 def _split(keywords):
-    """A pod's spec, and its labels."""
+    """Split a builder's keywords into a pod's spec and its labels."""
     for_spec = {key: keywords[key] for key in keywords if key in pod_spec.__kwdefaults__}
     labels = {key: keywords[key] for key in keywords if key not in for_spec and key != "labels"}
     return pod_spec(**for_spec), (keywords.get("labels") or {}) | labels

@@ -1,4 +1,4 @@
-"""Differences between lists of objects, and a small market to buy nodes in."""
+"""Diff lists of objects, and build a small catalog and pools to launch nodes from."""
 
 from moorage.questions.diff import make_diff
 from moorage.questions.diff.result import Pair
@@ -16,12 +16,12 @@ def diff(before, after, *, base=(), after_is=None, consolidate=False, **options)
 
 
 def dump(*objects):
-    """The cluster that these objects make, as `plan -o json` prints it."""
+    """Return the cluster that these objects make, as `plan -o json` prints it."""
     return list(make_plan(PlanRequest(objects, now=NOW)).objects())
 
 
 def market(**prices):
-    """Instance types of 4 CPUs each."""
+    """Build a catalog with a 4-CPU instance type for each name and price."""
     machines = (machine(name, 4, price, resources={"pods": "50"}) for name, price in prices.items())
     return catalog(*machines, name="all")
 

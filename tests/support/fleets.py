@@ -19,7 +19,7 @@ def static(**weights):
 
 
 def member(name, cpu=0, *, labels=None, status=None, **spec):
-    """A Ready cluster whose summary has so many CPUs free."""
+    """Build a Ready cluster whose resource summary has `cpu` CPUs free."""
     apps = ["Deployment", "DaemonSet", "StatefulSet"]
     served = {"apps/v1": apps, "batch/v1": ["Job"], "v1": ["ConfigMap"]}
     healthy = {
@@ -36,7 +36,7 @@ def member(name, cpu=0, *, labels=None, status=None, **spec):
 
 
 def policy(name="all", scheduling=DYNAMIC, *, incremental=False, selects=None, spec=None, **rules):
-    """For every Deployment, unless `selects` narrows that. Other keywords are its placement."""
+    """Build a policy for all Deployments, or for `selects`. Other keywords are its placement."""
     selector = {"apiVersion": "apps/v1", "kind": "Deployment"} | (selects or {})
     own = {"resourceSelectors": [selector], "placement": {"replicaScheduling": scheduling, **rules}}
     return manifest(
@@ -49,7 +49,7 @@ def policy(name="all", scheduling=DYNAMIC, *, incremental=False, selects=None, s
 
 
 def spread(**bounds):
-    """As in `spread(cluster=(1, 2))`."""
+    """Build spread constraints from the least and most groups, as in `spread(cluster=(1, 2))`."""
     return [
         {"spreadByField": field, "minGroups": least, "maxGroups": most}
         for field, (least, most) in bounds.items()
@@ -61,12 +61,12 @@ def groups(**clusters):
 
 
 def inside(cluster, *objects):
-    marks = {"annotations": {"moorage.dev/cluster": cluster}}
-    return [patched(each, metadata=marks) for each in objects]
+    metadata = {"annotations": {"moorage.dev/cluster": cluster}}
+    return [patched(body, metadata=metadata) for body in objects]
 
 
 class FleetStory:
-    """A workload is named by its Deployment. A member's subject is `MEMBER:Kind/name`."""
+    """Simulates a fleet. Workloads go by name, and a member's objects by `MEMBER:Kind/name`."""
 
     def __init__(self, *objects):
         self.simulation = _load(objects, START)
@@ -118,9 +118,11 @@ class FleetStory:
         return self.binding(name).scheduled.message
 
     def pods(self, cluster):
-        """How many pods a member runs, and how many wait there."""
-        pods = [each for each in self._cluster(cluster).documents() if each["kind"] == "Pod"]
-        running = sum("nodeName" in each["spec"] for each in pods)
+        """Return how many pods run in a member, and how many are pending there."""
+        pods = [
+            document for document in self._cluster(cluster).documents() if document["kind"] == "Pod"
+        ]
+        running = sum("nodeName" in pod["spec"] for pod in pods)
         return running, len(pods) - running
 
     def _cluster(self, name):

@@ -69,7 +69,7 @@ def selects(selector, labels):
     return (
         selector is not None
         and selector.get("matchLabels", {}).items() <= labels.items()
-        and all(meets(each, labels) for each in selector.get("matchExpressions", []))
+        and all(meets(expression, labels) for expression in selector.get("matchExpressions", []))
     )
 
 
@@ -77,8 +77,8 @@ def matches_node_term(term, node):
     on_labels, on_name = term.get("matchExpressions", []), term.get("matchFields", [])
     return (
         bool(on_labels or on_name)
-        and all(meets(each, labels_of(node)) for each in on_labels)
-        and all(meets(each, {"metadata.name": name_of(node)}) for each in on_name)
+        and all(meets(expression, labels_of(node)) for expression in on_labels)
+        and all(meets(expression, {"metadata.name": name_of(node)}) for expression in on_name)
     )
 
 
@@ -95,16 +95,18 @@ def wants_node(pod, node):
 
 def tolerates(pod, taint):
     return any(
-        each.get("key", taint["key"]) == taint["key"]
-        and each.get("effect", taint["effect"]) == taint["effect"]
-        and (each.get("operator") == "Exists" or each.get("value") == taint.get("value"))
-        for each in pod["spec"].get("tolerations", [])
+        toleration.get("key", taint["key"]) == taint["key"]
+        and toleration.get("effect", taint["effect"]) == taint["effect"]
+        and (
+            toleration.get("operator") == "Exists" or toleration.get("value") == taint.get("value")
+        )
+        for toleration in pod["spec"].get("tolerations", [])
     )
 
 
 def untolerated(pod, node, *effects):
     taints = dig(node, "spec", "taints", default=[])
-    return [each for each in taints if each["effect"] in effects and not tolerates(pod, each)]
+    return [taint for taint in taints if taint["effect"] in effects and not tolerates(pod, taint)]
 
 
 def ports_of(pod):
@@ -128,15 +130,19 @@ def term_selects(term, carrier, pod):
 
 class PlainCluster:
     def __init__(self, objects):
-        self.nodes = {name_of(each): each for each in objects if each["kind"] == "Node"}
-        self.volumes = {name_of(o): o for o in objects if o["kind"] == "PersistentVolume"}
-        self.claims = {name_of(o): o for o in objects if o["kind"] == "PersistentVolumeClaim"}
+        self.nodes = {name_of(item): item for item in objects if item["kind"] == "Node"}
+        self.volumes = {
+            name_of(item): item for item in objects if item["kind"] == "PersistentVolume"
+        }
+        self.claims = {
+            name_of(item): item for item in objects if item["kind"] == "PersistentVolumeClaim"
+        }
         self.running = [
-            each
-            for each in objects
-            if each["kind"] == "Pod"
-            and dig(each, "spec", "nodeName") in self.nodes
-            and dig(each, "status", "phase") not in ("Succeeded", "Failed")
+            item
+            for item in objects
+            if item["kind"] == "Pod"
+            and dig(item, "spec", "nodeName") in self.nodes
+            and dig(item, "status", "phase") not in ("Succeeded", "Failed")
         ]
 
     def feasible(self, pod):
@@ -154,13 +160,17 @@ class PlainCluster:
         return []
 
     def totals(self, pod):
-        """The weighted score of each feasible node."""
+        """Return the weighted score of each feasible node."""
         nodes = [self.nodes[name] for name in self.feasible(pod)]
         preferences = dig(pod, "spec", "affinity", "nodeAffinity", PREFERRED, default=[])
         taints = [len(untolerated(pod, node, "PreferNoSchedule")) for node in nodes]
         liking = [
-            sum(each["weight"] for each in preferences if matches_node_term(each["preference"], n))
-            for n in nodes
+            sum(
+                term["weight"]
+                for term in preferences
+                if matches_node_term(term["preference"], node)
+            )
+            for node in nodes
         ]
         pull = [self._pull(pod, node) for node in nodes]
         crowding = self._crowding(pod, nodes)
@@ -179,19 +189,19 @@ class PlainCluster:
         return totals
 
     def _on(self, node):
-        return [each for each in self.running if each["spec"]["nodeName"] == name_of(node)]
+        return [other for other in self.running if other["spec"]["nodeName"] == name_of(node)]
 
     def _near(self, node, key):
         here = labels_of(node).get(key)
-        return [each for each in self.running if here and self._label(each, key) == here]
+        return [other for other in self.running if here and self._label(other, key) == here]
 
     def _label(self, pod, key):
         return labels_of(self.nodes[pod["spec"]["nodeName"]]).get(key)
 
     def _node(self, pod, node):
         named = [dig(term, "matchFields", default=[{}])[0] for term in node_terms(pod)]
-        names_nodes = named and all(each.get("operator") == "In" for each in named)
-        if names_nodes and not any(name_of(node) in each["values"] for each in named):
+        names_nodes = named and all(field.get("operator") == "In" for field in named)
+        if names_nodes and not any(name_of(node) in field["values"] for field in named):
             return "node(s) didn't satisfy plugin(s) [NodeAffinity]"
         cordon = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
         if dig(node, "spec", "unschedulable") and not tolerates(pod, cordon):
@@ -220,7 +230,10 @@ class PlainCluster:
 
     def _volumes(self, pod, node):
         def claims_of(pod):
-            return [v["persistentVolumeClaim"]["claimName"] for v in pod["spec"].get("volumes", [])]
+            return [
+                source["persistentVolumeClaim"]["claimName"]
+                for source in pod["spec"].get("volumes", [])
+            ]
 
         in_use = {name for other in self.running for name in claims_of(other)}
         for name in in_use.intersection(claims_of(pod)):
@@ -238,7 +251,7 @@ class PlainCluster:
 
     def _constraints(self, pod, when):
         constraints = pod["spec"].get("topologySpreadConstraints", [])
-        return [each for each in constraints if each["whenUnsatisfiable"] == when]
+        return [constraint for constraint in constraints if constraint["whenUnsatisfiable"] == when]
 
     def _counted(self, pod, constraint, node):
         selector = constraint.get("labelSelector")
@@ -254,7 +267,7 @@ class PlainCluster:
         counts = Counter()
         for node in self.nodes.values():
             if (
-                all(each["topologyKey"] in labels_of(node) for each in siblings)
+                all(sibling["topologyKey"] in labels_of(node) for sibling in siblings)
                 and (constraint.get("nodeAffinityPolicy") == "Ignore" or wants_node(pod, node))
                 and not (
                     constraint.get("nodeTaintsPolicy") == "Honor"
@@ -267,13 +280,16 @@ class PlainCluster:
 
     def _spread(self, pod, node):
         constraints = self._constraints(pod, "DoNotSchedule")
-        for each in constraints:
-            if each["topologyKey"] not in labels_of(node):
+        for constraint in constraints:
+            if constraint["topologyKey"] not in labels_of(node):
                 return f"{SPREAD} (missing required label)"
-            counts = self._domain_counts(pod, each, constraints)
-            fewest = min(counts.values()) if len(counts) >= each.get("minDomains", 1) else 0
-            itself = selects(each.get("labelSelector"), labels_of(pod))
-            if counts[labels_of(node)[each["topologyKey"]]] + itself - fewest > each["maxSkew"]:
+            counts = self._domain_counts(pod, constraint, constraints)
+            fewest = min(counts.values()) if len(counts) >= constraint.get("minDomains", 1) else 0
+            itself = selects(constraint.get("labelSelector"), labels_of(pod))
+            if (
+                counts[labels_of(node)[constraint["topologyKey"]]] + itself - fewest
+                > constraint["maxSkew"]
+            ):
                 return SPREAD
         return None
 
@@ -284,14 +300,18 @@ class PlainCluster:
         def is_friend(other):
             return all(term_selects(term, pod, other) for term in terms)
 
-        has_friends = any(is_friend(o) and self._label(o, k) for o in self.running for k in keys)
+        has_friends = any(
+            is_friend(other) and self._label(other, key) for other in self.running for key in keys
+        )
         if not all(key in labels_of(node) for key in keys) or not (
             all(any(map(is_friend, self._near(node, key))) for key in keys)
             or (is_friend(pod) and not has_friends)
         ):
             return "node(s) didn't match pod affinity rules"
         for term in pod_terms(pod, "podAntiAffinity", REQUIRED):
-            if any(term_selects(term, pod, o) for o in self._near(node, term["topologyKey"])):
+            if any(
+                term_selects(term, pod, other) for other in self._near(node, term["topologyKey"])
+            ):
                 return "node(s) didn't match pod anti-affinity rules"
         for other in self.running:
             for term in pod_terms(other, "podAntiAffinity", REQUIRED):
@@ -306,14 +326,16 @@ class PlainCluster:
     def _pull(self, pod, node):
         def preferred(carrier):
             return [
-                (sign * each["weight"], each["podAffinityTerm"])
+                (sign * entry["weight"], entry["podAffinityTerm"])
                 for sign, kind in ((1, "podAffinity"), (-1, "podAntiAffinity"))
-                for each in pod_terms(carrier, kind, PREFERRED)
+                for entry in pod_terms(carrier, kind, PREFERRED)
             ]
 
         total = 0
         for other in self.running:
-            theirs = preferred(other) + [(1, t) for t in pod_terms(other, "podAffinity", REQUIRED)]
+            theirs = preferred(other) + [
+                (1, term) for term in pod_terms(other, "podAffinity", REQUIRED)
+            ]
             for carrier, target, weighted in ((pod, other, preferred(pod)), (other, pod, theirs)):
                 for weight, term in weighted:
                     if term_selects(term, carrier, target) and self._shares(other, node, term):
@@ -322,21 +344,28 @@ class PlainCluster:
 
     def _crowding(self, pod, nodes):
         constraints = self._constraints(pod, "ScheduleAnyway")
-        nodes = [n for n in nodes if all(c["topologyKey"] in labels_of(n) for c in constraints)]
+        nodes = [
+            node
+            for node in nodes
+            if all(constraint["topologyKey"] in labels_of(node) for constraint in constraints)
+        ]
         sums = Counter()
-        for each in constraints:
-            key, counts = each["topologyKey"], self._domain_counts(pod, each, constraints)
+        for constraint in constraints:
+            key, counts = (
+                constraint["topologyKey"],
+                self._domain_counts(pod, constraint, constraints),
+            )
             domains = len({labels_of(node)[key] for node in nodes})
             for node in nodes:
                 here = counts[labels_of(node)[key]]
-                count = self._counted(pod, each, node) if key == HOSTNAME else here
-                sums[name_of(node)] += count * math.log(domains + 2) + (each["maxSkew"] - 1)
+                count = self._counted(pod, constraint, node) if key == HOSTNAME else here
+                sums[name_of(node)] += count * math.log(domains + 2) + (constraint["maxSkew"] - 1)
         return {name: math.floor(total + 0.5) for name, total in sums.items()}
 
     def _resource_points(self, pod, node):
         together, both = [*self._on(node), pod], ("cpu", "memory")
         stand_ins = {"cpu": 100, "memory": 200 * 2**20}
-        scored = sum((requests_of(each, stand_ins) for each in together), Counter())
+        scored = sum((requests_of(other, stand_ins) for other in together), Counter())
         true = sum(map(requests_of, together), Counter())
         sizes = {name: allocatable(node, name) for name in both}
         points = sum(100 * max(0, size - scored[name]) // size for name, size in sizes.items()) // 2

@@ -26,7 +26,7 @@ class Story:
         self.simulation = Simulation(self.state, self.settings)
 
     def add(self, *objects):
-        """Create objects, or lay them over those of the same name."""
+        """Create objects, or apply them on top of those of the same name."""
         add_documents(self.state, documents(*objects))
 
     def patch(self, subject, **patch):
@@ -54,17 +54,17 @@ class Story:
         self._check_no_overcommit()
 
     def get(self, subject):
-        """An object's JSON."""
+        """Return an object as JSON."""
         return self._find(subject).document()
 
     def all(self, kind):
-        return [each for each in self.state.documents() if each["kind"] == kind]
+        return [document for document in self.state.documents() if document["kind"] == kind]
 
     def names(self, kind="Pod"):
-        return [each["metadata"]["name"] for each in self.all(kind)]
+        return [document["metadata"]["name"] for document in self.all(kind)]
 
     def pods(self, **labels):
-        """The typed records of the pods that have these labels."""
+        """Return the typed records of the pods that have these labels."""
         pods = self.state.objects(Pod)
         return [pod for pod in pods if labels.items() <= pod.shape.labels.items()]
 
@@ -72,11 +72,11 @@ class Story:
         return [pod.name for pod in self.pods(**labels) if not (pod.node or pod.finished)]
 
     def placement(self, **labels):
-        """How many unfinished pods with these labels each node has."""
+        """Count the unfinished pods with these labels on each node."""
         return Counter(pod.node for pod in self.pods(**labels) if pod.node and not pod.finished)
 
     def node_of(self, subject):
-        """Where a pod or an Available reservation is, or None."""
+        """Return the node of a pod or of an Available reservation, or None."""
         return self._find(subject).record.node or None
 
     def why_pending(self, pod):
@@ -85,12 +85,12 @@ class Story:
         return record.condition.message
 
     def reservation_of(self, pod):
-        """The name of the reservation that a pod is marked with, or None."""
+        """Return the name of the reservation that a pod is allocated to, or None."""
         allocation = self._find(pod).pod.allocation
         return allocation.name if allocation else None
 
     def removed(self, cause=None):
-        """The names of the pods that are gone, as in `removed("preempted")`."""
+        """Return the names of the pods that are gone, as in `removed("preempted")`."""
         return [
             removal.stored.record.name
             for removal in self.state.removed
@@ -104,7 +104,7 @@ class Story:
         return find_subject(self.state, subject if "/" in subject else f"Pod/{subject}")
 
     def _check_no_overcommit(self):
-        """The pods that the plan bound fit. Those that a story places by hand need not."""
+        """Check that the pods which the plan bound fit. Those that a test binds need not."""
         used = Counter()
         for pod in self.pods():
             if pod.uid in self.state.bound and not pod.finished:

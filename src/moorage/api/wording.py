@@ -1,4 +1,4 @@
-"""Numbers and lists as people write them."""
+"""Write numbers, lists, prices and selectors for people to read."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
-    """The first few names, and how many are left out."""
+    """Join names as in `a, b and c`, or as in `a, b, c and 4 more` if there are over `most`."""
     if len(names) > most:
         return f"{', '.join(names[:most])} and {len(names) - most:,} more"
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
@@ -26,12 +26,12 @@ def lower_first(sentence: str) -> str:
 
 
 def located(subject: object, cluster: str) -> str:
-    """As a user would name it."""
+    """Write a subject as a user would type it, with `MEMBER:` in front if it is in a member."""
     return f"{cluster}:{subject}" if cluster else str(subject)
 
 
 def rounded(resource: str, amount: int) -> str:
-    """An amount to about three digits, in the units of a manifest."""
+    """Write an amount to about three digits, in the units of a manifest."""
     if resource == CPU:
         return f"{amount}m" if 0 < amount < 1000 else _digits(amount / 1000)
     if not (amount and is_bytes(resource)):
@@ -41,20 +41,20 @@ def rounded(resource: str, amount: int) -> str:
 
 
 def listed(resources: Resources) -> str:
-    """Such as `cpu 500m, memory 1.5Gi`."""
+    """Write resources as in `cpu 500m, memory 1.5Gi`."""
     names = sorted(resources, key=resource_order)
     return ", ".join(f"{name} {rounded(name, resources[name])}" for name in names)
 
 
 def money(amount: float) -> str:
-    """To the cent, or finer where cents would hide too much, as in `$0.096`."""
+    """Write dollars to the cent, or with up to four decimals under $10, as in `$0.096`."""
     text = f"{abs(amount):,.{4 if abs(amount) < 10 else 2}f}"
     whole, _, fraction = text.partition(".")
     return f"{'-' * (amount < 0)}${whole}.{fraction.rstrip('0'):0<2}"
 
 
 def format_selector(selector: Selector | NodeTerm) -> str:
-    """As `kubectl -l` would take it, with `>` and `<` besides."""
+    """Write a selector as `kubectl -l` takes it, with `>` and `<` for Gt and Lt."""
     if isinstance(selector, Selector):
         return ", ".join(map(_requirement, selector.requirements)) or "any labels"
     return ", ".join(map(_requirement, selector.match_expressions + selector.match_fields))

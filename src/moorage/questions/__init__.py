@@ -1,1 +1,1 @@
-"""Each question runs a simulation and returns plain data."""
+"""Answer the offline commands. Each runs a simulation and returns plain data for a report."""

@@ -1,7 +1,7 @@
-"""The nodes of `--nodes` and the pool of `--pool`, for input that brings no machines.
+"""Add the nodes of `--nodes` and the pool of `--pool` to the input, as ordinary objects.
 
-They become ordinary objects. What the input already holds is not added again, so a plan's output
-can be planned once more, with the same flags or without them.
+What the input already holds is not added again, so a plan's output can be planned once more, with
+the same flags or without them.
 """
 
 import re
@@ -26,27 +26,28 @@ from moorage.simulation import Cluster, add_documents
 from moorage.simulation.json_values import to_raw
 
 _MAX_NODES = 5_000  # The largest cluster that Kubernetes supports.
-_WISH = re.compile(r"(?:(\d+)x)?(.+)", re.ASCII)
+_COUNT_AND_TYPE = re.compile(r"(?:(\d+)x)?(.+)", re.ASCII)
 _CAPACITY_TYPES = ("on-demand", "reserved", "spot")
 
 
 def add_capacity(cluster: Cluster, pool: str | None, nodes: Sequence[str]) -> None:
-    wanted = _read_wishes(nodes)
-    # Volumes and spread constraints know the zones that the input's nodes are in.
-    zones = sorted({each.labels.get(ZONE, "") for each in cluster.objects(Node)} - {""})
+    wanted = _parse_node_counts(nodes)
+    # New nodes go in the input's zones, since its volumes and spread constraints refer to those.
+    zones = sorted({node.labels.get(ZONE, "") for node in cluster.objects(Node)} - {""})
     if pool is not None:
         _add_pool(cluster, pool, zones)
     if wanted:
         _add_nodes(cluster, wanted, zones)
 
 
-def _read_wishes(options: Sequence[str]) -> Counter[str]:
+def _parse_node_counts(options: Sequence[str]) -> Counter[str]:
+    """Parse values such as `3xm5.large,c5.xlarge` into a node count for each instance type."""
     wanted: Counter[str] = Counter()
-    for wish in (each.strip() for option in options for each in option.split(",")):
-        found = _WISH.fullmatch(wish)
+    for entry in (part.strip() for option in options for part in option.split(",")):
+        found = _COUNT_AND_TYPE.fullmatch(entry)
         digits = (found[1] or "1").lstrip("0") if found else ""
         if not (found and digits):
-            raise InputError(f"--nodes: {shown(wish)} names no nodes; write it like 3xm5.large.")
+            raise InputError(f"--nodes: {shown(entry)} names no nodes; write it like 3xm5.large.")
         wanted[found[2]] += int(digits[:9])
     if wanted.total() > _MAX_NODES:
         raise InputError(f"--nodes: the limit is {_MAX_NODES:,} nodes in all; ask for fewer.")
@@ -61,7 +62,7 @@ def _add_pool(cluster: Cluster, name: str, zones: Sequence[str]) -> None:
         )
     source = "the input's catalogs"
     products = Catalog(cluster.objects(InstanceCatalog)).offerings.values()
-    if all(each.offering.count == 0 for each in products):
+    if all(product.offering.count == 0 for product in products):
         _add(cluster, "--pool", [example.catalog(zones or example.ZONES)])
         source = f"a few common types, at {example.PRICES}"
     if cluster.get(NodePool, ("", name)):
@@ -73,21 +74,21 @@ def _add_pool(cluster: Cluster, name: str, zones: Sequence[str]) -> None:
 
 
 def _add_nodes(cluster: Cluster, wanted: Counter[str], zones: Sequence[str]) -> None:
-    products = _find_products(cluster, list(wanted), zones)
-    nodes = {each.name: each.labels for each in cluster.objects(Node)}
-    crowding = Counter(labels.get(ZONE) for labels in nodes.values())
+    products = _find_offerings(cluster, list(wanted), zones)
+    nodes = {node.name: node.labels for node in cluster.objects(Node)}
+    per_zone = Counter(labels.get(ZONE) for labels in nodes.values())
     added = []
-    for kind, number in wanted.items():
-        choices = _placeable(products[kind], zones)
+    for type_name, number in wanted.items():
+        choices = _preferred(products[type_name], zones)
         names = (
             name
-            for name in _node_names(kind)
-            if name not in nodes or nodes[name].get(INSTANCE_TYPE) == kind
+            for name in _node_names(type_name)
+            if name not in nodes or nodes[name].get(INSTANCE_TYPE) == type_name
         )
         for name in [next(names) for _ in range(number)]:
             if name not in nodes:
-                product = min(choices, key=lambda each: crowding[each.offering.zone])
-                crowding[product.offering.zone] += 1
+                product = min(choices, key=lambda choice: per_zone[choice.offering.zone])
+                per_zone[product.offering.zone] += 1
                 nodes[name] = product.labels
                 added.append(_node(name, product))
     _add(cluster, "--nodes", added)
@@ -96,22 +97,19 @@ def _add_nodes(cluster: Cluster, wanted: Counter[str], zones: Sequence[str]) -> 
         cluster.note(Note("assumed", text))
 
 
-def _find_products(
-    cluster: Cluster, kinds: Sequence[str], zones: Sequence[str]
+def _find_offerings(
+    cluster: Cluster, type_names: Sequence[str], zones: Sequence[str]
 ) -> dict[str, list[InstanceOffering]]:
-    """From the input's catalogs, or else from the example, which then joins them to price it."""
+    """Return each type's offerings, adding the example's entry for a type that no catalog has."""
     given = _by_type(cluster.objects(InstanceCatalog))
-    if not (missing := [kind for kind in kinds if kind not in given]):
+    if not (missing := [type_name for type_name in type_names if type_name not in given]):
         return given
     known = example.type_names()
-    for kind in missing:
-        if kind not in known:
-            raise _unknown_type(kind, [*given, *known])
-    _add(
-        cluster,
-        "--nodes",
-        [example.price_only_catalog(kind, zones or example.ZONES) for kind in missing],
-    )
+    for name in missing:
+        if name not in known:
+            raise _unknown_type(name, [*given, *known])
+    catalogs = [example.price_only_catalog(name, zones or example.ZONES) for name in missing]
+    _add(cluster, "--nodes", catalogs)
     cluster.note(Note("assumed", f"--nodes takes {some(missing)} at {example.PRICES}."))
     return _by_type(cluster.objects(InstanceCatalog))
 
@@ -123,28 +121,31 @@ def _by_type(catalogs: Sequence[InstanceCatalog]) -> dict[str, list[InstanceOffe
     return found
 
 
-def _unknown_type(kind: str, known: Sequence[str]) -> InputError:
-    fix = hint(kind, known, "3xm5.large")
+def _unknown_type(type_name: str, known: Sequence[str]) -> InputError:
+    fix = hint(type_name, known, "3xm5.large")
     return InputError(
-        f"--nodes: no catalog offers the instance type {shown(kind)}. {fix}\n"
+        f"--nodes: no catalog offers the instance type {shown(type_name)}. {fix}\n"
         "`moorage catalog example` lists the types that Moorage knows, and `moorage catalog aws` "
         "builds a catalog of all."
     )
 
 
-def _placeable(
+def _preferred(
     products: Sequence[InstanceOffering], zones: Sequence[str]
 ) -> list[InstanceOffering]:
-    """On the steadiest terms, and beside the input's nodes if the type is offered there."""
-    near = [each for each in products if each.offering.zone in zones] or products
-    terms = min((each.offering.capacity_type for each in near), key=_CAPACITY_TYPES.index)
+    """Keep the offerings in `zones`, if any, and of those the least interruptible capacity type."""
+    near = [product for product in products if product.offering.zone in zones] or products
+    capacity_type = min(
+        (product.offering.capacity_type for product in near), key=_CAPACITY_TYPES.index
+    )
     return sorted(
-        (each for each in near if each.offering.capacity_type == terms), key=lambda each: each.key
+        (product for product in near if product.offering.capacity_type == capacity_type),
+        key=lambda product: product.key,
     )
 
 
-def _node_names(kind: str) -> Iterator[str]:
-    stem = "-".join(re.findall("[a-z0-9]+", kind.lower()[:50])) or "node"
+def _node_names(type_name: str) -> Iterator[str]:
+    stem = "-".join(re.findall("[a-z0-9]+", type_name.lower()[:50])) or "node"
     return (f"{stem}-{number}" for number in count(1))
 
 
@@ -162,5 +163,8 @@ def _node(name: str, product: InstanceOffering) -> Json:
 
 
 def _add(cluster: Cluster, flag: str, objects: Sequence[Json]) -> None:
-    documents = [Document(each["apiVersion"], each["kind"], to_raw(each), flag) for each in objects]
+    documents = [
+        Document(manifest["apiVersion"], manifest["kind"], to_raw(manifest), flag)
+        for manifest in objects
+    ]
     add_documents(cluster, documents)

@@ -1,4 +1,4 @@
-"""Planning from Python. This is the whole public interface."""
+"""Plan from Python. `plan` and `Plan` are exported by the `moorage` package."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -18,7 +18,7 @@ from moorage.simulation.json_values import to_raw
 
 
 class Plan:
-    """What `plan()` found. Subjects are written `Kind/NAMESPACE/NAME` or `Kind/NAME`."""
+    """The result of `plan()`. Its keys name objects as `Kind/NAMESPACE/NAME` or `Kind/NAME`."""
 
     def __init__(self, answer: Answer) -> None:
         self._answer = answer
@@ -35,19 +35,25 @@ class Plan:
     def placed(self) -> dict[str, str]:
         """The node of each running pod and each Available reservation."""
         pod_index = self._answer.pod_index
-        return {str(each): each.node for each in pod_index.reservations if each.node} | {
-            str(pod): pod.node for pod_set in pod_index.pod_sets for pod in pod_set.running
-        }
+        return {
+            str(reservation): reservation.node
+            for reservation in pod_index.reservations
+            if reservation.node
+        } | {str(pod): pod.node for pod_set in pod_index.pod_sets for pod in pod_set.running}
 
     @cached_property
     def pending(self) -> dict[str, str]:
         """Why each pending pod, reservation and propagated workload waits."""
         pod_index = self._answer.pod_index
-        workloads = {str(each.subject): each.why for each in self._propagated if each.why}
-        reservations = (each for each in pod_index.reservations if each.phase == PENDING)
+        workloads = {
+            str(workload.subject): workload.why for workload in self._propagated if workload.why
+        }
+        reservations = (
+            reservation for reservation in pod_index.reservations if reservation.phase == PENDING
+        )
         return (
             workloads
-            | {str(each): why_reservation_waits(each) for each in reservations}
+            | {str(reservation): why_reservation_waits(reservation) for reservation in reservations}
             | {
                 str(pod): why_pod_waits(pod)
                 for pod_set in pod_index.pod_sets
@@ -58,7 +64,7 @@ class Plan:
     @cached_property
     def assigned(self) -> dict[str, dict[str, int]]:
         """The replicas that each propagated workload has in each member cluster."""
-        return {str(each.subject): dict(each.clusters) for each in self._propagated}
+        return {str(workload.subject): dict(workload.clusters) for workload in self._propagated}
 
     @cached_property
     def members(self) -> dict[str, "Plan"]:
@@ -76,9 +82,9 @@ class Plan:
         return [f"{note.level}: {note.text}" for note in self._answer.notes]
 
     def objects(self) -> list[dict[str, Any]]:
-        """Every object in its final state. They are valid input for another plan."""
-        # Objects share parts while they are planned, and the caller is free to change them.
-        return [decode(to_raw(each), Json) for each in self._answer.objects()]
+        """Return every object in its final state. They are valid input for another plan."""
+        # The simulation's objects share parts, so copy them for a caller that may change them.
+        return [decode(to_raw(document), Json) for document in self._answer.objects()]
 
 
 def plan(
@@ -123,6 +129,6 @@ def _texts(given: Iterable[str]) -> list[str]:
 
 def _flattened(*inputs: Source | Iterable[Source]) -> list[Source]:
     sources: list[Source] = []
-    for each in inputs:
-        sources += [each] if isinstance(each, str | PathLike | Mapping) else each
+    for given in inputs:
+        sources += [given] if isinstance(given, str | PathLike | Mapping) else given
     return sources

@@ -1,4 +1,4 @@
-"""From what the user gave to documents and a time."""
+"""Describe what the user asked to plan, and read its paths and objects into documents."""
 
 import os
 import time
@@ -24,6 +24,8 @@ _OBJECTS = "<objects>"
 
 
 class Progress(Protocol):
+    """A callback that is told the current step, and how many of its pods are done."""
+
     def __call__(self, step: str, done: int = 0, total: int = 0) -> None: ...
 
 
@@ -34,14 +36,14 @@ class PlanRequest(Struct, frozen=True):
     delete: Sequence[str] = ()
     strategy: Literal["spread", "pack"] = "spread"
     keep_nodes: bool = False
-    clusters: Mapping[str, Sequence[Input]] = {}  # The objects of members, by name.
+    clusters: Mapping[str, Sequence[Input]] = {}  # The input of each member cluster, by name.
     pool: str | None = None
-    nodes: Sequence[str] = ()  # Such as 3xm5.large.
-    lose: Sequence[str] = ()  # Places.
+    nodes: Sequence[str] = ()  # The values of --nodes, such as 3xm5.large.
+    lose: Sequence[str] = ()  # The values of --lose, such as Node/a or a zone's label.
     drain: Sequence[str] = ()
 
     def pinned(self) -> "PlanRequest":
-        """One that can be planned twice, though the clock moves and a pipe is read only once."""
+        """Return a copy that can be planned twice: its time is fixed, and its pipes are read."""
         return replace(
             self,
             now=format_time(parse_now(self.now)),
@@ -61,7 +63,7 @@ def no_progress(step: str, done: int = 0, total: int = 0) -> None:
 
 
 def read_inputs(sources: Sequence[Input]) -> Reading:
-    """Paths, objects and what has been read already, in the order given."""
+    """Read paths, objects and earlier readings into one list of documents, in the order given."""
     whole = Reading([], [])
     for part in _parts(sources):
         whole.documents += part.documents
@@ -72,7 +74,7 @@ def read_inputs(sources: Sequence[Input]) -> Reading:
 
 
 def parse_now(now: str | None) -> float:
-    """Whole seconds, as timestamps hold, so that planning the output again sees the same ages."""
+    """Return `--now` or the present time, in whole seconds so that it survives in timestamps."""
     try:
         return int(time.time() if now is None else parse_time(now, "--now"))
     except FieldError as error:
@@ -96,7 +98,7 @@ def _read_objects(objects: list[Input]) -> Reading:
         text = msgspec.json.encode(objects, enc_hook=_as_dict)
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"{_OBJECTS}: must hold only what JSON can ({error}).") from None
-    documents = [replace(each, line=0) for each in load_json(text, _OBJECTS)]
+    documents = [replace(document, line=0) for document in load_json(text, _OBJECTS)]
     check_nesting(documents)
     return Reading(documents, [])
 

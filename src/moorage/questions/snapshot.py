@@ -1,4 +1,4 @@
-"""A live cluster's objects, cut down to what a plan reads."""
+"""List a live cluster's objects for `moorage snapshot`, keeping only the fields a plan reads."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -24,14 +24,14 @@ from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.json_values import branch, dig
 
 _SUPERSEDED = "moorage.dev/superseded"
-_WORKLOAD_KINDS = [each.kind for each in WORKLOADS]
+_WORKLOAD_KINDS = [workload.kind for workload in WORKLOADS]
 _ATTEMPTS = 4
-# The list outlived its pages, or the server is busy.
-_PASSING = (HTTPStatus.GONE, HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
+# A list is tried again if its continue token has expired, or the server is busy.
+_RETRIABLE = (HTTPStatus.GONE, HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 
 
 class Snapshot(Struct, frozen=True):
-    encoded: list[bytes]  # Far smaller than dicts.
+    encoded: list[bytes]  # Each object is kept as JSON, which takes far less memory than a dict.
     forbidden: list[Kind]
 
     def objects(self) -> Iterator[Json]:
@@ -39,7 +39,7 @@ class Snapshot(Struct, frozen=True):
 
 
 class Trimmer:
-    """Takes Deployments, then Rollouts, before their ReplicaSets."""
+    """Cuts objects down. Give it Deployments first, then Rollouts, then their ReplicaSets."""
 
     def __init__(self) -> None:
         self._kinds = all_kinds()
@@ -53,17 +53,19 @@ class Trimmer:
         if kind in (Deployment.kind, Rollout.kind):
             self._remember(kind, whole)
         elif kind == ReplicaSet.kind and self._is_superseded(whole):
-            # It may differ from the current revision only in what is left out.
+            # Its template may differ from the current one only in fields that are cut, so mark it.
             branch(kept, "spec", "template", "metadata", "annotations")[_SUPERSEDED] = "true"
         return kept
 
     def _remember(self, kind: Kind, whole: Json) -> None:
+        """Record a hash of the uncut pod template. A Rollout may use that of a Deployment."""
         namespace, name = (dig(whole, "metadata", field) for field in ("namespace", "name"))
-        lender = Deployment.kind.name, namespace, dig(whole, "spec", "workloadRef", "name")
+        referenced = Deployment.kind.name, namespace, dig(whole, "spec", "workloadRef", "name")
         own = fingerprint(dig(whole, "spec", "template"))
-        self._templates[kind.name, namespace, name] = self._templates.get(lender, own)
+        self._templates[kind.name, namespace, name] = self._templates.get(referenced, own)
 
     def _is_superseded(self, revision: Json) -> bool:
+        """Whether a ReplicaSet's pod template differs from its owner's current one."""
         metadata = revision["metadata"]
         for owner in metadata.get("ownerReferences") or ():
             if wanted := self._templates.get((owner["kind"], metadata["namespace"], owner["name"])):
@@ -73,13 +75,13 @@ class Trimmer:
 
 async def take_snapshot(connection: Connection, progress: Callable[[str], None]) -> Snapshot:
     snapshot, trimmer = Snapshot([], []), Trimmer()
-    # What a pod needs is made before it, so listing that later leaves no pod without it.
+    # A pod's node and volumes exist before it does, so listing them after the pods misses none.
     kinds = dict.fromkeys((*_WORKLOAD_KINDS, Pod.kind, *all_kinds()))
     async with Client(connection) as client:
         for kind in kinds:
             progress(f"Listing {kind.plural}")
             try:
-                snapshot.encoded.extend(await _list_patiently(client, kind, trimmer))
+                snapshot.encoded.extend(await _list_with_retries(client, kind, trimmer))
             except ApiError as error:
                 if await is_absent(client, kind, error):
                     continue
@@ -89,7 +91,7 @@ async def take_snapshot(connection: Connection, progress: Callable[[str], None])
     return snapshot
 
 
-async def _list_patiently(client: Client, kind: Kind, trimmer: Trimmer) -> list[bytes]:
+async def _list_with_retries(client: Client, kind: Kind, trimmer: Trimmer) -> list[bytes]:
     def trimmed(raw: Raw) -> bytes:
         return msgspec.json.encode(trimmer.trim(kind, decode_reply(raw, Json)))
 
@@ -98,6 +100,6 @@ async def _list_patiently(client: Client, kind: Kind, trimmer: Trimmer) -> list[
         try:
             return [trimmed(raw) async for page in list_pages(client, kind) for raw in page.items]
         except ApiError as error:
-            if error.status not in _PASSING or next(attempts) == _ATTEMPTS:
+            if error.status not in _RETRIABLE or next(attempts) == _ATTEMPTS:
                 raise
             await asyncio.sleep(error.retry_after)

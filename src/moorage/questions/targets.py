@@ -1,4 +1,4 @@
-"""What a question is about, wherever in a fleet it is."""
+"""Find the pod, workload, reservation or binding that `explain` or `fit` is asked about."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,28 +19,28 @@ if TYPE_CHECKING:
 
 
 class Target(NamedTuple):
-    """It holds only names, so it is good for any plan of the same input."""
+    """A target names what is asked about. It is valid in any plan of the same input."""
 
     subject: Subject
     cluster: str
-    workload: Subject  # What a plan lists its pods under.
+    workload: Subject  # A plan lists the target's pods under this workload.
     template_owner: Reference | None = (
-        None  # The topmost workload above its pods that the input has.
+        None  # This is the topmost workload in the input that the pods come from.
     )
-    binding: str = ""  # If it is propagated.
+    binding: str = ""  # The name of its binding, if it is propagated to member clusters.
 
     def __str__(self) -> str:
         return located(self.subject, self.cluster)
 
     def pod_sets(self, cluster: Cluster) -> list[PodSet]:
-        """Of a pod with no controller, those of the copies that `fit` has made of it too."""
+        """Return the target's pods. For a bare pod, include the copies that `fit` has made."""
 
         def is_copy(pod_set: PodSet) -> bool:
             is_bare = pod_set.workload.kind == self.workload.kind == Pod.kind.name
             return is_bare and cluster.table(Pod)[pod_set.workload[1:]].source is None
 
         pod_sets = index_pods(cluster).pod_sets
-        return [each for each in pod_sets if each.workload == self.workload or is_copy(each)]
+        return [pods for pods in pod_sets if pods.workload == self.workload or is_copy(pods)]
 
     def pending_pods(self, cluster: Cluster) -> list[Pod]:
         return [pod for pod_set in self.pod_sets(cluster) for pod in pod_set.pending]
@@ -58,7 +58,7 @@ class Target(NamedTuple):
 
 
 def find_target(world: World, text: str, namespace: str) -> Target:
-    """The hub is searched first, and then its members."""
+    """Look `text` up in the hub, or else in the members, of which only one may match."""
     simulations, rest = world.narrowed(text)
     found, failures = [], []
     for name, simulation in simulations.items():
@@ -81,21 +81,23 @@ def _find_in(world: World, name: str, cluster: Cluster, text: str, namespace: st
         stored = find_subject(cluster, text, namespace)
     except InputError:
         # A dump may hold pods without their controllers, and a plan may have removed a pod.
-        absent = [each for each in _absent(cluster, name) if is_named(*each.subject, text)]
-        near = [each for each in absent if each.subject.namespace == namespace] or absent
-        if len({each.subject for each in near}) != 1:
+        absent = [
+            target for target in _unstored_targets(cluster, name) if is_named(*target.subject, text)
+        ]
+        near = [target for target in absent if target.subject.namespace == namespace] or absent
+        if len({target.subject for target in near}) != 1:
             raise
         return near[0]
     record, subject = stored.record, subject_of(stored.record)
-    if world.fleet and not name and (target := _propagated(cluster, stored)):
+    if world.fleet and not name and (target := _propagated_target(cluster, stored)):
         return target
     if isinstance(record, Reservation):
         return Target(subject, name, subject)
     if isinstance(record, Pod):
-        return _through(cluster, name, subject, record)
-    for each in _above_pods(cluster, name):
-        if each.subject == subject:
-            return each
+        return _target_from_pod(cluster, name, subject, record)
+    for candidate in _controller_targets(cluster, name):
+        if candidate.subject == subject:
+            return candidate
     if not stored.workload:
         raise InputError(f"{record} has no pods; name a pod, workload, reservation or binding")
     chain = [Reference.to(record)]
@@ -104,7 +106,8 @@ def _find_in(world: World, name: str, cluster: Cluster, text: str, namespace: st
     return Target(subject, name, Subject(*chain[-1][1:]), _template_owner(cluster, chain))
 
 
-def _propagated(hub: Cluster, stored: StoredObject) -> Target | None:
+def _propagated_target(hub: Cluster, stored: StoredObject) -> Target | None:
+    """Return the target for a binding or an object that has one, and None for any other."""
     from moorage.api.karmada.bindings import Binding  # Most plans have no fleet.
     from moorage.questions.plan.fleet import workload_of
 
@@ -123,25 +126,31 @@ def _propagated(hub: Cluster, stored: StoredObject) -> Target | None:
     return None
 
 
-def _absent(cluster: Cluster, name: str) -> Iterator[Target]:
-    yield from _above_pods(cluster, name)
+def _unstored_targets(cluster: Cluster, name: str) -> Iterator[Target]:
+    """Yield the targets that may not be stored: pods' controllers, and pods that were removed."""
+    yield from _controller_targets(cluster, name)
     for removal in cluster.removed:
         pod = removal.stored.record
         if isinstance(pod, Pod) and removal.cause in ("preempted", "evicted", "replaced"):
-            yield _through(cluster, name, subject_of(pod), pod)
+            yield _target_from_pod(cluster, name, subject_of(pod), pod)
 
 
-def _above_pods(cluster: Cluster, name: str) -> Iterator[Target]:
+def _controller_targets(cluster: Cluster, name: str) -> Iterator[Target]:
+    """Yield a target for each controller, direct or not, of the unfinished pods."""
     for pod_set in index_pods(cluster).pod_sets:
         pod = (pod_set.pending or pod_set.running)[0]
         for controller in cluster.controllers_of(pod):
-            yield _through(cluster, name, Subject(*controller[1:]), pod)
+            yield _target_from_pod(cluster, name, Subject(*controller[1:]), pod)
 
 
-def _through(cluster: Cluster, name: str, subject: Subject, pod: Pod) -> Target:
+def _target_from_pod(cluster: Cluster, name: str, subject: Subject, pod: Pod) -> Target:
+    """Make a target for `subject`, whose workload and template are found from one of its pods."""
     workload = workload_name(pod, cluster.workload_of(pod))
     return Target(subject, name, workload, _template_owner(cluster, cluster.controllers_of(pod)))
 
 
 def _template_owner(cluster: Cluster, chain: list[Reference]) -> Reference | None:
-    return next((r for r in reversed(chain) if (s := cluster.find(r)) and s.workload), None)
+    return next(
+        (owner for owner in reversed(chain) if (stored := cluster.find(owner)) and stored.workload),
+        None,
+    )

@@ -1,4 +1,4 @@
-"""The simulations that a question is asked of: one cluster, or a hub and its members."""
+"""Load a request's input and simulate it until nothing changes. Every question starts here."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -22,21 +22,23 @@ if TYPE_CHECKING:
 
 
 class World(NamedTuple):
-    local: Simulation  # The only cluster, or the hub.
-    notes: list[Note]  # From reading the input.
+    """A world holds the simulation of one cluster, or those of a fleet's hub and members."""
+
+    local: Simulation  # This is the only cluster, or the hub of a fleet.
+    notes: list[Note]  # These came up while the input was read.
     fleet: "FleetSimulation | None" = None
 
     @property
     def clusters(self) -> dict[str, Simulation]:
-        """The local cluster under no name, and each member that is planned in full."""
+        """Map "" to the local cluster, and each member that has nodes or pools to its own."""
         planned = self.fleet.planned if self.fleet else {}
-        return {"": self.local} | {name: each.simulation for name, each in planned.items()}
+        return {"": self.local} | {name: member.simulation for name, member in planned.items()}
 
     def settle(self) -> None:
         (self.fleet or self.local).settle()
 
     def narrowed(self, text: str) -> tuple[dict[str, Simulation], str]:
-        """Where to look for what may be written `MEMBER:Kind/name`, and the rest of the text."""
+        """Split `[MEMBER:]Kind/name` into the clusters to search and the `Kind/name` part."""
         member, rest = split_member(text)
         if not member:
             return self.clusters, rest
@@ -48,9 +50,9 @@ class World(NamedTuple):
 
 
 class LoadedInput(Struct, frozen=True):
-    """The input, before anything is planned."""
+    """The input's objects are stored in these clusters, but nothing is scheduled yet."""
 
-    clusters: Mapping[str, Cluster]  # The only one, or the hub, has no name.
+    clusters: Mapping[str, Cluster]  # The only cluster, or the hub, is named "".
     notes: list[Note]
     is_fleet: bool = False
 
@@ -64,9 +66,8 @@ def load_input(request: PlanRequest, progress: Progress = no_progress) -> Loaded
     progress("Reading")
     reading = read_inputs(request.sources)
     progress("Checking")
-    if request.clusters or any(
-        KARMADA_SUFFIX in each for each in {d.api_version for d in reading.documents}
-    ):
+    versions = {document.api_version for document in reading.documents}
+    if request.clusters or any(KARMADA_SUFFIX in version for version in versions):
         loaded = load_members(request, reading, now)
     else:
         only = load(reading.documents, now=now, namespace=request.namespace, delete=request.delete)
@@ -82,7 +83,7 @@ def settle_input(
     *,
     drifted: frozenset[str] | None = None,
 ) -> World:
-    """`drifted` are the uids of the only claims to replace for drift."""
+    """Simulate until nothing changes. If given, only the claim uids in `drifted` may drift."""
     policy = PoolPolicy(keep_nodes=request.keep_nodes, drifted_claims=drifted, instant=True)
     settings = Settings(strategy=request.strategy, provisioner="full", pools=policy)
     progress("Placing")
@@ -99,12 +100,12 @@ def load_members(request: PlanRequest, reading: Reading, now: float) -> LoadedIn
     given = {name: read_inputs(sources) for name, sources in request.clusters.items()}
     hub, clusters = load_fleet(
         reading.documents,
-        {name: each.documents for name, each in given.items()},
+        {name: member.documents for name, member in given.items()},
         now=now,
         namespace=request.namespace,
         delete=request.delete,
     )
-    notes = [note for each in (reading, *given.values()) for note in each.notes]
+    notes = [note for part in (reading, *given.values()) for note in part.notes]
     return LoadedInput({"": hub, **clusters}, notes, is_fleet=True)
 
 

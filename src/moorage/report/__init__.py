@@ -1,1 +1,1 @@
-"""Show a result to a person."""
+"""Draw the answers of `moorage.questions` for a terminal, a pull request or a browser."""

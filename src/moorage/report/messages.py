@@ -1,4 +1,4 @@
-"""Notes and errors, which go to standard error."""
+"""Write notes and errors to standard error."""
 
 import sys
 from collections.abc import Sequence
@@ -38,6 +38,6 @@ def show_error(message: str) -> None:
 
 
 def _show(text: str) -> None:
-    with suppress(OSError):  # There is nowhere left to report that.
+    with suppress(OSError):  # If standard error is broken, nothing can report that.
         sys.stderr.write(text)
         sys.stderr.flush()

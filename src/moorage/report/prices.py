@@ -1,4 +1,4 @@
-"""What a bill says, in a terminal or on a page."""
+"""Prepare the rows and remarks of a bill, which the terminal and the HTML page share."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -13,12 +13,12 @@ _SAVINGS = {"empty": "emptiness", "consolidated": "consolidation", "expired": "e
 
 class BillRow(NamedTuple):
     name: str
-    figures: list[str]  # Nodes, per hour and per month.
+    figures: list[str]  # The node count, the price per hour and the price per month.
     style: Style = ""
 
 
 class NodeBatch(NamedTuple):
-    """Nodes of one pool, type and capacity type."""
+    """Groups the nodes that have the same pool, instance type, capacity type and note."""
 
     nodes: list[PricedNode]
     cost: Cost
@@ -33,14 +33,16 @@ def rate(cost: Cost) -> str:
 
 
 def priced(cost: Cost, hours: float = 1) -> str:
-    """Unknown is never shown as nothing."""
+    """Write the cost of so many hours. An unknown price is shown as unknown, never as zero."""
     if cost.unpriced and cost.unpriced == cost.nodes:
         return "unknown"
     return money(cost.hourly * hours) + " + unknown" * bool(cost.unpriced)
 
 
 def bill_rows(bill: Bill) -> list[BillRow]:
-    savings = [noun for why, noun in _SAVINGS.items() if why in {n.reason for n in bill.given_up}]
+    savings = [
+        noun for why, noun in _SAVINGS.items() if why in {node.reason for node in bill.given_up}
+    ]
     rows = [_cost_row("today", bill.today)] if bill.today.nodes else []
     if savings and bill.before_savings != bill.today:
         rows.append(_cost_row("with --keep-nodes", bill.before_savings))
@@ -76,7 +78,9 @@ def launch_remarks(bill: Bill) -> Iterator[Span]:
 
 
 def bill_remarks(bill: Bill, summary: Summary) -> Iterator[Span]:
-    if unpriced := {n.name: n for n in (*bill.nodes, *bill.given_up) if n.price is None}:
+    if unpriced := {
+        node.name: node for node in (*bill.nodes, *bill.given_up) if node.price is None
+    }:
         types = sorted({node.instance_type or "no instance type" for node in unpriced.values()})
         yield Span(f"No catalog prices {counted(len(unpriced), 'node')} ({some(types)}).", "doubt")
     if bill.prices:
@@ -102,7 +106,7 @@ def _saving_row(name: str, bill: Bill) -> BillRow:
 
 
 def _batches(nodes: Iterable[PricedNode], note: Callable[[PricedNode], str]) -> list[NodeBatch]:
-    """The dearest come first."""
+    """Group the nodes into batches, with the dearest batch first."""
     alike: dict[tuple[str, ...], list[PricedNode]] = {}
     for node in nodes:
         key = (node.pool, node.instance_type, node.capacity_type, note(node))

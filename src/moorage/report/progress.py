@@ -1,4 +1,4 @@
-"""A progress bar on standard error, which appears only in a terminal and on a long run."""
+"""Show a progress bar on standard error, but only in a terminal and only on a long run."""
 
 import sys
 import threading
@@ -11,29 +11,29 @@ _FRAME_SECONDS = 0.2
 
 
 class ProgressBar:
-    """Drawn by a thread of its own, so that it shows during steps that report nothing."""
+    """Draws from a thread of its own, so that it also moves during steps that report nothing."""
 
     def __init__(self) -> None:
         self._state = ("", 0, 0)
         self._finished = threading.Event()
-        self._painter = threading.Thread(target=self._paint, daemon=True)
+        self._thread = threading.Thread(target=self._draw, daemon=True)
 
     def __call__(self, step: str, done: int = 0, total: int = 0) -> None:
         self._state = (step, done, total)
 
     def __enter__(self) -> "ProgressBar":
         if sys.stderr.isatty():
-            self._painter.start()
+            self._thread.start()
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._finished.set()
-        if self._painter.is_alive():
-            self._painter.join()
+        if self._thread.is_alive():
+            self._thread.join()
 
-    def _paint(self) -> None:
+    def _draw(self) -> None:
         if self._finished.wait(_DELAY_SECONDS):
             return
         from rich.console import Console

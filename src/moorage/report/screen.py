@@ -1,4 +1,4 @@
-"""What a stream can show, and text that is safe to send it."""
+"""Write styled text to a terminal. All text is escaped here, so none can act as a control code."""
 
 import os
 import textwrap
@@ -26,7 +26,7 @@ class Span(NamedTuple):
 
 
 class Screen(NamedTuple):
-    """The defaults are those of a pipe, where one fact stays on one line."""
+    """Describes what a stream can show. The defaults suit a pipe, where lines never wrap."""
 
     width: int = _UNLIMITED
     colour: bool = False
@@ -45,11 +45,11 @@ class Screen(NamedTuple):
         return self._encodable(text) == text
 
     def safe(self, text: str) -> str:
-        """Controls, changes of direction and what the encoding lacks are spelt out."""
+        """Escape what is unprintable or cannot be encoded, and cut the middle of a huge text."""
         if len(text) > _LONGEST_TEXT:
             text = f"{text[: _LONGEST_TEXT // 2]}...{text[-_LONGEST_TEXT // 2 :]}"
         if not text.isprintable():
-            text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+            text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
         return self._encodable(text)
 
     def painted(self, span: Span) -> str:
@@ -62,7 +62,7 @@ class Screen(NamedTuple):
 
 
 def display_width(text: str) -> int:
-    """How many columns a text takes."""
+    """Return how many terminal columns a text takes."""
     if text.isascii():
         return len(text)
     from rich.cells import cell_len
@@ -74,6 +74,8 @@ INDENT = 2
 
 
 class TerminalPage:
+    """Collects the lines of a report. `str()` gives the finished text."""
+
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
         self._lines: list[str] = []
@@ -90,7 +92,7 @@ class TerminalPage:
         self.text(title, "strong", indent=0)
 
     def line(self, spans: Iterable[Span]) -> None:
-        """One line, however long."""
+        """Add one line, which is never wrapped."""
         screen = self.screen
         safe = (Span(screen.safe(text), style) for text, style in spans)
         self._lines.append("".join(map(screen.painted, safe)).rstrip())
@@ -98,7 +100,7 @@ class TerminalPage:
     def text(
         self, text: str, style: Style = "", *, indent: int = INDENT, lead: Span | None = None
     ) -> None:
-        """A paragraph, wrapped to the screen. A `lead` starts it, in a style of its own."""
+        """Add a paragraph, wrapped to the screen. `lead` comes first, in a style of its own."""
         start, lead_style = lead or Span("")
         start = self.screen.safe(start)
         whole = f"{start} {self.screen.safe(text)}".strip()
@@ -111,7 +113,7 @@ class TerminalPage:
 def _wrapped(text: str, width: int, hang: str) -> list[str]:
     if display_width(text) <= width:
         return [text]
-    # A long name stays whole, to be copied. The terminal folds it.
+    # A long name is not broken, so that it can be copied. The terminal folds it.
     return textwrap.wrap(
         text, width, subsequent_indent=hang, break_long_words=False, break_on_hyphens=False
     )

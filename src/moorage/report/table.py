@@ -1,4 +1,4 @@
-"""Tables that give up detail, and then their shape, before they would cut anything off."""
+"""Draw tables that fit the screen by shortening cells, or else by stacking them. Nothing is cut."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,10 +6,10 @@ from typing import NamedTuple
 from moorage.report.screen import INDENT, Span, Style, TerminalPage, display_width
 
 Spans = Sequence[Span]
-Cell = Sequence[Spans]  # Ways to say one thing, the fullest first.
+Cell = Sequence[Spans]  # A cell lists its wordings, from the longest to the shortest.
 
 _GAP = "  "
-# A pipe has no edge, but whoever reads it in the end does.
+# Even in a pipe, shorter wordings are chosen to keep a table within this width.
 _WIDEST = 120
 
 
@@ -25,11 +25,11 @@ def cell(*texts: str, style: Style = "") -> Cell:
 def draw_table(
     page: TerminalPage, columns: Sequence[TableColumn], rows: Sequence[Sequence[Cell]]
 ) -> None:
-    """The first column names each row. A table whose columns have no titles has no header."""
+    """Draw rows whose first cell is their name. The header is left out if no column has a title."""
     header = [cell(column.title, style="faint") for column in columns]
     titled = any(column.title for column in columns)
     room = page.screen.width - INDENT - len(_GAP) * (len(columns) - 1)
-    for level in range(max(len(each) for row in rows for each in row)):
+    for level in range(max(len(wordings) for row in rows for wordings in row)):
         grid = [_chosen(page, row, level) for row in ([header] * titled + list(rows))]
         widths = [max(map(_width, column)) for column in zip(*grid, strict=True)]
         if sum(widths) <= min(room, _WIDEST):
@@ -62,6 +62,7 @@ def _draw_stacked(
 
 
 def _chosen(page: TerminalPage, row: Sequence[Cell], level: int) -> list[Spans]:
+    """Pick each cell's wording number `level`, or its shortest if it has fewer, and escape it."""
     safe = page.screen.safe
     return [
         [Span(safe(text), style) for text, style in ways[min(level, len(ways) - 1)]] for ways in row
@@ -73,7 +74,7 @@ def _width(spans: Spans) -> int:
 
 
 def resource_title(resource: str, among: Sequence[str]) -> str:
-    """`nvidia.com/gpu` is GPU, unless another vendor's stands beside it."""
+    """Shorten `nvidia.com/gpu` to GPU, unless `among` has another vendor's GPU too."""
     short = resource.rpartition("/")[2]
-    is_unique = sum(each.rpartition("/")[2] == short for each in among) == 1
+    is_unique = sum(other.rpartition("/")[2] == short for other in among) == 1
     return (short if is_unique else resource).upper()

@@ -1,4 +1,4 @@
-"""A plan, for a terminal or a pipe."""
+"""Draw a plan for a terminal or a pipe."""
 
 import shlex
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ _SECTIONS = (
 
 
 def draw_plan(summary: Summary, screen: Screen, arguments: Sequence[str]) -> str:
-    """`arguments` are those that `plan` was given, for the command to try next."""
+    """Return the plan's text. `arguments` are the command's own, used to suggest the next one."""
     page = TerminalPage(screen)
     if summary.outage:
         outage.draw(page, summary.outage)

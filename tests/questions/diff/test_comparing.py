@@ -13,7 +13,7 @@ SHOP = [market(old=0.2, new=0.3), pool_of("old")]
 
 
 def counts(entries):
-    return {each.subject: each.count for each in entries}
+    return {change.subject: change.count for change in entries}
 
 
 def test_more_replicas_cost_the_nodes_that_they_need():
@@ -40,7 +40,7 @@ def test_a_node_with_no_price_is_not_counted_as_free():
     difference = diff([*SHOP, deployment("web", 4, cpu=2)], [node("own")])
 
     assert difference.monthly_price.unpriced_nodes == Pair(0, 1)
-    assert [each.monthly_change for each in difference.changes.nodes] == [None, -146]
+    assert [change.monthly_change for change in difference.changes.nodes] == [None, -146]
 
 
 def test_only_what_waits_because_of_the_change_is_newly_pending():
@@ -99,9 +99,11 @@ def test_a_fleet_shows_replicas_by_cluster_and_what_they_do_inside_a_member():
 
     changes = diff(before, [deployment("web", 10, cpu=1)]).changes
 
-    assert {each.cluster: each.replicas for each in changes.replicas} == {
+    assert {change.cluster: change.replicas for change in changes.replicas} == {
         "east": Pair(2, 4),
         "west": Pair(2, 4),
     }
-    assert [(each.count, each.unit) for each in changes.newly_pending] == [(2, "replica")]
-    assert [(each.cluster, each.placed) for each in changes.workloads] == [("east", Pair(2, 4))]
+    assert [(change.count, change.unit) for change in changes.newly_pending] == [(2, "replica")]
+    assert [(workload.cluster, workload.placed) for workload in changes.workloads] == [
+        ("east", Pair(2, 4))
+    ]

@@ -8,12 +8,13 @@ OLD, NEW = pool_of("old"), pool_of("new")
 
 
 def replaced(difference):
-    return [each.is_replaced for each in difference.changes.drifted]
+    return [drifted.is_replaced for drifted in difference.changes.drifted]
 
 
 def edited(cluster, pool):
     return [
-        each | {"spec": pool["spec"]} if each["kind"] == "NodePool" else each for each in cluster
+        document | {"spec": pool["spec"]} if document["kind"] == "NodePool" else document
+        for document in cluster
     ]
 
 
@@ -72,9 +73,13 @@ def test_nodes_that_had_drifted_before_the_change_are_kept():
 def test_a_node_that_may_not_be_disrupted_is_named_as_one_that_stays():
     marks = {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}
     cluster = dump(MARKET, OLD, WEB)
-    kept = patched(next(each for each in cluster if each["kind"] == "Node"), metadata=marks)
+    kept = patched(
+        next(document for document in cluster if document["kind"] == "Node"), metadata=marks
+    )
 
     drifted = diff([*cluster, kept], [NEW]).changes.drifted
 
     assert len(drifted) == 2
-    assert [e.subject for e in drifted if not e.is_replaced] == [f"Node/{kept['metadata']['name']}"]
+    assert [change.subject for change in drifted if not change.is_replaced] == [
+        f"Node/{kept['metadata']['name']}"
+    ]

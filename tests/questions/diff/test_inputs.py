@@ -13,8 +13,8 @@ SCALED = manifest("apps/v1", "Deployment", "web", spec={"replicas": 5})
 
 def pods(difference):
     return {
-        each.subject.rpartition("/")[2]: (each.placed.before, each.placed.after)
-        for each in difference.changes.workloads
+        workload.subject.rpartition("/")[2]: (workload.placed.before, workload.placed.after)
+        for workload in difference.changes.workloads
     }
 
 

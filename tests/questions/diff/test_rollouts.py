@@ -109,7 +109,7 @@ def test_rollouts_of_one_change_share_the_room():
 
     rollouts = diff(before, [web(), web(name="api")]).changes.rollouts
 
-    assert "waits" in {each.outcome for each in rollouts} <= {"fits", "waits"}
+    assert "waits" in {rollout.outcome for rollout in rollouts} <= {"fits", "waits"}
 
 
 @pytest.mark.parametrize(("cpus", "outcome", "updated"), [(4, "fits", 2), (3, "stalls", 1)])
@@ -149,8 +149,8 @@ def test_scaling_or_a_paused_deployment_is_no_rollout(change):
 
 def test_two_revisions_over_a_snapshot_show_a_change_of_environment():
     snapshot = [
-        Trimmer().trim(Deployment.kind, each) if each["kind"] == "Deployment" else each
-        for each in dump(node("a"), OLD)
+        Trimmer().trim(Deployment.kind, document) if document["kind"] == "Deployment" else document
+        for document in dump(node("a"), OLD)
     ]
     [container] = OLD["spec"]["template"]["spec"]["containers"]
     verbose = {"containers": [container | {"env": [{"name": "VERBOSE", "value": "1"}]}]}
@@ -167,7 +167,10 @@ def test_a_propagated_workload_rolls_out_in_each_member():
 
     rollouts = diff(before, [web(2)]).changes.rollouts
 
-    assert {each.cluster: each.outcome for each in rollouts} == {"east": "stalls", "west": "fits"}
+    assert {rollout.cluster: rollout.outcome for rollout in rollouts} == {
+        "east": "stalls",
+        "west": "fits",
+    }
 
 
 def test_a_long_rollout_is_tried_only_so_far():

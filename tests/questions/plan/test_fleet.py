@@ -108,7 +108,7 @@ def test_a_failed_clusters_replicas_land_in_a_reservation_and_on_borrowed_quota(
     story = EXAMPLES / "three-levels"
     hub = story / "hub.yaml", story / "south-fails.yaml"
     result = moorage.plan(hub, clusters={"east": story / "east.yaml"}, now=NOW)
-    status = {each["kind"]: each.get("status") for each in result.objects()}
+    status = {document["kind"]: document.get("status") for document in result.objects()}
     assert result.assigned == {"Deployment/default/checkout": {"east": 18}}
     assert result.pending["Deployment/default/checkout"].startswith("18 of 24 replicas")
     assert status["Reservation"]["allocated"]["cpu"] == "6"

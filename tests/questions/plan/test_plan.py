@@ -32,7 +32,7 @@ def test_finished_pods_count_for_nothing_and_running_ones_are_not_news():
         pod("old", cpu=1, on="n1"),
         pod("new", cpu=2),
     )
-    assert {each.subject.name: each.is_changed for each in found.workloads} == {
+    assert {workload.subject.name: workload.is_changed for workload in found.workloads} == {
         "old": False,
         "new": True,
     }
@@ -61,7 +61,7 @@ def test_reserved_room_is_counted_once_as_used_or_as_idle():
     )
     [held] = found.reservations
     assert (held.held, held.used, held.idle) == ({"cpu": 5000}, {"cpu": 3000}, {"cpu": 2000})
-    assert {each.name for each in held.owners} == {"running", "new"}
+    assert {owner.name for owner in held.owners} == {"running", "new"}
     assert held.adopted == (Subject("Pod", "default", "running"),)
     allocatable = {"cpu": 8000, "memory": 0, "pods": 110}
     assert found.total == Usage(allocatable, {"cpu": 3000, "pods": 2}, {"cpu": 2000})
@@ -80,5 +80,5 @@ def test_adoption_is_advised_only_where_the_annotation_would_work():
 
 def test_a_reservation_that_fits_nowhere_waits_and_holds_nothing():
     found = summary(node("n1"), reservation("r", cpu=64, owners=WEB))
-    assert [str(each.subject) for each in found.waiting] == ["Reservation/r"]
+    assert [str(waiting.subject) for waiting in found.waiting] == ["Reservation/r"]
     assert found.reservations[0].held == found.total.idle == {}

@@ -1,4 +1,4 @@
-"""What changes between two plans."""
+"""`moorage diff` plans two inputs, BEFORE and AFTER, and reports how the plans differ."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,7 @@ def make_diff(
     extent: Extent | None = None,
     progress: Progress = no_progress,
 ) -> tuple[Difference, list[Note]]:
-    """Plan each side on top of what is `shared`, whose deletions are part of the change."""
+    """Plan both sides on top of `shared`, and compare them. `--delete` applies to AFTER only."""
     progress("Reading")
     shared = shared.pinned()
     base = list(shared.sources)
@@ -66,7 +66,7 @@ def make_diff(
 def _sum_up(
     plans: Pair[Summary], changes: PlanChanges, extent: Extent, objects: ChangedObjects
 ) -> Difference:
-    stalls = any(each.outcome == "stalls" for each in changes.rollouts)
+    stalls = any(rollout.outcome == "stalls" for rollout in changes.rollouts)
     has_room = _has_room(plans.before) or _has_room(plans.after)
     return Difference(
         fits=not (changes.newly_pending or stalls),

@@ -1,4 +1,4 @@
-"""Hold one summary against another.
+"""Compare the summaries of two plans.
 
 Two plans name their pods and new nodes differently, so workloads and groups of nodes are compared.
 """
@@ -32,14 +32,14 @@ T = TypeVar("T")
 K = TypeVar("K", tuple[str, str], tuple[str, str, str])
 
 Plans = Pair[Summary]
-_Key = tuple[str, str]  # A cluster, and a name in it.
+_Key = tuple[str, str]  # The name of a cluster, and of something in it.
 
 _NOTHING: Resources = {}
 _NO_PRICES: tuple[float | None, ...] = ()
 
 
 def compare(plans: Plans) -> PlanChanges:
-    """All but rollouts and drift, which a summary does not hold."""
+    """List all changes except rollouts and drift, which cannot be read from a summary."""
     return PlanChanges(
         newly_pending=list(_newly_pending(plans)),
         newly_placed=list(_newly_placed(plans)),
@@ -53,16 +53,16 @@ def compare(plans: Plans) -> PlanChanges:
             for key, prices in _differing(plans, _prices, _NO_PRICES)
         ],
         workloads=[
-            WorkloadChange(*key, *_paired(each))
-            for key, each in _differing(plans, _workloads, (0, 0, _NOTHING))
+            WorkloadChange(*key, *_paired(values))
+            for key, values in _differing(plans, _workloads, (0, 0, _NOTHING))
         ],
         reservations=[
-            ReservationChange(*key, *_paired(each))
-            for key, each in _differing(plans, _reservations, ("", _NOTHING, _NOTHING))
+            ReservationChange(*key, *_paired(values))
+            for key, values in _differing(plans, _reservations, ("", _NOTHING, _NOTHING))
         ],
         loans=[
-            LoanChange(*key, *_paired(each))
-            for key, each in _differing(plans, _loans, ("", _NOTHING, _NOTHING, _NOTHING))
+            LoanChange(*key, *_paired(values))
+            for key, values in _differing(plans, _loans, ("", _NOTHING, _NOTHING, _NOTHING))
         ],
         replicas=[
             ReplicaChange(cluster, subject, count)
@@ -72,30 +72,35 @@ def compare(plans: Plans) -> PlanChanges:
 
 
 def monthly_price(plans: Plans) -> PriceChange | None:
-    prices = both(plans, lambda plan: [p for each in _prices(plan).values() for p in each])
-    if all(each is None for each in (*prices.before, *prices.after)):
+    prices = both(
+        plans, lambda plan: [price for group in _prices(plan).values() for price in group]
+    )
+    if all(price is None for price in (*prices.before, *prices.after)):
         return None
     before, after = _monthly(prices.before), _monthly(prices.after)
     return PriceChange(
-        before, after, round(after - before, 2), both(prices, lambda p: p.count(None))
+        before, after, round(after - before, 2), both(prices, lambda hourly: hourly.count(None))
     )
 
 
 def count_nodes(plan: Summary) -> int:
-    return sum(len(place.nodes) for place in plan.clusters.values())
+    return sum(len(cluster.nodes) for cluster in plan.clusters.values())
 
 
 def count_pending(plan: Summary) -> int:
-    return sum(each.count for each in _queues(plan).values())
+    return sum(work.count for work in _pending_work(plan).values())
 
 
 def total_requests(plan: Summary) -> Resources:
-    return add_up(each.requests for place in plan.clusters.values() for each in place.workloads)
+    return add_up(
+        workload.requests for cluster in plan.clusters.values() for workload in cluster.workloads
+    )
 
 
 def _differing(
     plans: Plans, gather: Callable[[Summary], Mapping[K, T]], absent: T
 ) -> Iterator[tuple[K, Pair[T]]]:
+    """Yield each key whose value differs between the plans. A missing key counts as `absent`."""
     before, after = gather(plans.before), gather(plans.after)
     for key in sorted(before.keys() | after.keys()):
         if (pair := Pair(before.get(key, absent), after.get(key, absent))).differs:
@@ -103,44 +108,45 @@ def _differing(
 
 
 def _paired(rows: Pair[tuple[Any, ...]]) -> Iterator[Pair[Any]]:
+    """Turn a pair of tuples into one pair for each position."""
     return map(Pair, rows.before, rows.after)
 
 
 def _newly_pending(plans: Plans) -> Iterator[PendingChange]:
-    before = _queues(plans.before)
-    for key, queue in sorted(_queues(plans.after).items()):
-        if (more := queue.count - (before[key].count if key in before else 0)) > 0:
-            yield replace(queue, count=more)
+    before = _pending_work(plans.before)
+    for key, work in sorted(_pending_work(plans.after).items()):
+        if (more := work.count - (before[key].count if key in before else 0)) > 0:
+            yield replace(work, count=more)
 
 
 def _newly_placed(plans: Plans) -> Iterator[PendingChange]:
-    """What stops waiting only because it is no longer wanted is not placed."""
-    after, placed = _queues(plans.after), both(plans, _placed)
-    for key, queue in sorted(_queues(plans.before).items()):
-        fewer = queue.count - (after[key].count if key in after else 0)
+    """Yield the work that waited in BEFORE and runs in AFTER. Work that is deleted is left out."""
+    after, placed = _pending_work(plans.after), both(plans, _placed)
+    for key, work in sorted(_pending_work(plans.before).items()):
+        fewer = work.count - (after[key].count if key in after else 0)
         if (count := min(fewer, placed.after[key] - placed.before[key])) > 0:
-            yield replace(queue, count=count)
+            yield replace(work, count=count)
 
 
-def _queues(plan: Summary) -> dict[_Key, PendingChange]:
-    """All that waits of each subject, with its commonest reason."""
-    queues: dict[_Key, PendingChange] = {}
-    for cluster, place in plan.clusters.items():
-        for each in sorted(place.waiting, key=lambda each: -each.count):
-            key = cluster, str(each.subject)
-            unit: Unit = "reservation" if each.subject.kind == "Reservation" else "pod"
-            first = queues.get(key) or PendingChange(*key, 0, unit, each.message)
-            queues[key] = replace(first, count=first.count + each.count)
+def _pending_work(plan: Summary) -> dict[_Key, PendingChange]:
+    """Total the pending work of each subject, and give it its commonest reason."""
+    totals: dict[_Key, PendingChange] = {}
+    for cluster, summary in plan.clusters.items():
+        for waiting in sorted(summary.waiting, key=lambda waiting: -waiting.count):
+            key = cluster, str(waiting.subject)
+            unit: Unit = "reservation" if waiting.subject.kind == "Reservation" else "pod"
+            first = totals.get(key) or PendingChange(*key, 0, unit, waiting.message)
+            totals[key] = replace(first, count=first.count + waiting.count)
     for workload in plan.fleet.workloads if plan.fleet else ():
         if workload.pending or workload.why:
             key, unit = ("", str(workload.subject)), "replica" if workload.pending else "binding"
-            queues[key] = PendingChange(*key, workload.pending or 1, unit, workload.why)
-    return queues
+            totals[key] = PendingChange(*key, workload.pending or 1, unit, workload.why)
+    return totals
 
 
 def _placed(plan: Summary) -> Counter[_Key]:
-    placed = Counter({key: each[0] for key, each in _workloads(plan).items()})
-    placed.update(key for key, each in _reservations(plan).items() if each[0] == AVAILABLE)
+    placed = Counter({key: counts[0] for key, counts in _workloads(plan).items()})
+    placed.update(key for key, state in _reservations(plan).items() if state[0] == AVAILABLE)
     for (subject, _), replicas in _replicas(plan).items():
         placed["", subject] += replicas or 1
     return placed
@@ -148,18 +154,18 @@ def _placed(plan: Summary) -> Counter[_Key]:
 
 def _preempted(plan: Summary) -> dict[tuple[str, str, str], int]:
     return {
-        (cluster, str(each.subject), str(each.by)): each.count
-        for cluster, place in plan.clusters.items()
-        for each in place.preempted
+        (cluster, str(victims.subject), str(victims.by)): victims.count
+        for cluster, summary in plan.clusters.items()
+        for victims in summary.preempted
     }
 
 
 def _prices(plan: Summary) -> dict[_Key, tuple[float | None, ...]]:
-    """Per hour, of each node in each group."""
+    """Return the hourly price of every node, by cluster and group of nodes."""
     groups: defaultdict[_Key, list[float | None]] = defaultdict(list)
-    for cluster, place in plan.clusters.items():
-        priced = {each.name: each for each in place.bill.nodes} if place.bill else {}
-        for node in place.nodes:
+    for cluster, summary in plan.clusters.items():
+        priced = {node.name: node for node in summary.bill.nodes} if summary.bill else {}
+        for node in summary.nodes:
             bought = priced.get(node.name)
             terms = f" ({bought.capacity_type})" if bought and bought.capacity_type else ""
             groups[cluster, node.group + terms].append(bought.price if bought else None)
@@ -178,31 +184,31 @@ def _monthly(prices: Iterable[float | None]) -> float:
 
 def _workloads(plan: Summary) -> dict[_Key, tuple[int, int, Resources]]:
     return {
-        (cluster, str(each.subject)): (each.placed, each.pending, each.requests)
-        for cluster, place in plan.clusters.items()
-        for each in place.workloads
+        (cluster, str(workload.subject)): (workload.placed, workload.pending, workload.requests)
+        for cluster, summary in plan.clusters.items()
+        for workload in summary.workloads
     }
 
 
 def _reservations(plan: Summary) -> dict[_Key, tuple[str, Resources, Resources]]:
     return {
-        (cluster, f"Reservation/{each.name}"): (each.phase, each.held, each.idle)
-        for cluster, place in plan.clusters.items()
-        for each in place.reservations
+        (cluster, f"Reservation/{use.name}"): (use.phase, use.held, use.idle)
+        for cluster, summary in plan.clusters.items()
+        for use in summary.reservations
     }
 
 
 def _loans(plan: Summary) -> dict[_Key, tuple[str, Resources, Resources, Resources]]:
     return {
-        (cluster, f"NodePool/{each.name}"): (each.cohort, each.quota, each.borrowed, each.lent)
-        for cluster, place in plan.clusters.items()
-        for each in place.pools
+        (cluster, f"NodePool/{pool.name}"): (pool.cohort, pool.quota, pool.borrowed, pool.lent)
+        for cluster, summary in plan.clusters.items()
+        for pool in summary.pools
     }
 
 
 def _replicas(plan: Summary) -> dict[_Key, int | None]:
     return {
-        (str(each.subject), cluster): replicas
-        for each in (plan.fleet.workloads if plan.fleet else ())
-        for cluster, replicas in each.clusters.items()
+        (str(workload.subject), cluster): replicas
+        for workload in (plan.fleet.workloads if plan.fleet else ())
+        for cluster, replicas in workload.clusters.items()
     }

@@ -1,4 +1,4 @@
-"""The nodes that a change to their pool makes drift. Those that had drifted before are kept."""
+"""Find the nodes that drift because AFTER changes their pool. Earlier drift is left out."""
 
 from collections.abc import Iterator
 
@@ -15,41 +15,45 @@ from moorage.questions.world import LoadedInput, World
 
 
 class DriftCheck:
+    """Finds the drifted claims before AFTER is planned, and later tells which nodes went."""
+
     def __init__(self, before: World, after: LoadedInput) -> None:
         claims = set()
-        # By cluster and name, and whether AFTER's input has the node. If not, BEFORE launched it.
+        # This maps the cluster and name of each drifted node to whether AFTER's input has it. If
+        # not, the plan of BEFORE launched it.
         self._nodes: dict[tuple[str, str], bool] = {}
-        for place, machine in _reached(before, after):
-            cluster = after.clusters[place]
+        for cluster_name, machine in _drifting_machines(before, after):
+            cluster = after.clusters[cluster_name]
             if machine.claim and (claim := cluster.get(NodeClaim, machine.claim.key)):
                 claims.add(claim.uid)
             if node := machine.node:
-                self._nodes[place, node.name] = node.key in cluster.table(Node)
+                self._nodes[cluster_name, node.name] = node.key in cluster.table(Node)
         self.claims = frozenset(claims)
 
     def outcome(self, after: World, before: Summary) -> list[DriftedNode]:
-        def is_kept(place: str, name: str) -> bool:
-            nodes = after.clusters[place].cluster.table(Node)
-            return self._nodes[place, name] and ("", name) in nodes
+        def is_kept(cluster: str, name: str) -> bool:
+            nodes = after.clusters[cluster].cluster.table(Node)
+            return self._nodes[cluster, name] and ("", name) in nodes
 
         return [
-            DriftedNode(place, f"Node/{node.name}", node.group, not is_kept(place, node.name))
-            for place, plan in before.clusters.items()
+            DriftedNode(cluster, f"Node/{node.name}", node.group, not is_kept(cluster, node.name))
+            for cluster, plan in before.clusters.items()
             for node in plan.nodes
-            if (place, node.name) in self._nodes
+            if (cluster, node.name) in self._nodes
         ]
 
 
-def _reached(before: World, after: LoadedInput) -> Iterator[tuple[str, Machine]]:
-    for place, simulation in before.clusters.items():
-        provisioning, cluster = simulation.engine.provisioning, after.clusters.get(place)
+def _drifting_machines(before: World, after: LoadedInput) -> Iterator[tuple[str, Machine]]:
+    """Yield each machine that drifts, with the name of its cluster."""
+    for cluster_name, simulation in before.clusters.items():
+        provisioning, cluster = simulation.engine.provisioning, after.clusters.get(cluster_name)
         if provisioning and cluster is not None:
             inventory = provisioning.pools.store.inventory
             for machine in inventory.machines:
                 old = inventory.pools.get(machine.pool)
                 new = cluster.get(NodePool, ("", machine.pool))
                 if old and new and _is_made_to_drift(machine, old, new):
-                    yield place, machine
+                    yield cluster_name, machine
 
 
 def _is_made_to_drift(machine: Machine, old: NodePool, new: NodePool) -> bool:
@@ -59,19 +63,21 @@ def _is_made_to_drift(machine: Machine, old: NodePool, new: NodePool) -> bool:
     was, now = _hashed(old), _hashed(new)
     if was == now or claim is None:
         return was != now
-    # Karpenter has yet to write the new hash, and only the two pools show what was taken out.
-    marks = (
+    # Karpenter has not written the new hash yet, and a label or annotation that was removed shows
+    # only when the two pools are compared.
+    metadata = (
         (labels, was.metadata.labels, now.metadata.labels),
         (claim.annotations, was.metadata.annotations, now.metadata.annotations),
     )
     return has_drifted(claim, labels, new) or any(
         wanted.get(key) not in (earlier.get(key), own.get(key))
-        for own, earlier, wanted in marks
+        for own, earlier, wanted in metadata
         for key in earlier | wanted
     )
 
 
 def _hashed(pool: NodePool) -> NodeClaimTemplate:
+    """Return the parts of a pool's template that Karpenter hashes, in a form that compares."""
     template = pool.spec.template
     spec = replace(
         template.spec,

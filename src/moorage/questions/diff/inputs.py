@@ -1,4 +1,4 @@
-"""Read BEFORE and AFTER, and tell whether AFTER is all there is or only a change."""
+"""Read BEFORE and AFTER, and find which of their objects differ."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -26,13 +26,13 @@ from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.apiserver.three_way_merge import IDENTITY, is_snapshot, is_whole
 from moorage.simulation.json_values import branch, dig
 
-_WORK = {Pod.kind.name, *(each.kind.name for each in WORKLOADS)}
+_WORK = {Pod.kind.name, *(workload.kind.name for workload in WORKLOADS)}
 _ROOM = {Node.kind.name, "Cluster"}
 _POOLS = {NodePool.kind.name, InstanceCatalog.kind.name}
 
 
 def read_side(sources: Sequence[Source], *, may_be_empty: bool) -> Reading:
-    """An application's first revision has nothing before it, and its last nothing after."""
+    """Read one side. It may be empty when an application is first added, or is removed."""
     try:
         return read_inputs(sources)
     except EmptyError:
@@ -42,8 +42,12 @@ def read_side(sources: Sequence[Source], *, may_be_empty: bool) -> Reading:
 
 
 def guess_extent(sides: Pair[Reading]) -> Extent:
-    """It is a change if it lacks a whole part of what makes BEFORE a cluster."""
-    kinds = both(sides, lambda side: {each.kind for each in side.documents})
+    """Guess whether AFTER replaces BEFORE or is a change to apply on top of it.
+
+    It is a change if the two share no object, or if only BEFORE has capacity, has workloads, or is
+    a dump of a cluster.
+    """
+    kinds = both(sides, lambda side: {document.kind for document in side.documents})
     pools = (kinds.before & _POOLS) | {NodePool.kind.name}
     parts = (
         both(kinds, lambda present: bool(present & _ROOM) or pools <= present),
@@ -58,29 +62,30 @@ def guess_extent(sides: Pair[Reading]) -> Extent:
 
 
 def _is_dump(side: Reading) -> bool:
-    pods = Reading([each for each in side.documents if each.kind == Pod.kind.name], [])
+    """Whether the input came from a cluster, which is so if one of its pods has a uid."""
+    pods = Reading([document for document in side.documents if document.kind == Pod.kind.name], [])
     return any(metadata.uid for _, metadata in _headers(pods))
 
 
 def _headers(side: Reading) -> Iterator[tuple[str, Metadata]]:
     for document in side.documents:
-        with suppress(FieldError):  # Loading it says what is wrong.
+        with suppress(FieldError):  # The error is reported when the document is loaded.
             yield document.kind, read_metadata(document.json)
 
 
-Address = tuple[str, Reference]  # With the name of its cluster.
+Address = tuple[str, Reference]  # The name of a cluster, and an object in it.
 InputObjects = dict[Address, StoredObject]
 
 _MADE_BY_CONTROLLERS = (Pod, ReplicaSet, Node, NodeClaim)
 
 
 def input_objects(loaded: LoadedInput) -> InputObjects:
-    """The objects that people write, as they are before planning changes them."""
+    """Copy the objects before planning changes them, except those that controllers made."""
     return {
-        (name, Reference.to(each.record)): copy(each)
+        (name, Reference.to(stored.record)): copy(stored)
         for name, cluster in loaded.clusters.items()
-        for each in cluster
-        if not (each.owners and isinstance(each.record, _MADE_BY_CONTROLLERS))
+        for stored in cluster
+        if not (stored.owners and isinstance(stored.record, _MADE_BY_CONTROLLERS))
     }
 
 
@@ -104,41 +109,46 @@ def has_new_template(old: StoredObject, new: StoredObject) -> bool:
     if not (old.workload and new.workload):
         return False
     raw = Pair(old.workload.spec.template, new.workload.spec.template)
-    if raw.differs and both(raw, lambda each: fingerprint(decode(each or b"{}", Json))).differs:
+    if (
+        raw.differs
+        and both(raw, lambda template: fingerprint(decode(template or b"{}", Json))).differs
+    ):
         return True
-    # A snapshot's template hides a change of environment, but two manifests over it show one.
+    # A snapshot's template omits fields such as env, so compare the manifests applied over it.
     if not (old.source and new.source) or old.source.json == new.source.json:
         return False
-    manifests = [decode(each.json, Json) for each in (old.source, new.source)]
+    manifests = [decode(source.json, Json) for source in (old.source, new.source)]
     templates = {
-        fingerprint(dig(each, "spec", "template"))
-        for each in manifests
-        if is_whole(new.source.kind, each) and not is_snapshot(each)
+        fingerprint(dig(manifest, "spec", "template"))
+        for manifest in manifests
+        if is_whole(new.source.kind, manifest) and not is_snapshot(manifest)
     }
     return len(templates) > 1 and is_snapshot(new.document())
 
 
 class Edits:
+    """Lists the objects that AFTER adds, changes and removes."""
+
     def __init__(self, old: InputObjects, new: InputObjects) -> None:
         self._old, self._new = old, new
-        self._added = [each for each in new if each not in old]
-        self._changed = [each for each in new if each in old and _differ(old[each], new[each])]
-        self._removed = [each for each in old if each not in new]
+        self._added = [key for key in new if key not in old]
+        self._changed = [key for key in new if key in old and _differ(old[key], new[key])]
+        self._removed = [key for key in old if key not in new]
 
     def objects(self) -> ChangedObjects:
         lists = (self._added, self._changed, self._removed)
-        return ChangedObjects(*([located(what, where) for where, what in each] for each in lists))
+        return ChangedObjects(*([located(what, where) for where, what in keys] for keys in lists))
 
     def mark_templates(self, loaded: LoadedInput) -> None:
-        """In an edited copy of a dump, the pods do not show that their template has changed."""
+        """Flag the templates that were edited in a copy of a dump, as its pods do not show it."""
         for address in self._changed:
             old, new = self._old[address], self._new[address]
-            is_copy = old.parsed.version == new.parsed.version  # A later dump has rolled out.
+            is_copy = old.parsed.version == new.parsed.version  # A newer dump has new pods.
             if is_copy and has_new_template(old, new) and (stored := find_object(loaded, address)):
                 stored.template_changed = True
 
     def documents(self) -> Iterator[Json]:
-        """Of what is added or changed, to lay over BEFORE's plan."""
+        """Yield the added and changed objects, to be applied on top of BEFORE's plan."""
         for address in (*self._changed, *self._added):
             document = _manifest(self._new[address])
             if member := address[0]:

@@ -1,4 +1,4 @@
-"""What changes between two plans, as plain data. `-o json` prints it as it is."""
+"""Define the result of `moorage diff`. `-o json` prints it, so the field names are public."""
 
 from collections.abc import Callable
 from typing import Generic, Literal, TypeVar
@@ -10,7 +10,7 @@ from moorage.api.meta.quantity import Resources
 T = TypeVar("T")
 U = TypeVar("U")
 
-Extent = Literal["whole", "change"]  # Whether AFTER is all there is, or is laid over BEFORE.
+Extent = Literal["whole", "change"]  # AFTER either replaces BEFORE, or is applied on top of it.
 Unit = Literal["pod", "reservation", "replica", "binding"]
 Outcome = Literal["fits", "waits", "stalls", "no surge"]
 
@@ -38,7 +38,7 @@ class _Entry(_Data, frozen=True):
 
 
 class ChangedObjects(_Data, frozen=True):
-    """Of the input. Those of a member are written `MEMBER:Kind/name`."""
+    """Names the input objects that differ. A member's are written `MEMBER:Kind/name`."""
 
     added: list[str]
     changed: list[str]
@@ -46,7 +46,7 @@ class ChangedObjects(_Data, frozen=True):
 
 
 class PriceChange(_Data, frozen=True):
-    """Per month, of the nodes whose price is known."""
+    """Holds the monthly price of the nodes whose price is known, in both plans."""
 
     before: float
     after: float
@@ -57,7 +57,7 @@ class PriceChange(_Data, frozen=True):
 class PendingChange(_Entry, frozen=True):
     count: int
     unit: Unit
-    why: str  # Why it waits or, if it is placed, why it did.
+    why: str  # Why it is pending or, if it is newly placed, why it was pending in BEFORE.
 
 
 class PreemptionChange(_Entry, frozen=True):
@@ -71,7 +71,7 @@ class RolloutResult(_Entry, frozen=True):
     max_surge: int = 0
     max_unavailable: int = 0
     updated: int = 0  # How many new pods got a node.
-    new_nodes: int = 0  # Launched on the way, for those.
+    new_nodes: int = 0  # How many nodes were launched for the new pods.
     preempted: int = 0
     why: str = ""  # Why a new pod had to wait.
 
@@ -85,17 +85,17 @@ class NodeGroupChange(_Data, frozen=True):
 
 class DriftedNode(_Entry, frozen=True):
     group: str
-    is_replaced: bool  # If not, something keeps it.
+    is_replaced: bool  # False if something, such as a disruption budget, keeps the node.
 
 
 class WorkloadChange(_Entry, frozen=True):
     placed: Pair[int]
     pending: Pair[int]
-    requests: Pair[Resources]  # Of all its pods together.
+    requests: Pair[Resources]  # This is the sum over all its pods.
 
 
 class ReservationChange(_Entry, frozen=True):
-    phase: Pair[str]  # Empty where it does not exist.
+    phase: Pair[str]  # The phase is "" in a plan that lacks the reservation.
     held: Pair[Resources]
     idle: Pair[Resources]
 

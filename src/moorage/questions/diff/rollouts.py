@@ -1,4 +1,4 @@
-"""Whether the workloads whose templates change can get from the old pods to the new."""
+"""Simulate the rolling update of each workload whose pod template changes."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -29,37 +29,43 @@ _ROLLED: tuple[type[Object], ...] = (*HASH_LABELS, StatefulSet, DaemonSet)
 
 
 class _Update(NamedTuple):
-    place: str
+    cluster: str
     workload: Reference
     replicas: int
-    pace: RolloutLimits | None
+    limits: RolloutLimits | None
 
 
 def try_rollouts(shared: PlanRequest, plans: Pair[Answer], edits: Edits) -> list[RolloutResult]:
-    """On the cluster as BEFORE's plan leaves it, once the rest of the change has been made."""
-    places = both(plans, lambda plan: {"": plan, **plan.members})
+    """Roll the workloads out on the result of BEFORE's plan, with the other edits applied."""
+    clusters = both(plans, lambda plan: {"": plan, **plan.members})
     updates = [
         update
-        for name, after in places.after.items()
-        if name in places.before
-        for update in _updates(name, Pair(places.before[name], after))
+        for name, after in clusters.after.items()
+        if name in clusters.before
+        for update in _updates(name, Pair(clusters.before[name], after))
     ]
     rollouts = [
-        RolloutResult(each.place, str(each.workload), "no surge", each.replicas)
-        for each in updates
-        if not each.pace
+        RolloutResult(update.cluster, str(update.workload), "no surge", update.replicas)
+        for update in updates
+        if not update.limits
     ]
-    if paced := [each for each in updates if each.pace]:
-        rollouts += _try(shared, plans.before, edits, paced)
-    return sorted(rollouts, key=lambda each: (each.cluster, each.subject))
+    if surging := [update for update in updates if update.limits]:
+        rollouts += _try(shared, plans.before, edits, surging)
+    return sorted(rollouts, key=lambda result: (result.cluster, result.subject))
 
 
-def _updates(place: str, plans: Pair[Answer]) -> Iterator[_Update]:
+def _updates(cluster: str, plans: Pair[Answer]) -> Iterator[_Update]:
     before, after = plans.before.simulation.cluster, plans.after.simulation.cluster
-    pods = both(plans, lambda p: {w.subject: w.placed + w.pending for w in p.summary.workloads})
-    for of in _ROLLED:
-        for key, new in after.table(of).items():
-            old, reference = before.table(of).get(key), Reference.to(new.record)
+    pods = both(
+        plans,
+        lambda plan: {
+            workload.subject: workload.placed + workload.pending
+            for workload in plan.summary.workloads
+        },
+    )
+    for kind in _ROLLED:
+        for key, new in after.table(kind).items():
+            old, reference = before.table(kind).get(key), Reference.to(new.record)
             if not (old and reference[1:] in pods.before and reference[1:] in pods.after):
                 continue
             was, now = template_source(before, old), template_source(after, new)
@@ -67,13 +73,14 @@ def _updates(place: str, plans: Pair[Answer]) -> Iterator[_Update]:
             if was and now and count > 0 and has_new_template(was, now):
                 try:
                     yield _Update(
-                        place, reference, count, parse_rollout_limits(of, new.json, count)
+                        cluster, reference, count, parse_rollout_limits(kind, new.json, count)
                     )
                 except FieldError as error:
                     raise new.refuse(error) from None
 
 
 def _count_updated(stored: StoredObject, pods: int) -> int:
+    """Return how many of the workload's pods its controller would replace."""
     assert stored.workload
     spec = stored.workload.spec
     if spec.paused or spec.update_strategy.type == "OnDelete":
@@ -87,45 +94,49 @@ def _try(
     shared: PlanRequest, before: Answer, edits: Edits, updates: list[_Update]
 ) -> Iterator[RolloutResult]:
     documents = [
-        Document(each["apiVersion"], each["kind"], to_raw(each), "<the plan of BEFORE>")
-        for each in chain(before.objects(), edits.documents())
+        Document(document["apiVersion"], document["kind"], to_raw(document), "<the plan of BEFORE>")
+        for document in chain(before.objects(), edits.documents())
     ]
     request = PlanRequest(
         [Reading(documents, [])], now=shared.now, strategy=shared.strategy, keep_nodes=True
     )
     loaded = load_input(request)
     edits.remove_from(loaded)
-    rollers: dict[str, dict[_Update, RollingUpdate]] = {}
-    for each in updates:
-        if each.pace and (stored := find_object(loaded, (each.place, each.workload))):
-            roller = RollingUpdate(loaded.clusters[each.place], stored, each.replicas, each.pace)
-            rollers.setdefault(each.place, {})[each] = roller
+    rolling: dict[str, dict[_Update, RollingUpdate]] = {}
+    for update in updates:
+        if update.limits and (stored := find_object(loaded, (update.cluster, update.workload))):
+            rollout = RollingUpdate(
+                loaded.clusters[update.cluster], stored, update.replicas, update.limits
+            )
+            rolling.setdefault(update.cluster, {})[update] = rollout
     world = settle_input(loaded, request, drifted=frozenset())
-    for place, own in rollers.items():
-        yield from _roll_out(world.clusters[place], own)
+    for cluster, own in rolling.items():
+        yield from _roll_out(world.clusters[cluster], own)
 
 
 def _roll_out(
-    simulation: Simulation, rollers: dict[_Update, RollingUpdate]
+    simulation: Simulation, rolling: dict[_Update, RollingUpdate]
 ) -> Iterator[RolloutResult]:
     cluster = simulation.cluster
     present, since = {node.name for node in cluster.objects(Node)}, len(cluster.removed)
-    roll(simulation, list(rollers.values()))
-    victims = Counter(cluster.workload_of(each.by) for each in cluster.removed[since:] if each.by)
-    for update, roller in rollers.items():
-        assert update.pace
-        waiting = next((pod for pod in roller.new if not pod.node), None)
-        refused: Pod | None = waiting or roller.first_refused
+    roll(simulation, list(rolling.values()))
+    victims = Counter(
+        cluster.workload_of(removal.by) for removal in cluster.removed[since:] if removal.by
+    )
+    for update, rollout in rolling.items():
+        assert update.limits
+        waiting = next((pod for pod in rollout.new if not pod.node), None)
+        refused: Pod | None = waiting or rollout.first_refused
         outcome: Outcome = "waits" if refused else "fits"
         yield RolloutResult(
-            update.place,
+            update.cluster,
             str(update.workload),
-            "stalls" if waiting and not roller.is_moving else outcome,
+            "stalls" if waiting and not rollout.is_moving else outcome,
             update.replicas,
-            max_surge=update.pace.surge,
-            max_unavailable=update.pace.unavailable,
-            updated=sum(bool(pod.node) for pod in roller.new),
-            new_nodes=len({pod.node for pod in roller.new if pod.node} - present),
+            max_surge=update.limits.surge,
+            max_unavailable=update.limits.unavailable,
+            updated=sum(bool(pod.node) for pod in rollout.new),
+            new_nodes=len({pod.node for pod in rollout.new if pod.node} - present),
             preempted=victims[update.workload],
             why=why_pod_waits(refused) if refused else "",
         )

@@ -1,1 +1,1 @@
-"""What happens to a settled plan when places fail or are drained."""
+"""`--lose` and `--drain` show what happens to a settled plan when nodes or clusters go away."""

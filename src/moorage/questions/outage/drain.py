@@ -29,6 +29,8 @@ _STATEFUL = Note(
 
 
 class NodeDrain:
+    """Marks one cluster's lost and drained nodes, and removes their pods step by step."""
+
     def __init__(self, simulation: Simulation) -> None:
         self.simulation, self.cluster = simulation, simulation.cluster
         self.lost: set[str] = set()
@@ -49,10 +51,10 @@ class NodeDrain:
         ]
         for node in target.nodes:
             self.lost.add(node.name)
-            # Or its pool would give it up as empty, and it would leave the output.
-            marks = {"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}} if node.pooled else {}
+            # Without this, its pool would remove it as empty, and the output would not show it.
+            keep = {"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}} if node.pooled else {}
             unknown = unreachable(self.cluster.document(node), "NodeStatusUnknown", since)
-            self._mark(node, LOST, taints, marks | unknown)
+            self._mark(node, LOST, taints, keep | unknown)
 
     def cordon(self, target: ClusterTarget) -> None:
         self._close_pools(target)
@@ -62,7 +64,7 @@ class NodeDrain:
                 self._mark(node, DRAINED, [], {"spec": {"unschedulable": True}})
 
     def begin(self) -> None:
-        """The pods on lost nodes go at once. Those on drained nodes wait for `evict`."""
+        """Delete the pods on lost nodes, and queue those on drained nodes for `evict`."""
         cluster, affected, seen = self.cluster, self.nodes, set[Shape]()
         for stored in list(cluster.table(Pod).values()) if affected else ():
             pod = stored.pod
@@ -84,7 +86,7 @@ class NodeDrain:
                 cluster.delete(stored, "scaled down")
 
     def evict(self) -> bool:
-        """As many as their budgets allow now. False if that is none."""
+        """Evict the queued pods that their budgets allow now, and return whether any went."""
         allowance = PdbLimits(self.simulation.engine.view.ledger)
         waiting, self.to_evict, has_evicted = self.to_evict, [], False
         for stored in waiting:
@@ -98,14 +100,15 @@ class NodeDrain:
         return has_evicted
 
     def end_reservations(self) -> bool:
-        """Those that could not follow their owners fail with their nodes. False if none does."""
+        """Fail the reservations left on the emptied nodes, and return whether there were any."""
         cluster = self.cluster
-        emptied = self.nodes - {each.pod.node for each in self.to_evict}
-        self.ended = [each for each in cluster.objects(Reservation) if each.node in emptied]
-        cluster.apply(status.patch(each, status.failed(each, cluster.now)) for each in self.ended)
+        emptied = self.nodes - {stored.pod.node for stored in self.to_evict}
+        self.ended = [held for held in cluster.objects(Reservation) if held.node in emptied]
+        cluster.apply(status.patch(held, status.failed(held, cluster.now)) for held in self.ended)
         return bool(self.ended)
 
     def _close_pools(self, target: ClusterTarget) -> None:
+        """Annotate the pools so that they launch no node in the place that is out of service."""
         for name, label in target.pools.items():
             stored = self.cluster.table(NodePool)["", name]
             before = dig(stored.document(), "metadata", "annotations", LOST_PLACES) or ""
@@ -119,7 +122,7 @@ class NodeDrain:
         self.cluster.patch(stored, patch | {"spec": spec})
 
     def _note_delays(self, stored: StoredObject) -> None:
-        """Where a cluster would be slower to replace a pod than a plan is."""
+        """Add a note if a real cluster would be slower than the plan to replace this pod."""
         pod, controller = stored.pod, stored.pod.shape.controller
         if controller and controller.kind == "StatefulSet":
             self.cluster.note(_STATEFUL)
@@ -133,20 +136,25 @@ class NodeDrain:
 
 
 def with_taints(document: Json, taints: Iterable[Json]) -> Json:
-    """A patch for the spec of a node or a cluster. A taint takes the place of its like."""
+    """Return a spec patch that adds taints, replacing any with the same key and effect."""
     have = dig(document, "spec", "taints") or ()
-    return {"taints": list({(t["key"], t["effect"]): t for t in (*have, *taints)}.values())}
+    return {
+        "taints": list(
+            {(taint["key"], taint["effect"]): taint for taint in (*have, *taints)}.values()
+        )
+    }
 
 
 def unreachable(document: Json, reason: str, since: str) -> Json:
-    """A patch for a node or a cluster that has stopped reporting."""
+    """Return a status patch for a node or a cluster that has stopped reporting."""
     conditions = dig(document, "status", "conditions") or ()
     ready = {"type": "Ready", "status": "Unknown", "reason": reason, "lastTransitionTime": since}
-    others = [each for each in conditions if dig(each, "type") != "Ready"]
+    others = [condition for condition in conditions if dig(condition, "type") != "Ready"]
     return {"status": {"conditions": [*others, ready | {"message": "It has stopped reporting."}]}}
 
 
 def _never_leaves(spec: PodSpec, stored: StoredObject) -> bool:
-    covering = [index for index, each in enumerate(spec.tolerations) if each.covers(_EVICTING)]
+    """Whether the pod tolerates an unreachable node with no time limit."""
+    covering = [index for index, rule in enumerate(spec.tolerations) if rule.covers(_EVICTING)]
     given = stored.document()["spec"]["tolerations"] if covering else ()
     return bool(covering) and dig(given[covering[0]], "tolerationSeconds") is None

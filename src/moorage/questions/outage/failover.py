@@ -1,4 +1,4 @@
-"""Take members out of a fleet, and follow the replicas that they had."""
+"""Take member clusters out of a fleet, and find where their replicas went."""
 
 from collections.abc import Iterator, Mapping
 
@@ -19,7 +19,7 @@ _UNREACHABLE = "cluster.karmada.io/unreachable"
 class Failover:
     def __init__(self, hub: Cluster) -> None:
         self._hub = hub
-        self._before = {each.key: each.clusters for each in hub.objects(Binding)}
+        self._before = {binding.key: binding.clusters for binding in hub.objects(Binding)}
         self._affected: set[str] = set()
 
     def take_out(self, name: str, *, is_lost: bool) -> None:
@@ -28,8 +28,8 @@ class Failover:
             return
         self._affected.add(name)
         stored, since = hub.table(MemberCluster)["", name], format_time(self._long_ago())
-        mark = {"key": _UNREACHABLE} if is_lost else {"key": OUT_OF_SERVICE, "value": DRAINED}
-        taints = [mark | {"effect": "NoExecute", "timeAdded": since}]
+        taint = {"key": _UNREACHABLE} if is_lost else {"key": OUT_OF_SERVICE, "value": DRAINED}
+        taints = [taint | {"effect": "NoExecute", "timeAdded": since}]
         patch: Json = {"spec": with_taints(stored.document(), taints)}
         if is_lost:
             patch |= unreachable(stored.document(), "ClusterNotReachable", since)
@@ -38,14 +38,18 @@ class Failover:
     def displaced_replicas(
         self, impacts: Mapping[str, dict[Subject, Impact]]
     ) -> Iterator[Displaced]:
-        """Takes each propagated workload out of the members' `impacts`, and tells of it once."""
+        """Yield one total for each propagated workload, and remove its parts from `impacts`."""
         for binding in self._hub.objects(Binding):
             subject, before = workload_of(binding), self._before.get(binding.key, {})
             whole = Impact(displaced=sum(before.get(name, 0) for name in self._affected))
             for name, own in impacts.items():
                 if (part := own.pop(subject, None)) and name not in self._affected:
                     whole.add(part)
-            kept = {name: n for name, n in binding.clusters.items() if name not in self._affected}
+            kept = {
+                name: count
+                for name, count in binding.clusters.items()
+                if name not in self._affected
+            }
             for name in kept.keys() - impacts.keys():
                 whole.on_present_nodes += max(0, kept[name] - before.get(name, 0))
             has_copies = binding.is_duplicated and bool(kept)
@@ -55,7 +59,11 @@ class Failover:
                 yield whole.to_displaced(subject, "", has_copies=has_copies)
 
     def _long_ago(self) -> float:
-        """A plan shows what follows once every toleration that ever ends has ended."""
-        placements = filter(None, (each.placement for each in self._hub.objects(Binding)))
-        waits = (t.toleration_seconds or 0 for each in placements for t in each.tolerations)
+        """Return a taint time so early that every toleration with a time limit has run out."""
+        placements = filter(None, (binding.placement for binding in self._hub.objects(Binding)))
+        waits = (
+            rule.toleration_seconds or 0
+            for placement in placements
+            for rule in placement.tolerations
+        )
         return max(0, self._hub.now - max((0, *waits)))

@@ -1,4 +1,4 @@
-"""What became of the work that an outage displaced."""
+"""Work out what became of the pods and reservations that an outage displaced."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from moorage.simulation.json_values import dig
 
 @dataclass
 class Impact:
-    """Of one workload. Pods that waited before the outage may be among the arrivals."""
+    """Counts the pods that one workload lost in an outage, and those since placed or pending."""
 
     displaced: int = 0
     on_present_nodes: int = 0
@@ -31,6 +31,7 @@ class Impact:
     def to_displaced(
         self, subject: Subject, cluster: str, *, has_copies: bool = False
     ) -> Displaced:
+        """Cap the counts at what was displaced, as they may include pods that waited before."""
         present = min(self.on_present_nodes, self.displaced)
         new = min(self.on_new_nodes, self.displaced - present)
         pending = min(self.pending, self.displaced - present - new)
@@ -47,7 +48,7 @@ class Impact:
 
 
 class ImpactRecorder:
-    """Make it before the outage begins, and ask it afterwards."""
+    """Remembers a cluster as it is before an outage, to compare it with the cluster after."""
 
     def __init__(self, drain: NodeDrain) -> None:
         self._drain, self._cluster = drain, drain.cluster
@@ -55,7 +56,7 @@ class ImpactRecorder:
         self._removed = len(cluster.removed)
         self._bound = set(cluster.bound)
         self._nodes = {node.name for node in cluster.objects(Node)}
-        self._reserved = {each.name: each.node for each in cluster.objects(Reservation)}
+        self._reserved = {held.name: held.node for held in cluster.objects(Reservation)}
 
     def new_nodes(self) -> set[str]:
         return {node.name for node in self._cluster.objects(Node)} - self._nodes
@@ -76,17 +77,21 @@ class ImpactRecorder:
             impacts[pod_set.workload].add(
                 Impact(0, len(nodes) - on_new, on_new, len(pod_set.pending))
             )
-        for each in pod_index.reservations:
-            if (before := self._reserved.get(each.name)) in affected and each.node != before:
-                on_new = each.node in new
-                impacts[subject_of(each)] = Impact(1, bool(each.node) - on_new, int(on_new))
+        for reservation in pod_index.reservations:
+            if (
+                before := self._reserved.get(reservation.name)
+            ) in affected and reservation.node != before:
+                on_new = reservation.node in new
+                impacts[subject_of(reservation)] = Impact(
+                    1, bool(reservation.node) - on_new, int(on_new)
+                )
         return impacts
 
     def blocked_pods(self, name: str) -> Iterator[BlockedPods]:
         cluster, groups = self._cluster, self._drain.simulation.engine.view.ledger.selectors
         held: defaultdict[tuple[Subject, tuple[Subject, ...]], Counter[str]] = defaultdict(Counter)
         statuses = {}
-        for pod in (each.pod for each in self._drain.to_evict):
+        for pod in (stored.pod for stored in self._drain.to_evict):
             budgets = groups.budgets(pod.shape)
             key = workload_name(pod, cluster.workload_of(pod)), tuple(map(subject_of, budgets))
             held[key][pod.node] += 1

@@ -1,4 +1,4 @@
-"""An outage from beginning to end."""
+"""Run an outage from beginning to end, and report its impact."""
 
 from collections.abc import Sequence
 
@@ -11,49 +11,46 @@ from moorage.questions.world import World
 
 
 def simulate_outage(world: World, lose: Sequence[str], drain: Sequence[str]) -> Outage:
-    """Everything fails, or is cordoned, at the same moment. The world is left settled."""
-    lost, drained = ([find_outage_target(world, text) for text in texts] for texts in (lose, drain))
-    drains = {name: NodeDrain(each) for name, each in world.clusters.items()}
-    recorders = {name: ImpactRecorder(each) for name, each in drains.items()}
+    """Lose and cordon all the targets at the same moment, then let the world settle again."""
+    targets = [(find_outage_target(world, text), True) for text in lose]
+    targets += [(find_outage_target(world, text), False) for text in drain]
+    drains = {name: NodeDrain(simulation) for name, simulation in world.clusters.items()}
+    recorders = {name: ImpactRecorder(drains[name]) for name in drains}
     failover = None
     if world.fleet:
         from moorage.questions.outage.failover import Failover  # Most plans have no fleet.
 
         failover = Failover(world.local.cluster)
-    for places, strike in ((lost, NodeDrain.lose), (drained, NodeDrain.cordon)):
-        for place in places:
-            if failover and place.member:
-                failover.take_out(place.member, is_lost=places is lost)
-            for target in place.parts:
-                strike(drains[target.cluster], target)
+    for target, is_lost in targets:
+        if failover and target.member:
+            failover.take_out(target.member, is_lost=is_lost)
+        for part in target.parts:
+            if is_lost:
+                drains[part.cluster].lose(part)
+            else:
+                drains[part.cluster].cordon(part)
     _run(world, list(drains.values()))
 
-    impacts = {name: each.impacts() for name, each in recorders.items()}
+    impacts = {name: recorder.impacts() for name, recorder in recorders.items()}
     displaced = list(failover.displaced_replicas(impacts)) if failover else []
     for name, own in impacts.items():
-        displaced += (
-            impact.to_displaced(subject, name)
-            for subject, impact in own.items()
-            if impact.displaced
-        )
+        displaced += (own[key].to_displaced(key, name) for key in own if own[key].displaced)
     return Outage(
         lost=tuple(lose),
         drained=tuple(drain),
-        nodes=sum(len(each.nodes) for each in drains.values()),
+        nodes=sum(len(drains[name].nodes) for name in drains),
         displaced=displaced,
-        blocked=[
-            each for name, recorder in recorders.items() for each in recorder.blocked_pods(name)
-        ],
-        bought=cost_of(world, {name: each.new_nodes() for name, each in recorders.items()}),
+        blocked=[pods for name in recorders for pods in recorders[name].blocked_pods(name)],
+        bought=cost_of(world, {name: recorders[name].new_nodes() for name in recorders}),
     )
 
 
 def _run(world: World, drains: list[NodeDrain]) -> None:
-    for each in drains:
-        each.begin()
+    for drain in drains:
+        drain.begin()
     world.settle()
     # A budget allows more evictions as the replacements of earlier ones start.
-    while sum(each.evict() for each in drains):
+    while sum(drain.evict() for drain in drains):
         world.settle()
-    if sum(each.end_reservations() for each in drains):
+    if sum(drain.end_reservations() for drain in drains):
         world.settle()

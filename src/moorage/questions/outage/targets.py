@@ -1,4 +1,4 @@
-"""Find what a user names as `Node/NAME`, `NodePool/NAME`, `Cluster/NAME` or `KEY=VALUE`."""
+"""Find the nodes and pools meant by `Node/NAME`, `NodePool/NAME`, `Cluster/NAME` or `KEY=VALUE`."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -14,16 +14,16 @@ from moorage.simulation import Simulation, find_subject
 
 
 class ClusterTarget(NamedTuple):
-    """The part of a place that lies in one cluster."""
+    """Holds the nodes and pools that an outage affects in one cluster."""
 
     cluster: str
     nodes: list[Node]
-    pools: dict[str, str]  # Those that could launch there, each with the label to avoid.
+    pools: dict[str, str]  # Each pool that could launch there, with the KEY=VALUE to avoid.
 
 
 class OutageTarget(NamedTuple):
     parts: list[ClusterTarget]
-    member: str = ""  # If it is a whole cluster.
+    member: str = ""  # The name of the member, if a whole cluster is the target.
 
 
 def find_outage_target(world: World, text: str) -> OutageTarget:
@@ -36,7 +36,9 @@ def find_outage_target(world: World, text: str) -> OutageTarget:
     elif kind == "nodepool":
         key, parts = POOL, list(_labelled(simulations, POOL, name))
     elif kind == "node":
-        found = {at: each.cluster.get(Node, ("", name)) for at, each in simulations.items()}
+        found = {
+            at: simulation.cluster.get(Node, ("", name)) for at, simulation in simulations.items()
+        }
         parts = [ClusterTarget(at, [node], {}) for at, node in found.items() if node]
         if len(parts) > 1:
             choices = some([f"{target.cluster}:Node/{name}" for target in parts])
@@ -59,7 +61,7 @@ def _member(world: World, name: str) -> OutageTarget:
     if name not in world.clusters:
         return OutageTarget([], name)
     cluster = world.clusters[name].cluster
-    pools = {each.name: f"{POOL}={each.name}" for each in cluster.objects(NodePool)}
+    pools = {pool.name: f"{POOL}={pool.name}" for pool in cluster.objects(NodePool)}
     return OutageTarget([ClusterTarget(name, cluster.objects(Node), pools)], name)
 
 
@@ -67,7 +69,7 @@ def _labelled(
     simulations: Mapping[str, Simulation], key: str, value: str
 ) -> Iterator[ClusterTarget]:
     for name, simulation in simulations.items():
-        nodes = [each for each in simulation.cluster.objects(Node) if each.labels.get(key) == value]
+        nodes = [node for node in simulation.cluster.objects(Node) if node.labels.get(key) == value]
         pools = dict.fromkeys(_pools_offering(simulation, key, value), f"{key}={value}")
         if nodes or pools:
             yield ClusterTarget(name, nodes, pools)
@@ -80,11 +82,16 @@ def _pools_offering(simulation: Simulation, key: str, value: str) -> Iterator[st
         inventory = provisioner.inventory
         for name, pool in inventory.pools.items():
             offers = offerings_of(pool, inventory.catalog, {key: frozenset([value])})
-            if (key, value) == (POOL, name) or any(o.labels.get(key) == value for o in offers):
+            if (key, value) == (POOL, name) or any(
+                offer.labels.get(key) == value for offer in offers
+            ):
                 yield name
 
 
 def _values(simulations: Mapping[str, Simulation], key: str) -> str:
-    nodes = (node for each in simulations.values() for node in each.cluster.objects(Node))
+    """Tell which values the nodes have for a label, as a hint in an error."""
+    nodes = (
+        node for simulation in simulations.values() for node in simulation.cluster.objects(Node)
+    )
     values = sorted({node.labels[key] for node in nodes if key in node.labels})
     return f"the nodes have {some(values, most=6)}" if values else f"no node has the label {key}"

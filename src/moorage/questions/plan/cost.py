@@ -1,4 +1,4 @@
-"""What the nodes cost before and after a plan, read from the record of what it did."""
+"""Work out what the nodes cost before and after a plan, from the simulation's history."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -41,8 +41,10 @@ def make_bill(
 ) -> Bill:
     history = _History(cluster)
     ever, gone, bought = history.first_seen, history.given_up, history.bought
-    pooled = {each.node.name: each for each in store.inventory.machines if each.node}
-    final = price_nodes(store, {n.name: pooled.get(n.name) or _machine(n) for n in pod_index.nodes})
+    pooled = {machine.node.name: machine for machine in store.inventory.machines if machine.node}
+    final = price_nodes(
+        store, {node.name: pooled.get(node.name) or _machine(node) for node in pod_index.nodes}
+    )
     today = price_nodes(store, {name: _machine(ever[name]) for name in ever.keys() - bought.keys()})
     kept = final
     if any(gone.get(name) in _SAVINGS for name in today):
@@ -54,9 +56,15 @@ def make_bill(
         kept = price_nodes(store, {name: _machine(ever[name]) for name in names})
     new = [replace(node, reason=bought[name]) for name, node in final.items() if name in bought]
     used = {node.instance_type for node in (*today.values(), *final.values())}
-    types = (each.type for each in store.inventory.catalog.offerings.values())
+    types = (product.type for product in store.inventory.catalog.offerings.values())
     return Bill(
-        prices=sorted({each.prices for each in types if each.prices and each.name in used}),
+        prices=sorted(
+            {
+                instance_type.prices
+                for instance_type in types
+                if instance_type.prices and instance_type.name in used
+            }
+        ),
         today=total_cost(today.values()),
         before_savings=total_cost(kept.values()),
         after=total_cost(final.values()),
@@ -68,23 +76,24 @@ def make_bill(
 
 
 class _History:
-    """Nodes by name. Those that the user deleted were never there."""
+    """Records which nodes a plan launched and removed, and why. It ignores those of `--delete`."""
 
     def __init__(self, cluster: Cluster) -> None:
         removed = [removal.stored for removal in cluster.removed]
         self.given_up: dict[str, DisruptionReason] = {
-            each.record.name: _REASONS[drain[0]]
-            for each in removed
-            if isinstance(each.record, Node) and (drain := _drain(each.record))
+            stored.record.name: _REASONS[drain[0]]
+            for stored in removed
+            if isinstance(stored.record, Node) and (drain := _drain(stored.record))
             if drain[0] in _REASONS
         }
         ordered = {
-            each.record.name
-            for each in (*removed, *cluster.table(NodeClaim).values())
-            if isinstance(each.record, NodeClaim) and each.source is None
+            stored.record.name
+            for stored in (*removed, *cluster.table(NodeClaim).values())
+            if isinstance(stored.record, NodeClaim) and stored.source is None
         }
         self.first_seen: dict[str, Node] = {}
-        self.bought: dict[str, DisruptionReason | None] = {}  # With the reason of what it replaces.
+        # The reason is why the replaced nodes went.
+        self.bought: dict[str, DisruptionReason | None] = {}
         latest: Sequence[str] = ()
         for node in (event for event in cluster.events if type(event) is Node):
             name = node.name
@@ -93,27 +102,31 @@ class _History:
             if is_known and name not in self.first_seen:
                 self.first_seen[name] = node
                 if name in ordered:
-                    # An expired node is drained first, so its record cannot name its successor.
+                    # An expired node is drained before its replacement exists, so cannot name it.
                     is_successor = latest and (latest[0] == EXPIRED or name in latest)
                     self.bought[name] = _REASONS.get(latest[0]) if is_successor else None
 
 
 def _drain(node: Node) -> Sequence[str]:
-    """The reason, the time and the claims that replace it, if it is being drained."""
+    """Return the reason, start time and replacement claims of a node's drain, if it has one."""
     return node.pooled.annotations.get(DRAINING, "").split() if node.pooled else ()
 
 
 def _machine(node: Node) -> Machine:
-    """As it is when in service."""
-    capacity, marks = (node.pooled.capacity, node.pooled.annotations) if node.pooled else ({}, {})
+    """Describe a node as a machine in service, even if it is being drained or is gone."""
+    capacity, annotations = (
+        (node.pooled.capacity, node.pooled.annotations) if node.pooled else ({}, {})
+    )
     size = {**capacity, NODES: 1}
-    return Machine(node.name, node.labels, size, node.allocatable, node.created, marks)
+    return Machine(node.name, node.labels, size, node.allocatable, node.created, annotations)
 
 
 def price_nodes(store: Store, machines: dict[str, Machine]) -> dict[str, PricedNode]:
-    """As if there were no others, since what is prepaid depends on them all."""
+    """Price these machines as if there were no others, since they share the prepaid quota."""
     inventory = store.inventory
-    loans = Loans(inventory, sorted(machines.values(), key=lambda m: (m.created, m.name)))
+    loans = Loans(
+        inventory, sorted(machines.values(), key=lambda machine: (machine.created, machine.name))
+    )
     priced = {}
     for name, machine in sorted(machines.items()):
         instance_type, zone, capacity_type = offering_key(machine.labels)
@@ -136,9 +149,10 @@ def _bound(
     reservations: Iterable[ReservationUse],
     nodes: Collection[str],
 ) -> float:
+    """Return a lower bound on the list price of any nodes that could hold what `nodes` hold."""
     pods: Counter[Shape] = Counter()
     for pod_set in pod_index.pod_sets:
         if not pod_set.shape.is_daemon_or_static:
             pods[pod_set.shape] += sum(name in nodes for name in pod_set.nodes)
-    reserved = add_up(each.idle for each in reservations if each.node in nodes)
+    reserved = add_up(reservation.idle for reservation in reservations if reservation.node in nodes)
     return lower_bound(store.offerings(+pods), +pods, reserved)

@@ -1,4 +1,4 @@
-"""A fleet as plain data: workloads against clusters."""
+"""Summarise a fleet's plan: which clusters each workload went to, and what looks wrong."""
 
 from collections.abc import Iterator, Mapping
 
@@ -20,19 +20,19 @@ from moorage.simulation.karmada.detector import source_of
 
 def _summarise_fleet(simulation: FleetSimulation, planned: Mapping[str, Summary]) -> FleetSummary:
     hub = simulation.cluster
-    # The binding of a dependency has neither, and goes wherever its workload does.
+    # Skip the bindings of dependencies, which have no placement or replicas of their own.
     bindings = [
-        each
-        for each in hub.objects(Binding)
-        if (each.placement or each.has_replicas) and not each.terminating
+        binding
+        for binding in hub.objects(Binding)
+        if (binding.placement or binding.has_replicas) and not binding.terminating
     ]
     members = []
-    for cluster in sorted(hub.objects(MemberCluster), key=lambda each: each.name):
+    for cluster in sorted(hub.objects(MemberCluster), key=lambda member: member.name):
         profile = cluster.profile
         states = ["not ready"] * (not profile.is_ready) + ["terminating"] * profile.terminating
         states += (str(taint) for taint in profile.taints if taint.is_hard)
         members.append(MemberUse(cluster.name, tuple(states), planned.get(cluster.name)))
-    return FleetSummary([propagation_of(simulation, each) for each in bindings], members)
+    return FleetSummary([propagation_of(simulation, binding) for binding in bindings], members)
 
 
 def fleet_warnings(hub: Cluster) -> list[Note]:
@@ -80,7 +80,7 @@ def why_unscheduled(binding: Binding) -> str:
 
 def _findings(hub: Cluster) -> Iterator[Finding]:
     bindings = hub.objects(Binding)
-    used = {each.policy for each in bindings}
+    used = {binding.policy for binding in bindings}
     for policy in (*hub.objects(PropagationPolicy), *hub.objects(ClusterPropagationPolicy)):
         texts = []
         if policy.key not in used:
@@ -104,8 +104,9 @@ def _findings(hub: Cluster) -> Iterator[Finding]:
 
 
 def with_members(answer: Answer, simulation: FleetSimulation) -> Answer:
-    members = {name: summarise(each.simulation) for name, each in simulation.planned.items()}
-    fleet = _summarise_fleet(simulation, {name: each.summary for name, each in members.items()})
+    """Add the fleet's summary, and each member's answer and notes, to the hub's answer."""
+    members = {name: summarise(planned.simulation) for name, planned in simulation.planned.items()}
+    fleet = _summarise_fleet(simulation, {name: result.summary for name, result in members.items()})
     notes = answer.notes + fleet_warnings(simulation.cluster)
     for name, member in members.items():
         notes += (Note(note.level, f"In Cluster/{name}: {note.text}") for note in member.notes)

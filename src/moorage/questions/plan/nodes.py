@@ -1,4 +1,4 @@
-"""How full each node is."""
+"""Measure how full each node is."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -45,12 +45,13 @@ def measure_nodes(
 
 
 def _requested(rows: Mapping[str, int], pod_sets: Iterable[PodSet]) -> list[dict[str, int]]:
+    """Sum the requests of the running pods on each node. `rows` gives each node's position."""
     nowhere = len(rows)  # A spare row takes the pods whose node is not in the input.
     columns: defaultdict[str, list[tuple[NDArray[np.intp], int]]] = defaultdict(list)
     for pod_set in pod_sets:
-        places = np.fromiter(map(rows.get, pod_set.nodes, repeat(nowhere)), np.intp)
+        pod_rows = np.fromiter(map(rows.get, pod_set.nodes, repeat(nowhere)), np.intp)
         for resource, amount in {**pod_set.shape.needs.requests, PODS: 1}.items():
-            columns[resource].append((places, amount))
+            columns[resource].append((pod_rows, amount))
     requested: list[dict[str, int]] = [{} for _ in rows]
     for resource, parts in columns.items():
         where, amounts = zip(*parts, strict=True)
@@ -63,6 +64,7 @@ def _requested(rows: Mapping[str, int], pod_sets: Iterable[PodSet]) -> list[dict
 
 
 def _group(node: Node) -> str:
+    """Name a node's group by its pool and instance type, or by its size if it has neither label."""
     labels, allocatable = node.labels, node.allocatable
     pool = next(filter(None, map(labels.get, _POOL_LABELS)), "")
     if named := " ".join(filter(None, (pool, labels.get(_INSTANCE_TYPE)))):

@@ -1,4 +1,4 @@
-"""What lands where, what stays pending and why."""
+"""Make a plan: settle the input, simulate any outage, and summarise the result."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -28,12 +28,14 @@ if TYPE_CHECKING:
 
 
 class Answer(Struct, frozen=True):
+    """An answer holds a plan's summary, with the simulation that it was taken from."""
+
     summary: Summary
     notes: list[Note]
     pod_index: PodIndex
     simulation: Simulation
     fleet: "FleetSimulation | None" = None
-    members: Mapping[str, "Answer"] = {}  # Of those that are planned in full.
+    members: Mapping[str, "Answer"] = {}  # Only members with nodes or pools have an answer.
 
     def objects(self) -> Iterator[Json]:
         return (self.fleet or self.simulation.cluster).documents()
@@ -84,6 +86,6 @@ def _summary_of(
         waiting=find_waiting(pod_index),
         preempted=find_preempted(cluster),
         nodes=nodes,
-        total=total_usage([each for each in nodes if each.is_in_service]),
+        total=total_usage([node for node in nodes if node.is_in_service]),
         reservations=reservations,
     )

@@ -1,4 +1,4 @@
-"""Who is where once a simulation has settled, gathered in one pass for all questions."""
+"""Group a settled cluster's pods by workload, and count those placed, pending and preempted."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Set
@@ -14,16 +14,18 @@ from moorage.simulation import Cluster, Reference
 
 
 class PodSet(Struct, frozen=True):
-    """Unfinished pods of one shape and one workload."""
+    """A pod set holds the unfinished pods that have the same shape and the same workload."""
 
     shape: Shape
     workload: Subject
     running: list[Pod]
-    nodes: list[str]  # Of each that runs.
+    nodes: list[str]  # This lists the node of each pod in `running`.
     pending: list[Pod]
 
 
 class PodIndex(Struct, frozen=True):
+    """The index lists a cluster's nodes, reservations and pod sets, for all parts of a summary."""
+
     nodes: list[Node]
     reservations: list[Reservation]
     pod_sets: list[PodSet]
@@ -37,21 +39,21 @@ def index_pods(cluster: Cluster) -> PodIndex:
     pod_sets = []
     for shape, alike in by_shape.items():
         controller = cluster.workload_of(alike[0])
-        are_one = controller and not controller.is_a(Node)
-        for members in [alike] if are_one else ([pod] for pod in alike):
+        share_workload = controller and not controller.is_a(Node)
+        for members in [alike] if share_workload else ([pod] for pod in alike):
             running = [pod for pod in members if pod.node]
             # Nothing schedules a pod that is being deleted.
             pending = [] if members[0].terminating else [pod for pod in members if not pod.node]
             if running or pending:
                 workload = workload_name(members[0], controller)
                 pod_sets.append(
-                    PodSet(shape, workload, running, [p.node for p in running], pending)
+                    PodSet(shape, workload, running, [pod.node for pod in running], pending)
                 )
     return PodIndex(cluster.objects(Node), cluster.objects(Reservation), pod_sets)
 
 
 def workload_name(pod: Pod, controller: Reference | None) -> Subject:
-    """A static pod names its node as its controller, but is a workload of its own."""
+    """Name the workload that a pod counts under. A bare or static pod is its own workload."""
     if controller is None or controller.is_a(Node):
         return subject_of(pod)
     return Subject(controller.kind, controller.namespace, controller.name)
@@ -108,15 +110,15 @@ def find_preempted(cluster: Cluster) -> list[Preempted]:
 def find_waiting(pod_index: PodIndex) -> list[Waiting]:
     waiting = [
         Waiting(
-            subject=subject_of(each),
+            subject=subject_of(reservation),
             count=1,
-            requests=each.allocatable,
-            message=why_reservation_waits(each),
+            requests=reservation.allocatable,
+            message=why_reservation_waits(reservation),
         )
-        for each in pod_index.reservations
-        if each.phase == PENDING
+        for reservation in pod_index.reservations
+        if reservation.phase == PENDING
     ]
-    # The pods of a DaemonSet or StatefulSet each have a shape of their own, and still ask the same.
+    # Group by requests, since each pod of a DaemonSet or StatefulSet has a shape of its own.
     alike: Counter[tuple[Subject, tuple[tuple[str, int], ...], str]] = Counter()
     for pod_set in pod_index.pod_sets:
         if pod_set.pending:

@@ -1,4 +1,4 @@
-"""Pools and cohorts as plain data: quota, usage and loans."""
+"""Summarise each pool's and cohort's quota, usage and loans."""
 
 from msgspec.structs import replace
 
@@ -22,7 +22,7 @@ def with_pools(summary: Summary, cluster: Cluster, store: Store, pod_index: PodI
             name=name,
             order="PrepaidFirst" if cohort.prepaid_first else "OwnQuotaFirst",
             reclaim=cohort.reclaim,
-            members=[pools[each.member.pool] for each in accounts_of(cohort, loans)],
+            members=[pools[account.member.pool] for account in accounts_of(cohort, loans)],
         )
         for name, cohort in sorted(inventory.cohorts.items())
     ]

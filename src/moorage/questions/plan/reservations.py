@@ -1,4 +1,4 @@
-"""Who is in each reservation, and who could be."""
+"""Summarise which pods use each reservation, and which pods it could adopt."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,15 +13,19 @@ from moorage.questions.plan.result import ReservationUse
 from moorage.reservations.admission import is_adoptable
 from moorage.reservations.owners import OwnerIndex
 
-# Advice needs one example, and thousands of reservations may share thousands of owners.
+# Advice needs only one example, and thousands of reservations may share thousands of owners.
 _MOST_EXAMPLES = 200
 
 
 class ReservationPods:
+    """Finds the pods that are allocated to a reservation, and those that match its owners."""
+
     def __init__(self, pod_index: PodIndex) -> None:
         self.reservations = pod_index.reservations
         self._nodes = {node.name: node for node in pod_index.nodes}
-        self._places = {each.uid: each.node for each in pod_index.reservations}
+        self._node_of = {
+            reservation.uid: reservation.node for reservation in pod_index.reservations
+        }
         self._allocated: defaultdict[str, list[Pod]] = defaultdict(list)
         self._owners: defaultdict[OwnerRule, list[Pod]] = defaultdict(list)
         self._owners_on: dict[OwnerRule, dict[str, list[Pod]]] = {}
@@ -29,20 +33,22 @@ class ReservationPods:
             self._index(pod_index)
 
     def allocated_to(self, reservation: Reservation) -> list[Pod]:
-        """The pods that went into it. They keep their marks when it ends."""
+        """Return the pods that were allocated to the reservation, even if it has since ended."""
         node = reservation.status.node_name
         return [pod for pod in self._allocated.get(reservation.uid, ()) if pod.node == node]
 
     def some_owners(self, reservation: Reservation) -> Iterator[Pod]:
-        """Pods that it is for, running or not."""
+        """Yield a limited number of the running or pending pods that match its owners."""
         owners = (pod for rule in reservation.owners for pod in self._owners.get(rule, ()))
         return islice(owners, _MOST_EXAMPLES)
 
     def uses(self) -> list[ReservationUse]:
-        return [self._use(each) for each in self.reservations]
+        return [self._use(reservation) for reservation in self.reservations]
 
     def _index(self, pod_index: PodIndex) -> None:
-        index = OwnerIndex(each for each in pod_index.reservations if not each.ended)
+        index = OwnerIndex(
+            reservation for reservation in pod_index.reservations if not reservation.ended
+        )
         for pod_set in pod_index.pod_sets:
             pods = pod_set.running + pod_set.pending
             shared = index.rules_for_shape(pod_set.shape)
@@ -69,15 +75,18 @@ class ReservationPods:
             used=_without_zeros(hold.allocated),
             idle=_without_zeros(hold.idle()) if reservation.node else {},
             owners=tuple(map(subject_of, members)),
-            adopted=tuple(subject_of(p) for p in members if p.allocation and p.allocation.adopted),
+            adopted=tuple(
+                subject_of(pod) for pod in members if pod.allocation and pod.allocation.adopted
+            ),
             could_adopt=subject_of(adoptable) if adoptable else None,
         )
 
     def _adoptable(self, hold: Hold) -> Pod | None:
+        """Find an unreserved owner pod that the reservation would take in, if it adopted."""
         reservation = hold.reservation
         left = {name: hold.left(name) for name in hold.usable}
         candidates = self._owners_beside(reservation)
-        if not (hold.members or reservation.pinned_node):  # It is free to go where they run.
+        if not (hold.members or reservation.pinned_node):  # It could move to any owner's node.
             candidates += self.some_owners(reservation)
         return next((pod for pod in candidates if self._could_join(pod, reservation, left)), None)
 
@@ -96,7 +105,7 @@ class ReservationPods:
         requests, node = pod.shape.needs.requests, self._nodes.get(pod.node)
         return (
             node is not None
-            and not (pod.allocation and self._places.get(pod.allocation.uid) == pod.node)
+            and not (pod.allocation and self._node_of.get(pod.allocation.uid) == pod.node)
             and all(share(requests, name) <= amount for name, amount in left.items())
             and is_adoptable(reservation, node, pod.shape)
         )

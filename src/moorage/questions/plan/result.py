@@ -1,4 +1,4 @@
-"""A plan as plain data: all that a report may show, with nothing left out or rounded."""
+"""Define a plan's summary. It holds all that a report may show, with nothing cut or rounded."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -8,7 +8,7 @@ from msgspec import Struct
 from moorage.api.meta.quantity import Resources
 
 HOURS_A_MONTH = 730
-LOST, DRAINED = "lost", "drained"  # The states of nodes that are out of service.
+LOST, DRAINED = "lost", "drained"  # A node in either state is out of service.
 
 DisruptionReason = Literal["empty", "consolidated", "drifted", "expired", "reclaimed"]
 
@@ -23,27 +23,27 @@ class Subject(NamedTuple):
 
 
 class WorkloadUse(Struct, frozen=True, kw_only=True):
-    """The unfinished pods of one top controller, or a pod that has none."""
+    """Counts the unfinished pods of one top-level controller, or one pod that has none."""
 
     subject: Subject
     placed: int
     is_changed: bool  # Whether this plan gave any of them its node.
     pending: int
-    requests: Resources  # Of all its pods together.
+    requests: Resources  # This is the sum over all its pods.
     nodes: Mapping[str, int]  # How many of its pods each node runs.
 
 
 class Waiting(Struct, frozen=True, kw_only=True):
-    """Pods of one workload that ask the same and wait for the same reason, or a reservation."""
+    """Describes a pending reservation, or a workload's pods with equal requests and message."""
 
     subject: Subject
     count: int
-    requests: Resources  # Of each.
+    requests: Resources  # These are the requests of one pod.
     message: str
 
 
 class Preempted(Struct, frozen=True, kw_only=True):
-    """Pods of one workload that made way for those of another."""
+    """Counts the pods of one workload that were preempted by those of another."""
 
     subject: Subject
     by: Subject
@@ -52,18 +52,18 @@ class Preempted(Struct, frozen=True, kw_only=True):
 
 
 class Usage(Struct, frozen=True):
-    """Room on one node or several. Pod slots are the resource `pods`."""
+    """Holds the resources of one node, or the sum of several. `pods` counts pod slots."""
 
     allocatable: Resources
     requested: Resources
-    idle: Resources  # Reserved, and not used by an owner.
+    idle: Resources  # Reservations hold this, and no owner uses it.
 
 
 class NodeUse(Struct, frozen=True, kw_only=True):
     name: str
-    group: str  # Its pool and type, as far as its labels say, or else its size.
+    group: str  # Its pool and instance type, or its size if its labels give neither.
     zone: str
-    states: tuple[str, ...]  # What keeps pods off it, or should.
+    states: tuple[str, ...]  # Examples are "cordoned", "tainted" and "not Ready".
     usage: Usage
 
     @property
@@ -75,19 +75,19 @@ class ReservationUse(Struct, frozen=True, kw_only=True):
     name: str
     phase: str
     node: str
-    held: Resources  # Only an Available one holds anything.
+    held: Resources  # This is empty unless the reservation is Available.
     used: Resources
     idle: Resources
     owners: tuple[Subject, ...]
-    adopted: tuple[Subject, ...]  # Of the owners.
-    could_adopt: Subject | None  # An owner that runs unreserved, and fits what stands idle.
+    adopted: tuple[Subject, ...]  # These owners were running before it took them in.
+    could_adopt: Subject | None  # This owner pod runs unreserved, and would fit in `idle`.
 
 
 class Cost(NamedTuple):
-    """Of some nodes, in the catalog's currency."""
+    """Holds the total price of some nodes, in the catalog's currency."""
 
     nodes: int
-    hourly: float  # Of those whose price is known.
+    hourly: float  # The nodes that have no known price add nothing to this.
     unpriced: int
 
     @property
@@ -96,53 +96,53 @@ class Cost(NamedTuple):
 
 
 class PricedNode(Struct, frozen=True, kw_only=True):
-    """What its labels do not say is empty. A price is per hour, and None if it is not known."""
+    """Holds a node's hourly price, or None if unknown. A label that the node lacks gives ""."""
 
     name: str
     pool: str
     instance_type: str
     zone: str
     capacity_type: str
-    price: float | None  # Less what is prepaid.
+    price: float | None  # This leaves out the part that prepaid quota covers.
     list_price: float | None
     lenders: tuple[str, ...]
-    # Why it is given up or, if it is bought, why the nodes that it replaces are.
+    # For a removed node, why it went. For a launched node, why the nodes that it replaces went.
     reason: DisruptionReason | None = None
 
 
 class Bill(Struct, frozen=True, kw_only=True):
-    today: Cost  # The nodes of the input, and its claims in flight.
-    before_savings: Cost  # With what is launched for waiting work, reclaimed or replaced for drift.
-    after: Cost  # And with emptiness, consolidation and expiry too.
-    nodes: list[PricedNode]  # All that are there in the end.
-    bought: list[PricedNode]  # Of those.
-    given_up: list[PricedNode]  # Of today's, at today's prices.
-    # No nodes that could hold the work on those bought cost less than this, at list prices.
+    today: Cost  # The cost of the input's nodes, and of its claims in flight.
+    before_savings: Cost  # The cost after launches, reclaim and drift, but before any saving.
+    after: Cost  # The final cost, after emptiness, consolidation and expiry too.
+    nodes: list[PricedNode]  # All nodes at the end of the plan.
+    bought: list[PricedNode]  # The nodes that the plan launched and kept.
+    given_up: list[PricedNode]  # The input's nodes that the plan removed, at their old prices.
+    # At list prices, no set of nodes can hold the work on the launched nodes for less than this.
     lower_bound: float
-    prices: list[str] = []  # Whose, and of which day, where the catalogs say.
+    prices: list[str] = []  # The source and date of the prices, where the catalogs give them.
 
     @property
     def saved(self) -> float:
-        """Per hour. Negative if expired nodes are replaced by dearer ones."""
+        """The saving per hour. It is negative if expired nodes are replaced by dearer ones."""
         return round(self.before_savings.hourly - self.after.hourly, 9)
 
     @property
     def above_bound(self) -> float | None:
-        """0.02 if what is bought costs 2% more than the lower bound."""
-        listed = sum(each.list_price or 0 for each in self.bought)
+        """How far the launched nodes' list price is above the lower bound: 0.02 means 2%."""
+        listed = sum(node.list_price or 0 for node in self.bought)
         return max(0, listed / self.lower_bound - 1) if self.lower_bound else None
 
 
 class PoolUse(Struct, frozen=True, kw_only=True):
     name: str
-    cohort: str  # Empty if it is in none.
+    cohort: str  # This is empty if the pool is in no cohort.
     is_prepaid: bool
     cost: Cost
-    quota: Resources  # Nominal. A resource that it does not name is unlimited.
-    usage: Resources  # The capacity of its nodes, and their number as `nodes`.
+    quota: Resources  # The nominal quota. A resource that it does not name is unlimited.
+    usage: Resources  # The total capacity of its nodes. The key `nodes` counts them.
     borrowed: Resources
     lent: Resources
-    idle_prepaid: Resources  # Paid for, and neither used nor lent.
+    idle_prepaid: Resources  # Prepaid quota that is neither used nor lent.
 
 
 class CohortUse(Struct, frozen=True, kw_only=True):
@@ -153,17 +153,17 @@ class CohortUse(Struct, frozen=True, kw_only=True):
 
 
 class Propagation(Struct, frozen=True, kw_only=True):
-    """An object that goes to member clusters."""
+    """Describes how one object of the hub is spread over the member clusters."""
 
     subject: Subject
     policy: Subject | None
     wanted: int | None  # None if it has no replicas, like a ConfigMap.
-    is_duplicated: bool  # Each of its clusters is to have all that is wanted.
+    is_duplicated: bool  # Whether each of its clusters gets all the wanted replicas.
     clusters: Mapping[str, int]
     pending: int
-    leaving: tuple[str, ...]  # Clusters that it is evicted from, where its old copy still runs.
-    why: str  # Empty if it is scheduled.
-    would_add: int  # What incremental delivery would assign, if it is refused.
+    leaving: tuple[str, ...]  # It is evicted from these clusters, but still runs there.
+    why: str  # Why it is not scheduled, or "" if it is.
+    would_add: int  # If it is refused, how many more replicas incremental delivery would assign.
 
     @property
     def assigned(self) -> int:
@@ -172,8 +172,8 @@ class Propagation(Struct, frozen=True, kw_only=True):
 
 class MemberUse(NamedTuple):
     name: str
-    states: tuple[str, ...]  # What keeps replicas off it.
-    plan: "Summary | None"  # None if it is known by its summary alone.
+    states: tuple[str, ...]  # What keeps replicas off the cluster: taints, "not ready" and so on.
+    plan: "Summary | None"  # None if the input has no nodes or pools of this member.
 
 
 class FleetSummary(NamedTuple):
@@ -182,14 +182,14 @@ class FleetSummary(NamedTuple):
 
     @property
     def fits(self) -> bool:
-        is_assigned = not any(each.why or each.pending for each in self.workloads)
-        return is_assigned and all(each.plan.fits for each in self.members if each.plan)
+        is_assigned = not any(workload.why or workload.pending for workload in self.workloads)
+        return is_assigned and all(member.plan.fits for member in self.members if member.plan)
 
 
 class Displaced(Struct, frozen=True, kw_only=True):
-    """What became of a reservation, or of the pods or replicas that a workload lost to an outage.
+    """Tells what became of a reservation, or a workload's pods or replicas, in an outage.
 
-    Those that were preempted to make room for others count too. Daemon and static pods do not.
+    Pods that were preempted to make room for others count too. Daemon and static pods do not.
     """
 
     subject: Subject
@@ -198,42 +198,42 @@ class Displaced(Struct, frozen=True, kw_only=True):
     on_present_nodes: int
     on_new_nodes: int
     pending: int
-    lost: int  # Nothing makes them again.
+    lost: int  # No controller replaces these.
 
     @property
     def unreplaced(self) -> int:
-        """Those that are lost, or are one of a duplicated workload's several copies."""
+        """How many are lost, or were a copy of a workload that still runs in other clusters."""
         return self.count - self.on_present_nodes - self.on_new_nodes - self.pending
 
 
 class BlockedPods(Struct, frozen=True, kw_only=True):
-    """Pods of one workload that disruption budgets keep on drained nodes."""
+    """Counts the pods of one workload that disruption budgets keep on drained nodes."""
 
     subject: Subject
     cluster: str
     count: int
     nodes: tuple[str, ...]
-    budgets: tuple[Subject, ...]  # A pod that has several can never be evicted.
-    healthy: int  # Of the pods that the first budget selects.
+    budgets: tuple[Subject, ...]  # A pod under several budgets can never be evicted.
+    healthy: int  # This and `needed` are the first budget's currentHealthy and desiredHealthy.
     needed: int
 
 
 class Outage(Struct, frozen=True, kw_only=True):
-    lost: tuple[str, ...]  # Places, as they were given.
+    lost: tuple[str, ...]  # The values of --lose, as the user wrote them.
     drained: tuple[str, ...]
-    nodes: int  # In those places.
+    nodes: int  # How many nodes are lost or drained.
     displaced: list[Displaced]
     blocked: list[BlockedPods]
-    bought: Cost  # Since it began.
+    bought: Cost  # The cost of the nodes that were launched during the outage.
 
     @property
     def is_survived(self) -> bool:
-        return not (self.blocked or any(each.pending or each.lost for each in self.displaced))
+        return not (self.blocked or any(work.pending or work.lost for work in self.displaced))
 
 
 class Summary(Struct, frozen=True, kw_only=True):
     workloads: list[WorkloadUse]
-    newly_placed: int  # The other pods that are placed came with their nodes.
+    newly_placed: int  # The other placed pods were already bound in the input.
     waiting: list[Waiting]
     preempted: list[Preempted]
     nodes: list[NodeUse]
@@ -243,17 +243,16 @@ class Summary(Struct, frozen=True, kw_only=True):
     pools: list[PoolUse] = []
     cohorts: list[CohortUse] = []
     fleet: FleetSummary | None = None
-    outage: Outage | None = None  # Of the whole fleet, so a member has none.
+    outage: Outage | None = None  # In a fleet, only the hub's summary has this.
 
     @property
     def clusters(self) -> "dict[str, Summary]":
-        """This cluster under no name, and each member that is planned in full under its own."""
+        """Map "" to this summary, and each member that has nodes or pools to its own."""
         members = self.fleet.members if self.fleet else []
-        return {"": self} | {each.name: each.plan for each in members if each.plan}
+        return {"": self} | {member.name: member.plan for member in members if member.plan}
 
     @property
     def has_nodes_or_pools(self) -> bool:
-        """Whether the input has nodes, or pools that could launch some."""
         return bool(self.nodes or self.pools)
 
     @property
@@ -265,8 +264,8 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 def add_up(amounts: Iterable[Resources]) -> dict[str, int]:
     total: dict[str, int] = {}
-    for each in amounts:
-        for name, amount in each.items():
+    for resources in amounts:
+        for name, amount in resources.items():
             total[name] = total.get(name, 0) + amount
     return total
 

@@ -1,4 +1,4 @@
-"""What looks wrong in valid input, and what a plan leaves out."""
+"""Warn of input that is valid but looks wrong, and of what a plan leaves out."""
 
 from collections.abc import Iterator
 from itertools import chain

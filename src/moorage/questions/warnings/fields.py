@@ -1,4 +1,4 @@
-"""Which fields an object may have where, as far as scheduling cares."""
+"""Find scheduling fields that are misspelt or misplaced, and so have no effect."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,16 +18,16 @@ from moorage.api.meta.objects import Metadata, OwnerReference
 
 
 class Schema(Struct, frozen=True, eq=False):
-    """The keys of one mapping, or of each mapping in a list."""
+    """A schema lists the keys that one mapping, or each mapping in a list, may have."""
 
-    read: Mapping[str, "Schema | None"]  # What scheduling reads, and the form of each value.
-    others: frozenset[str] = frozenset()  # Valid, and of no effect on scheduling.
-    # Whether the whole mapping is about scheduling, so that any other key is a slip. Elsewhere an
-    # unknown key may be a field of a newer Kubernetes.
+    read: Mapping[str, "Schema | None"]  # The keys that scheduling reads, with their schemas.
+    others: frozenset[str] = frozenset()  # These keys are valid, but scheduling ignores them.
+    # Whether any other key is a mistake, because the whole mapping is about scheduling. Elsewhere
+    # an unknown key may be a field of a newer Kubernetes.
     closed: bool = False
 
     def paths(self, path: str = "") -> Iterator[tuple[str, str]]:
-        """Each field that is read here or below, and the path of the mapping that holds it."""
+        """Yield each field that is read here or below, with the path of its mapping."""
         for name, schema in self.read.items():
             yield name, path
             if schema:
@@ -38,7 +38,8 @@ def _schema(others: str, *leaves: str, **read: Schema | None) -> Schema:
     return Schema(dict.fromkeys(leaves) | read, frozenset(others.split()))
 
 
-# What the API has beside the fields that these types declare.
+# The next two tables list the API's fields that these types do not declare. The schema of a type is
+# closed unless the type is in `_OPEN`.
 _OPEN: dict[type, str] = {
     pod_spec.PodSpec: """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy
         enableServiceLinks ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname
@@ -58,7 +59,7 @@ _CLOSED: dict[type, str] = {
     pod_spec.ContainerPort: "name",
     Toleration: "tolerationSeconds",
 }
-# These declare too few of their fields to be checked by them.
+# These types declare too few of their fields for a schema to be derived from them.
 _BY_HAND: dict[type, Schema | None] = {
     pod_spec.PodVolume: _schema("", "persistentVolumeClaim", "ephemeral"),
     pod_spec.Named: None,
@@ -103,7 +104,7 @@ def _workload(others: str, *leaves: str, selector: Schema | None = _SELECTOR) ->
 
 _TAINT = Schema(dict.fromkeys(("key", "value", "effect")), frozenset({"timeAdded"}), closed=True)
 
-# By group and kind.
+# The keys are an API group and a kind.
 SCHEMAS: dict[tuple[str, str], Schema] = {
     ("", "Pod"): _object(_TEMPLATE.read["spec"]),
     ("", "Node"): _object(
@@ -145,14 +146,14 @@ SCHEMAS: dict[tuple[str, str], Schema] = {
 
 _INDEX = re.compile(r"\[\d+\]")
 _LONGEST_KEY = 80
-# Words that many mappings use, which say nothing about where a stray one was meant to go.
+# So many mappings have these keys that a stray one gives no hint of where it belongs.
 _COMMON = frozenset(
     ("name", "kind", "apiVersion", "uid", "image", "key", "value", "values", "operator", "effect")
 )
 
 
 def stray_fields(value: Json, schema: Schema) -> list[str]:
-    """What to say about each key of an object that scheduling would have read, if written right."""
+    """Return a warning for each key that scheduling would read, if it were written correctly."""
     found: list[str] = []
     _walk(value, schema, "", schema, found)
     return found
@@ -177,21 +178,22 @@ def _walk(mapping: Json, schema: Schema, path: str, root: Schema, found: list[st
 
 @lru_cache(maxsize=4096)
 def _advice(key: str, schema: Schema, path: str, root: Schema) -> str:
-    homes = _homes(root)
-    if key in homes:
-        return f"it belongs {_nearest(homes[key], path)}."
+    """Say what an unknown key was probably meant to be, or return "" if it may be harmless."""
+    paths = _valid_paths(root)
+    if key in paths:
+        return f"it belongs {_nearest(paths[key], path)}."
     if meant := closest(key, (*schema.read, *sorted(schema.others))):
         return f"did you mean {meant}?" if meant in schema.read or schema.closed else ""
     if schema.closed:
         return f"the fields here are {', '.join(schema.read)}."
-    if meant := closest(key, homes):
-        return f"did you mean {meant}, {_nearest(homes[meant], path)}?"
+    if meant := closest(key, paths):
+        return f"did you mean {meant}, {_nearest(paths[meant], path)}?"
     return "this kind has no such field." if key == "replicas" else ""
 
 
 def closest(word: str, known: Iterable[str]) -> str:
-    """The known word that this is most likely a slip for, or nothing."""
-    by_letters = {_letters(each): each for each in known}
+    """Return the known word that `word` is most likely a misspelling of, or "" if there is none."""
+    by_letters = {_letters(choice): choice for choice in known}
     matches = get_close_matches(_letters(word), by_letters, n=1, cutoff=0.8)
     return by_letters[matches[0]] if matches else ""
 
@@ -201,21 +203,23 @@ def _letters(word: str) -> str:
 
 
 @cache
-def _homes(root: Schema) -> dict[str, list[str]]:
-    homes: dict[str, list[str]] = {}
+def _valid_paths(root: Schema) -> dict[str, list[str]]:
+    """Map each field's name to the paths of the mappings where it is valid."""
+    paths: dict[str, list[str]] = {}
     for name, path in root.paths():
         if name not in _COMMON:
-            homes.setdefault(name, []).append(path)
-    return homes
+            paths.setdefault(name, []).append(path)
+    return paths
 
 
-def _nearest(homes: list[str], path: str) -> str:
+def _nearest(paths: list[str], path: str) -> str:
+    """Name the path in `paths` that is nearest to `path`, where the stray key was found."""
     steps = _INDEX.sub("", path).split(".")[:-1]
 
-    def distance(home: str) -> tuple[int, bool, int]:
-        shared = sum(takewhile(bool, map(eq, steps, home.split("."))))
+    def distance(valid_path: str) -> tuple[int, bool, int]:
+        shared = sum(takewhile(bool, map(eq, steps, valid_path.split("."))))
         # Pods have `resources` too, but it is nearly always a container's that is meant.
-        return -shared, ".containers" not in home, home.count(".")
+        return -shared, ".containers" not in valid_path, valid_path.count(".")
 
-    home = min(homes, key=distance)
-    return f"in {home}" if home else "at the top level"
+    valid_path = min(paths, key=distance)
+    return f"in {valid_path}" if valid_path else "at the top level"

@@ -1,4 +1,4 @@
-"""Many objects with the same fault make one note."""
+"""Merge the findings that have the same text into one note, however many objects they name."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple

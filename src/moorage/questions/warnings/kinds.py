@@ -1,4 +1,4 @@
-"""Objects that a plan passes through, although they would change what runs."""
+"""Warn of objects that a plan ignores, although they would change what runs."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -31,17 +31,21 @@ _NOT_APPLIED = {
         "`kubectl create job NAME --from=cronjob/NAME --dry-run=client -o yaml`."
     ),
 }
-# Each of these holds pod templates and replicas that make no pods.
+# These kinds may hold pod templates or replica counts, but never make pods.
 _INERT = ("CustomResourceDefinition", "ControllerRevision", "ConfigMap", "Secret")
 _DEEPEST_TEMPLATE = 8
 
 
 def check_kinds(cluster: Cluster) -> Iterator[Finding]:
     known = cluster.kinds.known()
-    modelled = {of.kind.name: of.kind for of in known if not issubclass(of, Unmodelled)}
-    for of in known:
-        kind, objects = of.kind, cluster.table(of).values()
-        if not issubclass(of, Unmodelled):
+    modelled = {
+        record_type.kind.name: record_type.kind
+        for record_type in known
+        if not issubclass(record_type, Unmodelled)
+    }
+    for record_type in known:
+        kind, objects = record_type.kind, cluster.table(record_type).values()
+        if not issubclass(record_type, Unmodelled):
             yield from _under_other_versions(kind, list(objects))
         elif text := _NOT_APPLIED.get((kind.group, kind.name)):
             yield from (Finding(with_origin(stored), text, "skipped") for stored in objects)
@@ -73,15 +77,15 @@ def _under_other_versions(kind: Kind, objects: list[StoredObject]) -> Iterator[F
 
 
 def _mistaken_for(kind: Kind, modelled: Mapping[str, Kind]) -> Kind | None:
-    """Other projects may reuse a kind's name, but their groups are domains of their own."""
+    """Return the modelled kind that `kind` is probably a misspelling of, if there is one."""
     meant = modelled.get(closest(kind.name, modelled))
     if meant is None:
         return None
     if meant.name == kind.name:
         return meant if "." not in kind.group or closest(kind.group, [meant.group]) else None
-    # Real kinds lie close together too, such as Service and ServiceAccount.
-    is_slip = meant.group == kind.group and abs(len(meant.name) - len(kind.name)) <= 2
-    return meant if is_slip else None
+    # Real kinds have similar names too, such as Service and ServiceAccount.
+    is_typo = meant.group == kind.group and abs(len(meant.name) - len(kind.name)) <= 2
+    return meant if is_typo else None
 
 
 def _makes_pods(stored: StoredObject) -> bool:
@@ -102,6 +106,6 @@ def _has_template(value: Any, depth: int, *, in_template: bool = False) -> bool:
 
 
 def _has_made_some(cluster: Cluster, stored: StoredObject) -> bool:
-    """In a dump, an operator's pods or workloads are there beside it."""
+    """Whether the input has pods or workloads that this object owns, as a dump would."""
     made = cluster.ownership.dependents(Reference.to(stored.record))
-    return any(each.workload or each.record.kind.name == "Pod" for each in made)
+    return any(owned.workload or owned.record.kind.name == "Pod" for owned in made)

@@ -1,4 +1,4 @@
-"""Nodes that make a plan misleading."""
+"""Warn of nodes that make a plan misleading."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ from moorage.simulation import Cluster
 def check_nodes(cluster: Cluster, summary: Summary) -> Iterator[Finding]:
     if not summary.nodes:
         text = "with no nodes it has no pods, so the totals leave it out."
-        yield from (Finding(str(each), text, "skipped") for each in cluster.objects(DaemonSet))
+        yield from (Finding(str(daemon), text, "skipped") for daemon in cluster.objects(DaemonSet))
     for node in cluster.objects(Node):
         if node.not_ready and not any(
             taint.key in (NOT_READY, UNREACHABLE) and taint.is_hard for taint in node.taints

@@ -1,4 +1,4 @@
-"""Pools and cohorts that will not do what they seem to."""
+"""Warn of pools and cohorts that will not do what they seem to."""
 
 from collections.abc import Iterator
 
@@ -64,7 +64,7 @@ def _check_member(member: CohortMember, pool: NodePool | None, catalog: Catalog)
 
 
 def _family(labels: Labels) -> str:
-    """By any cloud's label for it, or else as in `m5.large`. Empty if it cannot be told."""
+    """Return the instance family from a cloud's label or a name like `m5.large`, or else ""."""
     given = (value for key, value in labels.items() if key.endswith(_FAMILY_LABELS))
     family, dot, _ = labels[INSTANCE_TYPE].partition(".")
     return next(given, family if dot else "")

@@ -1,4 +1,4 @@
-"""Koordinator's defaults that surprise."""
+"""Warn where Koordinator's defaults for `allocateOnce` and `ttl` are likely to surprise."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from moorage.questions.warnings.findings import Finding
 from moorage.reservations.owners import names_a_pod
 
 _KEEP_IT = "Set spec.allocateOnce: false to keep the rest for other owners."
-# With no owner to compare it with, this much is more often meant for several pods than for one.
+# If the input has no owner pod to go by, a reservation this large is taken to be for several.
 _LARGE_MILLICORES = 8000
 
 
@@ -25,6 +25,7 @@ def check_reservations(reservation_pods: ReservationPods, now: float) -> Iterato
 
 
 def _dissolves(reservation: Reservation, reservation_pods: ReservationPods, now: float) -> str:
+    """Return a warning if one small owner uses up a single-use reservation, or else ""."""
     if not reservation.spec.allocate_once or all(map(names_a_pod, reservation.owners)):
         return ""
     if reservation.ended:
@@ -42,13 +43,14 @@ def _dissolves(reservation: Reservation, reservation_pods: ReservationPods, now:
 
 
 def _is_small(pod: Pod, reservation: Reservation) -> bool:
-    """Whether there would be room for a second one like it."""
+    """Whether the reservation has room for two pods like this one."""
     requests, sizes = pod.shape.needs.requests, reservation.allocatable
     shared = requests.keys() & sizes.keys()
     return bool(shared) and all(2 * requests[name] <= sizes[name] for name in shared)
 
 
 def _expiry(reservation: Reservation, now: float) -> str:
+    """Return a warning if `spec.ttl` keeps `spec.expires` from taking effect, or else ""."""
     expires, deadline = reservation.expires, reservation.deadline
     if math.isinf(expires) or deadline == expires or reservation.phase == SUCCEEDED:
         return ""

@@ -1,1 +1,1 @@
-"""A difference, for a terminal or a pull request."""
+"""Draw the result of `moorage diff` for a terminal or a pull request."""

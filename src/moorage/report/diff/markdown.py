@@ -1,7 +1,7 @@
-"""A difference, as a comment on a pull request.
+"""Write a difference as a Markdown comment for a pull request.
 
-Text from the input stands in code spans. Backslashes would stop markup too, but only there does a
-forge leave @mentions, #references, links and :emoji: alone.
+Text from the input goes in code spans. Backslashes would stop markup too, but only in a code span
+does GitHub leave @mentions, #references, links and :emoji: alone.
 """
 
 import re
@@ -24,7 +24,7 @@ def write_markdown(difference: Difference, notes: Sequence[Note]) -> str:
     blocks = [f"### {'✅' if difference.fits else '❌'} {outline.headline(difference)}"]
     figures = outline.figures(difference)
     blocks.append("\n".join(f"- **{label}:** {_plain(text)}" for label, text in figures))
-    warnings = [ListItem(each.text, "") for each in notes if each.level == "warning"]
+    warnings = [ListItem(note.text, "") for note in notes if note.level == "warning"]
     for section in (*sections(difference), ItemList("New warnings", warnings)):
         blocks += _section(section) if section.rows else ()
     blocks.append(f"<sub>{outline.basis(difference)}</sub>")
@@ -35,7 +35,7 @@ def _section(section: ItemList | Table) -> Iterator[str]:
     if isinstance(section, Table):
         are_figures = [title.startswith(">") for title in section.columns]
         head = [_row(title.lstrip(">") for title in section.columns)]
-        head.append(_row("--:" if each else "---" for each in are_figures))
+        head.append(_row("--:" if is_figure else "---" for is_figure in are_figures))
         rows = [_row(map(_cell, row, are_figures)) for row in section.rows[:_MOST_ROWS]]
     else:
         head, rows = [], list(map(_item, section.rows[:_MOST_ROWS]))
@@ -46,9 +46,9 @@ def _section(section: ItemList | Table) -> Iterator[str]:
         yield f"Not shown: {others:,} more."
 
 
-def _item(finding: ListItem) -> str:
-    line = f"- {_quoted(finding.subject)} {finding.text}".rstrip()
-    return f"{line}\n  - {_quoted(finding.why)}" if finding.why else line
+def _item(item: ListItem) -> str:
+    line = f"- {_quoted(item.subject)} {item.text}".rstrip()
+    return f"{line}\n  - {_quoted(item.why)}" if item.why else line
 
 
 def _row(cells: Iterable[str]) -> str:
@@ -56,12 +56,12 @@ def _row(cells: Iterable[str]) -> str:
 
 
 def _cell(text: str, is_figure: bool) -> str:
-    # A table is cut into cells before code spans are looked for.
+    # Markdown splits a row at each | before it looks for code spans, so those are escaped too.
     return _plain(text) if is_figure or text == "-" else _quoted(text).replace("|", r"\|")
 
 
 def _plain(text: str) -> str:
-    """Two prices on one line would enclose a formula."""
+    """Escape dollar signs, since GitHub reads the text between two of them as a formula."""
     return text.replace("$", r"\$")
 
 

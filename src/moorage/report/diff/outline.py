@@ -1,6 +1,7 @@
-"""What a difference says, whatever it is drawn in.
+"""Decide what a difference says, for both the terminal and Markdown.
 
-Text from the input stands only in subjects, reasons and quoted columns, for Markdown to fence in.
+Text from the input may appear only in an item's `subject` and `why`, and in columns that are not
+figures, because Markdown quotes only those. The headline, figures and basis hold none.
 """
 
 from collections import Counter
@@ -39,31 +40,37 @@ class ItemList(NamedTuple):
 
 class Table(NamedTuple):
     title: str
-    columns: Sequence[str]  # One that starts with > holds only figures.
+    columns: Sequence[str]  # A title that starts with > heads a column of figures.
     rows: Sequence[Sequence[str]]
 
 
 def sections(difference: Difference) -> list[ItemList | Table]:
     changes = difference.changes
-    removed = [ListItem(each, "") for each in difference.objects.removed]
+    removed = [ListItem(name, "") for name in difference.objects.removed]
     all_sections = (
-        ItemList("Newly pending", [_pending(each) for each in _largest(changes.newly_pending)]),
-        ItemList("Newly placed", [_placed(each) for each in _largest(changes.newly_placed)]),
+        ItemList("Newly pending", [_pending(change) for change in _largest(changes.newly_pending)]),
+        ItemList("Newly placed", [_placed(change) for change in _largest(changes.newly_placed)]),
         _preempted(changes),
-        ItemList("Rollouts", sorted(map(_rollout, changes.rollouts), key=_calm_last)),
+        ItemList("Rollouts", sorted(map(_rollout, changes.rollouts), key=_worst_first)),
         _nodes(difference),
-        _drifted("Nodes replaced for drift", [e for e in changes.drifted if e.is_replaced]),
-        _drifted("Drifted nodes that cannot go", [e for e in changes.drifted if not e.is_replaced]),
+        _drifted(
+            "Nodes replaced for drift", [node for node in changes.drifted if node.is_replaced]
+        ),
+        _drifted(
+            "Drifted nodes that cannot go",
+            [node for node in changes.drifted if not node.is_replaced],
+        ),
         _workloads(difference),
         _reservations(changes),
         _loans(changes),
         _replicas(changes),
         ItemList("Removed from the input", removed),
     )
-    return [each for each in all_sections if each.rows]
+    return [section for section in all_sections if section.rows]
 
 
 def transition(pair: Pair[T], show: Callable[[T], str]) -> str:
+    """Write a pair as `before → after`, or as one value if the two are equal."""
     before, after = show(pair.before), show(pair.after)
     return f"{before or 'none'} {ARROW} {after or 'none'}" if pair.differs else after or "-"
 
@@ -82,47 +89,49 @@ def signed(amount: float) -> str:
 
 
 def _largest(pending: list[PendingChange]) -> list[PendingChange]:
-    return sorted(pending, key=lambda each: -each.count)
+    return sorted(pending, key=lambda change: -change.count)
 
 
-def _calm_last(finding: ListItem) -> tuple[bool, bool]:
-    return not finding.is_bad, not finding.why
+def _worst_first(item: ListItem) -> tuple[bool, bool]:
+    return not item.is_bad, not item.why
 
 
-def _pending(each: PendingChange) -> ListItem:
-    return _placed(each)._replace(why=without_preemption(each.why), is_bad=True)
+def _pending(change: PendingChange) -> ListItem:
+    return _placed(change)._replace(why=without_preemption(change.why), is_bad=True)
 
 
-def _placed(each: PendingChange) -> ListItem:
-    is_single = each.unit in ("reservation", "binding") or each.subject.startswith("Pod/")
-    text = "" if is_single else f"({counted(each.count, each.unit)})"
-    return ListItem(located(each.subject, each.cluster), text)
+def _placed(change: PendingChange) -> ListItem:
+    is_single = change.unit in ("reservation", "binding") or change.subject.startswith("Pod/")
+    text = "" if is_single else f"({counted(change.count, change.unit)})"
+    return ListItem(located(change.subject, change.cluster), text)
 
 
-def _rollout(each: RolloutResult) -> ListItem:
-    surge = f"its surge of {counted(each.max_surge, 'pod')}"
-    if each.outcome == "no surge":
-        text = f"replaces {counted(each.replicas, 'pod')}, with no surge"
-    elif each.outcome == "stalls":
-        text = f"stalls with {each.updated:,} of {counted(each.replicas, 'pod')} updated"
-    elif each.outcome == "waits":
+def _rollout(rollout: RolloutResult) -> ListItem:
+    surge = f"its surge of {counted(rollout.max_surge, 'pod')}"
+    if rollout.outcome == "no surge":
+        text = f"replaces {counted(rollout.replicas, 'pod')}, with no surge"
+    elif rollout.outcome == "stalls":
+        text = f"stalls with {rollout.updated:,} of {counted(rollout.replicas, 'pod')} updated"
+    elif rollout.outcome == "waits":
         text = f"finishes, but {surge} does not fit: new pods wait for old ones to go"
     else:
-        text = f"has room for {surge}" if each.max_surge else "finishes, with no surge"
-        if each.new_nodes:
-            text += f", on {counted(each.new_nodes, 'node')} launched for it"
-    if each.preempted:
-        text += f", and preempts {counted(each.preempted, 'pod')}"
-    if each.outcome in ("fits", "waits") and each.updated < each.replicas:
-        text += f" (tried for the first {counted(each.updated, 'pod')})"
-    subject = located(each.subject, each.cluster)
-    return ListItem(subject, f"{text}.", without_preemption(each.why), each.outcome == "stalls")
+        text = f"has room for {surge}" if rollout.max_surge else "finishes, with no surge"
+        if rollout.new_nodes:
+            text += f", on {counted(rollout.new_nodes, 'node')} launched for it"
+    if rollout.preempted:
+        text += f", and preempts {counted(rollout.preempted, 'pod')}"
+    if rollout.outcome in ("fits", "waits") and rollout.updated < rollout.replicas:
+        text += f" (tried for the first {counted(rollout.updated, 'pod')})"
+    subject = located(rollout.subject, rollout.cluster)
+    return ListItem(
+        subject, f"{text}.", without_preemption(rollout.why), rollout.outcome == "stalls"
+    )
 
 
 def _preempted(changes: PlanChanges) -> Table:
     rows = [
-        (located(each.subject, each.cluster), number(each.count), each.by)
-        for each in sorted(changes.preempted, key=lambda each: -each.count)
+        (located(victims.subject, victims.cluster), number(victims.count), victims.by)
+        for victims in sorted(changes.preempted, key=lambda victims: -victims.count)
     ]
     return Table("Newly preempted", ("Workload", ">Pods", "By"), rows)
 
@@ -131,20 +140,22 @@ def _nodes(difference: Difference) -> Table:
     columns = ("Group", ">Nodes", ">A month")[: 3 if difference.monthly_price else 2]
     rows = [
         (
-            located(each.group, each.cluster),
-            transition(each.nodes, number),
-            "unknown" if each.monthly_change is None else signed(each.monthly_change),
+            located(change.group, change.cluster),
+            transition(change.nodes, number),
+            "unknown" if change.monthly_change is None else signed(change.monthly_change),
         )[: len(columns)]
-        for each in sorted(difference.changes.nodes, key=lambda e: -abs(e.monthly_change or 0))
+        for change in sorted(
+            difference.changes.nodes, key=lambda change: -abs(change.monthly_change or 0)
+        )
     ]
     return Table("Nodes", columns, rows)
 
 
 def _drifted(title: str, drifted: list[DriftedNode]) -> Table:
     groups: dict[str, list[str]] = {}
-    for each in drifted:
-        name = each.subject.removeprefix("Node/")
-        groups.setdefault(located(each.group, each.cluster), []).append(name)
+    for node in drifted:
+        name = node.subject.removeprefix("Node/")
+        groups.setdefault(located(node.group, node.cluster), []).append(name)
     rows = [(group, number(len(names)), some(names)) for group, names in sorted(groups.items())]
     return Table(title, ("Group", ">Nodes", "Names"), rows)
 
@@ -152,18 +163,20 @@ def _drifted(title: str, drifted: list[DriftedNode]) -> Table:
 def _workloads(difference: Difference) -> Table:
     changed = sorted(
         difference.changes.workloads,
-        key=lambda each: -abs(each.requests.after.get(CPU, 0) - each.requests.before.get(CPU, 0)),
+        key=lambda change: (
+            -abs(change.requests.after.get(CPU, 0) - change.requests.before.get(CPU, 0))
+        ),
     )
     rows = []
-    for each in changed:
-        placed, pending = each.placed, each.pending
+    for change in changed:
+        placed, pending = change.placed, change.pending
         pods = Pair(placed.before + pending.before, placed.after + pending.after)
         counts = (pods, placed) if difference.has_room else (pods,)
         rows.append(
             (
-                located(each.subject, each.cluster),
+                located(change.subject, change.cluster),
                 *(transition(pair, number) for pair in counts),
-                *(amounts(each.requests, resource) for resource in (CPU, MEMORY)),
+                *(amounts(change.requests, resource) for resource in (CPU, MEMORY)),
             )
         )
     counted_columns = (">Pods", ">Placed") if difference.has_room else (">Pods",)
@@ -173,11 +186,11 @@ def _workloads(difference: Difference) -> Table:
 def _reservations(changes: PlanChanges) -> Table:
     rows = [
         (
-            located(each.subject.removeprefix("Reservation/"), each.cluster),
-            transition(each.phase, str),
-            *(transition(pair, listed) for pair in (each.held, each.idle)),
+            located(change.subject.removeprefix("Reservation/"), change.cluster),
+            transition(change.phase, str),
+            *(transition(pair, listed) for pair in (change.held, change.idle)),
         )
-        for each in changes.reservations
+        for change in changes.reservations
     ]
     return Table("Reservations", ("Reservation", "Phase", "Held", "Idle"), rows)
 
@@ -185,11 +198,11 @@ def _reservations(changes: PlanChanges) -> Table:
 def _loans(changes: PlanChanges) -> Table:
     rows = [
         (
-            located(each.subject.removeprefix("NodePool/"), each.cluster),
-            transition(each.cohort, str),
-            *(transition(pair, listed) for pair in (each.quota, each.borrowed, each.lent)),
+            located(change.subject.removeprefix("NodePool/"), change.cluster),
+            transition(change.cohort, str),
+            *(transition(pair, listed) for pair in (change.quota, change.borrowed, change.lent)),
         )
-        for each in changes.loans
+        for change in changes.loans
     ]
     return Table("Quota and loans", ("Pool", "Cohort", "Quota", "Borrowed", "Lent"), rows)
 
@@ -198,9 +211,7 @@ def _replicas(changes: PlanChanges) -> Table:
     def share(replicas: int | None) -> str:
         return "" if replicas is None else number(replicas) if replicas else "copy"
 
-    rows = [
-        (each.subject, each.cluster, transition(each.replicas, share)) for each in changes.replicas
-    ]
+    rows = [(row.subject, row.cluster, transition(row.replicas, share)) for row in changes.replicas]
     return Table("Replicas by cluster", ("Workload", "Cluster", ">Replicas"), rows)
 
 
@@ -210,13 +221,13 @@ def headline(difference: Difference) -> str:
     if not difference.has_room:
         return "There are no nodes in the input, so only requests are compared. --base adds some."
     pending: Counter[str] = Counter()
-    for each in difference.changes.newly_pending:
-        pending[each.unit] += each.count
+    for change in difference.changes.newly_pending:
+        pending[change.unit] += change.count
     harms = []
     if pending:
         what = some([counted(count, unit) for unit, count in pending.items()], most=len(pending))
         harms.append(f"{what} {'is' if pending.total() == 1 else 'are'} newly pending")
-    if stalled := sum(each.outcome == "stalls" for each in difference.changes.rollouts):
+    if stalled := sum(rollout.outcome == "stalls" for rollout in difference.changes.rollouts):
         harms.append(f"{counted(stalled, 'rollout')} {'stalls' if stalled == 1 else 'stall'}")
     if harms:
         return f"{', and '.join(harms)}."
@@ -224,14 +235,14 @@ def headline(difference: Difference) -> str:
 
 
 def figures(difference: Difference) -> list[tuple[str, str]]:
-    """Each with its label."""
+    """Return the label and text of each total that is shown under the headline."""
     if difference.is_empty:
         return []
     lines = []
     if price := difference.monthly_price:
         lines.append(("Price", _price(price)))
     if difference.nodes.before or difference.nodes.after:
-        replaced = sum(each.is_replaced for each in difference.changes.drifted)
+        replaced = sum(node.is_replaced for node in difference.changes.drifted)
         drift = f", with {replaced:,} replaced for drift" if replaced else ""
         lines.append(("Nodes", transition(difference.nodes, number) + drift))
     if difference.has_room and (difference.pending.before or difference.pending.after):
@@ -243,7 +254,7 @@ def figures(difference: Difference) -> list[tuple[str, str]]:
 
 
 def basis(difference: Difference) -> str:
-    """What was compared."""
+    """Say how AFTER was interpreted, and how many objects differ."""
     objects = difference.objects
     tally = {"added": objects.added, "changed": objects.changed, "removed": objects.removed}
     done = ", ".join(f"{len(names):,} {verb}" for verb, names in tally.items() if names)

@@ -1,4 +1,4 @@
-"""A difference, for a terminal or a pipe."""
+"""Draw a difference for a terminal or a pipe."""
 
 from moorage.questions.diff.result import Difference
 from moorage.report.diff import outline
@@ -20,7 +20,7 @@ def draw_difference(difference: Difference, screen: Screen) -> str:
         if isinstance(section, Table):
             _draw_table(page, section)
         else:
-            _draw_findings(page, section)
+            _draw_items(page, section)
         if (others := len(section.rows) - _MOST_ROWS) > 0:
             page.text(f"Not shown: {others:,} more. -o json has them all.", "faint")
     page.gap()
@@ -30,17 +30,17 @@ def draw_difference(difference: Difference, screen: Screen) -> str:
 
 def _draw_table(page: TerminalPage, table: Table) -> None:
     columns = [
-        TableColumn(each.lstrip(">").upper(), each.startswith(">")) for each in table.columns
+        TableColumn(title.lstrip(">").upper(), title.startswith(">")) for title in table.columns
     ]
     rows = [[cell(_showable(page, text)) for text in row] for row in table.rows[:_MOST_ROWS]]
     draw_table(page, columns, rows)
 
 
-def _draw_findings(page: TerminalPage, findings: ItemList) -> None:
-    for each in findings.rows[:_MOST_ROWS]:
-        page.text(each.text, lead=Span(each.subject, "bad" if each.is_bad else ""))
-        if each.why:
-            page.text(each.why, indent=2 * INDENT)
+def _draw_items(page: TerminalPage, items: ItemList) -> None:
+    for item in items.rows[:_MOST_ROWS]:
+        page.text(item.text, lead=Span(item.subject, "bad" if item.is_bad else ""))
+        if item.why:
+            page.text(item.why, indent=2 * INDENT)
 
 
 def _showable(page: TerminalPage, text: str) -> str:

@@ -1,4 +1,4 @@
-"""The nodes of a page in groups, and what its script shows of each."""
+"""Group the nodes for the page's map of tiles, and gather the details that its script shows."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _TITLES = {MEMORY: "Memory", PODS: "Pods"}
 
 
 class TileGroup(NamedTuple):
-    place: str
+    cluster: str
     name: str
     nodes: list[NodeUse]
     usage: Usage
@@ -29,18 +29,18 @@ class TileGroup(NamedTuple):
 class NodeMap(NamedTuple):
     groups: list[TileGroup]
     size: int
-    scale: str  # Of the tiles.
-    resources: dict[str, str]  # With their titles.
-    facts: Json  # For the script. Its nodes are in the order of the groups.
+    scale: str  # The size of the tiles: "named", "medium" or "small".
+    resources: dict[str, str]  # The title of each resource that the map can be coloured by.
+    facts: Json  # The data for page.js. Its nodes are in the same order as the tiles.
 
 
 def map_nodes(clusters: Summaries) -> NodeMap:
     members: defaultdict[tuple[str, str], list[NodeUse]] = defaultdict(list)
-    for name, place in clusters.items():
-        for node in place.nodes:
+    for name, summary in clusters.items():
+        for node in summary.nodes:
             members[name, node.group].append(node)
     groups = [TileGroup(*key, nodes, total_usage(nodes)) for key, nodes in members.items()]
-    groups.sort(key=lambda group: (group.place, -len(group.nodes), group.name))
+    groups.sort(key=lambda group: (group.cluster, -len(group.nodes), group.name))
     nodes = [node for group in groups for node in group.nodes]
     scale = "medium" if len(nodes) <= _MOST_MEDIUM else "small"
     if len(nodes) <= _MOST_NAMED:
@@ -54,15 +54,15 @@ def map_nodes(clusters: Summaries) -> NodeMap:
 
 
 def shares(usage: Usage, resource: str) -> tuple[int, int]:
-    """How many hundredths are requested, and how many reserved but idle. Any at all shows."""
+    """Return the percentages that are requested and reserved but idle. A tiny amount gives 1."""
     requested, idle = usage.requested.get(resource, 0), usage.idle.get(resource, 0)
     whole = max(usage.allocatable.get(resource, 0), requested + idle, 1)
-    used, held = (max(round(100 * each / whole), int(each > 0)) for each in (requested, idle))
+    used, held = (max(round(100 * part / whole), int(part > 0)) for part in (requested, idle))
     return min(used, 100 - held), held
 
 
 def _prominence(node: NodeUse) -> tuple[bool, bool, int]:
-    """Tiles with no names show a pattern only if like stands beside like."""
+    """Return a sort key that puts alike nodes together, so that unnamed tiles show a pattern."""
     used, idle = shares(node.usage, CPU)
     return node.is_in_service, idle > 0, used + idle
 
@@ -70,22 +70,26 @@ def _prominence(node: NodeUse) -> tuple[bool, bool, int]:
 def _facts(clusters: Summaries, groups: list[TileGroup], resources: dict[str, str]) -> Json:
     safe = Screen().safe
     names: list[str] = []
-    candidate: defaultdict[tuple[str, str], list[int]] = defaultdict(
-        list
-    )  # Name and count, in turn.
-    for name, place in clusters.items():
-        held = [(f"Reservation/{r.name}", {r.node: 1}) for r in place.reservations if r.held]
-        for subject, counts in [*held, *((str(w.subject), w.nodes) for w in place.workloads)]:
+    # For each node, a flat list of pairs: an index into `names`, then a count of pods.
+    occupants: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+    for name, summary in clusters.items():
+        held = [
+            (f"Reservation/{use.name}", {use.node: 1}) for use in summary.reservations if use.held
+        ]
+        for subject, counts in [
+            *held,
+            *((str(workload.subject), workload.nodes) for workload in summary.workloads),
+        ]:
             for node, count in counts.items():
-                candidate[name, node] += len(names), count
+                occupants[name, node] += len(names), count
             names.append(safe(subject))
-    prices = {name: _prices(place) for name, place in clusters.items()}
+    prices = {name: _prices(summary) for name, summary in clusters.items()}
     nodes = [
         {
             "name": node.name,
-            "about": safe(" · ".join(_about(group, node, prices[group.place]))),
+            "about": safe(" · ".join(_about(group, node, prices[group.cluster]))),
             "use": [_use(node.usage, resource) for resource in resources],
-            "tenants": candidate[group.place, node.name],
+            "occupants": occupants[group.cluster, node.name],
         }
         for group in groups
         for node in group.nodes
@@ -95,26 +99,26 @@ def _facts(clusters: Summaries, groups: list[TileGroup], resources: dict[str, st
 
 def _about(group: TileGroup, node: NodeUse, prices: dict[str, tuple[str, ...]]) -> Iterator[str]:
     zone = node.zone and f"zone {node.zone}"
-    return filter(None, (group.place, node.group, zone, *prices.get(node.name, ()), *node.states))
+    return filter(None, (group.cluster, node.group, zone, *prices.get(node.name, ()), *node.states))
 
 
-def _prices(place: Summary) -> dict[str, tuple[str, ...]]:
-    if not place.bill:
+def _prices(summary: Summary) -> dict[str, tuple[str, ...]]:
+    if not summary.bill:
         return {}
-    bought = {node.name for node in place.bill.bought}
+    bought = {node.name for node in summary.bill.bought}
     return {
         node.name: (
             "launched" * (node.name in bought),
             "" if node.price is None else f"{money(node.price)} an hour",
             why_cheaper(node),
         )
-        for node in place.bill.nodes
+        for node in summary.bill.nodes
     }
 
 
 def _use(usage: Usage, resource: str) -> tuple[int, int, str] | None:
     whole, requested, idle = (
-        each.get(resource, 0) for each in (usage.allocatable, usage.requested, usage.idle)
+        part.get(resource, 0) for part in (usage.allocatable, usage.requested, usage.idle)
     )
     if not (whole or requested):
         return None

@@ -1,4 +1,4 @@
-"""What the page says, gathered from a hub and all its members."""
+"""Gather what the HTML page shows, from one cluster or from a hub and all its members."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,18 +28,18 @@ from moorage.report.sections.reservations import urgency
 
 T = TypeVar("T")
 
-Summaries = dict[str, Summary]  # By member cluster. The hub, or the only cluster, has no name.
+Summaries = dict[str, Summary]  # The keys are member names, and "" for the hub or only cluster.
 
 
 class QuotaRow(NamedTuple):
     pool: PoolUse
     resource: str
-    # Own use, borrowed, lent and the whole bar, in hundredths of the table's longest.
+    # The bar's own, borrowed, lent and full lengths, in percent of the resource's longest bar.
     lengths: tuple[int, ...]
 
 
 class QuotaTable(NamedTuple):
-    place: str
+    cluster: str
     cohort: CohortUse | None  # None for the pools that have limits, and are in no cohort.
     rows: list[QuotaRow]
 
@@ -49,14 +49,14 @@ class Overview(NamedTuple):
     is_good: bool
     headline: str
     details: list[str]
-    nodes: int  # Those in service, which make up the total.
+    nodes: int  # This counts the nodes in service, which are those that `total` sums.
     total: Usage
     cost: Cost | None  # None if no node has a price.
     bills: list[tuple[str, Bill]]
     quotas: list[QuotaTable]
-    replicas: Counter[str]  # By member cluster.
+    replicas: Counter[str]  # How many replicas each member cluster is assigned.
     propagated: list[Propagation]
-    # Each of these comes with the name of its place, and those of most concern come first.
+    # In these lists, each entry is paired with the name of its cluster.
     reasons: list[tuple[str, tuple[str, list[Waiting]]]]
     preempted: list[tuple[str, Preempted]]
     reservations: list[tuple[str, ReservationUse]]
@@ -71,10 +71,11 @@ def make_overview(summary: Summary) -> Overview:
         replicas.update(workload.clusters)
 
     def gathered(part: Callable[[Summary], Iterable[T]]) -> list[tuple[str, T]]:
-        return [(name, each) for name, place in clusters.items() for each in part(place)]
+        return [(name, entry) for name, plan in clusters.items() for entry in part(plan)]
 
-    serving = [node for place in clusters.values() for node in place.nodes if node.is_in_service]
-    bills = [(name, b) for name, p in clusters.items() if (b := p.bill) and (b.nodes or b.given_up)]
+    serving = [node for plan in clusters.values() for node in plan.nodes if node.is_in_service]
+    bills = [(name, plan.bill) for name, plan in clusters.items() if plan.bill]
+    bills = [(name, bill) for name, bill in bills if bill.nodes or bill.given_up]
     cost = total_cost([node for _, bill in bills for node in bill.nodes])
     return Overview(
         clusters,
@@ -83,21 +84,23 @@ def make_overview(summary: Summary) -> Overview:
         total=total_usage(serving),
         cost=cost if cost.nodes > cost.unpriced else None,
         bills=bills,
-        quotas=[each for name, place in clusters.items() for each in _quota_tables(name, place)],
+        quotas=[table for name, plan in clusters.items() for table in _quota_tables(name, plan)],
         replicas=replicas,
-        propagated=sorted(propagated, key=lambda each: (not each.why, -each.assigned)),
-        reasons=gathered(lambda place: by_reason(place.waiting).items()),
-        preempted=gathered(lambda place: place.preempted),
-        reservations=sorted(gathered(lambda p: p.reservations), key=lambda r: urgency(r[1])),
+        propagated=sorted(propagated, key=lambda workload: (not workload.why, -workload.assigned)),
+        reasons=gathered(lambda plan: by_reason(plan.waiting).items()),
+        preempted=gathered(lambda plan: plan.preempted),
+        reservations=sorted(
+            gathered(lambda plan: plan.reservations), key=lambda row: urgency(row[1])
+        ),
         workloads=sorted(
-            gathered(lambda place: place.workloads),
-            key=lambda each: (-each[1].pending, -each[1].requests.get(CPU, 0)),
+            gathered(lambda plan: plan.workloads),
+            key=lambda row: (-row[1].pending, -row[1].requests.get(CPU, 0)),
         ),
     )
 
 
 def _verdict(summary: Summary) -> tuple[bool, str, list[str]]:
-    """In the terminal's words, so that the two cannot disagree."""
+    """Return whether it fits, the headline and the details, in the terminal's own words."""
     page = TerminalPage(Screen())
     if summary.outage:
         outage.draw_verdict(page, summary.outage)
@@ -111,11 +114,11 @@ def _verdict(summary: Summary) -> tuple[bool, str, list[str]]:
     return summary.fits, first, details
 
 
-def _quota_tables(name: str, place: Summary) -> Iterator[QuotaTable]:
-    for cohort in place.cohorts:
+def _quota_tables(name: str, summary: Summary) -> Iterator[QuotaTable]:
+    for cohort in summary.cohorts:
         if cohort.members:
             yield QuotaTable(name, cohort, _rows(cohort.members))
-    if limited := [each for each in place.pools if each.quota and not each.cohort]:
+    if limited := [pool for pool in summary.pools if pool.quota and not pool.cohort]:
         yield QuotaTable(name, None, _rows(limited))
 
 
@@ -129,13 +132,13 @@ def _rows(pools: Sequence[PoolUse]) -> list[QuotaRow]:
     for _, resource, amounts in rows:
         longest[resource] = max(longest.get(resource, 1), amounts[-1])
     return [
-        QuotaRow(pool, resource, tuple(-(-100 * each // longest[resource]) for each in amounts))
+        QuotaRow(pool, resource, tuple(-(-100 * part // longest[resource]) for part in amounts))
         for pool, resource, amounts in rows
     ]
 
 
 def _amounts(pool: PoolUse, resource: str) -> tuple[int, ...]:
     quota, usage, borrowed, lent = (
-        each.get(resource, 0) for each in (pool.quota, pool.usage, pool.borrowed, pool.lent)
+        part.get(resource, 0) for part in (pool.quota, pool.usage, pool.borrowed, pool.lent)
     )
     return usage - borrowed, borrowed, lent, max(quota + borrowed, usage + lent)

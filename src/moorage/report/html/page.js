@@ -1,5 +1,5 @@
 "use strict";
-// Whatever comes from a plan is only ever set as text.
+// Values from the plan are only ever set as text, never as markup.
 
 const MORE_ROWS = 200;
 const PRINTED_ROWS = 200;
@@ -23,8 +23,8 @@ function fill(target, [used, idle]) {
   return target;
 }
 
-function tenantsOf({ tenants }) {
-  return tenants.flatMap((name, at) => (at % 2 ? [] : [[facts.names[name], tenants[at + 1]]]));
+function occupantsOf({ occupants }) {
+  return occupants.flatMap((name, at) => (at % 2 ? [] : [[facts.names[name], occupants[at + 1]]]));
 }
 
 function describe(node) {
@@ -33,12 +33,12 @@ function describe(node) {
   const gauges = node.use.flatMap((use, at) =>
     use ? [pair("p", facts.resources[at], use[2]), fill(element("span", "bar"), use)] : [],
   );
-  const tenants = tenantsOf(node).map(([name, count]) => pair("li", name, `× ${count}`));
+  const occupants = occupantsOf(node).map(([name, count]) => pair("li", name, `× ${count}`));
   $("#node").replaceChildren(
     element("h3", "", node.name),
     element("div", "faint", node.about),
     ...gauges,
-    element("ul", "", ...tenants),
+    element("ul", "", ...occupants),
   );
 }
 
@@ -92,9 +92,9 @@ function matches(text) {
   return words.every((word) => lower.includes(word));
 }
 
-// For a narrow screen, which shows no header.
+// Give each cell its column's title, since a narrow screen shows no header.
 function titleCells(list) {
-  const titles = [...list.querySelectorAll("thead th")].map((each) => each.textContent);
+  const titles = [...list.querySelectorAll("thead th")].map((header) => header.textContent);
   for (const cell of list.querySelectorAll("tr:not([hidden]) td")) {
     cell.dataset.title = titles[cell.cellIndex];
   }
@@ -116,7 +116,7 @@ function filterRows(list) {
 
 function filterNodes() {
   const found = facts.nodes.map((node) => {
-    node.text ??= [node.name, node.about, ...tenantsOf(node).map(([name]) => name)].join("\n");
+    node.text ??= [node.name, node.about, ...occupantsOf(node).map(([name]) => name)].join("\n");
     return matches(node.text);
   });
   tiles.forEach((tile, index) => tile.classList.toggle("passed", !found[index]));

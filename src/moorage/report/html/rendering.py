@@ -1,4 +1,4 @@
-"""Fill the templates. All text passes through their escaping, so that none can act as markup."""
+"""Render a plan as one self-contained HTML page. All text is escaped, so none acts as markup."""
 
 from base64 import b64encode
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ def render_page(summary: Summary, notes: Sequence[Note], now: float) -> str:
         shares,
         some,
     )
-    environment.globals |= {each.__name__: each for each in (*helpers, why_blocked)}
+    environment.globals |= {helper.__name__: helper for helper in (*helpers, why_blocked)}
     environment.globals |= {"prices": prices, "hours_a_month": HOURS_A_MONTH}
     overview, script = make_overview(summary), _asset("page.js")
     return environment.get_template("page.html").render(

@@ -1,1 +1,1 @@
-"""The parts of a plan in a terminal. One with nothing to say draws nothing."""
+"""Draw the sections of a plan in a terminal. A section with nothing to say draws nothing."""

@@ -1,4 +1,4 @@
-"""What is launched and given up, and what the nodes cost before and after."""
+"""Draw the nodes that are launched and given up, and what all nodes cost before and after."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Workloads against clusters: wanted, assigned and pending."""
+"""Draw a fleet's plan: each workload's replicas by cluster, and the state of each cluster."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ _MOST_CLUSTER_COLUMNS = 6
 
 def draw(page: TerminalPage, fleet: FleetSummary) -> None:
     draw_verdict(page, fleet)
-    _draw_pending(page, [each for each in fleet.workloads if each.why])
+    _draw_pending(page, [workload for workload in fleet.workloads if workload.why])
     if fleet.workloads:
         _draw_workloads(page, fleet)
     if fleet.members:
@@ -24,17 +24,17 @@ def draw(page: TerminalPage, fleet: FleetSummary) -> None:
 
 
 def draw_verdict(page: TerminalPage, fleet: FleetSummary) -> None:
-    assigned = sum(each.assigned for each in fleet.workloads)
-    pending = sum(each.pending for each in fleet.workloads)
+    assigned = sum(workload.assigned for workload in fleet.workloads)
+    pending = sum(workload.pending for workload in fleet.workloads)
     clusters = counted(len(fleet.members), "cluster")
     if pending:
         verb = "stays" if pending == 1 else "stay"
         text = (
             f"{pending:,} of {counted(assigned + pending, 'replica')} {verb} pending on {clusters}."
         )
-    elif refused := sum(bool(each.why) for each in fleet.workloads):
+    elif refused := sum(bool(workload.why) for workload in fleet.workloads):
         text = f"{counted(refused, 'workload')} cannot be scheduled on {clusters}."
-    elif short := [each.name for each in fleet.members if each.plan and not each.plan.fits]:
+    elif short := [member.name for member in fleet.members if member.plan and not member.plan.fits]:
         text = f"Every replica has a cluster, but work stays pending in {some(short)}."
     else:
         text = f"The fleet holds everything: {counted(assigned, 'replica')} on {clusters}."
@@ -45,14 +45,15 @@ def _draw_pending(page: TerminalPage, waiting: list[Propagation]) -> None:
     if not waiting:
         return
     page.heading("Pending")
-    for each in sorted(waiting, key=lambda each: -each.pending)[:_MOST_REASONS]:
-        count = f"({counted(each.pending, 'replica')})" if each.pending else ""
-        page.text(count, "faint", lead=Span(str(each.subject), "bad"))
-        page.text(each.why, indent=2 * INDENT)
-        if each.would_add:
+    for workload in sorted(waiting, key=lambda workload: -workload.pending)[:_MOST_REASONS]:
+        count = f"({counted(workload.pending, 'replica')})" if workload.pending else ""
+        page.text(count, "faint", lead=Span(str(workload.subject), "bad"))
+        page.text(workload.why, indent=2 * INDENT)
+        if workload.would_add:
             page.text(
-                f"{each.would_add:,} of them would fit. To deliver those now and the rest as room "
-                f'appears, annotate {each.policy or "its policy"} with {INCREMENTAL}: "true".',
+                f"{workload.would_add:,} of them would fit. To deliver those now and the rest as "
+                f"room appears, annotate {workload.policy or 'its policy'} with "
+                f'{INCREMENTAL}: "true".',
                 indent=2 * INDENT,
             )
     if len(waiting) > _MOST_REASONS:
@@ -60,20 +61,26 @@ def _draw_pending(page: TerminalPage, waiting: list[Propagation]) -> None:
 
 
 def _draw_workloads(page: TerminalPage, fleet: FleetSummary) -> None:
-    shown = sorted(fleet.workloads, key=lambda each: (not each.why, each.subject[::-1]))[
-        :_MOST_ROWS
-    ]
-    names = [each.name for each in fleet.members]
+    shown = sorted(
+        fleet.workloads, key=lambda workload: (not workload.why, workload.subject[::-1])
+    )[:_MOST_ROWS]
+    names = [member.name for member in fleet.members]
     is_grid = len(names) <= _MOST_CLUSTER_COLUMNS
     columns = [TableColumn("WORKLOAD")]
     columns += (TableColumn(title, right=True) for title in ("WANTED", "ASSIGNED", "PENDING"))
     columns += (TableColumn(name, right=True) for name in names) if is_grid else [TableColumn("ON")]
     rows = []
-    for each in shown:
-        wanted = "-" if each.wanted is None else f"{each.wanted:,}{' each' * each.is_duplicated}"
-        row = [cell(str(each.subject)), cell(wanted), _count(each.assigned)]
-        row.append(cell(f"{each.pending:,}", style="bad") if each.pending else _count(0))
-        row += (_share(each, name) for name in names) if is_grid else [_where(each.clusters)]
+    for workload in shown:
+        wanted = (
+            "-"
+            if workload.wanted is None
+            else f"{workload.wanted:,}{' each' * workload.is_duplicated}"
+        )
+        row = [cell(str(workload.subject)), cell(wanted), _count(workload.assigned)]
+        row.append(cell(f"{workload.pending:,}", style="bad") if workload.pending else _count(0))
+        row += (
+            (_share(workload, name) for name in names) if is_grid else [_where(workload.clusters)]
+        )
         rows.append(row)
     page.gap()
     draw_table(page, columns, rows)
@@ -82,9 +89,9 @@ def _draw_workloads(page: TerminalPage, fleet: FleetSummary) -> None:
 
 
 def _draw_members(page: TerminalPage, fleet: FleetSummary) -> None:
-    shown = sorted(fleet.members, key=lambda each: not each.states)[:_MOST_ROWS]
-    shares = [each.clusters for each in fleet.workloads]
-    replicas = {name: sum([each.get(name, 0) for each in shares]) for name, _, _ in shown}
+    shown = sorted(fleet.members, key=lambda member: not member.states)[:_MOST_ROWS]
+    shares = [workload.clusters for workload in fleet.workloads]
+    replicas = {name: sum([share.get(name, 0) for share in shares]) for name, _, _ in shown}
     columns = [
         TableColumn("CLUSTER"),
         TableColumn("REPLICAS", right=True),
@@ -92,8 +99,8 @@ def _draw_members(page: TerminalPage, fleet: FleetSummary) -> None:
         TableColumn("STATE"),
     ]
     rows = [
-        [cell(each.name), _count(replicas[each.name]), cell(_basis(each)), _state(each)]
-        for each in shown
+        [cell(member.name), _count(replicas[member.name]), cell(_basis(member)), _state(member)]
+        for member in shown
     ]
     page.gap()
     draw_table(page, columns, rows)

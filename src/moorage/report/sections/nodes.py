@@ -1,4 +1,4 @@
-"""How full the nodes are, one by one or in groups, and all together."""
+"""Draw how full the nodes are: one by one or in groups, and in total."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,7 +21,11 @@ def draw_nodes(page: TerminalPage, summary: Summary) -> None:
     if not nodes:
         return
     grouped = len(nodes) > _MOST_ROWS
-    rows = _groups(nodes) if grouped else [(n.name, ", ".join(n.states), n.usage) for n in nodes]
+    rows = (
+        _groups(nodes)
+        if grouped
+        else [(node.name, ", ".join(node.states), node.usage) for node in nodes]
+    )
     devices = [name for name in resources_to_show(summary.total) if "/" in name]
     resources = (CPU, MEMORY, *devices[:_MOST_DEVICE_COLUMNS])
     usages = [usage for _, _, usage in rows]
@@ -31,7 +35,7 @@ def draw_nodes(page: TerminalPage, summary: Summary) -> None:
         columns.append(TableColumn(resource_title(resource, resources)))
         cells.append(_gauges(page.screen, usages, resource))
     columns.append(TableColumn("PODS", right=True))
-    cells.append([cell(*[_share(each, PODS)] * 2, _requested(each, PODS)) for each in usages])
+    cells.append([cell(*[_share(usage, PODS)] * 2, _requested(usage, PODS)) for usage in usages])
     if any(state for _, state, _ in rows):
         columns.append(TableColumn(""))
         cells.append([cell(state, style="doubt") for _, state, _ in rows])
@@ -63,7 +67,7 @@ def draw_total(page: TerminalPage, summary: Summary) -> None:
 
 
 def resources_to_show(total: Usage) -> list[str]:
-    """The basics, whatever is asked for, and devices even if nobody asks for them."""
+    """List CPU, memory, pods and whatever is requested, then devices that nothing requests."""
     asked = {CPU, MEMORY, PODS, *total.requested, *total.idle}
     devices = {name for name, amount in total.allocatable.items() if amount and "/" in name}
     return sorted(asked, key=resource_order) + sorted(devices - asked)
@@ -117,10 +121,11 @@ _NEARLY_FULL = 0.9
 
 
 def bar(screen: Screen, usage: Usage, resource: str, width: int) -> list[Span]:
+    """Draw a usage bar. Its three parts use different characters, so it needs no colour."""
     whole = usage.allocatable.get(resource, 0)
     requested, idle = usage.requested.get(resource, 0), usage.idle.get(resource, 0)
     scale = width / max(whole, requested + idle, 1)
-    # Whatever is there at all gets a mark.
+    # Any amount above zero gets at least one character.
     marks = [max(round(amount * scale), amount > 0) for amount in (requested, idle)]
     marks.append(max(width - sum(marks), requested + idle < whole or not whole))
     while sum(marks) > width:
@@ -136,7 +141,7 @@ def percent(usage: Usage, resource: str) -> str:
         return "over" if requested else "-"
     share = round(100 * requested / whole)
     if 0 < requested < whole:
-        share = min(max(share, 1), 99)  # So that 0% means empty and 100% full.
+        share = min(max(share, 1), 99)  # Only an empty node shows 0%, and a full one 100%.
     return f"{share}%"
 
 

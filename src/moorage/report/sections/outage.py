@@ -1,4 +1,4 @@
-"""What places that fail or are drained do to the work in them."""
+"""Draw what an outage or a drain does to the work on the affected nodes."""
 
 from moorage.api.wording import counted, located, some
 from moorage.questions.plan.result import BlockedPods, Displaced, Outage
@@ -17,8 +17,10 @@ def draw(page: TerminalPage, outage: Outage) -> None:
     _draw_displaced(page, ranked(outage))
     if outage.blocked:
         page.heading("Blocked")
-        for each in outage.blocked[:_MOST_BLOCKED]:
-            page.text(why_blocked(each), lead=Span(located(each.subject, each.cluster), "bad"))
+        for blocked in outage.blocked[:_MOST_BLOCKED]:
+            page.text(
+                why_blocked(blocked), lead=Span(located(blocked.subject, blocked.cluster), "bad")
+            )
         if others := outage.blocked[_MOST_BLOCKED:]:
             page.text(f"Not shown: {counted(len(others), 'more workload')}.", "faint")
     page.heading("Afterwards")
@@ -39,17 +41,17 @@ def _verdict(outage: Outage) -> str:
     if outage.is_survived:
         return f"The work survives {event}."
     harms = {
-        "pending": sum(each.pending for each in outage.displaced),
-        "lost": sum(each.lost for each in outage.displaced),
-        "blocked": sum(each.count for each in outage.blocked),
+        "pending": sum(work.pending for work in outage.displaced),
+        "lost": sum(work.lost for work in outage.displaced),
+        "blocked": sum(blocked.count for blocked in outage.blocked),
     }
     harm = some([f"{count:,} {state}" for state, count in harms.items() if count])
     return f"{event[0].upper()}{event[1:]} leaves {harm}."
 
 
 def ranked(outage: Outage) -> list[Displaced]:
-    """The worst hit come first."""
-    return sorted(outage.displaced, key=lambda each: (-each.lost - each.pending, -each.count))
+    """Sort the displaced work so that the most lost and pending comes first."""
+    return sorted(outage.displaced, key=lambda work: (-work.lost - work.pending, -work.count))
 
 
 def why_blocked(blocked: BlockedPods) -> str:
@@ -64,21 +66,26 @@ def _draw_displaced(page: TerminalPage, displaced: list[Displaced]) -> None:
     if not displaced:
         return
     shown, others = displaced[:_MOST_ROWS], displaced[_MOST_ROWS:]
-    rows = [[cell(located(each.subject, each.cluster)), *_figures([each])] for each in shown]
+    rows = [[cell(located(work.subject, work.cluster)), *_figures([work])] for work in shown]
     if others:
         rows.append([cell(counted(len(others), "other"), style="faint"), *_figures(others)])
     page.gap()
     draw_table(
-        page, [TableColumn("WORKLOAD"), *(TableColumn(each, right=True) for each in _TITLES)], rows
+        page,
+        [TableColumn("WORKLOAD"), *(TableColumn(title, right=True) for title in _TITLES)],
+        rows,
     )
-    if any(each.lost for each in displaced):
+    if any(work.lost for work in displaced):
         page.text("Nothing makes again what is lost, such as a pod with no controller.", "faint")
-    if any(each.unreplaced > each.lost for each in displaced):
+    if any(work.unreplaced > work.lost for work in displaced):
         page.text("A duplicated workload carries on with its copies in other clusters.", "faint")
 
 
 def _figures(alike: list[Displaced]) -> list[Cell]:
-    rows = [(e.count, e.on_present_nodes, e.on_new_nodes, e.pending, e.lost) for e in alike]
+    rows = [
+        (work.count, work.on_present_nodes, work.on_new_nodes, work.pending, work.lost)
+        for work in alike
+    ]
     styles: tuple[Style, ...] = ("", "", "doubt", "bad", "bad")
     return [
         cell(f"{total:,}", style=style) if total else cell("-", style="faint")

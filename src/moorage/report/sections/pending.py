@@ -1,4 +1,4 @@
-"""What waits, and why."""
+"""Draw the work that is pending, with its reasons, and the pods that were preempted."""
 
 import re
 
@@ -8,7 +8,7 @@ from moorage.report.screen import INDENT, Span, TerminalPage
 
 _MOST_REASONS = 10
 _MOST_PER_REASON = 4
-# A message goes on to say that preemption did not help, at more length than the cause.
+# This matches the long part of a scheduler message that says why preemption did not help.
 _TAIL = re.compile(r" (?:no new claims to deallocate, )?preemption: .*?(?= launch: |$)", re.DOTALL)
 _BEFORE_CAUSE = re.compile(
     r"(?:(?<=available:)|(?<=,)) (?=\d+ )| (?=launch: )|(?<=;) (?=NodePool/)"
@@ -28,17 +28,17 @@ def draw(page: TerminalPage, summary: Summary) -> None:
         if others := alike[_MOST_PER_REASON:]:
             page.text(f"and {_tally(others)} more", "faint")
         _draw_reason(page, reason)
-    if others := [each for reason in reasons[_MOST_REASONS:] for each in grouped[reason]]:
+    if others := [work for reason in reasons[_MOST_REASONS:] for work in grouped[reason]]:
         more = counted(len(reasons) - _MOST_REASONS, "other reason")
         page.text(f"Not shown: {_tally(others)} with {more}. -o yaml has them all.", "faint")
 
 
 def by_reason(waiting: list[Waiting]) -> dict[str, list[Waiting]]:
-    """The commonest reasons come first."""
+    """Group pending work by its message, with the commonest message first."""
     grouped: dict[str, list[Waiting]] = {}
-    for each in sorted(waiting, key=lambda each: -each.count):
-        grouped.setdefault(without_preemption(each.message), []).append(each)
-    return dict(sorted(grouped.items(), key=lambda group: -sum(each.count for each in group[1])))
+    for work in sorted(waiting, key=lambda work: -work.count):
+        grouped.setdefault(without_preemption(work.message), []).append(work)
+    return dict(sorted(grouped.items(), key=lambda group: -sum(work.count for work in group[1])))
 
 
 def without_preemption(message: str) -> str:
@@ -46,12 +46,12 @@ def without_preemption(message: str) -> str:
 
 
 def causes(reason: str) -> list[str]:
-    """Its opening, then each cause."""
+    """Split a scheduler message into its opening words and each of its causes."""
     return _BEFORE_CAUSE.split(reason)
 
 
 def _draw_reason(page: TerminalPage, reason: str) -> None:
-    """If it takes several lines, each of its causes gets one."""
+    """Draw a reason on one line if it is short, and otherwise with a line for each cause."""
     is_short = len(reason) + 2 * INDENT <= page.screen.width and " launch: " not in reason
     first, *others = [reason] if is_short else causes(reason)
     page.text(first, indent=2 * INDENT)
@@ -67,9 +67,9 @@ def describe_requests(waiting: Waiting) -> str:
 
 
 def _tally(waiting: list[Waiting]) -> str:
-    reservations = sum(each.subject.kind == "Reservation" for each in waiting)
+    reservations = sum(work.subject.kind == "Reservation" for work in waiting)
     counts = {
-        "pod": sum(each.count for each in waiting) - reservations,
+        "pod": sum(work.count for work in waiting) - reservations,
         "reservation": reservations,
     }
     return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
@@ -82,10 +82,16 @@ def draw_preempted(page: TerminalPage, summary: Summary) -> None:
     if not summary.preempted:
         return
     page.heading("Preempted")
-    ranked = sorted(summary.preempted, key=lambda each: -each.count)
-    for each in ranked[:_MOST_PREEMPTED]:
-        lost = "gives way" if each.subject.kind == "Pod" else f"loses {counted(each.count, 'pod')}"
-        text = f"{lost} to {each.by} on {some(each.nodes)}"
-        page.text(text, lead=Span(str(each.subject), "doubt"))
+    ranked = sorted(summary.preempted, key=lambda victims: -victims.count)
+    for victims in ranked[:_MOST_PREEMPTED]:
+        lost = (
+            "gives way"
+            if victims.subject.kind == "Pod"
+            else f"loses {counted(victims.count, 'pod')}"
+        )
+        text = f"{lost} to {victims.by} on {some(victims.nodes)}"
+        page.text(text, lead=Span(str(victims.subject), "doubt"))
     if others := ranked[_MOST_PREEMPTED:]:
-        page.text(f"Not shown: {counted(sum(each.count for each in others), 'more pod')}.", "faint")
+        page.text(
+            f"Not shown: {counted(sum(victims.count for victims in others), 'more pod')}.", "faint"
+        )

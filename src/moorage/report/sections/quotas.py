@@ -1,4 +1,4 @@
-"""Each cohort's quotas and loans, and the limits of the pools that are in none."""
+"""Draw each cohort's quotas and loans, and the limits of the pools that are in no cohort."""
 
 from collections.abc import Sequence
 
@@ -13,14 +13,14 @@ _MOST_POOLS = 20
 
 
 def draw(page: TerminalPage, summary: Summary) -> None:
-    cohorts = [each for each in summary.cohorts if each.members]
+    cohorts = [cohort for cohort in summary.cohorts if cohort.members]
     for cohort in cohorts[:_MOST_COHORTS]:
         page.heading(f"Cohort/{cohort.name} (order {cohort.order}, reclaim {cohort.reclaim})")
         titles = ["QUOTA", "USAGE", "BORROWED", "LENT"]
-        titles += ["IDLE PREPAID"] * any(each.is_prepaid for each in cohort.members)
+        titles += ["IDLE PREPAID"] * any(pool.is_prepaid for pool in cohort.members)
         _draw_pools(page, cohort.members, titles)
     _not_shown(page, len(cohorts) - _MOST_COHORTS, "more cohort")
-    if limited := [each for each in summary.pools if each.quota and not each.cohort]:
+    if limited := [pool for pool in summary.pools if pool.quota and not pool.cohort]:
         page.heading("Pools with limits")
         _draw_pools(page, limited, ["LIMIT", "USAGE"])
 
@@ -35,7 +35,7 @@ def _draw_pools(page: TerminalPage, pools: Sequence[PoolUse], titles: Sequence[s
     columns = [
         TableColumn("POOL"),
         TableColumn("RESOURCE"),
-        *(TableColumn(each, right=True) for each in titles),
+        *(TableColumn(title, right=True) for title in titles),
     ]
     draw_table(page, columns, rows)
     _not_shown(page, len(pools) - _MOST_POOLS, "more pool")

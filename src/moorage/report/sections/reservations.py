@@ -1,4 +1,4 @@
-"""What each reservation holds, who uses it, and what stands idle."""
+"""Draw what each reservation holds, which pods use it, and how much of it is idle."""
 
 from collections import Counter
 
@@ -19,21 +19,22 @@ def draw(page: TerminalPage, summary: Summary) -> None:
     page.heading("Reservations")
     if len(reservations) > _MOST:
         reservations = sorted(reservations, key=urgency)
-    for each in reservations[:_MOST]:
-        _draw_one(page, each)
+    for use in reservations[:_MOST]:
+        _draw_one(page, use)
     if others := reservations[_MOST:]:
-        phases = Counter(each.phase for each in others)
+        phases = Counter(use.phase for use in others)
         tally = some([f"{count:,} {phase}" for phase, count in phases.items()], most=4)
-        adopted = sum(len(each.adopted) for each in others)
-        owners = counted(sum(len(each.owners) for each in others), "owner")
-        idle = listed(add_up(each.idle for each in others)) or "nothing"
+        adopted = sum(len(use.adopted) for use in others)
+        owners = counted(sum(len(use.owners) for use in others), "owner")
+        idle = listed(add_up(use.idle for use in others)) or "nothing"
         text = f"Not shown: {tally}, with {owners} ({adopted:,} adopted) and {idle} idle."
         page.text(f"{text} -o yaml has them all.", "faint")
-    if wasteful := [each for each in reservations if each.could_adopt]:
+    if wasteful := [use for use in reservations if use.could_adopt]:
         _draw_advice(page, wasteful)
 
 
 def urgency(reservation: ReservationUse) -> tuple[bool, bool, int]:
+    """Return a sort key: pending first, then those that could adopt, then the most idle CPU."""
     return reservation.phase != PENDING, not reservation.could_adopt, -reservation.idle.get(CPU, 0)
 
 
@@ -66,7 +67,7 @@ def _draw_advice(page: TerminalPage, wasteful: list[ReservationUse]) -> None:
         text = f"{first.name} has idle room while its owner {first.could_adopt} runs unreserved."
     else:
         text = (
-            f"{some([each.name for each in wasteful])} have idle room while owners such as "
+            f"{some([use.name for use in wasteful])} have idle room while owners such as "
             f"{first.could_adopt} run unreserved."
         )
     page.gap()

@@ -1,4 +1,4 @@
-"""Whether it fits, in a line or two."""
+"""Draw a plan's first lines, which say whether everything fits."""
 
 from moorage.api.koordinator.reservation import PENDING
 from moorage.api.wording import counted, listed, some
@@ -7,15 +7,15 @@ from moorage.report.screen import Span, TerminalPage
 
 
 def draw(page: TerminalPage, summary: Summary) -> None:
-    placed = sum(each.placed for each in summary.workloads)
-    pending = sum(each.pending for each in summary.workloads)
-    unplaced = sum(each.phase == PENDING for each in summary.reservations)
-    where = f" on {counted(sum(each.is_in_service for each in summary.nodes), 'node')}"
+    placed = sum(workload.placed for workload in summary.workloads)
+    pending = sum(workload.pending for workload in summary.workloads)
+    unplaced = sum(reservation.phase == PENDING for reservation in summary.reservations)
+    where = f" on {counted(sum(node.is_in_service for node in summary.nodes), 'node')}"
     if not summary.nodes:
         where = ", and no pool has a node"
     if not summary.has_nodes_or_pools:
         headline(page, "There are no nodes in the input.", good=False)
-        if requests := add_up(each.requests for each in summary.workloads):
+        if requests := add_up(workload.requests for workload in summary.workloads):
             page.text(f"Total requests of {counted(placed + pending, 'pod')}: {listed(requests)}.")
         return
     if pending or unplaced:
@@ -24,7 +24,7 @@ def draw(page: TerminalPage, summary: Summary) -> None:
             parts.append(f"{unplaced:,} of {counted(len(summary.reservations), 'reservation')}")
         verb = "stays" if pending + unplaced == 1 else "stay"
         headline(page, f"{some(parts)} {verb} pending{where}.", good=False)
-    elif summary.outage:  # It has the verdict.
+    elif summary.outage:  # The outage section has drawn the headline already.
         page.text(f"Nothing stays pending: {counted(placed, 'pod')}{where}.")
     elif placed:
         headline(page, f"Everything fits: {counted(placed, 'pod')}{where}.", good=True)
@@ -40,7 +40,7 @@ def headline(page: TerminalPage, text: str, *, good: bool) -> None:
 
 def _draw_changes(page: TerminalPage, summary: Summary, placed: int) -> None:
     new = summary.newly_placed
-    preempted = sum(each.count for each in summary.preempted)
+    preempted = sum(victims.count for victims in summary.preempted)
     if placed == new and not preempted:
         return
     parts = [f"{new:,} newly placed"]

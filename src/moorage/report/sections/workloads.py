@@ -1,4 +1,4 @@
-"""What lands where, by workload."""
+"""Draw the table of workloads, with their requests and the nodes that they are on."""
 
 from moorage.api.meta.quantity import CPU, MEMORY
 from moorage.api.wording import counted, rounded
@@ -16,7 +16,7 @@ def draw(page: TerminalPage, summary: Summary) -> None:
     if not workloads:
         return
     shown, others = _pick(workloads)
-    devices = sorted({name for each in shown for name in each.requests if "/" in name})
+    devices = sorted({name for workload in shown for name in workload.requests if "/" in name})
     resources = (CPU, MEMORY, *devices[:2])
     columns = [
         TableColumn("WORKLOAD"),
@@ -24,15 +24,15 @@ def draw(page: TerminalPage, summary: Summary) -> None:
     ]
     columns += [TableColumn(resource_title(name, resources), right=True) for name in resources]
     rows = []
-    for each in shown:
-        row = [cell(str(each.subject)), _placed(each) if summary.nodes else _pods(each)]
-        row += [_amount(each, name) for name in resources]
-        rows.append([*row, _where(each)] if summary.nodes else row)
+    for workload in shown:
+        row = [cell(str(workload.subject)), _placed(workload) if summary.nodes else _pods(workload)]
+        row += [_amount(workload, name) for name in resources]
+        rows.append([*row, _where(workload)] if summary.nodes else row)
     page.gap()
     draw_table(page, [*columns, TableColumn("ON")] if summary.nodes else columns, rows)
     if others:
-        pods = counted(sum(each.placed + each.pending for each in others), "pod")
-        pending = sum(each.pending for each in others) if summary.nodes else 0
+        pods = counted(sum(workload.placed + workload.pending for workload in others), "pod")
+        pending = sum(workload.pending for workload in others) if summary.nodes else 0
         of_which = f" ({pending:,} pending)" if pending else ""
         page.text(
             f"Not shown: {counted(len(others), 'more workload')} with {pods}{of_which}. "
@@ -42,12 +42,18 @@ def draw(page: TerminalPage, summary: Summary) -> None:
 
 
 def _pick(workloads: list[WorkloadUse]) -> tuple[list[WorkloadUse], list[WorkloadUse]]:
-    """Of many, show those that wait, then those that the plan changes, then the largest."""
+    """Split workloads into shown and hidden. Pending, newly placed and large ones show first."""
     if len(workloads) <= _ALL_UP_TO:
-        return sorted(workloads, key=lambda each: (each.subject.namespace, each.subject.name)), []
+        return sorted(
+            workloads, key=lambda workload: (workload.subject.namespace, workload.subject.name)
+        ), []
     ranked = sorted(
         workloads,
-        key=lambda each: (-each.pending, not each.is_changed, -each.requests.get(CPU, 0)),
+        key=lambda workload: (
+            -workload.pending,
+            not workload.is_changed,
+            -workload.requests.get(CPU, 0),
+        ),
     )
     return ranked[:_ELSE_FIRST], ranked[_ELSE_FIRST:]
 
