@@ -9,7 +9,7 @@ import moorage
 from tests.support.builders import deployment, manifest, node
 from tests.support.fleets import DUPLICATED, inside, member, policy
 
-EXAMPLES = Path(__file__).parents[2] / "examples" / "fleets"
+EXAMPLES = Path(__file__).parents[3] / "examples" / "fleets"
 NOW = "2026-01-01T00:00:00Z"
 WEB = deployment("web", 5, cpu=1)
 
