@@ -33,9 +33,9 @@ class Driver:
         return self.hub.decide(self.state.now)
 
     def carry_out(self, actions):
-        """Through their JSON, as an API server would."""
-        plain = [replace(each, result=None) for each in actions]
-        assert all(each.result is Result.DONE for each in self.state.apply(plain))
+        """Apply the patches' JSON, as an API server would, and not their precomputed results."""
+        plain = [replace(action, result=None) for action in actions]
+        assert all(outcome.result is Result.DONE for outcome in self.state.apply(plain))
 
     def settle(self):
         while (actions := self.decide()) or self.hub.busy:
@@ -43,10 +43,10 @@ class Driver:
 
     def restart(self):
         self.hub, self.watched = FleetScheduler(self.settings), len(self.state.events)
-        self.hub.observe(each.record for each in self.state)
+        self.hub.observe(stored.record for stored in self.state)
 
     def watch(self, name, *objects):
-        """Measure a member of these objects exactly."""
+        """Give the hub an exact estimator for a member that has these objects."""
         inside = load(documents(*objects), now=START)
         engine = Engine(Settings(scheduler_names=frozenset()))
         estimator = AccurateEstimator(
@@ -178,7 +178,7 @@ def test_a_custom_kinds_replicas_are_not_counted_beside_pods_that_do_not_name_it
     resource = {"apiVersion": "example.com/v1", "kind": "Pipeline"}
     on_a = {"resource": resource, "clusters": [{"name": "a", "replicas": 3}]}
     driver.state.patch(driver.state.stored(driver.binding("web")), {"spec": on_a})
-    pods = (pod(f"step-{each}", cpu=1, on="n1", owner="Job/step") for each in range(3))
+    pods = (pod(f"step-{number}", cpu=1, on="n1", owner="Job/step") for number in range(3))
     driver.watch("a", node("n1", cpu=5), *pods)
     driver.settle()
     assert driver.binding("api").clusters == {"a": 2}

@@ -94,6 +94,8 @@ def test_growing_fleets_deliver_all_that_fits_once_and_take_nothing_back():
             free = [cpus[c] - sum(after[w].get(c, 0) * sizes[w] for w in sizes) for c in cpus]
             assert min(free) >= 0, seed
             for name, clusters in after.items():
-                assert all(clusters[each] >= count for each, count in before[name].items()), seed
+                assert all(clusters[target] >= count for target, count in before[name].items()), (
+                    seed
+                )
                 missing = wanted[name] - sum(clusters.values())
                 assert missing == 0 or (missing > 0 and max(free) < sizes[name]), seed

@@ -10,7 +10,7 @@ from tests.support.builders import node, pod, reservation
 
 @pytest.fixture
 def records(cluster):
-    """A node of 4 CPUs, a reservation of 2 on it, and an owner of 3 in that."""
+    """Build a node of 4 CPUs with a reservation of 2, which holds an owner of 3."""
     cluster.add(node("n1"), reservation("web", cpu=2, owners={"app": "web"}))
     cluster.add(pod("web", cpu=3, app="web"))
     cluster.settle()

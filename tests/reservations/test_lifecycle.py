@@ -121,7 +121,7 @@ def test_reservations_spread_out_as_their_template_asks(cluster):
     cluster.settle()
 
     assert {cluster.node_of(f"Reservation/{name}") for name in "ab"} == {"big", "small"}
-    assert {each.allocation.name for each in cluster.pods()} == {"a", "b"}
+    assert {owner.allocation.name for owner in cluster.pods()} == {"a", "b"}
 
 
 def test_another_schedulers_reservation_is_respected_but_never_written_to_or_given_out():

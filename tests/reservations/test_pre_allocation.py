@@ -14,7 +14,7 @@ def pre_allocating(*, cpu, owners=WEB, how=None, **rest):
 
 
 def taken(cluster):
-    return sorted(each.name for each in cluster.pods() if each.allocation)
+    return sorted(member.name for member in cluster.pods() if member.allocation)
 
 
 def message(cluster):

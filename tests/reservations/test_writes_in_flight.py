@@ -29,7 +29,7 @@ def bindings(actions):
 
 
 def offer_single_use(cluster):
-    """Returns the binding of `first` into a single-use reservation, decided but not yet sent."""
+    """Return the binding of `first` into a single-use reservation, decided but not yet sent."""
     cluster.add(node("n1", cpu=2), reservation("r", cpu=2, owners=WEB, once=True))
     cluster.settle()
     cluster.add(pod("first", cpu=2, **WEB))
@@ -39,7 +39,7 @@ def offer_single_use(cluster):
 
 
 def prepare_a_move(cluster, **options):
-    """`r` is empty on n1, and two of its owners turn up on n2."""
+    """Leave `r` empty on n1, and let two of its owners turn up on n2."""
     cluster.add(node("n1", cpu=2), reservation("r", cpu=2, owners=WEB, adopts=True, **options))
     cluster.settle()
     cluster.add(node("n2", cpu=2), pod("a", cpu=1, on="n2", **WEB), pod("b", cpu=1, on="n2", **WEB))

@@ -46,9 +46,8 @@ class FleetScheduler:
 
     @property
     def next_wake(self) -> float:
-        return min(
-            self._writes.next_due, self._cache.to_count.next_wake, self._next_resync or math.inf
-        )
+        resync = self._next_resync or math.inf
+        return min(self._writes.next_due, self._cache.to_count.next_wake, resync)
 
     @property
     def cache(self) -> FleetCache:
@@ -57,12 +56,9 @@ class FleetScheduler:
 
     def counts(self) -> FleetCounts:
         cache = self._cache
-        short = [
-            binding for uid in self._waiting if not (binding := cache.bindings[uid]).is_scheduled
-        ]
-        pending = sum(
-            max(0, binding.replicas - sum(binding.clusters.values())) for binding in short
-        )
+        waiting = (cache.bindings[uid] for uid in self._waiting)
+        short = [binding for binding in waiting if not binding.is_scheduled]
+        pending = sum(max(0, item.replicas - sum(item.clusters.values())) for item in short)
         clusters = len(cache.filters.table)
         return FleetCounts(clusters, len(cache.bindings), len(short), pending, len(self._writes))
 
@@ -150,21 +146,19 @@ class FleetScheduler:
         for deadline in deadlines.values():
             if deadline > now:
                 self._cache.to_count.add_at(uid, deadline)
-        remaining = evict(binding, cache.filters.table.staying, deadlines, now)
-        was_due = is_due(remaining, placement)
+        kept = evict(binding, cache.filters.table.staying, deadlines, now)
+        was_due = is_due(kept, placement)
         if was_due:
             incremental = cache.is_incremental(binding)
-            result = schedule(
-                remaining, cache.filters, cache.available, now, incremental=incremental
-            )
+            result = schedule(kept, cache.filters, cache.available, now, incremental=incremental)
         else:
-            result = ScheduleResult(remaining.clusters, group_in_use(remaining, cache.filters))
+            result = ScheduleResult(kept.clusters, group_in_use(kept, cache.filters))
         if result.reason != SUCCESS or self._follows_room(binding, placement):
             self._waiting[uid] = None
         else:
             self._waiting.pop(uid, None)
         unreported = cache.available.record(binding, result.clusters, now)
-        patch = assignment_patch(binding, result, remaining.evictions, unreported)
+        patch = assignment_patch(binding, result, kept.evictions, unreported)
         if patch is None:
             return self._report(binding, result, now)
         assert isinstance(patch.result, Binding)
@@ -188,10 +182,8 @@ class FleetScheduler:
         """Return the status patch, unless it only rewords a failure that was reported lately."""
         patch = status_patch(binding, result, now, is_new=False)
         if patch and result.reason != SUCCESS:
-            due = (
-                self._reported_at.get(binding.uid, -math.inf)
-                + self._settings.reason_refresh_seconds
-            )
+            last = self._reported_at.get(binding.uid, -math.inf)
+            due = last + self._settings.reason_refresh_seconds
             before, group = binding.scheduled, binding.status.scheduler_observing_affinity_name
             if now < due and before and (before.reason, group) == (result.reason, result.group):
                 self._cache.to_count.add_at(binding.uid, due)

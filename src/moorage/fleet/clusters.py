@@ -20,9 +20,8 @@ class ClusterTable:
         self.row_of = {cluster.name: row for row, cluster in enumerate(self.clusters)}
         self._names = np.array(list(self.row_of), dtype=np.object_)
         self.ready = self.mask(cluster.profile.is_ready for cluster in self.clusters)
-        self.staying = frozenset(
-            cluster.name for cluster in self.clusters if not cluster.profile.terminating
-        )
+        staying = (cluster.name for cluster in self.clusters if not cluster.profile.terminating)
+        self.staying = frozenset(staying)  # The clusters that are not being deleted.
         self._last: tuple[Assignment, Amounts] | None = None
         self.regions = ["".join(cluster.profile.fields["region"]) for cluster in self.clusters]
 

@@ -43,9 +43,8 @@ class GeneralEstimator:
         self._clusters = clusters
         free = [[cluster.free.get(name, 0) for cluster in clusters] for name in self._lines]
         self._reported = np.array(free, dtype=np.float64)
-        self._most = np.array(
-            [MAX_REPLICAS * cluster.profile.is_ready for cluster in clusters], np.float64
-        )
+        ready = np.array([cluster.profile.is_ready for cluster in clusters], np.float64)
+        self._most = ready * MAX_REPLICAS
         are_graded = any(cluster.grades is not None for cluster in clusters)
         self._grades = _Grades(clusters) if are_graded else None
 
@@ -86,9 +85,7 @@ class _Grades:
 
     def __init__(self, clusters: Sequence[MemberCluster]) -> None:
         self.apply = np.array([cluster.grades is not None for cluster in clusters])
-        grades = [
-            (row, grade) for row, cluster in enumerate(clusters) for grade in cluster.grades or ()
-        ]
+        grades = [(row, grade) for row, item in enumerate(clusters) for grade in item.grades or ()]
         self._rows = np.array([row for row, _ in grades], dtype=np.intp)
         self._nodes = np.array([grade.nodes for _, grade in grades], dtype=np.float64)
         self._least = {

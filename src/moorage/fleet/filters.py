@@ -16,9 +16,7 @@ from moorage.fleet.clusters import ClusterTable
 from moorage.fleet.failover import tolerated_until
 from moorage.ledger.arrays import Amounts, Mask
 
-Refusal = tuple[
-    FilterReason, Mask
-]  # A reason, in Karmada's words, and the clusters that it refuses.
+Refusal = tuple[FilterReason, Mask]  # A reason, and the clusters that it refuses.
 Tolerations = tuple[ClusterToleration, ...]
 
 _NO_API = FilterReason(FilterRule.CLUSTER_API)
@@ -98,10 +96,8 @@ class ClusterFilters:
         deadlines: dict[str, float] = {}
         for cluster in self.table.clusters:
             evicting = (taint for taint in cluster.profile.taints if taint.effect == "NoExecute")
-            until = min(
-                (tolerated_until(taint, tolerations) for taint in evicting), default=math.inf
-            )
-            if until < math.inf:
+            ends = (tolerated_until(taint, tolerations) for taint in evicting)
+            if (until := min(ends, default=math.inf)) < math.inf:
                 deadlines[cluster.name] = until
         return deadlines
 

@@ -35,9 +35,7 @@ def model_pod(parser: PodParser, binding: Binding, template: Json | None) -> Pod
     template = template or {"spec": binding.pod_spec}
     metadata = (template.get("metadata") or {}) | {"name": f"{binding.resource.name}-next"}
     # Ephemeral volumes are left out, on the assumption that they can be provisioned.
-    volumes = [
-        volume for volume in template["spec"].get("volumes") or () if "ephemeral" not in volume
-    ]
-    spec = template["spec"] | {"volumes": volumes}
+    volumes = template["spec"].get("volumes") or ()
+    spec = template["spec"] | {"volumes": [item for item in volumes if "ephemeral" not in item]}
     pod = {"metadata": metadata | {"namespace": binding.namespace}, "spec": spec}
     return parser.parse(Raw(msgspec.json.encode(pod)), binding.namespace)

@@ -17,6 +17,8 @@ PARTIAL = "PartiallyScheduled"
 
 
 class ScheduleResult(NamedTuple):
+    """A binding's new assignment and affinity group, and what its Scheduled condition says."""
+
     clusters: Assignment
     group: str
     reason: str = SUCCESS
@@ -52,9 +54,8 @@ def group_in_use(binding: Binding, filters: ClusterFilters) -> str:
         return observed
     held, start = filters.table.among(binding.clusters), placement.group_index(observed)
     groups = placement.groups[start:] + placement.groups[:start]
-    return next(
-        (group.name for group in groups if (filters.tiers(group)[held] >= 0).all()), observed
-    )
+    covering = (group.name for group in groups if (filters.tiers(group)[held] >= 0).all())
+    return next(covering, observed)
 
 
 def schedule(
@@ -82,9 +83,8 @@ def schedule(
         except ScheduleError as error:
             errors.append(error.with_traceback(None))
     reason, message = errors[0].reason, str(errors[0])
-    refusal = ScheduleResult(
-        {} if reason == NO_CLUSTER_FIT else binding.clusters, observed, reason, message
-    )
+    kept = {} if reason == NO_CLUSTER_FIT else binding.clusters
+    refusal = ScheduleResult(kept, observed, reason, message)
     if incremental and placement.checks_room and binding.replicas and refused:
         return _deliver_part(refused, refusal)
     return refusal
@@ -115,11 +115,8 @@ def _assign(candidates: CandidateClusters) -> Assignment:
 def _deliver_part(refused: list[CandidateClusters], refusal: ScheduleResult) -> ScheduleResult:
     """Add the replicas that fit to the affinity group in use, or else to the first with room."""
     in_use = [tried for tried in refused if tried.held[tried.mask].any()]
-    parts = [
-        (tried, part)
-        for tried in in_use[:1] or refused
-        if (part := add_what_fits(tried)) is not None
-    ]
+    attempts = ((tried, add_what_fits(tried)) for tried in in_use[:1] or refused)
+    parts = [(tried, part) for tried, part in attempts if part is not None]
     if not parts:
         return refusal
     candidates, part = next((pair for pair in parts if (pair[1] > pair[0].held).any()), parts[0])

@@ -8,20 +8,22 @@ from moorage.api.karmada.placements import SpreadBounds, Strategy
 from moorage.fleet.candidates import SCHEDULER_ERROR, CandidateClusters, ScheduleError
 from moorage.ledger.arrays import Mask
 
+_MOST_STEPS = 200_000
+
 
 def select(candidates: CandidateClusters) -> Mask:
     placement = candidates.placement
     if not placement.spread or placement.strategy is Strategy.STATIC:
         return candidates.mask
     if "cluster" not in placement.spread:
-        raise _selection_error("just support cluster and region spread constraint")
+        raise _error("just support cluster and region spread constraint")
     rows = _by_region(candidates) if "region" in placement.spread else _by_cluster(candidates)
     selected = np.zeros_like(candidates.mask)
     selected[rows] = True
     return selected
 
 
-def _selection_error(why: str) -> ScheduleError:
+def _error(why: str) -> ScheduleError:
     return ScheduleError(SCHEDULER_ERROR, f"failed to select clusters: {why}")
 
 
@@ -30,9 +32,7 @@ def _by_cluster(candidates: CandidateClusters) -> list[int]:
     least, most = candidates.placement.spread["cluster"]
     ranked: list[int] = candidates.ranked.tolist()
     if len(ranked) < least:
-        raise _selection_error(
-            "the number of feasible clusters is less than spreadConstraint.MinGroups"
-        )
+        raise _error("the number of feasible clusters is less than spreadConstraint.MinGroups")
     chosen, rest = ranked[:most], ranked[most:]
     if candidates.placement.strategy is Strategy.DUPLICATED:
         return chosen
@@ -46,7 +46,7 @@ def _by_cluster(candidates: CandidateClusters) -> list[int]:
             chosen[position], rest[best] = rest[best], chosen[position]
             short -= gain
     if short > 0:
-        raise _selection_error(f"no enough resource when selecting {len(chosen)} clusters")
+        raise _error(f"no enough resource when selecting {len(chosen)} clusters")
     return chosen
 
 
@@ -58,18 +58,11 @@ def _by_region(candidates: CandidateClusters) -> list[int]:
     for row in ranked:
         rows_in.setdefault(region_of[row], []).append(row)
     if len(rows_in) < spread["region"].least:
-        raise _selection_error(
-            "the number of feasible region is less than spreadConstraint.MinGroups"
-        )
-    regions = [Region(name, len(rows), _score(candidates, rows)) for name, rows in rows_in.items()]
-    try:
-        chosen = choose_regions(regions, spread["region"], spread["cluster"].least)
-    except OverflowError as error:
-        raise _selection_error(str(error)) from None
+        raise _error("the number of feasible region is less than spreadConstraint.MinGroups")
+    regions = [_Region(name, len(rows), _score(candidates, rows)) for name, rows in rows_in.items()]
+    chosen = _choose_regions(regions, spread["region"], spread["cluster"].least)
     if not chosen:
-        raise _selection_error(
-            "the number of clusters is less than the cluster spreadConstraint.MinGroups"
-        )
+        raise _error("the number of clusters is less than the cluster spreadConstraint.MinGroups")
     firsts = [rows_in[name][0] for name in chosen]
     others = [row for row in ranked if region_of[row] in chosen and row not in firsts]
     return firsts + others[: max(0, spread["cluster"].most - len(firsts))]
@@ -88,45 +81,36 @@ def _score(candidates: CandidateClusters, rows: list[int]) -> int:
     return 1000 * min(target, int(capacity.sum())) + int(locality[:taken].sum()) // taken
 
 
-_MOST_STEPS = 200_000
-
-
-class Region(NamedTuple):
+class _Region(NamedTuple):
     name: str
     clusters: int
     score: int
 
 
-def choose_regions(regions: list[Region], bounds: SpreadBounds, least_clusters: int) -> list[str]:
-    """Return the names of the best set of regions, or none if no set meets the bounds.
-
-    It raises `OverflowError` if there are too many sets to compare.
-    """
+def _choose_regions(regions: list[_Region], bounds: SpreadBounds, least_clusters: int) -> list[str]:
+    """Return the names of the best set of regions, or none if no set meets the bounds."""
     ordered = sorted(regions, key=lambda region: (region.clusters, -region.score, region.name))
     sets = _sufficient_sets(ordered, bounds, least_clusters)
-    sets.sort(
-        key=lambda subset: (
-            -sum(region.score for region in subset),
-            -sum(region.clusters for region in subset),
-        )
-    )
+    sets.sort(key=_rank)
     best: list[str] = []
     for subset in sets:
-        names = [
-            region.name
-            for region in sorted(subset, key=lambda region: (-region.score, region.name))
-        ]
+        by_score = sorted(subset, key=lambda region: (-region.score, region.name))
+        names = [region.name for region in by_score]
         if not best or names == best[: len(names)]:
             best = names
     return best
 
 
+def _rank(regions: tuple[_Region, ...]) -> tuple[int, int]:
+    return -sum(region.score for region in regions), -sum(region.clusters for region in regions)
+
+
 def _sufficient_sets(
-    regions: list[Region], bounds: SpreadBounds, least_clusters: int
-) -> list[tuple[Region, ...]]:
+    regions: list[_Region], bounds: SpreadBounds, least_clusters: int
+) -> list[tuple[_Region, ...]]:
     """Search depth first for the sets that meet the bounds, and extend none that already does."""
-    found: list[tuple[Region, ...]] = []
-    stack: list[tuple[tuple[Region, ...], int, int]] = [((), 0, 0)]
+    found: list[tuple[_Region, ...]] = []
+    stack: list[tuple[tuple[_Region, ...], int, int]] = [((), 0, 0)]
     for _ in range(_MOST_STEPS):
         if not stack:
             return found
@@ -139,7 +123,7 @@ def _sufficient_sets(
                 ((*subset, regions[index]), clusters + regions[index].clusters, index + 1)
                 for index in reversed(range(start, stop))
             )
-    raise OverflowError(
+    raise _error(
         f"{len(regions)} regions combine in over {_MOST_STEPS} ways; "
         "lower minGroups, or narrow the affinity"
     )

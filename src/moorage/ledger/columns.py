@@ -41,9 +41,7 @@ class LabelColumn(Column[str]):
             return self.map(rows, requirement.allows) > 0
         listed = np.zeros(len(self._codes) + 1, dtype=np.bool_)
         if requirement.operator in ("In", "NotIn"):
-            listed[[self._codes[value] for value in requirement.values if value in self._codes]] = (
-                True
-            )
+            listed[[self._codes[name] for name in requirement.values if name in self._codes]] = True
         else:
             listed[:ABSENT] = True
         found = listed[self.codes[rows]]

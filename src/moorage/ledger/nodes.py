@@ -92,9 +92,8 @@ class NodeTable:
         codes = self.label(key).codes
         if among is None or among.all():
             return self.cached(("domains", key), lambda: Domains(codes, self.rows))
-        return self.cached(
-            ("domains", key, among.tobytes()), lambda: Domains(codes, self.rows[among])
-        )
+        cache_key = "domains", key, among.tobytes()
+        return self.cached(cache_key, lambda: Domains(codes, self.rows[among]))
 
     def domain_per_node(self) -> Domains:
         return self.cached("alone", lambda: Domains(np.arange(len(self.nodes)), self.rows))

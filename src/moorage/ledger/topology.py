@@ -1,6 +1,7 @@
 """Count the matching pods in each topology domain, and keep the counts current."""
 
 from collections.abc import Hashable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -97,9 +98,7 @@ class TopologyCounts:
         if query not in self._counts:
             labels = query.selectors[0].labels
             found = self._by_label.candidates(labels)
-            self._add_counts(
-                query, query.domains, (placed for placed in found if self._matches(query, placed))
-            )
+            self._add_counts(query, query.domains, filter(partial(self._matches, query), found))
             self._queries.add(query, labels)
         return self._counts[query]
 
@@ -112,10 +111,8 @@ class TopologyCounts:
         """Count the placed pods that have this affinity term, by its topology key."""
         if term not in self._counts:
             with_term = self._with_term[term]
-            each_time = (
-                placed for placed in with_term for _ in range(placed.shape.terms.count(term))
-            )
-            self._add_counts(term, self._nodes.domains(term.topology_key), each_time)
+            repeated = (pods for pods in with_term for _ in range(pods.shape.terms.count(term)))
+            self._add_counts(term, self._nodes.domains(term.topology_key), repeated)
         return self._counts[term]
 
     def forget_counts(self) -> None:

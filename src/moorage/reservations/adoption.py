@@ -25,6 +25,8 @@ _MOST_COMBINATIONS = 256
 
 
 class ReservationPlacement(NamedTuple):
+    """A node for a reservation, and the running pods that it adopts there."""
+
     row: int
     adoptees: list[PodInfo]
 
@@ -49,11 +51,9 @@ class Adoption:
     def into(self, hold: Hold) -> list[PodInfo]:
         """Return the running owners on the hold's node that fit in what it has left."""
         left = {name: hold.left(name) for name in hold.usable}
-        return (
-            self._take_while_fitting(*self._candidates(left, hold.row))
-            if any(left.values())
-            else []
-        )
+        if not any(left.values()):
+            return []
+        return self._take_while_fitting(*self._candidates(left, hold.row))
 
     def best_placement(self, fit: Fit, leaving: Hold | None = None) -> ReservationPlacement | None:
         """Find the node where running owners fill the reservation best, and the rest of it fits."""
@@ -62,10 +62,8 @@ class Adoption:
             adoptees = self._adoptees_on(row, fit) if row in fit.allowed else []
             if not adoptees or (leaving and row == leaving.row):
                 continue
-            covered = {
-                name: sum(share(adoptee.shape.needs.requests, name) for adoptee in adoptees)
-                for name in sizes
-            }
+            requests = [adoptee.shape.needs.requests for adoptee in adoptees]
+            covered = {name: sum(share(asked, name) for asked in requests) for name in sizes}
             score = fullness(sizes, covered, {})
             if score > best_fullness and (
                 placement := self._placement_if_fits(fit, row, adoptees, leaving)

@@ -119,9 +119,8 @@ class OwnerSelection(NodeSelection):
         for row, reasons in by_row.items():
             if fit.admits_given_room(row):
                 diagnosis.reasons.update(reasons)
-        diagnosis.curable = np.concatenate(
-            (rows, diagnosis.curable[~np.isin(diagnosis.curable, rows)])
-        )
+        other_rows = diagnosis.curable[~np.isin(diagnosis.curable, rows)]
+        diagnosis.curable = np.concatenate((rows, other_rows))
         objections = sorted((str(reason), count) for reason, count in matched.objections.items())
         diagnosis.remarks = [f"{count} Reservation(s) {words}" for words, count in objections]
         if total := len(matched.holds) + matched.objections.total():
@@ -131,10 +130,8 @@ class OwnerSelection(NodeSelection):
     def _preferred_holds(self) -> list[Hold]:
         """Return the holds that the pod fits in and should prefer to an ordinary node."""
         if self._with_room_since != self.ledger.last_freed:
-            self._with_room_since, self._with_room = (
-                self.ledger.last_freed,
-                self._matched.all_indexes,
-            )
+            self._with_room_since = self.ledger.last_freed
+            self._with_room = self._matched.all_indexes
         if not len(self._with_room):
             return []
         if len(self._with_room) > _ENOUGH_HOLDS:
@@ -169,9 +166,8 @@ class OwnerSelection(NodeSelection):
         return PodPlacement(row, tied[row])
 
     def _rank(self, hold: Hold) -> tuple[float, int]:
-        return order_of(hold), -fullness(
-            hold.reservation.allocatable, hold.allocated, self._requests
-        )
+        score = fullness(hold.reservation.allocatable, hold.allocated, self._requests)
+        return order_of(hold), -score
 
     def _is_preferred(self, hold: Hold) -> bool:
         return bool(hold.reservation.order) or any(map(hold.left, self._requests))

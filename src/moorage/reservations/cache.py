@@ -72,8 +72,10 @@ class ReservationCache:
         return hold
 
     def end_arrival(self, uid: str) -> None:
-        self.ledger.remove_hold(self.arriving.pop(uid))
-        self.revision += 1
+        """Give up the room held for an arrival, whether it has completed or been cancelled."""
+        if hold := self.arriving.pop(uid, None):
+            self.ledger.remove_hold(hold)
+            self.revision += 1
 
     def _index(self, reservation: Reservation) -> None:
         self.reservations[reservation.uid] = reservation

@@ -74,7 +74,7 @@ class ReservationController:
         self._queue.add(uid)
         # An edit that leaves the reservation's terms alone does not cancel its arrival on a node.
         if not self.cache.refresh(reservation):
-            self._moves.end_arrival(uid)
+            self.cache.end_arrival(uid)
             self.cache.record(reservation)
             after = self.cache.holds.get(uid)
             if before and after and before.row == after.row:
@@ -82,7 +82,7 @@ class ReservationController:
             self._pending.discard(uid)
 
     def delete(self, uid: str) -> None:
-        self._moves.end_arrival(uid)
+        self.cache.end_arrival(uid)
         self.cache.forget(uid)
         self._pending.discard(uid)
         self._grants.pop(uid, None)
@@ -91,7 +91,7 @@ class ReservationController:
 
     def undo(self, uid: str) -> None:
         """Cancel the reservation's arrival on a node, because a write to it was refused."""
-        self._moves.end_arrival(uid)
+        self.cache.end_arrival(uid)
         self._queue.add(uid)
 
     def enqueue(self, uid: str) -> None:
@@ -178,13 +178,12 @@ class ReservationController:
         is_ours = self.cache.is_ours(reservation)
         if not (is_ours and hold and reservation.spec.allocate_once):
             self._grants.pop(uid, None)
-        final_status = (
-            self._final_status(reservation, now) if is_ours and not reservation.ended else None
-        )
+        is_active = is_ours and not reservation.ended
+        final_status = self._final_status(reservation, now) if is_active else None
         if (final_status or self._moves.lost_target_node(uid)) and self._writes.in_flight(
             uid
         ) is None:
-            self._moves.end_arrival(uid)
+            self.cache.end_arrival(uid)
         is_moving = uid in self.cache.arriving
         if hold:
             self._set_closed(hold, not is_ours or is_moving or final_status is not None)

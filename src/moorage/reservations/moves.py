@@ -61,11 +61,6 @@ class Moves:
             arrived = status.available(reservation, node, status.stored_members(hold), now)
             self._writes.send(status.patch(reservation, arrived))
 
-    def end_arrival(self, uid: str) -> None:
-        """Give up the room taken for an arrival whose status write is over, or was never sent."""
-        if uid in self._cache.arriving:
-            self._cache.end_arrival(uid)
-
     def settle_annotation(self, pod: Pod, *, exists: bool = True) -> Hold | None:
         """Take note that a pod's annotation landed or failed, and return the hold it was for."""
         hold = self._annotating.pop(pod.uid, None)
@@ -79,7 +74,7 @@ class Moves:
         if hold.promised.pop(pod.uid, None) is not None:
             self._ledger.reopen(hold.row)
         elif self._cache.arriving.get(uid) is hold and not landed:
-            self.end_arrival(uid)
+            self._cache.end_arrival(uid)
         return hold
 
     def restore_promises(self, before: Hold, after: Hold) -> None:
@@ -157,9 +152,8 @@ class Adopter:
         if hold.members or self._moves.is_annotating(uid) or not self._writes.can_write(uid):
             return False
         adoption = self._scheduler.adoption(reservation)
-        placement = adoption.best_placement(
-            self._scheduler.selection_for(reservation).fit, leaving=hold
-        )
+        fit = self._scheduler.selection_for(reservation).fit
+        placement = adoption.best_placement(fit, leaving=hold)
         if placement is None:
             self._blocked[uid] = None
             return False

@@ -39,9 +39,8 @@ class Catalog:
         for catalog in sorted(catalogs, key=lambda catalog: catalog.name):
             for instance_type in catalog.types:
                 for offering in instance_type.offerings:
-                    instance = InstanceOffering(
-                        instance_type, offering, _labels(instance_type, offering)
-                    )
+                    labels = _labels(instance_type, offering)
+                    instance = InstanceOffering(instance_type, offering, labels)
                     self.offerings[instance.key] = instance
                     self._by_type.setdefault(instance_type.name, {})[instance.key] = instance
 
@@ -63,9 +62,8 @@ class Catalog:
             return instance.offering.price
         # A zone that is not listed gets the other zones' price, if they all have the same.
         alike = self._by_type.get(name, {}).values()
-        prices = {
-            other.offering.price for other in alike if other.offering.capacity_type == capacity_type
-        }
+        others = (other.offering for other in alike)
+        prices = {other.price for other in others if other.capacity_type == capacity_type}
         return prices.pop() if len(prices) == 1 else None
 
     def offering_for(self, claim: NodeClaim) -> InstanceOffering | None:
@@ -84,9 +82,8 @@ class Catalog:
     def _candidates(self, wanted: Selector) -> Iterator[InstanceOffering]:
         for rule in wanted.requirements:
             if (rule.key, rule.operator) == (INSTANCE_TYPE, "In"):
-                return (
-                    found for name in rule.values for found in self._by_type.get(name, {}).values()
-                )
+                types = (self._by_type.get(name, {}) for name in rule.values)
+                return (instance for of_type in types for instance in of_type.values())
         return iter(self.offerings.values())
 
 

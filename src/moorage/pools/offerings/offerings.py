@@ -66,9 +66,8 @@ def offerings_of(pool: NodePool, catalog: Catalog, mentions: Mentions) -> Iterat
         key: _values(key, pool, mentions) for key in open_keys(pool, catalog) if key not in given
     }
     for values in islice(product(*choices.values()), _MOST_VARIANTS):
-        own = given | {
-            key: value for key, value in zip(choices, values, strict=True) if value is not None
-        }
+        chosen = zip(choices, values, strict=True)
+        own = given | {key: value for key, value in chosen if value is not None}
         for instance in catalog.offerings.values():
             if pool.requirements.matches(labels := {**own, **instance.labels}):
                 yield PoolOffering(pool, instance, own, labels)
@@ -107,18 +106,16 @@ def find_mentions(shapes: Iterable[Shape], keys: set[str]) -> Mentions:
 
 def _values(key: str, pool: NodePool, mentions: Mentions) -> list[str | None]:
     """Return the values that a custom label may take, or only one if no pod refers to it."""
-    requirements = [rule for rule in pool.requirements.requirements if rule.key == key]
-    candidates: list[str | None] = [None]
-    for rule in requirements:
+    rules = [rule for rule in pool.requirements.requirements if rule.key == key]
+    values: list[str | None] = [None]
+    for rule in rules:
         if rule.operator == "In":
-            candidates += rule.values
+            values += rule.values
         elif rule.operator in ("Gt", "Lt"):
-            candidates.append(str(int(rule.values[0]) + (1 if rule.operator == "Gt" else -1)))
-    candidates += [*sorted(mentions.get(key, ())), "0"]
+            values.append(str(int(rule.values[0]) + (1 if rule.operator == "Gt" else -1)))
+    values += [*sorted(mentions.get(key, ())), "0"]
     allowed = [
-        value
-        for value in dict.fromkeys(candidates)
-        if all(rule.allows(value) for rule in requirements)
+        value for value in dict.fromkeys(values) if all(rule.allows(value) for rule in rules)
     ]
     return allowed if key in mentions else allowed[:1]
 
@@ -188,11 +185,8 @@ class Offerings:
         if fit.blocker:
             return Counter([FilterReason(FilterRule.UNPLACEABLE, fit.blocker)])
         diagnosis = fit.diagnose(rows)
-        return (
-            Counter()
-            if len(np.intersect1d(fit.feasible(fit.allowed.rows), rows))
-            else diagnosis.reasons
-        )
+        would_fit = len(np.intersect1d(fit.feasible(fit.allowed.rows), rows))
+        return Counter() if would_fit else diagnosis.reasons
 
     def holding(self, pods: Sequence[Pod]) -> Mask:
         """Return the offerings that have room for all these pods together."""
@@ -224,11 +218,8 @@ class Offerings:
         return possible
 
     def _fit(self, shape: Shape) -> Fit:
-        terms = tuple(
-            term
-            for term in shape.terms
-            if term.is_required_anti_affinity and term.topology_key == HOSTNAME
-        )
+        repelling = (term for term in shape.terms if term.is_required_anti_affinity)
+        terms = tuple(term for term in repelling if term.topology_key == HOSTNAME)
         return Fit(IncomingPod(self._ledger, replace(shape, terms=terms, spreads=())))
 
     @cached_property
@@ -265,9 +256,8 @@ def daemon_shapes(daemon_sets: Iterable[DaemonSet]) -> Iterator[Shape]:
     parser = PodParser()
     for daemon_set in daemon_sets:
         try:
-            shape = parser.parse_template(
-                decode(daemon_set.template, PodTemplate), daemon_set.namespace
-            )
+            template = decode(daemon_set.template, PodTemplate)
+            shape = parser.parse_template(template, daemon_set.namespace)
         except FieldError:  # Its controller can make no pods either.
             continue
         yield replace(shape, claims=(), ephemeral_claims=(), problem="", spreads=())

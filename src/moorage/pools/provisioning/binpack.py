@@ -39,6 +39,8 @@ NodeFill = dict[int, int]  # How many pods of each batch go on one node.
 
 
 class Packer:
+    """Proposes one node's pods at a time. The caller subtracts those that it uses from `left`."""
+
     def __init__(self, room: Points, prices: Points, batches: Sequence[PodBatch]) -> None:
         self.left: Amounts = np.array([batch.pods for batch in batches], dtype=np.int64)
         self._room, self._columns = room, room.T.copy()
@@ -80,9 +82,8 @@ class Packer:
             self._available = available.tobytes()
             self._choices = (self._masks & available).sum(axis=1)
             self._last_prices = None
-        batches = np.flatnonzero(
-            (self.left > 0) & (self._caps > 0) & (self._choices[self._mask_of] > 0)
-        )
+        has_offerings = self._choices[self._mask_of] > 0
+        batches = np.flatnonzero((self.left > 0) & (self._caps > 0) & has_offerings)
         if not len(batches):
             return {}
         unit_prices = self._unit_prices(available, batches)
@@ -98,9 +99,8 @@ class Packer:
         if (taken @ worth[batches] < _GOOD_ENOUGH * self._prices[offerings]).all():
             self._improve(offerings, batches, taken, worth[batches])
         best = self._best(offerings, batches, taken, worth[batches], is_everything)
-        return {
-            batch: n for batch, n in zip(batches.tolist(), taken[best].tolist(), strict=True) if n
-        }
+        counts = zip(batches.tolist(), taken[best].tolist(), strict=True)
+        return {batch: count for batch, count in counts if count}
 
     def copies_of(self, fill: NodeFill) -> int:
         """Return how many nodes to launch with this fill.
@@ -154,9 +154,8 @@ class Packer:
         caps, families = self._caps[batches], self._families[batches]
         is_capped = caps < UNCAPPED
         # Pods that need many nodes, or particular ones, must not be left until last.
-        urgency = np.where(is_capped, 1000.0, 1.0) * np.where(
-            self._is_constrained(batches), 30.0, 1.0
-        )
+        urgency = np.where(is_capped, 1000.0, 1.0)
+        urgency *= np.where(self._is_constrained(batches), 30.0, 1.0)
         scale = np.maximum(room, 1)
         shares = unit_prices * scale
         weights = (shares / shares.sum(axis=1, keepdims=True) + 0.25) / scale**2
@@ -166,10 +165,7 @@ class Packer:
         has_families = len(set(families[is_capped].tolist())) < np.count_nonzero(is_capped)
         taken: Amounts = np.zeros_like(takeable)
         spare, free, nodes = np.minimum(takeable, caps), room.copy(), np.arange(len(offerings))
-        chosen, counts = (
-            np.zeros(len(offerings), dtype=np.intp),
-            np.ones(len(offerings), dtype=np.int64),
-        )
+        chosen, counts = np.zeros_like(nodes), np.ones(len(nodes), dtype=np.int64)
         while np.count_nonzero(counts):
             taken[nodes, chosen] += counts
             spare[nodes, chosen] -= counts
@@ -190,9 +186,8 @@ class Packer:
 
     def _takeable(self, offerings: Rows, batches: Rows) -> Amounts:
         """Return how many pods of each batch each offering could take if it had the room."""
-        takeable: Amounts = (
-            self.left[batches] * self._masks[self._mask_of[batches], offerings[:, None]]
-        )
+        allowed = self._masks[self._mask_of[batches], offerings[:, None]]
+        takeable: Amounts = self.left[batches] * allowed
         return takeable
 
     def _improve(self, offerings: Rows, batches: Rows, taken: Amounts, worth: Points) -> None:

@@ -22,6 +22,8 @@ from moorage.pools.provisioning.topology import (
     NodeRequirements,
 )
 
+_ByShape = dict[Shape, NodeRequirements]
+
 
 class PlannedClaim(NamedTuple):
     offering_row: int  # Its row in `Offerings`.
@@ -44,16 +46,12 @@ class ClaimBuilder:
         self._zones = Counter(machine.labels.get(ZONE) for machine in quotas.loans.machines)
         self._taken = [0] * len(batches)
         resources = sorted({PODS, *(name for shape in shapes for name in shape.needs.requests)})
-        self._packer = Packer(
-            offerings.free_matrix(resources), offerings.prices, self._pod_batches(resources)
-        )
+        free = offerings.free_matrix(resources)
+        self._packer = Packer(free, offerings.prices, self._pod_batches(resources))
 
     def unserved(self) -> list[Batch]:
-        return [
-            batch
-            for batch, taken in zip(self._batches, self._taken, strict=True)
-            if taken < len(batch.pods)
-        ]
+        taken = zip(self._batches, self._taken, strict=True)
+        return [batch for batch, count in taken if count < len(batch.pods)]
 
     def fill(self, tier: Tier) -> None:
         """Plan claims from this tier until it can serve no more pods."""
@@ -100,12 +98,9 @@ class ClaimBuilder:
             index, count = wanted.popitem()
             if count > 1:
                 wanted[index] = count * 3 // 4
-        with hostnames.cleared():
-            fill = {
-                index: n
-                for index, count in wanted.items()
-                if (n := hostnames.add(shapes[index], count))
-            }
+        with hostnames.trial():
+            added = {index: hostnames.add(shapes[index], count) for index, count in wanted.items()}
+            fill = {index: count for index, count in added.items() if count}
             for index in self._attracted if fill else ():
                 while (count := fill.get(index, 0)) < self._packer.left[index]:
                     has_room = (self._holders(fill | {index: count + 1}) & available).any()
@@ -117,10 +112,8 @@ class ClaimBuilder:
     def _add_claim(self, fill: NodeFill, among: Mask) -> None:
         """Plan a claim of the cheapest offering. A tie goes to the zone with the fewest nodes."""
         offerings, zones = self._offerings.items, self._zones
-        row = min(
-            self._packer.cheapest(among).tolist(),
-            key=lambda tied: zones[offerings[tied].labels[ZONE]],
-        )
+        cheapest: list[int] = self._packer.cheapest(among).tolist()
+        row = min(cheapest, key=lambda tied: zones[offerings[tied].labels[ZONE]])
         zones[offerings[row].labels[ZONE]] += 1
         pods: list[Pod] = []
         for index, count in fill.items():
@@ -167,27 +160,25 @@ class Solver:
 
     def solve(self, pods: Sequence[Pod]) -> Results:
         """Plan nodes for the pods. If quota or stock is short, the first pods are served."""
-        for requirements in self._requirements(pods, self._available):
-            placeable = [pod for pod in pods if pod.shape in requirements]
-            results = self._attempt(placeable, requirements)
+        for by_shape in self._requirements(pods, self._available):
+            placeable = [pod for pod in pods if pod.shape in by_shape]
+            results = self._attempt(placeable, by_shape)
             if results.ran_out:
-                results = self._ration(placeable, requirements, results.pods)
+                results = self._ration(placeable, by_shape, results.pods)
             if results.new_claims:
                 return results
         return NO_RESULTS
 
     def solve_on_one_node(self, pods: Sequence[Pod], among: Mask) -> Results:
         """Plan a single node, of the offerings in `among`, that takes all the pods."""
-        for requirements in self._requirements(pods, self._available & among):
-            if all(pod.shape in requirements for pod in pods):
-                results = self._attempt(pods, requirements, single=True)
+        for by_shape in self._requirements(pods, self._available & among):
+            if all(pod.shape in by_shape for pod in pods):
+                results = self._attempt(pods, by_shape, single=True)
                 if len(results.pods) == len(pods):
                     return results
         return NO_RESULTS
 
-    def _requirements(
-        self, pods: Sequence[Pod], among: Mask
-    ) -> list[dict[Shape, NodeRequirements]]:
+    def _requirements(self, pods: Sequence[Pod], among: Mask) -> list[_ByShape]:
         """Return the requirements to try in turn: with preferences required, and then without."""
         strict, relaxed = {}, {}
         for shape in dict.fromkeys(pod.shape for pod in pods):
@@ -197,22 +188,18 @@ class Solver:
                     require_preferences(shape), self._offerings.preferred(shape, mask)
                 )
         differ = any(
-            required.shape is not shape or (required.mask != relaxed[shape].mask).any()
-            for shape, required in strict.items()
+            wanted.shape is not shape or (wanted.mask != relaxed[shape].mask).any()
+            for shape, wanted in strict.items()
         )
         return [strict, relaxed] if differ else [strict] if strict else []
 
-    def _ration(
-        self, pods: list[Pod], requirements: dict[Shape, NodeRequirements], served: list[Pod]
-    ) -> Results:
+    def _ration(self, pods: list[Pod], by_shape: _ByShape, served: list[Pod]) -> Results:
         """Find roughly the longest prefix of the pods in which every pod gets a node.
 
         The search starts from the number of pods that were `served` when order was ignored.
         """
         safe = {
-            shape
-            for shape, required in requirements.items()
-            if (required.mask & self._unlimited).any()
+            shape for shape, wanted in by_shape.items() if (wanted.mask & self._unlimited).any()
         }
         certain = [pod for pod in pods if pod.shape in safe]
         competing = [pod for pod in pods if pod.shape not in safe]
@@ -221,7 +208,7 @@ class Solver:
         step = 1 + count // 16
         while too_many - enough > 1 + enough // 15:
             count = count if enough < count < too_many else (enough + too_many) // 2
-            results = self._attempt(competing[:count], requirements)
+            results = self._attempt(competing[:count], by_shape)
             if results.ran_out:
                 too_many, count = count, count - step
             else:
@@ -229,17 +216,11 @@ class Solver:
             step *= 2
         if best.new_claims:
             return best
-        return self._attempt(competing[:too_many] + certain, requirements)
+        return self._attempt(competing[:too_many] + certain, by_shape)
 
-    def _attempt(
-        self,
-        pods: Sequence[Pod],
-        requirements: dict[Shape, NodeRequirements],
-        *,
-        single: bool = False,
-    ) -> Results:
+    def _attempt(self, pods: Sequence[Pod], by_shape: _ByShape, *, single: bool = False) -> Results:
         domains = DomainTopology(self._ledger, self._offerings, self._ranks, self._usable)
-        domains.assign(pods, {pod.shape: requirements[pod.shape] for pod in pods})
+        domains.assign(pods, {pod.shape: by_shape[pod.shape] for pod in pods})
         if not domains.batches:
             return NO_RESULTS
         quotas = self._new_quotas()
@@ -249,16 +230,9 @@ class Solver:
                 builder.fill(tier)
             elif builder.fill_one_node(tier):
                 break
-        within_quota = quotas.within_quota(borrowing=self._borrowing)
-        ran_out = any(
-            not (batch.required.mask & within_quota).any() for batch in builder.unserved()
-        )
+        allowed = quotas.within_quota(borrowing=self._borrowing)
+        ran_out = any(not (batch.required.mask & allowed).any() for batch in builder.unserved())
         packed = {pod.uid: pod for claim in builder.claims for pod in claim.pods}
-        zoned = [
-            pod
-            for pod in domains.order
-            if packed.pop(pod.uid, None) or pod.uid in domains.on_existing_nodes
-        ]
-        return Results(
-            builder.claims, domains.on_existing_nodes, zoned + list(packed.values()), ran_out
-        )
+        existing = domains.on_existing_nodes
+        ordered = [pod for pod in domains.order if packed.pop(pod.uid, None) or pod.uid in existing]
+        return Results(builder.claims, existing, ordered + list(packed.values()), ran_out)

@@ -4,8 +4,8 @@
 pods may share one node.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from itertools import count
 from typing import NamedTuple
 
@@ -41,23 +41,14 @@ class HostnameTopology:
         local = {shape: _local(shape) for shape in shapes}
         selectors = [rule.pods for shape in local.values() for rule in shape.terms + shape.spreads]
         watched = selected_by(cluster, selectors, shapes)
-        self._local = {
-            shape: reduced
-            for shape, reduced in local.items()
-            if shape in watched or any(_rules(reduced))
-        }
+        relevant = [shape for shape in local if shape in watched or any(_rules(local[shape]))]
+        self._local = {shape: local[shape] for shape in relevant}
         with ledger.trial():  # A fit knows only the terms that the ledger has seen.
             for shape in self._local.values():
                 self._put(shape, _ELSEWHERE)
-        self._fits = {
-            shape: Fit(IncomingPod(ledger, reduced)) for shape, reduced in self._local.items()
-        }
-        attractions = {
-            term: None
-            for shape in local.values()
-            for term in shape.terms
-            if not term.is_required_anti_affinity
-        }
+        self._fits = {shape: Fit(IncomingPod(ledger, local[shape])) for shape in relevant}
+        terms = dict.fromkeys(term for shape in local.values() for term in shape.terms)
+        attractions = [term for term in terms if not term.is_required_anti_affinity]
         self.has_attractions = bool(attractions)
         for term in attractions:
             for placed in cluster.topology.with_labels(term.pods.labels):
@@ -66,9 +57,8 @@ class HostnameTopology:
 
     def is_attracted(self, shape: Shape) -> bool:
         """Say whether the pod must share its node with some other pod."""
-        return shape in self._local and any(
-            not term.is_required_anti_affinity for term in self._local[shape].terms
-        )
+        terms = self._local[shape].terms if shape in self._local else ()
+        return any(not term.is_required_anti_affinity for term in terms)
 
     def family_of(self, shape: Shape) -> Hashable:
         """Return a key that is equal for pods with the same single-node rules."""
@@ -78,17 +68,15 @@ class HostnameTopology:
         """Return how many such pods the rules allow on an otherwise empty node."""
         if shape not in self._local:
             return UNCAPPED
-        enough = 1 + min(
-            1000, max((spread.max_skew for spread in self._local[shape].spreads), default=1)
-        )
-        with self.cleared():
+        skew = max((spread.max_skew for spread in self._local[shape].spreads), default=1)
+        enough = 1 + min(1000, skew)
+        with self.trial():
             added = self.add(shape, enough)
         return UNCAPPED if added == enough else added
 
-    @contextmanager
-    def cleared(self) -> Iterator[None]:
-        with self._ledger.trial():
-            yield
+    def trial(self) -> AbstractContextManager[None]:
+        """Take the pods that were added in this context off the new node again at its end."""
+        return self._ledger.trial()
 
     def add(self, shape: Shape, wanted: int) -> int:
         """Put up to `wanted` such pods on the new node, and return how many it took."""
@@ -117,12 +105,11 @@ def selected_by(
     index: SelectorIndex[PodSelector] = SelectorIndex()
     for selector in dict.fromkeys(selectors):
         index.add(selector, selector.labels)
+    selects = ledger.selectors.selects
     return {
         shape
         for shape in shapes
-        if any(
-            ledger.selectors.selects(selector, shape) for selector in index.candidates(shape.labels)
-        )
+        if any(selects(pods, shape) for pods in index.candidates(shape.labels))
     }
 
 
@@ -155,6 +142,8 @@ class NodeRequirements(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """Pods of one shape that were given the same domain."""
+
     required: NodeRequirements
     pods: list[Pod]
 
@@ -173,71 +162,59 @@ class DomainTopology:
         self.on_existing_nodes: dict[str, int] = {}
         self._stand_ins: dict[int, list[int]] = {}  # The offerings that represent each domain.
 
-    def assign(self, pods: Sequence[Pod], requirements: Mapping[Shape, NodeRequirements]) -> None:
-        keys, wide = self._shapes_with_domains(
-            [required.shape for required in requirements.values()]
-        )
+    def assign(self, pods: Sequence[Pod], by_shape: Mapping[Shape, NodeRequirements]) -> None:
+        keys, wide = self._shapes_with_domains([wanted.shape for wanted in by_shape.values()])
         waiting = []
         for pod in pods:
-            required = requirements[pod.shape]
-            if required.shape in wide:
+            wanted = by_shape[pod.shape]
+            if wanted.shape in wide:
                 waiting.append(pod)
             else:
-                self._add(pod, required, -1)
+                self._add(pod, wanted, -1)
         if waiting:
             codes = np.array([self._offerings.label(key) for key in keys])
             self._domains = np.unique(codes, axis=1, return_inverse=True)[1].ravel()
             with self._ledger.trial():
-                self._place(waiting, {pod.shape: requirements[pod.shape] for pod in waiting})
+                self._place(waiting, {pod.shape: by_shape[pod.shape] for pod in waiting})
 
     def _shapes_with_domains(self, shapes: list[Shape]) -> tuple[list[str], set[Shape]]:
         """Return the topology keys wider than a node, and the shapes that their rules concern."""
         keys, wide, repelling = set(), set(), []
         for shape in shapes:
-            repelling += [
-                term.pods
-                for term in shape.terms
-                if term.is_required_anti_affinity and term.topology_key != HOSTNAME
-            ]
-            repelled_by = [
-                term
-                for term in self._ledger.topology.terms_about(shape)
-                if term.is_required_anti_affinity
-            ]
-            rules: list[AffinityTerm | SpreadConstraint] = [
-                *shape.terms,
-                *shape.spreads,
-                *repelled_by,
-            ]
+            anti = (term for term in shape.terms if term.is_required_anti_affinity)
+            repelling += [term.pods for term in anti if term.topology_key != HOSTNAME]
+            about = self._ledger.topology.terms_about(shape)
+            rules: list[AffinityTerm | SpreadConstraint] = [*shape.terms, *shape.spreads]
+            rules += [term for term in about if term.is_required_anti_affinity]
             if own := {rule.topology_key for rule in rules if rule.required} - {HOSTNAME}:
                 keys |= own
                 wide.add(shape)
         return sorted(keys), wide | selected_by(self._ledger, repelling, shapes)
 
-    def _place(self, pods: list[Pod], requirements: Mapping[Shape, NodeRequirements]) -> None:
+    def _place(self, pods: list[Pod], by_shape: Mapping[Shape, NodeRequirements]) -> None:
         ledger = self._ledger
         by_mask: dict[bytes, dict[int, int]] = {}
-        for required in requirements.values():
-            if (key := required.mask.tobytes()) not in by_mask:
-                by_mask[key] = self._add_stand_ins(required.mask)
-        wide = {shape: _wide_only(required.shape) for shape, required in requirements.items()}
+        for wanted in by_shape.values():
+            if (key := wanted.mask.tobytes()) not in by_mask:
+                by_mask[key] = self._add_stand_ins(wanted.mask)
+        wide = {shape: _wide_only(wanted.shape) for shape, wanted in by_shape.items()}
         with ledger.trial():  # A fit knows only the terms that the ledger has seen.
             for pod in {pod.shape: pod for pod in pods}.values():
                 ledger.add(PodInfo(pod, wide[pod.shape], int(ledger.nodes.rows[0])))
         choosers = {
             shape: _DomainChooser(
-                ledger, required.shape, wide[shape], by_mask[required.mask.tobytes()], self._usable
+                ledger, wanted.shape, wide[shape], by_mask[wanted.mask.tobytes()], self._usable
             )
-            for shape, required in requirements.items()
+            for shape, wanted in by_shape.items()
         }
         for pod in pods:
-            chooser, required = choosers[pod.shape], requirements[pod.shape]
+            chooser, wanted = choosers[pod.shape], by_shape[pod.shape]
             if (row := chooser.existing_node()) is not None:
                 ledger.add(PodInfo(pod, pod.shape, row))
                 self.on_existing_nodes[pod.uid] = row
             elif (row := chooser.new_node()) is not None:
                 ledger.add(PodInfo(pod, wide[pod.shape], row))
-                self._add(pod, required, chooser.domain_at[row])
+                self._add(pod, wanted, chooser.domain_at[row])
             else:
                 continue
             self.order.append(pod)
@@ -259,18 +236,18 @@ class DomainTopology:
             stand_ins[self._ledger.row_of(name)] = domain
         return stand_ins
 
-    def _add(self, pod: Pod, required: NodeRequirements, domain: int) -> None:
+    def _add(self, pod: Pod, wanted: NodeRequirements, domain: int) -> None:
         batch = self.batches.get((pod.shape, domain))
         if batch is None:
             if domain >= 0:
-                required = NodeRequirements(
-                    required.shape, required.mask & (self._domains == domain)
-                )
-            batch = self.batches[pod.shape, domain] = Batch(required, [])
+                wanted = NodeRequirements(wanted.shape, wanted.mask & (self._domains == domain))
+            batch = self.batches[pod.shape, domain] = Batch(wanted, [])
         batch.pods.append(pod)
 
 
 class _DomainChooser:
+    """Finds the next pod of one shape an existing node, or else the stand-in for a new one."""
+
     def __init__(
         self, ledger: Ledger, whole: Shape, wide: Shape, domain_at: dict[int, int], usable: Rows
     ) -> None:
