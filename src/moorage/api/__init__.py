@@ -1,1 +1,1 @@
-"""Typed Kubernetes objects, and the events and actions that the engine speaks in."""
+"""Typed Kubernetes objects, the events that the engine receives and the actions that it returns."""

@@ -1,8 +1,8 @@
-"""What the engine asks to have done.
+"""The writes that the engine asks its caller to make.
 
-Each action is one write to `target`, and must be made conditional on the uid and resourceVersion
-of `target`. That gives the engine its one rule for writes in flight: once the watch shows any
-other version of the object, the write has either landed or never can.
+Each action is one write to `target`, and must be made conditional on the uid and resourceVersion of
+`target`. That gives the engine its one rule for writes in flight: once the watch shows any other
+version of the object, the write has either landed or never can.
 """
 
 from msgspec import Struct
@@ -14,7 +14,7 @@ from moorage.api.meta.objects import Object
 
 
 class Bind(Struct, frozen=True, gc=False):
-    """Give a pod its node and, in the same write, its reservation."""
+    """Bind a pod to a node and, in the same write, record the reservation that it uses."""
 
     target: Pod
     node: str
@@ -35,19 +35,20 @@ class MarkUnschedulable(Struct, frozen=True, gc=False):
 
 
 class Preempt(Struct, frozen=True, gc=False):
-    """Mark a pod as a disruption target and delete it. This one is guarded by uid alone."""
+    """Mark a pod as a disruption target and delete it. Only its uid is a precondition."""
 
     target: Pod
     by: Pod
 
 
 class Patch(Struct, frozen=True, gc=False):
-    """A JSON merge patch of an object, or of its status subresource."""
+    """Apply a JSON merge patch to an object, or to its status subresource."""
 
     target: Object
     patch: Json
     status: bool = False
-    result: Object | None = None  # The target once patched, if known. It spares a plan a parse.
+    # This is the patched target, if known, so that a plan need not parse it again.
+    result: Object | None = None
 
 
 class Delete(Struct, frozen=True, gc=False):
@@ -55,7 +56,7 @@ class Delete(Struct, frozen=True, gc=False):
 
 
 class Create(Struct, frozen=True, gc=False):
-    """Make an object. Its name is the guard: if that is taken, the write is overtaken.
+    """Create an object. The write ends in a conflict if the name is already taken.
 
     The uid of `target` only tells this write from others, and is not sent.
     """
@@ -65,7 +66,7 @@ class Create(Struct, frozen=True, gc=False):
 
 
 class Evict(Struct, frozen=True, gc=False):
-    """Ask for a pod's eviction, which a disruption budget may refuse. Guarded by uid alone."""
+    """Ask for a pod's eviction, which a PDB may refuse. Only its uid is a precondition."""
 
     target: Pod
 

@@ -1,4 +1,4 @@
-"""What can be wrong with input."""
+"""The errors that are shown to the user as a message, with no traceback."""
 
 
 class MoorageError(Exception):
@@ -10,7 +10,7 @@ class InputError(MoorageError):
 
 
 class FieldError(MoorageError):
-    """One field of an object is invalid. Whoever knows the object's origin adds that."""
+    """One field of an object is invalid. The caller that knows the file and object adds them."""
 
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(f"{field}: {problem}" if field else problem)
@@ -18,5 +18,5 @@ class FieldError(MoorageError):
         self.problem = problem
 
     def under(self, parent: str) -> "FieldError":
-        """The same error, as seen from the object that holds this one at `parent`."""
+        """Return the same error with `parent` put in front of its field's path."""
         return FieldError(".".join(filter(None, (parent, self.field))), self.problem)

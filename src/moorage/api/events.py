@@ -1,4 +1,4 @@
-"""What the engine is told: changes to objects, and how its writes went."""
+"""What the engine receives: changes to objects, and the results of its writes."""
 
 from enum import Enum, auto
 
@@ -14,7 +14,7 @@ class Deleted(Struct, frozen=True, gc=False):
     last: Object
 
 
-# An object stands for its own creation or change. The events of one kind come in order, though
+# A bare object means that it was created or changed. The events of one kind come in order, though
 # some may be skipped; different kinds are not ordered. An object that is replaced by another of
 # the same name is `Deleted` first.
 Event = Object | Deleted

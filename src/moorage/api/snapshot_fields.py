@@ -1,4 +1,8 @@
-"""The allow-list of a snapshot: for each kind, the fields that a plan reads."""
+"""Building blocks for the allow-lists by which a snapshot keeps only what a plan reads.
+
+Each kind's own list is in its entry in `kinds.py`. A field that is not listed is dropped, which is
+what keeps commands, environment variables and other secrets out of a snapshot.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +15,8 @@ from moorage.api.meta.documents import Json
 
 Filter = Callable[[Any], Any]
 
-SNAPSHOT = "moorage.dev/snapshot"  # On a workload whose template has only its essentials.
+# This annotation marks a workload whose template a snapshot has trimmed.
+SNAPSHOT = "moorage.dev/snapshot"
 
 _ANNOTATIONS = {
     annotations.ALLOCATED, *annotations.OPTION_ANNOTATIONS, *SWITCHES,
@@ -28,7 +33,11 @@ _ANNOTATION_DOMAINS = {
 
 
 def only(whole: str = "", **parts: Filter) -> Filter:
-    """Of a mapping, or of each in a list: the fields named in `whole`, and some of `parts`."""
+    """Return a filter that keeps only the named fields of a mapping, or of each one in a list.
+
+    `whole` names, with spaces between them, the fields that are kept unchanged. Each keyword names
+    a field that is passed through a filter of its own.
+    """
     kept = {*whole.split(), *parts}
 
     def keep(value: Any) -> Any:
@@ -50,16 +59,17 @@ def _annotations(given: Json | None) -> Json | None:
         key: value
         for key, value in (given or {}).items()
         if key in _ANNOTATIONS or key.partition("/")[0] in _ANNOTATION_DOMAINS
-        if key != TEMPLATE_HASH  # It is a digest of all that is left out.
+        if key != TEMPLATE_HASH  # This is a hash of the whole template, secrets included.
     } or None
 
 
 def _storage(volumes: list[Json] | None) -> list[Json] | None:
+    """Keep the volumes that are claims or disks, and drop the others, such as Secrets."""
     return [each for each in _VOLUME(volumes or []) if each.keys() - {"name"}] or None
 
 
 def _conditions(conditions: list[Json] | None) -> list[Json]:
-    """Only a scheduler's messages are kept. Others may quote a command or a log."""
+    """Keep conditions without their messages, which may quote a log, except for a scheduler's."""
     return [
         _CONDITION(each) if each.get("type") in ("PodScheduled", "Scheduled") else _STATE(each)
         for each in conditions or ()
@@ -102,10 +112,12 @@ snapshot_template = only(metadata=_METADATA, spec=POD_SPEC)
 
 
 def object_fields(whole: str = "", **parts: Filter) -> Filter:
+    """Like `only`, but also keep an object's apiVersion, kind and allowed metadata."""
     return only(f"apiVersion kind {whole}", metadata=_METADATA, **parts)
 
 
 def status_fields(whole: str = "", **parts: Filter) -> Filter:
+    """Like `only`, but also keep a status's conditions."""
     return only(whole, conditions=_conditions, **parts)
 
 

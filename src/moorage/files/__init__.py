@@ -1,4 +1,4 @@
-"""YAML and JSON in, YAML and JSON out."""
+"""Read Kubernetes objects from YAML and JSON, and write them in either form."""
 
 from moorage.files.json import dump_answer, dump_json
 from moorage.files.reader import Reading, read

@@ -8,11 +8,11 @@ class BinaryError(InputError):
 
 
 class ParseError(InputError):
-    """The text is not well formed, at least in the way it was tried."""
+    """The text is not well formed in the format that was tried."""
 
 
 class NotAnObjectError(InputError):
-    """Sound YAML or JSON that does not even try to be a Kubernetes object."""
+    """The text is valid YAML or JSON, but was plainly not meant as a Kubernetes object."""
 
 
 class EmptyError(InputError):
@@ -20,4 +20,4 @@ class EmptyError(InputError):
 
 
 class LimitError(InputError):
-    """Input past a limit. It is refused whatever the file turns out to hold."""
+    """The input is past a limit. Such a file is refused even if it would have been skipped."""

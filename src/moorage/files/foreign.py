@@ -1,4 +1,4 @@
-"""Files that live beside manifests without being any."""
+"""Recognise the files in a folder that are not manifests, and say that they were skipped."""
 
 import re
 from collections.abc import Sequence

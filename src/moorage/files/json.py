@@ -1,4 +1,8 @@
-"""JSON, JSON lines and concatenated JSON, cut into slices of the file's own buffer."""
+"""Read and write JSON.
+
+The reader takes one value, JSON lines or concatenated values. The objects that it returns are
+slices of the file's buffer, not copies.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,7 +38,7 @@ def looks_like_json(text: bytes) -> bool:
 
 
 def has_quoted_first_key(text: bytes) -> bool:
-    """Whether it was written as JSON, and not as YAML in flow style."""
+    """Whether the text was written as JSON, and not as YAML in flow style."""
     return _QUOTED_FIRST_KEY.match(text) is not None
 
 
@@ -51,7 +55,7 @@ def load_json(text: bytes, file: str) -> list[Document]:
 
 
 def _add_single_list(text: bytes, collector: Collector) -> bool:
-    """A dump is one list. Expecting that saves two passes over it."""
+    """Add the items if the text is one list, as a dump is, which saves two passes over it."""
     try:
         dump = _decode_list(text)
     except msgspec.DecodeError:
@@ -95,6 +99,7 @@ _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
 def check_nesting(documents: Sequence[Document]) -> None:
+    """Refuse any document that is nested too deep, without decoding it."""
     for start in range(0, len(documents), _NESTING_BATCH):
         for document in _rich_in_brackets(documents[start : start + _NESTING_BATCH]):
             brackets = _STRING.sub(b"", document.json).translate(None, _NOT_BRACKETS)
@@ -103,12 +108,12 @@ def check_nesting(documents: Sequence[Document]) -> None:
 
 
 def _rich_in_brackets(batch: Sequence[Document]) -> Iterator[Document]:
-    """The few documents that open enough brackets to be too deep at all."""
+    """Return the few documents that have enough opening brackets to be too deep."""
     texts = [document.json for document in batch]
     if len(batch) < _NESTING_BATCH:
         counts = [text.count(b"{") + text.count(b"[") for text in map(bytes, texts)]
     else:
-        import numpy as np  # Several times as fast as `count`, which a large dump notices.
+        import numpy as np  # On a large dump this is several times as fast as `count`.
 
         # "[" and "{" differ in one bit.
         openings = np.flatnonzero(np.frombuffer(b"".join(texts), np.uint8) | 0x20 == ord("{"))
@@ -137,11 +142,12 @@ def dump_json(items: Iterable[Json]) -> Iterator[bytes]:
 
 
 def dump_answer(answer: object) -> Iterator[bytes]:
-    """Any one value, such as the answer to a question."""
+    """Write any one value, such as the answer to a question, as indented JSON."""
     yield msgspec.json.format(_defuse(msgspec.json.encode(answer)), indent=2) + b"\n"
 
 
 def _defuse(json: bytes) -> bytes:
+    """Escape the characters that JSON allows but that a terminal would obey."""
     if json.isascii() and b"\x7f" not in json:
         return json
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.decode()).encode()

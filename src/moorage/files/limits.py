@@ -1,4 +1,4 @@
-"""How much input is too much. Every limit is far above what a real cluster produces."""
+"""Limits on the size of input. Each is far above what a real cluster produces."""
 
 from moorage.files.errors import LimitError
 
@@ -8,7 +8,7 @@ MAX_INPUT_BYTES = 2048 * MIB
 MAX_YAML_OBJECT_BYTES = 128 * MIB
 MAX_DEPTH = 256
 MAX_ALIAS_BYTES = 64 * MIB
-# A copy of an empty value takes memory too.
+# Each value counts this much toward the alias limit, since even an empty one takes memory.
 ALIAS_BYTES_PER_VALUE = 32
 
 
@@ -20,7 +20,7 @@ def too_deep(origin: str) -> LimitError:
 
 
 class InputBudget:
-    """What is left of the limits that all files of one reading share."""
+    """Tracks what is left of the limits that all files of one `read` share."""
 
     def __init__(self) -> None:
         self.input_bytes = MAX_INPUT_BYTES

@@ -1,4 +1,4 @@
-"""From JSON values to Kubernetes objects: who is what, and lists taken apart."""
+"""Find the Kubernetes objects in JSON values, and take lists apart into their items."""
 
 from collections.abc import Iterable
 from sys import intern
@@ -11,7 +11,7 @@ from moorage.api.errors import InputError
 from moorage.api.meta.documents import Document
 from moorage.files.errors import LimitError, NotAnObjectError
 
-# Each level is scanned once more than the level above it.
+# Every level of nested lists scans its items once more, so their depth is limited.
 _MAX_LIST_DEPTH = 8
 _ABSENT = Raw()
 
@@ -24,7 +24,7 @@ class Header(Struct, rename="camel", gc=False):
 
 
 class ItemType(NamedTuple):
-    """What a list says about items that do not say it themselves."""
+    """Holds the type that a list, such as a `PodList`, implies for items that state none."""
 
     api_version: str | None = None
     kind: str | None = None
@@ -37,7 +37,7 @@ _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def item_type(api_version: str | None, kind: str | None) -> ItemType | None:
-    """The type of a list's items, or None if this kind is no list."""
+    """Return the type of a list's items, or None if this kind is not a list."""
     if not kind or not kind.endswith("List"):
         return None
     return UNTYPED if kind == "List" else ItemType(api_version, kind.removesuffix("List"))
@@ -80,7 +80,8 @@ class Collector:
 
     def finish(self) -> list[Document]:
         if self._stray:
-            # Among objects, a stray value is a slip. On its own, it is some other tool's file.
+            # Beside objects, a value that is not one is a mistake. Alone, it means that the file is
+            # another tool's.
             raise (InputError if self.documents else NotAnObjectError)(self._stray)
         return self.documents
 

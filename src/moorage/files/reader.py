@@ -1,4 +1,4 @@
-"""Paths in, objects out."""
+"""Read the Kubernetes objects in files, folders and standard input."""
 
 import os
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _LARGEST_FORGIVEN_JSON = 8 * MIB
 
 
 class Reading(Struct):
-    """The objects in input order, and what the user should know about how they were taken."""
+    """Holds the objects in input order, and notes for the user about how they were read."""
 
     documents: list[Document]
     notes: list[Note]
@@ -65,6 +65,7 @@ def _read_named(source: Source, stdin: BinaryIO | None, budget: InputBudget) -> 
 
 
 def _read_if_manifest(source: Source, budget: InputBudget) -> Reading | None:
+    """Read a file that was found in a folder, or return None if it is not a manifest."""
     if not source.worth_opening:
         return None
     try:

@@ -1,4 +1,4 @@
-"""From the paths that the user gave to the bytes behind them."""
+"""Find the files behind the paths that the user gave, and read them as UTF-8."""
 
 import codecs
 import os
@@ -25,14 +25,14 @@ class Source(NamedTuple):
 
     @property
     def worth_opening(self) -> bool:
-        """A folder's other files are not opened: a README may well quote a manifest."""
+        """Whether to read it. In a folder only YAML and JSON files count, not a README."""
         if not self.in_folder:
             return True
         return self.size is not None and self.name.lower().endswith(MANIFEST_SUFFIXES)
 
 
 def find_sources(paths: Sequence[str | os.PathLike[str]], budget: InputBudget) -> list[Source]:
-    """Every file in reading order. Sizes are charged now, so too much is refused unread."""
+    """Return every file in reading order. Too much input is refused here, before any is read."""
     sources: list[Source] = []
     for path in paths:
         name = os.fspath(path)
@@ -97,7 +97,7 @@ def _standard_input() -> BinaryIO:
 
 
 def _drain(stream: BinaryIO, name: str, budget: InputBudget) -> bytes:
-    """Read a stream of unknown length. A long one waits on disk until it is known to end."""
+    """Read a stream of unknown length. A long one is kept on disk until it is known to end."""
     from tempfile import SpooledTemporaryFile  # Slow to import, and most runs read plain files.
 
     with SpooledTemporaryFile(_STREAM_BYTES_IN_MEMORY) as spool:
@@ -136,7 +136,7 @@ _BYTE_ORDER_MARKS = (
 
 
 def detect_encoding(data: bytes, file: str) -> str:
-    """Name the encoding from the first bytes, or refuse them as binary."""
+    """Return the encoding that the first bytes show, or raise `BinaryError`."""
     for mark, encoding in _BYTE_ORDER_MARKS:
         if data.startswith(mark):
             return encoding
@@ -151,7 +151,7 @@ def detect_encoding(data: bytes, file: str) -> str:
 
 
 def to_utf8(data: bytes, file: str) -> bytes:
-    """The text without a byte order mark. Plain UTF-8 is checked, but not copied."""
+    """Return the text as UTF-8 without a byte order mark. Plain UTF-8 is checked, not copied."""
     encoding = detect_encoding(data, file)
     if encoding == "utf-8":
         _check_utf8(data, file)
@@ -166,7 +166,7 @@ def to_utf8(data: bytes, file: str) -> bytes:
 def _check_utf8(data: bytes, file: str) -> None:
     if data.isascii():
         return
-    # In slices, since one emoji would make a decoded dump take four bytes a character.
+    # Decode in slices, since one emoji would make a whole decoded dump take four bytes a character.
     checked = 0
     try:
         while checked < len(data):

@@ -1,4 +1,4 @@
-"""Telling an unrendered template from other broken input."""
+"""Tell an unrendered template from other broken input."""
 
 import re
 
@@ -6,7 +6,7 @@ import re
 HELM_ACTION = re.compile(
     rb"\{\{[^{}\n]{0,200}?(?:\.(?:Values|Release|Chart|Capabilities)\.|\binclude \")"
 )
-# Braces where a key or a value should start.
+# This finds braces where a key or a value should start.
 _BARE_ACTION = re.compile(rb"(?:^[ \t]*+|[:\-] ++|\":)\{\{", re.MULTILINE)
 
 
@@ -18,7 +18,7 @@ def unrendered(origin: str) -> str:
 
 
 def template_error(text: bytes, file: str, first_line: int, failed_line: int) -> str | None:
-    """The message for text that failed to parse, if a template is why."""
+    """Return the message for text that failed to parse, if an unrendered template is the cause."""
     if b"{{" not in text:
         return None
     # A parser often notices only on the next line.

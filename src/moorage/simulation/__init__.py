@@ -1,4 +1,4 @@
-"""An in-memory cluster, with stand-ins for the parts of Kubernetes that are not Moorage."""
+"""An in-memory cluster, with stand-ins: small simulations of the controllers around Moorage."""
 
 from moorage.simulation.apiserver.apply import add_documents, load
 from moorage.simulation.apiserver.store import Cluster, Removal

@@ -15,13 +15,14 @@ def to_raw(value: Json) -> Raw:
 
 
 def dig(value: Any, *path: str) -> Any:
+    """Return the value at `path`, or None if any step of it is missing or not a mapping."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 def branch(value: Json, *path: str) -> Json:
-    """The mapping at `path`, made if it is absent or null."""
+    """Return the mapping at `path`, and create it first if it is absent or null."""
     for key in path:
         if not isinstance(value.get(key), dict):
             value[key] = {}
@@ -30,7 +31,7 @@ def branch(value: Json, *path: str) -> Json:
 
 
 def merge_patch(target: Any, patch: Any) -> Any:
-    """RFC 7386. Neither argument is changed."""
+    """Return `target` with a JSON merge patch (RFC 7386) applied. Neither argument is changed."""
     if not isinstance(patch, dict):
         return patch
     result = dict(target) if isinstance(target, dict) else {}

@@ -1,4 +1,4 @@
-"""Which record type stands for a kind, and whether the kind has a namespace."""
+"""The kinds of one cluster: those in the registry, and any others that the input holds."""
 
 from typing import NamedTuple, cast
 
@@ -10,7 +10,7 @@ from moorage.api.meta.wire import Wire, decode
 
 _GROUP_OF = {info.kind.name: info.kind.group for info in REGISTRY}
 
-# Kinds that Moorage passes through, and that are known to be cluster-wide without their CRD.
+# These kinds are not in the registry, but are known to be cluster-wide even without their CRD.
 _CLUSTER_WIDE_GROUPS = {
     "admissionregistration.k8s.io", "apiextensions.k8s.io", "apiregistration.k8s.io",
     "cluster.karmada.io", "flowcontrol.apiserver.k8s.io", "karpenter.azure.com",
@@ -29,11 +29,11 @@ _CLUSTER_WIDE = {
 
 
 class Unmodelled(Object, frozen=True):
-    """An object that is only passed through. Each such kind gets a subclass when it is met."""
+    """A kind that a plan only passes through gets a subclass of this when it is first met."""
 
 
 class Reference(NamedTuple):
-    """Names an object, which need not be there."""
+    """Names an object, which may be missing from the input."""
 
     group: str
     kind: str
@@ -66,6 +66,8 @@ class _Definition(Wire, frozen=True):
 
 
 class Kinds:
+    """Finds the record type of a kind, and makes one for a kind that is not in the registry."""
+
     def __init__(self) -> None:
         self._types = {(info.kind.group, info.kind.name): info.record_type for info in REGISTRY}
         self._declared_namespaced: dict[tuple[str, str], bool] = {}
@@ -92,7 +94,7 @@ class Kinds:
         return self._types.get(reference[:2])
 
     def resolve(self, owner: OwnerReference, namespace: str) -> Reference:
-        """Owners are known by name: manifests have no uids, and some dumps are stripped of them."""
+        """Return a reference to an owner by name, since manifests and some dumps have no uids."""
         group = owner.api_version.rpartition("/")[0]
         if not owner.api_version:
             group = _GROUP_OF.get(owner.kind, "")

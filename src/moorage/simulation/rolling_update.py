@@ -17,14 +17,18 @@ MAX_STEPS = 200
 
 
 class RollingUpdate:
-    """Takes a workload out of its controller's hands, so make it before the cluster settles."""
+    """Replaces one workload's pods in steps, within its surge and unavailability limits.
+
+    Construct it before the cluster settles. Otherwise the workload's stand-in replaces all pods at
+    once.
+    """
 
     def __init__(
         self, cluster: Cluster, workload: StoredObject, wanted: int, pace: RolloutLimits
     ) -> None:
         self._cluster, self._workload, self._wanted, self._pace = cluster, workload, wanted, pace
         self._is_daemon = isinstance(workload.record, DaemonSet)
-        self._revision: StoredObject | None = None  # What owns the new pods.
+        self._revision: StoredObject | None = None  # This object owns the new pods.
         self._made = 0
         owned = self._owned_by(workload)
         for each in (workload, *owned):
@@ -37,7 +41,8 @@ class RollingUpdate:
 
     def scale_up_new(self, simulation: Simulation) -> None:
         if self._is_daemon:
-            # No node's room helps on another, so all can be tried at once.
+            # A DaemonSet's pods do not compete with each other for a node, so all can be tried at
+            # once.
             sync_daemon_set(simulation.stand_ins.workloads.new_maker(self._workload), surges=True)
             self._revision, self.is_moving = self._workload, False
             return
@@ -49,6 +54,7 @@ class RollingUpdate:
         scale(self._cluster, self._revision, self._made)
 
     def observe(self) -> None:
+        """Record the new pods, and the first of them that found no node."""
         assert self._revision
         old = {each.record.uid for each in self._old}
         pods = (each.pod for each in self._alive(self._owned_by(self._revision)))
@@ -74,7 +80,7 @@ class RollingUpdate:
 
 
 def roll(simulation: Simulation, updates: Sequence[RollingUpdate]) -> None:
-    """All at once, as when they are applied together. One that is stuck may yet get room."""
+    """Step all updates together until none moves, since one may free room that another needs."""
     for _ in range(MAX_STEPS):
         for each in updates:
             each.scale_up_new(simulation)

@@ -15,13 +15,13 @@ from moorage.simulation.controllers import StandIns
 
 Progress = Callable[[int, int], None]
 
-# A sound plan writes each object a few times.
+# A plan that settles writes each object only a few times.
 _WRITES_PER_OBJECT = 100
 _SPARE_WRITES = 10_000
 
 
 class WriteBudget:
-    """Ends a plan that would never settle."""
+    """Counts a plan's writes, and raises an error if their number shows an endless loop."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._left = _SPARE_WRITES + _WRITES_PER_OBJECT * len(cluster)
@@ -33,16 +33,16 @@ class WriteBudget:
 
 
 class Simulation:
-    """The cluster may be changed, and its clock moved, between calls of `settle`."""
+    """Plans one cluster. The cluster and its clock may be changed between calls of `settle`."""
 
     def __init__(self, cluster: Cluster, settings: Settings | None = None) -> None:
         self.cluster = cluster
         self.engine = Engine(for_cluster(settings or Settings(), cluster))
         self.stand_ins = StandIns(cluster)
-        self._watched = 0  # How much of the cluster's log the engine has been told.
+        self._watched = 0  # The engine has received this many of the cluster's events.
 
     def settle(self, progress: Progress | None = None) -> None:
-        """`progress` is told how many pods have been tried, and of how many."""
+        """Run until nothing changes. `progress` is called with the pods tried and their total."""
         cluster, engine = self.cluster, self.engine
         self._catch_up()
         budget = WriteBudget(cluster)
@@ -65,7 +65,7 @@ class Simulation:
 
 
 def for_cluster(settings: Settings, cluster: Cluster) -> Settings:
-    """A plan replaces drifted nodes only where a later object changed their pool."""
+    """Restrict drift in a plan to the pools whose template a later document has changed."""
     if not settings.pools.instant or settings.pools.drifting_pools is not None:
         return settings
     pools = cluster.table(NodePool).values()

@@ -17,7 +17,7 @@ _SHORT_NAMES = {
 
 
 def find_subject(cluster: Cluster, subject: str, namespace: str = "default") -> StoredObject:
-    """A name with no namespace is looked for in `namespace` first, and then in all others."""
+    """Return the named object. A bare name is looked for in `namespace`, then in all others."""
     parts = subject.split("/")
     if len(parts) not in (2, 3) or not all(parts):
         raise InputError(
@@ -44,14 +44,14 @@ def find_subject(cluster: Cluster, subject: str, namespace: str = "default") -> 
 
 
 def is_named(kind: str, namespace: str, name: str, subject: str) -> bool:
-    """For an object that is known only by its name."""
+    """Whether `subject` names this object, which need not be in the input."""
     word, *path = subject.split("/")
     spellings = kind.lower(), f"{kind.lower()}s"
     return _kind_word(word) in spellings and path in ([name], [namespace, name])
 
 
 def split_member(text: str) -> tuple[str, str]:
-    """The member that `MEMBER:Kind/name` names, if any, and the rest."""
+    """Split `MEMBER:Kind/name` into the member, or "" if there is none, and the rest."""
     member, colon, rest = text.partition(":")
     return (member, rest) if colon and "/" not in member else ("", text)
 

@@ -1,4 +1,4 @@
-"""Objects that shape a pod as it is admitted."""
+"""PriorityClass, RuntimeClass and LimitRange, which change a pod as it is admitted."""
 
 from msgspec import Raw, field
 
@@ -28,7 +28,7 @@ class RuntimeClass(Object, frozen=True, kw_only=True):
 
 
 class LimitRange(Object, frozen=True, kw_only=True):
-    """Its rules for containers."""
+    """Holds a LimitRange's defaults and bounds for containers. Its other limits are not read."""
 
     kind = Kind("", "v1", "LimitRange", "limitranges", namespaced=True)
 

@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 
 class Injector(NamedTuple):
+    """Describes how to recognise one project's sidecar, and how a pod asks for it."""
+
     name: str
     containers: tuple[str, ...]  # The first is the one that stays running.
-    switches: tuple[str, ...]  # Labels or annotations, of the pod or its namespace.
+    # These labels or annotations of a pod or namespace turn it on or off.
+    switches: tuple[str, ...]
     needs_pod_network: bool = True
 
 

@@ -17,7 +17,7 @@ DRAIN_TAINT = Taint(DRAINING, "NoSchedule")
 
 
 class PoolNodeInfo(Struct, frozen=True, gc=False):
-    """What only a pool's node needs to say."""
+    """Holds the fields that are parsed only for a node that belongs to a pool."""
 
     capacity: Resources
     provider_id: str
@@ -34,10 +34,10 @@ class Node(Object, frozen=True, kw_only=True):
     allocatable: Resources
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
-    images: Mapping[str, int] = {}  # Bytes, by each of an image's names.
-    not_ready: bool = False  # For reports alone: only taints keep pods off.
+    images: Mapping[str, int] = {}  # This is the size in bytes, under each of an image's names.
+    not_ready: bool = False  # Only reports read this, since it is taints that keep pods off a node.
     pooled: PoolNodeInfo | None = None
-    expected: bool = False  # It stands for a claim whose node is not ready yet.
+    expected: bool = False  # This is a placeholder for a claim whose node is not ready yet.
 
     @property
     def is_draining(self) -> bool:

@@ -1,4 +1,4 @@
-"""What a pod's spec asks of the scheduler, with the API server's defaults filled in."""
+"""Pods, and what their specs ask of the scheduler once the API server's defaults are filled in."""
 
 from typing import Literal, NamedTuple
 
@@ -24,7 +24,8 @@ from moorage.api.meta.selectors import Labels, NodeTerm, Selector, parse_node_te
 ANY_ADDRESS = "0.0.0.0"
 DEFAULT_SCHEDULER = "default-scheduler"
 
-# The driver that serves each source of disks. iSCSI and RBD have none, and so no attach limit.
+# This maps each in-tree volume source to its CSI driver. iSCSI and RBD have none, so they get a
+# placeholder that has no attach limit.
 _DRIVERS = {
     "aws_elastic_block_store": "ebs.csi.aws.com",
     "gce_persistent_disk": "pd.csi.storage.gke.io",
@@ -50,13 +51,15 @@ class Disk(NamedTuple):
 
 
 class RequiredNodeAffinity(Struct, frozen=True, cache_hash=True, gc=False):
-    """`nodeSelector` and required node affinity."""
+    """Holds a pod's `nodeSelector` and its required node affinity. A node must match both."""
 
     selector: Selector = Selector()
     terms: tuple[NodeTerm, ...] = ()
 
 
 class PodRequirements(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
+    """Holds what follows from a pod's spec alone. Pods with equal specs share one instance."""
+
     spec: PodSpec
     requests: Resources
     scored_arriving: tuple[int, int]
@@ -104,6 +107,7 @@ def find_disk(sources: DiskSources) -> Disk | None:
 
 
 def _tolerations(spec: PodSpec) -> tuple[Toleration, ...]:
+    """Return the pod's tolerations, with the two that admission adds for unhealthy nodes."""
     for index, toleration in enumerate(spec.tolerations):
         toleration.validate(f"spec.tolerations[{index}]")
     evictions = {each.key for each in spec.tolerations if each.effect in ("", "NoExecute")}
@@ -131,12 +135,16 @@ def _tagged(image: str) -> str:
 UNSCHEDULABLE = "Unschedulable"
 GATED = "SchedulingGated"
 
-# A terminating pod has no place in a spread, and nobody can rely on a nominated one being there.
+# Topology spread does not count a terminating pod. A nominated pod may never arrive, so no other
+# pod may rely on it being there.
 Presence = Literal["present", "terminating", "nominated"]
 
 
 class Shape(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
-    """Everything that decides where a pod may go. Equal pods share one, compared by identity."""
+    """Holds everything that decides where a pod may go.
+
+    Equal pods share one shape, which is compared by identity, so work on it is done once for all.
+    """
 
     namespace: str
     labels: Labels
@@ -148,8 +156,10 @@ class Shape(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
     owners: tuple[OwnerReference, ...] = ()
     reservation_options: ReservationOptions = ReservationOptions()
     presence: Presence = "present"
-    problem: str = ""  # A rule that cannot be evaluated, for which the pod stays pending.
-    protected_for: float = 0  # Seconds from its start in which pools must not disrupt it.
+    # If set, this says which rule cannot be evaluated, and the pod stays pending.
+    problem: str = ""
+    # Pools must not disrupt the pod for this many seconds after it starts.
+    protected_for: float = 0
 
     @property
     def controller(self) -> OwnerReference | None:
@@ -157,7 +167,7 @@ class Shape(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
 
     @property
     def is_daemon_or_static(self) -> bool:
-        """Whether it is a daemon or static pod, which neither needs a node bought nor moves."""
+        """Whether the pod belongs to its node, so that it is never moved or given a new node."""
         controller = self.controller
         return controller is not None and controller.kind in ("DaemonSet", "Node")
 
@@ -166,7 +176,7 @@ class Shape(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
 
 
 class PodScheduledCondition(Struct, frozen=True, gc=False):
-    """The condition `PodScheduled=False`."""
+    """Holds the reason and message of a pod's condition `PodScheduled=False`."""
 
     reason: str
     message: str
@@ -178,7 +188,7 @@ class Pod(Object, frozen=True, kw_only=True):
     shape: Shape
     node: str = ""
     phase: str = ""
-    started: float = 0  # 0 if it has not.
+    started: float = 0  # This is the start time, or 0 if the pod has not started.
     not_ready: bool = False  # Its Ready condition is there, and is not True.
     condition: PodScheduledCondition | None = None
     nominated_node: str = ""

@@ -16,7 +16,7 @@ from moorage.api.meta.selectors import NOTHING, Labels, Requirement, Selector, p
 
 
 class PodSelector(Struct, frozen=True, cache_hash=True, gc=False):
-    """Pods with some labels, in the named namespaces or in those that a selector picks."""
+    """Selects pods by label, in the named namespaces or in those that `namespace_labels` picks."""
 
     labels: Selector
     namespaces: tuple[str, ...]
@@ -24,7 +24,10 @@ class PodSelector(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 class AffinityTerm(Struct, frozen=True, cache_hash=True, gc=False):
-    """Be near these pods, if the weight is positive, or away from them. Required terms weigh 1."""
+    """Asks to be near some pods if the weight is positive, or away from them if it is negative.
+
+    A required term has a weight of 1 or -1.
+    """
 
     pods: PodSelector
     topology_key: str
@@ -97,6 +100,7 @@ def parse_spreads(spec: PodSpec, namespace: str, labels: Labels) -> tuple[Spread
 def _own_values(
     labels: Labels, same: tuple[str, ...], different: tuple[str, ...] = ()
 ) -> list[Requirement]:
+    """Turn `matchLabelKeys` and `mismatchLabelKeys` into requirements on the pod's own values."""
     return [Requirement(key, "In", (labels[key],)) for key in same if key in labels] + [
         Requirement(key, "NotIn", (labels[key],)) for key in different if key in labels
     ]

@@ -42,7 +42,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class _Metadata(Wire, frozen=True):
-    """Metadata with the parts that pods of one workload share left undecoded."""
+    """Holds a pod's metadata. The parts that pods of one workload share are left undecoded."""
 
     name: str = ""
     namespace: str = ""
@@ -63,9 +63,10 @@ class _Pod(Wire, frozen=True):
 
 
 class PodParser:
-    """Gives equal pods one `Shape`, for as long as any of them is in use.
+    """Parses pods, and gives equal pods one `Shape` for as long as any of them is in use.
 
-    Pods that are the same to the byte skip decoding altogether, through a memo of `memo_bytes`.
+    If a pod's spec, labels, annotations and owners equal an earlier pod's byte for byte, they are
+    not decoded again. The cache for this holds up to `memo_bytes` of JSON.
     """
 
     def __init__(self, memo_bytes: int = 32 * 2**20) -> None:
@@ -104,17 +105,18 @@ class PodParser:
         )
 
     def salvage(self, raw: Raw, problem: str) -> Pod:
-        """A pod that `parse` refused, cut down to the room it takes, so that it still counts."""
+        """Parse only the resources and node of an invalid pod, so that its usage is still counted."""
         whole = decode(raw, Json)
         spec = {name: value for name, value in whole["spec"].items() if name in _CAPACITY_FIELDS}
         pod = self.parse(Raw(_encode(whole | {"spec": spec})), "default")
         return replace(pod, shape=replace(pod.shape, problem=problem))
 
     def parse_template(self, template: PodTemplate, namespace: str) -> Shape:
-        """The shape of a template that need not make a valid pod, as a reservation's need not."""
+        """Return a template's shape. It may lack containers, as a reservation's template may."""
         return self._shape(template.metadata, template.spec, _NO_STATUS, namespace)
 
     def _shared_parts(self, pod: _Pod, namespace: str) -> tuple[Shape, str, Allocation | None]:
+        """Return the pod's shape, node name and reservation, from the cache if possible."""
         metadata = pod.metadata
         text = b"".join(
             (pod.spec, metadata.labels, metadata.annotations, metadata.owner_references)
@@ -147,7 +149,8 @@ class PodParser:
         *,
         strict: bool = False,
     ) -> Shape:
-        # Every stored pod has a token volume with a name of its own, so only storage is kept.
+        # Every stored pod has a token volume with a unique name, which would make each spec unique.
+        # So only the volumes that are claims or disks are kept.
         spec = replace(spec, node_name="", volumes=tuple(filter(_is_storage, spec.volumes)))
         needs = self._needs.get(needs_key := _encode((spec, sizes, strict)))
         if needs is None:
@@ -179,7 +182,7 @@ def _new_shape(
     problem = _NO_DEVICES if spec.resource_claims else ""
     try:
         options = parse_reservation_options(labels, metadata.annotations)
-    except FieldError as error:  # The API server does not check annotations, so it is stored.
+    except FieldError as error:  # The API server accepts a bad annotation, so such pods exist.
         options, problem = ReservationOptions(), str(error)
     named = [source.claim_name for each in spec.volumes if (source := each.persistent_volume_claim)]
     return Shape(
@@ -211,7 +214,7 @@ def _decode_metadata(metadata: _Metadata) -> Metadata:
 
 
 def _sizes(status: PodStatus) -> PodStatus:
-    """The part of a status that says what the kubelet holds for the containers."""
+    """Return the part of a status that says what the kubelet has allocated to the containers."""
     if not any(each.resources for each in status.container_statuses):
         return _NO_STATUS
     resize = find_condition(status.conditions, "PodResizePending")

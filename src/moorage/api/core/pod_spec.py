@@ -1,4 +1,8 @@
-"""The fields of a pod that scheduling reads, as the API spells them."""
+"""The fields of a pod that scheduling reads, in the API's own form.
+
+To read a new field, declare it here, use it in `pod.py` or `pod_parser.py`, and allow it in
+`api/snapshot_fields.py`.
+"""
 
 from typing import Annotated, Literal
 
@@ -42,7 +46,7 @@ class Container(Wire, frozen=True):
 
     @property
     def restarts(self) -> bool:
-        """Of an init container: whether it is a sidecar."""
+        """Whether the container restarts always, which makes an init container a sidecar."""
         return self.restart_policy == "Always"
 
 
@@ -97,7 +101,7 @@ class ClaimSource(Wire, frozen=True):
 
 
 class DiskSource(Wire, frozen=True):
-    """Any of the sources that name a disk directly. Each uses its own fields."""
+    """Holds the fields of all in-tree volume sources that name a disk. Each source uses a few."""
 
     volume_id: str = field(default="", name="volumeID")
     pd_name: str = ""
@@ -126,7 +130,7 @@ class DiskSources(Wire, frozen=True):
 
 
 class Present(Wire, frozen=True):
-    """A mapping of which only the presence matters."""
+    """Stands for a mapping whose contents are not read, since only its presence matters."""
 
 
 class PodVolume(DiskSources, frozen=True):

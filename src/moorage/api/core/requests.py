@@ -1,4 +1,4 @@
-"""What a pod asks of its node, added up as kube-scheduler does."""
+"""Add up a pod's resource requests as kube-scheduler does."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -27,16 +27,16 @@ from moorage.api.meta.wire import shown
 
 Millis = dict[str, int]
 
-# Keeps every sum on a node within 64 bits.
+# This limit keeps every sum on a node within 64 bits.
 MAX_REQUEST = 2**50
-# What scoring assumes of a container that requests nothing.
+# Scoring assumes these requests for a container that leaves them out.
 _SCORING_DEFAULTS: Millis = {CPU: 100, MEMORY: 200 * 2**20 * 1000}
 
 
 class Requests(NamedTuple):
-    amounts: dict[str, int]  # Without zeros.
-    scored_arriving: tuple[int, int]  # CPU and memory, when scoring nodes for this pod.
-    scored_running: tuple[int, int]  # The same, when scoring its node for others.
+    amounts: dict[str, int]  # Amounts of zero are left out.
+    scored_arriving: tuple[int, int]  # CPU and memory as counted when this pod is being placed.
+    scored_running: tuple[int, int]  # CPU and memory as counted once it is on a node.
 
 
 def add_up_requests(spec: PodSpec, status: PodStatus) -> Requests:
@@ -58,6 +58,7 @@ def add_up_requests(spec: PodSpec, status: PodStatus) -> Requests:
     overhead = _parse(spec.overhead, "spec.overhead")
 
     def containers_with(defaults: Millis) -> Millis:
+        """Return the most that the containers request at any one time, init containers too."""
         sidecars: Millis = {}
         peak: Millis = {}
         for container, requests in zip(spec.init_containers, init, strict=True):
@@ -86,7 +87,7 @@ def check_size(amounts: dict[str, int], field: str, verb: str) -> None:
 
 
 def check_requests(spec: PodSpec) -> None:
-    """What an API server asks of a new pod's requests."""
+    """Raise `FieldError` if an API server would refuse a new pod for its requests."""
     for field, containers in (
         ("containers", spec.containers),
         ("initContainers", spec.init_containers),
@@ -110,7 +111,7 @@ def _check_within_limits(given: ResourceRequirements, field: str) -> None:
 
 
 def _check_pod_level(spec: PodSpec) -> None:
-    """It replaces the containers' figure, so a wrong one would hide what they need."""
+    """Check pod-level resources, which replace the containers' sum and so could hide it."""
     bare = replace(spec, resources=ResourceRequirements(), overhead={})
     containers = add_up_requests(bare, PodStatus()).amounts
     for part, given in (("requests", spec.resources.requests), ("limits", spec.resources.limits)):
@@ -125,12 +126,13 @@ def _check_pod_level(spec: PodSpec) -> None:
 
 
 def _requested(resources: ResourceRequirements, field: str) -> Millis:
-    """A limit fills a missing request."""
+    """Return a container's requests. Where it has only a limit, that is the request."""
     requests = _parse(resources.requests, f"{field}.requests")
     return _parse(resources.limits, f"{field}.limits") | requests
 
 
 def _resized(requests: Millis, status: ContainerStatus | None, infeasible: bool) -> Millis:
+    """Return the requests that count while a container is being resized in place."""
     if status is None or status.resources is None:
         return requests
     held = _largest(

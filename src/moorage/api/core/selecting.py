@@ -16,7 +16,7 @@ class Namespace(Object, frozen=True, kw_only=True):
 
 
 class SelectsPods(Object, frozen=True, kw_only=True):
-    """Selects pods of its own namespace."""
+    """The kinds that select pods of their own namespace derive from this."""
 
     selector: Selector
 
@@ -42,7 +42,7 @@ class PodDisruptionBudget(SelectsPods, frozen=True, kw_only=True):
 
     allowed: int = 0
     allows_unready: bool = False  # A pod that is not Ready may be evicted without using `allowed`.
-    disrupted: frozenset[str] = frozenset()  # Pods that `allowed` has already been lowered for.
+    disrupted: frozenset[str] = frozenset()  # `allowed` already counts these pods' eviction.
 
 
 class _Bare(Wire, frozen=True):

@@ -1,4 +1,4 @@
-"""Claims, volumes, their classes and what drivers report."""
+"""PersistentVolumeClaims, PersistentVolumes, StorageClasses and what CSI drivers report."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -49,7 +49,7 @@ class ClaimReference(Wire, frozen=True):
 class PersistentVolumeClaim(Object, frozen=True, kw_only=True):
     kind = Kind("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims", namespaced=True)
 
-    class_name: str | None  # None leaves it to the default class; empty asks for none.
+    class_name: str | None  # None asks for the default class, and "" asks for no class.
     size: int
     access_modes: frozenset[str]
     volume_mode: str
@@ -78,6 +78,7 @@ class PersistentVolume(Object, frozen=True, kw_only=True):
     available: bool
 
     def is_for(self, claim: PersistentVolumeClaim) -> bool:
+        """Whether the volume's `claimRef` names this claim."""
         named = self.claim
         return (
             named is not None
@@ -256,7 +257,7 @@ class _NodeDriver(Wire, frozen=True):
 
 
 class _DriverSpec(Wire, frozen=True):
-    """The specs of CSINode and CSIDriver, which have one field of interest each."""
+    """Holds the one field that is read of a CSINode's spec, and the one of a CSIDriver's."""
 
     drivers: tuple[_NodeDriver, ...] = ()
     storage_capacity: bool = False

@@ -8,7 +8,7 @@ from moorage.api.meta.wire import Wire
 
 NOT_READY = "node.kubernetes.io/not-ready"
 UNREACHABLE = "node.kubernetes.io/unreachable"
-# On a node that a plan has lost or drained. Not even a pod that tolerates everything goes there.
+# A plan puts this taint on a node that it takes as lost or drained. No toleration covers it.
 OUT_OF_SERVICE = "moorage.dev/out-of-service"
 
 

@@ -1,4 +1,4 @@
-"""How fast a workload goes from one template to the next."""
+"""The workloads that make pods, and the limits on their rolling updates."""
 
 from typing import Annotated, Literal, NamedTuple
 
@@ -14,11 +14,11 @@ from moorage.api.meta.wire import Wire, decode
 
 
 class RolloutLimits(NamedTuple):
-    """How many pods there may be beyond those wanted, and how many of those may be missing."""
+    """Holds `maxSurge` and `maxUnavailable` as numbers of pods."""
 
     surge: int
     unavailable: int
-    keeps_old: bool = False  # No old pod goes until all the new ones run.
+    keeps_old: bool = False  # If set, no old pod is removed until all the new ones run.
 
 
 class _Bounds(Wire, frozen=True):
@@ -48,7 +48,7 @@ class _RollingWorkload(Wire, frozen=True):
 
 
 def parse_rollout_limits(of: type[Object], raw: Raw, wanted: int) -> RolloutLimits | None:
-    """None if old pods always go before new ones come."""
+    """Return the limits for `wanted` replicas, or None if old pods go before new ones come."""
     spec = decode(raw, _RollingWorkload).spec
     strategy, canary = spec.strategy, spec.strategy.canary
     if of is Deployment and strategy.type != "Recreate":
@@ -71,7 +71,7 @@ def _limits(bounds: _Bounds, wanted: int, field: str) -> RolloutLimits:
     )
     surge = scaled(over, wanted, f"{field}.maxSurge", may_exceed=True)
     unavailable = scaled(under, wanted, f"{field}.maxUnavailable", round_up=False)
-    # As in the controller, one pod may go where rounding would leave no way forward.
+    # As in the Deployment controller, one pod may be unavailable if both limits round to zero.
     return RolloutLimits(min(surge, wanted), min(unavailable or int(not surge), wanted))
 
 
@@ -88,7 +88,7 @@ class Deployment(Object, frozen=True):
 class DaemonSet(Object, frozen=True):
     kind = Kind("apps", "v1", "DaemonSet", "daemonsets", namespaced=True)
 
-    template: Raw = ABSENT  # Pools size nodes by it.
+    template: Raw = ABSENT  # Pools leave room for this pod on each new node.
 
 
 class Job(Object, frozen=True):
@@ -102,7 +102,7 @@ class Rollout(Object, frozen=True):
 WORKLOADS: tuple[type[Object], ...] = (
     Deployment, Rollout, ReplicaSet, ReplicationController, StatefulSet, DaemonSet, Job,
 )  # fmt: skip
-# The workloads that act through ReplicaSets, and the label by which each tells them apart.
+# These workloads run their pods through ReplicaSets, and tell those apart by this label.
 HASH_LABELS: dict[type[Object], str] = {
     Deployment: "pod-template-hash",
     Rollout: "rollouts-pod-template-hash",
@@ -134,7 +134,7 @@ class WorkloadReference(Wire, frozen=True):
 
 
 class WorkloadSpec(Wire, frozen=True):
-    """The specs of all workload kinds. Each uses its own fields."""
+    """Holds the spec fields of all workload kinds. Each kind uses some of them."""
 
     replicas: Count = 1
     selector: Raw = ABSENT
@@ -167,6 +167,8 @@ class WorkloadStatus(Wire, frozen=True):
 
 
 class Workload(Struct, frozen=True, gc=False):
+    """Holds what the simulated controllers read of a workload of any kind."""
+
     spec: WorkloadSpec
     status: WorkloadStatus
     selector: Selector
@@ -219,7 +221,7 @@ def _selector(of: type[Object], spec: WorkloadSpec) -> Selector:
         selector = Selector.of(decode(given, dict[str, str], "spec.selector") or labels)
     else:
         selector = parse_selector(decode(given, LabelSelector, "spec.selector"), "spec.selector")
-    if of is Job:  # The API server makes up its selector, and the labels to match.
+    if of is Job:  # The API server generates a Job's selector and matching labels.
         return selector
     if not selector.requirements:
         raise FieldError("spec.selector", "is required; give it the labels of spec.template")

@@ -1,4 +1,4 @@
-"""Karmada's ResourceBinding, as the API spells it."""
+"""Karmada's ResourceBinding: what a workload asks of a fleet, and the clusters that it has got."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -37,7 +37,7 @@ class TargetCluster(Wire, frozen=True):
 
 
 class EvictionTask(Wire, frozen=True):
-    """It has every field, since a patch that adds a task must repeat the others."""
+    """Declares every field of a graceful eviction, since a patch must repeat the whole list."""
 
     from_cluster: str
     reason: str = ""
@@ -65,7 +65,7 @@ class BindingSpec(Wire, frozen=True):
     resource: BoundResource
     replicas: Count = 0
     replica_requirements: Raw = ABSENT
-    placement: Raw = ABSENT  # A `PlacementSpec`. Equal ones are parsed once.
+    placement: Raw = ABSENT  # This `PlacementSpec` stays raw, so that equal ones are parsed once.
     clusters: tuple[TargetCluster, ...] = ()
     graceful_eviction_tasks: tuple[EvictionTask, ...] = ()
     reschedule_triggered_at: str = ""
@@ -75,7 +75,7 @@ class BindingSpec(Wire, frozen=True):
 
 
 class BindingCondition(Wire, frozen=True):
-    """It has every field, since a patch of one condition must repeat the others."""
+    """Declares every field of a condition, since a patch must repeat the whole list."""
 
     type: str
     status: str
@@ -111,7 +111,7 @@ class BindingObject(Wire, frozen=True):
 
 
 _FIELD = "spec.replicaRequirements"
-# Where each part of a pod's spec came from.
+# An error in the made-up pod spec is reported at the field of the binding that it came from.
 _ORIGINS = {
     "spec.containers": "resourceRequest",
     "spec.nodeSelector": "nodeClaim.nodeSelector",
@@ -126,8 +126,11 @@ class _Requirements(Wire, frozen=True):
 
 
 class ReplicaRequirements(NamedTuple):
-    requests: Resources  # Without zeros.
-    pod_spec: Json  # A valid one, with those requests and its choice of nodes.
+    """Holds what one replica of a binding needs."""
+
+    requests: Resources  # Amounts of zero are left out.
+    # This is a valid pod spec with those requests and the replica's node constraints.
+    pod_spec: Json
 
 
 @lru_cache(maxsize=4096)
@@ -157,15 +160,19 @@ UNREPORTED = "moorage.dev/unreported"
 class _Annotation(Wire, frozen=True):
     since: str
     replicas: Mapping[str, Count]
-    summaries: str  # The mark of each of those clusters, in order of name.
+    summaries: str  # This has the `mark` of each of those clusters, in order of name.
 
 
 class Unreported(NamedTuple):
+    """Records assigned replicas that a member's resource summary may not show yet."""
+
     since: float  # When replicas were last added.
     replicas: Mapping[str, int]
-    marks: Mapping[str, str]  # Of each cluster's summary at the time. It may hold other clusters.
+    # This has each cluster's `mark` at that time, and may name other clusters too.
+    marks: Mapping[str, str]
 
     def text(self) -> str | None:
+        """Return the value of the annotation, or None if there is nothing to record."""
         if not self.replicas:
             return None
         marks = " ".join(map(self.marks.__getitem__, sorted(self.replicas)))
@@ -192,7 +199,8 @@ APPLIED_PLACEMENT = "policy.karmada.io/applied-placement"
 PENDING_REPLICAS = "moorage.dev/pending-replicas"
 SCHEDULED = "Scheduled"
 
-Assignment = Mapping[str, int]  # Replicas by cluster. What has no replicas is listed with 0.
+# This maps clusters to replicas. An object that has no replicas is listed with 0.
+Assignment = Mapping[str, int]
 
 
 class Binding(Object, frozen=True, kw_only=True):
@@ -203,31 +211,32 @@ class Binding(Object, frozen=True, kw_only=True):
     resource: BoundResource
     replicas: int
     has_replicas: bool  # It is a workload, and not something like a ConfigMap.
-    pod_spec: Json  # As much of a replica's as the binding tells.
-    requests: Resources  # Of one replica, without zeros.
+    pod_spec: Json  # This is as much of a replica's pod spec as the binding tells.
+    requests: Resources  # These are one replica's requests, without zeros.
     placement: Placement | None
-    policy: Key | None  # A cluster-wide one has no namespace.
+    policy: Key | None  # A ClusterPropagationPolicy's key has an empty namespace.
     priority: int
     scheduler: str
     suspension: Suspension
     terminating: bool
     generation: int
-    triggered: float  # When a fresh division was asked for, or 0.
+    triggered: float  # This is `rescheduleTriggeredAt`, or 0.
     clusters: Assignment
     evictions: tuple[EvictionTask, ...]
     applied: Placement | None
-    pending: str | None  # As annotated.
+    pending: str | None  # This is the text of the annotation `PENDING_REPLICAS`.
     unreported: Unreported
     status: BindingStatus
 
     @property
     def is_duplicated(self) -> bool:
-        """Whether every selected cluster gets all of it."""
+        """Whether every selected cluster gets all the replicas, and not a share of them."""
         strategy = self.placement.strategy if self.placement else None
         return strategy is Strategy.DUPLICATED or not self.has_replicas
 
     @property
     def is_fresh(self) -> bool:
+        """Whether a reschedule was asked for after the binding was last scheduled."""
         last = self.status.last_scheduled_time
         return bool(self.triggered and last and self.triggered > parse_time(last, ""))
 
@@ -293,7 +302,7 @@ def _time(text: str, field: str) -> float:
 
 
 def _applied(text: str | None) -> Placement | None:
-    """One that cannot be read counts as missing, so that it is written again."""
+    """Parse the last applied placement. An invalid one counts as missing, and is written again."""
     if text:
         with suppress(FieldError):
             return parse_placement(text.encode())

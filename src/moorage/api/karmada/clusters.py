@@ -1,4 +1,4 @@
-"""Karmada's Cluster, as the API spells it."""
+"""Karmada's Cluster, which describes one member of a fleet."""
 
 from hashlib import blake2b
 from typing import Annotated, Literal, NamedTuple
@@ -76,10 +76,11 @@ class ClusterObject(Wire, frozen=True):
     status: ClusterStatus = ClusterStatus()
 
 
-MEMBER = "moorage.dev/cluster"  # On an object that lives in a member, and not on the hub.
-ANY = "*"  # As both group and kind of an API enablement: every kind is served.
+# This annotation names the member that holds an object. Objects on the hub have none.
+MEMBER = "moorage.dev/cluster"
+ANY = "*"  # An API enablement with this as its group and kind serves every kind.
 
-# The least CPUs and GiB of the grades that Karmada gives a cluster which defines none.
+# These are the lower bounds, in CPUs and GiB, of Karmada's default resource model.
 _DEFAULT_GRADES: dict[int, Resources] = {
     grade: {CPU: cpus * 1000, MEMORY: gibibytes * 2**30}
     for grade, (cpus, gibibytes) in enumerate(
@@ -89,17 +90,19 @@ _DEFAULT_GRADES: dict[int, Resources] = {
 
 
 class Grade(NamedTuple):
+    """Counts a cluster's nodes in one grade of its resource model."""
+
     nodes: int
-    least: Resources  # What each of them has free.
+    least: Resources  # Each of those nodes has at least this much free.
 
 
 class ClusterProfile(Struct, frozen=True, kw_only=True):
-    """What decides whether a workload may go to a cluster, room aside."""
+    """Holds everything but free resources that decides whether a workload may go to a cluster."""
 
     labels: Labels
     fields: dict[str, tuple[str, ...]]  # Provider, region and zone; each empty if it has none.
     taints: tuple[ClusterTaint, ...]
-    ready: str  # The status of the condition.
+    ready: str  # This is the status of the Ready condition.
     apis: frozenset[tuple[str, str]]
     terminating: bool
 
@@ -117,7 +120,7 @@ class MemberCluster(Object, frozen=True, kw_only=True):
     profile: ClusterProfile
     free: Resources
     grades: tuple[Grade, ...] | None  # None if its summary does not count nodes by grade.
-    mark: str  # Changes when its summary does.
+    mark: str  # This is a short hash of the resource summary, which shows when that has changed.
 
 
 def parse_cluster(raw: Raw, _namespace: str) -> MemberCluster:

@@ -1,4 +1,4 @@
-"""A placement, checked and with its defaults filled in."""
+"""A Karmada placement, validated and with its defaults filled in."""
 
 from enum import Enum
 from functools import lru_cache
@@ -30,6 +30,8 @@ class Strategy(Enum):
 
 
 class ClusterMatcher(Struct, frozen=True, cache_hash=True):
+    """Selects clusters as one cluster affinity does: by name, label, provider, region or zone."""
+
     labels: Selector = Selector()
     fields: tuple[Requirement, ...] = ()
     names: frozenset[str] = frozenset()
@@ -49,22 +51,24 @@ class ClusterMatcher(Struct, frozen=True, cache_hash=True):
 
 
 class AffinityGroup(NamedTuple):
-    """One of the ordered affinities. A placement without any has one, with no name."""
+    """Holds one entry of `clusterAffinities`. A placement without any gets one, with no name."""
 
     name: str
     tiers: tuple[ClusterMatcher, ...]  # Its own affinity, then those that it overflows into.
 
 
 class SpreadBounds(NamedTuple):
+    """Holds a spread constraint's `minGroups` and `maxGroups`."""
+
     least: int = 0
     most: int = 2**31
 
 
 class Placement(Struct, frozen=True, eq=False, kw_only=True):
-    text: str  # As JSON.
+    text: str  # This is the placement as JSON, with sorted keys.
     groups: tuple[AffinityGroup, ...]
     tolerations: tuple[ClusterToleration, ...]
-    spread: dict[str, SpreadBounds]  # By field. A constraint by label is under the empty one.
+    spread: dict[str, SpreadBounds]  # The key is `spreadByField`, or "" for `spreadByLabel`.
     strategy: Strategy
     weights: tuple[tuple[ClusterMatcher, int], ...]
     checks_room: bool
@@ -73,7 +77,7 @@ class Placement(Struct, frozen=True, eq=False, kw_only=True):
         return next((index for index, each in enumerate(self.groups) if each.name == name), 0)
 
     def differs_from(self, applied: "Placement", group: str) -> bool:
-        """Of ordered affinities, only a change to the group in use counts."""
+        """Whether the rules have changed. Among `clusterAffinities`, only `group` is compared."""
         return self is not applied and self._rules(group) != applied._rules(group)
 
     def _rules(self, group: str) -> tuple[object, ...]:
@@ -83,7 +87,7 @@ class Placement(Struct, frozen=True, eq=False, kw_only=True):
 
 @lru_cache(maxsize=4096)
 def parse_placement(raw: bytes) -> Placement:
-    """However a placement is spelt, it gives one object."""
+    """Parse a placement. Those that differ only in key order or spacing share one object."""
     try:
         return _parse(msgspec.json.encode(decode(raw, Json), order="sorted"))
     except FieldError as error:

@@ -1,4 +1,4 @@
-"""Propagation policies."""
+"""Karmada's PropagationPolicy and ClusterPropagationPolicy."""
 
 from msgspec import Raw
 
@@ -27,7 +27,7 @@ class PropagationPolicy(Object, frozen=True, kw_only=True):
     incremental: bool
 
     def claim(self) -> dict[str, str]:
-        """The annotations by which a workload and its binding name this policy."""
+        """Return the annotations by which a workload and its binding name this policy."""
         if self.namespace:
             return {_NAME: self.name, _NAMESPACE: self.namespace}
         return {_CLUSTER_WIDE_NAME: self.name}
@@ -40,6 +40,7 @@ class ClusterPropagationPolicy(PropagationPolicy, frozen=True):
 
 
 def claimed_by(annotations: Labels) -> Key | None:
+    """Return the key of the policy that these annotations name, if they name one."""
     if _NAME in annotations:
         return annotations.get(_NAMESPACE, ""), annotations[_NAME]
     return ("", annotations[_CLUSTER_WIDE_NAME]) if _CLUSTER_WIDE_NAME in annotations else None

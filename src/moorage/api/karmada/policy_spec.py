@@ -1,4 +1,4 @@
-"""Karmada's propagation policies and their placement, as the API spells them."""
+"""Karmada's propagation policies and their placement, in the API's own form."""
 
 from typing import Annotated, Literal
 
@@ -81,7 +81,8 @@ class PrioritySource(Wire, frozen=True):
 
 class PolicySpec(Wire, frozen=True):
     resource_selectors: Annotated[tuple[ResourceSelector, ...], Meta(min_length=1)]
-    placement: Raw = EMPTY_OBJECT  # A `PlacementSpec`. Equal ones are parsed once.
+    # This `PlacementSpec` stays raw, so that equal ones are parsed once.
+    placement: Raw = EMPTY_OBJECT
     priority: Int32 = 0
     scheduler_name: str = "default-scheduler"
     schedule_priority: PrioritySource | None = None

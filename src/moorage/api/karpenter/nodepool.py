@@ -1,4 +1,4 @@
-"""Node pools, and the claims by which they get nodes."""
+"""Karpenter's NodePool and NodeClaim, parsed and validated."""
 
 import math
 import re
@@ -26,7 +26,7 @@ from moorage.api.meta.selectors import REGION, ZONE, Labels, Requirement, Select
 from moorage.api.meta.times import parse_duration, parse_time
 from moorage.api.meta.wire import Wire, decode, shown
 
-# Old labels that kubelets still set, and those that they stand for.
+# Kubelets still set these deprecated labels. Each maps to the label that replaced it.
 ALIASES = {
     "beta.kubernetes.io/arch": "kubernetes.io/arch",
     "beta.kubernetes.io/os": "kubernetes.io/os",
@@ -38,11 +38,11 @@ _QUOTA_FIELD = f"metadata.annotations.{QUOTA}"
 
 
 class NodePoolBudget(NamedTuple):
-    """How many of a pool's nodes may be on their way out at once."""
+    """Limits how many of a pool's nodes may be disrupted at once."""
 
     amount: int
     is_percentage: bool
-    reasons: tuple[str, ...]  # With none, it holds for all.
+    reasons: tuple[str, ...]  # If this is empty, the budget applies to every reason.
     schedule: Schedule | None
     duration: float
 
@@ -52,16 +52,16 @@ class NodePool(Object, frozen=True, kw_only=True):
 
     spec: NodePoolSpec
     annotations: Labels
-    requirements: Selector  # With the template's labels.
-    limits: Resources  # As they stand in the spec.
-    nominal: Resources  # As they stood before Moorage moved them.
+    requirements: Selector  # These include the template's labels.
+    limits: Resources  # These are the limits that the spec has now.
+    nominal: Resources  # These are the user's own limits, before Moorage moved them for a loan.
     nominal_as_written: Quantities
     lifetime: float
     grace_period: float
     consolidate_after: float
     budgets: tuple[NodePoolBudget, ...]
-    launches: bool  # It is not static, being deleted or known not to be ready.
-    reported: Resources  # `status.resources`.
+    launches: bool  # This is false if the pool is static, being deleted or not ready.
+    reported: Resources  # This is `status.resources`.
 
     @property
     def weight(self) -> int:
@@ -82,7 +82,8 @@ class NodeClaim(Object, frozen=True, kw_only=True):
     node_name: str = ""
     capacity: Resources = {}
     allocatable: Resources = {}
-    initialized: float | None = None  # When, or 0 if it does not say.
+    # This is when it was initialized, or 0 if that is not recorded. It is None until then.
+    initialized: float | None = None
     last_pod_event: float = 0
     terminating: bool = False
 
@@ -92,7 +93,7 @@ class NodeClaim(Object, frozen=True, kw_only=True):
 
 
 class MovedLimits(Wire, frozen=True):
-    """The annotation `moorage.dev/quota`."""
+    """Holds the annotation `moorage.dev/quota`: the user's limits, and those that Moorage wrote."""
 
     nominal: Quantities
     written: Quantities
@@ -197,6 +198,10 @@ def _requirement(given: PoolRequirement, field: str) -> Requirement:
 
 
 def _nominal(as_written: Quantities, limits: Resources, record: str | None) -> Quantities:
+    """Return the user's own limits.
+
+    If the spec was edited since Moorage wrote it, the spec wins.
+    """
     if record is None:
         return as_written
     moved = decode(record, MovedLimits, _QUOTA_FIELD)

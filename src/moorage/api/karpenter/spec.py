@@ -1,7 +1,4 @@
-"""Karpenter's NodePool and NodeClaim, and Moorage's catalogs and cohorts, as the API spells them.
-
-The CRDs are generated from these types.
-"""
+"""Karpenter's NodePool and NodeClaim in the API's own form. The CRDs are generated from these."""
 
 from typing import Annotated, Literal
 
@@ -31,6 +28,8 @@ class NodeClassReference(Wire, frozen=True):
 
 
 class MachineSpec(Wire, frozen=True):
+    """Holds the fields that a NodeClaim's spec shares with a NodePool's template."""
+
     node_class_ref: NodeClassReference
     requirements: Annotated[tuple[PoolRequirement, ...], Meta(max_length=100)]
     taints: tuple[Taint, ...] = ()

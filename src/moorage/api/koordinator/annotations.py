@@ -23,7 +23,10 @@ OPTION_ANNOTATIONS = (AFFINITY, EXACT_MATCH, PRE_ALLOCATION_RANK)
 
 
 class Allocation(Struct, frozen=True, gc=False):
-    """The reservation that a pod is marked with. It counts only while they share a node."""
+    """Names the reservation that a pod is annotated with.
+
+    It counts only while they share a node.
+    """
 
     name: str = ""
     uid: str = ""
@@ -50,9 +53,10 @@ class _ExactMatch(Wire, frozen=True):
 
 
 class ReservationOptions(Struct, frozen=True, gc=False):
-    """What a pod asks of reservations."""
+    """Holds what a pod's labels and annotations ask of reservations."""
 
-    affinity: ReservationAffinity | None = None  # If present: a reservation, or nothing.
+    # If this is set, the pod may run only in a reservation that matches it.
+    affinity: ReservationAffinity | None = None
     exact_resources: tuple[str, ...] = ()
     ignores: bool = False
     pre_allocation_rank: int = 0
@@ -84,7 +88,7 @@ def parse_reservation_options(labels: Labels, annotations: Labels) -> Reservatio
 
 
 def parse_integer(text: str) -> int | None:
-    """The number in a label or annotation. Koordinator passes over anything else."""
+    """Return the integer in a label or annotation, or None, as Koordinator ignores other text."""
     try:
         return int(text)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Koordinator's Reservation, as the API spells it. The CRD is generated from these types."""
+"""Koordinator's Reservation and its parser. The CRD is generated from the `Wire` types here."""
 
 import math
 from typing import Annotated, Literal, NamedTuple
@@ -98,7 +98,7 @@ _HIGHEST_PRIORITY = 2**31 - 1
 
 
 class OwnerRule(NamedTuple):
-    """One entry of `owners`. Every part that is given must hold."""
+    """Holds one entry of `spec.owners`. A pod matches it if it matches every part that is given."""
 
     labels: Selector | None
     object: ObjectReference | None
@@ -111,11 +111,11 @@ class Reservation(Object, frozen=True, kw_only=True):
     spec: ReservationSpec
     status: ReservationStatus
     labels: Labels
-    shape: Shape  # Of the invisible pod that it is scheduled as.
+    shape: Shape  # A reservation is scheduled as if it were a pod of this shape.
     pinned_node: str
     priority: int
     owners: tuple[OwnerRule, ...]
-    owner_problem: str  # An invalid selector, for which it has no owners at all.
+    owner_problem: str  # If a selector is invalid, this says why, and no pod is an owner.
     taints: tuple[Taint, ...]
     ttl: float
     expires: float  # Infinite if not given.
@@ -123,7 +123,8 @@ class Reservation(Object, frozen=True, kw_only=True):
     order: int  # 0 if it has none.
     restricted_to: tuple[str, ...]
     withheld: Resources
-    allocatable: Resources  # As stored once it is placed; until then, what the template asks.
+    # This comes from the status once it is placed, and from the template until then.
+    allocatable: Resources
     allocated: Resources
     ended_at: float
     terminating: bool
@@ -138,12 +139,12 @@ class Reservation(Object, frozen=True, kw_only=True):
 
     @property
     def node(self) -> str:
-        """Where it holds room, which it does only while Available."""
+        """The node on which it holds resources, or "" unless it is Available."""
         return self.status.node_name if self.phase == AVAILABLE else ""
 
     @property
     def usable(self) -> Resources:
-        """What owners may draw on."""
+        """The resources that owners may use, which are the allocatable ones less those withheld."""
         withheld = self.withheld
         if not withheld:
             return self.allocatable
@@ -153,7 +154,7 @@ class Reservation(Object, frozen=True, kw_only=True):
 
     @property
     def deadline(self) -> float:
-        """It expires once this has passed. A `ttl` of zero turns `expires` off too."""
+        """The time at which it expires. A `ttl` of zero means never, even if `expires` is set."""
         return min(self.expires, self.created + self.ttl) if self.ttl else math.inf
 
 
@@ -177,7 +178,7 @@ def parse_reservation(pods: PodParser, raw: Raw, _namespace: str) -> Reservation
     owners, owner_problem = _owner_rules(spec.owners)
     return Reservation(
         **metadata.identity(),
-        spec=replace(spec, template=spec.template.copy()),  # Lets go of the buffer it was in.
+        spec=replace(spec, template=spec.template.copy()),  # The copy frees the response's buffer.
         status=status,
         labels=metadata.labels,
         shape=shape,
@@ -200,7 +201,7 @@ def parse_reservation(pods: PodParser, raw: Raw, _namespace: str) -> Reservation
 
 
 def _reserve_pod(pods: PodParser, template: PodTemplate, metadata: Metadata) -> Shape:
-    """The template, under the reservation's own labels."""
+    """Return the shape that a reservation is scheduled as: its template, plus its own labels."""
     labelled = Metadata(labels=template.metadata.labels | metadata.labels)
     # An ephemeral volume comes with each pod, so it says nothing about where to reserve.
     volumes = tuple(volume for volume in template.spec.volumes if not volume.ephemeral)
@@ -219,7 +220,7 @@ def _owner_rules(owners: tuple[Owner, ...]) -> tuple[tuple[OwnerRule, ...], str]
             raise FieldError(field, "needs an object, a controller or a labelSelector")
         try:
             labels = parse_selector(selector, f"{field}.labelSelector") if selector else None
-        except FieldError as error:  # The CRD does not check selectors, so it is stored.
+        except FieldError as error:  # The CRD accepts a bad selector, so such reservations exist.
             return (), f"no pod can use it, because of {error}"
         rules.append(OwnerRule(labels, owner.object, owner.controller))
     return tuple(rules), ""

@@ -26,7 +26,8 @@ class Schedule(NamedTuple):
     days: tuple[int, ...]
     months: tuple[int, ...]
     weekdays: tuple[int, ...]
-    either_day: bool  # Both kinds of day are restricted, and so one match is enough.
+    # If both the day and the weekday are restricted, cron needs only one to match.
+    either_day: bool
 
     def next_after(self, time: float) -> float:
         first = int(max(time, 0) // _DAY)

@@ -1,4 +1,4 @@
-"""Objects as they were read, before anything is made of them."""
+"""Objects as they were read from a file, before they are parsed."""
 
 from typing import Any, Literal
 
@@ -8,10 +8,10 @@ Json = dict[str, Any]
 
 
 class Document(Struct, frozen=True, gc=False):
-    """One Kubernetes object as JSON, and where it came from.
+    """Holds one Kubernetes object as JSON, and where it came from.
 
-    The items of a typed list such as `NodeList` may lack `apiVersion` and `kind`; those of the
-    document are right either way.
+    The JSON of an item in a typed list, such as a `NodeList`, may lack `apiVersion` and `kind`. The
+    fields `api_version` and `kind` here are always filled in.
     """
 
     api_version: str
@@ -26,7 +26,7 @@ class Document(Struct, frozen=True, gc=False):
 
 
 class Note(Struct, frozen=True):
-    """Something that the user should know about how the input was taken."""
+    """Tells the user of a warning, an assumption or something skipped in the input."""
 
     level: Literal["warning", "assumed", "skipped"]
     text: str

@@ -34,7 +34,10 @@ class _Buckets(Generic[T]):
             self._buckets.setdefault(pair, {})[item] = None
 
     def _rarest_pairs(self, selector: Selector) -> list[Pair] | None:
-        """Pairs of which every match has one, or None if the selector names no values."""
+        """Return label pairs of which every match must have one, with as few items as possible.
+
+        Return None if the selector has no `In` requirement, so that any item could match.
+        """
         choices = [
             [(each.key, value) for value in dict.fromkeys(each.values)]
             for each in selector.requirements
@@ -50,7 +53,7 @@ class _Buckets(Generic[T]):
 
 
 class LabelIndex(_Buckets[T]):
-    """Things that have labels, found by a selector."""
+    """Indexes items by their labels, to find those that a selector may match."""
 
     def add(self, item: T, labels: Labels) -> None:
         self._file(item, labels.items())
@@ -61,7 +64,7 @@ class LabelIndex(_Buckets[T]):
 
 
 class SelectorIndex(_Buckets[T]):
-    """Things that have a selector, found by labels."""
+    """Indexes items by their selectors, to find those that may match some labels."""
 
     def add(self, item: T, selector: Selector) -> None:
         self._file(item, self._rarest_pairs(selector) or [None])

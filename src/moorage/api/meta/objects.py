@@ -12,7 +12,7 @@ Key = tuple[str, str]  # Namespace and name. The namespace of a cluster-wide obj
 
 
 class Kind(Struct, frozen=True, cache_hash=True, gc=False):
-    """A kind is known by group and name together; `version` is the one that Moorage speaks."""
+    """Identifies a kind by its group and name. `version` is the API version that Moorage uses."""
 
     group: str
     version: str
@@ -26,7 +26,7 @@ class Kind(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 class Object(Struct, frozen=True, gc=False):
-    """The part of an object that scheduling reads. Subclasses add their fields by keyword."""
+    """Every record, which is the parsed part of an object that Moorage reads, derives from this."""
 
     kind: ClassVar[Kind]
 
@@ -64,7 +64,7 @@ class Metadata(Wire, frozen=True):
     owner_references: tuple[OwnerReference, ...] = ()
 
     def identity(self, default_namespace: str = "") -> dict[str, Any]:
-        """The fields of `Object`. Cluster-wide kinds give no default, and get no namespace."""
+        """Return the fields of `Object` as keywords. Pass no namespace for a cluster-wide kind."""
         return {
             "name": self.name,
             "namespace": default_namespace and (self.namespace or default_namespace),

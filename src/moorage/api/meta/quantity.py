@@ -25,7 +25,7 @@ _DECIMAL = {unit: Fraction(1000) ** power for power, unit in enumerate("num kMGT
 
 
 def parse_millis(quantity: Quantity, field: str) -> int:
-    """Thousandths of a quantity, rounded up as the API server stores it."""
+    """Return a quantity in thousandths, rounded up as the API server stores it."""
     millis = _millis(quantity)
     if millis is None:
         examples = "500m or 2" if field.endswith(CPU) else "2, 512Mi or 1G"
@@ -36,11 +36,12 @@ def parse_millis(quantity: Quantity, field: str) -> int:
 
 
 def in_units(resource: str, millis: int) -> int:
+    """Convert thousandths to Moorage's unit: millicores for CPU, and otherwise whole units."""
     return millis if resource == CPU else -(-millis // 1000)
 
 
 def parse_amount(quantity: Quantity, field: str) -> int:
-    """A quantity in whole units, such as a volume's size."""
+    """Return a quantity in whole units, such as a volume's size in bytes."""
     return in_units("", parse_millis(quantity, field))
 
 
@@ -52,7 +53,7 @@ def parse_resources(quantities: Mapping[str, Quantity], field: str) -> dict[str,
 
 
 def format_amount(resource: str, amount: int) -> str:
-    """The shortest exact spelling."""
+    """Write an amount as an exact quantity, with the largest binary unit that fits bytes."""
     if resource == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if amount and is_bytes(resource):

@@ -51,7 +51,7 @@ class Requirement(Wire, frozen=True, order=True):
 
 
 class Selector(Struct, frozen=True, cache_hash=True, gc=False):
-    """Requirements that must all hold. With none, it matches everything."""
+    """Matches the labels that meet all its requirements. With none, it matches everything."""
 
     requirements: tuple[Requirement, ...] = ()
 
@@ -60,6 +60,7 @@ class Selector(Struct, frozen=True, cache_hash=True, gc=False):
         return Selector().narrowed(Requirement(key, "In", (labels[key],)) for key in labels)
 
     def narrowed(self, more: Iterable[Requirement]) -> "Selector":
+        """Return a selector that also has the requirements in `more`."""
         return Selector(tuple(sorted({*self.requirements, *more})))
 
     def matches(self, labels: Labels) -> bool:
@@ -78,7 +79,7 @@ class LabelSelector(Wire, frozen=True):
 
 
 def parse_selector(selector: LabelSelector | None, field: str) -> Selector:
-    """An absent selector matches nothing, and an empty one everything."""
+    """Validate a label selector. An absent one matches nothing, and an empty one everything."""
     if selector is None:
         return NOTHING
     for index, requirement in enumerate(selector.match_expressions):
@@ -91,7 +92,7 @@ def parse_selector(selector: LabelSelector | None, field: str) -> Selector:
 
 
 class NodeTerm(Wire, frozen=True):
-    """Requirements on a node's labels and name. An empty term matches nothing."""
+    """Matches nodes by their labels and name. An empty term matches nothing."""
 
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
@@ -119,7 +120,7 @@ class NodeSelector(Wire, frozen=True):
 
 
 def parse_node_terms(selector: NodeSelector | None, field: str) -> tuple[NodeTerm, ...]:
-    """Terms of which one must hold. With none, any node will do."""
+    """Return the terms of which a node must match one, or none if any node will do."""
     if selector is None:
         return ()
     if not selector.node_selector_terms:

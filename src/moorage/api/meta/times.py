@@ -29,7 +29,7 @@ def format_time(seconds: float) -> str:
 
 
 def parse_duration(text: str, field: str) -> float:
-    """A duration in Go's notation, which has no days."""
+    """Return the seconds in a duration in Go's notation, which has no unit for days."""
     if len(text) > 100 or not _DURATION.fullmatch(text):
         raise FieldError(field, f"{shown(text)} is not a duration; write it like 90m or 48h")
     seconds: float = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text))

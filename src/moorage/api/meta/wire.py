@@ -28,11 +28,11 @@ _WORDS = {
 
 
 class Wire(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
-    """Part of an object as the API spells it. Fields that are not declared are passed over."""
+    """Structs that mirror the API's JSON derive from this. They ignore undeclared fields."""
 
 
 def decode(raw: Raw | bytes | str, into: type[T], field: str = "") -> T:
-    """Decode `raw`, which sits at `field` of its object. A null counts as absent, as in Go."""
+    """Decode `raw`, or raise a `FieldError` under `field`. A null counts as absent, as in Go."""
     try:
         value: T = _decoder(into).decode(raw)  # type: ignore[arg-type]
     except msgspec.ValidationError:
@@ -43,7 +43,7 @@ def decode(raw: Raw | bytes | str, into: type[T], field: str = "") -> T:
 
 
 def shown(value: object) -> str:
-    """A user's value, short and safe to print."""
+    """Return a user's value as short, quoted text that is safe to print."""
     text = json.dumps(value, default=str)
     return text if len(text) <= 60 else text[:57] + "..."
 
@@ -77,6 +77,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _explain(message: str, value: Any, into: type) -> FieldError:
+    """Reword a validation error of msgspec so that it names the field and the fix."""
     located = _LOCATION.fullmatch(message)
     assert located
     problem = located["problem"]
@@ -99,7 +100,10 @@ def _explain(message: str, value: Any, into: type) -> FieldError:
 
 
 def _follow(path: str, value: Any, expected: Any) -> tuple[str, Any, Any]:
-    """Walk msgspec's path to the offending value, naming the keys of maps, which it hides."""
+    """Follow an error's path, and return it in full with the value and type at its end.
+
+    msgspec writes `[...]` for a map's key, so the offending key is searched for here.
+    """
     walked = ""
     for name, index in _STEP.findall(path):
         expected = _without_none(expected)

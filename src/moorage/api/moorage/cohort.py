@@ -1,4 +1,4 @@
-"""Cohorts: pools that lend each other quota."""
+"""Moorage's Cohort, a group of pools that lend each other quota."""
 
 from typing import Literal, NamedTuple
 
@@ -56,6 +56,7 @@ class CohortMember(NamedTuple):
     lending_limit: Resources = {}
 
     def nominal(self, pool: NodePool) -> Resources:
+        """Return the member's own quota, as the cohort gives it or else as the pool's limits."""
         return pool.nominal if self.quota is None else self.quota
 
 

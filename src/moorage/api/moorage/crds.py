@@ -38,7 +38,8 @@ from moorage.api.meta.selectors import ZONE, LabelSelector, Requirement
 from moorage.api.moorage.cohort import Cohort, CohortObject
 from moorage.api.moorage.instance_catalog import CatalogObject, InstanceCatalog
 
-# A Karmada control plane has its own, and other clusters have no use for them.
+# Karmada's CRDs are not printed by default: a Karmada control plane has its own, and other clusters
+# have no use for them.
 KARMADA = "karmada.io"
 USUAL_GROUPS = ("scheduling.koordinator.sh", "moorage.dev", "karpenter.sh")
 
@@ -134,13 +135,13 @@ _DEFINITIONS = (
 
 _TIME: Json = {"format": "date-time"}
 _ATOMIC: Json = {"x-kubernetes-map-type": "atomic"}
-# Upstream stores any text here, so a CRD that stands in for it must too.
+# The upstream CRD accepts any text in these fields, so Moorage's must too.
 _ANY_TEXT: Json = {"enum": None}
 _OPEN: Json = {"x-kubernetes-preserve-unknown-fields": True}
-# Of these Moorage knows only what it reads, and the rest must be stored all the same.
+# These types declare only the fields that Moorage reads, but the server must keep the others too.
 _PARTLY_KNOWN = (BindingSpec, BindingStatus, ClusterSpec, ClusterStatus, PolicySpec)
 
-# What a type, or one of its fields, does not say about its schema. None removes a keyword.
+# These schema keywords cannot be derived from a type or field. A value of None removes a keyword.
 _REFINEMENTS: Mapping[type | tuple[type, str], Json] = {
     **dict.fromkeys(_PARTLY_KNOWN, _OPEN),
     (Condition, "last_probe_time"): _TIME,
@@ -170,14 +171,14 @@ _SCALARS: Mapping[type, str] = {
     inspect.IntType: "integer",
     inspect.StrType: "string",
 }
-# msgspec's names for constraints, and OpenAPI's.
+# These map msgspec's names for constraints to OpenAPI's.
 _TEXT_BOUNDS = {"min_length": "minLength", "max_length": "maxLength", "pattern": "pattern"}
 _LIST_BOUNDS = {"min_length": "minItems", "max_length": "maxItems"}
 _NUMBER_BOUNDS = {"ge": "minimum", "le": "maximum"}
 
 
 def custom_resource_definitions(groups: Sequence[str] = USUAL_GROUPS) -> list[Json]:
-    """Those of these API groups, and of the groups under them."""
+    """Return the CRDs of these API groups and of their subgroups."""
     endings = tuple(f".{group}" for group in groups)
     return [_manifest(each) for each in _DEFINITIONS if f".{each.kind.group}".endswith(endings)]
 
@@ -222,7 +223,7 @@ def _manifest(definition: _Definition) -> Json:
 
 
 def _schema(info: inspect.Type) -> Json:
-    """A structural schema: no references, and no unions but that of a quantity."""
+    """Return a structural schema, which has no references, and no union but that of a quantity."""
     match info:
         case inspect.StructType():
             return _struct_schema(info)
@@ -247,7 +248,7 @@ def _schema(info: inspect.Type) -> Json:
 
 def _struct_schema(info: inspect.StructType) -> Json:
     if issubclass(info.cls, Metadata):
-        return {"type": "object"}  # The API server knows it, and allows a CRD no say.
+        return {"type": "object"}  # A CRD may not describe metadata any further.
     schema: Json = {"type": "object"}
     if required := sorted(field.encode_name for field in info.fields if field.required):
         schema["required"] = required
@@ -266,7 +267,10 @@ def _field_schema(field: inspect.Field) -> Json:
 
 
 def _spelled_out(value: object) -> object:
-    """As in Go, an empty value stands for an absent one, and so is no default."""
+    """Return a field's default as JSON.
+
+    Empty values are left out, since Go treats them as absent.
+    """
     if isinstance(value, Raw):
         return None
     if isinstance(value, Struct):

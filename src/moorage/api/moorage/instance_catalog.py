@@ -1,4 +1,4 @@
-"""Catalogs of what can be launched, and at what price."""
+"""Moorage's InstanceCatalog, which lists what can be launched and at what price."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal, NamedTuple
@@ -18,7 +18,7 @@ class Offering(Wire, frozen=True):
     zone: Name
     capacity_type: Literal["on-demand", "spot", "reserved"]
     price: Annotated[float, Meta(ge=0, le=1e9)]  # Per hour.
-    count: Annotated[int, Meta(ge=0)] | None = None  # The most that can exist.
+    count: Annotated[int, Meta(ge=0)] | None = None  # At most this many can exist at once.
 
 
 class InstanceTypeSpec(Wire, frozen=True):
@@ -31,7 +31,7 @@ class InstanceTypeSpec(Wire, frozen=True):
 
 class ZoneSpec(Wire, frozen=True):
     name: Name
-    labels: dict[str, str] = {}  # For the nodes that are launched there.
+    labels: dict[str, str] = {}  # Nodes that are launched in the zone get these.
 
 
 class CatalogSpec(Wire, frozen=True):
@@ -44,7 +44,7 @@ class CatalogObject(Wire, frozen=True):
     spec: CatalogSpec
 
 
-PRICES = "moorage.dev/prices"  # On a catalog: whose prices it holds, and of which day.
+PRICES = "moorage.dev/prices"  # This annotation says where and when a catalog's prices were taken.
 
 _DEFAULT_LABELS = {"kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux"}
 _KUBELET_MAX_PODS = 110

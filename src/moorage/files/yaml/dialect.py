@@ -1,4 +1,4 @@
-"""Respelling what kubectl accepts and rapidyaml, which keeps to YAML 1.2, refuses or misreads.
+"""Rewrite the YAML that kubectl accepts but that rapidyaml, a YAML 1.2 parser, refuses or misreads.
 
 The common case is a closing bracket, or the rest of a quoted string, that is not indented beyond
 its key. Every line stays where it was, so errors still name the right one.
@@ -10,7 +10,7 @@ _MAX_INDENTATION = 256
 
 _QUOTED = rb""" "(?:[^"\\]++|\\[\s\S])*+" | '(?:[^']++|'')*+' """
 _PROPERTIES = rb"(?: [&!]\S*+ [ \t]*+ )*+"
-# A line in block context, up to where its value starts.
+# This matches a line in block context, up to where its value starts.
 _LEAD = re.compile(
     rb"[ ]*+ (?P<dashes> (?:[-?:](?=\s)[ \t]*+)*+ )"
     rb"(?P<key> %b (?: %b | [^\s\#\"'\[{|>] (?:[^\s:]++|:(?!\s)|[ \t]++(?!\#))*+ )"
@@ -37,6 +37,7 @@ def would_be_misread(text: bytes) -> bool:
 
 
 def respell(text: bytes) -> bytes:
+    """Return YAML that rapidyaml reads as kubectl would read `text`."""
     parts: list[bytes] = []
     position = 0
     parent_column = -1
@@ -72,7 +73,7 @@ def _respell_lead(lead: re.Match[bytes]) -> bytes:
 
 
 def _respell_flow(text: bytes, position: int) -> tuple[bytes, int]:
-    """One quoted string or bracketed collection, and where it ends."""
+    """Return one quoted string or bracketed collection, rewritten, and the offset of its end."""
     tokens = []
     depth = 0
     while token := _FLOW_TOKEN.match(text, position):

@@ -1,9 +1,10 @@
-"""The fast way from YAML to JSON: rapidyaml writes it, where that is sure to be right.
+"""The fast way from YAML to JSON, in which rapidyaml writes the JSON itself.
 
-Its JSON knows nothing of anchors, tags or kubectl's scalars (`yes`, `0644`). A pattern finds
-everything that could be one of those, but also finds look-alikes in scripts and comments. So a mark
-is put before each find, and the parser settles it: a mark that ends up at the start of a string was
-before a real one, and the piece must be walked. Any other mark was inside a string, and is removed.
+That JSON is wrong for anchors, tags and kubectl's scalars (`yes`, `0644`). A pattern finds
+everything that could be one of those, but also finds look-alikes in scripts and comments. So a
+marker is put before each match, and the text is parsed. If a marker ends up at the start of a
+string, the match was real, and the piece is left to `walk`. Any other marker was inside a string,
+and is removed.
 """
 
 import re
@@ -18,7 +19,7 @@ from moorage.files.yaml.parser import Parser, Tree
 from moorage.files.yaml.pieces import Piece
 from moorage.files.yaml.scalars import WORDS
 
-_MARK = "\ue000".encode()  # For private use, so all but unknown in real text.
+_MARK = "\ue000".encode()  # This private-use character hardly ever occurs in real text.
 _ESCAPED_MARK = re.compile(rb"\\(?:u|U0000)[eE]000")
 _MAX_REMEMBERED_LINES = 50_000
 
@@ -52,7 +53,7 @@ class FastPath:
         self._buffer = bytearray(1 << 16)
 
     def to_json(self, piece: Piece) -> bytes | None:
-        """The piece as compact JSON, or None if it has to be walked."""
+        """Return the piece as compact JSON, or None if it must be left to `walk`."""
         if is_suspected_template(piece.text):
             return None
         marked = self._mark_doubts(piece.text)
@@ -74,6 +75,7 @@ class FastPath:
         return None if b'"' + _MARK in json else json.replace(_MARK, b"")
 
     def _mark_doubts(self, text: bytes) -> bytes | None:
+        """Return the text with a marker before each doubtful scalar, or None if it has none."""
         lines = text.split(b"\n")
         if len(self._harmless_lines) > _MAX_REMEMBERED_LINES:
             self._harmless_lines.clear()

@@ -1,4 +1,4 @@
-"""rapidyaml, kept quiet and kept from input that would exhaust it."""
+"""A wrapper of rapidyaml that silences it, explains its errors and guards it from huge input."""
 
 import os
 import threading
@@ -30,7 +30,7 @@ _stderr_lock = threading.Lock()
 
 
 class Parser:
-    """Parses the pieces of one file into one tree, each replacing the last."""
+    """Parses the pieces of one file. It reuses one tree, so each result replaces the last."""
 
     def __init__(self, file: str) -> None:
         self.file = file
@@ -101,11 +101,11 @@ def _likely_fix(reason: str, lines: list[bytes]) -> str:
 
 @contextmanager
 def silenced_stderr() -> Iterator[None]:
-    """rapidyaml prints each error from C++ before raising it, and has no switch for that."""
+    """Discard standard error meanwhile, since rapidyaml prints each error before raising it."""
     with _stderr_lock:
         try:
             original = os.dup(_STDERR)
-        except OSError:  # Closed, so silent already.
+        except OSError:  # Standard error is closed, so there is nothing to silence.
             original = None
         if original is None:
             yield

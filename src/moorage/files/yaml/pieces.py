@@ -1,4 +1,4 @@
-"""Cutting YAML into documents and list items by its layout alone.
+"""Cut YAML into documents and list items by its layout alone, without parsing it.
 
 Small pieces keep the parser's tree small, give each object its line, and confine slow reading to
 the objects that need it.
@@ -17,6 +17,8 @@ _NEXT_KEY = re.compile(rb"\n(?![\s#%]|-\s)")
 
 
 class Piece(NamedTuple):
+    """Holds a part of a YAML file, and the number of the line on which it starts."""
+
     text: bytes
     line: int
 
@@ -25,7 +27,7 @@ class Piece(NamedTuple):
 
 
 class ListLayout(NamedTuple):
-    """A document with a block sequence under `items`: what is before, in and after it."""
+    """Holds a document that has a block sequence under `items`, cut before, in and after that."""
 
     head: Piece
     items: Iterator[Piece]
@@ -33,7 +35,7 @@ class ListLayout(NamedTuple):
 
 
 def split_documents(text: bytes) -> Iterator[Piece]:
-    """The documents that hold anything, each from its first line of content."""
+    """Yield the documents that are not empty, each from its first line of content."""
     if b"\r" in text:
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if not text.isascii():
@@ -47,7 +49,7 @@ def split_documents(text: bytes) -> Iterator[Piece]:
             line += text.count(b"\n", counted, content)
             counted = content
             document = text[content:end]
-            # kubectl ends the last line too, which a block scalar there shows.
+            # kubectl adds a missing final newline too, which changes a block scalar at the end.
             yield Piece(document if document.endswith(b"\n") else document + b"\n", line)
 
 
@@ -76,7 +78,7 @@ def _document_spans(text: bytes) -> Iterator[tuple[int, int]]:
 
 
 def _split_items(document: Piece, start: int, end: int, indentation: bytes) -> Iterator[Piece]:
-    """Each piece is a sequence of one item."""
+    """Yield each item with its dash, so that it parses as a sequence of one item."""
     line = document.line_at(start)
     for dash in re.compile(rb"\n" + indentation + rb"-\s").finditer(document.text, start, end):
         item = document.text[start : dash.start() + 1]

@@ -1,4 +1,4 @@
-"""YAML documents to objects, each by the fastest way that is right for it."""
+"""Read YAML into objects, by the fast path where that is safe and otherwise node by node."""
 
 import msgspec
 from msgspec import Raw
@@ -41,14 +41,15 @@ class _YamlReader:
                 if self._add_item_by_item(layout):
                     return
             except ParseError:
-                # The cuts may have gone through a quoted string, so the whole has the last word.
+                # A cut may have gone through a quoted string, so the document is parsed again as a
+                # whole.
                 if len(document.text) > MAX_YAML_OBJECT_BYTES:
                     raise
             self._budget.alias_bytes = alias_bytes
         self.collector.add(Raw(self._to_json(document, anchors={})), document.line)
 
     def _add_item_by_item(self, layout: ListLayout) -> bool:
-        """False if it turns out not to be a list, or not to be laid out as it seemed."""
+        """Add a list's items one by one. Return False if it is not such a list after all."""
         anchors: dict[str, Anchored] = {}
         try:
             fields = _decode_fields(self._to_json(layout.head, anchors)) or {}
@@ -73,7 +74,7 @@ class _YamlReader:
 
 
 def _missing_separator(document: Piece, file: str) -> list[Note]:
-    """Two objects with no `---` between them are one to kubectl, and the first is lost."""
+    """Warn of two objects with no `---` between them, of which kubectl would lose the first."""
     first = -1 if document.text.startswith(b"kind:") else document.text.find(b"\nkind:")
     second = document.text.find(b"\nkind:", first + 1)
     if second < 0:

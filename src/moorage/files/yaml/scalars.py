@@ -30,7 +30,7 @@ _TYPES_OF_TAG: dict[str, tuple[type, ...]] = {
 
 
 def resolve(text: str) -> Scalar:
-    """The value of an unquoted scalar. Timestamps and `1:30` stay strings."""
+    """Return the value of an unquoted scalar. Timestamps and `1:30` stay strings."""
     if text in WORDS:
         return WORDS[text]
     if text[0] == ".":
@@ -47,7 +47,7 @@ def resolve(text: str) -> Scalar:
 
 
 def resolve_tagged(text: str, tag: str) -> Scalar:
-    """The value of a scalar with a tag such as `!!int`. Raises ValueError if they disagree."""
+    """Return the value of a scalar with a tag such as `!!int`. Raise ValueError on a mismatch."""
     name = tag.strip("<>").removeprefix("!<").removeprefix("tag:yaml.org,2002:").removeprefix("!!")
     if name == "binary":
         return base64.b64decode("".join(text.split()), validate=True).decode(errors="replace")
@@ -60,7 +60,7 @@ def resolve_tagged(text: str, tag: str) -> Scalar:
 
 
 def as_value(scalar: Scalar) -> Scalar:
-    """Go writes a whole float without its point, which makes `replicas: 1e3` an integer."""
+    """Turn a whole float into an integer, as Go's JSON does, so that `replicas: 1e3` works."""
     if isinstance(scalar, float) and scalar.is_integer() and abs(scalar) < 2**63:
         return int(scalar)
     return scalar
@@ -78,7 +78,7 @@ def _float(digits: str, text: str) -> float | str:
 
 
 def _float_key(number: float) -> str:
-    """Go's shortest `%g` that reads back as the same 32-bit float."""
+    """Write a float key as Go does: the shortest `%g` that reads back as the same 32-bit float."""
     single = _single_precision(number)
     if not math.isfinite(single):
         return str(single).replace("inf", ".inf").replace("nan", ".nan")

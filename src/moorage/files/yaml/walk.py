@@ -20,12 +20,14 @@ _MAX_WALKED_DEPTH = MAX_DEPTH + 1
 
 
 class Anchored(NamedTuple):
+    """Holds an anchor's value, and the bytes that each alias of it counts toward the limit."""
+
     value: Any
     expanded_bytes: int
 
 
 def walk(piece: Piece, parser: Parser, anchors: dict[str, Anchored], budget: InputBudget) -> bytes:
-    """The piece as JSON. `anchors` holds those of the document so far, and gains the piece's."""
+    """Return the piece as JSON. `anchors` holds the document's so far, and gains the piece's."""
     tree = parser.parse(piece)
     if tree.empty():
         return b"null"
@@ -40,7 +42,7 @@ def walk(piece: Piece, parser: Parser, anchors: dict[str, Anchored], budget: Inp
 
 
 class _Walker:
-    """Aliases share their anchor's value, so they are counted before anything is expanded."""
+    """Builds a tree's value. An alias is charged to the budget before its value is ever copied."""
 
     def __init__(
         self,
@@ -80,7 +82,7 @@ class _Walker:
         return value
 
     def _mapping(self, node: int, depth: int) -> dict[str, Any]:
-        """The later of two keys wins, and for kubectl that goes for merged keys too."""
+        """Build a mapping. Of two equal keys the later wins, even a merged one, as in kubectl."""
         tree = self._tree
         mapping: dict[str, Any] = {}
         for child in ryml.children(tree, node):
@@ -157,7 +159,7 @@ class _Walker:
         return value
 
     def _origin_of(self, text: str) -> str:
-        """The tree keeps no positions, so look for the text itself, outside comments."""
+        """Return the file and line of `text`, by a search, since the tree keeps no positions."""
         pattern = rb"(?m)^[^#\n]*?" + re.escape(text[:80].encode())
         found = re.search(pattern, self._piece.text)
         return f"{self._file}:{self._piece.line_at(found.start() if found else 0)}"

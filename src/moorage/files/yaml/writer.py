@@ -1,4 +1,7 @@
-"""Objects as block YAML, laid out as kubectl does."""
+"""Write objects as block YAML, laid out as kubectl does.
+
+Scalars are quoted so that kubectl and every YAML 1.1 or 1.2 parser read them back the same.
+"""
 
 import math
 import re
@@ -36,7 +39,7 @@ def dump_yaml_documents(items: Iterable[Json]) -> Iterator[bytes]:
 
 
 class _Writer:
-    """In each method, `lead` starts the first line and `indentation` every later one."""
+    """Renders YAML. In its methods, `lead` starts the first line and `indentation` the others."""
 
     def __init__(self) -> None:
         self._lines: list[str] = []
@@ -104,7 +107,7 @@ class _Writer:
 
 
 _PLAIN = re.compile(r"(?:[A-Za-z0-9/_$(]|--?[A-Za-z]|\./)[ -~]*")
-# Wider than any one parser's idea of a number, a time of day or a date.
+# This matches whatever any parser could take for a number, a time of day or a date.
 _NUMERIC = re.compile(
     r"0_*[xXoObB][-+0-9a-fA-F_]*"
     r"|[0-9_][0-9_:]*+(?:\.[0-9_]*+)?(?:[eE][-+0-9_]*+)?"
@@ -121,7 +124,7 @@ def inline_string(text: str) -> str:
 
 
 def block_string(text: str, indentation: str) -> str | None:
-    """Several lines as a literal block, or None if one would not hold them exactly."""
+    """Return several lines as a literal block, or None if a block would not hold them exactly."""
     body = text.removesuffix("\n")
     if not body or body[0] in " \n" or body[-1] in " \n" or " \n" in body:
         return None

@@ -1,4 +1,7 @@
-"""What admission adds to a pod. It is written only where it changes something."""
+"""Admission of pods: priority, runtime class and limit ranges.
+
+A pod's JSON is rewritten only if admission changes something in it.
+"""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -24,7 +27,7 @@ _NO_CLASS = PriorityClass("", value=0)
 
 
 class Admission:
-    """Admits pods by the classes that the cluster has when this is made."""
+    """Admits pods, by the PriorityClasses and LimitRanges that exist when it is constructed."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -37,7 +40,10 @@ class Admission:
             self._ranges.setdefault(limits.namespace, []).append(limits)
 
     def admit_input(self, objects: Iterable[StoredObject]) -> None:
-        """A new pod may be refused. One that has been in a cluster only has its gaps filled."""
+        """Admit the input's pods.
+
+        A new pod may be refused, but one from a dump is only completed.
+        """
         unaffected: set[tuple[Shape, bool]] = set()
         for stored in objects:
             pod = stored.parsed
@@ -53,12 +59,13 @@ class Admission:
                 raise stored.refuse(error) from None
 
     def admit_template(self, spec: Json, typed: PodSpec, workload: StoredObject) -> None:
-        """Turn a template's `spec` into that of a new pod. Nothing is refused."""
+        """Change a template's `spec` in place into that of an admitted pod. Nothing is refused."""
         spec |= self._priority(typed, strict=False)
         spec |= self._runtime(typed, spec, is_new=True, strict=False)
         self._apply_ranges(spec, workload)
 
     def _admit(self, stored: StoredObject, is_new: bool) -> bool:
+        """Admit one pod, and return whether that changed it."""
         shape = stored.pod.shape
         typed, strict = shape.needs.spec, is_new and not shape.owners
         changes = self._priority(typed, strict=strict)
@@ -75,6 +82,7 @@ class Admission:
         return changed
 
     def _priority(self, spec: PodSpec, *, strict: bool) -> Json:
+        """Return the fields that the pod's PriorityClass adds to its spec."""
         name = spec.priority_class_name
         found = self._priorities.get(name)
         if strict:
@@ -90,6 +98,7 @@ class Admission:
         return changes
 
     def _assume_priority(self, name: str) -> PriorityClass:
+        """Make up a class that the input lacks, from another pod of that class if there is one."""
         example = self._priority_examples.get(name)
         value = example.priority or 0 if example else 0
         basis = ", as other pods of that class have" if example else ""
@@ -101,7 +110,7 @@ class Admission:
 
     @cached_property
     def _priority_examples(self) -> dict[str, PodSpec]:
-        """For each priority class, a pod that shows its value."""
+        """The spec of one admitted pod for each priority class, which shows the class's value."""
         return {spec.priority_class_name: spec for spec in self._specs if spec.priority is not None}
 
     @cached_property
@@ -110,12 +119,13 @@ class Admission:
 
     @cached_property
     def _specs(self) -> list[PodSpec]:
-        """Those of all pods, including any that this plan has removed."""
+        """The distinct specs of all pods, including any that this plan has removed."""
         gone = (removal.stored.record for removal in self._cluster.removed)
         pods = [*(each for each in gone if isinstance(each, Pod)), *self._cluster.objects(Pod)]
         return [needs.spec for needs in dict.fromkeys(pod.shape.needs for pod in pods)]
 
     def _runtime(self, typed: PodSpec, spec: Json, *, is_new: bool, strict: bool) -> Json:
+        """Return the fields that the pod's RuntimeClass adds to its spec."""
         name = typed.runtime_class_name
         if not name:
             return {}
@@ -158,7 +168,7 @@ class Admission:
 
 
 def _has_been_admitted(spec: PodSpec) -> bool:
-    """An API server gives every pod both of these."""
+    """Whether the spec has the two fields that an API server gives to every pod."""
     return spec.priority is not None and bool(spec.preemption_policy)
 
 

@@ -1,4 +1,4 @@
-"""Take documents into a cluster, giving them what an API server would."""
+"""Apply documents to an in-memory cluster, as `kubectl apply` and an API server would."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -44,7 +44,10 @@ def load(
     namespace: str = "default",
     delete: Sequence[str] = (),
 ) -> Cluster:
-    """A cluster that holds `documents`, less the subjects in `delete`. Raises `InputError`."""
+    """Return a cluster of `documents`, less the objects that `delete` names.
+
+    Raise `InputError` if the input is invalid.
+    """
     cluster = Cluster(now)
     add_documents(cluster, documents, namespace)
     for stored in [find_subject(cluster, subject, namespace) for subject in delete]:
@@ -55,7 +58,7 @@ def load(
 def add_documents(
     cluster: Cluster, documents: Sequence[Document], namespace: str = "default"
 ) -> None:
-    """Create each object, or lay it over the one of the same name, as `kubectl apply` would."""
+    """Create each object, or merge it into the one of the same name, as `kubectl apply` would."""
     if not is_label(namespace):
         raise InputError(f"{shown(namespace)} is not a namespace; {LABEL_RULE}")
     applier = _Applier(cluster, namespace)
@@ -110,7 +113,7 @@ class _Applier:
         Admission(cluster).admit_input(taken)
 
     def _drop_copied_uids(self) -> None:
-        """Objects are told apart by uid, and one copied from a dump still has its original's."""
+        """Clear each uid that repeats an earlier one, as when a user copies an object in a dump."""
         holders: dict[type[Object], dict[str, StoredObject]] = {}
         for stored in self._new:
             record, of = stored.record, type(stored.record)
@@ -127,7 +130,7 @@ class _Applier:
         try:
             stored = read_object(self._cluster.parser, of, document.json, self._namespace)
         except FieldError:
-            # It may be only a part of an object.
+            # It may be a partial object, which is valid only once it is merged.
             if earlier := self._earlier(of, self._key_of(of, document)):
                 return self._merge_into(earlier, document)
             raise
@@ -152,7 +155,7 @@ class _Applier:
         return self._by_name[of].get(key) or self._cluster.table(of).get(key)
 
     def _key_of(self, of: type[Object], document: Document) -> Key:
-        """As much of its name as a broken object gives."""
+        """Return as much of the namespace and name as can be read from an invalid object."""
         try:
             metadata = decode(document.json, Json).get("metadata")
         except FieldError:
@@ -161,6 +164,7 @@ class _Applier:
         return str(namespace)[:253], str(dig(metadata, "name") or "")[:253]
 
     def _merge_into(self, earlier: StoredObject, document: Document) -> None:
+        """Merge a document into the earlier object of its name, whether stored or only read."""
         cluster, of = self._cluster, type(earlier.record)
         is_staged = earlier.record.key in self._by_name[of]
         before = decode(earlier.json, Json) if is_staged else earlier.document()
@@ -190,7 +194,8 @@ class _Applier:
         name = self._cluster.new_name(type(record), record.namespace, _name_prefix(stored))
         stored.record = replace(record, name=name)
         self._cluster.insert(stored)
-        if isinstance(record, Pod) and record.shape.ephemeral_claims:  # They bear the pod's name.
+        # The claims are named after the pod, so it must be parsed again.
+        if isinstance(record, Pod) and record.shape.ephemeral_claims:
             self._cluster.update(stored, stored.document())
 
 
@@ -199,7 +204,7 @@ def _name_prefix(stored: StoredObject) -> str:
 
 
 def _facts(stored: StoredObject) -> str:
-    """What tells this input from that of an earlier plan, however either is formatted."""
+    """Return text that tells this input from an earlier plan's, however either is formatted."""
     record = stored.record
     if type(record) is Pod and record.allocation:
         return record.uid + record.allocation.uid

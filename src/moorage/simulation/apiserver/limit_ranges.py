@@ -9,12 +9,13 @@ from moorage.simulation.json_values import branch, dig
 
 
 def apply_limit_range(limits: LimitRange, spec: Json) -> tuple[bool, list[str]]:
-    """Fill a pod's `spec`. Returns whether that changed it, and how it breaks the range."""
+    """Add the defaults to a pod's `spec`. Return whether it changed, and the bounds it breaks."""
     changed = False
     breaches: list[str] = []
     for container in filter(None, [*spec["containers"], *(spec.get("initContainers") or ())]):
         own_limits = _given(container, "limits")
-        requests = own_limits | _given(container, "requests")  # This default comes first.
+        # A container's own limit is its default request, before the range's.
+        requests = own_limits | _given(container, "requests")
         new_requests = _missing(limits.default_requests, requests)
         new_limits = _missing(limits.default_limits, own_limits)
         requests |= new_requests

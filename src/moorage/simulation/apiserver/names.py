@@ -8,7 +8,7 @@ from itertools import count
 _ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
 _PAIRS = [first + second for first in _ALPHABET for second in _ALPHABET]
 _SUFFIXES = len(_ALPHABET) ** 5
-_STRIDE = 8_868_113  # Shares no factor with _SUFFIXES, so it visits them all.
+_STRIDE = 8_868_113  # This shares no factor with _SUFFIXES, so stepping by it visits every suffix.
 _LONGEST_PREFIX = 58
 
 
@@ -28,7 +28,7 @@ class NameGenerator:
         return f"{self._uid_prefix}{next(self._serials):012x}"
 
     def names(self, namespace: str, prefix: str) -> Iterator[str]:
-        """Names as `generateName` gives them, none of which has been given before."""
+        """Return an iterator of names such as `generateName` gives, which repeats none."""
         key = namespace, prefix[:_LONGEST_PREFIX]
         if key not in self._names:
             self._names[key] = _suffixed(key[1])

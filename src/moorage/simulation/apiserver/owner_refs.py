@@ -1,4 +1,4 @@
-"""Who owns what."""
+"""Owner references, and an index from each owner to its dependents."""
 
 from collections import defaultdict
 
@@ -14,11 +14,14 @@ Dependents = dict[str, StoredObject]  # By uid.
 
 
 class Ownership:
+    """Finds the objects that name an owner, even if that owner is not in the input."""
+
     def __init__(self, kinds: Kinds) -> None:
         self._kinds = kinds
         self._by_owner: defaultdict[Reference, Dependents] = defaultdict(dict)
         self._replica_sets: defaultdict[tuple[str, str], list[Reference]] = defaultdict(list)
-        # Pods of one workload come in runs, and share their tuple of owners.
+        # The last lookup is cached, since one workload's pods arrive together and share their
+        # owners.
         self._last: tuple[tuple[OwnerReference, ...], str, list[Dependents]] = (), "", []
 
     def add(self, stored: StoredObject) -> None:
@@ -33,7 +36,7 @@ class Ownership:
         return list(self._by_owner.get(owner, {}).values())
 
     def replica_sets_named_after(self, workload: Reference) -> list[Reference]:
-        """The owners of pods that are ReplicaSets called `WORKLOAD-HASH`, present or not."""
+        """Return the ReplicaSets called `WORKLOAD-HASH` that some object names as its owner."""
         return self._replica_sets.get((workload.namespace, workload.name), [])
 
     def controller(self, owners: tuple[OwnerReference, ...], namespace: str) -> Reference | None:
@@ -55,7 +58,7 @@ class Ownership:
 
 
 def presumed_workload(replica_set: Reference, shape: Shape) -> Reference:
-    """The workload that would own a pod's ReplicaSet, going by the pod's labels and the name."""
+    """Guess the owner of a missing ReplicaSet, from its name and its pod's labels."""
     kind = Rollout.kind if HASH_LABELS[Rollout] in shape.labels else Deployment.kind
     return Reference(kind.group, kind.name, replica_set.namespace, _stem(replica_set))
 

@@ -31,13 +31,17 @@ Cause = Literal[
 
 
 class Removal(NamedTuple):
+    """Records an object that the plan deleted, and why."""
+
     stored: StoredObject
     cause: Cause
-    workload: Reference | None  # Of a pod, as it was then.
+    workload: Reference | None  # For a pod, this is its topmost controller at that time.
     by: Pod | None  # The preemptor.
 
 
 class Cluster:
+    """Stores objects by kind and name, logs every change, and carries out the engine's writes."""
+
     def __init__(self, now: float) -> None:
         self.now = now
         self.events: list[Event] = []  # Every change, in order.
@@ -49,15 +53,15 @@ class Cluster:
         self.ownership = Ownership(self.kinds)
         self.ranks = count()
         self._tables: defaultdict[type[Object], dict[Key, StoredObject]] = defaultdict(dict)
-        self._retired: set[Key] = set()  # A replacement is not named like what it replaces.
+        self._retired: set[Key] = set()  # Deleted objects' names are never generated again.
         self._notes: dict[Note, None] = {}
-        self._versions = map("+{}".format, count())  # Unlike any that the input could hold.
+        self._versions = map("+{}".format, count())  # No real resourceVersion starts with "+".
 
     def __len__(self) -> int:
         return sum(map(len, self._tables.values()))
 
     def __iter__(self) -> Iterator[StoredObject]:
-        """All objects in input order, each followed by what the plan made for it."""
+        """Yield all objects in input order, each followed by what the plan made for it."""
         everything = [stored for table in self._tables.values() for stored in table.values()]
         everything.sort(key=lambda stored: 2 * stored.rank + (stored.source is None))
         return iter(everything)
@@ -77,7 +81,7 @@ class Cluster:
         return cast(R, stored.record) if stored else None
 
     def table(self, of: type[Object]) -> dict[Key, StoredObject]:
-        """The stored objects of one kind, for reading only."""
+        """Return the stored objects of one kind by key. The caller must not change the dict."""
         return self._tables[of]
 
     def stored(self, record: Object) -> StoredObject:
@@ -94,12 +98,15 @@ class Cluster:
         return map(StoredObject.document, self)
 
     def workload_of(self, pod: Pod) -> Reference | None:
-        """The topmost controller of a pod, which may not be in the input. Equal for one shape."""
+        """Return a pod's topmost controller, which may be missing from the input.
+
+        The answer is the same for all pods of one shape.
+        """
         chain = self.controllers_of(pod)
         return chain[-1] if chain else None
 
     def controllers_of(self, pod: Pod) -> list[Reference]:
-        """A pod's controller, then the controller of that, and so on."""
+        """Return a pod's controller, then the controller of that, and so on."""
         chain: list[Reference] = []
         above = self.ownership.controller(pod.shape.owners, pod.namespace)
         while above and above not in chain:
@@ -114,7 +121,7 @@ class Cluster:
         return chain
 
     def strays(self, workload: StoredObject) -> list[StoredObject]:
-        """The pods of a Deployment or Rollout whose ReplicaSets are not in the input."""
+        """Return the pods of a Deployment or Rollout whose ReplicaSets are not in the input."""
         reference = Reference.to(workload.record)
         return [
             stored
@@ -126,7 +133,7 @@ class Cluster:
         ]
 
     def insert(self, stored: StoredObject) -> None:
-        """Add an object that has its identity, under a name that is free."""
+        """Add an object that already has its uid, and a name that is not taken."""
         record = stored.record
         self._tables[type(record)][record.namespace, record.name] = stored
         if stored.owners:
@@ -134,7 +141,7 @@ class Cluster:
         self.events.append(record)
 
     def create(self, document: Json, cause: StoredObject | None = None) -> StoredObject:
-        """Add a new object as it is, without admission. It is ranked with its `cause`."""
+        """Add a new object, without admission. In the output it follows the object `cause`."""
         of = self.kinds.record_type(document["apiVersion"], document["kind"])
         stored = read_object(self.parser, of, to_raw(document), "default")
         record = stored.record
@@ -155,7 +162,7 @@ class Cluster:
         return key[1]
 
     def patch(self, stored: StoredObject, patch: Json) -> bool:
-        """Apply a JSON merge patch, status and all. Returns whether it changed anything."""
+        """Apply a JSON merge patch, which may include status. Return whether anything changed."""
         before = stored.document()
         after = merge_patch(before, patch)
         if after != before:
@@ -163,6 +170,7 @@ class Cluster:
         return bool(after != before)
 
     def update(self, stored: StoredObject, document: Json) -> None:
+        """Replace an object's JSON and parse it again. It keeps its uid and creation time."""
         old = stored.record
         new = read_object(self.parser, type(old), to_raw(document), old.namespace)
         self.ownership.remove(stored)
@@ -172,7 +180,11 @@ class Cluster:
         self.amend(stored, uid=old.uid, created=old.created)
 
     def amend(self, stored: StoredObject, **changes: Any) -> None:
-        """Change fields of the record that `StoredObject.document` knows how to write out."""
+        """Change a record and give it a new version, without parsing or touching its JSON.
+
+        Change only the fields that `StoredObject.document` writes back, or the output will lack
+        them.
+        """
         stored.record = record = replace(stored.record, version=next(self._versions), **changes)
         self.events.append(record)
 
@@ -231,7 +243,7 @@ class Cluster:
         pod = stored.pod
         if pod.node or pod.shape.needs.spec.scheduling_gates or pod.terminating:
             return Result.REJECTED
-        # The kubelet's part is done in the same write, which halves the events of a plan.
+        # The pod is also marked as running in this write, which halves the events of a plan.
         stored.record = record = replace(
             pod,
             version=next(self._versions),
@@ -257,7 +269,7 @@ class Cluster:
         return Result.DONE
 
     def _patch_part(self, stored: StoredObject, action: Patch) -> Result:
-        """An object and its status subresource each ignore what is meant for the other."""
+        """Patch either the status or the rest of an object, as the API's two endpoints do."""
         if action.result:
             stored.record = action.result
             stored.patches += (action.patch,)

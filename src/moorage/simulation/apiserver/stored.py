@@ -15,23 +15,24 @@ from moorage.simulation.json_values import branch, dig, merge_patch
 
 
 class StoredObject(Struct, gc=False):
-    """`record` is the truth, and may be ahead of `json`.
+    """Holds one object's record and its JSON. The record is current, while the JSON may lag.
 
-    Most pods are only ever bound or refused. That is done to the record alone, and `document()`
-    writes out how it differs from `parsed`. So the pods of one template can share their `json`.
+    Most pods are only ever bound or marked unschedulable. That changes the record alone, and
+    `document()` adds the difference from `parsed` to the JSON. So the pods of one template can
+    share their `json`.
     """
 
     record: Object
     json: Raw
-    parsed: Object  # What `json` says.
+    parsed: Object  # This is the record as it was parsed from `json`.
     owners: tuple[OwnerReference, ...]
-    rank: int = 0  # Its place in the input. What the plan makes shares the rank of its cause.
+    rank: int = 0  # This is its position in the input, or that of the object it was made for.
     source: Document | None = None  # None if the plan made it.
     workload: Workload | None = None
-    template_changed: bool = False  # By a later object of the same name.
-    patches: tuple[Json, ...] = ()  # Merge patches that `record` has had, and `json` has not.
-    is_propagated: bool = False  # A workload whose pods are made in member clusters.
-    is_held: bool = False  # A workload that its controller leaves alone, for a trial.
+    template_changed: bool = False  # A later document of the same name changed its template.
+    patches: tuple[Json, ...] = ()  # These merge patches are not yet applied to `json`.
+    is_propagated: bool = False  # Its pods are made in member clusters, not in this one.
+    is_held: bool = False  # Its controller must leave it alone, since a trial is managing its pods.
 
     @property
     def origin(self) -> str:
@@ -43,14 +44,17 @@ class StoredObject(Struct, gc=False):
         return self.record
 
     def refuse(self, error: FieldError) -> InputError:
+        """Return `error` as an input error that also names this object and its file."""
         return InputError(f"{self.origin}: {self.record}: {error}")
 
     def document(self) -> Json:
+        """Return the object's current state as newly decoded JSON."""
         record, parsed = self.record, self.parsed
         document = decode(self.json, Json)
         for patch in self.patches:
             document = merge_patch(document, patch)
-        if not (document.get("apiVersion") and document.get("kind")):  # An item of a typed list.
+        # The items of a typed list, such as a PodList, may lack these.
+        if not (document.get("apiVersion") and document.get("kind")):
             api_version = self.source.api_version if self.source else record.kind.api_version
             header = {"apiVersion": api_version, "kind": record.kind.name}
             document = header | document | header
@@ -67,7 +71,7 @@ class StoredObject(Struct, gc=False):
 
 
 def read_object(parser: ObjectParser, of: type[Object], raw: Raw, namespace: str) -> StoredObject:
-    """Raises `FieldError` if the object breaks its schema."""
+    """Parse JSON of any kind into a stored object. Raise `FieldError` if it is invalid."""
     if of is Pod:
         pod = parser.pods.parse(raw, namespace)
         return StoredObject(pod, raw, pod, pod.shape.owners)
@@ -81,6 +85,7 @@ def read_object(parser: ObjectParser, of: type[Object], raw: Raw, namespace: str
 
 
 def _write_placement(document: Json, pod: Pod, before: Pod) -> None:
+    """Write into `document` what scheduling has changed since the pod was `before`."""
     if pod.phase != before.phase:
         branch(document, "status")["phase"] = pod.phase
     if pod.node != before.node:

@@ -1,4 +1,4 @@
-"""Compare pod templates by what they mean, since an API server fills in and respells them."""
+"""Compare pod templates by meaning, since an API server adds defaults and rewrites quantities."""
 
 import json
 from typing import Any
@@ -14,7 +14,7 @@ from moorage.api.meta.quantity import parse_millis
 from moorage.simulation.apiserver.names import short_hash
 from moorage.simulation.json_values import dig
 
-# By the name of the field, or by those of its parent and itself where one name is not enough.
+# These are the API server's defaults. A key is a field's name, or its parent's and its own.
 _DEFAULTS: dict[str | tuple[str, str], object] = {
     "defaultMode": 420, "divisor": "0", "dnsPolicy": "ClusterFirst", "expirationSeconds": 3600,
     "failureThreshold": 3, "initialDelaySeconds": 0, "periodSeconds": 10, "protocol": "TCP",
@@ -34,12 +34,12 @@ _ADDED_LABELS = {
 
 
 def fingerprint(template: Json | None) -> str:
-    """Equal for templates that make the same pods."""
+    """Return a hash that is equal for templates that make the same pods."""
     return short_hash(json.dumps(_normalized(template or {}, ""), sort_keys=True))
 
 
 def scheduling_key(spec: PodSpec) -> bytes:
-    """What scheduling reads of a spec, less the names and images that tell workloads apart."""
+    """Encode what scheduling reads of a spec, without its containers' names and images."""
     containers = tuple([replace(each, name="", image="") for each in spec.containers])
     return msgspec.json.encode(replace(spec, containers=containers))
 
@@ -50,6 +50,7 @@ def could_have_made(template: Json, pod: Json) -> bool:
 
 
 def _normalized(value: Any, name: str) -> Any:
+    """Return the field `name` without defaults or empty values, and with quantities as numbers."""
     if isinstance(value, list):
         return [_normalized(item, name) for item in value]
     if not isinstance(value, dict):

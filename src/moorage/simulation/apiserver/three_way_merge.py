@@ -1,8 +1,8 @@
-"""Lay a later object over an earlier one of the same name.
+"""Merge a later object into an earlier one of the same name.
 
 `kubectl apply` removes what the last applied manifest had and the new one lacks, and merges the
-rest. A plan seldom knows that manifest, so it tells a whole object, whose omissions are removals,
-from a part of one, which only adds and changes.
+rest. A plan seldom knows that manifest. So if the later object is complete, what it omits is
+removed. If it is partial, it only adds and changes fields.
 """
 
 from contextlib import suppress
@@ -27,7 +27,7 @@ _CONTAINERS = (*_TEMPLATE, "spec", "containers")
 _SELECTOR = ("spec", "selector")
 _ACCESS_MODES = ("spec", "accessModes")
 
-# What an object must have to count as whole. For other kinds, anything beyond metadata will do.
+# An object is complete if it has these fields. For other kinds, any field beyond metadata will do.
 _WHOLE: dict[str, tuple[Path, ...]] = {
     **dict.fromkeys(
         ("DaemonSet", "Deployment", "ReplicaSet", "Rollout", "StatefulSet"),
@@ -46,7 +46,7 @@ _WHOLE: dict[str, tuple[Path, ...]] = {
     "Service": (("spec", "ports"),),
     "StorageClass": (("provisioner",),),
 }
-# What the cluster sets, so that its absence from a manifest removes nothing.
+# The cluster sets these fields of `spec`, so a manifest that omits them does not remove them.
 _SET_BY_CLUSTER: dict[str, tuple[str, ...]] = {
     "Job": ("selector",),
     "Node": ("podCIDR", "podCIDRs", "providerID"),
@@ -57,7 +57,7 @@ _SET_BY_CLUSTER: dict[str, tuple[str, ...]] = {
 }
 _RESTARTED_AT = (*_TEMPLATE, "metadata", "annotations", "kubectl.kubernetes.io/restartedAt")
 IDENTITY = ("uid", "creationTimestamp", "resourceVersion")
-# The lists that are merged item by item, and the field that identifies an item.
+# These lists are merged item by item. Each maps to the field that identifies an item.
 _MERGE_KEYS = {
     "containers": "name", "env": "name", "imagePullSecrets": "name", "initContainers": "name",
     "ports": "containerPort", "resourceClaims": "name", "schedulingGates": "name",
@@ -68,7 +68,7 @@ _MERGE_KEYS = {
 def three_way_merge(of: type[Object], earlier: Json, later: Json) -> Json:
     kind = of.kind.name
     later = _without_nulled_identity(later)
-    # Status is the cluster's to write, but a node's size is nowhere else.
+    # As with kubectl, a later status is ignored. A Node's is taken, since it holds the node's size.
     if earlier.get("status") and of is not Node:
         later = {key: value for key, value in later.items() if key != "status"}
     dropped = _applied_before(earlier) if is_whole(kind, later) else {}
@@ -99,13 +99,13 @@ def is_snapshot(workload: Json) -> bool:
 def _has_same_template(earlier: Json, later: Json) -> bool:
     old, new = dig(earlier, *_TEMPLATE), dig(later, *_TEMPLATE)
     if is_snapshot(earlier):
-        with suppress(AttributeError):  # Reading the result says what is wrong with its form.
+        with suppress(AttributeError):  # A malformed template is reported later, when it is parsed.
             old, new = snapshot_template(old), snapshot_template(new)
     return fingerprint(old) == fingerprint(new)
 
 
 def _without_nulled_identity(later: Json) -> Json:
-    """Generated manifests say `creationTimestamp: null` and `status: {}`, which mean nothing."""
+    """Drop the `creationTimestamp: null` and `status: {}` that generated manifests carry."""
     metadata = {
         key: value for key, value in later["metadata"].items() if value or key not in IDENTITY
     }
@@ -114,6 +114,7 @@ def _without_nulled_identity(later: Json) -> Json:
 
 
 def is_whole(kind: str, later: Json) -> bool:
+    """Whether `later` is a complete object, and not a patch of a few fields."""
     if kind not in _WHOLE:
         return bool(later.keys() - {"apiVersion", "kind", "metadata"})
     for path in _WHOLE[kind]:
@@ -126,7 +127,7 @@ def is_whole(kind: str, later: Json) -> bool:
 
 
 def _applied_before(earlier: Json) -> Json:
-    """The fields that the earlier object has from its manifest."""
+    """Return the fields of the earlier object that came from its manifest, not from the cluster."""
     manifest = earlier
     metadata = earlier["metadata"]
     if recorded := dig(metadata, "annotations", _LAST_APPLIED):
@@ -143,7 +144,7 @@ def _applied_before(earlier: Json) -> Json:
 
 
 def _merge(live: Any, new: Any, applied: Any, name: str = "") -> Any:
-    """A three-way strategic merge: `live` with `new`, less what only `applied` has."""
+    """Merge `new` into `live`, and remove the fields that `applied` had and `new` lacks."""
     if isinstance(new, list):
         return _merge_list(live, new, applied, _MERGE_KEYS.get(name, ""))
     if not isinstance(new, dict):
@@ -191,7 +192,7 @@ def _by_key(items: Any, key: str) -> dict[str, Json]:
 
 
 def _is_nulled(later: Json, path: Path) -> bool:
-    """Whether it is set to null on purpose. For `replicas`, charts do so to leave it alone."""
+    """Whether the field is set to null to remove it. A null `replicas` means "leave it alone"."""
     parent = dig(later, *path[:-1])
     return path[-1] != "replicas" and isinstance(parent, dict) and path[-1] in parent
 

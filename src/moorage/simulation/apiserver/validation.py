@@ -81,7 +81,7 @@ def check_cohorts(cluster: Cluster) -> None:
 
 
 def check_templates(cluster: Cluster, objects: Iterable[StoredObject]) -> None:
-    """Refuse what would make a bad pod or claim, even if it needs to make none now."""
+    """Refuse any template that would make an invalid pod or claim, even if it makes none now."""
     sound: set[bytes] = set()
     for stored in objects:
         record = stored.parsed
@@ -89,7 +89,8 @@ def check_templates(cluster: Cluster, objects: Iterable[StoredObject]) -> None:
             if type(record) is Pod:
                 if record.shape.ephemeral_claims:
                     _check_ephemeral_volumes(decode(stored.json, Json), "spec")
-            # A dump holds thousands of ReplicaSets, which have been through an API server.
+            # ReplicaSets from a dump are skipped: there are thousands, and an API server has
+            # checked them.
             elif stored.workload and not (record.version and type(record) is ReplicaSet):
                 _check_workload(cluster, stored.workload.spec, sound)
         except FieldError as error:
@@ -143,6 +144,7 @@ def _as_object(template: Json) -> Raw:
 
 
 def _replicas(cluster: Cluster, stored: StoredObject) -> int:
+    """Return how many pods a workload asks for, or 0 if its owner already counts them."""
     workload, record = stored.workload, stored.record
     assert workload
     if isinstance(record, DaemonSet):

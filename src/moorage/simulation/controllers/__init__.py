@@ -1,4 +1,4 @@
-"""The parts of Kubernetes that are not Moorage, each reduced to what changes a placement."""
+"""Stand-ins for Kubernetes' controllers, each reduced to what can change a placement."""
 
 from moorage.api.errors import MoorageError
 from moorage.simulation.apiserver.store import Cluster

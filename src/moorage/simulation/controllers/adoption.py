@@ -1,4 +1,4 @@
-"""Workloads take over what matches their selector and has no controller."""
+"""Workloads adopt the pods and ReplicaSets that match their selector and have no controller."""
 
 from collections import defaultdict
 
@@ -22,7 +22,7 @@ class OrphanAdoption:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._orphans: dict[Shape, dict[Key, None]] = {}
-        # By namespace, and whether it is pods that they adopt.
+        # The key is a namespace, and whether the workloads adopt pods (or else ReplicaSets).
         self._adopters: defaultdict[tuple[str, bool], SelectorIndex[Reference]] = defaultdict(
             SelectorIndex
         )

@@ -37,7 +37,7 @@ class _Budget(Wire, frozen=True):
 
 class _Tally(Struct):
     healthy: int = 0
-    # By the workload that says how many there should be, if the input has it.
+    # Pods are counted by the workload that sets their number, or under None if the input lacks it.
     pods: Counter[Reference | None] = field(default_factory=Counter)
 
 

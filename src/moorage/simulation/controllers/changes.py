@@ -12,7 +12,10 @@ R = TypeVar("R", bound=Object)
 
 
 class EventBatch:
-    """Says what to look at. Objects may have changed again since, so act on the cluster's own."""
+    """Tells the stand-ins which objects have changed.
+
+    An object may have changed again since its event, so read it from the cluster before acting.
+    """
 
     def __init__(self, events: Sequence[Event]) -> None:
         self.pods = [event for event in events if type(event) is Pod]
@@ -27,15 +30,18 @@ class EventBatch:
                     self._written[type(event)].append(event)
 
     def written(self, of: type[R]) -> list[R]:
-        """For any kind but pods."""
+        """Return the created or changed objects of a kind. For pods, use `pods` instead."""
         return cast("list[R]", self._written[of])
 
     def deleted(self, of: type[R]) -> list[R]:
         return cast("list[R]", self._deleted[of])
 
     def touch(self, *kinds: type[Object]) -> bool:
+        """Whether any object of these kinds was written or deleted. Written pods do not count."""
         return any(self._written[of] or self._deleted[of] for of in kinds)
 
 
 class StandIn(Protocol):
+    """Simulates one controller, by changing the cluster in response to a batch of events."""
+
     def react(self, changes: EventBatch) -> None: ...

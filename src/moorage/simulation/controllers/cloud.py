@@ -1,4 +1,4 @@
-"""Karpenter's node lifecycle and the cloud behind it: a claim has its node at once."""
+"""A stand-in for Karpenter's node lifecycle and the cloud. A NodeClaim gets its node at once."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -42,7 +42,8 @@ class Cloud:
         waiting = []
         for claim in cluster.objects(NodeClaim):
             if not (claim.terminating or node_key(claim) in nodes):
-                if claim.node_name or claim.initialized is not None:  # Its machine is gone.
+                # It had a node, which is now gone.
+                if claim.node_name or claim.initialized is not None:
                     cluster.delete(cluster.stored(claim))
                 else:
                     waiting.append(claim)
@@ -71,12 +72,12 @@ _CLAIM_ONLY_ANNOTATIONS = (LAST_POD_EVENT, PACKED_FOR, PACKED_FROM)
 
 
 class Launched(NamedTuple):
-    claim_patch: Json  # With its status.
-    node: Json  # Ready, and without the startup taints.
+    claim_patch: Json  # This patch includes the claim's status.
+    node: Json  # The node is ready, and has no startup taints.
 
 
 def launch(claim: NodeClaim, catalog: "Catalog", node_name: str, now: float) -> Launched | None:
-    """None if the catalog has nothing for it."""
+    """Return the node for a claim, or None if neither the catalog nor the claim gives its size."""
     from moorage.pools.nodeclaim.template import owner_reference  # Most plans have no pools.
 
     labels, capacity = dict(claim.labels), claim.capacity

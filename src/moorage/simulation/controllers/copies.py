@@ -1,4 +1,4 @@
-"""Stands in for controllers that a plan cannot run: a removed pod comes back as a pending copy."""
+"""A stand-in for controllers that a plan cannot run: a removed pod returns as a pending copy."""
 
 from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import StatefulSet
@@ -38,7 +38,7 @@ class PodReplacer:
             return False
         if not pod.shape.controller or pod.shape.is_daemon_or_static:
             return False
-        # A stand-in replaces the pods of a workload that is there, or whose ReplicaSets are not.
+        # If the pod's workload is in the input, that workload's own stand-in replaces the pod.
         chain = self._cluster.controllers_of(pod)
         present = next(filter(None, map(self._cluster.find, chain)), None)
         return not (pod.finished or pod.terminating or (present and present.workload))

@@ -27,7 +27,7 @@ _NO_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", eff
 
 
 def sync_daemon_set(maker: PodMaker, *, surges: bool = False) -> None:
-    """If it `surges`, each node gets an up-to-date pod and keeps its outdated one."""
+    """Give each eligible node one pod. With `surges`, an outdated pod stays beside the new one."""
     cluster = maker.cluster
     revision = {"controller-revision-hash": maker.template_hash, "pod-template-generation": "1"}
     patch = {
@@ -62,7 +62,7 @@ def _node_of(pod: Pod) -> str:
 
 
 def _suits(node: Node, model: Pod) -> tuple[bool, bool]:
-    """Whether a pod may start on the node, and whether one may stay there."""
+    """Return whether a pod like `model` may start on the node, and whether one may stay there."""
     needs = model.shape.needs
     if model.node not in ("", node.name) or not _is_chosen(node, needs):
         return False, False
@@ -78,7 +78,7 @@ def _is_chosen(node: Node, needs: PodRequirements) -> bool:
 
 
 def _keep_one(maker: PodMaker, pods: list[StoredObject], may_stay: bool) -> bool:
-    """Leave at most one pod on a node, bound and oldest first. Returns whether any is left."""
+    """Keep at most one of a node's pods, preferring bound and old. Return whether any is left."""
     kept = waiting = False
     for stored in sorted(pods, key=lambda each: (not each.pod.node, each.record.created)):
         if stored.pod.terminating:

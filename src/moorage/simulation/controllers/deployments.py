@@ -17,6 +17,7 @@ from moorage.simulation.kinds import Reference
 
 
 def sync_deployment(maker: PodMaker) -> None:
+    """Give all replicas to the ReplicaSet of the current template, and scale the others to 0."""
     cluster, owner, spec = maker.cluster, maker.owner, maker.workload.spec
     source = template_source(cluster, owner)
     if source is None:
@@ -45,7 +46,7 @@ def sync_deployment(maker: PodMaker) -> None:
 
 
 def start_revision(cluster: Cluster, owner: StoredObject) -> StoredObject:
-    """A ReplicaSet for its template, with no replicas yet."""
+    """Create a ReplicaSet for the workload's current template, with no replicas yet."""
     source = template_source(cluster, owner) or owner
     return cluster.create(_new_revision(cluster, owner, source, 0), owner)
 
@@ -60,7 +61,7 @@ def _template(stored: StoredObject) -> Json:
 
 
 def template_source(cluster: Cluster, owner: StoredObject) -> StoredObject | None:
-    """The workload itself, or the one whose template a Rollout borrows."""
+    """Return the workload that holds the template: `owner`, or a Rollout's `workloadRef`."""
     named = _workload(owner).spec.workload_ref
     if named is None or not isinstance(owner.record, Rollout):
         return owner
@@ -81,7 +82,7 @@ def _current_revision(
     if not revisions:
         return None
     wanted = fingerprint(_template(source))
-    # Most often the liveliest is the one, and the history need not be looked at.
+    # The largest and newest is usually the current one, which saves hashing the old ones.
     for revision in sorted(revisions, key=_size_and_age, reverse=True):
         if fingerprint(_template(revision)) == wanted:
             return revision

@@ -68,7 +68,7 @@ def _labels(maker: PodMaker) -> Json:
 
 
 def _open_indexes(job: Workload, pods: list[StoredObject]) -> Iterator[int]:
-    """Lowest first, those that no pod has and that the status does not list as ended."""
+    """Yield, lowest first, the indexes that have no pod and have neither completed nor failed."""
     taken = {parse_integer(read_metadata(each.json).annotations.get(_INDEX, "")) for each in pods}
     ended = _INTERVAL.findall(f"{job.status.completed_indexes},{job.status.failed_indexes}")
     total, start = job.spec.completions or 0, 0

@@ -1,4 +1,4 @@
-"""The life of a pod outside scheduling: it starts, waits at its gates, or goes with its node."""
+"""A stand-in that starts bound pods, marks gated ones, and deletes those whose node is gone."""
 
 from moorage.api.core.node import Node
 from moorage.api.core.pod import GATED, Pod, PodScheduledCondition
@@ -29,7 +29,7 @@ class Kubelet:
         cluster = self._cluster
         stored = cluster.table(Pod).get(seen.key)
         if stored is None or stored.record is not seen:
-            return  # A later event will come.
+            return  # The pod has changed since, and a later event will cover it.
         if seen.node:
             if not seen.phase:
                 cluster.amend(stored, phase="Running", started=seen.started or cluster.now)

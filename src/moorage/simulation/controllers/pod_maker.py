@@ -22,7 +22,7 @@ from moorage.simulation.kinds import Reference
 
 
 class PodMaker:
-    """Serves one version of one workload."""
+    """Makes the pods of one version of one workload. A changed workload gets a new maker."""
 
     def __init__(
         self, cluster: Cluster, owner: StoredObject, admission: Admission, sidecars: Sidecars
@@ -34,7 +34,7 @@ class PodMaker:
         self._admission = admission
         self._sidecars = sidecars
         self._current: set[str] = set()  # The uids of pods that are known to be up to date.
-        # The uids of its active pods, if nothing but losses has happened since they were listed.
+        # This caches the uids of the active pods. It is None when they must be listed again.
         self.active_uids: set[str] | None = None
 
     @cached_property
@@ -47,7 +47,10 @@ class PodMaker:
 
     @cached_property
     def prototype(self) -> Json:
-        """A pod as admission leaves it, without its name. It is shared, so do not change it."""
+        """The admitted pod that the template makes, without a name.
+
+        It is shared: do not change it.
+        """
         record, raw = self.owner.record, self.workload.spec.template
         typed = decode(raw, PodTemplate, "spec.template")
         given = typed.metadata
@@ -70,7 +73,7 @@ class PodMaker:
         return pod
 
     def pods(self) -> list[StoredObject]:
-        """All that the workload controls, finished and terminating ones too."""
+        """Return all pods that the workload controls, including finished and terminating ones."""
         ownership, reference = self.cluster.ownership, Reference.to(self.owner.record)
         pods = [each for each in ownership.dependents(reference) if type(each.record) is Pod]
         controlled = {
@@ -81,27 +84,28 @@ class PodMaker:
         return [each for each in pods if each.pod.shape in controlled]
 
     def notice(self, lost: Iterable[str], found: Iterable[str]) -> None:
-        """Pods, by uid. One that has changed is both lost and found."""
+        """Update `active_uids` for pods that left or appeared. A changed pod is in both lists."""
         if self.active_uids is not None:
             self.active_uids.difference_update(lost)
             if not self.active_uids.issuperset(found):
                 self.active_uids = None
 
     def make(self, patch: Json, name: str = "", prefix: str = "") -> None:
-        """One pod, which differs from the prototype by `patch`."""
+        """Create one pod from the prototype, with `patch` merged into it."""
         record = self.owner.record
         name = name or self.cluster.new_name(Pod, record.namespace, prefix or f"{record.name}-")
         document = merge_patch(self.prototype, merge_patch(patch, {"metadata": {"name": name}}))
         self._track(self.cluster.create(document, self.owner).record.uid)
 
     def make_alike(self, count: int, patch: Json) -> None:
-        """Pods that differ only in name, and so share their JSON and its parsing."""
+        """Create `count` pods that differ only in name and uid, and so are parsed only once."""
         if count <= 0:
             return
         cluster, namespace, rank = self.cluster, self.owner.record.namespace, self.owner.rank
         raw = to_raw(merge_patch(self.prototype, patch))
         model = cluster.parser.pods.parse(raw, namespace)
-        if model.shape.ephemeral_claims:  # Named after the pod, so each has its own shape.
+        # Such claims are named after the pod, so each pod has its own shape.
+        if model.shape.ephemeral_claims:
             for _ in range(count):
                 self.make(patch)
             return
@@ -137,7 +141,7 @@ class PodMaker:
 
 
 def predates(pod: StoredObject, workload: StoredObject) -> bool:
-    """Whether a pod that does not say what made it is older than the workload's template."""
+    """Guess whether a pod with no template hash was made from an older template of the workload."""
     if workload.template_changed:
         return True
     # Webhooks rewrite pods, so a pod is held against its template only where that is a

@@ -48,6 +48,7 @@ def provision(
 def _reach(
     cluster: Cluster, claim: PersistentVolumeClaim, of_class: StorageClass
 ) -> tuple[NodeTerm, ...]:
+    """Return the node affinity of a new volume, and note what was assumed."""
     node = cluster.get(Node, ("", claim.selected_node))
     ties = (
         volume_topology(node, claim, of_class, _reported_keys(cluster, of_class, node))
@@ -68,7 +69,7 @@ def volume_topology(
     of_class: StorageClass,
     reported_keys: list[str] | None = None,
 ) -> tuple[Requirement, ...]:
-    """The labels that a volume shares with the node it was made for."""
+    """Return the labels of `node` that any node must share to reach a volume made for it."""
     keys = _likely_keys(claim, of_class) if reported_keys is None else reported_keys
     return tuple(Requirement(key, "In", (node.labels[key],)) for key in keys if key in node.labels)
 

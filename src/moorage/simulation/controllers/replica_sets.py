@@ -24,7 +24,8 @@ def _trim(maker: PodMaker) -> set[str]:
     """Remove the pods that are outdated or too many, and return the uids of the rest."""
     cluster, owner = maker.cluster, maker.owner
     above = cluster.ownership.controller(owner.owners, owner.record.namespace)
-    # Those change their template by making another ReplicaSet.
+    # A Deployment or Rollout makes a new ReplicaSet for a new template, so this one's pods are
+    # current.
     is_revision = above is not None and above.is_a(*HASH_LABELS) and not owner.template_changed
     active = list(filter(is_active, maker.pods()))
     if not is_revision:

@@ -19,9 +19,12 @@ _OFF = ("false", "disabled")
 
 
 class Sidecars:
+    """Learns sidecars from the pods in the input, and adds the same ones to new pods."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        # A pod that has the injector's containers, by the pod's controller and by its namespace.
+        # This keeps a sample pod with each injector's containers, for each controller and
+        # namespace.
         self._examples: dict[tuple[Injector, Reference | str], PodSpec] = {}
 
     def learn(self, shape: Shape, controllers: list[Reference]) -> None:
@@ -34,7 +37,10 @@ class Sidecars:
                     self._examples.setdefault((injector, controller), spec)
 
     def inject(self, pod: Json, typed: PodSpec, marks: Labels, workload: Reference) -> None:
-        """Add to `pod` what its siblings were given. `marks` are its labels and annotations."""
+        """Add to `pod` the sidecars that similar pods have.
+
+        `marks` are its labels and annotations.
+        """
         own = {container.name for container in typed.containers + typed.init_containers}
         for injector in INJECTORS:
             if injector.containers[0] in own or (typed.host_network and injector.needs_pod_network):
@@ -64,7 +70,7 @@ class Sidecars:
 
 
 def _is_on(injector: Injector, levels: Iterable[Labels]) -> bool | None:
-    """What the pod says, else its namespace. None if neither says."""
+    """Whether the pod, or else its namespace, turns the injector on. It is None if neither says."""
     for marks in levels:
         for switch in injector.switches:
             if switch in marks:

@@ -84,6 +84,7 @@ def _drop_claims(maker: PodMaker, templates: list[Json], pod: str) -> None:
 
 
 def _identity(maker: PodMaker, templates: list[Json], name: str, ordinal: int) -> Json:
+    """Return the patch that gives a pod its ordinal, hostname and claims."""
     labels = {
         "apps.kubernetes.io/pod-index": str(ordinal),
         "controller-revision-hash": f"{maker.owner.record.name}-{maker.template_hash}",

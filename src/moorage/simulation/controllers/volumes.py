@@ -24,11 +24,12 @@ class Volumes:
         self._cluster = cluster
         self._unbound: dict[Key, None] = {}
         self._from_templates: set[Key] = set()
-        self._prebound: dict[Key, Key] = {}  # The volume that names each claim.
+        # This maps a claim to the volume whose claimRef names it.
+        self._prebound: dict[Key, Key] = {}
         self._free: defaultdict[str, dict[Key, None]] = defaultdict(dict)  # By class.
 
     def assume_provisioned(self, claim: Key) -> None:
-        """The claim is a StatefulSet's, so it gets a volume even if it has no class."""
+        """Record that a claim is a StatefulSet's, so that it gets a volume even without a class."""
         self._from_templates.add(claim)
 
     def react(self, changes: EventBatch) -> None:
@@ -72,6 +73,7 @@ class Volumes:
             cluster.create(claim_from(template, pod.namespace, name, owned), stored)
 
     def _serve(self, claim: PersistentVolumeClaim) -> None:
+        """Take an unbound claim one step on: give it the default class, or bind it to a volume."""
         cluster = self._cluster
         if (
             claim.class_name is None
@@ -95,7 +97,7 @@ class Volumes:
         return min(defaults, key=lambda each: (-each.created, each.name), default=None)
 
     def _prebound_volume(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
-        """The volume that the claim names, or that names the claim."""
+        """Return the volume that the claim names or that names the claim, if they can be bound."""
         key = ("", claim.volume_name) if claim.volume_name else self._prebound.get(claim.key)
         volume = self._cluster.get(PersistentVolume, key) if key else None
         if volume is None:
@@ -151,7 +153,7 @@ class Volumes:
 
 
 def claim_from(template: Json | None, namespace: str, name: str, metadata: Json) -> Json:
-    """A new claim, with the template's labels and annotations unless `metadata` has its own."""
+    """Return a new claim, with the template's labels and annotations unless `metadata` has any."""
     marks = {field: dig(template, "metadata", field) for field in ("labels", "annotations")}
     given = {field: value for field, value in (marks | metadata).items() if value}
     return {

@@ -78,7 +78,7 @@ class Workloads:
         return PodMaker(self._cluster, workload, self._admission, self._sidecars)
 
     def _woken_by_pods(self, changes: EventBatch) -> dict[Reference, None]:
-        """Binding or refusing a pod changes nothing for its controller."""
+        """Return the controllers of pods that appeared, changed shape, finished or were deleted."""
         cluster, known = self._cluster, self._known
         samples: dict[Shape, Pod] = {}
         lost: defaultdict[Shape, list[str]] = defaultdict(list)
@@ -104,7 +104,7 @@ class Workloads:
             if shape not in self._shapes:
                 self._shapes.add(shape)
                 self._sidecars.learn(shape, chain[:2])
-            # If its ReplicaSet is not there, the workload above that answers for the pod.
+            # If the pod's ReplicaSet is missing, the Deployment above it is woken instead.
             due |= dict.fromkeys(chain[:1] if chain and cluster.find(chain[0]) else chain[:2])
         return due
 

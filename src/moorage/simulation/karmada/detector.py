@@ -40,8 +40,10 @@ _BY_NAME, _BY_LABELS, _BY_KIND = range(3)
 
 
 class PolicyIndex:
+    """Finds the policy that propagates an object."""
+
     def __init__(self, policies: Iterable[PropagationPolicy]) -> None:
-        # By API version, kind, namespace and name, of which the last two may be empty.
+        # The key is API version, kind, namespace and name, of which the last two may be empty.
         self._index: defaultdict[
             tuple[str, ...], list[tuple[PropagationPolicy, int, Selector | None]]
         ]
@@ -56,7 +58,7 @@ class PolicyIndex:
         self.kinds = {key[:2] for key in self._index}
 
     def choose(self, api_version: str, kind: str, metadata: Metadata) -> PropagationPolicy | None:
-        """An object keeps the policy that it names for as long as that selects it."""
+        """Return the best matching policy. One that already claims the object keeps it."""
         matches = [
             (policy, closeness)
             for namespace in (metadata.namespace, "")
@@ -79,13 +81,14 @@ class PolicyIndex:
 
 
 def source_of(hub: Cluster, binding: Binding) -> StoredObject | None:
-    """The object that a binding is for, if it is in the input."""
+    """Return the object that a binding is for, if the cluster has it."""
     resource = binding.resource
     group = resource.api_version.rpartition("/")[0]
     return hub.find(Reference(group, resource.kind, binding.namespace, resource.name))
 
 
 def detect(hub: Cluster) -> None:
+    """Create or update the binding of every object that a policy selects."""
     policies = PolicyIndex(
         [*hub.objects(PropagationPolicy), *hub.objects(ClusterPropagationPolicy)]
     )
@@ -108,7 +111,7 @@ def detect(hub: Cluster) -> None:
 
 
 def _is_workload(hub: Cluster, owner: OwnerReference, of: StoredObject) -> bool:
-    """What a workload has made goes where the workload goes."""
+    """Whether the owner is a workload in the input, whose dependents need no binding themselves."""
     found = hub.find(hub.kinds.resolve(owner, of.record.namespace))
     return found is not None and found.workload is not None
 
@@ -134,6 +137,7 @@ def _propagate(hub: Cluster, stored: StoredObject, api_version: str, policies: P
 
 
 def _keep_off_the_hub(hub: Cluster, stored: StoredObject) -> None:
+    """Mark a workload as propagated, and delete any pods and ReplicaSets that it has on the hub."""
     if stored.workload and not stored.is_propagated:
         stored.is_propagated = True
         for each in hub.ownership.dependents(Reference.to(stored.record)) + hub.strays(stored):
@@ -155,7 +159,7 @@ def _priority(hub: Cluster, policy: PropagationPolicy) -> int:
 
 
 def _create(hub: Cluster, source: StoredObject, document: Json) -> None:
-    """It is as old as its object, since Karmada would have made it then."""
+    """Store a new binding, as old as its object, since Karmada would have made it then."""
     record, raw = source.record, to_raw(document)
     parsed = parse_binding(raw, record.namespace)
     binding = replace(parsed, uid=hub.identities.new_uid(), created=record.created)
@@ -181,7 +185,8 @@ def _refresh(hub: Cluster, existing: StoredObject, wanted: Json) -> None:
         hub.update(existing, after)
 
 
-# What Karmada's detector keeps up to date. The rest is the scheduler's, or the user's.
+# Karmada's detector keeps these fields of a binding up to date. The scheduler or the user sets the
+# rest.
 DETECTED_FIELDS = (
     "resource", "replicas", "replicaRequirements", "placement", "schedulerName", "schedulePriority",
 )  # fmt: skip
@@ -192,7 +197,7 @@ class _Container(Wire, frozen=True):
 
 
 class _PodSpec(Wire, frozen=True):
-    """All that Karmada reads of a pod's spec. It knows neither sidecars nor a pod's resources."""
+    """Holds what Karmada reads of a pod's spec. It ignores sidecars and pod-level resources."""
 
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] = ()
@@ -223,7 +228,7 @@ def binding_for(
     policy: PropagationPolicy,
     priority: int,
 ) -> Json:
-    """Ready for `to_raw`: the parts that many bindings share are already encoded."""
+    """Return an object's binding. Encode it with `to_raw`, since its shared parts are `Raw`."""
     spec: Json = {
         "resource": {
             "apiVersion": api_version,

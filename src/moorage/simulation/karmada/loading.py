@@ -27,9 +27,10 @@ def load_fleet(
     namespace: str = "default",
     delete: Sequence[str] = (),
 ) -> tuple[Cluster, dict[str, Cluster]]:
-    """The hub, and each member that has objects: those `given`, then those annotated for it.
+    """Return the hub, and each member that has objects, by name.
 
-    A subject in `delete` is a member's if it is written `MEMBER:Kind/name`.
+    A member gets the documents that are `given` for it, then those that are annotated with its
+    name. An entry of `delete` names a member's object if it is written `MEMBER:Kind/name`.
     """
     for name in given:
         if not is_label(name):
@@ -63,7 +64,7 @@ def _member_of(document: Document) -> str:
     try:
         name = read_metadata(raw).annotations.get(MEMBER, "")
     except FieldError:
-        return ""  # Loading it says what is wrong.
+        return ""  # The error is reported when the document is loaded.
     if name and not is_label(name):
         where = f"{document.origin}: {document.kind}: metadata.annotations.{MEMBER}"
         raise InputError(f"{where}: {shown(name)} {_NAME_RULE}")

@@ -1,4 +1,4 @@
-"""A member that is planned down to its pods, with Karmada's delivery to it."""
+"""A member cluster that is planned down to its pods, and the copies that Karmada applies to it."""
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class PlannedMember:
         self._models: dict[Key, Pod] = {}
 
     def settle(self) -> bool:
-        """Whether room may have grown."""
+        """Run the member until nothing changes, and return whether it may now fit more replicas."""
         self.simulation.settle()
         log = self.cluster.events
         events, self._watched = log[self._watched :], len(log)
@@ -44,14 +44,15 @@ class PlannedMember:
         self._models.clear()
 
     def deliver(self, binding: Binding, exists: bool) -> None:
-        """Make the member's copy what the binding says."""
+        """Create, update or delete the member's copy of an object, to match its binding."""
         copy, source = source_of(self.cluster, binding), source_of(self._hub, binding)
         if exists and binding.suspension.dispatching:
             return
         if exists and self.name in binding.clusters:
             if source:
                 self._apply(copy_for(self.name, binding, source.document()), copy)
-                # The hub's workloads are within the limit, but a binding may come with any share.
+                # The hub's workloads were checked against the replica limit, but a binding from the
+                # input may assign more than its workload has.
                 if source.workload and binding.clusters[self.name] > source.workload.spec.replicas:
                     check_replicas(self.cluster)
         elif copy and delivered_by(read_metadata(copy.json).annotations) == binding.key:
@@ -81,7 +82,7 @@ class PlannedMember:
         return self._models[binding.key]
 
     def _admitted_template(self, source: StoredObject | None) -> Json | None:
-        """With what this member's limit ranges, classes and sidecar injectors would add."""
+        """Return the workload's pod as this member would admit it, with defaults and sidecars."""
         if not (source and source.workload and source.workload.spec.template):
             return None
         maker = self.simulation.stand_ins.workloads.new_maker(source)
@@ -98,11 +99,12 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def delivered_by(annotations: Labels) -> Key | None:
-    """The binding that put an object in a member."""
+    """Return the key of the binding that put an object in a member, if one did."""
     return (annotations.get(_NAMESPACE, ""), annotations[_NAME]) if _NAME in annotations else None
 
 
 def copy_for(cluster: str, binding: Binding, source: Json) -> Json:
+    """Return the copy of `source` that a cluster gets, with its share of the replicas."""
     metadata = source["metadata"]
     marks = {_NAME: binding.name, _NAMESPACE: binding.namespace, _LAST_APPLIED: None}
     copy = {key: value for key, value in source.items() if key != "status"}

@@ -21,16 +21,16 @@ from moorage.simulation.karmada.members import PlannedMember
 from moorage.simulation.kinds import Reference
 from moorage.simulation.run import Simulation, WriteBudget
 
-# A member that has any of these is planned in full.
+# A member that has any nodes or pools is planned down to its pods.
 _CAPACITY_KINDS = (Reference("", "Node", "", ""), Reference("karpenter.sh", "NodePool", "", ""))
 
 
 class FleetSimulation:
-    """The clusters may be changed, and their clocks moved, between calls of `settle`."""
+    """Plans a fleet. Its clusters and their clocks may be changed between calls of `settle`."""
 
     def __init__(self, hub: Cluster, members: Mapping[str, Cluster], settings: Settings) -> None:
         self.cluster, self._settings = hub, settings
-        self.local = Simulation(hub, settings)  # For what no policy selects.
+        self.local = Simulation(hub, settings)  # This plans the objects that no policy selects.
         self.hub = FleetScheduler(settings)
         self.members = members
         self.planned: dict[str, PlannedMember] = {}
@@ -53,7 +53,8 @@ class FleetSimulation:
             cluster.events += cluster.objects(Binding)
         self._catch_up()
         budget = WriteBudget(cluster)
-        # A member's pods then get their nodes in the order in which its room was measured.
+        # With one binding at a time, a member places pods in the order in which they were
+        # estimated.
         limit = 1 if self.planned else 1000
         while (actions := hub.decide(cluster.now, limit)) or hub.busy or self._end_any_evictions():
             budget.spend(actions)
@@ -61,7 +62,7 @@ class FleetSimulation:
             self._catch_up()
 
     def _date_taints(self) -> None:
-        """As Karmada's API server does, so that a toleration's time can run out."""
+        """Set `timeAdded` on NoExecute taints, as Karmada does, so that tolerations can expire."""
         now = format_time(self.cluster.now)
         for member in self.cluster.objects(MemberCluster):
             taints = member.profile.taints
@@ -96,7 +97,8 @@ class FleetSimulation:
         log = self.cluster.events
         while self._watched < len(log):
             events = log[self._watched :]
-            if not self._watched:  # It lists before it watches, which puts bindings in input order.
+            # The first pass lists all objects, which puts bindings in input order.
+            if not self._watched:
                 events = [each for each in events if isinstance(each, Deleted)]
                 events += (each.record for each in self.cluster)
             self._watched = len(log)
@@ -118,7 +120,10 @@ class FleetSimulation:
                 self._end_evictions(binding)
 
     def _end_any_evictions(self) -> bool:
-        """A workload also gets healthy when others make room for its pods."""
+        """Recheck all graceful evictions, since others may have made room.
+
+        Return whether any ended.
+        """
         before = len(self.cluster.events)
         for binding in self.cluster.objects(Binding):
             if binding.evictions:
@@ -126,7 +131,10 @@ class FleetSimulation:
         return len(self.cluster.events) > before
 
     def _end_evictions(self, binding: Binding) -> None:
-        """Replicas in a member that is known by its summary alone are taken to start at once."""
+        """Remove the binding's eviction tasks that are over.
+
+        In a member that is known only by its resource summary, replicas are taken to start at once.
+        """
         is_healthy = sum(binding.clusters.values()) >= binding.replicas and all(
             not self.planned[name].estimator.has_unbound_pods(binding)
             for name in binding.clusters
