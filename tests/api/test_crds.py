@@ -29,13 +29,13 @@ def quantity_pattern(crd):
 def in_effect(value):
     """Without prose, the spelling of patterns, and the list type that is the default."""
     if isinstance(value, list):
-        return [in_effect(each) for each in value]
+        return [in_effect(item) for item in value]
     if isinstance(value, dict):
         return {
-            key: sorted(each) if key == "enum" else in_effect(each)
-            for key, each in value.items()
+            key: sorted(item) if key == "enum" else in_effect(item)
+            for key, item in value.items()
             if key not in ("description", "pattern")
-            and (key, each) != ("x-kubernetes-list-type", "atomic")
+            and (key, item) != ("x-kubernetes-list-type", "atomic")
         }
     return value
 

@@ -32,7 +32,7 @@ def test_priority_comes_from_the_named_class_or_else_the_default(cluster):
     )
     cluster.settle()
 
-    assert [each.priority for each in cluster.pods()] == [100, 10, 2_000_001_000, 7]
+    assert [made.priority for made in cluster.pods()] == [100, 10, 2_000_001_000, 7]
     assert cluster.get("named")["spec"]["preemptionPolicy"] == "Never"
 
 
@@ -86,7 +86,7 @@ def test_a_limit_range_fills_only_what_new_pods_leave_out(cluster):
     )
     cluster.settle()
 
-    requests = [each.shape.needs.requests.get("cpu") for each in cluster.pods()]
+    requests = [made.shape.needs.requests.get("cpu") for made in cluster.pods()]
     assert requests == [1000, 3000, None, None, 1000]
 
 

@@ -37,12 +37,17 @@ def test_an_object_gets_a_namespace_a_uid_and_a_creation_time_and_nothing_else()
 def test_uids_are_distinct_and_repeat_however_the_input_is_formatted():
     objects = [node("a"), pod("a"), pod("b")]
     indented = [
-        Document(each["apiVersion"], each["kind"], Raw(json.dumps(each, indent=2)), "other.json")
-        for each in objects
+        Document(
+            document["apiVersion"],
+            document["kind"],
+            Raw(json.dumps(document, indent=2)),
+            "other.json",
+        )
+        for document in objects
     ]
 
     assert list(load(indented, now=START).documents()) == loaded(*objects)
-    assert len({each["metadata"]["uid"] for each in loaded(*objects)}) == 3
+    assert len({document["metadata"]["uid"] for document in loaded(*objects)}) == 3
 
 
 def test_an_object_made_again_for_a_later_plan_gets_another_uid():
@@ -60,7 +65,9 @@ def test_cluster_wide_kinds_get_no_namespace():
         manifest("example.com/v1", "Planet", "a"),
     )
 
-    assert [each["metadata"].get("namespace") for each in results] == [None] * 3 + ["default"]
+    assert [document["metadata"].get("namespace") for document in results] == [None] * 3 + [
+        "default"
+    ]
 
 
 def test_a_kind_of_another_group_only_passes_through(cluster):
@@ -83,7 +90,7 @@ def test_items_of_a_typed_list_are_written_with_their_kind():
 def test_objects_with_the_same_generate_name_stay_apart():
     nameless = patched(job("x"), metadata={"name": None, "generateName": "train-"})
 
-    names = {each["metadata"]["name"] for each in loaded(nameless, nameless)}
+    names = {document["metadata"]["name"] for document in loaded(nameless, nameless)}
 
     assert len(names) == 2
     assert all(name.startswith("train-") for name in names)
@@ -132,7 +139,7 @@ def test_deleting_a_workload_takes_what_it_owns():
         delete=["deploy/web"],
     )
 
-    assert [each["metadata"]["name"] for each in results] == ["other"]
+    assert [document["metadata"]["name"] for document in results] == ["other"]
 
 
 def test_deleting_a_namespace_empties_it():
@@ -140,7 +147,7 @@ def test_deleting_a_namespace_empties_it():
 
     results = loaded(shop, pod("a", namespace="shop"), pod("b"), delete=["Namespace/shop"])
 
-    assert [each["metadata"]["name"] for each in results] == ["b"]
+    assert [document["metadata"]["name"] for document in results] == ["b"]
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_a_write_does_not_reach_a_new_object_of_the_same_name(cluster):
 def test_a_bound_or_gated_pod_cannot_be_bound(cluster):
     cluster.add(pod("bound", on="n1"), pod("gated", spec={"schedulingGates": [{"name": "g"}]}))
 
-    assert results(cluster, *(Bind(each, "n2") for each in cluster.pods())) == [Result.REJECTED] * 2
+    assert results(cluster, *(Bind(made, "n2") for made in cluster.pods())) == [Result.REJECTED] * 2
 
 
 def test_a_write_that_changes_nothing_makes_no_event(cluster):
@@ -88,7 +88,7 @@ def test_a_pods_workload_is_its_topmost_controller_even_if_that_is_absent(cluste
     cluster.add(pod("plain", owner="ReplicaSet/my-set"), deployment("web"))
     cluster.settle()
 
-    assert [str(cluster.state.workload_of(each)) for each in cluster.pods()] == [
+    assert [str(cluster.state.workload_of(made)) for made in cluster.pods()] == [
         "None",
         "Deployment/default/api",
         "ReplicaSet/default/my-set",

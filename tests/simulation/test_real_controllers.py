@@ -108,7 +108,9 @@ def test_the_stand_ins_make_the_pods_that_the_controllers_do(dump):
     "left_out", [(), ("ReplicaSet",), ("ReplicaSet", "Deployment", "DaemonSet")]
 )
 def test_manifests_laid_over_their_own_dump_make_and_remove_no_pod(dump, left_out):
-    story = story_of(*(each for each in dump if each["kind"] not in left_out), *WORKLOADS)
+    story = story_of(
+        *(document for document in dump if document["kind"] not in left_out), *WORKLOADS
+    )
     before = story.names()
 
     story.settle()

@@ -65,14 +65,16 @@ def _annotations(given: Json | None) -> Json | None:
 
 def _storage(volumes: list[Json] | None) -> list[Json] | None:
     """Keep the volumes that are claims or disks, and drop the others, such as Secrets."""
-    return [each for each in _VOLUME(volumes or []) if each.keys() - {"name"}] or None
+    return [volume for volume in _VOLUME(volumes or []) if volume.keys() - {"name"}] or None
 
 
 def _conditions(conditions: list[Json] | None) -> list[Json]:
     """Keep conditions without their messages, which may quote a log, except for a scheduler's."""
     return [
-        _CONDITION(each) if each.get("type") in ("PodScheduled", "Scheduled") else _STATE(each)
-        for each in conditions or ()
+        _CONDITION(condition)
+        if condition.get("type") in ("PodScheduled", "Scheduled")
+        else _STATE(condition)
+        for condition in conditions or ()
     ]
 
 

@@ -45,7 +45,9 @@ class Reference(NamedTuple):
         return Reference(record.kind.group, record.kind.name, record.namespace, record.name)
 
     def is_a(self, *types: type[Object]) -> bool:
-        return any((each.kind.group, each.kind.name) == self[:2] for each in types)
+        return any(
+            (object_type.kind.group, object_type.kind.name) == self[:2] for object_type in types
+        )
 
     def __str__(self) -> str:
         return "/".join(filter(None, self[1:]))
@@ -80,7 +82,10 @@ class Kinds:
     def record_type(self, api_version: str, name: str) -> type[Object]:
         group, _, version = api_version.rpartition("/")
         if group.endswith(KARMADA_SUFFIX):
-            self._types |= {(of.kind.group, of.kind.name): of for of in karmada_registry()}
+            self._types |= {
+                (object_type.kind.group, object_type.kind.name): object_type
+                for object_type in karmada_registry()
+            }
         if (group, name) not in self._types:
             kind = Kind(group, version, name, "", self._is_namespaced(group, name))
             made = defstruct("Unmodelled", (), bases=(Unmodelled,), namespace={"kind": kind})

@@ -31,9 +31,9 @@ class RollingUpdate:
         self._revision: StoredObject | None = None  # This object owns the new pods.
         self._made = 0
         owned = self._owned_by(workload)
-        for each in (workload, *owned):
-            each.is_held = True
-        below = [pod for each in owned if each.workload for pod in self._owned_by(each)]
+        for stored in (workload, *owned):
+            stored.is_held = True
+        below = [pod for stored in owned if stored.workload for pod in self._owned_by(stored)]
         self._old = self._alive([*owned, *below, *cluster.strays(workload)])
         self.new: list[Pod] = []
         self.first_refused: Pod | None = None
@@ -56,10 +56,12 @@ class RollingUpdate:
     def observe(self) -> None:
         """Record the new pods, and the first of them that found no node."""
         assert self._revision
-        old = {each.record.uid for each in self._old}
-        pods = (each.pod for each in self._alive(self._owned_by(self._revision)))
+        old = {stored.record.uid for stored in self._old}
+        pods = (stored.pod for stored in self._alive(self._owned_by(self._revision)))
         self.new = [pod for pod in pods if pod.uid not in old]
-        self.first_refused = self.first_refused or next((p for p in self.new if not p.node), None)
+        self.first_refused = self.first_refused or next(
+            (pod for pod in self.new if not pod.node), None
+        )
 
     def scale_down_old(self) -> None:
         if self._is_daemon:
@@ -76,17 +78,21 @@ class RollingUpdate:
 
     def _alive(self, objects: list[StoredObject]) -> list[StoredObject]:
         pods = self._cluster.table(Pod)
-        return [each for each in objects if pods.get(each.record.key) is each and is_active(each)]
+        return [
+            stored
+            for stored in objects
+            if pods.get(stored.record.key) is stored and is_active(stored)
+        ]
 
 
 def roll(simulation: Simulation, updates: Sequence[RollingUpdate]) -> None:
     """Step all updates together until none moves, since one may free room that another needs."""
     for _ in range(MAX_STEPS):
-        for each in updates:
-            each.scale_up_new(simulation)
+        for update in updates:
+            update.scale_up_new(simulation)
         simulation.settle()
-        for each in updates:
-            each.observe()
-            each.scale_down_old()
-        if not any(each.is_moving for each in updates):
+        for update in updates:
+            update.observe()
+            update.scale_down_old()
+        if not any(update.is_moving for update in updates):
             return

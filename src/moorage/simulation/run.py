@@ -59,7 +59,9 @@ class Simulation:
         self.stand_ins.run()
         log = self.cluster.events
         # Like any client, the engine lists before it watches. That puts pods in input order.
-        events = log[self._watched :] if self._watched else [each.record for each in self.cluster]
+        events = (
+            log[self._watched :] if self._watched else [stored.record for stored in self.cluster]
+        )
         self._watched = len(log)
         self.engine.observe(_for_engine(events))
 
@@ -69,7 +71,7 @@ def for_cluster(settings: Settings, cluster: Cluster) -> Settings:
     if not settings.pools.instant or settings.pools.drifting_pools is not None:
         return settings
     pools = cluster.table(NodePool).values()
-    changed = frozenset(each.record.name for each in pools if each.template_changed)
+    changed = frozenset(pool.record.name for pool in pools if pool.template_changed)
     return replace(settings, pools=replace(settings.pools, drifting_pools=changed))
 
 

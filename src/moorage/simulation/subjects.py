@@ -26,9 +26,9 @@ def find_subject(cluster: Cluster, subject: str, namespace: str = "default") -> 
     word, name = _kind_word(parts[0]), parts[-1]
     of_kind = [
         stored
-        for of in cluster.kinds.known()
-        if word in _spellings(of.kind)
-        for stored in cluster.table(of).values()
+        for object_type in cluster.kinds.known()
+        if word in _spellings(object_type.kind)
+        for stored in cluster.table(object_type).values()
     ]
     named = [stored for stored in of_kind if stored.record.name == name]
     wanted = parts[1] if len(parts) == 3 else namespace

@@ -28,7 +28,7 @@ def test_a_budget_counts_the_pods_that_were_placed(cluster, rule, expected):
 def test_only_bound_ready_pods_of_its_namespace_are_healthy(cluster):
     not_ready = {"conditions": [{"type": "Ready", "status": "False"}]}
     kinds = [{}, {}, {"status": not_ready}, {"terminating": True}, {"namespace": "other"}]
-    cluster.add(*(pod(f"p{i}", on="n1", app="web", **kind) for i, kind in enumerate(kinds)))
+    cluster.add(*(pod(f"p{index}", on="n1", app="web", **kind) for index, kind in enumerate(kinds)))
     cluster.add(budget("web", min_available=0, app="web"))
     cluster.settle()
     assert allowed(cluster) == 2

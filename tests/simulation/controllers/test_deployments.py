@@ -73,7 +73,7 @@ def test_a_changed_template_replaces_dumped_pods(cluster, earlier):
     cluster.settle()
 
     assert cluster.removed("replaced") == ["old"]
-    assert [(each.node, each.shape.needs.requests) for each in cluster.pods()] == [
+    assert [(made.node, made.shape.needs.requests) for made in cluster.pods()] == [
         ("n1", {"cpu": 4000})
     ]
 
@@ -92,8 +92,8 @@ def test_going_back_to_an_earlier_template_reuses_its_replica_set(cluster):
         cluster.add(deployment("web", 2, image=image))
         cluster.settle()
 
-    assert [each["spec"]["replicas"] for each in cluster.all("ReplicaSet")] == [2, 0]
-    assert [each.shape.needs.images for each in cluster.pods()] == [("app:1",)] * 2
+    assert [revision["spec"]["replicas"] for revision in cluster.all("ReplicaSet")] == [2, 0]
+    assert [made.shape.needs.images for made in cluster.pods()] == [("app:1",)] * 2
 
 
 def test_a_paused_deployment_scales_but_keeps_its_old_template(cluster):
@@ -101,7 +101,7 @@ def test_a_paused_deployment_scales_but_keeps_its_old_template(cluster):
     cluster.add(node("n1"), paused, dumped_revision(1), dumped_pod("old"))
     cluster.settle()
 
-    assert [each.shape.needs.images for each in cluster.pods()] == [("app:latest",)] * 2
+    assert [made.shape.needs.images for made in cluster.pods()] == [("app:latest",)] * 2
     assert "is paused" in cluster.notes()
 
 
@@ -109,7 +109,7 @@ def test_a_rollout_makes_pods_as_a_deployment_does(cluster):
     cluster.add(rollout(**deployment("web", 3)["spec"]))
     cluster.settle()
 
-    assert [str(cluster.state.workload_of(each)) for each in cluster.pods()] == [
+    assert [str(cluster.state.workload_of(made)) for made in cluster.pods()] == [
         "Rollout/default/web"
     ] * 3
 

@@ -32,7 +32,7 @@ def test_a_finished_pod_is_followed_by_the_next_until_all_are_done(cluster):
         cluster.finish(cluster.pods()[-1].name)
     cluster.settle()
 
-    assert [each.phase for each in cluster.pods()] == ["Succeeded"] * 2
+    assert [made.phase for made in cluster.pods()] == ["Succeeded"] * 2
 
 
 def test_suspending_a_job_removes_its_pods(cluster):
@@ -55,4 +55,4 @@ def test_an_indexed_job_takes_the_lowest_open_indexes(cluster):
     cluster.delete(cluster.pods(**{INDEX: "4"})[0].name)
     cluster.settle()
 
-    assert sorted(each.shape.labels[INDEX] for each in cluster.pods()) == ["1", "4", "5"]
+    assert sorted(made.shape.labels[INDEX] for made in cluster.pods()) == ["1", "4", "5"]

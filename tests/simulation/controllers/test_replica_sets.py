@@ -52,7 +52,7 @@ def test_a_replacement_has_a_new_name_and_the_current_template(cluster):
     cluster.patch("rs/web", spec=replica_set("web", cpu=2)["spec"])
     cluster.settle()
 
-    assert [each.shape.needs.requests for each in cluster.pods()] == [{"cpu": 2000}]
+    assert [made.shape.needs.requests for made in cluster.pods()] == [{"cpu": 2000}]
     assert cluster.names() != cluster.removed("replaced")
 
 
@@ -77,7 +77,7 @@ def test_it_keeps_its_size_however_pods_come_and_go(cluster):
 
     def active():
         cluster.settle()
-        return [each.name for each in cluster.pods() if not (each.finished or each.terminating)]
+        return [made.name for made in cluster.pods() if not (made.finished or made.terminating)]
 
     for step in steps:
         step(active()[0])

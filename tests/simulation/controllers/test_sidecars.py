@@ -11,7 +11,7 @@ def meshed_pod(name, **rest):
 
 
 def cpu(cluster, app):
-    return [each.shape.needs.requests["cpu"] for each in cluster.pods(app=app)]
+    return [made.shape.needs.requests["cpu"] for made in cluster.pods(app=app)]
 
 
 def test_new_pods_get_the_sidecar_of_the_pod_that_they_replace(cluster):

@@ -59,7 +59,7 @@ def test_bindings_are_served_by_priority_then_by_their_workloads_age():
         policy(),
         policy("web", selects=BY_NAME, spec={"schedulePriority": source}),
     )
-    assert [fleet.reason(each) for each in ("web", "old", "new")] == [
+    assert [fleet.reason(name) for name in ("web", "old", "new")] == [
         "Success",
         "Success",
         "Unschedulable",

@@ -157,11 +157,13 @@ def test_what_has_no_replicas_goes_to_every_cluster():
 def test_exact_room_is_what_the_member_binds_when_given_too_many():
     for seed in range(25):
         rng = random.Random(seed)
-        objects = [node(f"n{i}", cpu=rng.randint(1, 9), zone=rng.choice("xy")) for i in range(4)]
+        objects = [
+            node(f"n{index}", cpu=rng.randint(1, 9), zone=rng.choice("xy")) for index in range(4)
+        ]
         objects += [
-            reservation(f"r{i}", cpu=rng.randint(1, 5), owners={"app": rng.choice(["web", "db"])},
+            reservation(f"r{nth}", cpu=rng.randint(1, 5), owners={"app": rng.choice(["web", "db"])},
                         once=rng.random() < 0.3, policy=rng.choice([None, "Restricted"]))
-            for i in range(rng.randint(0, 3))
+            for index in range(rng.randint(0, 3))
         ]  # fmt: skip
         web = deployment(
             "web", 40, cpu=rng.randint(1, 3), spec=rng.choice([None, None, APART, EVEN])

@@ -101,6 +101,6 @@ def _pooled(node: _Node, raw: Raw) -> PoolNodeInfo:
         node.spec.provider_id,
         {key: annotations[key] for key in NODE_ANNOTATIONS if key in annotations},
         bool(node.metadata.deletion_timestamp),
-        next((each.name for each in owners if each.kind == "NodeClaim"), ""),
+        next((owner.name for owner in owners if owner.kind == "NodeClaim"), ""),
         decode(raw, _TaintedNode).spec.taints if node.spec.taints else (),
     )

@@ -93,7 +93,9 @@ def parse_requirements(spec: PodSpec, status: PodStatus) -> PodRequirements:
         tolerations=_tolerations(spec),
         ports=_host_ports(spec),
         disks=tuple(filter(None, map(find_disk, spec.volumes))),
-        images=tuple(_tagged(each.image) for each in spec.init_containers + spec.containers),
+        images=tuple(
+            _tagged(container.image) for container in spec.init_containers + spec.containers
+        ),
         priority=spec.priority or 0,
         scheduler=spec.scheduler_name or DEFAULT_SCHEDULER,
     )
@@ -110,7 +112,9 @@ def _tolerations(spec: PodSpec) -> tuple[Toleration, ...]:
     """Return the pod's tolerations, with the two that admission adds for unhealthy nodes."""
     for index, toleration in enumerate(spec.tolerations):
         toleration.validate(f"spec.tolerations[{index}]")
-    evictions = {each.key for each in spec.tolerations if each.effect in ("", "NoExecute")}
+    evictions = {
+        toleration.key for toleration in spec.tolerations if toleration.effect in ("", "NoExecute")
+    }
     return spec.tolerations + tuple(
         Toleration(key, "Exists", effect="NoExecute")
         for key in (NOT_READY, UNREACHABLE)
@@ -119,7 +123,7 @@ def _tolerations(spec: PodSpec) -> tuple[Toleration, ...]:
 
 
 def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
-    sidecars = tuple(each for each in spec.init_containers if each.restarts)
+    sidecars = tuple(container for container in spec.init_containers if container.restarts)
     return tuple(
         HostPort(port.protocol or "TCP", number, port.host_ip or ANY_ADDRESS)
         for container in sidecars + spec.containers

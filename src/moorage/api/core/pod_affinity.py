@@ -64,12 +64,12 @@ def parse_terms(spec: PodSpec, namespace: str, labels: Labels) -> tuple[Affinity
     def terms(affinity: PodAffinity, name: str, sign: int) -> list[AffinityTerm]:
         field = f"spec.affinity.{name}"
         return [
-            term(each, f"{field}.{REQUIRED}[{index}]", sign, True)
-            for index, each in enumerate(affinity.required)
+            term(wire, f"{field}.{REQUIRED}[{index}]", sign, True)
+            for index, wire in enumerate(affinity.required)
         ] + [
-            term(each.pod_affinity_term, f"{field}.{PREFERRED}[{index}].podAffinityTerm",
-                 sign * each.weight, False)
-            for index, each in enumerate(affinity.preferred)
+            term(weighted.pod_affinity_term, f"{field}.{PREFERRED}[{index}].podAffinityTerm",
+                 sign * weighted.weight, False)
+            for index, weighted in enumerate(affinity.preferred)
         ]  # fmt: skip
 
     return (
@@ -94,7 +94,7 @@ def parse_spreads(spec: PodSpec, namespace: str, labels: Labels) -> tuple[Spread
             honours_taints=wire.node_taints_policy == "Honor",
         )
 
-    return tuple(spread(*each) for each in enumerate(spec.topology_spread_constraints))
+    return tuple(spread(*numbered) for numbered in enumerate(spec.topology_spread_constraints))
 
 
 def _own_values(

@@ -105,7 +105,7 @@ class PodParser:
         )
 
     def salvage(self, raw: Raw, problem: str) -> Pod:
-        """Parse only the resources and node of an invalid pod, so that its usage is still counted."""
+        """Parse only the resources and node of an invalid pod, so that its usage still counts."""
         whole = decode(raw, Json)
         spec = {name: value for name, value in whole["spec"].items() if name in _CAPACITY_FIELDS}
         pod = self.parse(Raw(_encode(whole | {"spec": spec})), "default")
@@ -158,7 +158,9 @@ class PodParser:
             if strict:
                 check_requests(spec)
             self._needs[needs_key] = needs
-        ephemeral = tuple(f"{metadata.name}-{each.name}" for each in spec.volumes if each.ephemeral)
+        ephemeral = tuple(
+            f"{metadata.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral
+        )
         key = (
             needs,
             namespace,
@@ -184,7 +186,9 @@ def _new_shape(
         options = parse_reservation_options(labels, metadata.annotations)
     except FieldError as error:  # The API server accepts a bad annotation, so such pods exist.
         options, problem = ReservationOptions(), str(error)
-    named = [source.claim_name for each in spec.volumes if (source := each.persistent_volume_claim)]
+    named = [
+        source.claim_name for volume in spec.volumes if (source := volume.persistent_volume_claim)
+    ]
     return Shape(
         namespace=namespace,
         labels=labels,
@@ -215,7 +219,7 @@ def _decode_metadata(metadata: _Metadata) -> Metadata:
 
 def _sizes(status: PodStatus) -> PodStatus:
     """Return the part of a status that says what the kubelet has allocated to the containers."""
-    if not any(each.resources for each in status.container_statuses):
+    if not any(container.resources for container in status.container_statuses):
         return _NO_STATUS
     resize = find_condition(status.conditions, "PodResizePending")
     return PodStatus(

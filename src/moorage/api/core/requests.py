@@ -41,16 +41,17 @@ class Requests(NamedTuple):
 
 def add_up_requests(spec: PodSpec, status: PodStatus) -> Requests:
     statuses = {
-        each.name: each for each in status.container_statuses + status.init_container_statuses
+        container.name: container
+        for container in status.container_statuses + status.init_container_statuses
     }
     pending = find_condition(status.conditions, "PodResizePending")
     infeasible = pending is not None and pending.reason == "Infeasible"
 
     def requests_of(containers: tuple[Container, ...], field: str) -> list[Millis]:
         return [
-            _resized(_requested(each.resources, f"spec.{field}[{index}].resources"),
-                     statuses.get(each.name), infeasible)
-            for index, each in enumerate(containers)
+            _resized(_requested(container.resources, f"spec.{field}[{index}].resources"),
+                     statuses.get(container.name), infeasible)
+            for index, container in enumerate(containers)
         ]  # fmt: skip
 
     main = requests_of(spec.containers, "containers")

@@ -240,8 +240,13 @@ def parse_class(raw: Raw, _namespace: str) -> StorageClass:
         driver="" if provisioner == NO_PROVISIONER else provisioner,
         waits_for_consumer=wire.volume_binding_mode == "WaitForFirstConsumer",
         node_terms=tuple(
-            NodeTerm(tuple(Requirement(e.key, "In", e.values) for e in t.match_label_expressions))
-            for t in wire.allowed_topologies
+            NodeTerm(
+                tuple(
+                    Requirement(allowed.key, "In", allowed.values)
+                    for allowed in topology.match_label_expressions
+                )
+            )
+            for topology in wire.allowed_topologies
         ),
         is_default=is_true(wire.metadata.annotations, DEFAULT_CLASS),
     )

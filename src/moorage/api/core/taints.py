@@ -22,7 +22,9 @@ class Taint(Wire, frozen=True):
         return self.effect != "PreferNoSchedule"
 
     def is_tolerated(self, tolerations: Iterable["Toleration"]) -> bool:
-        return self.key != OUT_OF_SERVICE and any(each.covers(self) for each in tolerations)
+        return self.key != OUT_OF_SERVICE and any(
+            toleration.covers(self) for toleration in tolerations
+        )
 
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")

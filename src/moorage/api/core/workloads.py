@@ -47,18 +47,18 @@ class _RollingWorkload(Wire, frozen=True):
     spec: _Spec = _Spec()
 
 
-def parse_rollout_limits(of: type[Object], raw: Raw, wanted: int) -> RolloutLimits | None:
+def parse_rollout_limits(object_type: type[Object], raw: Raw, wanted: int) -> RolloutLimits | None:
     """Return the limits for `wanted` replicas, or None if old pods go before new ones come."""
     spec = decode(raw, _RollingWorkload).spec
     strategy, canary = spec.strategy, spec.strategy.canary
-    if of is Deployment and strategy.type != "Recreate":
+    if object_type is Deployment and strategy.type != "Recreate":
         return _limits(strategy.rolling_update, wanted, "spec.strategy.rollingUpdate")
-    if of is Rollout:
+    if object_type is Rollout:
         is_routed = canary.traffic_routing is not None and not canary.dynamic_stable_scale
         if is_routed or strategy.blue_green is not None:
             return RolloutLimits(wanted, 0, keeps_old=True)
         return _limits(canary, wanted, "spec.strategy.canary")
-    if of is DaemonSet:
+    if object_type is DaemonSet:
         amount = spec.update_strategy.rolling_update.max_surge or 0
         if surge := scaled(amount, wanted, "spec.updateStrategy.rollingUpdate.maxSurge"):
             return RolloutLimits(surge, 0)
@@ -67,7 +67,7 @@ def parse_rollout_limits(of: type[Object], raw: Raw, wanted: int) -> RolloutLimi
 
 def _limits(bounds: _Bounds, wanted: int, field: str) -> RolloutLimits:
     over, under = (
-        "25%" if each is None else each for each in (bounds.max_surge, bounds.max_unavailable)
+        "25%" if bound is None else bound for bound in (bounds.max_surge, bounds.max_unavailable)
     )
     surge = scaled(over, wanted, f"{field}.maxSurge", may_exceed=True)
     unavailable = scaled(under, wanted, f"{field}.maxUnavailable", round_up=False)
@@ -178,7 +178,10 @@ class Workload(Struct, frozen=True, gc=False):
     @property
     def job_ended(self) -> bool:
         conditions = self.status.conditions
-        return any(each.type in _JOB_ENDINGS and each.status == "True" for each in conditions)
+        return any(
+            condition.type in _JOB_ENDINGS and condition.status == "True"
+            for condition in conditions
+        )
 
     @property
     def parallelism(self) -> int:
@@ -197,12 +200,14 @@ class _Template(Wire, frozen=True):
     metadata: Metadata = Metadata()
 
 
-def parse_workload(of: type[Object], raw: Raw) -> Workload:
+def parse_workload(object_type: type[Object], raw: Raw) -> Workload:
     wire = decode(raw, _Workload)
     spec, metadata = wire.spec, wire.metadata
-    if of is Job and spec.completion_mode == "Indexed" and spec.completions is None:
+    if object_type is Job and spec.completion_mode == "Indexed" and spec.completions is None:
         raise FieldError("spec.completions", "is required when completionMode is Indexed")
-    selector = Selector() if of is Rollout and spec.workload_ref else _selector(of, spec)
+    selector = (
+        Selector() if object_type is Rollout and spec.workload_ref else _selector(object_type, spec)
+    )
     return Workload(spec, wire.status, selector, metadata.labels, bool(metadata.deletion_timestamp))
 
 
@@ -212,16 +217,16 @@ def parse_daemon_set(raw: Raw, namespace: str) -> DaemonSet:
     return DaemonSet(**wire.metadata.identity(namespace), template=template)
 
 
-def _selector(of: type[Object], spec: WorkloadSpec) -> Selector:
+def _selector(object_type: type[Object], spec: WorkloadSpec) -> Selector:
     if not spec.template:
         raise FieldError("spec.template", "is required, unless an earlier object supplies it")
     labels = decode(spec.template, _Template, "spec.template").metadata.labels
     given = spec.selector or b"{}"
-    if of is ReplicationController:
+    if object_type is ReplicationController:
         selector = Selector.of(decode(given, dict[str, str], "spec.selector") or labels)
     else:
         selector = parse_selector(decode(given, LabelSelector, "spec.selector"), "spec.selector")
-    if of is Job:  # The API server generates a Job's selector and matching labels.
+    if object_type is Job:  # The API server generates a Job's selector and matching labels.
         return selector
     if not selector.requirements:
         raise FieldError("spec.selector", "is required; give it the labels of spec.template")

@@ -258,11 +258,11 @@ def parse_binding(raw: Raw, namespace: str) -> Binding:
     metadata, spec, status = wire.metadata, wire.spec, wire.status
     annotations = metadata.annotations
     clusters: dict[str, int] = {}
-    for index, each in enumerate(spec.clusters):
-        if each.name in clusters:
-            problem = f"{shown(each.name)} is listed twice; keep one"
+    for index, target in enumerate(spec.clusters):
+        if target.name in clusters:
+            problem = f"{shown(target.name)} is listed twice; keep one"
             raise FieldError(f"spec.clusters[{index}].name", problem)
-        clusters[each.name] = each.replicas
+        clusters[target.name] = target.replicas
     for index, task in enumerate(spec.graceful_eviction_tasks):
         _time(task.creation_timestamp, f"spec.gracefulEvictionTasks[{index}].creationTimestamp")
     _time(status.last_scheduled_time, "status.lastScheduledTime")

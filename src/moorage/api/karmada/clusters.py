@@ -135,7 +135,11 @@ def parse_cluster(raw: Raw, _namespace: str) -> MemberCluster:
     ]
     sizes = _grade_sizes(spec.resource_models)
     counts = summary.allocatable_modelings
-    grades = tuple(Grade(each.count, sizes[each.grade]) for each in counts if each.grade in sizes)
+    grades = tuple(
+        Grade(modeling.count, sizes[modeling.grade])
+        for modeling in counts
+        if modeling.grade in sizes
+    )
     amounts = [sorted(item for item in part.items() if item[1]) for part in parts]
     ready = find_condition(status.conditions, "Ready")
     profile = ClusterProfile(
@@ -148,9 +152,9 @@ def parse_cluster(raw: Raw, _namespace: str) -> MemberCluster:
         taints=spec.taints,
         ready=ready.status if ready else "",
         apis=frozenset(
-            (api.group_version, each.kind)
+            (api.group_version, resource.kind)
             for api in status.api_enablements
-            for each in api.resources
+            for resource in api.resources
         ),
         terminating=bool(wire.metadata.deletion_timestamp),
     )
@@ -173,7 +177,8 @@ def _listed(value: str) -> tuple[str, ...]:
 def _grade_sizes(models: tuple[ResourceModel, ...]) -> dict[int, Resources]:
     given: dict[int, Resources] = {
         model.grade: parse_resources(
-            {each.name: each.min for each in model.ranges}, f"spec.resourceModels[{index}].ranges"
+            {limit.name: limit.min for limit in model.ranges},
+            f"spec.resourceModels[{index}].ranges",
         )
         for index, model in enumerate(models)
     }

@@ -44,8 +44,9 @@ class ClusterMatcher(Struct, frozen=True, cache_hash=True):
             and cluster.name not in self.excluded
             and self.labels.matches(profile.labels)
             and all(
-                set(each.values).isdisjoint(profile.fields[each.key]) == (each.operator == "NotIn")
-                for each in self.fields
+                set(requirement.values).isdisjoint(profile.fields[requirement.key])
+                == (requirement.operator == "NotIn")
+                for requirement in self.fields
             )
         )
 
@@ -74,14 +75,14 @@ class Placement(Struct, frozen=True, eq=False, kw_only=True):
     checks_room: bool
 
     def group_index(self, name: str) -> int:
-        return next((index for index, each in enumerate(self.groups) if each.name == name), 0)
+        return next((index for index, group in enumerate(self.groups) if group.name == name), 0)
 
     def differs_from(self, applied: "Placement", group: str) -> bool:
         """Whether the rules have changed. Among `clusterAffinities`, only `group` is compared."""
         return self is not applied and self._rules(group) != applied._rules(group)
 
     def _rules(self, group: str) -> tuple[object, ...]:
-        groups = [each for each in self.groups if each.name == group] or self.groups
+        groups = [other for other in self.groups if other.name == group] or self.groups
         return groups, self.tolerations, self.spread, self.strategy, self.weights
 
 
@@ -111,8 +112,8 @@ def _parse(text: bytes) -> Placement:
         spread=_spread(spec),
         strategy=strategy,
         weights=tuple(
-            (_affinity(each.target_cluster, f"{field}[{index}].targetCluster"), each.weight)
-            for index, each in enumerate(preference.static_weight_list if preference else ())
+            (_affinity(entry.target_cluster, f"{field}[{index}].targetCluster"), entry.weight)
+            for index, entry in enumerate(preference.static_weight_list if preference else ())
         ),
         checks_room=checks_room,
     )
@@ -142,8 +143,8 @@ def _groups(spec: PlacementSpec, checks_room: bool) -> tuple[AffinityGroup, ...]
             problem = "need a strategy that checks room; use Aggregated or a dynamicWeight"
             raise FieldError(f"{field}.overflowAffinities", problem)
         overflow = (
-            _affinity(each, f"{field}.overflowAffinities[{tier}]")
-            for tier, each in enumerate(term.overflow_affinities)
+            _affinity(affinity, f"{field}.overflowAffinities[{tier}]")
+            for tier, affinity in enumerate(term.overflow_affinities)
         )
         groups[name] = AffinityGroup(name, (_affinity(term, field), *overflow))
     return tuple(groups.values())
@@ -151,14 +152,16 @@ def _groups(spec: PlacementSpec, checks_room: bool) -> tuple[AffinityGroup, ...]
 
 def _affinity(given: ClusterAffinity, field: str) -> ClusterMatcher:
     fields = given.field_selector.match_expressions if given.field_selector else ()
-    for index, each in enumerate(fields):
+    for index, requirement in enumerate(fields):
         where = f"{field}.fieldSelector.matchExpressions[{index}]"
-        if each.key not in _FIELDS:
-            problem = f"{shown(each.key)} is not known; use one of {', '.join(_FIELDS)}"
+        if requirement.key not in _FIELDS:
+            problem = f"{shown(requirement.key)} is not known; use one of {', '.join(_FIELDS)}"
             raise FieldError(f"{where}.key", problem)
-        if each.operator not in ("In", "NotIn"):
-            raise FieldError(f"{where}.operator", f"{each.operator} is for labels; use In or NotIn")
-        each.validate(where)
+        if requirement.operator not in ("In", "NotIn"):
+            raise FieldError(
+                f"{where}.operator", f"{requirement.operator} is for labels; use In or NotIn"
+            )
+        requirement.validate(where)
     labels = given.label_selector
     return ClusterMatcher(
         parse_selector(labels, f"{field}.labelSelector") if labels else Selector(),
@@ -170,18 +173,22 @@ def _affinity(given: ClusterAffinity, field: str) -> ClusterMatcher:
 
 def _spread(spec: PlacementSpec) -> dict[str, SpreadBounds]:
     spread: dict[str, SpreadBounds] = {}
-    for index, each in enumerate(spec.spread_constraints):
+    for index, constraint in enumerate(spec.spread_constraints):
         field = f"spreadConstraints[{index}]"
-        if each.spread_by_field and each.spread_by_label:
+        if constraint.spread_by_field and constraint.spread_by_label:
             raise FieldError(
                 f"{field}.spreadByLabel", "cannot stand beside spreadByField; keep one"
             )
-        bounds = SpreadBounds(each.min_groups or 1, each.max_groups or SpreadBounds().most)
+        bounds = SpreadBounds(
+            constraint.min_groups or 1, constraint.max_groups or SpreadBounds().most
+        )
         if bounds.most < bounds.least:
             raise FieldError(
                 f"{field}.maxGroups", f"is below minGroups; use {bounds.least} or more"
             )
-        spread["" if each.spread_by_label else each.spread_by_field or "cluster"] = bounds
+        spread["" if constraint.spread_by_label else constraint.spread_by_field or "cluster"] = (
+            bounds
+        )
     if "cluster" not in spread and any(spread):
         problem = "spread by a field needs a constraint with `spreadByField: cluster` too; add one"
         raise FieldError("spreadConstraints", problem)

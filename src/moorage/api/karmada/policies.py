@@ -46,17 +46,21 @@ def claimed_by(annotations: Labels) -> Key | None:
     return ("", annotations[_CLUSTER_WIDE_NAME]) if _CLUSTER_WIDE_NAME in annotations else None
 
 
-def parse_policy(of: type[PropagationPolicy], raw: Raw, namespace: str) -> PropagationPolicy:
+def parse_policy(
+    object_type: type[PropagationPolicy], raw: Raw, namespace: str
+) -> PropagationPolicy:
     wire = decode(raw, PolicyObject)
     spec = wire.spec
-    return of(
-        **wire.metadata.identity(namespace if of.kind.namespaced else ""),
+    return object_type(
+        **wire.metadata.identity(namespace if object_type.kind.namespaced else ""),
         spec=spec,
         selectors=tuple(
-            parse_selector(each.label_selector, f"spec.resourceSelectors[{index}].labelSelector")
-            if each.label_selector
+            parse_selector(
+                selector.label_selector, f"spec.resourceSelectors[{index}].labelSelector"
+            )
+            if selector.label_selector
             else None
-            for index, each in enumerate(spec.resource_selectors)
+            for index, selector in enumerate(spec.resource_selectors)
         ),
         placement=parse_placement(bytes(spec.placement)),
         incremental=is_true(wire.metadata.annotations, INCREMENTAL),

@@ -157,7 +157,7 @@ def parse_node_claim(raw: Raw, _namespace: str) -> NodeClaim:
 
 
 def _condition(conditions: tuple[StatusCondition, ...], name: str) -> StatusCondition | None:
-    return next((each for each in conditions if each.type == name), None)
+    return next((condition for condition in conditions if condition.type == name), None)
 
 
 def _time(text: str, field: str) -> float:
@@ -180,8 +180,8 @@ def _periods(spec: MachineSpec, field: str) -> tuple[float, float]:
 
 def _requirements(spec: MachineSpec, field: str) -> list[Requirement]:
     return [
-        _requirement(each, f"{field}.requirements[{index}]")
-        for index, each in enumerate(spec.requirements)
+        _requirement(requirement, f"{field}.requirements[{index}]")
+        for index, requirement in enumerate(spec.requirements)
     ]
 
 

@@ -39,9 +39,9 @@ class _Buckets(Generic[T]):
         Return None if the selector has no `In` requirement, so that any item could match.
         """
         choices = [
-            [(each.key, value) for value in dict.fromkeys(each.values)]
-            for each in selector.requirements
-            if each.operator == "In"
+            [(requirement.key, value) for value in dict.fromkeys(requirement.values)]
+            for requirement in selector.requirements
+            if requirement.operator == "In"
         ]
         return min(choices, key=self._size, default=None)
 

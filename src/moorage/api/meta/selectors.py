@@ -100,8 +100,11 @@ class NodeTerm(Wire, frozen=True):
     def matches(self, name: str, labels: Labels) -> bool:
         return (
             bool(self.match_expressions or self.match_fields)
-            and all(each.allows(labels.get(each.key)) for each in self.match_expressions)
-            and all(each.allows(name) for each in self.match_fields)
+            and all(
+                requirement.allows(labels.get(requirement.key))
+                for requirement in self.match_expressions
+            )
+            and all(requirement.allows(name) for requirement in self.match_fields)
         )
 
     def validate(self, field: str) -> None:

@@ -109,7 +109,7 @@ def _follow(path: str, value: Any, expected: Any) -> tuple[str, Any, Any]:
         expected = _without_none(expected)
         if name:
             walked, value = f"{walked}.{name}", value.get(name)
-            expected = next(each.type for each in expected.fields if each.encode_name == name)
+            expected = next(field.type for field in expected.fields if field.encode_name == name)
         elif index == "...":
             expected = expected.value_type
             key = next((key for key in value if not _conforms(value[key], expected)), "")
@@ -121,7 +121,9 @@ def _follow(path: str, value: Any, expected: Any) -> tuple[str, Any, Any]:
 
 def _without_none(expected: Any) -> Any:
     if isinstance(expected, inspect.UnionType) and expected.includes_none:
-        expected = next(each for each in expected.types if not isinstance(each, inspect.NoneType))
+        expected = next(
+            option for option in expected.types if not isinstance(option, inspect.NoneType)
+        )
     return expected.type if isinstance(expected, inspect.Metadata) else expected
 
 

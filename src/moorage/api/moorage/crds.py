@@ -180,7 +180,11 @@ _NUMBER_BOUNDS = {"ge": "minimum", "le": "maximum"}
 def custom_resource_definitions(groups: Sequence[str] = USUAL_GROUPS) -> list[Json]:
     """Return the CRDs of these API groups and of their subgroups."""
     endings = tuple(f".{group}" for group in groups)
-    return [_manifest(each) for each in _DEFINITIONS if f".{each.kind.group}".endswith(endings)]
+    return [
+        _manifest(definition)
+        for definition in _DEFINITIONS
+        if f".{definition.kind.group}".endswith(endings)
+    ]
 
 
 def _manifest(definition: _Definition) -> Json:
@@ -275,8 +279,8 @@ def _spelled_out(value: object) -> object:
         return None
     if isinstance(value, Struct):
         fields = msgspec.structs.fields(value)
-        spelled = {each.encode_name: _spelled_out(getattr(value, each.name)) for each in fields}
-        return {name: each for name, each in spelled.items() if each}
+        spelled = {field.encode_name: _spelled_out(getattr(value, field.name)) for field in fields}
+        return {name: default for name, default in spelled.items() if default}
     return list(map(_spelled_out, value)) if isinstance(value, tuple) else value
 
 

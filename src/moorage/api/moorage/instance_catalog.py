@@ -68,11 +68,11 @@ class InstanceCatalog(Object, frozen=True, kw_only=True):
 
 def parse_catalog(raw: Raw, _namespace: str) -> InstanceCatalog:
     catalog = decode(raw, CatalogObject)
-    zone_labels = {each.name: each.labels for each in catalog.spec.zones}
+    zone_labels = {zone.name: zone.labels for zone in catalog.spec.zones}
     prices = catalog.metadata.annotations.get(PRICES, "")
     types = (
-        _instance_type(each, zone_labels, prices, f"spec.instanceTypes[{index}]")
-        for index, each in enumerate(catalog.spec.instance_types)
+        _instance_type(given, zone_labels, prices, f"spec.instanceTypes[{index}]")
+        for index, given in enumerate(catalog.spec.instance_types)
     )
     return InstanceCatalog(**catalog.metadata.identity(), types=tuple(types))
 

@@ -32,9 +32,9 @@ class Admission:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         given = cluster.objects(PriorityClass)
-        defaults = (each for each in given if each.is_default)
-        self._priorities = {each.name: each for each in (*given, *SYSTEM_CLASSES)}
-        self._priorities[""] = min(defaults, key=lambda each: each.value, default=_NO_CLASS)
+        defaults = (priority for priority in given if priority.is_default)
+        self._priorities = {priority.name: priority for priority in (*given, *SYSTEM_CLASSES)}
+        self._priorities[""] = min(defaults, key=lambda default: default.value, default=_NO_CLASS)
         self._ranges: dict[str, list[LimitRange]] = {}
         for limits in cluster.objects(LimitRange):
             self._ranges.setdefault(limits.namespace, []).append(limits)
@@ -121,7 +121,10 @@ class Admission:
     def _specs(self) -> list[PodSpec]:
         """The distinct specs of all pods, including any that this plan has removed."""
         gone = (removal.stored.record for removal in self._cluster.removed)
-        pods = [*(each for each in gone if isinstance(each, Pod)), *self._cluster.objects(Pod)]
+        pods = [
+            *(record for record in gone if isinstance(record, Pod)),
+            *self._cluster.objects(Pod),
+        ]
         return [needs.spec for needs in dict.fromkeys(pod.shape.needs for pod in pods)]
 
     def _runtime(self, typed: PodSpec, spec: Json, *, is_new: bool, strict: bool) -> Json:
@@ -139,7 +142,9 @@ class Admission:
             changes["overhead"] = found.overhead
         if is_new and found.node_selector.keys() - typed.node_selector.keys():
             changes["nodeSelector"] = found.node_selector | typed.node_selector
-        missing = [each for each in found.tolerations if each not in typed.tolerations]
+        missing = [
+            toleration for toleration in found.tolerations if toleration not in typed.tolerations
+        ]
         if is_new and missing:
             changes["tolerations"] = [
                 *(spec.get("tolerations") or ()),

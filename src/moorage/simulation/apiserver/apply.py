@@ -88,8 +88,8 @@ class _Applier:
                 self._take(record_type(document.api_version, document.kind), document)
         except FieldError as error:
             assert document
-            of = record_type(document.api_version, document.kind)
-            subject = "/".join(filter(None, (document.kind, *self._key_of(of, document))))
+            object_type = record_type(document.api_version, document.kind)
+            subject = "/".join(filter(None, (document.kind, *self._key_of(object_type, document))))
             raise InputError(f"{document.origin}: {subject}: {error}") from None
 
     def commit(self) -> None:
@@ -116,31 +116,33 @@ class _Applier:
         """Clear each uid that repeats an earlier one, as when a user copies an object in a dump."""
         holders: dict[type[Object], dict[str, StoredObject]] = {}
         for stored in self._new:
-            record, of = stored.record, type(stored.record)
+            record, object_type = stored.record, type(stored.record)
             if not record.uid:
                 continue
-            if of not in holders:
-                holders[of] = {each.record.uid: each for each in self._cluster.table(of).values()}
-            if (first := holders[of].setdefault(record.uid, stored)) is not stored:
+            if object_type not in holders:
+                holders[object_type] = {
+                    other.record.uid: other for other in self._cluster.table(object_type).values()
+                }
+            if (first := holders[object_type].setdefault(record.uid, stored)) is not stored:
                 stored.record = replace(record, uid="")
                 text = f"Objects that repeat the uid of {first.record} get their own."
                 self._cluster.note(Note("assumed", text))
 
-    def _take(self, of: type[Object], document: Document) -> None:
+    def _take(self, object_type: type[Object], document: Document) -> None:
         try:
-            stored = read_object(self._cluster.parser, of, document.json, self._namespace)
+            stored = read_object(self._cluster.parser, object_type, document.json, self._namespace)
         except FieldError:
             # It may be a partial object, which is valid only once it is merged.
-            if earlier := self._earlier(of, self._key_of(of, document)):
+            if earlier := self._earlier(object_type, self._key_of(object_type, document)):
                 return self._merge_into(earlier, document)
             raise
         record = stored.record
         key = record.namespace, record.name
-        if earlier := self._earlier(of, key):
+        if earlier := self._earlier(object_type, key):
             return self._merge_into(earlier, document)
         if record.name:
             check_names(record)
-            self._by_name[of][key] = stored
+            self._by_name[object_type][key] = stored
         elif prefix := _name_prefix(stored):
             check_names(replace(record, name=f"{prefix}x"), "metadata.generateName")
         elif isinstance(record, Unmodelled):
@@ -151,40 +153,43 @@ class _Applier:
         stored.source, stored.rank = document, next(self._cluster.ranks)
         return self._new.append(stored)
 
-    def _earlier(self, of: type[Object], key: Key) -> StoredObject | None:
-        return self._by_name[of].get(key) or self._cluster.table(of).get(key)
+    def _earlier(self, object_type: type[Object], key: Key) -> StoredObject | None:
+        return self._by_name[object_type].get(key) or self._cluster.table(object_type).get(key)
 
-    def _key_of(self, of: type[Object], document: Document) -> Key:
+    def _key_of(self, object_type: type[Object], document: Document) -> Key:
         """Return as much of the namespace and name as can be read from an invalid object."""
         try:
             metadata = decode(document.json, Json).get("metadata")
         except FieldError:
             return "", ""
-        namespace = dig(metadata, "namespace") or self._namespace if of.kind.namespaced else ""
+        namespace = (
+            dig(metadata, "namespace") or self._namespace if object_type.kind.namespaced else ""
+        )
         return str(namespace)[:253], str(dig(metadata, "name") or "")[:253]
 
     def _merge_into(self, earlier: StoredObject, document: Document) -> None:
         """Merge a document into the earlier object of its name, whether stored or only read."""
-        cluster, of = self._cluster, type(earlier.record)
-        is_staged = earlier.record.key in self._by_name[of]
+        cluster, object_type = self._cluster, type(earlier.record)
+        is_staged = earlier.record.key in self._by_name[object_type]
         before = decode(earlier.json, Json) if is_staged else earlier.document()
         later = decode(document.json, Json)
-        after = three_way_merge(of, before, later)
+        after = three_way_merge(object_type, before, later)
         if merge_patch(after.get("status"), later.get("status") or {}) != (
             after.get("status") or {}
         ):
-            text = f"A later {of.kind.name} keeps the earlier one's status, as with kubectl apply."
+            kind = object_type.kind.name
+            text = f"A later {kind} keeps the earlier one's status, as with kubectl apply."
             cluster.note(Note("skipped", text))
         if is_staged:
-            new = read_object(cluster.parser, of, to_raw(after), self._namespace)
+            new = read_object(cluster.parser, object_type, to_raw(after), self._namespace)
             earlier.record, earlier.json, earlier.parsed = new.record, new.json, new.parsed
             earlier.owners, earlier.workload = new.owners, new.workload
         else:
             cluster.update(earlier, after)
             self._changed.append(earlier)
         earlier.source = document
-        if earlier.workload or of is NodePool:
-            old, new_template = (dig(each, "spec", "template") for each in (before, after))
+        if earlier.workload or object_type is NodePool:
+            old, new_template = (dig(version, "spec", "template") for version in (before, after))
             earlier.template_changed |= fingerprint(old) != fingerprint(new_template)
             if is_snapshot(before) and dig(later, "spec", "template") and old == new_template:
                 cluster.note(_UNSEEN_CHANGES)
@@ -214,8 +219,8 @@ def _facts(stored: StoredObject) -> str:
 def _delete(cluster: Cluster, stored: StoredObject) -> None:
     to_delete = [stored]
     if isinstance(stored.record, Namespace):
-        to_delete += (each for each in cluster if each.record.namespace == stored.record.name)
-    for each in to_delete:
+        to_delete += (other for other in cluster if other.record.namespace == stored.record.name)
+    for victim in to_delete:
         # It may have gone with its owner.
-        if each.record.key in cluster.table(type(each.record)):
-            cluster.delete(each, "deleted" if each is stored else "owner deleted")
+        if victim.record.key in cluster.table(type(victim.record)):
+            cluster.delete(victim, "deleted" if victim is stored else "owner deleted")

@@ -47,7 +47,7 @@ class Ownership:
         owners, namespace, tables = self._last
         if stored.owners is not owners or stored.record.namespace != namespace:
             owners, namespace = stored.owners, stored.record.namespace
-            tables = [self._table_of(self._kinds.resolve(each, namespace)) for each in owners]
+            tables = [self._table_of(self._kinds.resolve(owner, namespace)) for owner in owners]
             self._last = owners, namespace, tables
         return tables
 

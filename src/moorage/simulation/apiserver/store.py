@@ -73,23 +73,23 @@ class Cluster:
     def note(self, note: Note) -> None:
         self._notes[note] = None
 
-    def objects(self, of: type[R]) -> list[R]:
-        return list(map(attrgetter("record"), self._tables[of].values()))
+    def objects(self, object_type: type[R]) -> list[R]:
+        return list(map(attrgetter("record"), self._tables[object_type].values()))
 
-    def get(self, of: type[R], key: Key) -> R | None:
-        stored = self._tables[of].get(key)
+    def get(self, object_type: type[R], key: Key) -> R | None:
+        stored = self._tables[object_type].get(key)
         return cast(R, stored.record) if stored else None
 
-    def table(self, of: type[Object]) -> dict[Key, StoredObject]:
+    def table(self, object_type: type[Object]) -> dict[Key, StoredObject]:
         """Return the stored objects of one kind by key. The caller must not change the dict."""
-        return self._tables[of]
+        return self._tables[object_type]
 
     def stored(self, record: Object) -> StoredObject:
         return self._tables[type(record)][record.key]
 
     def find(self, reference: Reference) -> StoredObject | None:
-        of = self.kinds.find(reference)
-        return self._tables[of].get(reference[2:]) if of else None
+        object_type = self.kinds.find(reference)
+        return self._tables[object_type].get(reference[2:]) if object_type else None
 
     def document(self, record: Object) -> Json:
         return self.stored(record).document()
@@ -142,21 +142,21 @@ class Cluster:
 
     def create(self, document: Json, cause: StoredObject | None = None) -> StoredObject:
         """Add a new object, without admission. In the output it follows the object `cause`."""
-        of = self.kinds.record_type(document["apiVersion"], document["kind"])
-        stored = read_object(self.parser, of, to_raw(document), "default")
+        object_type = self.kinds.record_type(document["apiVersion"], document["kind"])
+        stored = read_object(self.parser, object_type, to_raw(document), "default")
         record = stored.record
         name = record.name or self.new_name(
-            of, record.namespace, document["metadata"]["generateName"]
+            object_type, record.namespace, document["metadata"]["generateName"]
         )
-        if (record.namespace, name) in self._tables[of]:
+        if (record.namespace, name) in self._tables[object_type]:
             raise FieldError("metadata.name", f"{record} already exists")
         stored.record = replace(record, name=name, uid=self.identities.new_uid(), created=self.now)
         stored.rank = cause.rank if cause else next(self.ranks)
         self.insert(stored)
         return stored
 
-    def new_name(self, of: type[Object], namespace: str, prefix: str) -> str:
-        names, taken = self.identities.names(namespace, prefix), self._tables[of]
+    def new_name(self, object_type: type[Object], namespace: str, prefix: str) -> str:
+        names, taken = self.identities.names(namespace, prefix), self._tables[object_type]
         while (key := (namespace, next(names))) in taken or key in self._retired:
             pass
         return key[1]
@@ -192,12 +192,12 @@ class Cluster:
         """Remove an object at once, and with it everything that it owns."""
         to_delete: list[tuple[StoredObject, Cause]] = [(stored, cause)]
         removals: dict[int, Removal] = {}
-        for each, why in to_delete:
-            if id(each) not in removals:
-                record = each.record
+        for victim, why in to_delete:
+            if id(victim) not in removals:
+                record = victim.record
                 workload = self.workload_of(record) if isinstance(record, Pod) else None
-                removals[id(each)] = Removal(each, why, workload, by)
-                owned = self.ownership.dependents(Reference.to(record)) + self.strays(each)
+                removals[id(victim)] = Removal(victim, why, workload, by)
+                owned = self.ownership.dependents(Reference.to(record)) + self.strays(victim)
                 to_delete.extend((dependent, "owner deleted") for dependent in owned)
         for removal in removals.values():
             record = removal.stored.record

@@ -70,17 +70,19 @@ class StoredObject(Struct, gc=False):
         return document
 
 
-def read_object(parser: ObjectParser, of: type[Object], raw: Raw, namespace: str) -> StoredObject:
+def read_object(
+    parser: ObjectParser, object_type: type[Object], raw: Raw, namespace: str
+) -> StoredObject:
     """Parse JSON of any kind into a stored object. Raise `FieldError` if it is invalid."""
-    if of is Pod:
+    if object_type is Pod:
         pod = parser.pods.parse(raw, namespace)
         return StoredObject(pod, raw, pod, pod.shape.owners)
     metadata = read_metadata(raw)
-    if parse := parser.parser_of(of.kind):
+    if parse := parser.parser_of(object_type.kind):
         record = parse(raw, namespace)
     else:
-        record = of(**metadata.identity(namespace if of.kind.namespaced else ""))
-    workload = parse_workload(of, raw) if of in WORKLOADS else None
+        record = object_type(**metadata.identity(namespace if object_type.kind.namespaced else ""))
+    workload = parse_workload(object_type, raw) if object_type in WORKLOADS else None
     return StoredObject(record, raw, record, metadata.owner_references, workload=workload)
 
 

@@ -40,7 +40,7 @@ def fingerprint(template: Json | None) -> str:
 
 def scheduling_key(spec: PodSpec) -> bytes:
     """Encode what scheduling reads of a spec, without its containers' names and images."""
-    containers = tuple([replace(each, name="", image="") for each in spec.containers])
+    containers = tuple([replace(container, name="", image="") for container in spec.containers])
     return msgspec.json.encode(replace(spec, containers=containers))
 
 
@@ -89,5 +89,5 @@ def _contains(whole: Any, part: Any) -> bool:
         return all(_contains(dig(whole, key), item) for key, item in part.items())
     if isinstance(part, list):
         have = whole if isinstance(whole, list) else []
-        return all(any(_contains(each, item) for each in have) for item in part)
+        return all(any(_contains(candidate, item) for candidate in have) for item in part)
     return bool(whole == part)

@@ -65,11 +65,11 @@ _MERGE_KEYS = {
 }  # fmt: skip
 
 
-def three_way_merge(of: type[Object], earlier: Json, later: Json) -> Json:
-    kind = of.kind.name
+def three_way_merge(object_type: type[Object], earlier: Json, later: Json) -> Json:
+    kind = object_type.kind.name
     later = _without_nulled_identity(later)
     # As with kubectl, a later status is ignored. A Node's is taken, since it holds the node's size.
-    if earlier.get("status") and of is not Node:
+    if earlier.get("status") and object_type is not Node:
         later = {key: value for key, value in later.items() if key != "status"}
     dropped = _applied_before(earlier) if is_whole(kind, later) else {}
     result: Json = _merge(earlier, later, dropped)
@@ -122,7 +122,7 @@ def is_whole(kind: str, later: Json) -> bool:
         if value is None:
             return False
         if path[-1] == "containers":
-            return isinstance(value, list) and all(dig(each, "image") for each in value)
+            return isinstance(value, list) and all(dig(container, "image") for container in value)
     return True
 
 

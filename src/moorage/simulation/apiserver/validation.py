@@ -51,7 +51,9 @@ def check_names(record: Object, field: str = "metadata.name") -> None:
 
 
 def check_replicas(cluster: Cluster) -> None:
-    workloads = [stored for of in WORKLOADS for stored in cluster.table(of).values()]
+    workloads = [
+        stored for object_type in WORKLOADS for stored in cluster.table(object_type).values()
+    ]
     wanted = [_replicas(cluster, stored) for stored in workloads]
     if sum(wanted) > MAX_REPLICAS:
         largest = workloads[wanted.index(max(wanted))]
@@ -114,7 +116,7 @@ def _check_workload(cluster: Cluster, spec: WorkloadSpec, sound: set[bytes]) -> 
 def _is_like_one_checked(raw: Raw, checked: set[bytes]) -> bool:
     template = decode(raw, PodTemplate, "spec.template")
     key = scheduling_key(template.spec) + to_raw(template.metadata.annotations)
-    if key in checked and not any(each.ephemeral for each in template.spec.volumes):
+    if key in checked and not any(volume.ephemeral for volume in template.spec.volumes):
         return True
     checked.add(key)
     return False

@@ -28,7 +28,11 @@ class OrphanAdoption:
         )
 
     def react(self, changes: EventBatch) -> None:
-        for record in (each for of in (Deployment, *_POD_ADOPTERS) for each in changes.written(of)):
+        for record in (
+            written
+            for object_type in (Deployment, *_POD_ADOPTERS)
+            for written in changes.written(object_type)
+        ):
             stored = self._cluster.find(reference := Reference.to(record))
             if stored and stored.workload:
                 index = self._adopters[record.namespace, isinstance(record, _POD_ADOPTERS)]

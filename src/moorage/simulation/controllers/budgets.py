@@ -58,7 +58,7 @@ class Budgets:
         if (
             changes.deleted(PodDisruptionBudget)
             or (budgets and changes.touch(*_SCALABLE))
-            or any(self._selectors.get(each.key) != each.selector for each in written)
+            or any(self._selectors.get(budget.key) != budget.selector for budget in written)
         ):
             self._recount()
         elif budgets:
@@ -66,7 +66,7 @@ class Budgets:
                 self._count(pod, present=True)
             for pod in changes.deleted(Pod):
                 self._count(pod, present=False)
-        self._stale.update(each.key for each in written)
+        self._stale.update(budget.key for budget in written)
         for key in sorted(self._stale & budgets.keys()):
             try:
                 self._write_status(budgets[key], self._tallies[key])
@@ -76,8 +76,8 @@ class Budgets:
 
     def _recount(self) -> None:
         budgets = self._cluster.objects(PodDisruptionBudget)
-        self._selectors = {each.key: each.selector for each in budgets}
-        self._tallies = {each.key: _Tally() for each in budgets}
+        self._selectors = {budget.key: budget.selector for budget in budgets}
+        self._tallies = {budget.key: _Tally() for budget in budgets}
         self._index, self._selecting, self._counted = SelectorIndex(), {}, {}
         self._scalers = {}
         for budget in budgets:
@@ -104,7 +104,9 @@ class Budgets:
 
     def _scaler_of(self, pod: Pod) -> Reference | None:
         chain = reversed(self._cluster.controllers_of(pod))
-        return next((r for r in chain if r.is_a(*_SCALABLE) and self._cluster.find(r)), None)
+        return next(
+            (owner for owner in chain if owner.is_a(*_SCALABLE) and self._cluster.find(owner)), None
+        )
 
     def _wanted(self, scaler: Reference | None, live: int) -> int:
         stored = self._cluster.find(scaler) if scaler and live else None

@@ -29,16 +29,18 @@ class EventBatch:
                 elif type(event) is not Pod:
                     self._written[type(event)].append(event)
 
-    def written(self, of: type[R]) -> list[R]:
+    def written(self, object_type: type[R]) -> list[R]:
         """Return the created or changed objects of a kind. For pods, use `pods` instead."""
-        return cast("list[R]", self._written[of])
+        return cast("list[R]", self._written[object_type])
 
-    def deleted(self, of: type[R]) -> list[R]:
-        return cast("list[R]", self._deleted[of])
+    def deleted(self, object_type: type[R]) -> list[R]:
+        return cast("list[R]", self._deleted[object_type])
 
     def touch(self, *kinds: type[Object]) -> bool:
         """Whether any object of these kinds was written or deleted. Written pods do not count."""
-        return any(self._written[of] or self._deleted[of] for of in kinds)
+        return any(
+            self._written[object_type] or self._deleted[object_type] for object_type in kinds
+        )
 
 
 class StandIn(Protocol):

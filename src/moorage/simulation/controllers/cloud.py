@@ -31,7 +31,9 @@ class Cloud:
         ):
             return
         nodes = cluster.table(Node)
-        by_id = {n.pooled.provider_id: n.name for n in cluster.objects(Node) if n.pooled}
+        by_id = {
+            node.pooled.provider_id: node.name for node in cluster.objects(Node) if node.pooled
+        }
 
         def node_key(claim: NodeClaim) -> tuple[str, str]:
             return "", (claim.provider_id and by_id.get(claim.provider_id)) or claim.node_name
@@ -91,8 +93,14 @@ def launch(claim: NodeClaim, catalog: "Catalog", node_name: str, now: float) -> 
     provider_id, time = claim.provider_id or f"moorage://{node_name}", format_time(now)
     size = {"capacity": format_resources(capacity), "allocatable": format_resources(allocatable)}
     conditions = [
-        {"type": each, "status": "True", "reason": each, "message": "", "lastTransitionTime": time}
-        for each in _STAGES
+        {
+            "type": stage,
+            "status": "True",
+            "reason": stage,
+            "message": "",
+            "lastTransitionTime": time,
+        }
+        for stage in _STAGES
     ]
     status = {"providerID": provider_id, "nodeName": node_name, "conditions": conditions, **size}
     taints = {"taints": list(msgspec.to_builtins(claim.spec.taints))} if claim.spec.taints else {}
@@ -104,7 +112,9 @@ def launch(claim: NodeClaim, catalog: "Catalog", node_name: str, now: float) -> 
             "ownerReferences": [owner_reference(claim)],
             "labels": labels | _READY_LABELS | {HOSTNAME: node_name},
             "annotations": {
-                k: v for k, v in claim.annotations.items() if k not in _CLAIM_ONLY_ANNOTATIONS
+                key: value
+                for key, value in claim.annotations.items()
+                if key not in _CLAIM_ONLY_ANNOTATIONS
             },
         },
         "spec": {"providerID": provider_id, **taints},

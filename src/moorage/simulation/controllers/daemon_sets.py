@@ -52,12 +52,12 @@ def sync_daemon_set(maker: PodMaker, *, surges: bool = False) -> None:
 def _tolerations(spec: Json) -> list[Json]:
     added = (*_TOLERATIONS, _NO_NETWORK) if spec.get("hostNetwork") else _TOLERATIONS
     own = spec.get("tolerations") or []
-    return own + [each for each in msgspec.to_builtins(added) if each not in own]
+    return own + [toleration for toleration in msgspec.to_builtins(added) if toleration not in own]
 
 
 def _node_of(pod: Pod) -> str:
     terms = pod.shape.needs.nodes.terms
-    named = (each.values[0] for term in terms for each in term.match_fields if each.values)
+    named = (field.values[0] for term in terms for field in term.match_fields if field.values)
     return pod.node or next(named, "")
 
 
@@ -80,7 +80,7 @@ def _is_chosen(node: Node, needs: PodRequirements) -> bool:
 def _keep_one(maker: PodMaker, pods: list[StoredObject], may_stay: bool) -> bool:
     """Keep at most one of a node's pods, preferring bound and old. Return whether any is left."""
     kept = waiting = False
-    for stored in sorted(pods, key=lambda each: (not each.pod.node, each.record.created)):
+    for stored in sorted(pods, key=lambda stored: (not stored.pod.node, stored.record.created)):
         if stored.pod.terminating:
             waiting = True
         elif not may_stay or kept:

@@ -23,7 +23,7 @@ def sync_deployment(maker: PodMaker) -> None:
     if source is None:
         return
     owned = cluster.ownership.dependents(Reference.to(owner.record))
-    revisions = [each for each in owned if isinstance(each.record, ReplicaSet)]
+    revisions = [stored for stored in owned if isinstance(stored.record, ReplicaSet)]
     current = _current_revision(owner, source, revisions)
     # A dump may hold a Deployment's pods without their ReplicaSets.
     strays = list(filter(is_active, cluster.strays(owner)))
@@ -88,7 +88,7 @@ def _current_revision(
             return revision
     # Argo adds labels and affinities to its ReplicaSets, but says which one is current.
     named = f"{owner.record.name}-{_workload(owner).status.current_pod_hash}"
-    known = (each for each in revisions if each.record.name == named)
+    known = (revision for revision in revisions if revision.record.name == named)
     return None if source.template_changed else next(known, None)
 
 

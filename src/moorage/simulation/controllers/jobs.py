@@ -27,8 +27,8 @@ def sync_job(maker: PodMaker) -> None:
             Note("skipped", f"{maker.owner.record} is suspended, so it has no pods.")
         )
     active = drop_outdated(maker, list(filter(is_active, pods)))
-    succeeded = [each for each in pods if each.pod.phase == "Succeeded"]
-    failed = max(job.status.failed, sum(each.pod.phase == "Failed" for each in pods))
+    succeeded = [stored for stored in pods if stored.pod.phase == "Succeeded"]
+    failed = max(job.status.failed, sum(stored.pod.phase == "Failed" for stored in pods))
     done = max(job.status.succeeded, len(succeeded))
     wanted = (
         0 if job.spec.suspend or _has_given_up(job, failed) else _wanted(job, done, len(active))
@@ -69,7 +69,9 @@ def _labels(maker: PodMaker) -> Json:
 
 def _open_indexes(job: Workload, pods: list[StoredObject]) -> Iterator[int]:
     """Yield, lowest first, the indexes that have no pod and have neither completed nor failed."""
-    taken = {parse_integer(read_metadata(each.json).annotations.get(_INDEX, "")) for each in pods}
+    taken = {
+        parse_integer(read_metadata(stored.json).annotations.get(_INDEX, "")) for stored in pods
+    }
     ended = _INTERVAL.findall(f"{job.status.completed_indexes},{job.status.failed_indexes}")
     total, start = job.spec.completions or 0, 0
     for low, high in [*sorted((int(low), int(high or low)) for low, high in ended), (total, total)]:

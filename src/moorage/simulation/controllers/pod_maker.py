@@ -75,13 +75,13 @@ class PodMaker:
     def pods(self) -> list[StoredObject]:
         """Return all pods that the workload controls, including finished and terminating ones."""
         ownership, reference = self.cluster.ownership, Reference.to(self.owner.record)
-        pods = [each for each in ownership.dependents(reference) if type(each.record) is Pod]
+        pods = [stored for stored in ownership.dependents(reference) if type(stored.record) is Pod]
         controlled = {
             shape
-            for shape in {each.pod.shape for each in pods}
+            for shape in {stored.pod.shape for stored in pods}
             if ownership.controller(shape.owners, shape.namespace) == reference
         }
-        return [each for each in pods if each.pod.shape in controlled]
+        return [stored for stored in pods if stored.pod.shape in controlled]
 
     def notice(self, lost: Iterable[str], found: Iterable[str]) -> None:
         """Update `active_uids` for pods that left or appeared. A changed pod is in both lists."""

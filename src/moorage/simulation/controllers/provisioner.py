@@ -23,20 +23,23 @@ def claim_reference(claim: PersistentVolumeClaim) -> Json:
 
 
 def provision(
-    cluster: Cluster, claim: PersistentVolumeClaim, of_class: StorageClass | None
+    cluster: Cluster, claim: PersistentVolumeClaim, storage_class: StorageClass | None
 ) -> PersistentVolume:
     name = f"pvc-{cluster.identities.new_uid()}"
-    policy = cluster.document(of_class).get("reclaimPolicy") if of_class else None
+    policy = cluster.document(storage_class).get("reclaimPolicy") if storage_class else None
     spec: Json = {
         "accessModes": sorted(claim.access_modes),
         "capacity": {"storage": format_amount("storage", claim.size)},
         "claimRef": claim_reference(claim),
-        "csi": {"driver": of_class.driver if of_class else _ASSUMED_DRIVER, "volumeHandle": name},
+        "csi": {
+            "driver": storage_class.driver if storage_class else _ASSUMED_DRIVER,
+            "volumeHandle": name,
+        },
         "persistentVolumeReclaimPolicy": policy or "Delete",
         "storageClassName": claim.class_name or "",
         "volumeMode": claim.volume_mode,
     }
-    if of_class and (terms := _reach(cluster, claim, of_class)):
+    if storage_class and (terms := _reach(cluster, claim, storage_class)):
         spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": msgspec.to_builtins(terms)}}
     document = {"apiVersion": "v1", "kind": PersistentVolume.kind.name, "metadata": {"name": name}}
     document |= {"spec": spec, "status": {"phase": "Bound"}}
@@ -46,47 +49,51 @@ def provision(
 
 
 def _reach(
-    cluster: Cluster, claim: PersistentVolumeClaim, of_class: StorageClass
+    cluster: Cluster, claim: PersistentVolumeClaim, storage_class: StorageClass
 ) -> tuple[NodeTerm, ...]:
     """Return the node affinity of a new volume, and note what was assumed."""
     node = cluster.get(Node, ("", claim.selected_node))
     ties = (
-        volume_topology(node, claim, of_class, _reported_keys(cluster, of_class, node))
+        volume_topology(node, claim, storage_class, _reported_keys(cluster, storage_class, node))
         if node
         else ()
     )
-    keys = ", ".join(each.key for each in ties)
+    keys = ", ".join(requirement.key for requirement in ties)
     where = f"the chosen node's {keys}" if ties else "any node that the class allows"
     cluster.note(
-        Note("assumed", f"New volumes of {of_class} are taken as provisioned, for {where}.")
+        Note("assumed", f"New volumes of {storage_class} are taken as provisioned, for {where}.")
     )
-    return (NodeTerm(ties),) if ties else of_class.node_terms
+    return (NodeTerm(ties),) if ties else storage_class.node_terms
 
 
 def volume_topology(
     node: Node,
     claim: PersistentVolumeClaim,
-    of_class: StorageClass,
+    storage_class: StorageClass,
     reported_keys: list[str] | None = None,
 ) -> tuple[Requirement, ...]:
     """Return the labels of `node` that any node must share to reach a volume made for it."""
-    keys = _likely_keys(claim, of_class) if reported_keys is None else reported_keys
+    keys = _likely_keys(claim, storage_class) if reported_keys is None else reported_keys
     return tuple(Requirement(key, "In", (node.labels[key],)) for key in keys if key in node.labels)
 
 
-def _reported_keys(cluster: Cluster, of_class: StorageClass, node: Node) -> list[str] | None:
+def _reported_keys(cluster: Cluster, storage_class: StorageClass, node: Node) -> list[str] | None:
     if drivers := cluster.get(CSINode, node.key):
         for driver in dig(cluster.document(drivers), "spec", "drivers") or ():
             keys = dig(driver, "topologyKeys")
-            if dig(driver, "name") == of_class.driver and isinstance(keys, list):
+            if dig(driver, "name") == storage_class.driver and isinstance(keys, list):
                 return list(map(str, keys))
     return None
 
 
-def _likely_keys(claim: PersistentVolumeClaim, of_class: StorageClass) -> list[str]:
-    if _NODE_LOCAL_DRIVER.search(of_class.driver):
+def _likely_keys(claim: PersistentVolumeClaim, storage_class: StorageClass) -> list[str]:
+    if _NODE_LOCAL_DRIVER.search(storage_class.driver):
         return [HOSTNAME]
     if claim.access_modes & _SHARED_MODES:
         return []
-    allowed = (each.key for term in of_class.node_terms for each in term.match_expressions)
+    allowed = (
+        requirement.key
+        for term in storage_class.node_terms
+        for requirement in term.match_expressions
+    )
     return list(dict.fromkeys(allowed)) or [ZONE]

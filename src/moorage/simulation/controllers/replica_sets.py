@@ -31,7 +31,7 @@ def _trim(maker: PodMaker) -> set[str]:
     if not is_revision:
         active = drop_outdated(maker, active)
     scale_down(cluster, active, maker.workload.spec.replicas)
-    return {each.record.uid for each in active if each.record.key in cluster.table(Pod)}
+    return {stored.record.uid for stored in active if stored.record.key in cluster.table(Pod)}
 
 
 def drop_outdated(maker: PodMaker, pods: list[StoredObject]) -> list[StoredObject]:

@@ -83,6 +83,10 @@ def _copy_containers(example: PodSpec, injector: Injector, own: set[str], spec: 
         ("containers", example.containers),
         ("initContainers", example.init_containers),
     ):
-        added = [each for each in containers if each.name in set(injector.containers) - own]
+        added = [
+            container
+            for container in containers
+            if container.name in set(injector.containers) - own
+        ]
         if added:
             spec[field] = [*(spec.get(field) or ()), *msgspec.to_builtins(added)]

@@ -92,7 +92,9 @@ def _identity(maker: PodMaker, templates: list[Json], name: str, ordinal: int) -
     }
     spec: Json = {"hostname": name, "subdomain": maker.workload.spec.service_name or None}
     if templates:
-        claims = {each["metadata"]["name"]: _claim_name(each, name) for each in templates}
+        claims = {
+            template["metadata"]["name"]: _claim_name(template, name) for template in templates
+        }
         given = maker.prototype["spec"].get("volumes") or ()
         spec["volumes"] = [
             *({"name": key, "persistentVolumeClaim": {"claimName": claims[key]}} for key in claims),

@@ -82,19 +82,19 @@ class Volumes:
         ):
             cluster.patch(cluster.stored(claim), {"spec": {"storageClassName": default.name}})
             return
-        of_class = cluster.get(StorageClass, ("", claim.class_name or ""))
-        waits = of_class is not None and of_class.waits_for_consumer
+        storage_class = cluster.get(StorageClass, ("", claim.class_name or ""))
+        waits = storage_class is not None and storage_class.waits_for_consumer
         volume = self._prebound_volume(claim)
         if volume is None and not claim.volume_name:
             volume = None if waits else self._smallest_free(claim)
-            if volume is None and self._gets_provisioned(claim, of_class):
-                volume = provision(cluster, claim, of_class)
+            if volume is None and self._gets_provisioned(claim, storage_class):
+                volume = provision(cluster, claim, storage_class)
         if volume:
             self._bind(claim, volume)
 
     def _default_class(self) -> StorageClass | None:
-        defaults = (each for each in self._cluster.objects(StorageClass) if each.is_default)
-        return min(defaults, key=lambda each: (-each.created, each.name), default=None)
+        defaults = (found for found in self._cluster.objects(StorageClass) if found.is_default)
+        return min(defaults, key=lambda default: (-default.created, default.name), default=None)
 
     def _prebound_volume(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
         """Return the volume that the claim names or that names the claim, if they can be bound."""
@@ -110,14 +110,17 @@ class Volumes:
         keys = self._free[claim.class_name or ""]
         volumes = filter(None, (self._cluster.get(PersistentVolume, key) for key in keys))
         suitable = (volume for volume in volumes if volume.suits(claim))
-        return min(suitable, key=lambda each: (len(each.access_modes), each.size), default=None)
+        return min(
+            suitable, key=lambda volume: (len(volume.access_modes), volume.size), default=None
+        )
 
     def _gets_provisioned(
-        self, claim: PersistentVolumeClaim, of_class: StorageClass | None
+        self, claim: PersistentVolumeClaim, storage_class: StorageClass | None
     ) -> bool:
-        if of_class:
+        if storage_class:
             return bool(
-                of_class.driver and (claim.selected_node or not of_class.waits_for_consumer)
+                storage_class.driver
+                and (claim.selected_node or not storage_class.waits_for_consumer)
             )
         if claim.class_name:
             why = f"StorageClass/{claim.class_name} is not in the input, so its claims"

@@ -54,7 +54,7 @@ class Workloads:
         if not self._is_started:
             # Many dumps hold only nodes and pods, which need none of this.
             tables = map(cluster.table, WORKLOADS)
-            if all(each.is_propagated for table in tables for each in table.values()):
+            if all(stored.is_propagated for table in tables for stored in table.values()):
                 return
             self._is_started = True
             changes = EventBatch([stored.record for stored in cluster])
@@ -64,9 +64,9 @@ class Workloads:
         self._adoption.react(changes)
         due = self._woken_by_pods(changes) | self._woken_by_others(changes)
         # Owners go first, so that a ReplicaSet acts on the size that its Deployment gives it.
-        for of, control in self._controllers.items():
-            found = (cluster.find(reference) for reference in due if reference.is_a(of))
-            for stored in sorted(filter(None, found), key=lambda each: each.rank):
+        for object_type, control in self._controllers.items():
+            found = (cluster.find(reference) for reference in due if reference.is_a(object_type))
+            for stored in sorted(filter(None, found), key=lambda stored: stored.rank):
                 is_left_alone = stored.is_propagated or stored.is_held
                 if stored.workload and not (stored.workload.terminating or is_left_alone):
                     try:
@@ -110,7 +110,7 @@ class Workloads:
 
     def _woken_by_others(self, changes: EventBatch) -> dict[Reference, None]:
         cluster = self._cluster
-        records = [record for of in WORKLOADS for record in changes.written(of)]
+        records = [record for object_type in WORKLOADS for record in changes.written(object_type)]
         if changes.touch(Node):
             records += cluster.objects(DaemonSet)
         if changes.written(Deployment):
@@ -118,8 +118,10 @@ class Workloads:
         due = dict.fromkeys(map(Reference.to, records))
         for record in changes.deleted(ReplicaSet):
             stem = record.name.rpartition("-")[0]
-            for of in (Deployment, Rollout):
-                due[Reference(of.kind.group, of.kind.name, record.namespace, stem)] = None
+            for object_type in (Deployment, Rollout):
+                due[
+                    Reference(object_type.kind.group, object_type.kind.name, record.namespace, stem)
+                ] = None
         return due
 
     def _maker(self, stored: StoredObject) -> PodMaker:

@@ -49,12 +49,14 @@ class PolicyIndex:
         ]
         self._index = defaultdict(list)
         for policy in policies:
-            for each, labels in zip(policy.spec.resource_selectors, policy.selectors, strict=True):
-                namespace = each.namespace or policy.namespace
+            for selector, labels in zip(
+                policy.spec.resource_selectors, policy.selectors, strict=True
+            ):
+                namespace = selector.namespace or policy.namespace
                 if policy.namespace in ("", namespace):
-                    closeness = _BY_NAME if each.name else _BY_LABELS if labels else _BY_KIND
-                    key = each.api_version, each.kind, namespace, each.name
-                    self._index[key].append((policy, closeness, None if each.name else labels))
+                    closeness = _BY_NAME if selector.name else _BY_LABELS if labels else _BY_KIND
+                    key = selector.api_version, selector.kind, namespace, selector.name
+                    self._index[key].append((policy, closeness, None if selector.name else labels))
         self.kinds = {key[:2] for key in self._index}
 
     def choose(self, api_version: str, kind: str, metadata: Metadata) -> PropagationPolicy | None:
@@ -96,23 +98,23 @@ def detect(hub: Cluster) -> None:
         if stored := source_of(hub, binding):
             _keep_off_the_hub(hub, stored)
     for api_version, kind in sorted(policies.kinds):
-        of = hub.kinds.find(Reference(api_version.rpartition("/")[0], kind, "", ""))
-        if of is None or of in karmada_registry() or not hub.table(of):
+        object_type = hub.kinds.find(Reference(api_version.rpartition("/")[0], kind, "", ""))
+        if object_type is None or object_type in karmada_registry() or not hub.table(object_type):
             continue
-        if of is Pod or not of.kind.namespaced:
+        if object_type is Pod or not object_type.kind.namespaced:
             text = f"Policies select the kind {kind}, which a plan does not propagate."
             hub.note(Note("skipped", f"{text} Give each member its own, with --cluster."))
             continue
-        for stored in list(hub.table(of).values()):
+        for stored in list(hub.table(object_type).values()):
             if not any(
                 owner.controller and _is_workload(hub, owner, stored) for owner in stored.owners
             ):
                 _propagate(hub, stored, api_version, policies)
 
 
-def _is_workload(hub: Cluster, owner: OwnerReference, of: StoredObject) -> bool:
+def _is_workload(hub: Cluster, owner: OwnerReference, dependent: StoredObject) -> bool:
     """Whether the owner is a workload in the input, whose dependents need no binding themselves."""
-    found = hub.find(hub.kinds.resolve(owner, of.record.namespace))
+    found = hub.find(hub.kinds.resolve(owner, dependent.record.namespace))
     return found is not None and found.workload is not None
 
 
@@ -140,9 +142,9 @@ def _keep_off_the_hub(hub: Cluster, stored: StoredObject) -> None:
     """Mark a workload as propagated, and delete any pods and ReplicaSets that it has on the hub."""
     if stored.workload and not stored.is_propagated:
         stored.is_propagated = True
-        for each in hub.ownership.dependents(Reference.to(stored.record)) + hub.strays(stored):
-            if each.workload or isinstance(each.record, Pod):
-                hub.delete(each, "replaced")
+        for dependent in hub.ownership.dependents(Reference.to(stored.record)) + hub.strays(stored):
+            if dependent.workload or isinstance(dependent.record, Pod):
+                hub.delete(dependent, "replaced")
 
 
 def _priority(hub: Cluster, policy: PropagationPolicy) -> int:
@@ -150,7 +152,7 @@ def _priority(hub: Cluster, policy: PropagationPolicy) -> int:
     if source is None:
         return 0
     name = source.priority_class_name
-    system = (each for each in SYSTEM_CLASSES if each.name == name)
+    system = (priority for priority in SYSTEM_CLASSES if priority.name == name)
     found = hub.get(PriorityClass, ("", name)) or next(system, None)
     if found is None:
         text = f"PriorityClass/{name} is not in the input, so bindings that use it get priority 0."

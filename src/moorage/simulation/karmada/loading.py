@@ -49,7 +49,7 @@ def load_fleet(
         for name in sorted(places)
     }
     hub = members.pop("")
-    deleted = {Reference.to(each.stored.record) for each in hub.removed}
+    deleted = {Reference.to(removal.stored.record) for removal in hub.removed}
     for name in given:
         reference = Reference(MemberCluster.kind.group, MemberCluster.kind.name, "", name)
         if reference not in deleted and not hub.find(reference):

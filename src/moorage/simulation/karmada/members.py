@@ -71,7 +71,7 @@ class PlannedMember:
             )
             if after == before:
                 return
-            old, new = (dig(each, "spec", "template") for each in (before, after))
+            old, new = (dig(version, "spec", "template") for version in (before, after))
             copy.template_changed |= fingerprint(old) != fingerprint(new)
             cluster.update(copy, after)
 

@@ -67,10 +67,10 @@ class FleetSimulation:
         for member in self.cluster.objects(MemberCluster):
             taints = member.profile.taints
             dated = tuple(
-                replace(each, time_added=each.time_added or now)
-                if each.effect == "NoExecute"
-                else each
-                for each in taints
+                replace(taint, time_added=taint.time_added or now)
+                if taint.effect == "NoExecute"
+                else taint
+                for taint in taints
             )
             if dated != taints:
                 self.cluster.patch(
@@ -99,15 +99,15 @@ class FleetSimulation:
             events = log[self._watched :]
             # The first pass lists all objects, which puts bindings in input order.
             if not self._watched:
-                events = [each for each in events if isinstance(each, Deleted)]
-                events += (each.record for each in self.cluster)
+                events = [event for event in events if isinstance(event, Deleted)]
+                events += (stored.record for stored in self.cluster)
             self._watched = len(log)
-            self._follow([each for each in events if type(_subject(each)) in karmada_registry()])
+            self._follow([event for event in events if type(_subject(event)) in karmada_registry()])
 
     def _follow(self, events: list[Event]) -> None:
         self.hub.observe(events)
         bindings = [
-            (item, item is each) for each in events if type(item := _subject(each)) is Binding
+            (item, item is event) for event in events if type(item := _subject(event)) is Binding
         ]
         for binding, exists in bindings:
             for planned in self.planned.values():
