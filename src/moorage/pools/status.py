@@ -8,9 +8,8 @@ import msgspec
 from moorage.api.actions import Patch
 from moorage.api.karpenter.labels import BORROWED_FROM, NODES, PRICE
 from moorage.api.karpenter.nodepool import NodePool
-from moorage.api.karpenter.spec import Quantities
 from moorage.api.meta.objects import Object
-from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, format_resources
+from moorage.api.meta.quantity import CPU, MEMORY, PODS, Quantities, Resources, format_resources
 from moorage.api.meta.selectors import Labels
 from moorage.api.moorage.cohort import Cohort, CohortMemberStatus, CohortStatus
 from moorage.pools.cohort.loans import Loans

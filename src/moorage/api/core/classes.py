@@ -5,10 +5,8 @@ from msgspec import Raw, field
 from moorage.api.core.pod_spec import Int32, PreemptionPolicy
 from moorage.api.core.taints import Toleration
 from moorage.api.meta.objects import Kind, Metadata, Object
-from moorage.api.meta.quantity import Quantity, parse_resources
+from moorage.api.meta.quantity import Quantities, parse_resources
 from moorage.api.meta.wire import Wire, decode
-
-Quantities = dict[str, Quantity]
 
 
 class PriorityClass(Object, frozen=True, kw_only=True):

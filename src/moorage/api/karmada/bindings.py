@@ -18,7 +18,7 @@ from moorage.api.karmada.policies import claimed_by
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Key, Kind, Metadata, Object
 from moorage.api.meta.quantity import Quantity, Resources, parse_resources
-from moorage.api.meta.times import format_time, parse_time
+from moorage.api.meta.times import format_time, parse_time, parse_time_or_zero
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode, shown
 
 
@@ -264,8 +264,10 @@ def parse_binding(raw: Raw, namespace: str) -> Binding:
             raise FieldError(f"spec.clusters[{index}].name", problem)
         clusters[target.name] = target.replicas
     for index, task in enumerate(spec.graceful_eviction_tasks):
-        _time(task.creation_timestamp, f"spec.gracefulEvictionTasks[{index}].creationTimestamp")
-    _time(status.last_scheduled_time, "status.lastScheduledTime")
+        parse_time_or_zero(
+            task.creation_timestamp, f"spec.gracefulEvictionTasks[{index}].creationTimestamp"
+        )
+    parse_time_or_zero(status.last_scheduled_time, "status.lastScheduledTime")
     placement, requirements = _given(spec.placement), _given(spec.replica_requirements)
     replica = parse_replica(requirements or b"{}")
     return Binding(
@@ -282,7 +284,7 @@ def parse_binding(raw: Raw, namespace: str) -> Binding:
         suspension=spec.suspension,
         terminating=bool(metadata.deletion_timestamp),
         generation=metadata.generation,
-        triggered=_time(spec.reschedule_triggered_at, "spec.rescheduleTriggeredAt"),
+        triggered=parse_time_or_zero(spec.reschedule_triggered_at, "spec.rescheduleTriggeredAt"),
         clusters=clusters,
         evictions=spec.graceful_eviction_tasks,
         applied=_applied(annotations.get(APPLIED_PLACEMENT)),
@@ -295,10 +297,6 @@ def parse_binding(raw: Raw, namespace: str) -> Binding:
 def _given(raw: Raw) -> bytes:
     text = bytes(raw)
     return b"" if text == b"null" else text
-
-
-def _time(text: str, field: str) -> float:
-    return parse_time(text, field) if text else 0
 
 
 def _applied(text: str | None) -> Placement | None:

@@ -16,14 +16,13 @@ from moorage.api.karpenter.spec import (
     NodePoolObject,
     NodePoolSpec,
     PoolRequirement,
-    Quantities,
     StatusCondition,
 )
 from moorage.api.meta.cron import Schedule, parse_schedule
 from moorage.api.meta.objects import Kind, Object
-from moorage.api.meta.quantity import Resources, parse_resources
+from moorage.api.meta.quantity import Quantities, Resources, parse_resources
 from moorage.api.meta.selectors import REGION, ZONE, Labels, Requirement, Selector
-from moorage.api.meta.times import parse_duration, parse_time
+from moorage.api.meta.times import parse_duration, parse_time_or_zero
 from moorage.api.meta.wire import Wire, decode, shown
 
 # Kubelets still set these deprecated labels. Each maps to the label that replaced it.
@@ -148,20 +147,16 @@ def parse_node_claim(raw: Raw, _namespace: str) -> NodeClaim:
         node_name=status.node_name,
         capacity=parse_resources(status.capacity, "status.capacity"),
         allocatable=parse_resources(status.allocatable, "status.allocatable"),
-        initialized=_time(done.last_transition_time, "status.conditions")
+        initialized=parse_time_or_zero(done.last_transition_time, "status.conditions")
         if done and done.status == "True"
         else None,
-        last_pod_event=_time(status.last_pod_event_time, "status.lastPodEventTime"),
+        last_pod_event=parse_time_or_zero(status.last_pod_event_time, "status.lastPodEventTime"),
         terminating=bool(metadata.deletion_timestamp),
     )
 
 
 def _condition(conditions: tuple[StatusCondition, ...], name: str) -> StatusCondition | None:
     return next((condition for condition in conditions if condition.type == name), None)
-
-
-def _time(text: str, field: str) -> float:
-    return parse_time(text, field) if text else 0
 
 
 def _period(text: str, field: str) -> float:

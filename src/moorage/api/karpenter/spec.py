@@ -6,10 +6,9 @@ from msgspec import Meta, field
 
 from moorage.api.core.taints import Taint
 from moorage.api.meta.objects import Metadata
-from moorage.api.meta.quantity import Quantity
+from moorage.api.meta.quantity import Quantities
 from moorage.api.meta.wire import Wire
 
-Quantities = dict[str, Quantity]
 Name = Annotated[str, Meta(min_length=1)]
 Reason = Literal["Underutilized", "Empty", "Drifted"]
 

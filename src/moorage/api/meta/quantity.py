@@ -10,6 +10,7 @@ from moorage.api.errors import FieldError
 from moorage.api.meta.wire import shown
 
 Quantity = str | int | float
+Quantities = dict[str, Quantity]
 Resources = Mapping[str, int]
 
 CPU = "cpu"

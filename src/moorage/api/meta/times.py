@@ -23,6 +23,10 @@ def parse_time(text: str, field: str) -> float:
     raise FieldError(field, f"{shown(text)} is not a time; write it like 2026-01-31T12:00:00Z")
 
 
+def parse_time_or_zero(text: str, field: str) -> float:
+    return parse_time(text, field) if text else 0
+
+
 @lru_cache(maxsize=16)
 def format_time(seconds: float) -> str:
     return datetime.fromtimestamp(int(seconds), UTC).isoformat().replace("+00:00", "Z")

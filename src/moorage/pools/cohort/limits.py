@@ -13,8 +13,7 @@ from collections.abc import Iterable, Sequence
 from moorage.api.actions import Patch
 from moorage.api.karpenter.labels import QUOTA
 from moorage.api.karpenter.nodepool import NodePool
-from moorage.api.karpenter.spec import Quantities
-from moorage.api.meta.quantity import Resources, format_amount
+from moorage.api.meta.quantity import Quantities, Resources, format_amount
 from moorage.ledger.writes import Writes
 from moorage.pools.cohort import quota
 from moorage.pools.cohort.loans import Loans

@@ -21,7 +21,7 @@ from moorage.simulation.json_values import branch, dig
 
 Path = tuple[str, ...]
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _TEMPLATE = ("spec", "template")
 _CONTAINERS = (*_TEMPLATE, "spec", "containers")
 _SELECTOR = ("spec", "selector")
@@ -86,9 +86,9 @@ def three_way_merge(object_type: type[Object], earlier: Json, later: Json) -> Js
         _copy(earlier, result, ("metadata", field))
     if _has_same_template(earlier, result):
         _copy(earlier, result, _TEMPLATE)
-    if dropped and dig(earlier, "metadata", "annotations", _LAST_APPLIED):
+    if dropped and dig(earlier, "metadata", "annotations", LAST_APPLIED):
         applied = msgspec.json.encode(later).decode()
-        branch(result, "metadata", "annotations")[_LAST_APPLIED] = applied
+        branch(result, "metadata", "annotations")[LAST_APPLIED] = applied
     return result
 
 
@@ -130,7 +130,7 @@ def _applied_before(earlier: Json) -> Json:
     """Return the fields of the earlier object that came from its manifest, not from the cluster."""
     manifest = earlier
     metadata = earlier["metadata"]
-    if recorded := dig(metadata, "annotations", _LAST_APPLIED):
+    if recorded := dig(metadata, "annotations", LAST_APPLIED):
         try:
             manifest = decode(recorded, Json)
         except FieldError:
@@ -153,11 +153,9 @@ def _merge(live: Any, new: Any, applied: Any, name: str = "") -> Any:
     for key in applied if isinstance(applied, dict) else ():
         if key not in new and key in result:
             is_mapping = isinstance(result[key], dict) and isinstance(applied[key], dict)
-            if (
-                is_mapping
-                and (rest := _merge(result[key], {}, applied[key]))
-                and name == "metadata"
-            ):
+            # Labels and annotations that the cluster added outlast those of the manifest.
+            rest = is_mapping and name == "metadata" and _merge(result[key], {}, applied[key])
+            if rest:
                 result[key] = rest
             else:
                 del result[key]

@@ -10,6 +10,7 @@ from moorage.simulation.controllers.changes import EventBatch
 from moorage.simulation.json_values import dig
 
 _MIRROR = "kubernetes.io/config.mirror"
+_REPLACED_AFTER = ("preempted", "evicted", "deleted", "node deleted")
 _KEPT_METADATA = ("generateName", "namespace", "labels", "ownerReferences")
 
 
@@ -29,12 +30,7 @@ class PodReplacer:
 
     def _would_come_back(self, removal: Removal) -> bool:
         pod = removal.stored.record
-        if not isinstance(pod, Pod) or removal.cause not in (
-            "preempted",
-            "evicted",
-            "deleted",
-            "node deleted",
-        ):
+        if not isinstance(pod, Pod) or removal.cause not in _REPLACED_AFTER:
             return False
         if not pod.shape.controller or pod.shape.is_daemon_or_static:
             return False

@@ -11,7 +11,7 @@ from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.template_hash import fingerprint
 from moorage.simulation.controllers.pod_maker import PodMaker, is_active, predates
-from moorage.simulation.controllers.replica_sets import scale_down
+from moorage.simulation.controllers.replica_sets import drop_outdated, scale_down
 from moorage.simulation.json_values import merge_patch
 from moorage.simulation.kinds import Reference
 
@@ -33,7 +33,7 @@ def sync_deployment(maker: PodMaker) -> None:
         )
         current = max(revisions, key=_size_and_age, default=None)
     else:
-        strays = _drop_outdated(cluster, strays, source)
+        strays = drop_outdated(cluster, strays, lambda stray: predates(stray, source))
     scale_down(cluster, strays, spec.replicas)
     wanted = max(0, spec.replicas - len(strays))
     for revision in revisions:
@@ -94,18 +94,6 @@ def _current_revision(
 
 def _size_and_age(revision: StoredObject) -> tuple[int, float]:
     return _workload(revision).spec.replicas, revision.record.created
-
-
-def _drop_outdated(
-    cluster: Cluster, strays: list[StoredObject], source: StoredObject
-) -> list[StoredObject]:
-    current = []
-    for stored in strays:
-        if predates(stored, source):
-            cluster.delete(stored, "replaced")
-        else:
-            current.append(stored)
-    return current
 
 
 def _retire(cluster: Cluster, revision: StoredObject) -> None:

@@ -26,7 +26,7 @@ def sync_job(maker: PodMaker) -> None:
         maker.cluster.note(
             Note("skipped", f"{maker.owner.record} is suspended, so it has no pods.")
         )
-    active = drop_outdated(maker, list(filter(is_active, pods)))
+    active = drop_outdated(maker.cluster, list(filter(is_active, pods)), maker.is_outdated)
     succeeded = [stored for stored in pods if stored.pod.phase == "Succeeded"]
     failed = max(job.status.failed, sum(stored.pod.phase == "Failed" for stored in pods))
     done = max(job.status.succeeded, len(succeeded))

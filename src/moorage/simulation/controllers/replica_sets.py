@@ -1,6 +1,7 @@
 """ReplicaSets and ReplicationControllers: keep a number of equal pods."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import HASH_LABELS
@@ -29,17 +30,19 @@ def _trim(maker: PodMaker) -> set[str]:
     is_revision = above is not None and above.is_a(*HASH_LABELS) and not owner.template_changed
     active = list(filter(is_active, maker.pods()))
     if not is_revision:
-        active = drop_outdated(maker, active)
+        active = drop_outdated(cluster, active, maker.is_outdated)
     scale_down(cluster, active, maker.workload.spec.replicas)
     return {stored.record.uid for stored in active if stored.record.key in cluster.table(Pod)}
 
 
-def drop_outdated(maker: PodMaker, pods: list[StoredObject]) -> list[StoredObject]:
+def drop_outdated(
+    cluster: Cluster, pods: list[StoredObject], is_outdated: Callable[[StoredObject], bool]
+) -> list[StoredObject]:
     """Remove the pods of an older template, and return the rest."""
     current = []
     for stored in pods:
-        if maker.is_outdated(stored):
-            maker.cluster.delete(stored, "replaced")
+        if is_outdated(stored):
+            cluster.delete(stored, "replaced")
         else:
             current.append(stored)
     return current

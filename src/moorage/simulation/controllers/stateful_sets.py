@@ -77,9 +77,8 @@ def _make_claims(maker: PodMaker, volumes: Volumes, templates: list[Json], pod: 
 def _drop_claims(maker: PodMaker, templates: list[Json], pod: str) -> None:
     cluster, namespace = maker.cluster, maker.owner.record.namespace
     for template in templates:
-        if claim := cluster.table(PersistentVolumeClaim).get(
-            (namespace, _claim_name(template, pod))
-        ):
+        key = namespace, _claim_name(template, pod)
+        if claim := cluster.table(PersistentVolumeClaim).get(key):
             cluster.delete(claim, "scaled down")
 
 

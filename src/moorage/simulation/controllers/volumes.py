@@ -75,11 +75,8 @@ class Volumes:
     def _serve(self, claim: PersistentVolumeClaim) -> None:
         """Take an unbound claim one step on: give it the default class, or bind it to a volume."""
         cluster = self._cluster
-        if (
-            claim.class_name is None
-            and not claim.volume_name
-            and (default := self._default_class())
-        ):
+        wants_default = claim.class_name is None and not claim.volume_name
+        if wants_default and (default := self._default_class()):
             cluster.patch(cluster.stored(claim), {"spec": {"storageClassName": default.name}})
             return
         storage_class = cluster.get(StorageClass, ("", claim.class_name or ""))

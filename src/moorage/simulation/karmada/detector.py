@@ -106,9 +106,8 @@ def detect(hub: Cluster) -> None:
             hub.note(Note("skipped", f"{text} Give each member its own, with --cluster."))
             continue
         for stored in list(hub.table(object_type).values()):
-            if not any(
-                owner.controller and _is_workload(hub, owner, stored) for owner in stored.owners
-            ):
+            controllers = (owner for owner in stored.owners if owner.controller)
+            if not any(_is_workload(hub, owner, stored) for owner in controllers):
                 _propagate(hub, stored, api_version, policies)
 
 

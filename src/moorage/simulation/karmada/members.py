@@ -15,6 +15,7 @@ from moorage.fleet.webster import has_odd_hash, webster
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.template_hash import fingerprint
+from moorage.simulation.apiserver.three_way_merge import LAST_APPLIED
 from moorage.simulation.apiserver.validation import check_replicas
 from moorage.simulation.json_values import dig, merge_patch
 from moorage.simulation.karmada.detector import source_of
@@ -95,7 +96,6 @@ class PlannedMember:
 _NAME = "resourcebinding.karmada.io/name"
 _NAMESPACE = "resourcebinding.karmada.io/namespace"
 _MANAGED = {"karmada.io/managed": "true"}
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def delivered_by(annotations: Labels) -> Key | None:
@@ -106,7 +106,7 @@ def delivered_by(annotations: Labels) -> Key | None:
 def copy_for(cluster: str, binding: Binding, source: Json) -> Json:
     """Return the copy of `source` that a cluster gets, with its share of the replicas."""
     metadata = source["metadata"]
-    marks = {_NAME: binding.name, _NAMESPACE: binding.namespace, _LAST_APPLIED: None}
+    marks = {_NAME: binding.name, _NAMESPACE: binding.namespace, LAST_APPLIED: None}
     copy = {key: value for key, value in source.items() if key != "status"}
     copy["metadata"] = {
         "name": metadata["name"],
