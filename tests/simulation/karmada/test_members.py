@@ -163,7 +163,7 @@ def test_exact_room_is_what_the_member_binds_when_given_too_many():
         objects += [
             reservation(f"r{nth}", cpu=rng.randint(1, 5), owners={"app": rng.choice(["web", "db"])},
                         once=rng.random() < 0.3, policy=rng.choice([None, "Restricted"]))
-            for index in range(rng.randint(0, 3))
+            for nth in range(rng.randint(0, 3))
         ]  # fmt: skip
         web = deployment(
             "web", 40, cpu=rng.randint(1, 3), spec=rng.choice([None, None, APART, EVEN])
