@@ -6,6 +6,8 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+from tests.faults.exemptions import Exemption
+from tests.faults.floors import FLOORS, shortfalls
 from tests.faults.runs import SCENARIOS, play
 
 
@@ -21,22 +23,42 @@ def main():
         parser.error("--runs and --jobs must be at least 1")
 
     seeds = range(options.seed, options.seed + options.runs)
-    one = partial(play, options.scenario, verbose=options.trace)
-    events, faults, failures = [], [], 0
+    play_seed = partial(play, options.scenario, verbose=options.trace)
+    reports = []
     with ProcessPoolExecutor(options.jobs) as pool:
-        for seed, report in zip(seeds, pool.map(one, seeds, chunksize=20), strict=True):
-            events.append(report.events)
-            faults.append(report.faults)
+        for seed, report in zip(seeds, pool.map(play_seed, seeds, chunksize=20), strict=True):
+            reports.append(report)
             if report.failure:
-                failures += 1
                 print(f"seed {seed}: {report.failure}", flush=True)
+    failures = sum(bool(report.failure) for report in reports)
     print(f"{options.runs} runs, {failures} failed")
+    _print_faults(reports)
+    counts = sum((report.counts for report in reports), Counter())
+    _print_counts(options.scenario, counts, options.runs)
+    too_seldom = shortfalls(options.scenario, counts, options.runs)
+    for complaint in too_seldom:
+        print(complaint)
+    return bool(failures or too_seldom)
+
+
+def _print_faults(reports):
+    events = [report.events for report in reports]
     print(f"{sum(events)} events, at least {min(events)} a run")
-    total = sum(faults, Counter())
-    print(f"{total.total()} faults, at least {min(run.total() for run in faults)} a run")
-    for fault, count in total.most_common():
+    faults = sum((report.faults for report in reports), Counter())
+    fewest = min(report.faults.total() for report in reports)
+    print(f"{faults.total()} faults, at least {fewest} a run")
+    for fault, count in faults.most_common():
         print(f"{count:9} {fault}")
-    return bool(failures)
+
+
+def _print_counts(scenario, counts, runs):
+    print("  CHECKED   A RUN   FLOOR RULE")
+    for rule, floor in FLOORS[scenario].items():
+        print(f"{counts[rule]:9} {counts[rule] / runs:7.2f} {floor:7} {rule}")
+    print("     USED   A RUN EXEMPTION")
+    for exemption in Exemption:
+        if used := counts[exemption]:
+            print(f"{used:9} {used / runs:7.2f} {exemption.name}")
 
 
 if __name__ == "__main__":

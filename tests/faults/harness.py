@@ -1,5 +1,7 @@
 """One cluster under test: its engine, its other actors, and the checker that watches its writes."""
 
+from collections import Counter
+
 from moorage.api.actions import MarkUnschedulable, Patch, Preempt
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
@@ -9,13 +11,10 @@ from moorage.api.meta.times import format_time
 from moorage.engine import Engine
 from moorage.simulation import Cluster
 from moorage.simulation.controllers import StandIns
+from tests.faults.checker import ViolationError, enforce
 from tests.faults.facts import Snapshot
 from tests.faults.link import Link
 from tests.support.stories import START
-
-
-class ViolationError(Exception):
-    pass
 
 
 class Harness:
@@ -24,6 +23,7 @@ class Harness:
         self.link = Link(self.cluster, settings, self._serve, random, trace)
         self.safety = []  # Rules that take the snapshots before and after a write.
         self.liveness = []  # Rules that take a snapshot at rest.
+        self.counts = Counter()  # How often each rule was checked, and each exemption used.
         self.leaving = {}  # When the grace period of each terminating pod ends, by key.
         self._random, self._trace = random, trace
         self._stand_ins = StandIns(self.cluster)
@@ -54,7 +54,7 @@ class Harness:
         self._stand_ins.run()
 
     def check_at_rest(self):
-        enforce(self.liveness, self.snapshot())
+        enforce(self.liveness, self.counts, self.snapshot())
         if writes := self.link.engine.counts().writes_in_flight:
             raise ViolationError(f"nothing_leaks: {writes} writes are in flight for ever")
 
@@ -78,7 +78,7 @@ class Harness:
             result = self.cluster.apply([action])[0].result
         self._trace(f"server: {result.name}", action)
         if result is Result.DONE and not isinstance(action, MarkUnschedulable):
-            enforce(self.safety, before, self.snapshot())
+            enforce(self.safety, self.counts, before, self.snapshot())
         return result
 
 
@@ -101,9 +101,3 @@ def _gives_a_reason(action):
         isinstance(action, Patch) and action.patch.get("status", {}).get("phase") == "Pending"
     )
     return is_pending or isinstance(action, MarkUnschedulable)
-
-
-def enforce(rules, *snapshots):
-    for rule in rules:
-        for complaint in rule(*snapshots):
-            raise ViolationError(f"{rule.__name__}: {complaint}")

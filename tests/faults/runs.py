@@ -7,8 +7,9 @@ from random import Random
 from typing import NamedTuple
 
 from moorage.engine import Settings
+from tests.faults.checker import ViolationError
 from tests.faults.fleet.scenario import Fleet
-from tests.faults.harness import Harness, ViolationError, describe
+from tests.faults.harness import Harness, describe
 from tests.faults.pools.scenario import Pools
 from tests.faults.reservations.scenario import Reservations
 
@@ -24,6 +25,7 @@ _MOST_ROUNDS = 500
 class Report(NamedTuple):
     events: int
     faults: Counter
+    counts: Counter  # How often each rule was checked, and each exemption used.
     failure: str | None
 
 
@@ -35,7 +37,7 @@ def play(scenario, seed, *, verbose=False):
         failure = str(violation)
     except Exception:
         failure = f"it_does_not_crash: {traceback.format_exc(limit=-4)}"
-    return Report(run.events, run.faults, failure)
+    return Report(run.events, run.faults, run.counts, failure)
 
 
 class Run:
@@ -53,6 +55,10 @@ class Run:
     @property
     def faults(self):
         return sum((harness.link.faults for harness in self.harnesses), Counter())
+
+    @property
+    def counts(self):
+        return sum((harness.counts for harness in self.harnesses), Counter())
 
     def add_harness(self, of=Harness, **more_settings):
         settings = Settings(

@@ -1,15 +1,18 @@
 """A hub under test: its decider, Karmada's controllers, and the checker that watches its writes."""
 
+from collections import Counter
+
 from msgspec.structs import replace
 
 from moorage.api.events import Result
 from moorage.api.karmada.bindings import Binding
 from moorage.simulation import Cluster
+from tests.faults.checker import ViolationError, enforce
 from tests.faults.fleet.facts import HubSnapshot
 from tests.faults.fleet.karmada import MemberStandIn
 from tests.faults.fleet.link import HubLink
 from tests.faults.fleet.rules import Rules
-from tests.faults.harness import ViolationError, describe, enforce
+from tests.faults.harness import describe
 from tests.support.stories import START
 
 
@@ -19,6 +22,7 @@ class HubHarness:
         self.link = HubLink(self.cluster, settings, self._serve, random, trace)
         self.members = {name: MemberStandIn(name, self.cluster, self.link) for name in names}
         self.rules = Rules(self.link, self.members)
+        self.counts = Counter()
         self.leaving = {}  # When each graceful eviction times out.
         self._random, self._trace = random, trace
         self._snapshot = None
@@ -45,7 +49,7 @@ class HubHarness:
         self.cluster.patch(stored, _with_generation(stored.record, {"spec": spec}))
 
     def check_at_rest(self):
-        enforce(self.rules.liveness, self.snapshot())
+        enforce(self.rules.liveness, self.counts, self.snapshot())
         if writes := self.link.engine.counts().writes_in_flight:
             raise ViolationError(f"nothing_leaks: {writes} writes are in flight for ever")
         self.rules.rest(self.snapshot())
@@ -62,7 +66,7 @@ class HubHarness:
         result = self.cluster.apply([sent])[0].result
         self._trace(f"server: {result.name}", sent)
         if result is Result.DONE:
-            enforce(self.rules.safety, before, self.snapshot())
+            enforce(self.rules.safety, self.counts, before, self.snapshot())
         return result
 
     def _end_evictions(self):

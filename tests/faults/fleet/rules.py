@@ -1,6 +1,9 @@
-"""What must hold of a fleet. Each rule yields its complaints."""
+"""What must hold of a fleet. Each rule yields its verdicts."""
 
 import math
+
+from tests.faults.checker import CHECKED
+from tests.faults.exemptions import Exemption
 
 
 class Rules:
@@ -29,6 +32,7 @@ class Rules:
 
     def never_more_than_wanted(self, before, after):
         for old, new in _changed(before, after):
+            yield CHECKED
             counts = new.clusters.values() if new.is_duplicated else [new.assigned]
             if _grown(old, new) and max(counts) > new.wanted:
                 yield f"{new} wants {new.wanted} and has {new.clusters}"
@@ -45,11 +49,13 @@ class Rules:
             _, exact = self._link.measured_exactly[new.uid]
             for name in _grown(old, new) if new.checks_room else ():
                 if name in self._given_up_on and name not in exact:
+                    yield Exemption.UNREPORTED_REPLICAS
                     continue
                 free = self._free(name, lambda pod: pod.name.startswith("local"))
                 if name in exact and len(free) > 1:  # Then all replicas are of one size.
                     free = [cpus - cpus % new.cpu for cpus in free]
                 given = sum(each.clusters.get(name, 0) * each.cpu for each in careful)
+                yield CHECKED
                 if given > sum(free):
                     yield f"{name} has {sum(free)} CPUs, and with {new} gave out {given}"
 
@@ -59,7 +65,11 @@ class Rules:
             may_move = new.groups or new.most_clusters < math.inf or old.assigned > new.wanted
             if new.checks_room and not (may_move and new.assigned == new.wanted):
                 for name, replicas in old.clusters.items():
-                    if new.clusters.get(name, 0) < replicas and name not in self.troubled:
+                    if new.clusters.get(name, 0) >= replicas:
+                        yield CHECKED
+                    elif name in self.troubled:
+                        yield Exemption.FAILED_MEMBER
+                    else:
                         yield f"{new} went from {old.clusters} to {new.clusters}"
 
     def everything_that_fits_is_delivered(self, fleet):
@@ -74,6 +84,7 @@ class Rules:
             elif missing < 0:
                 yield f"{binding} wants {binding.wanted} and keeps {binding.clusters}"
             elif missing and binding.checks_room:
+                yield CHECKED
                 rooms = [self._room(name, binding) for name in usable]
                 room = sum(rooms) if binding.most_clusters == math.inf else max(rooms, default=0)
                 if room >= (1 if fleet.policies[binding.name].is_incremental else missing):
@@ -82,11 +93,13 @@ class Rules:
     def failed_clusters_are_left(self, fleet):
         for binding in fleet.bindings.values():
             for name in binding.clusters:
+                yield CHECKED
                 if name not in fleet.clusters or _is_barred(fleet, binding, name):
                     yield f"{binding} is still on {name}"
 
     def every_binding_tells_the_truth(self, fleet):
         for binding in filter(lambda each: each.checks_room, fleet.bindings.values()):
+            yield CHECKED
             condition, missing = binding.condition, binding.wanted - binding.assigned
             reason, is_incremental = (
                 condition.get("reason"),
@@ -107,6 +120,7 @@ class Rules:
 
     def nothing_leaks(self, fleet):
         for binding in fleet.bindings.values():
+            yield CHECKED
             for name in binding.unreported:
                 if name not in fleet.clusters or fleet.clusters[name].is_ready:
                     yield f"{binding} still counts against {name}"

@@ -8,8 +8,8 @@ from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.policies import PropagationPolicy
 from moorage.api.meta.times import format_time
 from moorage.engine import Settings
+from tests.faults.checker import ViolationError
 from tests.faults.fleet.harness import HubHarness
-from tests.faults.harness import ViolationError
 from tests.support.builders import manifest, node, pod
 from tests.support.fleets import (
     AGGREGATED,

@@ -7,7 +7,8 @@ from moorage.api.core.pod import Pod
 from moorage.api.events import Result
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.simulation.controllers.cloud import Cloud as InstantCloud
-from tests.faults.harness import Harness, ViolationError
+from tests.faults.checker import ViolationError
+from tests.faults.harness import Harness
 from tests.faults.pools.facts import PoolSnapshot
 from tests.faults.pools.karpenter import Cloud, Karpenter, schedule_other_pods
 

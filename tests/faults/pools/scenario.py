@@ -8,7 +8,7 @@ from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.moorage.cohort import Cohort
 from moorage.api.pool_policy import PoolPolicy
-from tests.faults.harness import ViolationError
+from tests.faults.checker import ViolationError
 from tests.faults.pools.harness import PoolHarness
 from tests.faults.pools.karpenter import OTHER_SCHEDULER
 from tests.faults.pools.rules import PoolRules, Quotas

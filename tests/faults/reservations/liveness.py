@@ -1,6 +1,7 @@
 """What must hold once faults have stopped and the engine has come to rest."""
 
 from moorage.api.core.storage import PersistentVolume, PersistentVolumeClaim
+from tests.faults.checker import CHECKED
 from tests.faults.facts import RESOURCES, amounts
 
 
@@ -8,6 +9,7 @@ def every_pod_that_fits_is_bound(snapshot):
     for pod in snapshot.pods.values():
         if pod.node or pod.finished or pod.terminating:
             continue
+        yield CHECKED
         for node in snapshot.nodes.values():
             if _takes_pod(snapshot, node, pod):
                 yield f"{pod} is pending, but fits {node}"
@@ -20,6 +22,7 @@ def every_pod_that_fits_is_bound(snapshot):
 def every_reservation_that_fits_is_placed(snapshot):
     for reservation in snapshot.reservations.values():
         if reservation.phase == "Pending":
+            yield CHECKED
             for node in snapshot.nodes.values():
                 if _takes_reservation(snapshot, node, reservation):
                     yield f"{reservation} is Pending, but fits {node}"
@@ -32,6 +35,7 @@ def no_room_idles_beside_an_owner(snapshot):
         if not reservation.adopts or reservation.shut:
             continue
         for pod in snapshot.pods_on(reservation.node):
+            yield CHECKED
             if _could_adopt(snapshot, reservation, pod):
                 yield f"{reservation} has not adopted {pod}"
 
@@ -40,6 +44,7 @@ def no_empty_reservation_could_move(snapshot):
     for reservation in snapshot.available:
         if not reservation.adopts or reservation.shut or snapshot.members(reservation):
             continue
+        yield CHECKED
         for pod in snapshot.running:
             node = snapshot.nodes[pod.node]
             may_go = pod.node != reservation.node and _could_adopt(snapshot, reservation, pod)
@@ -57,6 +62,7 @@ def every_status_is_true(snapshot):
         if reservation.phase in ("Pending", "Available") and snapshot.now > reservation.deadline:
             yield f"{reservation} has not expired"
     for reservation in snapshot.available:
+        yield CHECKED
         status, members = reservation.status, snapshot.members(reservation)
         listed = [owner["uid"] for owner in status.get("currentOwners", ())]
         if listed != sorted(pod.uid for pod in members):
@@ -85,11 +91,11 @@ def _takes_pod(snapshot, node, pod):
 
 
 def _could_adopt(snapshot, reservation, pod):
-    is_stray = not (snapshot.reservation_of(pod) or pod.terminating)
+    is_free = not (snapshot.reservation_of(pod) or pod.terminating)
     fits = all(
         pod.requests[name] <= snapshot.left(reservation, name) for name in reservation.requests
     )
-    return is_stray and fits and reservation.is_for(pod)
+    return is_free and fits and reservation.is_for(pod)
 
 
 def _takes_reservation(snapshot, node, reservation, adoptee=None):

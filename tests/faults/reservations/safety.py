@@ -1,13 +1,16 @@
-"""What must hold after every write. Each rule yields its complaints about one step."""
+"""What must hold after every write. Each rule yields its verdicts on one write."""
 
 from itertools import combinations
 
+from tests.faults.checker import CHECKED
+from tests.faults.exemptions import Exemption
 from tests.faults.facts import RESOURCES
 
 
 def no_node_is_overcommitted(before, after):
     """Reserved room counts as taken, so this also keeps outsiders out of it."""
     for name in _nodes_touched(before, after):
+        yield CHECKED
         for resource in RESOURCES:
             if (free := after.free(name, resource)) < 0:
                 yield f"{name} is short of {-free} {resource}"
@@ -19,10 +22,12 @@ def neighbours_get_along(before, after):
     for name in _nodes_touched(before, after):
         pods = after.pods_on(name)
         for first, second in combinations(pods, 2):
+            yield CHECKED
             if first.clashes_with(second):
                 yield f"{first} and {second} clash on {name}"
         for reservation in after.reservations_on(name):
             for pod in pods:
+                yield CHECKED
                 if reservation.clashes_with(pod) and not reservation.is_for(pod):
                     yield f"outsider {pod} clashes with {reservation} on {name}"
 
@@ -30,6 +35,7 @@ def neighbours_get_along(before, after):
 def only_owners_are_members(before, after):
     for reservation in after.available:
         for pod in after.members(reservation):
+            yield CHECKED
             if not reservation.is_for(pod):
                 yield f"outsider {pod} is in {reservation}"
             if pod.adopted and not (reservation.adopts or reservation.spec.get("preAllocation")):
@@ -44,8 +50,10 @@ def no_pod_is_in_two_reservations(before, after):
     """A pod has one mark, so a second reservation would have to take it from the first."""
     for pod in after.running:
         old = before.pods.get(pod.uid)
-        if old and old.mark != pod.mark and (first := before.reservation_of(old)):
-            yield f"{pod} was taken out of {first}"
+        if old and old.mark != pod.mark:
+            yield CHECKED
+            if first := before.reservation_of(old):
+                yield f"{pod} was taken out of {first}"
 
 
 def the_quantity_reserved_never_dips(before, after):
@@ -54,6 +62,7 @@ def the_quantity_reserved_never_dips(before, after):
         new = after.reservations.get(old.uid)
         if new is old:
             continue
+        yield CHECKED
         if new is None or new.phase == "Pending":
             yield f"{old} is no longer Available"
         elif new.status["allocatable"] != old.status["allocatable"]:
@@ -68,8 +77,10 @@ def the_quantity_reserved_never_dips(before, after):
 def the_end_is_final(before, after):
     for old in before.reservations.values():
         new = after.reservations.get(old.uid)
-        if new and old.phase in ("Succeeded", "Failed") and new.status != old.status:
-            yield f"{old} changed after it had {old.phase}"
+        if new and old.phase in ("Succeeded", "Failed"):
+            yield CHECKED
+            if new.status != old.status:
+                yield f"{old} changed after it had {old.phase}"
 
 
 class SingleUse:
@@ -86,17 +97,24 @@ class SingleUse:
             old, reservation = before.pods[pod.uid], after.reservations.get(pod.mark)
             if not old.node and reservation and reservation.once:
                 first = self._granted.get(reservation.uid)
-                if first and first.uid not in self._link.bound_unseen:
+                yield CHECKED
+                if first and first.uid in self._link.bound_unseen:
+                    yield Exemption.UNSEEN_OWNER
+                elif first:
                     yield f"{reservation} was given to {first} and to {pod}"
                 self._granted[reservation.uid] = pod
         for reservation in after.reservations.values():
             if reservation.phase == "Succeeded" and reservation.uid not in self._granted:
                 yield f"{reservation} was used up by nobody"
 
-    def at_rest(self, snapshot):
+    def used_reservations_have_ended(self, snapshot):
+        if self._granted.keys() & snapshot.reservations.keys():
+            yield CHECKED
         for reservation in snapshot.available:
             pod = self._granted.get(reservation.uid)
-            if pod and pod.uid not in self._link.bound_unseen:
+            if pod and pod.uid in self._link.bound_unseen:
+                yield Exemption.UNSEEN_OWNER
+            elif pod:
                 yield f"{reservation} is still Available after {pod} used it"
 
 

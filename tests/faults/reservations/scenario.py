@@ -5,7 +5,7 @@ from itertools import count
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import Reservation
-from tests.faults.harness import ViolationError
+from tests.faults.checker import ViolationError
 from tests.faults.reservations import liveness, safety
 from tests.support.builders import (
     HOSTNAME,
@@ -33,7 +33,7 @@ class Reservations:
         self._serials = count(1)
         single_use = safety.SingleUse(harness.link)
         harness.safety += [*safety.RULES, single_use]
-        harness.liveness += [*liveness.RULES, single_use.at_rest]
+        harness.liveness += [*liveness.RULES, single_use.used_reservations_have_ended]
         # Each run leans its own way, since rare races need many of one kind of object.
         self._odds = {
             trait: self._random.choice((0, odds, odds, min(1, 3 * odds)))

@@ -1,0 +1,44 @@
+"""How often each rule must really be checked, as an average for one run.
+
+A rule whose premise never holds proves nothing. Each floor is about half of what is measured.
+"""
+
+# With fewer runs than this, an average says too little.
+LEAST_RUNS = 40
+
+FLOORS = {
+    "reservations": {
+        "no_node_is_overcommitted": 20,
+        "neighbours_get_along": 15,
+        "only_owners_are_members": 11,
+        "no_pod_is_in_two_reservations": 4,
+        "single_use_means_once": 0.6,
+        "the_quantity_reserved_never_dips": 4,
+        "the_end_is_final": 6,
+        "every_pod_that_fits_is_bound": 1,
+        "every_reservation_that_fits_is_placed": 0.4,
+        "no_room_idles_beside_an_owner": 0.7,
+        "no_empty_reservation_could_move": 0.3,
+        "every_status_is_true": 1,
+        "used_reservations_have_ended": 0.2,
+    },
+    "pools": {},
+    "fleet": {
+        "never_more_than_wanted": 11,
+        "never_the_same_room_twice": 7,
+        "no_placed_replica_is_lost": 2.5,
+        "everything_that_fits_is_delivered": 2,
+        "failed_clusters_are_left": 2.5,
+        "every_binding_tells_the_truth": 2.5,
+        "nothing_leaks": 2.5,
+    },
+}
+
+
+def shortfalls(scenario, counts, runs):
+    """Return a complaint for each rule that `runs` runs checked too seldom."""
+    return [
+        f"{rule} was checked {counts[rule] / runs:.2f} times a run, and its floor is {floor}"
+        for rule, floor in FLOORS[scenario].items()
+        if runs >= LEAST_RUNS and counts[rule] < floor * runs
+    ]
