@@ -132,9 +132,25 @@ class Snapshot:
         return self.nodes[node].size[resource] - taken - held
 
     def _read(self, of, facts):
+        known, found = self._known, []
         for stored in self.cluster.table(of).values():
-            record = stored.record
-            known = self._known.get(record.uid)
-            if known is None or known[0] is not record:
-                known = self._known[record.uid] = record, facts(stored.document())
-            yield known[1]
+            version = id(stored.record)  # The event log keeps every record alive.
+            if version not in known:
+                known[version] = facts(stored.document())
+            found.append(known[version])
+        return found
+
+
+class Snapshots:
+    """Takes snapshots of one cluster, and reuses the last one while nothing has changed."""
+
+    def __init__(self, cluster, of=Snapshot):
+        self._cluster, self._of = cluster, of
+        self._latest, self._events = None, -1
+
+    def take(self):
+        cluster = self._cluster
+        if self._events != len(cluster.events):
+            self._latest, self._events = self._of(cluster, self._latest), len(cluster.events)
+        self._latest.now = cluster.now
+        return self._latest

@@ -12,7 +12,7 @@ from moorage.engine import Engine
 from moorage.simulation import Cluster
 from moorage.simulation.controllers import StandIns
 from tests.faults.checker import ViolationError, enforce
-from tests.faults.facts import Snapshot
+from tests.faults.facts import Snapshots
 from tests.faults.link import Link
 from tests.support.stories import START
 
@@ -27,11 +27,10 @@ class Harness:
         self.leaving = {}  # When the grace period of each terminating pod ends, by key.
         self._random, self._trace = random, trace
         self._stand_ins = StandIns(self.cluster)
-        self._snapshot = None
+        self._snapshots = Snapshots(self.cluster)
 
     def snapshot(self):
-        self._snapshot = Snapshot(self.cluster, self._snapshot)
-        return self._snapshot
+        return self._snapshots.take()
 
     def terminate(self, stored):
         """Delete a pod as the API server does: at once, unless it is on a node."""
@@ -70,14 +69,15 @@ class Harness:
                 raise ViolationError(f"a_restart_changes_nothing: {describe(action)}")
 
     def _serve(self, action):
-        before, stored = self.snapshot(), self.cluster.table(Pod).get(action.target.key)
+        before = None if isinstance(action, MarkUnschedulable) else self.snapshot()
+        stored = self.cluster.table(Pod).get(action.target.key)
         if isinstance(action, Preempt) and stored and stored.record.uid == action.target.uid:
             self.terminate(stored)
             result = Result.DONE
         else:
             result = self.cluster.apply([action])[0].result
         self._trace(f"server: {result.name}", action)
-        if result is Result.DONE and not isinstance(action, MarkUnschedulable):
+        if result is Result.DONE and before:
             enforce(self.safety, self.counts, before, self.snapshot())
         return result
 

@@ -3,6 +3,7 @@
 import math
 import traceback
 from collections import Counter
+from itertools import accumulate
 from random import Random
 from typing import NamedTuple
 
@@ -121,8 +122,9 @@ class Run:
         steps[lambda: self._wait(random.choice((0.1, 0.3, 0.3, 1, 3, 11)))] = 6
         pace = random.choice((0.2, 0.4, 0.8))
         steps |= {change: pace * weight for change, weight in self._scenario.changes().items()}
+        choices, weights = list(steps), list(accumulate(steps.values()))
         while self.events < events or self.faults.total() < faults:
-            for step in random.choices(list(steps), list(steps.values()), k=20):
+            for step in random.choices(choices, cum_weights=weights, k=20):
                 step()
 
     def _wait(self, seconds):

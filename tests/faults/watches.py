@@ -23,8 +23,8 @@ class Watches:
         """The record types that have events waiting."""
         log = self._cluster.events
         for event in log[self._read :]:
-            if subject(event).kind in self._kinds:
-                self._queues[type(subject(event))].append(event)
+            if (of := type(subject(event))).kind in self._kinds:
+                self._queues[of].append(event)
         self._read = len(log)
         return [of for of, queue in self._queues.items() if queue]
 

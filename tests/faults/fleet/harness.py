@@ -8,6 +8,7 @@ from moorage.api.events import Result
 from moorage.api.karmada.bindings import Binding
 from moorage.simulation import Cluster
 from tests.faults.checker import ViolationError, enforce
+from tests.faults.facts import Snapshots
 from tests.faults.fleet.facts import HubSnapshot
 from tests.faults.fleet.karmada import MemberStandIn
 from tests.faults.fleet.link import HubLink
@@ -25,11 +26,10 @@ class HubHarness:
         self.counts = Counter()
         self.leaving = {}  # When each graceful eviction times out.
         self._random, self._trace = random, trace
-        self._snapshot = None
+        self._snapshots = Snapshots(self.cluster, HubSnapshot)
 
     def snapshot(self):
-        self._snapshot = HubSnapshot(self.cluster, self._snapshot)
-        return self._snapshot
+        return self._snapshots.take()
 
     def steps(self):
         steps = [step for member in self.members.values() for step in member.steps()]

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from functools import cache
 from itertools import count
 
 from moorage.api.core.pod import Pod
@@ -9,10 +10,12 @@ from moorage.api.core.workloads import Deployment
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.simulation import Cluster, Simulation
-from tests.faults.facts import Snapshot
+from tests.faults.facts import Snapshots
 from tests.support import fleets
 from tests.support.builders import deployment
 from tests.support.stories import START
+
+_decode = cache(json.loads)  # The same few statuses are read at every step.
 
 
 class MemberStandIn:
@@ -22,18 +25,17 @@ class MemberStandIn:
         self._hub, self._link = hub, link
         self._simulation = Simulation(self.cluster)
         self._serials = count(1)
-        self._summarised = None
+        self._summarised = self._reported = None
         self._counted = Counter()  # The pods of each workload in its latest summary.
         self._counted_by = {}  # The same, as of each version of its `Cluster`.
-        self._snapshot = None
+        self._snapshots = Snapshots(self.cluster)
 
     @property
     def registration(self):
         return self._hub.table(MemberCluster).get(("", self.name))
 
     def snapshot(self):
-        self._snapshot = Snapshot(self.cluster, self._snapshot)
-        return self._snapshot
+        return self._snapshots.take()
 
     def register(self):
         self.deliver()
@@ -89,12 +91,17 @@ class MemberStandIn:
 
     def report(self):
         """Tell each binding of its pods, but of none that the hub has yet to see in a summary."""
-        stored, running = self.registration, self._pods()
-        seen = self._counted_by.get(stored and self._link.shown.get(stored.record.uid), {})
+        stored = self.registration
+        shown = stored and self._link.shown.get(stored.record.uid)
+        state = len(self._hub.events), len(self.cluster.events), shown
+        if state == self._reported:
+            return
+        self._reported, running = state, self._pods()
+        seen = self._counted_by.get(shown, {})
         for binding in list(self._hub.table(Binding).values()):
             name = binding.record.resource.name
             statuses = binding.record.status.aggregated_status
-            by_cluster = {one.cluster_name: json.loads(bytes(one.status)) for one in statuses}
+            by_cluster = {item.cluster_name: _decode(bytes(item.status)) for item in statuses}
             replicas = min(running[name], self._counted[name], seen.get(name, 0))
             if replicas != by_cluster.get(self.name, {}).get("replicas", 0):
                 by_cluster[self.name] = {"replicas": replicas}

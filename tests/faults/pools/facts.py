@@ -58,7 +58,7 @@ class PoolSnapshot(Snapshot):
         super().__init__(cluster, earlier)
         self.pools = {each.name: each for each in self._read(NodePool, PoolFacts)}
         self.claims = {each.name: each for each in self._read(NodeClaim, ClaimFacts)}
-        self.cohort = next(self._read(Cohort, Facts), None)
+        self.cohort = next(iter(self._read(Cohort, Facts)), None)
         members = self.cohort.spec["members"] if self.cohort else ()
         self.cohort_members = {each["nodePool"]: each for each in members}
         self.live_claims = [each for each in self.claims.values() if not each.terminating]

@@ -8,6 +8,7 @@ from moorage.api.events import Result
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.simulation.controllers.cloud import Cloud as InstantCloud
 from tests.faults.checker import ViolationError
+from tests.faults.facts import Snapshots
 from tests.faults.harness import Harness
 from tests.faults.pools.facts import PoolSnapshot
 from tests.faults.pools.karpenter import Cloud, Karpenter, schedule_other_pods
@@ -30,6 +31,7 @@ class PoolHarness(Harness):
         self._known = set()
         self._refusals = {}
         super().__init__(settings, random, self._note)
+        self._snapshots = Snapshots(self.cluster, PoolSnapshot)
         members = self._stand_ins.members
         members[:] = [each for each in members if not isinstance(each, InstantCloud)]
         self.cloud = Cloud(self, random, trace)
@@ -40,7 +42,7 @@ class PoolHarness(Harness):
         return not self.link.fault_rate
 
     def snapshot(self):
-        self._snapshot = PoolSnapshot(self.cluster, self._snapshot)
+        self._snapshot = self._snapshots.take()
         return self._snapshot
 
     def run_controllers(self):
