@@ -17,11 +17,62 @@ class Exemption(Enum):
     )
     UNREPORTED_REPLICAS = (
         "An unwatched member that took too long to report some replicas",
-        "The next rest",
+        "The hub is at rest",
         "The hub cannot tell replicas that are late from replicas that will never come.",
     )
     FAILED_MEMBER = (
         "The replicas on a member that was tainted or deleted",
-        "The next rest at which it is healthy",
+        "The hub is at rest, and the member healthy",
         "The hub may not have seen it recover.",
+    )
+    UNSEEN_CLAIM = (
+        "A claim of Karpenter's, by its size",
+        "Writes are decided after the engine has seen it",
+        "Karpenter launches on limits that it read earlier, and the watch lags.",
+    )
+    UNSEEN_EDIT = (
+        "A user's edit of a quota or a cohort, by what it changed",
+        "Writes are decided after the engine has seen it",
+        "A write is guarded by the version of its own object alone.",
+    )
+    UNSEEN_BINDING = (
+        "A pod that another scheduler has bound, by its size",
+        "Writes are decided after the engine has seen it",
+        "Two schedulers can give out the same room.",
+    )
+    DUPLICATE_CLAIM = (
+        "A claim made by a second copy of a request, after the first had gone",
+        "The engine has seen it, and has had 25 seconds to react",
+        "Only its name guards a create, and a request cannot be called back.",
+    )
+    BEING_REPLACED = (
+        "A node that is being drained onto a replacement, by its size",
+        "The drain ends",
+        "The replacement must be up before the pods are evicted.",
+    )
+    ROOM_TAKEN = (
+        "A claim in flight whose room a pod of higher priority may have taken, or any pod if the "
+        "claim is for another scheduler's",
+        "Its node is ready, or all that waits for it fits",
+        "The displaced pod does need another node.",
+    )
+    QUOTA_CUT = (
+        "A cut in a quota or the deletion of a cohort, by what it took from claims made before",
+        "Those claims go, or the cohort is at rest within its limits",
+        "A cut removes no node.",
+    )
+    LOST_RACE = (
+        "An unseen claim that overdrew a cohort, by its size, if every loan is protected or old",
+        "It goes, or the cohort is at rest within its limits",
+        "A loan is withdrawn only in its first minutes, and never against a budget or reservation.",
+    )
+    EVICTION_REFUSED = (
+        "A node on its way out, by its size, while a budget refuses to evict one of its pods",
+        "The budget allows it, or the drain is called off",
+        "The node and its quota cannot be freed.",
+    )
+    PROTECTED_LOAN = (
+        "A borrowed node that holds a reservation, or pods that a budget will not let go",
+        "It no longer does",
+        "Reclaim may not drain it.",
     )

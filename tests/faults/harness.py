@@ -20,7 +20,7 @@ from tests.support.stories import START
 class Harness:
     def __init__(self, settings, random, trace):
         self.cluster = Cluster(START)
-        self.link = Link(self.cluster, settings, self._serve, random, trace)
+        self.link = Link(self.cluster, settings, self.serve, random, trace)
         self.safety = []  # Rules that take the snapshots before and after a write.
         self.liveness = []  # Rules that take a snapshot at rest.
         self.counts = Counter()  # How often each rule was checked, and each exemption used.
@@ -68,7 +68,8 @@ class Harness:
             if reasons or not _gives_a_reason(action):
                 raise ViolationError(f"a_restart_changes_nothing: {describe(action)}")
 
-    def _serve(self, action):
+    def serve(self, action):
+        """Carry out one of the engine's writes as an API server would, and check the result."""
         before = None if isinstance(action, MarkUnschedulable) else self.snapshot()
         stored = self.cluster.table(Pod).get(action.target.key)
         if isinstance(action, Preempt) and stored and stored.record.uid == action.target.uid:

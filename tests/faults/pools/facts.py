@@ -1,71 +1,170 @@
 """What the stored JSON says of pools and claims, read without the product's parsers."""
 
 import json
+import math
+from collections import Counter, defaultdict
 from datetime import datetime
 
+from moorage.api.core.selecting import PodDisruptionBudget
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.moorage.cohort import Cohort
-from tests.faults.facts import Facts, Snapshot
-from tests.support.cohorts import TYPES
+from tests.faults.facts import Facts, Snapshot, amounts
+from tests.faults.pools.catalog import RESOURCES, SIZES
 
 POOL = "karpenter.sh/nodepool"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+BORROWED_FROM = "moorage.dev/borrowed-from"
+DRAINING = "moorage.dev/draining"
+QUOTA = "moorage.dev/quota"
+OTHER_SCHEDULER = "other"
 
 
-def is_marked(pod):
-    """Whether Karpenter acts on it."""
+def is_unschedulable(pod):
+    """Return whether a pod is marked in the way that makes Karpenter launch for it."""
     reason = pod.conditions.get("PodScheduled", {}).get("reason")
     return reason == "Unschedulable" and not (pod.node or pod.status.get("nominatedNodeName"))
+
+
+def has_other_scheduler(pod):
+    return pod.spec.get("schedulerName") == OTHER_SCHEDULER
 
 
 def may_run(pod, labels):
     return pod.node_selector.items() <= labels.items()
 
 
+def fits(requests, free):
+    return all(requests[resource] <= free[resource] for resource in RESOURCES if requests[resource])
+
+
+def total_requests(pods):
+    return sum((pod.requests for pod in pods), Counter())
+
+
+def taint_keys(node):
+    return {taint["key"] for taint in node.spec.get("taints", ())}
+
+
+def takes_pods(node):
+    """No pod of the scenario tolerates anything, so any taint keeps pods out."""
+    return not (node.spec.get("taints") or node.spec.get("unschedulable"))
+
+
+def describe_machine(document):
+    """Return the name, labels and size of the node that a claim's document asks for."""
+    metadata = document["metadata"]
+    return metadata["name"], metadata["labels"], SIZES[_first_type(document["spec"])]
+
+
+def _first_type(spec):
+    (types,) = (rule["values"] for rule in spec["requirements"] if rule["key"] == INSTANCE_TYPE)
+    return types[0]
+
+
 class PoolFacts(Facts):
     def __init__(self, document):
         super().__init__(document)
-        self.limit = int(self.spec["limits"]["cpu"])
+        self.limits = dict(amounts(self.spec.get("limits", {})))
         self.node_labels = self.spec["template"]["metadata"]["labels"]
-        rules = self.spec["template"]["spec"]["requirements"]
-        self.types = [name for name in TYPES if all(name[0] in each["values"] for each in rules)]
+        (families,) = self.spec["template"]["spec"]["requirements"]
+        self.types = [name for name in SIZES if name[0] in families["values"]]
+
+    def limit(self, resource):
+        return self.limits.get(resource, math.inf)
 
     def types_for(self, pod):
-        """Smallest first."""
+        """Return the instance types on which the pod could run in this pool, smallest first."""
         types = self.types if may_run(pod, self.node_labels) else []
-        return [name for name in types if TYPES[name][0] >= pod.requests["cpu"]]
+        return [name for name in types if fits(pod.requests, SIZES[name])]
 
 
 class ClaimFacts(Facts):
+    """A NodeClaim. Its node has the same name, and all the types that it allows have one size."""
+
     def __init__(self, document):
         super().__init__(document)
         self.pool = self.labels[POOL]
-        (self.types,) = (
-            r["values"] for r in self.spec["requirements"] if r["key"] == INSTANCE_TYPE
-        )
-        self.type = self.labels.get(INSTANCE_TYPE, self.types[0])
-        self.cpu = TYPES[self.type][0]
-        self.packed_for = json.loads(self.annotations.get("moorage.dev/packed-for", "{}"))
+        self.type = self.labels.get(INSTANCE_TYPE, _first_type(self.spec))
+        self.size = SIZES[self.type]
+        keys = json.loads(self.annotations.get("moorage.dev/packed-for", "{}"))
+        # The names of the pods and reservations that Moorage made it for. Karpenter's have none.
+        self.packed_for = {key.partition("/")[2] for key in keys}
         self.launched = "providerID" in self.status
+        self.registered = "nodeName" in self.status
         self.initialized = "Initialized" in self.conditions
         self.terminating = "deletionTimestamp" in self.metadata
         self.created = datetime.fromisoformat(self.metadata["creationTimestamp"]).timestamp()
 
 
+class CohortFacts(Facts):
+    def __init__(self, document):
+        super().__init__(document)
+        self.members = {member["nodePool"]: member for member in self.spec["members"]}
+        self.is_prepaid_first = self.spec["order"] == "PrepaidFirst"
+        self.member_status = {item["nodePool"]: item for item in self.status.get("members", ())}
+
+    def member_limit(self, pool, field, resource):
+        return amounts(self.members[pool].get(field, {})).get(resource, math.inf)
+
+    def reported(self, pool, field, resource):
+        return amounts(self.member_status[pool][field])[resource]
+
+
+class BudgetFacts(Facts):
+    def __init__(self, document):
+        super().__init__(document)
+        self.allowed = self.status.get("disruptionsAllowed", 0)
+
+    def selects(self, pod):
+        return self.spec["selector"]["matchLabels"].items() <= pod.labels.items()
+
+
 class PoolSnapshot(Snapshot):
     def __init__(self, cluster, earlier=None):
         super().__init__(cluster, earlier)
-        self.pools = {each.name: each for each in self._read(NodePool, PoolFacts)}
-        self.claims = {each.name: each for each in self._read(NodeClaim, ClaimFacts)}
-        self.cohort = next(iter(self._read(Cohort, Facts)), None)
-        members = self.cohort.spec["members"] if self.cohort else ()
-        self.cohort_members = {each["nodePool"]: each for each in members}
-        self.live_claims = [each for each in self.claims.values() if not each.terminating]
+        self.pools = {pool.name: pool for pool in self._read(NodePool, PoolFacts)}
+        self.claims = {claim.name: claim for claim in self._read(NodeClaim, ClaimFacts)}
+        self.cohorts = self._read(Cohort, CohortFacts)
+        self.budgets = self._read(PodDisruptionBudget, BudgetFacts)
+        self.live_claims = [claim for claim in self.claims.values() if not claim.terminating]
         self.waiting = [pod for pod in self.pods.values() if not (pod.node or pod.terminating)]
+        self._usage = None
 
-    def usage(self, pool):
-        return sum(each.cpu for each in self.live_claims if each.pool == pool)
+    @property
+    def pending_reservations(self):
+        return [facts for facts in self.reservations.values() if facts.phase == "Pending"]
 
-    def member_limit(self, pool, field):
-        return float(self.cohort_members[pool].get(field, {}).get("cpu", "inf"))
+    def cohort_of(self, pool):
+        return next((cohort for cohort in self.cohorts if pool in cohort.members), None)
+
+    def claims_in(self, pools):
+        return [claim for claim in self.live_claims if claim.pool in pools]
+
+    def usage(self, pool, resource):
+        if self._usage is None:
+            self._usage = defaultdict(int)
+            for claim in self.live_claims:
+                for name, amount in claim.size.items():
+                    self._usage[claim.pool, name] += amount
+        return self._usage[pool, resource]
+
+    def headroom(self, pool, resource):
+        """Return how far a pool is below its limit, which is negative if it is overdrawn."""
+        return self.pools[pool].limit(resource) - self.usage(pool, resource)
+
+    def is_overdrawn(self, pools):
+        return any(self.headroom(pool, resource) < 0 for pool in pools for resource in RESOURCES)
+
+    def staying_on(self, node):
+        return [pod for pod in self.pods_on(node) if not pod.terminating]
+
+    def drain_of(self, claim):
+        """Return the reason for which a claim's node is drained, and its replacements' names."""
+        node = self.nodes.get(claim.name)
+        words = node.annotations.get(DRAINING, "").split() if node else []
+        return "".join(words[:1]), words[2:]
+
+    def budget_refuses(self, pods):
+        """Return whether evicting all of these pods would be more than some budget allows."""
+        return any(sum(map(budget.selects, pods)) > budget.allowed for budget in self.budgets)

@@ -1,22 +1,39 @@
-"""Three pools that compete for too little quota, beside Karpenter or without it."""
+"""A scenario: pools compete for too little quota, beside Karpenter or without it."""
 
+import json
+from collections import Counter
 from itertools import count
 
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
+from moorage.api.core.selecting import PodDisruptionBudget
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.moorage.cohort import Cohort
 from moorage.api.pool_policy import PoolPolicy
 from tests.faults.checker import ViolationError
+from tests.faults.facts import amounts
+from tests.faults.pools.catalog import GPU, catalog, quantities
+from tests.faults.pools.facts import OTHER_SCHEDULER, QUOTA, takes_pods
 from tests.faults.pools.harness import PoolHarness
-from tests.faults.pools.karpenter import OTHER_SCHEDULER
-from tests.faults.pools.rules import PoolRules, Quotas
-from tests.faults.reservations import safety
-from tests.support.builders import reservation
-from tests.support.cohorts import cohort_of, small_catalog, team_pod, team_pool
+from tests.faults.pools.liveness import LivenessRules
+from tests.faults.pools.safety import SafetyRules
+from tests.support.builders import budget, patched, reservation
+from tests.support.cohorts import FAMILY, cohort_of, team_pod, team_pool
 
-_TEAMS = ("committed", "general", "batch")
+# Each pool is named for its team. A group of two or more is a cohort, and a pool alone is in none.
+_ONE_COHORT = [("committed", "general", "batch")]
+_TWO_COHORTS = [("committed", "general"), ("research", "batch")]
+_LAYOUTS = (
+    _ONE_COHORT,
+    _ONE_COHORT,
+    [*_ONE_COHORT, ("solo",)],
+    _TWO_COHORTS,
+    [*_TWO_COHORTS, ("solo",)],
+)
+_QUOTAS = {"cpu": (4, 6, 8, 12), "memory": (16, 24, 32, 48), GPU: (0, 1, 1, 2)}
+_LENDING_LIMITS = {"cpu": 4, "memory": 16}
+_BORROWING_LIMITS = {"cpu": 6, "memory": 16, GPU: 1}
 _MOST_WAITING = 5
 
 
@@ -30,23 +47,25 @@ class Pools:
             scheduler_names=frozenset({"default-scheduler"}),
             pools=PoolPolicy(moves_limits=True, batch_seconds=random.choice((0, 0, 1))),
         )
-        self._cluster, self._serials = harness.cluster, count(1)
-        self._quotas = Quotas({team: random.choice((4, 6, 8, 12)) for team in _TEAMS})
-        self._appetites = [random.choice((1, 3, 8)) for _ in _TEAMS]
-        harness.has_reservations, harness.has_priorities = self._odds(0.35), self._odds(0.35)
+        self._cluster, self._history, self._serials = harness.cluster, harness.history, count(1)
+        self._history.groups = random.choice(_LAYOUTS)
+        self._teams = [team for group in self._history.groups for team in group]
+        self._appetites = [random.choice((1, 3, 8)) for _ in self._teams]
         harness.cloud.failure_rate = random.choice((0, 0.1, 0.3))
-        self._share_of_others = share = random.choice((0, 0, 0, 0, 0.5, 1))
-        # Room that is kept for another scheduler's pod is there for Moorage's own to take.
-        harness.seats_are_safe = not (
-            harness.has_priorities or share == 0.5 or (share and harness.has_reservations)
-        )
-        self._edits_quotas = self._odds(0.3)
-        self._quota_is_the_cohorts = self._odds(0.3)
-        rules = PoolRules(harness, self._quotas)
-        harness.safety += rules.safety
-        harness.liveness += rules.liveness
-        if not share:  # Two schedulers can give out the same room.
-            harness.safety.append(safety.no_node_is_overcommitted)
+        self._share_of_others = random.choice((0, 0, 0, 0, 0.5, 1))
+        # Each run leans its own way, since rare races need many of one kind of object.
+        self._has = {
+            trait: self._odds(odds)
+            for trait, odds in {
+                "reservations": 0.35, "priorities": 0.35, "budgets": 0.35, "cordons": 0.4,
+                "memory": 0.35, GPU: 0.25, "quota edits": 0.3, "quotas in cohorts": 0.3,
+            }.items()
+        }  # fmt: skip
+        safety, liveness = SafetyRules(harness), LivenessRules(harness)
+        harness.decision_rules += safety.for_decisions
+        harness.write_rules += safety.for_writes
+        harness.in_flight_rules += liveness.in_flight
+        harness.liveness += liveness.at_rest
         self._set_up_pools()
 
     def changes(self):
@@ -57,9 +76,12 @@ class Pools:
             self._empty_a_node: 1,
             self._lose_a_machine: 0.3,
             self._edit: 2,
-            self._change_reservations: 1.5 * self._harness.has_reservations,
-            self._change_quota: 0.3 * self._edits_quotas,
-            self._toggle_cohort: 0.1 * self._edits_quotas,
+            self._change_reservations: 1.5 * self._has["reservations"],
+            self._change_budget: 0.7 * self._has["budgets"],
+            self._toggle_cordon: 1 * self._has["cordons"],
+            self._change_quota: 0.3 * self._has["quota edits"],
+            self._toggle_cohort: 0.1 * self._has["quota edits"],
+            self._harness.check_in_flight: 0.8,
             self._harness.run_controllers: 15,
         }
 
@@ -70,41 +92,67 @@ class Pools:
                 self._remove(stored)
         self._run.settle()
         snapshot = self._harness.snapshot()
-        limits = {name: pool.limit for name, pool in snapshot.pools.items()}
-        if snapshot.claims or limits != self._quotas.nominal:
+        limits = {name: pool.limits for name, pool in snapshot.pools.items()}
+        if snapshot.claims or limits != self._history.nominal:
             raise ViolationError(f"nothing_leaks: {list(snapshot.claims)} remain, with {limits}")
 
     def _set_up_pools(self):
-        random, harness = self._random, self._harness
-        self._members = {team: {"nodePool": team} for team in _TEAMS}
-        is_prepaid = self._members["committed"]["prepaid"] = self._odds(0.7)
-        harness.order = random.choice(("OwnQuotaFirst", "PrepaidFirst"))
-        self._reclaim = random.choice(("Never", "LowerPriority", "Any", "Any"))
-        harness.borrowing_limits = dict.fromkeys(_TEAMS, float("inf"))
-        self._create(small_catalog())
-        for team, member in self._members.items():
-            if self._odds(0.2):
-                member["lendingLimit"] = {"cpu": "4"}
-            if self._odds(0.2):
-                member["borrowingLimit"], harness.borrowing_limits[team] = {"cpu": "6"}, 6
-            family = "m" if is_prepaid and team == "committed" else None
-            cpu, pause = self._quotas.nominal[team], random.choice(("0s", "20s"))
-            self._create(team_pool(team, cpu, family=family, consolidate_after=pause))
-        self._create(self._cohort())
+        random, families = self._random, ["m", "c", "g"] if self._has[GPU] else ["m", "c"]
+        self._create(catalog(families))
+        self._members = {}
+        for team in self._teams:
+            # A pool may leave out a resource, and then has as much of it as it likes.
+            limited = [name for name in ("memory", GPU) if self._has[name] and self._odds(0.85)]
+            quota = self._history.nominal[team] = self._random_quota(["cpu", *limited])
+            is_prepaid = team == "committed" and self._odds(0.7)
+            member = self._members[team] = {"nodePool": team, "prepaid": is_prepaid}
+            for field, most in (
+                ("lendingLimit", _LENDING_LIMITS),
+                ("borrowingLimit", _BORROWING_LIMITS),
+            ):
+                if self._odds(0.2):
+                    member[field] = quantities({name: most[name] for name in quota if name in most})
+            pool = team_pool(team, 0, consolidate_after=random.choice(("0s", "20s")))
+            rule = {"key": FAMILY, "operator": "In", "values": ["m"] if is_prepaid else families}
+            template = {"spec": {"requirements": [rule]}}
+            self._create(patched(pool, spec={"limits": quantities(quota), "template": template}))
+        self._policies = {
+            group: {
+                "order": random.choice(("OwnQuotaFirst", "PrepaidFirst")),
+                "reclaim": random.choice(("Never", "LowerPriority", "Any", "Any")),
+            }
+            for group in self._history.groups
+            if len(group) > 1
+        }
+        for group in self._policies:
+            self._create(self._cohort(group))
+        if self._has["budgets"]:
+            self._create(budget("db", min_available=1, tier="db"))
 
-    def _cohort(self):
-        for team, member in self._members.items() if self._quota_is_the_cohorts else ():
-            member["quota"] = {"cpu": str(self._quotas.nominal[team])}
-        return cohort_of(*self._members.values(), order=self._harness.order, reclaim=self._reclaim)
+    def _random_quota(self, resources):
+        return {resource: self._random.choice(_QUOTAS[resource]) for resource in resources}
+
+    def _cohort(self, group):
+        """Build a group's cohort, which is named for its first pool."""
+        members = [dict(self._members[team]) for team in group]
+        for member in members if self._has["quotas in cohorts"] else ():
+            member["quota"] = quantities(self._history.nominal[member["nodePool"]])
+        return patched(cohort_of(*members, **self._policies[group]), metadata={"name": group[0]})
 
     def _add_pod(self):
         name, random = f"p{next(self._serials)}", self._random
-        waiting = [each for each in self._cluster.table(Pod).values() if not each.pod.node]
+        waiting = [stored for stored in self._cluster.table(Pod).values() if not stored.pod.node]
         if len(waiting) >= _MOST_WAITING:
             self._remove(waiting[0])
         needs = {"cpu": random.choice((1, 2, 2, 3, 4, 4, 7))}
-        if self._harness.has_priorities:
+        if self._has["memory"] and self._odds(0.5):
+            needs["memory"] = f"{random.choice((4, 8, 12))}Gi"
+        if self._has[GPU] and needs["cpu"] <= 4 and self._odds(0.35):
+            needs["resources"] = {GPU: 1}
+        if self._has["priorities"]:
             needs["priority"] = random.choice((0, 0, 10, 100))
+        if self._has["budgets"] and self._odds(0.5):
+            needs["tier"] = "db"
         if self._odds(self._share_of_others):
             needs["spec"] = {"schedulerName": OTHER_SCHEDULER}
         if self._odds(0.2):
@@ -113,7 +161,7 @@ class Pools:
         self._create(team_pod(name, self._team(), owner=f"ReplicaSet/{name}", **needs))
 
     def _team(self):
-        return None if self._odds(0.15) else self._random.choices(_TEAMS, self._appetites)[0]
+        return None if self._odds(0.15) else self._random.choices(self._teams, self._appetites)[0]
 
     def _end_pod(self):
         if stored := self._pick(Pod):
@@ -148,30 +196,51 @@ class Pools:
             annotations = {"edited": str(next(self._serials))}
             self._cluster.patch(stored, {"metadata": {"annotations": annotations}})
 
+    def _change_budget(self):
+        least = self._random.choice((0, 0, 1, 2, 99))
+        self._run.trace("user sets minAvailable to", str(least))
+        self._cluster.patch(self._pick(PodDisruptionBudget), {"spec": {"minAvailable": least}})
+
+    def _toggle_cordon(self):
+        """An administrator cordons a node, or lifts a cordon. Draining nodes are favoured."""
+        nodes = list(self._harness.snapshot().nodes.values())
+        closed = [node for node in nodes if not takes_pods(node)]
+        if nodes:
+            node = self._random.choice(closed if closed and self._odds(0.6) else nodes)
+            cordon = None if node.spec.get("unschedulable") else True
+            self._run.trace("user cordons" if cordon else "user uncordons", node.name)
+            stored = self._cluster.table(Node)["", node.name]
+            self._cluster.patch(stored, {"spec": {"unschedulable": cordon}})
+
     def _change_quota(self):
-        team, cpu = self._random.choice(_TEAMS), self._random.choice((4, 6, 8, 12))
-        cohort, facts = self._pick(Cohort), self._harness.snapshot().pools[team]
-        limit = facts.limit
-        self._run.trace("user sets the quota of", f"{team} to {cpu}")
-        if self._quota_is_the_cohorts:
-            self._quotas.set(team, cpu)
-            self._cluster.patch(cohort, {"spec": self._cohort()["spec"]})
-        # Writing the limit that is there, or that Moorage last wrote, cannot be told from nothing.
-        elif cpu != limit and f'"written":{{"cpu":"{cpu}"}}' not in str(facts.annotations):
-            self._quotas.set(team, cpu)
-            self._quotas.overwritten += max(0, cpu - limit)
-            pool = self._cluster.table(NodePool)["", team]
-            patch = {"spec": {"limits": {"cpu": str(cpu)}}}
-            self._cluster.patch(pool, patch)
+        team, history = self._random.choice(self._teams), self._history
+        old, group = history.nominal[team], history.group_of(team)
+        new, pool = self._random_quota(old), self._harness.snapshot().pools[team]
+        written = amounts(json.loads(pool.annotations.get(QUOTA, "{}")).get("written", {}))
+        if self._has["quotas in cohorts"] and group in self._policies:
+            if new == old:
+                return
+            history.nominal[team], raised = new, {}
+            stored, spec = self._cluster.table(Cohort)["", group[0]], self._cohort(group)["spec"]
+        # The limits that are there, or that Moorage last wrote, cannot be told from no edit.
+        elif new in (pool.limits, dict(written)):
+            return
+        else:
+            history.nominal[team], raised = new, Counter(new) - Counter(pool.limits)
+            stored, spec = self._cluster.table(NodePool)["", team], {"limits": quantities(new)}
+        self._run.trace("user sets the quota of", f"{team} to {new}")
+        self._cluster.patch(stored, {"spec": spec})
+        history.add_edit(team, cut=Counter(old) - Counter(new), raised=raised)
 
     def _toggle_cohort(self):
-        if self._quota_is_the_cohorts:
+        if self._has["quotas in cohorts"]:
             return
-        if stored := self._pick(Cohort):
-            self._harness.lost_its_cohort = True
+        group = self._random.choice(list(self._policies))
+        if stored := self._cluster.table(Cohort).get(("", group[0])):
             self._remove(stored)
         else:
-            self._create(self._cohort())
+            self._create(self._cohort(group))
+        self._history.add_edit(group[0], changes_membership=True)
 
     def _remove(self, stored):
         self._run.trace("user deletes", stored.record)

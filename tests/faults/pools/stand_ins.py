@@ -1,17 +1,32 @@
-"""Karpenter, the cloud behind it and another scheduler, slow and fallible. It uses no pool code."""
+"""Slow and fallible stand-ins for the cloud, Karpenter and another scheduler."""
 
+from collections import Counter
 from itertools import count
+from typing import NamedTuple
 
 from moorage.api.actions import Bind
 from moorage.api.core.node import Node
 from moorage.api.core.pod import UNSCHEDULABLE, Pod, PodScheduledCondition
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.meta.times import format_time
-from tests.faults.pools.facts import DO_NOT_DISRUPT, INSTANCE_TYPE, POOL, is_marked, may_run
+from tests.faults.pools.catalog import RESOURCES, SIZES, capacity_of
+from tests.faults.pools.facts import (
+    DO_NOT_DISRUPT,
+    INSTANCE_TYPE,
+    POOL,
+    fits,
+    has_other_scheduler,
+    is_unschedulable,
+    may_run,
+    taint_keys,
+    takes_pods,
+    total_requests,
+)
 from tests.support.builders import HOSTNAME, ZONE, manifest
-from tests.support.cohorts import FAMILY, TYPES, capacity_of
+from tests.support.cohorts import FAMILY
 
-OTHER_SCHEDULER = "other"
+_NOT_READY = "node.kubernetes.io/not-ready"
+_DISRUPTED = "karpenter.sh/disrupted"
 _LONGEST_PASS_SECONDS = 60
 
 
@@ -43,15 +58,17 @@ class Cloud:
         cluster = self._cluster
         stored, node = (cluster.table(of).get(("", claim.name)) for of in (NodeClaim, Node))
         if claim.terminating:
-            self._wind_down(stored, node, snapshot.pods_on(claim.name))
+            self._wind_down(stored, node, snapshot)
         elif not claim.launched:
             self._launch(claim, stored)
-        elif "nodeName" not in claim.status:
+        elif not claim.registered:
             self._register(claim, stored)
         elif node is None:
             self.terminate(claim.name)
         elif not claim.initialized:
-            cluster.patch(node, {"spec": {"taints": None}})
+            taints = snapshot.nodes[claim.name].spec["taints"]
+            kept = [taint for taint in taints if taint["key"] != _NOT_READY]
+            cluster.patch(node, {"spec": {"taints": kept or None}})
             done = {"type": "Initialized", "status": "True"}
             done["lastTransitionTime"] = format_time(cluster.now)
             cluster.patch(stored, {"status": {"conditions": [done]}})
@@ -74,7 +91,7 @@ class Cloud:
         self._cluster.patch(stored, {"metadata": {"labels": labels}, "status": status})
 
     def _register(self, claim, stored):
-        taints = [{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]
+        taints = [{"key": _NOT_READY, "effect": "NoSchedule"}]
         node = manifest(
             "v1",
             "Node",
@@ -89,17 +106,32 @@ class Cloud:
         self._cluster.create(node)
         self._cluster.patch(stored, {"status": {"nodeName": claim.name}})
 
-    def _wind_down(self, stored, node, pods):
-        cluster = self._cluster
+    def _wind_down(self, stored, node, snapshot):
+        """Taint the node, evict its pods as their budgets allow, and delete it once it is empty."""
+        cluster, name = self._cluster, stored.record.name
         if node is None:
             cluster.delete(stored)
-        elif not node.record.taints:
-            taint = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
-            cluster.patch(node, {"spec": {"taints": [taint]}})
+        elif _DISRUPTED not in taint_keys(snapshot.nodes[name]):
+            taints = snapshot.nodes[name].spec.get("taints", [])
+            taint = {"key": _DISRUPTED, "effect": "NoSchedule"}
+            cluster.patch(node, {"spec": {"taints": [*taints, taint]}})
+        elif snapshot.pods_on(name):
+            for pod in snapshot.staying_on(name):
+                self._harness.evict(pod)
         else:
-            for pod in pods:
-                cluster.delete(cluster.table(Pod)["default", pod.name], "evicted")
             cluster.delete(node)
+
+
+class _Bin(NamedTuple):
+    """A node that exists or is planned, as Karpenter packs it."""
+
+    name: str
+    labels: dict
+    free: Counter
+
+
+def _will_take_pods(node):
+    return not node or not (node.spec.get("unschedulable") or taint_keys(node) - {_NOT_READY})
 
 
 class Karpenter:
@@ -112,57 +144,73 @@ class Karpenter:
 
     def step(self):
         snapshot = self._harness.snapshot()
-        if self._pass is None and all(each.launched for each in snapshot.live_claims):
+        if self._pass is None and all(claim.launched for claim in snapshot.live_claims):
             purchases, wanted = self._pack(snapshot)
             self._pass = (snapshot.now, purchases) if purchases else None
             self._delete_empty_nodes(snapshot, wanted)
         if self._pass and (self._harness.is_calm or self._random.random() < 0.5):
             (began, purchases), self._pass = self._pass, None
             for pool, instance_type in purchases:
-                is_above = snapshot.usage(pool.name) > snapshot.pools[pool.name].limit
+                is_above = snapshot.is_overdrawn([pool.name])
                 if not is_above and snapshot.now < began + _LONGEST_PASS_SECONDS:
                     self._buy(pool, instance_type)
 
     def _pack(self, snapshot):
-        """Largest pod first, into the first place that takes it. It cannot see reservations."""
-        places = []
-        for claim in snapshot.live_claims:
-            node = snapshot.nodes.get(claim.name)
-            if not (node and node.spec.get("unschedulable")):
-                used = sum(pod.requests["cpu"] for pod in snapshot.pods_on(claim.name))
-                places.append({"name": claim.name, "labels": claim.labels, "cpu": claim.cpu - used})
-        left = {name: pool.limit - snapshot.usage(name) for name, pool in snapshot.pools.items()}
+        """Return what to launch, and the names of the nodes that waiting pods are expected on.
+
+        The largest pod goes first, onto the first node that takes it. Reservations are not seen.
+        """
+        pods = sorted(filter(is_unschedulable, snapshot.waiting), key=lambda p: -p.requests["cpu"])
+        if not pods:
+            return [], set()
+        bins = [
+            _Bin(
+                claim.name,
+                claim.labels,
+                Counter(claim.size) - total_requests(snapshot.pods_on(claim.name)),
+            )
+            for claim in snapshot.live_claims
+            if _will_take_pods(snapshot.nodes.get(claim.name))
+        ]
+        headroom = {
+            pool: {resource: snapshot.headroom(pool, resource) for resource in RESOURCES}
+            for pool in snapshot.pools
+        }
         purchases, wanted = [], set()
-        for pod in sorted(filter(is_marked, snapshot.waiting), key=lambda p: -p.requests["cpu"]):
-            cpu = pod.requests["cpu"]
-            place = next((p for p in places if p["cpu"] >= cpu and may_run(pod, p["labels"])), None)
+        for pod in pods:
+            suitable = (b for b in bins if fits(pod.requests, b.free) and may_run(pod, b.labels))
             offers = (
                 (pool, name)
                 for pool in snapshot.pools.values()
                 for name in pool.types_for(pod)
-                if TYPES[name][0] <= left[pool.name]
+                if all(
+                    SIZES[name][resource] <= left for resource, left in headroom[pool.name].items()
+                )
             )
-            if place is None and (offer := next(offers, None)):
-                pool, size = offer[0], TYPES[offer[1]][0]
-                left[pool.name] -= size
+            chosen = next(suitable, None)
+            if chosen is None and (offer := next(offers, None)):
+                pool, size = offer[0], SIZES[offer[1]]
+                for resource in RESOURCES:
+                    headroom[pool.name][resource] -= size[resource]
                 purchases.append(offer)
-                places.append(place := {"name": "", "labels": pool.node_labels, "cpu": size})
-            if place:
-                place["cpu"] -= cpu
-                wanted.add(place["name"])
+                bins.append(chosen := _Bin("", pool.node_labels, Counter(size)))
+            if chosen:
+                chosen.free.subtract(pod.requests)
+                wanted.add(chosen.name)
         return purchases, wanted
 
     def _buy(self, pool, instance_type):
         name = f"{pool.name}-k{next(self._serials)}"
         self._trace("Karpenter buys", f"{name}, of type {instance_type}")
         # It may get another type of the same size than the cheapest, which Moorage would expect.
-        alike = [each for each in pool.types if TYPES[each][0] == TYPES[instance_type][0]]
+        alike = [other for other in pool.types if SIZES[other] == SIZES[instance_type]]
         requirement = {"key": INSTANCE_TYPE, "operator": "In", "values": alike}
         spec = pool.spec["template"]["spec"] | {"requirements": [requirement]}
         labels = pool.node_labels | {POOL: pool.name}
         self._harness.cluster.create(
             manifest("karpenter.sh/v1", "NodeClaim", name, labels=labels, spec=spec)
         )
+        self._harness.history.add_claim(name)
 
     def _delete_empty_nodes(self, snapshot, wanted):
         for claim in snapshot.live_claims:
@@ -178,17 +226,17 @@ def schedule_other_pods(harness):
     """Bind the other scheduler's pods where there is room, and mark the rest."""
     cluster = harness.cluster
     for pod in harness.snapshot().waiting:
-        if pod.spec.get("schedulerName") == OTHER_SCHEDULER:
+        if has_other_scheduler(pod):
             snapshot, stored = harness.snapshot(), cluster.table(Pod)["default", pod.name]
             nodes = [
                 name
                 for name, node in snapshot.nodes.items()
-                if not (node.spec.get("taints") or node.spec.get("unschedulable"))
-                if may_run(pod, node.labels) and snapshot.free(name, "cpu") >= pod.requests["cpu"]
+                if takes_pods(node) and may_run(pod, node.labels)
+                if all(snapshot.free(name, resource) >= n for resource, n in pod.requests.items())
             ]
             if nodes:
                 cluster.apply([Bind(stored.pod, nodes[0])])
-            elif not is_marked(pod):
+            elif not is_unschedulable(pod):
                 cluster.amend(
                     stored,
                     condition=PodScheduledCondition(UNSCHEDULABLE, "no room"),

@@ -1,0 +1,84 @@
+"""How much of an excess each exemption excuses. Each function yields pairs for `judge`."""
+
+import math
+
+from tests.faults.exemptions import Exemption
+
+# A loan may be withdrawn for five minutes. This leaves the engine one of them in which to do it.
+_WITHDRAWAL_SECONDS = 4 * 60
+
+
+def for_unseen_claims(history, decision, snapshot, pools, resource, *, gone_too):
+    """Yield the size of each claim that the engine had not seen when it decided.
+
+    `gone_too` includes those that have since gone, for which a limit may still be raised.
+    """
+    live = {claim.uid for claim in snapshot.live_claims}
+    for claim in history.unseen_claims(decision, history.group_of(pools[0])):
+        is_this_write = claim.decision is decision
+        was_seen_since = gone_too and claim.shown_tick < math.inf
+        if (
+            claim.facts.pool in pools
+            and not is_this_write
+            and (claim.facts.uid in live or was_seen_since)
+        ):
+            exemption = Exemption.DUPLICATE_CLAIM if claim.original else Exemption.UNSEEN_CLAIM
+            yield exemption, claim.facts.size[resource]
+
+
+def for_replaced(snapshot, shown, pools, resource):
+    """Yield the size of each node that is being drained onto a replacement that now exists."""
+    live = {claim.name for claim in snapshot.live_claims}
+    for claim in snapshot.claims_in(pools):
+        if live.intersection(snapshot.drain_of(claim)[1] + shown.drain_of(claim)[1]):
+            yield Exemption.BEING_REPLACED, claim.size[resource]
+
+
+def for_cuts(history, snapshot, group, resource):
+    """Yield what each cut took away, as far as the claims from before it are still there."""
+    claims = [history.claims[claim.uid] for claim in snapshot.claims_in(group)]
+    for edit in history.edits:
+        if edit.group == group and not edit.is_absorbed:
+            older = sum(
+                claim.facts.size[resource]
+                for claim in claims
+                if (claim.decision or claim).tick <= edit.shown_tick
+            )
+            cut = math.inf if edit.changes_membership else edit.cut.get(resource, 0)
+            yield Exemption.QUOTA_CUT, min(cut, older)
+
+
+def for_refused_evictions(snapshot, pools, resource):
+    for claim in blocked_claims(snapshot, pools):
+        yield Exemption.EVICTION_REFUSED, claim.size[resource]
+
+
+def blocked_claims(snapshot, pools):
+    """Return the claims that are on their way out, but have a pod that a budget will not let go."""
+    return [
+        claim
+        for claim in snapshot.claims.values()
+        if claim.pool in pools and (claim.terminating or snapshot.drain_of(claim)[0])
+        if any(snapshot.budget_refuses([pod]) for pod in snapshot.staying_on(claim.name))
+    ]
+
+
+def for_lost_races(harness, snapshot, group, resource):
+    """Yield the size of each claim that won a race, if no claim can be withdrawn to make up for it.
+
+    The candidates are the recent claims of the overdrawn pools. A duplicate is one at any age.
+    """
+    history = harness.history
+    overdrawn = [pool for pool in group if snapshot.headroom(pool, resource) < 0]
+    oldest = harness.calm_since - _WITHDRAWAL_SECONDS
+    removable = [
+        claim
+        for claim in snapshot.claims_in(overdrawn)
+        if claim.size[resource] and claim.uid not in harness.protected
+    ]
+    for claim in snapshot.claims_in(group):
+        record = history.claims[claim.uid]
+        is_recent = claim.created > oldest
+        could_undo = is_recent and any(loan.created > oldest for loan in removable)
+        if record.has_raced and not (could_undo or (record.original and claim in removable)):
+            yield Exemption.LOST_RACE, claim.size[resource]
