@@ -53,13 +53,15 @@ class Machine(NamedTuple):
     @property
     def _drain_record(self) -> str:
         return (
-            self.node.pooled.annotations.get(DRAINING, "") if self.node and self.node.pooled else ""
+            self.node.pool_info.annotations.get(DRAINING, "")
+            if self.node and self.node.pool_info
+            else ""
         )
 
     @property
     def terminating(self) -> bool:
-        claim, pooled = self.claim, self.node and self.node.pooled
-        return bool((claim and claim.terminating) or (pooled and pooled.terminating))
+        claim, pool_info = self.claim, self.node and self.node.pool_info
+        return bool((claim and claim.terminating) or (pool_info and pool_info.terminating))
 
     @property
     def takes_quota(self) -> bool:
@@ -89,9 +91,9 @@ class Inventory:
 
     def see(self, item: Object, exists: bool) -> None:
         if isinstance(item, Node):
-            if not (item.pooled or item.name in self.nodes):
+            if not (item.pool_info or item.name in self.nodes):
                 return
-            _keep(self.nodes, item.name, item, exists and item.pooled is not None)
+            _keep(self.nodes, item.name, item, exists and item.pool_info is not None)
         elif isinstance(item, NodeClaim):
             _keep(self.claims, item.name, item, exists)
         elif isinstance(item, DaemonSet):
@@ -148,8 +150,10 @@ class Inventory:
 
     def _pairs(self) -> Iterator[tuple[NodeClaim | None, Node | None]]:
         unclaimed = dict(self.nodes)
-        names = {node.pooled.provider_id: name for name, node in unclaimed.items() if node.pooled}
-        owned = {node.pooled.claim: name for name, node in unclaimed.items() if node.pooled}
+        names = {
+            node.pool_info.provider_id: name for name, node in unclaimed.items() if node.pool_info
+        }
+        owned = {node.pool_info.claim: name for name, node in unclaimed.items() if node.pool_info}
         for claim in self.claims.values():
             # The node may be seen before the claim's launch is.
             name = names.get(claim.provider_id) if claim.provider_id else owned.get(claim.name)
@@ -168,13 +172,13 @@ class Inventory:
             if not capacity and (product := self.catalog.offering_for(claim)):
                 labels = {**product.labels, **labels}
                 capacity, allocatable = product.type.capacity, product.type.allocatable
-        if node and node.pooled:
+        if node and node.pool_info:
             labels, annotations = (
                 {**labels, **node.labels},
-                {**node.pooled.annotations, **annotations},
+                {**node.pool_info.annotations, **annotations},
             )
             # A node lists its devices only once their plugins run.
-            capacity = {**capacity, **{name: n for name, n in node.pooled.capacity.items() if n}}
+            capacity = {**capacity, **{name: n for name, n in node.pool_info.capacity.items() if n}}
         first = claim or node
         assert first
         size = {**capacity, NODES: 1}

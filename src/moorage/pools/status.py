@@ -54,8 +54,8 @@ def _machine_patches(machine: Machine, loans: Loans) -> Iterator[Patch]:
     bearers: list[tuple[Object, Labels]] = []
     if machine.claim:
         bearers.append((machine.claim, machine.claim.annotations))
-    if machine.node and machine.node.pooled:
-        bearers.append((machine.node, machine.node.pooled.annotations))
+    if machine.node and machine.node.pool_info:
+        bearers.append((machine.node, machine.node.pool_info.annotations))
     for target, annotations in bearers:
         if changes := {key: text for key, text in wanted.items() if annotations.get(key) != text}:
             yield Patch(target, {"metadata": {"annotations": changes}})

@@ -36,12 +36,12 @@ class Node(Object, frozen=True, kw_only=True):
     cordoned: bool = False
     images: Mapping[str, int] = {}  # This is the size in bytes, under each of an image's names.
     not_ready: bool = False  # Only reports read this, since it is taints that keep pods off a node.
-    pooled: PoolNodeInfo | None = None
+    pool_info: PoolNodeInfo | None = None
     expected: bool = False  # This is a placeholder for a claim whose node is not ready yet.
 
     @property
     def is_draining(self) -> bool:
-        return self.pooled is not None and DRAINING in self.pooled.annotations
+        return self.pool_info is not None and DRAINING in self.pool_info.annotations
 
 
 class _Spec(Wire, frozen=True):
@@ -89,11 +89,11 @@ def parse_node(raw: Raw, _namespace: str) -> Node:
         cordoned=node.spec.unschedulable,
         images={name: image.size_bytes for image in status.images for name in image.names},
         not_ready=ready is not None and ready.status != "True",
-        pooled=_pooled(node, raw) if POOL in node.metadata.labels else None,
+        pool_info=_pool_info(node, raw) if POOL in node.metadata.labels else None,
     )
 
 
-def _pooled(node: _Node, raw: Raw) -> PoolNodeInfo:
+def _pool_info(node: _Node, raw: Raw) -> PoolNodeInfo:
     status, annotations = node.status, node.metadata.annotations
     owners = node.metadata.owner_references
     return PoolNodeInfo(

@@ -54,11 +54,11 @@ class Drains:
         record = " ".join((reason, format_time(now), *replacements))
         for node in (each.node for each in machines):
             assert node
-            assert node.pooled
+            assert node.pool_info
             self._writes.send(drain_patch(node, record))
-            annotations = {**node.pooled.annotations, DRAINING: record, DRAIN_TAINTED: "true"}
-            pooled = replace(node.pooled, annotations=annotations)
-            decided = replace(node, taints=(*node.taints, DRAIN_TAINT), pooled=pooled)
+            annotations = {**node.pool_info.annotations, DRAINING: record, DRAIN_TAINTED: "true"}
+            pool_info = replace(node.pool_info, annotations=annotations)
+            decided = replace(node, taints=(*node.taints, DRAIN_TAINT), pool_info=pool_info)
             self._ledger.set_node(node.name, decided)
             self._inventory.see(decided, exists=True)
 
@@ -68,12 +68,12 @@ class Drains:
         allowance = PdbLimits(self._ledger)
         for machine in self.under_way:
             claim, node = machine.claim, machine.node
-            if not (claim and node and node.pooled):
+            if not (claim and node and node.pool_info):
                 continue
             if machine.terminating or not all(map(self._writes.can_write, (claim.uid, node.uid))):
                 continue
             reason, replacements = machine.draining, machine.replacements
-            since = _began(node.pooled.annotations[DRAINING])
+            since = _began(node.pool_info.annotations[DRAINING])
             candidate = DisruptionCandidate(self._ledger, machine)
             deadline = since + (claim.grace_period if reason == EXPIRED else _PATIENCE_SECONDS)
             lost_its_replacement = not self._inventory.claims.keys() >= replacements
@@ -103,8 +103,8 @@ class Drains:
 
 def drain_patch(node: Node, record: str | None) -> Patch:
     """Return the write that begins a drain or, given no record, calls it off."""
-    assert node.pooled
-    taints = [taint for taint in node.pooled.taints_as_stored if taint["key"] != DRAINING]
+    assert node.pool_info
+    taints = [taint for taint in node.pool_info.taints_as_stored if taint["key"] != DRAINING]
     if record:
         taints.append({"key": DRAIN_TAINT.key, "effect": DRAIN_TAINT.effect})
     spec: Json = {"taints": taints or None}
@@ -116,7 +116,7 @@ def drain_patch(node: Node, record: str | None) -> Patch:
 
 def drains_by_cordon(node: Node) -> bool:
     """Say whether version 0.1.0 began the node's drain. No other cordon is Moorage's to lift."""
-    return node.is_draining and not (node.pooled and DRAIN_TAINTED in node.pooled.annotations)
+    return node.is_draining and not (node.pool_info and DRAIN_TAINTED in node.pool_info.annotations)
 
 
 def _are_all_latecomers(candidate: DisruptionCandidate, since: float) -> bool:

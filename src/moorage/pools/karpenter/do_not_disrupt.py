@@ -46,8 +46,8 @@ class DoNotDisrupt:
         is_held = self._needed and row in self._ledger.holds_on
         if claim and not is_new:
             self._set(claim, claim.annotations, guarded=False)
-        if node and node.pooled and (is_held or not is_new):
-            self._set(node, node.pooled.annotations, guarded=is_held)
+        if node and node.pool_info and (is_held or not is_new):
+            self._set(node, node.pool_info.annotations, guarded=is_held)
 
     def _is_filling(self, row: int) -> bool:
         return not all(each.pod.node for each in self._ledger.pods_on[row].values())

@@ -25,8 +25,8 @@ def handing_back(objects: Iterable[Object]) -> Iterator[tuple[Patch, str]]:
     for each in objects:
         if isinstance(each, NodeClaim):
             yield from _unmark(each, dict(each.annotations))
-        elif isinstance(each, Node) and each.pooled:
-            yield from _unmark(each, dict(each.pooled.annotations))
+        elif isinstance(each, Node) and each.pool_info:
+            yield from _unmark(each, dict(each.pool_info.annotations))
 
 
 def _lends(pool: NodePool) -> bool:

@@ -52,7 +52,7 @@ class NodeDrain:
         for node in target.nodes:
             self.lost.add(node.name)
             # Without this, its pool would remove it as empty, and the output would not show it.
-            keep = {"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}} if node.pooled else {}
+            keep = {"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}} if node.pool_info else {}
             unknown = unreachable(self.cluster.document(node), "NodeStatusUnknown", since)
             self._mark(node, LOST, taints, keep | unknown)
 

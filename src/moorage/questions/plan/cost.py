@@ -41,9 +41,9 @@ def make_bill(
 ) -> Bill:
     history = _History(cluster)
     ever, gone, bought = history.first_seen, history.given_up, history.bought
-    pooled = {machine.node.name: machine for machine in store.inventory.machines if machine.node}
+    pool_info = {machine.node.name: machine for machine in store.inventory.machines if machine.node}
     final = price_nodes(
-        store, {node.name: pooled.get(node.name) or _machine(node) for node in pod_index.nodes}
+        store, {node.name: pool_info.get(node.name) or _machine(node) for node in pod_index.nodes}
     )
     today = price_nodes(store, {name: _machine(ever[name]) for name in ever.keys() - bought.keys()})
     kept = final
@@ -109,13 +109,13 @@ class _History:
 
 def _drain(node: Node) -> Sequence[str]:
     """Return the reason, start time and replacement claims of a node's drain, if it has one."""
-    return node.pooled.annotations.get(DRAINING, "").split() if node.pooled else ()
+    return node.pool_info.annotations.get(DRAINING, "").split() if node.pool_info else ()
 
 
 def _machine(node: Node) -> Machine:
     """Describe a node as a machine in service, even if it is being drained or is gone."""
     capacity, annotations = (
-        (node.pooled.capacity, node.pooled.annotations) if node.pooled else ({}, {})
+        (node.pool_info.capacity, node.pool_info.annotations) if node.pool_info else ({}, {})
     )
     size = {**capacity, NODES: 1}
     return Machine(node.name, node.labels, size, node.allocatable, node.created, annotations)

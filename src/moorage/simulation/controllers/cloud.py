@@ -32,7 +32,9 @@ class Cloud:
             return
         nodes = cluster.table(Node)
         by_id = {
-            node.pooled.provider_id: node.name for node in cluster.objects(Node) if node.pooled
+            node.pool_info.provider_id: node.name
+            for node in cluster.objects(Node)
+            if node.pool_info
         }
 
         def node_key(claim: NodeClaim) -> tuple[str, str]:

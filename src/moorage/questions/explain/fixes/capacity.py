@@ -89,7 +89,7 @@ def add_nodes(case: Case) -> Iterator[Ladder]:
     ):
         return
     models = _models(case)
-    if case.view.pools and not any(model.name and not model.pooled for model in models):
+    if case.view.pools and not any(model.name and not model.pool_info for model in models):
         return  # Where pools make the nodes, nobody adds one by hand.
     sizes = [_size(case, model) for model in models]
     least = math.ceil(case.waiting / (1 if _is_solitary(shape) else sizes[0][1]))
@@ -131,7 +131,12 @@ def _models(case: Case) -> list[Node]:
     def rank(row: int) -> tuple[object, ...]:
         node = ledger.nodes[row]
         holds = all(node.allocatable.get(k, 0) >= n for k, n in shape.needs.requests.items())
-        return row not in short_of_room, not holds, bool(node.pooled), -node.allocatable.get(CPU, 0)
+        return (
+            row not in short_of_room,
+            not holds,
+            bool(node.pool_info),
+            -node.allocatable.get(CPU, 0),
+        )
 
     models: dict[tuple[str | None, ...], Node] = {}
     for node in (ledger.nodes[row] for row in sorted(fit.allowed.rows.tolist(), key=rank)):
