@@ -6,7 +6,7 @@ class MoorageError(Exception):
 
 
 class InputError(MoorageError):
-    """Bad input. The message says where it is, what is wrong and how to fix it."""
+    """The input is bad. The message says where, what is wrong and how to fix it."""
 
 
 class FieldError(MoorageError):

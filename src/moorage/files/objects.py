@@ -52,7 +52,7 @@ class Collector:
         self._stray: str | None = None
 
     def add(self, value: Raw, line: int = 0, implied: ItemType = UNTYPED, path: str = "") -> None:
-        """Take an object, or all that a list holds. `path` locates it where lines are unknown."""
+        """Add one object, or all the items of a list. Errors give `path` as the value's place."""
         try:
             header = _decode_header(value)
         except msgspec.ValidationError:

@@ -7,7 +7,7 @@ class Injector(NamedTuple):
     """Describes how to recognise one project's sidecar, and how a pod asks for it."""
 
     name: str
-    containers: tuple[str, ...]  # The first is the one that stays running.
+    containers: tuple[str, ...]  # The first is the sidecar, and the rest are its init containers.
     # These labels or annotations of a pod or namespace turn it on or off.
     switches: tuple[str, ...]
     needs_pod_network: bool = True

@@ -24,7 +24,8 @@ class PoolNodeInfo(Struct, frozen=True, gc=False):
     annotations: Labels  # The annotations that pools read.
     terminating: bool
     claim: str  # The name of the NodeClaim that owns it, if one does.
-    taints_as_stored: tuple[Json, ...]  # A patch replaces the whole list, so it needs every field.
+    # This keeps every field of each taint, since a patch replaces the whole list.
+    taints_as_stored: tuple[Json, ...]
 
 
 class Node(Object, frozen=True, kw_only=True):

@@ -55,7 +55,8 @@ class AffinityGroup(NamedTuple):
     """Holds one entry of `clusterAffinities`. A placement without any gets one, with no name."""
 
     name: str
-    tiers: tuple[ClusterMatcher, ...]  # Its own affinity, then those that it overflows into.
+    # The group's own affinity comes first, then its `overflowAffinities`.
+    tiers: tuple[ClusterMatcher, ...]
 
 
 class SpreadBounds(NamedTuple):

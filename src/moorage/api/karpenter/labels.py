@@ -14,7 +14,7 @@ TEMPLATE_HASH_VERSION = "karpenter.sh/nodepool-hash-version"
 
 PRICE = "moorage.dev/price"
 BORROWED_FROM = "moorage.dev/borrowed-from"
-QUOTA = "moorage.dev/quota"  # On a pool whose limits Moorage has moved.
+QUOTA = "moorage.dev/quota"  # A pool has this annotation once Moorage has changed its limits.
 # A pool launches no node that has one of these labels, written KEY=VALUE,...
 LOST_PLACES = "moorage.dev/lost-places"
 # On a claim, this says how many pods of which workloads it was launched for.
@@ -23,7 +23,8 @@ PACKED_FOR = "moorage.dev/packed-for"
 PACKED_FROM = "moorage.dev/packed-from"
 # On a claim, this says when its pods last changed, and how many there were.
 LAST_POD_EVENT = "moorage.dev/last-pod-event"
-DRAINING = "moorage.dev/draining"  # On a node: why, since when, and which claims replace it.
+# On a node, this says why and since when it drains, and which claims replace it.
+DRAINING = "moorage.dev/draining"
 # Beside DRAINING: the drain uses the taint of that name. Version 0.1.0 cordoned the node instead.
 DRAIN_TAINTED = "moorage.dev/drain-tainted"
 # This marks a node or claim on which Moorage itself set do-not-disrupt.

@@ -120,7 +120,7 @@ class Reservation(Object, frozen=True, kw_only=True):
     ttl: float
     expires: float  # Infinite if not given.
     adopts: bool
-    order: int  # 0 if it has none.
+    order: int  # This is the value of the label `ORDER`, or 0.
     restricted_to: tuple[str, ...]
     withheld: Resources
     # This comes from the status once it is placed, and from the template until then.

@@ -81,10 +81,10 @@ class DisruptionController:
         pools, policy = self._inventory.pools, self._policy
         if not policy.keep_nodes and self._expire(everyone, now):
             return True
-        pool_info = [(t, pools[t.machine.pool]) for t in everyone if t.machine.pool in pools]
+        with_pools = [(t, pools[t.machine.pool]) for t in everyone if t.machine.pool in pools]
         quiet = [
             (t, pool)
-            for t, pool in pool_info
+            for t, pool in with_pools
             if not policy.keep_nodes and self._is_quiet(t, pool, now)
         ]
         # The pods of one drain are not yet on the nodes that the next would count on.
@@ -95,7 +95,7 @@ class DisruptionController:
             self._drains.start(empty, EMPTY, now)
             return True
         drifted = [
-            t.machine for t, p in pool_info if self._has_drifted(t, p) and self._may_go(t, now)
+            t.machine for t, p in with_pools if self._has_drifted(t, p) and self._may_go(t, now)
         ]
         for machine in drifted:
             if budgets.within([machine], DRIFTED) and (

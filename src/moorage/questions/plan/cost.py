@@ -41,9 +41,12 @@ def make_bill(
 ) -> Bill:
     history = _History(cluster)
     ever, gone, bought = history.first_seen, history.given_up, history.bought
-    pool_info = {machine.node.name: machine for machine in store.inventory.machines if machine.node}
+    pool_machines = {
+        machine.node.name: machine for machine in store.inventory.machines if machine.node
+    }
     final = price_nodes(
-        store, {node.name: pool_info.get(node.name) or _machine(node) for node in pod_index.nodes}
+        store,
+        {node.name: pool_machines.get(node.name) or _machine(node) for node in pod_index.nodes},
     )
     today = price_nodes(store, {name: _machine(ever[name]) for name in ever.keys() - bought.keys()})
     kept = final

@@ -36,7 +36,7 @@ class Removal(NamedTuple):
     stored: StoredObject
     cause: Cause
     workload: Reference | None  # For a pod, this is its topmost controller at that time.
-    by: Pod | None  # The preemptor.
+    by: Pod | None  # This is the pod that preempted it, if one did.
 
 
 class Cluster:

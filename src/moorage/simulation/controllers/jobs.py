@@ -53,7 +53,7 @@ def _has_given_up(job: Workload, failed: int) -> bool:
 
 def _wanted(job: Workload, done: int, active: int) -> int:
     completions = job.spec.completions
-    if completions is None:  # A work queue: once one pod succeeds, the others only drain.
+    if completions is None:  # The Job is a work queue: once one pod succeeds, no new ones start.
         return min(active, job.parallelism) if done else job.parallelism
     return max(0, min(job.parallelism, completions - done))
 

@@ -45,7 +45,7 @@ class Workloads:
         self._sidecars = Sidecars(cluster)
         self._admission = Admission(cluster)
         self._makers: dict[Reference, PodMaker] = {}
-        self._known: dict[str, Shape] = {}  # By uid, the pods whose controllers have seen them.
+        self._known: dict[str, Shape] = {}  # This has each pod's last seen shape, by uid.
         self._shapes: set[Shape] = set()
         self._is_started = False
 
