@@ -14,7 +14,6 @@ from moorage.api.errors import FieldError, InputError
 from moorage.api.meta.times import format_time, parse_time
 from moorage.files import Reading, read
 from moorage.files.json import check_nesting, load_json
-from moorage.simulation import Cluster
 
 Path = str | os.PathLike[str]
 Source = Path | Mapping[str, Any]
@@ -51,12 +50,6 @@ class PlanRequest(Struct, frozen=True):
             clusters={name: [read_inputs(sources)] for name, sources in self.clusters.items()},
         )
 
-    def add_capacity(self, cluster: Cluster) -> None:
-        if self.pool is not None or self.nodes:
-            from moorage.questions.added_capacity import add_capacity
-
-            add_capacity(cluster, self.pool, self.nodes)
-
 
 def no_progress(step: str, done: int = 0, total: int = 0) -> None:
     pass
@@ -65,7 +58,7 @@ def no_progress(step: str, done: int = 0, total: int = 0) -> None:
 def read_inputs(sources: Sequence[Input]) -> Reading:
     """Read paths, objects and earlier readings into one list of documents, in the order given."""
     whole = Reading([], [])
-    for part in _parts(sources):
+    for part in _readings(sources):
         whole.documents += part.documents
         whole.notes += part.notes
     if not whole.documents:
@@ -81,11 +74,13 @@ def parse_now(now: str | None) -> float:
         raise InputError(f"{error}.") from None
 
 
-def _parts(sources: Sequence[Input]) -> Iterator[Reading]:
-    def sort(source: Input) -> tuple[bool, bool]:
+def _readings(sources: Sequence[Input]) -> Iterator[Reading]:
+    """Read each run of paths, or of objects, at one go."""
+
+    def kind_of(source: Input) -> tuple[bool, bool]:
         return isinstance(source, str | os.PathLike), isinstance(source, Reading)
 
-    for (are_paths, are_read), run in groupby(sources, sort):
+    for (are_paths, are_read), run in groupby(sources, kind_of):
         alike = list(run)
         if are_read:
             yield from cast(list[Reading], alike)

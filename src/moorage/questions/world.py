@@ -68,11 +68,14 @@ def load_input(request: PlanRequest, progress: Progress = no_progress) -> Loaded
     progress("Checking")
     versions = {document.api_version for document in reading.documents}
     if request.clusters or any(KARMADA_SUFFIX in version for version in versions):
-        loaded = load_members(request, reading, now)
+        loaded = _load_fleet_input(request, reading, now)
     else:
         only = load(reading.documents, now=now, namespace=request.namespace, delete=request.delete)
         loaded = LoadedInput({"": only}, reading.notes)
-    request.add_capacity(loaded.clusters[""])
+    if request.pool is not None or request.nodes:
+        from moorage.questions.added_capacity import add_capacity  # Most plans use neither flag.
+
+        add_capacity(loaded.clusters[""], request.pool, request.nodes)
     return loaded
 
 
@@ -88,13 +91,18 @@ def settle_input(
     settings = Settings(strategy=request.strategy, provisioner="full", pools=policy)
     progress("Placing")
     if loaded.is_fleet:
-        return settled_fleet(loaded, settings)
+        from moorage.simulation.karmada import FleetSimulation  # Most plans have no fleet.
+
+        members = dict(loaded.clusters)
+        fleet = FleetSimulation(members.pop(""), members, settings)
+        fleet.settle()
+        return World(fleet.local, loaded.notes, fleet)
     simulation = Simulation(loaded.clusters[""], settings)
     simulation.settle(partial(progress, "Placing"))
     return World(simulation, loaded.notes)
 
 
-def load_members(request: PlanRequest, reading: Reading, now: float) -> LoadedInput:
+def _load_fleet_input(request: PlanRequest, reading: Reading, now: float) -> LoadedInput:
     from moorage.simulation.karmada import load_fleet  # Most plans have no fleet.
 
     given = {name: read_inputs(sources) for name, sources in request.clusters.items()}
@@ -107,12 +115,3 @@ def load_members(request: PlanRequest, reading: Reading, now: float) -> LoadedIn
     )
     notes = [note for part in (reading, *given.values()) for note in part.notes]
     return LoadedInput({"": hub, **clusters}, notes, is_fleet=True)
-
-
-def settled_fleet(loaded: LoadedInput, settings: Settings) -> World:
-    from moorage.simulation.karmada import FleetSimulation  # Most plans have no fleet.
-
-    members = dict(loaded.clusters)
-    simulation = FleetSimulation(members.pop(""), members, settings)
-    simulation.settle()
-    return World(simulation.local, loaded.notes, simulation)

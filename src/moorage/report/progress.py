@@ -2,7 +2,6 @@
 
 import sys
 import threading
-from types import TracebackType
 
 from moorage.report.screen import Screen
 
@@ -26,9 +25,7 @@ class ProgressBar:
             self._thread.start()
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self._finished.set()
         if self._thread.is_alive():
             self._thread.join()

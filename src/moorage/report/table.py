@@ -1,33 +1,45 @@
 """Draw tables that fit the screen by shortening cells, or else by stacking them. Nothing is cut."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from moorage.api.wording import counted, rounded
 from moorage.report.screen import INDENT, Span, Style, TerminalPage, display_width
 
 Spans = Sequence[Span]
 Cell = Sequence[Spans]  # A cell lists its wordings, from the longest to the shortest.
 
+BLANK: Cell = [[Span("-", "faint")]]
 _GAP = "  "
 # Even in a pipe, shorter wordings are chosen to keep a table within this width.
 _WIDEST = 120
-
-
-class TableColumn(NamedTuple):
-    title: str
-    right: bool = False
 
 
 def cell(*texts: str, style: Style = "") -> Cell:
     return [[Span(text, style)] for text in texts]
 
 
-def draw_table(
-    page: TerminalPage, columns: Sequence[TableColumn], rows: Sequence[Sequence[Cell]]
-) -> None:
-    """Draw rows whose first cell is their name. The header is left out if no column has a title."""
-    header = [cell(column.title, style="faint") for column in columns]
-    titled = any(column.title for column in columns)
+def number_cell(count: int, style: Style = "") -> Cell:
+    return cell(f"{count:,}", style=style) if count else BLANK
+
+
+def amount_cell(resource: str, amount: int | None, style: Style = "") -> Cell:
+    return cell(rounded(resource, amount), style=style) if amount else BLANK
+
+
+def draw_not_shown(page: TerminalPage, count: int, noun: str, detail: str = "") -> None:
+    """Say how many rows were left out of a table, if any were."""
+    if count > 0:
+        text = f"Not shown: {counted(count, f'more {noun}')}{detail}. -o yaml has them all."
+        page.text(text, "faint")
+
+
+def draw_table(page: TerminalPage, columns: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
+    """Draw rows whose first cell is their name, under the titles in `columns` unless all are empty.
+
+    A title that starts with > heads a column that is aligned to the right.
+    """
+    titles = [column.removeprefix(">") for column in columns]
+    header, titled = [cell(title, style="faint") for title in titles], any(titles)
     room = page.screen.width - INDENT - len(_GAP) * (len(columns) - 1)
     for level in range(max(len(wordings) for row in rows for wordings in row)):
         grid = [_chosen(page, row, level) for row in ([header] * titled + list(rows))]
@@ -37,7 +49,7 @@ def draw_table(
     # Names that are too long for what the other columns leave get a line of their own.
     widths[0] = min(widths[0], room - sum(widths[1:]))
     if widths[0] < 0:
-        _draw_stacked(page, columns, grid[titled:])
+        _draw_stacked(page, titles, grid[titled:])
         return
     for row in grid:
         if _width(row[0]) > widths[0]:
@@ -46,19 +58,17 @@ def draw_table(
         line = [Span(" " * INDENT)]
         for spans, column, width in zip(row, columns, widths, strict=True):
             padding = Span(" " * (width - _width(spans)))
-            line += (padding, *spans) if column.right else (*spans, padding)
+            line += (padding, *spans) if column.startswith(">") else (*spans, padding)
             line.append(Span(_GAP))
         page.line(line)
 
 
-def _draw_stacked(
-    page: TerminalPage, columns: Sequence[TableColumn], rows: Sequence[Sequence[Spans]]
-) -> None:
+def _draw_stacked(page: TerminalPage, titles: list[str], rows: Sequence[Sequence[Spans]]) -> None:
     for name, *others in rows:
         page.line((Span(" " * INDENT), *name))
-        for column, spans in zip(columns[1:], others, strict=True):
+        for title, spans in zip(titles[1:], others, strict=True):
             if text := "".join(span.text for span in spans).strip():
-                page.text(text, indent=2 * INDENT, lead=Span(column.title, "faint"))
+                page.text(text, indent=2 * INDENT, lead=Span(title, "faint"))
 
 
 def _chosen(page: TerminalPage, row: Sequence[Cell], level: int) -> list[Spans]:

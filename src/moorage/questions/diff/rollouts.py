@@ -56,13 +56,7 @@ def try_rollouts(shared: PlanRequest, plans: Pair[Answer], edits: Edits) -> list
 
 def _updates(cluster: str, plans: Pair[Answer]) -> Iterator[_Update]:
     before, after = plans.before.simulation.cluster, plans.after.simulation.cluster
-    pods = both(
-        plans,
-        lambda plan: {
-            workload.subject: workload.placed + workload.pending
-            for workload in plan.summary.workloads
-        },
-    )
+    pods = both(plans, _pod_counts)
     for kind in _ROLLED:
         for key, new in after.table(kind).items():
             old, reference = before.table(kind).get(key), Reference.to(new.record)
@@ -72,11 +66,14 @@ def _updates(cluster: str, plans: Pair[Answer]) -> Iterator[_Update]:
             count = _count_updated(new, pods.after[Subject(*reference[1:])])
             if was and now and count > 0 and has_new_template(was, now):
                 try:
-                    yield _Update(
-                        cluster, reference, count, parse_rollout_limits(kind, new.json, count)
-                    )
+                    limits = parse_rollout_limits(kind, new.json, count)
                 except FieldError as error:
                     raise new.refuse(error) from None
+                yield _Update(cluster, reference, count, limits)
+
+
+def _pod_counts(plan: Answer) -> dict[Subject, int]:
+    return {use.subject: use.placed + use.pending for use in plan.summary.workloads}
 
 
 def _count_updated(stored: StoredObject, pods: int) -> int:

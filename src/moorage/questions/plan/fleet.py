@@ -35,10 +35,6 @@ def _summarise_fleet(simulation: FleetSimulation, planned: Mapping[str, Summary]
     return FleetSummary([propagation_of(simulation, binding) for binding in bindings], members)
 
 
-def fleet_warnings(hub: Cluster) -> list[Note]:
-    return collapse(_findings(hub))
-
-
 def workload_of(binding: Binding) -> Subject:
     return Subject(*workload_of_binding(binding))
 
@@ -54,12 +50,10 @@ def propagation_of(simulation: FleetSimulation, binding: Binding) -> Propagation
         if is_refused and placement and placement.checks_room:
             would_assign = simulation.hub.would_assign(binding, simulation.cluster.now)
     namespace, name = binding.policy or ("", "")
-    policy = Subject(
-        (PropagationPolicy if namespace else ClusterPropagationPolicy).kind.name, namespace, name
-    )
+    policy_type = PropagationPolicy if namespace else ClusterPropagationPolicy
     return Propagation(
         subject=workload_of(binding),
-        policy=policy if name else None,
+        policy=Subject(policy_type.kind.name, namespace, name) if name else None,
         wanted=binding.replicas if binding.has_replicas else None,
         is_duplicated=binding.is_duplicated,
         clusters=binding.clusters,
@@ -82,21 +76,18 @@ def _findings(hub: Cluster) -> Iterator[Finding]:
     bindings = hub.objects(Binding)
     used = {binding.policy for binding in bindings}
     for policy in (*hub.objects(PropagationPolicy), *hub.objects(ClusterPropagationPolicy)):
-        texts = []
+        about = with_origin(hub.stored(policy))
         if policy.key not in used:
-            texts.append("it propagates nothing in the input. Check its resourceSelectors.")
+            yield Finding(about, "it propagates nothing in the input. Check its resourceSelectors.")
         if policy.incremental and not policy.placement.checks_room:
-            texts.append(
-                "incremental delivery needs a strategy that checks room. "
-                "Use Aggregated or a dynamicWeight."
-            )
-        yield from (Finding(with_origin(hub.stored(policy)), text) for text in texts)
+            text = "incremental delivery needs a strategy that checks room."
+            yield Finding(about, f"{text} Use Aggregated or a dynamicWeight.")
         if policy.spec.propagate_deps:
             text = "propagateDeps is not followed, so select claims and the like by name."
-            yield Finding(with_origin(hub.stored(policy)), text, "skipped")
+            yield Finding(about, text, "skipped")
         if any(policy.spec.suspension.values()):
             text = "its suspension is not followed, so the plan shows what is delivered afterwards."
-            yield Finding(with_origin(hub.stored(policy)), text, "skipped")
+            yield Finding(about, text, "skipped")
     for binding in bindings:
         if (stored := hub.stored(binding)).source and source_of(hub, binding) is None:
             text = "its object is not in the input, so it is assigned but makes no pods."
@@ -107,7 +98,7 @@ def with_members(answer: Answer, simulation: FleetSimulation) -> Answer:
     """Add the fleet's summary, and each member's answer and notes, to the hub's answer."""
     members = {name: summarise(planned.simulation) for name, planned in simulation.planned.items()}
     fleet = _summarise_fleet(simulation, {name: result.summary for name, result in members.items()})
-    notes = answer.notes + fleet_warnings(simulation.cluster)
+    notes = answer.notes + collapse(_findings(simulation.cluster))
     for name, member in members.items():
         notes += (Note(note.level, f"In Cluster/{name}: {note.text}") for note in member.notes)
     summary = replace(answer.summary, fleet=fleet if fleet.workloads or fleet.members else None)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from moorage.api.core.node import Node
 from moorage.api.core.taints import CORDON, OUT_OF_SERVICE
+from moorage.api.karpenter.labels import INSTANCE_TYPE
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources
 from moorage.api.meta.selectors import ZONE
 from moorage.api.wording import rounded
@@ -21,7 +22,6 @@ _POOL_LABELS = (
     "cloud.google.com/gke-nodepool",
     "kubernetes.azure.com/agentpool",
 )
-_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 
 def measure_nodes(
@@ -67,7 +67,7 @@ def _group(node: Node) -> str:
     """Name a node's group by its pool and instance type, or by its size if it has neither label."""
     labels, allocatable = node.labels, node.allocatable
     pool = next(filter(None, map(labels.get, _POOL_LABELS)), "")
-    if named := " ".join(filter(None, (pool, labels.get(_INSTANCE_TYPE)))):
+    if named := " ".join(filter(None, (pool, labels.get(INSTANCE_TYPE)))):
         return named
     size = [f"{rounded(CPU, allocatable.get(CPU, 0))} cpu"]
     size.append(rounded(MEMORY, allocatable.get(MEMORY, 0)))

@@ -14,6 +14,7 @@ from moorage.simulation.kinds import Unmodelled
 
 _SCALES = "autoscalers are not run, so workloads keep the replicas and requests that they have."
 _OVERRIDES = "overrides are not applied, so each member gets the object as the hub has it."
+_FEDERATED = "quotas are not applied to a fleet's replicas."
 _NOT_APPLIED = {
     ("", "ResourceQuota"): "quotas are not applied, so a cluster may refuse pods that are planned.",
     ("autoscaling", "HorizontalPodAutoscaler"): _SCALES,
@@ -22,10 +23,7 @@ _NOT_APPLIED = {
     ("policy.karmada.io", "OverridePolicy"): _OVERRIDES,
     ("policy.karmada.io", "ClusterOverridePolicy"): _OVERRIDES,
     ("policy.karmada.io", "ClusterTaintPolicy"): "it is not run, so taint the Cluster yourself.",
-    (
-        "policy.karmada.io",
-        "FederatedResourceQuota",
-    ): "quotas are not applied to a fleet's replicas.",
+    ("policy.karmada.io", "FederatedResourceQuota"): _FEDERATED,
     ("batch", "CronJob"): (
         "schedules are not run, so no new Job is planned. To plan one, add the output of "
         "`kubectl create job NAME --from=cronjob/NAME --dry-run=client -o yaml`."

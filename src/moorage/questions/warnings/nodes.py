@@ -1,5 +1,6 @@
 """Warn of nodes that make a plan misleading."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from moorage.api.core.node import Node
@@ -36,10 +37,9 @@ def check_nodes(cluster: Cluster, summary: Summary) -> Iterator[Finding]:
 def _overcommitted(summary: Summary) -> Iterator[Finding]:
     for node in summary.nodes:
         usage = node.usage
-        if short := [
-            name for name, amount in usage.requested.items()
-            if amount > usage.allocatable.get(name, 0)
-        ]:  # fmt: skip
+        allocatable = usage.allocatable
+        short = [name for name, used in usage.requested.items() if used > allocatable.get(name, 0)]
+        if short:
             yield Finding(
                 f"Node/{node.name}",
                 f"overcommitted. The pods that came bound to it need more {some(short)} than "
@@ -49,12 +49,12 @@ def _overcommitted(summary: Summary) -> Iterator[Finding]:
 
 def _on_absent_nodes(summary: Summary) -> Iterator[Finding]:
     present = {node.name for node in summary.nodes}
-    absent: dict[str, int] = {}
+    absent: Counter[str] = Counter()
     for workload in summary.workloads:
         for name in workload.nodes.keys() - present:
-            absent[name] = absent.get(name, 0) + workload.nodes[name]
+            absent[name] += workload.nodes[name]
     if absent and present:
-        pods = counted(sum(absent.values()), "pod")
+        pods = counted(absent.total(), "pod")
         yield Finding(
             some([f"Node/{name}" for name in sorted(absent)], most=2),
             f"not in the input, yet named by the spec.nodeName of {pods}. Such pods stay as they "

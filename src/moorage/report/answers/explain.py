@@ -6,7 +6,7 @@ from moorage.report.answers.refusals import amounts, draw_clusters, draw_refusal
 from moorage.report.prices import rate
 from moorage.report.screen import INDENT, Screen, Span, TerminalPage
 from moorage.report.sections.verdict import headline
-from moorage.report.table import TableColumn, cell, draw_table
+from moorage.report.table import cell, draw_table
 
 
 def draw_explanation(explanation: Explanation, screen: Screen) -> str:
@@ -62,11 +62,11 @@ def _draw_landing(page: TerminalPage, landing: Landing, subject: str) -> None:
     rows = [(each.name, each.points, each.runner_up) for each in landing.scores]
     if len(rows) > 1:
         rows.append(("total", sum(row[1] for row in rows), sum(row[2] for row in rows)))
-    columns = [TableColumn(title, right=True) for title in (landing.node, landing.runner_up)]
+    columns = ["SCORE", f">{landing.node}", f">{landing.runner_up}"]
     page.gap()
     draw_table(
         page,
-        [TableColumn("SCORE"), *columns],
+        columns,
         [[cell(name), *(cell(f"{round(n, 2):g}") for n in points)] for name, *points in rows],
     )
 

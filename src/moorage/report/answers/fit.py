@@ -7,7 +7,11 @@ from moorage.report.answers.refusals import amounts, draw_clusters, draw_refusal
 from moorage.report.prices import priced, rate
 from moorage.report.screen import Screen, Span, TerminalPage
 from moorage.report.sections.verdict import headline
-from moorage.report.table import Cell, TableColumn, cell, draw_table
+from moorage.report.table import (
+    Cell,
+    cell,
+    draw_table,
+)
 
 _MOST_CLUSTERS = 20
 
@@ -57,12 +61,8 @@ def _each(cost: Cost, replicas: int) -> str:
 
 
 def _draw_fleet(page: TerminalPage, shares: list[Share], *, is_sample: bool) -> None:
-    titles = ("MORE", "ON PRESENT NODES", "IN RESERVATIONS", "ON NEW NODES", "PER HOUR")
-    columns = [
-        TableColumn("CLUSTER"),
-        *(TableColumn(each, right=True) for each in titles),
-        TableColumn(""),
-    ]
+    columns = ["CLUSTER", ">MORE", ">ON PRESENT NODES", ">IN RESERVATIONS", ">ON NEW NODES"]
+    columns += [">PER HOUR", ""]
     if is_sample:
         page.text("The first of them would go to:")
     page.gap()

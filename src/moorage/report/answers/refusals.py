@@ -6,7 +6,11 @@ from moorage.api.wording import counted, resource_order
 from moorage.questions.answers import ClusterRoom, Refusal
 from moorage.report.screen import INDENT, Span, TerminalPage
 from moorage.report.sections.pending import without_preemption
-from moorage.report.table import Cell, TableColumn, cell, draw_table
+from moorage.report.table import (
+    Cell,
+    cell,
+    draw_table,
+)
 
 _MOST_CLUSTERS = 20
 
@@ -39,13 +43,9 @@ def draw_clusters(page: TerminalPage, clusters: Sequence[ClusterRoom]) -> None:
     if not clusters:
         return
     ranked = sorted(clusters, key=lambda each: (bool(each.refused), -each.assigned))
-    columns = [
-        TableColumn("CLUSTER"),
-        TableColumn("ASSIGNED", right=True),
-        TableColumn("ROOM", right=True),
-    ]
+    columns = ["CLUSTER", ">ASSIGNED", ">ROOM", ""]
     page.gap()
-    draw_table(page, [*columns, TableColumn("")], list(map(_row, ranked[:_MOST_CLUSTERS])))
+    draw_table(page, columns, list(map(_row, ranked[:_MOST_CLUSTERS])))
     if others := ranked[_MOST_CLUSTERS:]:
         page.text(f"Not shown: {counted(len(others), 'more cluster')}.", "faint")
 

@@ -5,7 +5,7 @@ from moorage.report.diff import outline
 from moorage.report.diff.outline import ARROW, ItemList, Table, sections
 from moorage.report.screen import INDENT, Screen, Span, TerminalPage
 from moorage.report.sections.verdict import headline
-from moorage.report.table import TableColumn, cell, draw_table
+from moorage.report.table import cell, draw_table
 
 _MOST_ROWS = 20
 
@@ -29,11 +29,8 @@ def draw_difference(difference: Difference, screen: Screen) -> str:
 
 
 def _draw_table(page: TerminalPage, table: Table) -> None:
-    columns = [
-        TableColumn(title.lstrip(">").upper(), title.startswith(">")) for title in table.columns
-    ]
     rows = [[cell(_showable(page, text)) for text in row] for row in table.rows[:_MOST_ROWS]]
-    draw_table(page, columns, rows)
+    draw_table(page, [title.upper() for title in table.columns], rows)
 
 
 def _draw_items(page: TerminalPage, items: ItemList) -> None:

@@ -1,5 +1,69 @@
-"""A plan as one page that loads nothing from outside."""
+"""Render a plan as one self-contained HTML page. All text is escaped, so none acts as markup."""
 
-from moorage.report.html.rendering import render_page
+from base64 import b64encode
+from collections.abc import Sequence
+from hashlib import sha256
+from importlib.resources import files
 
-__all__ = ["render_page"]
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from moorage.api.meta.documents import Note
+from moorage.api.meta.times import format_time
+from moorage.api.wording import counted, listed, money, rounded, some
+from moorage.questions.plan.result import HOURS_A_MONTH, Summary
+from moorage.report import prices
+from moorage.report.html.node_map import map_nodes, shares
+from moorage.report.html.overview import make_overview
+from moorage.report.screen import Screen
+from moorage.report.sections.nodes import percent
+from moorage.report.sections.outage import ranked, why_blocked
+from moorage.report.sections.pending import causes, describe_requests
+
+
+def render_page(summary: Summary, notes: Sequence[Note], now: float) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        finalize=_printable,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = "{:,}".format
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    helpers = (
+        describe_requests,
+        causes,
+        counted,
+        listed,
+        money,
+        percent,
+        ranked,
+        rounded,
+        shares,
+        some,
+    )
+    environment.globals |= {helper.__name__: helper for helper in (*helpers, why_blocked)}
+    environment.globals |= {"prices": prices, "hours_a_month": HOURS_A_MONTH}
+    overview, script = make_overview(summary), _asset("page.js")
+    return environment.get_template("page.html").render(
+        overview=overview,
+        fleet=summary.fleet,
+        outage=summary.outage,
+        map=map_nodes(overview.clusters),
+        notes=notes,
+        now=format_time(now),
+        style=_asset("page.css"),
+        script=script,
+        script_hash=Markup(b64encode(sha256(script.encode()).digest()).decode()),
+    )
+
+
+def _asset(name: str) -> Markup:
+    return Markup((files(__package__) / name).read_text("utf-8"))
+
+
+def _printable(value: object) -> object:
+    is_text = isinstance(value, str | tuple) and not isinstance(value, Markup)
+    return Screen().safe(str(value)) if is_text else value

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 
-from moorage.api.wording import counted
 from moorage.questions.plan.result import Summary, total_cost
 from moorage.report import prices
 from moorage.report.prices import NodeBatch, priced
 from moorage.report.screen import TerminalPage
-from moorage.report.table import Cell, TableColumn, cell, draw_table
+from moorage.report.table import (
+    Cell,
+    cell,
+    draw_not_shown,
+    draw_table,
+)
 
 _MOST_ROWS = 12
 
@@ -34,9 +38,8 @@ def draw_bill(page: TerminalPage, summary: Summary) -> None:
         [cell(name), *(cell(text, style=style) for text in figures)]
         for name, figures, style in prices.bill_rows(bill)
     ]
-    columns = [TableColumn(title, right=True) for title in ("NODES", "PER HOUR", "PER MONTH")]
     page.heading("Bill")
-    draw_table(page, [TableColumn(""), *columns], rows)
+    draw_table(page, ["", ">NODES", ">PER HOUR", ">PER MONTH"], rows)
     for remark in prices.bill_remarks(bill, summary):
         page.text(*remark)
 
@@ -55,11 +58,9 @@ def _draw_batches(page: TerminalPage, batches: Sequence[NodeBatch]) -> None:
         ]
         for (first, *_), cost, zones, note in shown
     ]
-    columns = [TableColumn(title) for title in ("NODES", "POOL", "CAPACITY", "ZONE")]
-    draw_table(page, [*columns, TableColumn("PER HOUR", right=True), TableColumn("")], rows)
-    if others := [node for batch in batches[len(shown) :] for node in batch.nodes]:
-        more, price = counted(len(others), "more node"), priced(total_cost(others))
-        page.text(f"Not shown: {more} at {price} an hour. -o yaml has them all.", "faint")
+    draw_table(page, ["NODES", "POOL", "CAPACITY", "ZONE", ">PER HOUR", ""], rows)
+    others = [node for batch in batches[len(shown) :] for node in batch.nodes]
+    draw_not_shown(page, len(others), "node", f" at {priced(total_cost(others))} an hour")
 
 
 def _zones(zones: Sequence[str]) -> Cell:

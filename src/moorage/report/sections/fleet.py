@@ -1,13 +1,11 @@
 """Draw a fleet's plan: each workload's replicas by cluster, and the state of each cluster."""
 
-from collections.abc import Mapping
-
 from moorage.api.karmada.policies import INCREMENTAL
 from moorage.api.wording import counted, some
 from moorage.questions.plan.result import FleetSummary, MemberUse, Propagation
 from moorage.report.screen import INDENT, Span, TerminalPage
 from moorage.report.sections.verdict import headline
-from moorage.report.table import Cell, TableColumn, cell, draw_table
+from moorage.report.table import Cell, cell, draw_not_shown, draw_table, number_cell
 
 _MOST_ROWS = 30
 _MOST_REASONS = 10
@@ -56,64 +54,36 @@ def _draw_pending(page: TerminalPage, waiting: list[Propagation]) -> None:
                 f'{INCREMENTAL}: "true".',
                 indent=2 * INDENT,
             )
-    if len(waiting) > _MOST_REASONS:
-        _not_shown(page, len(waiting) - _MOST_REASONS, "more workload")
+    draw_not_shown(page, len(waiting) - _MOST_REASONS, "workload")
 
 
 def _draw_workloads(page: TerminalPage, fleet: FleetSummary) -> None:
-    shown = sorted(
-        fleet.workloads, key=lambda workload: (not workload.why, workload.subject[::-1])
-    )[:_MOST_ROWS]
+    ranked = sorted(fleet.workloads, key=lambda item: (not item.why, item.subject[::-1]))
     names = [member.name for member in fleet.members]
     is_grid = len(names) <= _MOST_CLUSTER_COLUMNS
-    columns = [TableColumn("WORKLOAD")]
-    columns += (TableColumn(title, right=True) for title in ("WANTED", "ASSIGNED", "PENDING"))
-    columns += (TableColumn(name, right=True) for name in names) if is_grid else [TableColumn("ON")]
+    columns = ["WORKLOAD", ">WANTED", ">ASSIGNED", ">PENDING"]
+    columns += [f">{name}" for name in names] if is_grid else ["ON"]
     rows = []
-    for workload in shown:
-        wanted = (
-            "-"
-            if workload.wanted is None
-            else f"{workload.wanted:,}{' each' * workload.is_duplicated}"
-        )
-        row = [cell(str(workload.subject)), cell(wanted), _count(workload.assigned)]
-        row.append(cell(f"{workload.pending:,}", style="bad") if workload.pending else _count(0))
-        row += (
-            (_share(workload, name) for name in names) if is_grid else [_where(workload.clusters)]
-        )
-        rows.append(row)
+    for workload in ranked[:_MOST_ROWS]:
+        suffix = " each" if workload.is_duplicated else ""
+        wanted = "-" if workload.wanted is None else f"{workload.wanted:,}{suffix}"
+        counts = number_cell(workload.assigned), number_cell(workload.pending, "bad")
+        shares = [_share(workload, name) for name in names] if is_grid else [_where(workload)]
+        rows.append([cell(str(workload.subject)), cell(wanted), *counts, *shares])
     page.gap()
     draw_table(page, columns, rows)
-    if len(fleet.workloads) > len(shown):
-        _not_shown(page, len(fleet.workloads) - len(shown), "more workload")
+    draw_not_shown(page, len(ranked) - len(rows), "workload")
 
 
 def _draw_members(page: TerminalPage, fleet: FleetSummary) -> None:
-    shown = sorted(fleet.members, key=lambda member: not member.states)[:_MOST_ROWS]
-    shares = [workload.clusters for workload in fleet.workloads]
-    replicas = {name: sum([share.get(name, 0) for share in shares]) for name, _, _ in shown}
-    columns = [
-        TableColumn("CLUSTER"),
-        TableColumn("REPLICAS", right=True),
-        TableColumn("ROOM"),
-        TableColumn("STATE"),
-    ]
-    rows = [
-        [cell(member.name), _count(replicas[member.name]), cell(_basis(member)), _state(member)]
-        for member in shown
-    ]
+    rows = []
+    for member in sorted(fleet.members, key=lambda member: not member.states)[:_MOST_ROWS]:
+        replicas = sum([workload.clusters.get(member.name, 0) for workload in fleet.workloads])
+        basis = "exact" if member.plan else "estimated"
+        rows.append([cell(member.name), number_cell(replicas), cell(basis), _state(member)])
     page.gap()
-    draw_table(page, columns, rows)
-    if len(fleet.members) > len(shown):
-        _not_shown(page, len(fleet.members) - len(shown), "more cluster")
-
-
-def _not_shown(page: TerminalPage, count: int, noun: str) -> None:
-    page.text(f"Not shown: {counted(count, noun)}. -o yaml has them all.", "faint")
-
-
-def _count(count: int) -> Cell:
-    return cell(f"{count:,}") if count else cell("-", style="faint")
+    draw_table(page, ["CLUSTER", ">REPLICAS", "ROOM", "STATE"], rows)
+    draw_not_shown(page, len(fleet.members) - len(rows), "cluster")
 
 
 def _share(workload: Propagation, cluster: str) -> Cell:
@@ -121,18 +91,15 @@ def _share(workload: Propagation, cluster: str) -> Cell:
         return cell("leaving", style="bad")
     if workload.wanted is None and cluster in workload.clusters:
         return cell("copy")
-    return _count(workload.clusters.get(cluster, 0))
+    return number_cell(workload.clusters.get(cluster, 0))
 
 
-def _where(clusters: Mapping[str, int]) -> Cell:
+def _where(workload: Propagation) -> Cell:
+    clusters = workload.clusters
     count = counted(len(clusters), "cluster")
     if not 0 < len(clusters) <= 3:
         return cell(count)
     return cell(", ".join(f"{name} ({n:,})" if n else name for name, n in clusters.items()), count)
-
-
-def _basis(member: MemberUse) -> str:
-    return "exact" if member.plan else "estimated"
 
 
 def _state(member: MemberUse) -> Cell:

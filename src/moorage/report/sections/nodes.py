@@ -7,11 +7,19 @@ from moorage.api.meta.quantity import CPU, MEMORY, PODS
 from moorage.api.wording import counted, resource_order, rounded
 from moorage.questions.plan.result import NodeUse, Summary, Usage, total_usage
 from moorage.report.screen import Screen, Span, Style, TerminalPage
-from moorage.report.table import Cell, TableColumn, cell, draw_table, resource_title
+from moorage.report.table import (
+    BLANK,
+    Cell,
+    cell,
+    draw_table,
+    resource_title,
+)
 
 _MOST_ROWS = 20
 _MOST_DEVICE_COLUMNS = 2
 _MOST_RESOURCES = 12
+_BLOCKS, _ASCII = "█▒·", "#+."
+_NEARLY_FULL = 0.9
 
 Row = tuple[str, str, Usage]  # Name, state and usage.
 
@@ -29,15 +37,15 @@ def draw_nodes(page: TerminalPage, summary: Summary) -> None:
     devices = [name for name in resources_to_show(summary.total) if "/" in name]
     resources = (CPU, MEMORY, *devices[:_MOST_DEVICE_COLUMNS])
     usages = [usage for _, _, usage in rows]
-    columns = [TableColumn("NODES" if grouped else "NODE")]
+    columns = ["NODES" if grouped else "NODE"]
     cells = [[cell(name) for name, _, _ in rows]]
     for resource in resources:
-        columns.append(TableColumn(resource_title(resource, resources)))
+        columns.append(resource_title(resource, resources))
         cells.append(_gauges(page.screen, usages, resource))
-    columns.append(TableColumn("PODS", right=True))
+    columns.append(">PODS")
     cells.append([cell(*[_share(usage, PODS)] * 2, _requested(usage, PODS)) for usage in usages])
     if any(state for _, state, _ in rows):
-        columns.append(TableColumn(""))
+        columns.append("")
         cells.append([cell(state, style="doubt") for _, state, _ in rows])
     page.gap()
     draw_table(page, columns, list(zip(*cells, strict=True)))
@@ -57,9 +65,7 @@ def draw_total(page: TerminalPage, summary: Summary) -> None:
         bars = [bar(screen, total, resource, width) for width in (30, 20, 10)]
         rows.append([cell(resource), bars, cell(percent(total, resource)), cell(amounts)])
     page.heading("Requested in all")
-    draw_table(
-        page, [TableColumn(""), TableColumn(""), TableColumn("", right=True), TableColumn("")], rows
-    )
+    draw_table(page, ["", "", ">", ""], rows)
     if others := resources[_MOST_RESOURCES:]:
         page.text(f"Not shown: {counted(len(others), 'more resource')}.", "faint")
     if total.idle:
@@ -100,7 +106,7 @@ def _gauges(screen: Screen, usages: Sequence[Usage], resource: str) -> list[Cell
     gauges: list[Cell] = []
     for usage in usages:
         if not (usage.allocatable.get(resource) or usage.requested.get(resource)):
-            gauges.append(cell("-", style="faint"))
+            gauges.append(BLANK)
             continue
         share, part = _share(usage, resource), f"{percent(usage, resource):>4}"
         ways = ((10, share), (6, share), (8, part), (5, part))
@@ -114,10 +120,6 @@ def _requested(usage: Usage, resource: str) -> str:
 
 def _share(usage: Usage, resource: str) -> str:
     return f"{_requested(usage, resource)}/{rounded(resource, usage.allocatable.get(resource, 0))}"
-
-
-_BLOCKS, _ASCII = "█▒·", "#+."
-_NEARLY_FULL = 0.9
 
 
 def bar(screen: Screen, usage: Usage, resource: str, width: int) -> list[Span]:

@@ -3,13 +3,18 @@
 from moorage.api.wording import counted, located, some
 from moorage.questions.plan.result import BlockedPods, Displaced, Outage
 from moorage.report.prices import rate
-from moorage.report.screen import Span, Style, TerminalPage
+from moorage.report.screen import Span, TerminalPage
 from moorage.report.sections.verdict import headline
-from moorage.report.table import Cell, TableColumn, cell, draw_table
+from moorage.report.table import (
+    Cell,
+    cell,
+    draw_table,
+    number_cell,
+)
 
 _MOST_ROWS = 15
 _MOST_BLOCKED = 10
-_TITLES = ("DISPLACED", "ON PRESENT NODES", "ON NEW NODES", "PENDING", "LOST")
+_COLUMNS = ("WORKLOAD", ">DISPLACED", ">ON PRESENT NODES", ">ON NEW NODES", ">PENDING", ">LOST")
 
 
 def draw(page: TerminalPage, outage: Outage) -> None:
@@ -18,9 +23,8 @@ def draw(page: TerminalPage, outage: Outage) -> None:
     if outage.blocked:
         page.heading("Blocked")
         for blocked in outage.blocked[:_MOST_BLOCKED]:
-            page.text(
-                why_blocked(blocked), lead=Span(located(blocked.subject, blocked.cluster), "bad")
-            )
+            name = located(blocked.subject, blocked.cluster)
+            page.text(why_blocked(blocked), lead=Span(name, "bad"))
         if others := outage.blocked[_MOST_BLOCKED:]:
             page.text(f"Not shown: {counted(len(others), 'more workload')}.", "faint")
     page.heading("Afterwards")
@@ -70,11 +74,7 @@ def _draw_displaced(page: TerminalPage, displaced: list[Displaced]) -> None:
     if others:
         rows.append([cell(counted(len(others), "other"), style="faint"), *_figures(others)])
     page.gap()
-    draw_table(
-        page,
-        [TableColumn("WORKLOAD"), *(TableColumn(title, right=True) for title in _TITLES)],
-        rows,
-    )
+    draw_table(page, _COLUMNS, rows)
     if any(work.lost for work in displaced):
         page.text("Nothing makes again what is lost, such as a pod with no controller.", "faint")
     if any(work.unreplaced > work.lost for work in displaced):
@@ -82,12 +82,10 @@ def _draw_displaced(page: TerminalPage, displaced: list[Displaced]) -> None:
 
 
 def _figures(alike: list[Displaced]) -> list[Cell]:
-    rows = [
-        (work.count, work.on_present_nodes, work.on_new_nodes, work.pending, work.lost)
-        for work in alike
-    ]
-    styles: tuple[Style, ...] = ("", "", "doubt", "bad", "bad")
     return [
-        cell(f"{total:,}", style=style) if total else cell("-", style="faint")
-        for total, style in zip(map(sum, zip(*rows, strict=True)), styles, strict=True)
+        number_cell(sum(work.count for work in alike)),
+        number_cell(sum(work.on_present_nodes for work in alike)),
+        number_cell(sum(work.on_new_nodes for work in alike), "doubt"),
+        number_cell(sum(work.pending for work in alike), "bad"),
+        number_cell(sum(work.lost for work in alike), "bad"),
     ]

@@ -92,6 +92,5 @@ def draw_preempted(page: TerminalPage, summary: Summary) -> None:
         text = f"{lost} to {victims.by} on {some(victims.nodes)}"
         page.text(text, lead=Span(str(victims.subject), "doubt"))
     if others := ranked[_MOST_PREEMPTED:]:
-        page.text(
-            f"Not shown: {counted(sum(victims.count for victims in others), 'more pod')}.", "faint"
-        )
+        pods = counted(sum(victims.count for victims in others), "more pod")
+        page.text(f"Not shown: {pods}.", "faint")

@@ -3,10 +3,16 @@
 from collections.abc import Sequence
 
 from moorage.api.meta.quantity import CPU
-from moorage.api.wording import counted, resource_order, rounded
+from moorage.api.wording import resource_order, rounded
 from moorage.questions.plan.result import PoolUse, Summary
 from moorage.report.screen import TerminalPage
-from moorage.report.table import Cell, TableColumn, cell, draw_table
+from moorage.report.table import (
+    Cell,
+    amount_cell,
+    cell,
+    draw_not_shown,
+    draw_table,
+)
 
 _MOST_COHORTS = 10
 _MOST_POOLS = 20
@@ -19,7 +25,7 @@ def draw(page: TerminalPage, summary: Summary) -> None:
         titles = ["QUOTA", "USAGE", "BORROWED", "LENT"]
         titles += ["IDLE PREPAID"] * any(pool.is_prepaid for pool in cohort.members)
         _draw_pools(page, cohort.members, titles)
-    _not_shown(page, len(cohorts) - _MOST_COHORTS, "more cohort")
+    draw_not_shown(page, len(cohorts) - _MOST_COHORTS, "cohort")
     if limited := [pool for pool in summary.pools if pool.quota and not pool.cohort]:
         page.heading("Pools with limits")
         _draw_pools(page, limited, ["LIMIT", "USAGE"])
@@ -32,27 +38,13 @@ def _draw_pools(page: TerminalPage, pools: Sequence[PoolUse], titles: Sequence[s
         for resource in sorted(pool.quota, key=resource_order) or [CPU]:
             rows.append([cell(name), cell(resource), *_amounts(pool, resource)[: len(titles)]])
             name = ""
-    columns = [
-        TableColumn("POOL"),
-        TableColumn("RESOURCE"),
-        *(TableColumn(title, right=True) for title in titles),
-    ]
-    draw_table(page, columns, rows)
-    _not_shown(page, len(pools) - _MOST_POOLS, "more pool")
+    draw_table(page, ["POOL", "RESOURCE", *(f">{title}" for title in titles)], rows)
+    draw_not_shown(page, len(pools) - _MOST_POOLS, "pool")
 
 
 def _amounts(pool: PoolUse, resource: str) -> list[Cell]:
     quota = pool.quota.get(resource)
     amounts = [cell("unlimited" if quota is None else rounded(resource, quota))]
-    for part in (pool.usage, pool.borrowed, pool.lent, pool.idle_prepaid):
-        if amount := part.get(resource):
-            is_waste = part is pool.idle_prepaid
-            amounts.append(cell(rounded(resource, amount), style="doubt" if is_waste else ""))
-        else:
-            amounts.append(cell("-", style="faint"))
-    return amounts
-
-
-def _not_shown(page: TerminalPage, count: int, noun: str) -> None:
-    if count > 0:
-        page.text(f"Not shown: {counted(count, noun)}. -o yaml has them all.", "faint")
+    for part in (pool.usage, pool.borrowed, pool.lent):
+        amounts.append(amount_cell(resource, part.get(resource)))
+    return [*amounts, amount_cell(resource, pool.idle_prepaid.get(resource), "doubt")]

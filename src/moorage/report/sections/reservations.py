@@ -26,7 +26,7 @@ def draw(page: TerminalPage, summary: Summary) -> None:
         tally = some([f"{count:,} {phase}" for phase, count in phases.items()], most=4)
         adopted = sum(len(use.adopted) for use in others)
         owners = counted(sum(len(use.owners) for use in others), "owner")
-        idle = listed(add_up(use.idle for use in others)) or "nothing"
+        idle = _amounts(add_up(use.idle for use in others))
         text = f"Not shown: {tally}, with {owners} ({adopted:,} adopted) and {idle} idle."
         page.text(f"{text} -o yaml has them all.", "faint")
     if wasteful := [use for use in reservations if use.could_adopt]:
