@@ -1,6 +1,7 @@
 """Events in, actions out. The engine does no I/O and reads no clock."""
 
-from moorage.engine.engine import Counts, Engine, View
+from moorage.engine.engine import Counts, Engine
 from moorage.engine.settings import Settings
+from moorage.placement.select import Strategy
 
-__all__ = ["Counts", "Engine", "Settings", "View"]
+__all__ = ["Counts", "Engine", "Settings", "Strategy"]

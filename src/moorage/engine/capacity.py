@@ -1,13 +1,14 @@
-"""How many more pods a cluster would bind, found by trying."""
+"""Count how many more pods a cluster would bind, by placing them in a trial of its ledger."""
 
 import sys
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.annotations import Allocation
 from moorage.api.meta.quantity import PODS
@@ -17,45 +18,44 @@ from moorage.placement.select import NodeSelection, PodPlacement
 
 if TYPE_CHECKING:
     from moorage.pools.provisioning.estimate import LaunchEstimate
-    from moorage.pools.store import Store
 
-# Pods that affect each other, and pods on nodes yet to be bought, are tried one at a time. Past
-# this many, and past those wanted, the count stops.
+# Pods that affect each other, and pods on nodes yet to be launched, are tried one at a time. The
+# count of those stops here, unless more are wanted.
 _MOST_TRIED = 5000
-# Room that grows by this many when as many more are wanted has no limit. No one node holds them.
-ENDLESS = 1000
 
 
-class Headroom:
-    """Nothing is preempted or reclaimed. Use each one once."""
+class PodsAhead(NamedTuple):
+    """Equal pods that take their room before those that are being counted."""
+
+    pod: Pod
+    number: int
+    is_promised: bool  # They were assigned here because there was room for them.
+
+
+class Filling(NamedTuple):
+    """A number of pods that fit, and objects that take their room in an engine that sees them."""
+
+    pods: int = 0
+    objects: Sequence[Node | Pod] = ()
+
+
+class CapacityTrial:
+    """Places copies of a pod until no more fit, and leaves the ledger as it was. Use it once."""
 
     def __init__(
-        self, ledger: Ledger, selection_for: Callable[[Pod], NodeSelection], store: "Store | None"
-    ) -> None:
-        self._ledger, self._selection_for, self._store = ledger, selection_for, store
-        self._prospects: LaunchEstimate | None = None
-        self._uids = map("trial-{}".format, count())
-
-    def measure(
         self,
-        pod: Pod,
-        wanted: int,
-        ahead: Sequence[tuple[Pod, int, bool]],
-        surplus: Sequence[Pod] = (),
+        ledger: Ledger,
+        selection_for: Callable[[Pod], NodeSelection],
+        launches: "LaunchEstimate | None" = None,
+    ) -> None:
+        self._ledger, self._selection_for, self._launches = ledger, selection_for, launches
+        self._uids = map("trial-{}".format, count())
+        self._placed: list[PodInfo] = []
+
+    def count(
+        self, pod: Pod, wanted: int, ahead: Sequence[PodsAhead], surplus: Sequence[Pod]
     ) -> int:
-        """Count the copies of `pod` that fit, once those `ahead` have taken what they can.
-
-        Each of `ahead` is a pod, its number of copies, and whether they were promised room. Running
-        pods in `surplus` count as copies that fit, unless promised ones need their room. The ledger
-        is left as it was.
-        """
-        if self._store:
-            from moorage.pools.provisioning.estimate import (
-                LaunchEstimate,  # Most members have no pools.
-            )
-
-            offerings = self._store.offerings([pod.shape, *(other.shape for other, _, _ in ahead)])
-            self._prospects = LaunchEstimate(self._store, offerings) if offerings.items else None
+        """Count the copies of `pod` that fit, once the pods `ahead` have taken what they can."""
         with self._ledger.trial():
             owed = []
             for other, number, is_promised in ahead:
@@ -69,26 +69,36 @@ class Headroom:
             limited = self._launch(pod, most, limited=True)
             return kept + present + limited + self._launch(pod, wanted, limited=False)
 
-    def use_up_nodes(self, pod: Pod) -> int:
-        """Take for good the room that pods like this one are sure to find on present nodes.
+    def fill(self, pod: Pod, is_owner: bool) -> Filling:
+        """Find the room that copies of `pod` are sure to get on the nodes that are there.
 
-        Volumes and reservations change with each pod that they get, so those are left alone.
+        Volumes and reservations change with each pod that they get, so their room is left out.
         """
-        ledger, selection = self._ledger, self._selection_for(pod)
-        with_holds = [hold.row for hold in selection.fit.incoming.matched_holds]
-        if not self._needs_only_room(pod):
-            is_simple = not (
-                pod.shape.claims or pod.shape.reservation_options.affinity or with_holds
-            )
-            return self._place(pod, sys.maxsize) if is_simple else 0
-        rows = np.setdiff1d(selection.fit.allowed.rows, with_holds)
-        copies, demand = selection.fit.demand.copies_on(rows), {**pod.shape.needs.requests, PODS: 1}
+        ledger, shape = self._ledger, pod.shape
+        if self._needs_only_room(pod):
+            return self._shrink_nodes(pod)
+        if shape.claims or shape.reservation_options.affinity or is_owner or ledger.expected:
+            return Filling()
+        if self._selection_for(pod).fit.incoming.matched_holds:
+            return Filling()
+        with ledger.trial():
+            self._place(pod, sys.maxsize)
+        bound = [replace(info.pod, node=ledger.nodes.names[info.row]) for info in self._placed]
+        return Filling(len(bound), bound)
+
+    def _shrink_nodes(self, pod: Pod) -> Filling:
+        """Stand for the pods by smaller nodes, which is far quicker than listing the pods."""
+        ledger, fit = self._ledger, self._selection_for(pod).fit
+        left_out = [*ledger.expected, *(hold.row for hold in fit.incoming.matched_holds)]
+        rows = np.setdiff1d(fit.allowed.rows, left_out)
+        copies, demand = fit.demand.copies_on(rows), {**pod.shape.needs.requests, PODS: 1}
+        smaller = []
         for row, number in zip(rows.tolist(), copies, strict=True):
-            if number:  # Shrinking a node is far quicker than filling it.
-                node = ledger.nodes[row]
-                left = {k: n - number * demand.get(k, 0) for k, n in node.allocatable.items()}
-                ledger.set_node(node.name, replace(node, allocatable=left))
-        return sum(copies)
+            if number:
+                sizes = ledger.nodes[row].allocatable
+                left = {name: size - number * demand.get(name, 0) for name, size in sizes.items()}
+                smaller.append(replace(ledger.nodes[row], allocatable=left))
+        return Filling(sum(copies), smaller)
 
     def _give_way(self, surplus: Sequence[Pod], owed: list[tuple[Pod, int]]) -> bool:
         """Replace the surplus pods by those that are owed room, and say whether any then fit."""
@@ -109,9 +119,9 @@ class Headroom:
             return self._place(pod, most)
         selection, reserved = self._selection_for(pod), 0
         while (placement := selection.choose()) and placement.hold:
-            self._occupy(self._twin(pod), placement)
+            self._add(self._copy(pod), placement)
             reserved += 1
-        return reserved + selection.fit.demand.copies(selection.fit.allowed.rows)
+        return reserved + sum(selection.fit.demand.copies_on(selection.fit.allowed.rows))
 
     def _needs_only_room(self, pod: Pod) -> bool:
         is_plain = not (pod.shape.claims or pod.shape.reservation_options.affinity)
@@ -122,47 +132,48 @@ class Headroom:
             placement = self._selection_for(pod).choose()
             if placement is None:
                 return placed
-            self._occupy(self._twin(pod), placement)
+            self._add(self._copy(pod), placement)
         return most
 
     def _launch(self, pod: Pod, most: int, *, limited: bool | None) -> int:
-        """How many get a place through new nodes."""
-        if (
-            self._prospects is None
-            or pod.shape.reservation_options.affinity
-            or pod.shape.is_daemon_or_static
-        ):
+        """Launch nodes for up to `most` copies, and return how many get a place."""
+        shape, launches = pod.shape, self._launches
+        if launches is None or shape.reservation_options.affinity or shape.is_daemon_or_static:
             return 0
         placed = 0
-        while placed < most and (bound := self._prospects.bound(pod, limited=limited)):
+        while placed < most and (bound := launches.bound(pod, limited=limited)):
             before = placed
-            twins = [self._twin(pod) for _ in range(int(min(most - placed, bound)))]
-            seats = list(self._prospects.launch(twins, limited=limited))
+            copies = [self._copy(pod) for _ in range(int(min(most - placed, bound)))]
+            nominations = list(launches.launch(copies, limited=limited))
             selection = self._selection_for(pod)
-            for twin, row in seats:
+            for copy, row in nominations:
                 if placement := selection.placement_on(row):
-                    self._occupy(twin, placement)
+                    self._add(copy, placement)
                     placed += 1
             if placed == before:
                 break
-            placed += self._top_up(pod, most - placed, [row for _, row in seats])
+            placed += self._top_up(pod, most - placed, [row for _, row in nominations])
         return placed
 
     def _top_up(self, pod: Pod, most: int, rows: list[int]) -> int:
-        """New nodes may have room to spare, and their pods may let others onto the old ones."""
+        """Place more copies after a launch, and return how many.
+
+        New nodes may have room to spare, and their pods may let others onto the old nodes.
+        """
         if not self._needs_only_room(pod):
             return self._place(pod, most)
         selection, placed = self._selection_for(pod), 0
         for row in dict.fromkeys(rows):
             while placed < most and (placement := selection.placement_on(row)):
-                self._occupy(self._twin(pod), placement)
+                self._add(self._copy(pod), placement)
                 placed += 1
         return placed
 
-    def _twin(self, pod: Pod) -> Pod:
+    def _copy(self, pod: Pod) -> Pod:
         return replace(pod, uid=next(self._uids))
 
-    def _occupy(self, pod: Pod, placement: PodPlacement) -> None:
-        held = placement.hold.reservation if placement.hold else None
-        allocation = Allocation(held.name, held.uid) if held else None
-        self._ledger.add(PodInfo(pod, pod.shape, placement.row, allocation))
+    def _add(self, pod: Pod, placement: PodPlacement) -> None:
+        reservation = placement.hold.reservation if placement.hold else None
+        allocation = Allocation(reservation.name, reservation.uid) if reservation else None
+        self._placed.append(PodInfo(pod, pod.shape, placement.row, allocation))
+        self._ledger.add(self._placed[-1])

@@ -2,8 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -17,11 +16,12 @@ from moorage.api.events import Deleted, Event, Outcome, Result
 from moorage.api.kinds import POOL_KINDS
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.objects import Key, Object
+from moorage.engine.inspect import Inspector
 from moorage.engine.settings import Settings
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import StorageObject
 from moorage.ledger.writes import Writes
-from moorage.placement.select import NodeSelection, NodeSelections
+from moorage.placement.select import NodeSelections
 from moorage.reservations.controller import ReservationController
 from moorage.reservations.owners import names_a_pod
 from moorage.scheduler.other_schedulers import OtherSchedulersPods
@@ -29,7 +29,6 @@ from moorage.scheduler.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from moorage.engine.provisioning import Provisioning
-    from moorage.pools.controller import PoolController
 
 
 class Counts(NamedTuple):
@@ -38,16 +37,6 @@ class Counts(NamedTuple):
     unschedulable_pods: int
     writes_in_flight: int
     reservations: Counter[str]  # By phase.
-
-
-class View(NamedTuple):
-    """What the engine decides from, for those who ask why."""
-
-    ledger: Ledger
-    selection_for: Callable[[Pod], NodeSelection]
-    reservations: ReservationController
-    pools: "PoolController | None"
-    as_seen_by: Callable[[Pod], AbstractContextManager[None]]
 
 
 class Engine:
@@ -90,15 +79,9 @@ class Engine:
         )
 
     @property
-    def view(self) -> View:
+    def inspect(self) -> Inspector:
         pools = self.provisioning.pools if self.provisioning else None
-        return View(
-            self._ledger,
-            self._scheduler.selection_for,
-            self._reservations,
-            pools,
-            self._scheduler.nominations.as_seen_by,
-        )
+        return Inspector(self._ledger, self._scheduler, self._reservations, pools)
 
     def counts(self) -> Counts:
         queue, reservations = self._scheduler.queue, self._reservations.cache.reservations
@@ -108,21 +91,6 @@ class Engine:
             len(queue.line_of),
             len(self._writes),
             Counter(reservation.phase for reservation in reservations.values()),
-        )
-
-    def headroom(
-        self,
-        pod: Pod,
-        wanted: int,
-        ahead: Sequence[tuple[Pod, int, bool]] = (),
-        surplus: Sequence[Pod] = (),
-    ) -> int:
-        """How many more like `pod` it would bind, after so many of each pod that is `ahead`."""
-        from moorage.engine.capacity import Headroom  # Most plans never ask.
-
-        store = self.provisioning.pools.store if self.provisioning else None
-        return Headroom(self._ledger, self._scheduler.selection_for, store).measure(
-            pod, wanted, ahead, surplus
         )
 
     def has_placed(self, pod: Pod) -> bool:

@@ -11,6 +11,7 @@ from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.placements import Placement
 from moorage.api.karmada.policies import PropagationPolicy
 from moorage.api.meta.objects import Object
+from moorage.engine.inspect.fleet import FleetInspector
 from moorage.engine.settings import Settings
 from moorage.fleet.cache import FleetCache
 from moorage.fleet.estimator import ReplicaEstimator
@@ -50,9 +51,8 @@ class FleetScheduler:
         return min(self._writes.next_due, self._cache.to_count.next_wake, resync)
 
     @property
-    def cache(self) -> FleetCache:
-        """What it decides from, for those who ask why."""
-        return self._cache
+    def inspect(self) -> FleetInspector:
+        return FleetInspector(self._cache)
 
     def counts(self) -> FleetCounts:
         cache = self._cache

@@ -10,6 +10,7 @@ from moorage.api.core.pod import Pod, Shape
 from moorage.api.core.selecting import SelectsPods
 from moorage.api.events import Deleted, Event
 from moorage.api.karmada.bindings import Binding
+from moorage.engine.capacity import PodsAhead
 from moorage.engine.engine import Engine
 from moorage.fleet.replicas import WorkloadKey, workload_of_binding, workload_of_pod
 
@@ -63,13 +64,13 @@ class AccurateEstimator:
         ahead = self._waiting(key, model)
         for other, missing in self._short.items():
             other_model = self._model(self._expected[other].binding)
-            ahead.append((other_model, missing, self._was_promised_room(other)))
+            ahead.append(PodsAhead(other_model, missing, self._was_promised_room(other)))
         # Pods that it runs beyond its assignment, as in a cluster that joins with them, are room.
         requests = model.shape.needs.requests
         own = self._by_workload.get(key, {}).values()
         running = [pod for pod in own if pod.node and pod.shape.needs.requests == requests]
         surplus = running[self._expected[key].replicas if key in self._expected else 0 :]
-        return self._engine.headroom(model, binding.replicas, ahead, surplus)
+        return self._engine.inspect.spare_replicas(model, binding.replicas, ahead, surplus)
 
     def sample_of(self, binding: Binding) -> Pod | None:
         """The workload's pod that was last heard of."""
@@ -85,7 +86,7 @@ class AccurateEstimator:
         placement = self._expected[key].binding.placement if key in self._expected else None
         return placement is not None and placement.checks_room
 
-    def _waiting(self, own: WorkloadKey, model: Pod) -> list[tuple[Pod, int, bool]]:
+    def _waiting(self, own: WorkloadKey, model: Pod) -> list[PodsAhead]:
         """A workload's own count as its model, or room that they cannot use would never run out."""
         samples: dict[tuple[Shape, bool], Pod] = {}
         counts: Counter[tuple[Shape, bool]] = Counter()
@@ -97,7 +98,7 @@ class AccurateEstimator:
                 group = sample.shape, key != own and self._was_promised_room(key)
                 samples.setdefault(group, sample)
                 counts[group] += 1
-        return [(pod, counts[group], group[1]) for group, pod in samples.items()]
+        return [PodsAhead(pod, counts[group], group[1]) for group, pod in samples.items()]
 
     def _model(self, binding: Binding) -> Pod:
         """Reservations may know their owners by a controller, which only its pods can name."""

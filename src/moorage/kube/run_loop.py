@@ -94,7 +94,7 @@ class ClusterController:
         if self._has_pools:
             from moorage.kube import pool_metrics
 
-            pool_metrics.refresh(self.decider.view.pools)
+            pool_metrics.refresh(self.decider.inspect.pools)
 
 
 def cluster_informers(

@@ -1,17 +1,16 @@
 """Each member's room for one binding, and what ends it."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
-import numpy as np
 from msgspec.structs import replace
 
 from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.placements import Strategy
-from moorage.api.meta.quantity import PODS, format_resources
-from moorage.engine.capacity import ENDLESS
+from moorage.api.meta.quantity import format_resources
+from moorage.engine.inspect.fleet import MemberRoom
 from moorage.questions.answers import ClusterRoom, Refusal
 from moorage.questions.refusals import refuse_pods
 from moorage.questions.targets import Target
@@ -29,36 +28,25 @@ _STRATEGIES = {
 }
 
 
-def survey(world: World, binding: Binding) -> list[ClusterRoom]:
+def member_rooms(world: World, binding: Binding) -> list[MemberRoom]:
     assert world.fleet
-    book, placement, now = world.fleet.hub.cache, binding.placement, world.local.cluster.now
-    filters, roster = book.filters, book.filters.table
-    allowed, reasons = np.zeros(len(roster), dtype=np.bool_), dict[str, str]()
-    for group in placement.groups if placement else ():
-        assert placement
-        allowed |= filters.candidates(binding, placement, group, now)
-        for reason, refused in filters.refusals(binding, placement, group, now):
-            reasons = dict.fromkeys(roster.names(np.flatnonzero(refused)), str(reason)) | reasons
-    few, many = (
-        book.available.measure(replace(binding, replicas=n), allowed) for n in (1, ENDLESS)
-    )
+    return world.fleet.hub.inspect.members(binding, world.local.cluster.now)
+
+
+def survey(world: World, binding: Binding, members: list[MemberRoom]) -> list[ClusterRoom]:
+    """Return the members' rooms as an answer shows them."""
     rooms = []
-    for row, member in enumerate(roster.clusters):
-        name, is_estimated = member.name, member.name not in world.clusters
-        is_counted = allowed[row] and binding.has_replicas and many[row] - few[row] < ENDLESS - 1
-        free = Counter(member.free)
-        for entry in book.available.entries.values():  # Its summary does not show these yet.
-            count = entry.unreported.get(name, 0)
-            free.subtract({k: n * count for k, n in {**entry.requests, PODS: 1}.items()})
-        left = {each: max(0, free[each]) for each in (*binding.requests, PODS)}
+    for member in members:
+        is_estimated = member.name not in world.clusters
+        shows_free = is_estimated and member.replicas is not None
         rooms.append(
             ClusterRoom(
-                name=name,
-                assigned=binding.clusters.get(name, 0),
-                room=int(many[row]) if is_counted else None,
+                name=member.name,
+                assigned=binding.clusters.get(member.name, 0),
+                room=member.replicas,
                 is_estimated=is_estimated,
-                refused="" if allowed[row] else reasons.get(name, "cannot be chosen"),
-                free=format_resources(left) if is_estimated and is_counted else {},
+                refused="" if member.is_allowed else str(member.refusal or "cannot be chosen"),
+                free=format_resources(member.free) if shows_free else {},
             )
         )
     return rooms
@@ -72,33 +60,35 @@ def strategy_of(binding: Binding) -> str:
     return _STRATEGIES[strategy] + within
 
 
-def limits(world: World, target: Target, rooms: list[ClusterRoom]) -> list[Refusal]:
-    """Why each member that is planned in full could not take one replica more than its room."""
+def limits(world: World, target: Target, members: list[MemberRoom]) -> list[Refusal]:
+    """Find why each member that is planned in full could not take a replica beyond its room."""
 
     def refusals(name: str) -> list[Refusal]:
         simulation = world.clusters[name]
-        return refuse_pods(simulation.engine.view, target.pending_pods(simulation.cluster), name)
+        return refuse_pods(simulation.engine.inspect, target.pending_pods(simulation.cluster), name)
 
-    beyond = {each.name: (each.room or 0) + 1 for each in rooms}
-    return [each for found in overfilled(world, target, rooms, beyond, refusals) for each in found]
+    return list(chain.from_iterable(overfilled(world, target, members, 1, refusals)))
 
 
 def overfilled(
-    world: World,
-    target: Target,
-    rooms: list[ClusterRoom],
-    extra: dict[str, int],
-    look: Callable[[str], T],
+    world: World, target: Target, members: list[MemberRoom], extra: int, look: Callable[[str], T]
 ) -> Iterator[T]:
-    """What `look` finds in each limited member, were it given so many more replicas."""
+    """Give members `extra` replicas more than fit, each in a trial, and yield what `look` finds.
 
-    def experiment(name: str) -> T:
+    Only the first few members that are planned in full and have a limit are tried.
+    """
+
+    def experiment(name: str, room: int) -> T:
         assert world.fleet
         binding, member = target.binding_in(world), world.fleet.planned[name]
-        replicas = binding.clusters.get(name, 0) + extra[name]
+        replicas = binding.clusters.get(name, 0) + room + extra
         member.deliver(replace(binding, clusters={name: replicas}), exists=True)
         member.settle()
         return look(name)
 
-    limited = [each.name for each in rooms if not each.is_estimated and each.room is not None]
-    return (on_a_copy(partial(experiment, name)) for name in limited[:_MOST_OVERFILLED])
+    experiments = [
+        partial(experiment, member.name, member.replicas)
+        for member in members
+        if member.name in world.clusters and member.replicas is not None
+    ]
+    return map(on_a_copy, experiments[:_MOST_OVERFILLED])

@@ -7,12 +7,14 @@ from moorage.questions.world import World
 
 
 def cost_of(world: World, nodes: Mapping[str, Collection[str]]) -> Cost:
-    """`nodes` are names, by cluster."""
+    """Add up the prices of some nodes, whose names are given by cluster."""
     priced: list[PricedNode] = []
-    for name, wanted in nodes.items():
-        if wanted and (pools := world.clusters[name].engine.view.pools):
+    for cluster, names in nodes.items():
+        if names and (pools := world.clusters[cluster].engine.inspect.pools):
             from moorage.questions.plan.cost import price_nodes  # Most plans have no pools.
 
-            machines = {each.node.name: each for each in pools.inventory.machines if each.node}
-            priced += (n for n in price_nodes(pools.store, machines).values() if n.name in wanted)
+            every_node = filter(None, (machine.node for machine in pools.machines()))
+            priced += (
+                node for node in price_nodes(pools, every_node).values() if node.name in names
+            )
     return total_cost(priced)

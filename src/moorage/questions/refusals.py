@@ -4,62 +4,50 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from moorage.api.core.pod import Pod, Shape
+from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.quantity import format_amount, format_resources
 from moorage.api.wording import counted, listed
-from moorage.engine import View
-from moorage.ledger.holds import Hold
-from moorage.placement.framework import Diagnosis, Rejection
-from moorage.placement.select import NodeSelection
+from moorage.engine.inspect import Inspector, Rejection, ReservationRoom
 from moorage.questions.answers import Refusal, Rule, Shortfall
 from moorage.questions.plan.pods import why_pod_waits, why_reservation_waits
-from moorage.reservations.admission import objection
 
 _MOST_KINDS = 3
 _MOST_RESERVATIONS = 5
 
 
-def refuse_pods(view: View, pods: Sequence[Pod], cluster: str) -> list[Refusal]:
-    """One for each of the commonest reasons."""
+def refuse_pods(inspector: Inspector, pods: Sequence[Pod], cluster: str) -> list[Refusal]:
+    """Return a refusal for each of the commonest messages that these pods wait with."""
     samples = {why_pod_waits(pod): pod for pod in reversed(pods)}
     counts = Counter(map(why_pod_waits, pods)).most_common(_MOST_KINDS)
-    refusals = []
-    for why, count in counts:
-        with view.as_seen_by(samples[why]):
-            refusals.append(_refuse_pod(view, samples[why], count, cluster))
-    return refusals
+    return [_refuse_pod(inspector, samples[why], count, cluster) for why, count in counts]
 
 
-def refuse_reservation(view: View, reservation: Reservation, cluster: str) -> Refusal:
-    selection = view.reservations.scheduler.selection_for(reservation)
+def refuse_reservation(inspector: Inspector, reservation: Reservation, cluster: str) -> Refusal:
+    diagnosis = inspector.diagnose(reservation)
     return Refusal(
         cluster=cluster,
         count=1,
         requests=format_resources(reservation.allocatable),
         message=why_reservation_waits(reservation),
-        nodes=view.ledger.nodes.count,
-        rules=_rules(selection, selection.diagnose()),
-        pools=_pools(view, reservation.shape),
+        nodes=diagnosis.nodes,
+        rules=list(map(_rule, diagnosis.rejections)),
+        pools=list(map(str, diagnosis.launch_reasons)),
     )
 
 
-def _refuse_pod(view: View, pod: Pod, count: int, cluster: str) -> Refusal:
-    selection, is_tried = view.selection_for(pod), not pod.shape.needs.spec.scheduling_gates
+def _refuse_pod(inspector: Inspector, pod: Pod, count: int, cluster: str) -> Refusal:
+    diagnosis, is_tried = inspector.diagnose(pod), not pod.shape.needs.spec.scheduling_gates
     return Refusal(
         cluster=cluster,
         count=count,
         requests=format_resources(pod.shape.needs.requests),
         message=why_pod_waits(pod),
-        nodes=view.ledger.nodes.count,
-        rules=_rules(selection, selection.diagnose()) if is_tried else [],
-        reservations=list(_reservations(view, pod)) if is_tried else [],
-        pools=_pools(view, pod.shape) if is_tried and not selection.fit.blocker else [],
+        nodes=diagnosis.nodes,
+        rules=list(map(_rule, diagnosis.rejections)) if is_tried else [],
+        reservations=list(_reservations(inspector, pod)) if is_tried else [],
+        pools=list(map(str, diagnosis.launch_reasons)) if is_tried else [],
     )
-
-
-def _rules(selection: NodeSelection, diagnosis: Diagnosis) -> list[Rule]:
-    return list(map(_rule, selection.fit.describe(diagnosis)))
 
 
 def _rule(rejection: Rejection) -> Rule:
@@ -78,29 +66,19 @@ def _rule(rejection: Rejection) -> Rule:
     )
 
 
-def _reservations(view: View, pod: Pod) -> Iterator[str]:
-    book = view.reservations.cache
-    owned = sorted(
-        book.owners.reservations_for(book.owners.rules_for(pod)), key=lambda each: each.name
-    )
-    for reservation in owned[:_MOST_RESERVATIONS]:
-        hold = book.holds.get(reservation.uid)
-        yield f"{reservation} {_state(view, hold, pod) if hold else 'is itself pending'}"
+def _reservations(inspector: Inspector, pod: Pod) -> Iterator[str]:
+    """Yield a line for each of the first few reservations that the pod is an owner of."""
+    owned = inspector.reservations_for(pod)
+    yield from (f"{room.reservation} {_state(room)}" for room in owned[:_MOST_RESERVATIONS])
     if others := owned[_MOST_RESERVATIONS:]:
         yield f"and {counted(len(others), 'more reservation')}"
     if pod.shape.reservation_options.affinity and not owned:
         yield "It must go into a reservation, and is an owner of none"
 
 
-def _state(view: View, hold: Hold, pod: Pod) -> str:
-    node = view.ledger.nodes[hold.row]
-    if reason := objection(hold.reservation, node, pod.shape):
-        return str(reason)
-    left = listed({name: hold.left(name) for name in hold.usable})
-    return f"on {node.name} has {left} left, of {listed(hold.usable)}"
-
-
-def _pools(view: View, shape: Shape) -> list[str]:
-    if view.pools is None or shape.is_daemon_or_static or shape.reservation_options.affinity:
-        return []
-    return list(map(str, view.pools.explain([shape]).get(shape, ())))
+def _state(room: ReservationRoom) -> str:
+    if not room.node:
+        return "is itself pending"
+    if room.objection:
+        return str(room.objection)
+    return f"on {room.node} has {listed(room.left)} left, of {listed(room.reservation.usable)}"

@@ -15,10 +15,10 @@ from moorage.api.events import Event
 from moorage.api.karmada.bindings import Binding
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind
-from moorage.engine import Engine, Settings
+from moorage.engine import Engine, Settings, Strategy
 from moorage.engine.fleet import FleetScheduler
+from moorage.engine.inspect.fleet import model_pod
 from moorage.engine.member_estimator import AccurateEstimator
-from moorage.fleet.replicas import model_pod
 from moorage.kube import logs
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.list_watch import ObjectIdentity
@@ -27,7 +27,6 @@ from moorage.kube.decoding import LenientParser, MalformedHandler
 from moorage.kube.events import MALFORMED, EventDeduplicator, KubeEvent
 from moorage.kube.fleet.templates import PodTemplates
 from moorage.kube.run_loop import cluster_informers
-from moorage.placement.select import Strategy
 
 # A watch takes over a minute to notice a dead connection, so the member is also probed.
 _PROBE_EVERY_SECONDS = 2

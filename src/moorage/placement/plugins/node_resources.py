@@ -33,10 +33,6 @@ class Demand:
             fits &= self._enough(stock, amount, rows)
         return fits
 
-    def copies(self, rows: Rows) -> int:
-        """How many such pods these nodes have the resources for."""
-        return sum(self.copies_on(rows))
-
     def copies_on(self, rows: Rows) -> list[int]:
         each = [
             (stock.free[rows] + self._takes_reserved * stock.reserved[rows]) // amount

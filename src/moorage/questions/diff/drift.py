@@ -1,17 +1,19 @@
 """Find the nodes that drift because AFTER changes their pool. Earlier drift is left out."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from moorage.api.core.node import Node
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.karpenter.spec import NodeClaimTemplate
-from moorage.pools.disruption.candidates import has_drifted
-from moorage.pools.state import Machine
 from moorage.questions.diff.result import DriftedNode
 from moorage.questions.plan.result import Summary
 from moorage.questions.world import LoadedInput, World
+
+if TYPE_CHECKING:
+    from moorage.engine.inspect.pools import Machine
 
 
 class DriftCheck:
@@ -43,20 +45,21 @@ class DriftCheck:
         ]
 
 
-def _drifting_machines(before: World, after: LoadedInput) -> Iterator[tuple[str, Machine]]:
+def _drifting_machines(before: World, after: LoadedInput) -> Iterator[tuple[str, "Machine"]]:
     """Yield each machine that drifts, with the name of its cluster."""
     for cluster_name, simulation in before.clusters.items():
-        provisioning, cluster = simulation.engine.provisioning, after.clusters.get(cluster_name)
-        if provisioning and cluster is not None:
-            inventory = provisioning.pools.store.inventory
-            for machine in inventory.machines:
-                old = inventory.pools.get(machine.pool)
+        pools, cluster = simulation.engine.inspect.pools, after.clusters.get(cluster_name)
+        if pools and cluster is not None:
+            for machine in pools.machines():
+                old = simulation.cluster.get(NodePool, ("", machine.pool))
                 new = cluster.get(NodePool, ("", machine.pool))
                 if old and new and _is_made_to_drift(machine, old, new):
                     yield cluster_name, machine
 
 
-def _is_made_to_drift(machine: Machine, old: NodePool, new: NodePool) -> bool:
+def _is_made_to_drift(machine: "Machine", old: NodePool, new: NodePool) -> bool:
+    from moorage.engine.inspect.pools import has_drifted
+
     labels, claim = machine.labels, machine.claim
     if old.requirements.matches(labels) and not new.requirements.matches(labels):
         return True

@@ -57,7 +57,7 @@ def _of_pods(simulation: Simulation, target: Target) -> Explanation:
         is_placed=not (pending or message),
         message=message or ("" if pods else "It has no pods."),
         nodes=dict(Counter(sorted(pod.node for pod in running)).most_common()),
-        refusals=refuse_pods(simulation.engine.view, pending, target.cluster),
+        refusals=refuse_pods(simulation.engine.inspect, pending, target.cluster),
         landing=last_landing(simulation, running, target.cluster)
         if running and not pending
         else None,
@@ -82,7 +82,7 @@ def _of_reservation(
         SUCCEEDED: f"It was for one use, and an owner has used it on {node}.",
         "Failed": "It has expired, or lost its node.",
     }
-    view = simulation.engine.view
+    inspector = simulation.engine.inspect
     return Explanation(
         subject=str(target),
         unit="reservation",
@@ -91,7 +91,7 @@ def _of_reservation(
         is_placed=bool(reservation.node) or reservation.phase == SUCCEEDED,
         message=endings.get(reservation.phase, ""),
         nodes={node: 1} if reservation.node else {},
-        refusals=[refuse_reservation(view, reservation, target.cluster)] if waits else [],
+        refusals=[refuse_reservation(inspector, reservation, target.cluster)] if waits else [],
         landing=reservation_landing(simulation, reservation, target.cluster)
         if reservation.node
         else None,
@@ -99,19 +99,19 @@ def _of_reservation(
 
 
 def _of_binding(world: World, target: Target) -> Explanation:
-    from moorage.questions.members import limits, strategy_of, survey
+    from moorage.questions.members import limits, member_rooms, strategy_of, survey
     from moorage.questions.plan.fleet import propagation_of  # Most plans have no fleet.
 
     assert world.fleet
     binding = target.binding_in(world)
-    propagation, rooms = propagation_of(world.fleet, binding), survey(world, binding)
+    propagation, members = propagation_of(world.fleet, binding), member_rooms(world, binding)
     refusals, waiting = [], 0
     nodes: Counter[str] = Counter()
     for name, member in world.fleet.planned.items():
         flocks = target.pod_sets(member.cluster)
         pending = [pod for flock in flocks for pod in flock.pending]
         nodes.update(located(node, name) for flock in flocks for node in flock.nodes)
-        refusals += refuse_pods(member.simulation.engine.view, pending, name)
+        refusals += refuse_pods(member.simulation.engine.inspect, pending, name)
         waiting += len(pending)
     message = propagation.why or strategy_of(binding)
     if propagation.would_add:
@@ -126,6 +126,6 @@ def _of_binding(world: World, target: Target) -> Explanation:
         is_placed=not (propagation.why or propagation.pending or waiting),
         message=message,
         nodes=dict(nodes.most_common()),
-        clusters=rooms,
-        refusals=refusals or (limits(world, target, rooms) if propagation.pending else []),
+        clusters=survey(world, binding, members),
+        refusals=refusals or (limits(world, target, members) if propagation.pending else []),
     )

@@ -73,18 +73,20 @@ class Baseline:
 
     def _share(self, name: str, before: _Before) -> tuple[Share, list[Refusal]]:
         simulation, target = self._world.clusters[name], self._target
-        cluster, view = simulation.cluster, simulation.engine.view
+        cluster, inspector = simulation.cluster, simulation.engine.inspect
         new_nodes = {node.name for node in cluster.objects(Node)} - before.nodes
         if original := target.reservation(cluster):
             copies = [each for each in cluster.objects(Reservation) if each.uid not in before.uids]
             spots = [(each.status.node_name, False) for each in copies if each.status.node_name]
             waiting = [each for each in (original, *copies) if each.phase == PENDING]
-            refusals = [refuse_reservation(view, each, name) for each in waiting[:1]]
+            refusals = [refuse_reservation(inspector, each, name) for each in waiting[:1]]
         else:
             flocks = target.pod_sets(cluster)
             pods = (pod for each in flocks for pod in each.running if pod.uid not in before.uids)
             spots = [(pod.node, pod.allocation is not None) for pod in pods]
-            refusals = refuse_pods(view, [pod for each in flocks for pod in each.pending], name)
+            refusals = refuse_pods(
+                inspector, [pod for each in flocks for pod in each.pending], name
+            )
         counts = Counter("held" if is_held else node in new_nodes for node, is_held in spots)
         share = Share(
             cluster=name,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from moorage.api.core.pod import Pod
 from moorage.api.errors import InputError
 from moorage.api.meta.documents import Note
-from moorage.engine.capacity import ENDLESS, Headroom
+from moorage.engine.inspect import ENDLESS
 from moorage.questions.answers import Room, Share, Stop
 from moorage.questions.fit.baseline import Baseline, Trial
 from moorage.questions.fit.scaling import grow
@@ -33,12 +33,15 @@ def fit(
     target, notes = find_target(world, subject, request.namespace), answer_for(world).notes
     progress("Counting")
     baseline = Baseline(world, target, keeps_nodes=request.keep_nodes)
-    return (_in_fleet if target.binding else _in_cluster)(world, target, baseline), notes
+    if target.binding:
+        return _in_fleet(world, target, baseline), notes
+    return on_a_copy(partial(_in_cluster, world, target, baseline)), notes
 
 
 def _in_cluster(world: World, target: Target, baseline: Baseline) -> Room:
+    """Count in one cluster. This fills the cluster's nodes, so call it on a copy."""
     simulation = world.clusters[target.cluster]
-    cluster, view = simulation.cluster, simulation.engine.view
+    cluster, inspector = simulation.cluster, simulation.engine.inspect
     waiting = {pod.uid for pod in target.pending_pods(cluster)}
     grow(world, target, 1)
     simulation.stand_ins.run()
@@ -46,14 +49,13 @@ def _in_cluster(world: World, target: Target, baseline: Baseline) -> Room:
         model, certain = Pod("", shape=reservation.shape), 0
     else:
         model = _newcomer(target, [p for p in target.pending_pods(cluster) if p.uid not in waiting])
-        # Pools that may give up a node, or price it anew, would undo what the ledger is told.
-        is_steady = view.pools is None or (
-            baseline.keeps_nodes and not view.pools.inventory.cohorts
-        )
+        # Pools that may give up a node, or price it anew, would undo the filling.
+        pools = inspector.pools
+        is_steady = pools is None or (baseline.keeps_nodes and not pools.cohorts())
         is_free = is_steady and not (waiting or model.shape.needs.spec.scheduling_gates)
-        certain = (
-            Headroom(view.ledger, view.selection_for, None).use_up_nodes(model) if is_free else 0
-        )
+        # Room that is sure to be there is taken at once, so that only the rest must be planned.
+        certain, objects = inspector.fill(model) if is_free else (0, ())
+        simulation.engine.observe(objects)
 
     def attempt(count: int) -> Trial:
         if count > 1:
@@ -85,22 +87,23 @@ def _guess(world: World, target: Target, model: Pod) -> tuple[int, bool]:
     simulation = world.clusters[target.cluster]
     if model.shape.claims:  # The engine has yet to hear of them.
         simulation.settle()
-    engine, view = simulation.engine, simulation.engine.view
-    if view.pools and engine.headroom(model, ENDLESS) - engine.headroom(model, 0) >= ENDLESS:
-        return Headroom(view.ledger, view.selection_for, None).measure(
-            model, 0, ()
-        ) + _SAMPLE - 1, True
-    return engine.headroom(model, MOST_PLANNED), False
+    inspector = simulation.engine.inspect
+    spare = partial(inspector.spare_replicas, model)
+    if inspector.pools and spare(ENDLESS) - spare(0) >= ENDLESS:
+        return spare(0, launch=False) + _SAMPLE - 1, True
+    return spare(MOST_PLANNED), False
 
 
 def _in_fleet(world: World, target: Target, baseline: Baseline) -> Room:
-    from moorage.questions.members import limits, survey  # Most plans have no fleet.
+    from moorage.questions.members import limits, member_rooms, survey  # Most plans have no fleet.
 
     binding = target.binding_in(world)
-    rooms = [each for each in survey(world, binding) if not each.refused]
-    estimates = {each.name: each.room or 0 for each in rooms if each.is_estimated}
-    endless = {each.name for each in rooms if each.room is None}
-    limited = [each.room for each in rooms if each.room is not None]
+    rooms = {
+        member.name: member.replicas for member in member_rooms(world, binding) if member.is_allowed
+    }
+    estimates = {name: room or 0 for name, room in rooms.items() if name not in world.clusters}
+    endless = {name for name, room in rooms.items() if room is None}
+    limited = [room for room in rooms.values() if room is not None]
     guess = min(limited, default=0) if binding.is_duplicated else sum(limited)
 
     def attempt(count: int) -> Trial:
@@ -117,8 +120,10 @@ def _in_fleet(world: World, target: Target, baseline: Baseline) -> Room:
     def last_word(count: int) -> Stop:
         if count:
             attempt(count)
-        left = survey(world, target.binding_in(world))
-        return Stop(clusters=left, refusals=limits(world, target, [e for e in left if e.room == 0]))
+        grown = target.binding_in(world)
+        members = member_rooms(world, grown)
+        full = [member for member in members if member.replicas == 0]
+        return Stop(clusters=survey(world, grown, members), refusals=limits(world, target, full))
 
     most = _MOST_ESTIMATED if len(estimates) == len(rooms) else MOST_PLANNED
     room = _search(target, attempt, guess + (_SAMPLE - 1) * bool(endless), most, goes_on)

@@ -11,12 +11,10 @@ from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.documents import Json, Note
 from moorage.api.meta.times import format_time
-from moorage.placement.plugins.node_affinity import named_nodes
-from moorage.pools.disruption.candidates import PdbLimits
+from moorage.engine.inspect import failure_patch, named_nodes
 from moorage.questions.outage.targets import ClusterTarget
 from moorage.questions.plan.pods import workload_name
 from moorage.questions.plan.result import DRAINED, LOST
-from moorage.reservations import status
 from moorage.simulation import Simulation, StoredObject
 from moorage.simulation.json_values import dig
 
@@ -87,24 +85,22 @@ class NodeDrain:
 
     def evict(self) -> bool:
         """Evict the queued pods that their budgets allow now, and return whether any went."""
-        allowance = PdbLimits(self.simulation.engine.view.ledger)
-        waiting, self.to_evict, has_evicted = self.to_evict, [], False
+        pods = self.cluster.table(Pod)
+        waiting = [stored for stored in self.to_evict if pods.get(stored.record.key) is stored]
+        allowed = self.simulation.engine.inspect.evictable(stored.pod for stored in waiting)
+        self.to_evict = [stored for stored in waiting if stored.pod.uid not in allowed]
         for stored in waiting:
-            if self.cluster.table(Pod).get(stored.record.key) is not stored:
-                continue
-            if allowance.take([stored.pod]):
+            # Deleting one pod also deletes any that it owns.
+            if stored.pod.uid in allowed and pods.get(stored.record.key) is stored:
                 self.cluster.delete(stored, "evicted")
-                has_evicted = True
-            else:
-                self.to_evict.append(stored)
-        return has_evicted
+        return bool(allowed)
 
     def end_reservations(self) -> bool:
         """Fail the reservations left on the emptied nodes, and return whether there were any."""
         cluster = self.cluster
         emptied = self.nodes - {stored.pod.node for stored in self.to_evict}
         self.ended = [held for held in cluster.objects(Reservation) if held.node in emptied]
-        cluster.apply(status.patch(held, status.failed(held, cluster.now)) for held in self.ended)
+        cluster.apply(failure_patch(held, cluster.now) for held in self.ended)
         return bool(self.ended)
 
     def _close_pools(self, target: ClusterTarget) -> None:

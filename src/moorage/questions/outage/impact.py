@@ -88,11 +88,11 @@ class ImpactRecorder:
         return impacts
 
     def blocked_pods(self, name: str) -> Iterator[BlockedPods]:
-        cluster, groups = self._cluster, self._drain.simulation.engine.view.ledger.selectors
+        cluster, inspector = self._cluster, self._drain.simulation.engine.inspect
         held: defaultdict[tuple[Subject, tuple[Subject, ...]], Counter[str]] = defaultdict(Counter)
         statuses = {}
         for pod in (stored.pod for stored in self._drain.to_evict):
-            budgets = groups.budgets(pod.shape)
+            budgets = inspector.budgets_of(pod)
             key = workload_name(pod, cluster.workload_of(pod)), tuple(map(subject_of, budgets))
             held[key][pod.node] += 1
             if key not in statuses:

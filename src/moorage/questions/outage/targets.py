@@ -76,16 +76,8 @@ def _labelled(
 
 
 def _pools_offering(simulation: Simulation, key: str, value: str) -> Iterator[str]:
-    if provisioner := simulation.engine.view.pools:
-        from moorage.pools.offerings.offerings import offerings_of  # Most plans have no pools.
-
-        inventory = provisioner.inventory
-        for name, pool in inventory.pools.items():
-            offers = offerings_of(pool, inventory.catalog, {key: frozenset([value])})
-            if (key, value) == (POOL, name) or any(
-                offer.labels.get(key) == value for offer in offers
-            ):
-                yield name
+    if pools := simulation.engine.inspect.pools:
+        yield from pools.pools_offering(key, value)
 
 
 def _values(simulations: Mapping[str, Simulation], key: str) -> str:

@@ -7,14 +7,16 @@ from msgspec.structs import replace
 
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Shape
-from moorage.api.karpenter.labels import DRAINING, NODES
+from moorage.api.karpenter.labels import DRAINING
 from moorage.api.karpenter.nodepool import NodeClaim
-from moorage.pools.cohort.loans import Loans
-from moorage.pools.disruption.drain import DRIFTED, EMPTY, UNDERUTILIZED
-from moorage.pools.offerings.catalog import offering_key
-from moorage.pools.provisioning.pricing import lower_bound
-from moorage.pools.state import EXPIRED, RECLAIMED, Machine
-from moorage.pools.store import Store
+from moorage.engine.inspect.pools import (
+    DRIFTED,
+    EMPTY,
+    EXPIRED,
+    RECLAIMED,
+    UNDERUTILIZED,
+    PoolInspector,
+)
 from moorage.questions.plan.pods import PodIndex
 from moorage.questions.plan.result import (
     Bill,
@@ -37,18 +39,15 @@ _SAVINGS = ("empty", "consolidated", "expired")
 
 
 def make_bill(
-    cluster: Cluster, store: Store, pod_index: PodIndex, reservations: Iterable[ReservationUse]
+    cluster: Cluster,
+    pools: PoolInspector,
+    pod_index: PodIndex,
+    reservations: Iterable[ReservationUse],
 ) -> Bill:
     history = _History(cluster)
     ever, gone, bought = history.first_seen, history.given_up, history.bought
-    pool_machines = {
-        machine.node.name: machine for machine in store.inventory.machines if machine.node
-    }
-    final = price_nodes(
-        store,
-        {node.name: pool_machines.get(node.name) or _machine(node) for node in pod_index.nodes},
-    )
-    today = price_nodes(store, {name: _machine(ever[name]) for name in ever.keys() - bought.keys()})
+    final = price_nodes(pools, pod_index.nodes)
+    today = price_nodes(pools, (ever[name] for name in ever if name not in bought), as_given=True)
     kept = final
     if any(gone.get(name) in _SAVINGS for name in today):
         names = [
@@ -56,10 +55,10 @@ def make_bill(
             for name in ever
             if bought.get(name) not in _SAVINGS and (name not in gone or gone[name] in _SAVINGS)
         ]
-        kept = price_nodes(store, {name: _machine(ever[name]) for name in names})
+        kept = price_nodes(pools, (ever[name] for name in names), as_given=True)
     new = [replace(node, reason=bought[name]) for name, node in final.items() if name in bought]
     used = {node.instance_type for node in (*today.values(), *final.values())}
-    types = (product.type for product in store.inventory.catalog.offerings.values())
+    types = (product.type for product in pools.catalog().offerings.values())
     return Bill(
         prices=sorted(
             {
@@ -74,7 +73,7 @@ def make_bill(
         nodes=list(final.values()),
         bought=new,
         given_up=[replace(node, reason=gone[name]) for name, node in today.items() if name in gone],
-        lower_bound=_bound(store, pod_index, reservations, bought) if new else 0,
+        lower_bound=_bound(pools, pod_index, reservations, bought) if new else 0,
     )
 
 
@@ -115,39 +114,15 @@ def _drain(node: Node) -> Sequence[str]:
     return node.pool_info.annotations.get(DRAINING, "").split() if node.pool_info else ()
 
 
-def _machine(node: Node) -> Machine:
-    """Describe a node as a machine in service, even if it is being drained or is gone."""
-    capacity, annotations = (
-        (node.pool_info.capacity, node.pool_info.annotations) if node.pool_info else ({}, {})
-    )
-    size = {**capacity, NODES: 1}
-    return Machine(node.name, node.labels, size, node.allocatable, node.created, annotations)
-
-
-def price_nodes(store: Store, machines: dict[str, Machine]) -> dict[str, PricedNode]:
-    """Price these machines as if there were no others, since they share the prepaid quota."""
-    inventory = store.inventory
-    loans = Loans(
-        inventory, sorted(machines.values(), key=lambda machine: (machine.created, machine.name))
-    )
-    priced = {}
-    for name, machine in sorted(machines.items()):
-        instance_type, zone, capacity_type = offering_key(machine.labels)
-        priced[name] = PricedNode(
-            name=name,
-            pool=machine.pool,
-            instance_type=instance_type,
-            zone=zone,
-            capacity_type=capacity_type,
-            price=loans.price_of(machine),
-            list_price=inventory.catalog.price_of(machine.labels),
-            lenders=tuple(loans.lenders_of(machine)),
-        )
-    return priced
+def price_nodes(
+    pools: PoolInspector, nodes: Iterable[Node], *, as_given: bool = False
+) -> dict[str, PricedNode]:
+    prices = pools.prices(nodes, as_given=as_given)
+    return {price.name: PricedNode(**price._asdict()) for price in prices}
 
 
 def _bound(
-    store: Store,
+    pools: PoolInspector,
     pod_index: PodIndex,
     reservations: Iterable[ReservationUse],
     nodes: Collection[str],
@@ -158,4 +133,4 @@ def _bound(
         if not pod_set.shape.is_daemon_or_static:
             pods[pod_set.shape] += sum(name in nodes for name in pod_set.nodes)
     reserved = add_up(reservation.idle for reservation in reservations if reservation.node in nodes)
-    return lower_bound(store.offerings(+pods), +pods, reserved)
+    return pools.lowest_price(+pods, reserved)

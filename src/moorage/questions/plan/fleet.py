@@ -8,8 +8,7 @@ from moorage.api.karmada.bindings import Binding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
 from moorage.api.meta.documents import Note
-from moorage.fleet.replicas import workload_of_binding
-from moorage.fleet.scheduler import PARTIAL
+from moorage.engine.inspect.fleet import PARTIAL, workload_of_binding
 from moorage.questions.plan.plan import Answer, summarise
 from moorage.questions.plan.result import FleetSummary, MemberUse, Propagation, Subject, Summary
 from moorage.questions.warnings.findings import Finding, collapse, with_origin

@@ -67,10 +67,10 @@ def summarise(simulation: Simulation, earlier_notes: Sequence[Note] = ()) -> Ans
     pod_index = index_pods(cluster)
     reservation_pods = ReservationPods(pod_index)
     summary = _summary_of(cluster, pod_index, reservation_pods)
-    if provisioning := simulation.engine.provisioning:
+    if pools := simulation.engine.inspect.pools:
         from moorage.questions.plan.pools import with_pools  # Most plans have none.
 
-        summary = with_pools(summary, cluster, provisioning.pools.store, pod_index)
+        summary = with_pools(summary, cluster, pools, pod_index)
     notes = [*earlier_notes, *cluster.notes, *find_warnings(cluster, reservation_pods, summary)]
     return Answer(summary, notes, pod_index, simulation)
 

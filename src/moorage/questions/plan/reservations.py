@@ -7,11 +7,9 @@ from itertools import islice
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import OwnerRule, Reservation
 from moorage.api.meta.quantity import Resources
-from moorage.ledger.holds import Hold, PodInfo, share
+from moorage.engine.inspect import OwnerIndex, is_adoptable, room_in, share
 from moorage.questions.plan.pods import PodIndex, subject_of
 from moorage.questions.plan.result import ReservationUse
-from moorage.reservations.admission import is_adoptable
-from moorage.reservations.owners import OwnerIndex
 
 # Advice needs only one example, and thousands of reservations may share thousands of owners.
 _MOST_EXAMPLES = 200
@@ -62,18 +60,17 @@ class ReservationPods:
                         self._owners[rule].append(pod)
 
     def _use(self, reservation: Reservation) -> ReservationUse:
-        hold = Hold(reservation, 0, confirmed=True)
         members = self.allocated_to(reservation) if reservation.node else []
-        for pod in members:
-            hold.count(PodInfo(pod, pod.shape, 0, pod.allocation), +1)
-        adoptable = None if reservation.adopts or reservation.ended else self._adoptable(hold)
+        room, adoptable = room_in(reservation, members), None
+        if not (reservation.adopts or reservation.ended):
+            adoptable = self._adoptable(reservation, room.left, is_empty=not members)
         return ReservationUse(
             name=reservation.name,
             phase=reservation.phase,
             node=reservation.status.node_name,
             held=reservation.allocatable if reservation.node else {},
-            used=_without_zeros(hold.allocated),
-            idle=_without_zeros(hold.idle()) if reservation.node else {},
+            used=_without_zeros(room.used),
+            idle=_without_zeros(room.idle) if reservation.node else {},
             owners=tuple(map(subject_of, members)),
             adopted=tuple(
                 subject_of(pod) for pod in members if pod.allocation and pod.allocation.adopted
@@ -81,12 +78,12 @@ class ReservationPods:
             could_adopt=subject_of(adoptable) if adoptable else None,
         )
 
-    def _adoptable(self, hold: Hold) -> Pod | None:
+    def _adoptable(
+        self, reservation: Reservation, left: Resources, *, is_empty: bool
+    ) -> Pod | None:
         """Find an unreserved owner pod that the reservation would take in, if it adopted."""
-        reservation = hold.reservation
-        left = {name: hold.left(name) for name in hold.usable}
         candidates = self._owners_beside(reservation)
-        if not (hold.members or reservation.pinned_node):  # It could move to any owner's node.
+        if is_empty and not reservation.pinned_node:  # It could move to any owner's node.
             candidates += self.some_owners(reservation)
         return next((pod for pod in candidates if self._could_join(pod, reservation, left)), None)
 

@@ -8,9 +8,7 @@ from moorage.api.meta.selectors import Labels
 from moorage.api.moorage.cohort import Cohort, CohortMember
 from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.api.wording import some
-from moorage.pools.offerings.catalog import Catalog, catalog_of
-from moorage.pools.offerings.offerings import offerings_of
-from moorage.pools.provisioning.reasons import why_no_offerings
+from moorage.engine.inspect.pools import Catalog, catalog_of, offerings_of, why_no_offerings
 from moorage.questions.warnings.findings import Finding, with_origin
 from moorage.simulation import Cluster
 

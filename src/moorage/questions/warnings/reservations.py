@@ -7,9 +7,9 @@ from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import SUCCEEDED, Reservation
 from moorage.api.meta.quantity import CPU
 from moorage.api.meta.times import format_time
+from moorage.engine.inspect import names_a_pod
 from moorage.questions.plan.reservations import ReservationPods
 from moorage.questions.warnings.findings import Finding
-from moorage.reservations.owners import names_a_pod
 
 _KEEP_IT = "Set spec.allocateOnce: false to keep the rest for other owners."
 # If the input has no owner pod to go by, a reservation this large is taken to be for several.

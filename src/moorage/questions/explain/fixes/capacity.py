@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import cycle, islice
+from typing import TYPE_CHECKING
 
 import msgspec
-import numpy as np
 
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Shape
@@ -27,36 +27,36 @@ from moorage.questions.explain.fixes.changes import (
     whole_of,
 )
 
+if TYPE_CHECKING:
+    from moorage.api.moorage.cohort import Cohort
+
 _MOST_POOLS = 2
 _MOST_NODES = 5000
 _POD_SLOTS = 110
 
 
 def raise_quota(case: Case) -> Iterator[Ladder]:
-    if case.view.pools is None or case.pod.shape.is_daemon_or_static:
+    pools, shape = case.inspector.pools, case.work.shape
+    if pools is None or shape.is_daemon_or_static:
         return
-    store, shape = case.view.pools.store, case.pod.shape
-    offerings = store.offerings([shape])
-    quotas, compatible = store.quotas(offerings), offerings.compatible(shape)
-    sources = {s.account.member.pool: s for s in quotas.sources if compatible[s.rows].any()}
-    limited = [(name, each) for name, each in sources.items() if each.account.nominal]
-    for name, source in limited[:_MOST_POOLS]:
-        rows, nominal = source.rows[compatible[source.rows]], source.account.nominal
-        copies = np.min([offerings.free(k)[rows] // n for k, n in _demand(shape).items()], axis=0)
-        nodes = -(-case.waiting // (1 if _is_solitary(shape) else np.maximum(copies, 1)))
-        best = int((nodes * offerings.size(CPU)[rows]).argmin())
-        needed = {k: int((nodes * offerings.size(k)[rows])[best]) for k in nominal}
-        room = {k: quotas.remaining(source, k, borrowing=True) for k in nominal}
+    needs = pools.quota_needs(shape, case.waiting, one_per_node=_is_solitary(shape))
+    for pool, cohort, nominal, needed, remaining in needs[:_MOST_POOLS]:
         raised = (
-            {k: n + int(max(0, times * needed[k] - room[k])) for k, n in nominal.items()}
+            {
+                name: quota + int(max(0, times * needed[name] - remaining[name]))
+                for name, quota in nominal.items()
+            }
             for times in (1, 2, 3, 6)
         )
-        yield rungs(_with_quota(case, name, nominal, each) for each in raised if each != nominal)
+        yield rungs(
+            _with_quota(case, pool, cohort, nominal, after) for after in raised if after != nominal
+        )
 
 
-def _with_quota(case: Case, pool: str, before: Resources, after: Resources) -> Remedy:
-    assert case.view.pools
-    cluster, loans = case.cluster, case.view.pools.store.loans
+def _with_quota(
+    case: Case, pool: str, set_by: "Cohort | None", before: Resources, after: Resources
+) -> Remedy:
+    cluster = case.cluster
     figures = some(
         [
             f"{k} {rounded(k, before[k])} to {rounded(k, n)}"
@@ -64,14 +64,14 @@ def _with_quota(case: Case, pool: str, before: Resources, after: Resources) -> R
             if n != before[k]
         ]
     )
-    if loans.accounts[pool].member.quota is None:
+    if set_by is None:
         part = part_of(
             cluster.table(NodePool)["", pool], {"spec": {"limits": format_resources(after)}}
         )
         return Remedy(
             f"Raise the limit of NodePool/{pool} from {figures}.", [Change(case.member, part)]
         )
-    cohort = cluster.stored(loans.cohort_of[pool])
+    cohort = cluster.stored(set_by)
     members = [
         each | {"quota": format_resources(after)} if each["nodePool"] == pool else each
         for each in cohort.document()["spec"]["members"]
@@ -81,15 +81,15 @@ def _with_quota(case: Case, pool: str, before: Resources, after: Resources) -> R
 
 
 def add_nodes(case: Case) -> Iterator[Ladder]:
-    shape = case.pod.shape
+    shape = case.work.shape
     if (
         shape.is_daemon_or_static
-        or case.selection.fit.blocker
+        or case.diagnosis.is_unplaceable
         or shape.reservation_options.affinity
     ):
         return
     models = _models(case)
-    if case.view.pools and not any(model.name and not model.pool_info for model in models):
+    if case.inspector.pools and not any(model.name and not model.pool_info for model in models):
         return  # Where pools make the nodes, nobody adds one by hand.
     sizes = [_size(case, model) for model in models]
     least = math.ceil(case.waiting / (1 if _is_solitary(shape) else sizes[0][1]))
@@ -122,35 +122,30 @@ def add_nodes(case: Case) -> Iterator[Ladder]:
 
 def _models(case: Case) -> list[Node]:
     """The largest node that suits the pods in each domain that they tell apart."""
-    ledger, fit, shape = case.view.ledger, case.selection.fit, case.pod.shape
+    inspector, shape = case.inspector, case.work.shape
     rules: list[SpreadConstraint | AffinityTerm] = [*shape.spreads, *shape.terms]
     keys = {each.topology_key for each in rules if each.required}
     keys = (keys | ({ZONE} if shape.claims else set())) - {HOSTNAME}
-    short_of_room = set(fit.feasible_given_room(fit.allowed.rows).tolist())
+    short_of_room = {node.name for node in inspector.allowed_nodes(case.work, every_rule=True)}
 
-    def rank(row: int) -> tuple[object, ...]:
-        node = ledger.nodes[row]
+    def rank(node: Node) -> tuple[object, ...]:
         holds = all(node.allocatable.get(k, 0) >= n for k, n in shape.needs.requests.items())
-        return (
-            row not in short_of_room,
-            not holds,
-            bool(node.pool_info),
-            -node.allocatable.get(CPU, 0),
-        )
+        breaks_rule = node.name not in short_of_room
+        return breaks_rule, not holds, bool(node.pool_info), -node.allocatable.get(CPU, 0)
 
     models: dict[tuple[str | None, ...], Node] = {}
-    for node in (ledger.nodes[row] for row in sorted(fit.allowed.rows.tolist(), key=rank)):
+    for node in sorted(inspector.allowed_nodes(case.work), key=rank):
         models.setdefault(tuple(node.labels.get(key) for key in sorted(keys)), node)
     return list(models.values()) or [Node("", labels={}, allocatable={PODS: _POD_SLOTS})]
 
 
 def _size(case: Case, model: Node) -> tuple[Resources, int]:
     """The model's, or as much more as one pod needs beside the daemons, and how many it holds."""
-    ledger, demand = case.view.ledger, _demand(case.pod.shape)
+    demand = _demand(case.work.shape)
     daemons: Counter[str] = Counter()
-    for pod_info in ledger.pods_on[ledger.row_of(model.name)].values() if model.name else ():
-        if pod_info.shape.is_daemon_or_static:
-            daemons.update(_demand(pod_info.shape))
+    for pod in case.inspector.pods_on(model.name):
+        if pod.shape.is_daemon_or_static:
+            daemons.update(_demand(pod.shape))
     size = dict(model.allocatable)
     for name, amount in demand.items():
         unit = 1000 if name == CPU else 2**30 if is_bytes(name) else 1

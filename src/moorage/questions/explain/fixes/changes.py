@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from moorage.api.core.pod import Pod
+from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.documents import Json
+from moorage.api.reasons import FilterReason, FilterRule, LaunchRule
 from moorage.api.wording import lower_first
-from moorage.engine import View
-from moorage.placement.select import NodeSelection
-from moorage.questions.answers import Refusal
+from moorage.engine.inspect import Inspector, PendingDiagnosis
 from moorage.simulation import Cluster, StoredObject
 from moorage.simulation.json_values import dig, merge_patch
 
@@ -54,21 +54,27 @@ class Template(NamedTuple):
 
 
 class Case(NamedTuple):
-    """Pods that wait in one cluster, or a reservation as the pod that it stands for."""
+    """What fixes are proposed for: pods that wait in one cluster, or a reservation."""
 
     member: str
     cluster: Cluster
-    view: View
-    pod: Pod
-    selection: NodeSelection
-    refusal: Refusal
+    inspector: Inspector
+    work: Pod | Reservation  # Of several pods, this is the first.
+    diagnosis: PendingDiagnosis
     waiting: int
-    running: Sequence[Pod]  # Of the same workload.
+    running: Sequence[Pod]  # These are the pods of the same workload that have a node.
     template: Template
 
-    def is_refused_for(self, words: str) -> bool:
-        reasons = [rule.reason for rule in self.refusal.rules] + self.refusal.pools
-        return any(words in reason for reason in reasons)
+    @property
+    def reasons(self) -> list[FilterReason]:
+        """Why nodes refuse it, both those that are there and those that pools could launch."""
+        of_pools = (reason.mismatch for reason in self.diagnosis.launch_reasons)
+        return [*(found.reason for found in self.diagnosis.rejections), *filter(None, of_pools)]
+
+    def is_refused_by(self, *rules: FilterRule | LaunchRule) -> bool:
+        found = [reason.rule for reason in self.reasons]
+        found_by_pools = [reason.rule for reason in self.diagnosis.launch_reasons]
+        return any(rule in found or rule in found_by_pools for rule in rules)
 
 
 def part_of(stored: StoredObject, body: Json) -> Json:

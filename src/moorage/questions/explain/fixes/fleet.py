@@ -7,15 +7,16 @@ from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
 from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import PODS, format_resources
+from moorage.api.reasons import FilterRule
 from moorage.api.wording import listed, some
-from moorage.questions.answers import ClusterRoom
+from moorage.engine.inspect.fleet import MemberRoom
 from moorage.questions.explain.fixes.changes import Change, Ladder, Remedy, part_of, rungs, whole_of
 from moorage.questions.explain.fixes.rules import is_ailing, toleration_of
 from moorage.simulation import Cluster
 from moorage.simulation.json_values import dig, merge_patch
 
 
-def ease_policy(hub: Cluster, binding: Binding, rooms: list[ClusterRoom]) -> Iterator[Ladder]:
+def ease_policy(hub: Cluster, binding: Binding, members: list[MemberRoom]) -> Iterator[Ladder]:
     key = binding.policy
     policy = (
         hub.table(PropagationPolicy if key[0] else ClusterPropagationPolicy).get(key)
@@ -30,12 +31,15 @@ def ease_policy(hub: Cluster, binding: Binding, rooms: list[ClusterRoom]) -> Ite
         document = whole_of(policy, {"placement": patch})
         return Remedy(f"{step} in {policy.record}.", [Change("", document)])
 
-    tainted = [hub.get(MemberCluster, ("", each.name)) for each in rooms if "taint" in each.refused]
+    def refused_by(rule: FilterRule) -> list[str]:
+        return [member.name for member in members if member.refusal and member.refusal.rule is rule]
+
+    tainted = [hub.get(MemberCluster, ("", name)) for name in refused_by(FilterRule.CLUSTER_TAINT)]
     taints = {str(t): t for each in tainted if each for t in each.profile.taints if t.is_hard}
     if taints := {text: taint for text, taint in taints.items() if not is_ailing(taint)}:
         added = [*(placement.get("clusterTolerations") or ()), *map(toleration_of, taints.values())]
         yield [changed(f"Tolerate {some(list(taints))}", {"clusterTolerations": added})]
-    if left_out := [each.name for each in rooms if "affinity" in each.refused]:
+    if left_out := refused_by(FilterRule.CLUSTER_AFFINITY):
         named = dig(placement, "clusterAffinity", "clusterNames")
         yield [
             *(
@@ -53,13 +57,13 @@ def ease_policy(hub: Cluster, binding: Binding, rooms: list[ClusterRoom]) -> Ite
         yield [changed("Drop the spreadConstraints", {"spreadConstraints": None})]
 
 
-def add_cluster(hub: Cluster, binding: Binding, rooms: list[ClusterRoom], short: int) -> Ladder:
+def add_cluster(hub: Cluster, binding: Binding, members: list[MemberRoom], short: int) -> Ladder:
     """One that is labelled like a member that the binding may use."""
-    usable = [each.name for each in rooms if not each.refused]
+    usable = [member.name for member in members if member.is_allowed]
     if not usable:
         return []
     model = hub.table(MemberCluster)["", usable[0]]
-    document, names = model.document(), {each.name for each in rooms}
+    document, names = model.document(), {member.name for member in members}
     name = next(f"added-{n}" for n in range(1, len(names) + 2) if f"added-{n}" not in names)
 
     def remedy(replicas: int) -> Remedy:

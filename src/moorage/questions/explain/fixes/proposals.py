@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from moorage.api.core.pod import Pod
 from moorage.questions.explain.fixes import capacity, rules, sizes
 from moorage.questions.explain.fixes.changes import Case, Ladder, Template
-from moorage.questions.refusals import refuse_pods, refuse_reservation
 from moorage.questions.targets import Target
 from moorage.questions.world import World
 
@@ -56,7 +55,7 @@ def _in_cluster(world: World, target: Target, member: str) -> Proposals:
     case = _case(world, target, member)
     if case is None:
         return Proposals([], [])
-    if case.pod.shape.needs.spec.scheduling_gates:
+    if case.work.shape.needs.spec.scheduling_gates:
         return Proposals([rules.open_gates(case)], [])
     return Proposals(
         [ladder for proposer in _RULES for ladder in proposer(case)],
@@ -66,37 +65,33 @@ def _in_cluster(world: World, target: Target, member: str) -> Proposals:
 
 def _in_fleet(world: World, target: Target, binding: "Binding") -> Iterator[Proposals]:
     from moorage.questions.explain.fixes import fleet
-    from moorage.questions.members import overfilled, survey
+    from moorage.questions.members import member_rooms, overfilled
 
-    hub, rooms = world.local.cluster, survey(world, binding)
+    hub, members = world.local.cluster, member_rooms(world, binding)
     missing = binding.replicas - sum(binding.clusters.values())
-    short = max(0, missing - sum(each.room or 0 for each in rooms))
-    yield Proposals(list(fleet.ease_policy(hub, binding, rooms)), [])
-    extra = {each.name: (each.room or 0) + (short or missing) for each in rooms}
-    yield from overfilled(world, target, rooms, extra, partial(_in_cluster, world, target))
+    short = max(0, missing - sum(member.replicas or 0 for member in members))
+    yield Proposals(list(fleet.ease_policy(hub, binding, members)), [])
+    in_member = partial(_in_cluster, world, target)
+    yield from overfilled(world, target, members, short or missing, in_member)
     if short:
         template, requests = _template(world, target, "", ()), binding.requests
         smaller = sizes.shrinking(template, requests, requests, (0.9, 0.75, 0.5))
-        yield Proposals([], [fleet.add_cluster(hub, binding, rooms, short), smaller])
+        yield Proposals([], [fleet.add_cluster(hub, binding, members, short), smaller])
 
 
 def _case(world: World, target: Target, member: str) -> Case | None:
-    cluster, view = world.clusters[member].cluster, world.clusters[member].engine.view
+    cluster, inspector = world.clusters[member].cluster, world.clusters[member].engine.inspect
+    case = partial(Case, member, cluster, inspector)
     if reservation := target.reservation(cluster):
-        stand_in = Pod("", shape=reservation.shape)
-        selection = view.reservations.scheduler.selection_for(reservation)
-        refusal = refuse_reservation(view, reservation, member)
         template = Template(member, [cluster.stored(reservation)])
-        return Case(member, cluster, view, stand_in, selection, refusal, 1, (), template)
-    flocks = target.pod_sets(cluster)
-    pending = [pod for flock in flocks for pod in flock.pending]
+        return case(reservation, inspector.diagnose(reservation), 1, (), template)
+    pod_sets = target.pod_sets(cluster)
+    pending = [pod for pod_set in pod_sets for pod in pod_set.pending]
     if not pending:
         return None
-    pod, running = pending[0], [pod for flock in flocks for pod in flock.running]
-    (refusal,) = refuse_pods(view, [pod], member)
+    running = [pod for pod_set in pod_sets for pod in pod_set.running]
     template = _template(world, target, member, pending)
-    selection = view.selection_for(pod)
-    return Case(member, cluster, view, pod, selection, refusal, len(pending), running, template)
+    return case(pending[0], inspector.diagnose(pending[0]), len(pending), running, template)
 
 
 def _template(world: World, target: Target, member: str, pending: Sequence[Pod]) -> Template:

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 import msgspec
 
 from moorage.api.core.classes import PriorityClass
+from moorage.api.core.pod import Pod
 from moorage.api.core.pod_spec import PREFERRED, REQUIRED
 from moorage.api.core.taints import CORDON, OUT_OF_SERVICE, Taint
 from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import CPU, MEMORY
+from moorage.api.reasons import FilterRule, LaunchRule
 from moorage.api.wording import format_taint, some
 from moorage.questions.explain.fixes.changes import Case, Change, Ladder, Remedy, part_of, rungs
 from moorage.simulation.json_values import dig
@@ -28,17 +30,19 @@ _PASSING_LABELS = (
 
 
 def open_gates(case: Case) -> Ladder:
-    gates = some([gate.name for gate in case.pod.shape.needs.spec.scheduling_gates])
+    gates = some([gate.name for gate in case.work.shape.needs.spec.scheduling_gates])
     step = f"Remove the scheduling gates ({gates})."
     return rungs([case.template.changed(step, {"schedulingGates": None})])
 
 
 def uncordon(case: Case) -> Iterator[Ladder]:
-    if not case.is_refused_for("were unschedulable"):
+    if not case.is_refused_by(FilterRule.CORDON):
         return
-    ledger = case.view.ledger
-    rows = sorted(ledger.nodes.rows.tolist(), key=lambda row: -ledger.resources.cpu.free_at[row])
-    cordoned = [node for row in rows if (node := ledger.nodes[row]).cordoned]
+    cordoned = [node for node in case.inspector.nodes() if node.cordoned]
+    free = dict(
+        zip((node.name for node in cordoned), case.inspector.free(CPU, cordoned), strict=True)
+    )
+    cordoned.sort(key=lambda node: -free[node.name])
     cordoned = [node for node in cordoned if all(t.key != OUT_OF_SERVICE for t in node.taints)]
 
     def remedy(count: int) -> Remedy:
@@ -55,10 +59,10 @@ def uncordon(case: Case) -> Iterator[Ladder]:
 
 
 def tolerate(case: Case) -> Iterator[Ladder]:
-    if not case.is_refused_for("untolerated taint"):
+    if not case.is_refused_by(FilterRule.TAINT):
         return
-    nodes, tolerations = case.view.ledger.nodes, case.pod.shape.needs.tolerations
-    marked = [nodes[row].taints for row in nodes.rows.tolist()]
+    tolerations = case.work.shape.needs.tolerations
+    marked = [node.taints for node in case.inspector.nodes()]
     marked += (pool.spec.template.spec.taints for pool in case.cluster.objects(NodePool))
     choices = Counter(
         tuple(each for each in taints if each.is_hard and not each.is_tolerated(tolerations))
@@ -85,7 +89,7 @@ def toleration_of(taint: Taint) -> Json:
 
 
 def widen_choice(case: Case) -> Iterator[Ladder]:
-    if not case.is_refused_for("node affinity/selector"):
+    if not case.is_refused_by(FilterRule.NODE_AFFINITY):
         return
     spec, change = case.template.spec, case.template.changed
     selector = spec.get("nodeSelector") or {}
@@ -102,7 +106,7 @@ def widen_choice(case: Case) -> Iterator[Ladder]:
 
 
 def ease_spread(case: Case) -> Iterator[Ladder]:
-    if not case.is_refused_for("topology spread") and not case.is_refused_for("about other pods"):
+    if not case.is_refused_by(FilterRule.SPREAD, FilterRule.SPREAD_LABEL, LaunchRule.TOPOLOGY):
         return
     constraints = case.template.spec.get("topologySpreadConstraints") or []
     hard = [each for each in constraints if each.get("whenUnsatisfiable") != "ScheduleAnyway"]
@@ -118,7 +122,7 @@ def ease_spread(case: Case) -> Iterator[Ladder]:
     skew = 1 + max((each.get("maxSkew") or 1 for each in hard), default=0)
     yield rungs(
         (
-            eased("nodeTaintsPolicy", "Honor") if case.is_refused_for("taint") else None,
+            eased("nodeTaintsPolicy", "Honor") if case.is_refused_by(FilterRule.TAINT) else None,
             eased("maxSkew", skew),
             eased("whenUnsatisfiable", "ScheduleAnyway", minDomains=None),
         )
@@ -126,10 +130,12 @@ def ease_spread(case: Case) -> Iterator[Ladder]:
 
 
 def prefer_neighbours(case: Case) -> Iterator[Ladder]:
-    for field, name in (("podAntiAffinity", "pod anti-affinity"), ("podAffinity", "pod affinity")):
+    for field, name, rule in (
+        ("podAntiAffinity", "pod anti-affinity", FilterRule.POD_ANTI_AFFINITY),
+        ("podAffinity", "pod affinity", FilterRule.POD_AFFINITY),
+    ):
         given = dig(case.template.spec, "affinity", field)
-        is_blamed = case.is_refused_for(name) or case.is_refused_for("about other pods")
-        if is_blamed and (required := dig(given, REQUIRED)):
+        if case.is_refused_by(rule, LaunchRule.TOPOLOGY) and (required := dig(given, REQUIRED)):
             wishes = [{"weight": 100, "podAffinityTerm": term} for term in required]
             patch = {field: {REQUIRED: None, PREFERRED: (given.get(PREFERRED) or []) + wishes}}
             step = f"Make the required {name} a preferred one."
@@ -137,23 +143,18 @@ def prefer_neighbours(case: Case) -> Iterator[Ladder]:
 
 
 def join_reservations(case: Case) -> Iterator[Ladder]:
-    pod, own = case.pod, set(case.selection.fit.incoming.matched_holds)
-    requests = pod.shape.needs.requests
-    holds = [
-        hold
-        for hold in case.view.reservations.cache.holds.values()
-        if hold not in own
-        and hold.row in case.selection.fit.allowed
-        and any(map(hold.left, requests))
-    ]
-    holds.sort(key=lambda hold: (-hold.left(CPU), -hold.left(MEMORY)))
+    if not isinstance(pod := case.work, Pod):
+        return  # A reservation cannot be an owner.
+    rooms = case.inspector.reservations_closed_to(pod)
+    rooms = [room for room in rooms if any(map(room.left.get, pod.shape.needs.requests))]
+    rooms.sort(key=lambda room: (-room.left.get(CPU, 0), -room.left.get(MEMORY, 0)))
     labels = {k: v for k, v in pod.shape.labels.items() if not any(p in k for p in _PASSING_LABELS)}
     entry: Json = {"labelSelector": {"matchLabels": labels}}
     if not labels:
         entry = {"object": {"namespace": pod.namespace, "name": pod.name}}
 
     def remedy(count: int) -> Remedy:
-        chosen = [case.cluster.stored(hold.reservation) for hold in holds[:count]]
+        chosen = [case.cluster.stored(room.reservation) for room in rooms[:count]]
         owners = ([*each.document()["spec"]["owners"], entry] for each in chosen)
         parts = (
             part_of(each, {"spec": {"owners": o}}) for each, o in zip(chosen, owners, strict=True)
@@ -161,14 +162,13 @@ def join_reservations(case: Case) -> Iterator[Ladder]:
         step = f"Add it to the owners of {some([str(each.record) for each in chosen])}."
         return Remedy(step, [Change(case.member, each) for each in parts])
 
-    if pod.uid:  # A reservation is nobody's owner.
-        yield rungs(map(remedy, (1, 2, case.waiting)))
+    yield rungs(map(remedy, (1, 2, case.waiting)))
 
 
 def raise_priority(case: Case) -> Iterator[Ladder]:
-    if not (case.pod.uid and len(case.selection.diagnose().curable)):
+    if not (isinstance(case.work, Pod) and case.diagnosis.preemption_may_help):
         return
-    lowest = max(case.pod.priority, min(case.view.ledger.priorities, default=0))
+    lowest = max(case.work.priority, case.inspector.lowest_priority())
     classes = [
         each
         for each in case.cluster.objects(PriorityClass)

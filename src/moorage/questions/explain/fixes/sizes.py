@@ -1,5 +1,6 @@
 """Ask for less, by as little as will do."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from moorage.api.core.pod import Pod
 from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import CPU, PODS, Resources, format_amount, is_bytes, parse_resources
+from moorage.api.reasons import FilterRule
 from moorage.api.wording import rounded, some
 from moorage.questions.explain.fixes.changes import Case, Ladder, Remedy, Template, rungs
 from moorage.simulation.json_values import dig, merge_patch
@@ -14,13 +16,21 @@ from moorage.simulation.json_values import dig, merge_patch
 # Less than this share of a request is another workload.
 _LEAST_SHARE = 0.25
 _STEPS = 200
+_SHORTAGES = (
+    FilterRule.RESOURCES,
+    FilterRule.RESERVATION_FULL,
+    FilterRule.NAMED_RESERVATION_FULL,
+    FilterRule.RESERVATION_NODE_FULL,
+)
 
 
 def lower_requests(case: Case) -> Iterator[Ladder]:
-    requests = case.pod.shape.needs.requests
-    short = [name for name in requests if case.is_refused_for(f"Insufficient {name}")]
+    requests = case.work.shape.needs.requests
+    scarce = {reason.key for reason in case.reasons if reason.rule in _SHORTAGES} - {PODS}
+    short = [name for name in requests if name in scarce]
     largest = _largest(case, short) if short else None
-    if largest is None and case.view.pools:  # Smaller pods may fit a pool's nodes, or its limits.
+    if largest is None and case.inspector.pools:
+        # Smaller pods may fit a pool's nodes, or its limits.
         yield shrinking(
             case.template, requests, {k: requests[k] for k in short or requests}, (0.75, 0.5)
         )
@@ -42,17 +52,17 @@ def shrinking(
 
 def _largest(case: Case, short: list[str]) -> Resources | None:
     """The largest requests with which all would find room on the nodes that allow them."""
-    ledger, rows = case.view.ledger, case.selection.fit.allowed.rows
-    requests = {**case.pod.shape.needs.requests, PODS: 1}
+    inspector, nodes = case.inspector, case.inspector.allowed_nodes(case.work)
+    requests = {**case.work.shape.needs.requests, PODS: 1}
     # A changed template replaces the pods that run, too.
     is_template = not any(isinstance(each.record, Pod) for each in case.template.holders)
-    replaced = [ledger.row_of(pod.node) for pod in case.running] if is_template else []
-    own = np.bincount(replaced, minlength=len(ledger.nodes.nodes))[rows]
-    room = {name: ledger.resources[name].free[rows] + own * n for name, n in requests.items()}
+    replaced = Counter(pod.node for pod in case.running if is_template)
+    own = np.array([replaced[node.name] for node in nodes], dtype=np.int64)
+    room = {name: own * n + inspector.free(name, nodes) for name, n in requests.items()}
 
     def fit(sizes: Resources) -> bool:
         copies = np.min([room[name] // n for name, n in {**requests, **sizes}.items()], axis=0)
-        return bool(np.maximum(copies, 0).sum() >= case.waiting + len(replaced))
+        return bool(np.maximum(copies, 0).sum() >= case.waiting + replaced.total())
 
     shares = np.linspace(1, _LEAST_SHARE, _STEPS).tolist()
     choices = {

@@ -1,0 +1,64 @@
+"""Answers about the member clusters of a fleet."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from moorage.api.karmada.bindings import Binding
+from moorage.api.meta.quantity import PODS, Resources
+from moorage.api.reasons import FilterReason
+from moorage.engine.inspect import ENDLESS
+from moorage.fleet.cache import FleetCache
+from moorage.fleet.replicas import model_pod, workload_of_binding
+from moorage.fleet.scheduler import PARTIAL
+
+__all__ = ["PARTIAL", "FleetInspector", "MemberRoom", "model_pod", "workload_of_binding"]
+
+
+class MemberRoom(NamedTuple):
+    """Whether a binding may use a member cluster, and how many more replicas fit there."""
+
+    name: str
+    is_allowed: bool
+    refusal: FilterReason | None
+    replicas: int | None  # It is None if there is no limit, or if the cluster is not allowed.
+    free: Resources  # This is what the cluster's summary leaves of what a replica asks for.
+
+
+class FleetInspector:
+    """Answers questions about a fleet as its scheduler now sees it."""
+
+    def __init__(self, cache: FleetCache) -> None:
+        self._cache = cache
+
+    def members(self, binding: Binding, now: float) -> list[MemberRoom]:
+        filters, available = self._cache.filters, self._cache.available
+        table, placement = filters.table, binding.placement
+        allowed = np.zeros(len(table), dtype=np.bool_)
+        refusals: dict[str, FilterReason] = {}
+        for group in placement.groups if placement else ():
+            assert placement
+            allowed |= filters.candidates(binding, placement, group, now)
+            for reason, refused in filters.refusals(binding, placement, group, now):
+                refusals = dict.fromkeys(table.names(np.flatnonzero(refused)), reason) | refusals
+        for_one = available.measure(replace(binding, replicas=1), allowed)
+        for_many = available.measure(replace(binding, replicas=ENDLESS), allowed)
+        is_limited = allowed & (for_many - for_one < ENDLESS - 1) & binding.has_replicas
+        members = []
+        for row, cluster in enumerate(table.clusters):
+            free = Counter(cluster.free)
+            for entry in available.entries.values():  # The summary does not show these yet.
+                for resource, amount in {**entry.requests, PODS: 1}.items():
+                    free[resource] -= amount * entry.unreported.get(cluster.name, 0)
+            members.append(
+                MemberRoom(
+                    name=cluster.name,
+                    is_allowed=bool(allowed[row]),
+                    refusal=None if allowed[row] else refusals.get(cluster.name),
+                    replicas=int(for_many[row]) if is_limited[row] else None,
+                    free={name: max(0, free[name]) for name in (*binding.requests, PODS)},
+                )
+            )
+        return members

@@ -1,0 +1,212 @@
+"""Answers about node pools: their quotas, their prices and what they would launch."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Shape
+from moorage.api.karpenter.labels import NODES, POOL
+from moorage.api.meta.quantity import CPU, PODS, Resources
+from moorage.api.moorage.cohort import Cohort
+from moorage.api.reasons import LaunchReason
+from moorage.pools.cohort.loans import Loans
+from moorage.pools.disruption.candidates import has_drifted
+from moorage.pools.disruption.drain import DRIFTED, EMPTY, UNDERUTILIZED
+from moorage.pools.karpenter.handback import handing_back
+from moorage.pools.offerings.catalog import Catalog, InstanceOffering, catalog_of, offering_key
+from moorage.pools.offerings.offerings import offerings_of
+from moorage.pools.provisioning.pricing import lower_bound
+from moorage.pools.provisioning.reasons import why_no_offerings
+from moorage.pools.state import EXPIRED, RECLAIMED, Machine
+from moorage.pools.status import idle_prepaid
+
+if TYPE_CHECKING:
+    from moorage.pools.controller import PoolController
+    from moorage.pools.provisioning.estimate import LaunchEstimate
+
+__all__ = [
+    "DRIFTED",
+    "EMPTY",
+    "EXPIRED",
+    "RECLAIMED",
+    "UNDERUTILIZED",
+    "Catalog",
+    "InstanceOffering",
+    "Machine",
+    "NodePrice",
+    "PoolInspector",
+    "PoolQuota",
+    "QuotaNeed",
+    "catalog_of",
+    "handing_back",
+    "has_drifted",
+    "offerings_of",
+    "why_no_offerings",
+]
+
+
+class PoolQuota(NamedTuple):
+    """One pool's quota, its use and its loans."""
+
+    pool: str
+    cohort: str
+    is_prepaid: bool
+    nominal: Resources
+    usage: Counter[str]
+    borrowed: Counter[str]
+    lent: Counter[str]
+    idle_prepaid: Resources
+    hourly_price: float  # This leaves out the machines whose price is not known.
+
+
+class NodePrice(NamedTuple):
+    """What a node costs each hour. A price that is not known is None."""
+
+    name: str
+    pool: str
+    instance_type: str
+    zone: str
+    capacity_type: str
+    price: float | None  # This is the list price, less the share that is prepaid.
+    list_price: float | None
+    lenders: tuple[str, ...]
+
+
+class QuotaNeed(NamedTuple):
+    """What some pods would take of one pool's quota, and what is left of it."""
+
+    pool: str
+    set_by: Cohort | None  # With no cohort here, the quota is the pool's own `limits`.
+    nominal: Resources
+    needed: Resources
+    remaining: Mapping[str, float]  # This includes what the pool could borrow.
+
+
+class PoolInspector:
+    """Answers questions about the pools of one cluster."""
+
+    def __init__(self, controller: "PoolController") -> None:
+        self._controller = controller
+        self._store, self._inventory = controller.store, controller.inventory
+
+    def catalog(self) -> Catalog:
+        return self._inventory.catalog
+
+    def cohorts(self) -> list[Cohort]:
+        return [cohort for _, cohort in sorted(self._inventory.cohorts.items())]
+
+    def machines(self) -> list[Machine]:
+        return list(self._inventory.machines)
+
+    def claims_in_flight(self) -> int:
+        return len(self._controller.launches.expected)
+
+    def quotas(self) -> list[PoolQuota]:
+        """Return every pool's quota. The members of a cohort are in the cohort's own order."""
+        loans = self._store.loans
+        prices = dict.fromkeys(loans.accounts, 0.0)
+        for machine in loans.machines:
+            prices[machine.pool] += loans.price_of(machine) or 0
+        return [
+            PoolQuota(
+                pool=pool,
+                cohort=loans.cohort_of[pool].name if pool in loans.cohort_of else "",
+                is_prepaid=account.member.prepaid,
+                nominal=account.nominal,
+                usage=account.usage.copy(),
+                borrowed=account.borrowed.copy(),
+                lent=account.lent.copy(),
+                idle_prepaid=idle_prepaid(account),
+                hourly_price=prices[pool],
+            )
+            for pool, account in loans.accounts.items()
+        ]
+
+    def prices(self, nodes: Iterable[Node], *, as_given: bool = False) -> list[NodePrice]:
+        """Price these nodes as if there were no others, since what is prepaid depends on them all.
+
+        With `as_given`, their claims and drains are ignored, as suits nodes of an earlier time.
+        """
+        present = () if as_given else self._inventory.machines
+        known = {machine.node.name: machine for machine in present if machine.node}
+        machines = {node.name: known.get(node.name) or _in_service(node) for node in nodes}
+        by_age = sorted(machines.values(), key=lambda machine: (machine.created, machine.name))
+        loans, catalog = Loans(self._inventory, by_age), self.catalog()
+        return [
+            NodePrice(
+                name,
+                machine.pool,
+                *offering_key(machine.labels),
+                price=loans.price_of(machine),
+                list_price=catalog.price_of(machine.labels),
+                lenders=tuple(loans.lenders_of(machine)),
+            )
+            for name, machine in sorted(machines.items())
+        ]
+
+    def lowest_price(self, pods: Counter[Shape], reserved: Resources) -> float:
+        """Return an hourly price that no new nodes for these pods and this idle room can beat."""
+        return lower_bound(self._store.offerings(pods), pods, reserved)
+
+    def pools_offering(self, key: str, value: str) -> Iterator[str]:
+        """Yield the names of the pools that could launch a node with this label."""
+        for name, pool in self._inventory.pools.items():
+            offerings = offerings_of(pool, self.catalog(), {key: frozenset([value])})
+            labels = (offering.labels.get(key) for offering in offerings)
+            if (key, value) == (POOL, name) or value in labels:
+                yield name
+
+    def why_no_node(self, shape: Shape) -> list[LaunchReason]:
+        """Return the pools' reasons. There are none for a pod that no pool would be asked about."""
+        if shape.is_daemon_or_static or shape.reservation_options.affinity:
+            return []
+        return self._controller.explain([shape]).get(shape, [])
+
+    def quota_needs(self, shape: Shape, pods: int, *, one_per_node: bool) -> list[QuotaNeed]:
+        """Return what so many pods would take of each pool that suits them and has a quota.
+
+        They are put on the kind of node that takes the least CPU for them all.
+        """
+        offerings = self._store.offerings([shape])
+        quotas, compatible = self._store.quotas(offerings), offerings.compatible(shape)
+        demand = {**shape.needs.requests, PODS: 1}
+        needs = {}
+        for source in quotas.sources:
+            rows, account = source.rows[compatible[source.rows]], source.account
+            if not (len(rows) and account.nominal):
+                continue
+            copies = np.min([offerings.free(name)[rows] // demand[name] for name in demand], axis=0)
+            nodes = -(-pods // (1 if one_per_node else np.maximum(copies, 1)))
+            best = int((nodes * offerings.size(CPU)[rows]).argmin())
+            pool, nominal = account.member.pool, account.nominal
+            needs[pool] = QuotaNeed(
+                pool=pool,
+                set_by=None if account.member.quota is None else quotas.loans.cohort_of[pool],
+                nominal=nominal,
+                needed={name: int((nodes * offerings.size(name)[rows])[best]) for name in nominal},
+                remaining={
+                    name: quotas.remaining(source, name, borrowing=True) for name in nominal
+                },
+            )
+        return list(needs.values())
+
+
+def launch_estimate(
+    controller: "PoolController", shapes: Sequence[Shape]
+) -> "LaunchEstimate | None":
+    """Return what `Inspector` launches with in a trial, or None if the pools offer nothing."""
+    from moorage.pools.provisioning.estimate import LaunchEstimate  # Most plans never ask.
+
+    offerings = controller.store.offerings(shapes)
+    return LaunchEstimate(controller.store, offerings) if offerings.items else None
+
+
+def _in_service(node: Node) -> Machine:
+    """Return the machine of a node, with no claim and no drain."""
+    info = node.pool_info
+    capacity, annotations = (info.capacity, info.annotations) if info else ({}, {})
+    size = {**capacity, NODES: 1}
+    return Machine(node.name, node.labels, size, node.allocatable, node.created, annotations)
