@@ -30,6 +30,12 @@ def has_other_scheduler(pod):
     return pod.spec.get("schedulerName") == OTHER_SCHEDULER
 
 
+def workload_of(pod):
+    """Return the name by which a claim knows a pod or reservation. A replacement pod shares it."""
+    owners = pod.metadata.get("ownerReferences")
+    return owners[0]["name"] if owners else pod.name
+
+
 def may_run(pod, labels):
     return pod.node_selector.items() <= labels.items()
 
@@ -88,7 +94,7 @@ class ClaimFacts(Facts):
         self.type = self.labels.get(INSTANCE_TYPE, _first_type(self.spec))
         self.size = SIZES[self.type]
         keys = json.loads(self.annotations.get("moorage.dev/packed-for", "{}"))
-        # The names of the pods and reservations that Moorage made it for. Karpenter's have none.
+        # The workloads and reservations that Moorage made it for. Karpenter's have none.
         self.packed_for = {key.partition("/")[2] for key in keys}
         self.launched = "providerID" in self.status
         self.registered = "nodeName" in self.status

@@ -14,7 +14,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.events import Deleted
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.koordinator.reservation import Reservation
-from tests.faults.pools.facts import PoolSnapshot
+from tests.faults.pools.facts import PoolSnapshot, workload_of
 from tests.faults.watches import subject
 
 # A write may be sent again on what was known when it was decided, but not for longer than this.
@@ -89,6 +89,16 @@ class ClaimHistory:
     original: "ClaimHistory | None" = None  # For a duplicate, the claim that had the name before.
     shown_tick: float = math.inf
     has_raced: bool = False  # Quota was moving while the engine had yet to see it.
+
+    @cached_property
+    def pods(self):
+        """The pods and reservations that it was made for, by uid. Their replacements are not."""
+        shown = self.decision.shown
+        return {
+            pod.uid: pod
+            for pod in (*shown.pods.values(), *shown.reservations.values())
+            if workload_of(pod) in self.facts.packed_for and "deletionTimestamp" not in pod.metadata
+        }
 
     @property
     def is_foreseen(self):

@@ -20,6 +20,7 @@ from tests.faults.pools.facts import (
     taint_keys,
     takes_pods,
     total_requests,
+    workload_of,
 )
 
 # How long a claim of Moorage's may take to launch, with a little time to delete it after that.
@@ -69,7 +70,7 @@ class LivenessRules:
             free = Counter({resource: snapshot.free(node.name, resource) for resource in RESOURCES})
             free.subtract(total_requests(nominees))
             for pod in pods:
-                if pod.name not in expected and may_run(pod, node.labels):
+                if workload_of(pod) not in expected and may_run(pod, node.labels):
                     yield CHECKED
                     if fits(pod.requests, free):
                         yield f"{pod} is pending, but fits {node}"

@@ -55,9 +55,9 @@ class SafetyRules:
         is_marking = isinstance(action, MarkUnschedulable) and not action.nominated_node
         for claim in _on_their_way(snapshot):
             yield CHECKED
-            if is_marking and action.target.name in claim.packed_for:
+            if is_marking and action.target.uid in self._history.claims[claim.uid].pods:
                 complaint = f"{action.target} is marked beside {claim}"
-                yield self._why_it_lost_its_room(action.target.name, claim, decision) or complaint
+                yield self._why_it_lost_its_room(action.target.uid, claim, decision) or complaint
 
     def no_pod_is_bound_to_a_closed_node(self, decision, snapshot):
         if isinstance(action := decision.action, Bind):
@@ -159,9 +159,11 @@ class SafetyRules:
             yield CHECKED
             for other in _on_their_way(before):
                 first, second = sorted((claim, other), key=lambda c: claims[c.uid].decision.tick)
-                for name in sorted(claim.packed_for & other.packed_for):
-                    excuse = self._why_it_lost_its_room(name, first, claims[second.uid].decision)
-                    yield excuse or f"{first} and {second} are both for {name}"
+                for uid in sorted(claims[claim.uid].pods.keys() & claims[other.uid].pods.keys()):
+                    excuse = self._why_it_lost_its_room(uid, first, claims[second.uid].decision)
+                    yield (
+                        excuse or f"{first} and {second} are both for {claims[claim.uid].pods[uid]}"
+                    )
 
     def karpenter_keeps_its_part(self, decision, before, after):
         """Within nominal quota, Moorage launches only for what Karpenter would get wrong."""
@@ -174,7 +176,8 @@ class SafetyRules:
             is_prepaid = (
                 cohort and cohort.is_prepaid_first and cohort.members[claim.pool]["prepaid"]
             )
-            for pod in (pod for pod in shown.pods.values() if pod.name in claim.packed_for):
+            made_for = self._history.claims[claim.uid].pods
+            for pod in (pod for pod in shown.pods.values() if pod.uid in made_for):
                 is_hidden = not (has_other_scheduler(pod) or is_unschedulable(pod))
                 if not ((is_prepaid and is_hidden) or self._is_kept_out(pod, decision)):
                     yield f"{claim} borrows nothing, and Karpenter could launch for {pod}"
@@ -237,18 +240,18 @@ class SafetyRules:
             amount = edit.cut.get(resource, 0) + for_limits * edit.raised.get(resource, 0)
             yield Exemption.UNSEEN_EDIT, math.inf if edit.changes_membership else amount
 
-    def _why_it_lost_its_room(self, name, claim, decision):
+    def _why_it_lost_its_room(self, uid, claim, decision):
         """Return the exemption, if any, under which a pod may stop waiting for its claim."""
         record, shown = self._history.claims[claim.uid], decision.shown
         if record.original and record.shown_tick >= decision.tick:
             return Exemption.DUPLICATE_CLAIM
-        waiting = {item.name: item for item in (*shown.waiting, *shown.pending_reservations)}
+        waiting = {item.uid: item for item in (*shown.waiting, *shown.pending_reservations)}
         candidates = [item for item in waiting.values() if _could_run(item, claim)]
-        if name not in waiting or fits(total_requests(candidates), claim.size):
+        if uid not in waiting or fits(total_requests(candidates), claim.size):
             return None
         for rival in self._history.waited_since(record.decision.tick):
-            is_rival = rival.name not in claim.packed_for and _could_run(rival, claim)
-            if is_rival and _goes_before(rival, waiting[name]):
+            is_rival = rival.uid not in record.pods and _could_run(rival, claim)
+            if is_rival and _goes_before(rival, waiting[uid]):
                 return Exemption.ROOM_TAKEN
         return None
 
