@@ -30,8 +30,8 @@ def fit(
     """
     # Imported late, so that help and completion stay quick.
     from moorage.questions.fit import fit as count
-    from moorage.report.answers import draw_room
+    from moorage.report.answers import draw_fit
 
     with ProgressBar() as progress:
         room, notes = count(inputs.request(paths, keep_nodes=not consolidate), subject, progress)
-    print_answer_and_exit(room, draw_room, notes, output)
+    print_answer_and_exit(room, draw_fit, notes, output)

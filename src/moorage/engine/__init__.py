@@ -2,6 +2,6 @@
 
 from moorage.engine.engine import Counts, Engine
 from moorage.engine.settings import Settings
-from moorage.placement.select import Strategy
+from moorage.placement.select import ScoringStrategy
 
-__all__ = ["Counts", "Engine", "Settings", "Strategy"]
+__all__ = ["Counts", "Engine", "ScoringStrategy", "Settings"]

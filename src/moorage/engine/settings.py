@@ -6,11 +6,11 @@ from typing import Literal
 from msgspec import Struct
 
 from moorage.api.pool_policy import PoolPolicy
-from moorage.placement.select import Strategy
+from moorage.placement.select import ScoringStrategy
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    strategy: Strategy = "spread"
+    strategy: ScoringStrategy = "spread"
     # How long assigned replicas count against a member's summary if it never reports them. With
     # None, as in a plan, they count until the summary changes.
     unreported_seconds: float | None = None

@@ -20,7 +20,7 @@ from moorage.placement.plugins import (
 from moorage.placement.plugins.node_resources import Credit, Demand, describe_shortage
 
 # These read only the nodes, so their verdict is shared by every pod that asks the same.
-_FIXED = (taint_toleration.checks, node_affinity.checks)
+_STATIC = (taint_toleration.checks, node_affinity.checks)
 _BEFORE_RESOURCES = (node_ports.checks,)
 _AFTER_RESOURCES = (
     volume_restrictions.checks,
@@ -64,20 +64,20 @@ class Fit:
         except UnplaceableError as error:
             self.blocker = self.blocker or str(error)
         self._before += extra
-        self._moving = self._before + self._after
+        self._dynamic = self._before + self._after
         self.allowed = self._allowed()
 
     @property
     def needs_only_room(self) -> bool:
         """Whether an allowed node takes the pod exactly when it has the resources."""
-        return not self._moving
+        return not self._dynamic
 
     def feasible(self, rows: Rows) -> Rows:
         """Those of some allowed nodes that take the pod now."""
-        return _passing(rows[self.demand.fits(rows)], self._moving)
+        return _passing(rows[self.demand.fits(rows)], self._dynamic)
 
     def feasible_given_room(self, rows: Rows) -> Rows:
-        return _passing(rows, self._moving)
+        return _passing(rows, self._dynamic)
 
     def admits(self, row: int, credit: Credit | None = None) -> bool:
         return not self.demand.lacking_on(row, credit) and self.admits_given_room(row)
@@ -85,7 +85,7 @@ class Fit:
     def admits_given_room(self, row: int) -> bool:
         if row not in self.allowed:
             return False
-        return not self._moving or len(_passing(as_rows([row]), self._moving)) > 0
+        return not self._dynamic or len(_passing(as_rows([row]), self._dynamic)) > 0
 
     def still_admits(self, row: int) -> bool:
         """By what the node itself has turned out to be like, whatever other nodes hold."""
@@ -100,32 +100,32 @@ class Fit:
         if self.blocker:
             return Diagnosis(remarks=[self.blocker])
         diagnosis = Diagnosis()
-        curable = [diagnosis.curable]
+        preemptible = [diagnosis.preemptible]
 
-        def sift(rows: Rows, checks: Iterable[Check]) -> Rows:
+        def apply(rows: Rows, checks: Iterable[Check]) -> Rows:
             for check in checks:
                 passing = check.passes(rows)
                 refused = rows[~passing]
                 diagnosis.reasons[FilterReason(check.rule)] += len(refused)
                 diagnosis.refused.append((check, refused))
                 if check.rule.preemption_may_help:
-                    curable.append(refused)
+                    preemptible.append(refused)
                 rows = rows[passing]
             return rows
 
         rows = self.incoming.ledger.nodes.rows if rows is None else rows
         if (named := self._named) is not None:
-            rows = sift(rows, [node_affinity.name_check(named)])
-        rows = sift(rows, self._fixed() + self._before)
+            rows = apply(rows, [node_affinity.name_check(named)])
+        rows = apply(rows, self._static() + self._before)
         if not given_room:
-            diagnosis.weighed = rows
+            diagnosis.checked_for_room = rows
             diagnosis.reasons.update(dict(self.demand.shortages(rows)))
             fits = self.demand.fits(rows)
-            curable.append(rows[~fits & self.demand.fits_when_empty(rows)])
+            preemptible.append(rows[~fits & self.demand.fits_when_empty(rows)])
             rows = rows[fits]
-        sift(rows, self._after)
+        apply(rows, self._after)
         diagnosis.reasons = +diagnosis.reasons
-        diagnosis.curable = np.concatenate(curable)
+        diagnosis.preemptible = np.concatenate(preemptible)
         return diagnosis
 
     def describe(self, diagnosis: Diagnosis) -> list[Rejection]:
@@ -137,15 +137,17 @@ class Fit:
             ]
             detail, shortfall = "", None
             if reason.rule is FilterRule.RESOURCES:
-                detail, shortfall = describe_shortage(self.incoming, diagnosis.weighed, reason.key)
+                detail, shortfall = describe_shortage(
+                    self.incoming, diagnosis.checked_for_room, reason.key
+                )
             elif refused:
                 checks, parts = zip(*refused, strict=True)
                 detail = checks[0].describe(self.incoming, np.concatenate(parts))
             rejections.append(Rejection(reason, count, detail, shortfall))
         return rejections
 
-    def _fixed(self) -> list[Check]:
-        return [check for rule in _FIXED for check in rule(self.incoming)]
+    def _static(self) -> list[Check]:
+        return [check for rule in _STATIC for check in rule(self.incoming)]
 
     def _named_rows(self) -> Rows | None:
         nodes = self.incoming.ledger.nodes
@@ -160,9 +162,9 @@ class Fit:
         if self.blocker:
             return _Allowed(as_rows([]), (), size)
         if self._named is not None:
-            return _Allowed(self._named, self._fixed(), size)
+            return _Allowed(self._named, self._static(), size)
         key = ("allowed", needs.nodes, needs.tolerations, self.incoming.shape.is_daemon_or_static)
-        return nodes.cached(key, lambda: _Allowed(nodes.rows, self._fixed(), size))
+        return nodes.cached(key, lambda: _Allowed(nodes.rows, self._static(), size))
 
 
 def _passing(rows: Rows, checks: Iterable[Check]) -> Rows:

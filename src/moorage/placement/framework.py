@@ -39,7 +39,7 @@ class Score(NamedTuple):
     weight: int
     points: Callable[[Rows], Points]  # From 0 to 100, given the nodes that passed every check.
     node_local: bool = False  # A pod placed on one node changes no other node's standing.
-    seeks_few: bool = False  # It may favour a few nodes, which a shortlist would miss.
+    favours_few: bool = False  # It may favour a few nodes, which a shortlist would miss.
 
 
 class UnplaceableError(Exception):
@@ -55,22 +55,24 @@ class IncomingPod(NamedTuple):
         Hold
     ] = ()  # Reservations that are there for it, and so are not in its way.
 
-    def reader(self, tally: DomainCounts) -> Callable[[], Counts]:
+    def count_reader(self, domain_counts: DomainCounts) -> Callable[[], Counts]:
         """Reads a tally's current counts, less the lifted holds."""
-        populations = self.ledger.topology.by_shape
+        by_shape = self.ledger.topology.by_shape
         matched_holds = [
             hold.row
             for hold in self.matched_holds
-            for _ in range(populations[hold.reservation.shape].domain_counts.count(tally))
+            for _ in range(by_shape[hold.reservation.shape].domain_counts.count(domain_counts))
         ]
         if not matched_holds:
-            return lambda: tally.counts
-        discount = np.bincount(tally.domains.of_row[matched_holds], minlength=len(tally.counts))
+            return lambda: domain_counts.counts
+        discount = np.bincount(
+            domain_counts.domains.of_row[matched_holds], minlength=len(domain_counts.counts)
+        )
         discount = discount.astype(np.int32)
-        return lambda: tally.counts - discount
+        return lambda: domain_counts.counts - discount
 
 
-def each_row(passes: Callable[[int], bool]) -> Callable[[Rows], Mask]:
+def row_by_row(passes: Callable[[int], bool]) -> Callable[[Rows], Mask]:
     """For rules that look at one node at a time."""
     return lambda rows: np.fromiter(map(passes, rows.tolist()), dtype=np.bool_, count=len(rows))
 
@@ -83,9 +85,11 @@ def share_of_largest(values: Points) -> Points:
 @dataclass
 class Diagnosis:
     reasons: Counter[FilterReason] = field(default_factory=Counter)  # Nodes, by why they refused.
-    curable: Rows = field(default_factory=lambda: as_rows([]))  # Where evictions might help.
+    preemptible: Rows = field(default_factory=lambda: as_rows([]))  # Where evictions might help.
     refused: list[tuple[Check, Rows]] = field(default_factory=list)  # By each check, room aside.
-    weighed: Rows = field(default_factory=lambda: as_rows([]))  # Those whose room was looked at.
+    checked_for_room: Rows = field(
+        default_factory=lambda: as_rows([])
+    )  # Those whose room was looked at.
     remarks: list[str] = field(default_factory=list)  # Said after the counts, as they are.
 
     def message(self, node_count: int) -> str:

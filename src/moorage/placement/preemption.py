@@ -18,7 +18,7 @@ _NO_VICTIMS = FilterReason(FilterRule.NO_VICTIMS)
 _NOT_HELPFUL = FilterReason(FilterRule.PREEMPTION_USELESS)
 
 
-class Candidate(NamedTuple):
+class PreemptionCandidate(NamedTuple):
     """Compared as a tuple, the best comes first."""
 
     budget_violations: int
@@ -30,14 +30,14 @@ class Candidate(NamedTuple):
     hold: Hold | None  # The reservation that the preemptor would join.
 
 
-Verdict = Candidate | tuple[FilterReason, ...]  # Or why evictions on a node do not help.
+_Outcome = PreemptionCandidate | tuple[FilterReason, ...]  # Or why evictions on a node do not help.
 
 
 class _Trial(NamedTuple):
     generation: int
     budget_revision: int
     violating: set[PodInfo]
-    verdict: Verdict
+    outcome: _Outcome
 
 
 class Preemptor:
@@ -53,16 +53,16 @@ class Preemptor:
 
     def choose(
         self, selection: NodeSelection, diagnosis: Diagnosis, now: float
-    ) -> Candidate | None:
-        best: Candidate | None = None
+    ) -> PreemptionCandidate | None:
+        best: PreemptionCandidate | None = None
         compared = 0
-        is_remembered = selection.fit.needs_only_room
-        for row in diagnosis.curable.tolist():
-            if best and not is_remembered and self._cannot_beat(best, selection, row, now):
+        is_cached = selection.fit.needs_only_room
+        for row in diagnosis.preemptible.tolist():
+            if best and not is_cached and self._cannot_beat(best, selection, row, now):
                 compared += 1
-            elif isinstance(verdict := self._verdict(selection, row, now), Candidate):
+            elif isinstance(outcome := self._outcome(selection, row, now), PreemptionCandidate):
                 compared += 1
-                best = min(best, verdict) if best else verdict
+                best = min(best, outcome) if best else outcome
             if compared >= _ENOUGH_CANDIDATES and best and not best.budget_violations:
                 break
         return best
@@ -71,17 +71,17 @@ class Preemptor:
         """The end of a waiting pod's message."""
         if selection.fit.incoming.shape.needs.spec.preemption_policy == "Never":
             return "preemption: not eligible due to preemptionPolicy=Never."
-        node_count, curable = self._ledger.nodes.count, diagnosis.curable.tolist()
-        reasons = Counter({_NOT_HELPFUL: node_count - len(curable)})
+        node_count, preemptible = self._ledger.nodes.count, diagnosis.preemptible.tolist()
+        reasons = Counter({_NOT_HELPFUL: node_count - len(preemptible)})
         if self.could_help(selection):
-            for row in curable:
-                verdict = self._verdict(selection, row, now)
-                reasons.update(() if isinstance(verdict, Candidate) else verdict)
+            for row in preemptible:
+                outcome = self._outcome(selection, row, now)
+                reasons.update(() if isinstance(outcome, PreemptionCandidate) else outcome)
         else:
-            reasons[_NO_VICTIMS] = len(curable)
+            reasons[_NO_VICTIMS] = len(preemptible)
         return f"preemption: {Diagnosis(reasons).message(node_count)}"
 
-    def _verdict(self, selection: NodeSelection, row: int, now: float) -> Verdict:
+    def _outcome(self, selection: NodeSelection, row: int, now: float) -> _Outcome:
         trials = self._trials.setdefault(selection, {}) if selection.fit.needs_only_room else {}
         generation, budgets = (
             self._ledger.row_generations[row],
@@ -89,46 +89,54 @@ class Preemptor:
         )
         last = trials.get(row)
         if last and last.generation == generation and last.budget_revision == budgets:
-            return last.verdict
-        lesser = self._lesser(selection, row)
-        lesser.sort(key=lambda each: (-each.pod.priority, each.pod.started or now, each.pod.key))
-        violating = self._violating(lesser)
+            return last.outcome
+        lower_priority = self._lower_priority(selection, row)
+        lower_priority.sort(
+            key=lambda info: (-info.pod.priority, info.pod.started or now, info.pod.key)
+        )
+        violating = self._violating(lower_priority)
         if last and last.generation == generation and last.violating == violating:
-            verdict = last.verdict
+            outcome = last.outcome
         else:
-            verdict = self._try_node(selection, row, lesser, violating, now)
-        trials[row] = _Trial(generation, budgets, violating, verdict)
-        return verdict
+            outcome = self._try_node(selection, row, lower_priority, violating, now)
+        trials[row] = _Trial(generation, budgets, violating, outcome)
+        return outcome
 
-    def _lesser(self, selection: NodeSelection, row: int) -> list[PodInfo]:
+    def _lower_priority(self, selection: NodeSelection, row: int) -> list[PodInfo]:
         priority = selection.fit.incoming.shape.needs.priority
-        occupants = self._ledger.pods_on[row].values()
-        return [each for each in occupants if each.pod.priority < priority]
+        pod_infos = self._ledger.pods_on[row].values()
+        return [info for info in pod_infos if info.pod.priority < priority]
 
-    def _cannot_beat(self, best: Candidate, selection: NodeSelection, row: int, now: float) -> bool:
+    def _cannot_beat(
+        self, best: PreemptionCandidate, selection: NodeSelection, row: int, now: float
+    ) -> bool:
         """No victims on a node rank better than its least and youngest pod would alone."""
-        lesser = self._lesser(selection, row)
-        least = min(lesser, key=lambda o: (o.pod.priority, -(o.pod.started or now)), default=None)
+        lower_priority = self._lower_priority(selection, row)
+        least = min(
+            lower_priority,
+            key=lambda info: (info.pod.priority, -(info.pod.started or now)),
+            default=None,
+        )
         return least is not None and best < self._candidate(row, [least], 0, None, now)
 
     def _try_node(
         self,
         selection: NodeSelection,
         row: int,
-        lesser: list[PodInfo],
+        lower_priority: list[PodInfo],
         violating: set[PodInfo],
         now: float,
-    ) -> Verdict:
-        if not lesser:
+    ) -> _Outcome:
+        if not lower_priority:
             return (_NO_VICTIMS,)
         ledger = self._ledger
         victims = []
         with ledger.trial():
-            for pod_info in lesser:
+            for pod_info in lower_priority:
                 ledger.remove(pod_info)
             if not (placement := selection.placement_on(row)):
                 return tuple(selection.fit.diagnose(as_rows([row])).reasons) or (_NOT_HELPFUL,)
-            for pod_info in sorted(lesser, key=lambda each: each not in violating):
+            for pod_info in sorted(lower_priority, key=lambda info: info not in violating):
                 ledger.add(pod_info)
                 if beside_it := selection.placement_on(row):
                     placement = beside_it
@@ -143,23 +151,25 @@ class Preemptor:
 
     def _candidate(
         self, row: int, victims: list[PodInfo], violations: int, hold: Hold | None, now: float
-    ) -> Candidate:
+    ) -> PreemptionCandidate:
         top = max(victim.pod.priority for victim in victims)
-        return Candidate(
+        return PreemptionCandidate(
             budget_violations=violations,
             top_priority=top,
             priority_sum=sum(victim.pod.priority + 2**31 for victim in victims),
-            negated_start=-min(v.pod.started or now for v in victims if v.pod.priority == top),
+            negated_start=-min(
+                victim.pod.started or now for victim in victims if victim.pod.priority == top
+            ),
             node=self._ledger.nodes.names[row],
             victims=victims,
             hold=hold,
         )
 
-    def _violating(self, occupants: list[PodInfo]) -> set[PodInfo]:
+    def _violating(self, pod_infos: list[PodInfo]) -> set[PodInfo]:
         """Those that find a budget used up, when each in turn takes one from all of its own."""
         taken: Counter[Key] = Counter()
         violating = set()
-        for pod_info in occupants:
+        for pod_info in pod_infos:
             for budget in self._ledger.selectors.budgets(pod_info.shape):
                 # kube-scheduler passes over empty selectors, though the eviction API does not.
                 if budget.selector.requirements and pod_info.pod.name not in budget.disrupted:

@@ -19,7 +19,7 @@ from moorage.placement.plugins import (
     taint_toleration,
 )
 
-Strategy = Literal["spread", "pack"]
+ScoringStrategy = Literal["spread", "pack"]
 
 # With more allowed nodes than this, one stretch of them is scored, as in kube-scheduler.
 SHORTLIST = 256
@@ -42,7 +42,7 @@ class PodPlacement(NamedTuple):
     hold: Hold | None = None
 
 
-class Rotation:
+class ShortlistTurns:
     """What searches share, so that their shortlists take turns over the nodes."""
 
     def __init__(self) -> None:
@@ -56,14 +56,14 @@ class NodeSelection:
     def __init__(
         self,
         incoming: IncomingPod,
-        strategy: Strategy,
-        rotation: Rotation,
+        strategy: ScoringStrategy,
+        turns: ShortlistTurns,
         extra: Sequence[Check] = (),
     ) -> None:
         self.fit = Fit(incoming, extra)
         self.ledger = incoming.ledger
         self._strategy = strategy
-        self._rotation = rotation
+        self._turns = turns
 
     def choose(self) -> PodPlacement | None:
         """None only if no node at all takes the pod."""
@@ -93,7 +93,7 @@ class NodeSelection:
 
     @cached_property
     def _needs_all_nodes(self) -> bool:
-        return any(score.seeks_few for score in self.scores)
+        return any(score.favours_few for score in self.scores)
 
     def _points(self, rows: Rows) -> Points:
         first, *others = self.scores
@@ -104,17 +104,17 @@ class NodeSelection:
         return total
 
     def _choose_among_many(self, allowed: Rows) -> PodPlacement | None:
-        rotation, stamps = self._rotation, self.ledger.row_generations
-        in_a_run = rotation.last is self and self._is_node_local
-        while in_a_run and rotation.ties:
-            row, generation = rotation.ties[-1]
+        turns, generations = self._turns, self.ledger.row_generations
+        in_a_run = turns.last is self and self._is_node_local
+        while in_a_run and turns.ties:
+            row, generation = turns.ties[-1]
             if self._strategy == "pack" and self.fit.admits(row):
                 return PodPlacement(row)  # Each pod only makes the fullest node fuller.
-            rotation.ties.pop()
-            if stamps[row] == generation:
+            turns.ties.pop()
+            if generations[row] == generation:
                 return PodPlacement(row)
 
-        rotation.last, rotation.ties = self, []
+        turns.last, turns.ties = self, []
         rows = allowed[:0] if self._needs_all_nodes else self._shortlist(allowed)
         if not len(rows):
             rows = self.fit.feasible(allowed)
@@ -124,15 +124,15 @@ class NodeSelection:
         best = points.argmax()
         if in_a_run:
             tied = rows[points == points[best]].tolist()
-            rotation.ties = [(row, stamps[row]) for row in reversed(tied)]
+            turns.ties = [(row, generations[row]) for row in reversed(tied)]
         return PodPlacement(int(rows[best]))
 
     def _shortlist(self, allowed: Rows) -> Rows:
         # Steps of the golden ratio cover any number of nodes evenly, however pods interleave.
-        self._rotation.turn += 1
+        self._turns.turn += 1
         stretches = -(-len(allowed) // SHORTLIST)
-        stretch = int(self._rotation.turn * 0.6180339887498949 % 1 * stretches)
-        start, stop = (len(allowed) * each // stretches for each in (stretch, stretch + 1))
+        stretch = int(self._turns.turn * 0.6180339887498949 % 1 * stretches)
+        start, stop = (len(allowed) * index // stretches for index in (stretch, stretch + 1))
         return self.fit.feasible(allowed[start:stop])
 
 
@@ -143,10 +143,10 @@ _IDLE_LIMITS = 256, 4 * 2**20
 
 
 class NodeSelections:
-    def __init__(self, ledger: Ledger, strategy: Strategy) -> None:
+    def __init__(self, ledger: Ledger, strategy: ScoringStrategy) -> None:
         self.ledger = ledger
-        self.strategy: Strategy = strategy
-        self.rotation = Rotation()
+        self.strategy: ScoringStrategy = strategy
+        self.turns = ShortlistTurns()
         self._kept: dict[Hashable, NodeSelection] = {}
         self._revision = -1
 
@@ -168,13 +168,13 @@ class NodeSelections:
         return self.get(shape) or self.keep(shape, self.new(IncomingPod(self.ledger, shape)))
 
     def new(self, incoming: IncomingPod, extra: Sequence[Check] = ()) -> NodeSelection:
-        return NodeSelection(incoming, self.strategy, self.rotation, extra)
+        return NodeSelection(incoming, self.strategy, self.turns, extra)
 
     def trim(self, *, idle: bool) -> None:
         """Call only between decisions."""
         topology = self.ledger.topology
-        most_searches, most_bytes = _IDLE_LIMITS if idle else _BUSY_LIMITS
+        most_selections, most_bytes = _IDLE_LIMITS if idle else _BUSY_LIMITS
         topology.sweep()
-        if len(self._kept) > most_searches or topology.count_bytes > most_bytes:
+        if len(self._kept) > most_selections or topology.count_bytes > most_bytes:
             self._kept.clear()
             topology.forget_counts()

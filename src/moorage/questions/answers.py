@@ -15,7 +15,7 @@ class _Data(Struct, frozen=True, kw_only=True, rename="camel"):
     pass
 
 
-class Price(_Data, frozen=True, kw_only=True):
+class AddedCost(_Data, frozen=True, kw_only=True):
     """Of nodes that would be bought."""
 
     nodes: int = 0
@@ -23,8 +23,8 @@ class Price(_Data, frozen=True, kw_only=True):
     unpriced: int = 0
 
     @staticmethod
-    def of(cost: Cost) -> "Price":
-        return Price(nodes=cost.nodes, hourly=cost.hourly, unpriced=cost.unpriced)
+    def of(cost: Cost) -> "AddedCost":
+        return AddedCost(nodes=cost.nodes, hourly=cost.hourly, unpriced=cost.unpriced)
 
     @property
     def cost(self) -> Cost:
@@ -41,7 +41,7 @@ class Shortfall(_Data, frozen=True, kw_only=True):
     reserved: dict[str, str]  # What stands idle there for others, by reservation.
 
 
-class Rule(_Data, frozen=True, kw_only=True):
+class RefusingRule(_Data, frozen=True, kw_only=True):
     reason: str  # In the scheduler's words.
     nodes: int  # How many it refuses.
     detail: str = ""
@@ -56,7 +56,7 @@ class Refusal(_Data, frozen=True, kw_only=True):
     requests: dict[str, str]
     message: str  # Of its condition.
     nodes: int  # In the cluster.
-    rules: list[Rule] = []
+    rules: list[RefusingRule] = []
     reservations: list[str] = []  # The state of each that it is an owner of.
     pools: list[str] = []  # Why each launches nothing for it.
 
@@ -70,14 +70,14 @@ class ClusterRoom(_Data, frozen=True, kw_only=True):
     free: dict[str, str] = {}  # What its summary leaves of what a replica asks, if estimated.
 
 
-class Score(_Data, frozen=True, kw_only=True):
+class NodeScore(_Data, frozen=True, kw_only=True):
     name: str
     weight: int
     points: float  # Weighted.
     runner_up: float
 
 
-class Landing(_Data, frozen=True, kw_only=True):
+class PlacementReason(_Data, frozen=True, kw_only=True):
     """Why a pod or a reservation is on its node."""
 
     subject: str
@@ -86,13 +86,13 @@ class Landing(_Data, frozen=True, kw_only=True):
     story: str
     candidates: int = 0  # Nodes that would have taken it.
     runner_up: str = ""
-    scores: list[Score] = []
+    scores: list[NodeScore] = []
 
 
 class Fix(_Data, frozen=True, kw_only=True):
     steps: list[str]
     objects: list[Json]  # To lay over the input, in this order.
-    price: Price = Price()
+    price: AddedCost = AddedCost()
     displaces: int = 0  # Others that then wait, or are preempted.
 
 
@@ -106,20 +106,20 @@ class Explanation(_Data, frozen=True, kw_only=True):
     nodes: dict[str, int] = {}
     clusters: list[ClusterRoom] = []
     refusals: list[Refusal] = []
-    landing: Landing | None = None  # Of the pod that was placed last.
+    landing: PlacementReason | None = None  # Of the pod that was placed last.
     fixes: list[Fix] = []
     # A large input is not planned from scratch for each fix. It is laid over the plan's result.
     fixes_tried_on: Literal["input", "plan"] = "input"
 
 
-class Share(_Data, frozen=True, kw_only=True):
+class ClusterShare(_Data, frozen=True, kw_only=True):
     """Where in one cluster the further replicas would go."""
 
     cluster: str
     on_present_nodes: int = 0
     in_reservations: int = 0
     on_new_nodes: int = 0
-    price: Price = Price()
+    price: AddedCost = AddedCost()
     is_estimated: bool = False
 
     @property
@@ -127,7 +127,7 @@ class Share(_Data, frozen=True, kw_only=True):
         return self.on_present_nodes + self.in_reservations + self.on_new_nodes
 
 
-class Stop(_Data, frozen=True, kw_only=True):
+class FitLimit(_Data, frozen=True, kw_only=True):
     """What keeps out the next replica."""
 
     message: str = ""
@@ -135,10 +135,10 @@ class Stop(_Data, frozen=True, kw_only=True):
     refusals: list[Refusal] = []
 
 
-class Room(_Data, frozen=True, kw_only=True):
+class FitResult(_Data, frozen=True, kw_only=True):
     subject: str
     replicas: int | None  # None if there is no limit.
     unlimited: bool = False
     at_least: bool = False  # Counting stopped at `replicas`.
-    shares: list[Share]  # With no limit, of the replicas that were tried.
-    stop: Stop | None = None
+    shares: list[ClusterShare]  # With no limit, of the replicas that were tried.
+    stop: FitLimit | None = None

@@ -33,7 +33,7 @@ def member_rooms(world: World, binding: Binding) -> list[MemberRoom]:
     return world.fleet.hub.inspect.members(binding, world.local.cluster.now)
 
 
-def survey(world: World, binding: Binding, members: list[MemberRoom]) -> list[ClusterRoom]:
+def cluster_rooms(world: World, binding: Binding, members: list[MemberRoom]) -> list[ClusterRoom]:
     """Return the members' rooms as an answer shows them."""
     rooms = []
     for member in members:
@@ -60,7 +60,7 @@ def strategy_of(binding: Binding) -> str:
     return _STRATEGIES[strategy] + within
 
 
-def limits(world: World, target: Target, members: list[MemberRoom]) -> list[Refusal]:
+def refusals_beyond_room(world: World, target: Target, members: list[MemberRoom]) -> list[Refusal]:
     """Find why each member that is planned in full could not take a replica beyond its room."""
 
     def refusals(name: str) -> list[Refusal]:

@@ -9,7 +9,7 @@ from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.quantity import format_amount, format_resources
 from moorage.api.wording import counted, listed
 from moorage.engine.inspect import Inspector, Rejection, ReservationRoom
-from moorage.questions.answers import Refusal, Rule, Shortfall
+from moorage.questions.answers import Refusal, RefusingRule, Shortfall
 from moorage.questions.plan.pods import why_pod_waits, why_reservation_waits
 
 _MOST_KINDS = 3
@@ -50,7 +50,7 @@ def _refuse_pod(inspector: Inspector, pod: Pod, count: int, cluster: str) -> Ref
     )
 
 
-def _rule(rejection: Rejection) -> Rule:
+def _rule(rejection: Rejection) -> RefusingRule:
     reason, shortfall = rejection.reason, None
     if found := rejection.shortfall:
         amount = partial(format_amount, reason.key)
@@ -61,7 +61,7 @@ def _rule(rejection: Rejection) -> Rule:
             free=amount(found.free),
             reserved={name: amount(idle) for name, idle in found.reserved.items()},
         )
-    return Rule(
+    return RefusingRule(
         reason=str(reason), nodes=rejection.nodes, detail=rejection.detail, shortfall=shortfall
     )
 

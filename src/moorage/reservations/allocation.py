@@ -76,7 +76,7 @@ class OwnerSelection(NodeSelection):
         self, selections: NodeSelections, shape: Shape, matched: MatchedReservations
     ) -> None:
         incoming = IncomingPod(selections.ledger, shape, matched.holds)
-        super().__init__(incoming, selections.strategy, selections.rotation)
+        super().__init__(incoming, selections.strategy, selections.turns)
         self._matched = matched
         self._requests = shape.needs.requests
         self._affinity = shape.reservation_options.affinity
@@ -112,15 +112,15 @@ class OwnerSelection(NodeSelection):
             diagnosis = fit.diagnose(given_room=True)
             others = fit.diagnose(elsewhere, given_room=True).reasons.total()
             diagnosis.reasons[_NO_RESERVATION] = len(elsewhere) - others
-            diagnosis.curable = rows
+            diagnosis.preemptible = rows
         by_row: dict[int, set[FilterReason]] = {}
         for hold in usable:
             by_row.setdefault(hold.row, set()).update(self._shortages(hold))
         for row, reasons in by_row.items():
             if fit.admits_given_room(row):
                 diagnosis.reasons.update(reasons)
-        other_rows = diagnosis.curable[~np.isin(diagnosis.curable, rows)]
-        diagnosis.curable = np.concatenate((rows, other_rows))
+        other_rows = diagnosis.preemptible[~np.isin(diagnosis.preemptible, rows)]
+        diagnosis.preemptible = np.concatenate((rows, other_rows))
         objections = sorted((str(reason), count) for reason, count in matched.objections.items())
         diagnosis.remarks = [f"{count} Reservation(s) {words}" for words, count in objections]
         if total := len(matched.holds) + matched.objections.total():

@@ -7,7 +7,7 @@ from moorage.api.koordinator.reservation import Reservation
 from moorage.api.reasons import FilterReason, FilterRule
 from moorage.ledger.arrays import Mask, Rows
 from moorage.ledger.writes import Writes
-from moorage.placement.framework import Check, IncomingPod, each_row
+from moorage.placement.framework import Check, IncomingPod, row_by_row
 from moorage.placement.select import NodeSelection, NodeSelections
 from moorage.reservations.adoption import Adoption, ReservationPlacement, needs_adoptee
 
@@ -80,12 +80,12 @@ class ReservationScheduler:
             others = ledger.exclusive.of_policy(not has_policy)
             if not others:
                 return np.ones(len(rows), dtype=np.bool_)
-            return ~each_row(others.__contains__)(rows)
+            return ~row_by_row(others.__contains__)(rows)
 
         checks = [Check(FilterRule.POLICY_CONFLICT, agrees)]
         if ledger.expected and not expected_too:  # Its status must name a node that exists.
             checks.append(
-                Check(FilterRule.NODE_IN_FLIGHT, each_row(lambda row: row not in ledger.expected))
+                Check(FilterRule.NODE_IN_FLIGHT, row_by_row(lambda row: row not in ledger.expected))
             )
         if pinned:
             checks.insert(0, Check(FilterRule.PINNED_NODE, is_pinned_node))

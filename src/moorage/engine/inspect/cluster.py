@@ -140,7 +140,7 @@ class Inspector:
             rejections=rejections,
             launch_reasons=pools.why_no_node(work.shape) if pools else [],
             is_unplaceable=is_unplaceable,
-            preemption_may_help=bool(len(diagnosis.curable)),
+            preemption_may_help=bool(len(diagnosis.preemptible)),
         )
 
     def reservations_for(self, pod: Pod) -> list[ReservationRoom]:

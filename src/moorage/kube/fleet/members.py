@@ -15,7 +15,7 @@ from moorage.api.events import Event
 from moorage.api.karmada.bindings import Binding
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind
-from moorage.engine import Engine, Settings, Strategy
+from moorage.engine import Engine, ScoringStrategy, Settings
 from moorage.engine.fleet import FleetScheduler
 from moorage.engine.inspect.fleet import model_pod
 from moorage.engine.member_estimator import AccurateEstimator
@@ -43,7 +43,7 @@ class MemberCache:
     def __init__(
         self,
         client: Client,
-        strategy: Strategy,
+        strategy: ScoringStrategy,
         templates: PodTemplates,
         report: MalformedHandler,
         notify: Callable[[], None],
@@ -133,7 +133,7 @@ class MemberWatcher:
         self,
         name: str,
         connection: Connection,
-        strategy: Strategy,
+        strategy: ScoringStrategy,
         hub: FleetScheduler,
         templates: PodTemplates,
     ) -> None:
@@ -141,7 +141,7 @@ class MemberWatcher:
         self.is_starting = True  # The first attempt to read the member has not ended yet.
         self.is_exact = False
         self._connection, self._hub, self._templates = connection, hub, templates
-        self._strategy: Strategy = strategy
+        self._strategy: ScoringStrategy = strategy
         self._changed = asyncio.Event()
         self._deduplicator = EventDeduplicator()
 

@@ -14,12 +14,12 @@ from moorage.ledger.topology import DomainCounts, Query
 from moorage.placement.framework import Check, IncomingPod, Score
 
 
-class _Neighbours:
+class _NearbyPods:
     """Counts some pods in each node's domain. A node without the label has none."""
 
-    def __init__(self, incoming: IncomingPod, tally: DomainCounts) -> None:
-        self._read = incoming.reader(tally)
-        self._domain_of, self._outside = tally.domains.of_row, tally.domains.size
+    def __init__(self, incoming: IncomingPod, domain_counts: DomainCounts) -> None:
+        self._read = incoming.count_reader(domain_counts)
+        self._domain_of, self._outside = domain_counts.domains.of_row, domain_counts.domains.size
 
     def near(self, rows: Rows) -> Counts:
         domains = self._domain_of[rows]
@@ -35,40 +35,42 @@ class _Neighbours:
 
 def checks(incoming: IncomingPod) -> Iterator[Check]:
     topology, shape = incoming.ledger.topology, incoming.shape
-    if attracting := _required_affinity(incoming):
-        yield Check(FilterRule.POD_AFFINITY, _beside(incoming, attracting), _describe_affinity)
+    if affinity_terms := _required_affinity(incoming):
+        yield Check(FilterRule.POD_AFFINITY, _beside(incoming, affinity_terms), _describe_affinity)
     for term in shape.terms:
         if term.is_required_anti_affinity:
             avoided = _selected(incoming, (term.pods,), term.topology_key)
             yield Check(FilterRule.POD_ANTI_AFFINITY, _away(avoided), _describe_anti_affinity)
     for term in topology.terms_about(shape):
         if term.is_required_anti_affinity:
-            objectors = _Neighbours(incoming, topology.count_with_term(term))
-            yield Check(FilterRule.EXISTING_ANTI_AFFINITY, _away(objectors), _describe_existing)
+            existing = _NearbyPods(incoming, topology.count_with_term(term))
+            yield Check(FilterRule.EXISTING_ANTI_AFFINITY, _away(existing), _describe_existing)
 
 
 def scores(incoming: IncomingPod) -> Iterator[Score]:
     topology, shape = incoming.ledger.topology, incoming.shape
-    pulls = [
+    weighted_terms = [
         (term.weight, _selected(incoming, (term.pods,), term.topology_key))
         for term in shape.terms
         if not term.required
     ] + [
-        (term.weight, _Neighbours(incoming, topology.count_with_term(term)))
+        (term.weight, _NearbyPods(incoming, topology.count_with_term(term)))
         for term in topology.terms_about(shape)
         if not term.is_required_anti_affinity
     ]
 
     def points(rows: Rows) -> Points:
         total = np.zeros(len(rows))
-        for weight, neighbours in pulls:
-            total += float(weight) * neighbours.near(rows)
+        for weight, nearby in weighted_terms:
+            total += float(weight) * nearby.near(rows)
         total -= total.min()
         span = total.max()
         return np.floor(100 * (total / span)) if span else total
 
-    if pulls:
-        yield Score("pod affinity", 2, points, seeks_few=any(weight > 0 for weight, _ in pulls))
+    if weighted_terms:
+        yield Score(
+            "pod affinity", 2, points, favours_few=any(weight > 0 for weight, _ in weighted_terms)
+        )
 
 
 def _required_affinity(incoming: IncomingPod) -> list[AffinityTerm]:
@@ -78,27 +80,29 @@ def _required_affinity(incoming: IncomingPod) -> list[AffinityTerm]:
 
 def _selected(
     incoming: IncomingPod, pods: tuple[PodSelector, ...], key: str, without: Presence | None = None
-) -> _Neighbours:
+) -> _NearbyPods:
     ledger = incoming.ledger
-    tally = ledger.topology.count_matching(Query(pods, ledger.nodes.domains(key), without))
-    return _Neighbours(incoming, tally)
+    domain_counts = ledger.topology.count_matching(Query(pods, ledger.nodes.domains(key), without))
+    return _NearbyPods(incoming, domain_counts)
 
 
-def _away(neighbours: _Neighbours) -> Callable[[Rows], Mask]:
-    return lambda rows: neighbours.near(rows) == 0
+def _away(nearby: _NearbyPods) -> Callable[[Rows], Mask]:
+    return lambda rows: nearby.near(rows) == 0
 
 
 def _beside(incoming: IncomingPod, terms: list[AffinityTerm]) -> Callable[[Rows], Mask]:
     """Only a pod that matches all the terms counts for any of them."""
     pods = tuple(term.pods for term in terms)
     wanted = [_selected(incoming, pods, term.topology_key, "nominated") for term in terms]
-    may_be_first = all(incoming.ledger.selectors.selects(each, incoming.shape) for each in pods)
+    may_be_first = all(
+        incoming.ledger.selectors.selects(selector, incoming.shape) for selector in pods
+    )
 
     def passes(rows: Rows) -> Mask:
-        is_first = may_be_first and not any(each.exist() for each in wanted)
+        is_first = may_be_first and not any(nearby.exist() for nearby in wanted)
         passing = np.ones(len(rows), dtype=np.bool_)
-        for each in wanted:
-            passing &= each.labelled(rows) if is_first else each.near(rows) > 0
+        for nearby in wanted:
+            passing &= nearby.labelled(rows) if is_first else nearby.near(rows) > 0
         return passing
 
     return passes

@@ -20,7 +20,9 @@ from moorage.placement.framework import (
 
 def checks(incoming: IncomingPod) -> Iterator[Check]:
     if incoming.shape.needs.nodes != RequiredNodeAffinity():
-        yield Check(FilterRule.NODE_AFFINITY, lambda rows: chosen(incoming, rows), _describe)
+        yield Check(
+            FilterRule.NODE_AFFINITY, lambda rows: matching_nodes(incoming, rows), _describe
+        )
 
 
 def name_check(named: Rows) -> Check:
@@ -33,8 +35,8 @@ def scores(incoming: IncomingPod) -> Iterator[Score]:
 
     def weigh() -> Points:
         weights = np.zeros(len(nodes.nodes))
-        for each in preferences:
-            weights[nodes.rows] += each.weight * nodes.matching_any((each.preference,), nodes.rows)
+        for term in preferences:
+            weights[nodes.rows] += term.weight * nodes.matching_any((term.preference,), nodes.rows)
         return weights
 
     if preferences:
@@ -44,24 +46,24 @@ def scores(incoming: IncomingPod) -> Iterator[Score]:
             2,
             lambda rows: share_of_largest(weights[rows]),
             node_local=True,
-            seeks_few=True,
+            favours_few=True,
         )
 
 
-def chosen(incoming: IncomingPod, rows: Rows) -> Mask:
-    nodes, choice = incoming.ledger.nodes, incoming.shape.needs.nodes
-    return nodes.selected_by(choice.selector, rows) & nodes.matching_any(choice.terms, rows)
+def matching_nodes(incoming: IncomingPod, rows: Rows) -> Mask:
+    nodes, affinity = incoming.ledger.nodes, incoming.shape.needs.nodes
+    return nodes.selected_by(affinity.selector, rows) & nodes.matching_any(affinity.terms, rows)
 
 
-def named_nodes(choice: RequiredNodeAffinity) -> set[str] | None:
+def named_nodes(affinity: RequiredNodeAffinity) -> set[str] | None:
     """The only nodes worth a look, where every term names some, as a daemon pod's does."""
     names: set[str] = set()
-    for term in choice.terms:
-        listed = [set(each.values) for each in term.match_fields if each.operator == "In"]
+    for term in affinity.terms:
+        listed = [set(field.values) for field in term.match_fields if field.operator == "In"]
         if not listed:
             return None
         names |= set.intersection(*listed)
-    if choice.terms and not names:
+    if affinity.terms and not names:
         raise UnplaceableError("pod affinity terms conflict")
     return names or None
 

@@ -6,7 +6,7 @@ from moorage.api.core.pod import ANY_ADDRESS, HostPort, Shape
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import some
 from moorage.ledger.arrays import Rows
-from moorage.placement.framework import Check, IncomingPod, each_row, node_names
+from moorage.placement.framework import Check, IncomingPod, node_names, row_by_row
 
 
 def checks(incoming: IncomingPod) -> Iterator[Check]:
@@ -29,7 +29,7 @@ def checks(incoming: IncomingPod) -> Iterator[Check]:
                     return False
         return True
 
-    yield Check(FilterRule.PORTS, each_row(is_free), _describe)
+    yield Check(FilterRule.PORTS, row_by_row(is_free), _describe)
 
 
 def _without(users: list[Shape], matched_holds: list[Shape], port: HostPort) -> list[Shape]:

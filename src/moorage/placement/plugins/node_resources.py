@@ -16,7 +16,7 @@ from moorage.placement.framework import IncomingPod, ResourceShortfall, Score
 Credit = Callable[[str], int]
 
 # NumPy converts a Python number anew for each operation, which costs as much as the operation.
-_ZERO, _HALF, _ONE, _HUNDRED = (np.array(each) for each in (0.0, 0.5, 1.0, 100.0))
+_ZERO, _HALF, _ONE, _HUNDRED = (np.array(number) for number in (0.0, 0.5, 1.0, 100.0))
 
 
 class Demand:
@@ -29,45 +29,45 @@ class Demand:
     def fits(self, rows: Rows) -> Mask:
         (_, slots, one), *others = self._parts
         fits = self._enough(slots, one, rows)
-        for _, stock, amount in others:
-            fits &= self._enough(stock, amount, rows)
+        for _, column, amount in others:
+            fits &= self._enough(column, amount, rows)
         return fits
 
     def copies_on(self, rows: Rows) -> list[int]:
-        each = [
-            (stock.free[rows] + self._takes_reserved * stock.reserved[rows]) // amount
-            for _, stock, amount in self._parts
+        by_resource = [
+            (column.free[rows] + self._takes_reserved * column.reserved[rows]) // amount
+            for _, column, amount in self._parts
         ]
-        copies: list[int] = np.maximum(np.min(each, axis=0), 0).tolist()
+        copies: list[int] = np.maximum(np.min(by_resource, axis=0), 0).tolist()
         return copies
 
     def lacking_on(self, row: int, credit: Credit | None = None) -> list[str]:
         """The same for one node, to whose free room a reservation may add."""
         lacking = []
-        for name, stock, amount in self._parts:
-            room = stock.free_at[row]
-            if room < amount:
-                room += stock.reserved_at[row] if self._takes_reserved else 0
-                if room + (credit(name) if credit else 0) < amount:
+        for name, column, amount in self._parts:
+            resources = column.free_at[row]
+            if resources < amount:
+                resources += column.reserved_at[row] if self._takes_reserved else 0
+                if resources + (credit(name) if credit else 0) < amount:
                     lacking.append(name)
         return lacking
 
     def shortages(self, rows: Rows) -> Iterator[tuple[FilterReason, int]]:
         """Each reason, with the number of nodes that give it."""
-        for name, stock, amount in self._parts:
-            short = len(rows) - int(self._enough(stock, amount, rows).sum())
+        for name, column, amount in self._parts:
+            short = len(rows) - int(self._enough(column, amount, rows).sum())
             yield FilterReason(FilterRule.RESOURCES, name), short
 
     def fits_when_empty(self, rows: Rows) -> Mask:
         fits = np.ones(len(rows), dtype=np.bool_)
-        for _, stock, amount in self._parts[1:]:
-            fits &= stock.allocatable[rows] >= amount
+        for _, column, amount in self._parts[1:]:
+            fits &= column.allocatable[rows] >= amount
         return fits
 
-    def _enough(self, stock: ResourceColumn, amount: int, rows: Rows) -> Mask:
+    def _enough(self, column: ResourceColumn, amount: int, rows: Rows) -> Mask:
         if self._takes_reserved:
-            return stock.free[rows] + stock.reserved[rows] >= amount
-        return stock.free[rows] >= amount
+            return column.free[rows] + column.reserved[rows] >= amount
+        return column.free[rows] >= amount
 
 
 def describe_shortage(
@@ -111,14 +111,14 @@ def describe_shortage(
 
 def spreading_scores(incoming: IncomingPod) -> Iterator[Score]:
     """kube-scheduler's LeastAllocated and BalancedAllocation, which read the same columns."""
-    room, needs = incoming.ledger.resources, incoming.shape.needs
+    resources, needs = incoming.ledger.resources, incoming.shape.needs
     scored_request = _column(needs.scored_arriving)
     request = _column((needs.requests.get(CPU, 0), needs.requests.get(MEMORY, 0)))
     minds_balance = request.any()
     is_uniform = _all_list_both(incoming.ledger)
 
     def points(rows: Rows) -> Points:
-        allocatable, free, scored = room.cpu_and_memory(rows)
+        allocatable, free, scored = resources.cpu_and_memory(rows)
         size = allocatable if is_uniform else np.maximum(allocatable, _ONE)
         # A resource that a node does not list is left out of both scores.
         halves = _HALF if is_uniform else np.where(allocatable.all(axis=0), _HALF, _ONE)
@@ -135,16 +135,16 @@ def spreading_scores(incoming: IncomingPod) -> Iterator[Score]:
 
 
 def packing_scores(incoming: IncomingPod) -> Iterator[Score]:
-    room, request = incoming.ledger.resources, _column(incoming.shape.needs.scored_arriving)
+    resources, request = incoming.ledger.resources, _column(incoming.shape.needs.scored_arriving)
 
     def points(rows: Rows) -> Points:
-        allocatable, _, scored = room.cpu_and_memory(rows)
+        allocatable, _, scored = resources.cpu_and_memory(rows)
         # Not rounded, or a large node with a small pod would tie with an empty one.
         used = np.minimum(scored + request, allocatable) / np.maximum(allocatable, _ONE)
         total: Points = (used[0] + used[1]) * np.where(allocatable.all(axis=0), 50.0, 100.0)
         return total
 
-    yield Score("fullness", 1, points, node_local=True, seeks_few=True)
+    yield Score("fullness", 1, points, node_local=True, favours_few=True)
 
 
 def _column(cpu_and_memory: tuple[int, int]) -> Points:

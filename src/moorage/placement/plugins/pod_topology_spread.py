@@ -118,7 +118,7 @@ def _domains(
     nodes = incoming.ledger.nodes
     eligible = _have_keys(incoming, needed, nodes.rows)
     if spread.honours_affinity:
-        eligible &= node_affinity.chosen(incoming, nodes.rows)
+        eligible &= node_affinity.matching_nodes(incoming, nodes.rows)
     if spread.honours_taints:
         eligible &= taint_toleration.tolerated(incoming, nodes.rows)
     return nodes.domains(spread.topology_key, eligible)
@@ -136,7 +136,7 @@ def _counter(
 ) -> Callable[[], Counts]:
     # Here, unlike anywhere else, an empty selector counts no pods.
     pods = spread.pods if spread.pods.labels.requirements else PodSelector(NOTHING, ())
-    return incoming.reader(
+    return incoming.count_reader(
         incoming.ledger.topology.count_matching(Query((pods,), domains, "terminating"))
     )
 

@@ -39,7 +39,7 @@ def tolerated(incoming: IncomingPod, rows: Rows) -> Mask:
     return np.equal(untolerated[rows], 0)
 
 
-def welcoming(incoming: IncomingPod, rows: Rows) -> Mask:
+def softly_tolerated(incoming: IncomingPod, rows: Rows) -> Mask:
     """Nodes that do not even prefer to keep the pod off."""
     untolerated = _untolerated(incoming.ledger.nodes, incoming.shape.needs.tolerations, hard=False)
     return np.equal(untolerated[rows], 0)
@@ -47,7 +47,9 @@ def welcoming(incoming: IncomingPod, rows: Rows) -> Mask:
 
 def _untolerated(nodes: NodeTable, tolerations: tuple[Toleration, ...], *, hard: bool) -> Amounts:
     def count(taints: tuple[Taint, ...] | None) -> int:
-        return sum(t.is_hard == hard and not t.is_tolerated(tolerations) for t in taints or ())
+        return sum(
+            taint.is_hard == hard and not taint.is_tolerated(tolerations) for taint in taints or ()
+        )
 
     return nodes.cached(
         ("untolerated", tolerations, hard),

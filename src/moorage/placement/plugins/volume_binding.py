@@ -17,11 +17,11 @@ from moorage.placement.framework import (
     Check,
     IncomingPod,
     UnplaceableError,
-    each_row,
     refused_by,
+    row_by_row,
 )
 
-_MOST_SHELVINGS = 16
+_MOST_CACHED_GROUPINGS = 16
 # Each old label, and the one that replaced it.
 _ZONE_LABELS = {
     "failure-domain.beta.kubernetes.io/zone": ZONE,
@@ -41,17 +41,17 @@ def checks(incoming: IncomingPod) -> Iterator[Check]:
         in_reach = partial(nodes.matching_any, terms)
         yield Check(FilterRule.VOLUME_AFFINITY, in_reach, _describe_affinity)
     if waiting := [claim for claim in claims if not claim.bound]:
-        yield from _Supply(ledger, waiting).checks()
+        yield from _VolumeMatcher(ledger, waiting).checks()
     for volume in volumes:
         if not _ZONE_LABELS.keys().isdisjoint(volume.labels):
-            in_zone = each_row(partial(_is_in_zone, ledger, volume.labels))
+            in_zone = row_by_row(partial(_is_in_zone, ledger, volume.labels))
             yield Check(FilterRule.VOLUME_ZONE, in_zone)
 
 
 def choose_volumes(ledger: Ledger, shape: Shape, row: int) -> list[VolumeChoice]:
     """What a pod's unbound claims get on a node that has passed the checks."""
     waiting = [claim for claim in claims_of(ledger.storage, shape) if not claim.bound]
-    choices = _Supply(ledger, waiting).choose(row)
+    choices = _VolumeMatcher(ledger, waiting).choose(row)
     assert choices is not None
     return choices
 
@@ -105,7 +105,7 @@ def _is_in_zone(ledger: Ledger, volume_labels: Labels, row: int) -> bool:
     )
 
 
-class _Shelves:
+class _VolumeGroups:
     """Volumes, grouped by the nodes that reach them. Shelf 0 is within reach of all."""
 
     def __init__(self, ledger: Ledger, volumes: list[PersistentVolume]) -> None:
@@ -114,40 +114,40 @@ class _Shelves:
             by_terms.setdefault(volume.node_terms, []).append(volume)
         self.volumes = list(by_terms.values())
         self._by_row: dict[int, list[int]] = {}
-        for shelf, terms in enumerate(by_terms):
+        for group, terms in enumerate(by_terms):
             for row in _reach(ledger, terms) if terms else ():
-                self._by_row.setdefault(row, []).append(shelf)
+                self._by_row.setdefault(row, []).append(group)
 
     def near(self, row: int) -> list[int]:
         return [*self._by_row.get(row, ()), 0]
 
 
-def _shelves_for(ledger: Ledger, claim: PersistentVolumeClaim) -> _Shelves:
+def _groups_for(ledger: Ledger, claim: PersistentVolumeClaim) -> _VolumeGroups:
     """The claims of one StatefulSet ask alike, so the volumes are sorted once for them all."""
-    known: dict[Hashable, _Shelves] = ledger.nodes.cached("volume shelves", dict)
+    known: dict[Hashable, _VolumeGroups] = ledger.nodes.cached("volume shelves", dict)
     key = (
         ledger.storage.supply_revision, claim.class_name, claim.size, claim.access_modes,
         claim.volume_mode, claim.attributes_class, claim.selector,
     )  # fmt: skip
     if key not in known:
-        if len(known) >= _MOST_SHELVINGS:
+        if len(known) >= _MOST_CACHED_GROUPINGS:
             known.clear()
-        known[key] = _Shelves(ledger, ledger.storage.unclaimed_volumes(claim))
+        known[key] = _VolumeGroups(ledger, ledger.storage.unclaimed_volumes(claim))
     return known[key]
 
 
-class _Source:
+class _ClaimOptions:
     """Where one `WaitForFirstConsumer` claim can get a volume."""
 
     def __init__(self, ledger: Ledger, claim: PersistentVolumeClaim) -> None:
         storage, nodes = ledger.storage, ledger.nodes
         self.claim = claim
-        meant, selected = storage.volume_for(claim), storage.node_for(claim)
-        if selected or meant:
-            self._shelves = _Shelves(ledger, [meant] if meant and not selected else [])
+        prebound, selected = storage.volume_for(claim), storage.node_for(claim)
+        if selected or prebound:
+            self._groups = _VolumeGroups(ledger, [prebound] if prebound and not selected else [])
         else:
-            self._shelves = _shelves_for(ledger, claim)
-        self._is_free = (lambda _: True) if meant else storage.is_free
+            self._groups = _groups_for(ledger, claim)
+        self._is_free = (lambda _: True) if prebound else storage.is_free
         self._free: dict[int, list[PersistentVolume]] = {}
 
         kind, rows = storage.classes[claim.class_name or ""], nodes.rows
@@ -160,15 +160,15 @@ class _Source:
             for capacity in storage.capacities.values():
                 if capacity.class_name == kind.name and capacity.largest_volume >= claim.size:
                     self.has_storage[rows] |= nodes.selected_by(capacity.nodes, rows)
-        if kind.driver and (selected or not meant):
+        if kind.driver and (selected or not prebound):
             self.provisionable[rows] = nodes.matching_any(kind.node_terms, rows)
 
     def smallest_volume(self, row: int, taken: set[str]) -> PersistentVolume | None:
         smallest = None
-        for shelf in self._shelves.near(row):
-            if shelf not in self._free:
-                self._free[shelf] = list(filter(self._is_free, self._shelves.volumes[shelf]))
-            for volume in self._free[shelf]:
+        for group in self._groups.near(row):
+            if group not in self._free:
+                self._free[group] = list(filter(self._is_free, self._groups.volumes[group]))
+            for volume in self._free[group]:
                 if volume.name not in taken:
                     if smallest is None or volume.size < smallest.size:
                         smallest = volume
@@ -176,35 +176,37 @@ class _Source:
         return smallest
 
 
-class _Supply:
+class _VolumeMatcher:
     """Volumes for all of a pod's waiting claims, no two of which may take the same."""
 
     def __init__(self, ledger: Ledger, claims: list[PersistentVolumeClaim]) -> None:
         self._names = ledger.nodes.names
-        self._sources = [_Source(ledger, each) for each in sorted(claims, key=lambda c: c.size)]
+        self._options = [
+            _ClaimOptions(ledger, claim) for claim in sorted(claims, key=lambda claim: claim.size)
+        ]
 
     def checks(self) -> Iterator[Check]:
-        yield Check(FilterRule.NO_VOLUME, partial(self._supplies, False))
-        if not all(source.has_storage.all() for source in self._sources):
-            yield Check(FilterRule.STORAGE, partial(self._supplies, True))
+        yield Check(FilterRule.NO_VOLUME, partial(self._can_supply, False))
+        if not all(options.has_storage.all() for options in self._options):
+            yield Check(FilterRule.STORAGE, partial(self._can_supply, True))
 
     def choose(self, row: int, mind_storage: bool = True) -> list[VolumeChoice] | None:
         choices: list[VolumeChoice] = []
         taken: set[str] = set()
-        for source in self._sources:
-            if volume := source.smallest_volume(row, taken):
+        for options in self._options:
+            if volume := options.smallest_volume(row, taken):
                 taken.add(volume.name)
-            elif not source.provisionable[row] or (mind_storage and not source.has_storage[row]):
+            elif not options.provisionable[row] or (mind_storage and not options.has_storage[row]):
                 return None
-            choices.append(VolumeChoice(source.claim, self._names[row], volume))
+            choices.append(VolumeChoice(options.claim, self._names[row], volume))
         return choices
 
-    def _supplies(self, mind_storage: bool, rows: Rows) -> Mask:
+    def _can_supply(self, mind_storage: bool, rows: Rows) -> Mask:
         passing = np.ones(len(rows), dtype=np.bool_)
-        for source in self._sources:
-            passing &= source.provisionable[rows] & source.has_storage[rows]
-        by_hand = each_row(lambda row: self.choose(row, mind_storage) is not None)
-        passing[~passing] = by_hand(rows[~passing])
+        for options in self._options:
+            passing &= options.provisionable[rows] & options.has_storage[rows]
+        one_by_one = row_by_row(lambda row: self.choose(row, mind_storage) is not None)
+        passing[~passing] = one_by_one(rows[~passing])
         return passing
 
 

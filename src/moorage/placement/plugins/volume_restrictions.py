@@ -11,7 +11,7 @@ from moorage.api.reasons import FilterRule
 from moorage.ledger.arrays import Mask, Rows
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import Storage
-from moorage.placement.framework import Check, IncomingPod, each_row
+from moorage.placement.framework import Check, IncomingPod, row_by_row
 from moorage.placement.plugins.volume_binding import claims_of
 
 _NEVER_SHARED = "ebs.csi.aws.com"
@@ -23,13 +23,13 @@ def checks(incoming: IncomingPod) -> Iterator[Check]:
     if not (shape.claims or shape.needs.disks):
         return
     for disk in shape.needs.disks:
-        is_free = each_row(partial(_may_mount, ledger, disk))
+        is_free = row_by_row(partial(_may_mount, ledger, disk))
         yield Check(FilterRule.DISK, is_free)
     for claim in claims_of(ledger.storage, shape):
         if "ReadWriteOncePod" in claim.access_modes:
             yield Check(FilterRule.CLAIM_IN_USE, partial(_unused, ledger, claim.key))
     if ledger.storage.node_drivers and (wanted := _attachments(ledger.storage, shape)):
-        can_attach = each_row(partial(_can_attach, ledger, wanted))
+        can_attach = row_by_row(partial(_can_attach, ledger, wanted))
         yield Check(FilterRule.VOLUME_COUNT, can_attach)
 
 

@@ -100,8 +100,8 @@ class Relocator:
         fit = self._selections.ordinary(shape).fit
         rows = fit.feasible(fit.allowed.rows)
         rows = rows[is_staying[rows]]
-        if len(rows) and taint_toleration.welcoming(fit.incoming, as_rows([old_row])).all():
-            return rows[taint_toleration.welcoming(fit.incoming, rows)]
+        if len(rows) and taint_toleration.softly_tolerated(fit.incoming, as_rows([old_row])).all():
+            return rows[taint_toleration.softly_tolerated(fit.incoming, rows)]
         return rows
 
     def _fullest(self, rows: Rows) -> int:

@@ -202,7 +202,7 @@ class Offerings:
         preferences = sorted(shape.needs.preferences, key=lambda term: -term.weight)
         preferred = [nodes.matching_any((term.preference,), rows) for term in preferences]
         for matching in (
-            taint_toleration.welcoming(IncomingPod(self._ledger, shape), rows),
+            taint_toleration.softly_tolerated(IncomingPod(self._ledger, shape), rows),
             *preferred,
         ):
             if (narrowed := among & matching).any():

@@ -14,15 +14,17 @@ from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.objects import Object
 from moorage.api.wording import counted, located, some
 from moorage.engine.inspect import NodeRanking
-from moorage.questions.answers import Landing, Score
+from moorage.questions.answers import NodeScore, PlacementReason
 from moorage.simulation import Cluster, Simulation
 
 
-def last_landing(simulation: Simulation, running: Sequence[Pod], member: str) -> Landing:
+def explain_last_pod(
+    simulation: Simulation, running: Sequence[Pod], member: str
+) -> PlacementReason:
     cluster, inspector = simulation.cluster, simulation.engine.inspect
     moments = _moments(cluster.events)
-    pod = max(running, key=lambda each: (each.uid in cluster.bound, moments.get(each.uid, 0)))
-    landing = partial(Landing, subject=located(pod, member), node=pod.node)
+    pod = max(running, key=lambda pod: (pod.uid in cluster.bound, moments.get(pod.uid, 0)))
+    landing = partial(PlacementReason, subject=located(pod, member), node=pod.node)
     if pod.uid not in cluster.bound:
         adopted = pod.allocation and pod.allocation.adopted and pod.allocation.name
         since = f" Reservation/{adopted} has adopted it." if adopted else ""
@@ -30,28 +32,34 @@ def last_landing(simulation: Simulation, running: Sequence[Pod], member: str) ->
     if pod.allocation and not pod.allocation.adopted:
         story = f"It is an owner of Reservation/{pod.allocation.name}, which had room for it there."
         return landing(cause="reservation", story=story)
-    if victims := [str(r.stored.record) for r in cluster.removed if r.by and r.by.uid == pod.uid]:
+    if victims := [
+        str(removal.stored.record)
+        for removal in cluster.removed
+        if removal.by and removal.by.uid == pod.uid
+    ]:
         return landing(
             cause="preemption", story=f"No node had room, so it preempted {some(victims)}."
         )
     if pod.shape.is_daemon_or_static:
         return landing(cause="input", story="It was made for that node.")
-    if story := _launch_story(cluster, pod.node):
+    if story := _launch_reason(cluster, pod.node):
         return landing(cause="launch", story=story)
     ranking = inspector.rank_nodes(pod, _earlier(moments, pod.uid))
     return _scored(landing(cause="scores", story=""), ranking)
 
 
-def reservation_landing(simulation: Simulation, reservation: Reservation, member: str) -> Landing:
+def explain_reservation(
+    simulation: Simulation, reservation: Reservation, member: str
+) -> PlacementReason:
     cluster, inspector = simulation.cluster, simulation.engine.inspect
-    landing = partial(Landing, subject=located(reservation, member), node=reservation.node)
-    first = next(each for each in cluster.events if _is(each, reservation.uid))
+    landing = partial(PlacementReason, subject=located(reservation, member), node=reservation.node)
+    first = next(event for event in cluster.events if _is(event, reservation.uid))
     if isinstance(first, Reservation) and first.node == reservation.node:
         return landing(cause="input", story="It came with its node, so nothing was chosen.")
     if adopted := list(map(str, inspector.adopted_by(reservation))):
         story = f"Its owners were running there, and it adopted {some(adopted)}."
         return landing(cause="adoption", story=story)
-    if story := _launch_story(cluster, reservation.node):
+    if story := _launch_reason(cluster, reservation.node):
         return landing(cause="launch", story=story)
     ranking = inspector.rank_nodes(reservation, _earlier(_moments(cluster.events), reservation.uid))
     return _scored(landing(cause="scores", story=""), ranking)
@@ -77,7 +85,7 @@ def _earlier(moments: dict[str, int], uid: str) -> set[str]:
     return {other for other, moment in moments.items() if moment < moments[uid]}
 
 
-def _launch_story(cluster: Cluster, name: str) -> str:
+def _launch_reason(cluster: Cluster, name: str) -> str:
     """If this plan bought the node."""
     claim = cluster.get(NodeClaim, ("", name))
     if claim is None or cluster.stored(claim).source or PACKED_FOR not in claim.annotations:
@@ -88,7 +96,7 @@ def _launch_story(cluster: Cluster, name: str) -> str:
     )
 
 
-def _scored(landing: Landing, ranking: NodeRanking) -> Landing:
+def _scored(landing: PlacementReason, ranking: NodeRanking) -> PlacementReason:
     if not ranking.runner_up:
         why = some([f"{count:,} {reason}" for reason, count in ranking.refusals], most=5)
         story = f"No other node would take it: {why}." if why else "It was the only node."
@@ -105,7 +113,9 @@ def _scored(landing: Landing, ranking: NodeRanking) -> Landing:
     else:
         story = f"{nodes} would take it. {runner_up} scores higher, but its room came free later."
     scores = [
-        Score(name=score.name, weight=score.weight, points=score.chosen, runner_up=score.runner_up)
+        NodeScore(
+            name=score.name, weight=score.weight, points=score.chosen, runner_up=score.runner_up
+        )
         for score in ranking.scores
     ]
     return replace(

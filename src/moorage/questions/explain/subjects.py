@@ -9,8 +9,8 @@ from moorage.api.koordinator.reservation import PENDING, SUCCEEDED, Reservation
 from moorage.api.meta.documents import Note
 from moorage.api.wording import located
 from moorage.questions.answers import Explanation
-from moorage.questions.explain.fixes.search import Fixer
-from moorage.questions.explain.placement import last_landing, reservation_landing
+from moorage.questions.explain.fixes.search import FixSearch
+from moorage.questions.explain.placement import explain_last_pod, explain_reservation
 from moorage.questions.plan.plan import answer_for
 from moorage.questions.plan.pods import subject_of
 from moorage.questions.refusals import refuse_pods, refuse_reservation
@@ -36,14 +36,14 @@ def explain(
         explanation = _of_pods(simulation, target)
     if explanation.pending or (target.binding and not explanation.is_placed):
         progress("Trying changes")
-        fixer = Fixer(request, world, target)
-        explanation = replace(explanation, fixes=fixer.find(), fixes_tried_on=fixer.basis)
+        search = FixSearch(request, world, target)
+        explanation = replace(explanation, fixes=search.find(), fixes_tried_on=search.basis)
     return explanation, notes
 
 
 def _of_pods(simulation: Simulation, target: Target) -> Explanation:
-    cluster, flocks = simulation.cluster, target.pod_sets(simulation.cluster)
-    pods = [pod for flock in flocks for pod in flock.running + flock.pending]
+    cluster, pod_sets = simulation.cluster, target.pod_sets(simulation.cluster)
+    pods = [pod for pod_set in pod_sets for pod in pod_set.running + pod_set.pending]
     message = ""
     if target.subject.kind == Pod.kind.name:
         pods = [pod for pod in pods if subject_of(pod) == target.subject]
@@ -58,7 +58,7 @@ def _of_pods(simulation: Simulation, target: Target) -> Explanation:
         message=message or ("" if pods else "It has no pods."),
         nodes=dict(Counter(sorted(pod.node for pod in running)).most_common()),
         refusals=refuse_pods(simulation.engine.inspect, pending, target.cluster),
-        landing=last_landing(simulation, running, target.cluster)
+        landing=explain_last_pod(simulation, running, target.cluster)
         if running and not pending
         else None,
     )
@@ -68,7 +68,9 @@ def _why_absent(cluster: Cluster, target: Target) -> str:
     if pod := cluster.get(Pod, target.subject[1:]):
         return f"It has {pod.phase}." if pod.finished else "It is being deleted."
     removals = reversed(cluster.removed)
-    removal = next(each for each in removals if subject_of(each.stored.record) == target.subject)
+    removal = next(
+        removal for removal in removals if subject_of(removal.stored.record) == target.subject
+    )
     by = f" by {removal.by}" if removal.by else ""
     successor = f" Ask about {target.workload}." if target.workload != target.subject else ""
     return f"It was {removal.cause}{by}.{successor}"
@@ -92,14 +94,19 @@ def _of_reservation(
         message=endings.get(reservation.phase, ""),
         nodes={node: 1} if reservation.node else {},
         refusals=[refuse_reservation(inspector, reservation, target.cluster)] if waits else [],
-        landing=reservation_landing(simulation, reservation, target.cluster)
+        landing=explain_reservation(simulation, reservation, target.cluster)
         if reservation.node
         else None,
     )
 
 
 def _of_binding(world: World, target: Target) -> Explanation:
-    from moorage.questions.members import limits, member_rooms, strategy_of, survey
+    from moorage.questions.members import (
+        cluster_rooms,
+        member_rooms,
+        refusals_beyond_room,
+        strategy_of,
+    )
     from moorage.questions.plan.fleet import propagation_of  # Most plans have no fleet.
 
     assert world.fleet
@@ -108,9 +115,9 @@ def _of_binding(world: World, target: Target) -> Explanation:
     refusals, waiting = [], 0
     nodes: Counter[str] = Counter()
     for name, member in world.fleet.planned.items():
-        flocks = target.pod_sets(member.cluster)
-        pending = [pod for flock in flocks for pod in flock.pending]
-        nodes.update(located(node, name) for flock in flocks for node in flock.nodes)
+        pod_sets = target.pod_sets(member.cluster)
+        pending = [pod for pod_set in pod_sets for pod in pod_set.pending]
+        nodes.update(located(node, name) for pod_set in pod_sets for node in pod_set.nodes)
         refusals += refuse_pods(member.simulation.engine.inspect, pending, name)
         waiting += len(pending)
     message = propagation.why or strategy_of(binding)
@@ -126,6 +133,7 @@ def _of_binding(world: World, target: Target) -> Explanation:
         is_placed=not (propagation.why or propagation.pending or waiting),
         message=message,
         nodes=dict(nodes.most_common()),
-        clusters=survey(world, binding, members),
-        refusals=refusals or (limits(world, target, members) if propagation.pending else []),
+        clusters=cluster_rooms(world, binding, members),
+        refusals=refusals
+        or (refusals_beyond_room(world, target, members) if propagation.pending else []),
     )

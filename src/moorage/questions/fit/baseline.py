@@ -8,7 +8,7 @@ from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import PENDING, Reservation
 from moorage.api.wording import some
-from moorage.questions.answers import Price, Refusal, Share, Stop
+from moorage.questions.answers import AddedCost, ClusterShare, FitLimit, Refusal
 from moorage.questions.plan.pods import workload_name
 from moorage.questions.purchases import cost_of
 from moorage.questions.refusals import refuse_pods, refuse_reservation
@@ -17,9 +17,9 @@ from moorage.questions.world import World
 from moorage.simulation import Simulation
 
 
-class Trial(NamedTuple):
-    shares: list[Share]
-    stop: Stop | None  # None if all of them fit.
+class TrialResult(NamedTuple):
+    shares: list[ClusterShare]
+    stop: FitLimit | None  # None if all of them fit.
 
 
 class _Before(NamedTuple):
@@ -34,12 +34,12 @@ class Baseline:
     def __init__(self, world: World, target: Target, *, keeps_nodes: bool) -> None:
         self._world, self._target, self.keeps_nodes = world, target, keeps_nodes
         # With consolidation, an eviction need not be for the subject's sake.
-        self._harms = ("preempted", "evicted") if keeps_nodes else ("preempted",)
+        self._harmful_causes = ("preempted", "evicted") if keeps_nodes else ("preempted",)
         names = [name for name in world.clusters if name] if target.binding else [target.cluster]
-        self._before = {name: self._note(world.clusters[name]) for name in names}
+        self._before = {name: self._snapshot(world.clusters[name]) for name in names}
         self._assigned = target.binding_in(world).clusters if target.binding else {}
 
-    def judge(self, estimates: Mapping[str, int]) -> Trial:
+    def compare(self, estimates: Mapping[str, int]) -> TrialResult:
         """`estimates` are the rooms of members that are known by their summaries."""
         shares, refusals, messages = [], [], []
         for name, before in self._before.items():
@@ -56,52 +56,56 @@ class Baseline:
                 messages.append(why_unscheduled(binding))
             for name, room in estimates.items():
                 gain = max(0, binding.clusters.get(name, 0) - self._assigned.get(name, 0))
-                shares.append(Share(cluster=name, on_present_nodes=gain, is_estimated=True))
+                shares.append(ClusterShare(cluster=name, on_present_nodes=gain, is_estimated=True))
                 if gain > room:
                     messages.append(f"Its policy would give Cluster/{name} more than its room.")
-        stop = Stop(message=" ".join(messages), refusals=refusals)
-        return Trial(shares, stop if messages or refusals else None)
+        stop = FitLimit(message=" ".join(messages), refusals=refusals)
+        return TrialResult(shares, stop if messages or refusals else None)
 
-    def _note(self, simulation: Simulation) -> _Before:
+    def _snapshot(self, simulation: Simulation) -> _Before:
         cluster = simulation.cluster
-        placed = [pod for flock in self._target.pod_sets(cluster) for pod in flock.running]
+        placed = [pod for pod_set in self._target.pod_sets(cluster) for pod in pod_set.running]
         return _Before(
-            {each.uid for each in (*placed, *cluster.objects(Reservation))},
+            {work.uid for work in (*placed, *cluster.objects(Reservation))},
             {node.name for node in cluster.objects(Node)},
             len(cluster.removed),
         )
 
-    def _share(self, name: str, before: _Before) -> tuple[Share, list[Refusal]]:
+    def _share(self, name: str, before: _Before) -> tuple[ClusterShare, list[Refusal]]:
         simulation, target = self._world.clusters[name], self._target
         cluster, inspector = simulation.cluster, simulation.engine.inspect
         new_nodes = {node.name for node in cluster.objects(Node)} - before.nodes
         if original := target.reservation(cluster):
-            copies = [each for each in cluster.objects(Reservation) if each.uid not in before.uids]
-            spots = [(each.status.node_name, False) for each in copies if each.status.node_name]
-            waiting = [each for each in (original, *copies) if each.phase == PENDING]
-            refusals = [refuse_reservation(inspector, each, name) for each in waiting[:1]]
+            copies = [copy for copy in cluster.objects(Reservation) if copy.uid not in before.uids]
+            placements = [
+                (copy.status.node_name, False) for copy in copies if copy.status.node_name
+            ]
+            waiting = [copy for copy in (original, *copies) if copy.phase == PENDING]
+            refusals = [refuse_reservation(inspector, copy, name) for copy in waiting[:1]]
         else:
-            flocks = target.pod_sets(cluster)
-            pods = (pod for each in flocks for pod in each.running if pod.uid not in before.uids)
-            spots = [(pod.node, pod.allocation is not None) for pod in pods]
-            refusals = refuse_pods(
-                inspector, [pod for each in flocks for pod in each.pending], name
+            pod_sets = target.pod_sets(cluster)
+            pods = (
+                pod for pod_set in pod_sets for pod in pod_set.running if pod.uid not in before.uids
             )
-        counts = Counter("held" if is_held else node in new_nodes for node, is_held in spots)
-        share = Share(
+            placements = [(pod.node, pod.allocation is not None) for pod in pods]
+            refusals = refuse_pods(
+                inspector, [pod for pod_set in pod_sets for pod in pod_set.pending], name
+            )
+        counts = Counter("held" if is_held else node in new_nodes for node, is_held in placements)
+        share = ClusterShare(
             cluster=name,
             on_present_nodes=counts[False],
             in_reservations=counts["held"],
             on_new_nodes=counts[True],
-            price=Price.of(cost_of(self._world, {name: new_nodes})),
+            price=AddedCost.of(cost_of(self._world, {name: new_nodes})),
         )
         return share, refusals
 
     def _victims(self, name: str, before: _Before) -> list[str]:
         removals = self._world.clusters[name].cluster.removed[before.removals :]
         victims = {
-            str(workload_name(each.stored.record, each.workload))
-            for each in removals
-            if each.cause in self._harms and isinstance(each.stored.record, Pod)
+            str(workload_name(removal.stored.record, removal.workload))
+            for removal in removals
+            if removal.cause in self._harmful_causes and isinstance(removal.stored.record, Pod)
         }
         return sorted(victims)

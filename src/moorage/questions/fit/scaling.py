@@ -10,10 +10,10 @@ from moorage.simulation import Cluster, StoredObject
 from moorage.simulation.controllers.copies import copy_pod
 
 
-def grow(world: World, target: Target, count: int) -> None:
+def scale_up(world: World, target: Target, count: int) -> None:
     cluster = world.clusters[target.cluster].cluster
-    if target.template_owner and (maker := cluster.find(target.template_owner)):
-        cluster.patch(maker, {"spec": _scaled(maker, count)})
+    if target.template_owner and (owner := cluster.find(target.template_owner)):
+        cluster.patch(owner, {"spec": _scaled(owner, count)})
     elif target.binding:
         binding = target.binding_in(world)
         if not binding.has_replicas:
@@ -21,8 +21,8 @@ def grow(world: World, target: Target, count: int) -> None:
         cluster.patch(cluster.stored(binding), {"spec": {"replicas": binding.replicas + count}})
     elif reservation := target.reservation(cluster):
         document = cluster.document(reservation)
-        marks = {key: document["metadata"].get(key) or {} for key in ("labels", "annotations")}
-        metadata = {"generateName": f"{reservation.name}-", **marks}
+        copied = {key: document["metadata"].get(key) or {} for key in ("labels", "annotations")}
+        metadata = {"generateName": f"{reservation.name}-", **copied}
         for _ in range(count):
             cluster.create(document | {"metadata": metadata, "status": {}})
     else:
@@ -32,12 +32,12 @@ def grow(world: World, target: Target, count: int) -> None:
             copy_pod(cluster, original, document)
 
 
-def _scaled(maker: StoredObject, count: int) -> Json:
-    workload = maker.workload
+def _scaled(owner: StoredObject, count: int) -> Json:
+    workload = owner.workload
     assert workload
-    if isinstance(maker.record, DaemonSet):
-        raise _one_per_node(maker.record)
-    if not isinstance(maker.record, Job):
+    if isinstance(owner.record, DaemonSet):
+        raise _one_per_node(owner.record)
+    if not isinstance(owner.record, Job):
         return {"replicas": workload.spec.replicas + count}
     completions = workload.spec.completions
     return {
@@ -49,7 +49,9 @@ def _scaled(maker: StoredObject, count: int) -> Json:
 def _model(cluster: Cluster, target: Target) -> StoredObject:
     """The pod that was named, or else the workload's newest."""
     named = cluster.table(Pod).get(target.subject[1:]) if target.subject.kind == "Pod" else None
-    pods = [pod for flock in target.pod_sets(cluster) for pod in flock.running + flock.pending]
+    pods = [
+        pod for pod_set in target.pod_sets(cluster) for pod in pod_set.running + pod_set.pending
+    ]
     if not (named or pods):
         raise InputError(f"{target} is gone once the plan has settled; ask `explain` why")
     model = named or cluster.stored(max(pods, key=lambda pod: pod.created))

@@ -9,9 +9,9 @@ from moorage.api.core.pod import Pod
 from moorage.api.errors import InputError
 from moorage.api.meta.documents import Note
 from moorage.engine.inspect import ENDLESS
-from moorage.questions.answers import Room, Share, Stop
-from moorage.questions.fit.baseline import Baseline, Trial
-from moorage.questions.fit.scaling import grow
+from moorage.questions.answers import ClusterShare, FitLimit, FitResult
+from moorage.questions.fit.baseline import Baseline, TrialResult
+from moorage.questions.fit.scaling import scale_up
 from moorage.questions.plan.plan import answer_for
 from moorage.questions.request import PlanRequest, Progress, no_progress
 from moorage.questions.targets import Target, find_target
@@ -28,7 +28,7 @@ _HINTS = 4
 
 def fit(
     request: PlanRequest, subject: str, progress: Progress = no_progress
-) -> tuple[Room, list[Note]]:
+) -> tuple[FitResult, list[Note]]:
     world = settled_world(request, progress)
     target, notes = find_target(world, subject, request.namespace), answer_for(world).notes
     progress("Counting")
@@ -38,17 +38,19 @@ def fit(
     return on_a_copy(partial(_in_cluster, world, target, baseline)), notes
 
 
-def _in_cluster(world: World, target: Target, baseline: Baseline) -> Room:
+def _in_cluster(world: World, target: Target, baseline: Baseline) -> FitResult:
     """Count in one cluster. This fills the cluster's nodes, so call it on a copy."""
     simulation = world.clusters[target.cluster]
     cluster, inspector = simulation.cluster, simulation.engine.inspect
     waiting = {pod.uid for pod in target.pending_pods(cluster)}
-    grow(world, target, 1)
+    scale_up(world, target, 1)
     simulation.stand_ins.run()
     if reservation := target.reservation(cluster):
         model, certain = Pod("", shape=reservation.shape), 0
     else:
-        model = _newcomer(target, [p for p in target.pending_pods(cluster) if p.uid not in waiting])
+        model = _first_new_pod(
+            target, [pod for pod in target.pending_pods(cluster) if pod.uid not in waiting]
+        )
         # Pools that may give up a node, or price it anew, would undo the filling.
         pools = inspector.pools
         is_steady = pools is None or (baseline.keeps_nodes and not pools.cohorts())
@@ -57,15 +59,15 @@ def _in_cluster(world: World, target: Target, baseline: Baseline) -> Room:
         certain, objects = inspector.fill(model) if is_free else (0, ())
         simulation.engine.observe(objects)
 
-    def attempt(count: int) -> Trial:
+    def attempt(count: int) -> TrialResult:
         if count > 1:
-            grow(world, target, count - 1)
+            scale_up(world, target, count - 1)
         simulation.settle()
-        return baseline.judge({})
+        return baseline.compare({})
 
     guess, is_endless = (0, False) if waiting else on_a_copy(partial(_guess, world, target, model))
     room = _search(target, attempt, guess, MOST_PLANNED, lambda _: is_endless)
-    (share,) = room.shares or [Share(cluster=target.cluster)]
+    (share,) = room.shares or [ClusterShare(cluster=target.cluster)]
     return replace(
         room,
         replicas=None if room.replicas is None else room.replicas + certain,
@@ -73,7 +75,7 @@ def _in_cluster(world: World, target: Target, baseline: Baseline) -> Room:
     )
 
 
-def _newcomer(target: Target, pods: list[Pod]) -> Pod:
+def _first_new_pod(target: Target, pods: list[Pod]) -> Pod:
     if not pods:
         raise InputError(
             f"{target} would get no further pod to schedule: it has ended, is paused or "
@@ -94,8 +96,12 @@ def _guess(world: World, target: Target, model: Pod) -> tuple[int, bool]:
     return spare(MOST_PLANNED), False
 
 
-def _in_fleet(world: World, target: Target, baseline: Baseline) -> Room:
-    from moorage.questions.members import limits, member_rooms, survey  # Most plans have no fleet.
+def _in_fleet(world: World, target: Target, baseline: Baseline) -> FitResult:
+    from moorage.questions.members import (  # Most plans have no fleet.
+        cluster_rooms,
+        member_rooms,
+        refusals_beyond_room,
+    )
 
     binding = target.binding_in(world)
     rooms = {
@@ -106,57 +112,60 @@ def _in_fleet(world: World, target: Target, baseline: Baseline) -> Room:
     limited = [room for room in rooms.values() if room is not None]
     guess = min(limited, default=0) if binding.is_duplicated else sum(limited)
 
-    def attempt(count: int) -> Trial:
-        grow(world, target, count)
+    def attempt(count: int) -> TrialResult:
+        scale_up(world, target, count)
         world.settle()
-        return baseline.judge(estimates)
+        return baseline.compare(estimates)
 
-    def goes_on(trial: Trial) -> bool:
+    def is_unlimited(trial: TrialResult) -> bool:
         """A policy that ignores room keeps giving to every cluster."""
-        used = {each.cluster for each in trial.shares if each.replicas}
+        used = {share.cluster for share in trial.shares if share.replicas}
         checks_room = binding.placement is not None and binding.placement.checks_room
         return bool(used & endless) and (checks_room or used <= endless)
 
-    def last_word(count: int) -> Stop:
+    def final_limit(count: int) -> FitLimit:
         if count:
             attempt(count)
         grown = target.binding_in(world)
         members = member_rooms(world, grown)
         full = [member for member in members if member.replicas == 0]
-        return Stop(clusters=survey(world, grown, members), refusals=limits(world, target, full))
+        return FitLimit(
+            clusters=cluster_rooms(world, grown, members),
+            refusals=refusals_beyond_room(world, target, full),
+        )
 
     most = _MOST_ESTIMATED if len(estimates) == len(rooms) else MOST_PLANNED
-    room = _search(target, attempt, guess + (_SAMPLE - 1) * bool(endless), most, goes_on)
+    room = _search(target, attempt, guess + (_SAMPLE - 1) * bool(endless), most, is_unlimited)
     if room.stop is None:
         return room
-    last = last_word(room.replicas or 0)
+    last = final_limit(room.replicas or 0)
     refusals = room.stop.refusals or last.refusals
     return replace(room, stop=replace(last, message=room.stop.message, refusals=refusals))
 
 
 def _search(
     target: Target,
-    attempt: Callable[[int], Trial],
+    attempt: Callable[[int], TrialResult],
     guess: int,
     most: int,
-    goes_on: Callable[[Trial], bool],
-) -> Room:
+    is_unlimited: Callable[[TrialResult], bool],
+) -> FitResult:
     """Nodes are packed anew for each count, so each is tried from the same start."""
     tried = cache(lambda count: on_a_copy(partial(attempt, count)))
     subject, low, high = str(target), 0, min(guess + 1, most)
     step = 1 + high // 16
     while (trial := tried(high)).stop is None:
-        if goes_on(trial):
-            return Room(subject=subject, replicas=None, unlimited=True, shares=trial.shares)
+        if is_unlimited(trial):
+            return FitResult(subject=subject, replicas=None, unlimited=True, shares=trial.shares)
         if high == most:
-            return Room(subject=subject, replicas=most, at_least=True, shares=trial.shares)
+            return FitResult(subject=subject, replicas=most, at_least=True, shares=trial.shares)
         low, high, step = high, min(high + step, most), 4 * step
     hints = _HINTS
     while high - low > 1:
         # What a failed trial did place is most often the answer.
-        placed = sum(each.replicas for each in tried(high).shares)
+        placed = sum(share.replicas for share in tried(high).shares)
         hint = max(low + 1, placed if 0 < placed < high else high - 1)
         count, hints = hint if hints else (low + high) // 2, max(0, hints - 1)
         low, high = (low, count) if tried(count).stop else (count, high)
     shares = tried(low).shares if low else []
-    return Room(subject=subject, replicas=low, shares=shares, stop=tried(high).stop)
+    return FitResult(subject=subject, replicas=low, shares=shares, stop=tried(high).stop)

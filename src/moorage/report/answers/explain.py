@@ -1,7 +1,7 @@
 """Why something is where it is, or why it waits and what would place it."""
 
 from moorage.api.wording import counted, lower_first, money, some
-from moorage.questions.answers import Explanation, Fix, Landing, Refusal
+from moorage.questions.answers import Explanation, Fix, PlacementReason, Refusal
 from moorage.report.answers.refusals import amounts, draw_clusters, draw_refusal
 from moorage.report.prices import rate
 from moorage.report.screen import INDENT, Screen, Span, TerminalPage
@@ -15,13 +15,15 @@ def draw_explanation(explanation: Explanation, screen: Screen) -> str:
     if explanation.message:
         page.text(explanation.message)
     if explanation.nodes and explanation.placed + explanation.pending > 1:
-        page.text(f"On {some([f'{node} ({n:,})' for node, n in explanation.nodes.items()], 5)}.")
+        page.text(
+            f"On {some([f'{node} ({count:,})' for node, count in explanation.nodes.items()], 5)}."
+        )
     draw_clusters(page, explanation.clusters)
     for refusal in explanation.refusals:
         page.heading(_title(refusal, explanation))
         draw_refusal(page, refusal)
     if explanation.landing:
-        _draw_landing(page, explanation.landing, explanation.subject)
+        _draw_placement(page, explanation.landing, explanation.subject)
     if explanation.pending or explanation.fixes:
         _draw_fixes(page, explanation)
     return str(page)
@@ -53,13 +55,13 @@ def _title(refusal: Refusal, explanation: Explanation) -> str:
     return f"Why ({counted(refusal.count, 'pod')}, each with {requests})"
 
 
-def _draw_landing(page: TerminalPage, landing: Landing, subject: str) -> None:
+def _draw_placement(page: TerminalPage, landing: PlacementReason, subject: str) -> None:
     is_subject = landing.subject == subject
     page.heading("Why there" if is_subject else f"Why {landing.subject} is on {landing.node}")
     page.text(landing.story)
     if not landing.scores:
         return
-    rows = [(each.name, each.points, each.runner_up) for each in landing.scores]
+    rows = [(score.name, score.points, score.runner_up) for score in landing.scores]
     if len(rows) > 1:
         rows.append(("total", sum(row[1] for row in rows), sum(row[2] for row in rows)))
     columns = ["SCORE", f">{landing.node}", f">{landing.runner_up}"]
@@ -67,7 +69,10 @@ def _draw_landing(page: TerminalPage, landing: Landing, subject: str) -> None:
     draw_table(
         page,
         columns,
-        [[cell(name), *(cell(f"{round(n, 2):g}") for n in points)] for name, *points in rows],
+        [
+            [cell(name), *(cell(f"{round(number, 2):g}") for number in points)]
+            for name, *points in rows
+        ],
     )
 
 

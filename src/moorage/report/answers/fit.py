@@ -1,7 +1,7 @@
 """How many more fit, where, and what stops the next."""
 
 from moorage.api.wording import counted, money
-from moorage.questions.answers import Room, Share, Stop
+from moorage.questions.answers import ClusterShare, FitLimit, FitResult
 from moorage.questions.plan.result import Cost
 from moorage.report.answers.refusals import amounts, draw_clusters, draw_refusal
 from moorage.report.prices import priced, rate
@@ -16,20 +16,22 @@ from moorage.report.table import (
 _MOST_CLUSTERS = 20
 
 
-def draw_room(room: Room, screen: Screen) -> str:
+def draw_fit(room: FitResult, screen: Screen) -> str:
     page = TerminalPage(screen)
     headline(page, _verdict(room), good=room.replicas != 0)
-    shares = sorted((each for each in room.shares if each.replicas), key=lambda s: -s.replicas)
-    if any(each.cluster and not room.subject.startswith(f"{each.cluster}:") for each in shares):
+    shares = sorted(
+        (share for share in room.shares if share.replicas), key=lambda share: -share.replicas
+    )
+    if any(share.cluster and not room.subject.startswith(f"{share.cluster}:") for share in shares):
         _draw_fleet(page, shares, is_sample=room.unlimited)
     elif shares:
         _draw_cluster(page, shares[0], is_sample=room.unlimited)
     if room.stop:
-        _draw_stop(page, room.stop)
+        _draw_limit(page, room.stop)
     return str(page)
 
 
-def _verdict(room: Room) -> str:
+def _verdict(room: FitResult) -> str:
     if room.replicas is None:
         return f"There is no limit to {room.subject}: a pool buys nodes without end."
     if not room.replicas:
@@ -38,7 +40,7 @@ def _verdict(room: Room) -> str:
     return f"{'At least ' * room.at_least}{room.replicas:,} more of {room.subject} {verb}."
 
 
-def _draw_cluster(page: TerminalPage, share: Share, *, is_sample: bool) -> None:
+def _draw_cluster(page: TerminalPage, share: ClusterShare, *, is_sample: bool) -> None:
     cost = share.price.cost
     parts = [
         (share.on_present_nodes, "on present nodes"),
@@ -60,7 +62,7 @@ def _each(cost: Cost, replicas: int) -> str:
     return f", at about {money(cost.monthly / replicas)} a month for each"
 
 
-def _draw_fleet(page: TerminalPage, shares: list[Share], *, is_sample: bool) -> None:
+def _draw_fleet(page: TerminalPage, shares: list[ClusterShare], *, is_sample: bool) -> None:
     columns = ["CLUSTER", ">MORE", ">ON PRESENT NODES", ">IN RESERVATIONS", ">ON NEW NODES"]
     columns += [">PER HOUR", ""]
     if is_sample:
@@ -71,7 +73,7 @@ def _draw_fleet(page: TerminalPage, shares: list[Share], *, is_sample: bool) -> 
         page.text(f"Not shown: {counted(len(others), 'more cluster')}.", "faint")
 
 
-def _row(share: Share) -> list[Cell]:
+def _row(share: ClusterShare) -> list[Cell]:
     counts = (share.replicas, share.on_present_nodes, share.in_reservations, share.on_new_nodes)
     return [
         cell(share.cluster),
@@ -81,7 +83,7 @@ def _row(share: Share) -> list[Cell]:
     ]
 
 
-def _draw_stop(page: TerminalPage, stop: Stop) -> None:
+def _draw_limit(page: TerminalPage, stop: FitLimit) -> None:
     if stop.message or stop.clusters:
         page.heading("What stops the next")
         page.text(stop.message)

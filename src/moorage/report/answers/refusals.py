@@ -42,7 +42,7 @@ def draw_refusal(page: TerminalPage, refusal: Refusal) -> None:
 def draw_clusters(page: TerminalPage, clusters: Sequence[ClusterRoom]) -> None:
     if not clusters:
         return
-    ranked = sorted(clusters, key=lambda each: (bool(each.refused), -each.assigned))
+    ranked = sorted(clusters, key=lambda member: (bool(member.refused), -member.assigned))
     columns = ["CLUSTER", ">ASSIGNED", ">ROOM", ""]
     page.gap()
     draw_table(page, columns, list(map(_row, ranked[:_MOST_CLUSTERS])))

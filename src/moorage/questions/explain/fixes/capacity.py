@@ -18,13 +18,13 @@ from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, format_resou
 from moorage.api.meta.selectors import HOSTNAME, ZONE
 from moorage.api.wording import counted, listed, rounded, some
 from moorage.questions.explain.fixes.changes import (
-    Case,
-    Change,
-    Ladder,
-    Remedy,
-    part_of,
-    rungs,
-    whole_of,
+    FixCandidates,
+    FixContext,
+    FixStep,
+    ObjectChange,
+    partial_manifest,
+    unique_fixes,
+    whole_manifest,
 )
 
 if TYPE_CHECKING:
@@ -35,11 +35,11 @@ _MOST_NODES = 5000
 _POD_SLOTS = 110
 
 
-def raise_quota(case: Case) -> Iterator[Ladder]:
-    pools, shape = case.inspector.pools, case.work.shape
+def raise_quota(context: FixContext) -> Iterator[FixCandidates]:
+    pools, shape = context.inspector.pools, context.work.shape
     if pools is None or shape.is_daemon_or_static:
         return
-    needs = pools.quota_needs(shape, case.waiting, one_per_node=_is_solitary(shape))
+    needs = pools.quota_needs(shape, context.waiting, one_per_node=_is_one_per_node(shape))
     for pool, cohort, nominal, needed, remaining in needs[:_MOST_POOLS]:
         raised = (
             {
@@ -48,102 +48,116 @@ def raise_quota(case: Case) -> Iterator[Ladder]:
             }
             for times in (1, 2, 3, 6)
         )
-        yield rungs(
-            _with_quota(case, pool, cohort, nominal, after) for after in raised if after != nominal
+        yield unique_fixes(
+            _with_quota(context, pool, cohort, nominal, after)
+            for after in raised
+            if after != nominal
         )
 
 
 def _with_quota(
-    case: Case, pool: str, set_by: "Cohort | None", before: Resources, after: Resources
-) -> Remedy:
-    cluster = case.cluster
+    context: FixContext, pool: str, set_by: "Cohort | None", before: Resources, after: Resources
+) -> FixStep:
+    cluster = context.cluster
     figures = some(
         [
-            f"{k} {rounded(k, before[k])} to {rounded(k, n)}"
-            for k, n in after.items()
-            if n != before[k]
+            f"{name} {rounded(name, before[name])} to {rounded(name, amount)}"
+            for name, amount in after.items()
+            if amount != before[name]
         ]
     )
     if set_by is None:
-        part = part_of(
+        part = partial_manifest(
             cluster.table(NodePool)["", pool], {"spec": {"limits": format_resources(after)}}
         )
-        return Remedy(
-            f"Raise the limit of NodePool/{pool} from {figures}.", [Change(case.member, part)]
+        return FixStep(
+            f"Raise the limit of NodePool/{pool} from {figures}.",
+            [ObjectChange(context.member, part)],
         )
     cohort = cluster.stored(set_by)
     members = [
-        each | {"quota": format_resources(after)} if each["nodePool"] == pool else each
-        for each in cohort.document()["spec"]["members"]
+        member | {"quota": format_resources(after)} if member["nodePool"] == pool else member
+        for member in cohort.document()["spec"]["members"]
     ]
     step = f"Raise the quota of {pool} in {cohort.record} from {figures}."
-    return Remedy(step, [Change(case.member, whole_of(cohort, {"members": members}))])
+    return FixStep(
+        step, [ObjectChange(context.member, whole_manifest(cohort, {"members": members}))]
+    )
 
 
-def add_nodes(case: Case) -> Iterator[Ladder]:
-    shape = case.work.shape
+def add_nodes(context: FixContext) -> Iterator[FixCandidates]:
+    shape = context.work.shape
     if (
         shape.is_daemon_or_static
-        or case.diagnosis.is_unplaceable
+        or context.diagnosis.is_unplaceable
         or shape.reservation_options.affinity
     ):
         return
-    models = _models(case)
-    if case.inspector.pools and not any(model.name and not model.pool_info for model in models):
+    models = _models(context)
+    if context.inspector.pools and not any(model.name and not model.pool_info for model in models):
         return  # Where pools make the nodes, nobody adds one by hand.
-    sizes = [_size(case, model) for model in models]
-    least = math.ceil(case.waiting / (1 if _is_solitary(shape) else sizes[0][1]))
-    taken = case.cluster.table(Node)
+    sizes = [_size(context, model) for model in models]
+    least = math.ceil(context.waiting / (1 if _is_one_per_node(shape) else sizes[0][1]))
+    taken = context.cluster.table(Node)
 
-    def remedy(count: int) -> Remedy:
+    def fix_step(count: int) -> FixStep:
         names = (
             name
-            for n in range(1, len(taken) + count + 1)
-            if ("", name := f"added-{n}") not in taken
+            for number in range(1, len(taken) + count + 1)
+            if ("", name := f"added-{number}") not in taken
         )
         chosen = list(islice(cycle(zip(models, sizes, strict=True)), count))
         nodes = [_node(next(names), model, size, shape) for model, (size, _) in chosen]
-        like = [m.name for m, (size, _) in chosen[: len(models)] if size == m.allocatable]
+        like = [
+            model.name for model, (size, _) in chosen[: len(models)] if size == model.allocatable
+        ]
         size = listed(
-            {k: n for k, n in sizes[0][0].items() if k in (CPU, MEMORY, *shape.needs.requests)}
+            {
+                name: amount
+                for name, amount in sizes[0][0].items()
+                if name in (CPU, MEMORY, *shape.needs.requests)
+            }
         )
         kind = (
             f"like {some(like)} ({size})"
             if len(like) == len(chosen[: len(models)])
             else f"with {size}"
         )
-        return Remedy(
-            f"Add {counted(count, 'node')} {kind}.", [Change(case.member, n) for n in nodes]
+        return FixStep(
+            f"Add {counted(count, 'node')} {kind}.",
+            [ObjectChange(context.member, node) for node in nodes],
         )
 
     counts = (least, least + 1, least + 2, max(2 * least, least + len(models), 4))
-    yield rungs(remedy(count) for count in sorted(set(counts)) if count <= _MOST_NODES)
+    yield unique_fixes(fix_step(count) for count in sorted(set(counts)) if count <= _MOST_NODES)
 
 
-def _models(case: Case) -> list[Node]:
+def _models(context: FixContext) -> list[Node]:
     """The largest node that suits the pods in each domain that they tell apart."""
-    inspector, shape = case.inspector, case.work.shape
+    inspector, shape = context.inspector, context.work.shape
     rules: list[SpreadConstraint | AffinityTerm] = [*shape.spreads, *shape.terms]
-    keys = {each.topology_key for each in rules if each.required}
+    keys = {rule.topology_key for rule in rules if rule.required}
     keys = (keys | ({ZONE} if shape.claims else set())) - {HOSTNAME}
-    short_of_room = {node.name for node in inspector.allowed_nodes(case.work, every_rule=True)}
+    meeting_rules = {node.name for node in inspector.allowed_nodes(context.work, every_rule=True)}
 
     def rank(node: Node) -> tuple[object, ...]:
-        holds = all(node.allocatable.get(k, 0) >= n for k, n in shape.needs.requests.items())
-        breaks_rule = node.name not in short_of_room
+        holds = all(
+            node.allocatable.get(name, 0) >= amount for name, amount in shape.needs.requests.items()
+        )
+        breaks_rule = node.name not in meeting_rules
         return breaks_rule, not holds, bool(node.pool_info), -node.allocatable.get(CPU, 0)
 
     models: dict[tuple[str | None, ...], Node] = {}
-    for node in sorted(inspector.allowed_nodes(case.work), key=rank):
+    for node in sorted(inspector.allowed_nodes(context.work), key=rank):
         models.setdefault(tuple(node.labels.get(key) for key in sorted(keys)), node)
     return list(models.values()) or [Node("", labels={}, allocatable={PODS: _POD_SLOTS})]
 
 
-def _size(case: Case, model: Node) -> tuple[Resources, int]:
+def _size(context: FixContext, model: Node) -> tuple[Resources, int]:
     """The model's, or as much more as one pod needs beside the daemons, and how many it holds."""
-    demand = _demand(case.work.shape)
+    demand = _demand(context.work.shape)
     daemons: Counter[str] = Counter()
-    for pod in case.inspector.pods_on(model.name):
+    for pod in context.inspector.pods_on(model.name):
         if pod.shape.is_daemon_or_static:
             daemons.update(_demand(pod.shape))
     size = dict(model.allocatable)
@@ -161,7 +175,11 @@ def _node(name: str, model: Node, size: Resources, shape: Shape) -> Json:
     )
     labels = {key: value for key, value in model.labels.items() if key != POOL}
     if not model.name:
-        labels = {each.key: each.values[0] for each in wanted if each.operator == "In"}
+        labels = {
+            requirement.key: requirement.values[0]
+            for requirement in wanted
+            if requirement.operator == "In"
+        }
     return {
         "apiVersion": Node.kind.api_version,
         "kind": Node.kind.name,
@@ -175,7 +193,7 @@ def _demand(shape: Shape) -> dict[str, int]:
     return {**shape.needs.requests, PODS: 1}
 
 
-def _is_solitary(shape: Shape) -> bool:
+def _is_one_per_node(shape: Shape) -> bool:
     """Whether two such pods never share a node."""
-    avoided = (each.pods.labels for each in shape.terms if each.is_required_anti_affinity)
-    return bool(shape.needs.ports) or any(each.matches(shape.labels) for each in avoided)
+    avoided = (term.pods.labels for term in shape.terms if term.is_required_anti_affinity)
+    return bool(shape.needs.ports) or any(selector.matches(shape.labels) for selector in avoided)

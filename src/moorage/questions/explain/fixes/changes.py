@@ -13,14 +13,14 @@ from moorage.simulation import Cluster, StoredObject
 from moorage.simulation.json_values import dig, merge_patch
 
 
-class Change(NamedTuple):
+class ObjectChange(NamedTuple):
     cluster: str
     document: Json
 
 
-class Remedy(NamedTuple):
+class FixStep(NamedTuple):
     step: str
-    changes: list[Change]
+    changes: list[ObjectChange]
 
     @property
     def instruction(self) -> str:
@@ -28,32 +28,32 @@ class Remedy(NamedTuple):
         return f"In Cluster/{member}, {lower_first(self.step)}" if member else self.step
 
 
-Ladder = list[Remedy]  # Ever larger changes of one kind.
+FixCandidates = list[FixStep]  # Ever larger changes of one kind.
 
 
-class Template(NamedTuple):
+class PodTemplates(NamedTuple):
     """The objects that say what the waiting pods ask for."""
 
     cluster: str
-    holders: Sequence[StoredObject]  # One workload or reservation, or the pods themselves.
+    objects: Sequence[StoredObject]  # One workload or reservation, or the pods themselves.
 
     @property
     def spec(self) -> Json:
         """Of the first. Empty if there is none to change."""
-        first = self.holders[0] if self.holders else None
+        first = self.objects[0] if self.objects else None
         return (dig(first.document(), *_path(first)) if first else None) or {}
 
-    def changed(self, step: str, patch: Json) -> Remedy:
+    def changed(self, step: str, patch: Json) -> FixStep:
         changes = []
-        for holder in self.holders:
+        for stored in self.objects:
             body = patch
-            for field in reversed(_path(holder)):
+            for field in reversed(_path(stored)):
                 body = {field: body}
-            changes.append(Change(self.cluster, part_of(holder, body)))
-        return Remedy(step, changes)
+            changes.append(ObjectChange(self.cluster, partial_manifest(stored, body)))
+        return FixStep(step, changes)
 
 
-class Case(NamedTuple):
+class FixContext(NamedTuple):
     """What fixes are proposed for: pods that wait in one cluster, or a reservation."""
 
     member: str
@@ -63,7 +63,7 @@ class Case(NamedTuple):
     diagnosis: PendingDiagnosis
     waiting: int
     running: Sequence[Pod]  # These are the pods of the same workload that have a node.
-    template: Template
+    template: PodTemplates
 
     @property
     def reasons(self) -> list[FilterReason]:
@@ -77,7 +77,7 @@ class Case(NamedTuple):
         return any(rule in found or rule in found_by_pools for rule in rules)
 
 
-def part_of(stored: StoredObject, body: Json) -> Json:
+def partial_manifest(stored: StoredObject, body: Json) -> Json:
     """Just enough to name the object, and what changes."""
     document, record = stored.document(), stored.record
     metadata = {"name": record.name} | ({"namespace": record.namespace} if record.namespace else {})
@@ -88,20 +88,23 @@ def part_of(stored: StoredObject, body: Json) -> Json:
     } | body
 
 
-def whole_of(stored: StoredObject, spec: Json) -> Json:
+def whole_manifest(stored: StoredObject, spec: Json) -> Json:
     """For kinds where any later spec takes the earlier one's place."""
     document = stored.document()
-    marks = {field: dig(document, "metadata", field) for field in ("labels", "annotations")}
+    metadata_part = {field: dig(document, "metadata", field) for field in ("labels", "annotations")}
     whole: Json = merge_patch(
-        part_of(stored, {"spec": document["spec"]}), {"metadata": marks, "spec": spec}
+        partial_manifest(stored, {"spec": document["spec"]}),
+        {"metadata": metadata_part, "spec": spec},
     )
     return whole
 
 
-def rungs(remedies: Iterable[Remedy | None]) -> Ladder:
+def unique_fixes(steps: Iterable[FixStep | None]) -> FixCandidates:
     """Each once."""
-    return list({each.step: each for each in remedies if each and each.changes}.values())
+    return list(
+        {fix_step.step: fix_step for fix_step in steps if fix_step and fix_step.changes}.values()
+    )
 
 
-def _path(holder: StoredObject) -> tuple[str, ...]:
-    return ("spec",) if isinstance(holder.record, Pod) else ("spec", "template", "spec")
+def _path(stored: StoredObject) -> tuple[str, ...]:
+    return ("spec",) if isinstance(stored.record, Pod) else ("spec", "template", "spec")

@@ -10,13 +10,22 @@ from moorage.api.meta.quantity import PODS, format_resources
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import listed, some
 from moorage.engine.inspect.fleet import MemberRoom
-from moorage.questions.explain.fixes.changes import Change, Ladder, Remedy, part_of, rungs, whole_of
-from moorage.questions.explain.fixes.rules import is_ailing, toleration_of
+from moorage.questions.explain.fixes.changes import (
+    FixCandidates,
+    FixStep,
+    ObjectChange,
+    partial_manifest,
+    unique_fixes,
+    whole_manifest,
+)
+from moorage.questions.explain.fixes.rules import is_failure_taint, toleration_of
 from moorage.simulation import Cluster
 from moorage.simulation.json_values import dig, merge_patch
 
 
-def ease_policy(hub: Cluster, binding: Binding, members: list[MemberRoom]) -> Iterator[Ladder]:
+def ease_policy(
+    hub: Cluster, binding: Binding, members: list[MemberRoom]
+) -> Iterator[FixCandidates]:
     key = binding.policy
     policy = (
         hub.table(PropagationPolicy if key[0] else ClusterPropagationPolicy).get(key)
@@ -27,16 +36,22 @@ def ease_policy(hub: Cluster, binding: Binding, members: list[MemberRoom]) -> It
         return
     placement = dig(policy.document(), "spec", "placement") or {}
 
-    def changed(step: str, patch: Json) -> Remedy:
-        document = whole_of(policy, {"placement": patch})
-        return Remedy(f"{step} in {policy.record}.", [Change("", document)])
+    def changed(step: str, patch: Json) -> FixStep:
+        document = whole_manifest(policy, {"placement": patch})
+        return FixStep(f"{step} in {policy.record}.", [ObjectChange("", document)])
 
     def refused_by(rule: FilterRule) -> list[str]:
         return [member.name for member in members if member.refusal and member.refusal.rule is rule]
 
     tainted = [hub.get(MemberCluster, ("", name)) for name in refused_by(FilterRule.CLUSTER_TAINT)]
-    taints = {str(t): t for each in tainted if each for t in each.profile.taints if t.is_hard}
-    if taints := {text: taint for text, taint in taints.items() if not is_ailing(taint)}:
+    taints = {
+        str(taint): taint
+        for cluster in tainted
+        if cluster
+        for taint in cluster.profile.taints
+        if taint.is_hard
+    }
+    if taints := {text: taint for text, taint in taints.items() if not is_failure_taint(taint)}:
         added = [*(placement.get("clusterTolerations") or ()), *map(toleration_of, taints.values())]
         yield [changed(f"Tolerate {some(list(taints))}", {"clusterTolerations": added})]
     if left_out := refused_by(FilterRule.CLUSTER_AFFINITY):
@@ -57,17 +72,24 @@ def ease_policy(hub: Cluster, binding: Binding, members: list[MemberRoom]) -> It
         yield [changed("Drop the spreadConstraints", {"spreadConstraints": None})]
 
 
-def add_cluster(hub: Cluster, binding: Binding, members: list[MemberRoom], short: int) -> Ladder:
+def add_cluster(
+    hub: Cluster, binding: Binding, members: list[MemberRoom], short: int
+) -> FixCandidates:
     """One that is labelled like a member that the binding may use."""
     usable = [member.name for member in members if member.is_allowed]
     if not usable:
         return []
     model = hub.table(MemberCluster)["", usable[0]]
     document, names = model.document(), {member.name for member in members}
-    name = next(f"added-{n}" for n in range(1, len(names) + 2) if f"added-{n}" not in names)
+    name = next(
+        f"added-{number}" for number in range(1, len(names) + 2) if f"added-{number}" not in names
+    )
 
-    def remedy(replicas: int) -> Remedy:
-        size = {each: n * replicas for each, n in {**binding.requests, PODS: 1}.items()}
+    def fix_step(replicas: int) -> FixStep:
+        size = {
+            resource: amount * replicas
+            for resource, amount in {**binding.requests, PODS: 1}.items()
+        }
         status = {key: dig(document, "status", key) for key in ("conditions", "apiEnablements")}
         status["resourceSummary"] = {"allocatable": format_resources(size)}
         metadata = {"name": name, "labels": dig(document, "metadata", "labels")}
@@ -75,10 +97,11 @@ def add_cluster(hub: Cluster, binding: Binding, members: list[MemberRoom], short
             key: dig(document, "spec", key) for key in ("syncMode", "provider", "region", "zones")
         }
         cluster = merge_patch(
-            part_of(model, {}), {"metadata": metadata, "spec": spec, "status": status}
+            partial_manifest(model, {}), {"metadata": metadata, "spec": spec, "status": status}
         )
-        return Remedy(
-            f"Add a cluster like {usable[0]}, with {listed(size)} free.", [Change("", cluster)]
+        return FixStep(
+            f"Add a cluster like {usable[0]}, with {listed(size)} free.",
+            [ObjectChange("", cluster)],
         )
 
-    return rungs(map(remedy, (short, binding.replicas)))
+    return unique_fixes(map(fix_step, (short, binding.replicas)))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from moorage.api.core.pod import Pod
 from moorage.questions.explain.fixes import capacity, rules, sizes
-from moorage.questions.explain.fixes.changes import Case, Ladder, Template
+from moorage.questions.explain.fixes.changes import FixCandidates, FixContext, PodTemplates
 from moorage.questions.targets import Target
 from moorage.questions.world import World
 
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 _RULES = (
     rules.uncordon,
     rules.tolerate,
-    rules.widen_choice,
+    rules.ease_node_affinity,
     rules.ease_spread,
-    rules.prefer_neighbours,
+    rules.ease_pod_affinity,
     rules.join_reservations,
 )
 _AMOUNTS = (
@@ -30,8 +30,8 @@ _AMOUNTS = (
 
 
 class Proposals(NamedTuple):
-    rules: list[Ladder]  # Easing one may only uncover the next obstacle.
-    amounts: list[Ladder]  # Each is sized to do all that is left.
+    rules: list[FixCandidates]  # Easing one may only uncover the next obstacle.
+    amounts: list[FixCandidates]  # Each is sized to do all that is left.
 
     def extend(self, more: "Proposals") -> None:
         self.rules.extend(filter(None, more.rules))
@@ -52,14 +52,14 @@ def propose(world: World, target: Target) -> Proposals:
 
 
 def _in_cluster(world: World, target: Target, member: str) -> Proposals:
-    case = _case(world, target, member)
-    if case is None:
+    context = _context(world, target, member)
+    if context is None:
         return Proposals([], [])
-    if case.work.shape.needs.spec.scheduling_gates:
-        return Proposals([rules.open_gates(case)], [])
+    if context.work.shape.needs.spec.scheduling_gates:
+        return Proposals([rules.open_gates(context)], [])
     return Proposals(
-        [ladder for proposer in _RULES for ladder in proposer(case)],
-        [ladder for proposer in _AMOUNTS for ladder in proposer(case)],
+        [candidates for proposer in _RULES for candidates in proposer(context)],
+        [candidates for proposer in _AMOUNTS for candidates in proposer(context)],
     )
 
 
@@ -79,24 +79,24 @@ def _in_fleet(world: World, target: Target, binding: "Binding") -> Iterator[Prop
         yield Proposals([], [fleet.add_cluster(hub, binding, members, short), smaller])
 
 
-def _case(world: World, target: Target, member: str) -> Case | None:
+def _context(world: World, target: Target, member: str) -> FixContext | None:
     cluster, inspector = world.clusters[member].cluster, world.clusters[member].engine.inspect
-    case = partial(Case, member, cluster, inspector)
+    context = partial(FixContext, member, cluster, inspector)
     if reservation := target.reservation(cluster):
-        template = Template(member, [cluster.stored(reservation)])
-        return case(reservation, inspector.diagnose(reservation), 1, (), template)
+        template = PodTemplates(member, [cluster.stored(reservation)])
+        return context(reservation, inspector.diagnose(reservation), 1, (), template)
     pod_sets = target.pod_sets(cluster)
     pending = [pod for pod_set in pod_sets for pod in pod_set.pending]
     if not pending:
         return None
     running = [pod for pod_set in pod_sets for pod in pod_set.running]
     template = _template(world, target, member, pending)
-    return case(pending[0], inspector.diagnose(pending[0]), len(pending), running, template)
+    return context(pending[0], inspector.diagnose(pending[0]), len(pending), running, template)
 
 
-def _template(world: World, target: Target, member: str, pending: Sequence[Pod]) -> Template:
+def _template(world: World, target: Target, member: str, pending: Sequence[Pod]) -> PodTemplates:
     if target.template_owner and (
-        maker := world.clusters[target.cluster].cluster.find(target.template_owner)
+        owner := world.clusters[target.cluster].cluster.find(target.template_owner)
     ):
-        return Template(target.cluster, [maker])
-    return Template(member, list(map(world.clusters[member].cluster.stored, pending)))
+        return PodTemplates(target.cluster, [owner])
+    return PodTemplates(member, list(map(world.clusters[member].cluster.stored, pending)))

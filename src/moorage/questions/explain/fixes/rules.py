@@ -15,12 +15,19 @@ from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import CPU, MEMORY
 from moorage.api.reasons import FilterRule, LaunchRule
 from moorage.api.wording import format_taint, some
-from moorage.questions.explain.fixes.changes import Case, Change, Ladder, Remedy, part_of, rungs
+from moorage.questions.explain.fixes.changes import (
+    FixCandidates,
+    FixContext,
+    FixStep,
+    ObjectChange,
+    partial_manifest,
+    unique_fixes,
+)
 from moorage.simulation.json_values import dig
 
 _MOST_CHOICES = 2
 # Labels that tell one pod or revision from the next.
-_PASSING_LABELS = (
+_PER_POD_LABELS = (
     *HASH_LABELS.values(),
     "controller-",
     "pod-index",
@@ -29,56 +36,64 @@ _PASSING_LABELS = (
 )
 
 
-def open_gates(case: Case) -> Ladder:
-    gates = some([gate.name for gate in case.work.shape.needs.spec.scheduling_gates])
+def open_gates(context: FixContext) -> FixCandidates:
+    gates = some([gate.name for gate in context.work.shape.needs.spec.scheduling_gates])
     step = f"Remove the scheduling gates ({gates})."
-    return rungs([case.template.changed(step, {"schedulingGates": None})])
+    return unique_fixes([context.template.changed(step, {"schedulingGates": None})])
 
 
-def uncordon(case: Case) -> Iterator[Ladder]:
-    if not case.is_refused_by(FilterRule.CORDON):
+def uncordon(context: FixContext) -> Iterator[FixCandidates]:
+    if not context.is_refused_by(FilterRule.CORDON):
         return
-    cordoned = [node for node in case.inspector.nodes() if node.cordoned]
+    cordoned = [node for node in context.inspector.nodes() if node.cordoned]
     free = dict(
-        zip((node.name for node in cordoned), case.inspector.free(CPU, cordoned), strict=True)
+        zip((node.name for node in cordoned), context.inspector.free(CPU, cordoned), strict=True)
     )
     cordoned.sort(key=lambda node: -free[node.name])
-    cordoned = [node for node in cordoned if all(t.key != OUT_OF_SERVICE for t in node.taints)]
+    cordoned = [
+        node for node in cordoned if all(taint.key != OUT_OF_SERVICE for taint in node.taints)
+    ]
 
-    def remedy(count: int) -> Remedy:
+    def fix_step(count: int) -> FixStep:
         changes = []
         for node in cordoned[:count]:
-            kept = [each for each in node.taints if each != CORDON]
+            kept = [taint for taint in node.taints if taint != CORDON]
             spec: Json = {"unschedulable": False}
             if len(kept) < len(node.taints):
                 spec["taints"] = msgspec.to_builtins(kept)
-            changes.append(Change(case.member, part_of(case.cluster.stored(node), {"spec": spec})))
-        return Remedy(f"Uncordon {some([str(node) for node in cordoned[:count]])}.", changes)
+            changes.append(
+                ObjectChange(
+                    context.member, partial_manifest(context.cluster.stored(node), {"spec": spec})
+                )
+            )
+        return FixStep(f"Uncordon {some([str(node) for node in cordoned[:count]])}.", changes)
 
-    yield rungs(map(remedy, (1, 2, len(cordoned))))
+    yield unique_fixes(map(fix_step, (1, 2, len(cordoned))))
 
 
-def tolerate(case: Case) -> Iterator[Ladder]:
-    if not case.is_refused_by(FilterRule.TAINT):
+def tolerate(context: FixContext) -> Iterator[FixCandidates]:
+    if not context.is_refused_by(FilterRule.TAINT):
         return
-    tolerations = case.work.shape.needs.tolerations
-    marked = [node.taints for node in case.inspector.nodes()]
-    marked += (pool.spec.template.spec.taints for pool in case.cluster.objects(NodePool))
+    tolerations = context.work.shape.needs.tolerations
+    taint_lists = [node.taints for node in context.inspector.nodes()]
+    taint_lists += (pool.spec.template.spec.taints for pool in context.cluster.objects(NodePool))
     choices = Counter(
-        tuple(each for each in taints if each.is_hard and not each.is_tolerated(tolerations))
-        for taints in marked
+        tuple(taint for taint in taints if taint.is_hard and not taint.is_tolerated(tolerations))
+        for taints in taint_lists
     )
-    wholesome = [
-        each for each, _ in choices.most_common() if each and not any(map(is_ailing, each))
+    harmless = [
+        taints
+        for taints, _ in choices.most_common()
+        if taints and not any(map(is_failure_taint, taints))
     ]
-    own = case.template.spec.get("tolerations") or []
-    for taints in wholesome[:_MOST_CHOICES]:
+    own = context.template.spec.get("tolerations") or []
+    for taints in harmless[:_MOST_CHOICES]:
         step = f"Tolerate {some(list(map(format_taint, taints)))}."
         added = list(map(toleration_of, taints))
-        yield rungs([case.template.changed(step, {"tolerations": own + added})])
+        yield unique_fixes([context.template.changed(step, {"tolerations": own + added})])
 
 
-def is_ailing(taint: Taint) -> bool:
+def is_failure_taint(taint: Taint) -> bool:
     """Tolerating it would place a pod, but not run it."""
     return taint.key.startswith(("node.kubernetes.io/", "cluster.karmada.io/", OUT_OF_SERVICE))
 
@@ -88,95 +103,110 @@ def toleration_of(taint: Taint) -> Json:
     return {"key": taint.key, **match, "effect": taint.effect}
 
 
-def widen_choice(case: Case) -> Iterator[Ladder]:
-    if not case.is_refused_by(FilterRule.NODE_AFFINITY):
+def ease_node_affinity(context: FixContext) -> Iterator[FixCandidates]:
+    if not context.is_refused_by(FilterRule.NODE_AFFINITY):
         return
-    spec, change = case.template.spec, case.template.changed
+    spec, change = context.template.spec, context.template.changed
     selector = spec.get("nodeSelector") or {}
-    ladder = [
+    candidates = [
         change(f"Drop {key}={value} from the nodeSelector.", {"nodeSelector": {key: None}})
         for key, value in selector.items()
     ]
     if len(selector) > 1:
-        ladder.append(change("Drop the nodeSelector.", {"nodeSelector": None}))
+        candidates.append(change("Drop the nodeSelector.", {"nodeSelector": None}))
     if dig(spec, "affinity", "nodeAffinity", REQUIRED):
         patch = {"affinity": {"nodeAffinity": {REQUIRED: None}}}
-        ladder.append(change("Drop the required node affinity.", patch))
-    yield rungs(ladder)
+        candidates.append(change("Drop the required node affinity.", patch))
+    yield unique_fixes(candidates)
 
 
-def ease_spread(case: Case) -> Iterator[Ladder]:
-    if not case.is_refused_by(FilterRule.SPREAD, FilterRule.SPREAD_LABEL, LaunchRule.TOPOLOGY):
+def ease_spread(context: FixContext) -> Iterator[FixCandidates]:
+    if not context.is_refused_by(FilterRule.SPREAD, FilterRule.SPREAD_LABEL, LaunchRule.TOPOLOGY):
         return
-    constraints = case.template.spec.get("topologySpreadConstraints") or []
-    hard = [each for each in constraints if each.get("whenUnsatisfiable") != "ScheduleAnyway"]
-    keys = some([each["topologyKey"] for each in hard])
+    constraints = context.template.spec.get("topologySpreadConstraints") or []
+    hard = [
+        constraint
+        for constraint in constraints
+        if constraint.get("whenUnsatisfiable") != "ScheduleAnyway"
+    ]
+    keys = some([constraint["topologyKey"] for constraint in hard])
 
-    def eased(field: str, value: object, **more: object) -> Remedy | None:
-        if all(each.get(field) == value for each in hard):
+    def eased(field: str, value: object, **more: object) -> FixStep | None:
+        if all(constraint.get(field) == value for constraint in hard):
             return None
-        changed = [each | {field: value} | more if each in hard else each for each in constraints]
+        changed = [
+            constraint | {field: value} | more if constraint in hard else constraint
+            for constraint in constraints
+        ]
         step = f"Set {field}: {value} on the spread over {keys}."
-        return case.template.changed(step, {"topologySpreadConstraints": changed})
+        return context.template.changed(step, {"topologySpreadConstraints": changed})
 
-    skew = 1 + max((each.get("maxSkew") or 1 for each in hard), default=0)
-    yield rungs(
+    skew = 1 + max((constraint.get("maxSkew") or 1 for constraint in hard), default=0)
+    yield unique_fixes(
         (
-            eased("nodeTaintsPolicy", "Honor") if case.is_refused_by(FilterRule.TAINT) else None,
+            eased("nodeTaintsPolicy", "Honor") if context.is_refused_by(FilterRule.TAINT) else None,
             eased("maxSkew", skew),
             eased("whenUnsatisfiable", "ScheduleAnyway", minDomains=None),
         )
     )
 
 
-def prefer_neighbours(case: Case) -> Iterator[Ladder]:
+def ease_pod_affinity(context: FixContext) -> Iterator[FixCandidates]:
     for field, name, rule in (
         ("podAntiAffinity", "pod anti-affinity", FilterRule.POD_ANTI_AFFINITY),
         ("podAffinity", "pod affinity", FilterRule.POD_AFFINITY),
     ):
-        given = dig(case.template.spec, "affinity", field)
-        if case.is_refused_by(rule, LaunchRule.TOPOLOGY) and (required := dig(given, REQUIRED)):
-            wishes = [{"weight": 100, "podAffinityTerm": term} for term in required]
-            patch = {field: {REQUIRED: None, PREFERRED: (given.get(PREFERRED) or []) + wishes}}
+        given = dig(context.template.spec, "affinity", field)
+        if context.is_refused_by(rule, LaunchRule.TOPOLOGY) and (required := dig(given, REQUIRED)):
+            preferred = [{"weight": 100, "podAffinityTerm": term} for term in required]
+            patch = {field: {REQUIRED: None, PREFERRED: (given.get(PREFERRED) or []) + preferred}}
             step = f"Make the required {name} a preferred one."
-            yield rungs([case.template.changed(step, {"affinity": patch})])
+            yield unique_fixes([context.template.changed(step, {"affinity": patch})])
 
 
-def join_reservations(case: Case) -> Iterator[Ladder]:
-    if not isinstance(pod := case.work, Pod):
+def join_reservations(context: FixContext) -> Iterator[FixCandidates]:
+    if not isinstance(pod := context.work, Pod):
         return  # A reservation cannot be an owner.
-    rooms = case.inspector.reservations_closed_to(pod)
+    rooms = context.inspector.reservations_closed_to(pod)
     rooms = [room for room in rooms if any(map(room.left.get, pod.shape.needs.requests))]
     rooms.sort(key=lambda room: (-room.left.get(CPU, 0), -room.left.get(MEMORY, 0)))
-    labels = {k: v for k, v in pod.shape.labels.items() if not any(p in k for p in _PASSING_LABELS)}
+    labels = {
+        key: value
+        for key, value in pod.shape.labels.items()
+        if not any(part in key for part in _PER_POD_LABELS)
+    }
     entry: Json = {"labelSelector": {"matchLabels": labels}}
     if not labels:
         entry = {"object": {"namespace": pod.namespace, "name": pod.name}}
 
-    def remedy(count: int) -> Remedy:
-        chosen = [case.cluster.stored(room.reservation) for room in rooms[:count]]
-        owners = ([*each.document()["spec"]["owners"], entry] for each in chosen)
+    def fix_step(count: int) -> FixStep:
+        chosen = [context.cluster.stored(room.reservation) for room in rooms[:count]]
+        owners = ([*stored.document()["spec"]["owners"], entry] for stored in chosen)
         parts = (
-            part_of(each, {"spec": {"owners": o}}) for each, o in zip(chosen, owners, strict=True)
+            partial_manifest(stored, {"spec": {"owners": entries}})
+            for stored, entries in zip(chosen, owners, strict=True)
         )
-        step = f"Add it to the owners of {some([str(each.record) for each in chosen])}."
-        return Remedy(step, [Change(case.member, each) for each in parts])
+        step = f"Add it to the owners of {some([str(stored.record) for stored in chosen])}."
+        return FixStep(step, [ObjectChange(context.member, part) for part in parts])
 
-    yield rungs(map(remedy, (1, 2, case.waiting)))
+    yield unique_fixes(map(fix_step, (1, 2, context.waiting)))
 
 
-def raise_priority(case: Case) -> Iterator[Ladder]:
-    if not (isinstance(case.work, Pod) and case.diagnosis.preemption_may_help):
+def raise_priority(context: FixContext) -> Iterator[FixCandidates]:
+    if not (isinstance(context.work, Pod) and context.diagnosis.preemption_may_help):
         return
-    lowest = max(case.work.priority, case.inspector.lowest_priority())
+    lowest = max(context.work.priority, context.inspector.lowest_priority())
     classes = [
-        each
-        for each in case.cluster.objects(PriorityClass)
-        if each.value > lowest and not each.name.startswith("system-")
+        priority_class
+        for priority_class in context.cluster.objects(PriorityClass)
+        if priority_class.value > lowest and not priority_class.name.startswith("system-")
     ]
-    yield rungs(
-        case.template.changed(
-            f"Give it {each}, so that it preempts.", {"priorityClassName": each.name}
+    yield unique_fixes(
+        context.template.changed(
+            f"Give it {priority_class}, so that it preempts.",
+            {"priorityClassName": priority_class.name},
         )
-        for each in sorted(classes, key=lambda each: each.value)[:_MOST_CHOICES]
+        for priority_class in sorted(classes, key=lambda priority_class: priority_class.value)[
+            :_MOST_CHOICES
+        ]
     )

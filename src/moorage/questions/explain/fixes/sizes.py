@@ -10,7 +10,13 @@ from moorage.api.meta.documents import Json
 from moorage.api.meta.quantity import CPU, PODS, Resources, format_amount, is_bytes, parse_resources
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import rounded, some
-from moorage.questions.explain.fixes.changes import Case, Ladder, Remedy, Template, rungs
+from moorage.questions.explain.fixes.changes import (
+    FixCandidates,
+    FixContext,
+    FixStep,
+    PodTemplates,
+    unique_fixes,
+)
 from moorage.simulation.json_values import dig, merge_patch
 
 # Less than this share of a request is another workload.
@@ -24,86 +30,99 @@ _SHORTAGES = (
 )
 
 
-def lower_requests(case: Case) -> Iterator[Ladder]:
-    requests = case.work.shape.needs.requests
-    scarce = {reason.key for reason in case.reasons if reason.rule in _SHORTAGES} - {PODS}
+def lower_requests(context: FixContext) -> Iterator[FixCandidates]:
+    requests = context.work.shape.needs.requests
+    scarce = {reason.key for reason in context.reasons if reason.rule in _SHORTAGES} - {PODS}
     short = [name for name in requests if name in scarce]
-    largest = _largest(case, short) if short else None
-    if largest is None and case.inspector.pools:
+    largest = _largest(context, short) if short else None
+    if largest is None and context.inspector.pools:
         # Smaller pods may fit a pool's nodes, or its limits.
         yield shrinking(
-            case.template, requests, {k: requests[k] for k in short or requests}, (0.75, 0.5)
+            context.template,
+            requests,
+            {name: requests[name] for name in short or requests},
+            (0.75, 0.5),
         )
     elif largest:
-        yield shrinking(case.template, requests, largest, (1, 0.8, 0.6))
+        yield shrinking(context.template, requests, largest, (1, 0.8, 0.6))
 
 
 def shrinking(
-    template: Template, requests: Resources, sizes: Resources, shares: tuple[float, ...]
-) -> Ladder:
+    template: PodTemplates, requests: Resources, sizes: Resources, shares: tuple[float, ...]
+) -> FixCandidates:
     """To each of these shares of `sizes`."""
-    return rungs(
+    return unique_fixes(
         _lowered(
-            template, requests, {name: _round_down(name, n * share) for name, n in sizes.items()}
+            template,
+            requests,
+            {name: _round_down(name, size * share) for name, size in sizes.items()},
         )
         for share in shares
     )
 
 
-def _largest(case: Case, short: list[str]) -> Resources | None:
+def _largest(context: FixContext, short: list[str]) -> Resources | None:
     """The largest requests with which all would find room on the nodes that allow them."""
-    inspector, nodes = case.inspector, case.inspector.allowed_nodes(case.work)
-    requests = {**case.work.shape.needs.requests, PODS: 1}
+    inspector, nodes = context.inspector, context.inspector.allowed_nodes(context.work)
+    requests = {**context.work.shape.needs.requests, PODS: 1}
     # A changed template replaces the pods that run, too.
-    is_template = not any(isinstance(each.record, Pod) for each in case.template.holders)
-    replaced = Counter(pod.node for pod in case.running if is_template)
+    is_template = not any(isinstance(stored.record, Pod) for stored in context.template.objects)
+    replaced = Counter(pod.node for pod in context.running if is_template)
     own = np.array([replaced[node.name] for node in nodes], dtype=np.int64)
-    room = {name: own * n + inspector.free(name, nodes) for name, n in requests.items()}
+    room = {name: own * amount + inspector.free(name, nodes) for name, amount in requests.items()}
 
     def fit(sizes: Resources) -> bool:
-        copies = np.min([room[name] // n for name, n in {**requests, **sizes}.items()], axis=0)
-        return bool(np.maximum(copies, 0).sum() >= case.waiting + replaced.total())
+        copies = np.min(
+            [room[name] // amount for name, amount in {**requests, **sizes}.items()], axis=0
+        )
+        return bool(np.maximum(copies, 0).sum() >= context.waiting + replaced.total())
 
     shares = np.linspace(1, _LEAST_SHARE, _STEPS).tolist()
     choices = {
-        name: [max(1, _round_down(name, requests[name] * s)) for s in shares] for name in short
+        name: [max(1, _round_down(name, requests[name] * share)) for share in shares]
+        for name in short
     }
     together = ({name: choices[name][step] for name in short} for step in range(_STEPS))
     sizes = next(filter(fit, together), None)
     for name in short if sizes else ():
         assert sizes
-        sizes[name] = next(n for n in (requests[name], *choices[name]) if fit(sizes | {name: n}))
-    return sizes and {name: n for name, n in sizes.items() if n < requests[name]}
+        sizes[name] = next(
+            size for size in (requests[name], *choices[name]) if fit(sizes | {name: size})
+        )
+    return sizes and {name: size for name, size in sizes.items() if size < requests[name]}
 
 
 def _round_down(resource: str, amount: float) -> int:
     """To what a person would write."""
     units = (50, 10) if resource == CPU else (2**27, 2**20) if is_bytes(resource) else ()
-    unit = next((each for each in units if amount >= 4 * each), 1)
+    unit = next((unit for unit in units if amount >= 4 * unit), 1)
     return int(amount // unit * unit)
 
 
-def _lowered(template: Template, requests: Resources, sizes: Resources) -> Remedy | None:
+def _lowered(template: PodTemplates, requests: Resources, sizes: Resources) -> FixStep | None:
     """Every container gives up the same share."""
-    sizes = {name: n for name, n in sizes.items() if n >= _LEAST_SHARE * requests[name] > 0}
+    sizes = {
+        name: size for name, size in sizes.items() if size >= _LEAST_SHARE * requests[name] > 0
+    }
     shares = {name: (size, requests[name]) for name, size in sizes.items()}
     spec, patch = template.spec, {}
     for field in ("containers", "initContainers"):
         containers = spec.get(field) or []
-        changes = [_container(each, shares) for each in containers]
-        if not all(each.get("name") for each in containers):  # Such a list is not merged.
+        changes = [_container(container, shares) for container in containers]
+        if not all(container.get("name") for container in containers):  # Such a list is not merged.
             patch[field] = [
-                merge_patch(each, c) for each, c in zip(containers, changes, strict=True)
+                merge_patch(container, change)
+                for container, change in zip(containers, changes, strict=True)
             ]
         elif any(changes):
             patch[field] = [
-                {"name": each["name"], **c}
-                for each, c in zip(containers, changes, strict=True)
-                if c
+                {"name": container["name"], **change}
+                for container, change in zip(containers, changes, strict=True)
+                if change
             ]
     words = [
-        f"{name} from {rounded(name, requests[name])} to {rounded(name, n)}"
-        for name, n in sizes.items()
+        f"{name} from {rounded(name, requests[name])} to {rounded(name, size)}"
+        for name, size in sizes.items()
     ]
     return (
         template.changed(f"Lower the request for {some(words)}.", patch)
