@@ -1,4 +1,4 @@
-"""The exact room of a member cluster, measured by that cluster's own engine."""
+"""Measure the exact room of a member cluster with that cluster's own engine."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -22,21 +22,22 @@ class _Expected(NamedTuple):
 
 
 class AccurateEstimator:
-    """A gauge for the hub. Show it every event that the engine is shown.
+    """Tells the fleet's scheduler how many more replicas fit in one member.
 
-    It only reads the engine, which may be one that serves no scheduler name and so writes nothing.
+    Show it every event that the engine is shown. It only reads the engine, which may be one that
+    serves no scheduler name and so writes nothing.
     """
 
     def __init__(self, engine: Engine, model_of: Callable[[Binding], Pod]) -> None:
         self._engine, self._model_of = engine, model_of
-        self._pods: dict[str, Pod] = {}  # By uid, those that run or are yet to.
+        self._pods: dict[str, Pod] = {}  # These run, or are yet to. The key is the uid.
         self._unbound: dict[str, Pod] = {}
         self._by_workload: dict[WorkloadKey, dict[str, Pod]] = {}
         self._expected: dict[WorkloadKey, _Expected] = {}
-        self._short: dict[WorkloadKey, int] = {}  # Replicas that are assigned, and have no pod.
+        self._short: dict[WorkloadKey, int] = {}  # So many assigned replicas have no pod yet.
 
     def observe(self, events: Iterable[Event]) -> bool:
-        """Whether they may have made room."""
+        """Take in the events, and say whether they may have made room."""
         has_grown = False
         for event in events:
             item = event.last if isinstance(event, Deleted) else event
@@ -73,7 +74,7 @@ class AccurateEstimator:
         return self._engine.inspect.spare_replicas(model, binding.replicas, ahead, surplus)
 
     def sample_of(self, binding: Binding) -> Pod | None:
-        """The workload's pod that was last heard of."""
+        """Return the workload's pod that was seen last."""
         own = self._by_workload.get(workload_of_binding(binding))
         return next(reversed(own.values())) if own else None
 
@@ -87,7 +88,11 @@ class AccurateEstimator:
         return placement is not None and placement.checks_room
 
     def _waiting(self, own: WorkloadKey, model: Pod) -> list[PodsAhead]:
-        """A workload's own count as its model, or room that they cannot use would never run out."""
+        """Return the unbound pods that will take room, in groups of equal ones.
+
+        The workload's own pods count as copies of its model. Otherwise, room that they cannot use
+        would never run out.
+        """
         samples: dict[tuple[Shape, bool], Pod] = {}
         counts: Counter[tuple[Shape, bool]] = Counter()
         for pod in self._unbound.values():
@@ -101,7 +106,10 @@ class AccurateEstimator:
         return [PodsAhead(pod, counts[group], group[1]) for group, pod in samples.items()]
 
     def _model(self, binding: Binding) -> Pod:
-        """Reservations may know their owners by a controller, which only its pods can name."""
+        """Return a pod like the binding's replicas, with the owners of a real one if there is one.
+
+        A reservation may know its owners by their controller, which only a real pod names.
+        """
         model, sample = self._model_of(binding), self.sample_of(binding)
         if sample is None:
             return model

@@ -1,1 +1,1 @@
-"""Where a pod fits, which node is best, and whom to preempt: kube-scheduler's default profile."""
+"""Filter nodes, score them and preempt, as kube-scheduler's default profile does."""

@@ -1,4 +1,4 @@
-"""The one definition of "fits": every filter, in the order in which nodes are reported."""
+"""Define "fits" once, by every plugin's checks in the order that kube-scheduler reports them."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -19,7 +19,7 @@ from moorage.placement.plugins import (
 )
 from moorage.placement.plugins.node_resources import Credit, Demand, describe_shortage
 
-# These read only the nodes, so their verdict is shared by every pod that asks the same.
+# These read only the nodes, so pods with equal selectors and tolerations share their result.
 _STATIC = (taint_toleration.checks, node_affinity.checks)
 _BEFORE_RESOURCES = (node_ports.checks,)
 _AFTER_RESOURCES = (
@@ -31,7 +31,7 @@ _AFTER_RESOURCES = (
 
 
 class _Allowed:
-    """The nodes that pass the fixed checks."""
+    """The nodes that pass the checks of labels and taints."""
 
     def __init__(self, rows: Rows, checks: Iterable[Check], table_size: int) -> None:
         self.rows = _passing(rows, checks)
@@ -48,12 +48,15 @@ class _Allowed:
 
 
 class Fit:
-    """The filters for one shape. It follows pods as they come and go, but not changes to nodes."""
+    """Runs the filters for pods of one shape.
+
+    It stays valid as pods come and go, but not once a node has changed.
+    """
 
     def __init__(self, incoming: IncomingPod, extra: Sequence[Check] = ()) -> None:
         self.incoming = incoming
         self.demand = Demand(incoming)
-        self.blocker = incoming.shape.problem
+        self.blocker = incoming.shape.problem  # If set, it says why no node can take the pod.
         self._before: list[Check] = []
         self._after: list[Check] = []
         self._named: Rows | None = None
@@ -73,13 +76,15 @@ class Fit:
         return not self._dynamic
 
     def feasible(self, rows: Rows) -> Rows:
-        """Those of some allowed nodes that take the pod now."""
+        """Return those of these allowed nodes that take the pod now."""
         return _passing(rows[self.demand.fits(rows)], self._dynamic)
 
     def feasible_given_room(self, rows: Rows) -> Rows:
+        """Return those of these allowed nodes that would take the pod if they had the resources."""
         return _passing(rows, self._dynamic)
 
     def admits(self, row: int, credit: Credit | None = None) -> bool:
+        """Say whether a node takes the pod now. `credit` is what a reservation adds to its room."""
         return not self.demand.lacking_on(row, credit) and self.admits_given_room(row)
 
     def admits_given_room(self, row: int) -> bool:
@@ -88,7 +93,10 @@ class Fit:
         return not self._dynamic or len(_passing(as_rows([row]), self._dynamic)) > 0
 
     def still_admits(self, row: int) -> bool:
-        """By what the node itself has turned out to be like, whatever other nodes hold."""
+        """Say whether a node that has just arrived takes a pod that was packed for it.
+
+        Rules about other pods are not checked again.
+        """
         ledger, shape = self.incoming.ledger, self.incoming.shape
         if row not in self.allowed or self.demand.lacking_on(row):
             return False
@@ -150,6 +158,7 @@ class Fit:
         return [check for rule in _STATIC for check in rule(self.incoming)]
 
     def _named_rows(self) -> Rows | None:
+        """Return the only nodes that the pod's affinity names, or None if it may use others."""
         nodes = self.incoming.ledger.nodes
         names = node_affinity.named_nodes(self.incoming.shape.needs.nodes)
         if names is None:

@@ -1,4 +1,4 @@
-"""What a rule is given, and what it gives back."""
+"""The types that a plugin is given, and those that it gives back."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -26,7 +26,7 @@ def refused_by(incoming: "IncomingPod", rows: Rows) -> str:
 
 
 class Check(NamedTuple):
-    """One way for a node to refuse a pod. It reads the ledger as it is at each call."""
+    """A filter for one rule. It reads the ledger as it is at each call."""
 
     rule: FilterRule
     passes: Callable[[Rows], Mask]
@@ -35,28 +35,30 @@ class Check(NamedTuple):
 
 
 class Score(NamedTuple):
+    """One plugin's preference among the nodes that take a pod."""
+
     name: str
     weight: int
-    points: Callable[[Rows], Points]  # From 0 to 100, given the nodes that passed every check.
-    node_local: bool = False  # A pod placed on one node changes no other node's standing.
-    favours_few: bool = False  # It may favour a few nodes, which a shortlist would miss.
+    # Given the nodes that passed every check, this gives each from 0 to 100 points.
+    points: Callable[[Rows], Points]
+    node_local: bool = False  # A pod placed on one node changes no other node's points.
+    favours_few: bool = False  # Its best nodes may be few, so a shortlist would miss them.
 
 
 class UnplaceableError(Exception):
-    """No node can take the pod, whatever the nodes are like."""
+    """Says that no node can take the pod, whatever the nodes are like."""
 
 
 class IncomingPod(NamedTuple):
-    """A pod in search of a node."""
+    """A pod that is being placed, with the ledger that it is placed in."""
 
     ledger: Ledger
     shape: Shape
-    matched_holds: Sequence[
-        Hold
-    ] = ()  # Reservations that are there for it, and so are not in its way.
+    # These reservations are there for the pod, so they are not in its way.
+    matched_holds: Sequence[Hold] = ()
 
     def count_reader(self, domain_counts: DomainCounts) -> Callable[[], Counts]:
-        """Reads a tally's current counts, less the lifted holds."""
+        """Return a function that reads the current counts, less the pod's own reservations."""
         by_shape = self.ledger.topology.by_shape
         matched_holds = [
             hold.row
@@ -73,26 +75,31 @@ class IncomingPod(NamedTuple):
 
 
 def row_by_row(passes: Callable[[int], bool]) -> Callable[[Rows], Mask]:
-    """For rules that look at one node at a time."""
+    """Turn a test of one node into a test of many."""
     return lambda rows: np.fromiter(map(passes, rows.tolist()), dtype=np.bool_, count=len(rows))
 
 
 def share_of_largest(values: Points) -> Points:
+    """Scale the values so that the largest is 100, rounding down."""
     largest = values.max()
     return np.floor(values * 100 / largest) if largest else np.zeros(len(values))
 
 
 @dataclass
 class Diagnosis:
-    reasons: Counter[FilterReason] = field(default_factory=Counter)  # Nodes, by why they refused.
-    preemptible: Rows = field(default_factory=lambda: as_rows([]))  # Where evictions might help.
-    refused: list[tuple[Check, Rows]] = field(default_factory=list)  # By each check, room aside.
-    checked_for_room: Rows = field(
-        default_factory=lambda: as_rows([])
-    )  # Those whose room was looked at.
-    remarks: list[str] = field(default_factory=list)  # Said after the counts, as they are.
+    """Counts why nodes refuse a pod, for its condition, for preemption and for `explain`."""
+
+    reasons: Counter[FilterReason] = field(default_factory=Counter)  # It counts nodes.
+    # On these nodes, evicting pods might help.
+    preemptible: Rows = field(default_factory=lambda: as_rows([]))
+    # These are the nodes that each check refused. A lack of resources is not among the checks.
+    refused: list[tuple[Check, Rows]] = field(default_factory=list)
+    # These nodes passed every check that comes before resources.
+    checked_for_room: Rows = field(default_factory=lambda: as_rows([]))
+    remarks: list[str] = field(default_factory=list)  # The message has these after the counts.
 
     def message(self, node_count: int) -> str:
+        """Return the message of the pod's condition, as kube-scheduler words it."""
         if not node_count:
             return "no nodes available to schedule pods"
         counted = sorted(f"{count} {reason}" for reason, count in self.reasons.items() if count)
@@ -100,7 +107,7 @@ class Diagnosis:
 
 
 class ResourceShortfall(NamedTuple):
-    """Of the nodes that have too little of a resource, the one that has most."""
+    """Describes the node that comes nearest, among those that lack a resource."""
 
     needed: int
     node: str

@@ -19,21 +19,23 @@ _NOT_HELPFUL = FilterReason(FilterRule.PREEMPTION_USELESS)
 
 
 class PreemptionCandidate(NamedTuple):
-    """Compared as a tuple, the best comes first."""
+    """A node, and the pods to evict from it. Candidates sort as tuples, with the best first."""
 
     budget_violations: int
     top_priority: int
     priority_sum: int
-    negated_start: float  # Of the longest-running victim of the top priority.
+    negated_start: float  # This is of the oldest victim that has the top priority.
     node: str
     victims: list[PodInfo]
-    hold: Hold | None  # The reservation that the preemptor would join.
+    hold: Hold | None  # The preemptor would join this reservation.
 
 
-_Outcome = PreemptionCandidate | tuple[FilterReason, ...]  # Or why evictions on a node do not help.
+_Outcome = PreemptionCandidate | tuple[FilterReason, ...]  # The reasons say why there is none.
 
 
 class _Trial(NamedTuple):
+    """The last outcome on a node, with what must stay the same for it to hold."""
+
     generation: int
     budget_revision: int
     violating: set[PodInfo]
@@ -41,12 +43,15 @@ class _Trial(NamedTuple):
 
 
 class Preemptor:
+    """Finds the node and victims that kube-scheduler's DefaultPreemption would choose."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         # Equal pods in a row ask about the same nodes, of which each preemption changes one.
         self._trials: WeakKeyDictionary[NodeSelection, dict[int, _Trial]] = WeakKeyDictionary()
 
     def could_help(self, selection: NodeSelection) -> bool:
+        """Say whether the pod may preempt, and any pod has a lower priority."""
         needs = selection.fit.incoming.shape.needs
         lowest = min(self._ledger.priorities, default=needs.priority)
         return lowest < needs.priority and needs.spec.preemption_policy != "Never"
@@ -68,7 +73,7 @@ class Preemptor:
         return best
 
     def explain(self, selection: NodeSelection, diagnosis: Diagnosis, now: float) -> str:
-        """The end of a waiting pod's message."""
+        """Return the part of a waiting pod's message that says why it does not preempt."""
         if selection.fit.incoming.shape.needs.spec.preemption_policy == "Never":
             return "preemption: not eligible due to preemptionPolicy=Never."
         node_count, preemptible = self._ledger.nodes.count, diagnosis.preemptible.tolist()
@@ -110,7 +115,10 @@ class Preemptor:
     def _cannot_beat(
         self, best: PreemptionCandidate, selection: NodeSelection, row: int, now: float
     ) -> bool:
-        """No victims on a node rank better than its least and youngest pod would alone."""
+        """Say whether a node is not worth a trial.
+
+        No set of victims there ranks better than its lowest and youngest pod would alone.
+        """
         lower_priority = self._lower_priority(selection, row)
         least = min(
             lower_priority,
@@ -127,6 +135,7 @@ class Preemptor:
         violating: set[PodInfo],
         now: float,
     ) -> _Outcome:
+        """Remove every pod of lower priority, then put back each that leaves room for the pod."""
         if not lower_priority:
             return (_NO_VICTIMS,)
         ledger = self._ledger
@@ -166,7 +175,7 @@ class Preemptor:
         )
 
     def _violating(self, pod_infos: list[PodInfo]) -> set[PodInfo]:
-        """Those that find a budget used up, when each in turn takes one from all of its own."""
+        """Return the pods whose eviction would exceed a budget, if all were evicted in order."""
         taken: Counter[Key] = Counter()
         violating = set()
         for pod_info in pod_infos:

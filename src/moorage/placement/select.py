@@ -1,4 +1,4 @@
-"""The search for the best node for pods of one shape."""
+"""Choose the best node for pods of one shape."""
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
@@ -38,21 +38,25 @@ _SCORES = {
 
 
 class PodPlacement(NamedTuple):
+    """A node for a pod, and the reservation there that the pod would join."""
+
     row: int
     hold: Hold | None = None
 
 
 class ShortlistTurns:
-    """What searches share, so that their shortlists take turns over the nodes."""
+    """The state that all selections share, so that their shortlists take turns over the nodes."""
 
     def __init__(self) -> None:
         self.turn = 0
         self.last: NodeSelection | None = None
-        # Nodes that were as good as the last search's choice, each with its stamp at the time.
+        # These nodes tied with the last choice. Each is paired with its generation at the time.
         self.ties: list[tuple[int, int]] = []
 
 
 class NodeSelection:
+    """Filters and scores nodes for pods of one shape. It is reused from one pod to the next."""
+
     def __init__(
         self,
         incoming: IncomingPod,
@@ -66,7 +70,7 @@ class NodeSelection:
         self._turns = turns
 
     def choose(self) -> PodPlacement | None:
-        """None only if no node at all takes the pod."""
+        """Return the best node among those scored, or None if no node at all takes the pod."""
         allowed = self.fit.allowed.rows
         if len(allowed) > SHORTLIST:
             return self._choose_among_many(allowed)
@@ -80,7 +84,7 @@ class NodeSelection:
         return self.fit.diagnose()
 
     def best(self, rows: Rows) -> int:
-        """The first of the nodes with the highest score."""
+        """Return the first of these nodes that has the highest score."""
         return int(rows[self._points(rows).argmax() if len(rows) > 1 else 0])
 
     @cached_property
@@ -97,13 +101,17 @@ class NodeSelection:
 
     def _points(self, rows: Rows) -> Points:
         first, *others = self.scores
-        total = first.points(rows)  # That of resources, whose weight is 1.
+        total = first.points(rows)  # The first score is that of resources, of weight 1.
         for score in others:
             points = score.points(rows)
             total += points if score.weight == 1 else score.weight * points
         return total
 
     def _choose_among_many(self, allowed: Rows) -> PodPlacement | None:
+        """Score only a shortlist, unless none of it fits or a score needs every node.
+
+        While equal pods follow each other, the nodes that tied last time are used up first.
+        """
         turns, generations = self._turns, self.ledger.row_generations
         in_a_run = turns.last is self and self._is_node_local
         while in_a_run and turns.ties:
@@ -136,13 +144,15 @@ class NodeSelection:
         return self.fit.feasible(allowed[start:stop])
 
 
-# Searches and the tallies behind them can be rebuilt, so they are dropped at these sizes:
-# while there is work, and when there is none.
+# Selections and their topology counts can be rebuilt, so the cache is emptied when it has more
+# selections, or more bytes of counts, than this. The limits are lower while no pod waits.
 _BUSY_LIMITS = 20_000, 256 * 2**20
 _IDLE_LIMITS = 256, 4 * 2**20
 
 
 class NodeSelections:
+    """Caches selections until the nodes or the pod selectors change."""
+
     def __init__(self, ledger: Ledger, strategy: ScoringStrategy) -> None:
         self.ledger = ledger
         self.strategy: ScoringStrategy = strategy
@@ -158,20 +168,20 @@ class NodeSelections:
         return self._kept.get(key)
 
     def keep(self, key: Hashable, selection: NodeSelection) -> NodeSelection:
-        # Claims change with every pod that uses one.
+        # A claim changes with every pod that uses it, so such a selection cannot be reused.
         if not selection.fit.incoming.shape.claims:
             self._kept[key] = selection
         return selection
 
     def ordinary(self, shape: Shape) -> NodeSelection:
-        """For a pod that no reservation is for."""
+        """Return the selection for a pod that is an owner of no reservation."""
         return self.get(shape) or self.keep(shape, self.new(IncomingPod(self.ledger, shape)))
 
     def new(self, incoming: IncomingPod, extra: Sequence[Check] = ()) -> NodeSelection:
         return NodeSelection(incoming, self.strategy, self.turns, extra)
 
     def trim(self, *, idle: bool) -> None:
-        """Call only between decisions."""
+        """Empty the cache if it has grown too large. Call this only between decisions."""
         topology = self.ledger.topology
         most_selections, most_bytes = _IDLE_LIMITS if idle else _BUSY_LIMITS
         topology.sweep()

@@ -16,10 +16,10 @@ class _Data(Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 class AddedCost(_Data, frozen=True, kw_only=True):
-    """Of nodes that would be bought."""
+    """The cost of the nodes that would be launched."""
 
     nodes: int = 0
-    hourly: float = 0  # Of those whose price is known.
+    hourly: float = 0  # This leaves out the nodes whose price is not known.
     unpriced: int = 0
 
     @staticmethod
@@ -32,88 +32,98 @@ class AddedCost(_Data, frozen=True, kw_only=True):
 
 
 class Shortfall(_Data, frozen=True, kw_only=True):
-    """Of the nodes that have too little of a resource, the one that has most."""
+    """Describes the node that comes nearest, among those that lack a resource."""
 
     resource: str
     needed: str
     node: str
     free: str
-    reserved: dict[str, str]  # What stands idle there for others, by reservation.
+    reserved: dict[str, str]  # These reservations keep so much idle there for other pods.
 
 
 class RefusingRule(_Data, frozen=True, kw_only=True):
-    reason: str  # In the scheduler's words.
-    nodes: int  # How many it refuses.
+    """One reason for which some nodes refuse the subject."""
+
+    reason: str  # This is in the scheduler's words.
+    nodes: int  # It refuses so many.
     detail: str = ""
     shortfall: Shortfall | None = None
 
 
 class Refusal(_Data, frozen=True, kw_only=True):
-    """Why a reservation, or pods that ask the same, find no node."""
+    """Says why a reservation, or pods that ask the same, find no node."""
 
     cluster: str
     count: int
     requests: dict[str, str]
-    message: str  # Of its condition.
-    nodes: int  # In the cluster.
+    message: str  # This is the message of its condition.
+    nodes: int  # The cluster has so many.
     rules: list[RefusingRule] = []
-    reservations: list[str] = []  # The state of each that it is an owner of.
-    pools: list[str] = []  # Why each launches nothing for it.
+    reservations: list[str] = []  # Each line gives the state of one that it is an owner of.
+    pools: list[str] = []  # Each line says why one launches nothing for it.
 
 
 class ClusterRoom(_Data, frozen=True, kw_only=True):
+    """One member cluster's replicas of a binding, and its room for more."""
+
     name: str
     assigned: int
-    room: int | None  # For more replicas. None if it is unlimited, or the cluster is refused.
+    room: int | None  # It is None if there is no limit, or if the cluster is refused.
     is_estimated: bool
     refused: str = ""
-    free: dict[str, str] = {}  # What its summary leaves of what a replica asks, if estimated.
+    free: dict[str, str] = {}  # An estimate rests on these free amounts in the summary.
 
 
 class NodeScore(_Data, frozen=True, kw_only=True):
+    """The weighted points that one score gave the chosen node and the runner-up."""
+
     name: str
     weight: int
-    points: float  # Weighted.
+    points: float
     runner_up: float
 
 
 class PlacementReason(_Data, frozen=True, kw_only=True):
-    """Why a pod or a reservation is on its node."""
+    """Says why a pod or a reservation is on its node."""
 
     subject: str
     node: str
     cause: Literal["scores", "input", "reservation", "adoption", "launch", "preemption"]
     story: str
-    candidates: int = 0  # Nodes that would have taken it.
+    candidates: int = 0  # So many nodes would have taken it.
     runner_up: str = ""
     scores: list[NodeScore] = []
 
 
 class Fix(_Data, frozen=True, kw_only=True):
+    """A change to the input that was tried, and placed the subject."""
+
     steps: list[str]
-    objects: list[Json]  # To lay over the input, in this order.
+    objects: list[Json]  # Lay these over the input, in this order.
     price: AddedCost = AddedCost()
-    displaces: int = 0  # Others that then wait, or are preempted.
+    displaces: int = 0  # So many others then wait, or are preempted.
 
 
 class Explanation(_Data, frozen=True, kw_only=True):
+    """The answer of `explain`."""
+
     subject: str
     unit: Literal["pod", "reservation", "replica"]
     placed: int
     pending: int
     is_placed: bool
-    message: str = ""  # A binding's condition, or why there is nothing to place.
+    message: str = ""  # This is a binding's condition, or says why there is nothing to place.
     nodes: dict[str, int] = {}
     clusters: list[ClusterRoom] = []
     refusals: list[Refusal] = []
-    landing: PlacementReason | None = None  # Of the pod that was placed last.
+    landing: PlacementReason | None = None  # This is about the pod that was placed last.
     fixes: list[Fix] = []
-    # A large input is not planned from scratch for each fix. It is laid over the plan's result.
+    # A large input is not planned from scratch: each fix is laid over the plan's result instead.
     fixes_tried_on: Literal["input", "plan"] = "input"
 
 
 class ClusterShare(_Data, frozen=True, kw_only=True):
-    """Where in one cluster the further replicas would go."""
+    """Says where in one cluster the further replicas would go."""
 
     cluster: str
     on_present_nodes: int = 0
@@ -128,7 +138,7 @@ class ClusterShare(_Data, frozen=True, kw_only=True):
 
 
 class FitLimit(_Data, frozen=True, kw_only=True):
-    """What keeps out the next replica."""
+    """Says what keeps out the next replica."""
 
     message: str = ""
     clusters: list[ClusterRoom] = []
@@ -136,9 +146,11 @@ class FitLimit(_Data, frozen=True, kw_only=True):
 
 
 class FitResult(_Data, frozen=True, kw_only=True):
+    """The answer of `fit`."""
+
     subject: str
-    replicas: int | None  # None if there is no limit.
+    replicas: int | None  # It is None if there is no limit.
     unlimited: bool = False
     at_least: bool = False  # Counting stopped at `replicas`.
-    shares: list[ClusterShare]  # With no limit, of the replicas that were tried.
+    shares: list[ClusterShare]  # If there is no limit, these show a sample of the replicas.
     stop: FitLimit | None = None

@@ -1,4 +1,4 @@
-"""Each member's room for one binding, and what ends it."""
+"""Find each member cluster's room for one binding, and what limits it."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -53,7 +53,7 @@ def cluster_rooms(world: World, binding: Binding, members: list[MemberRoom]) -> 
 
 
 def strategy_of(binding: Binding) -> str:
-    """How its clusters came by their shares."""
+    """Say in a sentence how the binding's policy divides it among clusters."""
     placement, group = binding.placement, binding.status.scheduler_observing_affinity_name
     strategy = placement.strategy if placement and binding.has_replicas else Strategy.DUPLICATED
     within = f" It uses the affinity group {group}." if group else ""

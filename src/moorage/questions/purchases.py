@@ -1,4 +1,4 @@
-"""What some of the pools' nodes cost."""
+"""Price the nodes that a fix, an outage or further replicas would have the pools launch."""
 
 from collections.abc import Collection, Mapping
 

@@ -1,4 +1,4 @@
-"""Put numbers to the scheduler's reasons."""
+"""Turn the engine's diagnosis of pending work into the refusals of an answer."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

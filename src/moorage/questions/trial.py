@@ -13,7 +13,10 @@ T = TypeVar("T")
 
 
 def on_a_copy(experiment: Callable[[], T]) -> T:
-    """Its result, which must be plain data. Whatever else it changes is forgotten."""
+    """Run an experiment in a forked process, and return its result, which must be plain data.
+
+    Whatever else it changes is forgotten.
+    """
     if not hasattr(os, "fork"):
         raise MoorageError("This command needs fork(), which Windows has only under WSL.")
     reading, writing = os.pipe()
@@ -36,6 +39,7 @@ def on_a_copy(experiment: Callable[[], T]) -> T:
 
 
 def _report(experiment: Callable[[], object], descriptor: int) -> NoReturn:
+    """Run the experiment in the child, write its outcome to the pipe, and exit."""
     status = 1
     try:
         with os.fdopen(descriptor, "wb") as pipe:

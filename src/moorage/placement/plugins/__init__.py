@@ -1,1 +1,1 @@
-"""One module a rule. Each turns a `Newcomer` into checks, scores or both."""
+"""Each module is a plugin of kube-scheduler, and yields its `checks` and `scores` for a pod."""

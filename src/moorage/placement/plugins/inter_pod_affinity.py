@@ -1,4 +1,4 @@
-"""Pod affinity and anti-affinity: the newcomer's own, and that of the pods already placed."""
+"""Pod affinity and anti-affinity: the incoming pod's own, and that of the pods already placed."""
 
 from collections.abc import Callable, Iterator
 
@@ -15,7 +15,7 @@ from moorage.placement.framework import Check, IncomingPod, Score
 
 
 class _NearbyPods:
-    """Counts some pods in each node's domain. A node without the label has none."""
+    """Counts some pods in each node's topology domain. A node without the label counts none."""
 
     def __init__(self, incoming: IncomingPod, domain_counts: DomainCounts) -> None:
         self._read = incoming.count_reader(domain_counts)
@@ -81,6 +81,7 @@ def _required_affinity(incoming: IncomingPod) -> list[AffinityTerm]:
 def _selected(
     incoming: IncomingPod, pods: tuple[PodSelector, ...], key: str, without: Presence | None = None
 ) -> _NearbyPods:
+    """Count the pods that match all these selectors, less those in the state `without`."""
     ledger = incoming.ledger
     domain_counts = ledger.topology.count_matching(Query(pods, ledger.nodes.domains(key), without))
     return _NearbyPods(incoming, domain_counts)
@@ -91,7 +92,10 @@ def _away(nearby: _NearbyPods) -> Callable[[Rows], Mask]:
 
 
 def _beside(incoming: IncomingPod, terms: list[AffinityTerm]) -> Callable[[Rows], Mask]:
-    """Only a pod that matches all the terms counts for any of them."""
+    """Return the test for required affinity. Only a pod that matches all the terms counts.
+
+    If there is no such pod yet and the incoming pod is one, it may be the first.
+    """
     pods = tuple(term.pods for term in terms)
     wanted = [_selected(incoming, pods, term.topology_key, "nominated") for term in terms]
     may_be_first = all(

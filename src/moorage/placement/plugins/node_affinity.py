@@ -1,4 +1,4 @@
-"""`nodeSelector` and node affinity."""
+"""Filter and score nodes by `nodeSelector` and node affinity."""
 
 from collections.abc import Iterator
 
@@ -56,7 +56,7 @@ def matching_nodes(incoming: IncomingPod, rows: Rows) -> Mask:
 
 
 def named_nodes(affinity: RequiredNodeAffinity) -> set[str] | None:
-    """The only nodes worth a look, where every term names some, as a daemon pod's does."""
+    """Return the only nodes that can match, if every term names some, as a daemon pod's does."""
     names: set[str] = set()
     for term in affinity.terms:
         listed = [set(field.values) for field in term.match_fields if field.operator == "In"]

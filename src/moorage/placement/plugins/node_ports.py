@@ -1,4 +1,4 @@
-"""Host ports."""
+"""Keep a pod off the nodes where one of its host ports is in use."""
 
 from collections.abc import Iterator
 
@@ -33,7 +33,10 @@ def checks(incoming: IncomingPod) -> Iterator[Check]:
 
 
 def _without(users: list[Shape], matched_holds: list[Shape], port: HostPort) -> list[Shape]:
-    """A shape is listed among a port's users once for each time that it names the port."""
+    """Return a port's users, less the pod's own reservations.
+
+    A shape is listed among the users once for each time that it names the port.
+    """
     users = list(users)
     for shape in matched_holds:
         for taken in shape.needs.ports:

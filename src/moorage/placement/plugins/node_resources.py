@@ -1,4 +1,4 @@
-"""Requests against free room, and the scores that follow from how full a node is."""
+"""Compare a pod's requests with free room, and score nodes by how full they are."""
 
 from collections.abc import Callable, Iterator
 
@@ -20,7 +20,7 @@ _ZERO, _HALF, _ONE, _HUNDRED = (np.array(number) for number in (0.0, 0.5, 1.0, 1
 
 
 class Demand:
-    """What a pod takes of a node."""
+    """What a pod takes of a node: one pod slot, and its requests."""
 
     def __init__(self, incoming: IncomingPod) -> None:
         self._parts = incoming.ledger.resources.demand(incoming.shape.needs.requests)
@@ -34,6 +34,7 @@ class Demand:
         return fits
 
     def copies_on(self, rows: Rows) -> list[int]:
+        """Return how many such pods each of these nodes has the resources for."""
         by_resource = [
             (column.free[rows] + self._takes_reserved * column.reserved[rows]) // amount
             for _, column, amount in self._parts
@@ -42,7 +43,7 @@ class Demand:
         return copies
 
     def lacking_on(self, row: int, credit: Credit | None = None) -> list[str]:
-        """The same for one node, to whose free room a reservation may add."""
+        """Return the resources that a node lacks. `credit` is what a reservation adds to it."""
         lacking = []
         for name, column, amount in self._parts:
             resources = column.free_at[row]
@@ -53,7 +54,7 @@ class Demand:
         return lacking
 
     def shortages(self, rows: Rows) -> Iterator[tuple[FilterReason, int]]:
-        """Each reason, with the number of nodes that give it."""
+        """Yield the reason for each resource, with the number of these nodes that lack it."""
         for name, column, amount in self._parts:
             short = len(rows) - int(self._enough(column, amount, rows).sum())
             yield FilterReason(FilterRule.RESOURCES, name), short
@@ -110,7 +111,7 @@ def describe_shortage(
 
 
 def spreading_scores(incoming: IncomingPod) -> Iterator[Score]:
-    """kube-scheduler's LeastAllocated and BalancedAllocation, which read the same columns."""
+    """Yield kube-scheduler's LeastAllocated and BalancedAllocation as one score, for speed."""
     resources, needs = incoming.ledger.resources, incoming.shape.needs
     scored_request = _column(needs.scored_arriving)
     request = _column((needs.requests.get(CPU, 0), needs.requests.get(MEMORY, 0)))
@@ -135,11 +136,12 @@ def spreading_scores(incoming: IncomingPod) -> Iterator[Score]:
 
 
 def packing_scores(incoming: IncomingPod) -> Iterator[Score]:
+    """Yield a score that prefers full nodes, like kube-scheduler's MostAllocated."""
     resources, request = incoming.ledger.resources, _column(incoming.shape.needs.scored_arriving)
 
     def points(rows: Rows) -> Points:
         allocatable, _, scored = resources.cpu_and_memory(rows)
-        # Not rounded, or a large node with a small pod would tie with an empty one.
+        # If this were rounded, a large node with a small pod would tie with an empty one.
         used = np.minimum(scored + request, allocatable) / np.maximum(allocatable, _ONE)
         total: Points = (used[0] + used[1]) * np.where(allocatable.all(axis=0), 50.0, 100.0)
         return total
@@ -152,6 +154,7 @@ def _column(cpu_and_memory: tuple[int, int]) -> Points:
 
 
 def _all_list_both(ledger: Ledger) -> bool:
+    """Say whether every node has both CPU and memory."""
     return ledger.nodes.cached(
         "all list both", lambda: bool(ledger.resources.cpu_and_memory(ledger.nodes.rows)[0].all())
     )

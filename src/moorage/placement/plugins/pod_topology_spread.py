@@ -30,6 +30,7 @@ def scores(incoming: IncomingPod) -> Iterator[Score]:
 
 
 def default_scores(incoming: IncomingPod) -> Iterator[Score]:
+    """Yield kube-scheduler's default spread, for a workload's pod that has no constraints."""
     shape = incoming.shape
     if not shape.spreads and (siblings := incoming.ledger.selectors.siblings(shape)).requirements:
         pods = PodSelector(siblings, (shape.namespace,))
@@ -64,7 +65,10 @@ def _hard_checks(
 def _soft_points(
     incoming: IncomingPod, spreads: list[SpreadConstraint], needed: list[SpreadConstraint]
 ) -> Callable[[Rows], Points]:
-    """Nodes that lack the key of a `needed` constraint get nothing, and affect no other node."""
+    """Return a score that prefers the domains with fewest matching pods.
+
+    A node that lacks the key of a `needed` constraint gets no points, and affects no other node.
+    """
     first, *others = (_summand(incoming, spread, needed) for spread in spreads)
     all_have_keys = _have_keys(incoming, needed, incoming.ledger.nodes.rows).all()
 
@@ -92,6 +96,7 @@ def _soft_points(
 def _summand(
     incoming: IncomingPod, spread: SpreadConstraint, needed: list[SpreadConstraint]
 ) -> Callable[[Rows], Points]:
+    """Return one constraint's part in how crowded each node's domain is."""
     nodes = incoming.ledger.nodes
     per_node = spread.topology_key == HOSTNAME
     domains = nodes.domain_per_node() if per_node else _domains(incoming, spread, needed)
@@ -115,6 +120,7 @@ def _summand(
 def _domains(
     incoming: IncomingPod, spread: SpreadConstraint, needed: list[SpreadConstraint]
 ) -> Domains:
+    """Return the domains of a constraint, made of the nodes that its policies count."""
     nodes = incoming.ledger.nodes
     eligible = _have_keys(incoming, needed, nodes.rows)
     if spread.honours_affinity:

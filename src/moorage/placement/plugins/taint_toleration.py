@@ -1,4 +1,4 @@
-"""Cordons and taints."""
+"""Filter nodes by cordons and taints, and score them by `PreferNoSchedule` taints."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -40,12 +40,14 @@ def tolerated(incoming: IncomingPod, rows: Rows) -> Mask:
 
 
 def softly_tolerated(incoming: IncomingPod, rows: Rows) -> Mask:
-    """Nodes that do not even prefer to keep the pod off."""
+    """Mark the nodes whose `PreferNoSchedule` taints the pod all tolerates."""
     untolerated = _untolerated(incoming.ledger.nodes, incoming.shape.needs.tolerations, hard=False)
     return np.equal(untolerated[rows], 0)
 
 
 def _untolerated(nodes: NodeTable, tolerations: tuple[Toleration, ...], *, hard: bool) -> Amounts:
+    """Count on each node the hard taints, or the soft ones, that are not tolerated."""
+
     def count(taints: tuple[Taint, ...] | None) -> int:
         return sum(
             taint.is_hard == hard and not taint.is_tolerated(tolerations) for taint in taints or ()

@@ -1,4 +1,4 @@
-"""Where a pod's claims let it run: near their volumes, or where volumes can be found or made."""
+"""Keep a pod to nodes that reach its volumes, or where volumes can be found or made for it."""
 
 from collections.abc import Hashable, Iterator
 from functools import partial
@@ -22,7 +22,7 @@ from moorage.placement.framework import (
 )
 
 _MOST_CACHED_GROUPINGS = 16
-# Each old label, and the one that replaced it.
+# This maps each zone or region label to its current name.
 _ZONE_LABELS = {
     "failure-domain.beta.kubernetes.io/zone": ZONE,
     "failure-domain.beta.kubernetes.io/region": REGION,
@@ -49,7 +49,7 @@ def checks(incoming: IncomingPod) -> Iterator[Check]:
 
 
 def choose_volumes(ledger: Ledger, shape: Shape, row: int) -> list[VolumeChoice]:
-    """What a pod's unbound claims get on a node that has passed the checks."""
+    """Choose volumes for a pod's unbound claims, on a node that has passed the checks."""
     waiting = [claim for claim in claims_of(ledger.storage, shape) if not claim.bound]
     choices = _VolumeMatcher(ledger, waiting).choose(row)
     assert choices is not None
@@ -64,6 +64,7 @@ def volumes_allow(ledger: Ledger, shape: Shape, row: int) -> bool:
 
 
 def claims_of(storage: Storage, shape: Shape) -> list[PersistentVolumeClaim]:
+    """Return a pod's claims. Raise `UnplaceableError` if one cannot be used on any node."""
     claims = []
     for name in shape.claims:
         claim = storage.claims.get((shape.namespace, name))
@@ -106,7 +107,7 @@ def _is_in_zone(ledger: Ledger, volume_labels: Labels, row: int) -> bool:
 
 
 class _VolumeGroups:
-    """Volumes, grouped by the nodes that reach them. Shelf 0 is within reach of all."""
+    """Groups volumes by their node affinity. Group 0 has those that every node reaches."""
 
     def __init__(self, ledger: Ledger, volumes: list[PersistentVolume]) -> None:
         by_terms: dict[tuple[NodeTerm, ...], list[PersistentVolume]] = {(): []}
@@ -119,12 +120,13 @@ class _VolumeGroups:
                 self._by_row.setdefault(row, []).append(group)
 
     def near(self, row: int) -> list[int]:
+        """Return the groups that a node reaches."""
         return [*self._by_row.get(row, ()), 0]
 
 
 def _groups_for(ledger: Ledger, claim: PersistentVolumeClaim) -> _VolumeGroups:
-    """The claims of one StatefulSet ask alike, so the volumes are sorted once for them all."""
-    known: dict[Hashable, _VolumeGroups] = ledger.nodes.cached("volume shelves", dict)
+    """Group the volumes that suit a claim. Equal claims, as of a StatefulSet, share the result."""
+    known: dict[Hashable, _VolumeGroups] = ledger.nodes.cached("volume groups", dict)
     key = (
         ledger.storage.supply_revision, claim.class_name, claim.size, claim.access_modes,
         claim.volume_mode, claim.attributes_class, claim.selector,
@@ -137,7 +139,7 @@ def _groups_for(ledger: Ledger, claim: PersistentVolumeClaim) -> _VolumeGroups:
 
 
 class _ClaimOptions:
-    """Where one `WaitForFirstConsumer` claim can get a volume."""
+    """Knows where one `WaitForFirstConsumer` claim can find a volume, or have one made."""
 
     def __init__(self, ledger: Ledger, claim: PersistentVolumeClaim) -> None:
         storage, nodes = ledger.storage, ledger.nodes
@@ -177,7 +179,7 @@ class _ClaimOptions:
 
 
 class _VolumeMatcher:
-    """Volumes for all of a pod's waiting claims, no two of which may take the same."""
+    """Finds volumes for all of a pod's unbound claims, no two of which may take the same."""
 
     def __init__(self, ledger: Ledger, claims: list[PersistentVolumeClaim]) -> None:
         self._names = ledger.nodes.names
@@ -211,6 +213,7 @@ class _VolumeMatcher:
 
 
 def _reach(ledger: Ledger, terms: tuple[NodeTerm, ...]) -> list[int]:
+    """Return the rows of the nodes that a volume's node affinity selects."""
     nodes = ledger.nodes
     reach: dict[tuple[NodeTerm, ...], list[int]] = nodes.cached("volume reach", dict)
     if terms not in reach:

@@ -1,4 +1,4 @@
-"""Limits on using volumes: disks and claims that cannot be shared, and attachments per node."""
+"""Enforce the disks and claims that cannot be shared, and each node's limit on attachments."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -62,7 +62,7 @@ def _can_attach(ledger: Ledger, wanted: set[tuple[str, str]], row: int) -> bool:
 
 
 def _attachments(storage: Storage, shape: Shape) -> set[tuple[str, str]]:
-    """The driver and handle of each volume. One yet to be made goes by its claim's name."""
+    """Return each volume's driver and handle. One that is yet to be made goes by its claim."""
     found = {(disk.driver, disk.handle) for disk in shape.needs.disks}
     for name in shape.claims:
         claim = storage.claims.get((shape.namespace, name))

@@ -1,4 +1,4 @@
-"""Why no pool launches a node for a pod."""
+"""Find why no pool launches a node for a pod."""
 
 from moorage.api.core.pod import Shape
 from moorage.api.karpenter.labels import CAPACITY_TYPE, POOL

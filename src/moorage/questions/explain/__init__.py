@@ -1,4 +1,4 @@
-"""Why something landed where it did or is pending, and what would place it."""
+"""Explain why something is on its node or is pending, and what would place it."""
 
 from moorage.questions.explain.subjects import explain
 

@@ -1,4 +1,4 @@
-"""Why a node won: the ledger is wound back to the moment of choice, and the nodes scored again."""
+"""Say why a pod or a reservation is on its node."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -21,6 +21,7 @@ from moorage.simulation import Cluster, Simulation
 def explain_last_pod(
     simulation: Simulation, running: Sequence[Pod], member: str
 ) -> PlacementReason:
+    """Explain the node of whichever of these pods was placed last."""
     cluster, inspector = simulation.cluster, simulation.engine.inspect
     moments = _moments(cluster.events)
     pod = max(running, key=lambda pod: (pod.uid in cluster.bound, moments.get(pod.uid, 0)))
@@ -70,7 +71,11 @@ def _is(event: Event, uid: str) -> bool:
 
 
 def _moments(events: Sequence[Event]) -> dict[str, int]:
-    """By uid, when each node came, and when each pod and reservation got its node."""
+    """Return, by uid, the position in the log at which each object took its place.
+
+    A node does so when it appears, and a pod or a reservation when it gets its node. A pod that is
+    never bound does so when it is nominated.
+    """
     moments: dict[str, int] = {}
     nominations: dict[str, int] = {}
     for moment, event in enumerate(events):
@@ -82,11 +87,12 @@ def _moments(events: Sequence[Event]) -> dict[str, int]:
 
 
 def _earlier(moments: dict[str, int], uid: str) -> set[str]:
+    """Return the uids of the objects that were in place before this one."""
     return {other for other, moment in moments.items() if moment < moments[uid]}
 
 
 def _launch_reason(cluster: Cluster, name: str) -> str:
-    """If this plan bought the node."""
+    """Say that a pool launched the node, or return "" if this plan did not launch it."""
     claim = cluster.get(NodeClaim, ("", name))
     if claim is None or cluster.stored(claim).source or PACKED_FOR not in claim.annotations:
         return ""

@@ -65,6 +65,7 @@ def _of_pods(simulation: Simulation, target: Target) -> Explanation:
 
 
 def _why_absent(cluster: Cluster, target: Target) -> str:
+    """Say what became of a pod that neither runs nor waits after the plan."""
     if pod := cluster.get(Pod, target.subject[1:]):
         return f"It has {pod.phase}." if pod.finished else "It is being deleted."
     removals = reversed(cluster.removed)

@@ -1,4 +1,4 @@
-"""How many more replicas fit, found by asking for them."""
+"""Count how many more replicas fit, by planning with them."""
 
 from moorage.questions.fit.search import fit
 

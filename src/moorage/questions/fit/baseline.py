@@ -1,4 +1,4 @@
-"""Plan on with so many more replicas, and see where they go."""
+"""Compare a plan that has more replicas with the plan before, to see where they went."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -19,17 +19,17 @@ from moorage.simulation import Simulation
 
 class TrialResult(NamedTuple):
     shares: list[ClusterShare]
-    stop: FitLimit | None  # None if all of them fit.
+    stop: FitLimit | None  # It is None if all the replicas fit.
 
 
 class _Before(NamedTuple):
-    uids: set[str]  # Of the subject's pods, or of all reservations.
+    uids: set[str]  # These are of the subject's running pods, and of all reservations.
     nodes: set[str]
     removals: int
 
 
 class Baseline:
-    """The settled world, against which a later state of it is judged."""
+    """Remembers the settled world, to compare later states of it with."""
 
     def __init__(self, world: World, target: Target, *, keeps_nodes: bool) -> None:
         self._world, self._target, self.keeps_nodes = world, target, keeps_nodes
@@ -40,7 +40,10 @@ class Baseline:
         self._assigned = target.binding_in(world).clusters if target.binding else {}
 
     def compare(self, estimates: Mapping[str, int]) -> TrialResult:
-        """`estimates` are the rooms of members that are known by their summaries."""
+        """Find where the new replicas went, and what kept any out.
+
+        `estimates` has the room of each member that is known only by its summary.
+        """
         shares, refusals, messages = [], [], []
         for name, before in self._before.items():
             share, refused = self._share(name, before)
@@ -102,6 +105,7 @@ class Baseline:
         return share, refusals
 
     def _victims(self, name: str, before: _Before) -> list[str]:
+        """Return the workloads whose pods were pushed out since the baseline."""
         removals = self._world.clusters[name].cluster.removed[before.removals :]
         victims = {
             str(workload_name(removal.stored.record, removal.workload))

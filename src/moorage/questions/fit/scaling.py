@@ -1,4 +1,4 @@
-"""Ask for more of something, as a user would."""
+"""Ask for more replicas of something, as a user would."""
 
 from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import DaemonSet, Job
@@ -33,6 +33,7 @@ def scale_up(world: World, target: Target, count: int) -> None:
 
 
 def _scaled(owner: StoredObject, count: int) -> Json:
+    """Return the patch to a workload's spec that gives it `count` more pods."""
     workload = owner.workload
     assert workload
     if isinstance(owner.record, DaemonSet):
@@ -47,7 +48,7 @@ def _scaled(owner: StoredObject, count: int) -> Json:
 
 
 def _model(cluster: Cluster, target: Target) -> StoredObject:
-    """The pod that was named, or else the workload's newest."""
+    """Return the pod to copy: the one that was named, or else the workload's newest."""
     named = cluster.table(Pod).get(target.subject[1:]) if target.subject.kind == "Pod" else None
     pods = [
         pod for pod_set in target.pod_sets(cluster) for pod in pod_set.running + pod_set.pending

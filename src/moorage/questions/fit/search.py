@@ -18,11 +18,12 @@ from moorage.questions.targets import Target, find_target
 from moorage.questions.trial import on_a_copy
 from moorage.questions.world import World, settled_world
 
-# The most pods that are planned one by one. Plain room on present nodes is counted at once.
+# At most this many pods are planned one by one. Room that is sure to be there comes on top.
 MOST_PLANNED = 30_000
 _MOST_ESTIMATED = 2**30
-# Where there is no limit, so many show what new nodes cost.
+# Where there is no limit, this many replicas are planned to show what new nodes cost.
 _SAMPLE = 100
+# The search follows this many hints from failed trials, and then bisects.
 _HINTS = 4
 
 
@@ -85,7 +86,7 @@ def _first_new_pod(target: Target, pods: list[Pod]) -> Pod:
 
 
 def _guess(world: World, target: Target, model: Pod) -> tuple[int, bool]:
-    """How many the ledger expects to fit, and whether there is no end to them."""
+    """Return how many more the engine expects to fit, and whether there is no limit."""
     simulation = world.clusters[target.cluster]
     if model.shape.claims:  # The engine has yet to hear of them.
         simulation.settle()
@@ -118,12 +119,13 @@ def _in_fleet(world: World, target: Target, baseline: Baseline) -> FitResult:
         return baseline.compare(estimates)
 
     def is_unlimited(trial: TrialResult) -> bool:
-        """A policy that ignores room keeps giving to every cluster."""
+        """Say whether growth can go on. A policy that ignores room still fills limited clusters."""
         used = {share.cluster for share in trial.shares if share.replicas}
         checks_room = binding.placement is not None and binding.placement.checks_room
         return bool(used & endless) and (checks_room or used <= endless)
 
     def final_limit(count: int) -> FitLimit:
+        """Grow by the count that fits, and find what then limits each member."""
         if count:
             attempt(count)
         grown = target.binding_in(world)
@@ -150,7 +152,10 @@ def _search(
     most: int,
     is_unlimited: Callable[[TrialResult], bool],
 ) -> FitResult:
-    """Nodes are packed anew for each count, so each is tried from the same start."""
+    """Search from `guess` for a count that fits while one more does not.
+
+    Nodes are packed anew for each count, so each is tried on its own copy of the same world.
+    """
     tried = cache(lambda count: on_a_copy(partial(attempt, count)))
     subject, low, high = str(target), 0, min(guess + 1, most)
     step = 1 + high // 16

@@ -1,4 +1,4 @@
-"""Why something is where it is, or why it waits and what would place it."""
+"""Draw why something is on its node, or why it waits and what would place it."""
 
 from moorage.api.wording import counted, lower_first, money, some
 from moorage.questions.answers import Explanation, Fix, PlacementReason, Refusal

@@ -1,4 +1,4 @@
-"""How many more fit, where, and what stops the next."""
+"""Draw how many more replicas fit, where they go, and what stops the next."""
 
 from moorage.api.wording import counted, money
 from moorage.questions.answers import ClusterShare, FitLimit, FitResult
@@ -7,11 +7,7 @@ from moorage.report.answers.refusals import amounts, draw_clusters, draw_refusal
 from moorage.report.prices import priced, rate
 from moorage.report.screen import Screen, Span, TerminalPage
 from moorage.report.sections.verdict import headline
-from moorage.report.table import (
-    Cell,
-    cell,
-    draw_table,
-)
+from moorage.report.table import Cell, cell, draw_table
 
 _MOST_CLUSTERS = 20
 
@@ -53,10 +49,10 @@ def _draw_cluster(page: TerminalPage, share: ClusterShare, *, is_sample: bool) -
         if count:
             page.text(where, indent=2 + digits - len(f"{count:,}"), lead=Span(f"{count:,}"))
     if is_sample and share.on_new_nodes:
-        page.text(f"Any number on new nodes{_each(cost, share.on_new_nodes)}.")
+        page.text(f"Any number on new nodes{_price_per_replica(cost, share.on_new_nodes)}.")
 
 
-def _each(cost: Cost, replicas: int) -> str:
+def _price_per_replica(cost: Cost, replicas: int) -> str:
     if cost.unpriced:
         return ""
     return f", at about {money(cost.monthly / replicas)} a month for each"

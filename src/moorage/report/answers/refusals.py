@@ -1,4 +1,4 @@
-"""The rules, pools and clusters that stand in the way."""
+"""Draw the rules, pools and clusters that stand in the way."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,11 +6,7 @@ from moorage.api.wording import counted, resource_order
 from moorage.questions.answers import ClusterRoom, Refusal
 from moorage.report.screen import INDENT, Span, TerminalPage
 from moorage.report.sections.pending import without_preemption
-from moorage.report.table import (
-    Cell,
-    cell,
-    draw_table,
-)
+from moorage.report.table import Cell, cell, draw_table
 
 _MOST_CLUSTERS = 20
 

@@ -1,4 +1,4 @@
-"""Make room: a higher quota for a pool, or more nodes."""
+"""Propose more room: a higher quota for a pool, or more nodes."""
 
 import math
 from collections import Counter
@@ -36,6 +36,7 @@ _POD_SLOTS = 110
 
 
 def raise_quota(context: FixContext) -> Iterator[FixCandidates]:
+    """Raise a pool's quota by what the pods lack, or by a multiple of what they need."""
     pools, shape = context.inspector.pools, context.work.shape
     if pools is None or shape.is_daemon_or_static:
         return
@@ -59,33 +60,29 @@ def _with_quota(
     context: FixContext, pool: str, set_by: "Cohort | None", before: Resources, after: Resources
 ) -> FixStep:
     cluster = context.cluster
+    raised = [name for name in after if after[name] != before[name]]
     figures = some(
-        [
-            f"{name} {rounded(name, before[name])} to {rounded(name, amount)}"
-            for name, amount in after.items()
-            if amount != before[name]
-        ]
+        [f"{name} {rounded(name, before[name])} to {rounded(name, after[name])}" for name in raised]
     )
     if set_by is None:
-        part = partial_manifest(
-            cluster.table(NodePool)["", pool], {"spec": {"limits": format_resources(after)}}
+        step = f"Raise the limit of NodePool/{pool} from {figures}."
+        spec = {"limits": format_resources(after)}
+        document = partial_manifest(cluster.table(NodePool)["", pool], {"spec": spec})
+    else:
+        step, cohort = (
+            f"Raise the quota of {pool} in {set_by} from {figures}.",
+            cluster.stored(set_by),
         )
-        return FixStep(
-            f"Raise the limit of NodePool/{pool} from {figures}.",
-            [ObjectChange(context.member, part)],
-        )
-    cohort = cluster.stored(set_by)
-    members = [
-        member | {"quota": format_resources(after)} if member["nodePool"] == pool else member
-        for member in cohort.document()["spec"]["members"]
-    ]
-    step = f"Raise the quota of {pool} in {cohort.record} from {figures}."
-    return FixStep(
-        step, [ObjectChange(context.member, whole_manifest(cohort, {"members": members}))]
-    )
+        members = [
+            member | {"quota": format_resources(after)} if member["nodePool"] == pool else member
+            for member in cohort.document()["spec"]["members"]
+        ]
+        document = whole_manifest(cohort, {"members": members})
+    return FixStep(step, [ObjectChange(context.member, document)])
 
 
 def add_nodes(context: FixContext) -> Iterator[FixCandidates]:
+    """Add nodes like those that the pods could use, made larger if one pod would not fit."""
     shape = context.work.shape
     if (
         shape.is_daemon_or_static
@@ -100,40 +97,29 @@ def add_nodes(context: FixContext) -> Iterator[FixCandidates]:
     least = math.ceil(context.waiting / (1 if _is_one_per_node(shape) else sizes[0][1]))
     taken = context.cluster.table(Node)
 
+    shown = (CPU, MEMORY, *shape.needs.requests)
+    amounts = listed({name: amount for name, amount in sizes[0][0].items() if name in shown})
+
     def fix_step(count: int) -> FixStep:
-        names = (
-            name
-            for number in range(1, len(taken) + count + 1)
-            if ("", name := f"added-{number}") not in taken
-        )
+        numbered = map("added-{}".format, range(1, len(taken) + count + 1))
+        names = (name for name in numbered if ("", name) not in taken)
         chosen = list(islice(cycle(zip(models, sizes, strict=True)), count))
         nodes = [_node(next(names), model, size, shape) for model, (size, _) in chosen]
-        like = [
-            model.name for model, (size, _) in chosen[: len(models)] if size == model.allocatable
-        ]
-        size = listed(
-            {
-                name: amount
-                for name, amount in sizes[0][0].items()
-                if name in (CPU, MEMORY, *shape.needs.requests)
-            }
-        )
-        kind = (
-            f"like {some(like)} ({size})"
-            if len(like) == len(chosen[: len(models)])
-            else f"with {size}"
-        )
-        return FixStep(
-            f"Add {counted(count, 'node')} {kind}.",
-            [ObjectChange(context.member, node) for node in nodes],
-        )
+        kind = f"with {amounts}"
+        if all(size == model.allocatable for model, (size, _) in chosen):
+            kind = f"like {some([model.name for model in models[:count]])} ({amounts})"
+        changes = [ObjectChange(context.member, node) for node in nodes]
+        return FixStep(f"Add {counted(count, 'node')} {kind}.", changes)
 
     counts = (least, least + 1, least + 2, max(2 * least, least + len(models), 4))
     yield unique_fixes(fix_step(count) for count in sorted(set(counts)) if count <= _MOST_NODES)
 
 
 def _models(context: FixContext) -> list[Node]:
-    """The largest node that suits the pods in each domain that they tell apart."""
+    """Return the best node to copy in each topology domain that the pods' rules tell apart.
+
+    If no node suits the pods, the only model is a blank node with no name.
+    """
     inspector, shape = context.inspector, context.work.shape
     rules: list[SpreadConstraint | AffinityTerm] = [*shape.spreads, *shape.terms]
     keys = {rule.topology_key for rule in rules if rule.required}
@@ -154,7 +140,10 @@ def _models(context: FixContext) -> list[Node]:
 
 
 def _size(context: FixContext, model: Node) -> tuple[Resources, int]:
-    """The model's, or as much more as one pod needs beside the daemons, and how many it holds."""
+    """Return a new node's size, and how many of the pods it holds beside the daemons.
+
+    The size is the model's, or as much more as one pod needs.
+    """
     demand = _demand(context.work.shape)
     daemons: Counter[str] = Counter()
     for pod in context.inspector.pods_on(model.name):
@@ -169,6 +158,7 @@ def _size(context: FixContext, model: Node) -> tuple[Resources, int]:
 
 
 def _node(name: str, model: Node, size: Resources, shape: Shape) -> Json:
+    """Return a new node's manifest. A blank model gets the labels that the pods ask for."""
     choice = shape.needs.nodes
     wanted = choice.selector.requirements + (
         choice.terms[0].match_expressions if choice.terms else ()
@@ -194,6 +184,6 @@ def _demand(shape: Shape) -> dict[str, int]:
 
 
 def _is_one_per_node(shape: Shape) -> bool:
-    """Whether two such pods never share a node."""
+    """Say whether two such pods can never share a node."""
     avoided = (term.pods.labels for term in shape.terms if term.is_required_anti_affinity)
     return bool(shape.needs.ports) or any(selector.matches(shape.labels) for selector in avoided)

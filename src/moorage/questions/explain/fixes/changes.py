@@ -1,4 +1,4 @@
-"""Changes that might place something, as objects to lay over the input."""
+"""The changes that might place something, as manifests to lay over the input."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -19,6 +19,8 @@ class ObjectChange(NamedTuple):
 
 
 class FixStep(NamedTuple):
+    """One instruction to the user, with the manifests that carry it out."""
+
     step: str
     changes: list[ObjectChange]
 
@@ -28,22 +30,24 @@ class FixStep(NamedTuple):
         return f"In Cluster/{member}, {lower_first(self.step)}" if member else self.step
 
 
-FixCandidates = list[FixStep]  # Ever larger changes of one kind.
+# These are ever larger changes of one kind. They are tried in order, until one is enough.
+FixCandidates = list[FixStep]
 
 
 class PodTemplates(NamedTuple):
     """The objects that say what the waiting pods ask for."""
 
     cluster: str
-    objects: Sequence[StoredObject]  # One workload or reservation, or the pods themselves.
+    objects: Sequence[StoredObject]  # This is one workload or reservation, or else the pods.
 
     @property
     def spec(self) -> Json:
-        """Of the first. Empty if there is none to change."""
+        """The first object's pod spec. It is empty if there is no object to change."""
         first = self.objects[0] if self.objects else None
         return (dig(first.document(), *_path(first)) if first else None) or {}
 
     def changed(self, step: str, patch: Json) -> FixStep:
+        """Return the step that patches the pod spec of every one of the objects."""
         changes = []
         for stored in self.objects:
             body = patch
@@ -78,7 +82,7 @@ class FixContext(NamedTuple):
 
 
 def partial_manifest(stored: StoredObject, body: Json) -> Json:
-    """Just enough to name the object, and what changes."""
+    """Return a manifest that only names the object, and has the fields of `body`."""
     document, record = stored.document(), stored.record
     metadata = {"name": record.name} | ({"namespace": record.namespace} if record.namespace else {})
     return {
@@ -89,21 +93,19 @@ def partial_manifest(stored: StoredObject, body: Json) -> Json:
 
 
 def whole_manifest(stored: StoredObject, spec: Json) -> Json:
-    """For kinds where any later spec takes the earlier one's place."""
+    """Return the whole object with its spec patched, for kinds whose specs are not merged."""
     document = stored.document()
-    metadata_part = {field: dig(document, "metadata", field) for field in ("labels", "annotations")}
+    metadata = {field: dig(document, "metadata", field) for field in ("labels", "annotations")}
     whole: Json = merge_patch(
         partial_manifest(stored, {"spec": document["spec"]}),
-        {"metadata": metadata_part, "spec": spec},
+        {"metadata": metadata, "spec": spec},
     )
     return whole
 
 
 def unique_fixes(steps: Iterable[FixStep | None]) -> FixCandidates:
-    """Each once."""
-    return list(
-        {fix_step.step: fix_step for fix_step in steps if fix_step and fix_step.changes}.values()
-    )
+    """Drop the steps that are missing, change nothing or repeat an instruction."""
+    return list({fix.step: fix for fix in steps if fix and fix.changes}.values())
 
 
 def _path(stored: StoredObject) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Let a binding use more clusters, or give the fleet another."""
+"""Propose to let a binding use more clusters, or to give the fleet another."""
 
 from collections.abc import Iterator
 
@@ -75,7 +75,7 @@ def ease_policy(
 def add_cluster(
     hub: Cluster, binding: Binding, members: list[MemberRoom], short: int
 ) -> FixCandidates:
-    """One that is labelled like a member that the binding may use."""
+    """Add a cluster with room for `short` replicas, labelled like one that the binding may use."""
     usable = [member.name for member in members if member.is_allowed]
     if not usable:
         return []

@@ -1,4 +1,4 @@
-"""Every change that is worth a try, the least intrusive first."""
+"""Gather every change that is worth a try, with the least intrusive first."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -64,6 +64,7 @@ def _in_cluster(world: World, target: Target, member: str) -> Proposals:
 
 
 def _in_fleet(world: World, target: Target, binding: "Binding") -> Iterator[Proposals]:
+    """Propose changes for a binding that the fleet's scheduler could not assign in full."""
     from moorage.questions.explain.fixes import fleet
     from moorage.questions.members import member_rooms, overfilled
 
@@ -80,6 +81,7 @@ def _in_fleet(world: World, target: Target, binding: "Binding") -> Iterator[Prop
 
 
 def _context(world: World, target: Target, member: str) -> FixContext | None:
+    """Gather what is known of the target's pending work in a cluster, or None if it has none."""
     cluster, inspector = world.clusters[member].cluster, world.clusters[member].engine.inspect
     context = partial(FixContext, member, cluster, inspector)
     if reservation := target.reservation(cluster):
@@ -95,6 +97,7 @@ def _context(world: World, target: Target, member: str) -> FixContext | None:
 
 
 def _template(world: World, target: Target, member: str, pending: Sequence[Pod]) -> PodTemplates:
+    """Find the objects to change: the workload if the input has it, or else the pods."""
     if target.template_owner and (
         owner := world.clusters[target.cluster].cluster.find(target.template_owner)
     ):

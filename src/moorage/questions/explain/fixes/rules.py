@@ -1,4 +1,4 @@
-"""Ease the rules that keep pods from the room that there is."""
+"""Propose to ease the rules that keep pods from the room that there is."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ from moorage.questions.explain.fixes.changes import (
 from moorage.simulation.json_values import dig
 
 _MOST_CHOICES = 2
-# Labels that tell one pod or revision from the next.
+# A label whose key contains one of these differs from one pod or revision to the next.
 _PER_POD_LABELS = (
     *HASH_LABELS.values(),
     "controller-",
@@ -94,7 +94,7 @@ def tolerate(context: FixContext) -> Iterator[FixCandidates]:
 
 
 def is_failure_taint(taint: Taint) -> bool:
-    """Tolerating it would place a pod, but not run it."""
+    """Say whether a taint marks a failure. A pod that tolerated it would be placed, but not run."""
     return taint.key.startswith(("node.kubernetes.io/", "cluster.karmada.io/", OUT_OF_SERVICE))
 
 
@@ -152,6 +152,7 @@ def ease_spread(context: FixContext) -> Iterator[FixCandidates]:
 
 
 def ease_pod_affinity(context: FixContext) -> Iterator[FixCandidates]:
+    """Make required pod affinity, or anti-affinity, a preference."""
     for field, name, rule in (
         ("podAntiAffinity", "pod anti-affinity", FilterRule.POD_ANTI_AFFINITY),
         ("podAffinity", "pod affinity", FilterRule.POD_AFFINITY),
@@ -165,6 +166,7 @@ def ease_pod_affinity(context: FixContext) -> Iterator[FixCandidates]:
 
 
 def join_reservations(context: FixContext) -> Iterator[FixCandidates]:
+    """Make the pods owners of the reservations that have most room left."""
     if not isinstance(pod := context.work, Pod):
         return  # A reservation cannot be an owner.
     rooms = context.inspector.reservations_closed_to(pod)

@@ -33,6 +33,8 @@ _MOST_FIXES = 4
 
 
 class _Outcome(NamedTuple):
+    """How the subject and everything else fare in one plan."""
+
     is_placed: bool
     others_waiting: int
     preempted: int
@@ -40,17 +42,17 @@ class _Outcome(NamedTuple):
 
 
 class FixSearch:
+    """Tries the proposed changes, each on a copy of the process, up to a number of trials."""
+
     def __init__(self, request: PlanRequest, world: World, target: Target) -> None:
         self._request, self._world, self._target = request, world, target
-        is_small = (
-            sum(len(simulation.cluster) for simulation in world.clusters.values()) <= _SMALL_INPUT
-        )
-        self.basis: Literal["input", "plan"] = "input" if is_small else "plan"
+        objects = sum(len(simulation.cluster) for simulation in world.clusters.values())
+        self.basis: Literal["input", "plan"] = "input" if objects <= _SMALL_INPUT else "plan"
         self._trials_left = _MOST_TRIALS[self.basis]
         self._before = _outcome(world, target)
 
     def find(self) -> list[Fix]:
-        """Single changes and, unless easing one rule is enough, two or three together."""
+        """Return fixes of one step. Two or three are combined unless easing one rule is enough."""
         fixes: dict[frozenset[str], Fix] = {}
         paths: list[list[FixStep]] = [[]]
         for _ in range(_MOST_STEPS):
@@ -58,11 +60,8 @@ class FixSearch:
             for path in paths:
                 proposals = self._proposals(path)
                 for candidates in proposals.rules + (proposals.amounts if wants_amounts else []):
-                    fix, is_rule = (
-                        next(self._try_in_turn(path, candidates), None),
-                        candidates in proposals.rules,
-                    )
-                    if fix:
+                    is_rule = candidates in proposals.rules
+                    if fix := next(self._try_in_turn(path, candidates), None):
                         fixes.setdefault(frozenset(fix.steps), fix)
                         is_eased |= is_rule
                     elif is_rule:
@@ -71,7 +70,7 @@ class FixSearch:
         return sorted(fixes.values(), key=lambda fix: bool(fix.displaces))[:_MOST_FIXES]
 
     def _proposals(self, path: list[FixStep]) -> Proposals:
-        """What one change leaves in the way shows only once it has been made."""
+        """Propose what could follow these steps. Further obstacles show only once they are made."""
         if not path:
             return propose(self._world, self._target)
         if self._spend():
@@ -80,6 +79,7 @@ class FixSearch:
         return Proposals([], [])
 
     def _try_in_turn(self, path: list[FixStep], candidates: FixCandidates) -> Iterator[Fix]:
+        """Yield a fix for each candidate that, after the steps of `path`, places the subject."""
         before = self._before
         for steps in ([*path, last_step] for last_step in candidates):
             after = on_a_copy(partial(self._try, steps)) if self._spend() else None
@@ -100,17 +100,18 @@ class FixSearch:
                 )
 
     def _spend(self) -> bool:
+        """Use up one trial, and say whether there was one left."""
         self._trials_left -= 1
         return self._trials_left >= 0
 
     def _try(self, steps: list[FixStep]) -> _Outcome | None:
         try:
             return _outcome(self._changed(steps), self._target)
-        except InputError:  # Such as a change to something that only the plan has made.
+        except InputError:  # The step may change something that only the plan has made.
             return None
 
     def _changed(self, steps: list[FixStep]) -> World:
-        """It may use the world up, so call it on a copy."""
+        """Return the settled world after these steps. It may alter ours, so call it on a copy."""
         request, world = self._request, self._world
         if self.basis == "input":
             return settled_world(replace(request, sources=[*request.sources, *_objects(steps)]))
@@ -126,13 +127,14 @@ def _changes(steps: Sequence[FixStep]) -> Iterator[ObjectChange]:
 
 
 def _objects(steps: Sequence[FixStep]) -> list[Json]:
+    """Return the steps' manifests, each annotated with its member cluster if it has one."""
     objects = []
     for cluster, document in _changes(steps):
         if cluster:
             from moorage.api.karmada.clusters import MEMBER  # Most plans have no fleet.
 
-            metadata_part = merge_patch(document["metadata"], {"annotations": {MEMBER: cluster}})
-            objects.append(document | {"metadata": metadata_part})
+            metadata = merge_patch(document["metadata"], {"annotations": {MEMBER: cluster}})
+            objects.append(document | {"metadata": metadata})
         else:
             objects.append(document)
     return objects
@@ -150,10 +152,7 @@ def _outcome(world: World, target: Target) -> _Outcome:
                 others += len(pod_set.pending)
         own = target.reservation(simulation.cluster) if is_home else None
         placed += own is not None and own.phase in (AVAILABLE, SUCCEEDED)
-        others += sum(
-            reservation.phase == PENDING and reservation is not own
-            for reservation in pod_index.reservations
-        )
+        others += sum(held.phase == PENDING and held is not own for held in pod_index.reservations)
         preempted += sum(removal.cause == "preempted" for removal in simulation.cluster.removed)
     if target.binding:
         placed = target.binding_in(world).is_scheduled

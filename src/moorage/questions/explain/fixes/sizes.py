@@ -1,4 +1,4 @@
-"""Ask for less, by as little as will do."""
+"""Propose lower requests, by as little as will do."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from moorage.questions.explain.fixes.changes import (
 )
 from moorage.simulation.json_values import dig, merge_patch
 
-# Less than this share of a request is another workload.
+# A request is never lowered below this share, which would make it another workload.
 _LEAST_SHARE = 0.25
 _STEPS = 200
 _SHORTAGES = (
@@ -37,12 +37,8 @@ def lower_requests(context: FixContext) -> Iterator[FixCandidates]:
     largest = _largest(context, short) if short else None
     if largest is None and context.inspector.pools:
         # Smaller pods may fit a pool's nodes, or its limits.
-        yield shrinking(
-            context.template,
-            requests,
-            {name: requests[name] for name in short or requests},
-            (0.75, 0.5),
-        )
+        sizes = {name: requests[name] for name in short or requests}
+        yield shrinking(context.template, requests, sizes, (0.75, 0.5))
     elif largest:
         yield shrinking(context.template, requests, largest, (1, 0.8, 0.6))
 
@@ -50,19 +46,17 @@ def lower_requests(context: FixContext) -> Iterator[FixCandidates]:
 def shrinking(
     template: PodTemplates, requests: Resources, sizes: Resources, shares: tuple[float, ...]
 ) -> FixCandidates:
-    """To each of these shares of `sizes`."""
-    return unique_fixes(
-        _lowered(
-            template,
-            requests,
-            {name: _round_down(name, size * share) for name, size in sizes.items()},
-        )
-        for share in shares
-    )
+    """Return the steps that lower the requests to each of these shares of `sizes`."""
+    scaled = ({name: _round_down(name, sizes[name] * share) for name in sizes} for share in shares)
+    return unique_fixes(_lowered(template, requests, smaller) for smaller in scaled)
 
 
 def _largest(context: FixContext, short: list[str]) -> Resources | None:
-    """The largest requests with which all would find room on the nodes that allow them."""
+    """Return the largest requests with which all the pods would find room, or None if none do.
+
+    Only the resources in `short` are lowered: first together, and then each is raised again as far
+    as it can be.
+    """
     inspector, nodes = context.inspector, context.inspector.allowed_nodes(context.work)
     requests = {**context.work.shape.needs.requests, PODS: 1}
     # A changed template replaces the pods that run, too.
@@ -93,14 +87,14 @@ def _largest(context: FixContext, short: list[str]) -> Resources | None:
 
 
 def _round_down(resource: str, amount: float) -> int:
-    """To what a person would write."""
+    """Round an amount down to one that a person would write."""
     units = (50, 10) if resource == CPU else (2**27, 2**20) if is_bytes(resource) else ()
     unit = next((unit for unit in units if amount >= 4 * unit), 1)
     return int(amount // unit * unit)
 
 
 def _lowered(template: PodTemplates, requests: Resources, sizes: Resources) -> FixStep | None:
-    """Every container gives up the same share."""
+    """Return the step that lowers a pod's requests. Every container gives up the same share."""
     sizes = {
         name: size for name, size in sizes.items() if size >= _LEAST_SHARE * requests[name] > 0
     }
@@ -109,7 +103,8 @@ def _lowered(template: PodTemplates, requests: Resources, sizes: Resources) -> F
     for field in ("containers", "initContainers"):
         containers = spec.get(field) or []
         changes = [_container(container, shares) for container in containers]
-        if not all(container.get("name") for container in containers):  # Such a list is not merged.
+        # Containers are merged by name, so a list with a nameless one is given whole.
+        if not all(container.get("name") for container in containers):
             patch[field] = [
                 merge_patch(container, change)
                 for container, change in zip(containers, changes, strict=True)
@@ -124,14 +119,12 @@ def _lowered(template: PodTemplates, requests: Resources, sizes: Resources) -> F
         f"{name} from {rounded(name, requests[name])} to {rounded(name, size)}"
         for name, size in sizes.items()
     ]
-    return (
-        template.changed(f"Lower the request for {some(words)}.", patch)
-        if sizes and patch
-        else None
-    )
+    step = f"Lower the request for {some(words)}."
+    return template.changed(step, patch) if sizes and patch else None
 
 
 def _container(container: Json, shares: dict[str, tuple[int, int]]) -> Json:
+    """Return the patch for one container. A share is the pod's new request and its old one."""
     limits, asked = (dig(container, "resources", part) or {} for part in ("limits", "requests"))
     before = parse_resources(limits | asked, "")
     after = {
