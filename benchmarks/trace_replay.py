@@ -47,7 +47,9 @@ GPU = "nvidia.com/gpu"
 PREPAID, ON_DEMAND = "prepaid", "on-demand"
 RESERVED_TYPE = "g5.4xlarge"
 DISCOUNT = 0.4  # A one-year commitment gives about this discount.
-LIVE = Settings(provisioner="full", pools=PoolPolicy(batch_seconds=1, pause_seconds=10))
+LIVE = Settings(
+    provisioner="full", pools=PoolPolicy(moves_limits=False, batch_seconds=1, pause_seconds=10)
+)
 
 CATALOG = example.catalog(example.ZONES[:1])
 TYPES = {spec.name: spec for spec in parse_catalog(to_raw(CATALOG), "").types}

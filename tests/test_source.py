@@ -55,7 +55,6 @@ def test_every_library_that_is_imported_is_declared(modules):
     assert undeclared == set()
 
 
-@pytest.mark.xfail(strict=False, reason="some names still mean several things")
 def test_a_public_class_name_means_one_thing(modules):
     homes = defaultdict(list)
     for file, module in modules.items():

@@ -11,23 +11,12 @@ from tests.faults.floors import FLOORS, LEAST_RUNS, shortfalls
 from tests.faults.runs import LEAST_EVENTS, LEAST_FAULTS, SCENARIOS, play
 
 SEEDS = range(LEAST_RUNS)
-# By scenario and seed, the runs that show a bug in the engine that has yet to be fixed.
-KNOWN_BUGS = {
-    ("pools", 38): "Beside Karpenter, Moorage takes prepaid quota in an OwnQuotaFirst cohort.",
-}
 
 report_of = cache(play)
 
 
-def quick_share():
-    for scenario in SCENARIOS:
-        for seed in SEEDS:
-            bug = KNOWN_BUGS.get((scenario, seed))
-            marks = [pytest.mark.xfail(reason=bug, strict=True)] if bug else []
-            yield pytest.param(scenario, seed, marks=marks)
-
-
-@pytest.mark.parametrize(("scenario", "seed"), list(quick_share()))
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("scenario", SCENARIOS)
 def test_no_invariant_breaks_under_faults(scenario, seed):
     report = report_of(scenario, seed)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.pools.disruption.consolidation import Relocation, Relocator
+from moorage.pools.disruption.consolidation import DisruptionCommand, Rescheduler
 from tests.support.builders import (
     HOSTNAME,
     ZONE,
@@ -146,9 +146,9 @@ def test_a_pod_budget_that_allows_one_at_a_time_allows_a_whole_node(cluster):
 
 def test_consolidation_ends_even_if_pods_never_land_as_planned(cluster, monkeypatch):
     def wishful(_self, machines):
-        return Relocation(machines, [])
+        return DisruptionCommand(machines, [])
 
-    monkeypatch.setattr(Relocator, "for_nothing", wishful)
+    monkeypatch.setattr(Rescheduler, "delete", wishful)
     cluster.add(SIZES, pool(), deployment("web", 2, cpu=1))
     cluster.simulation.settle()
 

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from moorage.api.pool_policy import PoolPolicy
 from moorage.questions.plan.plan import summarise
+from moorage.simulation.pool_policy import PlanPolicy
 from tests.support.builders import ZONE, manifest
 from tests.support.stories import Story
 
@@ -78,7 +78,7 @@ class CloudStory(Story):
     """It runs as a plan does."""
 
     def __init__(self, **policy):
-        super().__init__(provisioner="full", pools=PoolPolicy(instant=True, **policy))
+        super().__init__(provisioner="full", pools=PlanPolicy(**policy))
 
     def nodes(self, key=TYPE):
         """How many nodes have each value of a label."""

@@ -1,14 +1,30 @@
-"""What pools are allowed to do."""
+"""How the pools' controller paces its work."""
 
 from msgspec import Struct
 
+from moorage.api.karpenter.nodepool import NodeClaim, NodePool
+
 
 class PoolPolicy(Struct, frozen=True, kw_only=True):
-    keep_nodes: bool = False  # No emptiness, consolidation or expiry.
-    drifting_pools: frozenset[str] | None = None  # Whose drifted nodes are replaced. None is all.
-    drifted_claims: frozenset[str] | None = None  # By uid. If given, no others count as drifted.
-    reclaims: bool = True
-    moves_limits: bool = False  # Beside Karpenter they always move, and in a plan never.
-    instant: bool = False  # Drains take no time, as in a plan.
-    pause_seconds: float = 0  # Between two searches for nodes to give up.
-    batch_seconds: float = 0  # How long pods gather before nodes are bought for them.
+    """The methods give the rules of a live cluster. The simulation overrides them for a plan."""
+
+    moves_limits: bool = True  # If not, a loan is only accounted for, and needs no debit.
+    pause_seconds: float = 0  # Between two searches for nodes to disrupt.
+    batch_seconds: float = 0  # How long pods gather before nodes are launched for them.
+    pods_per_step: int = 2000  # The most that are packed at once, so that one step stays short.
+
+    def retires_nodes(self) -> bool:
+        """Say whether nodes are removed for being empty, underutilized or expired."""
+        return True
+
+    def replaces(self, claim: NodeClaim, pool: NodePool, *, has_drifted: bool) -> bool:
+        """Say whether a claim's node is replaced as drifted."""
+        return has_drifted
+
+    def nodes_at_once(self, allowed: float) -> float:
+        """Return how many nodes may start to drain, given what a pool's budgets have left."""
+        return allowed
+
+    def drain_start(self, expired_at: float, now: float) -> float:
+        """Return the time from which an expired node's grace period runs."""
+        return now

@@ -77,7 +77,7 @@ class CapacityTrial:
         ledger, shape = self._ledger, pod.shape
         if self._needs_only_room(pod):
             return self._shrink_nodes(pod)
-        if shape.claims or shape.reservation_options.affinity or is_owner or ledger.expected:
+        if shape.claims or shape.reservation_options.affinity or is_owner or ledger.in_flight:
             return Filling()
         if self._selection_for(pod).fit.incoming.matched_holds:
             return Filling()
@@ -89,7 +89,7 @@ class CapacityTrial:
     def _shrink_nodes(self, pod: Pod) -> Filling:
         """Stand for the pods by smaller nodes, which is far quicker than listing the pods."""
         ledger, fit = self._ledger, self._selection_for(pod).fit
-        left_out = [*ledger.expected, *(hold.row for hold in fit.incoming.matched_holds)]
+        left_out = [*ledger.in_flight, *(hold.row for hold in fit.incoming.matched_holds)]
         rows = np.setdiff1d(fit.allowed.rows, left_out)
         copies, demand = fit.demand.copies_on(rows), {**pod.shape.needs.requests, PODS: 1}
         smaller = []

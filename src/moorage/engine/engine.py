@@ -1,4 +1,4 @@
-"""One cluster's ledger, and the order in which the deciders run."""
+"""The engine of one cluster: it keeps the ledger, and runs the controllers in their order."""
 
 import math
 from collections import Counter
@@ -24,11 +24,12 @@ from moorage.ledger.writes import Writes
 from moorage.placement.select import NodeSelections
 from moorage.reservations.controller import ReservationController
 from moorage.reservations.owners import names_a_pod
+from moorage.scheduler.nominator import Nominator
 from moorage.scheduler.other_schedulers import OtherSchedulersPods
 from moorage.scheduler.scheduler import Scheduler
 
 if TYPE_CHECKING:
-    from moorage.engine.provisioning import Provisioning
+    from moorage.pools.controller import PoolController
 
 
 class Counts(NamedTuple):
@@ -40,7 +41,7 @@ class Counts(NamedTuple):
 
 
 class Engine:
-    """Tell it of every object before asking it to decide."""
+    """Takes events and replies, and returns writes. It must see every object before it decides."""
 
     def __init__(self, settings: Settings) -> None:
         self._ledger = Ledger()
@@ -57,10 +58,14 @@ class Engine:
             settings.reason_refresh_seconds,
         )
         self._other_pods = OtherSchedulersPods(self._selections, settings.serves)
+        self._nominator = Nominator(
+            self._selections, self._scheduler, self._reservations, self._other_pods
+        )
         self._held_deletions: dict[str, Deleted] = {}
         self._settings = settings
-        self.provisioning: Provisioning | None = None  # From the first object of a pool's kinds.
-        self._daemon_sets: dict[Key, DaemonSet] = {}  # Until then.
+        self._pools: PoolController | None = None  # It is made when the first pool object is seen.
+        self._daemon_sets: dict[Key, DaemonSet] = {}  # These are kept for it until then.
+        self._next_resync: float | None = None
         self._paused_until = math.inf
         self.busy = False  # Another `decide` at the same time has more to do.
 
@@ -72,23 +77,23 @@ class Engine:
         return min(
             self._paused_until if self._paused_until < math.inf else refresh,
             self._writes.next_due,
-            self.provisioning.next_wake if self.provisioning else math.inf,
+            self._pools.next_wake if self._pools else math.inf,
+            self._next_resync or math.inf,
             self._reservations.next_wake,
             scheduler.binder.next_deadline,
-            scheduler.nominations.next_deadline,
+            scheduler.preemptors.next_deadline,
         )
 
     @property
     def inspect(self) -> Inspector:
-        pools = self.provisioning.pools if self.provisioning else None
-        return Inspector(self._ledger, self._scheduler, self._reservations, pools)
+        return Inspector(self._ledger, self._scheduler, self._reservations, self._pools)
 
     def counts(self) -> Counts:
         queue, reservations = self._scheduler.queue, self._reservations.cache.reservations
         return Counts(
             self._ledger.nodes.count,
             len(queue.pods),
-            len(queue.line_of),
+            len(queue.class_of),
             len(self._writes),
             Counter(reservation.phase for reservation in reservations.values()),
         )
@@ -101,96 +106,124 @@ class Engine:
         settle = self._writes.settle
         for event in events:
             if isinstance(event, Deleted):
-                self._see_deletion(event)
+                self._observe_deletion(event)
             elif settle(event):
-                self._see(event, exists=True)
+                self._observe(event, exists=True)
 
     def learn(self, outcomes: Iterable[Outcome], now: float) -> None:
         for outcome in outcomes:
             action = outcome.action
             if self._writes.learn(outcome, now):
-                self._undo(action)
+                self._undo(action, now)
             elif outcome.result is Result.DONE and isinstance(action, Bind) and action.allocation:
                 # The watch may never show this, if the pod is deleted while it is down.
                 bound = replace(action.target, node=action.node, allocation=action.allocation)
                 self._reservations.note_grant(bound)
             if deletion := self._held_deletions.pop(action.target.uid, None):
-                self._see_deletion(deletion)
+                self._observe_deletion(deletion)
 
     def decide(self, now: float, limit: int = 1000) -> list[Action]:
-        """Reservations come first, then pods, then adoption, and last the reasons for waiting."""
+        """Take one bounded step, of at most `limit` pods, and return its writes.
+
+        Reservations come first, then pods, adoption and pools, and last the reasons for waiting.
+        """
         reservations, scheduler = self._reservations, self._scheduler
-        for rested in self._writes.advance(now):
-            self._retry(rested)
-        if scheduler.nominations.expire(now):
+        for target in self._writes.advance(now):
+            self._retry(target)
+        if scheduler.preemptors.expire(now):
             self._ledger.changes.everything = True
-        scheduler.now = now
-        if self.provisioning:
-            self.provisioning.prepare(now)
-        self._follow_changes()
-        reservations.advance(now)
-        scheduler.review_held(now)
+        self._resync_if_due(now)
+        self._catch_up(now)
+        scheduler.review_waiting_bindings(now)
         self._follow_changes()
 
-        is_through = scheduler.place(now, limit) and not scheduler.queue
-        if is_through:
-            is_through = self._wind_up(now)
+        is_done = scheduler.place(now, limit) and not scheduler.queue and self._finish_step(now)
         releasing_until = reservations.releasing_until()
         self._paused_until = releasing_until if now < releasing_until else math.inf
-        has_pods_to_try = bool(scheduler.queue) or not is_through
+        has_pods_to_try = bool(scheduler.queue) or not is_done
         self.busy = reservations.has_work or (has_pods_to_try and not scheduler.is_stalled)
         self._selections.trim(idle=not scheduler.queue)
         return self._writes.take()
 
     def keep_up(self, now: float) -> None:
-        """In place of `decide`, for an engine that only measures room."""
-        if self.provisioning:
-            self.provisioning.prepare(now)
-        self._follow_changes()
-        self._reservations.advance(now)
+        """Follow what was observed, in place of `decide`, in an engine that only measures room."""
+        self._catch_up(now)
         self._selections.trim(idle=True)
         self._writes.take()
 
-    def _wind_up(self, now: float) -> bool:
-        """False if the pools have more to do."""
-        reservations, scheduler = self._reservations, self._scheduler
+    def _resync_if_due(self, now: float) -> None:
+        if self._next_resync is not None:
+            if now < self._next_resync:
+                return
+            self._ledger.changes.everything = True
+            self._reservations.resync()
+            if self._pools:
+                self._pools.resync()
+        self._next_resync = now + self._settings.resync_seconds
+
+    def _catch_up(self, now: float) -> None:
+        """Act on nodes that have arrived and on reservations, before any new pod is placed."""
+        if self._pools:
+            self._pools.follow_claims(now)
+            self._scheduler.unschedulable.unlaunchable = self._pools.unlaunchable
+            self._nominator.bind_arrivals(now)
+        self._follow_changes()
+        self._reservations.advance(now)
+
+    def _finish_step(self, now: float) -> bool:
+        """Do what waits until every pod has been tried. Return False if pools have more to do."""
+        reservations, scheduler, pools = self._reservations, self._scheduler, self._pools
         scheduler.unschedulable.wake_stale(now)
         if not scheduler.queue:
             reservations.adopt(now)
         self._follow_changes()
         reservations.wake_stale(now)
         if not (scheduler.queue or reservations.has_work or now < reservations.releasing_until()):
-            if self.provisioning and self.provisioning.run(now):
+            if pools and self._run_pools(pools, now):
                 return False
-            if not (self.provisioning and self.provisioning.is_gathering):
+            if not (pools and pools.is_batching):
                 reservations.report(now)
                 scheduler.unschedulable.report(now)
         return True
 
+    def _run_pools(self, pools: "PoolController", now: float) -> bool:
+        """Give the pools what waits, and carry out their proposal. Say whether they have more."""
+        nominator = self._nominator
+        if nominator.bind_to_freed_nodes(now) or pools.begin_step(nominator.version(), now):
+            return True
+        if pools.is_batch_ready(nominator.waiting_shapes, now):
+            proposal = pools.provision(nominator.pending_work(now), now)
+            self._scheduler.unschedulable.unlaunchable = pools.unlaunchable
+            nominator.accept(proposal, now)
+            if proposal.reasons is not None and self._scheduler.queue:
+                return True  # Pods that have just heard that they get no node may now preempt.
+        return pools.end_step(nominator.waiting_shapes, now)
+
     def _follow_changes(self) -> None:
         changes = self._ledger.take_changes()
+        self._nominator.follow(changes)
         self._reservations.follow(changes)
         self._scheduler.unschedulable.follow(changes)
 
-    def _see_deletion(self, deletion: Deleted) -> None:
+    def _observe_deletion(self, deletion: Deleted) -> None:
         uid = deletion.last.uid
         if self._writes.awaits_grant(uid):
             # After a dropped watch, only the reply can tell whether it used a reservation up.
             self._held_deletions[uid] = deletion
         else:
             self._writes.forget(uid)
-            self._see(deletion.last, exists=False)
+            self._observe(deletion.last, exists=False)
 
-    def _see(self, item: Object, exists: bool) -> None:
+    def _observe(self, item: Object, exists: bool) -> None:
         ledger = self._ledger
         if isinstance(item, Pod):
-            self._see_pod(item, exists and not item.finished)
+            self._observe_pod(item, exists and not item.finished)
         elif isinstance(item, Node):
             ledger.set_node(item.name, item if exists else None)
-            if self.provisioning:
-                self.provisioning.pools.see(item, exists)
+            if self._pools:
+                self._pools.observe(item, exists)
         elif isinstance(item, Reservation):
-            self._see_reservation(item, exists)
+            self._observe_reservation(item, exists)
         elif isinstance(item, SelectsPods):
             ledger.selectors.set_selector(item, exists)
         elif isinstance(item, Namespace):
@@ -198,44 +231,39 @@ class Engine:
         elif isinstance(item, StorageObject):
             ledger.set_storage(item, exists)
         elif self._settings.provisioner and item.kind in POOL_KINDS:
-            self._see_pool_object(item, exists)
+            self._observe_pool_object(item, exists)
 
-    def _see_pool_object(self, item: Object, exists: bool) -> None:
-        if self.provisioning is None and isinstance(item, DaemonSet):
+    def _observe_pool_object(self, item: Object, exists: bool) -> None:
+        if self._pools is None and isinstance(item, DaemonSet):
             self._daemon_sets[item.key] = item
             if not exists:
                 del self._daemon_sets[item.key]
             return
-        if self.provisioning is None:
-            # Imported late, since most plans have no pools.
-            from moorage.engine.provisioning import Provisioning
+        if self._pools is None:
+            from moorage.pools.controller import PoolController  # Most plans have no pools.
 
-            known = [*filter(None, self._ledger.nodes.nodes), *self._daemon_sets.values()]
-            self._daemon_sets.clear()
-            self.provisioning = Provisioning(
-                self._selections,
-                self._writes,
-                self._scheduler,
-                self._reservations,
-                self._other_pods,
-                self._settings,
-                known,
+            beside = self._settings.provisioner == "karpenter"
+            self._pools = PoolController(
+                self._selections, self._writes, self._settings.pools, beside_karpenter=beside
             )
-        self.provisioning.pools.see(item, exists)
+            for known in (*filter(None, self._ledger.nodes.nodes), *self._daemon_sets.values()):
+                self._pools.observe(known, exists=True)
+            self._daemon_sets.clear()
+        self._pools.observe(item, exists)
 
-    def _see_pod(self, pod: Pod, exists: bool) -> None:
+    def _observe_pod(self, pod: Pod, exists: bool) -> None:
         if self._settings.scheduler_names and self._settings.provisioner:
-            self._other_pods.see(pod, exists)
+            self._other_pods.observe(pod, exists)
         if not exists:
             self._scheduler.forget(pod)
         elif pod.node:
-            self._scheduler.see_bound(pod)
+            self._scheduler.observe_bound(pod)
         else:
-            self._scheduler.see_unbound(pod)
+            self._scheduler.observe_unbound(pod)
         if pod.node:
             self._reservations.observe_pod(pod, exists=exists)
 
-    def _see_reservation(self, reservation: Reservation, exists: bool) -> None:
+    def _observe_reservation(self, reservation: Reservation, exists: bool) -> None:
         if not exists:
             self._reservations.delete(reservation.uid)
             return
@@ -243,26 +271,25 @@ class Engine:
         self._reservations.upsert(reservation)
         is_news = before is None or before.owners != reservation.owners
         if is_news and any(map(names_a_pod, reservation.owners)):
-            self._scheduler.queue.break_up_lines()  # The named pod no longer speaks for its line.
+            # The named pod is no longer like the rest of its class.
+            self._scheduler.queue.requeue_parked()
 
-    def _undo(self, action: Action) -> None:
+    def _undo(self, action: Action, now: float) -> None:
         target = action.target
         if isinstance(action, Bind):
             self._scheduler.undo(action.target)
         elif isinstance(target, Reservation):
             self._reservations.undo(target.uid)
         elif isinstance(target, Pod) and target.node:
-            self._see_pod(target, exists=True)
-        elif self.provisioning:
-            self.provisioning.pools.undo(action)
+            self._observe_pod(target, exists=True)
+        elif self._pools:
+            self._pools.undo(action, now)
 
     def _retry(self, target: Object) -> None:
         if isinstance(target, Reservation):
             self._reservations.enqueue(target.uid)
         elif not isinstance(target, Pod):
-            self._scheduler.binder.enqueue()
-            if self.provisioning:
-                self.provisioning.pools.retry()
+            self._scheduler.binder.review_again()
         elif (pod_info := self._ledger.pods.get(target.uid)) and pod_info.pod.node:
             self._reservations.observe_pod(pod_info.pod)
         else:

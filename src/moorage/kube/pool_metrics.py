@@ -34,6 +34,6 @@ def refresh(pools: PoolInspector | None) -> None:
                 metric.labels(quota.pool, resource).set(
                     amount / 1000 if resource == CPU else amount
                 )
-    reasons = Counter(machine.draining for machine in pools.machines() if machine.draining)
+    reasons = Counter(machine.drain.reason for machine in pools.machines() if machine.drain)
     for reason, count in reasons.items():
         _DRAINING.labels(reason).set(count)

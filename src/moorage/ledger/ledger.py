@@ -1,4 +1,4 @@
-"""The one account of what takes room on every node."""
+"""The ledger: the one account of what takes room on every node."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -12,6 +12,7 @@ from moorage.api.core.selecting import Namespace
 from moorage.ledger.exclusive import ExclusiveUses
 from moorage.ledger.holds import Hold, PodInfo
 from moorage.ledger.nodes import NodeTable
+from moorage.ledger.nominations import Nominations
 from moorage.ledger.resources import NodeResources
 from moorage.ledger.selectors import PodSelectors
 from moorage.ledger.storage import Storage, StorageObject
@@ -19,7 +20,7 @@ from moorage.ledger.topology import TopologyCounts
 
 
 class LedgerChanges:
-    """What has happened since work that waits was last looked at."""
+    """What has changed in the ledger since the controllers were last told."""
 
     def __init__(self) -> None:
         self.freed_rows: set[int] = set()
@@ -30,30 +31,32 @@ class LedgerChanges:
 
 
 class Ledger:
-    """Holds what was observed and what was decided alike. Each pod is in it once, by uid.
+    """Holds both what was observed and what was decided. Each pod is in it once, by uid.
 
     A pod belongs to a hold exactly when it is marked with that reservation's uid and is on that
     hold's node, so totals can be rebuilt from the objects, in any order.
     """
 
     def __init__(self, beside: "Ledger | None" = None) -> None:
-        """One that is `beside` another has nodes of its own, but the same groups and storage."""
+        """A ledger `beside` another has nodes of its own, but shares its selectors and storage."""
         self.nodes = NodeTable()
         self.resources = NodeResources(self.nodes)
         self.selectors: PodSelectors = beside.selectors if beside else PodSelectors()
         self.topology = TopologyCounts(self.nodes, self.resources, self.selectors)
         self.exclusive = ExclusiveUses()
         self.storage: Storage = beside.storage if beside else Storage()
-        self.expected: set[int] = set()  # The rows of nodes that are bought, but not there yet.
+        self.in_flight: set[int] = set()  # The rows of nodes that are launching.
+        self.terminating: set[int] = set()  # The rows of nodes whose claims are being deleted.
+        self.nominations = Nominations()
         self.pods: dict[str, PodInfo] = {}
         self.pods_on: list[dict[str, PodInfo]] = []
         self.holds_on: dict[int, dict[str, Hold]] = {}  # By row, then by reservation uid.
         self.priorities: Counter[int] = Counter()
         self.changes = LedgerChanges()
-        # Equal stamps mean equal state: of the whole ledger, and of each row.
+        # Equal generations mean equal state: of the whole ledger, and of each row.
         self.generation = 0
         self.row_generations: list[int] = []
-        self.last_freed = 0  # The stamp at which room last came free.
+        self.last_freed = 0  # The generation at which room last came free.
         self._clock = 0
         self._undo: list[Callable[[], object]] | None = None
 
@@ -75,16 +78,21 @@ class Ledger:
             self.nodes.nodes[row] = node  # Only a heartbeat.
             return
         self.nodes.set(row, node)
-        if node and node.expected:
-            self.expected.add(row)
+        if node and node.in_flight:
+            self.in_flight.add(row)
         else:
-            self.expected.discard(row)
+            self.in_flight.discard(row)
         self.resources.update_allocatable(row)
         self.topology.forget_counts()
         self._record(row, True, self.set_node, name, before)
         if self._undo is None:
             self.changes.nodes.append(name)
             self.changes.everything = True
+
+    def end_launch(self, name: str, real_node: str) -> None:
+        """Remove a node in flight. What waited for it goes to the real node, if there is one."""
+        self.nominations.move(name, real_node)
+        self.set_node(name, None)
 
     def set_namespace(self, namespace: Namespace, exists: bool) -> None:
         if self.selectors.set_namespace(namespace, exists):
@@ -159,7 +167,7 @@ class Ledger:
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        """Changes to nodes, pods and holds are undone on the way out, and wake nothing."""
+        """Try out changes to nodes, pods and holds. They are undone on exit, and wake nothing."""
         outer, self._undo = self._undo, []
         generation = self.generation
         try:
@@ -217,7 +225,7 @@ class Ledger:
                 self.changes.holds[hold] = None
 
     def _count_hold(self, hold: Hold, sign: int) -> None:
-        """A hold stands on its node as an invisible pod, with a slot, ports and labels."""
+        """Count a hold on its node as an invisible pod, with a slot, ports and labels."""
         shape, row = hold.reservation.shape, hold.row
         if sign > 0:
             self.topology.enter(shape, row)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from itertools import count
 from typing import Generic, TypeVar
 
+from moorage.api.actions import Action
 from moorage.ledger.writes import Writes
 
 K = TypeVar("K", bound=Hashable)
@@ -21,7 +22,7 @@ class WorkQueue(Generic[K]):
     """
 
     def __init__(self, writes: Writes, rank: Callable[[K], Rank] = lambda _: ()) -> None:
-        self._writes, self._rank = writes, rank
+        self.writes, self._rank = writes, rank
         self._serials = count()
         # Each heap may hold stale entries. The dictionary beside it says which entry is current.
         self._ready_heap: list[tuple[Rank, int, K]] = []
@@ -56,15 +57,24 @@ class WorkQueue(Generic[K]):
             heapq.heappush(self._timer_heap, (time, next(self._serials), key))
 
     def add_when_written(self, key: K, uid: str) -> None:
-        """Add the key once the object with this uid can be written to again."""
-        self._writes.when_writable(uid, (self, key), lambda: self.add(key))
+        """Add the key when the present or next write to the object with this uid has ended."""
+        self.writes.when_writable(uid, (self, key), lambda: self.add(key))
 
     def can_write(self, key: K, uid: str) -> bool:
         """Say whether the object can be written to now. If not, add the key once it can."""
-        if self._writes.can_write(uid):
+        if self.writes.can_write(uid):
             return True
         self.add_when_written(key, uid)
         return False
+
+    def send(self, key: K, action: Action) -> bool:
+        """Send a write unless another is in its way, and add the key once either has ended."""
+        uid = action.target.uid
+        is_sent = self.writes.can_write(uid)
+        if is_sent:
+            self.writes.send(action)
+        self.add_when_written(key, uid)
+        return is_sent
 
     def has_come(self, key: K, time: float, now: float) -> bool:
         """Say whether the time has come. If not, add the key when it does."""

@@ -16,7 +16,7 @@ _CONFLICT_TIMEOUT_SECONDS = 10
 
 
 class Writes:
-    """A write is in flight until the watch shows another version of its object.
+    """Tracks each write until the watch shows another version of its object.
 
     Only a certain refusal ends it sooner. One whose fate is unknown is sent again, which its
     guard makes harmless, and whatever it decided stands meanwhile.
@@ -55,12 +55,11 @@ class Writes:
         return uid not in self._in_flight and uid not in self._backing_off
 
     def when_writable(self, uid: str, waiter: Hashable, wake: Callable[[], None]) -> None:
-        """Call `wake` once the object has no write in flight or backing off, once for a waiter."""
+        """Call `wake` when the object's present or next write has ended, once for a waiter."""
         self._waiters.setdefault(uid, {})[waiter] = wake
-        self._wake(uid)
 
     def awaits_grant(self, uid: str) -> bool:
-        """Whether a reply is to come that says if this pod was bound into a reservation."""
+        """Whether the reply to this pod's binding into a reservation is still to come."""
         grant = self._unanswered_grants.get(uid)
         return grant is not None and grant is self._in_flight.get(uid)
 
@@ -69,6 +68,7 @@ class Writes:
         self._outbox.append(action)
 
     def send_untracked(self, action: Action) -> None:
+        """Send a write that no decision waits for, and that is never sent again."""
         self._outbox.append(action)
 
     def take(self) -> list[Action]:
@@ -79,7 +79,7 @@ class Writes:
         return actions
 
     def settle(self, seen: Object) -> bool:
-        """Take note of an event. False if it shows nothing that a write in flight did not know."""
+        """Take note of an event. Return False if a write in flight was decided from its version."""
         action = self._in_flight.get(seen.uid)
         if action is not None:
             if action.target.version == seen.version:
@@ -100,7 +100,7 @@ class Writes:
         self._wake(uid)
 
     def learn(self, outcome: Outcome, now: float) -> bool:
-        """True if the write certainly did not land, so that its decision must be undone."""
+        """Take note of a reply. Return True if the write certainly failed, and must be undone."""
         action, result = outcome.action, outcome.result
         uid = action.target.uid
         if self._unanswered_grants.get(uid) is action:
@@ -123,8 +123,8 @@ class Writes:
         return True
 
     def advance(self, now: float) -> list[Object]:
-        """Send again what is due, and return the objects whose rest is over."""
-        rested = []
+        """Send again what is due, and return the objects whose back-off is over."""
+        ready = []
         while self._timers and self._timers[0][0] <= now:
             action = heapq.heappop(self._timers)[2]
             uid = action.target.uid
@@ -132,9 +132,9 @@ class Writes:
                 self._outbox.append(action)
             elif self._backing_off.get(uid) is action:
                 del self._backing_off[uid]
-                rested.append(action.target)
+                ready.append(action.target)
                 self._wake(uid)
-        return rested
+        return ready
 
     def _wake(self, uid: str) -> None:
         if uid in self._waiters and self.can_write(uid):

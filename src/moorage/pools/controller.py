@@ -1,6 +1,7 @@
-"""Everything that pools decide, in its order."""
+"""The pools' controller: it says what wakes each task, and runs the tasks in their order."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Collection, Sequence
 
 from moorage.api.actions import Action, Create
 from moorage.api.core.node import Node
@@ -8,119 +9,163 @@ from moorage.api.core.pod import Shape
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.meta.objects import Object
 from moorage.api.pool_policy import PoolPolicy
-from moorage.api.reasons import LaunchReason, LaunchRule
+from moorage.api.reasons import LaunchReason
+from moorage.ledger.nominations import PendingWork, Proposal
 from moorage.ledger.writes import Writes
 from moorage.placement.select import NodeSelections
-from moorage.pools.cohort.limits import Limits
-from moorage.pools.cohort.reclaim import owed_to
-from moorage.pools.cohort.recount import OverQuotaRepair
+from moorage.pools.cohort.controller import CohortController
 from moorage.pools.disruption.controller import DisruptionController
 from moorage.pools.disruption.drain import Drains
-from moorage.pools.karpenter.do_not_disrupt import DoNotDisrupt
-from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle
+from moorage.pools.karpenter.do_not_disrupt import guard_nodes
+from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle, Trigger
 from moorage.pools.provisioning.provisioner import Provisioner
-from moorage.pools.provisioning.reasons import why_no_node
-from moorage.pools.state import Inventory
-from moorage.pools.status import corrections
-from moorage.pools.store import Store
-from moorage.pools.usher import Usher
+from moorage.pools.state import PoolState
+from moorage.pools.status import status_patches
+from moorage.pools.tasks import Task, TaskQueue
+
+# A change to pools, claims or their nodes wakes every task. One to anything else wakes only these.
+_WOKEN_BY_PODS = (Task.DO_NOT_DISRUPT, Task.PROVISIONING, Task.DISRUPTION)
 
 
 class PoolController:
-    """Unless it is `in_charge`, Karpenter gives nodes up and reports the pools' usage."""
+    """The engine drives one step through `begin_step`, `provision` and `end_step`."""
 
     def __init__(
         self,
         selections: NodeSelections,
         writes: Writes,
-        usher: Usher,
         policy: PoolPolicy,
         *,
-        in_charge: bool,
+        beside_karpenter: bool,
     ) -> None:
-        self._ledger, self._writes, self._in_charge = selections.ledger, writes, in_charge
-        self.inventory = Inventory()
-        self.store = store = Store(self._ledger, self.inventory)
-        self._limits = limits = Limits(store, writes, movable=policy.moves_limits or not in_charge)
-        self.launches = launches = NodeClaimLifecycle(store, writes, usher, in_charge=in_charge)
-        self.drains = drains = Drains(self._ledger, writes, self.inventory, limits)
-        self.buying = Provisioner(store, selections, limits, launches, drains, usher, policy)
-        self._disruption = DisruptionController(
-            store, selections, writes, launches, drains, usher, policy
+        """Beside Karpenter, that launches within nominal quota, disrupts and reports usage."""
+        self._policy, self._beside_karpenter = policy, beside_karpenter
+        self.state = state = PoolState(selections.ledger)
+        self._tasks = tasks = TaskQueue(writes)
+        self._claims = claims = NodeClaimLifecycle(state, tasks, beside_karpenter=beside_karpenter)
+        self._drains = drains = Drains(state, tasks)
+        self._cohorts = CohortController(state, tasks, claims, drains)
+        self._provisioner = Provisioner(
+            state, tasks, selections, claims, drains, policy.pods_per_step
         )
-        self._recount = OverQuotaRepair(store, writes, limits, drains)
-        self._guards = DoNotDisrupt(store, writes, needed=not in_charge)
-        self._reported = -1
-        self._moved_for: object = None
+        self._disruption = DisruptionController(state, tasks, selections, claims, drains, policy)
+        self._seen_revision = -1
+        self._seen_pods: object = None
+        self._batch_ends = math.inf
 
     @property
-    def alarms(self) -> list[float]:
-        parts = (self.launches, self.drains, self._disruption, self._recount)
-        return [each.next_wake for each in parts]
+    def next_wake(self) -> float:
+        return self._tasks.next_wake
 
-    def see(self, item: Object, exists: bool) -> None:
+    @property
+    def is_batching(self) -> bool:
+        """Whether pods are being gathered. Meanwhile none is marked, or Karpenter would act."""
+        return Task.PROVISIONING in self._tasks
+
+    @property
+    def unlaunchable(self) -> Collection[Shape] | None:
+        """The shapes that are known to get no node, or None if there is no pool."""
+        return self._provisioner.unlaunchable if self.state.pools else None
+
+    def observe(self, item: Object, exists: bool) -> None:
         if isinstance(item, NodeClaim):
-            self.launches.see(item)
-        self.inventory.see(item, exists)
+            self._claims.observe(item.name, exists)
+        self.state.observe(item, exists)
 
-    def undo(self, action: Action) -> None:
+    def undo(self, action: Action, now: float) -> None:
+        """Take back what a write decided, since the API server has refused it."""
         target = action.target
-        if isinstance(action, Create) and isinstance(target, NodeClaim):
-            self.launches.undo(target)
+        if isinstance(action, Create):
+            self._claims.fire(self.state.unstored[target.name], Trigger.REFUSED, now)
         elif isinstance(target, Node):
-            self._ledger.set_node(target.name, target)
-            self.inventory.see(target, exists=True)
+            self._drains.set_node(target)
 
-    def retry(self) -> None:
-        """A write that was refused may be tried again."""
-        self.inventory.revision += 1
+    def resync(self) -> None:
+        for task in Task:
+            self._tasks.add(task)
 
     def follow_claims(self, now: float) -> None:
-        self.launches.review(now)
+        """Bring the nodes in flight up to date. This comes before any pod is placed."""
+        self._tasks.advance(now)
+        self._wake_for_state()
+        if self._tasks.take(Task.CLAIMS):
+            self._claims.run(now)
+            self._wake_for_state()
 
-    def drain(self, now: float) -> None:
-        if not self._in_charge:
-            self._recount.run(now)
-        self.launches.release(self._limits)
-        self.drains.advance(now, self.launches.expected)
+    def begin_step(self, pending_version: object, now: float) -> bool:
+        """Guard and drain nodes. Return True if provisioning must first see what comes of that."""
+        state, tasks, ledger = self.state, self._tasks, self.state.ledger
+        pods = ledger.generation, ledger.selectors.budget_revision, pending_version
+        if pods != self._seen_pods:
+            self._seen_pods = pods
+            for task in _WOKEN_BY_PODS:
+                tasks.add(task)
+            if self._cohorts.overdrawn_since:
+                tasks.add(Task.COHORTS)
+        unsent = tasks.writes.unsent
+        if tasks.take(Task.DO_NOT_DISRUPT):
+            guard_nodes(state, tasks, beside_karpenter=self._beside_karpenter)
+        # A drain depends on every detail of its pods, and there are few, so each step has a look.
+        tasks.take(Task.DRAINS)
+        self._drains.run(now, self._cohorts.reclaimable if self._policy.moves_limits else None)
+        # Nothing must be launched for a pod while the node that it has just left still counts.
+        return tasks.writes.unsent != unsent
 
-    def guard_nodes(self) -> None:
-        self._guards.review(self.launches.expected)
+    def is_batch_ready(self, waiting: Callable[[], Sequence[Shape]], now: float) -> bool:
+        """Say whether to provision now. New pods gather first, so that they can share nodes."""
+        if not self.is_batching:
+            return False
+        known = self._provisioner.unlaunchable
+        is_news = any(shape not in known and not shape.is_daemon_or_static for shape in waiting())
+        if not is_news or self._claims.waiting_since:
+            return True
+        self._batch_ends = min(self._batch_ends, now + self._policy.batch_seconds)
+        return self._tasks.has_come(Task.PROVISIONING, self._batch_ends, now)
 
-    def could_buy_for(self, shape: Shape) -> bool:
-        quotas = self.store.quotas(self.store.offerings([shape]))
-        within_reach = quotas.offerings.compatible(shape) & quotas.within_quota(borrowing=True)
-        return bool(within_reach.any()) or any(owed_to(shape, quotas))
+    def provision(self, work: PendingWork, now: float) -> Proposal:
+        delegated = self.state.delegated
+        proposal = self._provisioner.step(work, now)
+        if proposal.reasons is None:
+            self._batch_ends = -math.inf  # The rest of the batch has waited already.
+        else:
+            self._batch_ends = math.inf
+            self._tasks.take(Task.PROVISIONING)
+        if self.state.delegated != delegated:
+            self._tasks.add(Task.COHORTS)
+        return proposal
 
-    def explain(self, shapes: Sequence[Shape]) -> dict[Shape, list[LaunchReason]]:
-        if not (shapes and self.inventory.pools):
-            return {}
-        quotas = self.store.quotas(self.store.offerings(shapes))
-        left = self.buying.left
-        return {
-            shape: [LaunchReason(LaunchRule.LEFT_TO_KARPENTER, left[shape])]
-            if shape in left
-            else [LaunchReason(LaunchRule.AWAITING_LIMITS)]
-            if shape in self.buying.awaiting
-            else why_no_node(shape, self.inventory, quotas)
-            for shape in shapes
-        }
+    def end_step(self, waiting: Callable[[], Sequence[Shape]], now: float) -> bool:
+        """Run the tasks that follow provisioning. Return True if another step has more to do."""
+        state, tasks = self.state, self._tasks
+        self._provisioner.drop_unwanted(now)
+        self._wake_for_state()
+        # Limits are not moved back while pods gather, since those may need the same loan again.
+        if (self._claims.planned() or not self.is_batching) and tasks.take(Task.COHORTS):
+            if self._policy.moves_limits:
+                self._cohorts.run(now)
+            else:
+                self._claims.create(self._claims.planned(), now)
+        if self._has_more_to_do(now):
+            return True
+        if not self.is_batching and tasks.take(Task.DISRUPTION) and not self._beside_karpenter:
+            self._disruption.run(waiting(), now)
+            if Task.DISRUPTION in tasks:
+                return True
+        if tasks.take(Task.STATUS):
+            for patch in status_patches(state, of_pools=not self._beside_karpenter):
+                tasks.send(Task.STATUS, patch)
+        return False
 
-    def give_up_nodes(self, now: float) -> bool:
-        """Whether there is more to do."""
-        return self._in_charge and self._disruption.run(now)
+    def why_no_node(self, shape: Shape) -> list[LaunchReason]:
+        return self._provisioner.reasons([shape]).get(shape, [])
 
-    def move_limits(self) -> None:
-        state = self.inventory.revision, list(self.store.intents)
-        if state != self._moved_for:
-            self._moved_for = state
-            self._limits.move()
+    def _has_more_to_do(self, now: float) -> bool:
+        self._wake_for_state()
+        is_mid_batch = self.is_batching and self._batch_ends <= now
+        return is_mid_batch or Task.CLAIMS in self._tasks or Task.DRAINS in self._tasks
 
-    def report(self) -> None:
-        if self._reported != self.inventory.revision:
-            self._reported = self.inventory.revision
-            for patch in corrections(self.inventory, self.store.loans, of_pools=self._in_charge):
-                if self._writes.can_write(patch.target.uid) and self.launches.is_stored(
-                    patch.target
-                ):
-                    self._writes.send(patch)
+    def _wake_for_state(self) -> None:
+        if self._seen_revision != self.state.revision:
+            self._seen_revision = self.state.revision
+            self._provisioner.unlaunchable.clear()
+            self.resync()

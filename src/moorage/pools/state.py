@@ -1,197 +1,235 @@
-"""The pools' objects, as observed and as decided, and the machines that they add up to."""
+"""What the pools decide from: their objects, their machines, and what follows from those."""
 
 import hashlib
-from collections.abc import Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import TypeVar
 
 import msgspec
 
-from moorage.api.core.node import Node
+from moorage.api.core.node import DRAIN_TAINT, Node
+from moorage.api.core.pod import Shape
 from moorage.api.core.workloads import DaemonSet
-from moorage.api.karpenter.labels import DRAINING, NODES, POOL
+from moorage.api.karpenter.labels import GUARDED
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.meta.objects import Key, Object
-from moorage.api.meta.quantity import Resources
-from moorage.api.meta.selectors import Labels
 from moorage.api.moorage.cohort import Cohort
 from moorage.api.moorage.instance_catalog import InstanceCatalog
-from moorage.pools.offerings.catalog import Catalog, catalog_of
+from moorage.ledger.arrays import Rows
+from moorage.ledger.ledger import Ledger
+from moorage.pools.cohort.admission import QuotaSnapshot
+from moorage.pools.cohort.loans import CohortQuotas, Loans, cohort_quotas, if_called_off
+from moorage.pools.machine import Machine, Phase, stored_machine
+from moorage.pools.offerings.catalog import Catalog, OfferingKey, catalog_of
+from moorage.pools.offerings.offerings import (
+    Offerings,
+    daemon_shapes,
+    find_mentions,
+    is_lost,
+    offerings_of,
+    open_keys,
+)
+from moorage.pools.provisioning.solver import Solver
 
 K = TypeVar("K")
 V = TypeVar("V")
 
-RECLAIMED = "Reclaimed"
-EXPIRED = "Expired"
+# The cached properties that depend on catalogs, on the terms of pools, and on machines.
+_FROM_CATALOGS = ("catalog", "_catalog_digest")
+_FROM_TERMS = ("digest", "cohort_quotas")
+_FROM_MACHINES = ("machines", "by_name", "by_node", "draining", "guarded", "loans")
 
 
-class Machine(NamedTuple):
-    """A claim, its node, or both."""
+class PoolState:
+    """Holds the objects as observed, and the machines that are so far only decided on."""
 
-    name: str
-    labels: Labels
-    size: Resources  # Capacity, and one of `nodes`.
-    allocatable: Resources
-    created: float
-    annotations: Labels
-    claim: NodeClaim | None = None
-    node: Node | None = None
-
-    @property
-    def pool(self) -> str:
-        return self.labels.get(POOL, "")
-
-    @property
-    def draining(self) -> str:
-        """Why it is being drained, if it is."""
-        return self._drain_record.partition(" ")[0]
-
-    @property
-    def replacements(self) -> set[str]:
-        """The claims that its drain waits for."""
-        return set(self._drain_record.split()[2:])
-
-    @property
-    def _drain_record(self) -> str:
-        return (
-            self.node.pool_info.annotations.get(DRAINING, "")
-            if self.node and self.node.pool_info
-            else ""
-        )
-
-    @property
-    def terminating(self) -> bool:
-        claim, pool_info = self.claim, self.node and self.node.pool_info
-        return bool((claim and claim.terminating) or (pool_info and pool_info.terminating))
-
-    @property
-    def takes_quota(self) -> bool:
-        """One on its way out makes way for its replacement. Reclaimed quota must first be back."""
-        reason = self.draining
-        return reason == RECLAIMED or not (reason or self.terminating)
-
-    @property
-    def may_yet_stay(self) -> bool:
-        """Its drain is only meant to save money or tidy up, and can be called off."""
-        return self.draining not in ("", EXPIRED, RECLAIMED) and not self.terminating
-
-
-class Inventory:
-    def __init__(self) -> None:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
         self.pools: dict[str, NodePool] = {}
         self.claims: dict[str, NodeClaim] = {}
         self.cohorts: dict[str, Cohort] = {}
         self.nodes: dict[str, Node] = {}
         self.daemon_sets: dict[Key, DaemonSet] = {}
+        self.unstored: dict[str, Machine] = {}  # Those whose claims the watch has not shown yet.
+        self.delegated: list[Machine] = []
+        self.unavailable: dict[OfferingKey, float] = {}  # Offerings that failed, and until when.
         self.revision = 0
         self._catalogs: dict[str, InstanceCatalog] = {}
-        self._catalog: tuple[Catalog, bytes] | None = None
-        self._digest = ""
-        self._machines: list[Machine] | None = None
-        self._joined: dict[tuple[str, str], Machine] = {}
+        self._joined: dict[tuple[str, str], Machine] = {}  # By the names of claim and node.
+        self._offerings: tuple[object, Offerings] | None = None
 
-    def see(self, item: Object, exists: bool) -> None:
+    def observe(self, item: Object, exists: bool) -> None:
         if isinstance(item, Node):
             if not (item.pool_info or item.name in self.nodes):
                 return
-            _keep(self.nodes, item.name, item, exists and item.pool_info is not None)
+            _set(self.nodes, item.name, item if exists and item.pool_info else None)
         elif isinstance(item, NodeClaim):
-            _keep(self.claims, item.name, item, exists)
+            _set(self.claims, item.name, item if exists else None)
+            self.unstored.pop(item.name, None)
         elif isinstance(item, DaemonSet):
-            _keep(self.daemon_sets, item.key, item, exists)
+            _set(self.daemon_sets, item.key, item if exists else None)
         elif isinstance(item, NodePool):
-            _keep(self.pools, item.name, item, exists)
-            self._digest = ""
+            _set(self.pools, item.name, item if exists else None)
         elif isinstance(item, Cohort):
-            _keep(self.cohorts, item.name, item, exists)
-            self._digest = ""
+            _set(self.cohorts, item.name, item if exists else None)
         elif isinstance(item, InstanceCatalog):
-            _keep(self._catalogs, item.name, item, exists)
-            self._catalog, self._digest, self._joined = None, "", {}
-        self.revision += 1
-        self._machines = None
+            _set(self._catalogs, item.name, item if exists else None)
+            self._joined = {}
+            self._changed(*_FROM_CATALOGS)
+        self._changed(*(() if isinstance(item, Node | NodeClaim | DaemonSet) else _FROM_TERMS))
 
-    @property
+    def set_unstored(self, name: str, machine: Machine | None) -> None:
+        _set(self.unstored, name, machine)
+        self._changed()
+
+    def set_unavailable(self, offering: OfferingKey, until: float | None) -> None:
+        _set(self.unavailable, offering, until)
+        self._changed()
+
+    @cached_property
     def catalog(self) -> Catalog:
-        return self._read_catalogs()[0]
+        return catalog_of(self._catalogs.values())
 
-    @property
+    @cached_property
     def digest(self) -> str:
-        """Changes with what can be bought, and on which terms."""
-        if not self._digest:
-            pools = [
-                (name, pool.spec.template, pool.weight, pool.nominal, pool.launches)
-                for name, pool in sorted(self.pools.items())
-            ]
-            cohorts = [
-                (each.members, each.prepaid_first) for _, each in sorted(self.cohorts.items())
-            ]
-            self._digest = _hash((pools, cohorts, self._read_catalogs()[1])).hex()
-        return self._digest
+        """A hash that changes with what can be launched, and on which terms."""
+        pools = [
+            (name, pool.spec.template, pool.weight, pool.nominal, pool.launches)
+            for name, pool in sorted(self.pools.items())
+        ]
+        cohorts = [(cohort.members, cohort.prepaid_first) for cohort in _by_name(self.cohorts)]
+        return _hash((pools, cohorts, self._catalog_digest)).hex()
 
-    @property
+    @cached_property
+    def cohort_quotas(self) -> list[CohortQuotas]:
+        return cohort_quotas(self.pools, _by_name(self.cohorts), self.catalog)
+
+    @cached_property
     def machines(self) -> list[Machine]:
-        """Oldest first."""
-        if self._machines is None:
-            before, self._joined = self._joined, {}
-            for claim, node in self._pairs():
-                key = claim.name if claim else "", node.name if node else ""
-                machine = before.get(key)
-                if not (machine and machine.claim is claim and machine.node is node):
-                    machine = self._join(claim, node)
-                self._joined[key] = machine
-            self._machines = sorted(self._joined.values(), key=lambda m: (m.created, m.name))
-        return self._machines
+        """Every machine but the delegated ones, oldest first."""
+        before, self._joined = self._joined, {}
+        for claim, node in self._claims_and_nodes():
+            key = claim.name if claim else "", node.name if node else ""
+            machine = before.get(key)
+            if not (machine and machine.claim is claim and machine.node is node):
+                machine = stored_machine(claim, node, self.catalog)
+            self._joined[key] = machine
+        machines = [*self._joined.values(), *self.unstored.values()]
+        return sorted(machines, key=lambda machine: (machine.created, machine.name))
 
-    def _read_catalogs(self) -> tuple[Catalog, bytes]:
-        if self._catalog is None:
-            types = [each.types for _, each in sorted(self._catalogs.items())]
-            self._catalog = catalog_of(self._catalogs.values()), _hash(types)
-        return self._catalog
+    @cached_property
+    def by_name(self) -> dict[str, Machine]:
+        return {machine.name: machine for machine in self.machines} | self.unstored
 
-    def _pairs(self) -> Iterator[tuple[NodeClaim | None, Node | None]]:
+    @cached_property
+    def by_node(self) -> dict[str, Machine]:
+        return {machine.node.name: machine for machine in self.machines if machine.node}
+
+    @cached_property
+    def draining(self) -> list[Machine]:
+        """The machines with a claim whose nodes have a drain's record or its taint."""
+        return [
+            machine
+            for machine in self.machines
+            if machine.claim and machine.node
+            if machine.drain or DRAIN_TAINT in machine.node.taints
+        ]
+
+    @cached_property
+    def guarded(self) -> list[Machine]:
+        """The machines that bear a do-not-disrupt of Moorage's."""
+        return [machine for machine in self.machines if GUARDED in machine.annotations]
+
+    @cached_property
+    def loans(self) -> Loans:
+        """The loans behind the machines that exist or are being created. Do not change them."""
+        return self._loans(m for m in self.machines if m.phase is not Phase.PLANNED)
+
+    def loans_if(self, *, without: Sequence[Machine] = (), plus: Sequence[Machine] = ()) -> Loans:
+        """Return the loans once all that is planned has happened, and these machines changed."""
+        gone = {machine.name for machine in without}
+        kept = (machine for machine in self.machines if machine.name not in gone)
+        return self._loans((*kept, *self.delegated, *plus))
+
+    def offerings(self, shapes: Iterable[Shape]) -> Offerings:
+        """Return what can be launched, with each value of a pool's label that these pods name."""
+        catalog, daemon_sets = self.catalog, _by_name(self.daemon_sets)
+        pools = [pool for pool in reversed(_by_name(self.pools)) if pool.launches]
+        keys = {key for pool in pools for key in open_keys(pool, catalog)}
+        mentions = find_mentions(shapes, keys)
+        inputs = (
+            self.digest,
+            mentions,
+            [(pool.uid, pool.annotations) for pool in pools],
+            [daemon_set.template for daemon_set in daemon_sets],
+        )
+        if self._offerings is None or self._offerings[0] != inputs:
+            items = (item for pool in pools for item in offerings_of(pool, catalog, mentions))
+            usable = [item for item in items if not is_lost(item)]
+            self._offerings = inputs, Offerings(self.ledger, usable, daemon_shapes(daemon_sets))
+        return self._offerings[1]
+
+    def quotas(
+        self, offerings: Offerings, without: Sequence[Machine] = (), withheld: Collection[str] = ()
+    ) -> QuotaSnapshot:
+        """Return what is left to spend without some machines, and with some pools not lending.
+
+        The quota of a node whose drain could still be called off is not there to be spent.
+        """
+        loans = self.loans_if(without=without, plus=if_called_off(self.draining))
+        for pool in withheld:
+            loans.accounts[pool].withheld = True
+        return QuotaSnapshot(offerings, loans, self.unavailable)
+
+    def solver(
+        self,
+        offerings: Offerings,
+        usable: Rows,
+        *,
+        borrowing: bool,
+        without: Sequence[Machine] = (),
+        withheld: Collection[str] = (),
+    ) -> Solver:
+        new_quotas = partial(self.quotas, offerings, without, withheld)
+        return Solver(self.ledger, new_quotas, usable, borrowing=borrowing)
+
+    @cached_property
+    def _catalog_digest(self) -> bytes:
+        return _hash([catalog.types for catalog in _by_name(self._catalogs)])
+
+    def _loans(self, machines: Iterable[Machine]) -> Loans:
+        return Loans(self.cohort_quotas, machines, self.catalog)
+
+    def _changed(self, *stale: str) -> None:
+        self.revision += 1
+        for name in (*stale, *_FROM_MACHINES):
+            vars(self).pop(name, None)
+
+    def _claims_and_nodes(self) -> Iterator[tuple[NodeClaim | None, Node | None]]:
         unclaimed = dict(self.nodes)
         names = {
             node.pool_info.provider_id: name for name, node in unclaimed.items() if node.pool_info
         }
         owned = {node.pool_info.claim: name for name, node in unclaimed.items() if node.pool_info}
         for claim in self.claims.values():
-            # The node may be seen before the claim's launch is.
+            # The watch may show the node before it shows that the claim has launched.
             name = names.get(claim.provider_id) if claim.provider_id else owned.get(claim.name)
             yield claim, unclaimed.pop(name or claim.node_name, None)
         for node in unclaimed.values():
-            yield None, node
-
-    def _join(self, claim: NodeClaim | None, node: Node | None) -> Machine:
-        labels: Labels = {}
-        capacity: Resources = {}
-        allocatable: Resources = {}
-        annotations: Labels = {}
-        if claim:
-            labels, annotations = claim.labels, claim.annotations
-            capacity, allocatable = claim.capacity, claim.allocatable or claim.capacity
-            if not capacity and (product := self.catalog.offering_for(claim)):
-                labels = {**product.labels, **labels}
-                capacity, allocatable = product.type.capacity, product.type.allocatable
-        if node and node.pool_info:
-            labels, annotations = (
-                {**labels, **node.labels},
-                {**node.pool_info.annotations, **annotations},
-            )
-            # A node lists its devices only once their plugins run.
-            capacity = {**capacity, **{name: n for name, n in node.pool_info.capacity.items() if n}}
-        first = claim or node
-        assert first
-        size = {**capacity, NODES: 1}
-        return Machine(
-            first.name, labels, size, allocatable, first.created, annotations, claim, node
-        )
+            # A node that is seen before its claim must not be counted twice.
+            if not (node.pool_info and node.pool_info.claim in self.unstored):
+                yield None, node
 
 
-def _keep(table: dict[K, V], key: K, item: V, exists: bool) -> None:
-    if exists:
-        table[key] = item
-    else:
+def _set(table: dict[K, V], key: K, value: V | None) -> None:
+    if value is None:
         table.pop(key, None)
+    else:
+        table[key] = value
+
+
+def _by_name(table: dict[str, V] | dict[Key, V]) -> list[V]:
+    return [value for _, value in sorted(table.items())]
 
 
 def _hash(value: object) -> bytes:

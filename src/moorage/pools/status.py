@@ -7,37 +7,29 @@ import msgspec
 
 from moorage.api.actions import Patch
 from moorage.api.karpenter.labels import BORROWED_FROM, NODES, PRICE
-from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.objects import Object
-from moorage.api.meta.quantity import CPU, MEMORY, PODS, Quantities, Resources, format_resources
+from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, format_resources
 from moorage.api.meta.selectors import Labels
-from moorage.api.moorage.cohort import Cohort, CohortMemberStatus, CohortStatus
+from moorage.api.moorage.cohort import Cohort, CohortStatus
 from moorage.pools.cohort.loans import Loans
 from moorage.pools.cohort.quota import Account
+from moorage.pools.machine import Machine
 from moorage.pools.nodeclaim.template import format_price
-from moorage.pools.state import Inventory, Machine
+from moorage.pools.state import PoolState
 
 _ALWAYS_REPORTED = dict.fromkeys((CPU, MEMORY, NODES, PODS), 0)
 
 
-def corrections(inventory: Inventory, loans: Loans, *, of_pools: bool) -> Iterator[Patch]:
+def status_patches(state: PoolState, *, of_pools: bool) -> Iterator[Patch]:
+    loans = state.loans
     for machine in loans.machines:
         yield from _machine_patches(machine, loans)
-    for cohort in inventory.cohorts.values():
-        if (status := _cohort_status(cohort, loans)) != cohort.status:
-            blank = dict.fromkeys(CohortStatus.__struct_encode_fields__)
-            yield Patch(cohort, {"status": blank | _as_json(status)}, status=True)
-    for pool in inventory.pools.values() if of_pools else ():
-        yield from _pool_patches(pool, loans.accounts[pool.name])
-
-
-def accounts_of(cohort: Cohort, loans: Loans) -> list[Account]:
-    return [loans.accounts[pool] for pool in loans.members_of(cohort.name)]
-
-
-def counted_usage(account: Account) -> Resources:
-    """Of the resources that have a quota."""
-    return {name: n for name in account.nominal if (n := account.usage[name])}
+    for cohort in state.cohorts.values():
+        yield from _cohort_patches(cohort, loans)
+    for pool in state.pools.values() if of_pools else ():
+        usage = _ALWAYS_REPORTED | dict.fromkeys(pool.reported, 0) | loans.accounts[pool.name].usage
+        if usage != pool.reported:
+            yield Patch(pool, {"status": {"resources": format_resources(usage)}}, status=True)
 
 
 def idle_prepaid(account: Account) -> Resources:
@@ -61,45 +53,30 @@ def _machine_patches(machine: Machine, loans: Loans) -> Iterator[Patch]:
             yield Patch(target, {"metadata": {"annotations": changes}})
 
 
-def _pool_patches(pool: NodePool, account: Account) -> Iterator[Patch]:
-    usage = _ALWAYS_REPORTED | dict.fromkeys(pool.reported, 0) | account.usage
-    if usage != pool.reported:
-        yield Patch(pool, {"status": {"resources": format_resources(usage)}}, status=True)
-
-
-def _cohort_status(cohort: Cohort, loans: Loans) -> CohortStatus:
-    accounts = accounts_of(cohort, loans)
-    members = (
-        CohortMemberStatus(
-            a.member.pool, *map(_quantities, (counted_usage(a), +a.borrowed, +a.lent))
-        )
-        for a in accounts
-    )
-    return CohortStatus(
-        tuple(members),
-        usage=_total(map(counted_usage, accounts)),
-        borrowed=_total(each.borrowed for each in accounts),
-        lent=_total(each.lent for each in accounts),
-        idle_prepaid=_total(map(idle_prepaid, accounts)),
-    )
-
-
-def _as_json(status: CohortStatus) -> dict[str, object]:
-    written = msgspec.json.decode(msgspec.json.encode(status), type=dict[str, object])
+def _cohort_patches(cohort: Cohort, loans: Loans) -> Iterator[Patch]:
+    accounts = [loans.accounts[pool] for pool in loans.members_of(cohort.name)]
     members = [
         {
-            "nodePool": each.node_pool,
-            "usage": each.usage,
-            "borrowed": each.borrowed,
-            "lent": each.lent,
+            "nodePool": account.member.pool,
+            "usage": format_resources(_usage_under_quota(account)),
+            "borrowed": format_resources(+account.borrowed),
+            "lent": format_resources(+account.lent),
         }
-        for each in status.members
+        for account in accounts
     ]
-    return written | {"members": members}
+    status = {
+        "members": members,
+        "usage": _total(map(_usage_under_quota, accounts)),
+        "borrowed": _total(account.borrowed for account in accounts),
+        "lent": _total(account.lent for account in accounts),
+        "idlePrepaid": _total(map(idle_prepaid, accounts)),
+    }
+    if msgspec.convert(status, CohortStatus) != cohort.status:
+        yield Patch(cohort, {"status": status}, status=True)
 
 
-def _quantities(resources: Resources) -> Quantities:
-    return dict(format_resources(resources))
+def _usage_under_quota(account: Account) -> Resources:
+    return {name: amount for name in account.nominal if (amount := account.usage[name])}
 
 
 def _total(parts: Iterable[Resources]) -> str:

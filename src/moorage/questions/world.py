@@ -10,11 +10,11 @@ from moorage.api.errors import InputError
 from moorage.api.kinds import KARMADA_SUFFIX
 from moorage.api.meta.documents import Note
 from moorage.api.meta.wire import shown
-from moorage.api.pool_policy import PoolPolicy
 from moorage.engine import Settings
 from moorage.files import Reading
 from moorage.questions.request import PlanRequest, Progress, no_progress, parse_now, read_inputs
 from moorage.simulation import Cluster, Simulation, load
+from moorage.simulation.pool_policy import PlanPolicy
 from moorage.simulation.subjects import split_member
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def settle_input(
     drifted: frozenset[str] | None = None,
 ) -> World:
     """Simulate until nothing changes. If given, only the claim uids in `drifted` may drift."""
-    policy = PoolPolicy(keep_nodes=request.keep_nodes, drifted_claims=drifted, instant=True)
+    policy = PlanPolicy(keep_nodes=request.keep_nodes, drifted_claims=drifted)
     settings = Settings(strategy=request.strategy, provisioner="full", pools=policy)
     progress("Placing")
     if loaded.is_fleet:

@@ -180,9 +180,7 @@ class ReservationController:
             self._grants.pop(uid, None)
         is_active = is_ours and not reservation.ended
         final_status = self._final_status(reservation, now) if is_active else None
-        if (final_status or self._moves.lost_target_node(uid)) and self._writes.in_flight(
-            uid
-        ) is None:
+        if (final_status or self._moves.lost_target(uid)) and not self._writes.in_flight(uid):
             self.cache.end_arrival(uid)
         is_moving = uid in self.cache.arriving
         if hold:

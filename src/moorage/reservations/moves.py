@@ -32,10 +32,14 @@ class Moves:
         """Say whether writes that adopt pods into this reservation are still in flight."""
         return uid in self._annotating_for
 
-    def lost_target_node(self, uid: str) -> bool:
-        """Say whether the node that the reservation is arriving on has been deleted."""
-        hold = self._cache.arriving.get(uid)
-        return hold is not None and self._ledger.nodes.nodes[hold.row] is None
+    def lost_target(self, uid: str) -> bool:
+        """Say whether the node that a reservation is arriving on has gone, or has been filled."""
+        hold, ledger = self._cache.arriving.get(uid), self._ledger
+        if hold is None:
+            return False
+        idle = () if self.is_annotating(uid) else (name for name, n in hold.idle().items() if n)
+        is_filled = any(ledger.resources[name].free_at[hold.row] < 0 for name in idle)
+        return is_filled or ledger.nodes.nodes[hold.row] is None
 
     def adopt(self, hold: Hold, adoptees: list[PodInfo]) -> None:
         """Adopt pods into a reservation that is already on their node."""

@@ -15,20 +15,21 @@ from moorage.api.koordinator.annotations import Allocation
 from moorage.api.meta.documents import Json
 from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger
+from moorage.ledger.nominations import Cause, Nomination
 from moorage.ledger.storage import VolumeChoice
 from moorage.ledger.writes import Writes
 from moorage.placement.plugins.volume_binding import choose_volumes, volumes_allow
 from moorage.placement.select import PodPlacement
 
-_VOLUME_PATIENCE_SECONDS = 600
+_VOLUME_TIMEOUT_SECONDS = 600
 
 
 class _WithdrawnError(Exception):
-    """What a decision counted on is no longer so."""
+    """Something that the binding depends on has changed, so the pod must be placed again."""
 
 
 @dataclass
-class _Held:
+class _WaitingBinding:
     pod_info: PodInfo
     choices: list[VolumeChoice]
     deadline: float
@@ -38,47 +39,48 @@ class _Held:
 class Binder:
     def __init__(self, ledger: Ledger, writes: Writes) -> None:
         self._ledger, self._writes = ledger, writes
-        self._held: dict[str, _Held] = {}
+        self._waiting: dict[str, _WaitingBinding] = {}
+        self._awaiting_launch = ledger.nominations.by_cause[Cause.LAUNCH]
         self._reviewed: object = None
-        self.early: dict[str, None] = {}  # The uids of pods whose nodes are still expected.
 
     @property
     def next_deadline(self) -> float:
-        return next(iter(self._held.values())).deadline if self._held else math.inf
+        return next(iter(self._waiting.values())).deadline if self._waiting else math.inf
 
     def bind(self, pod: Pod, placement: PodPlacement, now: float) -> None:
-        """The pod takes its room at once."""
+        """Take the pod's room at once, and bind it as soon as its node and volumes are there."""
         ledger, (row, hold) = self._ledger, placement
         allocation = Allocation(hold.reservation.name, hold.reservation.uid) if hold else None
         pod_info = PodInfo(pod, pod.shape, row, allocation)
-        if row in ledger.expected:
+        if row in ledger.in_flight:
             ledger.put(pod_info)
-            self.early[pod.uid] = None
+            ledger.nominations.add(pod.uid, Nomination(ledger.nodes.names[row], Cause.LAUNCH))
             return
         choices = choose_volumes(ledger, pod.shape, row) if pod.shape.claims else []
         ledger.put(pod_info)
         if not choices and (hold is None or hold.confirmed):
             self._send(pod_info)
             return
-        held = self._held[pod.uid] = _Held(pod_info, choices, now + _VOLUME_PATIENCE_SECONDS)
+        waiting = self._waiting[pod.uid] = _WaitingBinding(
+            pod_info, choices, now + _VOLUME_TIMEOUT_SECONDS
+        )
         for choice in choices:
             ledger.storage.choose(choice)
-            self._has_volume(held, choice)
+            self._has_volume(waiting, choice)
 
     def drop(self, uid: str) -> bool:
-        """Stop waiting on a pod's behalf. False if its binding was not being held back."""
-        if uid in self.early:
-            del self.early[uid]
+        """Give up a binding that has not been sent. Return False if the pod has none."""
+        if self._awaiting_launch and self._ledger.nominations.remove(uid, Cause.LAUNCH):
             return True
-        held = self._held.pop(uid, None)
-        if held is None:
+        waiting = self._waiting.pop(uid, None)
+        if waiting is None:
             return False
-        for choice in held.choices:
+        for choice in waiting.choices:
             self._ledger.storage.unchoose(choice)
             self._ledger.changes.everything = True  # Another claim may want the volume.
         return True
 
-    def enqueue(self) -> None:
+    def review_again(self) -> None:
         self._reviewed = None
 
     def review(self, now: float, holds_revision: int) -> list[Pod]:
@@ -88,34 +90,34 @@ class Binder:
             return []
         self._reviewed = state
         withdrawn = []
-        for uid, held in list(self._held.items()):
+        for uid, waiting in list(self._waiting.items()):
             try:
-                if self._is_ready(held, now):
+                if self._is_ready(waiting, now):
                     self.drop(uid)
-                    self._send(held.pod_info)
+                    self._send(waiting.pod_info)
             except _WithdrawnError:
-                withdrawn.append(held.pod_info.pod)
+                withdrawn.append(waiting.pod_info.pod)
         return withdrawn
 
     def _send(self, pod_info: PodInfo) -> None:
         node = self._ledger.nodes.names[pod_info.row]
         self._writes.send(Bind(pod_info.pod, node, pod_info.allocation))
 
-    def _is_ready(self, held: _Held, now: float) -> bool:
-        ledger, pod_info = self._ledger, held.pod_info
+    def _is_ready(self, waiting: _WaitingBinding, now: float) -> bool:
+        ledger, pod_info = self._ledger, waiting.pod_info
         hold = ledger.hold_of(pod_info)
         lost_its_hold = pod_info.allocation and (hold is None or hold.closed)
-        if lost_its_hold or now >= held.deadline or ledger.nodes.nodes[pod_info.row] is None:
+        if lost_its_hold or now >= waiting.deadline or ledger.nodes.nodes[pod_info.row] is None:
             raise _WithdrawnError
         # A list, so that one claim's wait does not delay another's write.
-        have_volumes = [self._has_volume(held, choice) for choice in held.choices]
+        have_volumes = [self._has_volume(waiting, choice) for choice in waiting.choices]
         if not all(have_volumes) or (hold and not hold.confirmed):
             return False
-        if held.choices and not volumes_allow(ledger, pod_info.shape, pod_info.row):
+        if waiting.choices and not volumes_allow(ledger, pod_info.shape, pod_info.row):
             raise _WithdrawnError
         return True
 
-    def _has_volume(self, held: _Held, choice: VolumeChoice) -> bool:
+    def _has_volume(self, waiting: _WaitingBinding, choice: VolumeChoice) -> bool:
         storage = self._ledger.storage
         claim = storage.claims.get(choice.claim.key)
         if claim is None or claim.uid != choice.claim.uid:
@@ -125,8 +127,8 @@ class Binder:
         if choice.volume:
             self._ask_for_volume(claim, storage.volumes.get(choice.volume.name))
         elif claim.selected_node == choice.node:
-            held.seen_selected.add(claim.name)
-        elif claim.selected_node or claim.name in held.seen_selected:
+            waiting.seen_selected.add(claim.name)
+        elif claim.selected_node or claim.name in waiting.seen_selected:
             raise _WithdrawnError  # A provisioner removes the annotation to ask for another node.
         elif self._writes.can_write(claim.uid):
             annotations = {SELECTED_NODE: choice.node}

@@ -1,18 +1,18 @@
 """Pods that fit nowhere: when they are worth another try, and what they are told meanwhile."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 
 from moorage.api.actions import MarkUnschedulable
-from moorage.api.core.pod import UNSCHEDULABLE, Pod, PodScheduledCondition
+from moorage.api.core.pod import UNSCHEDULABLE, Pod, PodScheduledCondition, Shape
 from moorage.ledger.ledger import Ledger, LedgerChanges
 from moorage.ledger.writes import Writes
 from moorage.placement.preemption import Preemptor
 from moorage.placement.select import NodeSelection
-from moorage.scheduler.preemptors import Nominations
+from moorage.scheduler.preemptors import NominatedPreemptors
 from moorage.scheduler.queue import EquivalenceClass, SchedulingQueue
 
-# Past this many nodes with new room, one attempt is cheaper than a look at each.
+# Past this many nodes with new room, one attempt is cheaper than a look at each node.
 _FEW_ROWS = 32
 _AWAITS_VICTIMS = "preemption: not eligible due to a terminating pod on the nominated node."
 
@@ -23,70 +23,98 @@ class UnschedulablePods:
         ledger: Ledger,
         writes: Writes,
         queue: SchedulingQueue,
-        nominations: Nominations,
+        preemptors: NominatedPreemptors,
         preemptor: Preemptor,
         selection_for: Callable[[Pod], NodeSelection],
         refresh_seconds: float,
     ) -> None:
         self._ledger, self._writes, self._queue = ledger, writes, queue
-        self._nominations, self._preemptor = nominations, preemptor
+        self._preemptors, self._preemptor = preemptors, preemptor
         self._selection_for = selection_for
         self._refresh_seconds = refresh_seconds
         self.next_refresh = math.inf
+        # The shapes that no pool launches a node for. It is None while there are no pools.
+        self.unlaunchable: Collection[Shape] | None = None
+
+    def may_get_a_node(self, shape: Shape) -> bool:
+        """Say whether a pool may yet launch a node for such a pod, which beats preempting."""
+        if self.unlaunchable is None or shape.is_daemon_or_static:
+            return False
+        return shape not in self.unlaunchable
+
+    def set_launch_reasons(self, reasons: Mapping[Shape, str]) -> None:
+        """Note why the pools launch nothing, and let the pods that expect no node preempt."""
+        for pod_class in self._queue.classes.values():
+            shape = self._queue.first_of(pod_class).shape
+            if pod_class.launch_reason != (reason := reasons.get(shape, "")):
+                pod_class.launch_reason, pod_class.explained_generation = reason, -1
+            if pod_class.defers_preemption and not self.may_get_a_node(shape):
+                pod_class.defers_preemption = False
+                self._queue.wake(pod_class)
 
     def follow(self, changes: LedgerChanges) -> None:
         if changes.everything or changes.freed_rows:
-            for line in self._queue.lines.values():
-                if not line.awake and (changes.everything or self._helps(line, changes.freed_rows)):
-                    self._queue.wake(line)
+            for pod_class in self._queue.classes.values():
+                if not pod_class.awake and (
+                    changes.everything or self._helps(pod_class, changes.freed_rows)
+                ):
+                    self._queue.wake(pod_class)
 
     def wake_stale(self, now: float) -> None:
-        """Wake lines that a new pod may have helped, or whose message is due for a refresh."""
+        """Wake the classes that a new pod may have helped, or whose message is stale."""
         self.next_refresh = math.inf
-        for line in self._queue.lines.values():
-            if self._is_due(line, now) or not line.needs_only_room:
-                if line.tried_generation != self._ledger.generation:
-                    self._queue.wake(line)
-            elif line.explained_generation != self._ledger.generation:
-                self.next_refresh = min(self.next_refresh, self._refresh_time(line))
+        for pod_class in self._queue.classes.values():
+            if self._is_due(pod_class, now) or not pod_class.needs_only_room:
+                if pod_class.tried_generation != self._ledger.generation:
+                    self._queue.wake(pod_class)
+            elif pod_class.explained_generation != self._ledger.generation:
+                self.next_refresh = min(self.next_refresh, self._refresh_time(pod_class))
 
     def report(self, now: float) -> None:
-        for line in self._queue.lines.values():
-            if self._is_due(line, now):
-                line.explained_generation, line.explained_at = self._ledger.generation, now
-                message = self._explain(self._queue.first_of(line), now)
-                if line.remark:
-                    message = f"{message.removesuffix('.')}. {line.remark}"
-                if message != line.message:
-                    line.message, line.unreported = message, dict(line.uids)
-            elif line.explained_generation != self._ledger.generation:
-                self.next_refresh = min(self.next_refresh, self._refresh_time(line))
-            if line.unreported and not line.awaits_claim:
-                condition = PodScheduledCondition(UNSCHEDULABLE, line.message)
-                unreported, line.unreported = line.unreported, {}
+        for pod_class in self._queue.classes.values():
+            if self._is_due(pod_class, now):
+                pod_class.explained_generation, pod_class.explained_at = (
+                    self._ledger.generation,
+                    now,
+                )
+                message = self._explain(self._queue.first_of(pod_class), now)
+                if pod_class.launch_reason:
+                    message = f"{message.removesuffix('.')}. {pod_class.launch_reason}"
+                if message != pod_class.message:
+                    pod_class.message, pod_class.unreported = message, dict(pod_class.uids)
+            elif pod_class.explained_generation != self._ledger.generation:
+                self.next_refresh = min(self.next_refresh, self._refresh_time(pod_class))
+            if pod_class.unreported:
+                condition = PodScheduledCondition(UNSCHEDULABLE, pod_class.message)
+                unreported, pod_class.unreported = pod_class.unreported, {}
                 for uid in unreported:
-                    self.tell(self._queue.pods[uid], condition)
+                    self.set_condition(self._queue.pods[uid], condition)
 
-    def tell(self, pod: Pod, condition: PodScheduledCondition) -> None:
-        """A pod that cannot be written to now is seen again when it can."""
-        node = self._nominations.node_of(pod.uid)
+    def set_condition(self, pod: Pod, condition: PodScheduledCondition) -> None:
+        """Write why a pod waits. If a write is in the way, its end brings the pod back here."""
+        node = self._preemptors.node_of(pod.uid)
         if (pod.condition, pod.nominated_node) != (condition, node) and self._writes.can_write(
             pod.uid
         ):
             self._writes.send(MarkUnschedulable(pod, condition, node))
 
-    def _refresh_time(self, line: EquivalenceClass) -> float:
-        return line.explained_at + self._refresh_seconds if line.message else -math.inf
+    def _refresh_time(self, pod_class: EquivalenceClass) -> float:
+        return pod_class.explained_at + self._refresh_seconds if pod_class.message else -math.inf
 
-    def _is_due(self, line: EquivalenceClass, now: float) -> bool:
+    def _is_due(self, pod_class: EquivalenceClass, now: float) -> bool:
         return (
-            line.explained_generation != self._ledger.generation and self._refresh_time(line) <= now
+            pod_class.explained_generation != self._ledger.generation
+            and self._refresh_time(pod_class) <= now
         )
 
-    def _helps(self, line: EquivalenceClass, freed_rows: set[int]) -> bool:
-        if not line.needs_only_room or len(freed_rows) > _FEW_ROWS or self._nominations.nominees:
+    def _helps(self, pod_class: EquivalenceClass, freed_rows: set[int]) -> bool:
+        if (
+            not pod_class.needs_only_room
+            or len(freed_rows) > _FEW_ROWS
+            or self._preemptors.nominated
+        ):
             return True
-        pod = self._queue.first_of(line)
+        pod = self._queue.first_of(pod_class)
         selection = self._selection_for(pod)
         if not selection.fit.needs_only_room:
             return True
@@ -98,11 +126,11 @@ class UnschedulablePods:
 
     def _explain(self, pod: Pod, now: float) -> str:
         selection, node_count = self._selection_for(pod), self._ledger.nodes.count
-        with self._nominations.as_seen_by(pod):
+        with self._preemptors.as_seen_by(pod):
             diagnosis = selection.diagnose()
             message = diagnosis.message(node_count)
             if not node_count or selection.fit.blocker:
                 return message
-            if pod.uid in self._nominations.nominees:
+            if pod.uid in self._preemptors.nominated:
                 return f"{message} {_AWAITS_VICTIMS}"
             return f"{message} {self._preemptor.explain(selection, diagnosis, now)}"

@@ -12,6 +12,7 @@ from moorage.api.kinds import ENGINE_KINDS
 from moorage.engine import Engine, Settings
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.controllers import StandIns
+from moorage.simulation.pool_policy import PlanPolicy
 
 Progress = Callable[[int, int], None]
 
@@ -68,11 +69,11 @@ class Simulation:
 
 def for_cluster(settings: Settings, cluster: Cluster) -> Settings:
     """Restrict drift in a plan to the pools whose template a later document has changed."""
-    if not settings.pools.instant or settings.pools.drifting_pools is not None:
+    if not isinstance(settings.pools, PlanPolicy) or settings.pools.changed_pools is not None:
         return settings
     pools = cluster.table(NodePool).values()
     changed = frozenset(pool.record.name for pool in pools if pool.template_changed)
-    return replace(settings, pools=replace(settings.pools, drifting_pools=changed))
+    return replace(settings, pools=replace(settings.pools, changed_pools=changed))
 
 
 def _for_engine(events: Iterable[Event]) -> list[Event]:

@@ -1,7 +1,8 @@
 """The engine is broken on purpose, to prove that the scenario leads it into the rules."""
 
-from moorage.engine.nominator import Nominator
-from moorage.pools.cohort.limits import Limits
+from moorage.ledger.nominations import Cause
+from moorage.pools.cohort import reconcile
+from moorage.scheduler.nominator import Nominator
 from tests.faults.runs import play
 
 
@@ -10,19 +11,19 @@ def catches(*rules):
 
 
 def test_it_catches_a_loan_that_is_not_debited_first(monkeypatch):
-    monkeypatch.setattr(Limits, "make_room_for", lambda *_: True)
+    monkeypatch.setattr(reconcile, "_is_debited", lambda *_: True)
 
     assert catches("no_quota_is_lent_twice")
 
 
 def test_it_catches_a_second_node_for_a_pod_whose_nomination_is_forgotten(monkeypatch):
     def forget_nominations(nominator, now):
-        nominator._saved.clear()
-        for uid in list(nominator._scheduler.binder.early):
+        nominator._nominations.clear(Cause.EXPECTED)
+        for uid in list(nominator._awaiting_launch):
             pod = nominator._ledger.pods[uid].pod
             nominator._scheduler.undo(pod)
             nominator._scheduler.queue.park(pod, pod.shape)
 
-    monkeypatch.setattr(Nominator, "fill_saved_seats", forget_nominations)
+    monkeypatch.setattr(Nominator, "bind_arrivals", forget_nominations)
 
     assert catches("no_second_node_for_one_pod", "no_pod_is_marked_beside_its_claim")

@@ -38,7 +38,7 @@ class Node(Object, frozen=True, kw_only=True):
     images: Mapping[str, int] = {}  # This is the size in bytes, under each of an image's names.
     not_ready: bool = False  # Only reports read this, since it is taints that keep pods off a node.
     pool_info: PoolNodeInfo | None = None
-    expected: bool = False  # This is a placeholder for a claim whose node is not ready yet.
+    in_flight: bool = False  # This is a placeholder for a claim whose node is not ready yet.
 
     @property
     def is_draining(self) -> bool:

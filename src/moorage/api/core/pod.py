@@ -208,5 +208,11 @@ class Pod(Object, frozen=True, kw_only=True):
         return self.shape.presence == "terminating"
 
     @property
+    def is_unschedulable(self) -> bool:
+        """Whether its scheduler has given up on it, which is when Karpenter acts on a pod."""
+        is_marked = self.condition is not None and self.condition.reason == UNSCHEDULABLE
+        return is_marked and not (self.node or self.nominated_node or self.terminating)
+
+    @property
     def priority(self) -> int:
         return self.shape.needs.priority

@@ -30,6 +30,8 @@ DRAIN_TAINTED = "moorage.dev/drain-tainted"
 # This marks a node or claim on which Moorage itself set do-not-disrupt.
 GUARDED = "moorage.dev/guarded"
 
+# The second annotation tells Moorage's do-not-disrupt from a user's, which it never removes.
+GUARD = {DO_NOT_DISRUPT: "true", GUARDED: "true"}
 NODE_ANNOTATIONS = (PRICE, BORROWED_FROM, DRAINING, DRAIN_TAINTED, DO_NOT_DISRUPT, GUARDED)
 NODES = "nodes"  # In limits and usage, this resource is the number of nodes.
 

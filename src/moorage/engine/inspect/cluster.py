@@ -227,14 +227,14 @@ class Inspector:
             with ledger.trial():
                 yield self._reservations.scheduler.selection_for(work)
             return
-        with self._scheduler.nominations.as_seen_by(work):
+        with self._scheduler.preemptors.as_seen_by(work):
             if own := ledger.pods.get(work.uid):
                 ledger.remove(own)
             yield self._scheduler.selection_for(work)
 
     def _nodes(self, rows: Rows) -> list[Node]:
         """Return the nodes in these rows, less those that are still in flight."""
-        return [node for row in rows.tolist() if not (node := self._ledger.nodes[row]).expected]
+        return [node for row in rows.tolist() if not (node := self._ledger.nodes[row]).in_flight]
 
 
 def room_in(reservation: Reservation, members: Iterable[Pod]) -> ReservationRoom:

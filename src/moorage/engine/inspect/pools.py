@@ -14,13 +14,21 @@ from moorage.api.moorage.cohort import Cohort
 from moorage.api.reasons import LaunchReason
 from moorage.pools.cohort.loans import Loans
 from moorage.pools.disruption.candidates import has_drifted
-from moorage.pools.disruption.drain import DRIFTED, EMPTY, UNDERUTILIZED
 from moorage.pools.karpenter.handback import handing_back
+from moorage.pools.machine import (
+    DRIFTED,
+    EMPTY,
+    EXPIRED,
+    IN_FLIGHT,
+    RECLAIMED,
+    UNDERUTILIZED,
+    Machine,
+    Phase,
+)
 from moorage.pools.offerings.catalog import Catalog, InstanceOffering, catalog_of, offering_key
 from moorage.pools.offerings.offerings import offerings_of
 from moorage.pools.provisioning.pricing import lower_bound
 from moorage.pools.provisioning.reasons import why_no_offerings
-from moorage.pools.state import EXPIRED, RECLAIMED, Machine
 from moorage.pools.status import idle_prepaid
 
 if TYPE_CHECKING:
@@ -90,23 +98,23 @@ class PoolInspector:
 
     def __init__(self, controller: "PoolController") -> None:
         self._controller = controller
-        self._store, self._inventory = controller.store, controller.inventory
+        self._state = controller.state
 
     def catalog(self) -> Catalog:
-        return self._inventory.catalog
+        return self._state.catalog
 
     def cohorts(self) -> list[Cohort]:
-        return [cohort for _, cohort in sorted(self._inventory.cohorts.items())]
+        return [cohort for _, cohort in sorted(self._state.cohorts.items())]
 
     def machines(self) -> list[Machine]:
-        return list(self._inventory.machines)
+        return list(self._state.machines)
 
     def claims_in_flight(self) -> int:
-        return len(self._controller.launches.expected)
+        return sum(m.phase in IN_FLIGHT - {Phase.PLANNED} for m in self._state.machines)
 
     def quotas(self) -> list[PoolQuota]:
         """Return every pool's quota. The members of a cohort are in the cohort's own order."""
-        loans = self._store.loans
+        loans = self._state.loans
         prices = dict.fromkeys(loans.accounts, 0.0)
         for machine in loans.machines:
             prices[machine.pool] += loans.price_of(machine) or 0
@@ -130,11 +138,12 @@ class PoolInspector:
 
         With `as_given`, their claims and drains are ignored, as suits nodes of an earlier time.
         """
-        present = () if as_given else self._inventory.machines
+        present = () if as_given else self._state.machines
         known = {machine.node.name: machine for machine in present if machine.node}
         machines = {node.name: known.get(node.name) or _in_service(node) for node in nodes}
         by_age = sorted(machines.values(), key=lambda machine: (machine.created, machine.name))
-        loans, catalog = Loans(self._inventory, by_age), self.catalog()
+        catalog = self.catalog()
+        loans = Loans(self._state.cohort_quotas, by_age, catalog)
         return [
             NodePrice(
                 name,
@@ -149,11 +158,11 @@ class PoolInspector:
 
     def lowest_price(self, pods: Counter[Shape], reserved: Resources) -> float:
         """Return an hourly price that no new nodes for these pods and this idle room can beat."""
-        return lower_bound(self._store.offerings(pods), pods, reserved)
+        return lower_bound(self._state.offerings(pods), pods, reserved)
 
     def pools_offering(self, key: str, value: str) -> Iterator[str]:
         """Yield the names of the pools that could launch a node with this label."""
-        for name, pool in self._inventory.pools.items():
+        for name, pool in self._state.pools.items():
             offerings = offerings_of(pool, self.catalog(), {key: frozenset([value])})
             labels = (offering.labels.get(key) for offering in offerings)
             if (key, value) == (POOL, name) or value in labels:
@@ -163,15 +172,15 @@ class PoolInspector:
         """Return the pools' reasons. There are none for a pod that no pool would be asked about."""
         if shape.is_daemon_or_static or shape.reservation_options.affinity:
             return []
-        return self._controller.explain([shape]).get(shape, [])
+        return self._controller.why_no_node(shape)
 
     def quota_needs(self, shape: Shape, pods: int, *, one_per_node: bool) -> list[QuotaNeed]:
         """Return what so many pods would take of each pool that suits them and has a quota.
 
         They are put on the kind of node that takes the least CPU for them all.
         """
-        offerings = self._store.offerings([shape])
-        quotas, compatible = self._store.quotas(offerings), offerings.compatible(shape)
+        offerings = self._state.offerings([shape])
+        quotas, compatible = self._state.quotas(offerings), offerings.compatible(shape)
         demand = {**shape.needs.requests, PODS: 1}
         needs = {}
         for source in quotas.sources:
@@ -200,8 +209,8 @@ def launch_estimate(
     """Return what `Inspector` launches with in a trial, or None if the pools offer nothing."""
     from moorage.pools.provisioning.estimate import LaunchEstimate  # Most plans never ask.
 
-    offerings = controller.store.offerings(shapes)
-    return LaunchEstimate(controller.store, offerings) if offerings.items else None
+    offerings = controller.state.offerings(shapes)
+    return LaunchEstimate(controller.state, offerings) if offerings.items else None
 
 
 def _in_service(node: Node) -> Machine:
@@ -209,4 +218,4 @@ def _in_service(node: Node) -> Machine:
     info = node.pool_info
     capacity, annotations = (info.capacity, info.annotations) if info else ({}, {})
     size = {**capacity, NODES: 1}
-    return Machine(node.name, node.labels, size, node.allocatable, node.created, annotations)
+    return Machine(node.name, Phase.READY, node.labels, size, node.created, annotations)

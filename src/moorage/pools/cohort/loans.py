@@ -1,77 +1,120 @@
-"""Who has borrowed from whom, and so what each machine costs. It all follows from usage."""
+"""Derive from usage who has borrowed from whom, and so what each machine costs."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from moorage.api.karpenter.labels import BORROWED_FROM, PRICE
-from moorage.api.meta.quantity import CPU
+from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.meta.quantity import CPU, Resources
 from moorage.api.meta.selectors import Labels, Selector
 from moorage.api.moorage.cohort import Cohort, CohortMember
 from moorage.pools.cohort import quota
 from moorage.pools.cohort.quota import Account
-from moorage.pools.state import Inventory, Machine
+from moorage.pools.machine import TAKES_QUOTA, Machine, Phase
+from moorage.pools.offerings.catalog import Catalog
+
+_NO_CATALOG = Catalog(())
+
+
+class MemberQuota(NamedTuple):
+    member: CohortMember
+    nominal: Resources
+    hardware: Selector | None = None  # What a prepaid quota has paid for.
+
+
+class CohortQuotas(NamedTuple):
+    """The pools that share their quotas. A pool in no cohort is alone in one of these."""
+
+    cohort: Cohort | None
+    members: Sequence[MemberQuota]
+
+
+def cohort_quotas(
+    pools: Mapping[str, NodePool], cohorts: Iterable[Cohort], catalog: Catalog
+) -> list[CohortQuotas]:
+    """Group the pools. One that two cohorts name belongs to the first."""
+    unassigned, groups = dict(pools), []
+    for cohort in cohorts:
+        members = []
+        for member in cohort.members:
+            if pool := unassigned.pop(member.pool, None):
+                hardware = catalog.hardware(pool.requirements) if member.prepaid else None
+                members.append(MemberQuota(member, member.nominal(pool), hardware))
+        groups.append(CohortQuotas(cohort, members))
+    alone = (MemberQuota(CohortMember(name), pool.nominal) for name, pool in unassigned.items())
+    return groups + [CohortQuotas(None, [member]) for member in alone]
+
+
+def if_called_off(machines: Iterable[Machine]) -> list[Machine]:
+    """Return the draining machines as they would be if their drains were called off."""
+    return [old._replace(phase=Phase.READY) for old in machines if old.phase is Phase.DRAINING]
 
 
 class Loans:
-    """A pool in no cohort is a cohort of its own."""
+    """Derives each pool's account, and each machine's lenders and price, from some machines."""
 
-    def __init__(self, inventory: Inventory, machines: Iterable[Machine] | None = None) -> None:
+    def __init__(
+        self,
+        cohorts: Iterable[CohortQuotas],
+        machines: Iterable[Machine],
+        catalog: Catalog = _NO_CATALOG,
+    ) -> None:
         self.accounts: dict[str, Account] = {}
         self.cohort_of: dict[str, Cohort] = {}
         self.cohort_members: dict[str, list[Account]] = {}  # Each pool's cohort, itself included.
-        self._catalog = inventory.catalog
         self.hardware: dict[Account, Selector] = {}  # What each prepaid quota has paid for.
-        self._loans: defaultdict[str, Counter[tuple[Account, str]]] = defaultdict(Counter)
-        self._excess: Counter[tuple[str, str]] = Counter()  # By machine and resource.
         self.backed: defaultdict[str, Counter[str]] = defaultdict(Counter)  # Lent to each pool.
-        # By lender, prepaid fellow and resource: loans for hardware that is not the fellow's.
+        self._catalog = catalog
+        # By machine, how much of each resource each lender has lent for it.
+        self._loans: defaultdict[str, Counter[tuple[Account, str]]] = defaultdict(Counter)
+        self._borrowed: Counter[tuple[str, str]] = Counter()  # By machine and resource.
+        # By lender, prepaid member and resource: loans for hardware that this member cannot cover.
         self._unsuited: Counter[tuple[Account, Account, str]] = Counter()
-        self._open_accounts(inventory)
-        self.machines = [
-            each
-            for each in (inventory.machines if machines is None else machines)
-            if each.takes_quota and each.pool in self.accounts
-        ]
+        for cohort, members in cohorts:
+            self._open_accounts(cohort, members)
+        self.machines = [m for m in machines if m.phase in TAKES_QUOTA and m.pool in self.accounts]
         for machine in self.machines:
             self.accounts[machine.pool].usage.update(machine.size)
-        in_cohorts = [each for each in self.machines if each.pool in self.cohort_of]
+        in_cohorts = [machine for machine in self.machines if machine.pool in self.cohort_of]
         self._renew_prepaid_loans(in_cohorts)
         self._cover_excess(in_cohorts)
 
     def lenders_for(self, pool: str, labels: Labels) -> list[Account]:
-        """Who could lend for such a machine, prepaid pools first."""
+        """Return who could lend to the pool for a node with these labels, prepaid pools first."""
         lenders = [
-            each
-            for each in self.cohort_members[pool]
-            if each.member.pool != pool
-            if each not in self.hardware or self.hardware[each].matches(labels)
+            other
+            for other in self.cohort_members[pool]
+            if other.member.pool != pool
+            if other not in self.hardware or self.hardware[other].matches(labels)
         ]
-        return sorted(lenders, key=lambda each: not each.member.prepaid)
+        return sorted(lenders, key=lambda lender: not lender.member.prepaid)
 
     def note_hardware(self, labels: Labels, resource: str, loans: dict[Account, int]) -> None:
-        for fellow, hardware in self.hardware.items() if loans else ():
+        """Record which prepaid pools could not take over these loans, given the node's labels."""
+        for prepaid, hardware in self.hardware.items() if loans else ():
             if not hardware.matches(labels):
-                self._unsuited.update({(by, fellow, resource): n for by, n in loans.items()})
+                self._unsuited.update({(by, prepaid, resource): n for by, n in loans.items()})
 
     def growth_allowed(self, account: Account, resource: str) -> float:
-        """A lender grows only as far as others can take its loans over, for their hardware."""
+        """A lender grows only as far as other lenders can take its loans over."""
         lent = account.lent[resource]
         movable = sum(
-            min(each.lendable(resource), lent - self._unsuited[account, each, resource])
-            for each in self.cohort_members[account.member.pool]
-            if each is not account
+            min(other.lendable(resource), lent - self._unsuited[account, other, resource])
+            for other in self.cohort_members[account.member.pool]
+            if other is not account
         )
         if movable >= lent - account.pinned[resource]:
             return math.inf
         return account.idle(resource) + movable
 
     def unbacked(self, pool: str) -> Counter[str]:
-        """What it has borrowed, and nobody has lent."""
+        """Return what the pool uses above its quota that no lender covers."""
         return self.accounts[pool].borrowed - self.backed[pool]
 
     def members_of(self, cohort: str) -> list[str]:
-        return [pool for pool, each in self.cohort_of.items() if each.name == cohort]
+        return [pool for pool, own in self.cohort_of.items() if own.name == cohort]
 
     def is_prepaid_first(self, pool: str) -> bool:
         cohort = self.cohort_of.get(pool)
@@ -81,53 +124,49 @@ class Loans:
         return sorted({lender.member.pool for lender, _ in self._loans.get(machine.name, ())})
 
     def price_of(self, machine: Machine) -> float | None:
-        """What it adds to the bill each hour, or None if that is not known."""
+        """Return what the machine adds to the bill each hour, or None if that is not known."""
         share = self._prepaid_share(machine)
         if share >= 1:
             return 0
         price = self._catalog.price_of(machine.labels)
         if price is None:
-            # Only an undiscounted price that it already bears can stand in for the catalog's.
+            # The price in its annotation will do, unless prepaid quota has discounted it.
             return None if share else _recorded_price(machine)
         return round(price * (1 - share), 9)
 
     def bill(self) -> float:
         return sum(self.price_of(machine) or 0 for machine in self.machines)
 
-    def _open_accounts(self, inventory: Inventory) -> None:
-        for _, cohort in sorted(inventory.cohorts.items()):
-            cohort_members: list[Account] = []
-            for member in cohort.members:
-                pool = inventory.pools.get(member.pool)
-                if pool and pool.name not in self.accounts:
-                    account = self.accounts[pool.name] = Account(member, member.nominal(pool))
-                    self.cohort_of[pool.name], self.cohort_members[pool.name] = (
-                        cohort,
-                        cohort_members,
-                    )
-                    cohort_members.append(account)
-                    if member.prepaid:
-                        self.hardware[account] = self._catalog.hardware(pool.requirements)
-        for name, pool in inventory.pools.items():
-            if name not in self.accounts:
-                self.accounts[name] = Account(CohortMember(name), pool.nominal)
-                self.cohort_members[name] = [self.accounts[name]]
+    def _open_accounts(self, cohort: Cohort | None, members: Sequence[MemberQuota]) -> None:
+        accounts = [Account(member, nominal) for member, nominal, _ in members]
+        for account, (member, _, hardware) in zip(accounts, members, strict=True):
+            self.accounts[member.pool], self.cohort_members[member.pool] = account, accounts
+            if cohort:
+                self.cohort_of[member.pool] = cohort
+            if hardware is not None:
+                self.hardware[account] = hardware
 
     def _renew_prepaid_loans(self, machines: Sequence[Machine]) -> None:
-        """Usage cannot tell that these were made, so they stand as recorded while they can."""
+        """Keep the `PrepaidFirst` loans that machines record, as far as the lenders can cover them.
+
+        These are made while the borrower is within its own quota, so usage alone cannot show them.
+        """
         for machine in machines:
-            if self.is_prepaid_first(machine.pool) and (
-                record := machine.annotations.get(BORROWED_FROM)
-            ):
+            record = machine.annotations.get(BORROWED_FROM)
+            if record and self.is_prepaid_first(machine.pool):
                 account, lenders = self.accounts[machine.pool], self._prepaid_lenders(machine)
-                if any(each.member.pool in record.split(",") for each in lenders):
+                if any(lender.member.pool in record.split(",") for lender in lenders):
                     for resource in account.nominal:
                         amount = machine.size.get(resource, 0)
                         loans = quota.borrow_first(account, lenders, resource, amount)
                         self._record(machine, resource, loans)
 
     def _cover_excess(self, machines: Sequence[Machine]) -> None:
-        """Usage above a quota falls on machines that prepaid quota can cover, and the newest."""
+        """Find lenders for the usage above each quota, and say which machines the loans are for.
+
+        Prepaid lenders come first, then any, and what is left is borrowed from nobody. Machines
+        that already name a lender are chosen first, and then the newest.
+        """
         above = {
             (account, resource): max(0, account.usage[resource] - account.borrowed[resource] - n)
             for account in self.accounts.values()
@@ -135,18 +174,18 @@ class Loans:
         }
         if not any(above.values()):
             return
-        in_order = sorted(machines, key=lambda each: BORROWED_FROM in each.annotations)
+        in_order = sorted(machines, key=lambda machine: BORROWED_FROM in machine.annotations)
         for find_lenders in (self._prepaid_lenders, self._lenders, None):
             for machine in reversed(in_order):
                 account = self.accounts[machine.pool]
-                for resource in (each for each in account.nominal if above[account, each]):
+                for resource in (name for name in account.nominal if above[account, name]):
                     amount = min(above[account, resource], self._own_part(machine, resource))
                     if find_lenders:
                         loans = quota.draw(find_lenders(machine), resource, amount)
                         self._record(machine, resource, loans)
                         amount = sum(loans.values())
                     else:
-                        self._excess[machine.name, resource] += amount
+                        self._borrowed[machine.name, resource] += amount
                     above[account, resource] -= amount
                     account.borrowed[resource] += amount
 
@@ -154,21 +193,21 @@ class Loans:
         return self.lenders_for(machine.pool, machine.labels)
 
     def _prepaid_lenders(self, machine: Machine) -> list[Account]:
-        return [each for each in self._lenders(machine) if each.member.prepaid]
+        return [lender for lender in self._lenders(machine) if lender.member.prepaid]
 
     def _record(self, machine: Machine, resource: str, loans: dict[Account, int]) -> None:
         self.note_hardware(machine.labels, resource, loans)
         for lender, amount in loans.items():
             self._loans[machine.name][lender, resource] += amount
             self.backed[machine.pool][resource] += amount
-            self._excess[machine.name, resource] += amount
+            self._borrowed[machine.name, resource] += amount
 
     def _own_part(self, machine: Machine, resource: str) -> int:
-        return machine.size.get(resource, 0) - self._excess[machine.name, resource]
+        return machine.size.get(resource, 0) - self._borrowed[machine.name, resource]
 
     def _prepaid_share(self, machine: Machine) -> float:
         account = self.accounts.get(machine.pool)
-        if account is None or not machine.takes_quota:
+        if account is None or machine.phase not in TAKES_QUOTA:
             return 0
         resource = measure_of(account)
         loans = self._loans.get(machine.name, Counter())
@@ -181,7 +220,7 @@ class Loans:
 
 
 def measure_of(account: Account) -> str:
-    """The resource by which the prepaid part of a machine is measured."""
+    """Return the resource by which the prepaid part of a machine is measured."""
     return CPU if CPU in account.nominal else min(account.nominal, default=CPU)
 
 

@@ -1,30 +1,29 @@
-"""How many of a pool's nodes may be given up at once."""
+"""A pool's disruption budgets, which say how many of its nodes may be drained at once."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable
 
 from moorage.api.karpenter.nodepool import NodePool
-from moorage.pools.state import Inventory, Machine
+from moorage.api.pool_policy import PoolPolicy
+from moorage.pools.machine import Machine
+from moorage.pools.state import PoolState
 
 
 class NodeBudgets:
-    """Where drains take no time, a budget that allows one node allows them all."""
-
-    def __init__(self, inventory: Inventory, now: float, *, instant: bool) -> None:
-        self._pools, self._now, self._instant = inventory.pools, now, instant
-        self.next_change = math.inf
+    def __init__(self, state: PoolState, policy: PoolPolicy, now: float) -> None:
+        self._pools, self._now, self._policy = state.pools, now, policy
+        self.next_change = math.inf  # When a budget with a schedule next starts or ends.
         self._nodes: Counter[str] = Counter()
         self._out: Counter[str] = Counter()
-        for machine in inventory.machines:
+        for machine in state.machines:
             if node := machine.node:
                 self._nodes[machine.pool] += 1
-                self._out[machine.pool] += bool(
-                    machine.draining or machine.terminating or node.not_ready
-                )
+                is_out = machine.drain or machine.is_deleted or node.not_ready
+                self._out[machine.pool] += bool(is_out)
 
     def within(self, machines: Iterable[Machine], reason: str) -> list[Machine]:
-        """The first of each pool's."""
+        """Return the first machines of each pool, as many as its budgets allow."""
         left: dict[str, float] = {}
         chosen = []
         for machine in machines:
@@ -48,5 +47,4 @@ class NodeBudgets:
                     continue
             share = math.ceil(budget.amount * self._nodes[pool.name] / 100)
             allowed = min(allowed, share if budget.is_percentage else budget.amount)
-        allowed -= self._out[pool.name]
-        return math.inf if self._instant and allowed > 0 else allowed
+        return self._policy.nodes_at_once(allowed - self._out[pool.name])

@@ -1,4 +1,4 @@
-"""The pods on a node, and what stops them from being moved."""
+"""A node as a candidate for disruption: its pods, what protects them, and its drift."""
 
 import math
 from collections import Counter
@@ -20,75 +20,107 @@ from moorage.api.meta.selectors import Labels
 from moorage.api.meta.times import format_time, parse_time
 from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger
+from moorage.pools.machine import Machine
 from moorage.pools.nodeclaim.template import packed_for
-from moorage.pools.state import Machine
+
+_FRESH_SECONDS = 5 * 60
 
 
 class DisruptionCandidate:
-    """Use one before the ledger changes."""
+    """The pods on one node. It is valid only until the ledger next changes."""
 
     def __init__(self, ledger: Ledger, machine: Machine) -> None:
+        assert machine.claim
         assert machine.node
-        self.machine, self._ledger = machine, ledger
-        self.row = ledger.row_of(machine.node.name)
-        self._pod_infos = ledger.pods_on[self.row].values()
+        self.machine, self.claim, self._ledger = machine, machine.claim, ledger
+        self._row = ledger.row_of(machine.node.name)
+        self._pod_infos = ledger.pods_on[self._row].values()
 
     @property
-    def count(self) -> int:
+    def pod_count(self) -> int:
         return len(self._pod_infos)
 
     @cached_property
-    def movable(self) -> list[PodInfo]:
-        return list(filter(_is_movable, self._pod_infos))
+    def reschedulable(self) -> list[PodInfo]:
+        """The pods that a drain has to evict. Daemon, static and terminating pods are not."""
+        return list(filter(_is_reschedulable, self._pod_infos))
 
     @property
-    def are_all_fixed(self) -> bool:
-        """Whether the node is empty, but for pods that go with it."""
-        return not any(map(_is_movable, self._pod_infos))
+    def pods(self) -> list[Pod]:
+        return [pod_info.pod for pod_info in self.reschedulable]
 
     @property
-    def rank(self) -> float:
-        return max((each.pod.priority for each in self.movable), default=-math.inf)
+    def is_empty(self) -> bool:
+        return not any(map(_is_reschedulable, self._pod_infos))
 
     @property
-    def hold_a_reservation(self) -> bool:
-        return self.row in self._ledger.holds_on
+    def can_reschedule(self) -> bool:
+        """Whether it has pods, and each has a controller that would make it again elsewhere."""
+        return not self.is_empty and all(pod.shape.controller for pod in self.pods)
+
+    @property
+    def priority(self) -> float:
+        return max((pod.priority for pod in self.pods), default=-math.inf)
+
+    @property
+    def holds_a_reservation(self) -> bool:
+        return self._row in self._ledger.holds_on
 
     def protected_until(self, now: float) -> float:
-        """Until when do-not-disrupt, or a promise that Moorage has made, keeps the node."""
-        is_marked = self.machine.annotations.get(DO_NOT_DISRUPT) == "true"
-        if is_marked or self.hold_a_reservation or not all(each.pod.node for each in self.movable):
+        """Return until when do-not-disrupt, a reservation or a binding in flight keeps the node."""
+        is_annotated = self.machine.annotations.get(DO_NOT_DISRUPT) == "true"
+        if is_annotated or self.holds_a_reservation or not all(pod.node for pod in self.pods):
             return math.inf
-        staying = (each.pod for each in self._pod_infos if not each.pod.terminating)
+        staying = (pod_info.pod for pod_info in self._pod_infos if not pod_info.pod.terminating)
         return max((protected_until(pod, now) for pod in staying), default=0)
 
-    def may_all_go(self, now: float) -> bool:
-        """One at a time, if need be."""
-        guarded = (each.pod for each in self.movable if self._ledger.selectors.budgets(each.shape))
-        return self.protected_until(now) <= now and all(
-            PdbLimits(self._ledger).take([pod]) for pod in guarded
-        )
+    def budgets_allow_each_pod(self) -> bool:
+        """Say whether each pod's disruption budget allows at least one eviction now."""
+        budgeted = (pod for pod in self.pods if self._ledger.selectors.budgets(pod.shape))
+        return all(PdbLimits(self._ledger).take([pod]) for pod in budgeted)
+
+    def last_pod_event(self, now: float) -> tuple[float, str]:
+        """Return when a pod last came or went, and the annotation that lets a later step tell.
+
+        A pod that has gone leaves no trace, so the annotation holds a time and the pods' number.
+        """
+        claim, count = self.claim, str(len(self.reschedulable))
+        time, _, recorded = claim.annotations.get(LAST_POD_EVENT, "").partition(" ")
+        try:
+            noted = parse_time(time, "") if recorded == count else now if recorded else 0
+        except FieldError:
+            noted = now
+        starts = (pod.started for pod in self.pods)
+        since = max(noted, claim.last_pod_event, claim.initialized or claim.created, *starts)
+        # While the number stands, the pods that came show their own start times.
+        return since, f"{time if recorded == count and noted < now else format_time(since)} {count}"
+
+    def fresh_until(self, digest: str) -> float:
+        """Return until when packing the node's pods again could only give the same node."""
+        is_as_packed = len(self.reschedulable) >= sum(packed_for(self.claim).values())
+        if is_as_packed and self.claim.annotations.get(PACKED_FROM) == digest:
+            return self.claim.created + _FRESH_SECONDS
+        return -math.inf
 
 
 class PdbLimits:
-    """What the pods' disruption budgets have left."""
+    """Counts evictions against the pods' disruption budgets, as the eviction API does."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self._groups = ledger.selectors
+        self._selectors = ledger.selectors
         self._taken: Counter[Key] = Counter()
 
     def take(self, pods: Iterable[Pod]) -> bool:
-        """For all the pods, or for none."""
+        """Count the eviction of all the pods, or of none if a budget would refuse one."""
         taken = self._taken.copy()
         for pod in pods:
             # The eviction API does not look at the budgets of a pod that has not started.
-            budgets = () if pod.phase == "Pending" else self._groups.budgets(pod.shape)
+            budgets = () if pod.phase == "Pending" else self._selectors.budgets(pod.shape)
             if len(budgets) > 1:  # The eviction API refuses such a pod.
                 return False
             for budget in budgets:
-                if pod.name not in budget.disrupted and not (
-                    pod.not_ready and budget.allows_unready
-                ):
+                is_free = pod.name in budget.disrupted or (pod.not_ready and budget.allows_unready)
+                if not is_free:
                     taken[budget.key] += 1
                     if taken[budget.key] > budget.allowed:
                         return False
@@ -96,26 +128,14 @@ class PdbLimits:
         return True
 
 
-def _is_movable(pod_info: PodInfo) -> bool:
-    return not (pod_info.pod.terminating or pod_info.shape.is_daemon_or_static)
-
-
 def protected_until(pod: Pod, now: float) -> float:
+    """Return when the pod's do-not-disrupt annotation runs out."""
     seconds = pod.shape.protected_for
     return (pod.started or now) + seconds if seconds else 0
 
 
-def in_service(machine: Machine) -> bool:
-    """Whether it is a pool's to give up, and is not already going."""
-    claim = machine.claim
-    is_up = claim is not None and claim.initialized is not None and machine.node is not None
-    return is_up and not (machine.draining or machine.terminating)
-
-
-_TRUSTED_SECONDS = 5 * 60
-
-
 def has_drifted(claim: NodeClaim, labels: Labels, pool: NodePool) -> bool:
+    """Say whether a node with these labels is no longer what its pool would launch."""
     made, wanted = claim.spec, pool.spec.template.spec
     (old, old_version), (new, new_version) = (
         (annotations.get(TEMPLATE_HASH), annotations.get(TEMPLATE_HASH_VERSION))
@@ -131,23 +151,5 @@ def has_drifted(claim: NodeClaim, labels: Labels, pool: NodePool) -> bool:
     )
 
 
-def quiet_since(claim: NodeClaim, candidate: DisruptionCandidate, now: float) -> tuple[float, str]:
-    """When a pod last came or went, and the annotation that lets a later pass tell."""
-    count = str(len(candidate.movable))
-    time, _, recorded = claim.annotations.get(LAST_POD_EVENT, "").partition(" ")
-    try:
-        noted = parse_time(time, "") if recorded == count else now if recorded else 0
-    except FieldError:
-        noted = now
-    starts = (each.pod.started for each in candidate.movable)
-    since = max(noted, claim.last_pod_event, claim.initialized or claim.created, *starts)
-    # While the count stands, the pods that came show their own times.
-    return since, f"{time if recorded == count and noted < now else format_time(since)} {count}"
-
-
-def trusted_until(claim: NodeClaim, candidate: DisruptionCandidate, digest: str) -> float:
-    """A node that was just packed, from the same offers, is not worth packing again alone."""
-    is_as_packed = len(candidate.movable) >= sum(packed_for(claim).values())
-    if is_as_packed and claim.annotations.get(PACKED_FROM) == digest:
-        return claim.created + _TRUSTED_SECONDS
-    return -math.inf
+def _is_reschedulable(pod_info: PodInfo) -> bool:
+    return not (pod_info.pod.terminating or pod_info.shape.is_daemon_or_static)

@@ -1,104 +1,112 @@
-"""Take a node away: taint it, wait for its replacement, evict its pods, delete its claim.
+"""Take a node away: taint it, wait for its replacement, evict its pods, and delete its claim.
 
-The node's annotation holds all that there is to know, so a drain survives a restart.
+The node's annotation holds all of a drain's state, so a drain survives a restart.
 """
 
-import math
-from collections.abc import Collection, Iterable
+from collections.abc import Container, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from moorage.api.actions import Delete, Evict, Patch
+from moorage.api.actions import Action, Delete, Evict, Patch
 from moorage.api.core.node import DRAIN_TAINT, Node
 from moorage.api.core.taints import CORDON
-from moorage.api.errors import FieldError
 from moorage.api.karpenter.labels import DRAIN_TAINTED, DRAINING
 from moorage.api.meta.documents import Json
-from moorage.api.meta.times import format_time, parse_time
-from moorage.ledger.ledger import Ledger
-from moorage.ledger.writes import Writes
-from moorage.pools.cohort.limits import Limits
+from moorage.ledger.nominations import Cause
 from moorage.pools.disruption.candidates import DisruptionCandidate, PdbLimits, protected_until
-from moorage.pools.state import EXPIRED, RECLAIMED, Inventory, Machine
+from moorage.pools.machine import EMPTY, EXPIRED, IN_FLIGHT, DrainRecord, Machine, Phase
+from moorage.pools.state import PoolState
+from moorage.pools.tasks import Task, TaskQueue
 
-EMPTY = "Empty"
-DRIFTED = "Drifted"
-UNDERUTILIZED = "Underutilized"
-
-# A drain that is only meant to save money or tidy up is called off after this long.
-_PATIENCE_SECONDS = 30 * 60
+# Any drain but an expiry is called off after this long.
+_TIMEOUT_SECONDS = 30 * 60
 
 
 class Drains:
-    def __init__(
-        self, ledger: Ledger, writes: Writes, inventory: Inventory, limits: Limits
-    ) -> None:
-        self._ledger, self._writes, self._inventory = ledger, writes, inventory
-        self._limits = limits
-        self.spared: Collection[str] = ()  # Nodes that another scheduler is about to fill.
-        self.next_wake = math.inf
+    def __init__(self, state: PoolState, tasks: TaskQueue) -> None:
+        self._state, self._ledger, self._tasks = state, state.ledger, tasks
 
-    @property
-    def under_way(self) -> list[Machine]:
-        return [each for each in self._inventory.machines if each.draining and each.claim]
+    def may_start(self, task: Task, machine: Machine) -> bool:
+        """Say whether the node can be tainted now. If a write is in the way, queue `task` after it.
 
-    def may_start(self, machine: Machine) -> bool:
-        node = machine.node
-        return (
-            node is not None and node.name not in self.spared and self._writes.can_write(node.uid)
-        )
+        A node that another scheduler is about to fill is left alone.
+        """
+        assert machine.node
+        nominations = self._ledger.nominations.on(machine.node.name).values()
+        is_wanted = any(nomination.cause is Cause.OTHER_SCHEDULER for nomination in nominations)
+        return not is_wanted and self._tasks.can_write(task, machine.node.uid)
+
+    def is_unprotected(self, task: Task, candidate: DisruptionCandidate, now: float) -> bool:
+        """Say whether nothing but budgets keeps the node. If not, queue `task` for later."""
+        for pod in candidate.pods:
+            if not pod.node:
+                self._tasks.add_when_written(task, pod.uid)
+        return self._tasks.has_come(task, candidate.protected_until(now), now)
 
     def start(
         self, machines: Iterable[Machine], reason: str, now: float, replacements: Iterable[str] = ()
     ) -> None:
-        record = " ".join((reason, format_time(now), *replacements))
-        for node in (each.node for each in machines):
+        record = str(DrainRecord(reason, now, tuple(replacements)))
+        for node in (machine.node for machine in machines):
             assert node
             assert node.pool_info
-            self._writes.send(drain_patch(node, record))
+            self._tasks.send(Task.DRAINS, drain_patch(node, record))
             annotations = {**node.pool_info.annotations, DRAINING: record, DRAIN_TAINTED: "true"}
             pool_info = replace(node.pool_info, annotations=annotations)
-            decided = replace(node, taints=(*node.taints, DRAIN_TAINT), pool_info=pool_info)
-            self._ledger.set_node(node.name, decided)
-            self._inventory.see(decided, exists=True)
+            self.set_node(replace(node, taints=(*node.taints, DRAIN_TAINT), pool_info=pool_info))
 
-    def advance(self, now: float, awaited: Collection[str]) -> None:
-        """`awaited` are the claims whose nodes are not ready."""
-        self.next_wake = math.inf
-        allowance = PdbLimits(self._ledger)
-        for machine in self.under_way:
+    def set_node(self, node: Node) -> None:
+        """Take a node to be as given, ahead of the watch or after a write was refused."""
+        self._ledger.set_node(node.name, node)
+        self._state.observe(node, exists=True)
+
+    def run(self, now: float, reclaimable: Container[str] | None) -> None:
+        """Take each drain one step further.
+
+        A reclaimed node waits until it is `reclaimable`, if that is given. Karpenter would refill
+        a limit that is still raised as soon as the node was empty.
+        """
+        budgets = PdbLimits(self._ledger)
+        for machine in self._state.draining:
             claim, node = machine.claim, machine.node
-            if not (claim and node and node.pool_info):
-                continue
-            if machine.terminating or not all(map(self._writes.can_write, (claim.uid, node.uid))):
-                continue
-            reason, replacements = machine.draining, machine.replacements
-            since = _began(node.pool_info.annotations[DRAINING])
-            candidate = DisruptionCandidate(self._ledger, machine)
-            deadline = since + (claim.grace_period if reason == EXPIRED else _PATIENCE_SECONDS)
-            lost_its_replacement = not self._inventory.claims.keys() >= replacements
-            if candidate.hold_a_reservation or (reason == EMPTY and candidate.movable):
-                self._writes.send(drain_patch(node, None))
-            elif _are_all_latecomers(candidate, since) or (reason == EXPIRED and now >= deadline):
-                if self._is_limit_lowered(machine):
-                    self._writes.send(Delete(claim))
-            elif now >= deadline or (machine.may_yet_stay and lost_its_replacement):
-                self._writes.send(drain_patch(node, None))
-            else:
-                self.next_wake = min(self.next_wake, deadline)
-                if replacements.isdisjoint(awaited) and self._is_limit_lowered(machine):
-                    self._evict(candidate, allowance, now)
+            assert claim
+            assert node
+            is_writable = all(self._tasks.can_write(Task.DRAINS, it.uid) for it in (claim, node))
+            if is_writable and not machine.is_deleted:
+                is_held = machine.phase is Phase.RECLAIMING and reclaimable is not None
+                may_empty = not is_held or machine.name in (reclaimable or ())
+                for action in self._next_writes(machine, budgets, now, may_empty=may_empty):
+                    self._tasks.send(Task.DRAINS, action)
 
-    def _is_limit_lowered(self, machine: Machine) -> bool:
-        """Karpenter would refill a limit that is still raised, as soon as the node is empty."""
-        return machine.draining != RECLAIMED or self._limits.make_room_for([machine.pool])
-
-    def _evict(self, candidate: DisruptionCandidate, allowance: PdbLimits, now: float) -> None:
-        for pod in (each.pod for each in candidate.movable):
-            if (until := protected_until(pod, now)) > now:
-                self.next_wake = min(self.next_wake, until)
-            elif pod.node and allowance.take([pod]) and self._writes.can_write(pod.uid):
-                self._writes.send(Evict(pod))
+    def _next_writes(
+        self, machine: Machine, budgets: PdbLimits, now: float, *, may_empty: bool
+    ) -> Iterator[Action]:
+        claim, node, drain = machine.claim, machine.node, machine.drain
+        assert claim
+        assert node
+        candidate = DisruptionCandidate(self._ledger, machine)
+        if (
+            drain is None
+            or candidate.holds_a_reservation
+            or (drain.reason == EMPTY and candidate.pods)
+        ):
+            yield drain_patch(node, None)
+            return
+        timeout = claim.grace_period if drain.reason == EXPIRED else _TIMEOUT_SECONDS
+        is_overdue = self._tasks.has_come(Task.DRAINS, drain.since + timeout, now)
+        replacements = [self._state.by_name.get(name) for name in drain.replacements]
+        if _has_only_latecomers(candidate, drain) or (drain.reason == EXPIRED and is_overdue):
+            if may_empty:
+                yield Delete(claim)
+        elif is_overdue or not all(replacements):
+            yield drain_patch(node, None)
+        elif not (DRAIN_TAINT in node.taints or drains_by_cordon(node)):
+            yield drain_patch(node, str(drain))  # Somebody has replaced the node's taints.
+        elif may_empty and not any(new and new.phase in IN_FLIGHT for new in replacements):
+            for pod in candidate.pods:
+                is_free = self._tasks.has_come(Task.DRAINS, protected_until(pod, now), now)
+                if is_free and pod.node and budgets.take([pod]):
+                    yield Evict(pod)
 
 
 def drain_patch(node: Node, record: str | None) -> Patch:
@@ -119,18 +127,14 @@ def drains_by_cordon(node: Node) -> bool:
     return node.is_draining and not (node.pool_info and DRAIN_TAINTED in node.pool_info.annotations)
 
 
-def _are_all_latecomers(candidate: DisruptionCandidate, since: float) -> bool:
-    """Another scheduler would put such a pod back after each eviction, so it goes with the node."""
-    pods = (each.pod for each in candidate.movable)
+def _has_only_latecomers(candidate: DisruptionCandidate, drain: DrainRecord) -> bool:
+    """Say whether the node is empty, but for pods that came during the drain and tolerate it.
+
+    Another scheduler would put such a pod back after each eviction, so it goes with the node.
+    """
     node = candidate.machine.node
     taint = CORDON if node and drains_by_cordon(node) else DRAIN_TAINT
     return all(
-        pod.created > since and taint.is_tolerated(pod.shape.needs.tolerations) for pod in pods
+        pod.created > drain.since and taint.is_tolerated(pod.shape.needs.tolerations)
+        for pod in candidate.pods
     )
-
-
-def _began(record: str) -> float:
-    try:
-        return parse_time("".join(record.split()[1:2]), "")
-    except FieldError:
-        return 0

@@ -4,29 +4,28 @@ from collections.abc import Iterable, Iterator
 
 from moorage.api.actions import Patch
 from moorage.api.core.node import DRAIN_TAINT, Node
-from moorage.api.karpenter.labels import GUARDED, QUOTA
+from moorage.api.karpenter.labels import GUARD, GUARDED, QUOTA
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Object
 from moorage.pools.disruption.drain import drain_patch, drains_by_cordon
-from moorage.pools.karpenter.do_not_disrupt import GUARD
 
 
 def handing_back(objects: Iterable[Object]) -> Iterator[tuple[Patch, str]]:
-    """Each patch, in order, and what it does. It changes each object once."""
+    """Yield each patch, in order, with a few words on what it does. No object is patched twice."""
     objects = list(objects)
-    moved = [each for each in objects if isinstance(each, NodePool) and QUOTA in each.annotations]
-    # Borrowers first, so that the limits do not sum above the quotas on the way.
-    for pool in sorted(moved, key=lambda each: (_lends(each), not _borrows(each), each.name)):
+    moved = [item for item in objects if isinstance(item, NodePool) and QUOTA in item.annotations]
+    # Borrowers come first, so that the limits do not sum above the quotas on the way.
+    for pool in sorted(moved, key=lambda pool: (_lends(pool), not _borrows(pool), pool.name)):
         limits = dict.fromkeys(pool.limits) | pool.nominal_as_written
         shown = ",".join(f"{name}={amount}" for name, amount in pool.nominal_as_written.items())
         patch = {"metadata": {"annotations": {QUOTA: None}}, "spec": {"limits": limits}}
         yield Patch(pool, patch), f"limits set to {shown or 'none'}"
-    for each in objects:
-        if isinstance(each, NodeClaim):
-            yield from _unmark(each, dict(each.annotations))
-        elif isinstance(each, Node) and each.pool_info:
-            yield from _unmark(each, dict(each.pool_info.annotations))
+    for item in objects:
+        if isinstance(item, NodeClaim):
+            yield from _restore(item, dict(item.annotations))
+        elif isinstance(item, Node) and item.pool_info:
+            yield from _restore(item, dict(item.pool_info.annotations))
 
 
 def _lends(pool: NodePool) -> bool:
@@ -37,7 +36,7 @@ def _borrows(pool: NodePool) -> bool:
     return any(pool.limits.get(name, 0) > amount for name, amount in pool.nominal.items())
 
 
-def _unmark(target: Object, annotations: dict[str, str]) -> Iterator[tuple[Patch, str]]:
+def _restore(target: Object, annotations: dict[str, str]) -> Iterator[tuple[Patch, str]]:
     changes: Json = {}
     patch: Json = {"metadata": {"annotations": changes}}
     done = []

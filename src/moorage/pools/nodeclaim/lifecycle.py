@@ -1,6 +1,12 @@
-"""Claims in flight. Each stands in the ledger as a node until its real one is ready."""
+"""Take a NodeClaim from the decision to launch it until its node is ready, or it has failed.
+
+Meanwhile the claim stands in the ledger as a node in flight, which pods can be nominated to.
+"""
 
 import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
 
 import msgspec
 from msgspec import Raw
@@ -8,250 +14,320 @@ from msgspec.structs import replace
 
 from moorage.api.actions import Create, Delete
 from moorage.api.core.node import Node
-from moorage.api.core.taints import NOT_READY, UNREACHABLE
-from moorage.api.karpenter.labels import DO_NOT_DISRUPT
-from moorage.api.karpenter.nodepool import NodeClaim, parse_node_claim
-from moorage.api.meta.objects import Object
+from moorage.api.core.pod import Pod
+from moorage.api.karpenter.labels import DO_NOT_DISRUPT, GUARD
+from moorage.api.karpenter.nodepool import parse_node_claim
 from moorage.api.meta.quantity import Resources
 from moorage.api.meta.selectors import HOSTNAME
-from moorage.ledger.writes import Writes
-from moorage.pools.cohort.limits import Limits
-from moorage.pools.karpenter.do_not_disrupt import GUARD
-from moorage.pools.nodeclaim.template import claim_document, claim_name, is_ours, packed_for
+from moorage.ledger.nominations import workload_key
+from moorage.pools.machine import IN_FLIGHT, Machine, Phase, planned_machine
+from moorage.pools.nodeclaim.template import claim_document, claim_name, packed_for
 from moorage.pools.offerings.catalog import offering_key
-from moorage.pools.offerings.offerings import Offerings, daemon_shapes, free_beside_daemons
-from moorage.pools.provisioning.solver import PlannedClaim, Results
-from moorage.pools.state import Machine
-from moorage.pools.store import Store
-from moorage.pools.usher import Usher
+from moorage.pools.offerings.offerings import (
+    Offerings,
+    PoolOffering,
+    daemon_shapes,
+    free_beside_daemons,
+)
+from moorage.pools.provisioning.solver import PlannedClaim
+from moorage.pools.state import PoolState
+from moorage.pools.tasks import Task, TaskQueue
 
-# Karpenter's own periods.
-_LAUNCH_PATIENCE_SECONDS = 5 * 60
-_REGISTRATION_PATIENCE_SECONDS = 15 * 60
-_AVOIDANCE_SECONDS = 3 * 60
-# Karpenter does nothing else while any claim is not launched.
-_STALL_SECONDS = 60
-_PAUSE_SECONDS = 10
-_REQUEST_SECONDS = 60  # After which an API server gives a request up.
-_PASSING_TAINTS = {
-    NOT_READY,
-    UNREACHABLE,
-    "karpenter.sh/unregistered",
-    "node.cloudprovider.kubernetes.io/uninitialized",
+
+class Trigger(Enum):
+    DEBITED = auto()  # The cohort's limits have made room for the claim.
+    DENIED = auto()  # The cohort's quotas do not allow it.
+    OUTDATED = auto()  # What it was planned from has changed, or nothing waits for it any longer.
+    REFUSED = auto()  # The API server certainly did not create it.
+    TIMED_OUT = auto()
+
+
+# What Moorage itself does to a claim. None means that the claim is forgotten. Once the watch shows
+# a claim, its phase is read from the objects, whatever it was before.
+TRANSITIONS: dict[tuple[Phase, Trigger], Phase | None] = {
+    (Phase.PLANNED, Trigger.DEBITED): Phase.CREATING,
+    (Phase.PLANNED, Trigger.DENIED): None,
+    (Phase.PLANNED, Trigger.OUTDATED): None,
+    (Phase.PLANNED, Trigger.TIMED_OUT): None,
+    (Phase.CREATING, Trigger.REFUSED): Phase.PLANNED,
+    (Phase.CREATING, Trigger.TIMED_OUT): Phase.ABANDONED,
+    (Phase.ABANDONED, Trigger.TIMED_OUT): None,
+    (Phase.CREATED, Trigger.TIMED_OUT): Phase.TERMINATING,
+    (Phase.LAUNCHED, Trigger.TIMED_OUT): Phase.TERMINATING,
 }
+
+# How long pods wait for their claim to be created before they are marked and may preempt.
+PLANNED_SECONDS = 90
+# Karpenter does nothing else while any claim is not launched, so beside it one gets only this long.
+_STALL_SECONDS = 60
+# An API server gives a request up after this long.
+_REQUEST_SECONDS = 60
+_BACKOFF_SECONDS = 10
+# These three periods are Karpenter's own.
+_LAUNCH_SECONDS = 5 * 60
+_REGISTRATION_SECONDS = 15 * 60
+_UNAVAILABLE_SECONDS = 3 * 60
+
+_MOST_PODS_EXPECTED = 1000  # For one workload on one node, whatever an annotation says.
+_UNLAUNCHED = {Phase.CREATING, Phase.ABANDONED, Phase.CREATED}
+
+
+@dataclass
+class _Decision:
+    """What a claim is made from. It is kept until the watch shows the claim."""
+
+    offering: PoolOffering
+    free: Resources  # What the offering's daemons leave for pods.
+    planned: PlannedClaim
+    replaces: Sequence[str]  # The machines that are drained in its favour.
+    first_planned: float  # When the first claim for any of its pods was planned.
+    phase_began: float
 
 
 class NodeClaimLifecycle:
-    def __init__(self, store: Store, writes: Writes, usher: Usher, *, in_charge: bool) -> None:
-        self.in_charge = in_charge  # Otherwise Karpenter makes claims too.
-        self._store, self._ledger, self._inventory = store, store.ledger, store.inventory
-        self._writes, self._usher = writes, usher
-        self.expected: dict[str, Node] = {}  # By the name of the claim.
-        self._unproven: set[str] = set()  # Our own claims that have not been seen to launch.
-        self._unsized_until = -math.inf
-        self._held: dict[str, tuple[Create, int]] = {}  # With how many machines each replaces.
-        self.paused_until = -math.inf
-        self._refused: set[str] = set()
-        self._abandoned: dict[str, float] = {}
-        self.next_wake = math.inf
-        self._reviewed = -1
+    def __init__(self, state: PoolState, tasks: TaskQueue, *, beside_karpenter: bool) -> None:
+        self.beside_karpenter = beside_karpenter
+        self._state, self._ledger, self._tasks = state, state.ledger, tasks
+        self._decisions: dict[str, _Decision] = {}
+        self._in_flight: dict[str, Machine] = {}  # As each was when it was last looked at.
+        self._planned_from: object = None
+        self._has_run = False
+        self._unforeseen: set[str] = set()  # The claims that have appeared since, unasked for.
+        # These two are by the uid of a pod, and outlive any one claim.
+        self.waiting_since: dict[str, float] = {}
+        self.backoff: dict[str, float] = {}  # Until when a pod whose claim failed gets no other.
 
-    def place(self, order: Results, offerings: Offerings, now: float) -> bool:
-        """Buy the order's nodes and seat its pods. False if no pod would take its seat."""
-        ledger, rows = self._ledger, dict(order.on_existing_nodes)
-        named = self.name(order, offerings)
-        self._expect_purchases(named, offerings)
-        for name, purchase in named.items():
-            row = ledger.row_of(expected_name(name))
-            rows.update((pod.uid, row) for pod in purchase.pods)
-        seated = {pod.uid for pod in order.pods if self._usher.seat(pod, rows[pod.uid])}
-        for name, purchase in named.items():
-            if pods := [pod for pod in purchase.pods if pod.uid in seated]:
-                self._writes.send(self._draft(name, purchase._replace(pods=pods), offerings, now))
-            else:
-                del self.expected[name]
-                ledger.set_node(expected_name(name), None)
-        return bool(seated)
-
-    def name(self, order: Results, offerings: Offerings) -> dict[str, PlannedClaim]:
-        named = {}
-        taken = {*self._inventory.claims, *self._ledger.nodes.row_of}
-        for purchase in order.new_claims:
-            name = claim_name(offerings.items[purchase.offering_row].pool, purchase.pods, taken)
+    def plan(
+        self,
+        claims: Iterable[PlannedClaim],
+        offerings: Offerings,
+        now: float,
+        replaces: Sequence[str] = (),
+    ) -> dict[str, PlannedClaim]:
+        """Put the claims in the phase PLANNED, and return them by name."""
+        state, named = self._state, {}
+        taken = {*state.claims, *state.unstored, *self._ledger.nodes.row_of}
+        self._planned_from = self._inputs()
+        for claim in claims:
+            offering, free = (
+                offerings.items[claim.offering_row],
+                offerings.free_on(claim.offering_row),
+            )
+            name = claim_name(offering.pool, claim.pods, taken)
             taken.add(name)
-            named[name] = purchase
+            named[name] = claim
+            pods = () if replaces else claim.pods
+            since = min((self.waiting_since.setdefault(pod.uid, now) for pod in pods), default=now)
+            self._decisions[name] = _Decision(offering, free, claim, replaces, since, now)
+            machine = planned_machine(name, Phase.PLANNED, offering, claim.lenders, now)
+            state.set_unstored(name, machine)
+            self._add_node(machine, offering.as_node(in_flight_name(name)), free)
         return named
 
-    def buy(self, named: dict[str, PlannedClaim], offerings: Offerings, now: float) -> None:
-        """Replacements for the machines being drained. They are made by `release`."""
-        self._expect_purchases(named, offerings)
-        for name, purchase in named.items():
-            replaced = sum(name in each.replacements for each in self._inventory.machines)
-            self._held[name] = self._draft(name, purchase, offerings, now), replaced
+    def planned(self) -> list[Machine]:
+        return [m for m in self._state.unstored.values() if m.phase is Phase.PLANNED]
 
-    def release(self, limits: Limits) -> None:
-        """Make each replacement once its drains are on record and its loan is debited."""
-        inventory = self._inventory
-        for name, (create, replaced) in list(self._held.items()):
-            machines = [each for each in inventory.machines if name in each.replacements]
-            is_recorded = all(self._writes.can_write(m.node.uid) for m in machines if m.node)
-            claim = inventory.claims.get(name)
-            if claim is None or len(machines) < replaced:
-                del self._held[name]
-                self._unproven.discard(name)
-                inventory.see(create.target, exists=False)
-            elif is_recorded and limits.make_room_for([claim.pool]):
-                del self._held[name]
-                self._writes.send(create)
+    def workloads_in_flight(self) -> set[str]:
+        """Return the workloads that the claims in flight were made for."""
+        stored = (packed_for(m.claim) for m in self._in_flight.values() if m.claim)
+        pods = (pod for decision in self._decisions.values() for pod in decision.planned.pods)
+        return set(map(workload_key, pods)).union(*stored)
 
-    def is_stored(self, item: Object) -> bool:
-        """False for a claim that has only been decided on."""
-        return item.uid != _write_id(item.name)
+    def create(self, machines: Sequence[Machine], now: float) -> None:
+        """Create those of these planned claims that wait for nothing but their debit."""
+        if machines and not self._awaits_karpenter(now):
+            for machine in [machine for machine in machines if self._may_create(machine)]:
+                self.fire(machine, Trigger.DEBITED, now)
 
-    def awaits_karpenter(self, now: float) -> bool:
-        """Until its claims are launched, there is no telling what quota and pods they take."""
-        return now < self._unsized_until
+    def replan(self, now: float) -> bool:
+        """Drop the claims that are planned for pending pods, and say whether there were any."""
+        outdated = [m for m in self.planned() if not self._decisions[m.name].replaces]
+        for machine in outdated:
+            self.fire(machine, Trigger.OUTDATED, now)
+        return bool(outdated)
 
-    def undo(self, claim: NodeClaim) -> None:
-        """The API server refused it, which is no fault of the offering."""
-        self._refused.add(claim.name)
-        self._inventory.see(claim, exists=False)
+    def drop_unwanted(self, now: float) -> list[Pod]:
+        """Drop the planned claims that no pod is nominated to, and return their pods."""
+        pods = []
+        for machine in self.planned():
+            decision = self._decisions[machine.name]
+            if not (decision.replaces or self._nominated_pods(machine.name)):
+                pods += decision.planned.pods
+                self.fire(machine, Trigger.OUTDATED, now)
+        return pods
 
-    def see(self, claim: NodeClaim) -> None:
-        self._writes.forget(_write_id(claim.name))
-        self._abandoned.pop(claim.name, None)
+    def forget_pods_without_claims(self) -> None:
+        pods = (pod for decision in self._decisions.values() for pod in decision.planned.pods)
+        since = self.waiting_since
+        self.waiting_since = {pod.uid: since[pod.uid] for pod in pods if pod.uid in since}
 
-    def review(self, now: float) -> None:
-        """Follow claims as they appear, get their nodes, or fail."""
-        inventory = self._inventory
-        if self._reviewed == inventory.revision and now < self.next_wake:
+    def fire(self, machine: Machine, trigger: Trigger, now: float) -> None:
+        """Make the transition that the table gives, and do what entering the new phase takes."""
+        name, phase = machine.name, TRANSITIONS[machine.phase, trigger]
+        if phase is Phase.TERMINATING:
+            assert machine.claim
+            self._tasks.send(Task.CLAIMS, Delete(machine.claim))
             return
-        if now >= self.next_wake:
-            inventory.revision += 1  # What was put off or avoided is worth another try.
-        avoided = self._store.avoided
-        for key in [key for key, until in avoided.items() if until <= now]:
-            del avoided[key]
-        self._reviewed = inventory.revision
-        self.next_wake, self._unsized_until = math.inf, -math.inf
-        live = {m.name: m for m in inventory.machines if m.claim and not m.terminating}
-        self._end_expectations(live, now)
-        self._unproven.clear()
-        for machine in filter(_is_coming, live.values()):
-            self._await(machine)
-            self._watch_the_clock(machine, now)
-        self._refused.clear()
-        times = (self.next_wake, self.paused_until, self._unsized_until, *avoided.values())
-        self.next_wake = min(time for time in (*times, math.inf) if time > now)
+        decision = self._decisions[name]
+        decision.phase_began = now
+        if phase is None:
+            self._state.set_unstored(name, None)
+            self._end_launch(name, None, now)
+            if machine.phase is Phase.PLANNED and trigger is not Trigger.OUTDATED:
+                for pod in decision.planned.pods:
+                    self.backoff[pod.uid] = now + _BACKOFF_SECONDS
+                    self.waiting_since.pop(pod.uid, None)
+            return
+        self._in_flight[name] = machine._replace(phase=phase)
+        self._state.set_unstored(name, self._in_flight[name])
+        if phase is Phase.CREATING:
+            self._tasks.send(Task.COHORTS, self._create_action(name, decision))
+        elif phase is Phase.ABANDONED:
+            self._tasks.writes.forget(_write_id(name))
 
-    def _end_expectations(self, live: dict[str, Machine], now: float) -> None:
-        ledger, moves = self._ledger, dict[str, str]()
-        for name, node in list(self.expected.items()):
-            machine = live.get(name)
-            if name in self._refused:
-                self.paused_until = now + _PAUSE_SECONDS
-            elif machine is None and name in self._unproven:
-                self._store.avoided[offering_key(node.labels)] = now + _AVOIDANCE_SECONDS
-            elif machine and _is_coming(machine) and _is_as_expected(machine, node):
-                continue
-            arrived = machine.node if machine and not _is_coming(machine) else None
-            moves[node.name] = arrived.name if arrived else ""
-            del self.expected[name]
-        rows = {ledger.row_of(name): ledger.nodes.row_of.get(to) for name, to in moves.items()}
-        for name in moves:
-            ledger.set_node(name, None)
-        if rows:
-            self._usher.move_in(rows)
+    def observe(self, name: str, exists: bool) -> None:
+        """Note that the watch has shown a claim, which ends any write that was to create it."""
+        self._tasks.writes.forget(_write_id(name))
+        if decision := self._decisions.pop(name, None):
+            for pod in decision.planned.pods:
+                self.waiting_since.pop(pod.uid, None)
+        elif not exists:
+            self._unforeseen.discard(name)
+        elif self._has_run and name not in self._state.claims:
+            self._unforeseen.add(name)
 
-    def _await(self, machine: Machine) -> None:
-        claim = machine.claim
-        assert claim
-        if machine.name not in self.expected and machine.allocatable:
-            name, taints = expected_name(machine.name), claim.spec.taints
-            labels = {**machine.labels, HOSTNAME: name}
-            node = Node(name, labels=labels, allocatable=machine.allocatable, taints=taints)
-            daemons = daemon_shapes(self._inventory.daemon_sets.values())
-            self._expect(machine.name, node, free_beside_daemons(self._ledger, node, daemons))
-            seats = (key for key, n in packed_for(claim).items() for _ in range(min(n, 1000)))
-            self._usher.save_seats((key, name) for key in seats)
+    def was_unforeseen(self, machine: Machine) -> bool:
+        """Say whether Karpenter made the claim, or a late copy of one of Moorage's requests did."""
+        return machine.name in self._unforeseen if machine.is_ours else self.beside_karpenter
 
-    def _watch_the_clock(self, machine: Machine, now: float) -> None:
-        claim = machine.claim
-        assert claim
-        patience = _REGISTRATION_PATIENCE_SECONDS
-        is_stalling = not (claim.provider_id or machine.node)
-        if is_stalling and is_ours(claim):
-            self._unproven.add(claim.name)
-            patience = _LAUNCH_PATIENCE_SECONDS if self.in_charge else _STALL_SECONDS
-        elif is_stalling:
-            patience = _LAUNCH_PATIENCE_SECONDS
-            if not self.in_charge:
-                self._unsized_until = max(self._unsized_until, claim.created + _STALL_SECONDS)
-        may_delete = self.in_charge or claim.name in self._unproven
-        if now < claim.created + patience:
-            self.next_wake = min(self.next_wake, claim.created + patience)
-        elif not self.is_stored(claim):  # It was lost, or came and went while the watch was down.
-            self._abandon(claim, now)
-        elif may_delete and not machine.node and self._writes.can_write(claim.uid):
-            self._writes.send(Delete(claim))
+    def run(self, now: float) -> None:
+        """Follow claims as they appear, get their nodes, fail or run out of time."""
+        state, tasks, self._has_run = self._state, self._tasks, True
+        for offering, until in list(state.unavailable.items()):
+            if tasks.has_come(Task.CLAIMS, until, now):
+                state.set_unavailable(offering, None)
+        # A loan is counted again before its claim is created, since Karpenter may have moved first.
+        if self.planned() and self._inputs() != self._planned_from:
+            self.replan(now)
+        for machine in self.planned():
+            if not all(self._is_replaced_by(old, machine) for old in self._replaced(machine)):
+                self.fire(machine, Trigger.OUTDATED, now)
+        for machine in state.machines:
+            if machine.phase in IN_FLIGHT and tasks.has_come(
+                Task.CLAIMS, self._deadline(machine), now
+            ):
+                self.fire(machine, Trigger.TIMED_OUT, now)
+        self._update_nodes_in_flight(now)
+        deleted = (machine.node for machine in state.machines if machine.is_deleted)
+        self._ledger.terminating = {self._ledger.row_of(node.name) for node in deleted if node}
 
-    def _abandon(self, claim: NodeClaim, now: float) -> None:
-        """Its quota stays taken for as long as the last attempt to make it could still land."""
-        if self._writes.in_flight(claim.uid):
-            self._writes.forget(claim.uid)
-            self._abandoned[claim.name] = now + _REQUEST_SECONDS
-        if now < (until := self._abandoned.get(claim.name, now)):
-            self.next_wake = min(self.next_wake, until)
-        else:
-            self._abandoned.pop(claim.name, None)
-            self._inventory.see(claim, exists=False)
-            self.next_wake = min(self.next_wake, now + 1)
+    def _update_nodes_in_flight(self, now: float) -> None:
+        state = self._state
+        for name, before in list(self._in_flight.items()):
+            current = state.by_name.get(name)
+            if current and current.phase in IN_FLIGHT and _is_as_guessed(current, before):
+                self._in_flight[name] = current._replace(labels=before.labels)
+            else:
+                self._end_launch(name, current, now)
+        for machine in state.machines:
+            if machine.phase in IN_FLIGHT and machine.name not in self._in_flight:
+                self._adopt(machine, now)
 
-    def _expect_purchases(self, named: dict[str, PlannedClaim], offerings: Offerings) -> None:
-        for name, purchase in named.items():
-            node = offerings.items[purchase.offering_row].as_node(expected_name(name))
-            self._expect(name, node, offerings.free_on(purchase.offering_row))
+    def _deadline(self, machine: Machine) -> float:
+        """Return when a machine in flight times out. Karpenter times out the claims it can."""
+        launch_seconds = _STALL_SECONDS if self.beside_karpenter else _LAUNCH_SECONDS
+        match machine.phase:
+            case Phase.PLANNED:
+                return self._decisions[machine.name].first_planned + PLANNED_SECONDS
+            case Phase.CREATING:
+                return self._decisions[machine.name].phase_began + launch_seconds
+            case Phase.ABANDONED:
+                return self._decisions[machine.name].phase_began + _REQUEST_SECONDS
+            case Phase.CREATED if machine.is_ours or not self.beside_karpenter:
+                return machine.created + launch_seconds
+            case Phase.LAUNCHED if not (machine.node or self.beside_karpenter):
+                return machine.created + _REGISTRATION_SECONDS
+        return math.inf
 
-    def _expect(self, claim: str, node: Node, room: Resources) -> None:
-        self.expected[claim] = node
-        self._ledger.set_node(node.name, replace(node, allocatable=room, expected=True))
+    def _inputs(self) -> object:
+        """Return what planned claims were counted against: the pools' terms and stored machines."""
+        stored = (m for m in self._state.machines if m.claim or m.node)
+        return self._state.digest, [(m.name, m.phase, m.size) for m in stored]
 
-    def _draft(self, name: str, purchase: PlannedClaim, offerings: Offerings, now: float) -> Create:
-        row, pods, lenders = purchase
-        offer, room = offerings.items[row], offerings.free_on(row)
-        document = claim_document(name, offer, room, pods, lenders, self._inventory.digest)
+    def _awaits_karpenter(self, now: float) -> bool:
+        """Until Karpenter's claims have launched, nobody knows what quota and pods they take."""
+        return self.beside_karpenter and not all(
+            self._tasks.has_come(Task.COHORTS, machine.created + _STALL_SECONDS, now)
+            for machine in self._state.machines
+            if machine.phase is Phase.CREATED and not machine.is_ours
+        )
+
+    def _may_create(self, machine: Machine) -> bool:
+        """A replacement waits until its drains are on record, or a restart would find it unused."""
+        nodes = (old.node for old in self._replaced(machine) if old)
+        uids = (_write_id(machine.name), *(node.uid for node in nodes if node))
+        return all(self._tasks.can_write(Task.COHORTS, uid) for uid in uids)
+
+    def _replaced(self, machine: Machine) -> list[Machine | None]:
+        return [self._state.by_name.get(name) for name in self._decisions[machine.name].replaces]
+
+    def _is_replaced_by(self, old: Machine | None, new: Machine) -> bool:
+        return bool(old and old.drain and new.name in old.drain.replacements)
+
+    def _nominated_pods(self, name: str) -> list[Pod]:
+        nominated = self._ledger.nominations.on(in_flight_name(name))
+        return [pod for pod in self._decisions[name].planned.pods if pod.uid in nominated]
+
+    def _create_action(self, name: str, decision: _Decision) -> Create:
+        pods, lenders = (
+            self._nominated_pods(name) or decision.planned.pods,
+            decision.planned.lenders,
+        )
+        document = claim_document(
+            name, decision.offering, decision.free, pods, lenders, self._state.digest
+        )
         annotations = document["metadata"]["annotations"]
-        if not (self.in_charge or annotations.get(DO_NOT_DISRUPT) == "true"):
+        if self.beside_karpenter and annotations.get(DO_NOT_DISRUPT) != "true":
             annotations |= GUARD
         claim = parse_node_claim(Raw(msgspec.json.encode(document)), "")
-        claim = replace(claim, uid=_write_id(name), created=now)
-        self._inventory.see(claim, exists=True)
-        self._unproven.add(name)
-        return Create(claim, document)
+        return Create(replace(claim, uid=_write_id(name)), document)
+
+    def _adopt(self, machine: Machine, now: float) -> None:
+        """Add the node in flight for a claim that Karpenter made, or Moorage before a restart."""
+        if machine.claim and machine.allocatable:
+            name, taints = in_flight_name(machine.name), machine.claim.spec.taints
+            labels = {**machine.labels, HOSTNAME: name}
+            node = Node(name, labels=labels, allocatable=machine.allocatable, taints=taints)
+            daemons = daemon_shapes(self._state.daemon_sets.values())
+            self._add_node(machine, node, free_beside_daemons(self._ledger, node, daemons))
+            for workload, pods in packed_for(machine.claim).items():
+                expected = [(workload, name)] * min(pods, _MOST_PODS_EXPECTED)
+                self._ledger.nominations.expect(expected, now)
+
+    def _add_node(self, machine: Machine, node: Node, free: Resources) -> None:
+        self._in_flight[machine.name] = machine
+        self._ledger.set_node(node.name, replace(node, allocatable=free, in_flight=True))
+
+    def _end_launch(self, name: str, current: Machine | None, now: float) -> None:
+        before = self._in_flight.pop(name)
+        self._decisions.pop(name, None)
+        has_failed = current is None or current.is_deleted
+        if has_failed and before.is_ours and before.phase in _UNLAUNCHED:
+            self._state.set_unavailable(offering_key(before.labels), now + _UNAVAILABLE_SECONDS)
+        node = current.node if current and current.phase is Phase.READY else None
+        self._ledger.end_launch(in_flight_name(name), node.name if node else "")
 
 
-def expected_name(claim: str) -> str:
+def in_flight_name(claim: str) -> str:
+    """Return the name under which a claim stands in the ledger until its node is ready."""
     return f"{claim}.expected"
 
 
 def _write_id(claim: str) -> str:
+    """Return what stands for the uid of a claim that has none yet."""
     return f"NodeClaim/{claim}"
 
 
-def _is_as_expected(machine: Machine, node: Node) -> bool:
-    """A claim that allows many kinds of node is only a guess until it is launched."""
-    return not machine.allocatable or offering_key(machine.labels) == offering_key(node.labels)
-
-
-def _is_coming(machine: Machine) -> bool:
-    """Whether its node is yet to take pods."""
-    claim, node = machine.claim, machine.node
-    if claim is None or claim.initialized is not None:
-        # The two watches are not ordered, so the node may not have been seen yet.
-        return claim is not None and node is None
-    if node is None:
-        return True
-    passing = _PASSING_TAINTS | {taint.key for taint in claim.spec.startup_taints}
-    has_devices = all(
-        node.allocatable.get(name) for name, n in claim.requests.items() if n and "/" in name
-    )
-    return not has_devices or any(taint.key in passing for taint in node.taints)
+def _is_as_guessed(current: Machine, before: Machine) -> bool:
+    """A claim that allows many instance types is only a guess until it has launched."""
+    return not current.allocatable or offering_key(current.labels) == offering_key(before.labels)

@@ -1,4 +1,4 @@
-"""The NodeClaim that buys an offer."""
+"""Write the NodeClaim that launches one offering."""
 
 import hashlib
 import json
@@ -26,11 +26,12 @@ from moorage.api.meta.objects import Object
 from moorage.api.meta.quantity import PODS, Resources, format_resources
 from moorage.api.meta.selectors import ZONE
 from moorage.api.meta.wire import decode
+from moorage.ledger.nominations import workload_key
 from moorage.pools.offerings.offerings import PoolOffering
 
 
 def claim_name(pool: NodePool, pods: Sequence[Pod], taken: Container[str]) -> str:
-    """The same decision gives the same name, so that making it again buys nothing more."""
+    """Derive a name from the pods, so that making the same decision twice launches one node."""
     first = min(pod.uid for pod in pods)
     digests = (hashlib.sha256(f"{first} {attempt}".encode()).hexdigest() for attempt in count())
     names = (f"{pool.name[:52].rstrip('.-')}-{digest[:8]}" for digest in digests)
@@ -39,36 +40,38 @@ def claim_name(pool: NodePool, pods: Sequence[Pod], taken: Container[str]) -> st
 
 def claim_document(
     name: str,
-    offer: PoolOffering,
-    room: Resources,
+    offering: PoolOffering,
+    free: Resources,
     pods: Sequence[Pod],
     lenders: list[str],
     digest: str,
 ) -> Json:
-    """`room` is what the offer's daemons leave."""
-    pool, allocatable = offer.pool, offer.instance.type.allocatable
+    """Return the claim's JSON. `free` is what the offering's daemons leave for pods."""
+    pool, allocatable = offering.pool, offering.instance.type.allocatable
     template = pool.spec.template
-    requests = Counter({each: allocatable[each] - room[each] for each in room})
+    requests = Counter({resource: allocatable[resource] - n for resource, n in free.items()})
     for shape, number in Counter(pod.shape for pod in pods).items():
-        requests.update({each: n * number for each, n in shape.needs.requests.items()})
+        requests.update({resource: n * number for resource, n in shape.needs.requests.items()})
     requests[PODS] += len(pods)
     hashes = (TEMPLATE_HASH, TEMPLATE_HASH_VERSION)
     annotations = {
         **template.metadata.annotations,
         **{key: pool.annotations[key] for key in hashes if key in pool.annotations},
         **({BORROWED_FROM: ",".join(lenders)} if lenders else {}),
-        PRICE: format_price(offer.instance.offering.price),
-        PACKED_FOR: json.dumps(Counter(map(seat_key, pods)), separators=(",", ":"), sort_keys=True),
+        PRICE: format_price(offering.instance.offering.price),
+        PACKED_FOR: json.dumps(
+            Counter(map(workload_key, pods)), separators=(",", ":"), sort_keys=True
+        ),
         PACKED_FROM: digest,
     }
-    # Requirements rather than labels, which would override what the cloud reports.
-    narrowed = {key: offer.labels[key] for key in (INSTANCE_TYPE, ZONE, CAPACITY_TYPE)}
+    # These are requirements, because labels would override what the cloud reports.
+    narrowed = {key: offering.labels[key] for key in (INSTANCE_TYPE, ZONE, CAPACITY_TYPE)}
     requirements = [
         *({"key": key, "operator": "In", "values": [value]} for key, value in narrowed.items()),
         *(
-            {"key": each.key, "operator": each.operator, "values": list(each.values)}
-            for each in template.spec.requirements
-            if each.key not in narrowed
+            {"key": rule.key, "operator": rule.operator, "values": list(rule.values)}
+            for rule in template.spec.requirements
+            if rule.key not in narrowed
         ),
     ]
     spec = msgspec.to_builtins(template.spec) | {
@@ -81,7 +84,7 @@ def claim_document(
         "kind": NodeClaim.kind.name,
         "metadata": {
             "name": name,
-            "labels": dict(offer.own_labels),
+            "labels": dict(offering.own_labels),
             "annotations": annotations,
             "ownerReferences": [owner_reference(pool)],
         },
@@ -94,17 +97,8 @@ def owner_reference(owner: Object) -> Json:
     return kind | {"name": owner.name, "uid": owner.uid, "blockOwnerDeletion": True}
 
 
-def is_ours(claim: NodeClaim) -> bool:
-    return PACKED_FOR in claim.annotations
-
-
-def seat_key(pod: Pod) -> str:
-    """What a pod shares with its replacement."""
-    controller = pod.shape.controller
-    return f"{pod.namespace}/{controller.name if controller else pod.name}"
-
-
 def packed_for(claim: NodeClaim) -> dict[str, int]:
+    """Return how many pods of each workload the claim was made for."""
     try:
         return decode(claim.annotations.get(PACKED_FOR, "{}"), dict[str, int])
     except FieldError:

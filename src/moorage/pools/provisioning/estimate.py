@@ -13,14 +13,14 @@ from moorage.ledger.arrays import Mask
 from moorage.pools.cohort.admission import QuotaSnapshot
 from moorage.pools.offerings.offerings import Offerings
 from moorage.pools.provisioning.solver import Results, Solver
-from moorage.pools.store import Store
+from moorage.pools.state import PoolState
 
 
 class LaunchEstimate:
     """Use one within one trial of the ledger. What it launches is paid for only here."""
 
-    def __init__(self, store: Store, offerings: Offerings) -> None:
-        self._store, self._ledger, self._offerings = store, store.ledger, offerings
+    def __init__(self, state: PoolState, offerings: Offerings) -> None:
+        self._state, self._ledger, self._offerings = state, state.ledger, offerings
         self._paid: list[int] = []
         self._names = map("prospect/{}".format, count())
 
@@ -62,12 +62,12 @@ class LaunchEstimate:
     def _order(self, pods: Sequence[Pod], limited: bool | None) -> Results:
         new_quotas, usable = partial(self._quotas, limited), self._ledger.nodes.rows
         order = Solver(self._ledger, new_quotas, usable, borrowing=False).solve(pods)
-        if order.new_claims or not self._store.loans.cohort_of:
+        if order.new_claims or not self._state.loans.cohort_of:
             return order
         return Solver(self._ledger, new_quotas, usable, borrowing=True).solve(pods)
 
     def _quotas(self, limited: bool | None) -> QuotaSnapshot:
-        quotas = self._store.quotas(self._offerings)
+        quotas = self._state.quotas(self._offerings)
         for offer in self._paid:
             quotas.debit(offer)
         if limited is not None:

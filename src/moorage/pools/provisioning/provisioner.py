@@ -1,181 +1,235 @@
-"""Get nodes for what waits: on nominal quota first, then by reclaiming, and last on loan."""
+"""Plan nodes for what fits nowhere: on nominal quota, then by reclaiming, and last on loan."""
 
-from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import compress
 
 import numpy as np
 
+from moorage.api.actions import MarkUnschedulable
 from moorage.api.core.pod import Pod, Shape
-from moorage.api.pool_policy import PoolPolicy
+from moorage.api.reasons import LaunchReason, LaunchRule, launch_message
+from moorage.ledger.nominations import Cause, PendingWork, Proposal
 from moorage.placement.select import NodeSelections
-from moorage.pools.cohort.admission import QuotaSnapshot
-from moorage.pools.cohort.limits import Limits
 from moorage.pools.cohort.reclaim import Reclaim, owed_to
 from moorage.pools.disruption.drain import Drains
-from moorage.pools.karpenter.delegation import Delegation, sparing
-from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle
+from moorage.pools.karpenter.delegation import Delegation
+from moorage.pools.machine import RECLAIMED
+from moorage.pools.nodeclaim.lifecycle import PLANNED_SECONDS, NodeClaimLifecycle, in_flight_name
 from moorage.pools.offerings.offerings import Offerings
-from moorage.pools.provisioning.solver import PlannedClaim, Results
-from moorage.pools.state import RECLAIMED, Machine
-from moorage.pools.store import Store, intent_to_buy
-from moorage.pools.usher import Usher
+from moorage.pools.provisioning.reasons import why_no_node
+from moorage.pools.provisioning.solver import NO_RESULTS, Results
+from moorage.pools.state import PoolState
+from moorage.pools.tasks import Task, TaskQueue
+
+# The proposal of a step that changed something else than claims, after which another is needed.
+_TRY_AGAIN = Proposal([])
 
 
 class Provisioner:
-    """A claim is made only once its loan has been debited, and everything counted again since."""
+    """Each step plans one batch of claims. The last finds none to plan, and says why."""
 
     def __init__(
         self,
-        store: Store,
+        state: PoolState,
+        tasks: TaskQueue,
         selections: NodeSelections,
-        limits: Limits,
-        launches: NodeClaimLifecycle,
+        claims: NodeClaimLifecycle,
         drains: Drains,
-        usher: Usher,
-        policy: PoolPolicy,
+        pods_per_step: int,
     ) -> None:
-        self._store, self._selections, self._limits = store, selections, limits
-        self._launches, self._drains, self._usher, self._policy = launches, drains, usher, policy
-        self.awaiting: set[Shape] = set()  # Their claims wait for a debit.
-        self.left: dict[Shape, str] = {}  # To Karpenter, and the pool that it could launch in.
-        self.lacks_victims = False  # A lender would reclaim, and no node can be drained.
-        # Pods that refused the nodes packed for them, and the ledger's stamp since. Trying them
-        # again would move the limits back and forth for ever.
-        self._unseated: set[str] = set()
-        self._unseated_at = -1
+        self._state, self._ledger, self._tasks = state, state.ledger, tasks
+        self._selections, self._claims, self._drains = selections, claims, drains
+        self._pods_per_step = pods_per_step
+        self.unlaunchable: set[Shape] = set()  # These expect no node, and so may preempt.
+        self._delegated_to: dict[Shape, str] = {}  # The pool that Karpenter is to launch in.
+        self._delegated_since: dict[Shape, float] = {}
+        self._planned_for: set[Shape] = set()  # What waited when claims were last planned.
+        # Pods that did not take the nodes planned for them, and the ledger's generation since.
+        # Planning for them again before anything has changed would never end.
+        self._misfits: set[str] = set()
+        self._misfits_generation = -1
 
-    def forget_intents(self) -> None:
-        self._store.intents.clear()
-        self.awaiting, self.left, self.lacks_victims = set(), {}, False
+    def step(self, work: PendingWork, now: float) -> Proposal:
+        claims, state = self._claims, self._state
+        if self._misfits_generation != self._ledger.generation:
+            self._misfits.clear()
+        # A kind of pod that has only just come may have a better right to the quota.
+        if self.drop_unwanted(now) or (set(work.shapes) - self._planned_for and claims.replan(now)):
+            return _TRY_AGAIN
+        for uid, until in list(claims.backoff.items()):
+            if self._tasks.has_come(Task.PROVISIONING, until, now):
+                del claims.backoff[uid]
+        delegated, state.delegated, self._delegated_to = state.delegated, [], {}
+        if proposal := self._serve(work, now):
+            # Karpenter's quota stays set aside until a step gets as far as counting it again.
+            state.delegated = state.delegated or delegated
+            self._planned_for = set(work.shapes)
+            return proposal
+        claims.forget_pods_without_claims()
+        return Proposal([], self._decline(work, now))
 
-    def buy(self, pods: Sequence[Pod], now: float, later: Sequence[Pod] = ()) -> bool:
-        """Serve some of the pods, which come in order. False if there is no more to do yet.
+    def drop_unwanted(self, now: float) -> bool:
+        """Drop the planned claims whose pods did not take them, and say whether there were any."""
+        pods = self._claims.drop_unwanted(now)
+        if pods:
+            self._misfits.update(pod.uid for pod in pods)
+            self._misfits_generation = self._ledger.generation
+        return bool(pods)
 
-        Nominal quota that would serve the `later` ones is not lent.
-        """
-        self.forget_intents()
-        store = self._store
-        if self._unseated_at != store.ledger.generation:
-            self._unseated.clear()
-        pods = [pod for pod in pods if pod.uid not in self._unseated]
-        if not (pods and store.inventory.pools):
-            return False
-        offerings = store.offerings(dict.fromkeys(pod.shape for pod in (*pods, *later)))
-        if not offerings.items:
-            return False
-        if self._launches.in_charge:
-            if self._place(self._shop(pods, offerings), offerings, now):
-                return True
-        elif (rest := self._beside_karpenter(pods, offerings, now)) is None:
-            return True
-        else:
-            pods = rest
-        if self.awaiting or not (pods and store.loans.cohort_of):
-            return False
-        withheld = self._reclaim(pods, offerings, now)
-        if withheld is None:
-            return True
-        usable = store.ledger.nodes.rows
-        withheld |= _pools_serving(later, store.quotas(offerings)) if later else set()
-        shopping = store.shopping(offerings, usable, borrowing=True, withheld=withheld)
-        return self._place(shopping.solve(pods), offerings, now)
+    def _serve(self, work: PendingWork, now: float) -> Proposal | None:
+        """Serve reservations before their owners, which then need no room beside them."""
+        launchable = ([pod for pod in pods if self._may_launch(pod)] for pods in work.reservations)
+        reservations = next(filter(None, launchable), [])
+        is_node_coming = bool(self._ledger.nominations.by_cause[Cause.RESERVATION])
+        if reservations or is_node_coming:
+            owners = [pod for pod in work.pods if pod.uid in work.owners]
+            others = [pod for pod in work.pods if pod.uid not in work.owners]
+            proposal = self._provision(reservations, others, owners, now)
+            if proposal or is_node_coming or not owners:
+                return proposal
+            self._state.delegated = []
+        return self._provision([], work.pods, [], now)
 
-    def _shop(self, pods: Sequence[Pod], offerings: Offerings) -> Results:
-        usable = self._store.ledger.nodes.rows
-        return self._store.shopping(offerings, usable, borrowing=False).solve(pods)
+    def _may_launch(self, pod: Pod) -> bool:
+        quotas = self._state.quotas(self._state.offerings([pod.shape]))
+        within_reach = quotas.offerings.compatible(pod.shape) & quotas.within_quota(borrowing=True)
+        return bool(within_reach.any()) or any(owed_to(pod.shape, quotas))
 
-    def _beside_karpenter(
-        self, pods: Sequence[Pod], offerings: Offerings, now: float
-    ) -> list[Pod] | None:
-        """The pods that may go on to borrow, or None if something was bought."""
-        delegation = Delegation(self._store, self._selections, offerings, pods)
-        self.left = delegation.left
-        overlooked = delegation.overlooked(pods, self._usher.is_reservation)
-        if overlooked and self._place(self._shop(overlooked, offerings), offerings, now):
-            return None
-        others = _without(pods, overlooked)
-        early = delegation.prepaid_first(others, self._usher.is_marked)
-        delegation.leave(_without(others, early))
-        if early:
-            order = delegation.on_prepaid_quota(self._shop(early, offerings))
-            if self._place(order, offerings, now):
-                return None
-            delegation.leave([pod for pod in early if pod.shape not in self.awaiting])
-        return _without(pods, _without(others, delegation.may_borrow(others)))
-
-    def _place(self, order: Results, offerings: Offerings, now: float) -> bool:
-        """As much of the order as the limits have made room for. For the rest they are asked to."""
-        store, purchases = self._store, order.new_claims
-        if purchases and self.left:
-            purchases = list(sparing(store.quotas(offerings), purchases, set(self.left.values())))
-        if not purchases:
-            return False
-        intents = [
-            intent_to_buy(
-                offerings.items[each.offering_row], each.lenders, len(store.intents) + number
-            )
-            for number, each in enumerate(purchases)
+    def _provision(
+        self, reservations: list[Pod], pods: list[Pod], later: list[Pod], now: float
+    ) -> Proposal | None:
+        """Plan claims for some of these. Quota that the `later` pods need is not lent."""
+        state, backoff = self._state, self._claims.backoff
+        pods = [
+            p for p in reservations + pods if p.uid not in self._misfits and p.uid not in backoff
         ]
-        if ready := self._count_ready(intents, now):
-            order = _part(order, purchases[:ready])
-            if not self._launches.place(order, offerings, now):
-                self._unseated.update(pod.uid for pod in order.pods)
-                self._unseated_at = store.ledger.generation
-            return True
-        store.intents += intents
-        self.awaiting.update(pod.shape for each in purchases for pod in each.pods)
-        return False
+        if not (pods and state.pools):
+            return None
+        offerings = state.offerings(dict.fromkeys(pod.shape for pod in (*pods, *later)))
+        if not offerings.items:
+            return None
+        delegation = Delegation(state, offerings, pods) if self._claims.beside_karpenter else None
+        if delegation:
+            results, pods = self._share_with_karpenter(delegation, offerings, pods, reservations)
+        else:
+            results = self._solve(offerings, pods)
+        if not results.new_claims and pods and state.loans.cohort_of:
+            withheld = self._reclaim(pods, offerings, now)
+            if withheld is None:
+                return _TRY_AGAIN
+            withheld |= self._pools_serving(later, offerings)
+            results = self._solve(offerings, pods, borrowing=True, withheld=withheld)
+            if delegation:
+                results = results.only(delegation.sparing_its_quota(results.new_claims))
+        return self._propose(results, offerings, now) if results.new_claims else None
 
-    def _count_ready(self, intents: list[Machine], now: float) -> int:
-        def must_wait(count: int) -> bool:
-            first = intents[:count]
-            return not self._limits.make_room_for({each.pool for each in first}, first)
+    def _share_with_karpenter(
+        self, delegation: Delegation, offerings: Offerings, pods: list[Pod], reservations: list[Pod]
+    ) -> tuple[Results, list[Pod]]:
+        """Return what Moorage launches within nominal quota, and the pods that may borrow."""
+        self._delegated_to = delegation.pool_for
+        kept_out = delegation.kept_out_by_reservations(self._selections)
+        unseen = {pod.uid for pod in reservations} | {p.uid for p in pods if p.shape in kept_out}
+        results = self._solve(offerings, [pod for pod in pods if pod.uid in unseen])
+        if results.new_claims:
+            return results, []
+        eager, early, marked = delegation.prepaid_first(), list[Pod](), list[Pod]()
+        for pod in (pod for pod in pods if pod.uid not in unseen):
+            (early if pod.shape in eager and not self._is_marked(pod) else marked).append(pod)
+        delegation.leave(marked)
+        results = self._solve(offerings, early)
+        prepaid = list(filter(delegation.is_on_prepaid_quota, results.new_claims))
+        results = results.only(delegation.sparing_its_quota(prepaid))
+        if results.new_claims:
+            return results, []
+        delegation.leave(early)
+        karpenters = delegation.karpenter_may_serve()
+        return NO_RESULTS, [pod for pod in pods if pod.uid in unseen or pod.shape not in karpenters]
 
-        if self._launches.awaits_karpenter(now):
-            return 0
-        if not must_wait(len(intents)):
-            return len(intents)
-        # Pods that keep arriving must not keep the first ones waiting for an ever larger debit.
-        return bisect_left(range(1, len(intents)), True, key=must_wait)
+    def _is_marked(self, pod: Pod) -> bool:
+        """Say whether Karpenter may have been told that the pod is unschedulable."""
+        write = self._tasks.writes.in_flight(pod.uid)
+        return pod.is_unschedulable or isinstance(write, MarkUnschedulable)
+
+    def _solve(
+        self,
+        offerings: Offerings,
+        pods: Sequence[Pod],
+        *,
+        borrowing: bool = False,
+        withheld: Collection[str] = (),
+    ) -> Results:
+        """Plan claims for the first batch of the pods that gets any, so that a step stays short."""
+        if not pods:
+            return NO_RESULTS
+        rows, size = self._ledger.nodes.rows, self._pods_per_step
+        solver = self._state.solver(offerings, rows, borrowing=borrowing, withheld=withheld)
+        batches = (solver.solve(pods[start : start + size]) for start in range(0, len(pods), size))
+        return next((results for results in batches if results.new_claims), NO_RESULTS)
+
+    def _propose(self, results: Results, offerings: Offerings, now: float) -> Proposal:
+        names = self._ledger.nodes.names
+        node_of = {uid: names[row] for uid, row in results.on_existing_nodes.items()}
+        for name, claim in self._claims.plan(results.new_claims, offerings, now).items():
+            node_of.update((pod.uid, in_flight_name(name)) for pod in claim.pods)
+        return Proposal([(pod, node_of[pod.uid]) for pod in results.pods])
 
     def _reclaim(self, pods: Sequence[Pod], offerings: Offerings, now: float) -> set[str] | None:
-        """The pools that must not lend because their own pods wait, or None if a drain began."""
-        quotas = self._store.quotas(offerings)
-        withheld = set()
-        firsts: dict[Shape, Pod] = {}
+        """Drain borrowed nodes for a pod that is within its pool's own quota, and return None.
+
+        If no drain begins, return the pools that must not lend because their own pods wait.
+        """
+        quotas, withheld = self._state.quotas(offerings), set()
+        first_of_shape: dict[Shape, Pod] = {}
         for pod in pods:
-            firsts.setdefault(pod.shape, pod)
-        for pod in firsts.values():
-            for pool, offers in owed_to(pod.shape, quotas):
-                policy = quotas.loans.cohort_of[pool].reclaim if self._policy.reclaims else "Never"
-                reclaim = Reclaim(self._store, offerings, pod, pool, offers)
-                is_under_way = reclaim.is_under_way
+            first_of_shape.setdefault(pod.shape, pod)
+        for pod in first_of_shape.values():
+            for pool, among in owed_to(pod.shape, quotas):
+                policy = quotas.loans.cohort_of[pool].reclaim
+                reclaim = Reclaim(self._state, offerings, pod, pool, among)
+                is_under_way = reclaim.is_under_way()
                 if is_under_way or policy != "Any":
                     withheld.add(pool)
                 if is_under_way or policy == "Never":
                     continue
-                victims = reclaim.choose_victims(now)
-                if victims and all(map(self._drains.may_start, victims)):
+                victims = reclaim.choose_victims(self._drains, now)
+                if victims and all(self._drains.may_start(Task.PROVISIONING, v) for v in victims):
                     self._drains.start(victims, RECLAIMED, now)
                     return None
-                self.lacks_victims = True
         return withheld
 
+    def _pools_serving(self, pods: Sequence[Pod], offerings: Offerings) -> set[str]:
+        """Return the pools whose nominal quota could launch a node for one of the pods."""
+        if not pods:
+            return set()
+        affordable = self._state.quotas(offerings).within_quota(borrowing=False)
+        shapes = {pod.shape for pod in pods}
+        compatible = np.any([offerings.compatible(shape) for shape in shapes], axis=0)
+        return {item.pool.name for item in compress(offerings.items, compatible & affordable)}
 
-def _pools_serving(pods: Sequence[Pod], quotas: QuotaSnapshot) -> set[str]:
-    offerings, affordable = quotas.offerings, quotas.within_quota(borrowing=False)
-    compatible = np.any(
-        [offerings.compatible(each) for each in {pod.shape for pod in pods}], axis=0
-    )
-    return {each.pool.name for each in compress(offerings.items, compatible & affordable)}
+    def _decline(self, work: PendingWork, now: float) -> dict[Shape, str]:
+        """Say why each shape gets no claim, and note those that have no node to expect."""
+        before = self._delegated_since
+        self._delegated_since = {shape: before.get(shape, now) for shape in self._delegated_to}
+        self.unlaunchable = set(work.shapes) - {
+            shape
+            for shape, since in self._delegated_since.items()
+            if not self._tasks.has_come(Task.PROVISIONING, since + PLANNED_SECONDS, now)
+        }
+        reasons = self.reasons([shape for shape in work.shapes if not shape.is_daemon_or_static])
+        for pod in work.pods:
+            if pod.uid in self._claims.backoff:
+                reasons[pod.shape] = [LaunchReason(LaunchRule.AWAITING_LIMITS)]
+        return {shape: launch_message(of_shape) for shape, of_shape in reasons.items()}
 
-
-def _without(pods: Sequence[Pod], some: Sequence[Pod]) -> list[Pod]:
-    uids = {pod.uid for pod in some}
-    return [pod for pod in pods if pod.uid not in uids]
-
-
-def _part(order: Results, purchases: list[PlannedClaim]) -> Results:
-    uids = {pod.uid for each in purchases for pod in each.pods} | order.on_existing_nodes.keys()
-    return order._replace(new_claims=purchases, pods=[p for p in order.pods if p.uid in uids])
+    def reasons(self, shapes: Sequence[Shape]) -> dict[Shape, list[LaunchReason]]:
+        """Return why Moorage launches no node for pods of each shape."""
+        if not (shapes and self._state.pools):
+            return {}
+        quotas = self._state.quotas(self._state.offerings(shapes))
+        return {
+            shape: [LaunchReason(LaunchRule.LEFT_TO_KARPENTER, self._delegated_to[shape])]
+            if shape in self._delegated_to
+            else why_no_node(shape, self._state, quotas)
+            for shape in shapes
+        }

@@ -10,21 +10,19 @@ from moorage.pools.cohort import quota
 from moorage.pools.cohort.admission import QuotaSnapshot, QuotaSource
 from moorage.pools.offerings.catalog import Catalog
 from moorage.pools.offerings.offerings import offerings_of
-from moorage.pools.state import Inventory
+from moorage.pools.state import PoolState
 
 _MOST_POOLS = 5
 _CAPACITY_TYPES = ("on-demand", "reserved", "spot")
 
 
-def why_no_node(shape: Shape, inventory: Inventory, quotas: QuotaSnapshot) -> list[LaunchReason]:
+def why_no_node(shape: Shape, state: PoolState, quotas: QuotaSnapshot) -> list[LaunchReason]:
     """Return the reasons of the first few pools. Pools whose nodes suit the pod come first."""
     compatible = quotas.offerings.compatible(shape)
-    of_pool = {name: quotas.offerings.having(POOL, name) for name in inventory.pools}
+    of_pool = {name: quotas.offerings.having(POOL, name) for name in state.pools}
     names = sorted(of_pool, key=lambda name: (not (compatible & of_pool[name]).any(), name))
     reasons = [
-        _reason(shape, inventory.pools[name], of_pool[name], inventory.catalog, quotas)._replace(
-            pool=name
-        )
+        _reason(shape, state.pools[name], of_pool[name], state.catalog, quotas)._replace(pool=name)
         for name in names[:_MOST_POOLS]
     ]
     if others := names[_MOST_POOLS:]:

@@ -1,7 +1,7 @@
 """Plan the NodeClaims for pending pods, trying one tier of offerings after another."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -130,6 +130,12 @@ class Results(NamedTuple):
     on_existing_nodes: dict[str, int]  # By uid, the rows of pods that need no new node.
     pods: list[Pod]  # All the placed pods, in an order that their rules allow.
     ran_out: bool = False  # Whether some pod got no node for lack of quota or stock.
+
+    def only(self, claims: Iterable[PlannedClaim]) -> "Results":
+        """Return these results with some of their claims, and without the other claims' pods."""
+        claims = list(claims)
+        uids = {pod.uid for claim in claims for pod in claim.pods} | self.on_existing_nodes.keys()
+        return self._replace(new_claims=claims, pods=[pod for pod in self.pods if pod.uid in uids])
 
 
 NO_RESULTS = Results([], {}, [])

@@ -25,7 +25,7 @@ from moorage.simulation.kinds import Kinds, Reference
 
 R = TypeVar("R", bound=Object)
 
-Cause = Literal[
+RemovalCause = Literal[
     "preempted", "evicted", "deleted", "owner deleted", "node deleted", "scaled down", "replaced"
 ]
 
@@ -34,7 +34,7 @@ class Removal(NamedTuple):
     """Records an object that the plan deleted, and why."""
 
     stored: StoredObject
-    cause: Cause
+    cause: RemovalCause
     workload: Reference | None  # For a pod, this is its topmost controller at that time.
     by: Pod | None  # This is the pod that preempted it, if one did.
 
@@ -188,9 +188,11 @@ class Cluster:
         stored.record = record = replace(stored.record, version=next(self._versions), **changes)
         self.events.append(record)
 
-    def delete(self, stored: StoredObject, cause: Cause = "deleted", by: Pod | None = None) -> None:
+    def delete(
+        self, stored: StoredObject, cause: RemovalCause = "deleted", by: Pod | None = None
+    ) -> None:
         """Remove an object at once, and with it everything that it owns."""
-        to_delete: list[tuple[StoredObject, Cause]] = [(stored, cause)]
+        to_delete: list[tuple[StoredObject, RemovalCause]] = [(stored, cause)]
         removals: dict[int, Removal] = {}
         for victim, why in to_delete:
             if id(victim) not in removals:

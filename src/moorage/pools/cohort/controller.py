@@ -1,0 +1,175 @@
+"""Take a snapshot of each cohort, reconcile it, and send the writes that come of that."""
+
+import json
+import math
+from collections import Counter, defaultdict
+
+from moorage.api.actions import Action, Delete, Patch
+from moorage.api.karpenter.labels import QUOTA
+from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.meta.quantity import Quantities, Resources, format_amount, parse_resources
+from moorage.pools.cohort.loans import CohortQuotas
+from moorage.pools.cohort.reconcile import (
+    OVERDRAFT_SECONDS,
+    RACE_SECONDS,
+    CohortPlan,
+    CohortSnapshot,
+    PoolLimits,
+    reconcile,
+)
+from moorage.pools.disruption.candidates import DisruptionCandidate, PdbLimits
+from moorage.pools.disruption.drain import Drains
+from moorage.pools.machine import RECLAIMED, Machine, Phase
+from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle, Trigger
+from moorage.pools.state import PoolState
+from moorage.pools.tasks import Task, TaskQueue
+
+
+class CohortController:
+    def __init__(
+        self, state: PoolState, tasks: TaskQueue, claims: NodeClaimLifecycle, drains: Drains
+    ) -> None:
+        self._state, self._tasks, self._claims, self._drains = state, tasks, claims, drains
+        self.overdrawn_since: dict[str, float] = {}  # By the name of a cohort's first pool.
+        self.reclaimable: set[str] = set()  # Reclaimed machines whose pools' limits are lowered.
+
+    def run(self, now: float) -> None:
+        reclaimable, overdrawn_since = set(), {}
+        for snapshot in self._snapshots(now):
+            plan = reconcile(snapshot)
+            self._carry_out(snapshot, plan, now)
+            if plan.is_debited:
+                reclaimable |= {m.name for m in snapshot.machines if m.phase is Phase.RECLAIMING}
+            if plan.is_overdrawn:
+                since = overdrawn_since[_key(snapshot)] = min(snapshot.overdrawn_since, now)
+                self._tasks.has_come(Task.COHORTS, since + OVERDRAFT_SECONDS, now)
+        if reclaimable - self.reclaimable:
+            self._tasks.add(Task.DRAINS)
+        self.reclaimable, self.overdrawn_since = reclaimable, overdrawn_since
+
+    def _snapshots(self, now: float) -> list[CohortSnapshot]:
+        state = self._state
+        planned = [m for m in state.unstored.values() if m.phase is Phase.PLANNED]
+        claimed = [m for m in state.machines if m.phase is not Phase.PLANNED]
+        cohort_of = {
+            share.member.pool: index
+            for index, quotas in enumerate(state.cohort_quotas)
+            for share in quotas.members
+        }
+        machines: defaultdict[int | None, list[Machine]] = defaultdict(list)
+        for machine in (*claimed, *state.delegated, *planned):
+            machines[cohort_of.get(machine.pool)].append(machine)
+        snapshots = [
+            CohortSnapshot(quotas, self._movable_limits(quotas), machines[index], now)
+            for index, quotas in enumerate(state.cohort_quotas)
+        ]
+        excesses = list(map(_limits_above_quotas, snapshots))
+        return [
+            self._with_overdraft(snapshot)._replace(
+                held_elsewhere=sum(excesses[:index] + excesses[index + 1 :], Counter[str]())
+            )
+            for index, snapshot in enumerate(snapshots)
+            if snapshot.limits or any(_is_new(machine, now) for machine in snapshot.machines)
+        ]
+
+    def _movable_limits(self, quotas: CohortQuotas) -> dict[str, PoolLimits]:
+        """Return the limits of a cohort's pools, or of a lone pool whose limits are moved."""
+        limits = {}
+        for share in quotas.members:
+            pool = self._state.pools[share.member.pool]
+            sent = _limits_sent(self._tasks.writes.in_flight(pool.uid))
+            # A static pool ignores pods, and its schema refuses most limits.
+            if (quotas.cohort or sent or QUOTA in pool.annotations) and pool.spec.replicas is None:
+                is_writable = self._tasks.can_write(Task.COHORTS, pool.uid)
+                limits[pool.name] = PoolLimits(pool.limits, sent, is_writable)
+        return limits
+
+    def _with_overdraft(self, snapshot: CohortSnapshot) -> CohortSnapshot:
+        """Add what it takes to choose a loan to withdraw, if the cohort was found overdrawn."""
+        if _key(snapshot) not in self.overdrawn_since:
+            return snapshot
+        in_flight, now = self._tasks.writes.in_flight, snapshot.now
+        return snapshot._replace(
+            overdrawn_since=self.overdrawn_since[_key(snapshot)],
+            unforeseen={m.name for m in snapshot.machines if self._claims.was_unforeseen(m)},
+            deleting={
+                machine.name
+                for machine in snapshot.machines
+                if machine.claim and isinstance(in_flight(machine.claim.uid), Delete)
+            },
+            protected={
+                machine.name
+                for machine in snapshot.machines
+                if machine.in_service and now < machine.created + RACE_SECONDS
+                if not self._may_evict_all(machine, now)
+            },
+        )
+
+    def _may_evict_all(self, machine: Machine, now: float) -> bool:
+        ledger = self._state.ledger
+        candidate = DisruptionCandidate(ledger, machine)
+        return self._drains.is_unprotected(Task.COHORTS, candidate, now) and PdbLimits(ledger).take(
+            candidate.pods
+        )
+
+    def _carry_out(self, snapshot: CohortSnapshot, plan: CohortPlan, now: float) -> None:
+        for share in snapshot.quotas.members:
+            pool = self._state.pools[share.member.pool]
+            limits = plan.limits.get(pool.name)
+            if limits is not None and (patch := limits_patch(pool, limits, share.nominal)):
+                self._tasks.send(Task.COHORTS, patch)
+        self._claims.create(plan.create, now)
+        for denied in plan.cancel:
+            self._claims.fire(denied, Trigger.DENIED, now)
+        if (machine := plan.withdraw) and machine.claim:
+            if machine.node is None and plan.is_debited:
+                self._tasks.send(Task.COHORTS, Delete(machine.claim))
+            elif machine.in_service and self._drains.may_start(Task.COHORTS, machine):
+                self._drains.start([machine], RECLAIMED, now)
+
+
+def limits_patch(pool: NodePool, limits: Resources, nominal: Resources) -> Patch | None:
+    """Return the write that sets a pool's limits and records its quota, or None if it has both."""
+    is_moved = limits != nominal
+    if (limits, nominal, is_moved) == (pool.limits, pool.nominal, QUOTA in pool.annotations):
+        return None
+    written = _spelled(limits, pool)
+    record = {"nominal": _spelled(nominal, pool), "written": written}
+    annotations = {QUOTA: json.dumps(record, separators=(",", ":")) if is_moved else None}
+    spec = {"limits": dict.fromkeys(pool.limits) | written}
+    return Patch(pool, {"metadata": {"annotations": annotations}, "spec": spec})
+
+
+def _key(snapshot: CohortSnapshot) -> str:
+    return snapshot.quotas.members[0].member.pool
+
+
+def _is_new(machine: Machine, now: float) -> bool:
+    """A pool in no cohort needs reconciling only while Moorage is launching there."""
+    return machine.is_ours and now < machine.created + RACE_SECONDS
+
+
+def _spelled(resources: Resources, pool: NodePool) -> Quantities:
+    """Spell amounts as the pool's owner did where possible, so that GitOps sees no difference."""
+    return {
+        name: pool.nominal_as_written[name]
+        if pool.nominal.get(name) == amount
+        else format_amount(name, amount)
+        for name, amount in sorted(resources.items())
+    }
+
+
+def _limits_sent(action: Action | None) -> Resources:
+    limits = action.patch.get("spec", {}).get("limits", {}) if isinstance(action, Patch) else {}
+    return parse_resources({name: n for name, n in limits.items() if n is not None}, "spec.limits")
+
+
+def _limits_above_quotas(snapshot: CohortSnapshot) -> Counter[str]:
+    excess = Counter[str]()
+    for share in snapshot.quotas.members:
+        if limits := snapshot.limits.get(share.member.pool):
+            for resource, nominal in share.nominal.items():
+                # A member that has no limit yet holds nothing of another cohort's.
+                if (ceiling := limits.ceiling(resource)) < math.inf:
+                    excess[resource] += int(ceiling) - nominal
+    return +excess

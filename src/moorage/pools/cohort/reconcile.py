@@ -1,0 +1,221 @@
+"""Reconcile one cohort: from a snapshot of it to its limits, its new claims and its drains.
+
+Karpenter obeys only a pool's `spec.limits`, so a loan is made by moving limits. The lender is
+debited, then the claim is created, and once that has launched the borrower is credited. A limit is
+lowered at once, and raised only by what the others have been seen to give up. So in whatever order
+the writes land, and wherever they stop, the limits sum to no more than the nominal quotas.
+
+Everything here is a pure function, and no step is remembered, so a crash between steps heals.
+"""
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from moorage.api.meta.quantity import Resources
+from moorage.pools.cohort import quota
+from moorage.pools.cohort.loans import CohortQuotas, Loans, if_called_off
+from moorage.pools.machine import TAKES_QUOTA, Machine, Phase
+
+# An overdraft with no launch as recent as this comes of a cut in quota, which removes nothing.
+RACE_SECONDS = 5 * 60
+# An overdraft that is gone sooner than this was only two watches out of step.
+OVERDRAFT_SECONDS = 10
+
+_CREDITED = {Phase.LAUNCHED, Phase.READY}
+_UNCLAIMED = {Phase.DELEGATED, Phase.PLANNED}
+
+
+class PoolLimits(NamedTuple):
+    seen: Resources  # `spec.limits`, as the watch last showed it.
+    sent: Resources = {}  # What a write in flight sets it to.
+    is_writable: bool = True
+
+    def ceiling(self, resource: str) -> float:
+        """Return the most that the limit may be by now."""
+        return max(self.seen.get(resource, math.inf), self.sent.get(resource, 0))
+
+
+class CohortSnapshot(NamedTuple):
+    quotas: CohortQuotas
+    limits: Mapping[str, PoolLimits]  # Of the pools whose limits Moorage moves.
+    machines: Sequence[Machine]  # Oldest first, and the planned ones in the order of their pods.
+    now: float = 0
+    # By how much other cohorts' limits exceed their quotas. A pool that has left this cohort may
+    # still have in its limit what it borrowed here.
+    held_elsewhere: Mapping[str, float] = {}
+    overdrawn_since: float = math.inf
+    # The machines that Moorage could not count before they were made, such as Karpenter's.
+    unforeseen: Container[str] = ()
+    deleting: Container[str] = ()  # The machines whose claims' deletion has been sent.
+    protected: Container[str] = ()  # The machines whose pods may not be evicted now.
+
+
+class CohortPlan(NamedTuple):
+    limits: dict[str, Resources]  # What each writable pool's limits are to be now.
+    create: list[Machine]  # The planned claims whose loans have been debited.
+    cancel: list[Machine]  # The planned claims that the quotas do not allow.
+    withdraw: Machine | None  # The claim to give up, since its quota was spent twice.
+    # No limit is above its target, so Karpenter cannot refill what a reclaimed node gives back.
+    is_debited: bool
+    is_overdrawn: bool
+
+
+def reconcile(snapshot: CohortSnapshot) -> CohortPlan:
+    planned = [machine for machine in snapshot.machines if machine.phase is Phase.PLANNED]
+    delegated = [machine for machine in snapshot.machines if machine.phase is Phase.DELEGATED]
+    claimed = [machine for machine in snapshot.machines if machine.phase not in _UNCLAIMED]
+    allowed = _within_quota(snapshot, claimed, planned)
+    others = [*claimed, *_within_quota(snapshot, [*claimed, *allowed], delegated)]
+    machines = [*others, *allowed]
+    targets = _target_limits(snapshot, machines)
+    is_debited = _is_debited(snapshot, targets)
+
+    def awaits_debit(count: int) -> bool:
+        return not _is_debited(snapshot, _target_limits(snapshot, [*others, *allowed[:count]]))
+
+    # Pods that keep arriving must not keep the first ones waiting for an ever larger debit.
+    ready = (
+        len(allowed) if is_debited else bisect_left(range(1, len(allowed)), True, key=awaits_debit)
+    )
+    staying = [
+        machine
+        for machine in claimed
+        if machine.phase is not Phase.RECLAIMING and machine.name not in snapshot.deleting
+    ]
+    overdraft = _overdraft(snapshot, staying)
+    return CohortPlan(
+        limits=_step_towards(snapshot, machines, targets),
+        create=allowed[:ready],
+        cancel=planned[len(allowed) :],
+        withdraw=_claim_to_withdraw(snapshot, staying, overdraft) if overdraft else None,
+        is_debited=is_debited,
+        is_overdrawn=bool(overdraft),
+    )
+
+
+def _within_quota(
+    snapshot: CohortSnapshot, present: list[Machine], new: list[Machine]
+) -> list[Machine]:
+    """Return as many of the new machines, from the first, as take nobody further past a limit."""
+    if not new:
+        return []
+    before = _overdraft(snapshot, present)
+
+    def is_too_many(count: int) -> bool:
+        return bool(_overdraft(snapshot, [*present, *new[:count]]) - before)
+
+    if not is_too_many(len(new)):
+        return new
+    return new[: bisect_left(range(1, len(new)), True, key=is_too_many)]
+
+
+def _overdraft(snapshot: CohortSnapshot, machines: Iterable[Machine]) -> Counter[tuple[str, str]]:
+    """Return the usage past each pool's borrowing limit, and under "" that which nobody lends."""
+    loans, excess = Loans([snapshot.quotas], machines), Counter[tuple[str, str]]()
+    for pool, account in loans.accounts.items():
+        for resource, nominal in account.nominal.items():
+            excess["", resource] += loans.unbacked(pool)[resource]
+            most = account.member.borrowing_limit.get(resource) if loans.cohort_of else 0
+            if most is not None:
+                excess[pool, resource] = max(0, account.usage[resource] - nominal - most)
+    return +excess
+
+
+def _target_limits(snapshot: CohortSnapshot, machines: Sequence[Machine]) -> dict[str, Resources]:
+    """Return each pool's quota, less what it is debited and plus what it is credited.
+
+    A lender is debited from the moment that a machine is planned, and a borrower is credited only
+    once it has launched. The result is safe whether drains are finished or called off.
+    """
+    credited = Loans([snapshot.quotas], (m for m in machines if m.phase in _CREDITED))
+    outcomes = [machines]
+    if staying := if_called_off(machines):
+        outcomes.append([*machines, *staying])
+    targets: dict[str, Resources] = {}
+    for outcome in outcomes:
+        debited = Loans([snapshot.quotas], outcome)
+        # Usage that prepaid quota cannot back, for its hardware, still counts against the total.
+        for pool in debited.accounts:
+            for resource, amount in debited.unbacked(pool).items():
+                quota.draw(debited.accounts.values(), resource, amount)
+        for pool in snapshot.limits:
+            account, credit = debited.accounts[pool], debited.backed[pool] & credited.backed[pool]
+            limits = {r: n - account.lent[r] + credit[r] for r, n in account.nominal.items()}
+            targets[pool] = {r: min(n, targets.get(pool, limits)[r]) for r, n in limits.items()}
+    return targets
+
+
+def _is_debited(snapshot: CohortSnapshot, targets: Mapping[str, Resources]) -> bool:
+    return all(
+        snapshot.limits[pool].ceiling(resource) <= amount
+        for pool, target in targets.items()
+        for resource, amount in target.items()
+    )
+
+
+def _step_towards(
+    snapshot: CohortSnapshot, machines: Sequence[Machine], targets: Mapping[str, Resources]
+) -> dict[str, Resources]:
+    """Lower each limit to its target, and raise it as far as the others have made room."""
+    limits, steps = dict(snapshot.limits), dict[str, Resources]()
+    for pool, target in sorted(targets.items()):
+        if limits[pool].is_writable:
+            step = dict(target)
+            for resource, amount in target.items():
+                if amount > (seen := limits[pool].seen.get(resource, amount)):
+                    spare = _spare(snapshot._replace(limits=limits), machines, pool, resource)
+                    step[resource] = int(min(amount, seen + max(0, spare)))
+            steps[pool], limits[pool] = step, limits[pool]._replace(sent=step)
+    return steps
+
+
+def _spare(
+    snapshot: CohortSnapshot, machines: Sequence[Machine], raised: str, resource: str
+) -> float:
+    """Return how much quota is in no pool's limit, and is owed to no pool but `raised`."""
+    loans, leaving = Loans([snapshot.quotas], machines), Counter[str]()
+    for machine in machines:
+        if machine.phase not in TAKES_QUOTA:
+            leaving[machine.pool] += machine.size.get(resource, 0)
+    spare = -snapshot.held_elsewhere.get(resource, 0)
+    for pool, limits in snapshot.limits.items():
+        account = loans.accounts[pool]
+        if resource in account.nominal:
+            nominal, usage = account.nominal[resource], account.usage[resource]
+            held = limits.ceiling(resource)
+            if pool != raised:  # Its lender may have been debited, and it not credited yet.
+                owed = nominal - account.lent[resource] + loans.backed[pool][resource]
+                held = max(held, min(owed, usage))
+            # A loan is over only once its machine is gone.
+            spare += nominal - held - min(leaving[pool], max(0, usage + leaving[pool] - held))
+    return spare
+
+
+def _claim_to_withdraw(
+    snapshot: CohortSnapshot, machines: Sequence[Machine], overdraft: Counter[tuple[str, str]]
+) -> Machine | None:
+    """Choose the newest claim whose end lessens a lasting overdraft.
+
+    A pass of Karpenter's that began before a debit can still launch on the old limit. After such a
+    race any recent loan may go. Otherwise a quota was cut, and only a claim with no node yet may.
+    """
+    if snapshot.now < snapshot.overdrawn_since + OVERDRAFT_SECONDS:
+        return None
+    loans, is_cohort = Loans([snapshot.quotas], machines), snapshot.quotas.cohort is not None
+    recent = [m for m in loans.machines if m.claim and snapshot.now < m.created + RACE_SECONDS]
+    # A pool in no cohort is Karpenter's own business, unless Moorage has launched there too.
+    was_race = any(machine.name in snapshot.unforeseen for machine in recent) and (
+        is_cohort or any(machine.is_ours for machine in recent)
+    )
+    for machine in reversed(recent):
+        # A lender's own node is never chosen, since Karpenter would only launch it again.
+        is_lender = is_cohort and not any(loans.accounts[machine.pool].borrowed.values())
+        may_go = was_race or (machine.is_ours and machine.node is None)
+        if may_go and not is_lender and machine.name not in snapshot.protected:
+            others = (other for other in machines if other is not machine)
+            if overdraft - _overdraft(snapshot, others):
+                return machine
+    return None

@@ -1,0 +1,175 @@
+"""A machine is a NodeClaim, its node, or both. Its phase says how far it has come."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from moorage.api.core.node import Node
+from moorage.api.core.taints import NOT_READY, UNREACHABLE
+from moorage.api.errors import FieldError
+from moorage.api.karpenter.labels import BORROWED_FROM, DRAINING, NODES, PACKED_FOR, POOL
+from moorage.api.karpenter.nodepool import NodeClaim
+from moorage.api.meta.quantity import Resources
+from moorage.api.meta.selectors import Labels
+from moorage.api.meta.times import format_time, parse_time
+from moorage.pools.offerings.catalog import Catalog
+from moorage.pools.offerings.offerings import PoolOffering
+
+# The reasons for a drain. The first three are also those of Karpenter's disruption budgets.
+EMPTY = "Empty"
+DRIFTED = "Drifted"
+UNDERUTILIZED = "Underutilized"
+EXPIRED = "Expired"
+RECLAIMED = "Reclaimed"
+
+# A new node has these taints only until it is ready.
+_STARTUP_TAINTS = {
+    NOT_READY,
+    UNREACHABLE,
+    "karpenter.sh/unregistered",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+}
+
+
+class Phase(Enum):
+    """Where a machine is in its life. `nodeclaim/lifecycle.py` has the transitions."""
+
+    # These four exist only in the engine's memory, and are worked out again after a restart.
+    DELEGATED = auto()  # Karpenter is expected to launch it, so its quota is set aside.
+    PLANNED = auto()  # Its claim is created once its loan has been debited.
+    CREATING = auto()  # The request to create its claim has been sent.
+    ABANDONED = auto()  # That request is no longer repeated, but the last one may still land.
+    # The others are read from the objects.
+    CREATED = auto()  # The claim is stored, and the cloud has not launched it.
+    LAUNCHED = auto()  # The cloud has launched it, and its node is not ready.
+    READY = auto()
+    DRAINING = auto()  # It is drained to save money or to tidy up, which can be called off.
+    RECLAIMING = auto()  # It is drained or deleted so that a lender gets its quota back.
+    TERMINATING = auto()  # It has expired or is being deleted.
+
+
+IN_FLIGHT = {Phase.PLANNED, Phase.CREATING, Phase.ABANDONED, Phase.CREATED, Phase.LAUNCHED}
+# A machine on its way out makes way for its replacement. Reclaimed quota must first be back.
+TAKES_QUOTA = set(Phase) - {Phase.DRAINING, Phase.TERMINATING}
+
+
+class DrainRecord(NamedTuple):
+    """The annotation `moorage.dev/draining`. It holds all of a drain's state."""
+
+    reason: str
+    since: float
+    replacements: tuple[str, ...] = ()  # The claims whose nodes the drain waits for.
+
+    def __str__(self) -> str:
+        return " ".join((self.reason, format_time(self.since), *self.replacements))
+
+    @classmethod
+    def of(cls, node: Node | None) -> "DrainRecord | None":
+        words = (
+            node.pool_info.annotations.get(DRAINING, "").split() if node and node.pool_info else []
+        )
+        if not words:
+            return None
+        try:
+            since = parse_time("".join(words[1:2]), "")
+        except FieldError:
+            since = 0
+        return cls(words[0], since, tuple(words[2:]))
+
+
+class Machine(NamedTuple):
+    name: str
+    phase: Phase
+    labels: Labels
+    size: Resources  # What it takes of a quota: its capacity, and 1 of `nodes`.
+    created: float
+    annotations: Labels = {}
+    allocatable: Resources = {}
+    claim: NodeClaim | None = None
+    node: Node | None = None
+    drain: DrainRecord | None = None
+
+    @property
+    def pool(self) -> str:
+        return self.labels.get(POOL, "")
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether Moorage made its claim, or is about to."""
+        if self.claim is None:
+            return self.phase in IN_FLIGHT
+        return PACKED_FOR in self.claim.annotations
+
+    @property
+    def is_deleted(self) -> bool:
+        """Whether its claim or its node has a deletion timestamp."""
+        return _is_deleted(self.claim, self.node)
+
+    @property
+    def in_service(self) -> bool:
+        """Whether it is initialized and staying, which is when it may be chosen for a drain."""
+        claim = self.claim
+        return self.phase is Phase.READY and claim is not None and claim.initialized is not None
+
+
+def planned_machine(
+    name: str, phase: Phase, offering: PoolOffering, lenders: list[str], now: float
+) -> Machine:
+    """Return the machine that launching an offering would give."""
+    annotations = {BORROWED_FROM: ",".join(lenders)} if lenders else {}
+    allocatable = offering.instance.type.allocatable
+    return Machine(name, phase, offering.labels, offering.size, now, annotations, allocatable)
+
+
+def stored_machine(claim: NodeClaim | None, node: Node | None, catalog: Catalog) -> Machine:
+    """Join a claim and its node. A claim that has not launched gets its size from the catalog."""
+    labels: Labels = {}
+    capacity: Resources = {}
+    allocatable: Resources = {}
+    annotations: Labels = {}
+    if claim:
+        labels, annotations = claim.labels, claim.annotations
+        capacity, allocatable = claim.capacity, claim.allocatable or claim.capacity
+        if not capacity and (instance := catalog.offering_for(claim)):
+            labels = {**instance.labels, **labels}
+            capacity, allocatable = instance.type.capacity, instance.type.allocatable
+    if node and node.pool_info:
+        labels, annotations = (
+            {**labels, **node.labels},
+            {**node.pool_info.annotations, **annotations},
+        )
+        # A node lists its devices only once their plugins run.
+        capacity = {**capacity, **{name: n for name, n in node.pool_info.capacity.items() if n}}
+    first, drain = claim or node, DrainRecord.of(node)
+    assert first
+    phase, size = _phase(claim, node, drain), {**capacity, NODES: 1}
+    return Machine(
+        first.name, phase, labels, size, first.created, annotations, allocatable, claim, node, drain
+    )
+
+
+def _phase(claim: NodeClaim | None, node: Node | None, drain: DrainRecord | None) -> Phase:
+    if drain and drain.reason == RECLAIMED:
+        return Phase.RECLAIMING
+    if _is_deleted(claim, node) or (drain and drain.reason == EXPIRED):
+        return Phase.TERMINATING
+    if drain:
+        return Phase.DRAINING
+    if claim is None or (node and _is_ready(claim, node)):
+        return Phase.READY
+    return Phase.LAUNCHED if claim.provider_id or node else Phase.CREATED
+
+
+def _is_deleted(claim: NodeClaim | None, node: Node | None) -> bool:
+    return bool(
+        (claim and claim.terminating) or (node and node.pool_info and node.pool_info.terminating)
+    )
+
+
+def _is_ready(claim: NodeClaim, node: Node) -> bool:
+    """The claim's condition may lag behind its node, so the node itself is asked too."""
+    if claim.initialized is not None:
+        return True
+    startup_taints = _STARTUP_TAINTS | {taint.key for taint in claim.spec.startup_taints}
+    devices = (name for name, amount in claim.requests.items() if amount and "/" in name)
+    has_devices = all(node.allocatable.get(name) for name in devices)
+    return has_devices and not any(taint.key in startup_taints for taint in node.taints)

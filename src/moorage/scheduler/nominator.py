@@ -1,0 +1,207 @@
+"""Nominate pods and reservations to the nodes that pools launch, and bind them on arrival."""
+
+from heapq import merge
+from itertools import chain
+
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.koordinator.reservation import Reservation
+from moorage.ledger.arrays import Rows, as_rows
+from moorage.ledger.holds import Hold
+from moorage.ledger.ledger import LedgerChanges
+from moorage.ledger.nominations import Cause, Nomination, PendingWork, Proposal, workload_key
+from moorage.placement.plugins.node_affinity import named_nodes
+from moorage.placement.select import NodeSelections, PodPlacement
+from moorage.reservations.adoption import needs_adoptee
+from moorage.reservations.controller import ReservationController
+from moorage.scheduler.other_schedulers import OtherSchedulersPods, service_order
+from moorage.scheduler.scheduler import Scheduler
+
+
+class Nominator:
+    """Hands the pools what fits no node, and carries out what they propose."""
+
+    def __init__(
+        self,
+        selections: NodeSelections,
+        scheduler: Scheduler,
+        reservations: ReservationController,
+        other_pods: OtherSchedulersPods,
+    ) -> None:
+        self._ledger, self._nominations = selections.ledger, selections.ledger.nominations
+        self._scheduler, self._queue = scheduler, scheduler.queue
+        self._reservations, self._other_pods = reservations, other_pods
+        self._awaiting_launch = self._nominations.by_cause[Cause.LAUNCH]
+        self._awaiting_hold = self._nominations.by_cause[Cause.RESERVATION]
+        self._freed_rows: set[int] = set()
+
+    def version(self) -> object:
+        """Return a value that changes whenever the pending work does."""
+        queue, reservations = self._queue, self._reservations.unplaced()
+        return queue.times_parked, len(queue.class_of), self._other_pods.revision, reservations
+
+    def waiting_shapes(self) -> list[Shape]:
+        """Return the shapes of the pods that fit nowhere, whichever scheduler they name."""
+        first_pods = map(self._queue.first_of, self._queue.classes.values())
+        pods = (*first_pods, *self._other_pods.pods.values())
+        return list(dict.fromkeys(pod.shape for pod in pods))
+
+    def pending_work(self, now: float) -> PendingWork:
+        """Return what needs a new node. Whatever fits a node in flight is nominated to it first."""
+        own_pods = (
+            pod
+            for pod in self._queue.parked()
+            if not (pod.shape.is_daemon_or_static or pod.shape.reservation_options.affinity)
+            if pod.uid not in self._ledger.pods
+        )
+        pods = list(merge(own_pods, self._other_pods.without_a_node(), key=service_order))
+        by_policy: dict[bool, list[Pod]] = {}
+        for reservation in self._reservations.unplaced():
+            is_tied_to_a_node = reservation.pinned_node or needs_adoptee(reservation)
+            if not (is_tied_to_a_node or reservation.uid in self._awaiting_hold):
+                pod = self._as_pod(reservation)
+                if not any(self._nominate(pod, row, now) for row in sorted(self._ledger.in_flight)):
+                    by_policy.setdefault(reservation.spec.allocate_policy is None, []).append(pod)
+        owners = set()
+        if by_policy or self._awaiting_hold:
+            owners = {pod.uid for pod in pods if self._reservations.cache.owners.rules_for(pod)}
+        return PendingWork(pods, list(by_policy.values()), owners, self.waiting_shapes())
+
+    def accept(self, proposal: Proposal, now: float) -> None:
+        """Nominate each pod that fits its proposed node, and note why the others get none."""
+        for pod, node in proposal.placements:
+            self._nominate(pod, self._ledger.row_of(node), now)
+        if proposal.reasons is not None:
+            self._scheduler.unschedulable.set_launch_reasons(proposal.reasons)
+
+    def follow(self, changes: LedgerChanges) -> None:
+        if self._awaiting_launch:
+            self._freed_rows |= changes.freed_rows
+
+    def bind_arrivals(self, now: float) -> None:
+        """Serve what waited for a node that has now come or failed, and the pods now expected."""
+        if self._nominations.arrivals:
+            self._end_launches(now)
+        for uid, nomination in list(self._awaiting_hold.items()):
+            current, hold = self._reservations.cache.reservations.get(uid), nomination.hold
+            is_changed = current and hold and current.spec != hold.reservation.spec
+            if current is None or is_changed or not self._is_pending(current):
+                self._nominations.remove(uid, Cause.RESERVATION)
+                if hold:
+                    self._ledger.remove_hold(hold)
+        if expected := self._nominations.by_cause[Cause.EXPECTED]:
+            pods = self._unnominated({nomination.workload for nomination in expected.values()})
+            for key, nomination in list(expected.items()):
+                is_late = now > nomination.deadline
+                if (waiting := pods.get(nomination.workload)) or is_late:
+                    self._nominations.remove(key, Cause.EXPECTED)
+                if waiting and not is_late and self._ledger.nodes.get(nomination.node):
+                    row = self._ledger.row_of(nomination.node)
+                    if self._nominate(waiting[-1], row, now):
+                        waiting.pop()
+
+    def bind_to_freed_nodes(self, now: float) -> bool:
+        """Give the room that came free on Ready nodes to pods that wait for a node in flight.
+
+        Return whether any pod was bound.
+        """
+        ledger = self._ledger
+        freed, self._freed_rows = self._freed_rows - ledger.in_flight, set()
+        rows = as_rows(sorted(row for row in freed if ledger.nodes.nodes[row]))
+        if not (len(rows) and self._awaiting_launch):
+            return False
+        most_free = {name: column.free[rows].max() for name, column in ledger.resources.items()}
+        pods = (ledger.pods[uid].pod for uid in self._awaiting_launch)
+        staying: set[Shape] = set()
+        has_bound = False
+        for pod in sorted(pods, key=service_order):
+            shape = pod.shape
+            if shape in staying:
+                continue
+            may_fit = all(most_free[name] >= n for name, n in shape.needs.requests.items())
+            # The pods that must run beside this one were packed onto the same node or zone.
+            if may_fit and not self._is_sought(shape) and self._rebind(pod, rows, now):
+                has_bound = True
+            else:
+                staying.add(shape)
+        return has_bound
+
+    def _end_launches(self, now: float) -> None:
+        ledger, waited = self._ledger, []
+        arrivals, self._nominations.arrivals = self._nominations.arrivals, {}
+        for uid in chain.from_iterable(arrivals.values()):
+            if nomination := self._awaiting_launch.get(uid):
+                waited.append((ledger.pods[uid].pod, nomination.node))
+                self._scheduler.undo(waited[-1][0])
+            elif (nomination := self._awaiting_hold.get(uid)) and nomination.hold:
+                # The nomination stays, and tells the reservation which node to try first.
+                ledger.remove_hold(nomination.hold)
+                nomination.hold = None
+        self._bind_daemons(set(arrivals), now)
+        for pod, node in waited:
+            # Its rules about other pods were met when it was nominated, and it has counted since.
+            row = ledger.row_of(node) if ledger.nodes.get(node) else None
+            if row is not None and self._scheduler.selection_for(pod).fit.still_admits(row):
+                self._scheduler.assume(pod, PodPlacement(row), now)
+            else:
+                self._queue.push(pod)
+
+    def _is_sought(self, shape: Shape) -> bool:
+        terms = self._ledger.topology.terms_about(shape)
+        return any(term.required and not term.is_required_anti_affinity for term in terms)
+
+    def _rebind(self, pod: Pod, rows: Rows, now: float) -> bool:
+        with self._ledger.trial():
+            self._ledger.remove(self._ledger.pods[pod.uid])
+            selection = self._scheduler.selection_for(pod)
+            rows = selection.fit.feasible(rows[selection.fit.allowed.mask[rows]])
+            placement = selection.placement_on(selection.best(rows)) if len(rows) else None
+        if placement is None or not self._scheduler.can_bind(pod):
+            return False
+        self._scheduler.undo(pod)
+        self._scheduler.assume(pod, placement, now)
+        return True
+
+    def _nominate(self, pod: Pod, row: int, now: float) -> bool:
+        """Give a pod or a reservation this node, and say whether it fits there."""
+        if pod.uid in self._other_pods.pods:
+            return self._other_pods.nominate(pod, row)
+        reservation = self._reservations.cache.reservations.get(pod.uid)
+        if reservation is None:
+            return self._scheduler.place_on(pod, row, now)
+        selection = self._reservations.scheduler.selection_for(reservation, in_flight_too=True)
+        if row not in self._ledger.in_flight or not selection.placement_on(row):
+            return False
+        hold, node = Hold(reservation, row, confirmed=False), self._ledger.nodes.names[row]
+        self._ledger.add_hold(hold)
+        self._nominations.add(pod.uid, Nomination(node, Cause.RESERVATION, hold=hold))
+        return True
+
+    def _bind_daemons(self, nodes: set[str], now: float) -> None:
+        """Bind the daemon pods of new nodes first, since each node was sized to hold them."""
+        daemons = {shape for shape in self._queue.shapes if shape.is_daemon_or_static}
+        for pod in [pod for pod in self._queue.pods.values() if pod.shape in daemons]:
+            for name in sorted(nodes.intersection(named_nodes(pod.shape.needs.nodes) or ())):
+                self._scheduler.place_on(pod, self._ledger.row_of(name), now)
+
+    def _unnominated(self, workloads: set[str]) -> dict[str, list[Pod]]:
+        """Return the pods and reservations that have no node yet, by workload and oldest last."""
+        pods = self._other_pods.unnominated()
+        pods += [
+            self._as_pod(reservation)
+            for reservation in self._reservations.cache.reservations.values()
+            if f"/{reservation.name}" in workloads and self._is_pending(reservation)
+            if reservation.uid not in self._awaiting_hold
+        ]
+        by_workload: dict[str, list[Pod]] = {}
+        for pod in reversed([*self._queue.pods.values(), *pods] if pods or self._queue else []):
+            if pod.uid not in self._ledger.pods:
+                by_workload.setdefault(workload_key(pod), []).append(pod)
+        return by_workload
+
+    def _as_pod(self, reservation: Reservation) -> Pod:
+        shape = self._reservations.scheduler.selection_for(reservation).fit.incoming.shape
+        return Pod(reservation.name, uid=reservation.uid, created=reservation.created, shape=shape)
+
+    def _is_pending(self, reservation: Reservation) -> bool:
+        is_placed = reservation.node or reservation.uid in self._reservations.cache.arriving
+        return not (is_placed or reservation.ended or reservation.terminating)
