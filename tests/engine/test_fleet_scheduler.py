@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from moorage.api.events import Outcome, Result
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.engine import Engine, Settings
 from moorage.engine.fleet import FleetScheduler
@@ -58,7 +58,7 @@ class Driver:
         return engine, estimator
 
     def binding(self, name):
-        return self.state.get(Binding, ("default", f"{name}-deployment"))
+        return self.state.get(ResourceBinding, ("default", f"{name}-deployment"))
 
     def patch(self, record, **patch):
         self.state.patch(self.state.stored(record), patch)

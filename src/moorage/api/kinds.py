@@ -261,7 +261,7 @@ def karmada_registry() -> Mapping[type[Object], KindInfo]:
             parse=partial(policies.parse_policy, policies.ClusterPropagationPolicy),
         ),
         KindInfo(
-            bindings.Binding,
+            bindings.ResourceBinding,
             Watched.ON_HUB,
             object_fields(
                 spec=only(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from moorage.api.actions import Action, Patch
 from moorage.api.events import Deleted, Event, Outcome
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.placements import Placement
 from moorage.api.karmada.policies import PropagationPolicy
@@ -38,7 +38,7 @@ class FleetScheduler:
         self._cache = FleetCache(self._writes, settings.unreported_seconds)
         # These results were sent as assignments, and their status is still to be written. Beside
         # each is the binding as its assignment should leave it.
-        self._awaiting_status: dict[str, tuple[Binding, ScheduleResult]] = {}
+        self._awaiting_status: dict[str, tuple[ResourceBinding, ScheduleResult]] = {}
         self._waiting: dict[str, None] = {}  # The bindings whose result depends on room.
         self._reported_at: dict[str, float] = {}
         self._has_room_changed = False
@@ -109,21 +109,21 @@ class FleetScheduler:
         self.busy = bool(queue) or (self._has_room_changed and bool(self._waiting))
         return writes.take()
 
-    def would_assign(self, binding: Binding, now: float) -> int:
+    def would_assign(self, binding: ResourceBinding, now: float) -> int:
         """Return how many replicas the binding would get if its policy were incremental."""
         cache = self._cache
         result = schedule(binding, cache.filters, cache.available, now, incremental=True)
         return sum(result.clusters.values())
 
     def _cache_object(self, item: Object, exists: bool) -> None:
-        if isinstance(item, Binding):
+        if isinstance(item, ResourceBinding):
             self._cache.set_binding(item, exists)
         elif isinstance(item, MemberCluster):
             self._cache.set_cluster(item, exists)
         elif isinstance(item, PropagationPolicy):
             self._cache.set_policy(item, exists)
 
-    def _reconcile(self, binding: Binding, now: float) -> Patch | None:
+    def _reconcile(self, binding: ResourceBinding, now: float) -> Patch | None:
         """Return the binding's next write. If one is in flight, its end requeues the binding."""
         uid, placement = binding.uid, binding.placement
         is_paused = binding.terminating or binding.suspension.scheduling
@@ -140,7 +140,9 @@ class FleetScheduler:
                 return patch
         return self._reschedule(binding, placement, now)
 
-    def _reschedule(self, binding: Binding, placement: Placement, now: float) -> Patch | None:
+    def _reschedule(
+        self, binding: ResourceBinding, placement: Placement, now: float
+    ) -> Patch | None:
         cache, uid = self._cache, binding.uid
         deadlines = cache.filters.deadlines(placement.tolerations)
         for deadline in deadlines.values():
@@ -161,7 +163,7 @@ class FleetScheduler:
         patch = assignment_patch(binding, result, kept.evictions, unreported)
         if patch is None:
             return self._report(binding, result, now)
-        assert isinstance(patch.result, Binding)
+        assert isinstance(patch.result, ResourceBinding)
         cache.decide(patch.result, now)
         # Any other result is worked out again for the status, in case room has appeared meanwhile.
         if was_due and result.reason == SUCCESS:
@@ -169,7 +171,7 @@ class FleetScheduler:
         self._has_room_changed = True
         return patch
 
-    def _follows_room(self, binding: Binding, placement: Placement) -> bool:
+    def _follows_room(self, binding: ResourceBinding, placement: Placement) -> bool:
         """Say whether a change of room reschedules the binding even though it is whole.
 
         Room decides the regions of a duplicated workload. Only a plan follows it, since live it
@@ -178,7 +180,7 @@ class FleetScheduler:
         is_plan = self._settings.unreported_seconds is None
         return is_plan and binding.is_duplicated and "region" in placement.spread
 
-    def _report(self, binding: Binding, result: ScheduleResult, now: float) -> Patch | None:
+    def _report(self, binding: ResourceBinding, result: ScheduleResult, now: float) -> Patch | None:
         """Return the status patch, unless it only rewords a failure that was reported lately."""
         patch = status_patch(binding, result, now, is_new=False)
         if patch and result.reason != SUCCESS:
@@ -192,6 +194,6 @@ class FleetScheduler:
         return patch
 
 
-def _terms(binding: Binding) -> tuple[object, ...]:
+def _terms(binding: ResourceBinding) -> tuple[object, ...]:
     """Return the fields that must be unchanged for an earlier result to still hold."""
     return binding.clusters, binding.replicas, binding.placement, binding.triggered

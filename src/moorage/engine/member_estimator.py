@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.core.selecting import SelectsPods
 from moorage.api.events import Deleted, Event
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.engine.capacity import PodsAhead
 from moorage.engine.engine import Engine
 from moorage.fleet.replicas import WorkloadKey, workload_of_binding, workload_of_pod
 
 
 class _Expected(NamedTuple):
-    binding: Binding
+    binding: ResourceBinding
     replicas: int
     awaited: bool
 
@@ -28,7 +28,7 @@ class AccurateEstimator:
     serves no scheduler name and so writes nothing.
     """
 
-    def __init__(self, engine: Engine, model_of: Callable[[Binding], Pod]) -> None:
+    def __init__(self, engine: Engine, model_of: Callable[[ResourceBinding], Pod]) -> None:
         self._engine, self._model_of = engine, model_of
         self._pods: dict[str, Pod] = {}  # These run, or are yet to. The key is the uid.
         self._unbound: dict[str, Pod] = {}
@@ -50,7 +50,7 @@ class AccurateEstimator:
                 has_grown |= not isinstance(item, SelectsPods)
         return has_grown
 
-    def expect(self, binding: Binding, replicas: int, *, awaited: bool = True) -> bool:
+    def expect(self, binding: ResourceBinding, replicas: int, *, awaited: bool = True) -> bool:
         key = workload_of_binding(binding)
         if replicas:
             self._expected[key] = _Expected(binding, replicas, awaited)
@@ -60,7 +60,7 @@ class AccurateEstimator:
         self._recount(key)
         return self._short.get(key, 0) < before
 
-    def max_available_replicas(self, binding: Binding) -> int:
+    def max_available_replicas(self, binding: ResourceBinding) -> int:
         model, key = self._model(binding), workload_of_binding(binding)
         ahead = self._waiting(key, model)
         for other, missing in self._short.items():
@@ -73,12 +73,12 @@ class AccurateEstimator:
         surplus = running[self._expected[key].replicas if key in self._expected else 0 :]
         return self._engine.inspect.spare_replicas(model, binding.replicas, ahead, surplus)
 
-    def sample_of(self, binding: Binding) -> Pod | None:
+    def sample_of(self, binding: ResourceBinding) -> Pod | None:
         """Return the workload's pod that was seen last."""
         own = self._by_workload.get(workload_of_binding(binding))
         return next(reversed(own.values())) if own else None
 
-    def has_unbound_pods(self, binding: Binding) -> bool:
+    def has_unbound_pods(self, binding: ResourceBinding) -> bool:
         own = self._by_workload.get(workload_of_binding(binding), {})
         return not all(pod.node for pod in own.values())
 
@@ -105,7 +105,7 @@ class AccurateEstimator:
                 counts[group] += 1
         return [PodsAhead(pod, counts[group], group[1]) for group, pod in samples.items()]
 
-    def _model(self, binding: Binding) -> Pod:
+    def _model(self, binding: ResourceBinding) -> Pod:
         """Return a pod like the binding's replicas, with the owners of a real one if there is one.
 
         A reservation may know its owners by their controller, which only a real pod names.

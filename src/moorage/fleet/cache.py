@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import PropagationPolicy
 from moorage.api.meta.objects import Key
@@ -18,8 +18,8 @@ class FleetCache:
 
     def __init__(self, writes: Writes, unreported_seconds: float | None) -> None:
         self._timeout = unreported_seconds
-        self.bindings: dict[str, Binding] = {}  # By uid, as observed.
-        self.decided: dict[str, Binding] = {}  # As writes in flight will leave them.
+        self.bindings: dict[str, ResourceBinding] = {}  # By uid, as observed.
+        self.decided: dict[str, ResourceBinding] = {}  # As writes in flight will leave them.
         self._clusters: dict[str, MemberCluster] = {}
         self._incremental: set[Key] = set()
         self._estimators: dict[str, ReplicaEstimator] = {}
@@ -33,7 +33,7 @@ class FleetCache:
         self.filters = ClusterFilters(ClusterTable(()))
         self.available = AvailableReplicas(self.filters.table, {}, unreported_seconds)
 
-    def is_incremental(self, binding: Binding) -> bool:
+    def is_incremental(self, binding: ResourceBinding) -> bool:
         return binding.policy in self._incremental
 
     def set_estimator(self, cluster: str, estimator: ReplicaEstimator | None) -> None:
@@ -58,7 +58,7 @@ class FleetCache:
             self._incremental ^= {policy.key}
             self.has_freed = True
 
-    def set_binding(self, binding: Binding, exists: bool) -> None:
+    def set_binding(self, binding: ResourceBinding, exists: bool) -> None:
         uid = binding.uid
         if exists:
             self.bindings[uid] = binding
@@ -73,7 +73,7 @@ class FleetCache:
             self.available.forget(binding)
             self.has_freed = True
 
-    def decide(self, decided: Binding, now: float) -> None:
+    def decide(self, decided: ResourceBinding, now: float) -> None:
         """Count a new assignment at once, and keep counting the old one until the write is seen."""
         self.decided[decided.uid] = decided
         self.available.count(self.bindings[decided.uid], now, decided=decided)

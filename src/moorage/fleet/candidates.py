@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.placements import AffinityGroup, Placement
 from moorage.fleet.estimator import AvailableReplicas
 from moorage.fleet.filters import ClusterFilters
@@ -29,7 +29,7 @@ class ScheduleError(Exception):
 class CandidateClusters:
     """Each array has one cell for each row of the cluster table. `mask` marks the candidates."""
 
-    binding: Binding
+    binding: ResourceBinding
     placement: Placement
     group: AffinityGroup
     filters: ClusterFilters

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from moorage.api.errors import FieldError
-from moorage.api.karmada.bindings import NOTHING_UNREPORTED, Assignment, Binding, Unreported
+from moorage.api.karmada.bindings import NOTHING_UNREPORTED, Assignment, ResourceBinding, Unreported
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.api.meta.wire import Wire, decode
@@ -106,13 +106,13 @@ _STEADY_KINDS = ("Deployment", "ReplicaSet", "StatefulSet")
 class ReplicaEstimator(Protocol):
     """Measures the exact room of one member."""
 
-    def expect(self, binding: Binding, replicas: int, *, awaited: bool = True) -> bool:
+    def expect(self, binding: ResourceBinding, replicas: int, *, awaited: bool = True) -> bool:
         """Record how many of the binding's replicas are assigned here, and say if room came free.
 
         If they are `awaited`, the replicas that have no pod yet take room too.
         """
 
-    def max_available_replicas(self, binding: Binding) -> int:
+    def max_available_replicas(self, binding: ResourceBinding) -> int:
         """Return how many more of the binding's replicas fit."""
 
 
@@ -154,7 +154,7 @@ class AvailableReplicas:
         self._marks = {cluster.name: cluster.mark for cluster in ordered}
         self._estimates.report(ordered)
 
-    def measure(self, binding: Binding, among: Mask) -> Amounts:
+    def measure(self, binding: ResourceBinding, among: Mask) -> Amounts:
         """Return how many more replicas fit in each row. Only those in `among` can be exact."""
         table = self._table
         if not binding.replicas:
@@ -166,7 +166,9 @@ class AvailableReplicas:
                 room[row] = min(estimator.max_available_replicas(binding), MAX_REPLICAS)
         return room
 
-    def count(self, binding: Binding, now: float, *, decided: Binding | None = None) -> bool:
+    def count(
+        self, binding: ResourceBinding, now: float, *, decided: ResourceBinding | None = None
+    ) -> bool:
         """Count a binding's replicas against the members' room, and say whether room came free.
 
         While a write is in flight, each cluster is charged the larger of the observed and the
@@ -182,12 +184,12 @@ class AvailableReplicas:
             has_freed |= estimator.expect(binding, assigned.get(name, 0), awaited=awaited)
         return has_freed
 
-    def forget(self, binding: Binding) -> None:
+    def forget(self, binding: ResourceBinding) -> None:
         for estimator in self._estimators.values():
             estimator.expect(binding, 0)
         self._set_entry(binding.uid, {}, {})
 
-    def outstanding(self, binding: Binding, now: float) -> Unreported:
+    def outstanding(self, binding: ResourceBinding, now: float) -> Unreported:
         """Return the binding's unreported replicas, less those reported or timed out since."""
         record, marks = binding.unreported, self._marks
         if not record.replicas:
@@ -210,7 +212,7 @@ class AvailableReplicas:
         is_timed = record.replicas and self._timeout is not None
         return record.since + (self._timeout or 0) if is_timed else math.inf
 
-    def record(self, binding: Binding, assignment: Assignment, now: float) -> Unreported:
+    def record(self, binding: ResourceBinding, assignment: Assignment, now: float) -> Unreported:
         """Return what will be unreported once the binding has this assignment."""
         before, record = binding.clusters, self.outstanding(binding, now)
         if assignment is before or assignment == before:
@@ -233,7 +235,7 @@ class AvailableReplicas:
         has_grown = any(added[name] > 0 for name in replicas)
         return Unreported(now if has_grown else record.since, replicas, marks)
 
-    def _shows_as_pods(self, binding: Binding) -> bool:
+    def _shows_as_pods(self, binding: ResourceBinding) -> bool:
         """Say whether a replica that has no pod in the member is still to get one.
 
         That is not so for a Job, whose pods end, nor for a custom kind, whose pods may have any
@@ -242,7 +244,7 @@ class AvailableReplicas:
         kind = binding.resource.kind
         return kind in _STEADY_KINDS or (self._timeout is None and kind != "Job")
 
-    def _awaits_report(self, binding: Binding, cluster: str) -> bool:
+    def _awaits_report(self, binding: ResourceBinding, cluster: str) -> bool:
         """Say whether the workload's status there shows fewer replicas than were assigned."""
         if self._timeout is None:
             return False

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from moorage.api.karmada.bindings import Binding, EvictionTask
+from moorage.api.karmada.bindings import EvictionTask, ResourceBinding
 from moorage.api.karmada.clusters import ClusterTaint
 from moorage.api.karmada.policy_spec import ClusterToleration
 from moorage.api.meta.times import format_time, parse_time
@@ -27,8 +27,8 @@ def tolerated_until(taint: ClusterTaint, tolerations: Iterable[ClusterToleration
 
 
 def evict(
-    binding: Binding, staying: frozenset[str], deadlines: Mapping[str, float], now: float
-) -> Binding:
+    binding: ResourceBinding, staying: frozenset[str], deadlines: Mapping[str, float], now: float
+) -> ResourceBinding:
     """Return the binding without the clusters that are gone, or whose taints it cannot tolerate.
 
     A tainted cluster gets a graceful eviction task, so that its copy runs until it is replaced.
@@ -57,7 +57,9 @@ def evict(
     return replace(binding, clusters=kept, evictions=(*binding.evictions, *tasks))
 
 
-def lasting_evictions(binding: Binding, is_healthy: bool, now: float) -> tuple[EvictionTask, ...]:
+def lasting_evictions(
+    binding: ResourceBinding, is_healthy: bool, now: float
+) -> tuple[EvictionTask, ...]:
     """Return the eviction tasks that go on, so that their old copies keep running.
 
     A task ends when the new assignment is whole and healthy, or when its grace period has run out.

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import ClusterTaint
 from moorage.api.karmada.placements import AffinityGroup, ClusterMatcher, Placement
 from moorage.api.karmada.policy_spec import ClusterToleration
@@ -40,7 +40,7 @@ class ClusterFilters:
         self._staying = table.among(table.staying)
 
     def candidates(
-        self, binding: Binding, placement: Placement, group: AffinityGroup, now: float
+        self, binding: ResourceBinding, placement: Placement, group: AffinityGroup, now: float
     ) -> Mask:
         resource = binding.resource
         # Only a deadline makes the answer depend on the time.
@@ -51,7 +51,7 @@ class ClusterFilters:
         return open_ & ~self._evicting(binding) if binding.evictions else open_
 
     def explain(
-        self, binding: Binding, placement: Placement, group: AffinityGroup, now: float
+        self, binding: ResourceBinding, placement: Placement, group: AffinityGroup, now: float
     ) -> str:
         """Return Karmada's message for a binding that has no candidate cluster."""
         reasons: Counter[FilterReason] = Counter()
@@ -62,7 +62,7 @@ class ClusterFilters:
         return f"0/{len(self.table)} clusters are available: {because}."
 
     def refusals(
-        self, binding: Binding, placement: Placement, group: AffinityGroup, now: float
+        self, binding: ResourceBinding, placement: Placement, group: AffinityGroup, now: float
     ) -> Iterator[Refusal]:
         """Yield each reason with the clusters that it refuses, and that no earlier reason did."""
         resource, held = binding.resource, self.table.among(binding.clusters)
@@ -78,7 +78,7 @@ class ClusterFilters:
             yield reason, left & refused
             left = left & ~refused
 
-    def _evicting(self, binding: Binding) -> Mask:
+    def _evicting(self, binding: ResourceBinding) -> Mask:
         return self.table.among(task.from_cluster for task in binding.evictions)
 
     def _matching(self, affinity: ClusterMatcher) -> Mask:

@@ -11,9 +11,9 @@ from moorage.api.karmada.bindings import (
     PENDING_REPLICAS,
     SCHEDULED,
     UNREPORTED,
-    Binding,
     BindingCondition,
     EvictionTask,
+    ResourceBinding,
     Unreported,
 )
 from moorage.api.meta.documents import Json
@@ -42,7 +42,7 @@ _target = _Targets().__getitem__
 
 
 def assignment_patch(
-    binding: Binding,
+    binding: ResourceBinding,
     result: ScheduleResult,
     evictions: tuple[EvictionTask, ...],
     unreported: Unreported,
@@ -87,7 +87,7 @@ def assignment_patch(
 
 
 def status_patch(
-    binding: Binding, result: ScheduleResult, now: float, *, is_new: bool
+    binding: ResourceBinding, result: ScheduleResult, now: float, *, is_new: bool
 ) -> Patch | None:
     """Return the patch to the binding's status, or None if nothing would change.
 

@@ -6,13 +6,13 @@ from msgspec import Raw
 from moorage.api.core.pod import Pod
 from moorage.api.core.pod_parser import PodParser
 from moorage.api.core.workloads import HASH_LABELS
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.meta.documents import Json
 
 WorkloadKey = tuple[str, str, str]  # Kind, namespace and name.
 
 
-def workload_of_binding(binding: Binding) -> WorkloadKey:
+def workload_of_binding(binding: ResourceBinding) -> WorkloadKey:
     return binding.resource.kind, binding.namespace, binding.resource.name
 
 
@@ -27,7 +27,7 @@ def workload_of_pod(pod: Pod) -> WorkloadKey:
     return controller.kind, pod.namespace, controller.name
 
 
-def model_pod(parser: PodParser, binding: Binding, template: Json | None) -> Pod:
+def model_pod(parser: PodParser, binding: ResourceBinding, template: Json | None) -> Pod:
     """Build a pod like the workload's next one.
 
     Without the workload's template, only its requests and its choice of nodes are known.

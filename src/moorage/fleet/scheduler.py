@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.api.karmada.bindings import Assignment, Binding
+from moorage.api.karmada.bindings import Assignment, ResourceBinding
 from moorage.api.karmada.placements import AffinityGroup, Placement
 from moorage.fleet.assignment import add_what_fits, divide
 from moorage.fleet.candidates import NO_CLUSTER_FIT, CandidateClusters, ScheduleError
@@ -25,7 +25,7 @@ class ScheduleResult(NamedTuple):
     message: str = "Binding has been scheduled successfully."
 
 
-def is_due(binding: Binding, placement: Placement) -> bool:
+def is_due(binding: ResourceBinding, placement: Placement) -> bool:
     """Say whether the binding must be scheduled again.
 
     A divided workload that has all its replicas is not moved by new room, clusters or labels.
@@ -41,7 +41,7 @@ def is_due(binding: Binding, placement: Placement) -> bool:
     )
 
 
-def group_in_use(binding: Binding, filters: ClusterFilters) -> str:
+def group_in_use(binding: ResourceBinding, filters: ClusterFilters) -> str:
     """Return the name of the affinity group that the binding's clusters belong to.
 
     The status names the group, but it is written after the assignment, and that write may be lost.
@@ -59,7 +59,7 @@ def group_in_use(binding: Binding, filters: ClusterFilters) -> str:
 
 
 def schedule(
-    binding: Binding,
+    binding: ResourceBinding,
     filters: ClusterFilters,
     available: AvailableReplicas,
     now: float,
@@ -91,7 +91,7 @@ def schedule(
 
 
 def _find_candidates(
-    binding: Binding,
+    binding: ResourceBinding,
     placement: Placement,
     group: AffinityGroup,
     filters: ClusterFilters,

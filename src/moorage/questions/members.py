@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.placements import Strategy
 from moorage.api.meta.quantity import format_resources
 from moorage.engine.inspect.fleet import MemberRoom
@@ -28,12 +28,14 @@ _STRATEGIES = {
 }
 
 
-def member_rooms(world: World, binding: Binding) -> list[MemberRoom]:
+def member_rooms(world: World, binding: ResourceBinding) -> list[MemberRoom]:
     assert world.fleet
     return world.fleet.hub.inspect.members(binding, world.local.cluster.now)
 
 
-def cluster_rooms(world: World, binding: Binding, members: list[MemberRoom]) -> list[ClusterRoom]:
+def cluster_rooms(
+    world: World, binding: ResourceBinding, members: list[MemberRoom]
+) -> list[ClusterRoom]:
     """Return the members' rooms as an answer shows them."""
     rooms = []
     for member in members:
@@ -52,7 +54,7 @@ def cluster_rooms(world: World, binding: Binding, members: list[MemberRoom]) -> 
     return rooms
 
 
-def strategy_of(binding: Binding) -> str:
+def strategy_of(binding: ResourceBinding) -> str:
     """Say in a sentence how the binding's policy divides it among clusters."""
     placement, group = binding.placement, binding.status.scheduler_observing_affinity_name
     strategy = placement.strategy if placement and binding.has_replicas else Strategy.DUPLICATED

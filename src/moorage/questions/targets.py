@@ -15,7 +15,7 @@ from moorage.simulation import Cluster, Reference, StoredObject
 from moorage.simulation.subjects import find_subject, is_named
 
 if TYPE_CHECKING:
-    from moorage.api.karmada.bindings import Binding
+    from moorage.api.karmada.bindings import ResourceBinding
 
 
 class Target(NamedTuple):
@@ -49,10 +49,10 @@ class Target(NamedTuple):
         is_one = self.subject.kind == Reservation.kind.name
         return cluster.get(Reservation, self.subject[1:]) if is_one else None
 
-    def binding_in(self, world: World) -> "Binding":
-        from moorage.api.karmada.bindings import Binding  # Most plans have no fleet.
+    def binding_in(self, world: World) -> "ResourceBinding":
+        from moorage.api.karmada.bindings import ResourceBinding  # Most plans have no fleet.
 
-        binding = world.local.cluster.get(Binding, (self.subject.namespace, self.binding))
+        binding = world.local.cluster.get(ResourceBinding, (self.subject.namespace, self.binding))
         assert binding
         return binding
 
@@ -108,11 +108,11 @@ def _find_in(world: World, name: str, cluster: Cluster, text: str, namespace: st
 
 def _propagated_target(hub: Cluster, stored: StoredObject) -> Target | None:
     """Return the target for a binding or an object that has one, and None for any other."""
-    from moorage.api.karmada.bindings import Binding  # Most plans have no fleet.
+    from moorage.api.karmada.bindings import ResourceBinding  # Most plans have no fleet.
     from moorage.questions.plan.fleet import workload_of
 
     subject = subject_of(stored.record)
-    for binding in hub.objects(Binding):
+    for binding in hub.objects(ResourceBinding):
         if binding is stored.record or workload_of(binding) == subject:
             workload = workload_of(binding)
             group = binding.resource.api_version.rpartition("/")[0]

@@ -4,7 +4,7 @@ import json
 import math
 from datetime import datetime
 
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import PropagationPolicy
 
@@ -69,7 +69,7 @@ class HubSnapshot:
     def __init__(self, cluster, earlier=None):
         self.now = cluster.now
         self._known = earlier._known if earlier else {}
-        self.bindings = self._read(cluster, Binding, BindingFacts)
+        self.bindings = self._read(cluster, ResourceBinding, BindingFacts)
         self.clusters = self._read(cluster, MemberCluster, ClusterFacts)
         self.policies = self._read(cluster, PropagationPolicy, PolicyFacts)
 

@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from moorage.api.events import Result
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.simulation import Cluster
 from tests.faults.checker import ViolationError, enforce
 from tests.faults.facts import Snapshots
@@ -82,7 +82,7 @@ class HubHarness:
             lasting = {source: end for source, end in ends.items() if end > self.cluster.now}
             self.leaving |= {(name, source): end for source, end in lasting.items()}
             if lasting != ends:
-                stored = self.cluster.table(Binding)["default", f"{name}-deployment"]
+                stored = self.cluster.table(ResourceBinding)["default", f"{name}-deployment"]
                 tasks = [binding.leaving[source] for source in lasting]
                 self.edit_spec(stored, {"gracefulEvictionTasks": tasks or None})
 

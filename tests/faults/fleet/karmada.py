@@ -7,7 +7,7 @@ from itertools import count
 
 from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import Deployment
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.simulation import Cluster, Simulation
 from tests.faults.facts import Snapshots
@@ -67,7 +67,7 @@ class MemberStandIn:
         """Copies follow the bindings, and pods their copies. An evicted copy stays as it was."""
         cluster, wanted = self.cluster, {}
         copies = {stored.record.name: stored for stored in cluster.table(Deployment).values()}
-        for binding in self._hub.objects(Binding):
+        for binding in self._hub.objects(ResourceBinding):
             name = binding.resource.name
             if self.name in binding.clusters:
                 wanted[name] = binding
@@ -98,7 +98,7 @@ class MemberStandIn:
             return
         self._reported, running = state, self._pods()
         seen = self._counted_by.get(shown, {})
-        for binding in list(self._hub.table(Binding).values()):
+        for binding in list(self._hub.table(ResourceBinding).values()):
             name = binding.record.resource.name
             statuses = binding.record.status.aggregated_status
             by_cluster = {item.cluster_name: _decode(bytes(item.status)) for item in statuses}
@@ -112,7 +112,7 @@ class MemberStandIn:
         return Counter(pod.shape.labels["app"] for pod in self.cluster.objects(Pod))
 
     def _state(self):
-        bindings = self._hub.objects(Binding)
+        bindings = self._hub.objects(ResourceBinding)
         assigned = [binding.generation for binding in bindings if self.name in binding.clusters]
         return len(self.cluster.events), assigned
 

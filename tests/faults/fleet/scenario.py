@@ -4,7 +4,7 @@ from itertools import count
 
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.policies import PropagationPolicy
 from moorage.api.meta.times import format_time
 from moorage.engine import Settings
@@ -68,7 +68,7 @@ class Fleet:
 
     def finish(self):
         """No room has leaked if, with everything deleted, one workload gets all there is."""
-        for of in (Binding, PropagationPolicy):
+        for of in (ResourceBinding, PropagationPolicy):
             for stored in list(self._hub.table(of).values()):
                 self._hub.delete(stored)
         for member in self._harness.members.values():
@@ -91,7 +91,7 @@ class Fleet:
 
     def _add_workload(self):
         random = self._random
-        if len(self._hub.table(Binding)) >= _MOST_WORKLOADS:
+        if len(self._hub.table(ResourceBinding)) >= _MOST_WORKLOADS:
             return
         strategies = [DYNAMIC, AGGREGATED] * 4
         if not self._is_mixed:
@@ -243,7 +243,7 @@ class Fleet:
 
     def _pick_binding(self):
         """Those that the hub is writing to are favoured, since that is where races are."""
-        table = self._hub.table(Binding)
+        table = self._hub.table(ResourceBinding)
         hot = [
             table[target.key] for target in self._harness.link.recent_targets if target.key in table
         ]

@@ -203,7 +203,7 @@ SCHEDULED = "Scheduled"
 Assignment = Mapping[str, int]
 
 
-class Binding(Object, frozen=True, kw_only=True):
+class ResourceBinding(Object, frozen=True, kw_only=True):
     kind = Kind(
         "work.karmada.io", "v1alpha2", "ResourceBinding", "resourcebindings", namespaced=True
     )
@@ -253,7 +253,7 @@ class Binding(Object, frozen=True, kw_only=True):
         return condition is not None and condition.status == "True"
 
 
-def parse_binding(raw: Raw, namespace: str) -> Binding:
+def parse_binding(raw: Raw, namespace: str) -> ResourceBinding:
     wire = decode(raw, BindingObject)
     metadata, spec, status = wire.metadata, wire.spec, wire.status
     annotations = metadata.annotations
@@ -270,7 +270,7 @@ def parse_binding(raw: Raw, namespace: str) -> Binding:
     parse_time_or_zero(status.last_scheduled_time, "status.lastScheduledTime")
     placement, requirements = _given(spec.placement), _given(spec.replica_requirements)
     replica = parse_replica(requirements or b"{}")
-    return Binding(
+    return ResourceBinding(
         **metadata.identity(namespace),
         resource=spec.resource,
         replicas=spec.replicas,

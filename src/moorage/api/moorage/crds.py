@@ -8,10 +8,10 @@ from msgspec import Raw, Struct, inspect
 
 from moorage.api.karmada.bindings import (
     PENDING_REPLICAS,
-    Binding,
     BindingObject,
     BindingSpec,
     BindingStatus,
+    ResourceBinding,
 )
 from moorage.api.karmada.clusters import ClusterObject, ClusterSpec, ClusterStatus, MemberCluster
 from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
@@ -121,7 +121,7 @@ _DEFINITIONS = (
     _Definition(PropagationPolicy.kind, PolicyObject, (_AGE,)),
     _Definition(ClusterPropagationPolicy.kind, PolicyObject, (_AGE,)),
     _Definition(
-        Binding.kind,
+        ResourceBinding.kind,
         BindingObject,
         (
             _condition_column("Scheduled"),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.api.reasons import FilterReason
 from moorage.engine.inspect import ENDLESS
@@ -33,7 +33,7 @@ class FleetInspector:
     def __init__(self, cache: FleetCache) -> None:
         self._cache = cache
 
-    def members(self, binding: Binding, now: float) -> list[MemberRoom]:
+    def members(self, binding: ResourceBinding, now: float) -> list[MemberRoom]:
         filters, available = self._cache.filters, self._cache.available
         table, placement = filters.table, binding.placement
         allowed = np.zeros(len(table), dtype=np.bool_)

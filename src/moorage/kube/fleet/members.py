@@ -12,7 +12,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.storage import PersistentVolumeClaim
 from moorage.api.errors import FieldError, MoorageError
 from moorage.api.events import Event
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind
 from moorage.engine import Engine, ScoringStrategy, Settings
@@ -76,10 +76,10 @@ class MemberCache:
     def keep_up(self) -> None:
         self._engine.keep_up(time.time())
 
-    def expect(self, binding: Binding, replicas: int, *, awaited: bool = True) -> bool:
+    def expect(self, binding: ResourceBinding, replicas: int, *, awaited: bool = True) -> bool:
         return self._estimator.expect(binding, replicas, awaited=awaited)
 
-    def max_available_replicas(self, binding: Binding) -> int:
+    def max_available_replicas(self, binding: ResourceBinding) -> int:
         self.keep_up()
         try:
             return self._estimator.max_available_replicas(binding)
@@ -95,7 +95,7 @@ class MemberCache:
             self.stale_since = min(self.stale_since, time.monotonic())
         self._notify()
 
-    def _model_of(self, binding: Binding) -> Pod:
+    def _model_of(self, binding: ResourceBinding) -> Pod:
         model = self._model_from_template(binding)
         running = self._estimator.sample_of(binding)
         if running is None:
@@ -108,7 +108,7 @@ class MemberCache:
         needs = replace(needs, requests={**needs.requests, **larger})
         return replace(model, shape=replace(model.shape, needs=needs))
 
-    def _model_from_template(self, binding: Binding) -> Pod:
+    def _model_from_template(self, binding: ResourceBinding) -> Pod:
         if template := self._templates.find(binding):
             spec = template["spec"]
             volumes = spec.get("volumes") or ()

@@ -7,7 +7,7 @@ from msgspec import Raw
 
 from moorage.api.core.workloads import ABSENT
 from moorage.api.events import Deleted, Event
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.kinds import TEMPLATE_KINDS
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Kind, Object
@@ -51,7 +51,7 @@ class PodTemplates:
                 is_new |= template.json != before
         return is_new
 
-    def find(self, binding: Binding) -> Json | None:
+    def find(self, binding: ResourceBinding) -> Json | None:
         resource = binding.resource
         json = self._known.get(
             (resource.api_version, resource.kind, binding.namespace, resource.name)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from moorage.api.core.taints import OUT_OF_SERVICE
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.meta.documents import Json
 from moorage.api.meta.times import format_time
@@ -19,7 +19,7 @@ _UNREACHABLE = "cluster.karmada.io/unreachable"
 class Failover:
     def __init__(self, hub: Cluster) -> None:
         self._hub = hub
-        self._before = {binding.key: binding.clusters for binding in hub.objects(Binding)}
+        self._before = {binding.key: binding.clusters for binding in hub.objects(ResourceBinding)}
         self._affected: set[str] = set()
 
     def take_out(self, name: str, *, is_lost: bool) -> None:
@@ -39,7 +39,7 @@ class Failover:
         self, impacts: Mapping[str, dict[Subject, Impact]]
     ) -> Iterator[Displaced]:
         """Yield one total for each propagated workload, and remove its parts from `impacts`."""
-        for binding in self._hub.objects(Binding):
+        for binding in self._hub.objects(ResourceBinding):
             subject, before = workload_of(binding), self._before.get(binding.key, {})
             whole = Impact(displaced=sum(before.get(name, 0) for name in self._affected))
             for name, own in impacts.items():
@@ -60,7 +60,9 @@ class Failover:
 
     def _long_ago(self) -> float:
         """Return a taint time so early that every toleration with a time limit has run out."""
-        placements = filter(None, (binding.placement for binding in self._hub.objects(Binding)))
+        placements = filter(
+            None, (binding.placement for binding in self._hub.objects(ResourceBinding))
+        )
         waits = (
             rule.toleration_seconds or 0
             for placement in placements

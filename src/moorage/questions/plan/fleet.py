@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
 from moorage.api.meta.documents import Note
@@ -22,7 +22,7 @@ def _summarise_fleet(simulation: FleetSimulation, planned: Mapping[str, Summary]
     # Skip the bindings of dependencies, which have no placement or replicas of their own.
     bindings = [
         binding
-        for binding in hub.objects(Binding)
+        for binding in hub.objects(ResourceBinding)
         if (binding.placement or binding.has_replicas) and not binding.terminating
     ]
     members = []
@@ -34,11 +34,11 @@ def _summarise_fleet(simulation: FleetSimulation, planned: Mapping[str, Summary]
     return FleetSummary([propagation_of(simulation, binding) for binding in bindings], members)
 
 
-def workload_of(binding: Binding) -> Subject:
+def workload_of(binding: ResourceBinding) -> Subject:
     return Subject(*workload_of_binding(binding))
 
 
-def propagation_of(simulation: FleetSimulation, binding: Binding) -> Propagation:
+def propagation_of(simulation: FleetSimulation, binding: ResourceBinding) -> Propagation:
     condition, placement = binding.scheduled, binding.placement
     assigned = binding.clusters.values()
     have = max(assigned, default=0) if binding.is_duplicated else sum(assigned)
@@ -63,7 +63,7 @@ def propagation_of(simulation: FleetSimulation, binding: Binding) -> Propagation
     )
 
 
-def why_unscheduled(binding: Binding) -> str:
+def why_unscheduled(binding: ResourceBinding) -> str:
     if binding.scheduled and binding.scheduled.message:
         return binding.scheduled.message
     if binding.placement is None:
@@ -72,7 +72,7 @@ def why_unscheduled(binding: Binding) -> str:
 
 
 def _findings(hub: Cluster) -> Iterator[Finding]:
-    bindings = hub.objects(Binding)
+    bindings = hub.objects(ResourceBinding)
     used = {binding.policy for binding in bindings}
     for policy in (*hub.objects(PropagationPolicy), *hub.objects(ClusterPropagationPolicy)):
         about = with_origin(hub.stored(policy))

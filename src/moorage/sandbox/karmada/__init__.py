@@ -7,7 +7,7 @@ from functools import partial
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import Deployment
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.kinds import karmada_registry
 from moorage.sandbox.client import BlockingClient, collection_of
 from moorage.sandbox.karmada.delivery import WorkApplier
@@ -26,7 +26,8 @@ def karmada(hub: BlockingClient, members: Mapping[str, BlockingClient]) -> Itera
         stack.enter_context(run_on_change(partial(reconcile_hub, hub, members.keys()), watched))
         for name, member in members.items():
             watched = [
-                (hub, collection_of(object_type.kind)) for object_type in (Binding, Deployment)
+                (hub, collection_of(object_type.kind))
+                for object_type in (ResourceBinding, Deployment)
             ]
             watched.append((member, collection_of(Deployment.kind)))
             stack.enter_context(run_on_change(WorkApplier(hub, name, member).deliver, watched))

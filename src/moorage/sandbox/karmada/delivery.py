@@ -5,7 +5,7 @@ import json
 
 from moorage.api.core.selecting import StatefulSet
 from moorage.api.core.workloads import Deployment
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Key, Kind
 from moorage.sandbox.client import BlockingClient, collection_of
@@ -26,8 +26,8 @@ class WorkApplier:
         self._kinds = {Deployment.kind}  # These kinds are searched for copies with no binding.
 
     def deliver(self) -> None:
-        by_kind: dict[Kind, list[tuple[Binding, Json]]] = {kind: [] for kind in self._kinds}
-        for binding, document in list_parsed(self._hub, Binding):
+        by_kind: dict[Kind, list[tuple[ResourceBinding, Json]]] = {kind: [] for kind in self._kinds}
+        for binding, document in list_parsed(self._hub, ResourceBinding):
             if kind := self._hub.discover(binding.resource.api_version, binding.resource.kind):
                 by_kind.setdefault(kind, []).append((binding, document))
         self._kinds.update(by_kind)
@@ -35,7 +35,7 @@ class WorkApplier:
             if self._member.discover(kind.api_version, kind.name):
                 self._deliver_all(kind, bindings)
 
-    def _deliver_all(self, kind: Kind, bindings: list[tuple[Binding, Json]]) -> None:
+    def _deliver_all(self, kind: Kind, bindings: list[tuple[ResourceBinding, Json]]) -> None:
         sources, copies = _by_key(self._hub.items(kind)), _by_key(self._member.items(kind))
         for binding, document in bindings:
             key = binding.namespace, binding.resource.name
@@ -63,7 +63,7 @@ class WorkApplier:
                 f"{collection_of(kind, metadata['namespace'])}/{metadata['name']}", wanted
             )
 
-    def _report(self, binding: Binding, document: Json, copy: Json | None) -> None:
+    def _report(self, binding: ResourceBinding, document: Json, copy: Json | None) -> None:
         before = dig(document, "status", "aggregatedStatus") or []
         after = [status for status in before if status["clusterName"] != self._name]
         if copy:
@@ -71,7 +71,7 @@ class WorkApplier:
             after.sort(key=lambda status: status["clusterName"])
         if after != before:
             patch = {"status": {"aggregatedStatus": after or None}}
-            self._hub.patch_unchanged(Binding.kind, document, patch, "status")
+            self._hub.patch_unchanged(ResourceBinding.kind, document, patch, "status")
 
 
 def _by_key(objects: list[Json]) -> dict[Key, Json]:

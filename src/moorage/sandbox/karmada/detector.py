@@ -8,7 +8,7 @@ from typing import TypeVar
 from moorage import simulation
 from moorage.api.core.classes import PriorityClass
 from moorage.api.errors import FieldError
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
 from moorage.api.kinds import ObjectParser
@@ -31,7 +31,7 @@ HEALTHY = "Healthy"
 def reconcile_hub(hub: BlockingClient, members: Container[str]) -> None:
     for cluster in hub.items(MemberCluster.kind):
         _set_time_added(hub, cluster)
-    bindings = list(list_parsed(hub, Binding))
+    bindings = list(list_parsed(hub, ResourceBinding))
     for binding, document in bindings:
         _end_evictions(hub, binding, document, members)
     _reconcile_bindings(hub, bindings)
@@ -46,7 +46,7 @@ def list_parsed(hub: BlockingClient, object_type: type[R]) -> Iterator[tuple[R, 
             yield record, document
 
 
-def _reconcile_bindings(hub: BlockingClient, bindings: list[tuple[Binding, Json]]) -> None:
+def _reconcile_bindings(hub: BlockingClient, bindings: list[tuple[ResourceBinding, Json]]) -> None:
     """Run the simulation's detector on a copy of the hub, and write back what it changes."""
     policies = [*list_parsed(hub, PropagationPolicy), *list_parsed(hub, ClusterPropagationPolicy)]
     wanted = [selector for policy, _ in policies for selector in policy.spec.resource_selectors]
@@ -59,9 +59,9 @@ def _reconcile_bindings(hub: BlockingClient, bindings: list[tuple[Binding, Json]
     copy = simulation.load(_as_input(documents), now=time.time())
     detect(copy)
     before = {binding.key: document for binding, document in bindings}
-    for binding in copy.objects(Binding):
+    for binding in copy.objects(ResourceBinding):
         after, old = copy.document(binding), before.get(binding.key)
-        collection = collection_of(Binding.kind, binding.namespace)
+        collection = collection_of(ResourceBinding.kind, binding.namespace)
         with carrying_on(binding):
             if old is None:
                 del after["metadata"]["uid"]
@@ -86,7 +86,7 @@ def _set_time_added(hub: BlockingClient, cluster: Json) -> None:
 
 
 def _end_evictions(
-    hub: BlockingClient, binding: Binding, document: Json, members: Container[str]
+    hub: BlockingClient, binding: ResourceBinding, document: Json, members: Container[str]
 ) -> None:
     """Remove finished eviction tasks. A cluster that is not run here counts as healthy."""
     healthy = {
@@ -99,4 +99,6 @@ def _end_evictions(
     if lasting != binding.evictions:
         with carrying_on(binding):
             tasks = as_json(lasting) or None
-            hub.patch_unchanged(Binding.kind, document, {"spec": {"gracefulEvictionTasks": tasks}})
+            hub.patch_unchanged(
+                ResourceBinding.kind, document, {"spec": {"gracefulEvictionTasks": tasks}}
+            )

@@ -13,7 +13,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.pod_spec import REQUIRED, PodSpec, PodStatus
 from moorage.api.core.requests import add_up_requests
 from moorage.api.core.workloads import ABSENT, DaemonSet, Job, Workload
-from moorage.api.karmada.bindings import Binding, parse_binding
+from moorage.api.karmada.bindings import ResourceBinding, parse_binding
 from moorage.api.karmada.policies import (
     CLAIM_ANNOTATIONS,
     ClusterPropagationPolicy,
@@ -82,7 +82,7 @@ class PolicyIndex:
         return min(matches, key=rank)[0]
 
 
-def source_of(hub: Cluster, binding: Binding) -> StoredObject | None:
+def source_of(hub: Cluster, binding: ResourceBinding) -> StoredObject | None:
     """Return the object that a binding is for, if the cluster has it."""
     resource = binding.resource
     group = resource.api_version.rpartition("/")[0]
@@ -94,7 +94,7 @@ def detect(hub: Cluster) -> None:
     policies = PolicyIndex(
         [*hub.objects(PropagationPolicy), *hub.objects(ClusterPropagationPolicy)]
     )
-    for binding in hub.objects(Binding):
+    for binding in hub.objects(ResourceBinding):
         if stored := source_of(hub, binding):
             _keep_off_the_hub(hub, stored)
     for api_version, kind in sorted(policies.kinds):
@@ -131,7 +131,7 @@ def _propagate(hub: Cluster, stored: StoredObject, api_version: str, policies: P
         stored.patches += ({"metadata": {"annotations": claim}},)
     _keep_off_the_hub(hub, stored)
     wanted = binding_for(record, api_version, stored.workload, policy, _priority(hub, policy))
-    if existing := hub.table(Binding).get((record.namespace, binding_name(record))):
+    if existing := hub.table(ResourceBinding).get((record.namespace, binding_name(record))):
         _refresh(hub, existing, wanted)
     else:
         _create(hub, stored, wanted)
@@ -251,8 +251,8 @@ def binding_for(
     if priority:
         spec["schedulePriority"] = {"priority": priority}
     return {
-        "apiVersion": Binding.kind.api_version,
-        "kind": Binding.kind.name,
+        "apiVersion": ResourceBinding.kind.api_version,
+        "kind": ResourceBinding.kind.name,
         "metadata": {
             "name": binding_name(record),
             "namespace": record.namespace,

@@ -4,7 +4,7 @@ import numpy as np
 
 from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import HASH_LABELS
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Key, read_metadata
 from moorage.api.meta.selectors import Labels
@@ -44,7 +44,7 @@ class PlannedMember:
     def forget_models(self) -> None:
         self._models.clear()
 
-    def deliver(self, binding: Binding, exists: bool) -> None:
+    def deliver(self, binding: ResourceBinding, exists: bool) -> None:
         """Create, update or delete the member's copy of an object, to match its binding."""
         copy, source = source_of(self.cluster, binding), source_of(self._hub, binding)
         if exists and binding.suspension.dispatching:
@@ -76,7 +76,7 @@ class PlannedMember:
             copy.template_changed |= fingerprint(old) != fingerprint(new)
             cluster.update(copy, after)
 
-    def _model_of(self, binding: Binding) -> Pod:
+    def _model_of(self, binding: ResourceBinding) -> Pod:
         if binding.key not in self._models:
             template = self._admitted_template(source_of(self._hub, binding))
             self._models[binding.key] = model_pod(self.cluster.parser.pods, binding, template)
@@ -103,7 +103,7 @@ def delivered_by(annotations: Labels) -> Key | None:
     return (annotations.get(_NAMESPACE, ""), annotations[_NAME]) if _NAME in annotations else None
 
 
-def copy_for(cluster: str, binding: Binding, source: Json) -> Json:
+def copy_for(cluster: str, binding: ResourceBinding, source: Json) -> Json:
     """Return the copy of `source` that a cluster gets, with its share of the replicas."""
     metadata = source["metadata"]
     marks = {_NAME: binding.name, _NAMESPACE: binding.namespace, LAST_APPLIED: None}
@@ -124,7 +124,7 @@ def copy_for(cluster: str, binding: Binding, source: Json) -> Json:
     return copy | {"spec": (source.get("spec") or {}) | sizes}
 
 
-def _completions(binding: Binding, total: int) -> dict[str, int]:
+def _completions(binding: ResourceBinding, total: int) -> dict[str, int]:
     names = sorted(binding.clusters)
     weights = np.array([binding.clusters[name] or 1 for name in names], dtype=np.int64)
     shares = webster(total, weights, lambda: has_odd_hash(binding.resource.uid))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from moorage.api.events import Deleted, Event
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MEMBER, MemberCluster
 from moorage.api.kinds import karmada_registry
 from moorage.api.meta.documents import Json, Note
@@ -50,7 +50,7 @@ class FleetSimulation:
         self.local.settle()
         self._start_members()
         if self._watched:  # An object may have changed, or time passed, though its binding has not.
-            cluster.events += cluster.objects(Binding)
+            cluster.events += cluster.objects(ResourceBinding)
         self._catch_up()
         budget = WriteBudget(cluster)
         # With one binding at a time, a member places pods in the order in which they were
@@ -107,7 +107,9 @@ class FleetSimulation:
     def _follow(self, events: list[Event]) -> None:
         self.hub.observe(events)
         bindings = [
-            (item, item is event) for event in events if type(item := _subject(event)) is Binding
+            (item, item is event)
+            for event in events
+            if type(item := _subject(event)) is ResourceBinding
         ]
         for binding, exists in bindings:
             for planned in self.planned.values():
@@ -116,7 +118,11 @@ class FleetSimulation:
             if not planned.is_settled:
                 self.hub.room_changed(may_have_grown=planned.settle())
         for binding, exists in bindings:
-            if exists and binding.evictions and self.cluster.get(Binding, binding.key) is binding:
+            if (
+                exists
+                and binding.evictions
+                and self.cluster.get(ResourceBinding, binding.key) is binding
+            ):
                 self._end_evictions(binding)
 
     def _end_any_evictions(self) -> bool:
@@ -125,12 +131,12 @@ class FleetSimulation:
         Return whether any ended.
         """
         before = len(self.cluster.events)
-        for binding in self.cluster.objects(Binding):
+        for binding in self.cluster.objects(ResourceBinding):
             if binding.evictions:
                 self._end_evictions(binding)
         return len(self.cluster.events) > before
 
-    def _end_evictions(self, binding: Binding) -> None:
+    def _end_evictions(self, binding: ResourceBinding) -> None:
         """Remove the binding's eviction tasks that are over.
 
         In a member that is known only by its resource summary, replicas are taken to start at once.

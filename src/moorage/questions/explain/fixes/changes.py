@@ -34,7 +34,7 @@ class FixStep(NamedTuple):
 FixCandidates = list[FixStep]
 
 
-class PodTemplates(NamedTuple):
+class TemplateEditor(NamedTuple):
     """The objects that say what the waiting pods ask for."""
 
     cluster: str
@@ -67,7 +67,7 @@ class FixContext(NamedTuple):
     diagnosis: PendingDiagnosis
     waiting: int
     running: Sequence[Pod]  # These are the pods of the same workload that have a node.
-    template: PodTemplates
+    template: TemplateEditor
 
     @property
     def reasons(self) -> list[FilterReason]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moorage.api.karmada.bindings import Binding
+from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
 from moorage.api.meta.documents import Json
@@ -24,7 +24,7 @@ from moorage.simulation.json_values import dig, merge_patch
 
 
 def ease_policy(
-    hub: Cluster, binding: Binding, members: list[MemberRoom]
+    hub: Cluster, binding: ResourceBinding, members: list[MemberRoom]
 ) -> Iterator[FixCandidates]:
     key = binding.policy
     policy = (
@@ -73,7 +73,7 @@ def ease_policy(
 
 
 def add_cluster(
-    hub: Cluster, binding: Binding, members: list[MemberRoom], short: int
+    hub: Cluster, binding: ResourceBinding, members: list[MemberRoom], short: int
 ) -> FixCandidates:
     """Add a cluster with room for `short` replicas, labelled like one that the binding may use."""
     usable = [member.name for member in members if member.is_allowed]

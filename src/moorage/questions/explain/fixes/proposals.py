@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from moorage.api.core.pod import Pod
 from moorage.questions.explain.fixes import capacity, rules, sizes
-from moorage.questions.explain.fixes.changes import FixCandidates, FixContext, PodTemplates
+from moorage.questions.explain.fixes.changes import FixCandidates, FixContext, TemplateEditor
 from moorage.questions.targets import Target
 from moorage.questions.world import World
 
 if TYPE_CHECKING:
-    from moorage.api.karmada.bindings import Binding
+    from moorage.api.karmada.bindings import ResourceBinding
 
 _RULES = (
     rules.uncordon,
@@ -63,7 +63,7 @@ def _in_cluster(world: World, target: Target, member: str) -> Proposals:
     )
 
 
-def _in_fleet(world: World, target: Target, binding: "Binding") -> Iterator[Proposals]:
+def _in_fleet(world: World, target: Target, binding: "ResourceBinding") -> Iterator[Proposals]:
     """Propose changes for a binding that the fleet's scheduler could not assign in full."""
     from moorage.questions.explain.fixes import fleet
     from moorage.questions.members import member_rooms, overfilled
@@ -85,7 +85,7 @@ def _context(world: World, target: Target, member: str) -> FixContext | None:
     cluster, inspector = world.clusters[member].cluster, world.clusters[member].engine.inspect
     context = partial(FixContext, member, cluster, inspector)
     if reservation := target.reservation(cluster):
-        template = PodTemplates(member, [cluster.stored(reservation)])
+        template = TemplateEditor(member, [cluster.stored(reservation)])
         return context(reservation, inspector.diagnose(reservation), 1, (), template)
     pod_sets = target.pod_sets(cluster)
     pending = [pod for pod_set in pod_sets for pod in pod_set.pending]
@@ -96,10 +96,10 @@ def _context(world: World, target: Target, member: str) -> FixContext | None:
     return context(pending[0], inspector.diagnose(pending[0]), len(pending), running, template)
 
 
-def _template(world: World, target: Target, member: str, pending: Sequence[Pod]) -> PodTemplates:
+def _template(world: World, target: Target, member: str, pending: Sequence[Pod]) -> TemplateEditor:
     """Find the objects to change: the workload if the input has it, or else the pods."""
     if target.template_owner and (
         owner := world.clusters[target.cluster].cluster.find(target.template_owner)
     ):
-        return PodTemplates(target.cluster, [owner])
-    return PodTemplates(member, list(map(world.clusters[member].cluster.stored, pending)))
+        return TemplateEditor(target.cluster, [owner])
+    return TemplateEditor(member, list(map(world.clusters[member].cluster.stored, pending)))

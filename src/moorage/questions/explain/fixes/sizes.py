@@ -14,7 +14,7 @@ from moorage.questions.explain.fixes.changes import (
     FixCandidates,
     FixContext,
     FixStep,
-    PodTemplates,
+    TemplateEditor,
     unique_fixes,
 )
 from moorage.simulation.json_values import dig, merge_patch
@@ -44,7 +44,7 @@ def lower_requests(context: FixContext) -> Iterator[FixCandidates]:
 
 
 def shrinking(
-    template: PodTemplates, requests: Resources, sizes: Resources, shares: tuple[float, ...]
+    template: TemplateEditor, requests: Resources, sizes: Resources, shares: tuple[float, ...]
 ) -> FixCandidates:
     """Return the steps that lower the requests to each of these shares of `sizes`."""
     scaled = ({name: _round_down(name, sizes[name] * share) for name in sizes} for share in shares)
@@ -93,7 +93,7 @@ def _round_down(resource: str, amount: float) -> int:
     return int(amount // unit * unit)
 
 
-def _lowered(template: PodTemplates, requests: Resources, sizes: Resources) -> FixStep | None:
+def _lowered(template: TemplateEditor, requests: Resources, sizes: Resources) -> FixStep | None:
     """Return the step that lowers a pod's requests. Every container gives up the same share."""
     sizes = {
         name: size for name, size in sizes.items() if size >= _LEAST_SHARE * requests[name] > 0
