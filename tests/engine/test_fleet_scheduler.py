@@ -10,8 +10,7 @@ from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.engine import Engine, Settings
 from moorage.engine.fleet import FleetScheduler
-from moorage.engine.member_estimator import AccurateEstimator
-from moorage.fleet.replicas import model_pod
+from moorage.engine.member_estimator import AccurateEstimator, model_pod
 from moorage.simulation import load
 from moorage.simulation.karmada.detector import detect
 from tests.support.builders import deployment, documents, node, pod

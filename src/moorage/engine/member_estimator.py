@@ -4,15 +4,21 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+import msgspec
+from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.api.core.pod import Pod, Shape
+from moorage.api.core.pod_parser import PodParser
 from moorage.api.core.selecting import SelectsPods
+from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.events import Deleted, Event
 from moorage.api.karmada.bindings import ResourceBinding
+from moorage.api.meta.documents import Json
 from moorage.engine.capacity import PodsAhead
 from moorage.engine.engine import Engine
-from moorage.fleet.replicas import WorkloadKey, workload_of_binding, workload_of_pod
+
+WorkloadKey = tuple[str, str, str]  # Kind, namespace and name.
 
 
 class _Expected(NamedTuple):
@@ -138,3 +144,32 @@ class AccurateEstimator:
             self._short[key] = short
         else:
             self._short.pop(key, None)
+
+
+def workload_of_binding(binding: ResourceBinding) -> WorkloadKey:
+    return binding.resource.kind, binding.namespace, binding.resource.name
+
+
+def workload_of_pod(pod: Pod) -> WorkloadKey:
+    controller = pod.shape.controller
+    if controller is None:
+        return pod.kind.name, pod.namespace, pod.name
+    if controller.kind == "ReplicaSet":
+        for workload_type, label in HASH_LABELS.items():
+            if label in pod.shape.labels:
+                return workload_type.kind.name, pod.namespace, controller.name.rpartition("-")[0]
+    return controller.kind, pod.namespace, controller.name
+
+
+def model_pod(parser: PodParser, binding: ResourceBinding, template: Json | None) -> Pod:
+    """Build a pod like the workload's next one.
+
+    Without the workload's template, only its requests and its choice of nodes are known.
+    """
+    template = template or {"spec": binding.pod_spec}
+    metadata = (template.get("metadata") or {}) | {"name": f"{binding.resource.name}-next"}
+    # Ephemeral volumes are left out, on the assumption that they can be provisioned.
+    volumes = template["spec"].get("volumes") or ()
+    spec = template["spec"] | {"volumes": [item for item in volumes if "ephemeral" not in item]}
+    pod = {"metadata": metadata | {"namespace": binding.namespace}, "spec": spec}
+    return parser.parse(Raw(msgspec.json.encode(pod)), binding.namespace)

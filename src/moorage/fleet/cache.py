@@ -6,9 +6,8 @@ from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import PropagationPolicy
 from moorage.api.meta.objects import Key
-from moorage.fleet.clusters import ClusterTable
 from moorage.fleet.estimator import AvailableReplicas, ReplicaEstimator
-from moorage.fleet.filters import ClusterFilters
+from moorage.fleet.filters import ClusterFilters, ClusterTable
 from moorage.ledger.workqueue import WorkQueue
 from moorage.ledger.writes import Writes
 

@@ -1,20 +1,21 @@
-"""The clusters that a binding may use, with what spreading and assignment need to know."""
+"""Rank the clusters that a binding may use, and select among them within its spread constraints."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from moorage.api.karmada.bindings import ResourceBinding
-from moorage.api.karmada.placements import AffinityGroup, Placement
+from moorage.api.karmada.placements import AffinityGroup, Placement, SpreadBounds, Strategy
 from moorage.fleet.estimator import AvailableReplicas
 from moorage.fleet.filters import ClusterFilters
-from moorage.fleet.webster import has_odd_hash, webster
 from moorage.ledger.arrays import Amounts, Mask, Rows
 
 NO_CLUSTER_FIT = "NoClusterFit"
 SCHEDULER_ERROR = "SchedulerError"
 UNSCHEDULABLE = "Unschedulable"
+_MOST_STEPS = 200_000
 
 
 class ScheduleError(Exception):
@@ -64,5 +65,120 @@ class CandidateClusters:
         order = np.lexsort((-self.capacity, -self.locality, self.tiers))
         return order[self.mask[order]]
 
-    def share(self, count: int, weights: Amounts) -> Amounts:
-        return webster(count, weights, lambda: has_odd_hash(self.binding.resource.uid))
+
+def select(candidates: CandidateClusters) -> Mask:
+    placement = candidates.placement
+    if not placement.spread or placement.strategy is Strategy.STATIC:
+        return candidates.mask
+    if "cluster" not in placement.spread:
+        raise _error("just support cluster and region spread constraint")
+    rows = _by_region(candidates) if "region" in placement.spread else _by_cluster(candidates)
+    selected = np.zeros_like(candidates.mask)
+    selected[rows] = True
+    return selected
+
+
+def _error(why: str) -> ScheduleError:
+    return ScheduleError(SCHEDULER_ERROR, f"failed to select clusters: {why}")
+
+
+def _by_cluster(candidates: CandidateClusters) -> list[int]:
+    """Take the best clusters, and swap the worst of them for larger ones until the replicas fit."""
+    least, most = candidates.placement.spread["cluster"]
+    ranked: list[int] = candidates.ranked.tolist()
+    if len(ranked) < least:
+        raise _error("the number of feasible clusters is less than spreadConstraint.MinGroups")
+    chosen, rest = ranked[:most], ranked[most:]
+    if candidates.placement.strategy is Strategy.DUPLICATED:
+        return chosen
+    capacity = candidates.capacity.tolist()
+    short = candidates.binding.replicas - sum(capacity[row] for row in chosen)
+    for position in reversed(range(len(chosen))):
+        if short <= 0 or not rest:
+            break
+        best = max(range(len(rest)), key=lambda index: capacity[rest[index]])
+        if (gain := capacity[rest[best]] - capacity[chosen[position]]) > 0:
+            chosen[position], rest[best] = rest[best], chosen[position]
+            short -= gain
+    if short > 0:
+        raise _error(f"no enough resource when selecting {len(chosen)} clusters")
+    return chosen
+
+
+def _by_region(candidates: CandidateClusters) -> list[int]:
+    """Take the best cluster of each chosen region, and then the best of their other clusters."""
+    spread, region_of = candidates.placement.spread, candidates.filters.table.regions
+    ranked: list[int] = candidates.ranked.tolist()
+    rows_in: dict[str, list[int]] = {}
+    for row in ranked:
+        rows_in.setdefault(region_of[row], []).append(row)
+    if len(rows_in) < spread["region"].least:
+        raise _error("the number of feasible region is less than spreadConstraint.MinGroups")
+    regions = [_Region(name, len(rows), _score(candidates, rows)) for name, rows in rows_in.items()]
+    chosen = _choose_regions(regions, spread["region"], spread["cluster"].least)
+    if not chosen:
+        raise _error("the number of clusters is less than the cluster spreadConstraint.MinGroups")
+    firsts = [rows_in[name][0] for name in chosen]
+    others = [row for row in ranked if region_of[row] in chosen and row not in firsts]
+    return firsts + others[: max(0, spread["cluster"].most - len(firsts))]
+
+
+def _score(candidates: CandidateClusters, rows: list[int]) -> int:
+    """Score a region as Karmada does: first by the replicas that it holds, then by locality."""
+    wanted, spread = candidates.binding.replicas, candidates.placement.spread
+    capacity, locality = candidates.capacity[rows], candidates.locality[rows]
+    if candidates.placement.strategy is Strategy.DUPLICATED:
+        holding = locality[capacity >= wanted]
+        return 1000 * len(holding) + int(holding.sum()) // max(len(holding), 1)
+    target = -(-wanted // spread["region"].least)
+    enough = int(capacity.cumsum().searchsorted(target)) + 1
+    taken = min(max(enough, spread["region"].least, spread["cluster"].least), len(rows))
+    return 1000 * min(target, int(capacity.sum())) + int(locality[:taken].sum()) // taken
+
+
+class _Region(NamedTuple):
+    name: str
+    clusters: int
+    score: int
+
+
+def _choose_regions(regions: list[_Region], bounds: SpreadBounds, least_clusters: int) -> list[str]:
+    """Return the names of the best set of regions, or none if no set meets the bounds."""
+    ordered = sorted(regions, key=lambda region: (region.clusters, -region.score, region.name))
+    sets = _sufficient_sets(ordered, bounds, least_clusters)
+    sets.sort(key=_rank)
+    best: list[str] = []
+    for subset in sets:
+        by_score = sorted(subset, key=lambda region: (-region.score, region.name))
+        names = [region.name for region in by_score]
+        if not best or names == best[: len(names)]:
+            best = names
+    return best
+
+
+def _rank(regions: tuple[_Region, ...]) -> tuple[int, int]:
+    return -sum(region.score for region in regions), -sum(region.clusters for region in regions)
+
+
+def _sufficient_sets(
+    regions: list[_Region], bounds: SpreadBounds, least_clusters: int
+) -> list[tuple[_Region, ...]]:
+    """Search depth first for the sets that meet the bounds, and extend none that already does."""
+    found: list[tuple[_Region, ...]] = []
+    stack: list[tuple[tuple[_Region, ...], int, int]] = [((), 0, 0)]
+    for _ in range(_MOST_STEPS):
+        if not stack:
+            return found
+        subset, clusters, start = stack.pop()
+        if len(subset) >= bounds.least and clusters >= least_clusters:
+            found.append(subset)
+        elif len(subset) < bounds.most:
+            stop = len(regions) - max(0, bounds.least - len(subset) - 1)
+            stack += (
+                ((*subset, regions[index]), clusters + regions[index].clusters, index + 1)
+                for index in reversed(range(start, stop))
+            )
+    raise _error(
+        f"{len(regions)} regions combine in over {_MOST_STEPS} ways; "
+        "lower minGroups, or narrow the affinity"
+    )

@@ -16,7 +16,7 @@ from moorage.api.karmada.bindings import NOTHING_UNREPORTED, Assignment, Resourc
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.api.meta.wire import Wire, decode
-from moorage.fleet.clusters import ClusterTable
+from moorage.fleet.filters import ClusterTable
 from moorage.ledger.arrays import Amounts, Mask, Points, Rows
 
 MAX_REPLICAS = 2**31 - 1

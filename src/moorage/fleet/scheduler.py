@@ -7,10 +7,9 @@ import numpy as np
 from moorage.api.karmada.bindings import Assignment, ResourceBinding
 from moorage.api.karmada.placements import AffinityGroup, Placement
 from moorage.fleet.assignment import add_what_fits, divide
-from moorage.fleet.candidates import NO_CLUSTER_FIT, CandidateClusters, ScheduleError
+from moorage.fleet.candidates import NO_CLUSTER_FIT, CandidateClusters, ScheduleError, select
 from moorage.fleet.estimator import AvailableReplicas
 from moorage.fleet.filters import ClusterFilters
-from moorage.fleet.spread import select
 
 SUCCESS = "Success"
 PARTIAL = "PartiallyScheduled"

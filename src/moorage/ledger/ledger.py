@@ -9,11 +9,10 @@ from msgspec.structs import replace
 
 from moorage.api.core.node import Node
 from moorage.api.core.selecting import Namespace
-from moorage.ledger.exclusive import ExclusiveUses
 from moorage.ledger.holds import Hold, PodInfo
 from moorage.ledger.nodes import NodeTable
 from moorage.ledger.nominations import Nominations
-from moorage.ledger.resources import NodeResources
+from moorage.ledger.resources import ExclusiveUses, NodeResources
 from moorage.ledger.selectors import PodSelectors
 from moorage.ledger.storage import Storage, StorageObject
 from moorage.ledger.topology import TopologyCounts

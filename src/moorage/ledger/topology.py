@@ -11,8 +11,7 @@ from moorage.api.core.pod_affinity import AffinityTerm, PodSelector
 from moorage.api.meta.indexes import LabelIndex, SelectorIndex
 from moorage.api.meta.selectors import Selector
 from moorage.ledger.arrays import Counts
-from moorage.ledger.columns import Domains
-from moorage.ledger.nodes import NodeTable
+from moorage.ledger.nodes import Domains, NodeTable
 from moorage.ledger.resources import NodeResources
 from moorage.ledger.selectors import PodSelectors
 

@@ -17,8 +17,8 @@ from moorage.ledger.holds import Hold
 from moorage.ledger.resources import NodeResources
 from moorage.placement.framework import Diagnosis, IncomingPod
 from moorage.placement.select import SHORTLIST, NodeSelection, NodeSelections, PodPlacement
-from moorage.reservations.admission import draws_on, fullness, is_capped, objection, overflows
 from moorage.reservations.cache import ReservationCache
+from moorage.reservations.owners import draws_on, fullness, is_capped, objection, overflows
 
 
 class MatchedReservations:

@@ -16,10 +16,9 @@ from moorage.api.koordinator.reservation import OwnerRule, Reservation
 from moorage.ledger.holds import Hold, PodInfo
 from moorage.ledger.writes import Writes
 from moorage.reservations import status
-from moorage.reservations.adoption import ReservationPlacement
 from moorage.reservations.cache import ReservationCache
 from moorage.reservations.owners import names_a_pod
-from moorage.reservations.scheduling import ReservationScheduler
+from moorage.reservations.scheduling import ReservationPlacement, ReservationScheduler
 
 
 class Moves:

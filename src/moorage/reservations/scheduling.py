@@ -1,19 +1,256 @@
-"""Find a node for a reservation, as if for a pod made from its template."""
+"""Find a node for a reservation, and choose the running pods that it adopts there."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from moorage.api.koordinator.reservation import Reservation
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.koordinator.annotations import PRE_ALLOCATABLE
+from moorage.api.koordinator.reservation import PRE_ALLOCATION_REQUIRED, OwnerRule, Reservation
+from moorage.api.meta.objects import is_true
+from moorage.api.meta.quantity import PODS, Resources
+from moorage.api.meta.selectors import Selector
 from moorage.api.reasons import FilterReason, FilterRule
 from moorage.ledger.arrays import Mask, Rows
+from moorage.ledger.holds import Hold, PodInfo, share
+from moorage.ledger.ledger import Ledger
 from moorage.ledger.nominations import Cause
+from moorage.ledger.topology import ShapePods
 from moorage.ledger.writes import Writes
+from moorage.placement.filter import Fit
 from moorage.placement.framework import Check, IncomingPod, row_by_row
-from moorage.placement.select import NodeSelection, NodeSelections
-from moorage.reservations.adoption import Adoption, ReservationPlacement, needs_adoptee
+from moorage.placement.select import SHORTLIST, NodeSelection, NodeSelections
+from moorage.reservations.owners import fullness, is_adoptable, matches, matches_shape, names_a_pod
+
+_ANY_PRE_ALLOCATABLE = OwnerRule(Selector.of({PRE_ALLOCATABLE: "true"}), None, None)
+# Finding the pods that cover an amount is a knapsack problem, so the search is cut off.
+_MOST_COMBINATIONS = 256
+
+
+class ReservationPlacement(NamedTuple):
+    """A node for a reservation, and the running pods that it adopts there."""
+
+    row: int
+    adoptees: list[PodInfo]
+
+
+class Adoption:
+    """Finds the owners that run outside any reservation and that one reservation could adopt.
+
+    A reservation that has not opted in to adoption follows Koordinator's rules for pre-allocation.
+    """
+
+    def __init__(self, ledger: Ledger, writes: Writes, reservation: Reservation) -> None:
+        self._ledger, self._writes, self._reservation = ledger, writes, reservation
+        self._rules = reservation.owners
+        policy = reservation.spec.pre_allocation_policy
+        self._by_rank = not reservation.adopts and policy is not None and policy.mode == "Cluster"
+        self._takes_many = reservation.adopts or (policy is not None and policy.enable_multiple)
+        if self._by_rank:
+            self._rules = (_ANY_PRE_ALLOCATABLE,)
+        elif not reservation.adopts:
+            self._rules = tuple(rule for rule in self._rules if rule.labels)
+
+    def into(self, hold: Hold) -> list[PodInfo]:
+        """Return the running owners on the hold's node that fit in what it has left."""
+        left = {name: hold.left(name) for name in hold.usable}
+        if not any(left.values()):
+            return []
+        return self._take_while_fitting(*self._candidates(left, hold.row))
+
+    def best_placement(self, fit: Fit, leaving: Hold | None = None) -> ReservationPlacement | None:
+        """Find the node where running owners fill the reservation best, and the rest of it fits."""
+        sizes, best, best_fullness, compared = self._reservation.usable, None, -1, 0
+        for row in self._rows():
+            adoptees = self._adoptees_on(row, fit) if row in fit.allowed else []
+            if not adoptees or (leaving and row == leaving.row):
+                continue
+            requests = [adoptee.shape.needs.requests for adoptee in adoptees]
+            covered = {name: sum(share(asked, name) for asked in requests) for name in sizes}
+            score = fullness(sizes, covered, {})
+            if score > best_fullness and (
+                placement := self._placement_if_fits(fit, row, adoptees, leaving)
+            ):
+                best, best_fullness = placement, score
+            compared += best is not None
+            if best_fullness == 100 or compared >= SHORTLIST:
+                break
+        return best
+
+    def rows_with_candidates(self, fit: Fit) -> list[int]:
+        return [row for row in self._rows() if self._adoptees_on(row, fit)]
+
+    def _placement_if_fits(
+        self, fit: Fit, row: int, adoptees: list[PodInfo], leaving: Hold | None
+    ) -> ReservationPlacement | None:
+        """Check that the reservation fits with its adoptees removed, since they end up in it."""
+        ledger = self._ledger
+        with ledger.trial():
+            if leaving:
+                ledger.remove_hold(leaving)
+            for count, adoptee in enumerate(adoptees, 1):
+                ledger.remove(adoptee)
+                # Pre-allocation takes no more pods than it must.
+                if (count == len(adoptees) or not self._reservation.adopts) and fit.admits(row):
+                    return ReservationPlacement(row, adoptees[:count])
+        return None
+
+    def _adoptees_on(self, row: int, fit: Fit) -> list[PodInfo]:
+        """Choose the pods to adopt if the reservation comes to this node.
+
+        The largest pods are preferred, unless the part of the reservation that they leave empty
+        does not fit on the node, and another combination's does.
+        """
+        reservation, resources = self._reservation, self._ledger.resources
+        candidates, left = self._candidates(dict(reservation.usable), row)
+        adoptees = self._take_while_fitting(candidates, left)
+        if not reservation.adopts or len(adoptees) == len(candidates):
+            return adoptees
+        needed = [info for info in adoptees if self._is_annotated(info.pod)]
+        needed += [info for info in self._conflicting(candidates, row, fit) if info not in needed]
+        others = [info for info in candidates if info not in needed]
+        adoptees = self._take_while_fitting(needed + others, left)
+
+        def rest_fits(rest: Resources) -> bool:
+            return all(
+                amount + reservation.withheld.get(name, 0) <= resources[name].free_at[row]
+                for name, amount in rest.items()
+                if name != PODS
+            )
+
+        if rest_fits(reduce(_minus, adoptees, left)):
+            return adoptees
+        for chosen, rest in _combinations(others, reduce(_minus, needed, left)):
+            if rest_fits(rest):
+                return needed + chosen
+        return adoptees
+
+    def _conflicting(self, candidates: list[PodInfo], row: int, fit: Fit) -> list[PodInfo]:
+        """Return the candidates that bar the node unless adopted, as by using the host port."""
+        if fit.admits_given_room(row):
+            return []
+        ledger, found = self._ledger, []
+        with ledger.trial():
+            for candidate in candidates:
+                ledger.remove(candidate)
+            for candidate in candidates:
+                ledger.add(candidate)
+                if not fit.admits_given_room(row):
+                    ledger.remove(candidate)
+                    found.append(candidate)
+        return found
+
+    def _candidates(self, left: Resources, row: int) -> tuple[list[PodInfo], Resources]:
+        """Return the node's adoptable pods, best first, and how much of `left` they may use."""
+        candidates, shapes = [], self._shapes
+        on_node = self._ledger.pods_on[row].values()
+        for pod_info in [info for info in on_node if info.shape in shapes or info.pod.allocation]:
+            if self._is_candidate(pod_info):
+                candidates.append(pod_info)
+            elif self._is_annotated(pod_info.pod) and self._ledger.hold_of(pod_info) is None:
+                # It cannot be chosen, but its annotation will make it a member all the same.
+                left = _minus(left, pod_info)
+        return sorted(candidates, key=self._precedence), left
+
+    def _take_while_fitting(self, candidates: list[PodInfo], left: Resources) -> list[PodInfo]:
+        adoptees = []
+        for candidate in candidates:
+            rest = _minus(left, candidate)
+            if min(rest.values()) >= 0:
+                adoptees.append(candidate)
+                left = rest
+                if not self._takes_many:
+                    break
+        return adoptees
+
+    def _precedence(self, candidate: PodInfo) -> tuple[object, ...]:
+        pod, shape = candidate.pod, candidate.shape
+        return (
+            not self._is_annotated(pod),  # It becomes a member on arrival, chosen or not.
+            -shape.reservation_options.pre_allocation_rank if self._by_rank else 0,
+            -fullness(self._reservation.usable, {}, shape.needs.requests),
+            pod.created,
+            pod.key,
+        )
+
+    def _is_candidate(self, pod_info: PodInfo) -> bool:
+        pod, shape, reservation = pod_info.pod, pod_info.shape, self._reservation
+        for rule in self._rules:
+            if matches(rule, pod):
+                break
+        else:
+            return False
+        node = self._ledger.nodes.nodes[pod_info.row]
+        is_unallocated = not (pod.allocation and pod.allocation.uid) or self._is_annotated(pod)
+        return (
+            bool(pod.node)
+            and node is not None
+            and (is_unallocated or reservation.adopts)
+            and self._ledger.hold_of(pod_info) is None
+            and self._writes.can_write(pod.uid)
+            and is_adoptable(reservation, node, shape)
+        )
+
+    def _is_annotated(self, pod: Pod) -> bool:
+        """Say whether the pod already names this reservation, as after an interrupted move."""
+        return pod.allocation is not None and pod.allocation.uid == self._reservation.uid
+
+    def _rows(self) -> Iterator[int]:
+        seen: set[int] = set()
+        for rule in self._rules:
+            for row in self._rows_matching(rule):
+                if row not in seen:
+                    seen.add(row)
+                    yield row
+
+    def _rows_matching(self, rule: OwnerRule) -> Iterable[int]:
+        if names_a_pod(rule):
+            return [info.row for info in self._ledger.pods.values() if matches(rule, info.pod)]
+        # Trials reorder the rows, so they are sorted to keep the choice repeatable.
+        return (row for pods in self._matching_pods(rule) for row in sorted(pods.rows))
+
+    def _matching_pods(self, rule: OwnerRule) -> Iterator[ShapePods]:
+        found = self._ledger.topology.with_labels(rule.labels or Selector())
+        return (pods for pods in found if matches_shape(rule, pods.shape))
+
+    @cached_property
+    def _shapes(self) -> set[Shape]:
+        """The shapes of the pods that could be owners. Most pods on a node have another."""
+        return {pods.shape for rule in self._rules for pods in self._matching_pods(rule)}
+
+
+def _combinations(
+    candidates: list[PodInfo], left: Resources
+) -> Iterator[tuple[list[PodInfo], Resources]]:
+    """Yield sets of pods that fit in `left`, one for each distinct remainder that they leave."""
+    found: dict[tuple[int, ...], tuple[list[PodInfo], Resources]] = {(): ([], left)}
+    for candidate in candidates:
+        for chosen, before in list(found.values()):
+            rest = _minus(before, candidate)
+            key = tuple(rest.values())
+            if min(key) >= 0 and key not in found:
+                found[key] = [*chosen, candidate], rest
+                yield found[key]
+        if len(found) > _MOST_COMBINATIONS:
+            return
+
+
+def _minus(left: Resources, pod_info: PodInfo) -> Resources:
+    requests = pod_info.shape.needs.requests
+    return {name: amount - share(requests, name) for name, amount in left.items()}
+
+
+def needs_adoptee(reservation: Reservation) -> bool:
+    """Say whether the reservation may be placed only where it can take in a running pod."""
+    return reservation.spec.pre_allocation and is_true(reservation.labels, PRE_ALLOCATION_REQUIRED)
 
 
 class ReservationScheduler:
+    """Finds a node for a reservation, as if for a pod made from its template."""
+
     def __init__(self, selections: NodeSelections, writes: Writes) -> None:
         self._selections, self._ledger, self._writes = selections, selections.ledger, writes
         # The last selection that found no node, with the ledger's generation at the time.

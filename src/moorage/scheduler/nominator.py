@@ -11,8 +11,8 @@ from moorage.ledger.ledger import LedgerChanges
 from moorage.ledger.nominations import Cause, Nomination, PendingWork, Proposal, workload_key
 from moorage.placement.plugins.node_affinity import named_nodes
 from moorage.placement.select import NodeSelections, PodPlacement
-from moorage.reservations.adoption import needs_adoptee
 from moorage.reservations.controller import ReservationController
+from moorage.reservations.scheduling import needs_adoptee
 from moorage.scheduler.other_schedulers import OtherSchedulersPods, service_order
 from moorage.scheduler.scheduler import Scheduler
 

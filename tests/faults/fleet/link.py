@@ -7,8 +7,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.kinds import karmada_registry
 from moorage.engine import Engine, Settings
 from moorage.engine.fleet import FleetScheduler
-from moorage.engine.member_estimator import AccurateEstimator
-from moorage.fleet.replicas import model_pod
+from moorage.engine.member_estimator import AccurateEstimator, model_pod
 from tests.faults.link import Link
 from tests.faults.watches import Watches, subject
 

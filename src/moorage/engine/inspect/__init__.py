@@ -16,8 +16,7 @@ from moorage.engine.inspect.cluster import (
 from moorage.ledger.holds import share
 from moorage.placement.framework import Rejection
 from moorage.placement.plugins.node_affinity import named_nodes
-from moorage.reservations.admission import is_adoptable
-from moorage.reservations.owners import OwnerIndex, names_a_pod
+from moorage.reservations.owners import OwnerIndex, is_adoptable, names_a_pod
 
 # A count of replicas that no one node holds. If wanting this many more gives this many more room,
 # the room has no limit.

@@ -19,8 +19,8 @@ from moorage.ledger.ledger import Ledger
 from moorage.placement.framework import Rejection
 from moorage.placement.select import SHORTLIST, NodeSelection
 from moorage.reservations import status
-from moorage.reservations.admission import objection
 from moorage.reservations.controller import ReservationController
+from moorage.reservations.owners import objection
 from moorage.scheduler.scheduler import Scheduler
 
 if TYPE_CHECKING:

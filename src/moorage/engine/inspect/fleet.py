@@ -10,8 +10,8 @@ from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.api.reasons import FilterReason
 from moorage.engine.inspect import ENDLESS
+from moorage.engine.member_estimator import model_pod, workload_of_binding
 from moorage.fleet.cache import FleetCache
-from moorage.fleet.replicas import model_pod, workload_of_binding
 from moorage.fleet.scheduler import PARTIAL
 
 __all__ = ["PARTIAL", "FleetInspector", "MemberRoom", "model_pod", "workload_of_binding"]

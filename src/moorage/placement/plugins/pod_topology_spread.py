@@ -10,7 +10,7 @@ from moorage.api.meta.selectors import HOSTNAME, NOTHING, ZONE
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import some
 from moorage.ledger.arrays import Counts, Mask, Points, Rows
-from moorage.ledger.columns import ABSENT, Domains
+from moorage.ledger.nodes import ABSENT, Domains
 from moorage.ledger.topology import Query
 from moorage.placement.framework import Check, IncomingPod, Score, node_names
 from moorage.placement.plugins import node_affinity, taint_toleration

@@ -19,8 +19,8 @@ from moorage.placement.select import NodeSelections
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.machine import Machine, Phase, planned_machine
 from moorage.pools.offerings.offerings import Offerings
-from moorage.pools.provisioning.preferences import MetPreferences
 from moorage.pools.provisioning.solver import NO_RESULTS, Results
+from moorage.pools.provisioning.topology import MetPreferences
 from moorage.pools.state import PoolState
 
 # A pod as it is in the ledger, and the same pod with what it asks of its next node.

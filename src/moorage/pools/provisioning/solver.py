@@ -14,12 +14,12 @@ from moorage.ledger.holds import share
 from moorage.ledger.ledger import Ledger
 from moorage.pools.cohort.admission import QuotaSnapshot, Tier
 from moorage.pools.provisioning.binpack import UNCAPPED, NodeFill, Packer, PodBatch
-from moorage.pools.provisioning.preferences import require_preferences
 from moorage.pools.provisioning.topology import (
     Batch,
     DomainTopology,
     HostnameTopology,
     NodeRequirements,
+    require_preferences,
 )
 
 _ByShape = dict[Shape, NodeRequirements]

@@ -9,9 +9,8 @@ from moorage.api.meta.documents import Json
 from moorage.api.meta.objects import Key, read_metadata
 from moorage.api.meta.selectors import Labels
 from moorage.engine import Settings
-from moorage.engine.member_estimator import AccurateEstimator
-from moorage.fleet.replicas import model_pod
-from moorage.fleet.webster import has_odd_hash, webster
+from moorage.engine.member_estimator import AccurateEstimator, model_pod
+from moorage.fleet.assignment import has_odd_hash, webster
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.template_hash import fingerprint
