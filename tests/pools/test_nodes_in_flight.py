@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.builders import manifest, node, pod
-from tests.support.clouds import KEPT, POOL, catalog, machine, pool
+from tests.support.clouds import KEPT, POOL, CloudStory, catalog, machine, pool
 from tests.support.slow_motion import SlowMotion
 
 
@@ -30,3 +30,22 @@ def test_a_pod_takes_a_ready_node_before_one_that_is_launching(mode):
     cluster.settle()
 
     assert (cluster.node_of("small"), cluster.node_of("big")) == ("ready", None)
+
+
+def test_a_claim_that_lost_its_node_is_deleted_only_once_its_pods_are_gone():
+    bought = CloudStory()
+    bought.add(catalog(machine("m.4", 4, 0.2)), pool(disruption=KEPT), pod("web", cpu=1))
+    bought.settle()
+    cluster = SlowMotion(provisioner="full")
+    cluster.state = bought.state
+    cluster.wait("1h")
+    cluster.delete(f"Node/{cluster.node_of('web')}")
+    cluster.restart()
+    cluster.settle()
+    assert len(cluster.names("NodeClaim")) == 1
+
+    cluster.delete("web")
+    for _ in range(2):
+        cluster.wait(10)
+        cluster.settle()
+    assert cluster.names("NodeClaim") == []

@@ -38,7 +38,7 @@ class PoolController:
         *,
         beside_karpenter: bool,
     ) -> None:
-        """Beside Karpenter, that launches within nominal quota, disrupts and reports usage."""
+        """A Karpenter beside it launches within nominal quota, disrupts and reports usage."""
         self._policy, self._beside_karpenter = policy, beside_karpenter
         self.state = state = PoolState(selections.ledger)
         self._tasks = tasks = TaskQueue(writes)
@@ -123,6 +123,7 @@ class PoolController:
         return self._tasks.has_come(Task.PROVISIONING, self._batch_ends, now)
 
     def provision(self, work: PendingWork, now: float) -> Proposal:
+        """Plan one batch of claims. The task stays queued until a step finds none to plan."""
         delegated = self.state.delegated
         proposal = self._provisioner.step(work, now)
         if proposal.reasons is None:

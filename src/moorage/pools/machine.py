@@ -1,5 +1,6 @@
 """A machine is a NodeClaim, its node, or both. Its phase says how far it has come."""
 
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -109,6 +110,10 @@ class Machine(NamedTuple):
         """Whether it is initialized and staying, which is when it may be chosen for a drain."""
         claim = self.claim
         return self.phase is Phase.READY and claim is not None and claim.initialized is not None
+
+
+def in_phase(machines: Iterable[Machine], *phases: Phase) -> list[Machine]:
+    return [machine for machine in machines if machine.phase in phases]
 
 
 def planned_machine(

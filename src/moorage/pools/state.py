@@ -19,7 +19,7 @@ from moorage.ledger.arrays import Rows
 from moorage.ledger.ledger import Ledger
 from moorage.pools.cohort.admission import QuotaSnapshot
 from moorage.pools.cohort.loans import CohortQuotas, Loans, cohort_quotas, if_called_off
-from moorage.pools.machine import Machine, Phase, stored_machine
+from moorage.pools.machine import Machine, Phase, in_phase, stored_machine
 from moorage.pools.offerings.catalog import Catalog, OfferingKey, catalog_of
 from moorage.pools.offerings.offerings import (
     Offerings,
@@ -143,7 +143,7 @@ class PoolState:
     @cached_property
     def loans(self) -> Loans:
         """The loans behind the machines that exist or are being created. Do not change them."""
-        return self._loans(m for m in self.machines if m.phase is not Phase.PLANNED)
+        return self._loans(in_phase(self.machines, *set(Phase) - {Phase.PLANNED}))
 
     def loans_if(self, *, without: Sequence[Machine] = (), plus: Sequence[Machine] = ()) -> Loans:
         """Return the loans once all that is planned has happened, and these machines changed."""

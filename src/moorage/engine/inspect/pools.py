@@ -24,6 +24,7 @@ from moorage.pools.machine import (
     UNDERUTILIZED,
     Machine,
     Phase,
+    in_phase,
 )
 from moorage.pools.offerings.catalog import Catalog, InstanceOffering, catalog_of, offering_key
 from moorage.pools.offerings.offerings import offerings_of
@@ -110,7 +111,7 @@ class PoolInspector:
         return list(self._state.machines)
 
     def claims_in_flight(self) -> int:
-        return sum(m.phase in IN_FLIGHT - {Phase.PLANNED} for m in self._state.machines)
+        return len(in_phase(self._state.machines, *IN_FLIGHT - {Phase.PLANNED}))
 
     def quotas(self) -> list[PoolQuota]:
         """Return every pool's quota. The members of a cohort are in the cohort's own order."""

@@ -10,7 +10,7 @@ from moorage.pools.cohort import quota
 from moorage.pools.cohort.admission import QuotaSnapshot
 from moorage.pools.disruption.candidates import DisruptionCandidate, PdbLimits
 from moorage.pools.disruption.drain import Drains
-from moorage.pools.machine import Machine, Phase
+from moorage.pools.machine import Machine, Phase, in_phase
 from moorage.pools.offerings.offerings import Offerings
 from moorage.pools.state import PoolState
 from moorage.pools.tasks import Task
@@ -41,7 +41,7 @@ class Reclaim:
     ) -> None:
         self._state, self._offerings, self._pod = state, offerings, pod
         self._pool, self._among = pool, among
-        self._leaving = [m for m in state.machines if m.phase is Phase.RECLAIMING]
+        self._leaving = in_phase(state.machines, Phase.RECLAIMING)
 
     def is_under_way(self) -> bool:
         """Say whether the nodes that are already being reclaimed will free enough quota."""
@@ -65,13 +65,15 @@ class Reclaim:
     def _candidates(self) -> list[DisruptionCandidate]:
         """Return the other members' nodes that the policy allows, by priority and newest first."""
         ledger, loans = self._state.ledger, self._state.loans
-        others = {account.member.pool for account in loans.cohort_members[self._pool]} - {
-            self._pool
-        }
-        machines = (m for m in reversed(loans.machines) if m.pool in others and m.in_service)
-        candidates = [DisruptionCandidate(ledger, machine) for machine in machines]
-        if loans.cohort_of[self._pool].reclaim == "LowerPriority":
-            candidates = [c for c in candidates if c.priority < self._pod.priority]
+        others = set(loans.members_of(loans.cohort_of[self._pool].name)) - {self._pool}
+        spares_equals = loans.cohort_of[self._pool].reclaim == "LowerPriority"
+        candidates = (
+            candidate
+            for machine in reversed(loans.machines)
+            if machine.pool in others and machine.in_service
+            if (candidate := DisruptionCandidate(ledger, machine)).priority < self._pod.priority
+            or not spares_equals
+        )
         return sorted(candidates, key=lambda candidate: candidate.priority)
 
     def _spare_needless(self, victims: list[Machine]) -> list[Machine]:

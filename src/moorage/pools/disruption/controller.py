@@ -44,7 +44,9 @@ class DisruptionController:
         self._paused_until = -math.inf
         self._tried: set[str] = set()  # In this sweep.
         self._sweep_began: object = None  # The version of the cluster at that time.
-        self._left_at: dict[object, float] = {}  # When consolidation moved on from each state.
+        self._visited: dict[
+            object, float
+        ] = {}  # The states it has left, and until when that counts.
 
     def run(self, waiting: Sequence[Shape], now: float) -> None:
         """Take one step, and queue the task again if there is more to do."""
@@ -76,26 +78,26 @@ class DisruptionController:
         ]
         if retires and self._expire(candidates, now):
             return True
-        with_pools = [
-            (c, state.pools[c.machine.pool]) for c in candidates if c.machine.pool in state.pools
-        ]
-        quiet = [(c, pool) for c, pool in with_pools if retires and self._is_quiet(c, pool, now)]
+        candidates = [node for node in candidates if node.machine.pool in state.pools]
+        quiet = [node for node in candidates if retires and self._is_quiet(node, now)]
         # The pods of one drain are not yet on the nodes that the next would count on.
-        if any(m.drain and m.drain.reason in (DRIFTED, UNDERUTILIZED) for m in state.draining):
+        if any(
+            old.drain and old.drain.reason in (DRIFTED, UNDERUTILIZED) for old in state.draining
+        ):
             return False
-        empty = [c.machine for c, _ in quiet if c.is_empty and self._may_drain(c, now)]
+        empty = [node.machine for node in quiet if node.is_empty and self._may_drain(node, now)]
         if empty := budgets.within(empty, EMPTY):
             self._drains.start(empty, EMPTY, now)
             return True
-        for candidate, pool in with_pools:
-            if self._is_to_be_replaced(candidate, pool) and self._may_drain(candidate, now):
+        for candidate in candidates:
+            if self._is_to_be_replaced(candidate) and self._may_drain(candidate, now):
                 allowed = budgets.within([candidate.machine], DRIFTED)
                 if allowed and (command := rescheduler.replace_at_any_price(allowed)):
                     return self._execute(command, DRIFTED, now)
         underutilized = [
             candidate
-            for candidate, pool in quiet
-            if pool.spec.disruption.consolidation_policy != "WhenEmpty"
+            for candidate in quiet
+            if self._pool_of(candidate).spec.disruption.consolidation_policy != "WhenEmpty"
             if candidate.machine.name not in self._tried
         ]
         underutilized.sort(key=self._price_per_pod, reverse=True)
@@ -127,7 +129,7 @@ class DisruptionController:
         if not candidates:
             return False
         visit = self._ledger.nodes.count, len(self._ledger.pods), self._state.loans.bill()
-        self._left_at = {k: at for k, at in self._left_at.items() if now < at + _MEMORY_SECONDS}
+        self._visited = {seen: until for seen, until in self._visited.items() if now < until}
         growing = self._claims.workloads_in_flight()
         willing = (
             candidate
@@ -135,7 +137,7 @@ class DisruptionController:
             if budgets.within([candidate.machine], UNDERUTILIZED)
             if candidate.can_reschedule and self._may_drain(candidate, now)
             if not (growing and growing.intersection(map(workload_key, candidate.pods)))
-            if not (visit in self._left_at and self._is_fresh(candidate, now))
+            if not (visit in self._visited and self._is_fresh(candidate, now))
         )
         first = list(islice(willing, _MOST_AT_ONCE))
         machines = budgets.within((candidate.machine for candidate in first), UNDERUTILIZED)
@@ -149,7 +151,7 @@ class DisruptionController:
             else:
                 command, trials = rescheduler.replace_for_less([candidate.machine]), trials + 1
         if command:
-            self._left_at[visit] = now
+            self._visited[visit] = now + _MEMORY_SECONDS
             return self._execute(command, UNDERUTILIZED, now)
         return trials >= _TRIALS_PER_STEP
 
@@ -168,8 +170,9 @@ class DisruptionController:
             }
             placements += [(pod, node_of[pod.uid]) for pod in command.results.pods]
         self._drains.start(command.machines, reason, now, replacements)
-        self._ledger.nominations.clear(Cause.EXPECTED)
-        self._ledger.nominations.expect(((workload_key(p), node) for p, node in placements), now)
+        nominations = self._ledger.nominations
+        nominations.clear(Cause.EXPECTED)
+        nominations.expect(((workload_key(pod), node) for pod, node in placements), now)
         return True
 
     def _is_fresh(self, candidate: DisruptionCandidate, now: float) -> bool:
@@ -178,12 +181,17 @@ class DisruptionController:
     def _price_per_pod(self, candidate: DisruptionCandidate) -> float:
         return (self._state.loans.price_of(candidate.machine) or 0) / (1 + candidate.pod_count)
 
-    def _is_to_be_replaced(self, candidate: DisruptionCandidate, pool: NodePool) -> bool:
+    def _pool_of(self, candidate: DisruptionCandidate) -> NodePool:
+        return self._state.pools[candidate.machine.pool]
+
+    def _is_to_be_replaced(self, candidate: DisruptionCandidate) -> bool:
+        pool = self._pool_of(candidate)
         drifted = has_drifted(candidate.claim, candidate.machine.labels, pool)
         return pool.launches and self._policy.replaces(candidate.claim, pool, has_drifted=drifted)
 
-    def _is_quiet(self, candidate: DisruptionCandidate, pool: NodePool, now: float) -> bool:
+    def _is_quiet(self, candidate: DisruptionCandidate, now: float) -> bool:
         """Say whether the pool's `consolidateAfter` has passed since a pod came or went."""
+        pool = self._pool_of(candidate)
         if pool.consolidate_after == math.inf or pool.spec.replicas is not None:
             return False
         if not pool.consolidate_after:

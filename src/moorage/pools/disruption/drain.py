@@ -71,7 +71,9 @@ class Drains:
             claim, node = machine.claim, machine.node
             assert claim
             assert node
-            is_writable = all(self._tasks.can_write(Task.DRAINS, it.uid) for it in (claim, node))
+            is_writable = all(
+                self._tasks.can_write(Task.DRAINS, uid) for uid in (claim.uid, node.uid)
+            )
             if is_writable and not machine.is_deleted:
                 is_held = machine.phase is Phase.RECLAIMING and reclaimable is not None
                 may_empty = not is_held or machine.name in (reclaimable or ())

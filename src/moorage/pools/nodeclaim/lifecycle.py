@@ -20,7 +20,7 @@ from moorage.api.karpenter.nodepool import parse_node_claim
 from moorage.api.meta.quantity import Resources
 from moorage.api.meta.selectors import HOSTNAME
 from moorage.ledger.nominations import workload_key
-from moorage.pools.machine import IN_FLIGHT, Machine, Phase, planned_machine
+from moorage.pools.machine import IN_FLIGHT, Machine, Phase, in_phase, planned_machine
 from moorage.pools.nodeclaim.template import claim_document, claim_name, packed_for
 from moorage.pools.offerings.catalog import offering_key
 from moorage.pools.offerings.offerings import (
@@ -92,7 +92,7 @@ class NodeClaimLifecycle:
         self._in_flight: dict[str, Machine] = {}  # As each was when it was last looked at.
         self._planned_from: object = None
         self._has_run = False
-        self._unforeseen: set[str] = set()  # The claims that have appeared since, unasked for.
+        self._unforeseen: set[str] = set()  # The claims that appeared without having been planned.
         # These two are by the uid of a pod, and outlive any one claim.
         self.waiting_since: dict[str, float] = {}
         self.backoff: dict[str, float] = {}  # Until when a pod whose claim failed gets no other.
@@ -109,10 +109,8 @@ class NodeClaimLifecycle:
         taken = {*state.claims, *state.unstored, *self._ledger.nodes.row_of}
         self._planned_from = self._inputs()
         for claim in claims:
-            offering, free = (
-                offerings.items[claim.offering_row],
-                offerings.free_on(claim.offering_row),
-            )
+            offering = offerings.items[claim.offering_row]
+            free = offerings.free_on(claim.offering_row)
             name = claim_name(offering.pool, claim.pods, taken)
             taken.add(name)
             named[name] = claim
@@ -125,11 +123,11 @@ class NodeClaimLifecycle:
         return named
 
     def planned(self) -> list[Machine]:
-        return [m for m in self._state.unstored.values() if m.phase is Phase.PLANNED]
+        return in_phase(self._state.unstored.values(), Phase.PLANNED)
 
     def workloads_in_flight(self) -> set[str]:
         """Return the workloads that the claims in flight were made for."""
-        stored = (packed_for(m.claim) for m in self._in_flight.values() if m.claim)
+        stored = (packed_for(new.claim) for new in self._in_flight.values() if new.claim)
         pods = (pod for decision in self._decisions.values() for pod in decision.planned.pods)
         return set(map(workload_key, pods)).union(*stored)
 
@@ -141,7 +139,7 @@ class NodeClaimLifecycle:
 
     def replan(self, now: float) -> bool:
         """Drop the claims that are planned for pending pods, and say whether there were any."""
-        outdated = [m for m in self.planned() if not self._decisions[m.name].replaces]
+        outdated = [new for new in self.planned() if not self._decisions[new.name].replaces]
         for machine in outdated:
             self.fire(machine, Trigger.OUTDATED, now)
         return bool(outdated)
@@ -210,12 +208,11 @@ class NodeClaimLifecycle:
         if self.planned() and self._inputs() != self._planned_from:
             self.replan(now)
         for machine in self.planned():
-            if not all(self._is_replaced_by(old, machine) for old in self._replaced(machine)):
+            drains = (old and old.drain for old in self._replaced(machine))
+            if not all(drain and machine.name in drain.replacements for drain in drains):
                 self.fire(machine, Trigger.OUTDATED, now)
-        for machine in state.machines:
-            if machine.phase in IN_FLIGHT and tasks.has_come(
-                Task.CLAIMS, self._deadline(machine), now
-            ):
+        for machine in in_phase(state.machines, *IN_FLIGHT):
+            if tasks.has_come(Task.CLAIMS, self._deadline(machine, now), now):
                 self.fire(machine, Trigger.TIMED_OUT, now)
         self._update_nodes_in_flight(now)
         deleted = (machine.node for machine in state.machines if machine.is_deleted)
@@ -229,12 +226,12 @@ class NodeClaimLifecycle:
                 self._in_flight[name] = current._replace(labels=before.labels)
             else:
                 self._end_launch(name, current, now)
-        for machine in state.machines:
-            if machine.phase in IN_FLIGHT and machine.name not in self._in_flight:
+        for machine in in_phase(state.machines, *IN_FLIGHT):
+            if machine.name not in self._in_flight:
                 self._adopt(machine, now)
 
-    def _deadline(self, machine: Machine) -> float:
-        """Return when a machine in flight times out. Karpenter times out the claims it can."""
+    def _deadline(self, machine: Machine, now: float) -> float:
+        """Return when a claim in flight times out. Beside Karpenter, most of that is left to it."""
         launch_seconds = _STALL_SECONDS if self.beside_karpenter else _LAUNCH_SECONDS
         match machine.phase:
             case Phase.PLANNED:
@@ -246,20 +243,23 @@ class NodeClaimLifecycle:
             case Phase.CREATED if machine.is_ours or not self.beside_karpenter:
                 return machine.created + launch_seconds
             case Phase.LAUNCHED if not (machine.node or self.beside_karpenter):
-                return machine.created + _REGISTRATION_SECONDS
+                # If its node was deleted, the machine may still run the pods that are bound to it.
+                is_in_use = machine.claim and machine.claim.node_name in self._ledger.nodes.row_of
+                waited = now + _BACKOFF_SECONDS if is_in_use else 0
+                return max(machine.created + _REGISTRATION_SECONDS, waited)
         return math.inf
 
     def _inputs(self) -> object:
         """Return what planned claims were counted against: the pools' terms and stored machines."""
-        stored = (m for m in self._state.machines if m.claim or m.node)
-        return self._state.digest, [(m.name, m.phase, m.size) for m in stored]
+        stored = (machine for machine in self._state.machines if machine.claim or machine.node)
+        return self._state.digest, [(old.name, old.phase, old.size) for old in stored]
 
     def _awaits_karpenter(self, now: float) -> bool:
         """Until Karpenter's claims have launched, nobody knows what quota and pods they take."""
         return self.beside_karpenter and not all(
             self._tasks.has_come(Task.COHORTS, machine.created + _STALL_SECONDS, now)
-            for machine in self._state.machines
-            if machine.phase is Phase.CREATED and not machine.is_ours
+            for machine in in_phase(self._state.machines, Phase.CREATED)
+            if not machine.is_ours
         )
 
     def _may_create(self, machine: Machine) -> bool:
@@ -271,21 +271,14 @@ class NodeClaimLifecycle:
     def _replaced(self, machine: Machine) -> list[Machine | None]:
         return [self._state.by_name.get(name) for name in self._decisions[machine.name].replaces]
 
-    def _is_replaced_by(self, old: Machine | None, new: Machine) -> bool:
-        return bool(old and old.drain and new.name in old.drain.replacements)
-
     def _nominated_pods(self, name: str) -> list[Pod]:
         nominated = self._ledger.nominations.on(in_flight_name(name))
         return [pod for pod in self._decisions[name].planned.pods if pod.uid in nominated]
 
     def _create_action(self, name: str, decision: _Decision) -> Create:
-        pods, lenders = (
-            self._nominated_pods(name) or decision.planned.pods,
-            decision.planned.lenders,
-        )
-        document = claim_document(
-            name, decision.offering, decision.free, pods, lenders, self._state.digest
-        )
+        _, planned_pods, lenders = decision.planned
+        pods, digest = self._nominated_pods(name) or planned_pods, self._state.digest
+        document = claim_document(name, decision.offering, decision.free, pods, lenders, digest)
         annotations = document["metadata"]["annotations"]
         if self.beside_karpenter and annotations.get(DO_NOT_DISRUPT) != "true":
             annotations |= GUARD

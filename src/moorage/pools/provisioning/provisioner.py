@@ -1,6 +1,7 @@
 """Plan nodes for what fits nowhere: on nominal quota, then by reclaiming, and last on loan."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -99,10 +100,8 @@ class Provisioner:
         self, reservations: list[Pod], pods: list[Pod], later: list[Pod], now: float
     ) -> Proposal | None:
         """Plan claims for some of these. Quota that the `later` pods need is not lent."""
-        state, backoff = self._state, self._claims.backoff
-        pods = [
-            p for p in reservations + pods if p.uid not in self._misfits and p.uid not in backoff
-        ]
+        state, skipped = self._state, self._misfits.union(self._claims.backoff)
+        pods = [pod for pod in reservations + pods if pod.uid not in skipped]
         if not (pods and state.pools):
             return None
         offerings = state.offerings(dict.fromkeys(pod.shape for pod in (*pods, *later)))
@@ -129,7 +128,8 @@ class Provisioner:
         """Return what Moorage launches within nominal quota, and the pods that may borrow."""
         self._delegated_to = delegation.pool_for
         kept_out = delegation.kept_out_by_reservations(self._selections)
-        unseen = {pod.uid for pod in reservations} | {p.uid for p in pods if p.shape in kept_out}
+        unseen = {pod.uid for pod in pods if pod.shape in kept_out}  # Karpenter sees no need.
+        unseen.update(pod.uid for pod in reservations)
         results = self._solve(offerings, [pod for pod in pods if pod.uid in unseen])
         if results.new_claims:
             return results, []
@@ -193,7 +193,8 @@ class Provisioner:
                 if is_under_way or policy == "Never":
                     continue
                 victims = reclaim.choose_victims(self._drains, now)
-                if victims and all(self._drains.may_start(Task.PROVISIONING, v) for v in victims):
+                may_start = partial(self._drains.may_start, Task.PROVISIONING)
+                if victims and all(map(may_start, victims)):
                     self._drains.start(victims, RECLAIMED, now)
                     return None
         return withheld
