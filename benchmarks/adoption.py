@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import Reservation
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.simulation import Cluster, Simulation, StoredObject
 
 NODES, NODE_CPUS = 24, 16

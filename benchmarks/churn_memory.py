@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.kube.client.kubeconfig import load_connection
 from moorage.kube.client.rest import Client
 from moorage.sandbox.control_plane import ControlPlane

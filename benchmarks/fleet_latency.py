@@ -14,7 +14,7 @@ from pathlib import Path
 
 from measuring import Targets
 
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.files import read
 from moorage.sandbox.client import BlockingClient
 from moorage.sandbox.fleet import RunningFleet, prepare_fleet, running_fleet

@@ -29,7 +29,7 @@ from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.karpenter.labels import INSTANCE_TYPE, POOL
 from moorage.api.karpenter.nodepool import NodeClaim
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import format_resources
 from moorage.api.moorage.instance_catalog import InstanceCatalog, InstanceType, parse_catalog
 from moorage.api.pool_policy import PoolPolicy

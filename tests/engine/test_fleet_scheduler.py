@@ -5,7 +5,7 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from moorage.api.events import Outcome, Result
+from moorage.api.actions import Outcome, Result
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.engine import Engine, Settings

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from moorage.api.actions import Bind
-from moorage.api.events import Deleted, Outcome, Result
+from moorage.api.actions import Bind, Outcome, Result
+from moorage.api.meta.objects import Deleted
 from moorage.engine import Engine, Settings
 from tests.support.builders import node, pod
 

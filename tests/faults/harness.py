@@ -2,10 +2,9 @@
 
 from collections import Counter
 
-from moorage.api.actions import MarkUnschedulable, Patch, Preempt
+from moorage.api.actions import MarkUnschedulable, Patch, Preempt, Result
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
-from moorage.api.events import Result
 from moorage.api.kinds import ENGINE_KINDS
 from moorage.api.meta.times import format_time
 from moorage.engine import Engine

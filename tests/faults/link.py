@@ -2,9 +2,8 @@
 
 from collections import Counter, deque
 
-from moorage.api.actions import Bind, MarkUnschedulable
+from moorage.api.actions import Bind, MarkUnschedulable, Outcome, Result
 from moorage.api.core.pod import Pod
-from moorage.api.events import Outcome, Result
 from moorage.api.kinds import ENGINE_KINDS
 from moorage.engine import Engine
 from tests.faults.watches import Watches, subject

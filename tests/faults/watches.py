@@ -2,8 +2,8 @@
 
 from collections import defaultdict, deque
 
-from moorage.api.events import Deleted
 from moorage.api.kinds import ENGINE_KINDS
+from moorage.api.meta.objects import Deleted
 
 
 def subject(event):

@@ -16,13 +16,12 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from msgspec import Raw
 from msgspec.structs import replace
 
-from moorage.api.actions import Bind, Delete, MarkUnschedulable, Patch, Preempt
+from moorage.api.actions import Bind, Delete, MarkUnschedulable, Patch, Preempt, Result
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod, PodScheduledCondition
-from moorage.api.events import Deleted, Result
 from moorage.api.kinds import ObjectParser
 from moorage.api.koordinator.annotations import ALLOCATED, Allocation
-from moorage.api.meta.objects import Kind
+from moorage.api.meta.objects import Deleted, Kind
 from moorage.kube.client import kubeconfig, list_watch
 from moorage.kube.client.kubeconfig import load_connection
 from moorage.kube.client.rest import ApiError, Client

@@ -10,10 +10,10 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from msgspec.structs import replace
 
-from moorage.api.actions import Bind, Delete
+from moorage.api.actions import Bind, Delete, Result
 from moorage.api.core.node import Node, parse_node
 from moorage.api.core.pod import Pod
-from moorage.api.events import Deleted, Result
+from moorage.api.meta.objects import Deleted
 from moorage.kube import events
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.credentials import from_files

@@ -2,8 +2,7 @@
 
 from typing import get_args
 
-from moorage.api.actions import Action
-from moorage.api.events import Result
+from moorage.api.actions import Action, Result
 from moorage.kube.writer import ACTION_LABELS, RESULT_LABELS
 
 

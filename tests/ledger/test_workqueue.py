@@ -1,8 +1,7 @@
 import math
 
-from moorage.api.actions import Delete
+from moorage.api.actions import Delete, Outcome, Result
 from moorage.api.core.node import Node
-from moorage.api.events import Outcome, Result
 from moorage.ledger.workqueue import WorkQueue
 from moorage.ledger.writes import Writes
 

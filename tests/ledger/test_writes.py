@@ -1,6 +1,5 @@
-from moorage.api.actions import Patch
+from moorage.api.actions import Outcome, Patch, Result
 from moorage.api.core.node import Node
-from moorage.api.events import Outcome, Result
 from moorage.ledger.writes import Writes
 
 

@@ -7,8 +7,8 @@ from msgspec import inspect
 import moorage
 from moorage.api.core import node as node_api
 from moorage.api.core import pod_spec, storage, workloads
-from moorage.api.karmada import bindings, clusters, policy_spec
-from moorage.api.karpenter import spec
+from moorage.api.karmada import bindings, clusters, policies
+from moorage.api.karpenter import nodepool
 from moorage.api.kinds import all_kinds
 from moorage.api.koordinator import reservation
 from moorage.questions.snapshot import Trimmer
@@ -74,10 +74,10 @@ def is_kept(kind, path):
         ("PersistentVolumeClaim", (), storage._Claim),
         ("StorageClass", (), storage._Class),
         ("Reservation", (), reservation.ReservationObject),
-        ("NodePool", (), spec.NodePoolObject),
-        ("NodeClaim", (), spec.NodeClaimObject),
+        ("NodePool", (), nodepool.NodePoolObject),
+        ("NodeClaim", (), nodepool.NodeClaimObject),
         ("Cluster", (), clusters.ClusterObject),
-        ("PropagationPolicy", (), policy_spec.PolicyObject),
+        ("PropagationPolicy", (), policies.PolicyObject),
         ("ResourceBinding", (), bindings.BindingObject),
     ],
 )

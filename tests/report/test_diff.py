@@ -1,7 +1,7 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from moorage.api.meta.documents import Note
+from moorage.api.meta.objects import Note
 from moorage.report.diff.markdown import write_markdown
 from moorage.report.diff.terminal import draw_difference
 from moorage.report.screen import Screen

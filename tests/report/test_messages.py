@@ -1,4 +1,4 @@
-from moorage.api.meta.documents import Note
+from moorage.api.meta.objects import Note
 from moorage.report.messages import draw_notes
 from moorage.report.screen import Screen
 

@@ -1,8 +1,7 @@
 import pytest
 
-from moorage.api.actions import Bind, Preempt
+from moorage.api.actions import Bind, Preempt, Result
 from moorage.api.core.pod import Pod
-from moorage.api.events import Result
 from moorage.api.koordinator.reservation import Reservation
 from tests.support.builders import node, pod, reservation
 from tests.support.slow_motion import SlowMotion

@@ -4,7 +4,7 @@ import pytest
 from msgspec import Raw
 
 from moorage.api.errors import InputError
-from moorage.api.meta.documents import Document
+from moorage.api.meta.objects import Document
 from moorage.simulation import load
 from tests.support.builders import (
     daemon_set,

@@ -1,11 +1,11 @@
 import pytest
 
-from moorage.api.actions import Bind, Delete, MarkUnschedulable, Patch, Preempt
+from moorage.api.actions import Bind, Delete, MarkUnschedulable, Patch, Preempt, Result
 from moorage.api.core.node import Node
 from moorage.api.core.pod import PodScheduledCondition
 from moorage.api.errors import MoorageError
-from moorage.api.events import Deleted, Result
 from moorage.api.koordinator.annotations import ALLOCATED, Allocation
+from moorage.api.meta.objects import Deleted
 from tests.support.builders import deployment, node, patched, pod
 
 FULL = PodScheduledCondition("Unschedulable", "0/1 nodes are available: 1 Insufficient cpu.")

@@ -6,8 +6,7 @@ to be woken. Quotas are in CPUs.
 
 from itertools import count
 
-from moorage.api.actions import Bind, Create, Delete, Evict, Patch, Preempt
-from moorage.api.events import Result
+from moorage.api.actions import Bind, Create, Delete, Evict, Patch, Preempt, Result
 from moorage.api.meta.times import format_time
 from moorage.api.pool_policy import PoolPolicy
 from tests.support.builders import HOSTNAME, ZONE, manifest, reservation

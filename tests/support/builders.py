@@ -6,7 +6,7 @@ and `status=` are merged over what it builds, and `patched` changes anything els
 
 from itertools import count
 
-from moorage.api.meta.documents import Document
+from moorage.api.meta.objects import Document
 from moorage.simulation.json_values import merge_patch, to_raw
 
 HOSTNAME = "kubernetes.io/hostname"

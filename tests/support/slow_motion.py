@@ -1,6 +1,6 @@
 """A story in which the test itself delivers each write, reply and event."""
 
-from moorage.api.events import Outcome
+from moorage.api.actions import Outcome
 from moorage.engine import Engine
 from tests.faults.watches import Watches
 from tests.support.stories import Story

@@ -1,16 +1,17 @@
-"""The writes that the engine asks its caller to make.
+"""The writes that the engine asks its caller to make, and how they end.
 
 Each action is one write to `target`, and must be made conditional on the uid and resourceVersion of
 `target`. That gives the engine its one rule for writes in flight: once the watch shows any other
 version of the object, the write has either landed or never can.
 """
 
+from enum import Enum, auto
+
 from msgspec import Struct
 
 from moorage.api.core.pod import Pod, PodScheduledCondition
 from moorage.api.koordinator.annotations import ADOPTED, ALLOCATED, Allocation
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Object
+from moorage.api.meta.objects import Json, Object
 
 
 class Bind(Struct, frozen=True, gc=False):
@@ -72,3 +73,16 @@ class Evict(Struct, frozen=True, gc=False):
 
 
 Action = Bind | MarkUnschedulable | Preempt | Patch | Delete | Create | Evict
+
+
+class Result(Enum):
+    DONE = auto()  # It landed, and the watch will show it.
+    UNCHANGED = auto()  # It was accepted but changed nothing, so the watch will show nothing.
+    CONFLICT = auto()  # The object has changed or gone, and the watch will show how.
+    REJECTED = auto()  # It certainly did not land.
+    UNKNOWN = auto()  # It may have landed, or may yet.
+
+
+class Outcome(Struct, frozen=True, gc=False):
+    action: Action
+    result: Result

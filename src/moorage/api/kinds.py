@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
-from moorage.api.core import classes, selecting, storage, workloads
+from moorage.api.core import admission, selecting, storage, workloads
 from moorage.api.core.node import Node, parse_node
 from moorage.api.core.pod import Pod
 from moorage.api.core.pod_parser import PodParser
@@ -207,22 +207,22 @@ REGISTRY = (
         parse=storage.parse_capacity,
     ),
     KindInfo(
-        classes.PriorityClass,
+        admission.PriorityClass,
         Watched.NEVER,
         object_fields("globalDefault preemptionPolicy value"),
-        parse=classes.parse_priority_class,
+        parse=admission.parse_priority_class,
     ),
     KindInfo(
-        classes.RuntimeClass,
+        admission.RuntimeClass,
         Watched.NEVER,
         object_fields("handler overhead scheduling"),
-        parse=classes.parse_runtime_class,
+        parse=admission.parse_runtime_class,
     ),
     KindInfo(
-        classes.LimitRange,
+        admission.LimitRange,
         Watched.NEVER,
         object_fields(spec=only("limits")),
-        parse=classes.parse_limit_range,
+        parse=admission.parse_limit_range,
     ),
 )
 

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from moorage.api.core import storage
-from moorage.api.core.injectors import SWITCHES
+from moorage.api.core.admission import SWITCHES
 from moorage.api.core.workloads import TEMPLATE_HASH
 from moorage.api.koordinator import annotations, reservation
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 
 Filter = Callable[[Any], Any]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from moorage.api.core.taints import Taint
+from moorage.api.core.node import Taint
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, is_bytes
 from moorage.api.meta.selectors import NodeTerm, Requirement, Selector
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Final, NamedTuple
 
 from moorage.api.errors import InputError, MoorageError
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.wire import shown
 from moorage.api.moorage.instance_catalog import InstanceTypeSpec, Offering, ZoneSpec
 from moorage.catalogs.aws_api import AwsRegion

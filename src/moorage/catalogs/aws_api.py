@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from moorage.api.errors import InputError, MoorageError
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.wire import shown
 from moorage.catalogs.descriptions import ARCHITECTURES
 from moorage.catalogs.spelling import hint

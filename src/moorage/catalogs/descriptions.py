@@ -5,7 +5,7 @@ from collections import Counter
 import msgspec
 from msgspec import Struct, field
 
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.catalogs.ec2 import GPU_RESOURCES, Hardware, gpu_labels
 
 ARCHITECTURES = {"x86_64": "amd64", "arm64": "arm64"}

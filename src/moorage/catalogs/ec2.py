@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, format_resources
 from moorage.api.moorage.instance_catalog import (
     PRICES,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from moorage.api.karpenter.labels import CAPACITY_TYPE
 from moorage.api.karpenter.nodepool import NodePool
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.moorage.instance_catalog import InstanceTypeSpec, Offering
 from moorage.catalogs.ec2 import (
     ARCH,

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from moorage.api.errors import FieldError, InputError
-from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.objects import Json, Note
 from moorage.api.meta.quantity import parse_amount
 from moorage.api.meta.wire import shown
 from moorage.api.wording import counted, some

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from moorage.api.errors import MoorageError
-from moorage.api.meta.documents import Note
+from moorage.api.meta.objects import Note
 from moorage.report.messages import show_notes
 from moorage.report.screen import Screen
 

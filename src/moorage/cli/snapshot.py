@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from moorage.api.meta.documents import Note
+from moorage.api.meta.objects import Note
 from moorage.cli.flags import Context, Kubeconfig
 from moorage.cli.output import write
 from moorage.report.messages import show_notes

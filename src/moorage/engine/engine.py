@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.api.actions import Action, Bind
+from moorage.api.actions import Action, Bind, Outcome, Result
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import Namespace, SelectsPods
 from moorage.api.core.workloads import DaemonSet
-from moorage.api.events import Deleted, Event, Outcome, Result
 from moorage.api.kinds import POOL_KINDS
 from moorage.api.koordinator.reservation import Reservation
-from moorage.api.meta.objects import Key, Object
+from moorage.api.meta.objects import Deleted, Event, Key, Object
 from moorage.engine.inspect import Inspector
 from moorage.engine.settings import Settings
 from moorage.ledger.ledger import Ledger

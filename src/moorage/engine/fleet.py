@@ -4,13 +4,11 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from moorage.api.actions import Action, Patch
-from moorage.api.events import Deleted, Event, Outcome
+from moorage.api.actions import Action, Outcome, Patch
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.karmada.placements import Placement
-from moorage.api.karmada.policies import PropagationPolicy
-from moorage.api.meta.objects import Object
+from moorage.api.karmada.policies import Placement, PropagationPolicy
+from moorage.api.meta.objects import Deleted, Event, Object
 from moorage.engine.inspect.fleet import FleetInspector
 from moorage.engine.settings import Settings
 from moorage.fleet.cache import FleetCache

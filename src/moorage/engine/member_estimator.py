@@ -12,9 +12,8 @@ from moorage.api.core.pod import Pod, Shape
 from moorage.api.core.pod_parser import PodParser
 from moorage.api.core.selecting import SelectsPods
 from moorage.api.core.workloads import HASH_LABELS
-from moorage.api.events import Deleted, Event
 from moorage.api.karmada.bindings import ResourceBinding
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Deleted, Event, Json
 from moorage.engine.capacity import PodsAhead
 from moorage.engine.engine import Engine
 

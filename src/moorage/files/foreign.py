@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from moorage.api.meta.documents import Document, Note
+from moorage.api.meta.objects import Document, Note
 
 _NAMES_SHOWN = 5
 _KUSTOMIZE = "kustomize.config.k8s.io"

@@ -11,7 +11,7 @@ from itertools import accumulate, islice
 import msgspec
 from msgspec import Raw, Struct
 
-from moorage.api.meta.documents import Document, Json
+from moorage.api.meta.objects import Document, Json
 from moorage.files.errors import ParseError
 from moorage.files.limits import MAX_DEPTH, too_deep
 from moorage.files.objects import Collector, item_type

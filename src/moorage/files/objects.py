@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from moorage.api.errors import InputError
-from moorage.api.meta.documents import Document
+from moorage.api.meta.objects import Document
 from moorage.files.errors import LimitError, NotAnObjectError
 
 # Every level of nested lists scans its items once more, so their depth is limited.

@@ -8,7 +8,7 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from moorage.api.errors import InputError
-from moorage.api.meta.documents import Document, Note
+from moorage.api.meta.objects import Document, Note
 from moorage.files import foreign
 from moorage.files.errors import BinaryError, EmptyError, LimitError, NotAnObjectError, ParseError
 from moorage.files.json import check_nesting, has_quoted_first_key, load_json, looks_like_json

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from moorage.api.karmada.placements import SpreadBounds, Strategy
+from moorage.api.karmada.policies import SpreadBounds, Strategy
 from moorage.fleet.candidates import UNSCHEDULABLE, CandidateClusters, ScheduleError, select
 from moorage.ledger.arrays import Amounts, Mask, Points, Rows, as_rows
 

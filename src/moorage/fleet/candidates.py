@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.api.karmada.bindings import ResourceBinding
-from moorage.api.karmada.placements import AffinityGroup, Placement, SpreadBounds, Strategy
+from moorage.api.karmada.policies import AffinityGroup, Placement, SpreadBounds, Strategy
 from moorage.fleet.estimator import AvailableReplicas
 from moorage.fleet.filters import ClusterFilters
 from moorage.ledger.arrays import Amounts, Mask, Rows

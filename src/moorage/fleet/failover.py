@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from moorage.api.karmada.bindings import EvictionTask, ResourceBinding
 from moorage.api.karmada.clusters import ClusterTaint
-from moorage.api.karmada.policy_spec import ClusterToleration
+from moorage.api.karmada.policies import ClusterToleration
 from moorage.api.meta.times import format_time, parse_time
 
 _GRACE_SECONDS = 600

@@ -9,8 +9,7 @@ import numpy as np
 
 from moorage.api.karmada.bindings import Assignment, ResourceBinding
 from moorage.api.karmada.clusters import ClusterTaint, MemberCluster
-from moorage.api.karmada.placements import AffinityGroup, ClusterMatcher, Placement
-from moorage.api.karmada.policy_spec import ClusterToleration
+from moorage.api.karmada.policies import AffinityGroup, ClusterMatcher, ClusterToleration, Placement
 from moorage.api.reasons import FilterReason, FilterRule
 from moorage.fleet.failover import tolerated_until
 from moorage.ledger.arrays import Amounts, Mask, Rows

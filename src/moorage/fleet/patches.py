@@ -16,7 +16,7 @@ from moorage.api.karmada.bindings import (
     ResourceBinding,
     Unreported,
 )
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.times import format_time
 from moorage.fleet.candidates import NO_CLUSTER_FIT
 from moorage.fleet.scheduler import PARTIAL, SUCCESS, ScheduleResult

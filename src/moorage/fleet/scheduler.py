@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.api.karmada.bindings import Assignment, ResourceBinding
-from moorage.api.karmada.placements import AffinityGroup, Placement
+from moorage.api.karmada.policies import AffinityGroup, Placement
 from moorage.fleet.assignment import add_what_fits, divide
 from moorage.fleet.candidates import NO_CLUSTER_FIT, CandidateClusters, ScheduleError, select
 from moorage.fleet.estimator import AvailableReplicas

@@ -16,8 +16,7 @@ from moorage.api.core.pod_parser import PodParser
 from moorage.api.errors import FieldError
 from moorage.api.kinds import ObjectParser
 from moorage.api.koordinator.reservation import Reservation
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Kind, Object
+from moorage.api.meta.objects import Json, Kind, Object
 from moorage.api.meta.wire import decode
 from moorage.kube.client.list_watch import ObjectIdentity, identity_of
 

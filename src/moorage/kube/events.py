@@ -12,8 +12,7 @@ from typing import NamedTuple
 from moorage.api.actions import Action, Bind, Evict, MarkUnschedulable, Patch, Preempt
 from moorage.api.core.pod import GATED
 from moorage.api.koordinator.reservation import AVAILABLE, FAILED, Reservation
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Kind, Object
+from moorage.api.meta.objects import Json, Kind, Object
 from moorage.kube import logs, metrics
 from moorage.kube.client.list_watch import ObjectIdentity
 from moorage.kube.client.rest import ApiError, Client, path_of, precise_time

@@ -9,8 +9,7 @@ from http import HTTPStatus
 
 from msgspec import Raw
 
-from moorage.api.events import Deleted, Event
-from moorage.api.meta.objects import Key, Kind, Object
+from moorage.api.meta.objects import Deleted, Event, Key, Kind, Object
 from moorage.kube import logs, metrics
 from moorage.kube.client.list_watch import (
     WatchEvent,

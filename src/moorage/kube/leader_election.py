@@ -14,8 +14,7 @@ from http import HTTPStatus
 
 from msgspec.structs import replace
 
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Kind
+from moorage.api.meta.objects import Json, Kind
 from moorage.api.meta.wire import Wire
 from moorage.kube import logs
 from moorage.kube.client.rest import ApiError, Client, decode_reply, path_of, precise_time

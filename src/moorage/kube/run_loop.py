@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Protocol
 
-from moorage.api.actions import Action, Bind
+from moorage.api.actions import Action, Bind, Outcome, Result
 from moorage.api.core.pod import Pod
-from moorage.api.events import Event, Outcome, Result
 from moorage.api.kinds import KINDS, POOL_KINDS
 from moorage.api.koordinator.reservation import AVAILABLE, FAILED, PENDING, SUCCEEDED
-from moorage.api.meta.objects import Kind
+from moorage.api.meta.objects import Event, Kind
 from moorage.engine import Engine, Settings
 from moorage.kube import logs, metrics
 from moorage.kube.client.list_watch import ObjectIdentity

@@ -16,9 +16,9 @@ from moorage.api.actions import (
     MarkUnschedulable,
     Patch,
     Preempt,
+    Result,
 )
-from moorage.api.events import Deleted, Event, Result
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Deleted, Event, Json
 from moorage.api.meta.times import format_time
 from moorage.kube import logs
 from moorage.kube.client.list_watch import identity_of

@@ -7,8 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from moorage.api.core.node import Node
-from moorage.api.core.taints import Taint
+from moorage.api.core.node import Node, Taint
 from moorage.api.meta.selectors import ZONE, NodeTerm, Requirement, Selector
 from moorage.ledger.arrays import Amounts, Mask, Rows, as_rows
 

@@ -2,8 +2,7 @@
 
 from msgspec.structs import replace
 
-from moorage.api.core.pod import Shape
-from moorage.api.core.pod_affinity import PodSelector
+from moorage.api.core.pod import PodSelector, Shape
 from moorage.api.core.selecting import (
     NAMESPACE_NAME,
     Namespace,
@@ -14,9 +13,8 @@ from moorage.api.core.selecting import (
     Service,
     StatefulSet,
 )
-from moorage.api.meta.indexes import SelectorIndex
 from moorage.api.meta.objects import Key
-from moorage.api.meta.selectors import Labels, Selector
+from moorage.api.meta.selectors import Labels, Selector, SelectorIndex
 
 _CONTROLLERS: dict[tuple[str, str], type[SelectsPods]] = {
     (item.kind.api_version, item.kind.name): item

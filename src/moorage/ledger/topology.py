@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.api.core.pod import Presence, Shape
-from moorage.api.core.pod_affinity import AffinityTerm, PodSelector
-from moorage.api.meta.indexes import LabelIndex, SelectorIndex
-from moorage.api.meta.selectors import Selector
+from moorage.api.core.pod import AffinityTerm, PodSelector, Presence, Shape
+from moorage.api.meta.selectors import LabelIndex, Selector, SelectorIndex
 from moorage.ledger.arrays import Counts
 from moorage.ledger.nodes import Domains, NodeTable
 from moorage.ledger.resources import NodeResources

@@ -5,8 +5,7 @@ import math
 from collections.abc import Callable, Hashable
 from itertools import count
 
-from moorage.api.actions import Action, Bind
-from moorage.api.events import Outcome, Result
+from moorage.api.actions import Action, Bind, Outcome, Result
 from moorage.api.meta.objects import Object
 
 _FIRST_BACKOFF_SECONDS = 0.25

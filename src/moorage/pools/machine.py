@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from moorage.api.core.node import Node
-from moorage.api.core.taints import NOT_READY, UNREACHABLE
+from moorage.api.core.node import NOT_READY, UNREACHABLE, Node
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.labels import BORROWED_FROM, DRAINING, NODES, PACKED_FOR, POOL
 from moorage.api.karpenter.nodepool import NodeClaim

@@ -13,7 +13,7 @@ from moorage.api.core.node import Node
 from moorage.api.errors import InputError
 from moorage.api.karpenter.labels import INSTANCE_TYPE
 from moorage.api.karpenter.nodepool import NodePool
-from moorage.api.meta.documents import Document, Json, Note
+from moorage.api.meta.objects import Document, Json, Note
 from moorage.api.meta.quantity import format_resources
 from moorage.api.meta.selectors import HOSTNAME, ZONE
 from moorage.api.meta.wire import shown

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.questions.plan.result import Cost
 
 

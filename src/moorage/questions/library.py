@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from moorage.api.errors import InputError
 from moorage.api.koordinator.reservation import PENDING
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.wire import decode, shown
 from moorage.questions.plan.plan import Answer, make_plan
 from moorage.questions.plan.pods import why_pod_waits, why_reservation_waits

@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from moorage.api.karmada.bindings import ResourceBinding
-from moorage.api.karmada.placements import Strategy
+from moorage.api.karmada.policies import Strategy
 from moorage.api.meta.quantity import format_resources
 from moorage.engine.inspect.fleet import MemberRoom
 from moorage.questions.answers import ClusterRoom, Refusal

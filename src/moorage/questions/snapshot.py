@@ -14,8 +14,7 @@ from moorage.api.core.selecting import ReplicaSet
 from moorage.api.core.workloads import WORKLOADS, Deployment, Rollout
 from moorage.api.errors import MoorageError
 from moorage.api.kinds import all_kinds
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Kind
+from moorage.api.meta.objects import Json, Kind
 from moorage.api.snapshot_fields import SNAPSHOT
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.list_watch import is_absent, list_pages

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from moorage.api.errors import InputError
 from moorage.api.kinds import KARMADA_SUFFIX
-from moorage.api.meta.documents import Note
+from moorage.api.meta.objects import Note
 from moorage.api.meta.wire import shown
 from moorage.engine import Settings
 from moorage.files import Reading

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from moorage.api.meta.documents import Note
+from moorage.api.meta.objects import Note
 from moorage.report.screen import Screen, Span, TerminalPage
 
 _MOST_NOTES = 30

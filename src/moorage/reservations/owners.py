@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Mapping
 from weakref import WeakKeyDictionary
 
-from moorage.api.core.node import Node
+from moorage.api.core.node import CORDON, Node
 from moorage.api.core.pod import Pod, Shape
-from moorage.api.core.taints import CORDON
 from moorage.api.koordinator.annotations import ReservationAffinity
 from moorage.api.koordinator.reservation import OwnerRule, Reservation
-from moorage.api.meta.indexes import SelectorIndex
 from moorage.api.meta.quantity import PODS, Resources
-from moorage.api.meta.selectors import Selector
+from moorage.api.meta.selectors import Selector, SelectorIndex
 from moorage.api.reasons import FilterReason, FilterRule
 from moorage.ledger.holds import Hold, share
 

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Kind
+from moorage.api.meta.objects import Json, Kind
 from moorage.sandbox.errors import RequestError, SandboxError
 from moorage.sandbox.supervisor import LOOPBACK
 

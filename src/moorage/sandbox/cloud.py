@@ -10,8 +10,7 @@ from msgspec import Raw
 from moorage.api.core.node import Node
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.nodepool import NodeClaim, parse_node_claim
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Kind
+from moorage.api.meta.objects import Json, Kind
 from moorage.api.moorage.instance_catalog import InstanceCatalog, parse_catalog
 from moorage.pools.offerings.catalog import Catalog, catalog_of
 from moorage.sandbox.client import BlockingClient, collection_of

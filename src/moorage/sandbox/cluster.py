@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from moorage.api.meta.documents import Note
+from moorage.api.meta.objects import Note
 from moorage.api.moorage.crds import custom_resource_definitions
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.loading import load

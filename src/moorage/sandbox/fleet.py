@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from moorage.api.errors import InputError
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.meta.documents import Document, Json, Note
-from moorage.api.meta.objects import is_true
+from moorage.api.meta.objects import Document, Json, Note, is_true
 from moorage.api.moorage.crds import KARMADA, custom_resource_definitions
 from moorage.sandbox.cluster import NO_CONTAINERS, running_cluster, start_scheduler
 from moorage.sandbox.control_plane import ControlPlane

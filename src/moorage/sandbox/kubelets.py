@@ -4,7 +4,7 @@ import time
 
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.times import format_time
 from moorage.sandbox.client import BlockingClient
 

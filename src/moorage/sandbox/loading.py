@@ -9,7 +9,7 @@ from functools import cache
 from urllib.parse import quote
 
 from moorage.api.errors import InputError
-from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.objects import Json, Note
 from moorage.sandbox.client import collection_of
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.errors import RequestError

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from moorage import simulation
 from moorage.api.core.storage import DEFAULT_CLASS
-from moorage.api.meta.documents import Document, Json, Note
+from moorage.api.meta.objects import Document, Json, Note
 from moorage.api.meta.selectors import HOSTNAME, ZONE
 from moorage.sandbox.kubelets import FINISHED
 from moorage.sandbox.volumes import DRIVER

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.sandbox import cloud, kubelets, volumes
 from moorage.sandbox.client import BlockingClient
 from moorage.sandbox.errors import SandboxError, carrying_on

@@ -4,7 +4,7 @@ import msgspec
 
 from moorage.api.core.node import parse_node
 from moorage.api.core.storage import PersistentVolumeClaim, StorageClass, parse_claim, parse_class
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.selectors import NodeTerm
 from moorage.sandbox.client import BlockingClient
 from moorage.simulation.controllers.provisioner import volume_topology

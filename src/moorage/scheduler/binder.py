@@ -12,7 +12,7 @@ from moorage.api.core.storage import (
     PersistentVolumeClaim,
 )
 from moorage.api.koordinator.annotations import Allocation
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nominations import Cause, Nomination

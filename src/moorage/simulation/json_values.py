@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 
 _encode = msgspec.json.Encoder().encode
 

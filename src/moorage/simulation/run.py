@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from moorage.api.actions import Action, Bind, MarkUnschedulable
 from moorage.api.errors import MoorageError
-from moorage.api.events import Deleted, Event
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.kinds import ENGINE_KINDS
+from moorage.api.meta.objects import Deleted, Event
 from moorage.engine import Engine, Settings
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.controllers import StandIns

@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from moorage.api.events import Result
+from moorage.api.actions import Result
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.simulation import Cluster
 from tests.faults.checker import ViolationError, enforce

@@ -1,9 +1,8 @@
 """A cluster with pools: its API server, its cloud, and the checks that are special to it."""
 
-from moorage.api.actions import Create, Delete, Evict, MarkUnschedulable
+from moorage.api.actions import Create, Delete, Evict, MarkUnschedulable, Result
 from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import PodDisruptionBudget
-from moorage.api.events import Result
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.simulation.controllers.cloud import Cloud as InstantCloud
 from tests.faults.checker import ViolationError, enforce

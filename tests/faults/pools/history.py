@@ -11,9 +11,9 @@ from functools import cached_property
 
 from moorage.api.actions import Create
 from moorage.api.core.pod import Pod
-from moorage.api.events import Deleted
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.koordinator.reservation import Reservation
+from moorage.api.meta.objects import Deleted
 from tests.faults.pools.facts import PoolSnapshot, workload_of
 from tests.faults.watches import subject
 

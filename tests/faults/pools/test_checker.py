@@ -2,11 +2,10 @@
 
 import pytest
 
-from moorage.api.actions import Bind, Delete, Evict, MarkUnschedulable, Patch
+from moorage.api.actions import Bind, Delete, Evict, MarkUnschedulable, Patch, Result
 from moorage.api.core.node import Node
 from moorage.api.core.pod import UNSCHEDULABLE, Pod, PodScheduledCondition
 from moorage.api.core.selecting import PodDisruptionBudget
-from moorage.api.events import Result
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.koordinator.reservation import Reservation
 from tests.faults.exemptions import Exemption

@@ -2,8 +2,7 @@
 
 import pytest
 
-from moorage.api.actions import Create, Evict
-from moorage.api.events import Result
+from moorage.api.actions import Create, Evict, Result
 from tests.support.beside_karpenter import GUARDED, our_pod, two_teams
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.api.events import Result
+from moorage.api.actions import Result
 from tests.support.beside_karpenter import DO_NOT_DISRUPT, our_pod, our_reservation, two_teams
 from tests.support.builders import budget, patched, priority_class
 

@@ -14,8 +14,9 @@ from moorage.api.core.pod import (
     Shape,
     find_disk,
     parse_requirements,
+    parse_spreads,
+    parse_terms,
 )
-from moorage.api.core.pod_affinity import parse_spreads, parse_terms
 from moorage.api.core.pod_spec import PodSpec, PodStatus, PodTemplate, PodVolume
 from moorage.api.core.requests import check_requests
 from moorage.api.errors import FieldError
@@ -27,8 +28,7 @@ from moorage.api.koordinator.annotations import (
     parse_allocation,
     parse_reservation_options,
 )
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Metadata, OwnerReference, creation_time, find_condition
+from moorage.api.meta.objects import Json, Metadata, OwnerReference, creation_time, find_condition
 from moorage.api.meta.times import parse_time
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from moorage.api.core.taints import Toleration
+from moorage.api.core.node import Toleration
 from moorage.api.meta.objects import Condition, Metadata
 from moorage.api.meta.quantity import Quantity
 from moorage.api.meta.selectors import LabelSelector, NodeSelector, NodeTerm

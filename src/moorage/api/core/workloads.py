@@ -6,9 +6,8 @@ from msgspec import Meta, Raw, Struct
 
 from moorage.api.core.selecting import ReplicaSet, ReplicationController, StatefulSet
 from moorage.api.errors import FieldError
-from moorage.api.meta.documents import Json
-from moorage.api.meta.int_or_percent import scaled
-from moorage.api.meta.objects import Condition, Kind, Metadata, Object
+from moorage.api.meta.objects import Condition, Json, Kind, Metadata, Object
+from moorage.api.meta.quantity import scaled
 from moorage.api.meta.selectors import LabelSelector, Selector, parse_selector
 from moorage.api.meta.wire import Wire, decode
 

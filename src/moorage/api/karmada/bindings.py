@@ -13,10 +13,8 @@ from moorage.api.core.pod_parser import PodParser
 from moorage.api.core.pod_spec import REQUIRED, Int32
 from moorage.api.core.workloads import ABSENT, Count
 from moorage.api.errors import FieldError
-from moorage.api.karmada.placements import Placement, Strategy, parse_placement
-from moorage.api.karmada.policies import claimed_by
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Key, Kind, Metadata, Object
+from moorage.api.karmada.policies import Placement, Strategy, claimed_by, parse_placement
+from moorage.api.meta.objects import Json, Key, Kind, Metadata, Object
 from moorage.api.meta.quantity import Quantity, Resources, parse_resources
 from moorage.api.meta.times import format_time, parse_time, parse_time_or_zero
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode, shown

@@ -1,12 +1,281 @@
-"""Karmada's PropagationPolicy and ClusterPropagationPolicy."""
+"""Karmada's PropagationPolicy and ClusterPropagationPolicy, and the placement that they hold."""
 
-from msgspec import Raw
+from enum import Enum
+from functools import lru_cache
+from typing import Annotated, Literal, NamedTuple
 
-from moorage.api.karmada.placements import Placement, parse_placement
-from moorage.api.karmada.policy_spec import PolicyObject, PolicySpec
-from moorage.api.meta.objects import Key, Kind, Object, is_true
-from moorage.api.meta.selectors import Labels, Selector, parse_selector
-from moorage.api.meta.wire import decode
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from moorage.api.core.node import Toleration
+from moorage.api.core.pod_spec import Int32
+from moorage.api.core.workloads import Count
+from moorage.api.errors import FieldError
+from moorage.api.karmada.clusters import MemberCluster
+from moorage.api.meta.objects import Json, Key, Kind, Metadata, Object, is_true
+from moorage.api.meta.selectors import Labels, LabelSelector, Requirement, Selector, parse_selector
+from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode, shown
+
+
+class FieldSelector(Wire, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+
+
+class ClusterAffinity(Wire, frozen=True):
+    label_selector: LabelSelector | None = None
+    field_selector: FieldSelector | None = None
+    cluster_names: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+
+class NamedAffinity(ClusterAffinity, frozen=True, kw_only=True):
+    affinity_name: Annotated[str, Meta(min_length=1)]
+
+
+class ClusterAffinityTerm(NamedAffinity, frozen=True, kw_only=True):
+    overflow_affinities: tuple[NamedAffinity, ...] = ()
+
+
+class ClusterToleration(Toleration, frozen=True):
+    toleration_seconds: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+
+
+class ClusterSpreadConstraint(Wire, frozen=True):
+    spread_by_field: Literal["cluster", "region", "zone", "provider"] | None = None
+    spread_by_label: str = ""
+    min_groups: Count = 0
+    max_groups: Count = 0
+
+
+class StaticWeight(Wire, frozen=True):
+    target_cluster: ClusterAffinity
+    weight: Annotated[int, Meta(ge=1, le=2**63 - 1)]
+
+
+class WeightPreference(Wire, frozen=True):
+    static_weight_list: tuple[StaticWeight, ...] = ()
+    dynamic_weight: Literal["AvailableReplicas"] | None = None
+
+
+class ReplicaScheduling(Wire, frozen=True):
+    replica_scheduling_type: Literal["Duplicated", "Divided"] = "Divided"
+    replica_division_preference: Literal["Aggregated", "Weighted"] | None = None
+    weight_preference: WeightPreference | None = None
+
+
+class PlacementSpec(Wire, frozen=True):
+    cluster_affinity: ClusterAffinity | None = None
+    cluster_affinities: tuple[ClusterAffinityTerm, ...] = ()
+    cluster_tolerations: tuple[ClusterToleration, ...] = ()
+    spread_constraints: tuple[ClusterSpreadConstraint, ...] = ()
+    replica_scheduling: ReplicaScheduling | None = None
+
+
+class ResourceSelector(Wire, frozen=True):
+    api_version: str
+    kind: str
+    namespace: str = ""
+    name: str = ""
+    label_selector: LabelSelector | None = None
+
+
+class PrioritySource(Wire, frozen=True):
+    priority_class_source: Literal["KubePriorityClass"]
+    priority_class_name: str
+
+
+class PolicySpec(Wire, frozen=True):
+    resource_selectors: Annotated[tuple[ResourceSelector, ...], Meta(min_length=1)]
+    # This `PlacementSpec` stays raw, so that equal ones are parsed once.
+    placement: Raw = EMPTY_OBJECT
+    priority: Int32 = 0
+    scheduler_name: str = "default-scheduler"
+    schedule_priority: PrioritySource | None = None
+    propagate_deps: bool = False
+    suspension: dict[str, object] = {}
+
+
+class PolicyObject(Wire, frozen=True):
+    metadata: Metadata
+    spec: PolicySpec
+
+
+_FIELDS = ("provider", "region", "zone")
+
+
+class Strategy(Enum):
+    DUPLICATED = "Duplicated"
+    STATIC = "StaticWeight"
+    DYNAMIC = "DynamicWeight"
+    AGGREGATED = "Aggregated"
+
+
+class ClusterMatcher(Struct, frozen=True, cache_hash=True):
+    """Selects clusters as one cluster affinity does: by name, label, provider, region or zone."""
+
+    labels: Selector = Selector()
+    fields: tuple[Requirement, ...] = ()
+    names: frozenset[str] = frozenset()
+    excluded: frozenset[str] = frozenset()
+
+    def matches(self, cluster: MemberCluster) -> bool:
+        profile = cluster.profile
+        return (
+            (not self.names or cluster.name in self.names)
+            and cluster.name not in self.excluded
+            and self.labels.matches(profile.labels)
+            and all(
+                set(requirement.values).isdisjoint(profile.fields[requirement.key])
+                == (requirement.operator == "NotIn")
+                for requirement in self.fields
+            )
+        )
+
+
+class AffinityGroup(NamedTuple):
+    """Holds one entry of `clusterAffinities`. A placement without any gets one, with no name."""
+
+    name: str
+    # The group's own affinity comes first, then its `overflowAffinities`.
+    tiers: tuple[ClusterMatcher, ...]
+
+
+class SpreadBounds(NamedTuple):
+    """Holds a spread constraint's `minGroups` and `maxGroups`."""
+
+    least: int = 0
+    most: int = 2**31
+
+
+class Placement(Struct, frozen=True, eq=False, kw_only=True):
+    text: str  # This is the placement as JSON, with sorted keys.
+    groups: tuple[AffinityGroup, ...]
+    tolerations: tuple[ClusterToleration, ...]
+    spread: dict[str, SpreadBounds]  # The key is `spreadByField`, or "" for `spreadByLabel`.
+    strategy: Strategy
+    weights: tuple[tuple[ClusterMatcher, int], ...]
+    checks_room: bool
+
+    def group_index(self, name: str) -> int:
+        return next((index for index, group in enumerate(self.groups) if group.name == name), 0)
+
+    def differs_from(self, applied: "Placement", group: str) -> bool:
+        """Whether the rules have changed. Among `clusterAffinities`, only `group` is compared."""
+        return self is not applied and self._rules(group) != applied._rules(group)
+
+    def _rules(self, group: str) -> tuple[object, ...]:
+        groups = [other for other in self.groups if other.name == group] or self.groups
+        return groups, self.tolerations, self.spread, self.strategy, self.weights
+
+
+@lru_cache(maxsize=4096)
+def parse_placement(raw: bytes) -> Placement:
+    """Parse a placement. Those that differ only in key order or spacing share one object."""
+    try:
+        return _parse(msgspec.json.encode(decode(raw, Json), order="sorted"))
+    except FieldError as error:
+        raise error.under("spec.placement") from None
+
+
+@lru_cache(maxsize=4096)
+def _parse(text: bytes) -> Placement:
+    spec = decode(text, PlacementSpec)
+    for index, toleration in enumerate(spec.cluster_tolerations):
+        toleration.validate(f"clusterTolerations[{index}]")
+    scheduling = spec.replica_scheduling
+    strategy = _strategy(scheduling)
+    checks_room = strategy in (Strategy.DYNAMIC, Strategy.AGGREGATED)
+    preference = scheduling.weight_preference if scheduling else None
+    field = "replicaScheduling.weightPreference.staticWeightList"
+    return Placement(
+        text=text.decode(),
+        groups=_groups(spec, checks_room),
+        tolerations=spec.cluster_tolerations,
+        spread=_spread(spec),
+        strategy=strategy,
+        weights=tuple(
+            (_affinity(entry.target_cluster, f"{field}[{index}].targetCluster"), entry.weight)
+            for index, entry in enumerate(preference.static_weight_list if preference else ())
+        ),
+        checks_room=checks_room,
+    )
+
+
+def _strategy(scheduling: ReplicaScheduling | None) -> Strategy:
+    if scheduling is None or scheduling.replica_scheduling_type == "Duplicated":
+        return Strategy.DUPLICATED
+    if scheduling.replica_division_preference == "Aggregated":
+        return Strategy.AGGREGATED
+    preference = scheduling.weight_preference
+    return Strategy.DYNAMIC if preference and preference.dynamic_weight else Strategy.STATIC
+
+
+def _groups(spec: PlacementSpec, checks_room: bool) -> tuple[AffinityGroup, ...]:
+    if not spec.cluster_affinities:
+        affinity = _affinity(spec.cluster_affinity or ClusterAffinity(), "clusterAffinity")
+        return (AffinityGroup("", (affinity,)),)
+    if spec.cluster_affinity:
+        raise FieldError("clusterAffinities", "cannot stand beside clusterAffinity; keep one")
+    groups: dict[str, AffinityGroup] = {}
+    for index, term in enumerate(spec.cluster_affinities):
+        field, name = f"clusterAffinities[{index}]", term.affinity_name
+        if name in groups:
+            raise FieldError(f"{field}.affinityName", f"{shown(name)} is taken; choose another")
+        if term.overflow_affinities and not checks_room:
+            problem = "need a strategy that checks room; use Aggregated or a dynamicWeight"
+            raise FieldError(f"{field}.overflowAffinities", problem)
+        overflow = (
+            _affinity(affinity, f"{field}.overflowAffinities[{tier}]")
+            for tier, affinity in enumerate(term.overflow_affinities)
+        )
+        groups[name] = AffinityGroup(name, (_affinity(term, field), *overflow))
+    return tuple(groups.values())
+
+
+def _affinity(given: ClusterAffinity, field: str) -> ClusterMatcher:
+    fields = given.field_selector.match_expressions if given.field_selector else ()
+    for index, requirement in enumerate(fields):
+        where = f"{field}.fieldSelector.matchExpressions[{index}]"
+        if requirement.key not in _FIELDS:
+            problem = f"{shown(requirement.key)} is not known; use one of {', '.join(_FIELDS)}"
+            raise FieldError(f"{where}.key", problem)
+        if requirement.operator not in ("In", "NotIn"):
+            raise FieldError(
+                f"{where}.operator", f"{requirement.operator} is for labels; use In or NotIn"
+            )
+        requirement.validate(where)
+    labels = given.label_selector
+    return ClusterMatcher(
+        parse_selector(labels, f"{field}.labelSelector") if labels else Selector(),
+        fields,
+        frozenset(given.cluster_names),
+        frozenset(given.exclude),
+    )
+
+
+def _spread(spec: PlacementSpec) -> dict[str, SpreadBounds]:
+    spread: dict[str, SpreadBounds] = {}
+    for index, constraint in enumerate(spec.spread_constraints):
+        field = f"spreadConstraints[{index}]"
+        if constraint.spread_by_field and constraint.spread_by_label:
+            raise FieldError(
+                f"{field}.spreadByLabel", "cannot stand beside spreadByField; keep one"
+            )
+        bounds = SpreadBounds(
+            constraint.min_groups or 1, constraint.max_groups or SpreadBounds().most
+        )
+        if bounds.most < bounds.least:
+            raise FieldError(
+                f"{field}.maxGroups", f"is below minGroups; use {bounds.least} or more"
+            )
+        spread["" if constraint.spread_by_label else constraint.spread_by_field or "cluster"] = (
+            bounds
+        )
+    if "cluster" not in spread and any(spread):
+        problem = "spread by a field needs a constraint with `spreadByField: cluster` too; add one"
+        raise FieldError("spreadConstraints", problem)
+    return spread
+
 
 INCREMENTAL = "moorage.dev/incremental"
 

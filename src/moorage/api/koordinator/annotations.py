@@ -3,8 +3,8 @@
 import msgspec
 from msgspec import Struct, field
 
+from moorage.api.core.node import Toleration
 from moorage.api.core.pod_spec import REQUIRED
-from moorage.api.core.taints import Toleration
 from moorage.api.errors import FieldError
 from moorage.api.meta.objects import is_true
 from moorage.api.meta.selectors import Labels, NodeTerm

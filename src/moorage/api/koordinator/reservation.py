@@ -6,11 +6,11 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta, Raw
 from msgspec.structs import replace
 
+from moorage.api.core.node import Taint
 from moorage.api.core.pod import Shape
 from moorage.api.core.pod_parser import PodParser
 from moorage.api.core.pod_spec import PodTemplate
 from moorage.api.core.requests import check_size
-from moorage.api.core.taints import Taint
 from moorage.api.errors import FieldError
 from moorage.api.koordinator.annotations import KOORDINATOR, parse_integer
 from moorage.api.meta.objects import Condition, Kind, Metadata, Object, find_condition, is_true

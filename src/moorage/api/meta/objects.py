@@ -1,6 +1,6 @@
-"""What every object has: a kind and an identity."""
+"""What every object has, and the forms that it takes: as read, as parsed and as watched."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from msgspec import Raw, Struct
 
@@ -42,6 +42,18 @@ class Object(Struct, frozen=True, gc=False):
 
     def __str__(self) -> str:
         return "/".join(filter(None, (self.kind.name, self.namespace, self.name)))
+
+
+class Deleted(Struct, frozen=True, gc=False):
+    """An object is gone. This is its last known state."""
+
+    last: Object
+
+
+# A bare object means that it was created or changed. The events of one kind come in order, though
+# some may be skipped; different kinds are not ordered. An object that is replaced by another of
+# the same name is `Deleted` first.
+Event = Object | Deleted
 
 
 class OwnerReference(Wire, frozen=True):
@@ -106,3 +118,31 @@ def find_controller(owners: tuple[OwnerReference, ...]) -> OwnerReference | None
 def is_true(annotations: Labels, key: str) -> bool:
     """Whether a label or annotation is switched on."""
     return annotations.get(key) == "true"
+
+
+Json = dict[str, Any]
+
+
+class Document(Struct, frozen=True, gc=False):
+    """Holds one Kubernetes object as JSON, and where it came from.
+
+    The JSON of an item in a typed list, such as a `NodeList`, may lack `apiVersion` and `kind`. The
+    fields `api_version` and `kind` here are always filled in.
+    """
+
+    api_version: str
+    kind: str
+    json: Raw
+    file: str
+    line: int = 0  # 0 where it is not known.
+
+    @property
+    def origin(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class Note(Struct, frozen=True):
+    """Tells the user of a warning, an assumption or something skipped in the input."""
+
+    level: Literal["warning", "assumed", "skipped"]
+    text: str

@@ -1,4 +1,4 @@
-"""Resource quantities. CPU is counted in millicores and all else in whole units."""
+"""Resource quantities and percentages. CPU is counted in millicores and all else in whole units."""
 
 import math
 import re
@@ -81,3 +81,17 @@ def _millis(quantity: Quantity) -> int | None:
     scale = _BINARY.get(unit) or _DECIMAL.get(unit) or Fraction(10) ** int(exponent or 0)
     exact = Fraction(number) * scale * 1000
     return math.ceil(exact) if exact >= 0 else math.floor(exact)
+
+
+def scaled(
+    amount: int | str, total: int, field: str, *, round_up: bool = True, may_exceed: bool = False
+) -> int:
+    """Return `amount` as a number, taking a percentage of `total`.
+
+    `may_exceed` allows over 100%.
+    """
+    if isinstance(amount, int) and amount >= 0:
+        return amount
+    if not re.fullmatch(r"\d{1,9}%" if may_exceed else r"(100|\d\d?)%", str(amount), re.ASCII):
+        raise FieldError(field, f"{shown(amount)} is not valid; write it like 2 or 50%")
+    return (int(str(amount)[:-1]) * total + 99 * round_up) // 100

@@ -5,8 +5,7 @@ from typing import Literal, NamedTuple
 from msgspec import Raw
 
 from moorage.api.errors import FieldError
-from moorage.api.karpenter.nodepool import NodePool
-from moorage.api.karpenter.spec import Name
+from moorage.api.karpenter.nodepool import Name, NodePool
 from moorage.api.meta.objects import Kind, Metadata, Object
 from moorage.api.meta.quantity import Quantities, Resources, parse_resources
 from moorage.api.meta.wire import Wire, decode, shown

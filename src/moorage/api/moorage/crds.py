@@ -14,11 +14,20 @@ from moorage.api.karmada.bindings import (
     ResourceBinding,
 )
 from moorage.api.karmada.clusters import ClusterObject, ClusterSpec, ClusterStatus, MemberCluster
-from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
-from moorage.api.karmada.policy_spec import PolicyObject, PolicySpec
+from moorage.api.karmada.policies import (
+    ClusterPropagationPolicy,
+    PolicyObject,
+    PolicySpec,
+    PropagationPolicy,
+)
 from moorage.api.karpenter.labels import CAPACITY_TYPE, INSTANCE_TYPE
-from moorage.api.karpenter.nodepool import NodeClaim, NodePool
-from moorage.api.karpenter.spec import NodeClaimObject, NodePoolObject, StatusCondition
+from moorage.api.karpenter.nodepool import (
+    NodeClaim,
+    NodeClaimObject,
+    NodePool,
+    NodePoolObject,
+    StatusCondition,
+)
 from moorage.api.koordinator.reservation import (
     PENDING,
     ControllerReference,
@@ -31,8 +40,7 @@ from moorage.api.koordinator.reservation import (
     ReservationStatus,
     ReservationTaint,
 )
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Condition, Kind, Metadata
+from moorage.api.meta.objects import Condition, Json, Kind, Metadata
 from moorage.api.meta.quantity import Quantity
 from moorage.api.meta.selectors import ZONE, LabelSelector, Requirement
 from moorage.api.moorage.cohort import Cohort, CohortObject

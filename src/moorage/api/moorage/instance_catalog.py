@@ -7,7 +7,7 @@ from msgspec import Meta, Raw
 
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.labels import INSTANCE_TYPE
-from moorage.api.karpenter.spec import Name
+from moorage.api.karpenter.nodepool import Name
 from moorage.api.meta.objects import Kind, Metadata, Object
 from moorage.api.meta.quantity import PODS, Quantities, Resources, parse_resources
 from moorage.api.meta.selectors import Labels

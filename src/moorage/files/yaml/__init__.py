@@ -1,6 +1,6 @@
 """Read and write YAML by kubectl's rules. Other packages use only the functions named here."""
 
-from moorage.api.meta.documents import Document, Note
+from moorage.api.meta.objects import Document, Note
 from moorage.files.limits import InputBudget
 from moorage.files.yaml.writer import dump_yaml, dump_yaml_documents
 

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Raw
 
-from moorage.api.meta.documents import Document, Note
+from moorage.api.meta.objects import Document, Note
 from moorage.files.errors import ParseError
 from moorage.files.limits import MAX_YAML_OBJECT_BYTES, InputBudget
 from moorage.files.objects import Collector, Header, item_type

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.files.yaml.scalars import WORDS
 
 _MAX_REMEMBERED_STRINGS = 50_000

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from moorage.api.errors import FieldError, MoorageError
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.times import parse_time
 from moorage.api.meta.wire import Wire, decode, shown
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from yarl import URL
 
 from moorage.api.errors import FieldError, InputError
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.wire import decode, shown
 from moorage.kube.client import credentials
 from moorage.kube.client.connection import Connection

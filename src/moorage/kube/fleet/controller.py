@@ -9,11 +9,9 @@ import msgspec
 from msgspec import Raw
 
 from moorage.api.errors import FieldError
-from moorage.api.events import Event
 from moorage.api.karmada.clusters import MemberCluster, parse_cluster
 from moorage.api.kinds import ObjectParser, karmada_registry
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Object
+from moorage.api.meta.objects import Event, Json, Object
 from moorage.api.meta.wire import decode
 from moorage.engine import Settings
 from moorage.engine.fleet import FleetScheduler

@@ -11,10 +11,8 @@ from msgspec.structs import replace
 from moorage.api.core.pod import Pod
 from moorage.api.core.storage import PersistentVolumeClaim
 from moorage.api.errors import FieldError, MoorageError
-from moorage.api.events import Event
 from moorage.api.karmada.bindings import ResourceBinding
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Kind
+from moorage.api.meta.objects import Event, Json, Kind
 from moorage.engine import Engine, ScoringStrategy, Settings
 from moorage.engine.fleet import FleetScheduler
 from moorage.engine.inspect.fleet import model_pod

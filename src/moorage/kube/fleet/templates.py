@@ -6,11 +6,9 @@ from functools import partial
 from msgspec import Raw
 
 from moorage.api.core.workloads import ABSENT
-from moorage.api.events import Deleted, Event
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.kinds import TEMPLATE_KINDS
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Kind, Object
+from moorage.api.meta.objects import Deleted, Event, Json, Kind, Object
 from moorage.api.meta.wire import Wire, decode
 from moorage.kube.client.list_watch import ObjectIdentity
 from moorage.kube.client.rest import Client, decode_reply

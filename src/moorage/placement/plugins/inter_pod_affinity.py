@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from moorage.api.core.pod import Presence
-from moorage.api.core.pod_affinity import AffinityTerm, PodSelector
+from moorage.api.core.pod import AffinityTerm, PodSelector, Presence
 from moorage.api.meta.selectors import HOSTNAME
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import format_selector, some

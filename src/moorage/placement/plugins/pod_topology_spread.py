@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from moorage.api.core.pod_affinity import PodSelector, SpreadConstraint
+from moorage.api.core.pod import PodSelector, SpreadConstraint
 from moorage.api.meta.selectors import HOSTNAME, NOTHING, ZONE
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import some

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from moorage.api.core.taints import CORDON, OUT_OF_SERVICE, Taint, Toleration
+from moorage.api.core.node import CORDON, OUT_OF_SERVICE, Taint, Toleration
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import counted, format_taint, some
 from moorage.ledger.arrays import Amounts, Mask, Rows

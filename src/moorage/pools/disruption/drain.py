@@ -8,10 +8,9 @@ from collections.abc import Container, Iterable, Iterator
 from msgspec.structs import replace
 
 from moorage.api.actions import Action, Delete, Evict, Patch
-from moorage.api.core.node import DRAIN_TAINT, Node
-from moorage.api.core.taints import CORDON
+from moorage.api.core.node import CORDON, DRAIN_TAINT, Node
 from moorage.api.karpenter.labels import DRAIN_TAINTED, DRAINING
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.ledger.nominations import Cause
 from moorage.pools.disruption.candidates import DisruptionCandidate, PdbLimits, protected_until
 from moorage.pools.machine import EMPTY, EXPIRED, IN_FLIGHT, DrainRecord, Machine, Phase

@@ -6,8 +6,7 @@ from moorage.api.actions import Patch
 from moorage.api.core.node import DRAIN_TAINT, Node
 from moorage.api.karpenter.labels import GUARD, GUARDED, QUOTA
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Object
+from moorage.api.meta.objects import Json, Object
 from moorage.pools.disruption.drain import drain_patch, drains_by_cordon
 
 

@@ -21,8 +21,7 @@ from moorage.api.karpenter.labels import (
     TEMPLATE_HASH_VERSION,
 )
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Object
+from moorage.api.meta.objects import Json, Object
 from moorage.api.meta.quantity import PODS, Resources, format_resources
 from moorage.api.meta.selectors import ZONE
 from moorage.api.meta.wire import decode

@@ -13,10 +13,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from moorage.api.core.node import Node
-from moorage.api.core.pod import Pod, RequiredNodeAffinity, Shape
-from moorage.api.core.pod_affinity import AffinityTerm, PodSelector, SpreadConstraint
-from moorage.api.meta.indexes import SelectorIndex
-from moorage.api.meta.selectors import HOSTNAME
+from moorage.api.core.pod import (
+    AffinityTerm,
+    Pod,
+    PodSelector,
+    RequiredNodeAffinity,
+    Shape,
+    SpreadConstraint,
+)
+from moorage.api.meta.selectors import HOSTNAME, SelectorIndex
 from moorage.ledger.arrays import Mask, Points, Rows, as_rows
 from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict, replace
 
-from moorage.api.meta.documents import Note
+from moorage.api.meta.objects import Note
 from moorage.questions.diff import comparing
 from moorage.questions.diff.drift import DriftCheck
 from moorage.questions.diff.inputs import Edits, guess_extent, input_objects, prune, read_side

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from moorage.api.core.node import Node
-from moorage.api.karpenter.nodepool import NodeClaim, NodePool
-from moorage.api.karpenter.spec import NodeClaimTemplate
+from moorage.api.karpenter.nodepool import NodeClaim, NodeClaimTemplate, NodePool
 from moorage.questions.diff.result import DriftedNode
 from moorage.questions.plan.result import Summary
 from moorage.questions.world import LoadedInput, World

@@ -11,8 +11,7 @@ from moorage.api.core.workloads import WORKLOADS
 from moorage.api.errors import FieldError
 from moorage.api.karmada.clusters import MEMBER
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Metadata, read_metadata
+from moorage.api.meta.objects import Json, Metadata, read_metadata
 from moorage.api.meta.wire import decode
 from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.api.wording import located

@@ -10,8 +10,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import StatefulSet
 from moorage.api.core.workloads import HASH_LABELS, DaemonSet, RolloutLimits, parse_rollout_limits
 from moorage.api.errors import FieldError
-from moorage.api.meta.documents import Document
-from moorage.api.meta.objects import Object
+from moorage.api.meta.objects import Document, Object
 from moorage.files import Reading
 from moorage.questions.diff.inputs import Edits, find_object, has_new_template
 from moorage.questions.diff.result import Outcome, Pair, RolloutResult, both

@@ -7,11 +7,10 @@ from msgspec.structs import replace
 
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
-from moorage.api.events import Event
 from moorage.api.karpenter.labels import INSTANCE_TYPE, PACKED_FOR, POOL
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.koordinator.reservation import Reservation
-from moorage.api.meta.objects import Object
+from moorage.api.meta.objects import Event, Object
 from moorage.api.wording import counted, located, some
 from moorage.engine.inspect import NodeRanking
 from moorage.questions.answers import NodeScore, PlacementReason

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import PENDING, SUCCEEDED, Reservation
-from moorage.api.meta.documents import Note
+from moorage.api.meta.objects import Note
 from moorage.api.wording import located
 from moorage.questions.answers import Explanation
 from moorage.questions.explain.fixes.search import FixSearch

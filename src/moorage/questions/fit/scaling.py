@@ -3,7 +3,7 @@
 from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import DaemonSet, Job
 from moorage.api.errors import InputError
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.questions.targets import Target
 from moorage.questions.world import World
 from moorage.simulation import Cluster, StoredObject

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from moorage.api.core.pod import Pod
 from moorage.api.errors import InputError
-from moorage.api.meta.documents import Note
+from moorage.api.meta.objects import Note
 from moorage.engine.inspect import ENDLESS
 from moorage.questions.answers import ClusterShare, FitLimit, FitResult
 from moorage.questions.fit.baseline import Baseline, TrialResult

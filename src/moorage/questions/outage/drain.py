@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 
-from moorage.api.core.node import Node
+from moorage.api.core.node import OUT_OF_SERVICE, UNREACHABLE, Node, Taint
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.core.pod_spec import PodSpec
-from moorage.api.core.taints import OUT_OF_SERVICE, UNREACHABLE, Taint
 from moorage.api.karpenter.labels import DO_NOT_DISRUPT, LOST_PLACES
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.koordinator.reservation import Reservation
-from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.objects import Json, Note
 from moorage.api.meta.times import format_time
 from moorage.engine.inspect import failure_patch, named_nodes
 from moorage.questions.outage.targets import ClusterTarget

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from moorage.api.core.taints import OUT_OF_SERVICE
+from moorage.api.core.node import OUT_OF_SERVICE
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.times import format_time
 from moorage.questions.outage.drain import unreachable, with_taints
 from moorage.questions.outage.impact import Impact

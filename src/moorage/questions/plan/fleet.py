@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
-from moorage.api.meta.documents import Note
+from moorage.api.meta.objects import Note
 from moorage.engine.inspect.fleet import PARTIAL, workload_of_binding
 from moorage.questions.plan.plan import Answer, summarise
 from moorage.questions.plan.result import FleetSummary, MemberUse, Propagation, Subject, Summary

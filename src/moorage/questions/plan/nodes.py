@@ -7,8 +7,7 @@ from itertools import repeat
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.api.core.node import Node
-from moorage.api.core.taints import CORDON, OUT_OF_SERVICE
+from moorage.api.core.node import CORDON, OUT_OF_SERVICE, Node
 from moorage.api.karpenter.labels import INSTANCE_TYPE
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources
 from moorage.api.meta.selectors import ZONE

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.objects import Json, Note
 from moorage.questions.plan.nodes import measure_nodes
 from moorage.questions.plan.pods import (
     PodIndex,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from moorage.api.karpenter.nodepool import NodePool
-from moorage.api.meta.documents import Note
+from moorage.api.meta.objects import Note
 from moorage.api.moorage.cohort import Cohort
 from moorage.questions.plan.reservations import ReservationPods
 from moorage.questions.plan.result import Summary

@@ -11,10 +11,9 @@ from unicodedata import normalize
 from msgspec import Struct, inspect
 
 from moorage.api.core import pod_spec
-from moorage.api.core.taints import Toleration
+from moorage.api.core.node import Toleration
 from moorage.api.koordinator.reservation import ReservationSpec
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Metadata, OwnerReference
+from moorage.api.meta.objects import Json, Metadata, OwnerReference
 
 
 class Schema(Struct, frozen=True, eq=False):

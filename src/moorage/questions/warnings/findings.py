@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from moorage.api.meta.documents import Note
+from moorage.api.meta.objects import Note
 from moorage.simulation import StoredObject
 
 

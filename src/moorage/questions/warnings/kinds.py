@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Kind
+from moorage.api.meta.objects import Json, Kind
 from moorage.api.meta.wire import decode
 from moorage.questions.warnings.fields import closest
 from moorage.questions.warnings.findings import Finding, with_origin

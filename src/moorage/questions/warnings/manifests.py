@@ -10,7 +10,7 @@ from msgspec import Raw
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.errors import FieldError
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Quantity, is_bytes, parse_millis
 from moorage.api.meta.wire import decode, shown
 from moorage.questions.warnings.fields import SCHEMAS, Schema, closest, stray_fields

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from moorage.api.core.node import Node
-from moorage.api.core.taints import NOT_READY, UNREACHABLE
+from moorage.api.core.node import NOT_READY, UNREACHABLE, Node
 from moorage.api.core.workloads import DaemonSet
 from moorage.api.meta.quantity import PODS
 from moorage.api.wording import counted, some

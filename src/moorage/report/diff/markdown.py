@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
-from moorage.api.meta.documents import Note
+from moorage.api.meta.objects import Note
 from moorage.questions.diff.result import Difference
 from moorage.report.diff import outline
 from moorage.report.diff.outline import ItemList, ListItem, Table, sections

@@ -8,7 +8,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from moorage.api.meta.documents import Note
+from moorage.api.meta.objects import Note
 from moorage.api.meta.times import format_time
 from moorage.api.wording import counted, listed, money, rounded, some
 from moorage.questions.plan.result import HOURS_A_MONTH, Summary

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import CPU, MEMORY, PODS
 from moorage.api.wording import money, rounded
 from moorage.questions.plan.result import NodeUse, Summary, Usage, total_usage

@@ -6,8 +6,7 @@ import json
 from moorage.api.core.selecting import StatefulSet
 from moorage.api.core.workloads import Deployment
 from moorage.api.karmada.bindings import ResourceBinding
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Key, Kind
+from moorage.api.meta.objects import Json, Key, Kind
 from moorage.sandbox.client import BlockingClient, collection_of
 from moorage.sandbox.errors import carrying_on
 from moorage.sandbox.karmada.detector import HEALTHY, list_parsed

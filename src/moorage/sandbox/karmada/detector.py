@@ -6,14 +6,13 @@ from contextlib import suppress
 from typing import TypeVar
 
 from moorage import simulation
-from moorage.api.core.classes import PriorityClass
+from moorage.api.core.admission import PriorityClass
 from moorage.api.errors import FieldError
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
 from moorage.api.kinds import ObjectParser
-from moorage.api.meta.documents import Document, Json
-from moorage.api.meta.objects import Object
+from moorage.api.meta.objects import Document, Json, Object
 from moorage.api.meta.times import format_time
 from moorage.fleet.failover import lasting_evictions
 from moorage.fleet.patches import as_json

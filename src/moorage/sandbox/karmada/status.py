@@ -9,7 +9,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.pod_parser import PodParser
 from moorage.api.errors import FieldError
 from moorage.api.karmada.clusters import ANY, MemberCluster
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import PODS, format_resources
 from moorage.api.meta.times import format_time
 from moorage.sandbox.client import BlockingClient, collection_of

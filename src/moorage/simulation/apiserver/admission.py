@@ -8,11 +8,11 @@ from functools import cached_property
 
 import msgspec
 
-from moorage.api.core.classes import LimitRange, PriorityClass, RuntimeClass
+from moorage.api.core.admission import LimitRange, PriorityClass, RuntimeClass
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.core.pod_spec import PodSpec
 from moorage.api.errors import FieldError
-from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.objects import Json, Note
 from moorage.api.meta.quantity import parse_resources
 from moorage.api.meta.wire import shown
 from moorage.simulation.apiserver.limit_ranges import apply_limit_range

@@ -10,8 +10,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import Namespace
 from moorage.api.errors import FieldError, InputError
 from moorage.api.karpenter.nodepool import NodePool
-from moorage.api.meta.documents import Document, Json, Note
-from moorage.api.meta.objects import Key, Object
+from moorage.api.meta.objects import Document, Json, Key, Note, Object
 from moorage.api.meta.wire import decode, shown
 from moorage.simulation.apiserver.admission import Admission
 from moorage.simulation.apiserver.store import Cluster

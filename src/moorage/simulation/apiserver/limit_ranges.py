@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from moorage.api.core.classes import LimitRange
-from moorage.api.meta.documents import Json
+from moorage.api.core.admission import LimitRange
+from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import Quantity, parse_millis
 from moorage.simulation.json_values import branch, dig
 

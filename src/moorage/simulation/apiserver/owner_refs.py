@@ -5,8 +5,7 @@ from collections import defaultdict
 from moorage.api.core.pod import Shape
 from moorage.api.core.selecting import ReplicaSet
 from moorage.api.core.workloads import HASH_LABELS, Deployment, Rollout
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Object, OwnerReference, find_controller
+from moorage.api.meta.objects import Json, Object, OwnerReference, find_controller
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.kinds import Kinds, Reference
 

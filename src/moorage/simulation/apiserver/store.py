@@ -8,15 +8,23 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from msgspec.structs import replace
 
-from moorage.api.actions import Action, Bind, Create, Evict, MarkUnschedulable, Patch, Preempt
+from moorage.api.actions import (
+    Action,
+    Bind,
+    Create,
+    Evict,
+    MarkUnschedulable,
+    Outcome,
+    Patch,
+    Preempt,
+    Result,
+)
 from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import ReplicaSet
 from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.errors import FieldError
-from moorage.api.events import Deleted, Event, Outcome, Result
 from moorage.api.kinds import ObjectParser
-from moorage.api.meta.documents import Json, Note
-from moorage.api.meta.objects import Key, Object
+from moorage.api.meta.objects import Deleted, Event, Json, Key, Note, Object
 from moorage.simulation.apiserver.names import NameGenerator
 from moorage.simulation.apiserver.owner_refs import Ownership, presumed_workload
 from moorage.simulation.apiserver.stored import StoredObject, read_object

@@ -7,8 +7,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import WORKLOADS, Workload, parse_workload
 from moorage.api.errors import FieldError, InputError
 from moorage.api.kinds import ObjectParser
-from moorage.api.meta.documents import Document, Json
-from moorage.api.meta.objects import Object, OwnerReference, read_metadata
+from moorage.api.meta.objects import Document, Json, Object, OwnerReference, read_metadata
 from moorage.api.meta.times import format_time
 from moorage.api.meta.wire import decode
 from moorage.simulation.json_values import branch, dig, merge_patch

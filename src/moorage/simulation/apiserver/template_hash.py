@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from moorage.api.core.pod_spec import PodSpec
 from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.errors import FieldError
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import parse_millis
 from moorage.simulation.apiserver.names import short_hash
 from moorage.simulation.json_values import dig

@@ -12,8 +12,7 @@ import msgspec
 
 from moorage.api.core.node import Node
 from moorage.api.errors import FieldError
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Object
+from moorage.api.meta.objects import Json, Object
 from moorage.api.meta.wire import decode
 from moorage.api.snapshot_fields import SNAPSHOT, snapshot_template
 from moorage.simulation.apiserver.template_hash import fingerprint

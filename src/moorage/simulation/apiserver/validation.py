@@ -14,8 +14,7 @@ from moorage.api.core.storage import CSIDriver, PersistentVolumeClaim, parse_cla
 from moorage.api.core.workloads import WORKLOADS, DaemonSet, Deployment, Job, Rollout, WorkloadSpec
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.nodepool import NodePool
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Object
+from moorage.api.meta.objects import Json, Object
 from moorage.api.meta.quantity import format_amount
 from moorage.api.meta.wire import decode, shown
 from moorage.api.moorage.cohort import Cohort

@@ -5,9 +5,8 @@ from collections import defaultdict
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.core.selecting import ReplicaSet, ReplicationController, StatefulSet
 from moorage.api.core.workloads import DaemonSet, Deployment
-from moorage.api.meta.indexes import SelectorIndex
 from moorage.api.meta.objects import Key, find_controller
-from moorage.api.meta.selectors import Labels
+from moorage.api.meta.selectors import Labels, SelectorIndex
 from moorage.simulation.apiserver.owner_refs import controller_reference
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject

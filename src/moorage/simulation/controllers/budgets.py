@@ -13,10 +13,9 @@ from moorage.api.core.selecting import (
 )
 from moorage.api.core.workloads import Deployment, Rollout
 from moorage.api.errors import FieldError
-from moorage.api.meta.indexes import SelectorIndex
-from moorage.api.meta.int_or_percent import scaled
 from moorage.api.meta.objects import Key
-from moorage.api.meta.selectors import Selector
+from moorage.api.meta.quantity import scaled
+from moorage.api.meta.selectors import Selector, SelectorIndex
 from moorage.api.meta.wire import Wire, decode
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject

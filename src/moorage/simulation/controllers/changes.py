@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Protocol, TypeVar, cast
 
 from moorage.api.core.pod import Pod
-from moorage.api.events import Deleted, Event
-from moorage.api.meta.objects import Object
+from moorage.api.meta.objects import Deleted, Event, Object
 
 R = TypeVar("R", bound=Object)
 

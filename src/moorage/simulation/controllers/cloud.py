@@ -7,7 +7,7 @@ import msgspec
 from moorage.api.core.node import Node
 from moorage.api.karpenter.labels import LAST_POD_EVENT, PACKED_FOR, PACKED_FROM
 from moorage.api.karpenter.nodepool import NodeClaim
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import format_resources
 from moorage.api.meta.selectors import HOSTNAME
 from moorage.api.meta.times import format_time

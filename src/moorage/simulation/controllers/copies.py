@@ -3,7 +3,7 @@
 from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import StatefulSet
 from moorage.api.koordinator.annotations import ADOPTED, ALLOCATED
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.simulation.apiserver.store import Cluster, Removal
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.changes import EventBatch

@@ -4,11 +4,10 @@ from collections import defaultdict
 
 import msgspec
 
-from moorage.api.core.node import Node
+from moorage.api.core.node import CORDON, NOT_READY, UNREACHABLE, Node, Toleration
 from moorage.api.core.pod import Pod, PodRequirements
 from moorage.api.core.pod_spec import REQUIRED
-from moorage.api.core.taints import CORDON, NOT_READY, UNREACHABLE, Toleration
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.selectors import NAME_FIELD
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.pod_maker import PodMaker

@@ -4,7 +4,7 @@ import msgspec
 
 from moorage.api.core.selecting import ReplicaSet
 from moorage.api.core.workloads import HASH_LABELS, Deployment, Rollout, Workload
-from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.objects import Json, Note
 from moorage.api.meta.wire import decode
 from moorage.simulation.apiserver.owner_refs import controller_reference
 from moorage.simulation.apiserver.store import Cluster

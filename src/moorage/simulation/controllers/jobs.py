@@ -6,8 +6,7 @@ from itertools import islice
 
 from moorage.api.core.workloads import Workload
 from moorage.api.koordinator.annotations import parse_integer
-from moorage.api.meta.documents import Json, Note
-from moorage.api.meta.objects import read_metadata
+from moorage.api.meta.objects import Json, Note, read_metadata
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.pod_maker import PodMaker, is_active
 from moorage.simulation.controllers.replica_sets import drop_outdated, scale_down

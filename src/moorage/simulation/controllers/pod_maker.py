@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from moorage.api.core.pod import Pod
 from moorage.api.core.pod_spec import PodTemplate
 from moorage.api.core.workloads import TEMPLATE_HASH, Workload
-from moorage.api.meta.documents import Json, Note
-from moorage.api.meta.objects import read_metadata
+from moorage.api.meta.objects import Json, Note, read_metadata
 from moorage.api.meta.wire import decode
 from moorage.simulation.apiserver.admission import Admission
 from moorage.simulation.apiserver.owner_refs import controller_reference

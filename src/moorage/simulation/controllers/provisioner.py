@@ -6,7 +6,7 @@ import msgspec
 
 from moorage.api.core.node import Node
 from moorage.api.core.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
-from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.objects import Json, Note
 from moorage.api.meta.quantity import format_amount
 from moorage.api.meta.selectors import HOSTNAME, ZONE, NodeTerm, Requirement
 from moorage.simulation.apiserver.store import Cluster

@@ -4,12 +4,11 @@ from collections.abc import Iterable
 
 import msgspec
 
-from moorage.api.core.injectors import INJECTORS, Injector
+from moorage.api.core.admission import INJECTORS, Injector
 from moorage.api.core.pod import Shape
 from moorage.api.core.pod_spec import PodSpec
 from moorage.api.core.selecting import Namespace
-from moorage.api.meta.documents import Json, Note
-from moorage.api.meta.objects import read_metadata
+from moorage.api.meta.objects import Json, Note, read_metadata
 from moorage.api.meta.selectors import Labels
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.kinds import Reference

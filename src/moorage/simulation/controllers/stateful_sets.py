@@ -6,7 +6,7 @@ would wait for each in turn, but then one pending pod would hide how many more d
 
 from moorage.api.core.pod import Pod
 from moorage.api.core.storage import PersistentVolumeClaim
-from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.objects import Json, Note
 from moorage.api.meta.wire import decode
 from moorage.simulation.apiserver.owner_refs import controller_reference
 from moorage.simulation.apiserver.stored import StoredObject

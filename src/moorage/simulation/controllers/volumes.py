@@ -10,8 +10,7 @@ from moorage.api.core.storage import (
     PersistentVolumeClaim,
     StorageClass,
 )
-from moorage.api.meta.documents import Json, Note
-from moorage.api.meta.objects import Key
+from moorage.api.meta.objects import Json, Key, Note
 from moorage.simulation.apiserver.owner_refs import controller_reference
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.controllers.changes import EventBatch

@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from moorage.api.core.classes import LimitRange, PriorityClass, RuntimeClass
+from moorage.api.core.admission import LimitRange, PriorityClass, RuntimeClass
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.core.selecting import ReplicaSet, ReplicationController, StatefulSet

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from moorage.api.core.classes import PriorityClass
+from moorage.api.core.admission import PriorityClass
 from moorage.api.core.pod import Pod
 from moorage.api.core.pod_spec import REQUIRED, PodSpec, PodStatus
 from moorage.api.core.requests import add_up_requests
@@ -21,8 +21,7 @@ from moorage.api.karmada.policies import (
     claimed_by,
 )
 from moorage.api.kinds import karmada_registry
-from moorage.api.meta.documents import Json, Note
-from moorage.api.meta.objects import Metadata, Object, OwnerReference, read_metadata
+from moorage.api.meta.objects import Json, Metadata, Note, Object, OwnerReference, read_metadata
 from moorage.api.meta.quantity import format_resources
 from moorage.api.meta.selectors import Selector
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode

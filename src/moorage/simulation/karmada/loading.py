@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from moorage.api.errors import FieldError, InputError
 from moorage.api.karmada.clusters import ANY, MEMBER, MemberCluster
-from moorage.api.meta.documents import Document
-from moorage.api.meta.objects import read_metadata
+from moorage.api.meta.objects import Document, read_metadata
 from moorage.api.meta.times import format_time
 from moorage.api.meta.wire import shown
 from moorage.simulation.apiserver.apply import load

@@ -5,8 +5,7 @@ import numpy as np
 from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.karmada.bindings import ResourceBinding
-from moorage.api.meta.documents import Json
-from moorage.api.meta.objects import Key, read_metadata
+from moorage.api.meta.objects import Json, Key, read_metadata
 from moorage.api.meta.selectors import Labels
 from moorage.engine import Settings
 from moorage.engine.member_estimator import AccurateEstimator, model_pod

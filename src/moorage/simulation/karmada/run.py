@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from moorage.api.events import Deleted, Event
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MEMBER, MemberCluster
 from moorage.api.kinds import karmada_registry
-from moorage.api.meta.documents import Json, Note
+from moorage.api.meta.objects import Deleted, Event, Json, Note
 from moorage.api.meta.times import format_time
 from moorage.engine import Settings
 from moorage.engine.fleet import FleetScheduler

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from moorage.api.core.node import Node
-from moorage.api.core.pod import Shape
-from moorage.api.core.pod_affinity import AffinityTerm, SpreadConstraint
+from moorage.api.core.pod import AffinityTerm, Shape, SpreadConstraint
 from moorage.api.karpenter.labels import POOL
 from moorage.api.karpenter.nodepool import NodePool
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, format_resources, is_bytes
 from moorage.api.meta.selectors import HOSTNAME, ZONE
 from moorage.api.wording import counted, listed, rounded, some

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import Reservation
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.reasons import FilterReason, FilterRule, LaunchRule
 from moorage.api.wording import lower_first
 from moorage.engine.inspect import Inspector, PendingDiagnosis

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import PODS, format_resources
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import listed, some

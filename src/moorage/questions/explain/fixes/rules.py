@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import msgspec
 
-from moorage.api.core.classes import PriorityClass
+from moorage.api.core.admission import PriorityClass
+from moorage.api.core.node import CORDON, OUT_OF_SERVICE, Taint
 from moorage.api.core.pod import Pod
 from moorage.api.core.pod_spec import PREFERRED, REQUIRED
-from moorage.api.core.taints import CORDON, OUT_OF_SERVICE, Taint
 from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.karpenter.nodepool import NodePool
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import CPU, MEMORY
 from moorage.api.reasons import FilterRule, LaunchRule
 from moorage.api.wording import format_taint, some

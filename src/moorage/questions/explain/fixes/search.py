@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from moorage.api.core.node import Node
 from moorage.api.errors import InputError
 from moorage.api.koordinator.reservation import AVAILABLE, PENDING, SUCCEEDED
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.questions.answers import AddedCost, Fix
 from moorage.questions.explain.fixes.changes import FixCandidates, FixStep, ObjectChange
 from moorage.questions.explain.fixes.proposals import Proposals, propose

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from moorage.api.core.pod import Pod
-from moorage.api.meta.documents import Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import CPU, PODS, Resources, format_amount, is_bytes, parse_resources
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import rounded, some
