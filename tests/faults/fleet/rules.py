@@ -26,7 +26,8 @@ class Rules:
         ]
 
     def rest(self, fleet):
-        healthy = {name for name, each in fleet.clusters.items() if each.tainted_at == math.inf}
+        members = fleet.clusters.items()
+        healthy = {name for name, member in members if member.tainted_at == math.inf}
         self.troubled -= healthy
         self._given_up_on.clear()
 
@@ -44,7 +45,7 @@ class Rules:
         for binding in before.bindings.values():
             if binding.unreported_since + self._link.settings.unreported_seconds <= before.now:
                 self._given_up_on.update(binding.unreported)
-        careful = [each for each in after.bindings.values() if each.checks_room]
+        careful = [binding for binding in after.bindings.values() if binding.checks_room]
         for old, new in _changed(before, after):
             _, exact = self._link.measured_exactly[new.uid]
             for name in _grown(old, new) if new.checks_room else ():
@@ -54,7 +55,7 @@ class Rules:
                 free = self._free(name, lambda pod: pod.name.startswith("local"))
                 if name in exact and len(free) > 1:  # Then all replicas are of one size.
                     free = [cpus - cpus % new.cpu for cpus in free]
-                given = sum(each.clusters.get(name, 0) * each.cpu for each in careful)
+                given = sum(binding.clusters.get(name, 0) * binding.cpu for binding in careful)
                 yield CHECKED
                 if given > sum(free):
                     yield f"{name} has {sum(free)} CPUs, and with {new} gave out {given}"
@@ -98,7 +99,7 @@ class Rules:
                     yield f"{binding} is still on {name}"
 
     def every_binding_tells_the_truth(self, fleet):
-        for binding in filter(lambda each: each.checks_room, fleet.bindings.values()):
+        for binding in filter(lambda binding: binding.checks_room, fleet.bindings.values()):
             yield CHECKED
             condition, missing = binding.condition, binding.wanted - binding.assigned
             reason, is_incremental = (
