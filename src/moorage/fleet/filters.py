@@ -11,6 +11,7 @@ from moorage.api.karmada.bindings import Assignment, ResourceBinding
 from moorage.api.karmada.clusters import ClusterTaint, MemberCluster
 from moorage.api.karmada.policies import AffinityGroup, ClusterMatcher, ClusterToleration, Placement
 from moorage.api.reasons import FilterReason, FilterRule
+from moorage.api.wording import format_taint
 from moorage.fleet.failover import tolerated_until
 from moorage.ledger.arrays import Amounts, Mask, Rows
 
@@ -158,15 +159,13 @@ class ClusterFilters:
         return suited, open_
 
     def _check_spread(self, placement: Placement) -> list[Refusal]:
-        table = self.table
-        return [
-            (
-                FilterReason(FilterRule.CLUSTER_PROPERTY, word),
-                table.mask(not cluster.profile.fields[field] for cluster in table.clusters),
-            )
-            for field, word in _PROPERTIES.items()
-            if field in placement.spread
-        ]
+        refusals = []
+        for field, word in _PROPERTIES.items():
+            if field in placement.spread:
+                lacks = (not cluster.profile.fields[field] for cluster in self.table.clusters)
+                reason = FilterReason(FilterRule.CLUSTER_PROPERTY, word)
+                refusals.append((reason, self.table.mask(lacks)))
+        return refusals
 
     def _check_entry(
         self, tolerations: Tolerations, api_version: str, kind: str, now: float
@@ -179,7 +178,7 @@ class ClusterFilters:
             if not profile.serves(api_version, kind):
                 reason = _NO_API
             elif taint := _untolerated(profile.taints, tolerations, now):
-                reason = FilterReason(FilterRule.CLUSTER_TAINT, str(taint))
+                reason = FilterReason(FilterRule.CLUSTER_TAINT, format_taint(taint))
             elif not profile.is_ready:
                 reason = FilterReason(FilterRule.CLUSTER_NOT_READY)
             else:

@@ -17,9 +17,6 @@ from moorage.api.meta.wire import Wire, decode
 class ClusterTaint(Taint, frozen=True):
     time_added: str = ""
 
-    def __str__(self) -> str:
-        return f"{self.key}{'=' * bool(self.value)}{self.value}:{self.effect}"
-
 
 class ModelRange(Wire, frozen=True):
     name: str

@@ -8,6 +8,7 @@ from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
 from moorage.api.meta.objects import Note
+from moorage.api.wording import format_taint
 from moorage.engine.inspect.fleet import PARTIAL, workload_of_binding
 from moorage.questions.plan.plan import Answer, summarise
 from moorage.questions.plan.result import FleetSummary, MemberUse, Propagation, Subject, Summary
@@ -29,7 +30,7 @@ def _summarise_fleet(simulation: FleetSimulation, planned: Mapping[str, Summary]
     for cluster in sorted(hub.objects(MemberCluster), key=lambda member: member.name):
         profile = cluster.profile
         states = ["not ready"] * (not profile.is_ready) + ["terminating"] * profile.terminating
-        states += (str(taint) for taint in profile.taints if taint.is_hard)
+        states += (format_taint(taint) for taint in profile.taints if taint.is_hard)
         members.append(MemberUse(cluster.name, tuple(states), planned.get(cluster.name)))
     return FleetSummary([propagation_of(simulation, binding) for binding in bindings], members)
 

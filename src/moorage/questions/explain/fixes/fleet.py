@@ -8,7 +8,7 @@ from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPo
 from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import PODS, format_resources
 from moorage.api.reasons import FilterRule
-from moorage.api.wording import listed, some
+from moorage.api.wording import format_taint, listed, some
 from moorage.engine.inspect.fleet import MemberRoom
 from moorage.questions.explain.fixes.changes import (
     FixCandidates,
@@ -45,7 +45,7 @@ def ease_policy(
 
     tainted = [hub.get(MemberCluster, ("", name)) for name in refused_by(FilterRule.CLUSTER_TAINT)]
     taints = {
-        str(taint): taint
+        format_taint(taint): taint
         for cluster in tainted
         if cluster
         for taint in cluster.profile.taints
