@@ -72,7 +72,7 @@ class Engine:
     def next_wake(self) -> float:
         """When to decide again, should nothing happen before."""
         scheduler = self._scheduler
-        refresh = min(scheduler.unschedulable.next_refresh, self._reservations.next_refresh)
+        refresh = min(scheduler.unschedulable.next_refresh, self._reservations.pending.next_refresh)
         return min(
             self._paused_until if self._paused_until < math.inf else refresh,
             self._writes.next_due,
@@ -176,7 +176,7 @@ class Engine:
         if not scheduler.queue:
             reservations.adopt(now)
         self._follow_changes()
-        reservations.wake_stale(now)
+        reservations.pending.wake_stale(now)
         if not (scheduler.queue or reservations.has_work or now < reservations.releasing_until()):
             if pools and self._run_pools(pools, now):
                 return False

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
 from moorage.api.actions import Action, Outcome, Patch
@@ -17,6 +18,9 @@ from moorage.fleet.failover import evict
 from moorage.fleet.patches import assignment_patch, status_patch
 from moorage.fleet.scheduler import SUCCESS, ScheduleResult, group_in_use, is_due, schedule
 from moorage.ledger.writes import Writes
+
+# These fields of a binding must be unchanged for an earlier result to still hold.
+_terms = attrgetter("clusters", "replicas", "placement", "triggered")
 
 
 class FleetCounts(NamedTuple):
@@ -132,9 +136,8 @@ class FleetScheduler:
             return None
         if awaiting := self._awaiting_status.pop(uid, None):
             decided, result = awaiting
-            if _terms(decided) == _terms(binding) and (
-                patch := status_patch(binding, result, now, is_new=True)
-            ):
+            still_holds = _terms(decided) == _terms(binding)
+            if still_holds and (patch := status_patch(binding, result, now, is_new=True)):
                 return patch
         return self._reschedule(binding, placement, now)
 
@@ -145,7 +148,7 @@ class FleetScheduler:
         deadlines = cache.filters.deadlines(placement.tolerations)
         for deadline in deadlines.values():
             if deadline > now:
-                self._cache.to_count.add_at(uid, deadline)
+                cache.to_count.add_at(uid, deadline)
         kept = evict(binding, cache.filters.table.staying, deadlines, now)
         was_due = is_due(kept, placement)
         if was_due:
@@ -190,8 +193,3 @@ class FleetScheduler:
                 return None
             self._reported_at[binding.uid] = now
         return patch
-
-
-def _terms(binding: ResourceBinding) -> tuple[object, ...]:
-    """Return the fields that must be unchanged for an earlier result to still hold."""
-    return binding.clusters, binding.replicas, binding.placement, binding.triggered

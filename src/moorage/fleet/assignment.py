@@ -64,8 +64,7 @@ def _by_room(candidates: CandidateClusters, selected: Mask, wanted: int) -> Amou
     kept = candidates.held * selected
     have = int(kept.sum())
     if candidates.binding.is_fresh:
-        weights = candidates.capacity * selected
-        return _distribute(candidates, wanted, weights, "do fresh scale")
+        return _distribute(candidates, wanted, candidates.capacity * selected, "do fresh scale")
     if have < wanted:
         return kept + _distribute(candidates, wanted - have, candidates.room * selected, "scale up")
     return _distribute(candidates, wanted, kept, "scale down") if have > wanted else kept
@@ -131,11 +130,8 @@ def _within_bounds(candidates: CandidateClusters) -> Mask | None:
     most_regions = spread.get("region", SpreadBounds()).most
     for row in candidates.ranked.tolist():
         is_new = allowed[row] and not used[row] and candidates.room[row] > 0
-        if (
-            clusters_left > 0
-            and is_new
-            and (region_of[row] in regions or len(regions) < most_regions)
-        ):
+        is_in_bounds = region_of[row] in regions or len(regions) < most_regions
+        if clusters_left > 0 and is_new and is_in_bounds:
             used[row] = True
             regions.add(region_of[row])
             clusters_left -= 1

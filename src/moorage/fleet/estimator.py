@@ -229,11 +229,9 @@ class AvailableReplicas:
             for name in assignment
             if name not in exempt and (count := record.replicas.get(name, 0) + added[name]) > 0
         }
-        marks = {
-            name: (self._marks if added[name] > 0 else record.marks)[name] for name in replicas
-        }
-        has_grown = any(added[name] > 0 for name in replicas)
-        return Unreported(now if has_grown else record.since, replicas, marks)
+        grown = {name for name in replicas if added[name] > 0}
+        marks = {name: (self._marks if name in grown else record.marks)[name] for name in replicas}
+        return Unreported(now if grown else record.since, replicas, marks)
 
     def _shows_as_pods(self, binding: ResourceBinding) -> bool:
         """Say whether a replica that has no pod in the member is still to get one.

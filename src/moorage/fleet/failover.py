@@ -44,16 +44,15 @@ def evict(
         if now < deadlines.get(name, math.inf):
             kept[name] = replicas
         elif name not in known:
-            tasks.append(
-                EvictionTask(
-                    name,
-                    reason="TaintUntolerated",
-                    producer="Moorage",
-                    purge_mode="Gracefully",
-                    replicas=replicas or None,
-                    creation_timestamp=format_time(now),
-                )
+            task = EvictionTask(
+                name,
+                reason="TaintUntolerated",
+                producer="Moorage",
+                purge_mode="Gracefully",
+                replicas=replicas or None,
+                creation_timestamp=format_time(now),
             )
+            tasks.append(task)
     return replace(binding, clusters=kept, evictions=(*binding.evictions, *tasks))
 
 
@@ -64,11 +63,8 @@ def lasting_evictions(
 
     A task ends when the new assignment is whole and healthy, or when its grace period has run out.
     """
-    is_replaced = (
-        is_healthy
-        and binding.is_scheduled
-        and binding.status.scheduler_observed_generation == binding.generation
-    )
+    is_current = binding.status.scheduler_observed_generation == binding.generation
+    is_replaced = is_healthy and binding.is_scheduled and is_current
     lasting = []
     for task in binding.evictions:
         if not task.creation_timestamp:

@@ -66,9 +66,8 @@ def assignment_patch(
     pending = str(binding.replicas - sum(clusters.values())) if result.reason == PARTIAL else None
     if pending != binding.pending:
         annotations[PENDING_REPLICAS] = pending
-    if unreported is not binding.unreported and (
-        unreported.replicas or binding.unreported.replicas
-    ):
+    recorded = binding.unreported
+    if unreported is not recorded and (unreported.replicas or recorded.replicas):
         annotations[UNREPORTED] = unreported.text()
     patch: Json = {"metadata": {"annotations": annotations}} if annotations else {}
     if spec:

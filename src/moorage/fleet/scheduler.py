@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.api.karmada.bindings import Assignment, ResourceBinding
-from moorage.api.karmada.policies import AffinityGroup, Placement
+from moorage.api.karmada.policies import Placement
 from moorage.fleet.assignment import add_what_fits, divide
 from moorage.fleet.candidates import NO_CLUSTER_FIT, CandidateClusters, ScheduleError, select
 from moorage.fleet.estimator import AvailableReplicas
@@ -77,8 +77,13 @@ def schedule(
     errors: list[ScheduleError] = []
     for group in groups[start:]:
         try:
-            refused.append(_find_candidates(binding, placement, group, filters, available, now))
-            return ScheduleResult(_assign(refused[-1]), group.name)
+            mask = filters.candidates(binding, placement, group, now)
+            if not np.count_nonzero(mask):
+                raise ScheduleError(NO_CLUSTER_FIT, filters.explain(binding, placement, group, now))
+            held = filters.table.column(binding.clusters)
+            found = CandidateClusters(binding, placement, group, filters, mask, held, available)
+            refused.append(found)
+            return ScheduleResult(_assign(found), group.name)
         except ScheduleError as error:
             errors.append(error.with_traceback(None))
     reason, message = errors[0].reason, str(errors[0])
@@ -87,21 +92,6 @@ def schedule(
     if incremental and placement.checks_room and binding.replicas and refused:
         return _deliver_part(refused, refusal)
     return refusal
-
-
-def _find_candidates(
-    binding: ResourceBinding,
-    placement: Placement,
-    group: AffinityGroup,
-    filters: ClusterFilters,
-    available: AvailableReplicas,
-    now: float,
-) -> CandidateClusters:
-    mask = filters.candidates(binding, placement, group, now)
-    if not np.count_nonzero(mask):
-        raise ScheduleError(NO_CLUSTER_FIT, filters.explain(binding, placement, group, now))
-    held = filters.table.column(binding.clusters)
-    return CandidateClusters(binding, placement, group, filters, mask, held, available)
 
 
 def _assign(candidates: CandidateClusters) -> Assignment:

@@ -1,4 +1,4 @@
-"""Names for the arrays that pass between the ledger and the rules."""
+"""Names for the arrays that pass between the ledger and the plugins."""
 
 import numpy as np
 from numpy.typing import NDArray

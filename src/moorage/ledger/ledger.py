@@ -146,8 +146,7 @@ class Ledger:
             if pod_info.allocation and pod_info.allocation.uid == hold.reservation.uid:
                 hold.count(pod_info, 1)
         self._count_hold(hold, 1)
-        # Its owners gain room by it.
-        self._record(hold.row, True, self.remove_hold, hold)
+        self._record(hold.row, True, self.remove_hold, hold)  # It frees room for its owners.
 
     def remove_hold(self, hold: Hold) -> None:
         self._count_hold(hold, -1)
@@ -188,9 +187,8 @@ class Ledger:
     def _record(self, row: int, frees: bool, undo: Callable[..., None], *arguments: object) -> None:
         self.generation = self._clock = self._clock + 1
         if self._undo is not None:
-            self._undo.append(
-                partial(self.row_generations.__setitem__, row, self.row_generations[row])
-            )
+            generations = self.row_generations
+            self._undo.append(partial(generations.__setitem__, row, generations[row]))
             self._undo.append(partial(undo, *arguments))
         elif frees:
             self.changes.freed_rows.add(row)
@@ -201,11 +199,8 @@ class Ledger:
     def _count(self, pod_info: PodInfo, sign: int) -> None:
         shape, row, resources = pod_info.shape, pod_info.row, self.resources
         needs = shape.needs
-        population = (
-            self.topology.enter(shape, row) if sign > 0 else self.topology.leave(shape, row)
-        )
-        for _, stock, amount in population.demand:
-            stock.free_at[row] -= sign * amount
+        for _, column, amount in self.topology.count(shape, row, sign).demand:
+            column.free_at[row] -= sign * amount
         cpu, memory = needs.scored_running
         resources.cpu.scored_at[row] += sign * cpu
         resources.memory.scored_at[row] += sign * memory
@@ -226,21 +221,17 @@ class Ledger:
     def _count_hold(self, hold: Hold, sign: int) -> None:
         """Count a hold on its node as an invisible pod, with a slot, ports and labels."""
         shape, row = hold.reservation.shape, hold.row
-        if sign > 0:
-            self.topology.enter(shape, row)
-        else:
-            self.topology.leave(shape, row)
+        self.topology.count(shape, row, sign)
         self.exclusive.count_ports(shape, row, sign)
-        self.exclusive.count_policy(
-            hold.reservation.spec.allocate_policy is not None, shape, row, sign
-        )
+        has_policy = hold.reservation.spec.allocate_policy is not None
+        self.exclusive.count_policy(has_policy, shape, row, sign)
         self.resources.slots.free_at[row] -= sign
         self.resources.slots.reserved_at[row] += sign
         self._count_idle(hold, sign)
 
     def _count_idle(self, hold: Hold, sign: int) -> None:
         for name, amount in hold.idle().items():
-            stock = self.resources[name]
-            stock.free_at[hold.row] -= sign * amount
-            stock.reserved_at[hold.row] += sign * amount
-            stock.scored_at[hold.row] += sign * amount
+            column = self.resources[name]
+            column.free_at[hold.row] -= sign * amount
+            column.reserved_at[hold.row] += sign * amount
+            column.scored_at[hold.row] += sign * amount

@@ -44,7 +44,8 @@ class PodSelectors:
         if exists:
             self._objects[kind, item.key] = item
         if kind is PodDisruptionBudget:
-            self.budget_revision += not (exists and before and _is_same(before, item))
+            is_same = exists and before and replace(before, version=item.version) == item
+            self.budget_revision += not is_same
         elif not (exists and before and before.selector == item.selector):
             self.selector_revision += 1
         if kind in (Service, PodDisruptionBudget):
@@ -84,7 +85,3 @@ class PodSelectors:
 
     def _labels_of(self, namespace: str) -> Labels:
         return self._namespace_labels.get(namespace) or {NAMESPACE_NAME: namespace}
-
-
-def _is_same(before: SelectsPods, after: SelectsPods) -> bool:
-    return replace(before, version=after.version) == after

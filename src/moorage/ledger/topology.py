@@ -45,14 +45,6 @@ class ShapePods:
         self.rows: dict[int, int] = {}
         self.domain_counts: list[DomainCounts] = []
 
-    def change(self, row: int, by: int) -> None:
-        rows = self.rows
-        rows[row] = count = rows.get(row, 0) + by
-        if not count:
-            del rows[row]
-        for counts in self.domain_counts:
-            counts.count_at[counts.domain_at[row]] += by
-
     def join(self, counts: DomainCounts) -> None:
         """Add these pods to the counts, now and whenever they change."""
         self.domain_counts.append(counts)
@@ -75,16 +67,17 @@ class TopologyCounts:
         self._with_term: dict[AffinityTerm, dict[ShapePods, None]] = {}
         self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
 
-    def enter(self, shape: Shape, row: int) -> ShapePods:
+    def count(self, shape: Shape, row: int, sign: int) -> ShapePods:
+        """Count a pod in if `sign` is 1, or out if it is -1, and return the pods of its shape."""
         placed = self.by_shape.get(shape) or self._add_shape(shape)
-        placed.change(row, 1)
-        return placed
-
-    def leave(self, shape: Shape, row: int) -> ShapePods:
-        placed = self.by_shape[shape]
-        placed.change(row, -1)
-        if not placed.rows:
-            self._emptied.add(placed)
+        rows = placed.rows
+        rows[row] = count = rows.get(row, 0) + sign
+        if not count:
+            del rows[row]
+            if not rows:
+                self._emptied.add(placed)
+        for counts in placed.domain_counts:
+            counts.count_at[counts.domain_at[row]] += sign
         return placed
 
     def with_labels(self, selector: Selector) -> list[ShapePods]:

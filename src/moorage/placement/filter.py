@@ -48,10 +48,7 @@ class _Allowed:
 
 
 class Fit:
-    """Runs the filters for pods of one shape.
-
-    It stays valid as pods come and go, but not once a node has changed.
-    """
+    """Runs the filters for pods of one shape. It is valid until a node changes."""
 
     def __init__(self, incoming: IncomingPod, extra: Sequence[Check] = ()) -> None:
         self.incoming = incoming
@@ -138,19 +135,15 @@ class Fit:
 
     def describe(self, diagnosis: Diagnosis) -> list[Rejection]:
         """Let each plugin describe its reasons in a diagnosis. The commonest comes first."""
-        rejections = []
+        incoming, rejections = self.incoming, []
         for reason, count in (+diagnosis.reasons).most_common():
-            refused = [
-                (check, rows) for check, rows in diagnosis.refused if check.rule is reason.rule
-            ]
-            detail, shortfall = "", None
-            if reason.rule is FilterRule.RESOURCES:
-                detail, shortfall = describe_shortage(
-                    self.incoming, diagnosis.checked_for_room, reason.key
-                )
-            elif refused:
+            rule, detail, shortfall = reason.rule, "", None
+            if rule is FilterRule.RESOURCES:
+                rows = diagnosis.checked_for_room
+                detail, shortfall = describe_shortage(incoming, rows, reason.key)
+            elif refused := [pair for pair in diagnosis.refused if pair[0].rule is rule]:
                 checks, parts = zip(*refused, strict=True)
-                detail = checks[0].describe(self.incoming, np.concatenate(parts))
+                detail = checks[0].describe(incoming, np.concatenate(parts))
             rejections.append(Rejection(reason, count, detail, shortfall))
         return rejections
 

@@ -60,17 +60,15 @@ class IncomingPod(NamedTuple):
     def count_reader(self, domain_counts: DomainCounts) -> Callable[[], Counts]:
         """Return a function that reads the current counts, less the pod's own reservations."""
         by_shape = self.ledger.topology.by_shape
-        matched_holds = [
+        own_rows = [
             hold.row
             for hold in self.matched_holds
             for _ in range(by_shape[hold.reservation.shape].domain_counts.count(domain_counts))
         ]
-        if not matched_holds:
+        if not own_rows:
             return lambda: domain_counts.counts
-        discount = np.bincount(
-            domain_counts.domains.of_row[matched_holds], minlength=len(domain_counts.counts)
-        )
-        discount = discount.astype(np.int32)
+        own_domains = domain_counts.domains.of_row[own_rows]
+        discount = np.bincount(own_domains, minlength=len(domain_counts.counts)).astype(np.int32)
         return lambda: domain_counts.counts - discount
 
 

@@ -88,26 +88,22 @@ class Preemptor:
 
     def _outcome(self, selection: NodeSelection, row: int, now: float) -> _Outcome:
         trials = self._trials.setdefault(selection, {}) if selection.fit.needs_only_room else {}
-        generation, budgets = (
-            self._ledger.row_generations[row],
-            self._ledger.selectors.budget_revision,
-        )
+        generation = self._ledger.row_generations[row]
+        budgets = self._ledger.selectors.budget_revision
         last = trials.get(row)
         if last and last.generation == generation and last.budget_revision == budgets:
             return last.outcome
-        lower_priority = self._lower_priority(selection, row)
-        lower_priority.sort(
-            key=lambda info: (-info.pod.priority, info.pod.started or now, info.pod.key)
-        )
-        violating = self._violating(lower_priority)
+        evictable = self._evictable(selection, row)
+        evictable.sort(key=lambda info: (-info.pod.priority, info.pod.started or now, info.pod.key))
+        violating = self._violating(evictable)
         if last and last.generation == generation and last.violating == violating:
             outcome = last.outcome
         else:
-            outcome = self._try_node(selection, row, lower_priority, violating, now)
+            outcome = self._try_node(selection, row, evictable, violating, now)
         trials[row] = _Trial(generation, budgets, violating, outcome)
         return outcome
 
-    def _lower_priority(self, selection: NodeSelection, row: int) -> list[PodInfo]:
+    def _evictable(self, selection: NodeSelection, row: int) -> list[PodInfo]:
         priority = selection.fit.incoming.shape.needs.priority
         pod_infos = self._ledger.pods_on[row].values()
         return [info for info in pod_infos if info.pod.priority < priority]
@@ -119,33 +115,30 @@ class Preemptor:
 
         No set of victims there ranks better than its lowest and youngest pod would alone.
         """
-        lower_priority = self._lower_priority(selection, row)
-        least = min(
-            lower_priority,
-            key=lambda info: (info.pod.priority, -(info.pod.started or now)),
-            default=None,
-        )
-        return least is not None and best < self._candidate(row, [least], 0, None, now)
+        if not (evictable := self._evictable(selection, row)):
+            return False
+        least = min(evictable, key=lambda info: (info.pod.priority, -(info.pod.started or now)))
+        return best < self._candidate(row, [least], 0, None, now)
 
     def _try_node(
         self,
         selection: NodeSelection,
         row: int,
-        lower_priority: list[PodInfo],
+        evictable: list[PodInfo],
         violating: set[PodInfo],
         now: float,
     ) -> _Outcome:
         """Remove every pod of lower priority, then put back each that leaves room for the pod."""
-        if not lower_priority:
+        if not evictable:
             return (_NO_VICTIMS,)
         ledger = self._ledger
         victims = []
         with ledger.trial():
-            for pod_info in lower_priority:
+            for pod_info in evictable:
                 ledger.remove(pod_info)
             if not (placement := selection.placement_on(row)):
                 return tuple(selection.fit.diagnose(as_rows([row])).reasons) or (_NOT_HELPFUL,)
-            for pod_info in sorted(lower_priority, key=lambda info: info not in violating):
+            for pod_info in sorted(evictable, key=lambda info: info not in violating):
                 ledger.add(pod_info)
                 if beside_it := selection.placement_on(row):
                     placement = beside_it
@@ -154,25 +147,17 @@ class Preemptor:
                     victims.append(pod_info)
         if not victims:
             return (_NO_VICTIMS,)
-        return self._candidate(
-            row, victims, len(violating.intersection(victims)), placement.hold, now
-        )
+        violations = len(violating.intersection(victims))
+        return self._candidate(row, victims, violations, placement.hold, now)
 
     def _candidate(
         self, row: int, victims: list[PodInfo], violations: int, hold: Hold | None, now: float
     ) -> PreemptionCandidate:
         top = max(victim.pod.priority for victim in victims)
-        return PreemptionCandidate(
-            budget_violations=violations,
-            top_priority=top,
-            priority_sum=sum(victim.pod.priority + 2**31 for victim in victims),
-            negated_start=-min(
-                victim.pod.started or now for victim in victims if victim.pod.priority == top
-            ),
-            node=self._ledger.nodes.names[row],
-            victims=victims,
-            hold=hold,
-        )
+        priority_sum = sum(victim.pod.priority + 2**31 for victim in victims)
+        start = min(victim.pod.started or now for victim in victims if victim.pod.priority == top)
+        node = self._ledger.nodes.names[row]
+        return PreemptionCandidate(violations, top, priority_sum, -start, node, victims, hold)
 
     def _violating(self, pod_infos: list[PodInfo]) -> set[PodInfo]:
         """Return the pods whose eviction would exceed a budget, if all were evicted in order."""

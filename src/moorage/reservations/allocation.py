@@ -197,9 +197,8 @@ class OwnerSelection(NodeSelection):
                 reason = FilterReason(FilterRule.NAMED_RESERVATION_FULL, name, amounts)
             reasons.append(reason)
         if self._affinity:  # Otherwise the node's own shortage has been counted.
-            reasons += (
-                FilterReason(FilterRule.RESERVATION_NODE_FULL, name) for name in self._lacking(hold)
-            )
+            rule = FilterRule.RESERVATION_NODE_FULL
+            reasons += (FilterReason(rule, name) for name in self._lacking(hold))
         return reasons
 
 
@@ -236,8 +235,7 @@ class OwnerSelections:
             self._revision = revision
             self._cached.clear()
         key = rules if shape.reservation_options == _DEFAULT_OPTIONS else (rules, shape)
-        matched = self._cached.get(key)
-        if matched is None:
+        if (matched := self._cached.get(key)) is None:
             matched = self._cached[key] = self._match(rules, shape)
         return matched
 

@@ -38,7 +38,7 @@ class ReservationController:
         self.scheduler = scheduler = ReservationScheduler(selections, writes)
         self._moves = Moves(cache, writes)
         self._adopter = Adopter(cache, scheduler, self._moves, writes)
-        self._pending = PendingReservations(cache, scheduler, self._moves, writes, refresh_seconds)
+        self.pending = PendingReservations(cache, scheduler, self._moves, writes, refresh_seconds)
         self._queue: WorkQueue[str] = WorkQueue(writes)
         self._to_report: dict[str, None] = {}
         # By reservation, the owners that were scheduled into it. They are remembered because one
@@ -51,19 +51,11 @@ class ReservationController:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._queue) or self._pending.has_work
+        return bool(self._queue or self.pending.queue)
 
     @property
     def next_wake(self) -> float:
         return self._queue.next_wake
-
-    @property
-    def next_refresh(self) -> float:
-        return self._pending.next_refresh
-
-    def unplaced(self) -> list[Reservation]:
-        """Return the pending reservations that fit no node, in scheduling order."""
-        return self._pending.unplaced()
 
     def releasing_until(self) -> float:
         """Return how long pods should wait for the room that writes in flight will free."""
@@ -79,12 +71,12 @@ class ReservationController:
             after = self.cache.holds.get(uid)
             if before and after and before.row == after.row:
                 self._moves.restore_promises(before, after)
-            self._pending.discard(uid)
+            self.pending.discard(uid)
 
     def delete(self, uid: str) -> None:
         self.cache.end_arrival(uid)
         self.cache.forget(uid)
-        self._pending.discard(uid)
+        self.pending.discard(uid)
         self._grants.pop(uid, None)
         self._releasing.pop(uid, None)
         self._queue.cancel_timer(uid)
@@ -130,13 +122,13 @@ class ReservationController:
             for uid in self.cache.stored_on.get(name, ()):
                 self._queue.add(uid)
         if changes.freed_rows or changes.everything:
-            self._pending.wake_all()
+            self.pending.wake_all()
             self._adopter.wake_blocked()
         self._note_free_pods(member.pod for member in changes.released)
         rules, self._rules_with_free_pods = self._rules_with_free_pods, {}
         for reservation in self.cache.owners.reservations_for(rules):
             if reservation.adopts or reservation.spec.pre_allocation:
-                self._pending.wake(reservation.uid)
+                self.pending.wake(reservation.uid)
                 self._adopter.enqueue(reservation)
 
     def advance(self, now: float) -> None:
@@ -147,7 +139,7 @@ class ReservationController:
                 self._review(reservation, now)
             else:
                 self._grants.pop(uid, None)
-        self._pending.place(now)
+        self.pending.place(now)
 
     def adopt(self, now: float, waiting_shapes: Iterable[Shape] | None = None) -> None:
         """Let reservations adopt running pods, unless a pod of `waiting_shapes` may need them."""
@@ -156,12 +148,9 @@ class ReservationController:
             if uid in self.cache.arriving:
                 self._moves.finish_arrival_if_ready(uid, now)
 
-    def wake_stale(self, now: float) -> None:
-        self._pending.wake_stale(now)
-
     def report(self, now: float) -> None:
         """Bring statuses up to date, once nothing is left to decide."""
-        self._pending.report(now)
+        self.pending.report(now)
         to_report, self._to_report = self._to_report, {}
         for uid in to_report:
             hold = self.cache.holds.get(uid)
@@ -195,7 +184,7 @@ class ReservationController:
         if reservation.ended:
             self._delete_when_due(reservation, now)
         elif final_status:
-            self._pending.discard(uid)
+            self.pending.discard(uid)
             if is_moving:
                 self._set_closed(self.cache.arriving[uid], True)
             if self._writes.can_write(uid):
@@ -206,19 +195,16 @@ class ReservationController:
 
     def _reconcile_active(self, reservation: Reservation, now: float) -> None:
         uid = reservation.uid
+        is_held_up = self._writes.is_backing_off(uid) or self._moves.is_annotating(uid)
         if uid in self.cache.arriving:
             self._moves.finish_arrival_if_ready(uid, now)
         elif reservation.node:
             self._to_report[uid] = None
             self._adopter.enqueue(reservation)
-        elif (
-            reservation.terminating
-            or self._writes.is_backing_off(uid)
-            or self._moves.is_annotating(uid)
-        ):
-            self._pending.discard(uid)
+        elif reservation.terminating or is_held_up:
+            self.pending.discard(uid)
         else:
-            self._pending.add(uid)
+            self.pending.add(uid)
 
     def _final_status(self, reservation: Reservation, now: float) -> ReservationStatus | None:
         """Return the Succeeded or Failed status if the reservation is over, and otherwise None."""
@@ -272,37 +258,34 @@ class PendingReservations:
         self._refresh_seconds = refresh_seconds
         self._arrival_of: dict[str, int] = {}
         self._arrivals = count()
-        self._queue = WorkQueue(writes, self._rank)
+        self.queue = WorkQueue(writes, self._rank)
         self._failed_at: dict[str, int] = {}  # The ledger's generation when each last failed.
         self._explained: dict[str, tuple[int, float, str]] = {}  # Generation, time and message.
         self.next_refresh = math.inf
 
-    @property
-    def has_work(self) -> bool:
-        return bool(self._queue)
-
     def unplaced(self) -> list[Reservation]:
+        """Return the reservations that fit no node, in scheduling order."""
         return [self._cache.reservations[uid] for uid in sorted(self._failed_at, key=self._rank)]
 
     def add(self, uid: str) -> None:
         self._arrival_of.setdefault(uid, next(self._arrivals))
-        self._queue.add(uid)
+        self.queue.add(uid)
 
     def discard(self, uid: str) -> None:
-        self._queue.take(uid)
+        self.queue.take(uid)
         for by_uid in (self._arrival_of, self._failed_at, self._explained):
             by_uid.pop(uid, None)
 
     def wake(self, uid: str) -> None:
         if uid in self._failed_at:
-            self._queue.add(uid)
+            self.queue.add(uid)
 
     def wake_all(self) -> None:
         for uid in self._failed_at:
-            self._queue.add(uid)
+            self.queue.add(uid)
 
     def place(self, now: float) -> None:
-        for uid in self._queue.pop_all():
+        for uid in self.queue.pop_all():
             reservation = self._cache.reservations[uid]
             if placement := self._scheduler.place(reservation):
                 self._failed_at.pop(uid, None)
@@ -318,7 +301,7 @@ class PendingReservations:
             if generation != self._cache.ledger.generation:
                 shape, refresh = self._cache.reservations[uid].shape, self._refresh_time(uid)
                 if shape.terms or shape.spreads or refresh <= now:
-                    self._queue.add(uid)
+                    self.queue.add(uid)
                 else:
                     self.next_refresh = min(self.next_refresh, refresh)
 

@@ -36,8 +36,8 @@ class Moves:
         hold, ledger = self._cache.arriving.get(uid), self._ledger
         if hold is None:
             return False
-        idle = () if self.is_annotating(uid) else (name for name, n in hold.idle().items() if n)
-        is_filled = any(ledger.resources[name].free_at[hold.row] < 0 for name in idle)
+        idle = {} if self.is_annotating(uid) else hold.idle()
+        is_filled = any(ledger.resources[name].free_at[hold.row] < 0 for name in idle if idle[name])
         return is_filled or ledger.nodes.nodes[hold.row] is None
 
     def adopt(self, hold: Hold, adoptees: list[PodInfo]) -> None:
@@ -131,10 +131,8 @@ class Adopter:
             hold = self._cache.holds.get(uid)
             if hold is None or not (hold.is_open and hold.reservation.adopts):
                 continue
-            rules = hold.reservation.owners
-            if waiting_shapes is not None and any(
-                rule in awaited or names_a_pod(rule) for rule in rules
-            ):
+            is_wanted = (rule in awaited or names_a_pod(rule) for rule in hold.reservation.owners)
+            if waiting_shapes is not None and any(is_wanted):
                 self._due[uid] = None
             else:
                 ready.append(hold)
@@ -154,9 +152,8 @@ class Adopter:
         uid = reservation.uid
         if hold.members or self._moves.is_annotating(uid) or not self._writes.can_write(uid):
             return False
-        adoption = self._scheduler.adoption(reservation)
         fit = self._scheduler.selection_for(reservation).fit
-        placement = adoption.best_placement(fit, leaving=hold)
+        placement = self._scheduler.adoption(reservation).best_placement(fit, leaving=hold)
         if placement is None:
             self._blocked[uid] = None
             return False

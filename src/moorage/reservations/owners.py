@@ -134,10 +134,8 @@ def objection(reservation: Reservation, node: Node, shape: Shape) -> FilterReaso
                 return FilterReason(FilterRule.RESERVATION_TAINT, f"{taint.key}: {taint.value}")
         if affinity is not _NO_AFFINITY and not _is_selected(affinity, reservation, node):
             return FilterReason(FilterRule.RESERVATION_AFFINITY)
-    sizes = reservation.allocatable
-    if any(
-        sizes.get(name) != requests.get(name) for name in shape.reservation_options.exact_resources
-    ):
+    sizes, exact = reservation.allocatable, shape.reservation_options.exact_resources
+    if any(sizes.get(name) != requests.get(name) for name in exact):
         return FilterReason(FilterRule.RESERVATION_SIZE)
     return None
 

@@ -121,11 +121,10 @@ class Adoption:
                 if name != PODS
             )
 
-        if rest_fits(reduce(_minus, adoptees, left)):
-            return adoptees
-        for chosen, rest in _combinations(others, reduce(_minus, needed, left)):
-            if rest_fits(rest):
-                return needed + chosen
+        if not rest_fits(reduce(_minus, adoptees, left)):
+            for chosen, rest in _combinations(others, reduce(_minus, needed, left)):
+                if rest_fits(rest):
+                    return needed + chosen
         return adoptees
 
     def _conflicting(self, candidates: list[PodInfo], row: int, fit: Fit) -> list[PodInfo]:
@@ -309,12 +308,11 @@ class ReservationScheduler:
             shape = replace(shape, needs=replace(shape.needs, requests=reservation.allocatable))
         has_policy = reservation.spec.allocate_policy is not None
         key = (shape, pinned, has_policy, in_flight_too)
-        return self._selections.get(key) or self._selections.keep(
-            key,
-            self._selections.new(
-                IncomingPod(self._ledger, shape), self._checks(pinned, has_policy, in_flight_too)
-            ),
-        )
+        if selection := self._selections.get(key):
+            return selection
+        incoming = IncomingPod(self._ledger, shape)
+        checks = self._checks(pinned, has_policy, in_flight_too)
+        return self._selections.keep(key, self._selections.new(incoming, checks))
 
     def _checks(self, pinned: str, has_policy: bool, in_flight_too: bool) -> list[Check]:
         ledger = self._ledger
@@ -333,10 +331,7 @@ class ReservationScheduler:
             unfit = ledger.terminating if in_flight_too else ledger.terminating | ledger.in_flight
             return ~np.isin(rows, list(unfit)) if unfit else np.ones(len(rows), dtype=np.bool_)
 
-        checks = [
-            Check(FilterRule.POLICY_CONFLICT, agrees),
-            Check(FilterRule.NODE_IN_FLIGHT, lasts),
-        ]
-        if pinned:
-            checks.insert(0, Check(FilterRule.PINNED_NODE, is_pinned_node))
+        checks = [Check(FilterRule.PINNED_NODE, is_pinned_node)] if pinned else []
+        checks.append(Check(FilterRule.POLICY_CONFLICT, agrees))
+        checks.append(Check(FilterRule.NODE_IN_FLIGHT, lasts))
         return checks

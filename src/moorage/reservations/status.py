@@ -33,13 +33,12 @@ def available(
     reservation: Reservation, node: str, owners: Iterable[Pod], now: float
 ) -> ReservationStatus:
     ready = Condition("Ready", "True", AVAILABLE, reservation.owner_problem)
-    conditions = _conditions(reservation, [_SCHEDULED, ready], now)
-    return _placed(reservation, AVAILABLE, conditions, node, owners)
+    return _placed(reservation, ready, node, owners, now)
 
 
 def succeeded(reservation: Reservation, owners: Iterable[Pod], now: float) -> ReservationStatus:
-    conditions = _conditions(reservation, [_SCHEDULED, Condition("Ready", "False", SUCCEEDED)], now)
-    return _placed(reservation, SUCCEEDED, conditions, reservation.node, owners)
+    ready = Condition("Ready", "False", SUCCEEDED)
+    return _placed(reservation, ready, reservation.node, owners, now)
 
 
 def failed(reservation: Reservation, now: float) -> ReservationStatus:
@@ -50,10 +49,8 @@ def failed(reservation: Reservation, now: float) -> ReservationStatus:
 
 def stored_members(hold: Hold) -> list[Pod]:
     """Return the members that the API server is known to have bound and annotated."""
-    members = hold.members.values()
-    return [
-        info.pod for info in members if info.pod.node and info.pod.allocation == info.allocation
-    ]
+    bound = (info for info in hold.members.values() if info.pod.node)
+    return [info.pod for info in bound if info.pod.allocation == info.allocation]
 
 
 def patch(reservation: Reservation, status: ReservationStatus) -> Patch:
@@ -67,34 +64,23 @@ def patch(reservation: Reservation, status: ReservationStatus) -> Patch:
 
 
 def _placed(
-    reservation: Reservation,
-    phase: str,
-    conditions: tuple[Condition, ...],
-    node: str,
-    owners: Iterable[Pod],
+    reservation: Reservation, ready: Condition, node: str, owners: Iterable[Pod], now: float
 ) -> ReservationStatus:
+    """Build the status of a reservation on a node. The reason of `ready` is also its phase."""
+    conditions = _conditions(reservation, [_SCHEDULED, ready], now)
     owners = sorted(owners, key=lambda pod: pod.uid)
     totals = {
         name: total
         for name in reservation.allocatable
         if (total := sum(share(pod.shape.needs.requests, name) for pod in owners))
     }
-    stored = reservation.status
-    is_sized = reservation.node and stored.allocatable
-    return ReservationStatus(
-        phase,
-        conditions,
-        node,
-        allocatable=stored.allocatable
-        if is_sized
-        else {**format_resources(reservation.allocatable)},
-        allocated=stored.allocated
-        if totals == reservation.allocated
-        else {**format_resources(totals)},
-        current_owners=tuple(
-            ObjectReference(namespace=pod.namespace, name=pod.name, uid=pod.uid) for pod in owners
-        ),
-    )
+    allocatable, allocated = reservation.status.allocatable, reservation.status.allocated
+    if not (reservation.node and allocatable):
+        allocatable = {**format_resources(reservation.allocatable)}
+    if totals != reservation.allocated:
+        allocated = {**format_resources(totals)}
+    named = (ObjectReference(namespace=pod.namespace, name=pod.name, uid=pod.uid) for pod in owners)
+    return ReservationStatus(ready.reason, conditions, node, allocatable, allocated, tuple(named))
 
 
 def _conditions(

@@ -36,7 +36,7 @@ class Nominator:
 
     def version(self) -> object:
         """Return a value that changes whenever the pending work does."""
-        queue, reservations = self._queue, self._reservations.unplaced()
+        queue, reservations = self._queue, self._reservations.pending.unplaced()
         return queue.times_parked, len(queue.class_of), self._other_pods.revision, reservations
 
     def waiting_shapes(self) -> list[Shape]:
@@ -55,7 +55,7 @@ class Nominator:
         )
         pods = list(merge(own_pods, self._other_pods.without_a_node(), key=service_order))
         by_policy: dict[bool, list[Pod]] = {}
-        for reservation in self._reservations.unplaced():
+        for reservation in self._reservations.pending.unplaced():
             is_tied_to_a_node = reservation.pinned_node or needs_adoptee(reservation)
             if not (is_tied_to_a_node or reservation.uid in self._awaiting_hold):
                 pod = self._as_pod(reservation)

@@ -67,9 +67,8 @@ def scores(incoming: IncomingPod) -> Iterator[Score]:
         return np.floor(100 * (total / span)) if span else total
 
     if weighted_terms:
-        yield Score(
-            "pod affinity", 2, points, favours_few=any(weight > 0 for weight, _ in weighted_terms)
-        )
+        attracts = any(weight > 0 for weight, _ in weighted_terms)
+        yield Score("pod affinity", 2, points, favours_few=attracts)
 
 
 def _required_affinity(incoming: IncomingPod) -> list[AffinityTerm]:
@@ -97,9 +96,8 @@ def _beside(incoming: IncomingPod, terms: list[AffinityTerm]) -> Callable[[Rows]
     """
     pods = tuple(term.pods for term in terms)
     wanted = [_selected(incoming, pods, term.topology_key, "nominated") for term in terms]
-    may_be_first = all(
-        incoming.ledger.selectors.selects(selector, incoming.shape) for selector in pods
-    )
+    selects = incoming.ledger.selectors.selects
+    may_be_first = all(selects(selector, incoming.shape) for selector in pods)
 
     def passes(rows: Rows) -> Mask:
         is_first = may_be_first and not any(nearby.exist() for nearby in wanted)

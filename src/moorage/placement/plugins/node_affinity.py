@@ -1,6 +1,7 @@
 """Filter and score nodes by `nodeSelector` and node affinity."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -20,9 +21,7 @@ from moorage.placement.framework import (
 
 def checks(incoming: IncomingPod) -> Iterator[Check]:
     if incoming.shape.needs.nodes != RequiredNodeAffinity():
-        yield Check(
-            FilterRule.NODE_AFFINITY, lambda rows: matching_nodes(incoming, rows), _describe
-        )
+        yield Check(FilterRule.NODE_AFFINITY, partial(matching_nodes, incoming), _describe)
 
 
 def name_check(named: Rows) -> Check:
@@ -39,15 +38,12 @@ def scores(incoming: IncomingPod) -> Iterator[Score]:
             weights[nodes.rows] += term.weight * nodes.matching_any((term.preference,), nodes.rows)
         return weights
 
+    def points(rows: Rows) -> Points:
+        return share_of_largest(weights[rows])
+
     if preferences:
         weights = nodes.cached(("preferences", preferences), weigh)
-        yield Score(
-            "node affinity",
-            2,
-            lambda rows: share_of_largest(weights[rows]),
-            node_local=True,
-            favours_few=True,
-        )
+        yield Score("node affinity", 2, points, node_local=True, favours_few=True)
 
 
 def matching_nodes(incoming: IncomingPod, rows: Rows) -> Mask:
@@ -80,10 +76,9 @@ def _describe(incoming: IncomingPod, rows: Rows) -> str:
     ]
     sentences = [f"It needs a node with {', and '.join(wanted)}."]
     for key in unmet[:2]:
-        values = sorted(
-            {nodes[row].labels[key] for row in rows.tolist() if key in nodes[row].labels}
-        )
-        sentences.append(
-            f"For {key} they have {some(values)}." if values else f"No node has the label {key}."
-        )
+        labels = (nodes[row].labels for row in rows.tolist())
+        if values := sorted({of_node[key] for of_node in labels if key in of_node}):
+            sentences.append(f"For {key} they have {some(values)}.")
+        else:
+            sentences.append(f"No node has the label {key}.")
     return " ".join(sentences)

@@ -17,15 +17,12 @@ def checks(incoming: IncomingPod) -> Iterator[Check]:
     for hold in incoming.matched_holds:
         matched_holds.setdefault(hold.row, []).append(hold.reservation.shape)
 
-    def clashes(shapes: list[Shape], port: HostPort) -> bool:
-        return any(_clash(port, taken) for shape in shapes for taken in shape.needs.ports)
-
     def is_free(row: int) -> bool:
         for port in wanted:
             if users := uses.of_port(port).get(row):
                 if row in matched_holds:
                     users = _without(users, matched_holds[row], port)
-                if clashes(users, port):
+                if any(_clash(port, taken) for user in users for taken in user.needs.ports):
                     return False
         return True
 

@@ -46,10 +46,10 @@ class Demand:
         """Return the resources that a node lacks. `credit` is what a reservation adds to it."""
         lacking = []
         for name, column, amount in self._parts:
-            resources = column.free_at[row]
-            if resources < amount:
-                resources += column.reserved_at[row] if self._takes_reserved else 0
-                if resources + (credit(name) if credit else 0) < amount:
+            free = column.free_at[row]
+            if free < amount:
+                free += column.reserved_at[row] if self._takes_reserved else 0
+                if free + (credit(name) if credit else 0) < amount:
                     lacking.append(name)
         return lacking
 

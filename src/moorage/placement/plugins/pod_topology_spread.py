@@ -15,6 +15,7 @@ from moorage.ledger.topology import Query
 from moorage.placement.framework import Check, IncomingPod, Score, node_names
 from moorage.placement.plugins import node_affinity, taint_toleration
 
+_DEFAULT_SKEWS = (HOSTNAME, 3), (ZONE, 5)
 _MOST_DOMAINS_NAMED = 6
 
 
@@ -34,10 +35,7 @@ def default_scores(incoming: IncomingPod) -> Iterator[Score]:
     shape = incoming.shape
     if not shape.spreads and (siblings := incoming.ledger.selectors.siblings(shape)).requirements:
         pods = PodSelector(siblings, (shape.namespace,))
-        spreads = [
-            SpreadConstraint(pods, HOSTNAME, max_skew=3),
-            SpreadConstraint(pods, ZONE, max_skew=5),
-        ]
+        spreads = [SpreadConstraint(pods, key, max_skew=skew) for key, skew in _DEFAULT_SKEWS]
         yield Score("spread", 2, _soft_points(incoming, spreads, needed=[]))
 
 
@@ -142,9 +140,8 @@ def _counter(
 ) -> Callable[[], Counts]:
     # Here, unlike anywhere else, an empty selector counts no pods.
     pods = spread.pods if spread.pods.labels.requirements else PodSelector(NOTHING, ())
-    return incoming.count_reader(
-        incoming.ledger.topology.count_matching(Query((pods,), domains, "terminating"))
-    )
+    query = Query((pods,), domains, without="terminating")
+    return incoming.count_reader(incoming.ledger.topology.count_matching(query))
 
 
 def _describe_labels(incoming: IncomingPod, rows: Rows) -> str:

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from moorage.api.core.node import CORDON, OUT_OF_SERVICE, Taint, Toleration
+from moorage.api.core.node import CORDON, OUT_OF_SERVICE, Taint
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import counted, format_taint, some
-from moorage.ledger.arrays import Amounts, Mask, Rows
-from moorage.ledger.nodes import NodeTable
+from moorage.ledger.arrays import Amounts, Mask, Points, Rows
 from moorage.placement.framework import Check, IncomingPod, Score, node_names, share_of_largest
 
 
@@ -24,39 +23,35 @@ def checks(incoming: IncomingPod) -> Iterator[Check]:
 
 
 def scores(incoming: IncomingPod) -> Iterator[Score]:
-    untolerated = _untolerated(incoming.ledger.nodes, incoming.shape.needs.tolerations, hard=False)
+    untolerated = _untolerated(incoming, hard=False)
+
+    def points(rows: Rows) -> Points:
+        return 100 - share_of_largest(untolerated[rows].astype(np.float64))
+
     if untolerated.any():
-        yield Score(
-            "taints",
-            3,
-            lambda rows: 100 - share_of_largest(untolerated[rows].astype(np.float64)),
-            node_local=True,
-        )
+        yield Score("taints", 3, points, node_local=True)
 
 
 def tolerated(incoming: IncomingPod, rows: Rows) -> Mask:
-    untolerated = _untolerated(incoming.ledger.nodes, incoming.shape.needs.tolerations, hard=True)
-    return np.equal(untolerated[rows], 0)
+    return np.equal(_untolerated(incoming, hard=True)[rows], 0)
 
 
 def softly_tolerated(incoming: IncomingPod, rows: Rows) -> Mask:
     """Mark the nodes whose `PreferNoSchedule` taints the pod all tolerates."""
-    untolerated = _untolerated(incoming.ledger.nodes, incoming.shape.needs.tolerations, hard=False)
-    return np.equal(untolerated[rows], 0)
+    return np.equal(_untolerated(incoming, hard=False)[rows], 0)
 
 
-def _untolerated(nodes: NodeTable, tolerations: tuple[Toleration, ...], *, hard: bool) -> Amounts:
+def _untolerated(incoming: IncomingPod, *, hard: bool) -> Amounts:
     """Count on each node the hard taints, or the soft ones, that are not tolerated."""
+    nodes, tolerations = incoming.ledger.nodes, incoming.shape.needs.tolerations
 
     def count(taints: tuple[Taint, ...] | None) -> int:
         return sum(
             taint.is_hard == hard and not taint.is_tolerated(tolerations) for taint in taints or ()
         )
 
-    return nodes.cached(
-        ("untolerated", tolerations, hard),
-        lambda: nodes.taints.map(np.arange(len(nodes.nodes)), count),
-    )
+    key = "untolerated", tolerations, hard
+    return nodes.cached(key, lambda: nodes.taints.map(np.arange(len(nodes.nodes)), count))
 
 
 def _describe_cordons(incoming: IncomingPod, rows: Rows) -> str:

@@ -69,16 +69,12 @@ def claims_of(storage: Storage, shape: Shape) -> list[PersistentVolumeClaim]:
     for name in shape.claims:
         claim = storage.claims.get((shape.namespace, name))
         subject, is_ephemeral = f'persistentvolumeclaim "{name}"', name in shape.ephemeral_claims
-        if claim is None and is_ephemeral:
-            raise UnplaceableError(
-                f"waiting for ephemeral volume controller to create the {subject}"
-            )
         if claim is None:
-            raise UnplaceableError(f"{subject} not found")
+            waiting = f"waiting for ephemeral volume controller to create the {subject}"
+            raise UnplaceableError(waiting if is_ephemeral else f"{subject} not found")
         if claim.lost:
-            raise UnplaceableError(
-                f'{subject} bound to non-existent persistentvolume "{claim.volume_name}"'
-            )
+            volume = f'persistentvolume "{claim.volume_name}"'
+            raise UnplaceableError(f"{subject} bound to non-existent {volume}")
         if claim.terminating:
             raise UnplaceableError(f"{subject} is being deleted")
         if is_ephemeral and not name.startswith(f"{claim.controller_name}-"):
@@ -183,9 +179,8 @@ class _VolumeMatcher:
 
     def __init__(self, ledger: Ledger, claims: list[PersistentVolumeClaim]) -> None:
         self._names = ledger.nodes.names
-        self._options = [
-            _ClaimOptions(ledger, claim) for claim in sorted(claims, key=lambda claim: claim.size)
-        ]
+        by_size = sorted(claims, key=lambda claim: claim.size)
+        self._options = [_ClaimOptions(ledger, claim) for claim in by_size]
 
     def checks(self) -> Iterator[Check]:
         yield Check(FilterRule.NO_VOLUME, partial(self._can_supply, False))

@@ -23,14 +23,12 @@ def checks(incoming: IncomingPod) -> Iterator[Check]:
     if not (shape.claims or shape.needs.disks):
         return
     for disk in shape.needs.disks:
-        is_free = row_by_row(partial(_may_mount, ledger, disk))
-        yield Check(FilterRule.DISK, is_free)
+        yield Check(FilterRule.DISK, row_by_row(partial(_may_mount, ledger, disk)))
     for claim in claims_of(ledger.storage, shape):
         if "ReadWriteOncePod" in claim.access_modes:
             yield Check(FilterRule.CLAIM_IN_USE, partial(_unused, ledger, claim.key))
     if ledger.storage.node_drivers and (wanted := _attachments(ledger.storage, shape)):
-        can_attach = row_by_row(partial(_can_attach, ledger, wanted))
-        yield Check(FilterRule.VOLUME_COUNT, can_attach)
+        yield Check(FilterRule.VOLUME_COUNT, row_by_row(partial(_can_attach, ledger, wanted)))
 
 
 def _may_mount(ledger: Ledger, disk: Disk, row: int) -> bool:
@@ -56,9 +54,8 @@ def _can_attach(ledger: Ledger, wanted: set[tuple[str, str]], row: int) -> bool:
     for pod_info in ledger.pods_on[row].values():
         attached |= _attachments(ledger.storage, pod_info.shape)
     totals = Counter(driver for driver, _ in attached | wanted)
-    return all(
-        totals[driver] <= limits[driver] for driver, _ in wanted - attached if driver in limits
-    )
+    limited = (driver for driver, _ in wanted - attached if driver in limits)
+    return all(totals[driver] <= limits[driver] for driver in limited)
 
 
 def _attachments(storage: Storage, shape: Shape) -> set[tuple[str, str]]:

@@ -30,10 +30,6 @@ class QuotaSource(NamedTuple):
     lenders: list[Account]
     rows: Rows
 
-    @property
-    def prepaid_lenders(self) -> list[Account]:
-        return [lender for lender in self.lenders if lender.member.prepaid]
-
 
 class QuotaSnapshot:
     """Tracks the quota and stock that are left as nodes are planned.
@@ -120,9 +116,8 @@ class QuotaSnapshot:
         offering, loans = self.offerings.items[row], self.loans
         pool, size = offering.pool.name, offering.size
         account, lenders = loans.accounts[pool], loans.lenders_for(pool, offering.labels)
-        first = [
-            lender for lender in lenders if lender.member.prepaid and loans.is_prepaid_first(pool)
-        ]
+        is_prepaid_first = loans.is_prepaid_first(pool)
+        first = [lender for lender in lenders if is_prepaid_first and lender.member.prepaid]
         used: set[Account] = set()
         self._within_quota.clear()
         for resource in account.nominal:
@@ -152,7 +147,8 @@ class QuotaSnapshot:
         resource = measure_of(account)
         if resource not in account.nominal:
             return False
-        lendable = quota.lendable(source.prepaid_lenders, resource)
+        prepaid = (lender for lender in source.lenders if lender.member.prepaid)
+        lendable = quota.lendable(prepaid, resource)
         free = min(lendable, account.may_borrow(resource))
         if not (free and wholly):
             return free > 0

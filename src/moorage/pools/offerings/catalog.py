@@ -61,21 +61,19 @@ class Catalog:
         if instance := self.offerings.get((name, zone, capacity_type)):
             return instance.offering.price
         # A zone that is not listed gets the other zones' price, if they all have the same.
-        alike = self._by_type.get(name, {}).values()
-        others = (other.offering for other in alike)
+        others = (other.offering for other in self._by_type.get(name, {}).values())
         prices = {other.price for other in others if other.capacity_type == capacity_type}
         return prices.pop() if len(prices) == 1 else None
 
     def offering_for(self, claim: NodeClaim) -> InstanceOffering | None:
         """Return the cheapest offering that meets the claim, as a cloud would launch it."""
         wanted = self.hardware(claim.requirements.narrowed(Selector.of(claim.labels).requirements))
+        requests = claim.requests.items()
         suitable = (
             instance
             for instance in self._candidates(wanted)
             if wanted.matches({**claim.labels, **instance.labels})
-            if all(
-                instance.type.allocatable.get(name, 0) >= n for name, n in claim.requests.items()
-            )
+            if all(instance.type.allocatable.get(name, 0) >= size for name, size in requests)
         )
         return min(suitable, key=lambda instance: instance.offering.price, default=None)
 

@@ -62,9 +62,8 @@ def offerings_of(pool: NodePool, catalog: Catalog, mentions: Mentions) -> Iterat
         POOL: pool.name,
         f"{reference.group}/{reference.kind.lower()}": reference.name,
     }
-    choices = {
-        key: _values(key, pool, mentions) for key in open_keys(pool, catalog) if key not in given
-    }
+    keys = [key for key in open_keys(pool, catalog) if key not in given]
+    choices = {key: _values(key, pool, mentions) for key in keys}
     for values in islice(product(*choices.values()), _MOST_VARIANTS):
         chosen = zip(choices, values, strict=True)
         own = given | {key: value for key, value in chosen if value is not None}
@@ -114,9 +113,8 @@ def _values(key: str, pool: NodePool, mentions: Mentions) -> list[str | None]:
         elif rule.operator in ("Gt", "Lt"):
             values.append(str(int(rule.values[0]) + (1 if rule.operator == "Gt" else -1)))
     values += [*sorted(mentions.get(key, ())), "0"]
-    allowed = [
-        value for value in dict.fromkeys(values) if all(rule.allows(value) for rule in rules)
-    ]
+    distinct = dict.fromkeys(values)
+    allowed = [value for value in distinct if all(rule.allows(value) for rule in rules)]
     return allowed if key in mentions else allowed[:1]
 
 
@@ -201,10 +199,8 @@ class Offerings:
         nodes, rows = self._ledger.nodes, self._rows
         preferences = sorted(shape.needs.preferences, key=lambda term: -term.weight)
         preferred = [nodes.matching_any((term.preference,), rows) for term in preferences]
-        for matching in (
-            taint_toleration.softly_tolerated(IncomingPod(self._ledger, shape), rows),
-            *preferred,
-        ):
+        tolerated = taint_toleration.softly_tolerated(IncomingPod(self._ledger, shape), rows)
+        for matching in (tolerated, *preferred):
             if (narrowed := among & matching).any():
                 among = narrowed
         return among
@@ -229,12 +225,8 @@ class Offerings:
             (self.having(POOL, name), rule.key, rule.min_values)
             for name, pool in pools.items()
             for rule in pool.spec.template.spec.requirements
-            if rule.min_values and rule.key in self._known_keys
+            if rule.min_values and any(rule.key in item.instance.labels for item in self.items)
         ]
-
-    @cached_property
-    def _known_keys(self) -> set[str]:
-        return {key for offering in self.items for key in offering.instance.labels}
 
 
 def free_beside_daemons(cluster: Ledger, node: Node, daemons: Iterable[Shape]) -> Resources:

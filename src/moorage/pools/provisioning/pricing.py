@@ -1,7 +1,7 @@
 """Price a demand as if pods and nodes could be divided at will, which gives a lower bound."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,11 +15,7 @@ if TYPE_CHECKING:
     from highspy import Highs
 
 
-class Need(NamedTuple):
-    """A demand that only the offerings in `mask` can meet."""
-
-    mask: Mask
-    demand: Points
+Need = tuple[Mask, Points]  # Some offerings, and a demand that only they can meet.
 
 
 class ParetoFrontier:
@@ -83,7 +79,7 @@ def least_cost(free: Points, prices: Points, stock: Points, needs: Sequence[Need
 
     Needs may share nodes, but each requires at least one whole node among its offerings.
     """
-    masks = np.array([need.mask for need in needs])
+    masks = np.array([mask for mask, _ in needs])
     signatures = np.unique(masks, axis=1, return_inverse=True)[1].ravel()
     is_useful, is_endless = masks.any(axis=0), np.isinf(stock)
     frontier, kept = ParetoFrontier(free, prices), [np.flatnonzero(is_useful & ~is_endless)]
@@ -143,7 +139,7 @@ def lower_bound(offerings: Offerings, pods: Mapping[Shape, int], reserved: Resou
     weights = (demands / np.maximum(demands.sum(axis=0), 1)).sum(axis=1)
     heaviest = masks[np.argsort(-weights, kind="stable")[:_MOST_NEEDS]]
     needs = [
-        Need(mask, demands[~(masks & ~mask).any(axis=1)].sum(axis=0))
+        (mask, demands[~(masks & ~mask).any(axis=1)].sum(axis=0))
         for mask in np.vstack((masks.any(axis=0), heaviest))
     ]
     counts = (offering.instance.offering.count for offering in offerings.items)

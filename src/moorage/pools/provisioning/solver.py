@@ -40,9 +40,8 @@ class ClaimBuilder:
         self._offerings = offerings = quotas.offerings
         self._shapes = shapes = [batch.required.shape for batch in batches]
         self._hostnames = HostnameTopology(ledger, list(dict.fromkeys(shapes)))
-        self._attracted = [
-            index for index, shape in enumerate(shapes) if self._hostnames.is_attracted(shape)
-        ]
+        is_attracted = self._hostnames.is_attracted
+        self._attracted = [index for index, shape in enumerate(shapes) if is_attracted(shape)]
         self._zones = Counter(machine.labels.get(ZONE) for machine in quotas.loans.machines)
         self._taken = [0] * len(batches)
         resources = sorted({PODS, *(name for shape in shapes for name in shape.needs.requests)})
@@ -190,9 +189,8 @@ class Solver:
         for shape in dict.fromkeys(pod.shape for pod in pods):
             if (mask := self._offerings.compatible(shape) & among).any():
                 relaxed[shape] = NodeRequirements(shape, mask)
-                strict[shape] = NodeRequirements(
-                    require_preferences(shape), self._offerings.preferred(shape, mask)
-                )
+                preferred = self._offerings.preferred(shape, mask)
+                strict[shape] = NodeRequirements(require_preferences(shape), preferred)
         differ = any(
             wanted.shape is not shape or (wanted.mask != relaxed[shape].mask).any()
             for shape, wanted in strict.items()
@@ -204,9 +202,8 @@ class Solver:
 
         The search starts from the number of pods that were `served` when order was ignored.
         """
-        safe = {
-            shape for shape, wanted in by_shape.items() if (wanted.mask & self._unlimited).any()
-        }
+        unlimited = self._unlimited
+        safe = {shape for shape, wanted in by_shape.items() if (wanted.mask & unlimited).any()}
         certain = [pod for pod in pods if pod.shape in safe]
         competing = [pod for pod in pods if pod.shape not in safe]
         enough, too_many, best = 0, len(competing), NO_RESULTS

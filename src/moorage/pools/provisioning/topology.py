@@ -124,19 +124,11 @@ def _rules(shape: Shape) -> tuple[Hashable, ...]:
 
 def _local(shape: Shape) -> Shape:
     """Return the shape with only the required rules that concern a single node."""
-    return replace(
-        shape,
-        needs=replace(shape.needs, nodes=RequiredNodeAffinity()),
-        terms=tuple(
-            term for term in shape.terms if term.required and term.topology_key == HOSTNAME
-        ),
-        spreads=tuple(
-            spread._replace(min_domains=1)
-            for spread in shape.spreads
-            if spread.required and spread.topology_key == HOSTNAME
-        ),
-        claims=(),
-    )
+    needs = replace(shape.needs, nodes=RequiredNodeAffinity())
+    terms = tuple(term for term in shape.terms if term.required and term.topology_key == HOSTNAME)
+    per_node = (rule for rule in shape.spreads if rule.required and rule.topology_key == HOSTNAME)
+    spreads = tuple(spread._replace(min_domains=1) for spread in per_node)
+    return replace(shape, needs=needs, terms=terms, spreads=spreads, claims=())
 
 
 class NodeRequirements(NamedTuple):
@@ -206,12 +198,10 @@ class DomainTopology:
         with ledger.trial():  # A fit knows only the terms that the ledger has seen.
             for pod in {pod.shape: pod for pod in pods}.values():
                 ledger.add(PodInfo(pod, wide[pod.shape], int(ledger.nodes.rows[0])))
-        choosers = {
-            shape: _DomainChooser(
-                ledger, wanted.shape, wide[shape], by_mask[wanted.mask.tobytes()], self._usable
-            )
-            for shape, wanted in by_shape.items()
-        }
+        choosers = {}
+        for shape, (whole, mask) in by_shape.items():
+            domain_at = by_mask[mask.tobytes()]
+            choosers[shape] = _DomainChooser(ledger, whole, wide[shape], domain_at, self._usable)
         for pod in pods:
             chooser, wanted = choosers[pod.shape], by_shape[pod.shape]
             if (row := chooser.existing_node()) is not None:
@@ -275,26 +265,19 @@ class _DomainChooser:
 
 def _wide_only(shape: Shape) -> Shape:
     """Return the shape with only the rules that concern domains wider than one node."""
-    return replace(
-        shape,
-        needs=replace(shape.needs, ports=(), disks=()),
-        terms=tuple(
-            term for term in shape.terms if term.required and term.topology_key != HOSTNAME
-        ),
-        spreads=tuple(spread for spread in shape.spreads if spread.topology_key != HOSTNAME),
-        claims=(),
-    )
+    needs = replace(shape.needs, ports=(), disks=())
+    terms = tuple(term for term in shape.terms if term.required and term.topology_key != HOSTNAME)
+    spreads = tuple(spread for spread in shape.spreads if spread.topology_key != HOSTNAME)
+    return replace(shape, needs=needs, terms=terms, spreads=spreads, claims=())
 
 
 def require_preferences(shape: Shape) -> Shape:
     """Return the shape with its preferred pod affinity and spread required, to be tried first."""
     if all(rule.required for rule in shape.terms + shape.spreads):
         return shape
-    return replace(
-        shape,
-        terms=tuple(replace(rule, required=True) for rule in shape.terms),
-        spreads=tuple(rule._replace(required=True) for rule in shape.spreads),
-    )
+    terms = tuple(replace(rule, required=True) for rule in shape.terms)
+    spreads = tuple(rule._replace(required=True) for rule in shape.spreads)
+    return replace(shape, terms=terms, spreads=spreads)
 
 
 class MetPreferences:
