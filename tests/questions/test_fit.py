@@ -1,7 +1,6 @@
 import pytest
 
 from moorage import InputError
-from moorage.questions.fit import search
 from tests.support.asking import fit, on_sale
 from tests.support.builders import (
     HOSTNAME,
@@ -120,7 +119,7 @@ def test_plain_room_is_counted_however_large_it_is():
 
 
 def test_counting_that_stops_early_says_so(monkeypatch):
-    monkeypatch.setattr(search, "MOST_PLANNED", 10)
+    monkeypatch.setattr("moorage.questions.fit.MOST_PLANNED", 10)
 
     room = fit("Deployment/web", *on_sale(2, limits={"cpu": "100"}), deployment("web", 0, cpu=1))
 

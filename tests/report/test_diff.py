@@ -2,8 +2,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from moorage.api.meta.objects import Note
-from moorage.report.diff.markdown import write_markdown
-from moorage.report.diff.terminal import draw_difference
+from moorage.report.diff import draw_difference, write_markdown
 from moorage.report.screen import Screen
 from tests.support.builders import deployment, node, pod
 from tests.support.diffs import diff, market, pool_of

@@ -12,8 +12,7 @@ from moorage.api.meta.quantity import parse_amount
 from moorage.api.meta.wire import shown
 from moorage.api.wording import counted, some
 from moorage.cli.output import write
-from moorage.report.messages import show_notes
-from moorage.report.progress import ProgressBar
+from moorage.report.messages import ProgressBar, show_notes
 
 Output = Annotated[
     Literal["yaml", "json"], typer.Option("--output", "-o", help="JSON is quicker to plan.")

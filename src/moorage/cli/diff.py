@@ -9,8 +9,7 @@ import typer
 from moorage.api.errors import InputError
 from moorage.cli.flags import Consolidate, Inputs, takes_inputs
 from moorage.cli.output import DOES_NOT_FIT, exit_now, write
-from moorage.report.messages import show_notes
-from moorage.report.progress import ProgressBar
+from moorage.report.messages import ProgressBar, show_notes
 from moorage.report.screen import Screen
 
 
@@ -59,8 +58,7 @@ def diff(
     from moorage.files import dump_answer
     from moorage.questions.diff import make_diff
     from moorage.questions.diff.result import Pair
-    from moorage.report.diff.markdown import write_markdown
-    from moorage.report.diff.terminal import draw_difference
+    from moorage.report.diff import draw_difference, write_markdown
 
     shared = inputs.request(base or [], keep_nodes=not consolidate)
     paths = [before, after, *shared.sources, *chain(*shared.clusters.values())]

@@ -9,7 +9,7 @@ from moorage.cli.flags import (
     takes_inputs,
 )
 from moorage.cli.output import print_answer_and_exit
-from moorage.report.progress import ProgressBar
+from moorage.report.messages import ProgressBar
 
 
 @takes_inputs

@@ -8,8 +8,7 @@ import typer
 from moorage.api.errors import InputError
 from moorage.cli.flags import Consolidate, Inputs, Paths, takes_inputs
 from moorage.cli.output import DOES_NOT_FIT, exit_now, save_page, write
-from moorage.report.messages import show_notes
-from moorage.report.progress import ProgressBar
+from moorage.report.messages import ProgressBar, show_notes
 from moorage.report.screen import Screen
 
 

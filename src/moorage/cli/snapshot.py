@@ -8,8 +8,7 @@ import typer
 from moorage.api.meta.objects import Note
 from moorage.cli.flags import Context, Kubeconfig
 from moorage.cli.output import write
-from moorage.report.messages import show_notes
-from moorage.report.progress import ProgressBar
+from moorage.report.messages import ProgressBar, show_notes
 
 INCOMPLETE = 1
 

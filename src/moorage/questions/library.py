@@ -11,8 +11,8 @@ from moorage.api.koordinator.reservation import PENDING
 from moorage.api.meta.objects import Json
 from moorage.api.meta.wire import decode, shown
 from moorage.questions.plan.plan import Answer, make_plan
-from moorage.questions.plan.pods import why_pod_waits, why_reservation_waits
 from moorage.questions.plan.result import Propagation
+from moorage.questions.plan.usage import why_pod_waits, why_reservation_waits
 from moorage.questions.request import PlanRequest, Source
 from moorage.simulation.json_values import to_raw
 

@@ -11,8 +11,7 @@ from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.policies import Strategy
 from moorage.api.meta.quantity import format_resources
 from moorage.engine.inspect.fleet import MemberRoom
-from moorage.questions.answers import ClusterRoom, Refusal
-from moorage.questions.refusals import refuse_pods
+from moorage.questions.answers import ClusterRoom, Refusal, refuse_pods
 from moorage.questions.targets import Target
 from moorage.questions.trial import on_a_copy
 from moorage.questions.world import World

@@ -8,8 +8,8 @@ from moorage.api.errors import InputError
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.wire import shown
 from moorage.api.wording import located, some
-from moorage.questions.plan.pods import PodSet, index_pods, subject_of, workload_name
 from moorage.questions.plan.result import Subject
+from moorage.questions.plan.usage import PodSet, index_pods, subject_of, workload_name
 from moorage.questions.world import World
 from moorage.simulation import Cluster, Reference, StoredObject
 from moorage.simulation.subjects import find_subject, is_named

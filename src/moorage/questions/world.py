@@ -1,6 +1,6 @@
 """Load a request's input and simulate it until nothing changes. Every question starts here."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,6 +12,7 @@ from moorage.api.meta.objects import Note
 from moorage.api.meta.wire import shown
 from moorage.engine import Settings
 from moorage.files import Reading
+from moorage.questions.plan.result import Cost, PricedNode, total_cost
 from moorage.questions.request import PlanRequest, Progress, no_progress, parse_now, read_inputs
 from moorage.simulation import Cluster, Simulation, load
 from moorage.simulation.pool_policy import PlanPolicy
@@ -115,3 +116,17 @@ def _load_fleet_input(request: PlanRequest, reading: Reading, now: float) -> Loa
     )
     notes = [note for part in (reading, *given.values()) for note in part.notes]
     return LoadedInput({"": hub, **clusters}, notes, is_fleet=True)
+
+
+def cost_of(world: World, nodes: Mapping[str, Collection[str]]) -> Cost:
+    """Add up the prices of some nodes, whose names are given by cluster."""
+    priced: list[PricedNode] = []
+    for cluster, names in nodes.items():
+        if names and (pools := world.clusters[cluster].engine.inspect.pools):
+            from moorage.questions.plan.pools import price_nodes  # Most plans have no pools.
+
+            every_node = filter(None, (machine.node for machine in pools.machines()))
+            priced += (
+                node for node in price_nodes(pools, every_node).values() if node.name in names
+            )
+    return total_cost(priced)

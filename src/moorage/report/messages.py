@@ -1,6 +1,7 @@
-"""Write notes and errors to standard error."""
+"""Write notes, errors and a progress bar to standard error."""
 
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -41,3 +42,54 @@ def _show(text: str) -> None:
     with suppress(OSError):  # If standard error is broken, nothing can report that.
         sys.stderr.write(text)
         sys.stderr.flush()
+
+
+_DELAY_SECONDS = 1.0
+_FRAME_SECONDS = 0.2
+
+
+class ProgressBar:
+    """Draws from a thread of its own, so that it also moves during steps that report nothing."""
+
+    def __init__(self) -> None:
+        self._state = ("", 0, 0)
+        self._finished = threading.Event()
+        self._thread = threading.Thread(target=self._draw, daemon=True)
+
+    def __call__(self, step: str, done: int = 0, total: int = 0) -> None:
+        self._state = (step, done, total)
+
+    def __enter__(self) -> "ProgressBar":
+        if sys.stderr.isatty():
+            self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._finished.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _draw(self) -> None:
+        if self._finished.wait(_DELAY_SECONDS):
+            return
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        console = Console(
+            stderr=True, color_system="auto" if Screen.of(sys.stderr).colour else None
+        )
+        columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[count]}")
+        with Progress(
+            *columns,
+            console=console,
+            transient=True,
+            auto_refresh=False,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        ) as progress:
+            while not self._finished.is_set():
+                step, done, total = self._state
+                count = f"{done:,} of {total:,} pods" if total else ""
+                task = progress.add_task(step, completed=done, total=total or None, count=count)
+                self._finished.wait(_FRAME_SECONDS)
+                progress.remove_task(task)

@@ -4,30 +4,22 @@ import shlex
 from collections.abc import Sequence
 
 from moorage.questions.plan.result import FleetSummary, Summary
+from moorage.report import prices
 from moorage.report.screen import Screen, Span, TerminalPage
-from moorage.report.sections import (
-    bill,
-    nodes,
-    outage,
-    pending,
-    quotas,
-    reservations,
-    verdict,
-    workloads,
-)
+from moorage.report.sections import capacity, verdict, work
 
 _SECTIONS = (
-    verdict.draw,
-    pending.draw,
-    pending.draw_preempted,
-    workloads.draw,
-    reservations.draw,
-    nodes.draw_nodes,
-    nodes.draw_total,
-    bill.draw_launched,
-    bill.draw_given_up,
-    quotas.draw,
-    bill.draw_bill,
+    verdict.draw_verdict,
+    work.draw_pending,
+    work.draw_preempted,
+    work.draw_workloads,
+    work.draw_reservations,
+    capacity.draw_nodes,
+    capacity.draw_total,
+    prices.draw_launched,
+    prices.draw_given_up,
+    capacity.draw_quotas,
+    prices.draw_bill,
 )
 
 
@@ -35,7 +27,7 @@ def draw_plan(summary: Summary, screen: Screen, arguments: Sequence[str]) -> str
     """Return the plan's text. `arguments` are the command's own, used to suggest the next one."""
     page = TerminalPage(screen)
     if summary.outage:
-        outage.draw(page, summary.outage)
+        verdict.draw_outage(page, summary.outage)
     if summary.fleet:
         _draw_fleet(page, summary, summary.fleet)
         return str(page)

@@ -3,7 +3,7 @@ import re
 import pytest
 from kubernetes_asyncio.client import models
 
-from moorage.questions.warnings.fields import SCHEMAS, stray_fields
+from moorage.questions.warnings.manifests import SCHEMAS, stray_fields
 
 POD, NODE, DEPLOYMENT = SCHEMAS["", "Pod"], SCHEMAS["", "Node"], SCHEMAS["apps", "Deployment"]
 

@@ -1,24 +1,39 @@
-"""`moorage diff` plans two inputs, BEFORE and AFTER, and reports how the plans differ."""
+"""Plan two inputs, BEFORE and AFTER, and compare the plans, for `moorage diff`.
 
-from collections.abc import Sequence
+Two plans name their pods and new nodes differently, so workloads and groups of nodes are compared.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from msgspec.structs import asdict, replace
 
+from moorage.api.koordinator.reservation import AVAILABLE
 from moorage.api.meta.objects import Note
-from moorage.questions.diff import comparing
-from moorage.questions.diff.drift import DriftCheck
+from moorage.api.meta.quantity import Resources
 from moorage.questions.diff.inputs import Edits, guess_extent, input_objects, prune, read_side
+from moorage.questions.diff.replacements import DriftCheck, try_rollouts
 from moorage.questions.diff.result import (
     ChangedObjects,
     Difference,
     Extent,
+    LoanChange,
+    NodeGroupChange,
     Pair,
+    PendingChange,
     PlanChanges,
+    PreemptionChange,
+    PriceChange,
+    ReplicaChange,
+    ReservationChange,
+    Unit,
+    WorkloadChange,
     both,
 )
-from moorage.questions.diff.rollouts import try_rollouts
 from moorage.questions.plan.plan import answer_for
-from moorage.questions.plan.result import Summary
+from moorage.questions.plan.result import HOURS_A_MONTH, Summary, add_up
 from moorage.questions.request import PlanRequest, Progress, Source, no_progress
 from moorage.questions.world import load_input, settle_input
 
@@ -56,7 +71,7 @@ def make_diff(
     progress("Trying rollouts")
     plans = Pair(was.summary, answer.summary)
     changes = replace(
-        comparing.compare(plans),
+        compare(plans),
         drifted=drifting.outcome(after, plans.before),
         rollouts=try_rollouts(shared, Pair(was, answer), edits) if _has_room(plans.before) else [],
     )
@@ -74,13 +89,199 @@ def _sum_up(
         after_is=extent,
         objects=objects,
         has_room=has_room,
-        nodes=both(plans, comparing.count_nodes),
-        monthly_price=comparing.monthly_price(plans),
-        pending=both(plans, comparing.count_pending),
-        requests=both(plans, comparing.total_requests),
+        nodes=both(plans, count_nodes),
+        monthly_price=monthly_price(plans),
+        pending=both(plans, count_pending),
+        requests=both(plans, total_requests),
         changes=changes if has_room else replace(changes, newly_pending=[]),
     )
 
 
 def _has_room(plan: Summary) -> bool:
     return plan.has_nodes_or_pools or plan.fleet is not None
+
+
+T = TypeVar("T")
+K = TypeVar("K", tuple[str, str], tuple[str, str, str])
+
+Plans = Pair[Summary]
+_Key = tuple[str, str]  # The name of a cluster, and of something in it.
+
+_NOTHING: Resources = {}
+_NO_PRICES: tuple[float | None, ...] = ()
+
+
+def compare(plans: Plans) -> PlanChanges:
+    """List all changes except rollouts and drift, which cannot be read from a summary."""
+    return PlanChanges(
+        newly_pending=list(_newly_pending(plans)),
+        newly_placed=list(_newly_placed(plans)),
+        preempted=[
+            PreemptionChange(cluster, subject, count.after - count.before, by)
+            for (cluster, subject, by), count in _differing(plans, _preempted, 0)
+            if count.after > count.before
+        ],
+        nodes=[
+            NodeGroupChange(*key, both(prices, len), _price_change(prices))
+            for key, prices in _differing(plans, _prices, _NO_PRICES)
+        ],
+        workloads=[
+            WorkloadChange(*key, *_paired(values))
+            for key, values in _differing(plans, _workloads, (0, 0, _NOTHING))
+        ],
+        reservations=[
+            ReservationChange(*key, *_paired(values))
+            for key, values in _differing(plans, _reservations, ("", _NOTHING, _NOTHING))
+        ],
+        loans=[
+            LoanChange(*key, *_paired(values))
+            for key, values in _differing(plans, _loans, ("", _NOTHING, _NOTHING, _NOTHING))
+        ],
+        replicas=[
+            ReplicaChange(cluster, subject, count)
+            for (subject, cluster), count in _differing(plans, _replicas, None)
+        ],
+    )
+
+
+def monthly_price(plans: Plans) -> PriceChange | None:
+    prices = both(
+        plans, lambda plan: [price for group in _prices(plan).values() for price in group]
+    )
+    if all(price is None for price in (*prices.before, *prices.after)):
+        return None
+    before, after = _monthly(prices.before), _monthly(prices.after)
+    return PriceChange(
+        before, after, round(after - before, 2), both(prices, lambda hourly: hourly.count(None))
+    )
+
+
+def count_nodes(plan: Summary) -> int:
+    return sum(len(cluster.nodes) for cluster in plan.clusters.values())
+
+
+def count_pending(plan: Summary) -> int:
+    return sum(work.count for work in _pending_work(plan).values())
+
+
+def total_requests(plan: Summary) -> Resources:
+    return add_up(
+        workload.requests for cluster in plan.clusters.values() for workload in cluster.workloads
+    )
+
+
+def _differing(
+    plans: Plans, gather: Callable[[Summary], Mapping[K, T]], absent: T
+) -> Iterator[tuple[K, Pair[T]]]:
+    """Yield each key whose value differs between the plans. A missing key counts as `absent`."""
+    before, after = gather(plans.before), gather(plans.after)
+    for key in sorted(before.keys() | after.keys()):
+        if (pair := Pair(before.get(key, absent), after.get(key, absent))).differs:
+            yield key, pair
+
+
+def _paired(rows: Pair[tuple[Any, ...]]) -> Iterator[Pair[Any]]:
+    """Turn a pair of tuples into one pair for each position."""
+    return map(Pair, rows.before, rows.after)
+
+
+def _newly_pending(plans: Plans) -> Iterator[PendingChange]:
+    before = _pending_work(plans.before)
+    for key, work in sorted(_pending_work(plans.after).items()):
+        if (more := work.count - (before[key].count if key in before else 0)) > 0:
+            yield replace(work, count=more)
+
+
+def _newly_placed(plans: Plans) -> Iterator[PendingChange]:
+    """Yield the work that waited in BEFORE and runs in AFTER. Work that is deleted is left out."""
+    after, placed = _pending_work(plans.after), both(plans, _placed)
+    for key, work in sorted(_pending_work(plans.before).items()):
+        fewer = work.count - (after[key].count if key in after else 0)
+        if (count := min(fewer, placed.after[key] - placed.before[key])) > 0:
+            yield replace(work, count=count)
+
+
+def _pending_work(plan: Summary) -> dict[_Key, PendingChange]:
+    """Total the pending work of each subject, and give it its commonest reason."""
+    totals: dict[_Key, PendingChange] = {}
+    for cluster, summary in plan.clusters.items():
+        for waiting in sorted(summary.waiting, key=lambda waiting: -waiting.count):
+            key = cluster, str(waiting.subject)
+            unit: Unit = "reservation" if waiting.subject.kind == "Reservation" else "pod"
+            first = totals.get(key) or PendingChange(*key, 0, unit, waiting.message)
+            totals[key] = replace(first, count=first.count + waiting.count)
+    for workload in plan.fleet.workloads if plan.fleet else ():
+        if workload.pending or workload.why:
+            key, unit = ("", str(workload.subject)), "replica" if workload.pending else "binding"
+            totals[key] = PendingChange(*key, workload.pending or 1, unit, workload.why)
+    return totals
+
+
+def _placed(plan: Summary) -> Counter[_Key]:
+    placed = Counter({key: counts[0] for key, counts in _workloads(plan).items()})
+    placed.update(key for key, state in _reservations(plan).items() if state[0] == AVAILABLE)
+    for (subject, _), replicas in _replicas(plan).items():
+        placed["", subject] += replicas or 1
+    return placed
+
+
+def _preempted(plan: Summary) -> dict[tuple[str, str, str], int]:
+    return {
+        (cluster, str(victims.subject), str(victims.by)): victims.count
+        for cluster, summary in plan.clusters.items()
+        for victims in summary.preempted
+    }
+
+
+def _prices(plan: Summary) -> dict[_Key, tuple[float | None, ...]]:
+    """Return the hourly price of every node, by cluster and group of nodes."""
+    groups: defaultdict[_Key, list[float | None]] = defaultdict(list)
+    for cluster, summary in plan.clusters.items():
+        priced = {node.name: node for node in summary.bill.nodes} if summary.bill else {}
+        for node in summary.nodes:
+            bought = priced.get(node.name)
+            terms = f" ({bought.capacity_type})" if bought and bought.capacity_type else ""
+            groups[cluster, node.group + terms].append(bought.price if bought else None)
+    return {key: tuple(sorted(prices, key=str)) for key, prices in groups.items()}
+
+
+def _price_change(prices: Pair[tuple[float | None, ...]]) -> float | None:
+    if None in (*prices.before, *prices.after):
+        return None
+    return round(_monthly(prices.after) - _monthly(prices.before), 2)
+
+
+def _monthly(prices: Iterable[float | None]) -> float:
+    return round(math.fsum(filter(None, prices)) * HOURS_A_MONTH, 2)
+
+
+def _workloads(plan: Summary) -> dict[_Key, tuple[int, int, Resources]]:
+    return {
+        (cluster, str(workload.subject)): (workload.placed, workload.pending, workload.requests)
+        for cluster, summary in plan.clusters.items()
+        for workload in summary.workloads
+    }
+
+
+def _reservations(plan: Summary) -> dict[_Key, tuple[str, Resources, Resources]]:
+    return {
+        (cluster, f"Reservation/{use.name}"): (use.phase, use.held, use.idle)
+        for cluster, summary in plan.clusters.items()
+        for use in summary.reservations
+    }
+
+
+def _loans(plan: Summary) -> dict[_Key, tuple[str, Resources, Resources, Resources]]:
+    return {
+        (cluster, f"NodePool/{pool.name}"): (pool.cohort, pool.quota, pool.borrowed, pool.lent)
+        for cluster, summary in plan.clusters.items()
+        for pool in summary.pools
+    }
+
+
+def _replicas(plan: Summary) -> dict[_Key, int | None]:
+    return {
+        (str(workload.subject), cluster): replicas
+        for workload in (plan.fleet.workloads if plan.fleet else ())
+        for cluster, replicas in workload.clusters.items()
+    }

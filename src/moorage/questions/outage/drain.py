@@ -1,21 +1,102 @@
-"""Take nodes of one cluster out of service, as its controllers or `kubectl drain` would."""
+"""Find the nodes that an outage names, and take them out of service as a cluster would."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from moorage.api.core.node import OUT_OF_SERVICE, UNREACHABLE, Node, Taint
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.core.pod_spec import PodSpec
-from moorage.api.karpenter.labels import DO_NOT_DISRUPT, LOST_PLACES
+from moorage.api.errors import InputError
+from moorage.api.karpenter.labels import DO_NOT_DISRUPT, LOST_PLACES, POOL
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.objects import Json, Note
 from moorage.api.meta.times import format_time
+from moorage.api.meta.wire import shown
+from moorage.api.wording import some
 from moorage.engine.inspect import failure_patch, named_nodes
-from moorage.questions.outage.targets import ClusterTarget
-from moorage.questions.plan.pods import workload_name
 from moorage.questions.plan.result import DRAINED, LOST
-from moorage.simulation import Simulation, StoredObject
+from moorage.questions.plan.usage import workload_name
+from moorage.questions.world import World
+from moorage.simulation import Simulation, StoredObject, find_subject
 from moorage.simulation.json_values import dig
+
+
+class ClusterTarget(NamedTuple):
+    """Holds the nodes and pools that an outage affects in one cluster."""
+
+    cluster: str
+    nodes: list[Node]
+    pools: dict[str, str]  # Each pool that could launch there, with the KEY=VALUE to avoid.
+
+
+class OutageTarget(NamedTuple):
+    parts: list[ClusterTarget]
+    member: str = ""  # The name of the member, if a whole cluster is the target.
+
+
+def find_outage_target(world: World, text: str) -> OutageTarget:
+    simulations, rest = world.narrowed(text)
+    key, is_label, value = rest.partition("=")
+    kind, _, name = rest.partition("/")
+    kind = kind.lower().removesuffix("s") if name and "/" not in name else ""
+    if is_label and key:
+        parts = list(_labelled(simulations, key, value))
+    elif kind == "nodepool":
+        key, parts = POOL, list(_labelled(simulations, POOL, name))
+    elif kind == "node":
+        found = {
+            at: simulation.cluster.get(Node, ("", name)) for at, simulation in simulations.items()
+        }
+        parts = [ClusterTarget(at, [node], {}) for at, node in found.items() if node]
+        if len(parts) > 1:
+            choices = some([f"{target.cluster}:Node/{name}" for target in parts])
+            raise InputError(f"{shown(text)} matches several nodes; name one of {choices}")
+    elif kind == "cluster":
+        return _member(world, name)
+    else:
+        raise InputError(
+            f"{shown(text)} is not a place; write Node/NAME, NodePool/NAME, Cluster/NAME or a "
+            "node label as KEY=VALUE"
+        )
+    if not parts:
+        hint = "check the name" if kind == "node" and not is_label else _values(simulations, key)
+        raise InputError(f"{shown(text)} matches nothing in the input; {hint}")
+    return OutageTarget(parts)
+
+
+def _member(world: World, name: str) -> OutageTarget:
+    find_subject(world.local.cluster, f"Cluster.cluster.karmada.io/{name}")
+    if name not in world.clusters:
+        return OutageTarget([], name)
+    cluster = world.clusters[name].cluster
+    pools = {pool.name: f"{POOL}={pool.name}" for pool in cluster.objects(NodePool)}
+    return OutageTarget([ClusterTarget(name, cluster.objects(Node), pools)], name)
+
+
+def _labelled(
+    simulations: Mapping[str, Simulation], key: str, value: str
+) -> Iterator[ClusterTarget]:
+    for name, simulation in simulations.items():
+        nodes = [node for node in simulation.cluster.objects(Node) if node.labels.get(key) == value]
+        pools = dict.fromkeys(_pools_offering(simulation, key, value), f"{key}={value}")
+        if nodes or pools:
+            yield ClusterTarget(name, nodes, pools)
+
+
+def _pools_offering(simulation: Simulation, key: str, value: str) -> Iterator[str]:
+    if pools := simulation.engine.inspect.pools:
+        yield from pools.pools_offering(key, value)
+
+
+def _values(simulations: Mapping[str, Simulation], key: str) -> str:
+    """Tell which values the nodes have for a label, as a hint in an error."""
+    nodes = (
+        node for simulation in simulations.values() for node in simulation.cluster.objects(Node)
+    )
+    values = sorted({node.labels[key] for node in nodes if key in node.labels})
+    return f"the nodes have {some(values, most=6)}" if values else f"no node has the label {key}"
+
 
 _EVICTING = Taint(UNREACHABLE, "NoExecute")
 _STATEFUL = Note(

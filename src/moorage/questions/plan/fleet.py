@@ -12,7 +12,7 @@ from moorage.api.wording import format_taint
 from moorage.engine.inspect.fleet import PARTIAL, workload_of_binding
 from moorage.questions.plan.plan import Answer, summarise
 from moorage.questions.plan.result import FleetSummary, MemberUse, Propagation, Subject, Summary
-from moorage.questions.warnings.findings import Finding, collapse, with_origin
+from moorage.questions.warnings import Finding, collapse, with_origin
 from moorage.simulation import Cluster
 from moorage.simulation.karmada import FleetSimulation
 from moorage.simulation.karmada.detector import source_of

@@ -7,19 +7,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.api.meta.objects import Json, Note
-from moorage.questions.plan.nodes import measure_nodes
-from moorage.questions.plan.pods import (
+from moorage.questions.plan.result import Summary, total_usage
+from moorage.questions.plan.usage import (
     PodIndex,
+    ReservationPods,
     count_newly_placed,
     find_preempted,
     find_waiting,
     index_pods,
+    measure_nodes,
     tally_workloads,
 )
-from moorage.questions.plan.reservations import ReservationPods
-from moorage.questions.plan.result import Summary, total_usage
 from moorage.questions.request import PlanRequest, Progress, no_progress
-from moorage.questions.warnings import find_warnings
+from moorage.questions.warnings.checks import find_warnings
 from moorage.questions.world import World, settled_world
 from moorage.simulation import Cluster, Simulation
 
@@ -44,7 +44,7 @@ class Answer(Struct, frozen=True):
 def make_plan(request: PlanRequest, progress: Progress = no_progress) -> Answer:
     world, outage = settled_world(request, progress), None
     if request.lose or request.drain:
-        from moorage.questions.outage.run import simulate_outage
+        from moorage.questions.outage import simulate_outage
 
         progress("Moving what is displaced")
         outage = simulate_outage(world, request.lose, request.drain)

@@ -1,11 +1,35 @@
-"""Summarise each pool's and cohort's quota, usage and loans."""
+"""Summarise the pools: their quotas and loans, and what nodes cost before and after a plan."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from moorage.engine.inspect.pools import PoolInspector, PoolQuota
-from moorage.questions.plan.cost import make_bill
-from moorage.questions.plan.pods import PodIndex
-from moorage.questions.plan.result import Bill, CohortUse, PoolUse, Summary, total_cost
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Shape
+from moorage.api.karpenter.labels import DRAINING
+from moorage.api.karpenter.nodepool import NodeClaim
+from moorage.engine.inspect.pools import (
+    DRIFTED,
+    EMPTY,
+    EXPIRED,
+    RECLAIMED,
+    UNDERUTILIZED,
+    PoolInspector,
+    PoolQuota,
+)
+from moorage.questions.plan.result import (
+    Bill,
+    CohortUse,
+    DisruptionReason,
+    PoolUse,
+    PricedNode,
+    ReservationUse,
+    Summary,
+    add_up,
+    total_cost,
+)
+from moorage.questions.plan.usage import PodIndex
 from moorage.simulation import Cluster
 
 
@@ -42,3 +66,111 @@ def _pool_use(quota: PoolQuota, bill: Bill) -> PoolUse:
         lent=dict(+quota.lent),
         idle_prepaid=quota.idle_prepaid,
     )
+
+
+_REASONS: dict[str, DisruptionReason] = {
+    EMPTY: "empty",
+    UNDERUTILIZED: "consolidated",
+    DRIFTED: "drifted",
+    EXPIRED: "expired",
+    RECLAIMED: "reclaimed",
+}
+_SAVINGS = ("empty", "consolidated", "expired")
+
+
+def make_bill(
+    cluster: Cluster,
+    pools: PoolInspector,
+    pod_index: PodIndex,
+    reservations: Iterable[ReservationUse],
+) -> Bill:
+    history = _History(cluster)
+    ever, gone, bought = history.first_seen, history.given_up, history.bought
+    final = price_nodes(pools, pod_index.nodes)
+    today = price_nodes(pools, (ever[name] for name in ever if name not in bought), as_given=True)
+    kept = final
+    if any(gone.get(name) in _SAVINGS for name in today):
+        names = [
+            name
+            for name in ever
+            if bought.get(name) not in _SAVINGS and (name not in gone or gone[name] in _SAVINGS)
+        ]
+        kept = price_nodes(pools, (ever[name] for name in names), as_given=True)
+    new = [replace(node, reason=bought[name]) for name, node in final.items() if name in bought]
+    used = {node.instance_type for node in (*today.values(), *final.values())}
+    types = (product.type for product in pools.catalog().offerings.values())
+    return Bill(
+        prices=sorted(
+            {
+                instance_type.prices
+                for instance_type in types
+                if instance_type.prices and instance_type.name in used
+            }
+        ),
+        today=total_cost(today.values()),
+        before_savings=total_cost(kept.values()),
+        after=total_cost(final.values()),
+        nodes=list(final.values()),
+        bought=new,
+        given_up=[replace(node, reason=gone[name]) for name, node in today.items() if name in gone],
+        lower_bound=_bound(pools, pod_index, reservations, bought) if new else 0,
+    )
+
+
+class _History:
+    """Records which nodes a plan launched and removed, and why. It ignores those of `--delete`."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        removed = [removal.stored for removal in cluster.removed]
+        self.given_up: dict[str, DisruptionReason] = {
+            stored.record.name: _REASONS[drain[0]]
+            for stored in removed
+            if isinstance(stored.record, Node) and (drain := _drain(stored.record))
+            if drain[0] in _REASONS
+        }
+        ordered = {
+            stored.record.name
+            for stored in (*removed, *cluster.table(NodeClaim).values())
+            if isinstance(stored.record, NodeClaim) and stored.source is None
+        }
+        self.first_seen: dict[str, Node] = {}
+        # The reason is why the replaced nodes went.
+        self.bought: dict[str, DisruptionReason | None] = {}
+        latest: Sequence[str] = ()
+        for node in (event for event in cluster.events if type(event) is Node):
+            name = node.name
+            latest = _drain(node) or latest
+            is_known = name in self.given_up or cluster.get(Node, node.key)
+            if is_known and name not in self.first_seen:
+                self.first_seen[name] = node
+                if name in ordered:
+                    # An expired node is drained before its replacement exists, so cannot name it.
+                    is_successor = latest and (latest[0] == EXPIRED or name in latest)
+                    self.bought[name] = _REASONS.get(latest[0]) if is_successor else None
+
+
+def _drain(node: Node) -> Sequence[str]:
+    """Return the reason, start time and replacement claims of a node's drain, if it has one."""
+    return node.pool_info.annotations.get(DRAINING, "").split() if node.pool_info else ()
+
+
+def price_nodes(
+    pools: PoolInspector, nodes: Iterable[Node], *, as_given: bool = False
+) -> dict[str, PricedNode]:
+    prices = pools.prices(nodes, as_given=as_given)
+    return {price.name: PricedNode(**price._asdict()) for price in prices}
+
+
+def _bound(
+    pools: PoolInspector,
+    pod_index: PodIndex,
+    reservations: Iterable[ReservationUse],
+    nodes: Collection[str],
+) -> float:
+    """Return a lower bound on the list price of any nodes that could hold what `nodes` hold."""
+    pods: Counter[Shape] = Counter()
+    for pod_set in pod_index.pod_sets:
+        if not pod_set.shape.is_daemon_or_static:
+            pods[pod_set.shape] += sum(name in nodes for name in pod_set.nodes)
+    reserved = add_up(reservation.idle for reservation in reservations if reservation.node in nodes)
+    return pools.lowest_price(+pods, reserved)

@@ -1,37 +1,28 @@
-"""Warn of input that is valid but looks wrong, and of what a plan leaves out."""
+"""Merge the findings that have the same text into one note, however many objects they name."""
 
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
-from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.objects import Note
-from moorage.api.moorage.cohort import Cohort
-from moorage.questions.plan.reservations import ReservationPods
-from moorage.questions.plan.result import Summary
-from moorage.questions.warnings.findings import Finding, collapse
-from moorage.questions.warnings.kinds import check_kinds
-from moorage.questions.warnings.manifests import check_manifests
-from moorage.questions.warnings.nodes import check_nodes
-from moorage.questions.warnings.reservations import check_reservations
-from moorage.simulation import Cluster
+from moorage.simulation import StoredObject
 
 
-def find_warnings(
-    cluster: Cluster, reservation_pods: ReservationPods, summary: Summary
-) -> list[Note]:
-    return collapse(
-        chain(
-            check_kinds(cluster),
-            check_nodes(cluster, summary),
-            check_reservations(reservation_pods, cluster.now),
-            _check_pools(cluster),
-            check_manifests(cluster),
-        )
-    )
+class Finding(NamedTuple):
+    about: str  # The object, and where it was read if that is known.
+    text: str
+    level: Literal["warning", "assumed", "skipped"] = "warning"
 
 
-def _check_pools(cluster: Cluster) -> Iterator[Finding]:
-    if cluster.table(NodePool) or cluster.table(Cohort):
-        from moorage.questions.warnings.pools import check_pools  # Most plans have none.
+def with_origin(stored: StoredObject) -> str:
+    return f"{stored.record} ({stored.origin})"
 
-        yield from check_pools(cluster)
+
+def collapse(findings: Iterable[Finding]) -> list[Note]:
+    alike: dict[Note, dict[str, None]] = {}
+    for about, text, level in findings:
+        alike.setdefault(Note(level, text), {})[about] = None
+    notes = []
+    for note, objects in alike.items():
+        others = f" and {len(objects) - 1:,} more" if len(objects) > 1 else ""
+        notes.append(Note(note.level, f"{next(iter(objects))}{others}: {note.text}"))
+    return notes

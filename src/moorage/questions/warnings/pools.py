@@ -9,7 +9,7 @@ from moorage.api.moorage.cohort import Cohort, CohortMember
 from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.api.wording import some
 from moorage.engine.inspect.pools import Catalog, catalog_of, offerings_of, why_no_offerings
-from moorage.questions.warnings.findings import Finding, with_origin
+from moorage.questions.warnings import Finding, with_origin
 from moorage.simulation import Cluster
 
 _FAMILY_LABELS = ("/instance-family", "/machine-family", "/sku-series")

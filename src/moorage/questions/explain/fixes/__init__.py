@@ -1,1 +1,112 @@
-"""The changes that would place something pending: they are proposed, then tried."""
+"""The changes that might place something, as manifests to lay over the input."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from moorage.api.core.pod import Pod
+from moorage.api.koordinator.reservation import Reservation
+from moorage.api.meta.objects import Json
+from moorage.api.reasons import FilterReason, FilterRule, LaunchRule
+from moorage.api.wording import lower_first
+from moorage.engine.inspect import Inspector, PendingDiagnosis
+from moorage.simulation import Cluster, StoredObject
+from moorage.simulation.json_values import dig, merge_patch
+
+
+class ObjectChange(NamedTuple):
+    cluster: str
+    document: Json
+
+
+class FixStep(NamedTuple):
+    """One instruction to the user, with the manifests that carry it out."""
+
+    step: str
+    changes: list[ObjectChange]
+
+    @property
+    def instruction(self) -> str:
+        member = self.changes[0].cluster
+        return f"In Cluster/{member}, {lower_first(self.step)}" if member else self.step
+
+
+# These are ever larger changes of one kind. They are tried in order, until one is enough.
+FixCandidates = list[FixStep]
+
+
+class TemplateEditor(NamedTuple):
+    """The objects that say what the waiting pods ask for."""
+
+    cluster: str
+    objects: Sequence[StoredObject]  # This is one workload or reservation, or else the pods.
+
+    @property
+    def spec(self) -> Json:
+        """The first object's pod spec. It is empty if there is no object to change."""
+        first = self.objects[0] if self.objects else None
+        return (dig(first.document(), *_path(first)) if first else None) or {}
+
+    def changed(self, step: str, patch: Json) -> FixStep:
+        """Return the step that patches the pod spec of every one of the objects."""
+        changes = []
+        for stored in self.objects:
+            body = patch
+            for field in reversed(_path(stored)):
+                body = {field: body}
+            changes.append(ObjectChange(self.cluster, partial_manifest(stored, body)))
+        return FixStep(step, changes)
+
+
+class FixContext(NamedTuple):
+    """What fixes are proposed for: pods that wait in one cluster, or a reservation."""
+
+    member: str
+    cluster: Cluster
+    inspector: Inspector
+    work: Pod | Reservation  # Of several pods, this is the first.
+    diagnosis: PendingDiagnosis
+    waiting: int
+    running: Sequence[Pod]  # These are the pods of the same workload that have a node.
+    template: TemplateEditor
+
+    @property
+    def reasons(self) -> list[FilterReason]:
+        """Why nodes refuse it, both those that are there and those that pools could launch."""
+        of_pools = (reason.mismatch for reason in self.diagnosis.launch_reasons)
+        return [*(found.reason for found in self.diagnosis.rejections), *filter(None, of_pools)]
+
+    def is_refused_by(self, *rules: FilterRule | LaunchRule) -> bool:
+        found = [reason.rule for reason in self.reasons]
+        found_by_pools = [reason.rule for reason in self.diagnosis.launch_reasons]
+        return any(rule in found or rule in found_by_pools for rule in rules)
+
+
+def partial_manifest(stored: StoredObject, body: Json) -> Json:
+    """Return a manifest that only names the object, and has the fields of `body`."""
+    document, record = stored.document(), stored.record
+    metadata = {"name": record.name} | ({"namespace": record.namespace} if record.namespace else {})
+    return {
+        "apiVersion": document["apiVersion"],
+        "kind": document["kind"],
+        "metadata": metadata,
+    } | body
+
+
+def whole_manifest(stored: StoredObject, spec: Json) -> Json:
+    """Return the whole object with its spec patched, for kinds whose specs are not merged."""
+    document = stored.document()
+    metadata = {field: dig(document, "metadata", field) for field in ("labels", "annotations")}
+    whole: Json = merge_patch(
+        partial_manifest(stored, {"spec": document["spec"]}),
+        {"metadata": metadata, "spec": spec},
+    )
+    return whole
+
+
+def unique_fixes(steps: Iterable[FixStep | None]) -> FixCandidates:
+    """Drop the steps that are missing, change nothing or repeat an instruction."""
+    return list({fix.step: fix for fix in steps if fix and fix.changes}.values())
+
+
+def _path(stored: StoredObject) -> tuple[str, ...]:
+    return ("spec",) if isinstance(stored.record, Pod) else ("spec", "template", "spec")

@@ -10,7 +10,7 @@ from moorage.api.meta.quantity import PODS, format_resources
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import format_taint, listed, some
 from moorage.engine.inspect.fleet import MemberRoom
-from moorage.questions.explain.fixes.changes import (
+from moorage.questions.explain.fixes import (
     FixCandidates,
     FixStep,
     ObjectChange,

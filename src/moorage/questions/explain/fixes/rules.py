@@ -15,7 +15,7 @@ from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import CPU, MEMORY
 from moorage.api.reasons import FilterRule, LaunchRule
 from moorage.api.wording import format_taint, some
-from moorage.questions.explain.fixes.changes import (
+from moorage.questions.explain.fixes import (
     FixCandidates,
     FixContext,
     FixStep,

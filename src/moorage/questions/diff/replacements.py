@@ -1,28 +1,34 @@
-"""Simulate the rolling update of each workload whose pod template changes."""
+"""Find what AFTER replaces: the pods of changed templates, and the nodes of changed pools."""
 
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
 
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import StatefulSet
 from moorage.api.core.workloads import HASH_LABELS, DaemonSet, RolloutLimits, parse_rollout_limits
 from moorage.api.errors import FieldError
+from moorage.api.karpenter.nodepool import NodeClaim, NodeClaimTemplate, NodePool
 from moorage.api.meta.objects import Document, Object
 from moorage.files import Reading
 from moorage.questions.diff.inputs import Edits, find_object, has_new_template
-from moorage.questions.diff.result import Outcome, Pair, RolloutResult, both
+from moorage.questions.diff.result import DriftedNode, Outcome, Pair, RolloutResult, both
 from moorage.questions.plan.plan import Answer
-from moorage.questions.plan.pods import why_pod_waits
-from moorage.questions.plan.result import Subject
+from moorage.questions.plan.result import Subject, Summary
+from moorage.questions.plan.usage import why_pod_waits
 from moorage.questions.request import PlanRequest
-from moorage.questions.world import load_input, settle_input
+from moorage.questions.world import LoadedInput, World, load_input, settle_input
 from moorage.simulation import Reference, Simulation, StoredObject
 from moorage.simulation.controllers.deployments import template_source
 from moorage.simulation.json_values import to_raw
 from moorage.simulation.rolling_update import RollingUpdate, roll
+
+if TYPE_CHECKING:
+    from moorage.engine.inspect.pools import Machine
 
 _ROLLED: tuple[type[Object], ...] = (*HASH_LABELS, StatefulSet, DaemonSet)
 
@@ -136,3 +142,80 @@ def _roll_out(
             preempted=victims[update.workload],
             why=why_pod_waits(refused) if refused else "",
         )
+
+
+class DriftCheck:
+    """Finds the drifted claims before AFTER is planned, and later tells which nodes went."""
+
+    def __init__(self, before: World, after: LoadedInput) -> None:
+        claims = set()
+        # This maps the cluster and name of each drifted node to whether AFTER's input has it. If
+        # not, the plan of BEFORE launched it.
+        self._nodes: dict[tuple[str, str], bool] = {}
+        for cluster_name, machine in _drifting_machines(before, after):
+            cluster = after.clusters[cluster_name]
+            if machine.claim and (claim := cluster.get(NodeClaim, machine.claim.key)):
+                claims.add(claim.uid)
+            if node := machine.node:
+                self._nodes[cluster_name, node.name] = node.key in cluster.table(Node)
+        self.claims = frozenset(claims)
+
+    def outcome(self, after: World, before: Summary) -> list[DriftedNode]:
+        def is_kept(cluster: str, name: str) -> bool:
+            nodes = after.clusters[cluster].cluster.table(Node)
+            return self._nodes[cluster, name] and ("", name) in nodes
+
+        return [
+            DriftedNode(cluster, f"Node/{node.name}", node.group, not is_kept(cluster, node.name))
+            for cluster, plan in before.clusters.items()
+            for node in plan.nodes
+            if (cluster, node.name) in self._nodes
+        ]
+
+
+def _drifting_machines(before: World, after: LoadedInput) -> Iterator[tuple[str, "Machine"]]:
+    """Yield each machine that drifts, with the name of its cluster."""
+    for cluster_name, simulation in before.clusters.items():
+        pools, cluster = simulation.engine.inspect.pools, after.clusters.get(cluster_name)
+        if pools and cluster is not None:
+            for machine in pools.machines():
+                old = simulation.cluster.get(NodePool, ("", machine.pool))
+                new = cluster.get(NodePool, ("", machine.pool))
+                if old and new and _is_made_to_drift(machine, old, new):
+                    yield cluster_name, machine
+
+
+def _is_made_to_drift(machine: "Machine", old: NodePool, new: NodePool) -> bool:
+    from moorage.engine.inspect.pools import has_drifted
+
+    labels, claim = machine.labels, machine.claim
+    if old.requirements.matches(labels) and not new.requirements.matches(labels):
+        return True
+    was, now = _hashed(old), _hashed(new)
+    if was == now or claim is None:
+        return was != now
+    # Karpenter has not written the new hash yet, and a label or annotation that was removed shows
+    # only when the two pools are compared.
+    metadata = (
+        (labels, was.metadata.labels, now.metadata.labels),
+        (claim.annotations, was.metadata.annotations, now.metadata.annotations),
+    )
+    return has_drifted(claim, labels, new) or any(
+        wanted.get(key) not in (earlier.get(key), own.get(key))
+        for own, earlier, wanted in metadata
+        for key in earlier | wanted
+    )
+
+
+def _hashed(pool: NodePool) -> NodeClaimTemplate:
+    """Return the parts of a pool's template that Karpenter hashes, in a form that compares."""
+    template = pool.spec.template
+    spec = replace(
+        template.spec,
+        requirements=(),
+        taints=tuple(sorted(template.spec.taints, key=str)),
+        startup_taints=tuple(sorted(template.spec.startup_taints, key=str)),
+        expire_after=str(pool.lifetime),
+        termination_grace_period=str(pool.grace_period),
+    )
+    return replace(template, spec=spec)

@@ -1,13 +1,16 @@
-"""Decide what a difference says, for both the terminal and Markdown.
+"""Write the result of `moorage diff`, with the same sections for a terminal and in Markdown.
 
 Text from the input may appear only in an item's `subject` and `why`, and in columns that are not
 figures, because Markdown quotes only those. The headline, figures and basis hold none.
 """
 
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
+from moorage.api.meta.objects import Note
 from moorage.api.meta.quantity import CPU, MEMORY, Resources
 from moorage.api.wording import counted, listed, located, money, rounded, some
 from moorage.questions.diff.result import (
@@ -19,7 +22,10 @@ from moorage.questions.diff.result import (
     PriceChange,
     RolloutResult,
 )
-from moorage.report.sections.pending import without_preemption
+from moorage.report.screen import INDENT, Screen, Span, TerminalPage
+from moorage.report.sections.verdict import headline
+from moorage.report.sections.work import without_preemption
+from moorage.report.table import cell, draw_table
 
 T = TypeVar("T")
 
@@ -215,7 +221,7 @@ def _replicas(changes: PlanChanges) -> Table:
     return Table("Replicas by cluster", ("Workload", "Cluster", ">Replicas"), rows)
 
 
-def headline(difference: Difference) -> str:
+def _summary_line(difference: Difference) -> str:
     if difference.is_empty:
         return "Nothing changes."
     if not difference.has_room:
@@ -278,3 +284,106 @@ def _price(price: PriceChange) -> str:
     if unpriced.before or unpriced.after:
         text += f", not counting nodes of unknown price ({transition(unpriced, number)})"
     return text
+
+
+_MOST_ROWS = 20
+
+
+def draw_difference(difference: Difference, screen: Screen) -> str:
+    page = TerminalPage(screen)
+    headline(page, _summary_line(difference), good=difference.fits)
+    for label, text in figures(difference):
+        page.text(_showable(page, text), lead=Span(f"{label}:", "faint"))
+    for section in sections(difference):
+        page.heading(section.title)
+        if isinstance(section, Table):
+            _draw_table(page, section)
+        else:
+            _draw_items(page, section)
+        if (others := len(section.rows) - _MOST_ROWS) > 0:
+            page.text(f"Not shown: {others:,} more. -o json has them all.", "faint")
+    page.gap()
+    page.text(basis(difference), "faint", indent=0)
+    return str(page)
+
+
+def _draw_table(page: TerminalPage, table: Table) -> None:
+    rows = [[cell(_showable(page, text)) for text in row] for row in table.rows[:_MOST_ROWS]]
+    draw_table(page, [title.upper() for title in table.columns], rows)
+
+
+def _draw_items(page: TerminalPage, items: ItemList) -> None:
+    for item in items.rows[:_MOST_ROWS]:
+        page.text(item.text, lead=Span(item.subject, "bad" if item.is_bad else ""))
+        if item.why:
+            page.text(item.why, indent=2 * INDENT)
+
+
+def _showable(page: TerminalPage, text: str) -> str:
+    return text if page.screen.can_show(ARROW) else text.replace(ARROW, "->")
+
+
+_MOST_MARKDOWN_ROWS = 15
+_LONGEST_TEXT = 400
+# With every section full, a comment stays under GitHub's 65,536 characters.
+_SECTION_CHARACTERS = 4500
+
+
+def write_markdown(difference: Difference, notes: Sequence[Note]) -> str:
+    """Write a comment for a pull request, with the text from the input in code spans.
+
+    Backslashes would stop markup too, but only in a code span does GitHub leave @mentions,
+    #references, links and :emoji: alone.
+    """
+    blocks = [f"### {'✅' if difference.fits else '❌'} {_summary_line(difference)}"]
+    blocks.append(
+        "\n".join(f"- **{label}:** {_plain(text)}" for label, text in figures(difference))
+    )
+    warnings = [ListItem(note.text, "") for note in notes if note.level == "warning"]
+    for section in (*sections(difference), ItemList("New warnings", warnings)):
+        blocks += _section(section) if section.rows else ()
+    blocks.append(f"<sub>{basis(difference)}</sub>")
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _section(section: ItemList | Table) -> Iterator[str]:
+    if isinstance(section, Table):
+        are_figures = [title.startswith(">") for title in section.columns]
+        head = [_row(title.lstrip(">") for title in section.columns)]
+        head.append(_row("--:" if is_figure else "---" for is_figure in are_figures))
+        rows = [_row(map(_cell, row, are_figures)) for row in section.rows[:_MOST_MARKDOWN_ROWS]]
+    else:
+        head, rows = [], list(map(_item, section.rows[:_MOST_MARKDOWN_ROWS]))
+    shown = sum(length <= _SECTION_CHARACTERS for length in accumulate(map(len, rows)))
+    yield f"#### {section.title}"
+    yield "\n".join(head + rows[:shown])
+    if others := len(section.rows) - shown:
+        yield f"Not shown: {others:,} more."
+
+
+def _item(item: ListItem) -> str:
+    line = f"- {_quoted(item.subject)} {item.text}".rstrip()
+    return f"{line}\n  - {_quoted(item.why)}" if item.why else line
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _cell(text: str, is_figure: bool) -> str:
+    # Markdown splits a row at each | before it looks for code spans, so those are escaped too.
+    return _plain(text) if is_figure or text == "-" else _quoted(text).replace("|", r"\|")
+
+
+def _plain(text: str) -> str:
+    """Escape dollar signs, since GitHub reads the text between two of them as a formula."""
+    return text.replace("$", r"\$")
+
+
+def _quoted(text: str) -> str:
+    text = Screen().safe(text)
+    if len(text) > _LONGEST_TEXT:
+        text = f"{text[: _LONGEST_TEXT // 2]}...{text[-_LONGEST_TEXT // 2 :]}"
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " * ("`" in text or not text)
+    return f"{fence}{padding}{text}{padding}{fence}"

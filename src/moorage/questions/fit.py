@@ -1,0 +1,344 @@
+"""Count how many more replicas fit: find a number that a plan places, while one more fails."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
+from moorage.api.core.workloads import DaemonSet, Job
+from moorage.api.errors import InputError
+from moorage.api.koordinator.reservation import PENDING, Reservation
+from moorage.api.meta.objects import Json, Note
+from moorage.api.wording import some
+from moorage.engine.inspect import ENDLESS
+from moorage.questions.answers import (
+    AddedCost,
+    ClusterShare,
+    FitLimit,
+    FitResult,
+    Refusal,
+    refuse_pods,
+    refuse_reservation,
+)
+from moorage.questions.plan.plan import answer_for
+from moorage.questions.plan.usage import workload_name
+from moorage.questions.request import PlanRequest, Progress, no_progress
+from moorage.questions.targets import Target, find_target
+from moorage.questions.trial import on_a_copy
+from moorage.questions.world import World, cost_of, settled_world
+from moorage.simulation import Cluster, Simulation, StoredObject
+from moorage.simulation.controllers.copies import copy_pod
+
+# At most this many pods are planned one by one. Room that is sure to be there comes on top.
+MOST_PLANNED = 30_000
+_MOST_ESTIMATED = 2**30
+# Where there is no limit, this many replicas are planned to show what new nodes cost.
+_SAMPLE = 100
+# The search follows this many hints from failed trials, and then bisects.
+_HINTS = 4
+
+
+class TrialResult(NamedTuple):
+    shares: list[ClusterShare]
+    stop: FitLimit | None  # It is None if all the replicas fit.
+
+
+class _Before(NamedTuple):
+    uids: set[str]  # These are of the subject's running pods, and of all reservations.
+    nodes: set[str]
+    removals: int
+
+
+class Baseline:
+    """Remembers the settled world, to compare later states of it with."""
+
+    def __init__(self, world: World, target: Target, *, keeps_nodes: bool) -> None:
+        self._world, self._target, self.keeps_nodes = world, target, keeps_nodes
+        # With consolidation, an eviction need not be for the subject's sake.
+        self._harmful_causes = ("preempted", "evicted") if keeps_nodes else ("preempted",)
+        names = [name for name in world.clusters if name] if target.binding else [target.cluster]
+        self._before = {name: self._snapshot(world.clusters[name]) for name in names}
+        self._assigned = target.binding_in(world).clusters if target.binding else {}
+
+    def compare(self, estimates: Mapping[str, int]) -> TrialResult:
+        """Find where the new replicas went, and what kept any out.
+
+        `estimates` has the room of each member that is known only by its summary.
+        """
+        shares, refusals, messages = [], [], []
+        for name, before in self._before.items():
+            share, refused = self._share(name, before)
+            shares.append(share)
+            refusals += refused
+            if victims := self._victims(name, before):
+                messages.append(f"It would have to push out pods of {some(victims)}.")
+        if self._target.binding:
+            from moorage.questions.plan.fleet import why_unscheduled  # Most plans have no fleet.
+
+            binding = self._target.binding_in(self._world)
+            if not binding.is_scheduled:
+                messages.append(why_unscheduled(binding))
+            for name, room in estimates.items():
+                gain = max(0, binding.clusters.get(name, 0) - self._assigned.get(name, 0))
+                shares.append(ClusterShare(cluster=name, on_present_nodes=gain, is_estimated=True))
+                if gain > room:
+                    messages.append(f"Its policy would give Cluster/{name} more than its room.")
+        stop = FitLimit(message=" ".join(messages), refusals=refusals)
+        return TrialResult(shares, stop if messages or refusals else None)
+
+    def _snapshot(self, simulation: Simulation) -> _Before:
+        cluster = simulation.cluster
+        placed = [pod for pod_set in self._target.pod_sets(cluster) for pod in pod_set.running]
+        return _Before(
+            {work.uid for work in (*placed, *cluster.objects(Reservation))},
+            {node.name for node in cluster.objects(Node)},
+            len(cluster.removed),
+        )
+
+    def _share(self, name: str, before: _Before) -> tuple[ClusterShare, list[Refusal]]:
+        simulation, target = self._world.clusters[name], self._target
+        cluster, inspector = simulation.cluster, simulation.engine.inspect
+        new_nodes = {node.name for node in cluster.objects(Node)} - before.nodes
+        if original := target.reservation(cluster):
+            copies = [copy for copy in cluster.objects(Reservation) if copy.uid not in before.uids]
+            placements = [
+                (copy.status.node_name, False) for copy in copies if copy.status.node_name
+            ]
+            waiting = [copy for copy in (original, *copies) if copy.phase == PENDING]
+            refusals = [refuse_reservation(inspector, copy, name) for copy in waiting[:1]]
+        else:
+            pod_sets = target.pod_sets(cluster)
+            pods = (
+                pod for pod_set in pod_sets for pod in pod_set.running if pod.uid not in before.uids
+            )
+            placements = [(pod.node, pod.allocation is not None) for pod in pods]
+            refusals = refuse_pods(
+                inspector, [pod for pod_set in pod_sets for pod in pod_set.pending], name
+            )
+        counts = Counter("held" if is_held else node in new_nodes for node, is_held in placements)
+        share = ClusterShare(
+            cluster=name,
+            on_present_nodes=counts[False],
+            in_reservations=counts["held"],
+            on_new_nodes=counts[True],
+            price=AddedCost.of(cost_of(self._world, {name: new_nodes})),
+        )
+        return share, refusals
+
+    def _victims(self, name: str, before: _Before) -> list[str]:
+        """Return the workloads whose pods were pushed out since the baseline."""
+        removals = self._world.clusters[name].cluster.removed[before.removals :]
+        victims = {
+            str(workload_name(removal.stored.record, removal.workload))
+            for removal in removals
+            if removal.cause in self._harmful_causes and isinstance(removal.stored.record, Pod)
+        }
+        return sorted(victims)
+
+
+def fit(
+    request: PlanRequest, subject: str, progress: Progress = no_progress
+) -> tuple[FitResult, list[Note]]:
+    world = settled_world(request, progress)
+    target, notes = find_target(world, subject, request.namespace), answer_for(world).notes
+    progress("Counting")
+    baseline = Baseline(world, target, keeps_nodes=request.keep_nodes)
+    if target.binding:
+        return _in_fleet(world, target, baseline), notes
+    return on_a_copy(partial(_in_cluster, world, target, baseline)), notes
+
+
+def _in_cluster(world: World, target: Target, baseline: Baseline) -> FitResult:
+    """Count in one cluster. This fills the cluster's nodes, so call it on a copy."""
+    simulation = world.clusters[target.cluster]
+    cluster, inspector = simulation.cluster, simulation.engine.inspect
+    waiting = {pod.uid for pod in target.pending_pods(cluster)}
+    scale_up(world, target, 1)
+    simulation.stand_ins.run()
+    if reservation := target.reservation(cluster):
+        model, certain = Pod("", shape=reservation.shape), 0
+    else:
+        model = _first_new_pod(
+            target, [pod for pod in target.pending_pods(cluster) if pod.uid not in waiting]
+        )
+        # Pools that may give up a node, or price it anew, would undo the filling.
+        pools = inspector.pools
+        is_steady = pools is None or (baseline.keeps_nodes and not pools.cohorts())
+        is_free = is_steady and not (waiting or model.shape.needs.spec.scheduling_gates)
+        # Room that is sure to be there is taken at once, so that only the rest must be planned.
+        certain, objects = inspector.fill(model) if is_free else (0, ())
+        simulation.engine.observe(objects)
+
+    def attempt(count: int) -> TrialResult:
+        if count > 1:
+            scale_up(world, target, count - 1)
+        simulation.settle()
+        return baseline.compare({})
+
+    guess, is_endless = (0, False) if waiting else on_a_copy(partial(_guess, world, target, model))
+    room = _search(target, attempt, guess, MOST_PLANNED, lambda _: is_endless)
+    (share,) = room.shares or [ClusterShare(cluster=target.cluster)]
+    return replace(
+        room,
+        replicas=None if room.replicas is None else room.replicas + certain,
+        shares=[replace(share, on_present_nodes=share.on_present_nodes + certain)],
+    )
+
+
+def _first_new_pod(target: Target, pods: list[Pod]) -> Pod:
+    if not pods:
+        raise InputError(
+            f"{target} would get no further pod to schedule: it has ended, is paused or "
+            "suspended, or names its node"
+        )
+    return pods[0]
+
+
+def _guess(world: World, target: Target, model: Pod) -> tuple[int, bool]:
+    """Return how many more the engine expects to fit, and whether there is no limit."""
+    simulation = world.clusters[target.cluster]
+    if model.shape.claims:  # The engine has yet to hear of them.
+        simulation.settle()
+    inspector = simulation.engine.inspect
+    spare = partial(inspector.spare_replicas, model)
+    if inspector.pools and spare(ENDLESS) - spare(0) >= ENDLESS:
+        return spare(0, launch=False) + _SAMPLE - 1, True
+    return spare(MOST_PLANNED), False
+
+
+def _in_fleet(world: World, target: Target, baseline: Baseline) -> FitResult:
+    from moorage.questions.members import (  # Most plans have no fleet.
+        cluster_rooms,
+        member_rooms,
+        refusals_beyond_room,
+    )
+
+    binding = target.binding_in(world)
+    rooms = {
+        member.name: member.replicas for member in member_rooms(world, binding) if member.is_allowed
+    }
+    estimates = {name: room or 0 for name, room in rooms.items() if name not in world.clusters}
+    endless = {name for name, room in rooms.items() if room is None}
+    limited = [room for room in rooms.values() if room is not None]
+    guess = min(limited, default=0) if binding.is_duplicated else sum(limited)
+
+    def attempt(count: int) -> TrialResult:
+        scale_up(world, target, count)
+        world.settle()
+        return baseline.compare(estimates)
+
+    def is_unlimited(trial: TrialResult) -> bool:
+        """Say whether growth can go on. A policy that ignores room still fills limited clusters."""
+        used = {share.cluster for share in trial.shares if share.replicas}
+        checks_room = binding.placement is not None and binding.placement.checks_room
+        return bool(used & endless) and (checks_room or used <= endless)
+
+    def final_limit(count: int) -> FitLimit:
+        """Grow by the count that fits, and find what then limits each member."""
+        if count:
+            attempt(count)
+        grown = target.binding_in(world)
+        members = member_rooms(world, grown)
+        full = [member for member in members if member.replicas == 0]
+        return FitLimit(
+            clusters=cluster_rooms(world, grown, members),
+            refusals=refusals_beyond_room(world, target, full),
+        )
+
+    most = _MOST_ESTIMATED if len(estimates) == len(rooms) else MOST_PLANNED
+    room = _search(target, attempt, guess + (_SAMPLE - 1) * bool(endless), most, is_unlimited)
+    if room.stop is None:
+        return room
+    last = final_limit(room.replicas or 0)
+    refusals = room.stop.refusals or last.refusals
+    return replace(room, stop=replace(last, message=room.stop.message, refusals=refusals))
+
+
+def _search(
+    target: Target,
+    attempt: Callable[[int], TrialResult],
+    guess: int,
+    most: int,
+    is_unlimited: Callable[[TrialResult], bool],
+) -> FitResult:
+    """Search from `guess` for a count that fits while one more does not.
+
+    Nodes are packed anew for each count, so each is tried on its own copy of the same world.
+    """
+    tried = cache(lambda count: on_a_copy(partial(attempt, count)))
+    subject, low, high = str(target), 0, min(guess + 1, most)
+    step = 1 + high // 16
+    while (trial := tried(high)).stop is None:
+        if is_unlimited(trial):
+            return FitResult(subject=subject, replicas=None, unlimited=True, shares=trial.shares)
+        if high == most:
+            return FitResult(subject=subject, replicas=most, at_least=True, shares=trial.shares)
+        low, high, step = high, min(high + step, most), 4 * step
+    hints = _HINTS
+    while high - low > 1:
+        # What a failed trial did place is most often the answer.
+        placed = sum(share.replicas for share in tried(high).shares)
+        hint = max(low + 1, placed if 0 < placed < high else high - 1)
+        count, hints = hint if hints else (low + high) // 2, max(0, hints - 1)
+        low, high = (low, count) if tried(count).stop else (count, high)
+    shares = tried(low).shares if low else []
+    return FitResult(subject=subject, replicas=low, shares=shares, stop=tried(high).stop)
+
+
+def scale_up(world: World, target: Target, count: int) -> None:
+    cluster = world.clusters[target.cluster].cluster
+    if target.template_owner and (owner := cluster.find(target.template_owner)):
+        cluster.patch(owner, {"spec": _scaled(owner, count)})
+    elif target.binding:
+        binding = target.binding_in(world)
+        if not binding.has_replicas:
+            raise InputError(f"{target} has no replicas, so there are none to count")
+        cluster.patch(cluster.stored(binding), {"spec": {"replicas": binding.replicas + count}})
+    elif reservation := target.reservation(cluster):
+        document = cluster.document(reservation)
+        copied = {key: document["metadata"].get(key) or {} for key in ("labels", "annotations")}
+        metadata = {"generateName": f"{reservation.name}-", **copied}
+        for _ in range(count):
+            cluster.create(document | {"metadata": metadata, "status": {}})
+    else:
+        original = _model(cluster, target)
+        document = original.document()
+        for _ in range(count):
+            copy_pod(cluster, original, document)
+
+
+def _scaled(owner: StoredObject, count: int) -> Json:
+    """Return the patch to a workload's spec that gives it `count` more pods."""
+    workload = owner.workload
+    assert workload
+    if isinstance(owner.record, DaemonSet):
+        raise _one_per_node(owner.record)
+    if not isinstance(owner.record, Job):
+        return {"replicas": workload.spec.replicas + count}
+    completions = workload.spec.completions
+    return {
+        "parallelism": workload.parallelism + count,
+        "completions": None if completions is None else completions + count,
+    }
+
+
+def _model(cluster: Cluster, target: Target) -> StoredObject:
+    """Return the pod to copy: the one that was named, or else the workload's newest."""
+    named = cluster.table(Pod).get(target.subject[1:]) if target.subject.kind == "Pod" else None
+    pods = [
+        pod for pod_set in target.pod_sets(cluster) for pod in pod_set.running + pod_set.pending
+    ]
+    if not (named or pods):
+        raise InputError(f"{target} is gone once the plan has settled; ask `explain` why")
+    model = named or cluster.stored(max(pods, key=lambda pod: pod.created))
+    if model.pod.shape.is_daemon_or_static:
+        raise _one_per_node(target)
+    return model
+
+
+def _one_per_node(subject: object) -> InputError:
+    return InputError(f"{subject} has one pod for each node, and no replicas to count")

@@ -1,0 +1,335 @@
+"""Summarise what the workloads, nodes and reservations of a settled cluster use."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from itertools import islice, repeat
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from moorage.api.core.node import CORDON, OUT_OF_SERVICE, Node
+from moorage.api.core.pod import Pod, Shape
+from moorage.api.karpenter.labels import INSTANCE_TYPE
+from moorage.api.koordinator.reservation import PENDING, OwnerRule, Reservation
+from moorage.api.meta.objects import Object, find_condition
+from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources
+from moorage.api.meta.selectors import ZONE
+from moorage.api.wording import rounded
+from moorage.engine.inspect import OwnerIndex, is_adoptable, room_in, share
+from moorage.questions.plan.result import (
+    NodeUse,
+    Preempted,
+    ReservationUse,
+    Subject,
+    Usage,
+    Waiting,
+    WorkloadUse,
+    add_up,
+)
+from moorage.simulation import Cluster, Reference
+
+
+class PodSet(Struct, frozen=True):
+    """A pod set holds the unfinished pods that have the same shape and the same workload."""
+
+    shape: Shape
+    workload: Subject
+    running: list[Pod]
+    nodes: list[str]  # This lists the node of each pod in `running`.
+    pending: list[Pod]
+
+
+class PodIndex(Struct, frozen=True):
+    """The index lists a cluster's nodes, reservations and pod sets, for all parts of a summary."""
+
+    nodes: list[Node]
+    reservations: list[Reservation]
+    pod_sets: list[PodSet]
+
+
+def index_pods(cluster: Cluster) -> PodIndex:
+    by_shape: defaultdict[Shape, list[Pod]] = defaultdict(list)
+    for pod in cluster.objects(Pod):
+        if not pod.finished:
+            by_shape[pod.shape].append(pod)
+    pod_sets = []
+    for shape, alike in by_shape.items():
+        controller = cluster.workload_of(alike[0])
+        share_workload = controller and not controller.is_a(Node)
+        for members in [alike] if share_workload else ([pod] for pod in alike):
+            running = [pod for pod in members if pod.node]
+            # Nothing schedules a pod that is being deleted.
+            pending = [] if members[0].terminating else [pod for pod in members if not pod.node]
+            if running or pending:
+                workload = workload_name(members[0], controller)
+                pod_sets.append(
+                    PodSet(shape, workload, running, [pod.node for pod in running], pending)
+                )
+    return PodIndex(cluster.objects(Node), cluster.objects(Reservation), pod_sets)
+
+
+def workload_name(pod: Pod, controller: Reference | None) -> Subject:
+    """Name the workload that a pod counts under. A bare or static pod is its own workload."""
+    if controller is None or controller.is_a(Node):
+        return subject_of(pod)
+    return Subject(controller.kind, controller.namespace, controller.name)
+
+
+def subject_of(record: Object) -> Subject:
+    return Subject(record.kind.name, record.namespace, record.name)
+
+
+def tally_workloads(pod_sets: Iterable[PodSet], newly_bound: Set[str]) -> list[WorkloadUse]:
+    by_workload: defaultdict[Subject, list[PodSet]] = defaultdict(list)
+    for pod_set in pod_sets:
+        by_workload[pod_set.workload].append(pod_set)
+    return [_tally(subject, own, newly_bound) for subject, own in by_workload.items()]
+
+
+def _tally(subject: Subject, pod_sets: list[PodSet], newly_bound: Set[str]) -> WorkloadUse:
+    nodes: Counter[str] = Counter()
+    for pod_set in pod_sets:
+        nodes.update(pod_set.nodes)
+    return WorkloadUse(
+        subject=subject,
+        placed=nodes.total(),
+        is_changed=any(pod.uid in newly_bound for pod_set in pod_sets for pod in pod_set.running),
+        pending=sum(len(pod_set.pending) for pod_set in pod_sets),
+        requests=add_up(map(_requests, pod_sets)),
+        nodes=nodes,
+    )
+
+
+def _requests(pod_set: PodSet) -> dict[str, int]:
+    count = len(pod_set.running) + len(pod_set.pending)
+    return {name: amount * count for name, amount in pod_set.shape.needs.requests.items()}
+
+
+def count_newly_placed(cluster: Cluster) -> int:
+    gone = {removal.stored.record.uid for removal in cluster.removed}
+    return len(cluster.bound) - len(gone & cluster.bound)
+
+
+def find_preempted(cluster: Cluster) -> list[Preempted]:
+    nodes: defaultdict[tuple[Subject, Subject], list[str]] = defaultdict(list)
+    for removal in cluster.removed:
+        if removal.cause == "preempted" and removal.by:
+            victim = workload_name(removal.stored.pod, removal.workload)
+            by = workload_name(removal.by, cluster.workload_of(removal.by))
+            nodes[victim, by].append(removal.stored.pod.node)
+    return [
+        Preempted(subject=victim, by=by, count=len(names), nodes=tuple(sorted(set(names))))
+        for (victim, by), names in nodes.items()
+    ]
+
+
+def find_waiting(pod_index: PodIndex) -> list[Waiting]:
+    waiting = [
+        Waiting(
+            subject=subject_of(reservation),
+            count=1,
+            requests=reservation.allocatable,
+            message=why_reservation_waits(reservation),
+        )
+        for reservation in pod_index.reservations
+        if reservation.phase == PENDING
+    ]
+    # Group by requests, since each pod of a DaemonSet or StatefulSet has a shape of its own.
+    alike: Counter[tuple[Subject, tuple[tuple[str, int], ...], str]] = Counter()
+    for pod_set in pod_index.pod_sets:
+        if pod_set.pending:
+            requests = tuple(pod_set.shape.needs.requests.items())
+            alike.update(
+                (pod_set.workload, requests, why_pod_waits(pod)) for pod in pod_set.pending
+            )
+    return waiting + [
+        Waiting(subject=subject, count=count, requests=dict(requests), message=message)
+        for (subject, requests, message), count in alike.items()
+    ]
+
+
+def why_pod_waits(pod: Pod) -> str:
+    if gates := pod.shape.needs.spec.scheduling_gates:
+        return f"Held by schedulingGates: {', '.join(gate.name for gate in gates)}."
+    return pod.condition.message if pod.condition else "Not yet tried."
+
+
+def why_reservation_waits(reservation: Reservation) -> str:
+    scheduled = find_condition(reservation.status.conditions, "Scheduled")
+    return scheduled.message if scheduled else "Not yet tried."
+
+
+_POOL_LABELS = (
+    "karpenter.sh/nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+)
+
+
+def measure_nodes(
+    nodes: Sequence[Node], pod_sets: Iterable[PodSet], reservations: Iterable[ReservationUse]
+) -> list[NodeUse]:
+    requested = _requested({node.name: row for row, node in enumerate(nodes)}, pod_sets)
+    idle: defaultdict[str, list[Resources]] = defaultdict(list)
+    for reservation in reservations:
+        idle[reservation.node].append(reservation.idle)
+    uses = [
+        NodeUse(
+            name=node.name,
+            group=_group(node),
+            zone=node.labels.get(ZONE, ""),
+            states=_states(node),
+            usage=Usage(node.allocatable, requests, add_up(idle.get(node.name, ()))),
+        )
+        for node, requests in zip(nodes, requested, strict=True)
+    ]
+    return sorted(uses, key=lambda use: use.name)
+
+
+def _requested(rows: Mapping[str, int], pod_sets: Iterable[PodSet]) -> list[dict[str, int]]:
+    """Sum the requests of the running pods on each node. `rows` gives each node's position."""
+    nowhere = len(rows)  # A spare row takes the pods whose node is not in the input.
+    columns: defaultdict[str, list[tuple[NDArray[np.intp], int]]] = defaultdict(list)
+    for pod_set in pod_sets:
+        pod_rows = np.fromiter(map(rows.get, pod_set.nodes, repeat(nowhere)), np.intp)
+        for resource, amount in {**pod_set.shape.needs.requests, PODS: 1}.items():
+            columns[resource].append((pod_rows, amount))
+    requested: list[dict[str, int]] = [{} for _ in rows]
+    for resource, parts in columns.items():
+        where, amounts = zip(*parts, strict=True)
+        sums = np.zeros(nowhere + 1, np.int64)
+        np.add.at(sums, np.concatenate(where), np.repeat(amounts, list(map(len, where))))
+        used = np.flatnonzero(sums[:nowhere])
+        for row, amount in zip(used.tolist(), sums[used].tolist(), strict=True):
+            requested[row][resource] = amount
+    return requested
+
+
+def _group(node: Node) -> str:
+    """Name a node's group by its pool and instance type, or by its size if it has neither label."""
+    labels, allocatable = node.labels, node.allocatable
+    pool = next(filter(None, map(labels.get, _POOL_LABELS)), "")
+    if named := " ".join(filter(None, (pool, labels.get(INSTANCE_TYPE)))):
+        return named
+    size = [f"{rounded(CPU, allocatable.get(CPU, 0))} cpu"]
+    size.append(rounded(MEMORY, allocatable.get(MEMORY, 0)))
+    size += (
+        f"{count} {name.rpartition('/')[2]}"
+        for name, count in allocatable.items()
+        if count and "/" in name
+    )
+    return ", ".join(size)
+
+
+def _states(node: Node) -> tuple[str, ...]:
+    if out := tuple(taint.value for taint in node.taints if taint.key == OUT_OF_SERVICE):
+        return out
+    states = {
+        "not Ready": node.not_ready,
+        "cordoned": node.cordoned,
+        "tainted": any(taint.is_hard and taint != CORDON for taint in node.taints),
+    }
+    return tuple(state for state, holds in states.items() if holds)
+
+
+# Advice needs only one example, and thousands of reservations may share thousands of owners.
+_MOST_EXAMPLES = 200
+
+
+class ReservationPods:
+    """Finds the pods that are allocated to a reservation, and those that match its owners."""
+
+    def __init__(self, pod_index: PodIndex) -> None:
+        self.reservations = pod_index.reservations
+        self._nodes = {node.name: node for node in pod_index.nodes}
+        self._node_of = {
+            reservation.uid: reservation.node for reservation in pod_index.reservations
+        }
+        self._allocated: defaultdict[str, list[Pod]] = defaultdict(list)
+        self._owners: defaultdict[OwnerRule, list[Pod]] = defaultdict(list)
+        self._owners_on: dict[OwnerRule, dict[str, list[Pod]]] = {}
+        if pod_index.reservations:
+            self._index(pod_index)
+
+    def allocated_to(self, reservation: Reservation) -> list[Pod]:
+        """Return the pods that were allocated to the reservation, even if it has since ended."""
+        node = reservation.status.node_name
+        return [pod for pod in self._allocated.get(reservation.uid, ()) if pod.node == node]
+
+    def some_owners(self, reservation: Reservation) -> Iterator[Pod]:
+        """Yield a limited number of the running or pending pods that match its owners."""
+        owners = (pod for rule in reservation.owners for pod in self._owners.get(rule, ()))
+        return islice(owners, _MOST_EXAMPLES)
+
+    def uses(self) -> list[ReservationUse]:
+        return [self._use(reservation) for reservation in self.reservations]
+
+    def _index(self, pod_index: PodIndex) -> None:
+        index = OwnerIndex(
+            reservation for reservation in pod_index.reservations if not reservation.ended
+        )
+        for pod_set in pod_index.pod_sets:
+            pods = pod_set.running + pod_set.pending
+            shared = index.rules_for_shape(pod_set.shape)
+            for rule in shared:
+                self._owners[rule] += pods
+            for pod in pods:
+                if pod.allocation and pod.node:
+                    self._allocated[pod.allocation.uid].append(pod)
+                if index.names(pod):
+                    for rule in set(index.rules_for(pod)).difference(shared):
+                        self._owners[rule].append(pod)
+
+    def _use(self, reservation: Reservation) -> ReservationUse:
+        members = self.allocated_to(reservation) if reservation.node else []
+        room, adoptable = room_in(reservation, members), None
+        if not (reservation.adopts or reservation.ended):
+            adoptable = self._adoptable(reservation, room.left, is_empty=not members)
+        return ReservationUse(
+            name=reservation.name,
+            phase=reservation.phase,
+            node=reservation.status.node_name,
+            held=reservation.allocatable if reservation.node else {},
+            used=_without_zeros(room.used),
+            idle=_without_zeros(room.idle) if reservation.node else {},
+            owners=tuple(map(subject_of, members)),
+            adopted=tuple(
+                subject_of(pod) for pod in members if pod.allocation and pod.allocation.adopted
+            ),
+            could_adopt=subject_of(adoptable) if adoptable else None,
+        )
+
+    def _adoptable(
+        self, reservation: Reservation, left: Resources, *, is_empty: bool
+    ) -> Pod | None:
+        """Find an unreserved owner pod that the reservation would take in, if it adopted."""
+        candidates = self._owners_beside(reservation)
+        if is_empty and not reservation.pinned_node:  # It could move to any owner's node.
+            candidates += self.some_owners(reservation)
+        return next((pod for pod in candidates if self._could_join(pod, reservation, left)), None)
+
+    def _owners_beside(self, reservation: Reservation) -> list[Pod]:
+        beside: list[Pod] = []
+        for rule in reservation.owners:
+            if rule not in self._owners_on:
+                by_node = self._owners_on.setdefault(rule, {})
+                for pod in self._owners.get(rule, ()):
+                    by_node.setdefault(pod.node, []).append(pod)
+            if node := reservation.node or reservation.pinned_node:
+                beside += self._owners_on[rule].get(node, ())
+        return beside
+
+    def _could_join(self, pod: Pod, reservation: Reservation, left: Resources) -> bool:
+        requests, node = pod.shape.needs.requests, self._nodes.get(pod.node)
+        return (
+            node is not None
+            and not (pod.allocation and self._node_of.get(pod.allocation.uid) == pod.node)
+            and all(share(requests, name) <= amount for name, amount in left.items())
+            and is_adoptable(reservation, node, pod.shape)
+        )
+
+
+def _without_zeros(amounts: Resources) -> Resources:
+    return {name: amount for name, amount in amounts.items() if amount}

@@ -1,0 +1,248 @@
+"""Warn of input that is valid but looks wrong, and of what a plan leaves out."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+from moorage.api.core.node import NOT_READY, UNREACHABLE, Node
+from moorage.api.core.pod import Pod
+from moorage.api.core.workloads import DaemonSet
+from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.koordinator.reservation import SUCCEEDED, Reservation
+from moorage.api.meta.objects import Json, Kind, Note
+from moorage.api.meta.quantity import CPU, PODS
+from moorage.api.meta.times import format_time
+from moorage.api.meta.wire import decode
+from moorage.api.moorage.cohort import Cohort
+from moorage.api.wording import counted, some
+from moorage.engine.inspect import names_a_pod
+from moorage.questions.plan.result import Summary
+from moorage.questions.plan.usage import ReservationPods
+from moorage.questions.warnings import Finding, collapse, with_origin
+from moorage.questions.warnings.manifests import check_manifests, closest
+from moorage.simulation import Cluster, Reference, StoredObject
+from moorage.simulation.json_values import dig
+from moorage.simulation.kinds import Unmodelled
+
+
+def find_warnings(
+    cluster: Cluster, reservation_pods: ReservationPods, summary: Summary
+) -> list[Note]:
+    return collapse(
+        chain(
+            check_kinds(cluster),
+            check_nodes(cluster, summary),
+            check_reservations(reservation_pods, cluster.now),
+            _check_pools(cluster),
+            check_manifests(cluster),
+        )
+    )
+
+
+def _check_pools(cluster: Cluster) -> Iterator[Finding]:
+    if cluster.table(NodePool) or cluster.table(Cohort):
+        from moorage.questions.warnings.pools import check_pools  # Most plans have none.
+
+        yield from check_pools(cluster)
+
+
+_SCALES = "autoscalers are not run, so workloads keep the replicas and requests that they have."
+_OVERRIDES = "overrides are not applied, so each member gets the object as the hub has it."
+_FEDERATED = "quotas are not applied to a fleet's replicas."
+_NOT_APPLIED = {
+    ("", "ResourceQuota"): "quotas are not applied, so a cluster may refuse pods that are planned.",
+    ("autoscaling", "HorizontalPodAutoscaler"): _SCALES,
+    ("autoscaling.k8s.io", "VerticalPodAutoscaler"): _SCALES,
+    ("keda.sh", "ScaledObject"): _SCALES,
+    ("policy.karmada.io", "OverridePolicy"): _OVERRIDES,
+    ("policy.karmada.io", "ClusterOverridePolicy"): _OVERRIDES,
+    ("policy.karmada.io", "ClusterTaintPolicy"): "it is not run, so taint the Cluster yourself.",
+    ("policy.karmada.io", "FederatedResourceQuota"): _FEDERATED,
+    ("batch", "CronJob"): (
+        "schedules are not run, so no new Job is planned. To plan one, add the output of "
+        "`kubectl create job NAME --from=cronjob/NAME --dry-run=client -o yaml`."
+    ),
+}
+# These kinds may hold pod templates or replica counts, but never make pods.
+_INERT = ("CustomResourceDefinition", "ControllerRevision", "ConfigMap", "Secret")
+_DEEPEST_TEMPLATE = 8
+
+
+def check_kinds(cluster: Cluster) -> Iterator[Finding]:
+    known = cluster.kinds.known()
+    modelled = {
+        record_type.kind.name: record_type.kind
+        for record_type in known
+        if not issubclass(record_type, Unmodelled)
+    }
+    for record_type in known:
+        kind, objects = record_type.kind, cluster.table(record_type).values()
+        if not issubclass(record_type, Unmodelled):
+            yield from _under_other_versions(kind, list(objects))
+        elif text := _NOT_APPLIED.get((kind.group, kind.name)):
+            yield from (Finding(with_origin(stored), text, "skipped") for stored in objects)
+        elif meant := _mistaken_for(kind, modelled):
+            text = (
+                f"{kind.api_version} has no kind {kind.name}, so it is left out of the plan. "
+                f"Did you mean apiVersion: {meant.api_version}, kind: {meant.name}?"
+            )
+            yield from (Finding(with_origin(stored), text) for stored in objects)
+        elif kind.name not in _INERT:
+            text = (
+                f"the controller of {kind.name} ({kind.api_version}) is not run, so the pods "
+                "that it would make are not in the plan."
+            )
+            for stored in objects:
+                if _makes_pods(stored) and not _has_made_some(cluster, stored):
+                    yield Finding(with_origin(stored), text, "skipped")
+
+
+def _under_other_versions(kind: Kind, objects: list[StoredObject]) -> Iterator[Finding]:
+    current = kind.api_version
+    for stored in objects:
+        if stored.source and stored.source.api_version != current:
+            yield Finding(
+                with_origin(stored),
+                f"a current cluster has no {kind.name} in {stored.source.api_version}. "
+                f"It is read as {current}; change its apiVersion to that.",
+            )
+
+
+def _mistaken_for(kind: Kind, modelled: Mapping[str, Kind]) -> Kind | None:
+    """Return the modelled kind that `kind` is probably a misspelling of, if there is one."""
+    meant = modelled.get(closest(kind.name, modelled))
+    if meant is None:
+        return None
+    if meant.name == kind.name:
+        return meant if "." not in kind.group or closest(kind.group, [meant.group]) else None
+    # Real kinds have similar names too, such as Service and ServiceAccount.
+    is_typo = meant.group == kind.group and abs(len(meant.name) - len(kind.name)) <= 2
+    return meant if is_typo else None
+
+
+def _makes_pods(stored: StoredObject) -> bool:
+    spec = decode(stored.json, Json).get("spec")
+    replicas = dig(spec, "replicas")
+    return replicas > 0 if isinstance(replicas, int) else _has_template(spec, _DEEPEST_TEMPLATE)
+
+
+def _has_template(value: Any, depth: int, *, in_template: bool = False) -> bool:
+    if depth and isinstance(value, list):
+        return any(_has_template(item, depth - 1, in_template=in_template) for item in value)
+    if depth and isinstance(value, dict):
+        return (in_template and "containers" in value) or any(
+            _has_template(item, depth - 1, in_template=in_template or "template" in key.lower())
+            for key, item in value.items()
+        )
+    return False
+
+
+def _has_made_some(cluster: Cluster, stored: StoredObject) -> bool:
+    """Whether the input has pods or workloads that this object owns, as a dump would."""
+    made = cluster.ownership.dependents(Reference.to(stored.record))
+    return any(owned.workload or owned.record.kind.name == "Pod" for owned in made)
+
+
+def check_nodes(cluster: Cluster, summary: Summary) -> Iterator[Finding]:
+    if not summary.nodes:
+        text = "with no nodes it has no pods, so the totals leave it out."
+        yield from (Finding(str(daemon), text, "skipped") for daemon in cluster.objects(DaemonSet))
+    for node in cluster.objects(Node):
+        if node.not_ready and not any(
+            taint.key in (NOT_READY, UNREACHABLE) and taint.is_hard for taint in node.taints
+        ):
+            yield Finding(
+                str(node),
+                f"not Ready, but only a taint or a cordon keeps pods off. Add the taint "
+                f"{NOT_READY}:NoSchedule, as a cluster would.",
+            )
+        if PODS not in node.allocatable:
+            yield Finding(
+                str(node), 'status.allocatable lists no pods, so none fits. Add pods: "110".'
+            )
+    yield from _overcommitted(summary)
+    yield from _on_absent_nodes(summary)
+
+
+def _overcommitted(summary: Summary) -> Iterator[Finding]:
+    for node in summary.nodes:
+        usage = node.usage
+        allocatable = usage.allocatable
+        short = [name for name, used in usage.requested.items() if used > allocatable.get(name, 0)]
+        if short:
+            yield Finding(
+                f"Node/{node.name}",
+                f"overcommitted. The pods that came bound to it need more {some(short)} than "
+                "is allocatable.",
+            )
+
+
+def _on_absent_nodes(summary: Summary) -> Iterator[Finding]:
+    present = {node.name for node in summary.nodes}
+    absent: Counter[str] = Counter()
+    for workload in summary.workloads:
+        for name in workload.nodes.keys() - present:
+            absent[name] += workload.nodes[name]
+    if absent and present:
+        pods = counted(absent.total(), "pod")
+        yield Finding(
+            some([f"Node/{name}" for name in sorted(absent)], most=2),
+            f"not in the input, yet named by the spec.nodeName of {pods}. Such pods stay as they "
+            "are, count as placed and take no room.",
+        )
+
+
+_KEEP_IT = "Set spec.allocateOnce: false to keep the rest for other owners."
+# If the input has no owner pod to go by, a reservation this large is taken to be for several.
+_LARGE_MILLICORES = 8000
+
+
+def check_reservations(reservation_pods: ReservationPods, now: float) -> Iterator[Finding]:
+    for reservation in reservation_pods.reservations:
+        surprises = _dissolves(reservation, reservation_pods, now), _expiry(reservation, now)
+        for text in (reservation.owner_problem, *surprises):
+            if text:
+                yield Finding(str(reservation), text)
+
+
+def _dissolves(reservation: Reservation, reservation_pods: ReservationPods, now: float) -> str:
+    """Return a warning if one small owner uses up a single-use reservation, or else ""."""
+    if not reservation.spec.allocate_once or all(map(names_a_pod, reservation.owners)):
+        return ""
+    if reservation.ended:
+        is_news = reservation.phase == SUCCEEDED and reservation.ended_at >= now
+        if is_news and any(
+            _is_small(pod, reservation) for pod in reservation_pods.allocated_to(reservation)
+        ):
+            return f"single-use, so it was dissolved by an owner that took half or less. {_KEEP_IT}"
+        return ""
+    owners = list(reservation_pods.some_owners(reservation))
+    is_large = reservation.allocatable.get(CPU, 0) >= _LARGE_MILLICORES
+    if any(_is_small(pod, reservation) for pod in owners) or (is_large and not owners):
+        return f"single-use, so its first owner will dissolve it, however small. {_KEEP_IT}"
+    return ""
+
+
+def _is_small(pod: Pod, reservation: Reservation) -> bool:
+    """Whether the reservation has room for two pods like this one."""
+    requests, sizes = pod.shape.needs.requests, reservation.allocatable
+    shared = requests.keys() & sizes.keys()
+    return bool(shared) and all(2 * requests[name] <= sizes[name] for name in shared)
+
+
+def _expiry(reservation: Reservation, now: float) -> str:
+    """Return a warning if `spec.ttl` keeps `spec.expires` from taking effect, or else ""."""
+    expires, deadline = reservation.expires, reservation.deadline
+    if math.isinf(expires) or deadline == expires or reservation.phase == SUCCEEDED:
+        return ""
+    if math.isinf(deadline):
+        return "a spec.ttl of 0 turns spec.expires off too, so it never expires. Use a long ttl."
+    if expires < now:
+        return ""
+    needed = math.ceil((expires - reservation.created) / 3600)
+    return (
+        f"it ends after {reservation.spec.ttl}, before spec.expires ({format_time(expires)}), "
+        f"since spec.ttl applies too and is 24h by default. Set it to {needed}h or more."
+    )

@@ -1,0 +1,244 @@
+"""Draw the answers of `explain` and `fit`, for a terminal or a pipe."""
+
+from collections.abc import Mapping, Sequence
+
+from moorage.api.wording import counted, lower_first, money, resource_order, some
+from moorage.questions.answers import (
+    ClusterRoom,
+    ClusterShare,
+    Explanation,
+    FitLimit,
+    FitResult,
+    Fix,
+    PlacementReason,
+    Refusal,
+)
+from moorage.questions.plan.result import Cost
+from moorage.report.prices import priced, rate
+from moorage.report.screen import INDENT, Screen, Span, TerminalPage
+from moorage.report.sections.verdict import headline
+from moorage.report.sections.work import without_preemption
+from moorage.report.table import Cell, cell, draw_table
+
+_MOST_CLUSTERS = 20
+
+
+def amounts(quantities: Mapping[str, str]) -> str:
+    return ", ".join(
+        f"{name} {quantities[name]}" for name in sorted(quantities, key=resource_order)
+    )
+
+
+def draw_refusal(page: TerminalPage, refusal: Refusal) -> None:
+    if not refusal.rules:
+        page.text(without_preemption(refusal.message).partition(" launch: ")[0])
+    for rule in refusal.rules:
+        share = f"({rule.nodes:,} of {counted(refusal.nodes, 'node')})"
+        page.text(share, "faint", lead=Span(rule.reason.removeprefix("node(s) "), "bad"))
+        if rule.detail:
+            page.text(rule.detail, indent=2 * INDENT)
+    for title, lines in (
+        ("No room in its reservations", refusal.reservations),
+        ("No new node", refusal.pools),
+    ):
+        if lines:
+            page.text(title, "bad")
+        for line in lines:
+            page.text(f"{line}.", indent=2 * INDENT)
+
+
+def draw_clusters(page: TerminalPage, clusters: Sequence[ClusterRoom]) -> None:
+    if not clusters:
+        return
+    ranked = sorted(clusters, key=lambda member: (bool(member.refused), -member.assigned))
+    columns = ["CLUSTER", ">ASSIGNED", ">ROOM", ""]
+    page.gap()
+    draw_table(page, columns, list(map(_room_row, ranked[:_MOST_CLUSTERS])))
+    if others := ranked[_MOST_CLUSTERS:]:
+        page.text(f"Not shown: {counted(len(others), 'more cluster')}.", "faint")
+
+
+def _room_row(member: ClusterRoom) -> list[Cell]:
+    start = [cell(member.name), cell(f"{member.assigned:,}" if member.assigned else "-")]
+    if member.refused:
+        return [*start, cell("-"), cell(member.refused, style="bad")]
+    room = cell("unlimited" if member.room is None else f"{member.room:,}")
+    if member.free:
+        note = f"estimated, with {amounts(member.free)} free"
+        return [*start, room, cell(note, "estimated", style="faint")]
+    return [*start, room, cell("")]
+
+
+def draw_explanation(explanation: Explanation, screen: Screen) -> str:
+    page = TerminalPage(screen)
+    headline(page, _explanation_verdict(explanation), good=explanation.is_placed)
+    if explanation.message:
+        page.text(explanation.message)
+    if explanation.nodes and explanation.placed + explanation.pending > 1:
+        page.text(
+            f"On {some([f'{node} ({count:,})' for node, count in explanation.nodes.items()], 5)}."
+        )
+    draw_clusters(page, explanation.clusters)
+    for refusal in explanation.refusals:
+        page.heading(_title(refusal, explanation))
+        draw_refusal(page, refusal)
+    if explanation.landing:
+        _draw_placement(page, explanation.landing, explanation.subject)
+    if explanation.pending or explanation.fixes:
+        _draw_fixes(page, explanation)
+    return str(page)
+
+
+def _explanation_verdict(explanation: Explanation) -> str:
+    subject, placed, pending = explanation.subject, explanation.placed, explanation.pending
+    is_single = subject.rpartition(":")[2].startswith(("Pod/", "Reservation/"))
+    if pending and is_single:
+        return f"{subject} stays pending."
+    if pending:
+        total = counted(placed + pending, explanation.unit)
+        return f"{pending:,} of {total} of {subject} {'stays' if pending == 1 else 'stay'} pending."
+    if not explanation.is_placed:
+        return f"{subject} is not placed."
+    if is_single and explanation.landing:
+        return f"{subject} is on {explanation.landing.node}."
+    if placed:
+        return f"{subject} is placed, with {counted(placed, explanation.unit)}."
+    return f"{subject} has nothing that waits."
+
+
+def _title(refusal: Refusal, explanation: Explanation) -> str:
+    requests = amounts(refusal.requests) or "no requests"
+    if explanation.clusters:
+        return f"Why no more fit in Cluster/{refusal.cluster} ({requests})"
+    if refusal.count == 1:
+        return f"Why ({requests})"
+    return f"Why ({counted(refusal.count, 'pod')}, each with {requests})"
+
+
+def _draw_placement(page: TerminalPage, landing: PlacementReason, subject: str) -> None:
+    is_subject = landing.subject == subject
+    page.heading("Why there" if is_subject else f"Why {landing.subject} is on {landing.node}")
+    page.text(landing.story)
+    if not landing.scores:
+        return
+    rows = [(score.name, score.points, score.runner_up) for score in landing.scores]
+    if len(rows) > 1:
+        rows.append(("total", sum(row[1] for row in rows), sum(row[2] for row in rows)))
+    columns = ["SCORE", f">{landing.node}", f">{landing.runner_up}"]
+    page.gap()
+    draw_table(
+        page,
+        columns,
+        [
+            [cell(name), *(cell(f"{round(number, 2):g}") for number in points)]
+            for name, *points in rows
+        ],
+    )
+
+
+def _draw_fixes(page: TerminalPage, explanation: Explanation) -> None:
+    page.heading("What would place it")
+    for number, fix in enumerate(explanation.fixes, 1):
+        first, *others = fix.steps
+        page.text(first, lead=Span(f"{number}.", "good"))
+        for step in others:
+            page.text(f"And {lower_first(step)}", indent=INDENT + 3)
+        if effects := _effects(fix):
+            page.text(effects, "doubt", indent=INDENT + 3)
+    if not explanation.fixes:
+        page.text("None of the changes that were tried does.")
+    elif explanation.fixes_tried_on == "input":
+        page.text("Each was tried by planning again. -o json has the objects.", "faint")
+    else:
+        page.text("Each was tried on the result of the plan. -o json has the objects.", "faint")
+
+
+def _effects(fix: Fix) -> str:
+    effects = []
+    if fix.price.nodes:
+        effects.append(
+            f"It takes {counted(fix.price.nodes, 'new node')}, at {rate(fix.price.cost)}."
+        )
+    elif fix.price.hourly > 0:
+        effects.append(f"It adds {money(fix.price.hourly)} an hour to the bill.")
+    if fix.displaces:
+        effects.append(f"It displaces {counted(fix.displaces, 'other')}.")
+    return " ".join(effects)
+
+
+def draw_fit(room: FitResult, screen: Screen) -> str:
+    page = TerminalPage(screen)
+    headline(page, _fit_verdict(room), good=room.replicas != 0)
+    shares = sorted(
+        (share for share in room.shares if share.replicas), key=lambda share: -share.replicas
+    )
+    if any(share.cluster and not room.subject.startswith(f"{share.cluster}:") for share in shares):
+        _draw_fleet(page, shares, is_sample=room.unlimited)
+    elif shares:
+        _draw_cluster(page, shares[0], is_sample=room.unlimited)
+    if room.stop:
+        _draw_limit(page, room.stop)
+    return str(page)
+
+
+def _fit_verdict(room: FitResult) -> str:
+    if room.replicas is None:
+        return f"There is no limit to {room.subject}: a pool buys nodes without end."
+    if not room.replicas:
+        return f"No more of {room.subject} fit."
+    verb = "fits" if room.replicas == 1 else "fit"
+    return f"{'At least ' * room.at_least}{room.replicas:,} more of {room.subject} {verb}."
+
+
+def _draw_cluster(page: TerminalPage, share: ClusterShare, *, is_sample: bool) -> None:
+    cost = share.price.cost
+    parts = [
+        (share.on_present_nodes, "on present nodes"),
+        (share.in_reservations, "in reservations"),
+    ]
+    if share.on_new_nodes and not is_sample:
+        parts.append((share.on_new_nodes, f"on {counted(cost.nodes, 'new node')}, at {rate(cost)}"))
+    digits = max(len(f"{count:,}") for count, _ in parts)
+    for count, where in parts:
+        if count:
+            page.text(where, indent=2 + digits - len(f"{count:,}"), lead=Span(f"{count:,}"))
+    if is_sample and share.on_new_nodes:
+        page.text(f"Any number on new nodes{_price_per_replica(cost, share.on_new_nodes)}.")
+
+
+def _price_per_replica(cost: Cost, replicas: int) -> str:
+    if cost.unpriced:
+        return ""
+    return f", at about {money(cost.monthly / replicas)} a month for each"
+
+
+def _draw_fleet(page: TerminalPage, shares: list[ClusterShare], *, is_sample: bool) -> None:
+    columns = ["CLUSTER", ">MORE", ">ON PRESENT NODES", ">IN RESERVATIONS", ">ON NEW NODES"]
+    columns += [">PER HOUR", ""]
+    if is_sample:
+        page.text("The first of them would go to:")
+    page.gap()
+    draw_table(page, columns, list(map(_share_row, shares[:_MOST_CLUSTERS])))
+    if others := shares[_MOST_CLUSTERS:]:
+        page.text(f"Not shown: {counted(len(others), 'more cluster')}.", "faint")
+
+
+def _share_row(share: ClusterShare) -> list[Cell]:
+    counts = (share.replicas, share.on_present_nodes, share.in_reservations, share.on_new_nodes)
+    return [
+        cell(share.cluster),
+        *(cell(f"{count:,}") if count else cell("-", style="faint") for count in counts),
+        cell(priced(share.price.cost)) if share.price.nodes else cell("-", style="faint"),
+        cell("estimated" * share.is_estimated, style="faint"),
+    ]
+
+
+def _draw_limit(page: TerminalPage, stop: FitLimit) -> None:
+    if stop.message or stop.clusters:
+        page.heading("What stops the next")
+        page.text(stop.message)
+        draw_clusters(page, stop.clusters)
+    for refusal in stop.refusals:
+        where = f" in Cluster/{refusal.cluster}" if refusal.cluster else ""
+        page.heading(f"What stops the next{where} ({amounts(refusal.requests) or 'no requests'})")
+        draw_refusal(page, refusal)
