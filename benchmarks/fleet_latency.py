@@ -17,7 +17,7 @@ from measuring import Targets
 from moorage.api.meta.objects import Json
 from moorage.files import read
 from moorage.sandbox.client import BlockingClient
-from moorage.sandbox.fleet import RunningFleet, prepare_fleet, running_fleet
+from moorage.sandbox.cluster import RunningFleet, prepare_fleet, running_fleet
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "fleets-live" / "fleet.yaml"
 ROOM = {"east": 60, "west": 55}

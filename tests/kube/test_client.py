@@ -22,7 +22,7 @@ from moorage.api.core.pod import Pod, PodScheduledCondition
 from moorage.api.kinds import ObjectParser
 from moorage.api.koordinator.annotations import ALLOCATED, Allocation
 from moorage.api.meta.objects import Deleted, Kind
-from moorage.kube.client import kubeconfig, list_watch
+from moorage.kube.client import kubeconfig, rest
 from moorage.kube.client.kubeconfig import load_connection
 from moorage.kube.client.rest import ApiError, Client
 from moorage.kube.informer import Informer
@@ -172,8 +172,8 @@ def test_a_server_that_is_not_trusted_is_sent_nothing(cluster):
 
 
 def test_a_watch_pages_through_a_list_and_resumes_without_another(cluster, monkeypatch):
-    monkeypatch.setattr(list_watch, "_PAGE_SIZE", 2)
-    monkeypatch.setattr(list_watch, "_WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr(rest, "_PAGE_SIZE", 2)
+    monkeypatch.setattr(rest, "_WATCH_SECONDS", (1, 1))
     add(cluster, *(node(f"n{index}") for index in range(5)))
     parsed, events = [], []
 

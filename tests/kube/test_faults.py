@@ -15,10 +15,8 @@ from moorage.api.core.node import Node, parse_node
 from moorage.api.core.pod import Pod
 from moorage.api.meta.objects import Deleted
 from moorage.kube import events
-from moorage.kube.client.connection import Connection
-from moorage.kube.client.credentials import from_files
-from moorage.kube.client.list_watch import ObjectIdentity
-from moorage.kube.client.rest import Client
+from moorage.kube.client.connection import Connection, from_files
+from moorage.kube.client.rest import Client, ObjectIdentity
 from moorage.kube.events import FAILED_SCHEDULING, EventDeduplicator, EventRecorder, KubeEvent
 from moorage.kube.informer import Informer
 from moorage.kube.writer import Writer

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from moorage.api.errors import InputError
-from moorage.kube.client.credentials import CredentialError
+from moorage.kube.client.connection import CredentialError
 from moorage.kube.client.kubeconfig import load_connection
 
 

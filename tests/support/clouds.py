@@ -3,7 +3,7 @@
 from collections import Counter
 
 from moorage.questions.plan.plan import summarise
-from moorage.simulation.pool_policy import PlanPolicy
+from moorage.simulation.run import PlanPolicy
 from tests.support.builders import ZONE, manifest
 from tests.support.stories import Story
 

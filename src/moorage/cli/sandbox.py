@@ -16,9 +16,17 @@ from moorage.cli.output import write
 from moorage.files import Reading, read
 from moorage.report.messages import show_notes
 from moorage.sandbox.binaries import find_binary
-from moorage.sandbox.cluster import SCHEDULER_NAMES, SCHEDULER_PROCESS, running_cluster
+from moorage.sandbox.cluster import (
+    DOWN,
+    MOST_MEMBERS,
+    SCHEDULER_NAMES,
+    SCHEDULER_PROCESS,
+    RunningFleet,
+    prepare_fleet,
+    running_cluster,
+    running_fleet,
+)
 from moorage.sandbox.control_plane import ControlPlane
-from moorage.sandbox.fleet import DOWN, MOST_MEMBERS, RunningFleet, prepare_fleet, running_fleet
 from moorage.sandbox.manifests import prepare
 
 log = logging.getLogger(__name__)

@@ -18,7 +18,7 @@ from moorage.api.kinds import ObjectParser
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.objects import Json, Kind, Object
 from moorage.api.meta.wire import decode
-from moorage.kube.client.list_watch import ObjectIdentity, identity_of
+from moorage.kube.client.rest import ObjectIdentity, identity_of
 
 # The parser's cache is small, because token volumes' names make most stored pods unique.
 _MEMO_BYTES = 2**18

@@ -14,8 +14,7 @@ from moorage.api.core.pod import GATED
 from moorage.api.koordinator.reservation import AVAILABLE, FAILED, Reservation
 from moorage.api.meta.objects import Json, Kind, Object
 from moorage.kube import logs, metrics
-from moorage.kube.client.list_watch import ObjectIdentity
-from moorage.kube.client.rest import ApiError, Client, path_of, precise_time
+from moorage.kube.client.rest import ApiError, Client, ObjectIdentity, path_of, precise_time
 
 _SENDERS = 4
 _CAPACITY = 20_000

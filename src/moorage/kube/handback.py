@@ -11,8 +11,7 @@ from moorage.api.kinds import ObjectParser
 from moorage.api.meta.objects import Kind, Object
 from moorage.engine.inspect.pools import handing_back
 from moorage.kube.client.connection import Connection
-from moorage.kube.client.list_watch import identity_of, is_absent, list_pages
-from moorage.kube.client.rest import ApiError, Client, path_of
+from moorage.kube.client.rest import ApiError, Client, identity_of, is_absent, list_pages, path_of
 from moorage.kube.writer import requests_for
 
 _MOST_ATTEMPTS = 10

@@ -11,14 +11,17 @@ from msgspec import Raw
 
 from moorage.api.meta.objects import Deleted, Event, Key, Kind, Object
 from moorage.kube import logs, metrics
-from moorage.kube.client.list_watch import (
+from moorage.kube.client.rest import (
+    ApiError,
+    ApiStatus,
+    Client,
     WatchEvent,
+    decode_reply,
     identity_of,
     is_absent,
     list_pages,
     watch_events,
 )
-from moorage.kube.client.rest import ApiError, ApiStatus, Client, decode_reply
 
 _FIRST_BACKOFF_SECONDS = 0.1
 _LAST_BACKOFF_SECONDS = 5

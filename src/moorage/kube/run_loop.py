@@ -14,8 +14,7 @@ from moorage.api.koordinator.reservation import AVAILABLE, FAILED, PENDING, SUCC
 from moorage.api.meta.objects import Event, Kind
 from moorage.engine import Engine, Settings
 from moorage.kube import logs, metrics
-from moorage.kube.client.list_watch import ObjectIdentity
-from moorage.kube.client.rest import Client
+from moorage.kube.client.rest import Client, ObjectIdentity
 from moorage.kube.decoding import LenientParser, MalformedHandler
 from moorage.kube.events import MALFORMED, EventDeduplicator, EventRecorder, KubeEvent, event_for
 from moorage.kube.informer import EventHandler, Informer

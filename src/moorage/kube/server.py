@@ -139,7 +139,7 @@ def _new_controller(options: RunOptions) -> Controller:
         pools=_POOL_POLICY,
     )
     if options.fleet:
-        from moorage.kube.fleet.controller import FleetController
+        from moorage.kube.fleet import FleetController
 
         return FleetController(settings, options.members)
     return ClusterController(settings)

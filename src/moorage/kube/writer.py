@@ -21,7 +21,6 @@ from moorage.api.actions import (
 from moorage.api.meta.objects import Deleted, Event, Json
 from moorage.api.meta.times import format_time
 from moorage.kube import logs
-from moorage.kube.client.list_watch import identity_of
 from moorage.kube.client.rest import (
     JSON,
     MERGE_PATCH,
@@ -29,6 +28,7 @@ from moorage.kube.client.rest import (
     STRATEGIC_PATCH,
     ApiError,
     Client,
+    identity_of,
     path_of,
 )
 

@@ -31,7 +31,7 @@ from moorage.questions.targets import Target, find_target
 from moorage.questions.trial import on_a_copy
 from moorage.questions.world import World, cost_of, settled_world
 from moorage.simulation import Cluster, Simulation, StoredObject
-from moorage.simulation.controllers.copies import copy_pod
+from moorage.simulation.controllers.pod_lifecycle import copy_pod
 
 # At most this many pods are planned one by one. Room that is sure to be there comes on top.
 MOST_PLANNED = 30_000

@@ -17,9 +17,8 @@ from moorage.api.kinds import all_kinds
 from moorage.api.meta.objects import Json, Kind
 from moorage.api.snapshot_fields import SNAPSHOT
 from moorage.kube.client.connection import Connection
-from moorage.kube.client.list_watch import is_absent, list_pages
-from moorage.kube.client.rest import ApiError, Client, decode_reply
-from moorage.simulation.apiserver.template_hash import fingerprint
+from moorage.kube.client.rest import ApiError, Client, decode_reply, is_absent, list_pages
+from moorage.simulation.apiserver.names import fingerprint
 from moorage.simulation.json_values import branch, dig
 
 _SUPERSEDED = "moorage.dev/superseded"

@@ -15,7 +15,7 @@ from moorage.files import Reading
 from moorage.questions.plan.result import Cost, PricedNode, total_cost
 from moorage.questions.request import PlanRequest, Progress, no_progress, parse_now, read_inputs
 from moorage.simulation import Cluster, Simulation, load
-from moorage.simulation.pool_policy import PlanPolicy
+from moorage.simulation.run import PlanPolicy
 from moorage.simulation.subjects import split_member
 
 if TYPE_CHECKING:

@@ -1,15 +1,23 @@
-"""Checks the user's objects, and prepares them for creation in a new cluster."""
+"""Checks the user's objects, and creates them in a new cluster."""
 
+import json
 import time
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
+from urllib.parse import quote
 
 from moorage import simulation
 from moorage.api.core.storage import DEFAULT_CLASS
+from moorage.api.errors import InputError
 from moorage.api.meta.objects import Document, Json, Note
 from moorage.api.meta.selectors import HOSTNAME, ZONE
-from moorage.sandbox.kubelets import FINISHED
-from moorage.sandbox.volumes import DRIVER
+from moorage.sandbox.client import collection_of
+from moorage.sandbox.control_plane import ControlPlane
+from moorage.sandbox.errors import RequestError
+from moorage.sandbox.stand_ins import DRIVER, FINISHED
 from moorage.simulation.apiserver.stored import StoredObject
 
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
@@ -138,3 +146,75 @@ def _missing_defaults(kinds: set[tuple[str, str]], notes: list[Note]) -> list[Ma
         text += ", and a default storage class"
     notes.append(Note("assumed", f"{text}. To have others, give a file with Node objects."))
     return [Manifest(body, "sandbox") for body in added]
+
+
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_CRD_SECONDS = 30
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_LONGEST_LAST_APPLIED = 128 * 1024  # This is half of the limit for an object's annotations.
+# These keep their status: a NodeClaim's names its node, and a Cluster's holds its summary.
+_WITH_STATUS = (("karpenter.sh", "NodeClaim"), ("cluster.karmada.io", "Cluster"))
+
+
+def load(
+    plane: ControlPlane, manifests: Sequence[Manifest], notes: list[Note], crds: Sequence[Json]
+) -> None:
+    """Create `crds`, then the manifests. A CRD in the manifests replaces one of the same name."""
+    ours = [Manifest(crd, "sandbox") for crd in crds]
+    definitions = {crd.name: crd for crd in (*ours, *manifests) if crd.kind == CRD}
+    for definition in definitions.values():
+        _create(plane, _CRDS, definition)
+    for definition in definitions.values():
+        _wait_until_served(plane, definition)
+
+    ensure_namespace = cache(plane.create_namespace)
+    served = cache(plane.client.discover)
+    unknown: Counter[str] = Counter()
+    for manifest in manifests:
+        api_version, kind = manifest.body["apiVersion"], manifest.body["kind"]
+        if not (resource := served(api_version, kind)):
+            unknown[f"{kind} ({api_version})"] += 1
+        elif manifest.kind != CRD:
+            if resource.namespaced:
+                with _as_input_error(manifest):
+                    ensure_namespace(manifest.namespace)
+            _create(plane, collection_of(resource, manifest.namespace), manifest)
+    for kind, count in unknown.items():
+        text = f"{count:,} of kind {kind}, which the API server lacks. Give its CRD to have them."
+        notes.append(Note("skipped", text))
+
+
+def _create(plane: ControlPlane, collection: str, manifest: Manifest) -> None:
+    body, path = _as_applied(manifest.body), f"{collection}/{quote(manifest.name, safe='')}"
+    with _as_input_error(manifest):
+        # Some objects exist from the start, such as the default namespace.
+        if not plane.client.create_if_absent(collection, body):
+            plane.request("PATCH", path, body)
+        if manifest.kind in _WITH_STATUS and body.get("status"):
+            plane.request("PATCH", f"{path}/status", {"status": body["status"]})
+
+
+def _wait_until_served(plane: ControlPlane, definition: Manifest) -> None:
+    spec, deadline = definition.body["spec"], time.monotonic() + _CRD_SECONDS
+    for version in (entry["name"] for entry in spec["versions"] if entry.get("served")):
+        while not plane.client.discover(f"{spec['group']}/{version}", spec["names"]["kind"]):
+            if time.monotonic() > deadline:
+                raise InputError(f"{definition}: it is not served. Does another have its names?")
+            time.sleep(0.05)
+
+
+def _as_applied(body: Json) -> Json:
+    """Add the last-applied annotation, so that a later `kubectl apply` can remove fields."""
+    record = json.dumps(body)
+    if len(record) > _LONGEST_LAST_APPLIED:
+        return body
+    annotations = body["metadata"].get("annotations", {}) | {_LAST_APPLIED: record}
+    return body | {"metadata": body["metadata"] | {"annotations": annotations}}
+
+
+@contextmanager
+def _as_input_error(manifest: Manifest) -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        raise InputError(f"{manifest}: the API server refused it. {error}") from None

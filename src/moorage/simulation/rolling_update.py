@@ -6,10 +6,9 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import DaemonSet, RolloutLimits
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
-from moorage.simulation.controllers.daemon_sets import sync_daemon_set
-from moorage.simulation.controllers.deployments import scale, start_revision
+from moorage.simulation.controllers.identities import sync_daemon_set
 from moorage.simulation.controllers.pod_maker import is_active
-from moorage.simulation.controllers.replica_sets import scale_down
+from moorage.simulation.controllers.replicas import scale, scale_down, start_revision
 from moorage.simulation.kinds import Reference
 from moorage.simulation.run import Simulation
 

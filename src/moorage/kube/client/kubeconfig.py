@@ -16,9 +16,8 @@ from yarl import URL
 from moorage.api.errors import FieldError, InputError
 from moorage.api.meta.objects import Json
 from moorage.api.meta.wire import decode, shown
-from moorage.kube.client import credentials
-from moorage.kube.client.connection import Connection
-from moorage.kube.client.credentials import CredentialSource, ExecConfig, Pem, read_pem
+from moorage.kube.client import connection
+from moorage.kube.client.connection import Connection, CredentialSource, ExecConfig, Pem, read_pem
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _LARGEST_FILE = 16 * 2**20
@@ -88,7 +87,7 @@ def load_connection(kubeconfig: Path | None = None, context: str | None = None) 
 def _in_cluster(host: str, port: str) -> Connection:
     return Connection(
         server=URL(f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"),
-        credentials=partial(credentials.from_files, SERVICE_ACCOUNT / "token"),
+        credentials=partial(connection.from_files, SERVICE_ACCOUNT / "token"),
         authority=read_pem(SERVICE_ACCOUNT / "ca.crt"),
         own_namespace=_own_namespace(),
     )
@@ -151,7 +150,7 @@ def _from_files(files: dict[Path, _File], context_name: str | None) -> Connectio
     except FieldError as error:
         raise InputError(f"{user_file}: user {shown(context.user)}: {error}") from None
     if user.auth_provider:
-        source = partial(credentials.from_auth_provider, where, context_name)
+        source = partial(connection.from_auth_provider, where, context_name)
     return Connection(
         server=server.with_user(None),
         credentials=source,
@@ -180,8 +179,8 @@ def _source(user: _User, file: Path, cluster: Json) -> CredentialSource:
     if (plugin := user.exec) and not (token or certificate):
         if os.sep in plugin.command:
             plugin = replace(plugin, command=str(file.parent.absolute() / plugin.command))
-        return partial(credentials.from_plugin, plugin, cluster)
-    return partial(credentials.from_files, token, certificate, key)
+        return partial(connection.from_plugin, plugin, cluster)
+    return partial(connection.from_files, token, certificate, key)
 
 
 def _pem(section: _Section, name: str, file: Path) -> Pem:

@@ -1,10 +1,15 @@
-"""Sends requests to one API server. Only a 401 is retried here, with a renewed credential."""
+"""Sends requests, lists and watches to one API server, and leaves their objects undecoded.
+
+Only a 401 is retried here, with a renewed credential.
+"""
 
 import asyncio
 import math
+import random
 import ssl
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Self, TypeVar, TypeVarTuple
@@ -12,14 +17,13 @@ from urllib.parse import quote, urlencode
 
 import aiohttp
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, field
 from yarl import URL
 
 from moorage.api.errors import FieldError, MoorageError
-from moorage.api.meta.objects import Kind
-from moorage.api.meta.wire import Wire, decode
-from moorage.kube.client.connection import Connection
-from moorage.kube.client.credentials import Credential, CredentialError
+from moorage.api.meta.objects import Key, Kind
+from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode
+from moorage.kube.client.connection import Connection, Credential, CredentialError
 from moorage.kube.client.fast_post import (
     KEEP_ALIVE_SECONDS,
     FastPostClient,
@@ -230,3 +234,96 @@ def _api_error(reply: Reply) -> ApiError:
     if reply.retry_after.isdecimal():
         wait = min(float(reply.retry_after), _LONGEST_RETRY_AFTER_SECONDS)
     return ApiError(reply.status, message or "Refused", retry_after=wait)
+
+
+_PAGE_SIZE = 500
+# Watches are kept short, because a quiet one looks just like a dead connection until it ends.
+_WATCH_SECONDS = (45, 75)
+_OVERDUE_SECONDS = 10
+
+
+class ObjectIdentity(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+    @property
+    def key(self) -> Key:
+        return self.namespace, self.name
+
+
+class _Identified(Wire, frozen=True):
+    metadata: ObjectIdentity = ObjectIdentity()
+
+
+class _ListMetadata(Wire, frozen=True):
+    resource_version: str = ""
+    next_page: str = field(default="", name="continue")
+
+
+class ListPage(Wire, frozen=True):
+    metadata: _ListMetadata
+    items: tuple[Raw, ...] = ()
+
+
+class WatchEvent(Wire, frozen=True):
+    type: str
+    object: Raw = EMPTY_OBJECT
+
+
+class _Resource(Wire, frozen=True):
+    name: str
+
+
+class _Discovery(Wire, frozen=True):
+    resources: tuple[_Resource, ...] = ()
+
+
+def identity_of(raw: Raw | bytes) -> ObjectIdentity:
+    return decode_reply(raw, _Identified).metadata
+
+
+async def list_pages(
+    client: Client, kind: Kind, field_selector: str = ""
+) -> AsyncGenerator[ListPage]:
+    """Yield the pages of a consistent list, which shows every write confirmed before it began."""
+    query = {"limit": str(_PAGE_SIZE), "fieldSelector": field_selector}
+    while True:
+        page = decode_reply(await client.request("GET", path_of(kind), query=query), ListPage)
+        yield page
+        if not page.metadata.next_page:
+            return
+        query["continue"] = page.metadata.next_page
+
+
+async def is_absent(client: Client, kind: Kind, error: ApiError) -> bool:
+    """Return whether `error`, from listing `kind`, means that the server lacks that API."""
+    if not kind.group or error.status != HTTPStatus.FORBIDDEN:
+        return bool(kind.group) and error.status == HTTPStatus.NOT_FOUND
+    # The server checks permission first, so a missing API can give 403. Discovery can tell.
+    try:
+        reply = await client.request("GET", f"/apis/{kind.api_version}")
+    except ApiError as discovery_error:
+        return discovery_error.status == HTTPStatus.NOT_FOUND
+    return _Resource(kind.plural) not in decode_reply(reply, _Discovery).resources
+
+
+async def watch_events(
+    client: Client, kind: Kind, version: str, field_selector: str = ""
+) -> AsyncGenerator[list[WatchEvent]]:
+    """Yield an empty batch once connected, then the changes after `version` in batches."""
+    seconds = random.randint(*_WATCH_SECONDS)
+    query = {
+        "watch": "true",
+        "resourceVersion": version,
+        "allowWatchBookmarks": "true",
+        "timeoutSeconds": str(seconds),
+        "fieldSelector": field_selector,
+    }
+    unfinished = b""
+    chunks = client.stream(path_of(kind), query, seconds=seconds + _OVERDUE_SECONDS)
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            *lines, unfinished = (unfinished + chunk).split(b"\n")
+            yield [decode_reply(line, WatchEvent) for line in lines if line]

@@ -21,7 +21,7 @@ from moorage.questions.diff.result import ChangedObjects, Extent, Pair, both
 from moorage.questions.request import Source, read_inputs
 from moorage.questions.world import LoadedInput
 from moorage.simulation import Reference, StoredObject
-from moorage.simulation.apiserver.template_hash import fingerprint
+from moorage.simulation.apiserver.names import fingerprint
 from moorage.simulation.apiserver.three_way_merge import IDENTITY, is_snapshot, is_whole
 from moorage.simulation.json_values import branch, dig
 

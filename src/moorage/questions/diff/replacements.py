@@ -23,7 +23,7 @@ from moorage.questions.plan.usage import why_pod_waits
 from moorage.questions.request import PlanRequest
 from moorage.questions.world import LoadedInput, World, load_input, settle_input
 from moorage.simulation import Reference, Simulation, StoredObject
-from moorage.simulation.controllers.deployments import template_source
+from moorage.simulation.controllers.replicas import template_source
 from moorage.simulation.json_values import to_raw
 from moorage.simulation.rolling_update import RollingUpdate, roll
 

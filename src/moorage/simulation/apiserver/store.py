@@ -26,8 +26,12 @@ from moorage.api.errors import FieldError
 from moorage.api.kinds import ObjectParser
 from moorage.api.meta.objects import Deleted, Event, Json, Key, Note, Object
 from moorage.simulation.apiserver.names import NameGenerator
-from moorage.simulation.apiserver.owner_refs import Ownership, presumed_workload
-from moorage.simulation.apiserver.stored import StoredObject, read_object
+from moorage.simulation.apiserver.stored import (
+    Ownership,
+    StoredObject,
+    presumed_workload,
+    read_object,
+)
 from moorage.simulation.json_values import merge_patch, to_raw
 from moorage.simulation.kinds import Kinds, Reference
 

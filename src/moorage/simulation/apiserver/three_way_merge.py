@@ -15,7 +15,7 @@ from moorage.api.errors import FieldError
 from moorage.api.meta.objects import Json, Object
 from moorage.api.meta.wire import decode
 from moorage.api.snapshot_fields import SNAPSHOT, snapshot_template
-from moorage.simulation.apiserver.template_hash import fingerprint
+from moorage.simulation.apiserver.names import fingerprint
 from moorage.simulation.json_values import branch, dig
 
 Path = tuple[str, ...]

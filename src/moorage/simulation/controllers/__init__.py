@@ -5,8 +5,7 @@ from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.controllers.budgets import Budgets
 from moorage.simulation.controllers.changes import EventBatch, StandIn
 from moorage.simulation.controllers.cloud import Cloud
-from moorage.simulation.controllers.copies import PodReplacer
-from moorage.simulation.controllers.kubelet import Kubelet
+from moorage.simulation.controllers.pod_lifecycle import Kubelet, PodReplacer
 from moorage.simulation.controllers.volumes import Volumes
 from moorage.simulation.controllers.workloads import Workloads
 

@@ -26,9 +26,8 @@ from moorage.api.meta.quantity import format_resources
 from moorage.api.meta.selectors import Selector
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode
 from moorage.simulation.apiserver.admission import SYSTEM_CLASSES
-from moorage.simulation.apiserver.owner_refs import controller_reference
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import StoredObject
+from moorage.simulation.apiserver.stored import StoredObject, controller_reference
 from moorage.simulation.json_values import branch, dig, merge_patch, to_raw
 from moorage.simulation.kinds import Reference
 

@@ -8,9 +8,8 @@ from moorage.api.karmada.clusters import ANY, MEMBER, MemberCluster
 from moorage.api.meta.objects import Document, read_metadata
 from moorage.api.meta.times import format_time
 from moorage.api.meta.wire import shown
-from moorage.simulation.apiserver.apply import load
+from moorage.simulation.apiserver.apply import is_label, load
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.validation import is_label
 from moorage.simulation.kinds import Reference
 from moorage.simulation.subjects import split_member
 

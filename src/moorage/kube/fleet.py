@@ -1,30 +1,100 @@
-"""Watches a member cluster, read-only, to count exactly how many more replicas fit in it."""
+"""Connects the fleet scheduler to a Karmada hub. This is imported only with `--fleet`.
+
+Members are watched too, read-only, to count exactly how many more replicas fit in each.
+"""
 
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 
+import msgspec
+from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.api.core.pod import Pod
 from moorage.api.core.storage import PersistentVolumeClaim
+from moorage.api.core.workloads import ABSENT
 from moorage.api.errors import FieldError, MoorageError
 from moorage.api.karmada.bindings import ResourceBinding
-from moorage.api.meta.objects import Event, Json, Kind
+from moorage.api.karmada.clusters import MemberCluster, parse_cluster
+from moorage.api.kinds import TEMPLATE_KINDS, ObjectParser, karmada_registry
+from moorage.api.meta.objects import Deleted, Event, Json, Kind, Object
+from moorage.api.meta.wire import Wire, decode
 from moorage.engine import Engine, ScoringStrategy, Settings
 from moorage.engine.fleet import FleetScheduler
 from moorage.engine.inspect.fleet import model_pod
 from moorage.engine.member_estimator import AccurateEstimator
-from moorage.kube import logs
+from moorage.kube import logs, metrics
 from moorage.kube.client.connection import Connection
-from moorage.kube.client.list_watch import ObjectIdentity
-from moorage.kube.client.rest import Client
+from moorage.kube.client.rest import Client, ObjectIdentity, decode_reply, identity_of
 from moorage.kube.decoding import LenientParser, MalformedHandler
 from moorage.kube.events import MALFORMED, EventDeduplicator, KubeEvent
-from moorage.kube.fleet.templates import PodTemplates
+from moorage.kube.informer import EventHandler, Informer
 from moorage.kube.run_loop import cluster_informers
+
+
+class _Spec(Wire, frozen=True):
+    template: Raw = ABSENT
+
+
+class _Workload(Wire, frozen=True):
+    metadata: ObjectIdentity
+    spec: _Spec = _Spec()
+
+
+class _Template(Object, frozen=True, kw_only=True):
+    workload_kind: Kind
+    json: bytes
+
+
+class PodTemplates:
+    """Caches the hub's pod templates, since a binding has only requests and node constraints."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, ...], bytes] = {}
+
+    def informers(self, client: Client, handler: EventHandler) -> list[Informer]:
+        return [
+            Informer(client, kind, partial(_parse_template, kind), handler)
+            for kind in TEMPLATE_KINDS
+        ]
+
+    def observe(self, events: Iterable[Event]) -> bool:
+        """Apply the events, and return whether any template is new or has changed."""
+        is_new = False
+        for event in events:
+            template = event.last if isinstance(event, Deleted) else event
+            assert isinstance(template, _Template)
+            key = template.workload_kind.api_version, template.workload_kind.name, *template.key
+            before = self._known.pop(key, None)
+            if template is event:
+                self._known[key] = template.json
+                is_new |= template.json != before
+        return is_new
+
+    def find(self, binding: ResourceBinding) -> Json | None:
+        resource = binding.resource
+        json = self._known.get(
+            (resource.api_version, resource.kind, binding.namespace, resource.name)
+        )
+        return decode(json, Json) if json else None
+
+
+def _parse_template(kind: Kind, raw: Raw) -> _Template:
+    workload = decode_reply(raw, _Workload)
+    metadata, json = workload.metadata, bytes(workload.spec.template)
+    return _Template(
+        metadata.name,
+        metadata.namespace,
+        metadata.uid,
+        metadata.resource_version,
+        workload_kind=kind,
+        json=json,
+    )
+
 
 # A watch takes over a minute to notice a dead connection, so the member is also probed.
 _PROBE_EVERY_SECONDS = 2
@@ -205,3 +275,94 @@ class MemberWatcher:
 
 async def _probe(client: Client) -> None:
     await client.request("GET", "/version", seconds=_PROBE_SECONDS)
+
+
+_PARSER = ObjectParser()
+_CLUSTERS = metrics.gauge("clusters", "Clusters that the hub lists.")
+_BINDINGS = metrics.gauge("bindings", "ResourceBindings, of any scheduler.")
+_UNSCHEDULED = metrics.gauge("unscheduled_bindings", "Its bindings that are not wholly assigned.")
+_PENDING = metrics.gauge("pending_replicas", "Replicas that those bindings still want.")
+_EXACT = metrics.gauge("member_exact", "1 while a member's room is measured exactly.", ["member"])
+
+_MEMBER_SYNC_TIMEOUT_SECONDS = 60
+_LOCATION_FIELDS = ("provider", "region", "zone", "zones")
+
+
+class FleetController:
+    def __init__(self, settings: Settings, members: Mapping[str, Connection]) -> None:
+        self.decider = FleetScheduler(settings)
+        self._templates = PodTemplates()
+        self._watchers = [
+            MemberWatcher(name, connection, settings.strategy, self.decider, self._templates)
+            for name, connection in members.items()
+        ]
+        self._waits_for_members = True
+        self._clusters: Informer | None = None
+
+    @property
+    def waiting_for(self) -> list[str]:
+        """The members still being read. Replicas placed by a rough summary would never move."""
+        watchers = self._watchers if self._waits_for_members else ()
+        return [f"member {watcher.name}" for watcher in watchers if watcher.is_starting]
+
+    def informers(
+        self, client: Client, report: MalformedHandler, handler: EventHandler
+    ) -> list[Informer]:
+        def handle_templates(events: list[Event]) -> None:
+            if self._templates.observe(events):
+                self.decider.room_changed(may_have_grown=True)
+            handler([])
+
+        informers = {}
+        for object_type in karmada_registry():
+            parse = partial(_parse, object_type, report)
+            # If a missing API counted as empty, every cluster would lose its replicas.
+            informer = Informer(client, object_type.kind, parse, handler, required=True)
+            informers[object_type] = informer
+        self._clusters = informers[MemberCluster]
+        templates = self._templates.informers(client, handle_templates) if self._watchers else ()
+        return [*informers.values(), *templates]
+
+    async def run(self, wake: Callable[[], None]) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for watcher in self._watchers:
+                tasks.create_task(watcher.run(wake))
+            tasks.create_task(self._warn_of_unknown_members())
+            await asyncio.sleep(_MEMBER_SYNC_TIMEOUT_SECONDS)
+            self._waits_for_members = False
+            wake()
+
+    def refresh_metrics(self) -> None:
+        counts = self.decider.counts()
+        _CLUSTERS.set(counts.clusters)
+        _BINDINGS.set(counts.bindings)
+        _UNSCHEDULED.set(counts.unscheduled_bindings)
+        _PENDING.set(counts.pending_replicas)
+        metrics.WRITES_IN_FLIGHT.set(counts.writes_in_flight)
+        for watcher in self._watchers:
+            _EXACT.labels(watcher.name).set(watcher.is_exact)
+
+    async def _warn_of_unknown_members(self) -> None:
+        while not (self._clusters and self._clusters.is_synced):
+            await asyncio.sleep(1)
+        for watcher in self._watchers:
+            if ("", watcher.name) not in self._clusters.objects:
+                logs.warning("no Cluster has this member's name", member=watcher.name)
+
+
+def _parse(object_type: type[Object], report: MalformedHandler, raw: Raw) -> Object | None:
+    try:
+        return _PARSER.parse(object_type.kind, raw)
+    except FieldError as error:
+        report(object_type.kind, identity_of(raw), str(error))
+    return _unready_cluster(decode(raw, Json)) if object_type is MemberCluster else None
+
+
+def _unready_cluster(cluster: Json) -> MemberCluster:
+    """Return a not-ready placeholder for a malformed Cluster, so that it gets no new replicas."""
+    spec = cluster.get("spec") or {}
+    bare = {"metadata": cluster["metadata"]}
+    with suppress(FieldError):
+        placed = bare | {"spec": {name: spec.get(name) for name in _LOCATION_FIELDS}}
+        return parse_cluster(Raw(msgspec.json.encode(placed)), "")
+    return parse_cluster(Raw(msgspec.json.encode(bare)), "")

@@ -1,0 +1,199 @@
+"""The workloads whose pods have a fixed identity: a StatefulSet's ordinal, a DaemonSet's node."""
+
+from collections import defaultdict
+
+import msgspec
+
+from moorage.api.core.node import CORDON, NOT_READY, UNREACHABLE, Node, Toleration
+from moorage.api.core.pod import Pod, PodRequirements
+from moorage.api.core.pod_spec import REQUIRED
+from moorage.api.core.storage import PersistentVolumeClaim
+from moorage.api.meta.objects import Json, Note
+from moorage.api.meta.selectors import NAME_FIELD
+from moorage.api.meta.wire import decode
+from moorage.simulation.apiserver.stored import StoredObject, controller_reference
+from moorage.simulation.controllers.pod_maker import PodMaker
+from moorage.simulation.controllers.volumes import Volumes, claim_from
+from moorage.simulation.json_values import dig, merge_patch, to_raw
+
+
+def ordinal_of(pod: str, stateful_set: str) -> int | None:
+    stem, _, digits = pod.rpartition("-")
+    return int(digits) if stem == stateful_set and digits.isascii() and digits.isdigit() else None
+
+
+def sync_stateful_set(volumes: Volumes, maker: PodMaker) -> None:
+    """Make all missing pods at once, lowest ordinal first, whatever the `podManagementPolicy`.
+
+    A cluster would wait for each, but then one pending pod would hide how many more do not fit.
+    """
+    cluster, record, spec = maker.cluster, maker.owner.record, maker.workload.spec
+    ordinals = range(spec.ordinals.start, spec.ordinals.start + spec.replicas)
+    templates = [decode(raw, Json) for raw in spec.volume_claim_templates]
+    for stored in maker.pods():
+        ordinal = ordinal_of(stored.record.name, record.name)
+        if ordinal is None or stored.pod.terminating:
+            continue
+        if ordinal not in ordinals:
+            cluster.delete(stored, "scaled down")
+            if spec.persistent_volume_claim_retention_policy.when_scaled == "Delete":
+                _drop_claims(maker, templates, stored.record.name)
+        elif stored.pod.finished or _is_due_for_update(maker, stored, ordinal):
+            cluster.delete(stored, "replaced")
+    for ordinal in ordinals:
+        name = f"{record.name}-{ordinal}"
+        pod = cluster.get(Pod, (record.namespace, name))
+        if pod is None or not pod.node:
+            _make_claims(maker, volumes, templates, name)
+        if pod is None:
+            maker.make(_identity(maker, templates, name, ordinal), name)
+        elif pod.terminating:
+            text = f"{record} cannot replace {name} until that pod has finished terminating."
+            cluster.note(Note("warning", text))
+
+
+def _is_due_for_update(maker: PodMaker, stored: StoredObject, ordinal: int) -> bool:
+    if not maker.is_outdated(stored):
+        return False
+    spec = maker.workload.spec
+    partition = spec.update_strategy.rolling_update.partition
+    if spec.update_strategy.type == "OnDelete" or ordinal - spec.ordinals.start < partition:
+        maker.note_held_back()
+        return False
+    return True
+
+
+def _claim_name(template: Json, pod: str) -> str:
+    return f"{template['metadata']['name']}-{pod}"
+
+
+def _make_claims(maker: PodMaker, volumes: Volumes, templates: list[Json], pod: str) -> None:
+    cluster, record, spec = maker.cluster, maker.owner.record, maker.workload.spec
+    for template in templates:
+        key = record.namespace, _claim_name(template, pod)
+        volumes.assume_provisioned(key)
+        if key not in cluster.table(PersistentVolumeClaim):
+            selected = decode(spec.selector, Json).get("matchLabels") or {}
+            metadata: Json = {"labels": (dig(template, "metadata", "labels") or {}) | selected}
+            if spec.persistent_volume_claim_retention_policy.when_deleted == "Delete":
+                metadata["ownerReferences"] = [controller_reference(record)]
+            cluster.create(claim_from(template, *key, metadata), maker.owner)
+
+
+def _drop_claims(maker: PodMaker, templates: list[Json], pod: str) -> None:
+    cluster, namespace = maker.cluster, maker.owner.record.namespace
+    for template in templates:
+        key = namespace, _claim_name(template, pod)
+        if claim := cluster.table(PersistentVolumeClaim).get(key):
+            cluster.delete(claim, "scaled down")
+
+
+def _identity(maker: PodMaker, templates: list[Json], name: str, ordinal: int) -> Json:
+    """Return the patch that gives a pod its ordinal, hostname and claims."""
+    labels = {
+        "apps.kubernetes.io/pod-index": str(ordinal),
+        "controller-revision-hash": f"{maker.owner.record.name}-{maker.template_hash}",
+        "statefulset.kubernetes.io/pod-name": name,
+    }
+    spec: Json = {"hostname": name, "subdomain": maker.workload.spec.service_name or None}
+    if templates:
+        claims = {
+            template["metadata"]["name"]: _claim_name(template, name) for template in templates
+        }
+        given = maker.prototype["spec"].get("volumes") or ()
+        spec["volumes"] = [
+            *({"name": key, "persistentVolumeClaim": {"claimName": claims[key]}} for key in claims),
+            *(volume for volume in given if dig(volume, "name") not in claims),
+        ]
+    return {"metadata": {"labels": labels}, "spec": spec}
+
+
+_TOLERATIONS = (
+    Toleration(NOT_READY, "Exists", effect="NoExecute"),
+    Toleration(UNREACHABLE, "Exists", effect="NoExecute"),
+    *(
+        Toleration(f"node.kubernetes.io/{what}-pressure", "Exists", effect="NoSchedule")
+        for what in ("disk", "memory", "pid")
+    ),
+    Toleration(CORDON.key, "Exists", effect="NoSchedule"),
+)
+_NO_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
+
+
+def sync_daemon_set(maker: PodMaker, *, surges: bool = False) -> None:
+    """Give each eligible node one pod. With `surges`, an outdated pod stays beside the new one."""
+    cluster = maker.cluster
+    revision = {"controller-revision-hash": maker.template_hash, "pod-template-generation": "1"}
+    patch = {
+        "metadata": {"labels": revision},
+        "spec": {"tolerations": _tolerations(maker.prototype["spec"])},
+    }
+    model = cluster.parser.pods.parse(to_raw(merge_patch(maker.prototype, patch)), "default")
+    by_node: defaultdict[str, list[StoredObject]] = defaultdict(list)
+    for stored in maker.pods():
+        if not (surges and maker.is_outdated(stored)):
+            by_node[_node_of(stored.pod)].append(stored)
+    for node in cluster.objects(Node):
+        may_start, may_stay = _suits(node, model)
+        present = _keep_one(maker, by_node.pop(node.name, []), may_stay)
+        if may_start and not present:
+            maker.make(merge_patch(patch, _pinned_to(node)))
+    for stored in (stored for pods in by_node.values() for stored in pods):
+        if not stored.pod.node and _node_of(stored.pod):  # It waits for a node that is not there.
+            cluster.delete(stored, "scaled down")
+
+
+def _tolerations(spec: Json) -> list[Json]:
+    added = (*_TOLERATIONS, _NO_NETWORK) if spec.get("hostNetwork") else _TOLERATIONS
+    own = spec.get("tolerations") or []
+    return own + [toleration for toleration in msgspec.to_builtins(added) if toleration not in own]
+
+
+def _node_of(pod: Pod) -> str:
+    terms = pod.shape.needs.nodes.terms
+    named = (field.values[0] for term in terms for field in term.match_fields if field.values)
+    return pod.node or next(named, "")
+
+
+def _suits(node: Node, model: Pod) -> tuple[bool, bool]:
+    """Return whether a pod like `model` may start on the node, and whether one may stay there."""
+    needs = model.shape.needs
+    if model.node not in ("", node.name) or not _is_chosen(node, needs):
+        return False, False
+    effects = {taint.effect for taint in node.taints if not taint.is_tolerated(needs.tolerations)}
+    return effects <= {"PreferNoSchedule"}, "NoExecute" not in effects
+
+
+def _is_chosen(node: Node, needs: PodRequirements) -> bool:
+    terms = needs.nodes.terms
+    return needs.nodes.selector.matches(node.labels) and (
+        not terms or any(term.matches(node.name, node.labels) for term in terms)
+    )
+
+
+def _keep_one(maker: PodMaker, pods: list[StoredObject], may_stay: bool) -> bool:
+    """Keep at most one of a node's pods, preferring bound and old. Return whether any is left."""
+    kept = waiting = False
+    for stored in sorted(pods, key=lambda stored: (not stored.pod.node, stored.record.created)):
+        if stored.pod.terminating:
+            waiting = True
+        elif not may_stay or kept:
+            maker.cluster.delete(stored, "scaled down")
+        elif stored.pod.finished or _is_daemon_due_for_update(maker, stored):
+            maker.cluster.delete(stored, "replaced")
+        else:
+            kept = True
+    return kept or waiting
+
+
+def _is_daemon_due_for_update(maker: PodMaker, stored: StoredObject) -> bool:
+    outdated = maker.is_outdated(stored)
+    if outdated and maker.workload.spec.update_strategy.type == "OnDelete":
+        maker.note_held_back()
+        return False
+    return outdated
+
+
+def _pinned_to(node: Node) -> Json:
+    term = {"matchFields": [{"key": NAME_FIELD, "operator": "In", "values": [node.name]}]}
+    return {"spec": {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}}}

@@ -1,0 +1,269 @@
+"""The workloads that keep a number of pods: ReplicaSets, Deployments, Rollouts and Jobs.
+
+A Deployment or Rollout is shown as it is once its rollout has finished.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import msgspec
+
+from moorage.api.core.pod import Pod
+from moorage.api.core.selecting import ReplicaSet
+from moorage.api.core.workloads import HASH_LABELS, Deployment, Rollout, Workload
+from moorage.api.koordinator.annotations import parse_integer
+from moorage.api.meta.objects import Json, Note, read_metadata
+from moorage.api.meta.wire import decode
+from moorage.simulation.apiserver.names import fingerprint
+from moorage.simulation.apiserver.store import Cluster
+from moorage.simulation.apiserver.stored import StoredObject, controller_reference
+from moorage.simulation.controllers.pod_maker import PodMaker, is_active, predates
+from moorage.simulation.json_values import merge_patch
+from moorage.simulation.kinds import Reference
+
+_DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+_PHASE_ORDER = {"Pending": 0, "Unknown": 1}
+
+
+def sync_replica_set(maker: PodMaker) -> None:
+    if maker.active_uids is None:
+        maker.active_uids = _trim(maker)
+    maker.make_alike(maker.workload.spec.replicas - len(maker.active_uids), {})
+
+
+def _trim(maker: PodMaker) -> set[str]:
+    """Remove the pods that are outdated or too many, and return the uids of the rest."""
+    cluster, owner = maker.cluster, maker.owner
+    above = cluster.ownership.controller(owner.owners, owner.record.namespace)
+    # A Deployment or Rollout makes a new ReplicaSet for a new template, so this one's pods are
+    # current.
+    is_revision = above is not None and above.is_a(*HASH_LABELS) and not owner.template_changed
+    active = list(filter(is_active, maker.pods()))
+    if not is_revision:
+        active = drop_outdated(cluster, active, maker.is_outdated)
+    scale_down(cluster, active, maker.workload.spec.replicas)
+    return {stored.record.uid for stored in active if stored.record.key in cluster.table(Pod)}
+
+
+def drop_outdated(
+    cluster: Cluster, pods: list[StoredObject], is_outdated: Callable[[StoredObject], bool]
+) -> list[StoredObject]:
+    """Remove the pods of an older template, and return the rest."""
+    current = []
+    for stored in pods:
+        if is_outdated(stored):
+            cluster.delete(stored, "replaced")
+        else:
+            current.append(stored)
+    return current
+
+
+def scale_down(cluster: Cluster, active: list[StoredObject], wanted: int) -> None:
+    """Remove the pods beyond `wanted`, in the ReplicaSet controller's order."""
+    if len(active) <= wanted:
+        return
+    crowding = Counter(stored.pod.node for stored in active)
+
+    def worth(stored: StoredObject) -> tuple[float, ...]:
+        pod = stored.pod
+        cost = parse_integer(read_metadata(stored.json).annotations.get(_DELETION_COST, ""))
+        return (
+            bool(pod.node),
+            _PHASE_ORDER.get(pod.phase, 2),
+            not pod.not_ready,
+            cost or 0,
+            -crowding[pod.node],
+            -pod.started,
+            -pod.created,
+        )
+
+    to_delete = sorted(active, key=worth, reverse=True)[wanted:] if wanted else active
+    for stored in reversed(to_delete):
+        cluster.delete(stored, "scaled down")
+
+
+def sync_deployment(maker: PodMaker) -> None:
+    """Give all replicas to the ReplicaSet of the current template, and scale the others to 0."""
+    cluster, owner, spec = maker.cluster, maker.owner, maker.workload.spec
+    source = template_source(cluster, owner)
+    if source is None:
+        return
+    owned = cluster.ownership.dependents(Reference.to(owner.record))
+    revisions = [stored for stored in owned if isinstance(stored.record, ReplicaSet)]
+    current = _current_revision(owner, source, revisions)
+    # A dump may hold a Deployment's pods without their ReplicaSets.
+    strays = list(filter(is_active, cluster.strays(owner)))
+    if spec.paused and current is None:
+        cluster.note(
+            Note("warning", f"{owner.record} is paused, so its template is not rolled out.")
+        )
+        current = max(revisions, key=_size_and_age, default=None)
+    else:
+        strays = drop_outdated(cluster, strays, lambda stray: predates(stray, source))
+    scale_down(cluster, strays, spec.replicas)
+    wanted = max(0, spec.replicas - len(strays))
+    for revision in revisions:
+        if revision is not current:
+            _retire(cluster, revision)
+    if current:
+        scale(cluster, current, wanted)
+    elif wanted and not spec.paused:
+        cluster.create(_new_revision(cluster, owner, source, wanted), owner)
+
+
+def start_revision(cluster: Cluster, owner: StoredObject) -> StoredObject:
+    """Create a ReplicaSet for the workload's current template, with no replicas yet."""
+    source = template_source(cluster, owner) or owner
+    return cluster.create(_new_revision(cluster, owner, source, 0), owner)
+
+
+def _workload(stored: StoredObject) -> Workload:
+    assert stored.workload
+    return stored.workload
+
+
+def _template(stored: StoredObject) -> Json:
+    return decode(_workload(stored).spec.template, Json)
+
+
+def template_source(cluster: Cluster, owner: StoredObject) -> StoredObject | None:
+    """Return the workload that holds the template: `owner`, or a Rollout's `workloadRef`."""
+    named = _workload(owner).spec.workload_ref
+    if named is None or not isinstance(owner.record, Rollout):
+        return owner
+    reference = Reference(Deployment.kind.group, named.kind, owner.record.namespace, named.name)
+    source = cluster.find(reference)
+    if source is None or source.workload is None:
+        text = f"{owner.record} gets no new pods: its template, {reference}, is not in the input."
+        cluster.note(Note("warning", text))
+        return None
+    if named.scale_down in ("onsuccess", "progressively"):
+        scale(cluster, source, 0)
+    return source
+
+
+def _current_revision(
+    owner: StoredObject, source: StoredObject, revisions: list[StoredObject]
+) -> StoredObject | None:
+    if not revisions:
+        return None
+    wanted = fingerprint(_template(source))
+    # The largest and newest is usually the current one, which saves hashing the old ones.
+    for revision in sorted(revisions, key=_size_and_age, reverse=True):
+        if fingerprint(_template(revision)) == wanted:
+            return revision
+    # Argo adds labels and affinities to its ReplicaSets, but says which one is current.
+    named = f"{owner.record.name}-{_workload(owner).status.current_pod_hash}"
+    known = (revision for revision in revisions if revision.record.name == named)
+    return None if source.template_changed else next(known, None)
+
+
+def _size_and_age(revision: StoredObject) -> tuple[int, float]:
+    return _workload(revision).spec.replicas, revision.record.created
+
+
+def _retire(cluster: Cluster, revision: StoredObject) -> None:
+    scale(cluster, revision, 0)
+    for stored in cluster.ownership.dependents(Reference.to(revision.record)):
+        if stored.record.kind.name == "Pod" and is_active(stored):
+            cluster.delete(stored, "replaced")
+
+
+def scale(cluster: Cluster, stored: StoredObject, replicas: int) -> None:
+    if _workload(stored).spec.replicas != replicas:
+        cluster.patch(stored, {"spec": {"replicas": replicas}})
+
+
+def _new_revision(
+    cluster: Cluster, owner: StoredObject, source: StoredObject, replicas: int
+) -> Json:
+    record, template = owner.record, _template(source)
+    revision = fingerprint(template)
+    while (record.namespace, f"{record.name}-{revision}") in cluster.table(ReplicaSet):
+        revision = fingerprint({"collision": revision})
+    label = {HASH_LABELS[type(record)]: revision}
+    template = merge_patch(template, {"metadata": {"labels": label}})
+    selector = msgspec.json.decode(_workload(source).spec.selector)
+    return {
+        "apiVersion": ReplicaSet.kind.api_version,
+        "kind": ReplicaSet.kind.name,
+        "metadata": {
+            "name": f"{record.name}-{revision}",
+            "namespace": record.namespace,
+            "labels": template["metadata"]["labels"],
+            "ownerReferences": [controller_reference(record)],
+        },
+        "spec": {
+            "replicas": replicas,
+            "selector": merge_patch(selector, {"matchLabels": label}),
+            "template": template,
+        },
+    }
+
+
+_INDEX = "batch.kubernetes.io/job-completion-index"
+_DEFAULT_BACKOFF_LIMIT = 6
+_INTERVAL = re.compile(r"(\d{1,10})(?:-(\d{1,10}))?", re.ASCII)
+
+
+def sync_job(maker: PodMaker) -> None:
+    job, pods = maker.workload, maker.pods()
+    if job.job_ended:
+        return
+    if job.spec.suspend:
+        maker.cluster.note(
+            Note("skipped", f"{maker.owner.record} is suspended, so it has no pods.")
+        )
+    active = drop_outdated(maker.cluster, list(filter(is_active, pods)), maker.is_outdated)
+    succeeded = [stored for stored in pods if stored.pod.phase == "Succeeded"]
+    failed = max(job.status.failed, sum(stored.pod.phase == "Failed" for stored in pods))
+    done = max(job.status.succeeded, len(succeeded))
+    wanted = (
+        0 if job.spec.suspend or _has_given_up(job, failed) else _wanted(job, done, len(active))
+    )
+    scale_down(maker.cluster, active, wanted)
+    missing = max(0, wanted - len(active))
+    if job.spec.completion_mode == "NonIndexed":
+        maker.make_alike(missing, _labels(maker))
+        return
+    for index in islice(_open_indexes(job, active + succeeded), missing):
+        marks = {_INDEX: str(index)}
+        patch = merge_patch(_labels(maker), {"metadata": {"labels": marks, "annotations": marks}})
+        maker.make(patch, prefix=f"{maker.owner.record.name}-{index}-")
+
+
+def _has_given_up(job: Workload, failed: int) -> bool:
+    limit = job.spec.backoff_limit
+    if limit is None and job.spec.backoff_limit_per_index is not None:
+        return False
+    return failed > (_DEFAULT_BACKOFF_LIMIT if limit is None else limit)
+
+
+def _wanted(job: Workload, done: int, active: int) -> int:
+    completions = job.spec.completions
+    if completions is None:  # The Job is a work queue: once one pod succeeds, no new ones start.
+        return min(active, job.parallelism) if done else job.parallelism
+    return max(0, min(job.parallelism, completions - done))
+
+
+def _labels(maker: PodMaker) -> Json:
+    record = maker.owner.record
+    if maker.workload.spec.manual_selector:
+        return {}
+    labels = {"controller-uid": record.uid, "job-name": record.name}
+    labels |= {f"batch.kubernetes.io/{key}": value for key, value in labels.items()}
+    return {"metadata": {"labels": labels}}
+
+
+def _open_indexes(job: Workload, pods: list[StoredObject]) -> Iterator[int]:
+    """Yield, lowest first, the indexes that have no pod and have neither completed nor failed."""
+    taken = {
+        parse_integer(read_metadata(stored.json).annotations.get(_INDEX, "")) for stored in pods
+    }
+    ended = _INTERVAL.findall(f"{job.status.completed_indexes},{job.status.failed_indexes}")
+    total, start = job.spec.completions or 0, 0
+    for low, high in [*sorted((int(low), int(high or low)) for low, high in ended), (total, total)]:
+        yield from (index for index in range(start, min(low, total)) if index not in taken)
+        start = max(start, high + 1)
