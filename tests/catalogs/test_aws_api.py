@@ -9,7 +9,7 @@ from botocore.exceptions import EndpointConnectionError
 from urllib3 import HTTPResponse
 
 from moorage.api.errors import MoorageError
-from moorage.catalogs.aws_api import AwsRegion
+from moorage.catalogs.aws import AwsRegion
 from tests.support.aws import described, product
 
 THROTTLED = 400, {"__type": "ThrottlingException", "message": "Rate exceeded"}

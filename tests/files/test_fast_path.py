@@ -7,7 +7,7 @@ import pytest
 
 from moorage.api.errors import InputError
 from moorage.files.yaml import reader as yaml_reader
-from moorage.files.yaml.fast_path import FastPath
+from moorage.files.yaml.reader import FastPath
 
 ORDINARY = [
     "web",

@@ -8,8 +8,7 @@ import boto3
 import pytest
 from botocore.stub import ANY, Stubber
 
-from moorage.catalogs.aws import build_catalog
-from moorage.catalogs.aws_api import AwsRegion
+from moorage.catalogs.aws import AwsRegion, build_catalog
 from moorage.catalogs.ec2 import NodeSetup
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)

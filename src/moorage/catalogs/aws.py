@@ -1,17 +1,200 @@
-"""Builds the instance catalog of an AWS region."""
+"""Build a region's instance catalog from what AWS offers there. Every call to AWS only reads."""
 
+import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
-from typing import Final, NamedTuple
+from operator import itemgetter
+from typing import Any, Final, NamedTuple
 
 from moorage.api.errors import InputError, MoorageError
 from moorage.api.meta.objects import Json
 from moorage.api.meta.wire import shown
 from moorage.api.moorage.instance_catalog import InstanceTypeSpec, Offering, ZoneSpec
-from moorage.catalogs.aws_api import AwsRegion
-from moorage.catalogs.descriptions import read_hardware
-from moorage.catalogs.ec2 import NodeSetup, catalog_object, family_of, instance_type
+from moorage.catalogs.descriptions import ARCHITECTURES, read_hardware
+from moorage.catalogs.ec2 import NodeSetup, catalog_object, family_of, hint, instance_type
+
+try:
+    import boto3
+    from botocore import exceptions
+    from botocore.config import Config
+except ModuleNotFoundError:
+    raise MoorageError(
+        "`catalog aws` needs boto3, which is not installed. Install Moorage with its `aws` "
+        "extra: in its source folder, run `pip install '.[aws]'`."
+    ) from None
+
+TypeAndZone = tuple[str, str]
+
+# botocore waits longer after each throttled or failed attempt, up to 20 seconds.
+_ATTEMPTS = 10
+_CONFIG = Config(retries={"mode": "standard", "total_max_attempts": _ATTEMPTS}, connect_timeout=10)
+
+# Only a few regions serve the Price List API. Each knows the prices of its whole partition.
+_PRICE_LISTS = {"ap": "ap-south-1", "cn": "cn-northwest-1", "eu": "eu-central-1"}
+_CURRENCIES = {"aws": "USD", "aws-cn": "CNY"}
+_PLAIN_LINUX = {
+    "operatingSystem": "Linux",
+    "preInstalledSw": "NA",
+    "capacitystatus": "Used",
+    "marketoption": "OnDemand",
+}
+_PRODUCT_LINES = (
+    {"productFamily": "Compute Instance", "tenancy": "Shared"},
+    {"productFamily": "Compute Instance (bare metal)", "tenancy": "Dedicated"},
+)
+
+_DENIED = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation")
+_THROTTLED = ("RequestLimitExceeded", "Throttling", "ThrottlingException")
+_NOT_ACCEPTED = (
+    "AuthFailure",
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "InvalidClientTokenId",
+    "InvalidSignatureException",
+    "OptInRequired",
+    "RequestExpired",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+)
+
+
+class AwsRegion:
+    def __init__(self, name: str, profile: str | None = None) -> None:
+        self.name = name
+        # A profile may assume a role for credentials.
+        with self._translating_errors("sts:AssumeRole"):
+            session = boto3.Session(profile_name=profile)
+            self.currency = _currency(session, name)
+            if session.get_credentials() is None:
+                raise MoorageError(
+                    "There are no AWS credentials. Give --profile, run `aws configure`, or set "
+                    "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+                )
+            price_list = _PRICE_LISTS.get(name.partition("-")[0], "us-east-1")
+            self._ec2 = session.client("ec2", region_name=name, config=_CONFIG)
+            self._pricing = session.client("pricing", region_name=price_list, config=_CONFIG)
+
+    def zone_ids(self) -> dict[str, str]:
+        """Return zone ids by name, without Local and Wavelength Zones, whose prices differ."""
+        with self._translating_errors("ec2:DescribeAvailabilityZones"):
+            reply = self._ec2.describe_availability_zones(
+                Filters=[{"Name": "zone-type", "Values": ["availability-zone"]}]
+            )
+        return {zone["ZoneName"]: zone["ZoneId"] for zone in reply["AvailabilityZones"]}
+
+    def instance_types(self) -> list[Json]:
+        filters = [
+            {"Name": "supported-virtualization-type", "Values": ["hvm"]},
+            {"Name": "processor-info.supported-architecture", "Values": list(ARCHITECTURES)},
+        ]
+        with self._translating_errors("ec2:DescribeInstanceTypes"):
+            pages = _pages(self._ec2, "describe_instance_types", 100, Filters=filters)
+            return [item for page in pages for item in page["InstanceTypes"]]
+
+    def offerings(self) -> set[TypeAndZone]:
+        with self._translating_errors("ec2:DescribeInstanceTypeOfferings"):
+            call = "describe_instance_type_offerings"
+            return {
+                (offering["InstanceType"], offering["Location"])
+                for page in _pages(self._ec2, call, 1000, LocationType="availability-zone")
+                for offering in page["InstanceTypeOfferings"]
+            }
+
+    def spot_prices(self, now: datetime) -> dict[TypeAndZone, float]:
+        with self._translating_errors("ec2:DescribeSpotPriceHistory"):
+            # A history that starts now holds the price in force, and any change since.
+            pages = _pages(
+                self._ec2,
+                "describe_spot_price_history",
+                1000,
+                ProductDescriptions=["Linux/UNIX", "Linux/UNIX (Amazon VPC)"],
+                StartTime=now,
+            )
+            history = [price for page in pages for price in page["SpotPriceHistory"]]
+        return {
+            (price["InstanceType"], price["AvailabilityZone"]): float(price["SpotPrice"])
+            for price in sorted(history, key=itemgetter("Timestamp"))
+        }
+
+    def on_demand_prices(self) -> dict[str, float]:
+        prices: dict[str, float] = {}
+        for line in _PRODUCT_LINES:
+            terms = {"regionCode": self.name, **_PLAIN_LINUX, **line}
+            filters = [{"Type": "TERM_MATCH", "Field": k, "Value": v} for k, v in terms.items()]
+            with self._translating_errors("pricing:GetProducts"):
+                for page in _pages(
+                    self._pricing, "get_products", 100, ServiceCode="AmazonEC2", Filters=filters
+                ):
+                    for product in page["PriceList"]:
+                        prices.update(_hourly_prices(json.loads(product), self.currency))
+        return prices
+
+    @contextmanager
+    def _translating_errors(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except exceptions.ClientError as error:
+            raise MoorageError(self._why_refused(action, error)) from None
+        except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+            raise MoorageError(f"Cannot reach AWS. {error}") from None
+        except exceptions.BotoCoreError as error:
+            raise MoorageError(f"The AWS configuration cannot be used. {error}") from None
+
+    def _why_refused(self, action: str, error: Any) -> str:
+        details = error.response.get("Error", {})
+        code = details.get("Code", "")
+        # Credentials are fetched on first use, so the failed call may be the one for them.
+        if not action.endswith(error.operation_name):
+            advice = "AWS gave no credentials for this profile. Log in again, or check its role."
+        elif code in _DENIED:
+            advice = f"These AWS credentials may not call {action}. Allow it in their IAM policy."
+        elif code in _THROTTLED:
+            advice = f"AWS throttled {action} {_ATTEMPTS} times in a row. Try again later."
+        elif code in _NOT_ACCEPTED:
+            advice = (
+                "AWS does not accept these credentials. Check that they have not expired, and "
+                f"that {self.name} is enabled for their account."
+            )
+        else:
+            advice = f"{action} failed."
+        return f"{advice}\nAWS said: {code}: {details.get('Message', ''):.300}"
+
+
+def _currency(session: Any, region: str) -> str:
+    partitions = {
+        name: partition
+        for partition in session.get_available_partitions()
+        for name in session.get_available_regions("ec2", partition)
+    }
+    if region not in partitions:
+        fix = hint(region, partitions, "eu-west-1")
+        raise InputError(
+            f"--region: {shown(region)} is not an AWS region. {fix} If it is new, upgrade boto3."
+        )
+    if partitions[region] not in _CURRENCIES:
+        raise InputError(
+            f"--region: Moorage knows no Price List API for {region}, which is in the partition "
+            f"{partitions[region]}. Write its catalog yourself, starting from "
+            "`moorage catalog example`."
+        )
+    return _CURRENCIES[partitions[region]]
+
+
+def _pages(client: Any, call: str, size: int, **arguments: object) -> Iterator[Json]:
+    paginator = client.get_paginator(call)
+    yield from paginator.paginate(**arguments, PaginationConfig={"PageSize": size})
+
+
+def _hourly_prices(product: Json, currency: str) -> Iterator[tuple[str, float]]:
+    name = product["product"].get("attributes", {}).get("instanceType")
+    for term in product.get("terms", {}).get("OnDemand", {}).values():
+        for dimension in term["priceDimensions"].values():
+            # A type that is not sold by the hour is listed at 0.
+            if name and (price := float(dimension["pricePerUnit"].get(currency, 0))):
+                yield name, price
+
 
 _ZONE_ID = "topology.k8s.aws/zone-id"
 _CAPACITY_TYPES: Final = ("on-demand", "spot")

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from typing import NamedTuple
 
 import msgspec
@@ -133,3 +134,12 @@ def catalog_object(
         "metadata": {"name": name, **labels, "annotations": {PRICES: prices}},
         "spec": msgspec.json.decode(spec),
     }
+
+
+def hint(typed: str, known: Iterable[str], example: str) -> str:
+    """Return a sentence that guesses which region or instance type was meant."""
+    typed = typed[:100].lower()
+    if not (alike := get_close_matches(typed, set(known), n=5)):
+        return f"Write it like {example}."
+    # Many names differ by only a letter, so prefer one that has the same letters in another order.
+    return f"Did you mean {min(alike, key=lambda name: sorted(name) != sorted(typed))}?"

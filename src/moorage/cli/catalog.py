@@ -67,8 +67,7 @@ def aws(
     Example:
       moorage catalog aws --region eu-west-1 > catalog.yaml
     """
-    from moorage.catalogs.aws import build_catalog
-    from moorage.catalogs.aws_api import AwsRegion
+    from moorage.catalogs.aws import AwsRegion, build_catalog
     from moorage.catalogs.ec2 import NodeSetup
 
     setup = NodeSetup(_disk_bytes(disk), max_pods)

@@ -2,6 +2,6 @@
 
 from moorage.files.json import dump_answer, dump_json
 from moorage.files.reader import Reading, read
-from moorage.files.yaml import dump_yaml, dump_yaml_documents
+from moorage.files.yaml.writer import dump_yaml, dump_yaml_documents
 
 __all__ = ["Reading", "dump_answer", "dump_json", "dump_yaml", "dump_yaml_documents", "read"]

@@ -1,4 +1,6 @@
-"""The kinds of bad input that the reader itself has to tell apart."""
+"""The kinds of bad input that the reader has to tell apart, unrendered templates among them."""
+
+import re
 
 from moorage.api.errors import InputError
 
@@ -21,3 +23,41 @@ class EmptyError(InputError):
 
 class LimitError(InputError):
     """The input is past a limit. Such a file is refused even if it would have been skipped."""
+
+
+# Prometheus, Argo and others write {{ }} too, but only Helm has these names.
+HELM_ACTION = re.compile(
+    rb"\{\{[^{}\n]{0,200}?(?:\.(?:Values|Release|Chart|Capabilities)\.|\binclude \")"
+)
+# This finds braces where a key or a value should start.
+_BARE_ACTION = re.compile(rb"(?:^[ \t]*+|[:\-] ++|\":)\{\{", re.MULTILINE)
+
+
+def unrendered(origin: str) -> str:
+    return (
+        f"{origin}: this is an unrendered {{{{ }}}} template. Render it first, as in "
+        "`helm template CHART | moorage plan -`, or quote the value if the braces are meant."
+    )
+
+
+def template_error(text: bytes, file: str, first_line: int, failed_line: int) -> str | None:
+    """Return the message for text that failed to parse, if an unrendered template is the cause."""
+    if b"{{" not in text:
+        return None
+    # A parser often notices only on the next line.
+    nearby = (failed_line - 1, failed_line)
+    line, counted = first_line, 0
+    for action in _BARE_ACTION.finditer(text):
+        line += text.count(b"\n", counted, action.end())
+        counted = action.end()
+        if line in nearby:
+            return unrendered(f"{file}:{line}")
+    if action_of_helm := HELM_ACTION.search(text):
+        line = first_line + text.count(b"\n", 0, action_of_helm.start())
+        return unrendered(f"{file}:{line}")
+    return None
+
+
+def is_suspected_template(text: bytes) -> bool:
+    """Whether Helm's names appear in an object that no API server has stored."""
+    return b"{{" in text and b"resourceVersion:" not in text and bool(HELM_ACTION.search(text))

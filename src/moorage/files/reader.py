@@ -1,6 +1,7 @@
-"""Read the Kubernetes objects in files, folders and standard input."""
+"""Read the objects in files, folders and standard input, skipping a folder's other files."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import BinaryIO
@@ -9,12 +10,10 @@ from msgspec import Struct
 
 from moorage.api.errors import InputError
 from moorage.api.meta.objects import Document, Note
-from moorage.files import foreign
 from moorage.files.errors import BinaryError, EmptyError, LimitError, NotAnObjectError, ParseError
 from moorage.files.json import check_nesting, has_quoted_first_key, load_json, looks_like_json
 from moorage.files.limits import MIB, InputBudget, too_deep
 from moorage.files.sources import Source, find_sources, load, to_utf8
-from moorage.files.yaml import load_yaml
 
 _LARGEST_FORGIVEN_JSON = 8 * MIB
 
@@ -45,7 +44,7 @@ def read(paths: Sequence[str | os.PathLike[str]], stdin: BinaryIO | None = None)
         else:
             reading.documents += found.documents
             reading.notes += found.notes
-    reading.notes += foreign.skipped_notes(skipped)
+    reading.notes += _skipped_notes(skipped)
     if not reading.documents:
         raise _nothing_found(paths, reading.notes)
     return reading
@@ -56,12 +55,12 @@ def _read_named(source: Source, stdin: BinaryIO | None, budget: InputBudget) -> 
     try:
         found = _parse(text, source.name, budget)
     except NotAnObjectError:
-        if not foreign.is_kustomization(source.name):
+        if not _is_kustomization(source.name):
             raise
     else:
-        if not (foreign.is_kustomization(source.name) and _only_configures_tools(found)):
+        if not (_is_kustomization(source.name) and _only_configures_tools(found)):
             return found
-    raise InputError(f"{source.name}: this is input for Kustomize. {foreign.KUSTOMIZE_FIX}")
+    raise InputError(f"{source.name}: this is input for Kustomize. {_KUSTOMIZE_FIX}")
 
 
 def _read_if_manifest(source: Source, budget: InputBudget) -> Reading | None:
@@ -78,14 +77,14 @@ def _read_if_manifest(source: Source, budget: InputBudget) -> Reading | None:
     except NotAnObjectError:
         return None
     except InputError as error:
-        if isinstance(error, LimitError) or foreign.resembles_manifest(text):
+        if isinstance(error, LimitError) or _resembles_manifest(text):
             raise
         return None
     return None if _only_configures_tools(found) else found
 
 
 def _only_configures_tools(found: Reading) -> bool:
-    return bool(found.documents) and all(map(foreign.is_tool_configuration, found.documents))
+    return bool(found.documents) and all(map(_is_tool_configuration, found.documents))
 
 
 def _parse(text: bytes, file: str, budget: InputBudget) -> Reading:
@@ -116,7 +115,9 @@ def _parse_json_or_flow_yaml(text: bytes, file: str, budget: InputBudget) -> Rea
 
 
 def _parse_yaml(text: bytes, file: str, budget: InputBudget) -> Reading:
-    return Reading(*load_yaml(text, file, budget))
+    from moorage.files.yaml.reader import read_yaml  # rapidyaml is slow to import.
+
+    return Reading(*read_yaml(text, file, budget))
 
 
 def _nothing_found(paths: Sequence[str | os.PathLike[str]], notes: Sequence[Note]) -> InputError:
@@ -126,3 +127,52 @@ def _nothing_found(paths: Sequence[str | os.PathLike[str]], notes: Sequence[Note
         "Give manifests, `helm template` output or a `kubectl get -o yaml` dump."
         + "".join(f" Skipped {note.text}" for note in notes)
     )
+
+
+_NAMES_SHOWN = 5
+_KUSTOMIZE = "kustomize.config.k8s.io"
+# These look like objects, but configure a program: no API server stores them.
+_TOOL_GROUPS = frozenset(
+    {
+        _KUSTOMIZE,
+        "k3d.io",
+        "kind.x-k8s.io",
+        "kubeadm.k8s.io",
+        "kubelet.config.k8s.io",
+        "kubeproxy.config.k8s.io",
+        "kubescheduler.config.k8s.io",
+        "skaffold",
+    }
+)
+_KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml")
+_KUSTOMIZE_FIX = "Build it first, as in `kubectl kustomize FOLDER | moorage plan -`."
+
+
+def _is_tool_configuration(document: Document) -> bool:
+    is_kubeconfig = (document.api_version, document.kind) == ("v1", "Config")
+    return is_kubeconfig or document.api_version.partition("/")[0] in _TOOL_GROUPS
+
+
+def _is_kustomization(file: str) -> bool:
+    return file.lower().endswith(_KUSTOMIZATION_NAMES)
+
+
+def _resembles_manifest(text: bytes) -> bool:
+    """Whether text that cannot be parsed was plainly meant to hold objects."""
+    keys = (b"apiVersion", b"kind", b"metadata")
+    return sum(bool(re.search(key + rb"[\"']?[ \t]*+:", text)) for key in keys) > 1
+
+
+def _skipped_notes(files: Sequence[str]) -> list[Note]:
+    notes = []
+    if kustomizations := [file for file in files if _is_kustomization(file)]:
+        text = f"{_some_of(kustomizations)}: Kustomize's changes are not applied. {_KUSTOMIZE_FIX}"
+        notes.append(Note("skipped", text))
+    if others := [file for file in files if not _is_kustomization(file)]:
+        notes.append(Note("skipped", f"{_some_of(others)}: no Kubernetes manifest."))
+    return notes
+
+
+def _some_of(files: Sequence[str]) -> str:
+    shown = ", ".join(files[:_NAMES_SHOWN])
+    return f"{shown} and {len(files) - _NAMES_SHOWN} more" if len(files) > _NAMES_SHOWN else shown

@@ -20,7 +20,7 @@ from moorage.api.meta.wire import shown
 from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.api.wording import counted, some
 from moorage.catalogs import example
-from moorage.catalogs.spelling import hint
+from moorage.catalogs.ec2 import hint
 from moorage.engine.inspect.pools import Catalog, InstanceOffering
 from moorage.simulation import Cluster, add_documents
 from moorage.simulation.json_values import to_raw

@@ -8,9 +8,8 @@ import msgspec
 import ryml
 
 from moorage.api.errors import InputError
-from moorage.files.errors import ParseError
+from moorage.files.errors import HELM_ACTION, ParseError, is_suspected_template, unrendered
 from moorage.files.limits import ALIAS_BYTES_PER_VALUE, MAX_DEPTH, InputBudget, too_deep
-from moorage.files.templates import HELM_ACTION, is_suspected_template, unrendered
 from moorage.files.yaml import scalars
 from moorage.files.yaml.parser import Parser, Tree
 from moorage.files.yaml.pieces import Piece
