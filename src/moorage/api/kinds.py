@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
+from moorage.api import snapshot_fields
 from moorage.api.core import admission, selecting, storage, workloads
 from moorage.api.core.node import Node, parse_node
 from moorage.api.core.pod import Pod
@@ -20,18 +21,7 @@ from moorage.api.koordinator.reservation import Reservation, parse_reservation
 from moorage.api.meta.objects import Kind, Object
 from moorage.api.moorage.cohort import Cohort, parse_cohort
 from moorage.api.moorage.instance_catalog import InstanceCatalog, parse_catalog
-from moorage.api.snapshot_fields import (
-    CLAIM_SPEC,
-    CONTAINER_STATUS,
-    DISKS,
-    POD_SPEC,
-    WORKLOAD,
-    Filter,
-    object_fields,
-    only,
-    snapshot_template,
-    status_fields,
-)
+from moorage.api.snapshot_fields import WORKLOAD, Filter, object_fields, only, status_fields
 
 Parse = Callable[[Raw, str], Object]  # It takes an object's JSON and the default namespace.
 
@@ -63,167 +53,100 @@ class KindInfo(NamedTuple):
         return self.record_type.kind
 
 
+# These are the fields that a snapshot keeps of each kind.
+_NODE = object_fields(
+    spec="providerID taints unschedulable", status=status_fields("allocatable capacity images")
+)
+_SIZES = "name resources allocatedResources"
+_POD_STATUS = status_fields(
+    "nominatedNodeName phase startTime", containerStatuses=_SIZES, initContainerStatuses=_SIZES
+)
+_POD = object_fields(spec=snapshot_fields.POD_SPEC, status=_POD_STATUS)
+_RESERVATION = object_fields(
+    spec=only(
+        "allocateOnce allocatePolicy expires owners preAllocation preAllocationPolicy taints ttl "
+        "unschedulable",
+        template=snapshot_fields.snapshot_template,
+    ),
+    status=status_fields("allocatable allocated currentOwners nodeName phase"),
+)
+_POOL = object_fields(
+    spec="disruption limits replicas template weight", status=status_fields("resources")
+)
+_NODE_CLAIM = object_fields(
+    spec="expireAfter nodeClassRef requirements resources startupTaints taints "
+    "terminationGracePeriod",
+    status=status_fields("allocatable capacity lastPodEventTime nodeName providerID"),
+)
+_BUDGET = object_fields(
+    spec="maxUnavailable minAvailable selector unhealthyPodEvictionPolicy",
+    status="currentHealthy desiredHealthy disruptedPods disruptionsAllowed expectedPods",
+)
+_CLAIM = object_fields(spec=snapshot_fields.CLAIM_SPEC, status="phase")
+_VOLUME_SPEC = only(
+    "accessModes capacity claimRef nodeAffinity persistentVolumeReclaimPolicy storageClassName "
+    "volumeAttributesClassName volumeMode",
+    csi="driver volumeHandle",
+    **snapshot_fields.DISKS,
+)
+_VOLUME = object_fields(spec=_VOLUME_SPEC, status="phase")
+_STORAGE_CLASS = object_fields("allowedTopologies provisioner reclaimPolicy volumeBindingMode")
+_CSI_NODE = object_fields(spec=only(drivers="allocatable name topologyKeys"))
+_CSI_DRIVER = object_fields(spec="storageCapacity")
+_CSI_CAPACITY = object_fields("capacity maximumVolumeSize nodeTopology storageClassName")
+_PRIORITY = object_fields("globalDefault preemptionPolicy value")
+_RUNTIME = object_fields("handler overhead scheduling")
+_LIMITS = object_fields(spec="limits")
+_CLUSTER = object_fields(
+    spec="provider region resourceModels syncMode taints zone zones",
+    status=status_fields("apiEnablements resourceSummary"),
+)
+_POLICY = object_fields(
+    spec="placement priority propagateDeps resourceSelectors schedulePriority schedulerName "
+    "suspension"
+)
+_BINDING = object_fields(
+    spec="clusters gracefulEvictionTasks placement replicaRequirements replicas "
+    "rescheduleTriggeredAt resource schedulePriority schedulerName suspension",
+    status=status_fields(
+        "lastScheduledTime schedulerObservedGeneration schedulerObservingAffinityName",
+        aggregatedStatus=only("applied clusterName health", status="active replicas succeeded"),
+    ),
+)
+
+
+def _group(into: type[selecting.SelectsPods], watched: Watched, fields: Filter) -> KindInfo:
+    """Return the entry of a kind of which a scheduler parses only the selector."""
+    return KindInfo(into, watched, fields, partial(selecting.parse_group, into))
+
+
 REGISTRY = (
-    KindInfo(
-        Node,
-        Watched.ALWAYS,
-        object_fields(
-            spec=only("providerID taints unschedulable"),
-            status=status_fields("allocatable capacity images"),
-        ),
-        parse=parse_node,
-    ),
-    KindInfo(
-        Pod,
-        Watched.ALWAYS,
-        object_fields(
-            spec=POD_SPEC,
-            status=status_fields(
-                "nominatedNodeName phase startTime",
-                containerStatuses=CONTAINER_STATUS,
-                initContainerStatuses=CONTAINER_STATUS,
-            ),
-        ),
-        parse_with_pods=PodParser.parse,
-    ),
-    KindInfo(
-        Reservation,
-        Watched.ALWAYS,
-        object_fields(
-            spec=only(
-                "allocateOnce allocatePolicy expires owners preAllocation preAllocationPolicy "
-                "taints ttl unschedulable",
-                template=snapshot_template,
-            ),
-            status=status_fields("allocatable allocated currentOwners nodeName phase"),
-        ),
-        parse_with_pods=parse_reservation,
-    ),
+    KindInfo(Node, Watched.ALWAYS, _NODE, parse_node),
+    KindInfo(Pod, Watched.ALWAYS, _POD, parse_with_pods=PodParser.parse),
+    KindInfo(Reservation, Watched.ALWAYS, _RESERVATION, parse_with_pods=parse_reservation),
     KindInfo(workloads.Deployment, Watched.FOR_TEMPLATES, WORKLOAD),
     KindInfo(workloads.Rollout, Watched.NEVER, WORKLOAD),
-    KindInfo(
-        selecting.ReplicaSet,
-        Watched.ALWAYS | Watched.FOR_TEMPLATES,
-        WORKLOAD,
-        parse=partial(selecting.parse_selector_group, selecting.ReplicaSet),
-    ),
-    KindInfo(
-        selecting.ReplicationController,
-        Watched.ALWAYS,
-        WORKLOAD,
-        parse=partial(selecting.parse_map_group, selecting.ReplicationController),
-    ),
-    KindInfo(
-        selecting.StatefulSet,
-        Watched.ALWAYS | Watched.FOR_TEMPLATES,
-        WORKLOAD,
-        parse=partial(selecting.parse_selector_group, selecting.StatefulSet),
-    ),
-    KindInfo(workloads.DaemonSet, Watched.WITH_POOLS, WORKLOAD, parse=workloads.parse_daemon_set),
+    _group(selecting.ReplicaSet, Watched.ALWAYS | Watched.FOR_TEMPLATES, WORKLOAD),
+    _group(selecting.ReplicationController, Watched.ALWAYS, WORKLOAD),
+    _group(selecting.StatefulSet, Watched.ALWAYS | Watched.FOR_TEMPLATES, WORKLOAD),
+    KindInfo(workloads.DaemonSet, Watched.WITH_POOLS, WORKLOAD, workloads.parse_daemon_set),
     KindInfo(workloads.Job, Watched.FOR_TEMPLATES, WORKLOAD),
-    KindInfo(
-        NodePool,
-        Watched.WITH_POOLS,
-        object_fields(
-            spec=only("disruption limits replicas template weight"),
-            status=status_fields("resources"),
-        ),
-        parse=parse_pool,
-    ),
-    KindInfo(
-        NodeClaim,
-        Watched.WITH_POOLS,
-        object_fields(
-            spec=only(
-                "expireAfter nodeClassRef requirements resources startupTaints taints "
-                "terminationGracePeriod"
-            ),
-            status=status_fields("allocatable capacity lastPodEventTime nodeName providerID"),
-        ),
-        parse=parse_node_claim,
-    ),
-    KindInfo(InstanceCatalog, Watched.WITH_POOLS, object_fields("spec"), parse=parse_catalog),
-    KindInfo(Cohort, Watched.WITH_POOLS, object_fields("spec status"), parse=parse_cohort),
-    KindInfo(selecting.Namespace, Watched.ALWAYS, object_fields(), parse=selecting.parse_namespace),
-    KindInfo(
-        selecting.Service,
-        Watched.ALWAYS,
-        object_fields(spec=only("selector")),
-        parse=partial(selecting.parse_map_group, selecting.Service),
-    ),
-    KindInfo(
-        selecting.PodDisruptionBudget,
-        Watched.ALWAYS,
-        object_fields(
-            spec=only("maxUnavailable minAvailable selector unhealthyPodEvictionPolicy"),
-            status=only(
-                "currentHealthy desiredHealthy disruptedPods disruptionsAllowed expectedPods"
-            ),
-        ),
-        parse=selecting.parse_budget,
-    ),
-    KindInfo(
-        storage.PersistentVolumeClaim,
-        Watched.ALWAYS,
-        object_fields(spec=CLAIM_SPEC, status=only("phase")),
-        parse=storage.parse_claim,
-    ),
-    KindInfo(
-        storage.PersistentVolume,
-        Watched.ALWAYS,
-        object_fields(
-            spec=only(
-                "accessModes capacity claimRef nodeAffinity persistentVolumeReclaimPolicy "
-                "storageClassName volumeAttributesClassName volumeMode",
-                csi=only("driver volumeHandle"),
-                **DISKS,
-            ),
-            status=only("phase"),
-        ),
-        parse=storage.parse_volume,
-    ),
-    KindInfo(
-        storage.StorageClass,
-        Watched.ALWAYS,
-        object_fields("allowedTopologies provisioner reclaimPolicy volumeBindingMode"),
-        parse=storage.parse_class,
-    ),
-    KindInfo(
-        storage.CSINode,
-        Watched.ALWAYS,
-        object_fields(spec=only(drivers=only("allocatable name topologyKeys"))),
-        parse=storage.parse_node_drivers,
-    ),
-    KindInfo(
-        storage.CSIDriver,
-        Watched.ALWAYS,
-        object_fields(spec=only("storageCapacity")),
-        parse=storage.parse_driver,
-    ),
-    KindInfo(
-        storage.CSIStorageCapacity,
-        Watched.ALWAYS,
-        object_fields("capacity maximumVolumeSize nodeTopology storageClassName"),
-        parse=storage.parse_capacity,
-    ),
-    KindInfo(
-        admission.PriorityClass,
-        Watched.NEVER,
-        object_fields("globalDefault preemptionPolicy value"),
-        parse=admission.parse_priority_class,
-    ),
-    KindInfo(
-        admission.RuntimeClass,
-        Watched.NEVER,
-        object_fields("handler overhead scheduling"),
-        parse=admission.parse_runtime_class,
-    ),
-    KindInfo(
-        admission.LimitRange,
-        Watched.NEVER,
-        object_fields(spec=only("limits")),
-        parse=admission.parse_limit_range,
-    ),
+    KindInfo(NodePool, Watched.WITH_POOLS, _POOL, parse_pool),
+    KindInfo(NodeClaim, Watched.WITH_POOLS, _NODE_CLAIM, parse_node_claim),
+    KindInfo(InstanceCatalog, Watched.WITH_POOLS, object_fields("spec"), parse_catalog),
+    KindInfo(Cohort, Watched.WITH_POOLS, object_fields("spec status"), parse_cohort),
+    KindInfo(selecting.Namespace, Watched.ALWAYS, object_fields(), selecting.parse_namespace),
+    _group(selecting.Service, Watched.ALWAYS, object_fields(spec="selector")),
+    KindInfo(selecting.PodDisruptionBudget, Watched.ALWAYS, _BUDGET, selecting.parse_budget),
+    KindInfo(storage.PersistentVolumeClaim, Watched.ALWAYS, _CLAIM, storage.parse_claim),
+    KindInfo(storage.PersistentVolume, Watched.ALWAYS, _VOLUME, storage.parse_volume),
+    KindInfo(storage.StorageClass, Watched.ALWAYS, _STORAGE_CLASS, storage.parse_class),
+    KindInfo(storage.CSINode, Watched.ALWAYS, _CSI_NODE, storage.parse_node_drivers),
+    KindInfo(storage.CSIDriver, Watched.ALWAYS, _CSI_DRIVER, storage.parse_driver),
+    KindInfo(storage.CSIStorageCapacity, Watched.ALWAYS, _CSI_CAPACITY, storage.parse_capacity),
+    KindInfo(admission.PriorityClass, Watched.NEVER, _PRIORITY, admission.parse_priority_class),
+    KindInfo(admission.RuntimeClass, Watched.NEVER, _RUNTIME, admission.parse_runtime_class),
+    KindInfo(admission.LimitRange, Watched.NEVER, _LIMITS, admission.parse_limit_range),
 )
 
 
@@ -232,51 +155,13 @@ def karmada_registry() -> Mapping[type[Object], KindInfo]:
     """Return the entries of Karmada's kinds, by record type."""
     from moorage.api.karmada import bindings, clusters, policies  # Most plans have no fleet.
 
-    policy_fields = object_fields(
-        spec=only(
-            "placement priority propagateDeps resourceSelectors schedulePriority schedulerName "
-            "suspension"
-        )
-    )
     entries = (
-        KindInfo(
-            clusters.MemberCluster,
-            Watched.ON_HUB,
-            object_fields(
-                spec=only("provider region resourceModels syncMode taints zone zones"),
-                status=status_fields("apiEnablements resourceSummary"),
-            ),
-            parse=clusters.parse_cluster,
+        KindInfo(clusters.MemberCluster, Watched.ON_HUB, _CLUSTER, clusters.parse_cluster),
+        *(
+            KindInfo(policy, Watched.ON_HUB, _POLICY, partial(policies.parse_policy, policy))
+            for policy in (policies.PropagationPolicy, policies.ClusterPropagationPolicy)
         ),
-        KindInfo(
-            policies.PropagationPolicy,
-            Watched.ON_HUB,
-            policy_fields,
-            parse=partial(policies.parse_policy, policies.PropagationPolicy),
-        ),
-        KindInfo(
-            policies.ClusterPropagationPolicy,
-            Watched.ON_HUB,
-            policy_fields,
-            parse=partial(policies.parse_policy, policies.ClusterPropagationPolicy),
-        ),
-        KindInfo(
-            bindings.ResourceBinding,
-            Watched.ON_HUB,
-            object_fields(
-                spec=only(
-                    "clusters gracefulEvictionTasks placement replicaRequirements replicas "
-                    "rescheduleTriggeredAt resource schedulePriority schedulerName suspension"
-                ),
-                status=status_fields(
-                    "lastScheduledTime schedulerObservedGeneration schedulerObservingAffinityName",
-                    aggregatedStatus=only(
-                        "applied clusterName health", status=only("active replicas succeeded")
-                    ),
-                ),
-            ),
-            parse=bindings.parse_binding,
-        ),
+        KindInfo(bindings.ResourceBinding, Watched.ON_HUB, _BINDING, bindings.parse_binding),
     )
     return {info.record_type: info for info in entries}
 

@@ -142,10 +142,8 @@ class QuotaShortage(NamedTuple):
     needed: int
 
     def __str__(self) -> str:
-        usage, nominal, lent, needed = (
-            format_amount(self.resource, amount)
-            for amount in (self.usage, self.nominal, self.lent, self.needed)
-        )
+        amounts = self.usage, self.nominal, self.lent, self.needed
+        usage, nominal, lent, needed = (format_amount(self.resource, amount) for amount in amounts)
         state = f"{usage} of {nominal} in use" + (f", {lent} lent" if self.lent else "")
         return f"is at its {self.resource} limit ({state}, {needed} more needed)"
 

@@ -1,7 +1,7 @@
 """Building blocks for the allow-lists by which a snapshot keeps only what a plan reads.
 
-Each kind's own list is in its entry in `kinds.py`. A field that is not listed is dropped, which is
-what keeps commands, environment variables and other secrets out of a snapshot.
+Each kind's own list is in `kinds.py`. A field that is not listed is dropped, which is what keeps
+commands, environment variables and other secrets out of a snapshot.
 """
 
 from collections.abc import Callable
@@ -32,13 +32,14 @@ _ANNOTATION_DOMAINS = {
 }  # fmt: skip
 
 
-def only(whole: str = "", **parts: Filter) -> Filter:
+def only(whole: str = "", **parts: Filter | str) -> Filter:
     """Return a filter that keeps only the named fields of a mapping, or of each one in a list.
 
     `whole` names, with spaces between them, the fields that are kept unchanged. Each keyword names
-    a field that is passed through a filter of its own.
+    a field that is passed through a filter of its own, for which text stands for `only(text)`.
     """
     kept = {*whole.split(), *parts}
+    inner = {name: only(part) if isinstance(part, str) else part for name, part in parts.items()}
 
     def keep(value: Any) -> Any:
         if isinstance(value, list):
@@ -48,7 +49,7 @@ def only(whole: str = "", **parts: Filter) -> Filter:
         return {
             name: part
             for name, item in value.items()
-            if name in kept and (part := parts[name](item) if name in parts else item) is not None
+            if name in kept and (part := inner[name](item) if name in inner else item) is not None
         }
 
     return keep
@@ -71,10 +72,8 @@ def _storage(volumes: list[Json] | None) -> list[Json] | None:
 def _conditions(conditions: list[Json] | None) -> list[Json]:
     """Keep conditions without their messages, which may quote a log, except for a scheduler's."""
     return [
-        _CONDITION(condition)
-        if condition.get("type") in ("PodScheduled", "Scheduled")
-        else _STATE(condition)
-        for condition in conditions or ()
+        (_CONDITION if entry.get("type") in ("PodScheduled", "Scheduled") else _STATE)(entry)
+        for entry in conditions or ()
     ]
 
 
@@ -99,7 +98,7 @@ _VOLUME = only(
     "name persistentVolumeClaim", ephemeral=only(volumeClaimTemplate=_CLAIM_TEMPLATE), **DISKS
 )
 _CONTAINER = only(
-    "name image resources restartPolicy", ports=only("containerPort hostPort hostIP protocol")
+    "name image resources restartPolicy", ports="containerPort hostPort hostIP protocol"
 )
 POD_SPEC = only(
     "affinity hostNetwork nodeName nodeSelector overhead preemptionPolicy priority "
@@ -109,16 +108,15 @@ POD_SPEC = only(
     initContainers=_CONTAINER,
     volumes=_storage,
 )
-CONTAINER_STATUS = only("name resources allocatedResources")
 snapshot_template = only(metadata=_METADATA, spec=POD_SPEC)
 
 
-def object_fields(whole: str = "", **parts: Filter) -> Filter:
+def object_fields(whole: str = "", **parts: Filter | str) -> Filter:
     """Like `only`, but also keep an object's apiVersion, kind and allowed metadata."""
     return only(f"apiVersion kind {whole}", metadata=_METADATA, **parts)
 
 
-def status_fields(whole: str = "", **parts: Filter) -> Filter:
+def status_fields(whole: str = "", **parts: Filter | str) -> Filter:
     """Like `only`, but also keep a status's conditions."""
     return only(whole, conditions=_conditions, **parts)
 
@@ -128,9 +126,7 @@ WORKLOAD = object_fields(
         "backoffLimit backoffLimitPerIndex completionMode completions manualSelector ordinals "
         "parallelism paused persistentVolumeClaimRetentionPolicy replicas selector serviceName "
         "suspend updateStrategy workloadRef",
-        strategy=only(
-            "type rollingUpdate", canary=only("maxSurge maxUnavailable"), blueGreen=only()
-        ),
+        strategy=only("type rollingUpdate", canary="maxSurge maxUnavailable", blueGreen=only()),
         template=snapshot_template,
         volumeClaimTemplates=_CLAIM_TEMPLATE,
     ),

@@ -17,7 +17,7 @@ from moorage.catalogs.ec2 import NodeSetup, catalog_object, family_of, hint, ins
 
 try:
     import boto3
-    from botocore import exceptions
+    from botocore import exceptions, xform_name
     from botocore.config import Config
 except ModuleNotFoundError:
     raise MoorageError(
@@ -89,30 +89,17 @@ class AwsRegion:
             {"Name": "supported-virtualization-type", "Values": ["hvm"]},
             {"Name": "processor-info.supported-architecture", "Values": list(ARCHITECTURES)},
         ]
-        with self._translating_errors("ec2:DescribeInstanceTypes"):
-            pages = _pages(self._ec2, "describe_instance_types", 100, Filters=filters)
-            return [item for page in pages for item in page["InstanceTypes"]]
+        return self._list("ec2:DescribeInstanceTypes", "InstanceTypes", 100, Filters=filters)
 
     def offerings(self) -> set[TypeAndZone]:
-        with self._translating_errors("ec2:DescribeInstanceTypeOfferings"):
-            call = "describe_instance_type_offerings"
-            return {
-                (offering["InstanceType"], offering["Location"])
-                for page in _pages(self._ec2, call, 1000, LocationType="availability-zone")
-                for offering in page["InstanceTypeOfferings"]
-            }
+        action = "ec2:DescribeInstanceTypeOfferings"
+        found = self._list(action, "InstanceTypeOfferings", 1000, LocationType="availability-zone")
+        return {(offering["InstanceType"], offering["Location"]) for offering in found}
 
     def spot_prices(self, now: datetime) -> dict[TypeAndZone, float]:
-        with self._translating_errors("ec2:DescribeSpotPriceHistory"):
-            # A history that starts now holds the price in force, and any change since.
-            pages = _pages(
-                self._ec2,
-                "describe_spot_price_history",
-                1000,
-                ProductDescriptions=["Linux/UNIX", "Linux/UNIX (Amazon VPC)"],
-                StartTime=now,
-            )
-            history = [price for page in pages for price in page["SpotPriceHistory"]]
+        # A history that starts now holds the price in force, and any change since.
+        query = {"ProductDescriptions": ["Linux/UNIX", "Linux/UNIX (Amazon VPC)"], "StartTime": now}
+        history = self._list("ec2:DescribeSpotPriceHistory", "SpotPriceHistory", 1000, **query)
         return {
             (price["InstanceType"], price["AvailabilityZone"]): float(price["SpotPrice"])
             for price in sorted(history, key=itemgetter("Timestamp"))
@@ -123,13 +110,19 @@ class AwsRegion:
         for line in _PRODUCT_LINES:
             terms = {"regionCode": self.name, **_PLAIN_LINUX, **line}
             filters = [{"Type": "TERM_MATCH", "Field": k, "Value": v} for k, v in terms.items()]
-            with self._translating_errors("pricing:GetProducts"):
-                for page in _pages(
-                    self._pricing, "get_products", 100, ServiceCode="AmazonEC2", Filters=filters
-                ):
-                    for product in page["PriceList"]:
-                        prices.update(_hourly_prices(json.loads(product), self.currency))
+            query = {"ServiceCode": "AmazonEC2", "Filters": filters}
+            for product in self._list("pricing:GetProducts", "PriceList", 100, **query):
+                prices.update(_hourly_prices(json.loads(product), self.currency))
         return prices
+
+    def _list(self, action: str, field: str, page_size: int, **query: object) -> list[Any]:
+        """Make the call that an IAM action names, and return the items in `field` of every page."""
+        service, _, call = action.partition(":")
+        client = self._ec2 if service == "ec2" else self._pricing
+        with self._translating_errors(action):
+            paginator = client.get_paginator(xform_name(call))
+            pages = paginator.paginate(**query, PaginationConfig={"PageSize": page_size})
+            return [item for page in pages for item in page[field]]
 
     @contextmanager
     def _translating_errors(self, action: str) -> Iterator[None]:
@@ -180,11 +173,6 @@ def _currency(session: Any, region: str) -> str:
             "`moorage catalog example`."
         )
     return _CURRENCIES[partitions[region]]
-
-
-def _pages(client: Any, call: str, size: int, **arguments: object) -> Iterator[Json]:
-    paginator = client.get_paginator(call)
-    yield from paginator.paginate(**arguments, PaginationConfig={"PageSize": size})
 
 
 def _hourly_prices(product: Json, currency: str) -> Iterator[tuple[str, float]]:

@@ -120,13 +120,11 @@ def _hardware_labels(info: _Description) -> dict[str, object]:
     ebs, disks = info.ebs_info, info.instance_storage_info
     gigabits = sum(card.baseline_bandwidth_in_gbps for card in network.network_cards)
     gigahertz = processor.sustained_clock_speed_in_ghz
-    is_ebs_optimized = ebs.ebs_optimized_support == "default"
+    ebs_bandwidth = ebs.ebs_optimized_info.maximum_bandwidth_in_mbps
     return {
         "instance-cpu-manufacturer": processor.manufacturer,
         "instance-cpu-sustained-clock-speed-mhz": round(gigahertz * 1000),
-        "instance-ebs-bandwidth": (
-            ebs.ebs_optimized_info.maximum_bandwidth_in_mbps if is_ebs_optimized else None
-        ),
+        "instance-ebs-bandwidth": ebs_bandwidth if ebs.ebs_optimized_support == "default" else None,
         "instance-encryption-in-transit-supported": network.encryption_in_transit_supported,
         "instance-hypervisor": info.hypervisor,
         "instance-local-nvme": None if disks.nvme_support == "unsupported" else disks.total_gb,
@@ -139,10 +137,8 @@ def _device_labels(info: _Description) -> dict[str, object]:
     """Return the GPU and accelerator labels. A type with several models gets none for them."""
     aws_labels: dict[str, object] = {}
     if len(gpus := info.gpu_info.gpus) == 1:
-        gpu = gpus[0]
-        aws_labels |= gpu_labels(
-            gpu.manufacturer, gpu.name, gpu.count, gpu.memory_info.size_in_mi_b
-        )
+        gpu, memory_mib = gpus[0], gpus[0].memory_info.size_in_mi_b
+        aws_labels |= gpu_labels(gpu.manufacturer, gpu.name, gpu.count, memory_mib)
     others = info.neuron_info.neuron_devices or info.inference_accelerator_info.accelerators
     if len(others) == 1:
         aws_labels["instance-accelerator-manufacturer"] = others[0].manufacturer

@@ -10,14 +10,8 @@ import msgspec
 
 from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, format_resources
-from moorage.api.moorage.instance_catalog import (
-    PRICES,
-    CatalogSpec,
-    InstanceCatalog,
-    InstanceTypeSpec,
-    Offering,
-    ZoneSpec,
-)
+from moorage.api.moorage import instance_catalog
+from moorage.api.moorage.instance_catalog import InstanceTypeSpec, Offering, ZoneSpec
 
 ARCH = "kubernetes.io/arch"
 GPU_RESOURCES = {"NVIDIA": "nvidia.com/gpu", "AMD": "amd.com/gpu", "Habana": "habana.ai/gaudi"}
@@ -127,11 +121,12 @@ def catalog_object(
     part_of: str = "",
 ) -> Json:
     labels = {"labels": {_PART_OF: part_of}} if part_of else {}
-    spec = msgspec.json.encode(CatalogSpec(tuple(types), tuple(zones)))
+    kind = instance_catalog.InstanceCatalog.kind
+    spec = msgspec.json.encode(instance_catalog.CatalogSpec(tuple(types), tuple(zones)))
     return {
-        "apiVersion": InstanceCatalog.kind.api_version,
-        "kind": InstanceCatalog.kind.name,
-        "metadata": {"name": name, **labels, "annotations": {PRICES: prices}},
+        "apiVersion": kind.api_version,
+        "kind": kind.name,
+        "metadata": {"name": name, **labels, "annotations": {instance_catalog.PRICES: prices}},
         "spec": msgspec.json.decode(spec),
     }
 

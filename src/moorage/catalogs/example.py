@@ -10,30 +10,11 @@ from moorage.api.karpenter.labels import CAPACITY_TYPE
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.objects import Json
 from moorage.api.moorage.instance_catalog import InstanceTypeSpec, Offering
-from moorage.catalogs.ec2 import (
-    ARCH,
-    GPU_RESOURCES,
-    Hardware,
-    NodeSetup,
-    aws_label,
-    catalog_object,
-    family_of,
-    gpu_labels,
-    instance_type,
-)
+from moorage.catalogs import ec2
 
 NAME = "example"
 PRICES = "AWS us-east-1 on-demand Linux prices of 2026-07-20, in USD"
 ZONES = ("us-east-1a", "us-east-1b", "us-east-1c")
-
-
-class _Family(NamedTuple):
-    """An instance family whose memory and price are proportional to its CPUs."""
-
-    name: str
-    manufacturer: str
-    gib_per_cpu: int
-    price_per_cpu: float
 
 
 class _InstanceType(NamedTuple):
@@ -57,22 +38,23 @@ _SIZES = {
     "16xlarge": (64, 737),
 }
 _NOT_MADE = ("c5.8xlarge", "c5.16xlarge")
-_FAMILIES = (
-    _Family("c5", "intel", 2, 0.0425),
-    _Family("c6a", "amd", 2, 0.03825),
-    _Family("c6i", "intel", 2, 0.0425),
-    _Family("c7g", "aws", 2, 0.03625),
-    _Family("c7i", "intel", 2, 0.044625),
-    _Family("m5", "intel", 4, 0.048),
-    _Family("m6a", "amd", 4, 0.0432),
-    _Family("m6i", "intel", 4, 0.048),
-    _Family("m7g", "aws", 4, 0.0408),
-    _Family("m7i", "intel", 4, 0.0504),
-    _Family("r5", "intel", 8, 0.063),
-    _Family("r6a", "amd", 8, 0.0567),
-    _Family("r6i", "intel", 8, 0.063),
-    _Family("r7g", "aws", 8, 0.05355),
-)
+# Each of these families has a CPU manufacturer, and GiB and a price for each CPU.
+_FAMILIES = {
+    "c5": ("intel", 2, 0.0425),
+    "c6a": ("amd", 2, 0.03825),
+    "c6i": ("intel", 2, 0.0425),
+    "c7g": ("aws", 2, 0.03625),
+    "c7i": ("intel", 2, 0.044625),
+    "m5": ("intel", 4, 0.048),
+    "m6a": ("amd", 4, 0.0432),
+    "m6i": ("intel", 4, 0.048),
+    "m7g": ("aws", 4, 0.0408),
+    "m7i": ("intel", 4, 0.0504),
+    "r5": ("intel", 8, 0.063),
+    "r6a": ("amd", 8, 0.0567),
+    "r6i": ("intel", 8, 0.063),
+    "r7g": ("aws", 8, 0.05355),
+}
 _OTHER_TYPES = (
     _InstanceType("t3.small", "intel", 2, 2, 11, 0.0208),
     _InstanceType("t3.medium", "intel", 2, 4, 17, 0.0416),
@@ -94,14 +76,16 @@ _GPU_MODELS = {"g4dn": ("t4", 16384), "g5": ("a10g", 22888)}  # Each model's nam
 
 
 def catalog(zones: Sequence[str] = ZONES) -> Json:
-    return catalog_object(NAME, (_with_offerings(row, zones) for row in _types()), prices=PRICES)
+    return ec2.catalog_object(
+        NAME, (_with_offerings(row, zones) for row in _types()), prices=PRICES
+    )
 
 
 def price_only_catalog(name: str, zones: Sequence[str]) -> Json:
     """Return a catalog that prices the nodes of one type, but lets no pool launch it."""
     types = (_with_offerings(row, zones, count=0) for row in _types() if row.name == name)
     # A catalog with a later name wins, so this one gives way to nearly any other.
-    return catalog_object(f"0-{NAME}-{name}", types, prices=PRICES)
+    return ec2.catalog_object(f"0-{NAME}-{name}", types, prices=PRICES)
 
 
 def type_names() -> list[str]:
@@ -115,9 +99,9 @@ def pool() -> Json:
     only part of a CPU.
     """
     requirements = [
-        {"key": ARCH, "operator": "In", "values": ["amd64"]},
+        {"key": ec2.ARCH, "operator": "In", "values": ["amd64"]},
         {"key": CAPACITY_TYPE, "operator": "In", "values": ["on-demand"]},
-        {"key": aws_label("instance-category"), "operator": "NotIn", "values": ["t"]},
+        {"key": ec2.aws_label("instance-category"), "operator": "NotIn", "values": ["t"]},
     ]
     node_class = {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "default"}
     return {
@@ -132,26 +116,26 @@ def _with_offerings(
     row: _InstanceType, zones: Sequence[str], count: int | None = None
 ) -> InstanceTypeSpec:
     offerings = (Offering(zone, "on-demand", row.price, count) for zone in zones)
-    return instance_type(_hardware(row), NodeSetup(), offerings)
+    return ec2.instance_type(_hardware(row), ec2.NodeSetup(), offerings)
 
 
 def _types() -> Iterator[_InstanceType]:
-    for family in _FAMILIES:
+    for family, (manufacturer, gib_per_cpu, price_per_cpu) in _FAMILIES.items():
         for size, (cpus, pods) in _SIZES.items():
-            if (name := f"{family.name}.{size}") not in _NOT_MADE:
-                gib, price = cpus * family.gib_per_cpu, round(cpus * family.price_per_cpu, 6)
-                yield _InstanceType(name, family.manufacturer, cpus, gib, pods, price)
+            if (name := f"{family}.{size}") not in _NOT_MADE:
+                gib, price = cpus * gib_per_cpu, round(cpus * price_per_cpu, 6)
+                yield _InstanceType(name, manufacturer, cpus, gib, pods, price)
     yield from _OTHER_TYPES
 
 
-def _hardware(row: _InstanceType) -> Hardware:
+def _hardware(row: _InstanceType) -> ec2.Hardware:
     aws_labels: dict[str, object] = {
         "instance-cpu-manufacturer": row.manufacturer,
         "instance-hypervisor": "nitro",
     }
     if row.gpus:
-        model, memory_mib = _GPU_MODELS[family_of(row.name)]
-        aws_labels |= gpu_labels("nvidia", model, row.gpus, memory_mib)
+        model, memory_mib = _GPU_MODELS[ec2.family_of(row.name)]
+        aws_labels |= ec2.gpu_labels("nvidia", model, row.gpus, memory_mib)
     arch = "arm64" if row.manufacturer == "aws" else "amd64"
-    devices = {GPU_RESOURCES["NVIDIA"]: row.gpus}
-    return Hardware(row.name, arch, row.cpus, row.gib * 1024, row.pods, aws_labels, devices)
+    devices = {ec2.GPU_RESOURCES["NVIDIA"]: row.gpus}
+    return ec2.Hardware(row.name, arch, row.cpus, row.gib * 1024, row.pods, aws_labels, devices)

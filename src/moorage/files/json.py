@@ -70,9 +70,8 @@ class Collector:
         if (header.items or kind == "List") and (inner := item_type(api_version, kind)):
             self._add_array(header.items or Raw(b"[]"), line, inner, f"{path}.items")
         elif api_version and kind:
-            self.documents.append(
-                Document(intern(api_version), intern(kind), value, self.file, line)
-            )
+            document = Document(intern(api_version), intern(kind), value, self.file, line)
+            self.documents.append(document)
         else:
             self._reject_untyped(header, line, path)
 
@@ -96,10 +95,8 @@ class Collector:
         try:
             values = _decode_items(array)
         except msgspec.ValidationError:
-            raise InputError(
-                f"{self._where(line, path)}: must be a list of objects. "
-                "In YAML, start each with `- `."
-            ) from None
+            problem = "must be a list of objects. In YAML, start each with `- `."
+            raise InputError(f"{self._where(line, path)}: {problem}") from None
         self.add_all(values or (), line, implied, path)
 
     def _add_other(self, value: Raw, line: int, implied: ItemType, path: str) -> None:
@@ -138,8 +135,6 @@ class Collector:
         return f"{origin}: {path.removeprefix('.')}" if path else origin
 
 
-_JSON_START = re.compile(rb"\s*+[\[{]")
-_QUOTED_FIRST_KEY = re.compile(rb'[\s\[]*+\{\s*+"')
 _OFFSET = re.compile(r" \(byte (\d+)\)")
 
 
@@ -152,15 +147,6 @@ class _List(Struct, rename="camel", gc=False):
 _decode_list = msgspec.json.Decoder(_List).decode
 # Despite its name, this takes values with any white space between them, or none.
 _decode_values = msgspec.json.Decoder(Raw).decode_lines
-
-
-def looks_like_json(text: bytes) -> bool:
-    return _JSON_START.match(text) is not None
-
-
-def has_quoted_first_key(text: bytes) -> bool:
-    """Whether the text was written as JSON, and not as YAML in flow style."""
-    return _QUOTED_FIRST_KEY.match(text) is not None
 
 
 def load_json(text: bytes, file: str) -> list[Document]:

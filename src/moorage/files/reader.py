@@ -11,11 +11,13 @@ from msgspec import Struct
 from moorage.api.errors import InputError
 from moorage.api.meta.objects import Document, Note
 from moorage.files.errors import BinaryError, EmptyError, LimitError, NotAnObjectError, ParseError
-from moorage.files.json import check_nesting, has_quoted_first_key, load_json, looks_like_json
+from moorage.files.json import check_nesting, load_json
 from moorage.files.limits import MIB, InputBudget, too_deep
 from moorage.files.sources import Source, find_sources, load, to_utf8
 
 _LARGEST_FORGIVEN_JSON = 8 * MIB
+_JSON_START = re.compile(rb"\s*+[\[{]")
+_QUOTED_FIRST_KEY = re.compile(rb'[\s\[]*+\{\s*+"')
 
 
 class Reading(Struct):
@@ -33,8 +35,7 @@ def read(paths: Sequence[str | os.PathLike[str]], stdin: BinaryIO | None = None)
     budget = InputBudget()
     reading = Reading([], [])
     skipped: list[str] = []
-    sources = find_sources(paths, budget)
-    for source in sources:
+    for source in find_sources(paths, budget):
         if source.in_folder:
             found = _read_if_manifest(source, budget)
         else:
@@ -89,10 +90,8 @@ def _only_configures_tools(found: Reading) -> bool:
 
 def _parse(text: bytes, file: str, budget: InputBudget) -> Reading:
     try:
-        if looks_like_json(text):
-            found = _parse_json_or_flow_yaml(text, file, budget)
-        else:
-            found = _parse_yaml(text, file, budget)
+        parse = _parse_json_or_flow_yaml if _JSON_START.match(text) else _parse_yaml
+        found = parse(text, file, budget)
     except RecursionError:
         raise too_deep(file) from None
     check_nesting(found.documents)
@@ -104,7 +103,7 @@ def _parse_json_or_flow_yaml(text: bytes, file: str, budget: InputBudget) -> Rea
         return Reading(load_json(text, file), [])
     except ParseError as error:
         json_error = error
-    if not has_quoted_first_key(text):
+    if not _QUOTED_FIRST_KEY.match(text):  # It was written as YAML in flow style, not as JSON.
         return _parse_yaml(text, file, budget)
     # Like kubectl, forgive JSON its comments and trailing commas. But a large dump that was cut
     # short would take seconds and gigabytes to fail as YAML too.
@@ -130,20 +129,10 @@ def _nothing_found(paths: Sequence[str | os.PathLike[str]], notes: Sequence[Note
 
 
 _NAMES_SHOWN = 5
-_KUSTOMIZE = "kustomize.config.k8s.io"
 # These look like objects, but configure a program: no API server stores them.
-_TOOL_GROUPS = frozenset(
-    {
-        _KUSTOMIZE,
-        "k3d.io",
-        "kind.x-k8s.io",
-        "kubeadm.k8s.io",
-        "kubelet.config.k8s.io",
-        "kubeproxy.config.k8s.io",
-        "kubescheduler.config.k8s.io",
-        "skaffold",
-    }
-)
+_TOOL_GROUPS = {"k3d.io", "kind.x-k8s.io", "kubeadm.k8s.io", "skaffold"} | {
+    f"{tool}.config.k8s.io" for tool in ("kubelet", "kubeproxy", "kubescheduler", "kustomize")
+}
 _KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml")
 _KUSTOMIZE_FIX = "Build it first, as in `kubectl kustomize FOLDER | moorage plan -`."
 

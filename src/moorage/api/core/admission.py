@@ -6,7 +6,7 @@ from msgspec import Raw, field
 
 from moorage.api.core.node import Toleration
 from moorage.api.core.pod_spec import Int32, PreemptionPolicy
-from moorage.api.meta.objects import Kind, Metadata, Object
+from moorage.api.meta.objects import Kind, Object, WireObject
 from moorage.api.meta.quantity import Quantities, parse_resources
 from moorage.api.meta.wire import Wire, decode
 
@@ -38,8 +38,7 @@ class LimitRange(Object, frozen=True, kw_only=True):
     most: Quantities
 
 
-class _PriorityClass(Wire, frozen=True):
-    metadata: Metadata
+class _PriorityClass(WireObject, frozen=True):
     value: Int32 = 0
     preemption_policy: PreemptionPolicy = ""
     global_default: bool = False
@@ -64,8 +63,7 @@ class _Scheduling(Wire, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
 
 
-class _RuntimeClass(Wire, frozen=True):
-    metadata: Metadata
+class _RuntimeClass(WireObject, frozen=True):
     overhead: _Overhead = _Overhead()
     scheduling: _Scheduling = _Scheduling()
 
@@ -95,8 +93,7 @@ class _Limits(Wire, frozen=True):
     limits: tuple[_Limit, ...] = ()
 
 
-class _LimitRange(Wire, frozen=True):
-    metadata: Metadata
+class _LimitRange(WireObject, frozen=True):
     spec: _Limits = _Limits()
 
 

@@ -7,7 +7,7 @@ from msgspec import Raw, Struct, field
 
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.labels import DRAINING, NODE_ANNOTATIONS, POOL
-from moorage.api.meta.objects import Condition, Json, Kind, Metadata, Object, find_condition
+from moorage.api.meta.objects import Condition, Json, Kind, Object, WireObject, find_condition
 from moorage.api.meta.quantity import Quantity, Resources, parse_resources
 from moorage.api.meta.selectors import Labels
 from moorage.api.meta.wire import Wire, decode
@@ -28,9 +28,7 @@ class Taint(Wire, frozen=True):
         return self.effect != "PreferNoSchedule"
 
     def is_tolerated(self, tolerations: Iterable["Toleration"]) -> bool:
-        return self.key != OUT_OF_SERVICE and any(
-            toleration.covers(self) for toleration in tolerations
-        )
+        return self.key != OUT_OF_SERVICE and any(given.covers(self) for given in tolerations)
 
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
@@ -107,8 +105,7 @@ class _Status(Wire, frozen=True):
     images: tuple[_Image, ...] = ()
 
 
-class _Node(Wire, frozen=True):
-    metadata: Metadata
+class _Node(WireObject, frozen=True):
     spec: _Spec = _Spec()
     status: _Status = _Status()
 

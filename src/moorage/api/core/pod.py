@@ -5,31 +5,15 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from moorage.api.core import pod_spec
 from moorage.api.core.node import NOT_READY, UNREACHABLE, Toleration
-from moorage.api.core.pod_spec import (
-    PREFERRED,
-    REQUIRED,
-    DiskSources,
-    NodePreference,
-    PodAffinity,
-    PodAffinityTerm,
-    PodSpec,
-    PodStatus,
-    TopologySpreadConstraint,
-)
+from moorage.api.core.pod_spec import PREFERRED, REQUIRED, PodAffinityTerm, PodSpec
 from moorage.api.core.requests import add_up_requests
 from moorage.api.koordinator.annotations import Allocation, ReservationOptions
+from moorage.api.meta import selectors
 from moorage.api.meta.objects import Kind, Object, OwnerReference, find_controller
 from moorage.api.meta.quantity import Resources
-from moorage.api.meta.selectors import (
-    NOTHING,
-    Labels,
-    NodeTerm,
-    Requirement,
-    Selector,
-    parse_node_terms,
-    parse_selector,
-)
+from moorage.api.meta.selectors import Labels, NodeTerm, Requirement, Selector
 
 
 class PodSelector(Struct, frozen=True, cache_hash=True, gc=False):
@@ -68,38 +52,32 @@ class SpreadConstraint(NamedTuple):
 
 def parse_terms(spec: PodSpec, namespace: str, labels: Labels) -> tuple[AffinityTerm, ...]:
     def term(wire: PodAffinityTerm, field: str, weight: int, required: bool) -> AffinityTerm:
-        selector = parse_selector(wire.label_selector, f"{field}.labelSelector").narrowed(
-            _own_values(labels, wire.match_label_keys, wire.mismatch_label_keys)
-        )
+        own = _own_values(labels, wire.match_label_keys, wire.mismatch_label_keys)
+        selector = selectors.parse_selector(wire.label_selector, f"{field}.labelSelector")
+        selector = selector.narrowed(own)
         if wire.namespace_selector is None:
             pods = PodSelector(selector, wire.namespaces or (namespace,))
         else:
-            picked = parse_selector(wire.namespace_selector, f"{field}.namespaceSelector")
+            picked = selectors.parse_selector(wire.namespace_selector, f"{field}.namespaceSelector")
             pods = PodSelector(selector, wire.namespaces, picked)
         return AffinityTerm(pods, wire.topology_key, weight, required)
 
-    def terms(affinity: PodAffinity, name: str, sign: int) -> list[AffinityTerm]:
-        field = f"spec.affinity.{name}"
-        return [
-            term(wire, f"{field}.{REQUIRED}[{index}]", sign, True)
-            for index, wire in enumerate(affinity.required)
-        ] + [
-            term(weighted.pod_affinity_term, f"{field}.{PREFERRED}[{index}].podAffinityTerm",
-                 sign * weighted.weight, False)
-            for index, weighted in enumerate(affinity.preferred)
-        ]  # fmt: skip
-
-    return (
-        *terms(spec.affinity.pod_affinity, "podAffinity", 1),
-        *terms(spec.affinity.pod_anti_affinity, "podAntiAffinity", -1),
-    )
+    near, away = spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity
+    terms = []
+    for name, affinity, sign in (("podAffinity", near, 1), ("podAntiAffinity", away, -1)):
+        for index, wire in enumerate(affinity.required):
+            terms.append(term(wire, f"spec.affinity.{name}.{REQUIRED}[{index}]", sign, True))
+        for index, weighted in enumerate(affinity.preferred):
+            field = f"spec.affinity.{name}.{PREFERRED}[{index}].podAffinityTerm"
+            terms.append(term(weighted.pod_affinity_term, field, sign * weighted.weight, False))
+    return tuple(terms)
 
 
 def parse_spreads(spec: PodSpec, namespace: str, labels: Labels) -> tuple[SpreadConstraint, ...]:
-    def spread(index: int, wire: TopologySpreadConstraint) -> SpreadConstraint:
+    def spread(index: int, wire: pod_spec.TopologySpreadConstraint) -> SpreadConstraint:
         field = f"spec.topologySpreadConstraints[{index}].labelSelector"
-        selector = parse_selector(wire.label_selector, field)
-        if selector is not NOTHING:
+        selector = selectors.parse_selector(wire.label_selector, field)
+        if wire.label_selector is not None:
             selector = selector.narrowed(_own_values(labels, wire.match_label_keys))
         return SpreadConstraint(
             PodSelector(selector, (namespace,)),
@@ -167,7 +145,7 @@ class PodRequirements(Struct, frozen=True, eq=False, weakref=True, kw_only=True)
     scored_arriving: tuple[int, int]
     scored_running: tuple[int, int]
     nodes: RequiredNodeAffinity
-    preferences: tuple[NodePreference, ...]
+    preferences: tuple[pod_spec.NodePreference, ...]
     tolerations: tuple[Toleration, ...]
     ports: tuple[HostPort, ...]
     disks: tuple[Disk, ...]
@@ -176,34 +154,30 @@ class PodRequirements(Struct, frozen=True, eq=False, weakref=True, kw_only=True)
     scheduler: str
 
 
-def parse_requirements(spec: PodSpec, status: PodStatus) -> PodRequirements:
+def parse_requirements(spec: PodSpec, status: pod_spec.PodStatus) -> PodRequirements:
     field = "spec.affinity.nodeAffinity"
     affinity = spec.affinity.node_affinity
     for index, preferred in enumerate(affinity.preferred):
         preferred.preference.validate(f"{field}.{PREFERRED}[{index}].preference")
     requests = add_up_requests(spec, status)
+    node_terms = selectors.parse_node_terms(affinity.required, f"{field}.{REQUIRED}")
     return PodRequirements(
         spec=spec,
         requests=requests.amounts,
         scored_arriving=requests.scored_arriving,
         scored_running=requests.scored_running,
-        nodes=RequiredNodeAffinity(
-            Selector.of(spec.node_selector),
-            parse_node_terms(affinity.required, f"{field}.{REQUIRED}"),
-        ),
+        nodes=RequiredNodeAffinity(Selector.of(spec.node_selector), node_terms),
         preferences=affinity.preferred,
         tolerations=_tolerations(spec),
         ports=_host_ports(spec),
         disks=tuple(filter(None, map(find_disk, spec.volumes))),
-        images=tuple(
-            _tagged(container.image) for container in spec.init_containers + spec.containers
-        ),
+        images=tuple(map(_tagged_image, spec.init_containers + spec.containers)),
         priority=spec.priority or 0,
         scheduler=spec.scheduler_name or DEFAULT_SCHEDULER,
     )
 
 
-def find_disk(sources: DiskSources) -> Disk | None:
+def find_disk(sources: pod_spec.DiskSources) -> Disk | None:
     for field, driver in _DRIVERS.items():
         if source := getattr(sources, field):
             return Disk(driver, source.handle, source.read_only)
@@ -214,9 +188,7 @@ def _tolerations(spec: PodSpec) -> tuple[Toleration, ...]:
     """Return the pod's tolerations, with the two that admission adds for unhealthy nodes."""
     for index, toleration in enumerate(spec.tolerations):
         toleration.validate(f"spec.tolerations[{index}]")
-    evictions = {
-        toleration.key for toleration in spec.tolerations if toleration.effect in ("", "NoExecute")
-    }
+    evictions = {given.key for given in spec.tolerations if given.effect in ("", "NoExecute")}
     return spec.tolerations + tuple(
         Toleration(key, "Exists", effect="NoExecute")
         for key in (NOT_READY, UNREACHABLE)
@@ -234,7 +206,8 @@ def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
     )
 
 
-def _tagged(image: str) -> str:
+def _tagged_image(container: pod_spec.Container) -> str:
+    image = container.image
     return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
 
 

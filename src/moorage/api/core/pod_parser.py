@@ -21,15 +21,10 @@ from moorage.api.core.pod_spec import PodSpec, PodStatus, PodTemplate, PodVolume
 from moorage.api.core.requests import check_requests
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.labels import DO_NOT_DISRUPT, parse_protection
-from moorage.api.koordinator.annotations import (
-    OPTION_ANNOTATIONS,
-    Allocation,
-    ReservationOptions,
-    parse_allocation,
-    parse_reservation_options,
-)
-from moorage.api.meta.objects import Json, Metadata, OwnerReference, creation_time, find_condition
-from moorage.api.meta.times import parse_time
+from moorage.api.koordinator import annotations
+from moorage.api.koordinator.annotations import OPTION_ANNOTATIONS, Allocation, ReservationOptions
+from moorage.api.meta.objects import Json, Metadata, OwnerReference, find_condition
+from moorage.api.meta.times import parse_time_or_zero
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode
 
 _NO_STATUS = PodStatus()
@@ -82,9 +77,8 @@ class PodParser:
         unscheduled, not_ready = None, False
         for condition in status.conditions:
             if condition.type == "PodScheduled" and condition.status == "False":
-                unscheduled = PodScheduledCondition(
-                    intern(condition.reason), intern(condition.message)
-                )
+                reason, message = intern(condition.reason), intern(condition.message)
+                unscheduled = PodScheduledCondition(reason, message)
             elif condition.type == "Ready":
                 not_ready = condition.status != "True"
         return Pod(
@@ -92,11 +86,11 @@ class PodParser:
             shape.namespace,
             metadata.uid,
             metadata.resource_version,
-            creation_time(metadata.creation_timestamp),
+            parse_time_or_zero(metadata.creation_timestamp, "metadata.creationTimestamp"),
             shape=shape,
             node=node,
             phase=intern(status.phase),
-            started=parse_time(status.start_time, "status.startTime") if status.start_time else 0,
+            started=parse_time_or_zero(status.start_time, "status.startTime"),
             not_ready=not_ready,
             condition=unscheduled,
             nominated_node=status.nominated_node_name,
@@ -113,7 +107,7 @@ class PodParser:
 
     def parse_template(self, template: PodTemplate, namespace: str) -> Shape:
         """Return a template's shape. It may lack containers, as a reservation's template may."""
-        return self._shape(template.metadata, template.spec, _NO_STATUS, namespace)
+        return self._shape(template.metadata, template.spec, _NO_STATUS, namespace, strict=False)
 
     def _shared_parts(self, pod: _Pod, namespace: str) -> tuple[Shape, str, Allocation | None]:
         """Return the pod's shape, node name and reservation, from the cache if possible."""
@@ -131,7 +125,7 @@ class PodParser:
             raise FieldError("spec.containers", "needs at least one container")
         whole = _decode_metadata(metadata)
         shape = self._shape(whole, spec, sizes, namespace, strict=not metadata.resource_version)
-        parts = shape, intern(spec.node_name), parse_allocation(whole.annotations)
+        parts = shape, intern(spec.node_name), annotations.parse_allocation(whole.annotations)
         if sizes is _NO_STATUS and not shape.ephemeral_claims:
             self._memo_left -= len(text)
             if self._memo_left < 0:
@@ -141,13 +135,7 @@ class PodParser:
         return parts
 
     def _shape(
-        self,
-        metadata: Metadata,
-        spec: PodSpec,
-        sizes: PodStatus,
-        namespace: str,
-        *,
-        strict: bool = False,
+        self, metadata: Metadata, spec: PodSpec, sizes: PodStatus, namespace: str, strict: bool
     ) -> Shape:
         # Every stored pod has a token volume with a unique name, which would make each spec unique.
         # So only the volumes that are claims or disks are kept.
@@ -183,12 +171,11 @@ def _new_shape(
     spec, labels = needs.spec, metadata.labels
     problem = _NO_DEVICES if spec.resource_claims else ""
     try:
-        options = parse_reservation_options(labels, metadata.annotations)
+        options = annotations.parse_reservation_options(labels, metadata.annotations)
     except FieldError as error:  # The API server accepts a bad annotation, so such pods exist.
         options, problem = ReservationOptions(), str(error)
-    named = [
-        source.claim_name for volume in spec.volumes if (source := volume.persistent_volume_claim)
-    ]
+    sources = (volume.persistent_volume_claim for volume in spec.volumes)
+    named = [source.claim_name for source in sources if source]
     return Shape(
         namespace=namespace,
         labels=labels,

@@ -5,24 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.api.core.pod_spec import (
-    Container,
-    ContainerStatus,
-    PodSpec,
-    PodStatus,
-    ResourceRequirements,
-)
+from moorage.api.core import pod_spec
+from moorage.api.core.pod_spec import Container, PodSpec, PodStatus, ResourceRequirements
 from moorage.api.errors import FieldError
+from moorage.api.meta import quantity
 from moorage.api.meta.objects import find_condition
-from moorage.api.meta.quantity import (
-    CPU,
-    MEMORY,
-    Quantity,
-    format_amount,
-    in_units,
-    parse_millis,
-    parse_resources,
-)
+from moorage.api.meta.quantity import CPU, MEMORY, Quantity, in_units, parse_millis
 from moorage.api.meta.wire import shown
 
 Millis = dict[str, int]
@@ -40,10 +28,8 @@ class Requests(NamedTuple):
 
 
 def add_up_requests(spec: PodSpec, status: PodStatus) -> Requests:
-    statuses = {
-        container.name: container
-        for container in status.container_statuses + status.init_container_statuses
-    }
+    reported = status.container_statuses + status.init_container_statuses
+    statuses = {container.name: container for container in reported}
     pending = find_condition(status.conditions, "PodResizePending")
     infeasible = pending is not None and pending.reason == "Infeasible"
 
@@ -89,10 +75,8 @@ def check_size(amounts: dict[str, int], field: str, verb: str) -> None:
 
 def check_requests(spec: PodSpec) -> None:
     """Raise `FieldError` if an API server would refuse a new pod for its requests."""
-    for field, containers in (
-        ("containers", spec.containers),
-        ("initContainers", spec.init_containers),
-    ):
+    lists = {"containers": spec.containers, "initContainers": spec.init_containers}
+    for field, containers in lists.items():
         for index, container in enumerate(containers):
             _check_within_limits(container.resources, f"spec.{field}[{index}].resources")
     if spec.resources.requests or spec.resources.limits:
@@ -116,12 +100,12 @@ def _check_pod_level(spec: PodSpec) -> None:
     bare = replace(spec, resources=ResourceRequirements(), overhead={})
     containers = add_up_requests(bare, PodStatus()).amounts
     for part, given in (("requests", spec.resources.requests), ("limits", spec.resources.limits)):
-        for name, amount in parse_resources(given, f"spec.resources.{part}").items():
+        for name, amount in quantity.parse_resources(given, f"spec.resources.{part}").items():
             field = f"spec.resources.{part}.{name}"
             if name not in (CPU, MEMORY) and not name.startswith("hugepages-"):
                 raise FieldError(field, "cannot be set for a whole pod; move it to a container")
             if amount < containers.get(name, 0):
-                needed = format_amount(name, containers[name])
+                needed = quantity.format_amount(name, containers[name])
                 problem = f"is below the {needed} that its containers request; raise it or drop it"
                 raise FieldError(field, f"{shown(given[name])} {problem}")
 
@@ -132,7 +116,7 @@ def _requested(resources: ResourceRequirements, field: str) -> Millis:
     return _parse(resources.limits, f"{field}.limits") | requests
 
 
-def _resized(requests: Millis, status: ContainerStatus | None, infeasible: bool) -> Millis:
+def _resized(requests: Millis, status: pod_spec.ContainerStatus | None, infeasible: bool) -> Millis:
     """Return the requests that count while a container is being resized in place."""
     if status is None or status.resources is None:
         return requests
@@ -148,11 +132,8 @@ def _pod_level(resources: ResourceRequirements, containers: Millis) -> Millis:
     limits = _parse(resources.limits, "spec.resources.limits")
     if not limits:
         return requests
-    return (
-        limits
-        | {name: containers[name] for name in _SCORING_DEFAULTS if name in containers}
-        | requests
-    )
+    summed = {name: containers[name] for name in (CPU, MEMORY) if name in containers}
+    return limits | summed | requests
 
 
 def _parse(quantities: Mapping[str, Quantity], field: str) -> Millis:

@@ -2,7 +2,7 @@
 
 from msgspec import Raw
 
-from moorage.api.meta.objects import Kind, Metadata, Object
+from moorage.api.meta.objects import Kind, Object, WireObject
 from moorage.api.meta.selectors import Labels, LabelSelector, Selector, parse_selector
 from moorage.api.meta.wire import Wire, decode
 
@@ -45,15 +45,11 @@ class PodDisruptionBudget(SelectsPods, frozen=True, kw_only=True):
     disrupted: frozenset[str] = frozenset()  # `allowed` already counts these pods' eviction.
 
 
-class _Bare(Wire, frozen=True):
-    metadata: Metadata
-
-
 class _MapSpec(Wire, frozen=True):
     selector: dict[str, str] = {}
 
 
-class _SelectsByMap(_Bare, frozen=True):
+class _SelectsByMap(WireObject, frozen=True):
     spec: _MapSpec = _MapSpec()
 
 
@@ -61,7 +57,7 @@ class _SelectorSpec(Wire, frozen=True):
     selector: LabelSelector | None = None
 
 
-class _Selects(_Bare, frozen=True):
+class _Selects(WireObject, frozen=True):
     spec: _SelectorSpec = _SelectorSpec()
 
 
@@ -76,24 +72,21 @@ class _BudgetSpec(_SelectorSpec, frozen=True):
     unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
 
 
-class _Budget(_Bare, frozen=True):
+class _Budget(WireObject, frozen=True):
     spec: _BudgetSpec = _BudgetSpec()
     status: _BudgetStatus = _BudgetStatus()
 
 
 def parse_namespace(raw: Raw, _namespace: str) -> Namespace:
-    metadata = decode(raw, _Bare).metadata
-    return Namespace(
-        **metadata.identity(), labels=metadata.labels | {NAMESPACE_NAME: metadata.name}
-    )
+    metadata = decode(raw, WireObject).metadata
+    labels = metadata.labels | {NAMESPACE_NAME: metadata.name}
+    return Namespace(**metadata.identity(), labels=labels)
 
 
-def parse_map_group(into: type[SelectsPods], raw: Raw, namespace: str) -> SelectsPods:
-    group = decode(raw, _SelectsByMap)
-    return into(**group.metadata.identity(namespace), selector=Selector.of(group.spec.selector))
-
-
-def parse_selector_group(into: type[SelectsPods], raw: Raw, namespace: str) -> SelectsPods:
+def parse_group(into: type[SelectsPods], raw: Raw, namespace: str) -> SelectsPods:
+    if into in (Service, ReplicationController):  # Their selectors are plain maps of labels.
+        flat = decode(raw, _SelectsByMap)
+        return into(**flat.metadata.identity(namespace), selector=Selector.of(flat.spec.selector))
     group = decode(raw, _Selects)
     selector = parse_selector(group.spec.selector or LabelSelector(), "spec.selector")
     return into(**group.metadata.identity(namespace), selector=selector)

@@ -7,18 +7,10 @@ from msgspec import Raw
 
 from moorage.api.core.pod import Disk, find_disk
 from moorage.api.core.pod_spec import DiskSources, ResourceRequirements
-from moorage.api.meta.objects import Kind, Metadata, Object, find_controller, is_true
+from moorage.api.meta import selectors
+from moorage.api.meta.objects import Kind, Object, WireObject, find_controller, is_true
 from moorage.api.meta.quantity import Quantity, parse_amount
-from moorage.api.meta.selectors import (
-    Labels,
-    LabelSelector,
-    NodeSelector,
-    NodeTerm,
-    Requirement,
-    Selector,
-    parse_node_terms,
-    parse_selector,
-)
+from moorage.api.meta.selectors import Labels, LabelSelector, NodeTerm, Selector, parse_selector
 from moorage.api.meta.wire import Wire, decode
 
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
@@ -79,12 +71,9 @@ class PersistentVolume(Object, frozen=True, kw_only=True):
 
     def is_for(self, claim: PersistentVolumeClaim) -> bool:
         """Whether the volume's `claimRef` names this claim."""
-        named = self.claim
-        return (
-            named is not None
-            and (named.namespace, named.name) == claim.key
-            and named.uid in ("", claim.uid)
-        )
+        if self.claim is None or self.claim.uid not in ("", claim.uid):
+            return False
+        return (self.claim.namespace, self.claim.name) == claim.key
 
     def suits(self, claim: PersistentVolumeClaim) -> bool:
         """Whether the claim could be bound to this volume, leaving nodes aside."""
@@ -144,8 +133,7 @@ class _ClaimSpec(Wire, frozen=True):
     volume_name: str = ""
 
 
-class _Claim(Wire, frozen=True):
-    metadata: Metadata
+class _Claim(WireObject, frozen=True):
     spec: _ClaimSpec = _ClaimSpec()
     status: _Phase = _Phase()
 
@@ -178,7 +166,7 @@ class _CsiSource(Wire, frozen=True):
 
 
 class _VolumeAffinity(Wire, frozen=True):
-    required: NodeSelector | None = None
+    required: selectors.NodeSelector | None = None
 
 
 class _VolumeSpec(DiskSources, frozen=True):
@@ -192,15 +180,14 @@ class _VolumeSpec(DiskSources, frozen=True):
     claim_ref: ClaimReference | None = None
 
 
-class _Volume(Wire, frozen=True):
-    metadata: Metadata
+class _Volume(WireObject, frozen=True):
     spec: _VolumeSpec = _VolumeSpec()
     status: _Phase = _Phase()
 
 
 def parse_volume(raw: Raw, _namespace: str) -> PersistentVolume:
     volume = decode(raw, _Volume)
-    metadata, spec = volume.metadata, volume.spec
+    metadata, spec, required = volume.metadata, volume.spec, volume.spec.node_affinity.required
     return PersistentVolume(
         **metadata.identity(),
         labels=metadata.labels,
@@ -209,7 +196,7 @@ def parse_volume(raw: Raw, _namespace: str) -> PersistentVolume:
         access_modes=frozenset(spec.access_modes),
         volume_mode=spec.volume_mode,
         attributes_class=spec.volume_attributes_class_name,
-        node_terms=parse_node_terms(spec.node_affinity.required, "spec.nodeAffinity.required"),
+        node_terms=selectors.parse_node_terms(required, "spec.nodeAffinity.required"),
         disk=Disk(spec.csi.driver, spec.csi.volume_handle) if spec.csi else find_disk(spec),
         claim=spec.claim_ref,
         available=volume.status.phase in ("", "Available") and not metadata.deletion_timestamp,
@@ -224,9 +211,12 @@ class _AllowedValues(Wire, frozen=True):
 class _Topology(Wire, frozen=True):
     match_label_expressions: tuple[_AllowedValues, ...] = ()
 
+    def as_term(self) -> NodeTerm:
+        rules = self.match_label_expressions
+        return NodeTerm(tuple(selectors.Requirement(rule.key, "In", rule.values) for rule in rules))
 
-class _Class(Wire, frozen=True):
-    metadata: Metadata
+
+class _Class(WireObject, frozen=True):
     provisioner: str
     volume_binding_mode: Literal["Immediate", "WaitForFirstConsumer"] = "Immediate"
     allowed_topologies: tuple[_Topology, ...] = ()
@@ -239,15 +229,7 @@ def parse_class(raw: Raw, _namespace: str) -> StorageClass:
         **wire.metadata.identity(),
         driver="" if provisioner == NO_PROVISIONER else provisioner,
         waits_for_consumer=wire.volume_binding_mode == "WaitForFirstConsumer",
-        node_terms=tuple(
-            NodeTerm(
-                tuple(
-                    Requirement(allowed.key, "In", allowed.values)
-                    for allowed in topology.match_label_expressions
-                )
-            )
-            for topology in wire.allowed_topologies
-        ),
+        node_terms=tuple(topology.as_term() for topology in wire.allowed_topologies),
         is_default=is_true(wire.metadata.annotations, DEFAULT_CLASS),
     )
 
@@ -268,8 +250,7 @@ class _DriverSpec(Wire, frozen=True):
     storage_capacity: bool = False
 
 
-class _Drivers(Wire, frozen=True):
-    metadata: Metadata
+class _Drivers(WireObject, frozen=True):
     spec: _DriverSpec = _DriverSpec()
 
 
@@ -285,8 +266,7 @@ def parse_driver(raw: Raw, _namespace: str) -> CSIDriver:
     return CSIDriver(**wire.metadata.identity(), reports_capacity=wire.spec.storage_capacity)
 
 
-class _Capacity(Wire, frozen=True):
-    metadata: Metadata
+class _Capacity(WireObject, frozen=True):
     storage_class_name: str
     node_topology: LabelSelector | None = None
     capacity: Quantity = 0

@@ -6,7 +6,7 @@ from msgspec import Meta, Raw, Struct
 
 from moorage.api.core.selecting import ReplicaSet, ReplicationController, StatefulSet
 from moorage.api.errors import FieldError
-from moorage.api.meta.objects import Condition, Json, Kind, Metadata, Object
+from moorage.api.meta.objects import Condition, Json, Kind, Object, WireObject, read_metadata
 from moorage.api.meta.quantity import scaled
 from moorage.api.meta.selectors import LabelSelector, Selector, parse_selector
 from moorage.api.meta.wire import Wire, decode
@@ -65,9 +65,8 @@ def parse_rollout_limits(object_type: type[Object], raw: Raw, wanted: int) -> Ro
 
 
 def _limits(bounds: _Bounds, wanted: int, field: str) -> RolloutLimits:
-    over, under = (
-        "25%" if bound is None else bound for bound in (bounds.max_surge, bounds.max_unavailable)
-    )
+    over = "25%" if bounds.max_surge is None else bounds.max_surge
+    under = "25%" if bounds.max_unavailable is None else bounds.max_unavailable
     surge = scaled(over, wanted, f"{field}.maxSurge", may_exceed=True)
     unavailable = scaled(under, wanted, f"{field}.maxUnavailable", round_up=False)
     # As in the Deployment controller, one pod may be unavailable if both limits round to zero.
@@ -176,11 +175,8 @@ class Workload(Struct, frozen=True, gc=False):
 
     @property
     def job_ended(self) -> bool:
-        conditions = self.status.conditions
-        return any(
-            condition.type in _JOB_ENDINGS and condition.status == "True"
-            for condition in conditions
-        )
+        met = (condition for condition in self.status.conditions if condition.status == "True")
+        return any(condition.type in _JOB_ENDINGS for condition in met)
 
     @property
     def parallelism(self) -> int:
@@ -189,14 +185,9 @@ class Workload(Struct, frozen=True, gc=False):
         return most if self.spec.completions is None else min(most, self.spec.completions)
 
 
-class _Workload(Wire, frozen=True):
-    metadata: Metadata
+class _Workload(WireObject, frozen=True):
     spec: WorkloadSpec = WorkloadSpec()
     status: WorkloadStatus = WorkloadStatus()
-
-
-class _Template(Wire, frozen=True):
-    metadata: Metadata = Metadata()
 
 
 def parse_workload(object_type: type[Object], raw: Raw) -> Workload:
@@ -204,9 +195,8 @@ def parse_workload(object_type: type[Object], raw: Raw) -> Workload:
     spec, metadata = wire.spec, wire.metadata
     if object_type is Job and spec.completion_mode == "Indexed" and spec.completions is None:
         raise FieldError("spec.completions", "is required when completionMode is Indexed")
-    selector = (
-        Selector() if object_type is Rollout and spec.workload_ref else _selector(object_type, spec)
-    )
+    is_by_reference = object_type is Rollout and spec.workload_ref
+    selector = Selector() if is_by_reference else _selector(object_type, spec)
     return Workload(spec, wire.status, selector, metadata.labels, bool(metadata.deletion_timestamp))
 
 
@@ -219,7 +209,7 @@ def parse_daemon_set(raw: Raw, namespace: str) -> DaemonSet:
 def _selector(object_type: type[Object], spec: WorkloadSpec) -> Selector:
     if not spec.template:
         raise FieldError("spec.template", "is required, unless an earlier object supplies it")
-    labels = decode(spec.template, _Template, "spec.template").metadata.labels
+    labels = read_metadata(spec.template, "spec.template").labels
     given = spec.selector or b"{}"
     if object_type is ReplicationController:
         selector = Selector.of(decode(given, dict[str, str], "spec.selector") or labels)

@@ -240,10 +240,8 @@ class ResourceBinding(Object, frozen=True, kw_only=True):
 
     @property
     def scheduled(self) -> BindingCondition | None:
-        for condition in self.status.conditions:
-            if condition.type == SCHEDULED:
-                return condition
-        return None
+        conditions = self.status.conditions
+        return next((condition for condition in conditions if condition.type == SCHEDULED), None)
 
     @property
     def is_scheduled(self) -> bool:
@@ -262,9 +260,8 @@ def parse_binding(raw: Raw, namespace: str) -> ResourceBinding:
             raise FieldError(f"spec.clusters[{index}].name", problem)
         clusters[target.name] = target.replicas
     for index, task in enumerate(spec.graceful_eviction_tasks):
-        parse_time_or_zero(
-            task.creation_timestamp, f"spec.gracefulEvictionTasks[{index}].creationTimestamp"
-        )
+        field = f"spec.gracefulEvictionTasks[{index}].creationTimestamp"
+        parse_time_or_zero(task.creation_timestamp, field)
     parse_time_or_zero(status.last_scheduled_time, "status.lastScheduledTime")
     placement, requirements = _given(spec.placement), _given(spec.replica_requirements)
     replica = parse_replica(requirements or b"{}")

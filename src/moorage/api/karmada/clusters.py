@@ -7,10 +7,10 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from moorage.api.core.node import Taint
-from moorage.api.meta.objects import Condition, Kind, Metadata, Object, find_condition
+from moorage.api.meta.objects import Condition, Kind, Object, WireObject, find_condition
 from moorage.api.meta.quantity import CPU, MEMORY, Quantity, Resources, parse_resources
 from moorage.api.meta.selectors import Labels
-from moorage.api.meta.times import parse_time
+from moorage.api.meta.times import parse_time_or_zero
 from moorage.api.meta.wire import Wire, decode
 
 
@@ -67,8 +67,7 @@ class ClusterStatus(Wire, frozen=True):
     resource_summary: ResourceSummary = ResourceSummary()
 
 
-class ClusterObject(Wire, frozen=True):
-    metadata: Metadata
+class ClusterObject(WireObject, frozen=True):
     spec: ClusterSpec = ClusterSpec()
     status: ClusterStatus = ClusterStatus()
 
@@ -124,21 +123,17 @@ def parse_cluster(raw: Raw, _namespace: str) -> MemberCluster:
     wire = decode(raw, ClusterObject)
     spec, status, summary = wire.spec, wire.status, wire.status.resource_summary
     for index, taint in enumerate(spec.taints):
-        if taint.time_added:
-            parse_time(taint.time_added, f"spec.taints[{index}].timeAdded")
+        parse_time_or_zero(taint.time_added, f"spec.taints[{index}].timeAdded")
     allocatable, allocated, allocating = parts = [
         parse_resources(getattr(summary, part), f"status.resourceSummary.{part}")
         for part in ("allocatable", "allocated", "allocating")
     ]
     sizes = _grade_sizes(spec.resource_models)
     counts = summary.allocatable_modelings
-    grades = tuple(
-        Grade(modeling.count, sizes[modeling.grade])
-        for modeling in counts
-        if modeling.grade in sizes
-    )
+    grades = tuple(Grade(row.count, sizes[row.grade]) for row in counts if row.grade in sizes)
     amounts = [sorted(item for item in part.items() if item[1]) for part in parts]
     ready = find_condition(status.conditions, "Ready")
+    apis = status.api_enablements
     profile = ClusterProfile(
         labels=wire.metadata.labels,
         fields={
@@ -148,11 +143,7 @@ def parse_cluster(raw: Raw, _namespace: str) -> MemberCluster:
         },
         taints=spec.taints,
         ready=ready.status if ready else "",
-        apis=frozenset(
-            (api.group_version, resource.kind)
-            for api in status.api_enablements
-            for resource in api.resources
-        ),
+        apis=frozenset((api.group_version, entry.kind) for api in apis for entry in api.resources),
         terminating=bool(wire.metadata.deletion_timestamp),
     )
     return MemberCluster(

@@ -12,7 +12,7 @@ from moorage.api.core.pod_spec import Int32
 from moorage.api.core.workloads import Count
 from moorage.api.errors import FieldError
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.meta.objects import Json, Key, Kind, Metadata, Object, is_true
+from moorage.api.meta.objects import Json, Key, Kind, Object, WireObject, is_true
 from moorage.api.meta.selectors import Labels, LabelSelector, Requirement, Selector, parse_selector
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode, shown
 
@@ -95,8 +95,7 @@ class PolicySpec(Wire, frozen=True):
     suspension: dict[str, object] = {}
 
 
-class PolicyObject(Wire, frozen=True):
-    metadata: Metadata
+class PolicyObject(WireObject, frozen=True):
     spec: PolicySpec
 
 
@@ -240,9 +239,8 @@ def _affinity(given: ClusterAffinity, field: str) -> ClusterMatcher:
             problem = f"{shown(requirement.key)} is not known; use one of {', '.join(_FIELDS)}"
             raise FieldError(f"{where}.key", problem)
         if requirement.operator not in ("In", "NotIn"):
-            raise FieldError(
-                f"{where}.operator", f"{requirement.operator} is for labels; use In or NotIn"
-            )
+            problem = f"{requirement.operator} is for labels; use In or NotIn"
+            raise FieldError(f"{where}.operator", problem)
         requirement.validate(where)
     labels = given.label_selector
     return ClusterMatcher(
@@ -255,22 +253,16 @@ def _affinity(given: ClusterAffinity, field: str) -> ClusterMatcher:
 
 def _spread(spec: PlacementSpec) -> dict[str, SpreadBounds]:
     spread: dict[str, SpreadBounds] = {}
-    for index, constraint in enumerate(spec.spread_constraints):
+    for index, given in enumerate(spec.spread_constraints):
         field = f"spreadConstraints[{index}]"
-        if constraint.spread_by_field and constraint.spread_by_label:
-            raise FieldError(
-                f"{field}.spreadByLabel", "cannot stand beside spreadByField; keep one"
-            )
-        bounds = SpreadBounds(
-            constraint.min_groups or 1, constraint.max_groups or SpreadBounds().most
-        )
-        if bounds.most < bounds.least:
-            raise FieldError(
-                f"{field}.maxGroups", f"is below minGroups; use {bounds.least} or more"
-            )
-        spread["" if constraint.spread_by_label else constraint.spread_by_field or "cluster"] = (
-            bounds
-        )
+        if given.spread_by_field and given.spread_by_label:
+            problem = "cannot stand beside spreadByField; keep one"
+            raise FieldError(f"{field}.spreadByLabel", problem)
+        least, most = given.min_groups or 1, given.max_groups or SpreadBounds().most
+        if most < least:
+            raise FieldError(f"{field}.maxGroups", f"is below minGroups; use {least} or more")
+        key = "" if given.spread_by_label else given.spread_by_field or "cluster"
+        spread[key] = SpreadBounds(least, most)
     if "cluster" not in spread and any(spread):
         problem = "spread by a field needs a constraint with `spreadByField: cluster` too; add one"
         raise FieldError("spreadConstraints", problem)
@@ -279,6 +271,7 @@ def _spread(spec: PlacementSpec) -> dict[str, SpreadBounds]:
 
 INCREMENTAL = "moorage.dev/incremental"
 
+_GROUP = "policy.karmada.io"
 _NAME = "propagationpolicy.karmada.io/name"
 _NAMESPACE = "propagationpolicy.karmada.io/namespace"
 _CLUSTER_WIDE_NAME = "clusterpropagationpolicy.karmada.io/name"
@@ -286,9 +279,7 @@ CLAIM_ANNOTATIONS = (_NAME, _NAMESPACE, _CLUSTER_WIDE_NAME)
 
 
 class PropagationPolicy(Object, frozen=True, kw_only=True):
-    kind = Kind(
-        "policy.karmada.io", "v1alpha1", "PropagationPolicy", "propagationpolicies", namespaced=True
-    )
+    kind = Kind(_GROUP, "v1alpha1", "PropagationPolicy", "propagationpolicies", namespaced=True)
 
     spec: PolicySpec
     selectors: tuple[Selector | None, ...]  # The labels that each resource selector asks for.
@@ -303,9 +294,7 @@ class PropagationPolicy(Object, frozen=True, kw_only=True):
 
 
 class ClusterPropagationPolicy(PropagationPolicy, frozen=True):
-    kind = Kind(
-        "policy.karmada.io", "v1alpha1", "ClusterPropagationPolicy", "clusterpropagationpolicies"
-    )
+    kind = Kind(_GROUP, "v1alpha1", "ClusterPropagationPolicy", "clusterpropagationpolicies")
 
 
 def claimed_by(annotations: Labels) -> Key | None:
@@ -315,22 +304,17 @@ def claimed_by(annotations: Labels) -> Key | None:
     return ("", annotations[_CLUSTER_WIDE_NAME]) if _CLUSTER_WIDE_NAME in annotations else None
 
 
-def parse_policy(
-    object_type: type[PropagationPolicy], raw: Raw, namespace: str
-) -> PropagationPolicy:
+def parse_policy(into: type[PropagationPolicy], raw: Raw, namespace: str) -> PropagationPolicy:
     wire = decode(raw, PolicyObject)
     spec = wire.spec
-    return object_type(
-        **wire.metadata.identity(namespace if object_type.kind.namespaced else ""),
+    selectors = []
+    for index, given in enumerate(spec.resource_selectors):
+        labels, field = given.label_selector, f"spec.resourceSelectors[{index}].labelSelector"
+        selectors.append(parse_selector(labels, field) if labels else None)
+    return into(
+        **wire.metadata.identity(namespace if into.kind.namespaced else ""),
         spec=spec,
-        selectors=tuple(
-            parse_selector(
-                selector.label_selector, f"spec.resourceSelectors[{index}].labelSelector"
-            )
-            if selector.label_selector
-            else None
-            for index, selector in enumerate(spec.resource_selectors)
-        ),
+        selectors=tuple(selectors),
         placement=parse_placement(bytes(spec.placement)),
         incremental=is_true(wire.metadata.annotations, INCREMENTAL),
     )

@@ -9,7 +9,7 @@ from msgspec import Meta, Raw, field
 from moorage.api.core.node import Taint
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.labels import POOL, QUOTA
-from moorage.api.meta.objects import Kind, Metadata, Object
+from moorage.api.meta.objects import Kind, Object, WireObject
 from moorage.api.meta.quantity import Quantities, Resources, parse_resources
 from moorage.api.meta.selectors import REGION, ZONE, Labels, Requirement, Selector
 from moorage.api.meta.times import Schedule, parse_duration, parse_schedule, parse_time_or_zero
@@ -90,8 +90,7 @@ class NodePoolStatus(Wire, frozen=True):
     resources: Quantities = {}
 
 
-class NodePoolObject(Wire, frozen=True):
-    metadata: Metadata
+class NodePoolObject(WireObject, frozen=True):
     spec: NodePoolSpec
     status: NodePoolStatus = NodePoolStatus()
 
@@ -113,8 +112,7 @@ class NodeClaimStatus(Wire, frozen=True):
     conditions: tuple[StatusCondition, ...] = ()
 
 
-class NodeClaimObject(Wire, frozen=True):
-    metadata: Metadata
+class NodeClaimObject(WireObject, frozen=True):
     spec: NodeClaimSpec
     status: NodeClaimStatus = NodeClaimStatus()
 
@@ -201,13 +199,12 @@ def parse_pool(raw: Raw, _namespace: str) -> NodePool:
     nominal = _nominal(spec.limits, limits, metadata.annotations.get(QUOTA))
     ready = _condition(pool.status.conditions, "Ready")
     is_broken = ready is not None and ready.status == "False"
+    labelled = Selector.of(template.metadata.labels)
     return NodePool(
         **metadata.identity(),
         spec=spec,
         annotations=metadata.annotations,
-        requirements=Selector.of(template.metadata.labels).narrowed(
-            _requirements(template.spec, "spec.template.spec")
-        ),
+        requirements=labelled.narrowed(_requirements(template.spec, "spec.template.spec")),
         limits=limits,
         nominal=parse_resources(nominal, f"{_QUOTA_FIELD}.nominal"),
         nominal_as_written=nominal,
@@ -228,6 +225,7 @@ def parse_node_claim(raw: Raw, _namespace: str) -> NodeClaim:
     spec, status, metadata = claim.spec, claim.status, claim.metadata
     lifetime, grace_period = _periods(spec, "spec")
     done = _condition(status.conditions, "Initialized")
+    since = done.last_transition_time if done and done.status == "True" else None
     return NodeClaim(
         **metadata.identity(),
         spec=spec,
@@ -241,9 +239,7 @@ def parse_node_claim(raw: Raw, _namespace: str) -> NodeClaim:
         node_name=status.node_name,
         capacity=parse_resources(status.capacity, "status.capacity"),
         allocatable=parse_resources(status.allocatable, "status.allocatable"),
-        initialized=parse_time_or_zero(done.last_transition_time, "status.conditions")
-        if done and done.status == "True"
-        else None,
+        initialized=parse_time_or_zero(since, "status.conditions") if since is not None else None,
         last_pod_event=parse_time_or_zero(status.last_pod_event_time, "status.lastPodEventTime"),
         terminating=bool(metadata.deletion_timestamp),
     )
@@ -268,10 +264,8 @@ def _periods(spec: MachineSpec, field: str) -> tuple[float, float]:
 
 
 def _requirements(spec: MachineSpec, field: str) -> list[Requirement]:
-    return [
-        _requirement(requirement, f"{field}.requirements[{index}]")
-        for index, requirement in enumerate(spec.requirements)
-    ]
+    numbered = enumerate(spec.requirements)
+    return [_requirement(given, f"{field}.requirements[{index}]") for index, given in numbered]
 
 
 def _requirement(given: PoolRequirement, field: str) -> Requirement:
@@ -287,10 +281,7 @@ def _requirement(given: PoolRequirement, field: str) -> Requirement:
 
 
 def _nominal(as_written: Quantities, limits: Resources, record: str | None) -> Quantities:
-    """Return the user's own limits.
-
-    If the spec was edited since Moorage wrote it, the spec wins.
-    """
+    """Return the user's own limits. A spec that was edited since Moorage wrote it wins."""
     if record is None:
         return as_written
     moved = decode(record, MovedLimits, _QUOTA_FIELD)

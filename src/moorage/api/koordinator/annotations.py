@@ -23,10 +23,7 @@ OPTION_ANNOTATIONS = (AFFINITY, EXACT_MATCH, PRE_ALLOCATION_RANK)
 
 
 class Allocation(Struct, frozen=True, gc=False):
-    """Names the reservation that a pod is annotated with.
-
-    It counts only while they share a node.
-    """
+    """Names the reservation in a pod's annotation. It counts only while they share a node."""
 
     name: str = ""
     uid: str = ""

@@ -51,10 +51,7 @@ class PreAllocationPolicy(Wire, frozen=True):
     enable_multiple: bool = False
 
 
-class ReservationTaint(Wire, frozen=True):
-    key: str
-    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
-    value: str = ""
+class ReservationTaint(Taint, frozen=True):
     time_added: str = ""
 
 
@@ -145,12 +142,10 @@ class Reservation(Object, frozen=True, kw_only=True):
     @property
     def usable(self) -> Resources:
         """The resources that owners may use, which are the allocatable ones less those withheld."""
-        withheld = self.withheld
+        sizes, withheld = self.allocatable, self.withheld
         if not withheld:
-            return self.allocatable
-        return {
-            name: max(0, size - withheld.get(name, 0)) for name, size in self.allocatable.items()
-        }
+            return sizes
+        return {name: max(0, size - withheld.get(name, 0)) for name, size in sizes.items()}
 
     @property
     def deadline(self) -> float:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from msgspec import Raw, Struct
 
 from moorage.api.meta.selectors import Labels
-from moorage.api.meta.times import parse_time
+from moorage.api.meta.times import parse_time_or_zero
 from moorage.api.meta.wire import Wire, decode
 
 Key = tuple[str, str]  # Namespace and name. The namespace of a cluster-wide object is empty.
@@ -82,7 +82,7 @@ class Metadata(Wire, frozen=True):
             "namespace": default_namespace and (self.namespace or default_namespace),
             "uid": self.uid,
             "version": self.resource_version,
-            "created": creation_time(self.creation_timestamp),
+            "created": parse_time_or_zero(self.creation_timestamp, "metadata.creationTimestamp"),
         }
 
 
@@ -95,16 +95,18 @@ class Condition(Wire, frozen=True):
     last_transition_time: str = ""
 
 
+class WireObject(Wire, frozen=True):
+    """Structs that mirror a whole object derive from this."""
+
+    metadata: Metadata
+
+
 class _Bare(Wire, frozen=True):
     metadata: Metadata = Metadata()
 
 
-def read_metadata(raw: Raw) -> Metadata:
-    return decode(raw, _Bare).metadata
-
-
-def creation_time(timestamp: str) -> float:
-    return parse_time(timestamp, "metadata.creationTimestamp") if timestamp else 0
+def read_metadata(raw: Raw, field: str = "") -> Metadata:
+    return decode(raw, _Bare, field).metadata
 
 
 def find_condition(conditions: tuple[Condition, ...], name: str) -> Condition | None:
@@ -124,12 +126,9 @@ Json = dict[str, Any]
 
 
 class Document(Struct, frozen=True, gc=False):
-    """Holds one Kubernetes object as JSON, and where it came from.
+    """Holds one Kubernetes object as JSON, not yet parsed, and where it came from."""
 
-    The JSON of an item in a typed list, such as a `NodeList`, may lack `apiVersion` and `kind`. The
-    fields `api_version` and `kind` here are always filled in.
-    """
-
+    # These two are filled in even where the JSON lacks them, as an item of a `NodeList` may.
     api_version: str
     kind: str
     json: Raw

@@ -86,10 +86,7 @@ def _millis(quantity: Quantity) -> int | None:
 def scaled(
     amount: int | str, total: int, field: str, *, round_up: bool = True, may_exceed: bool = False
 ) -> int:
-    """Return `amount` as a number, taking a percentage of `total`.
-
-    `may_exceed` allows over 100%.
-    """
+    """Return `amount`, or that percentage of `total`. `may_exceed` allows over 100%."""
     if isinstance(amount, int) and amount >= 0:
         return amount
     if not re.fullmatch(r"\d{1,9}%" if may_exceed else r"(100|\d\d?)%", str(amount), re.ASCII):

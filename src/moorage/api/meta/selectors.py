@@ -100,11 +100,8 @@ class NodeTerm(Wire, frozen=True):
     def matches(self, name: str, labels: Labels) -> bool:
         return (
             bool(self.match_expressions or self.match_fields)
-            and all(
-                requirement.allows(labels.get(requirement.key))
-                for requirement in self.match_expressions
-            )
-            and all(requirement.allows(name) for requirement in self.match_fields)
+            and all(rule.allows(labels.get(rule.key)) for rule in self.match_expressions)
+            and all(rule.allows(name) for rule in self.match_fields)
         )
 
     def validate(self, field: str) -> None:

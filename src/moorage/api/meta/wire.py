@@ -121,9 +121,7 @@ def _follow(path: str, value: Any, expected: Any) -> tuple[str, Any, Any]:
 
 def _without_none(expected: Any) -> Any:
     if isinstance(expected, inspect.UnionType) and expected.includes_none:
-        expected = next(
-            option for option in expected.types if not isinstance(option, inspect.NoneType)
-        )
+        expected = next(part for part in expected.types if not isinstance(part, inspect.NoneType))
     return expected.type if isinstance(expected, inspect.Metadata) else expected
 
 

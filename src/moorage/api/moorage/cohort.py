@@ -6,7 +6,7 @@ from msgspec import Raw
 
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.nodepool import Name, NodePool
-from moorage.api.meta.objects import Kind, Metadata, Object
+from moorage.api.meta.objects import Kind, Object, WireObject
 from moorage.api.meta.quantity import Quantities, Resources, parse_resources
 from moorage.api.meta.wire import Wire, decode, shown
 
@@ -41,8 +41,7 @@ class CohortStatus(Wire, frozen=True):
     idle_prepaid: str = ""
 
 
-class CohortObject(Wire, frozen=True):
-    metadata: Metadata
+class CohortObject(WireObject, frozen=True):
     spec: CohortSpec
     status: CohortStatus = CohortStatus()
 

@@ -1,45 +1,16 @@
 """CustomResourceDefinitions, generated from the types that read the objects."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct, inspect
 
-from moorage.api.karmada.bindings import (
-    PENDING_REPLICAS,
-    BindingObject,
-    BindingSpec,
-    BindingStatus,
-    ResourceBinding,
-)
+from moorage.api.karmada import bindings, policies
+from moorage.api.karmada.bindings import BindingObject, BindingSpec, BindingStatus, ResourceBinding
 from moorage.api.karmada.clusters import ClusterObject, ClusterSpec, ClusterStatus, MemberCluster
-from moorage.api.karmada.policies import (
-    ClusterPropagationPolicy,
-    PolicyObject,
-    PolicySpec,
-    PropagationPolicy,
-)
+from moorage.api.karpenter import nodepool
 from moorage.api.karpenter.labels import CAPACITY_TYPE, INSTANCE_TYPE
-from moorage.api.karpenter.nodepool import (
-    NodeClaim,
-    NodeClaimObject,
-    NodePool,
-    NodePoolObject,
-    StatusCondition,
-)
-from moorage.api.koordinator.reservation import (
-    PENDING,
-    ControllerReference,
-    ObjectReference,
-    Owner,
-    PreAllocationPolicy,
-    Reservation,
-    ReservationObject,
-    ReservationSpec,
-    ReservationStatus,
-    ReservationTaint,
-)
+from moorage.api.koordinator import reservation
 from moorage.api.meta.objects import Condition, Json, Kind, Metadata
 from moorage.api.meta.quantity import Quantity
 from moorage.api.meta.selectors import ZONE, LabelSelector, Requirement
@@ -51,94 +22,52 @@ from moorage.api.moorage.instance_catalog import CatalogObject, InstanceCatalog
 KARMADA = "karmada.io"
 USUAL_GROUPS = ("scheduling.koordinator.sh", "moorage.dev", "karpenter.sh")
 
-
-class _Column(NamedTuple):
-    name: str
-    path: str
-    type: str = "string"
+Columns = Mapping[str, str]  # The heading and JSON path of each column of `kubectl get`.
 
 
-class _Definition(NamedTuple):
-    kind: Kind
-    wire: type[Struct]
-    columns: tuple[_Column, ...]
+def _key_path(section: str, key: str) -> str:
+    return f".metadata.{section}." + key.replace(".", r"\.")
 
 
-_AGE = _Column("Age", ".metadata.creationTimestamp", "date")
-
-
-def _label_column(name: str, label: str) -> _Column:
-    return _Column(name, ".metadata.labels." + _escaped(label))
-
-
-def _condition_column(condition: str) -> _Column:
-    return _Column(condition, f'.status.conditions[?(@.type=="{condition}")].status')
-
-
-def _escaped(key: str) -> str:
-    return key.replace(".", r"\.")
-
-
-_DEFINITIONS = (
-    _Definition(
-        Reservation.kind,
-        ReservationObject,
-        (
-            _Column("Phase", ".status.phase"),
-            _AGE,
-            _Column("Node", ".status.nodeName"),
-            _Column("TTL", ".spec.ttl"),
-            _Column("Expires", ".spec.expires"),
-        ),
-    ),
-    _Definition(
-        Cohort.kind,
-        CohortObject,
-        (
-            _Column("Usage", ".status.usage"),
-            _Column("Borrowed", ".status.borrowed"),
-            _Column("Lent", ".status.lent"),
-            _Column("Idle prepaid", ".status.idlePrepaid"),
-            _AGE,
-        ),
-    ),
-    _Definition(InstanceCatalog.kind, CatalogObject, (_AGE,)),
-    _Definition(
-        NodePool.kind,
-        NodePoolObject,
-        (
-            _Column("Nodes", ".status.resources.nodes"),
-            _Column("CPU", ".status.resources.cpu"),
-            _Column("Memory", ".status.resources.memory"),
-            _AGE,
-        ),
-    ),
-    _Definition(
-        NodeClaim.kind,
-        NodeClaimObject,
-        (
-            _label_column("Type", INSTANCE_TYPE),
-            _label_column("Capacity", CAPACITY_TYPE),
-            _label_column("Zone", ZONE),
-            _Column("Node", ".status.nodeName"),
-            _condition_column("Ready"),
-            _AGE,
-        ),
-    ),
-    _Definition(MemberCluster.kind, ClusterObject, (_condition_column("Ready"), _AGE)),
-    _Definition(PropagationPolicy.kind, PolicyObject, (_AGE,)),
-    _Definition(ClusterPropagationPolicy.kind, PolicyObject, (_AGE,)),
-    _Definition(
-        ResourceBinding.kind,
-        BindingObject,
-        (
-            _condition_column("Scheduled"),
-            _Column("Replicas", ".spec.replicas", "integer"),
-            _Column("Pending", ".metadata.annotations." + _escaped(PENDING_REPLICAS)),
-            _Column("Clusters", ".spec.clusters"),
-            _AGE,
-        ),
-    ),
+_AGE = {"Age": ".metadata.creationTimestamp"}
+_READY = {"Ready": '.status.conditions[?(@.type=="Ready")].status'}
+_COLUMN_TYPES = {"Age": "date", "Replicas": "integer"}  # Every other column is a string.
+_RESERVATION_COLUMNS = {
+    "Phase": ".status.phase",
+    **_AGE,
+    "Node": ".status.nodeName",
+    "TTL": ".spec.ttl",
+    "Expires": ".spec.expires",
+}
+_COHORT_COLUMNS = {
+    "Usage": ".status.usage",
+    "Borrowed": ".status.borrowed",
+    "Lent": ".status.lent",
+    "Idle prepaid": ".status.idlePrepaid",
+}
+_POOL_COLUMNS = {name: f".status.resources.{name.lower()}" for name in ("Nodes", "CPU", "Memory")}
+_CLAIM_COLUMNS = {
+    "Type": _key_path("labels", INSTANCE_TYPE),
+    "Capacity": _key_path("labels", CAPACITY_TYPE),
+    "Zone": _key_path("labels", ZONE),
+    "Node": ".status.nodeName",
+}
+_BINDING_COLUMNS = {
+    "Scheduled": '.status.conditions[?(@.type=="Scheduled")].status',
+    "Replicas": ".spec.replicas",
+    "Pending": _key_path("annotations", bindings.PENDING_REPLICAS),
+    "Clusters": ".spec.clusters",
+}
+_DEFINITIONS: tuple[tuple[Kind, type[Struct], Columns], ...] = (
+    (reservation.Reservation.kind, reservation.ReservationObject, _RESERVATION_COLUMNS),
+    (Cohort.kind, CohortObject, _COHORT_COLUMNS | _AGE),
+    (InstanceCatalog.kind, CatalogObject, _AGE),
+    (nodepool.NodePool.kind, nodepool.NodePoolObject, _POOL_COLUMNS | _AGE),
+    (nodepool.NodeClaim.kind, nodepool.NodeClaimObject, _CLAIM_COLUMNS | _READY | _AGE),
+    (MemberCluster.kind, ClusterObject, _READY | _AGE),
+    (policies.PropagationPolicy.kind, policies.PolicyObject, _AGE),
+    (policies.ClusterPropagationPolicy.kind, policies.PolicyObject, _AGE),
+    (ResourceBinding.kind, BindingObject, _BINDING_COLUMNS | _AGE),
 )
 
 _TIME: Json = {"format": "date-time"}
@@ -147,24 +76,24 @@ _ATOMIC: Json = {"x-kubernetes-map-type": "atomic"}
 _ANY_TEXT: Json = {"enum": None}
 _OPEN: Json = {"x-kubernetes-preserve-unknown-fields": True}
 # These types declare only the fields that Moorage reads, but the server must keep the others too.
-_PARTLY_KNOWN = (BindingSpec, BindingStatus, ClusterSpec, ClusterStatus, PolicySpec)
+_PARTLY_KNOWN = (BindingSpec, BindingStatus, ClusterSpec, ClusterStatus, policies.PolicySpec)
 
 # These schema keywords cannot be derived from a type or field. A value of None removes a keyword.
 _REFINEMENTS: Mapping[type | tuple[type, str], Json] = {
     **dict.fromkeys(_PARTLY_KNOWN, _OPEN),
     (Condition, "last_probe_time"): _TIME,
     (Condition, "last_transition_time"): _TIME,
-    ControllerReference: _ATOMIC,
+    reservation.ControllerReference: _ATOMIC,
     LabelSelector: _ATOMIC,
-    ObjectReference: _ATOMIC,
-    Owner: {"minProperties": 1},
-    (PreAllocationPolicy, "enable_multiple"): {"default": False},
+    reservation.ObjectReference: _ATOMIC,
+    reservation.Owner: {"minProperties": 1},
+    (reservation.PreAllocationPolicy, "enable_multiple"): {"default": False},
     (Requirement, "operator"): _ANY_TEXT,
-    (ReservationSpec, "expires"): _TIME,
-    (ReservationStatus, "phase"): {"default": PENDING},
-    (ReservationTaint, "effect"): _ANY_TEXT,
-    (ReservationTaint, "time_added"): _TIME,
-    (StatusCondition, "last_transition_time"): _TIME,
+    (reservation.ReservationSpec, "expires"): _TIME,
+    (reservation.ReservationStatus, "phase"): {"default": reservation.PENDING},
+    (reservation.ReservationTaint, "effect"): _ANY_TEXT,
+    (reservation.ReservationTaint, "time_added"): _TIME,
+    (nodepool.StatusCondition, "last_transition_time"): _TIME,
 }
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
@@ -189,32 +118,25 @@ def custom_resource_definitions(groups: Sequence[str] = USUAL_GROUPS) -> list[Js
     """Return the CRDs of these API groups and of their subgroups."""
     endings = tuple(f".{group}" for group in groups)
     return [
-        _manifest(definition)
-        for definition in _DEFINITIONS
-        if f".{definition.kind.group}".endswith(endings)
+        _manifest(kind, wire, columns)
+        for kind, wire, columns in _DEFINITIONS
+        if f".{kind.group}".endswith(endings)
     ]
 
 
-def _manifest(definition: _Definition) -> Json:
-    kind = definition.kind
-    schema = _schema(inspect.type_info(definition.wire))
-    fields = schema["properties"]
-    text = {"type": "string"}
+def _manifest(kind: Kind, wire: type[Struct], columns: Columns) -> Json:
+    declared = _schema(inspect.type_info(wire))["properties"]
+    fields = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, **declared}
     version: Json = {
         "name": kind.version,
         "served": True,
         "storage": True,
         "additionalPrinterColumns": [
-            {"name": column.name, "type": column.type, "jsonPath": column.path}
-            for column in definition.columns
+            {"name": name, "type": _COLUMN_TYPES.get(name, "string"), "jsonPath": path}
+            for name, path in columns.items()
         ],
         **({"subresources": {"status": {}}} if "status" in fields else {}),
-        "schema": {
-            "openAPIV3Schema": {
-                "type": "object",
-                "properties": {"apiVersion": text, "kind": text, **fields},
-            }
-        },
+        "schema": {"openAPIV3Schema": {"type": "object", "properties": fields}},
     }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -244,11 +166,8 @@ def _schema(info: inspect.Type) -> Json:
         case inspect.UnionType(types=(given, inspect.NoneType())):
             return _schema(given)
         case inspect.VarTupleType():
-            return {
-                "type": "array",
-                "items": _schema(info.item_type),
-                **_bounds(info, _LIST_BOUNDS),
-            }
+            items = _schema(info.item_type)
+            return {"type": "array", "items": items, **_bounds(info, _LIST_BOUNDS)}
         case inspect.DictType(value_type=inspect.CustomType()) | inspect.RawType():
             return dict(_OPEN)
         case inspect.DictType():
@@ -279,10 +198,7 @@ def _field_schema(field: inspect.Field) -> Json:
 
 
 def _spelled_out(value: object) -> object:
-    """Return a field's default as JSON.
-
-    Empty values are left out, since Go treats them as absent.
-    """
+    """Return a field's default as JSON, without empty values, which Go treats as absent."""
     if isinstance(value, Raw):
         return None
     if isinstance(value, Struct):

@@ -8,7 +8,7 @@ from msgspec import Meta, Raw
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.labels import INSTANCE_TYPE
 from moorage.api.karpenter.nodepool import Name
-from moorage.api.meta.objects import Kind, Metadata, Object
+from moorage.api.meta.objects import Kind, Object, WireObject
 from moorage.api.meta.quantity import PODS, Quantities, Resources, parse_resources
 from moorage.api.meta.selectors import Labels
 from moorage.api.meta.wire import Wire, decode
@@ -39,8 +39,7 @@ class CatalogSpec(Wire, frozen=True):
     zones: tuple[ZoneSpec, ...] = ()
 
 
-class CatalogObject(Wire, frozen=True):
-    metadata: Metadata
+class CatalogObject(WireObject, frozen=True):
     spec: CatalogSpec
 
 

@@ -55,10 +55,8 @@ def split_documents(text: bytes) -> Iterator[Piece]:
 
 def split_list(document: Piece) -> ListLayout | None:
     text = document.text
-    if not (text.startswith(b"items:") or b"\nitems:" in text):
-        return None
-    found = _ITEMS.search(text)
-    if found is None:
+    has_items = text.startswith(b"items:") or b"\nitems:" in text
+    if not (has_items and (found := _ITEMS.search(text))):
         return None
     next_key = _NEXT_KEY.search(text, found.end())
     end = next_key.end() if next_key else len(text)

@@ -14,7 +14,7 @@ from moorage.files.limits import MAX_YAML_OBJECT_BYTES, InputBudget
 from moorage.files.yaml.parser import Parser, Tree, silenced_stderr
 from moorage.files.yaml.pieces import ListLayout, Piece, split_documents, split_list
 from moorage.files.yaml.scalars import WORDS
-from moorage.files.yaml.walk import Anchored, walk
+from moorage.files.yaml.walk import Anchors, walk
 
 _decode_fields = msgspec.json.Decoder(dict[str, Raw] | None).decode
 _decode_one_item = msgspec.json.Decoder(tuple[Raw]).decode
@@ -39,15 +39,13 @@ class _YamlReader:
         self._fast_path = FastPath(self._parser)
 
     def add(self, document: Piece) -> None:
-        layout = split_list(document)
-        if layout:
+        if layout := split_list(document):
             alias_bytes = self._budget.alias_bytes
             try:
                 if self._add_item_by_item(layout):
                     return
             except ParseError:
-                # A cut may have gone through a quoted string, so the document is parsed again as a
-                # whole.
+                # A cut may have gone through a quoted string, so the whole is parsed again.
                 if len(document.text) > MAX_YAML_OBJECT_BYTES:
                     raise
             self._budget.alias_bytes = alias_bytes
@@ -55,7 +53,7 @@ class _YamlReader:
 
     def _add_item_by_item(self, layout: ListLayout) -> bool:
         """Add a list's items one by one. Return False if it is not such a list after all."""
-        anchors: dict[str, Anchored] = {}
+        anchors: Anchors = {}
         try:
             fields = _decode_fields(self._to_json(layout.head, anchors)) or {}
             items = [
@@ -73,7 +71,7 @@ class _YamlReader:
             self.collector.add(value, line, implied, f".items[{index}]")
         return True
 
-    def _to_json(self, piece: Piece, anchors: dict[str, Anchored]) -> bytes:
+    def _to_json(self, piece: Piece, anchors: Anchors) -> bytes:
         self._parser.check_limits(piece)
         return self._fast_path.to_json(piece) or walk(piece, self._parser, anchors, self._budget)
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import ryml
@@ -17,15 +17,11 @@ from moorage.files.yaml.pieces import Piece
 # An item of a list is parsed with the sequence around it.
 _MAX_WALKED_DEPTH = MAX_DEPTH + 1
 
-
-class Anchored(NamedTuple):
-    """Holds an anchor's value, and the bytes that each alias of it counts toward the limit."""
-
-    value: Any
-    expanded_bytes: int
+# This maps each anchor to its value, and to the bytes that an alias of it counts toward the limit.
+Anchors = dict[str, tuple[Any, int]]
 
 
-def walk(piece: Piece, parser: Parser, anchors: dict[str, Anchored], budget: InputBudget) -> bytes:
+def walk(piece: Piece, parser: Parser, anchors: Anchors, budget: InputBudget) -> bytes:
     """Return the piece as JSON. `anchors` holds the document's so far, and gains the piece's."""
     tree = parser.parse(piece)
     if tree.empty():
@@ -44,12 +40,7 @@ class _Walker:
     """Builds a tree's value. An alias is charged to the budget before its value is ever copied."""
 
     def __init__(
-        self,
-        tree: Tree,
-        piece: Piece,
-        file: str,
-        anchors: dict[str, Anchored],
-        budget: InputBudget,
+        self, tree: Tree, piece: Piece, file: str, anchors: Anchors, budget: InputBudget
     ) -> None:
         self._tree = tree
         self._piece = piece
@@ -77,7 +68,7 @@ class _Walker:
             value = [self.value(child, depth + 1) for child in ryml.children(tree, node)]
         if tree.has_val_anchor(node):
             size = self._expanded_bytes - bytes_before
-            self._anchors[_text(tree.val_anchor(node))] = Anchored(value, size)
+            self._anchors[_text(tree.val_anchor(node))] = value, size
         return value
 
     def _mapping(self, node: int, depth: int) -> dict[str, Any]:
@@ -111,7 +102,7 @@ class _Walker:
             key = self._scalar(text, tag, quoted=tree.is_key_quoted(node))
             if tree.has_key_anchor(node):
                 size = ALIAS_BYTES_PER_VALUE + len(text)
-                self._anchors[_text(tree.key_anchor(node))] = Anchored(key, size)
+                self._anchors[_text(tree.key_anchor(node))] = key, size
         if not isinstance(key, str | int | float):
             raise InputError(
                 f"{self._origin}: a key in this object is empty, null or not a scalar. "
