@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import asking
+from tests.support.beside_karpenter import our_pod, oversized_node
 from tests.support.builders import budget, daemon_set, deployment, node, patched, pod
 from tests.support.clouds import KEPT, CloudStory, catalog, machine, pool
 from tests.support.slow_motion import SlowMotion
@@ -51,6 +52,41 @@ def test_a_drain_does_not_cordon_and_keeps_off_a_pod_that_tolerates_everything()
 
     assert "unschedulable" not in cluster.get(name)["spec"]
     assert cluster.node_of("late") is None
+
+
+def test_a_drain_gets_its_taint_back_if_somebody_removes_it():
+    cluster, name = blocked_drain()
+    cluster.patch(name, spec={"taints": None})
+    cluster.settle()
+
+    assert cluster.get(name)["spec"]["taints"] == [DRAIN_TAINT]
+
+
+def test_a_taint_that_is_left_over_from_a_drain_is_removed():
+    cluster, name = blocked_drain()
+    cluster.patch(name, metadata={"annotations": {"moorage.dev/draining": None}})
+    cluster.settle()
+
+    assert not cluster.get(name)["spec"].get("taints")
+
+
+def test_a_planned_replacement_is_not_created_after_a_cut_in_quota():
+    cluster, _ = oversized_node()
+    drain = cluster.run(until="drain")
+    cluster.patch("NodePool/general", spec={"limits": {"cpu": "1"}})
+    cluster.serve(drain)
+    cluster.run(600)
+
+    assert cluster.steps() == ["drain", "call off drain"]
+
+
+@pytest.mark.parametrize(("workload", "is_drained"), [("web", False), ("other", True)])
+def test_consolidation_leaves_alone_a_workload_that_a_node_is_launching_for(workload, is_drained):
+    cluster, name = oversized_node()
+    cluster.add(our_pod("big", "general", 8, owner=f"ReplicaSet/{workload}"))
+    cluster.run(60)
+
+    assert cluster.draining() == [name] * is_drained
 
 
 @pytest.mark.parametrize(

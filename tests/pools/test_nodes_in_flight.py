@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.support.builders import manifest, node, pod
-from tests.support.clouds import KEPT, POOL, CloudStory, catalog, machine, pool
+from tests.support.beside_karpenter import our_pod, our_reservation, two_teams
+from tests.support.builders import HOSTNAME, controller, manifest, node, pod
+from tests.support.clouds import KEPT, POOL, CloudStory, catalog, machine, neighbours, pool
 from tests.support.slow_motion import SlowMotion
 
 
@@ -49,3 +50,73 @@ def test_a_claim_that_lost_its_node_is_deleted_only_once_its_pods_are_gone():
         cluster.wait(10)
         cluster.settle()
     assert cluster.names("NodeClaim") == []
+
+
+@pytest.mark.parametrize("mode", ["full", "karpenter"])
+def test_a_pod_that_waits_for_a_launch_takes_room_that_comes_free(mode):
+    cluster = launching(mode)
+    cluster.delete("busy")
+    cluster.settle()
+
+    assert cluster.node_of("big") == "ready"
+
+
+def test_a_pod_that_another_must_run_beside_keeps_waiting_for_their_launch():
+    cluster = SlowMotion(provisioner="full")
+    cluster.add(catalog(machine("m.16", 16, 0.8)), pool(disruption=KEPT))
+    cluster.add(node("ready", cpu=6), pod("busy", cpu=4, on="ready"), pod("db", cpu=5, app="db"))
+    cluster.add(pod("cache", cpu=5, spec=neighbours("db", HOSTNAME)))
+    cluster.settle()
+    cluster.delete("busy")
+    cluster.settle()
+
+    assert cluster.pending() == ["db", "cache"]
+    assert len(cluster.names("NodeClaim")) == 1
+
+
+def test_a_planned_claim_is_dropped_and_its_debit_undone_if_its_pod_finds_room():
+    teams = two_teams()
+    own = teams.fill("general", "own")
+    teams.add(our_pod("web", "general"))
+    debit = teams.run(until="limit committed to 4")
+    teams.delete("own")
+    teams.serve(debit)
+    teams.run(30)
+
+    assert teams.steps() == ["limit committed to 4", "bind web", "limit committed to 8"]
+    assert (teams.node_of("web"), teams.our_claims()) == (own, [])
+
+
+@pytest.mark.parametrize("is_creation_seen", [False, True])
+def test_a_node_that_is_seen_before_its_claim_has_launched_is_counted_once(is_creation_seen):
+    teams = two_teams()
+    teams.fill("general", "own")
+    teams.add(our_pod("web", "general"))
+    create = teams.run(until="claim in general")
+    teams.serve(create)
+    if is_creation_seen:
+        teams.run()
+    teams.unwatched = {"NodeClaim"}
+    claim = teams.bring_up(create.target.name)
+    owners = [controller(teams.get(f"NodeClaim/{claim}"))]
+    teams.patch(f"Node/{claim}", metadata={"ownerReferences": owners})
+    teams.run(30)
+
+    assert teams.limits()["committed"] == 4
+    assert teams.get("Cohort/shared")["status"]["usage"] == "cpu=8"
+
+
+@pytest.mark.parametrize("has_placed_its_like", [False, True])
+def test_no_reservation_is_placed_on_a_node_whose_claim_is_terminating(has_placed_its_like):
+    teams = two_teams()
+    leaving = teams.bring_up(teams.karpenter_claims("committed"))
+    if has_placed_its_like:
+        teams.add(our_reservation("db", "committed"))
+        teams.run()
+        teams.delete("Reservation/db")
+        teams.run()
+    teams.karpenter_deletes(leaving)
+    teams.add(our_reservation("db", "committed"))
+    teams.run()
+
+    assert teams.node_of("Reservation/db") is None

@@ -254,3 +254,16 @@ def test_a_resync_at_rest_looks_again_and_writes_nothing(cluster):
     controller.resync()
     assert controller.has_work
     assert cluster.decide() == []
+
+
+def test_a_move_is_given_up_if_another_scheduler_fills_the_node_before_it_is_written(cluster):
+    cluster.add(node("n1", cpu=2), reservation("r", cpu=2, owners=WEB, adopts=True))
+    cluster.settle()
+    cluster.add(node("n2", cpu=2), pod("a", cpu=1, on="n2", **WEB))
+    cluster.watch()
+    annotation = cluster.decide()
+    cluster.add(pod("theirs", cpu=1, on="n2"))
+    cluster.land(*annotation)
+    cluster.settle()
+
+    assert cluster.node_of("Reservation/r") == "n1"

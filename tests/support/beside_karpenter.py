@@ -35,6 +35,9 @@ LIVE_SETTINGS = {
     "reason_refresh_seconds": 10,
     "pools": PoolPolicy(moves_limits=True, batch_seconds=1, pause_seconds=10),
 }
+UNSCHEDULABLE = {
+    "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]
+}
 _MOST_PASSES = 500
 
 
@@ -55,6 +58,15 @@ def two_teams(**cohort_spec):
     story.add(cohort_of(PREPAID, "general", **cohort_spec))
     story.total_quota = 12
     return story
+
+
+def oversized_node():
+    """Return a story of `--provisioner full`, and a c8 that an m2 is about to replace."""
+    story = KarpenterStory("full")
+    story.add(small_catalog(), team_pool("general", 16, consolidate_after="0s"))
+    node = story.bring_up(story.karpenter_claims("general", "c8"))
+    story.add(our_pod("web", "general", 1, on=node, phase="Running", owner="ReplicaSet/web"))
+    return story, node
 
 
 def step_of(action):
@@ -78,13 +90,13 @@ def step_of(action):
 class KarpenterStory(SlowMotion):
     """After every write, it checks that the pools' limits sum to no more than `total_quota`."""
 
-    def __init__(self, provisioner="karpenter"):
+    def __init__(self, provisioner="karpenter", **settings):
         self.total_quota = None
         self.unwatched = set()  # The names of the kinds whose watch is stuck.
         self.sent = []  # Every write that the engine has asked for.
         self._steps = []
         self._serials = count(1)
-        super().__init__(provisioner=provisioner, **LIVE_SETTINGS)
+        super().__init__(provisioner=provisioner, **LIVE_SETTINGS | settings)
 
     # Moorage.
 

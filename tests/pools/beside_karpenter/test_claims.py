@@ -2,20 +2,20 @@
 
 import pytest
 
+from moorage.api.actions import Result
 from tests.support.beside_karpenter import (
     BORROWED_FROM,
     DO_NOT_DISRUPT,
     GUARDED,
+    UNSCHEDULABLE,
     our_pod,
     our_reservation,
     two_teams,
 )
-from tests.support.builders import priority_class
+from tests.support.builders import patched, priority_class
+from tests.support.cohorts import cohort_of, team_pool
 
 GUARD = {DO_NOT_DISRUPT: "true", GUARDED: "true"}
-UNSCHEDULABLE = {
-    "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]
-}
 
 
 @pytest.fixture
@@ -361,3 +361,55 @@ def test_a_pod_left_to_karpenter_preempts_only_after_90_seconds(teams):
 
     teams.run(10)
     assert teams.steps() == ["preempt first", "bind web"]
+
+
+@pytest.mark.parametrize("order", ["OwnQuotaFirst", "PrepaidFirst"])
+def test_a_refused_claim_is_asked_for_again_and_its_pod_is_marked_only_after_90_seconds(order):
+    teams = two_teams(order=order)
+    if order == "OwnQuotaFirst":
+        teams.fill("general", "own")
+    teams.add(our_pod("web", "general"))
+    start = teams.state.now
+
+    while teams.state.now < start + 80:
+        teams.reply(teams.run(15, until="claim in general"), Result.REJECTED)
+        assert not teams.is_marked("web")
+    assert teams.steps() == ["limit committed to 4"]
+
+    teams.run(start + 95 - teams.state.now)
+    assert teams.is_marked("web")
+    assert teams.steps() == ["limit committed to 8"]
+
+
+def test_prepaid_quota_that_does_not_come_first_is_left_to_karpenter(teams):
+    """The pod also suits a PrepaidFirst cohort, which has no prepaid quota left."""
+    teams.total_quota = None
+    teams.add(team_pool("spent", 4, family="m"), team_pool("eager", 4))
+    eager = cohort_of({"nodePool": "spent", "prepaid": True}, "eager", order="PrepaidFirst")
+    teams.add(patched(eager, metadata={"name": "eager"}))
+    teams.fill("spent", "first")
+    teams.add(our_pod("web", None))
+    teams.run(30)
+
+    assert teams.steps() == []
+    assert "left to Karpenter" in teams.why_pending("web")
+
+
+@pytest.mark.parametrize(
+    ("reserved_pool", "steps"), [("committed", []), ("general", ["claim in general"])]
+)
+def test_another_schedulers_pod_is_kept_out_only_by_a_reserved_node_that_suits_it(
+    teams, reserved_pool, steps
+):
+    teams.patch("NodePool/general", spec={"limits": {"cpu": "12"}})
+    teams.total_quota = None
+    teams.bring_up(teams.karpenter_claims(reserved_pool))
+    teams.add(our_reservation("db", reserved_pool))
+    teams.run()
+    # The first of the two pods is about to fill this node, so the second needs another.
+    teams.bring_up(teams.karpenter_claims("general"))
+    for name in ("first", "second"):
+        teams.add(our_pod(name, "general", scheduler="other", status=UNSCHEDULABLE))
+    teams.run(30)
+
+    assert teams.steps() == steps

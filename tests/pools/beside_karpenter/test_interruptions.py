@@ -89,11 +89,6 @@ def test_a_loan_buys_one_node(order, step, mishap):
     mishap(teams, run_to(teams, LOAN, step))
     teams.run_with_cloud(60)
 
-    if (order, step, mishap) == ("PrepaidFirst", "claim in general", refused) and teams.pending():
-        # With no claim on its way the pod may be marked, and then it is Karpenter's to serve.
-        assert "left to Karpenter" in teams.why_pending("web")
-        assert (teams.our_claims(), teams.limits()) == ([], {"committed": 8, "general": 4})
-        return
     node = teams.node_of("web")
     assert teams.our_claims() == [node]
     assert teams.limits() == {"committed": 4, "general": 8}

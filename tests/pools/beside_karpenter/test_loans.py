@@ -15,6 +15,7 @@ from tests.support.beside_karpenter import (
     our_reservation,
     two_teams,
 )
+from tests.support.builders import patched
 from tests.support.cohorts import cohort_of, team_pool
 
 
@@ -255,6 +256,39 @@ def test_a_pool_outside_the_cohort_neither_lends_nor_borrows(teams):
 
     assert teams.steps() == []
     assert teams.is_marked("web")
+
+
+def test_a_dissolved_cohorts_lender_is_raised_only_once_its_borrower_is_seen_lowered(teams):
+    teams.run(301)  # A launch of Karpenter's that is more recent would look like a race.
+    teams.borrow("web")
+    teams.delete("Cohort/shared")
+    lowering = teams.run(until="limit general to 4")
+    teams.run(60)
+    assert teams.steps() == []
+
+    teams.serve(lowering)
+    teams.run()
+    assert teams.steps() == ["limit general to 4", "limit committed to 8"]
+
+
+def test_a_claim_that_cannot_finish_terminating_holds_up_no_other_cohort(teams):
+    teams.total_quota = 20
+    teams.add(team_pool("lender", 4), team_pool("borrower", 4))
+    teams.add(patched(cohort_of("lender", "borrower"), metadata={"name": "other"}))
+    teams.fill("borrower", "first")
+    teams.run(301)
+    stuck, ending = teams.borrow("job", "borrower"), teams.borrow("web")
+    teams.delete("job")
+    teams.karpenter_deletes(stuck)
+    # With its lender's quota cut, the claim is in excess of the other cohort's quotas.
+    cut = cohort_of({"nodePool": "lender", "quota": {"cpu": "0"}}, "borrower")
+    teams.add(patched(cut, metadata={"name": "other"}))
+    teams.run(60)
+
+    teams.terminate(ending)
+    teams.run(60)
+
+    assert (teams.limits()["committed"], teams.limits()["general"]) == (8, 4)
 
 
 def hand_back(story):
