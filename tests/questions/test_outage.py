@@ -2,6 +2,7 @@ import pytest
 
 from moorage import InputError
 from moorage.questions.plan.plan import make_plan
+from moorage.questions.plan.result import Cost
 from tests.support.asking import on_sale, plan, request
 from tests.support.builders import (
     ZONE,
@@ -48,7 +49,7 @@ def test_new_nodes_are_priced_and_none_is_launched_in_the_lost_zone():
     found = summary(A, B, *on_sale(2), deployment("web", 8, cpu=1), lose=[ZONE_A])
 
     assert impacts(found) == {"web": (0, 4, 0, 0)}
-    assert found.outage.bought == (2, 0.4, 0)
+    assert found.outage.bought == Cost(nodes=2, hourly=0.4, unpriced=0)
     assert {launched.zone for launched in found.bill.bought} == {"b"}
 
 

@@ -7,13 +7,13 @@ the same flags or without them.
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import count, islice
 
 from moorage.api.core.node import Node
 from moorage.api.errors import InputError
 from moorage.api.karpenter.labels import INSTANCE_TYPE
 from moorage.api.karpenter.nodepool import NodePool
-from moorage.api.meta.objects import Document, Json, Note
+from moorage.api.meta.objects import Json, Note
 from moorage.api.meta.quantity import format_resources
 from moorage.api.meta.selectors import HOSTNAME, ZONE
 from moorage.api.meta.wire import shown
@@ -22,8 +22,8 @@ from moorage.api.wording import counted, some
 from moorage.catalogs import example
 from moorage.catalogs.ec2 import hint
 from moorage.engine.inspect.pools import Catalog, InstanceOffering
+from moorage.questions.request import as_documents
 from moorage.simulation import Cluster, add_documents
-from moorage.simulation.json_values import to_raw
 
 _MAX_NODES = 5_000  # The largest cluster that Kubernetes supports.
 _COUNT_AND_TYPE = re.compile(r"(?:(\d+)x)?(.+)", re.ASCII)
@@ -80,12 +80,9 @@ def _add_nodes(cluster: Cluster, wanted: Counter[str], zones: Sequence[str]) -> 
     added = []
     for type_name, number in wanted.items():
         choices = _preferred(products[type_name], zones)
-        names = (
-            name
-            for name in _node_names(type_name)
-            if name not in nodes or nodes[name].get(INSTANCE_TYPE) == type_name
-        )
-        for name in [next(names) for _ in range(number)]:
+        taken = {name for name, labels in nodes.items() if labels.get(INSTANCE_TYPE) != type_name}
+        names = (name for name in _node_names(type_name) if name not in taken)
+        for name in islice(names, number):
             if name not in nodes:
                 product = min(choices, key=lambda choice: per_zone[choice.offering.zone])
                 per_zone[product.offering.zone] += 1
@@ -107,7 +104,11 @@ def _find_offerings(
     known = example.type_names()
     for name in missing:
         if name not in known:
-            raise _unknown_type(name, [*given, *known])
+            raise InputError(
+                f"--nodes: no catalog offers the instance type {shown(name)}. "
+                f"{hint(name, [*given, *known], '3xm5.large')}\n`moorage catalog example` lists "
+                "the types that Moorage knows, and `moorage catalog aws` builds a catalog of all."
+            )
     catalogs = [example.price_only_catalog(name, zones or example.ZONES) for name in missing]
     _add(cluster, "--nodes", catalogs)
     cluster.note(Note("assumed", f"--nodes takes {some(missing)} at {example.PRICES}."))
@@ -121,27 +122,12 @@ def _by_type(catalogs: Sequence[InstanceCatalog]) -> dict[str, list[InstanceOffe
     return found
 
 
-def _unknown_type(type_name: str, known: Sequence[str]) -> InputError:
-    fix = hint(type_name, known, "3xm5.large")
-    return InputError(
-        f"--nodes: no catalog offers the instance type {shown(type_name)}. {fix}\n"
-        "`moorage catalog example` lists the types that Moorage knows, and `moorage catalog aws` "
-        "builds a catalog of all."
-    )
-
-
-def _preferred(
-    products: Sequence[InstanceOffering], zones: Sequence[str]
-) -> list[InstanceOffering]:
+def _preferred(products: list[InstanceOffering], zones: Sequence[str]) -> list[InstanceOffering]:
     """Keep the offerings in `zones`, if any, and of those the least interruptible capacity type."""
     near = [product for product in products if product.offering.zone in zones] or products
-    capacity_type = min(
-        (product.offering.capacity_type for product in near), key=_CAPACITY_TYPES.index
-    )
-    return sorted(
-        (product for product in near if product.offering.capacity_type == capacity_type),
-        key=lambda product: product.key,
-    )
+    safest = min((product.offering.capacity_type for product in near), key=_CAPACITY_TYPES.index)
+    kept = [product for product in near if product.offering.capacity_type == safest]
+    return sorted(kept, key=lambda product: product.key)
 
 
 def _node_names(type_name: str) -> Iterator[str]:
@@ -163,8 +149,4 @@ def _node(name: str, product: InstanceOffering) -> Json:
 
 
 def _add(cluster: Cluster, flag: str, objects: Sequence[Json]) -> None:
-    documents = [
-        Document(manifest["apiVersion"], manifest["kind"], to_raw(manifest), flag)
-        for manifest in objects
-    ]
-    add_documents(cluster, documents)
+    add_documents(cluster, as_documents(objects, flag))

@@ -20,25 +20,12 @@ from moorage.engine.inspect import Inspector, Rejection, ReservationRoom
 from moorage.questions.plan.result import Cost
 from moorage.questions.plan.usage import why_pod_waits, why_reservation_waits
 
+_MOST_KINDS = 3
+_MOST_RESERVATIONS = 5
+
 
 class _Data(Struct, frozen=True, kw_only=True, rename="camel"):
     pass
-
-
-class AddedCost(_Data, frozen=True, kw_only=True):
-    """The cost of the nodes that would be launched."""
-
-    nodes: int = 0
-    hourly: float = 0  # This leaves out the nodes whose price is not known.
-    unpriced: int = 0
-
-    @staticmethod
-    def of(cost: Cost) -> "AddedCost":
-        return AddedCost(nodes=cost.nodes, hourly=cost.hourly, unpriced=cost.unpriced)
-
-    @property
-    def cost(self) -> Cost:
-        return Cost(self.nodes, self.hourly, self.unpriced)
 
 
 class Shortfall(_Data, frozen=True, kw_only=True):
@@ -110,7 +97,7 @@ class Fix(_Data, frozen=True, kw_only=True):
 
     steps: list[str]
     objects: list[Json]  # Lay these over the input, in this order.
-    price: AddedCost = AddedCost()
+    price: Cost = Cost()  # This is the cost of the nodes that would be launched.
     displaces: int = 0  # So many others then wait, or are preempted.
 
 
@@ -139,7 +126,7 @@ class ClusterShare(_Data, frozen=True, kw_only=True):
     on_present_nodes: int = 0
     in_reservations: int = 0
     on_new_nodes: int = 0
-    price: AddedCost = AddedCost()
+    price: Cost = Cost()  # This is the cost of the nodes that would be launched.
     is_estimated: bool = False
 
     @property
@@ -164,10 +151,6 @@ class FitResult(_Data, frozen=True, kw_only=True):
     at_least: bool = False  # Counting stopped at `replicas`.
     shares: list[ClusterShare]  # If there is no limit, these show a sample of the replicas.
     stop: FitLimit | None = None
-
-
-_MOST_KINDS = 3
-_MOST_RESERVATIONS = 5
 
 
 def refuse_pods(inspector: Inspector, pods: Sequence[Pod], cluster: str) -> list[Refusal]:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import DaemonSet, Job
 from moorage.api.errors import InputError
@@ -16,7 +15,6 @@ from moorage.api.meta.objects import Json, Note
 from moorage.api.wording import some
 from moorage.engine.inspect import ENDLESS
 from moorage.questions.answers import (
-    AddedCost,
     ClusterShare,
     FitLimit,
     FitResult,
@@ -29,7 +27,7 @@ from moorage.questions.plan.usage import workload_name
 from moorage.questions.request import PlanRequest, Progress, no_progress
 from moorage.questions.targets import Target, find_target
 from moorage.questions.trial import on_a_copy
-from moorage.questions.world import World, cost_of, settled_world
+from moorage.questions.world import World, cost_of, node_names, settled_world
 from moorage.simulation import Cluster, Simulation, StoredObject
 from moorage.simulation.controllers.pod_lifecycle import copy_pod
 
@@ -92,40 +90,30 @@ class Baseline:
 
     def _snapshot(self, simulation: Simulation) -> _Before:
         cluster = simulation.cluster
-        placed = [pod for pod_set in self._target.pod_sets(cluster) for pod in pod_set.running]
-        return _Before(
-            {work.uid for work in (*placed, *cluster.objects(Reservation))},
-            {node.name for node in cluster.objects(Node)},
-            len(cluster.removed),
-        )
+        work = (*self._target.running_pods(cluster), *cluster.objects(Reservation))
+        return _Before({item.uid for item in work}, node_names(cluster), len(cluster.removed))
 
     def _share(self, name: str, before: _Before) -> tuple[ClusterShare, list[Refusal]]:
         simulation, target = self._world.clusters[name], self._target
         cluster, inspector = simulation.cluster, simulation.engine.inspect
-        new_nodes = {node.name for node in cluster.objects(Node)} - before.nodes
+        new_nodes = node_names(cluster) - before.nodes
         if original := target.reservation(cluster):
             copies = [copy for copy in cluster.objects(Reservation) if copy.uid not in before.uids]
-            placements = [
-                (copy.status.node_name, False) for copy in copies if copy.status.node_name
-            ]
+            nodes = [copy.status.node_name for copy in copies]
+            placements = [(node, False) for node in nodes if node]
             waiting = [copy for copy in (original, *copies) if copy.phase == PENDING]
             refusals = [refuse_reservation(inspector, copy, name) for copy in waiting[:1]]
         else:
-            pod_sets = target.pod_sets(cluster)
-            pods = (
-                pod for pod_set in pod_sets for pod in pod_set.running if pod.uid not in before.uids
-            )
+            pods = [pod for pod in target.running_pods(cluster) if pod.uid not in before.uids]
             placements = [(pod.node, pod.allocation is not None) for pod in pods]
-            refusals = refuse_pods(
-                inspector, [pod for pod_set in pod_sets for pod in pod_set.pending], name
-            )
+            refusals = refuse_pods(inspector, target.pending_pods(cluster), name)
         counts = Counter("held" if is_held else node in new_nodes for node, is_held in placements)
         share = ClusterShare(
             cluster=name,
             on_present_nodes=counts[False],
             in_reservations=counts["held"],
             on_new_nodes=counts[True],
-            price=AddedCost.of(cost_of(self._world, {name: new_nodes})),
+            price=cost_of(self._world, {name: new_nodes}),
         )
         return share, refusals
 
@@ -157,14 +145,18 @@ def _in_cluster(world: World, target: Target, baseline: Baseline) -> FitResult:
     simulation = world.clusters[target.cluster]
     cluster, inspector = simulation.cluster, simulation.engine.inspect
     waiting = {pod.uid for pod in target.pending_pods(cluster)}
-    scale_up(world, target, 1)
+    _scale_up(world, target, 1)
     simulation.stand_ins.run()
     if reservation := target.reservation(cluster):
         model, certain = Pod("", shape=reservation.shape), 0
     else:
-        model = _first_new_pod(
-            target, [pod for pod in target.pending_pods(cluster) if pod.uid not in waiting]
-        )
+        new_pods = [pod for pod in target.pending_pods(cluster) if pod.uid not in waiting]
+        if not new_pods:
+            raise InputError(
+                f"{target} would get no further pod to schedule: it has ended, is paused or "
+                "suspended, or names its node"
+            )
+        model = new_pods[0]
         # Pools that may give up a node, or price it anew, would undo the filling.
         pools = inspector.pools
         is_steady = pools is None or (baseline.keeps_nodes and not pools.cohorts())
@@ -175,7 +167,7 @@ def _in_cluster(world: World, target: Target, baseline: Baseline) -> FitResult:
 
     def attempt(count: int) -> TrialResult:
         if count > 1:
-            scale_up(world, target, count - 1)
+            _scale_up(world, target, count - 1)
         simulation.settle()
         return baseline.compare({})
 
@@ -187,15 +179,6 @@ def _in_cluster(world: World, target: Target, baseline: Baseline) -> FitResult:
         replicas=None if room.replicas is None else room.replicas + certain,
         shares=[replace(share, on_present_nodes=share.on_present_nodes + certain)],
     )
-
-
-def _first_new_pod(target: Target, pods: list[Pod]) -> Pod:
-    if not pods:
-        raise InputError(
-            f"{target} would get no further pod to schedule: it has ended, is paused or "
-            "suspended, or names its node"
-        )
-    return pods[0]
 
 
 def _guess(world: World, target: Target, model: Pod) -> tuple[int, bool]:
@@ -211,23 +194,19 @@ def _guess(world: World, target: Target, model: Pod) -> tuple[int, bool]:
 
 
 def _in_fleet(world: World, target: Target, baseline: Baseline) -> FitResult:
-    from moorage.questions.members import (  # Most plans have no fleet.
-        cluster_rooms,
-        member_rooms,
-        refusals_beyond_room,
-    )
+    # Most plans have no fleet.
+    from moorage.questions.members import cluster_rooms, member_rooms, refusals_beyond_room
 
     binding = target.binding_in(world)
-    rooms = {
-        member.name: member.replicas for member in member_rooms(world, binding) if member.is_allowed
-    }
+    allowed = [member for member in member_rooms(world, binding) if member.is_allowed]
+    rooms = {member.name: member.replicas for member in allowed}
     estimates = {name: room or 0 for name, room in rooms.items() if name not in world.clusters}
     endless = {name for name, room in rooms.items() if room is None}
     limited = [room for room in rooms.values() if room is not None]
     guess = min(limited, default=0) if binding.is_duplicated else sum(limited)
 
     def attempt(count: int) -> TrialResult:
-        scale_up(world, target, count)
+        _scale_up(world, target, count)
         world.settle()
         return baseline.compare(estimates)
 
@@ -237,25 +216,19 @@ def _in_fleet(world: World, target: Target, baseline: Baseline) -> FitResult:
         checks_room = binding.placement is not None and binding.placement.checks_room
         return bool(used & endless) and (checks_room or used <= endless)
 
-    def final_limit(count: int) -> FitLimit:
-        """Grow by the count that fits, and find what then limits each member."""
-        if count:
-            attempt(count)
-        grown = target.binding_in(world)
-        members = member_rooms(world, grown)
-        full = [member for member in members if member.replicas == 0]
-        return FitLimit(
-            clusters=cluster_rooms(world, grown, members),
-            refusals=refusals_beyond_room(world, target, full),
-        )
-
     most = _MOST_ESTIMATED if len(estimates) == len(rooms) else MOST_PLANNED
     room = _search(target, attempt, guess + (_SAMPLE - 1) * bool(endless), most, is_unlimited)
     if room.stop is None:
         return room
-    last = final_limit(room.replicas or 0)
-    refusals = room.stop.refusals or last.refusals
-    return replace(room, stop=replace(last, message=room.stop.message, refusals=refusals))
+    # Grow by the count that fits, and find what then limits each member.
+    if room.replicas:
+        attempt(room.replicas)
+    grown = target.binding_in(world)
+    members = member_rooms(world, grown)
+    clusters = cluster_rooms(world, grown, members)
+    full = [member for member in members if member.replicas == 0]
+    refusals = room.stop.refusals or refusals_beyond_room(world, target, full)
+    return replace(room, stop=replace(room.stop, clusters=clusters, refusals=refusals))
 
 
 def _search(
@@ -289,7 +262,8 @@ def _search(
     return FitResult(subject=subject, replicas=low, shares=shares, stop=tried(high).stop)
 
 
-def scale_up(world: World, target: Target, count: int) -> None:
+def _scale_up(world: World, target: Target, count: int) -> None:
+    """Ask for `count` more replicas of the target, as a user would."""
     cluster = world.clusters[target.cluster].cluster
     if target.template_owner and (owner := cluster.find(target.template_owner)):
         cluster.patch(owner, {"spec": _scaled(owner, count)})
@@ -329,9 +303,7 @@ def _scaled(owner: StoredObject, count: int) -> Json:
 def _model(cluster: Cluster, target: Target) -> StoredObject:
     """Return the pod to copy: the one that was named, or else the workload's newest."""
     named = cluster.table(Pod).get(target.subject[1:]) if target.subject.kind == "Pod" else None
-    pods = [
-        pod for pod_set in target.pod_sets(cluster) for pod in pod_set.running + pod_set.pending
-    ]
+    pods = target.pods(cluster)
     if not (named or pods):
         raise InputError(f"{target} is gone once the plan has settled; ask `explain` why")
     model = named or cluster.stored(max(pods, key=lambda pod: pod.created))

@@ -34,31 +34,21 @@ class Plan:
     @cached_property
     def placed(self) -> dict[str, str]:
         """The node of each running pod and each Available reservation."""
-        pod_index = self._answer.pod_index
-        return {
-            str(reservation): reservation.node
-            for reservation in pod_index.reservations
-            if reservation.node
-        } | {str(pod): pod.node for pod_set in pod_index.pod_sets for pod in pod_set.running}
+        index = self._answer.pod_index
+        pods = (pod for pod_set in index.pod_sets for pod in pod_set.running)
+        reserved = {str(held): held.node for held in index.reservations if held.node}
+        return reserved | {str(pod): pod.node for pod in pods}
 
     @cached_property
     def pending(self) -> dict[str, str]:
         """Why each pending pod, reservation and propagated workload waits."""
-        pod_index = self._answer.pod_index
-        workloads = {
-            str(workload.subject): workload.why for workload in self._propagated if workload.why
-        }
-        reservations = (
-            reservation for reservation in pod_index.reservations if reservation.phase == PENDING
-        )
+        index = self._answer.pod_index
+        reservations = (held for held in index.reservations if held.phase == PENDING)
+        pods = (pod for pod_set in index.pod_sets for pod in pod_set.pending)
         return (
-            workloads
+            {str(workload.subject): workload.why for workload in self._propagated if workload.why}
             | {str(reservation): why_reservation_waits(reservation) for reservation in reservations}
-            | {
-                str(pod): why_pod_waits(pod)
-                for pod_set in pod_index.pod_sets
-                for pod in pod_set.pending
-            }
+            | {str(pod): why_pod_waits(pod) for pod in pods}
         )
 
     @cached_property

@@ -1,5 +1,6 @@
-"""Find each member cluster's room for one binding, and what limits it."""
+"""Explain a binding: find each member cluster's room for it, and what limits that room."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
@@ -10,8 +11,10 @@ from msgspec.structs import replace
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.policies import Strategy
 from moorage.api.meta.quantity import format_resources
+from moorage.api.wording import located
 from moorage.engine.inspect.fleet import MemberRoom
-from moorage.questions.answers import ClusterRoom, Refusal, refuse_pods
+from moorage.questions.answers import ClusterRoom, Explanation, Refusal, refuse_pods
+from moorage.questions.plan.fleet import propagation_of
 from moorage.questions.targets import Target
 from moorage.questions.trial import on_a_copy
 from moorage.questions.world import World
@@ -25,6 +28,34 @@ _STRATEGIES = {
     Strategy.DYNAMIC: "Its policy divides new replicas in proportion to the clusters' room.",
     Strategy.AGGREGATED: "Its policy fills as few clusters as it can, the roomiest first.",
 }
+
+
+def explain_binding(world: World, target: Target) -> Explanation:
+    assert world.fleet
+    binding = target.binding_in(world)
+    propagation, members = propagation_of(world.fleet, binding), member_rooms(world, binding)
+    refusals, waiting, nodes = [], 0, Counter[str]()
+    for name, member in world.fleet.planned.items():
+        pending = target.pending_pods(member.cluster)
+        nodes.update(located(pod.node, name) for pod in target.running_pods(member.cluster))
+        refusals += refuse_pods(member.simulation.engine.inspect, pending, name)
+        waiting += len(pending)
+    if propagation.pending and not refusals:
+        refusals = refusals_beyond_room(world, target, members)
+    message = propagation.why or _strategy_of(binding)
+    if more := propagation.would_add:
+        message += f" {more:,} would be delivered now, were its policy incremental."
+    return Explanation(
+        subject=str(target),
+        unit="replica",
+        placed=max(0, propagation.assigned - waiting),
+        pending=propagation.pending + waiting,
+        is_placed=not (propagation.why or propagation.pending or waiting),
+        message=message,
+        nodes=dict(nodes.most_common()),
+        clusters=cluster_rooms(world, binding, members),
+        refusals=refusals,
+    )
 
 
 def member_rooms(world: World, binding: ResourceBinding) -> list[MemberRoom]:
@@ -53,7 +84,7 @@ def cluster_rooms(
     return rooms
 
 
-def strategy_of(binding: ResourceBinding) -> str:
+def _strategy_of(binding: ResourceBinding) -> str:
     """Say in a sentence how the binding's policy divides it among clusters."""
     placement, group = binding.placement, binding.status.scheduler_observing_affinity_name
     strategy = placement.strategy if placement and binding.has_replicas else Strategy.DUPLICATED
@@ -87,9 +118,6 @@ def overfilled(
         member.settle()
         return look(name)
 
-    experiments = [
-        partial(experiment, member.name, member.replicas)
-        for member in members
-        if member.name in world.clusters and member.replicas is not None
-    ]
-    return map(on_a_copy, experiments[:_MOST_OVERFILLED])
+    planned = (member for member in members if member.name in world.clusters)
+    rooms = [(member.name, member.replicas) for member in planned if member.replicas is not None]
+    return (on_a_copy(partial(experiment, *room)) for room in rooms[:_MOST_OVERFILLED])

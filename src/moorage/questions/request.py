@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, Literal, Protocol, cast
 
@@ -11,15 +11,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.api.errors import FieldError, InputError
+from moorage.api.meta.objects import Document, Json
 from moorage.api.meta.times import format_time, parse_time
 from moorage.files import Reading, read
 from moorage.files.json import check_nesting, load_json
+from moorage.simulation.json_values import to_raw
 
 Path = str | os.PathLike[str]
 Source = Path | Mapping[str, Any]
 Input = Source | Reading
 
 _OBJECTS = "<objects>"
+_PATHS = (str, os.PathLike)
 
 
 class Progress(Protocol):
@@ -66,6 +69,10 @@ def read_inputs(sources: Sequence[Input]) -> Reading:
     return whole
 
 
+def as_documents(objects: Iterable[Json], origin: str) -> list[Document]:
+    return [Document(item["apiVersion"], item["kind"], to_raw(item), origin) for item in objects]
+
+
 def parse_now(now: str | None) -> float:
     """Return `--now` or the present time, in whole seconds so that it survives in timestamps."""
     try:
@@ -76,16 +83,12 @@ def parse_now(now: str | None) -> float:
 
 def _readings(sources: Sequence[Input]) -> Iterator[Reading]:
     """Read each run of paths, or of objects, at one go."""
-
-    def kind_of(source: Input) -> tuple[bool, bool]:
-        return isinstance(source, str | os.PathLike), isinstance(source, Reading)
-
-    for (are_paths, are_read), run in groupby(sources, kind_of):
-        alike = list(run)
+    runs = groupby(sources, lambda item: (isinstance(item, Reading), isinstance(item, _PATHS)))
+    for (are_read, are_paths), run in runs:
         if are_read:
-            yield from cast(list[Reading], alike)
+            yield from cast(Iterator[Reading], run)
         else:
-            yield read(cast(list[Path], alike)) if are_paths else _read_objects(alike)
+            yield read(cast(list[Path], list(run))) if are_paths else _read_objects(list(run))
 
 
 def _read_objects(objects: list[Input]) -> Reading:

@@ -24,9 +24,7 @@ class Target(NamedTuple):
     subject: Subject
     cluster: str
     workload: Subject  # A plan lists the target's pods under this workload.
-    template_owner: Reference | None = (
-        None  # This is the topmost workload in the input that the pods come from.
-    )
+    template_owner: Reference | None = None  # The input's topmost workload that makes the pods.
     binding: str = ""  # The name of its binding, if it is propagated to member clusters.
 
     def __str__(self) -> str:
@@ -44,6 +42,12 @@ class Target(NamedTuple):
 
     def pending_pods(self, cluster: Cluster) -> list[Pod]:
         return [pod for pod_set in self.pod_sets(cluster) for pod in pod_set.pending]
+
+    def running_pods(self, cluster: Cluster) -> list[Pod]:
+        return [pod for pod_set in self.pod_sets(cluster) for pod in pod_set.running]
+
+    def pods(self, cluster: Cluster) -> list[Pod]:
+        return [pod for pod_set in self.pod_sets(cluster) for pod in pod_set.pods]
 
     def reservation(self, cluster: Cluster) -> Reservation | None:
         is_one = self.subject.kind == Reservation.kind.name
@@ -81,9 +85,8 @@ def _find_in(world: World, name: str, cluster: Cluster, text: str, namespace: st
         stored = find_subject(cluster, text, namespace)
     except InputError:
         # A dump may hold pods without their controllers, and a plan may have removed a pod.
-        absent = [
-            target for target in _unstored_targets(cluster, name) if is_named(*target.subject, text)
-        ]
+        unstored = _unstored_targets(cluster, name)
+        absent = [target for target in unstored if is_named(*target.subject, text)]
         near = [target for target in absent if target.subject.namespace == namespace] or absent
         if len({target.subject for target in near}) != 1:
             raise
@@ -116,13 +119,8 @@ def _propagated_target(hub: Cluster, stored: StoredObject) -> Target | None:
         if binding is stored.record or workload_of(binding) == subject:
             workload = workload_of(binding)
             group = binding.resource.api_version.rpartition("/")[0]
-            return Target(
-                subject,
-                "",
-                workload,
-                _template_owner(hub, [Reference(group, *workload)]),
-                binding.name,
-            )
+            owner = _template_owner(hub, [Reference(group, *workload)])
+            return Target(subject, "", workload, owner, binding.name)
     return None
 
 
@@ -150,7 +148,5 @@ def _target_from_pod(cluster: Cluster, name: str, subject: Subject, pod: Pod) ->
 
 
 def _template_owner(cluster: Cluster, chain: list[Reference]) -> Reference | None:
-    return next(
-        (owner for owner in reversed(chain) if (stored := cluster.find(owner)) and stored.workload),
-        None,
-    )
+    owners = (owner for owner in chain[::-1] if (stored := cluster.find(owner)) and stored.workload)
+    return next(owners, None)

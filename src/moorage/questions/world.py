@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
+from moorage.api.core.node import Node
 from moorage.api.errors import InputError
 from moorage.api.kinds import KARMADA_SUFFIX
 from moorage.api.meta.objects import Note
@@ -44,9 +45,8 @@ class World(NamedTuple):
         if not member:
             return self.clusters, rest
         if member not in self.clusters:
-            raise InputError(
-                f"{shown(text)} matches nothing; no node or pool is in {shown(member)}"
-            )
+            problem = f"no node or pool is in {shown(member)}"
+            raise InputError(f"{shown(text)} matches nothing; {problem}")
         return {member: self.clusters[member]}, rest
 
 
@@ -107,15 +107,16 @@ def _load_fleet_input(request: PlanRequest, reading: Reading, now: float) -> Loa
     from moorage.simulation.karmada import load_fleet  # Most plans have no fleet.
 
     given = {name: read_inputs(sources) for name, sources in request.clusters.items()}
+    documents = {name: member.documents for name, member in given.items()}
     hub, clusters = load_fleet(
-        reading.documents,
-        {name: member.documents for name, member in given.items()},
-        now=now,
-        namespace=request.namespace,
-        delete=request.delete,
+        reading.documents, documents, now=now, namespace=request.namespace, delete=request.delete
     )
     notes = [note for part in (reading, *given.values()) for note in part.notes]
     return LoadedInput({"": hub, **clusters}, notes, is_fleet=True)
+
+
+def node_names(cluster: Cluster) -> set[str]:
+    return {node.name for node in cluster.objects(Node)}
 
 
 def cost_of(world: World, nodes: Mapping[str, Collection[str]]) -> Cost:
@@ -123,10 +124,7 @@ def cost_of(world: World, nodes: Mapping[str, Collection[str]]) -> Cost:
     priced: list[PricedNode] = []
     for cluster, names in nodes.items():
         if names and (pools := world.clusters[cluster].engine.inspect.pools):
-            from moorage.questions.plan.pools import price_nodes  # Most plans have no pools.
-
-            every_node = filter(None, (machine.node for machine in pools.machines()))
-            priced += (
-                node for node in price_nodes(pools, every_node).values() if node.name in names
-            )
+            prices = pools.prices(filter(None, (machine.node for machine in pools.machines())))
+            by_name = {price.name: price for price in prices if price.name in names}
+            priced += (PricedNode(**price._asdict()) for price in by_name.values())
     return total_cost(priced)

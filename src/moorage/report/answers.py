@@ -13,20 +13,17 @@ from moorage.questions.answers import (
     PlacementReason,
     Refusal,
 )
-from moorage.questions.plan.result import Cost
 from moorage.report.prices import priced, rate
 from moorage.report.screen import INDENT, Screen, Span, TerminalPage
-from moorage.report.sections.verdict import headline
 from moorage.report.sections.work import without_preemption
-from moorage.report.table import Cell, cell, draw_table
+from moorage.report.table import BLANK, Cell, cell, draw_table, number_cell
 
 _MOST_CLUSTERS = 20
 
 
 def amounts(quantities: Mapping[str, str]) -> str:
-    return ", ".join(
-        f"{name} {quantities[name]}" for name in sorted(quantities, key=resource_order)
-    )
+    names = sorted(quantities, key=resource_order)
+    return ", ".join(f"{name} {quantities[name]}" for name in names)
 
 
 def draw_refusal(page: TerminalPage, refusal: Refusal) -> None:
@@ -51,10 +48,13 @@ def draw_clusters(page: TerminalPage, clusters: Sequence[ClusterRoom]) -> None:
     if not clusters:
         return
     ranked = sorted(clusters, key=lambda member: (bool(member.refused), -member.assigned))
-    columns = ["CLUSTER", ">ASSIGNED", ">ROOM", ""]
+    _draw_by_cluster(page, ["CLUSTER", ">ASSIGNED", ">ROOM", ""], list(map(_room_row, ranked)))
+
+
+def _draw_by_cluster(page: TerminalPage, columns: list[str], rows: list[list[Cell]]) -> None:
     page.gap()
-    draw_table(page, columns, list(map(_room_row, ranked[:_MOST_CLUSTERS])))
-    if others := ranked[_MOST_CLUSTERS:]:
+    draw_table(page, columns, rows[:_MOST_CLUSTERS])
+    if others := rows[_MOST_CLUSTERS:]:
         page.text(f"Not shown: {counted(len(others), 'more cluster')}.", "faint")
 
 
@@ -71,13 +71,12 @@ def _room_row(member: ClusterRoom) -> list[Cell]:
 
 def draw_explanation(explanation: Explanation, screen: Screen) -> str:
     page = TerminalPage(screen)
-    headline(page, _explanation_verdict(explanation), good=explanation.is_placed)
+    page.headline(_explanation_verdict(explanation), good=explanation.is_placed)
     if explanation.message:
         page.text(explanation.message)
     if explanation.nodes and explanation.placed + explanation.pending > 1:
-        page.text(
-            f"On {some([f'{node} ({count:,})' for node, count in explanation.nodes.items()], 5)}."
-        )
+        nodes = [f"{node} ({count:,})" for node, count in explanation.nodes.items()]
+        page.text(f"On {some(nodes, 5)}.")
     draw_clusters(page, explanation.clusters)
     for refusal in explanation.refusals:
         page.heading(_title(refusal, explanation))
@@ -125,15 +124,9 @@ def _draw_placement(page: TerminalPage, landing: PlacementReason, subject: str) 
     if len(rows) > 1:
         rows.append(("total", sum(row[1] for row in rows), sum(row[2] for row in rows)))
     columns = ["SCORE", f">{landing.node}", f">{landing.runner_up}"]
+    texts = [(name, *(f"{round(points, 2):g}" for points in pair)) for name, *pair in rows]
     page.gap()
-    draw_table(
-        page,
-        columns,
-        [
-            [cell(name), *(cell(f"{round(number, 2):g}") for number in points)]
-            for name, *points in rows
-        ],
-    )
+    draw_table(page, columns, [list(map(cell, row)) for row in texts])
 
 
 def _draw_fixes(page: TerminalPage, explanation: Explanation) -> None:
@@ -156,9 +149,7 @@ def _draw_fixes(page: TerminalPage, explanation: Explanation) -> None:
 def _effects(fix: Fix) -> str:
     effects = []
     if fix.price.nodes:
-        effects.append(
-            f"It takes {counted(fix.price.nodes, 'new node')}, at {rate(fix.price.cost)}."
-        )
+        effects.append(f"It takes {counted(fix.price.nodes, 'new node')}, at {rate(fix.price)}.")
     elif fix.price.hourly > 0:
         effects.append(f"It adds {money(fix.price.hourly)} an hour to the bill.")
     if fix.displaces:
@@ -168,10 +159,9 @@ def _effects(fix: Fix) -> str:
 
 def draw_fit(room: FitResult, screen: Screen) -> str:
     page = TerminalPage(screen)
-    headline(page, _fit_verdict(room), good=room.replicas != 0)
-    shares = sorted(
-        (share for share in room.shares if share.replicas), key=lambda share: -share.replicas
-    )
+    page.headline(_fit_verdict(room), good=room.replicas != 0)
+    shares = [share for share in room.shares if share.replicas]
+    shares.sort(key=lambda share: -share.replicas)
     if any(share.cluster and not room.subject.startswith(f"{share.cluster}:") for share in shares):
         _draw_fleet(page, shares, is_sample=room.unlimited)
     elif shares:
@@ -191,11 +181,9 @@ def _fit_verdict(room: FitResult) -> str:
 
 
 def _draw_cluster(page: TerminalPage, share: ClusterShare, *, is_sample: bool) -> None:
-    cost = share.price.cost
-    parts = [
-        (share.on_present_nodes, "on present nodes"),
-        (share.in_reservations, "in reservations"),
-    ]
+    cost = share.price
+    parts = [(share.on_present_nodes, "on present nodes")]
+    parts.append((share.in_reservations, "in reservations"))
     if share.on_new_nodes and not is_sample:
         parts.append((share.on_new_nodes, f"on {counted(cost.nodes, 'new node')}, at {rate(cost)}"))
     digits = max(len(f"{count:,}") for count, _ in parts)
@@ -203,13 +191,8 @@ def _draw_cluster(page: TerminalPage, share: ClusterShare, *, is_sample: bool) -
         if count:
             page.text(where, indent=2 + digits - len(f"{count:,}"), lead=Span(f"{count:,}"))
     if is_sample and share.on_new_nodes:
-        page.text(f"Any number on new nodes{_price_per_replica(cost, share.on_new_nodes)}.")
-
-
-def _price_per_replica(cost: Cost, replicas: int) -> str:
-    if cost.unpriced:
-        return ""
-    return f", at about {money(cost.monthly / replicas)} a month for each"
+        price = f", at about {money(cost.monthly / share.on_new_nodes)} a month for each"
+        page.text(f"Any number on new nodes{'' if cost.unpriced else price}.")
 
 
 def _draw_fleet(page: TerminalPage, shares: list[ClusterShare], *, is_sample: bool) -> None:
@@ -217,18 +200,15 @@ def _draw_fleet(page: TerminalPage, shares: list[ClusterShare], *, is_sample: bo
     columns += [">PER HOUR", ""]
     if is_sample:
         page.text("The first of them would go to:")
-    page.gap()
-    draw_table(page, columns, list(map(_share_row, shares[:_MOST_CLUSTERS])))
-    if others := shares[_MOST_CLUSTERS:]:
-        page.text(f"Not shown: {counted(len(others), 'more cluster')}.", "faint")
+    _draw_by_cluster(page, columns, list(map(_share_row, shares)))
 
 
 def _share_row(share: ClusterShare) -> list[Cell]:
     counts = (share.replicas, share.on_present_nodes, share.in_reservations, share.on_new_nodes)
     return [
         cell(share.cluster),
-        *(cell(f"{count:,}") if count else cell("-", style="faint") for count in counts),
-        cell(priced(share.price.cost)) if share.price.nodes else cell("-", style="faint"),
+        *map(number_cell, counts),
+        cell(priced(share.price)) if share.price.nodes else BLANK,
         cell("estimated" * share.is_estimated, style="faint"),
     ]
 

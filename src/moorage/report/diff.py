@@ -15,21 +15,25 @@ from moorage.api.meta.quantity import CPU, MEMORY, Resources
 from moorage.api.wording import counted, listed, located, money, rounded, some
 from moorage.questions.diff.result import (
     Difference,
-    DriftedNode,
     Pair,
     PendingChange,
     PlanChanges,
     PriceChange,
     RolloutResult,
+    WorkloadChange,
 )
 from moorage.report.screen import INDENT, Screen, Span, TerminalPage
-from moorage.report.sections.verdict import headline
 from moorage.report.sections.work import without_preemption
 from moorage.report.table import cell, draw_table
 
 T = TypeVar("T")
 
 ARROW = "→"
+_MOST_ROWS = 20
+_MOST_MARKDOWN_ROWS = 15
+_LONGEST_TEXT = 400
+# With every section full, a comment stays under GitHub's 65,536 characters.
+_SECTION_CHARACTERS = 4500
 
 
 class ListItem(NamedTuple):
@@ -53,19 +57,16 @@ class Table(NamedTuple):
 def sections(difference: Difference) -> list[ItemList | Table]:
     changes = difference.changes
     removed = [ListItem(name, "") for name in difference.objects.removed]
+    rollouts = list(map(_rollout, changes.rollouts))
+    rollouts.sort(key=lambda item: (not item.is_bad, not item.why))
     all_sections = (
-        ItemList("Newly pending", [_pending(change) for change in _largest(changes.newly_pending)]),
-        ItemList("Newly placed", [_placed(change) for change in _largest(changes.newly_placed)]),
+        ItemList("Newly pending", _work_items(changes.newly_pending, is_bad=True)),
+        ItemList("Newly placed", _work_items(changes.newly_placed, is_bad=False)),
         _preempted(changes),
-        ItemList("Rollouts", sorted(map(_rollout, changes.rollouts), key=_worst_first)),
+        ItemList("Rollouts", rollouts),
         _nodes(difference),
-        _drifted(
-            "Nodes replaced for drift", [node for node in changes.drifted if node.is_replaced]
-        ),
-        _drifted(
-            "Drifted nodes that cannot go",
-            [node for node in changes.drifted if not node.is_replaced],
-        ),
+        _drifted("Nodes replaced for drift", changes, is_replaced=True),
+        _drifted("Drifted nodes that cannot go", changes, is_replaced=False),
         _workloads(difference),
         _reservations(changes),
         _loans(changes),
@@ -94,22 +95,15 @@ def signed(amount: float) -> str:
     return f"{'+' * (amount > 0)}{money(amount)}"
 
 
-def _largest(pending: list[PendingChange]) -> list[PendingChange]:
-    return sorted(pending, key=lambda change: -change.count)
-
-
-def _worst_first(item: ListItem) -> tuple[bool, bool]:
-    return not item.is_bad, not item.why
-
-
-def _pending(change: PendingChange) -> ListItem:
-    return _placed(change)._replace(why=without_preemption(change.why), is_bad=True)
-
-
-def _placed(change: PendingChange) -> ListItem:
-    is_single = change.unit in ("reservation", "binding") or change.subject.startswith("Pod/")
-    text = "" if is_single else f"({counted(change.count, change.unit)})"
-    return ListItem(located(change.subject, change.cluster), text)
+def _work_items(changes: list[PendingChange], *, is_bad: bool) -> list[ListItem]:
+    """List the changes with the largest first. Only the bad ones give their reason."""
+    items = []
+    for change in sorted(changes, key=lambda change: -change.count):
+        is_single = change.unit in ("reservation", "binding") or change.subject.startswith("Pod/")
+        text = "" if is_single else f"({counted(change.count, change.unit)})"
+        why = without_preemption(change.why) if is_bad else ""
+        items.append(ListItem(located(change.subject, change.cluster), text, why, is_bad))
+    return items
 
 
 def _rollout(rollout: RolloutResult) -> ListItem:
@@ -128,10 +122,8 @@ def _rollout(rollout: RolloutResult) -> ListItem:
         text += f", and preempts {counted(rollout.preempted, 'pod')}"
     if rollout.outcome in ("fits", "waits") and rollout.updated < rollout.replicas:
         text += f" (tried for the first {counted(rollout.updated, 'pod')})"
-    subject = located(rollout.subject, rollout.cluster)
-    return ListItem(
-        subject, f"{text}.", without_preemption(rollout.why), rollout.outcome == "stalls"
-    )
+    subject, why = located(rollout.subject, rollout.cluster), without_preemption(rollout.why)
+    return ListItem(subject, f"{text}.", why, is_bad=rollout.outcome == "stalls")
 
 
 def _preempted(changes: PlanChanges) -> Table:
@@ -144,22 +136,17 @@ def _preempted(changes: PlanChanges) -> Table:
 
 def _nodes(difference: Difference) -> Table:
     columns = ("Group", ">Nodes", ">A month")[: 3 if difference.monthly_price else 2]
-    rows = [
-        (
-            located(change.group, change.cluster),
-            transition(change.nodes, number),
-            "unknown" if change.monthly_change is None else signed(change.monthly_change),
-        )[: len(columns)]
-        for change in sorted(
-            difference.changes.nodes, key=lambda change: -abs(change.monthly_change or 0)
-        )
-    ]
+    rows = []
+    for change in sorted(difference.changes.nodes, key=lambda row: -abs(row.monthly_change or 0)):
+        price = "unknown" if change.monthly_change is None else signed(change.monthly_change)
+        row = located(change.group, change.cluster), transition(change.nodes, number), price
+        rows.append(row[: len(columns)])
     return Table("Nodes", columns, rows)
 
 
-def _drifted(title: str, drifted: list[DriftedNode]) -> Table:
+def _drifted(title: str, changes: PlanChanges, *, is_replaced: bool) -> Table:
     groups: dict[str, list[str]] = {}
-    for node in drifted:
+    for node in (node for node in changes.drifted if node.is_replaced == is_replaced):
         name = node.subject.removeprefix("Node/")
         groups.setdefault(located(node.group, node.cluster), []).append(name)
     rows = [(group, number(len(names)), some(names)) for group, names in sorted(groups.items())]
@@ -167,24 +154,16 @@ def _drifted(title: str, drifted: list[DriftedNode]) -> Table:
 
 
 def _workloads(difference: Difference) -> Table:
-    changed = sorted(
-        difference.changes.workloads,
-        key=lambda change: (
-            -abs(change.requests.after.get(CPU, 0) - change.requests.before.get(CPU, 0))
-        ),
-    )
+    def cpu_change(change: WorkloadChange) -> int:
+        return abs(change.requests.after.get(CPU, 0) - change.requests.before.get(CPU, 0))
+
     rows = []
-    for change in changed:
+    for change in sorted(difference.changes.workloads, key=cpu_change, reverse=True):
         placed, pending = change.placed, change.pending
         pods = Pair(placed.before + pending.before, placed.after + pending.after)
-        counts = (pods, placed) if difference.has_room else (pods,)
-        rows.append(
-            (
-                located(change.subject, change.cluster),
-                *(transition(pair, number) for pair in counts),
-                *(amounts(change.requests, resource) for resource in (CPU, MEMORY)),
-            )
-        )
+        row = [located(change.subject, change.cluster), transition(pods, number)]
+        row += [transition(placed, number)] if difference.has_room else []
+        rows.append(row + [amounts(change.requests, resource) for resource in (CPU, MEMORY)])
     counted_columns = (">Pods", ">Placed") if difference.has_room else (">Pods",)
     return Table("Workloads", ("Workload", *counted_columns, ">CPU", ">Memory"), rows)
 
@@ -265,9 +244,9 @@ def basis(difference: Difference) -> str:
     tally = {"added": objects.added, "changed": objects.changed, "removed": objects.removed}
     done = ", ".join(f"{len(names):,} {verb}" for verb, names in tally.items() if names)
     if not done:
-        return (
-            "No object differs." if difference.is_empty else "Only what controllers make differs."
-        )
+        if difference.is_empty:
+            return "No object differs."
+        return "Only what controllers make differs."
     if difference.after_is == "change":
         return f"AFTER was laid over BEFORE as a change. Objects: {done}."
     hint = " If AFTER is only a change, pass --after-is change." * bool(objects.removed)
@@ -277,27 +256,24 @@ def basis(difference: Difference) -> str:
 def _price(price: PriceChange) -> str:
     text = f"{money(price.after)} a month, as before"
     if price.change:
-        text = (
-            f"{signed(price.change)} a month ({money(price.before)} {ARROW} {money(price.after)})"
-        )
+        totals = f"{money(price.before)} {ARROW} {money(price.after)}"
+        text = f"{signed(price.change)} a month ({totals})"
     unpriced = price.unpriced_nodes
     if unpriced.before or unpriced.after:
         text += f", not counting nodes of unknown price ({transition(unpriced, number)})"
     return text
 
 
-_MOST_ROWS = 20
-
-
 def draw_difference(difference: Difference, screen: Screen) -> str:
-    page = TerminalPage(screen)
-    headline(page, _summary_line(difference), good=difference.fits)
+    page, arrow = TerminalPage(screen), ARROW if screen.can_show(ARROW) else "->"
+    page.headline(_summary_line(difference), good=difference.fits)
     for label, text in figures(difference):
-        page.text(_showable(page, text), lead=Span(f"{label}:", "faint"))
+        page.text(text.replace(ARROW, arrow), lead=Span(f"{label}:", "faint"))
     for section in sections(difference):
         page.heading(section.title)
         if isinstance(section, Table):
-            _draw_table(page, section)
+            rows = [[cell(text.replace(ARROW, arrow)) for text in row] for row in section.rows]
+            draw_table(page, [title.upper() for title in section.columns], rows[:_MOST_ROWS])
         else:
             _draw_items(page, section)
         if (others := len(section.rows) - _MOST_ROWS) > 0:
@@ -307,26 +283,11 @@ def draw_difference(difference: Difference, screen: Screen) -> str:
     return str(page)
 
 
-def _draw_table(page: TerminalPage, table: Table) -> None:
-    rows = [[cell(_showable(page, text)) for text in row] for row in table.rows[:_MOST_ROWS]]
-    draw_table(page, [title.upper() for title in table.columns], rows)
-
-
 def _draw_items(page: TerminalPage, items: ItemList) -> None:
     for item in items.rows[:_MOST_ROWS]:
         page.text(item.text, lead=Span(item.subject, "bad" if item.is_bad else ""))
         if item.why:
             page.text(item.why, indent=2 * INDENT)
-
-
-def _showable(page: TerminalPage, text: str) -> str:
-    return text if page.screen.can_show(ARROW) else text.replace(ARROW, "->")
-
-
-_MOST_MARKDOWN_ROWS = 15
-_LONGEST_TEXT = 400
-# With every section full, a comment stays under GitHub's 65,536 characters.
-_SECTION_CHARACTERS = 4500
 
 
 def write_markdown(difference: Difference, notes: Sequence[Note]) -> str:
@@ -336,9 +297,8 @@ def write_markdown(difference: Difference, notes: Sequence[Note]) -> str:
     #references, links and :emoji: alone.
     """
     blocks = [f"### {'✅' if difference.fits else '❌'} {_summary_line(difference)}"]
-    blocks.append(
-        "\n".join(f"- **{label}:** {_plain(text)}" for label, text in figures(difference))
-    )
+    totals = (f"- **{label}:** {_plain(text)}" for label, text in figures(difference))
+    blocks.append("\n".join(totals))
     warnings = [ListItem(note.text, "") for note in notes if note.level == "warning"]
     for section in (*sections(difference), ItemList("New warnings", warnings)):
         blocks += _section(section) if section.rows else ()

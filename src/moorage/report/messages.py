@@ -9,6 +9,8 @@ from moorage.api.meta.objects import Note
 from moorage.report.screen import Screen, Span, TerminalPage
 
 _MOST_NOTES = 30
+_DELAY_SECONDS = 1.0  # A run that is shorter than this shows no progress bar.
+_FRAME_SECONDS = 0.2
 
 
 def draw_notes(notes: Sequence[Note], screen: Screen) -> str:
@@ -44,10 +46,6 @@ def _show(text: str) -> None:
         sys.stderr.flush()
 
 
-_DELAY_SECONDS = 1.0
-_FRAME_SECONDS = 0.2
-
-
 class ProgressBar:
     """Draws from a thread of its own, so that it also moves during steps that report nothing."""
 
@@ -75,9 +73,8 @@ class ProgressBar:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TextColumn
 
-        console = Console(
-            stderr=True, color_system="auto" if Screen.of(sys.stderr).colour else None
-        )
+        has_colour = Screen.of(sys.stderr).colour
+        console = Console(stderr=True, color_system="auto" if has_colour else None)
         columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[count]}")
         with Progress(
             *columns,

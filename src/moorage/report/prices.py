@@ -6,13 +6,9 @@ from typing import NamedTuple
 from moorage.api.wording import counted, money, some
 from moorage.questions.plan.result import HOURS_A_MONTH, Bill, Cost, PricedNode, Summary, total_cost
 from moorage.report.screen import Span, Style, TerminalPage
-from moorage.report.table import (
-    Cell,
-    cell,
-    draw_not_shown,
-    draw_table,
-)
+from moorage.report.table import Cell, cell, draw_not_shown, draw_table
 
+_MOST_ROWS = 12
 _PERIODS = (1, HOURS_A_MONTH)
 _SAVINGS = {"empty": "emptiness", "consolidated": "consolidation", "expired": "expiry"}
 
@@ -46,9 +42,8 @@ def priced(cost: Cost, hours: float = 1) -> str:
 
 
 def bill_rows(bill: Bill) -> list[BillRow]:
-    savings = [
-        noun for why, noun in _SAVINGS.items() if why in {node.reason for node in bill.given_up}
-    ]
+    reasons = {node.reason for node in bill.given_up}
+    savings = [noun for why, noun in _SAVINGS.items() if why in reasons]
     rows = [_cost_row("today", bill.today)] if bill.today.nodes else []
     if savings and bill.before_savings != bill.today:
         rows.append(_cost_row("with --keep-nodes", bill.before_savings))
@@ -75,18 +70,15 @@ def why_cheaper(node: PricedNode) -> str:
 
 def launch_remarks(bill: Bill) -> Iterator[Span]:
     if (above := bill.above_bound) is not None:
+        verb = "meet" if above < 0.0005 else f"cost {above:.1%} more than"
         bound = f"the lower bound of {money(bill.lower_bound)} an hour"
-        if above < 0.0005:
-            yield Span(f"At list prices they meet {bound}.")
-        else:
-            yield Span(f"At list prices they cost {above:.1%} more than {bound}.")
+        yield Span(f"At list prices they {verb} {bound}.")
     yield Span("Karpenter packs without prices, so nodes that it picks may cost more.", "faint")
 
 
 def bill_remarks(bill: Bill, summary: Summary) -> Iterator[Span]:
-    if unpriced := {
-        node.name: node for node in (*bill.nodes, *bill.given_up) if node.price is None
-    }:
+    nodes = (*bill.nodes, *bill.given_up)
+    if unpriced := {node.name: node for node in nodes if node.price is None}:
         types = sorted({node.instance_type or "no instance type" for node in unpriced.values()})
         yield Span(f"No catalog prices {counted(len(unpriced), 'node')} ({some(types)}).", "doubt")
     if bill.prices:
@@ -105,9 +97,8 @@ def _saving_row(name: str, bill: Bill) -> BillRow:
     figures = [f"{after.nodes - before.nodes:+,}"]
     for hours in _PERIODS:
         known = "+" * (bill.saved < 0) + money(-bill.saved * hours)
-        figures.append(
-            known if not is_partial else f"{known} - unknown" if bill.saved else "unknown"
-        )
+        partial = f"{known} - unknown" if bill.saved else "unknown"
+        figures.append(partial if is_partial else known)
     return BillRow(name, figures, "good" if bill.saved > 0 else "")
 
 
@@ -122,9 +113,6 @@ def _batches(nodes: Iterable[PricedNode], note: Callable[[PricedNode], str]) -> 
         for key, group in sorted(alike.items())
     ]
     return sorted(batches, key=lambda batch: (-batch.cost.hourly, -batch.cost.nodes))
-
-
-_MOST_ROWS = 12
 
 
 def draw_launched(page: TerminalPage, summary: Summary) -> None:

@@ -18,6 +18,7 @@ _CODES: dict[Style, str] = {
 _UNLIMITED = 10**6
 _NARROWEST = 20
 _LONGEST_TEXT = 2000
+INDENT = 2
 
 
 class Span(NamedTuple):
@@ -70,9 +71,6 @@ def display_width(text: str) -> int:
     return cell_len(text)
 
 
-INDENT = 2
-
-
 class TerminalPage:
     """Collects the lines of a report. `str()` gives the finished text."""
 
@@ -90,6 +88,10 @@ class TerminalPage:
     def heading(self, title: str) -> None:
         self.gap()
         self.text(title, "strong", indent=0)
+
+    def headline(self, text: str, *, good: bool) -> None:
+        marks = ("✗", "✓") if self.screen.can_show("✗✓") else ("!", "*")
+        self.text(text, "strong", indent=0, lead=Span(marks[good], "good" if good else "bad"))
 
     def line(self, spans: Iterable[Span]) -> None:
         """Add one line, which is never wrapped."""

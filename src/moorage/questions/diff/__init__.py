@@ -6,6 +6,7 @@ Two plans name their pods and new nodes differently, so workloads and groups of 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 from msgspec.structs import asdict, replace
@@ -16,7 +17,6 @@ from moorage.api.meta.quantity import Resources
 from moorage.questions.diff.inputs import Edits, guess_extent, input_objects, prune, read_side
 from moorage.questions.diff.replacements import DriftCheck, try_rollouts
 from moorage.questions.diff.result import (
-    ChangedObjects,
     Difference,
     Extent,
     LoanChange,
@@ -36,6 +36,13 @@ from moorage.questions.plan.plan import answer_for
 from moorage.questions.plan.result import HOURS_A_MONTH, Summary, add_up
 from moorage.questions.request import PlanRequest, Progress, Source, no_progress
 from moorage.questions.world import load_input, settle_input
+
+T = TypeVar("T")
+K = TypeVar("K", tuple[str, str], tuple[str, str, str])
+Plans = Pair[Summary]
+_Key = tuple[str, str]  # The name of a cluster, and of something in it.
+_NOTHING: Resources = {}
+_NO_PRICES: tuple[float | None, ...] = ()
 
 
 def make_diff(
@@ -71,47 +78,32 @@ def make_diff(
     progress("Trying rollouts")
     plans = Pair(was.summary, answer.summary)
     changes = replace(
-        compare(plans),
+        _compare(plans),
         drifted=drifting.outcome(after, plans.before),
         rollouts=try_rollouts(shared, Pair(was, answer), edits) if _has_room(plans.before) else [],
     )
-    return _sum_up(plans, changes, extent, edits.objects()), answer.notes
-
-
-def _sum_up(
-    plans: Pair[Summary], changes: PlanChanges, extent: Extent, objects: ChangedObjects
-) -> Difference:
     stalls = any(rollout.outcome == "stalls" for rollout in changes.rollouts)
     has_room = _has_room(plans.before) or _has_room(plans.after)
-    return Difference(
+    difference = Difference(
         fits=not (changes.newly_pending or stalls),
         is_empty=not any(asdict(changes).values()),
         after_is=extent,
-        objects=objects,
+        objects=edits.objects(),
         has_room=has_room,
-        nodes=both(plans, count_nodes),
-        monthly_price=monthly_price(plans),
-        pending=both(plans, count_pending),
-        requests=both(plans, total_requests),
+        nodes=both(plans, lambda plan: sum(len(own.nodes) for own in plan.clusters.values())),
+        monthly_price=_monthly_price(plans),
+        pending=both(plans, lambda plan: sum(work.count for work in _pending_work(plan).values())),
+        requests=both(plans, _total_requests),
         changes=changes if has_room else replace(changes, newly_pending=[]),
     )
+    return difference, answer.notes
 
 
 def _has_room(plan: Summary) -> bool:
     return plan.has_nodes_or_pools or plan.fleet is not None
 
 
-T = TypeVar("T")
-K = TypeVar("K", tuple[str, str], tuple[str, str, str])
-
-Plans = Pair[Summary]
-_Key = tuple[str, str]  # The name of a cluster, and of something in it.
-
-_NOTHING: Resources = {}
-_NO_PRICES: tuple[float | None, ...] = ()
-
-
-def compare(plans: Plans) -> PlanChanges:
+def _compare(plans: Plans) -> PlanChanges:
     """List all changes except rollouts and drift, which cannot be read from a summary."""
     return PlanChanges(
         newly_pending=list(_newly_pending(plans)),
@@ -144,30 +136,17 @@ def compare(plans: Plans) -> PlanChanges:
     )
 
 
-def monthly_price(plans: Plans) -> PriceChange | None:
-    prices = both(
-        plans, lambda plan: [price for group in _prices(plan).values() for price in group]
-    )
+def _monthly_price(plans: Plans) -> PriceChange | None:
+    prices = both(plans, lambda plan: list(chain.from_iterable(_prices(plan).values())))
     if all(price is None for price in (*prices.before, *prices.after)):
         return None
     before, after = _monthly(prices.before), _monthly(prices.after)
-    return PriceChange(
-        before, after, round(after - before, 2), both(prices, lambda hourly: hourly.count(None))
-    )
+    unpriced = both(prices, lambda hourly: hourly.count(None))
+    return PriceChange(before, after, round(after - before, 2), unpriced)
 
 
-def count_nodes(plan: Summary) -> int:
-    return sum(len(cluster.nodes) for cluster in plan.clusters.values())
-
-
-def count_pending(plan: Summary) -> int:
-    return sum(work.count for work in _pending_work(plan).values())
-
-
-def total_requests(plan: Summary) -> Resources:
-    return add_up(
-        workload.requests for cluster in plan.clusters.values() for workload in cluster.workloads
-    )
+def _total_requests(plan: Summary) -> Resources:
+    return add_up(use.requests for cluster in plan.clusters.values() for use in cluster.workloads)
 
 
 def _differing(

@@ -28,6 +28,9 @@ from moorage.simulation.json_values import branch, dig
 _WORK = {Pod.kind.name, *(workload.kind.name for workload in WORKLOADS)}
 _ROOM = {Node.kind.name, "Cluster"}
 _POOLS = {NodePool.kind.name, InstanceCatalog.kind.name}
+Address = tuple[str, Reference]  # The name of a cluster, and an object in it.
+InputObjects = dict[Address, StoredObject]
+_MADE_BY_CONTROLLERS = (Pod, ReplicaSet, Node, NodeClaim)
 
 
 def read_side(sources: Sequence[Source], *, may_be_empty: bool) -> Reading:
@@ -72,12 +75,6 @@ def _headers(side: Reading) -> Iterator[tuple[str, Metadata]]:
             yield document.kind, read_metadata(document.json)
 
 
-Address = tuple[str, Reference]  # The name of a cluster, and an object in it.
-InputObjects = dict[Address, StoredObject]
-
-_MADE_BY_CONTROLLERS = (Pod, ReplicaSet, Node, NodeClaim)
-
-
 def input_objects(loaded: LoadedInput) -> InputObjects:
     """Copy the objects before planning changes them, except those that controllers made."""
     return {
@@ -108,10 +105,7 @@ def has_new_template(old: StoredObject, new: StoredObject) -> bool:
     if not (old.workload and new.workload):
         return False
     raw = Pair(old.workload.spec.template, new.workload.spec.template)
-    if (
-        raw.differs
-        and both(raw, lambda template: fingerprint(decode(template or b"{}", Json))).differs
-    ):
+    if raw.differs and both(raw, lambda text: fingerprint(decode(text or b"{}", Json))).differs:
         return True
     # A snapshot's template omits fields such as env, so compare the manifests applied over it.
     if not (old.source and new.source) or old.source.json == new.source.json:

@@ -13,18 +13,17 @@ from moorage.api.core.selecting import StatefulSet
 from moorage.api.core.workloads import HASH_LABELS, DaemonSet, RolloutLimits, parse_rollout_limits
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.nodepool import NodeClaim, NodeClaimTemplate, NodePool
-from moorage.api.meta.objects import Document, Object
+from moorage.api.meta.objects import Object
 from moorage.files import Reading
 from moorage.questions.diff.inputs import Edits, find_object, has_new_template
 from moorage.questions.diff.result import DriftedNode, Outcome, Pair, RolloutResult, both
 from moorage.questions.plan.plan import Answer
-from moorage.questions.plan.result import Subject, Summary
+from moorage.questions.plan.result import Subject, Summary, WorkloadUse
 from moorage.questions.plan.usage import why_pod_waits
-from moorage.questions.request import PlanRequest
-from moorage.questions.world import LoadedInput, World, load_input, settle_input
+from moorage.questions.request import PlanRequest, as_documents
+from moorage.questions.world import LoadedInput, World, load_input, node_names, settle_input
 from moorage.simulation import Reference, Simulation, StoredObject
 from moorage.simulation.controllers.replicas import template_source
-from moorage.simulation.json_values import to_raw
 from moorage.simulation.rolling_update import RollingUpdate, roll
 
 if TYPE_CHECKING:
@@ -61,7 +60,7 @@ def try_rollouts(shared: PlanRequest, plans: Pair[Answer], edits: Edits) -> list
 
 def _updates(cluster: str, plans: Pair[Answer]) -> Iterator[_Update]:
     before, after = plans.before.simulation.cluster, plans.after.simulation.cluster
-    pods = both(plans, _pod_counts)
+    pods = both(plans, lambda plan: {use.subject: use for use in plan.summary.workloads})
     for kind in _ROLLED:
         for key, new in after.table(kind).items():
             old, reference = before.table(kind).get(key), Reference.to(new.record)
@@ -77,39 +76,30 @@ def _updates(cluster: str, plans: Pair[Answer]) -> Iterator[_Update]:
                 yield _Update(cluster, reference, count, limits)
 
 
-def _pod_counts(plan: Answer) -> dict[Subject, int]:
-    return {use.subject: use.placed + use.pending for use in plan.summary.workloads}
-
-
-def _count_updated(stored: StoredObject, pods: int) -> int:
+def _count_updated(stored: StoredObject, pods: WorkloadUse) -> int:
     """Return how many of the workload's pods its controller would replace."""
     assert stored.workload
     spec = stored.workload.spec
     if spec.paused or spec.update_strategy.type == "OnDelete":
         return 0
     if isinstance(stored.record, DaemonSet):
-        return pods
+        return pods.placed + pods.pending
     return spec.replicas - spec.update_strategy.rolling_update.partition
 
 
 def _try(
     shared: PlanRequest, before: Answer, edits: Edits, updates: list[_Update]
 ) -> Iterator[RolloutResult]:
-    documents = [
-        Document(document["apiVersion"], document["kind"], to_raw(document), "<the plan of BEFORE>")
-        for document in chain(before.objects(), edits.documents())
-    ]
-    request = PlanRequest(
-        [Reading(documents, [])], now=shared.now, strategy=shared.strategy, keep_nodes=True
-    )
+    documents = as_documents(chain(before.objects(), edits.documents()), "<the plan of BEFORE>")
+    sources = [Reading(documents, [])]
+    request = PlanRequest(sources, now=shared.now, strategy=shared.strategy, keep_nodes=True)
     loaded = load_input(request)
     edits.remove_from(loaded)
     rolling: dict[str, dict[_Update, RollingUpdate]] = {}
     for update in updates:
         if update.limits and (stored := find_object(loaded, (update.cluster, update.workload))):
-            rollout = RollingUpdate(
-                loaded.clusters[update.cluster], stored, update.replicas, update.limits
-            )
+            home = loaded.clusters[update.cluster]
+            rollout = RollingUpdate(home, stored, update.replicas, update.limits)
             rolling.setdefault(update.cluster, {})[update] = rollout
     world = settle_input(loaded, request, drifted=frozenset())
     for cluster, own in rolling.items():
@@ -120,11 +110,10 @@ def _roll_out(
     simulation: Simulation, rolling: dict[_Update, RollingUpdate]
 ) -> Iterator[RolloutResult]:
     cluster = simulation.cluster
-    present, since = {node.name for node in cluster.objects(Node)}, len(cluster.removed)
+    present, since = node_names(cluster), len(cluster.removed)
     roll(simulation, list(rolling.values()))
-    victims = Counter(
-        cluster.workload_of(removal.by) for removal in cluster.removed[since:] if removal.by
-    )
+    removals = cluster.removed[since:]
+    victims = Counter(cluster.workload_of(removal.by) for removal in removals if removal.by)
     for update, rollout in rolling.items():
         assert update.limits
         waiting = next((pod for pod in rollout.new if not pod.node), None)
@@ -145,7 +134,7 @@ def _roll_out(
 
 
 class DriftCheck:
-    """Finds the drifted claims before AFTER is planned, and later tells which nodes went."""
+    """Finds the claims that AFTER's changes make drift, and later tells which nodes went."""
 
     def __init__(self, before: World, after: LoadedInput) -> None:
         claims = set()

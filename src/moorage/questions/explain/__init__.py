@@ -26,7 +26,7 @@ from moorage.questions.plan.plan import answer_for
 from moorage.questions.plan.usage import subject_of
 from moorage.questions.request import PlanRequest, Progress, no_progress
 from moorage.questions.targets import Target, find_target
-from moorage.questions.world import World, settled_world
+from moorage.questions.world import settled_world
 from moorage.simulation import Cluster, Simulation
 
 
@@ -39,7 +39,9 @@ def explain(
     target, notes = find_target(world, subject, request.namespace), answer_for(world).notes
     simulation = world.clusters[target.cluster]
     if target.binding:
-        explanation = _of_binding(world, target)
+        from moorage.questions.members import explain_binding  # Most plans have no fleet.
+
+        explanation = explain_binding(world, target)
     elif reservation := target.reservation(simulation.cluster):
         explanation = _of_reservation(simulation, target, reservation)
     else:
@@ -52,9 +54,8 @@ def explain(
 
 
 def _of_pods(simulation: Simulation, target: Target) -> Explanation:
-    cluster, pod_sets = simulation.cluster, target.pod_sets(simulation.cluster)
-    pods = [pod for pod_set in pod_sets for pod in pod_set.running + pod_set.pending]
-    message = ""
+    cluster = simulation.cluster
+    pods, message = target.pods(cluster), ""
     if target.subject.kind == Pod.kind.name:
         pods = [pod for pod in pods if subject_of(pod) == target.subject]
         message = "" if pods else _why_absent(cluster, target)
@@ -68,9 +69,7 @@ def _of_pods(simulation: Simulation, target: Target) -> Explanation:
         message=message or ("" if pods else "It has no pods."),
         nodes=dict(Counter(sorted(pod.node for pod in running)).most_common()),
         refusals=refuse_pods(simulation.engine.inspect, pending, target.cluster),
-        landing=explain_last_pod(simulation, running, target.cluster)
-        if running and not pending
-        else None,
+        landing=_why_last_pod(simulation, running, target) if running and not pending else None,
     )
 
 
@@ -78,10 +77,8 @@ def _why_absent(cluster: Cluster, target: Target) -> str:
     """Say what became of a pod that neither runs nor waits after the plan."""
     if pod := cluster.get(Pod, target.subject[1:]):
         return f"It has {pod.phase}." if pod.finished else "It is being deleted."
-    removals = reversed(cluster.removed)
-    removal = next(
-        removal for removal in removals if subject_of(removal.stored.record) == target.subject
-    )
+    removals = {subject_of(removal.stored.record): removal for removal in cluster.removed}
+    removal = removals[target.subject]
     by = f" by {removal.by}" if removal.by else ""
     successor = f" Ask about {target.workload}." if target.workload != target.subject else ""
     return f"It was {removal.cause}{by}.{successor}"
@@ -105,59 +102,16 @@ def _of_reservation(
         message=endings.get(reservation.phase, ""),
         nodes={node: 1} if reservation.node else {},
         refusals=[refuse_reservation(inspector, reservation, target.cluster)] if waits else [],
-        landing=explain_reservation(simulation, reservation, target.cluster)
-        if reservation.node
-        else None,
+        landing=_why_reserved(simulation, reservation, target) if reservation.node else None,
     )
 
 
-def _of_binding(world: World, target: Target) -> Explanation:
-    from moorage.questions.members import (
-        cluster_rooms,
-        member_rooms,
-        refusals_beyond_room,
-        strategy_of,
-    )
-    from moorage.questions.plan.fleet import propagation_of  # Most plans have no fleet.
-
-    assert world.fleet
-    binding = target.binding_in(world)
-    propagation, members = propagation_of(world.fleet, binding), member_rooms(world, binding)
-    refusals, waiting = [], 0
-    nodes: Counter[str] = Counter()
-    for name, member in world.fleet.planned.items():
-        pod_sets = target.pod_sets(member.cluster)
-        pending = [pod for pod_set in pod_sets for pod in pod_set.pending]
-        nodes.update(located(node, name) for pod_set in pod_sets for node in pod_set.nodes)
-        refusals += refuse_pods(member.simulation.engine.inspect, pending, name)
-        waiting += len(pending)
-    message = propagation.why or strategy_of(binding)
-    if propagation.would_add:
-        message += (
-            f" {propagation.would_add:,} would be delivered now, were its policy incremental."
-        )
-    return Explanation(
-        subject=str(target),
-        unit="replica",
-        placed=max(0, propagation.assigned - waiting),
-        pending=propagation.pending + waiting,
-        is_placed=not (propagation.why or propagation.pending or waiting),
-        message=message,
-        nodes=dict(nodes.most_common()),
-        clusters=cluster_rooms(world, binding, members),
-        refusals=refusals
-        or (refusals_beyond_room(world, target, members) if propagation.pending else []),
-    )
-
-
-def explain_last_pod(
-    simulation: Simulation, running: Sequence[Pod], member: str
-) -> PlacementReason:
+def _why_last_pod(simulation: Simulation, running: list[Pod], target: Target) -> PlacementReason:
     """Explain the node of whichever of these pods was placed last."""
     cluster, inspector = simulation.cluster, simulation.engine.inspect
     moments = _moments(cluster.events)
     pod = max(running, key=lambda pod: (pod.uid in cluster.bound, moments.get(pod.uid, 0)))
-    landing = partial(PlacementReason, subject=located(pod, member), node=pod.node)
+    landing = partial(PlacementReason, subject=located(pod, target.cluster), node=pod.node)
     if pod.uid not in cluster.bound:
         adopted = pod.allocation and pod.allocation.adopted and pod.allocation.name
         since = f" Reservation/{adopted} has adopted it." if adopted else ""
@@ -165,14 +119,9 @@ def explain_last_pod(
     if pod.allocation and not pod.allocation.adopted:
         story = f"It is an owner of Reservation/{pod.allocation.name}, which had room for it there."
         return landing(cause="reservation", story=story)
-    if victims := [
-        str(removal.stored.record)
-        for removal in cluster.removed
-        if removal.by and removal.by.uid == pod.uid
-    ]:
-        return landing(
-            cause="preemption", story=f"No node had room, so it preempted {some(victims)}."
-        )
+    caused = (removal for removal in cluster.removed if removal.by and removal.by.uid == pod.uid)
+    if victims := some([str(removal.stored.record) for removal in caused]):
+        return landing(cause="preemption", story=f"No node had room, so it preempted {victims}.")
     if pod.shape.is_daemon_or_static:
         return landing(cause="input", story="It was made for that node.")
     if story := _launch_reason(cluster, pod.node):
@@ -181,12 +130,13 @@ def explain_last_pod(
     return _scored(landing(cause="scores", story=""), ranking)
 
 
-def explain_reservation(
-    simulation: Simulation, reservation: Reservation, member: str
+def _why_reserved(
+    simulation: Simulation, reservation: Reservation, target: Target
 ) -> PlacementReason:
     cluster, inspector = simulation.cluster, simulation.engine.inspect
-    landing = partial(PlacementReason, subject=located(reservation, member), node=reservation.node)
-    first = next(event for event in cluster.events if _is(event, reservation.uid))
+    landing = partial(PlacementReason, subject=str(target), node=reservation.node)
+    versions = (event for event in cluster.events if isinstance(event, Object))
+    first = next(version for version in versions if version.uid == reservation.uid)
     if isinstance(first, Reservation) and first.node == reservation.node:
         return landing(cause="input", story="It came with its node, so nothing was chosen.")
     if adopted := list(map(str, inspector.adopted_by(reservation))):
@@ -196,10 +146,6 @@ def explain_reservation(
         return landing(cause="launch", story=story)
     ranking = inspector.rank_nodes(reservation, _earlier(_moments(cluster.events), reservation.uid))
     return _scored(landing(cause="scores", story=""), ranking)
-
-
-def _is(event: Event, uid: str) -> bool:
-    return isinstance(event, Object) and event.uid == uid
 
 
 def _moments(events: Sequence[Event]) -> dict[str, int]:
@@ -244,18 +190,13 @@ def _scored(landing: PlacementReason, ranking: NodeRanking) -> PlacementReason:
         level = f", level with {counted(ranking.ties, 'other')}" if ranking.ties else ""
         story = f"Of the {nodes} that would take it, {landing.node} scored highest{level}."
     elif ranking.is_sampled:
-        story = (
-            f"{nodes} would take it. As in kube-scheduler, only some were scored, and {runner_up} "
-            "was not among them."
-        )
+        story = f"{nodes} would take it. As in kube-scheduler, only some were scored, "
+        story += f"and {runner_up} was not among them."
     else:
         story = f"{nodes} would take it. {runner_up} scores higher, but its room came free later."
     scores = [
-        NodeScore(
-            name=score.name, weight=score.weight, points=score.chosen, runner_up=score.runner_up
-        )
-        for score in ranking.scores
+        NodeScore(name=item.name, weight=item.weight, points=item.chosen, runner_up=item.runner_up)
+        for item in ranking.scores
     ]
-    return replace(
-        landing, story=story, candidates=ranking.candidates, runner_up=runner_up, scores=scores
-    )
+    landing = replace(landing, story=story, candidates=ranking.candidates)
+    return replace(landing, runner_up=runner_up, scores=scores)

@@ -4,13 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import Reservation
 from moorage.questions.outage.drain import NodeDrain, find_outage_target
 from moorage.questions.plan.result import BlockedPods, Displaced, Outage, Subject
 from moorage.questions.plan.usage import index_pods, subject_of, workload_name
-from moorage.questions.world import World, cost_of
+from moorage.questions.world import World, cost_of, node_names
 from moorage.simulation.json_values import dig
 
 
@@ -75,9 +74,7 @@ class Impact:
         self.on_new_nodes += other.on_new_nodes
         self.pending += other.pending
 
-    def to_displaced(
-        self, subject: Subject, cluster: str, *, has_copies: bool = False
-    ) -> Displaced:
+    def to_displaced(self, subject: Subject, cluster: str, has_copies: bool = False) -> Displaced:
         """Cap the counts at what was displaced, as they may include pods that waited before."""
         present = min(self.on_present_nodes, self.displaced)
         new = min(self.on_new_nodes, self.displaced - present)
@@ -102,11 +99,11 @@ class ImpactRecorder:
         cluster = drain.cluster
         self._removed = len(cluster.removed)
         self._bound = set(cluster.bound)
-        self._nodes = {node.name for node in cluster.objects(Node)}
+        self._nodes = node_names(cluster)
         self._reserved = {held.name: held.node for held in cluster.objects(Reservation)}
 
     def new_nodes(self) -> set[str]:
-        return {node.name for node in self._cluster.objects(Node)} - self._nodes
+        return node_names(self._cluster) - self._nodes
 
     def impacts(self) -> defaultdict[Subject, Impact]:
         cluster, affected, new = self._cluster, self._drain.nodes, self.new_nodes()
@@ -121,17 +118,13 @@ class ImpactRecorder:
         for pod_set in pod_index.pod_sets:
             nodes = [pod.node for pod in pod_set.running if pod.uid in arrivals]
             on_new = sum(name in new for name in nodes)
-            impacts[pod_set.workload].add(
-                Impact(0, len(nodes) - on_new, on_new, len(pod_set.pending))
-            )
+            arrived = Impact(0, len(nodes) - on_new, on_new, len(pod_set.pending))
+            impacts[pod_set.workload].add(arrived)
         for reservation in pod_index.reservations:
-            if (
-                before := self._reserved.get(reservation.name)
-            ) in affected and reservation.node != before:
-                on_new = reservation.node in new
-                impacts[subject_of(reservation)] = Impact(
-                    1, bool(reservation.node) - on_new, int(on_new)
-                )
+            before, node = self._reserved.get(reservation.name), reservation.node
+            if before in affected and node != before:
+                on_new = int(node in new)
+                impacts[subject_of(reservation)] = Impact(1, bool(node) - on_new, on_new)
         return impacts
 
     def blocked_pods(self, name: str) -> Iterator[BlockedPods]:

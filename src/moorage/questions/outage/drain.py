@@ -21,6 +21,13 @@ from moorage.questions.world import World
 from moorage.simulation import Simulation, StoredObject, find_subject
 from moorage.simulation.json_values import dig
 
+_EVICTING = Taint(UNREACHABLE, "NoExecute")
+_STATEFUL = Note(
+    "assumed",
+    "Pods of StatefulSets on lost nodes are replaced. A cluster first waits for their nodes to be "
+    "deleted or tainted node.kubernetes.io/out-of-service.",
+)
+
 
 class ClusterTarget(NamedTuple):
     """Holds the nodes and pools that an outage affects in one cluster."""
@@ -45,10 +52,11 @@ def find_outage_target(world: World, text: str) -> OutageTarget:
     elif kind == "nodepool":
         key, parts = POOL, list(_labelled(simulations, POOL, name))
     elif kind == "node":
-        found = {
-            at: simulation.cluster.get(Node, ("", name)) for at, simulation in simulations.items()
-        }
-        parts = [ClusterTarget(at, [node], {}) for at, node in found.items() if node]
+        parts = [
+            ClusterTarget(member, [node], {})
+            for member, simulation in simulations.items()
+            if (node := simulation.cluster.get(Node, ("", name)))
+        ]
         if len(parts) > 1:
             choices = some([f"{target.cluster}:Node/{name}" for target in parts])
             raise InputError(f"{shown(text)} matches several nodes; name one of {choices}")
@@ -74,36 +82,22 @@ def _member(world: World, name: str) -> OutageTarget:
     return OutageTarget([ClusterTarget(name, cluster.objects(Node), pools)], name)
 
 
-def _labelled(
-    simulations: Mapping[str, Simulation], key: str, value: str
-) -> Iterator[ClusterTarget]:
-    for name, simulation in simulations.items():
+def _labelled(clusters: Mapping[str, Simulation], key: str, value: str) -> Iterator[ClusterTarget]:
+    for name, simulation in clusters.items():
         nodes = [node for node in simulation.cluster.objects(Node) if node.labels.get(key) == value]
-        pools = dict.fromkeys(_pools_offering(simulation, key, value), f"{key}={value}")
+        inspector = simulation.engine.inspect.pools
+        offering = inspector.pools_offering(key, value) if inspector else ()
+        pools = dict.fromkeys(offering, f"{key}={value}")
         if nodes or pools:
             yield ClusterTarget(name, nodes, pools)
 
 
-def _pools_offering(simulation: Simulation, key: str, value: str) -> Iterator[str]:
-    if pools := simulation.engine.inspect.pools:
-        yield from pools.pools_offering(key, value)
-
-
 def _values(simulations: Mapping[str, Simulation], key: str) -> str:
     """Tell which values the nodes have for a label, as a hint in an error."""
-    nodes = (
-        node for simulation in simulations.values() for node in simulation.cluster.objects(Node)
-    )
+    clusters = (simulation.cluster for simulation in simulations.values())
+    nodes = (node for cluster in clusters for node in cluster.objects(Node))
     values = sorted({node.labels[key] for node in nodes if key in node.labels})
     return f"the nodes have {some(values, most=6)}" if values else f"no node has the label {key}"
-
-
-_EVICTING = Taint(UNREACHABLE, "NoExecute")
-_STATEFUL = Note(
-    "assumed",
-    "Pods of StatefulSets on lost nodes are replaced. A cluster first waits for their nodes to be "
-    "deleted or tainted node.kubernetes.io/out-of-service.",
-)
 
 
 class NodeDrain:
@@ -114,7 +108,6 @@ class NodeDrain:
         self.lost: set[str] = set()
         self.drained: set[str] = set()
         self.to_evict: list[StoredObject] = []
-        self.ended: list[Reservation] = []
 
     @property
     def nodes(self) -> set[str]:
@@ -156,12 +149,10 @@ class NodeDrain:
                 cluster.delete(stored, "node deleted")
             elif pod.node in self.drained and not (is_daemon or pod.terminating):
                 self.to_evict.append(stored)
-            elif (
-                is_daemon
-                and not pod.node
-                and affected & (named_nodes(pod.shape.needs.nodes) or set())
-            ):
-                cluster.delete(stored, "scaled down")
+            elif is_daemon and not pod.node:
+                targets = named_nodes(pod.shape.needs.nodes) or set()
+                if affected & targets:
+                    cluster.delete(stored, "scaled down")
 
     def evict(self) -> bool:
         """Evict the queued pods that their budgets allow now, and return whether any went."""
@@ -179,9 +170,9 @@ class NodeDrain:
         """Fail the reservations left on the emptied nodes, and return whether there were any."""
         cluster = self.cluster
         emptied = self.nodes - {stored.pod.node for stored in self.to_evict}
-        self.ended = [held for held in cluster.objects(Reservation) if held.node in emptied]
-        cluster.apply(failure_patch(held, cluster.now) for held in self.ended)
-        return bool(self.ended)
+        ended = [held for held in cluster.objects(Reservation) if held.node in emptied]
+        cluster.apply(failure_patch(held, cluster.now) for held in ended)
+        return bool(ended)
 
     def _close_pools(self, target: ClusterTarget) -> None:
         """Annotate the pools so that they launch no node in the place that is out of service."""
@@ -214,11 +205,8 @@ class NodeDrain:
 def with_taints(document: Json, taints: Iterable[Json]) -> Json:
     """Return a spec patch that adds taints, replacing any with the same key and effect."""
     have = dig(document, "spec", "taints") or ()
-    return {
-        "taints": list(
-            {(taint["key"], taint["effect"]): taint for taint in (*have, *taints)}.values()
-        )
-    }
+    merged = {(taint["key"], taint["effect"]): taint for taint in (*have, *taints)}
+    return {"taints": list(merged.values())}
 
 
 def unreachable(document: Json, reason: str, since: str) -> Json:

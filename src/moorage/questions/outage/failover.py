@@ -45,13 +45,9 @@ class Failover:
             for name, own in impacts.items():
                 if (part := own.pop(subject, None)) and name not in self._affected:
                     whole.add(part)
-            kept = {
-                name: count
-                for name, count in binding.clusters.items()
-                if name not in self._affected
-            }
-            for name in kept.keys() - impacts.keys():
-                whole.on_present_nodes += max(0, kept[name] - before.get(name, 0))
+            kept = binding.clusters.keys() - self._affected
+            for name in kept - impacts.keys():
+                whole.on_present_nodes += max(0, binding.clusters[name] - before.get(name, 0))
             has_copies = binding.is_duplicated and bool(kept)
             if not has_copies:
                 whole.pending += max(0, binding.replicas - sum(binding.clusters.values()))
@@ -60,12 +56,7 @@ class Failover:
 
     def _long_ago(self) -> float:
         """Return a taint time so early that every toleration with a time limit has run out."""
-        placements = filter(
-            None, (binding.placement for binding in self._hub.objects(ResourceBinding))
-        )
-        waits = (
-            rule.toleration_seconds or 0
-            for placement in placements
-            for rule in placement.tolerations
-        )
+        placements = (binding.placement for binding in self._hub.objects(ResourceBinding))
+        rules = (rule for placement in placements if placement for rule in placement.tolerations)
+        waits = (rule.toleration_seconds or 0 for rule in rules)
         return max(0, self._hub.now - max((0, *waits)))

@@ -21,11 +21,8 @@ from moorage.simulation.karmada.detector import source_of
 def _summarise_fleet(simulation: FleetSimulation, planned: Mapping[str, Summary]) -> FleetSummary:
     hub = simulation.cluster
     # Skip the bindings of dependencies, which have no placement or replicas of their own.
-    bindings = [
-        binding
-        for binding in hub.objects(ResourceBinding)
-        if (binding.placement or binding.has_replicas) and not binding.terminating
-    ]
+    live = (binding for binding in hub.objects(ResourceBinding) if not binding.terminating)
+    bindings = [binding for binding in live if binding.placement or binding.has_replicas]
     members = []
     for cluster in sorted(hub.objects(MemberCluster), key=lambda member: member.name):
         profile = cluster.profile

@@ -7,21 +7,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.api.meta.objects import Json, Note
-from moorage.questions.plan.result import Summary, total_usage
-from moorage.questions.plan.usage import (
-    PodIndex,
-    ReservationPods,
-    count_newly_placed,
-    find_preempted,
-    find_waiting,
-    index_pods,
-    measure_nodes,
-    tally_workloads,
-)
+from moorage.questions.plan.result import Summary
+from moorage.questions.plan.usage import PodIndex, ReservationPods, index_pods, summarise_usage
 from moorage.questions.request import PlanRequest, Progress, no_progress
 from moorage.questions.warnings.checks import find_warnings
 from moorage.questions.world import World, settled_world
-from moorage.simulation import Cluster, Simulation
+from moorage.simulation import Simulation
 
 if TYPE_CHECKING:
     from moorage.simulation.karmada import FleetSimulation
@@ -66,26 +57,10 @@ def summarise(simulation: Simulation, earlier_notes: Sequence[Note] = ()) -> Ans
     cluster = simulation.cluster
     pod_index = index_pods(cluster)
     reservation_pods = ReservationPods(pod_index)
-    summary = _summary_of(cluster, pod_index, reservation_pods)
+    summary = summarise_usage(cluster, pod_index, reservation_pods)
     if pools := simulation.engine.inspect.pools:
         from moorage.questions.plan.pools import with_pools  # Most plans have none.
 
         summary = with_pools(summary, cluster, pools, pod_index)
     notes = [*earlier_notes, *cluster.notes, *find_warnings(cluster, reservation_pods, summary)]
     return Answer(summary, notes, pod_index, simulation)
-
-
-def _summary_of(
-    cluster: Cluster, pod_index: PodIndex, reservation_pods: ReservationPods
-) -> Summary:
-    reservations = reservation_pods.uses()
-    nodes = measure_nodes(pod_index.nodes, pod_index.pod_sets, reservations)
-    return Summary(
-        workloads=tally_workloads(pod_index.pod_sets, cluster.bound),
-        newly_placed=count_newly_placed(cluster),
-        waiting=find_waiting(pod_index),
-        preempted=find_preempted(cluster),
-        nodes=nodes,
-        total=total_usage([node for node in nodes if node.is_in_service]),
-        reservations=reservations,
-    )

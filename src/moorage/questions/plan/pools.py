@@ -1,7 +1,7 @@
 """Summarise the pools: their quotas and loans, and what nodes cost before and after a plan."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -24,13 +24,21 @@ from moorage.questions.plan.result import (
     DisruptionReason,
     PoolUse,
     PricedNode,
-    ReservationUse,
     Summary,
     add_up,
     total_cost,
 )
 from moorage.questions.plan.usage import PodIndex
 from moorage.simulation import Cluster
+
+_REASONS: dict[str, DisruptionReason] = {
+    EMPTY: "empty",
+    UNDERUTILIZED: "consolidated",
+    DRIFTED: "drifted",
+    EXPIRED: "expired",
+    RECLAIMED: "reclaimed",
+}
+_SAVINGS = ("empty", "consolidated", "expired")
 
 
 def with_pools(
@@ -39,7 +47,7 @@ def with_pools(
     quotas = pools.quotas()
     if not (quotas or pools.catalog().offerings):
         return summary
-    bill = make_bill(cluster, pools, pod_index, summary.reservations)
+    bill = _make_bill(cluster, pools, pod_index, summary)
     uses = [_pool_use(quota, bill) for quota in quotas]
     cohorts = [
         CohortUse(
@@ -68,52 +76,28 @@ def _pool_use(quota: PoolQuota, bill: Bill) -> PoolUse:
     )
 
 
-_REASONS: dict[str, DisruptionReason] = {
-    EMPTY: "empty",
-    UNDERUTILIZED: "consolidated",
-    DRIFTED: "drifted",
-    EXPIRED: "expired",
-    RECLAIMED: "reclaimed",
-}
-_SAVINGS = ("empty", "consolidated", "expired")
-
-
-def make_bill(
-    cluster: Cluster,
-    pools: PoolInspector,
-    pod_index: PodIndex,
-    reservations: Iterable[ReservationUse],
-) -> Bill:
+def _make_bill(cluster: Cluster, pools: PoolInspector, index: PodIndex, summary: Summary) -> Bill:
     history = _History(cluster)
     ever, gone, bought = history.first_seen, history.given_up, history.bought
-    final = price_nodes(pools, pod_index.nodes)
-    today = price_nodes(pools, (ever[name] for name in ever if name not in bought), as_given=True)
+    final = _price_nodes(pools, index.nodes)
+    today = _price_nodes(pools, (ever[name] for name in ever if name not in bought), as_given=True)
     kept = final
     if any(gone.get(name) in _SAVINGS for name in today):
-        names = [
-            name
-            for name in ever
-            if bought.get(name) not in _SAVINGS and (name not in gone or gone[name] in _SAVINGS)
-        ]
-        kept = price_nodes(pools, (ever[name] for name in names), as_given=True)
+        unsaved = (name for name in ever if bought.get(name) not in _SAVINGS)
+        names = [name for name in unsaved if name not in gone or gone[name] in _SAVINGS]
+        kept = _price_nodes(pools, (ever[name] for name in names), as_given=True)
     new = [replace(node, reason=bought[name]) for name, node in final.items() if name in bought]
     used = {node.instance_type for node in (*today.values(), *final.values())}
     types = (product.type for product in pools.catalog().offerings.values())
     return Bill(
-        prices=sorted(
-            {
-                instance_type.prices
-                for instance_type in types
-                if instance_type.prices and instance_type.name in used
-            }
-        ),
+        prices=sorted({item.prices for item in types if item.prices and item.name in used}),
         today=total_cost(today.values()),
         before_savings=total_cost(kept.values()),
         after=total_cost(final.values()),
         nodes=list(final.values()),
         bought=new,
         given_up=[replace(node, reason=gone[name]) for name, node in today.items() if name in gone],
-        lower_bound=_bound(pools, pod_index, reservations, bought) if new else 0,
+        lower_bound=_bound(pools, index, summary, bought) if new else 0,
     )
 
 
@@ -154,23 +138,18 @@ def _drain(node: Node) -> Sequence[str]:
     return node.pool_info.annotations.get(DRAINING, "").split() if node.pool_info else ()
 
 
-def price_nodes(
+def _price_nodes(
     pools: PoolInspector, nodes: Iterable[Node], *, as_given: bool = False
 ) -> dict[str, PricedNode]:
     prices = pools.prices(nodes, as_given=as_given)
     return {price.name: PricedNode(**price._asdict()) for price in prices}
 
 
-def _bound(
-    pools: PoolInspector,
-    pod_index: PodIndex,
-    reservations: Iterable[ReservationUse],
-    nodes: Collection[str],
-) -> float:
+def _bound(pools: PoolInspector, index: PodIndex, summary: Summary, nodes: Container[str]) -> float:
     """Return a lower bound on the list price of any nodes that could hold what `nodes` hold."""
     pods: Counter[Shape] = Counter()
-    for pod_set in pod_index.pod_sets:
+    for pod_set in index.pod_sets:
         if not pod_set.shape.is_daemon_or_static:
             pods[pod_set.shape] += sum(name in nodes for name in pod_set.nodes)
-    reserved = add_up(reservation.idle for reservation in reservations if reservation.node in nodes)
+    reserved = add_up(use.idle for use in summary.reservations if use.node in nodes)
     return pools.lowest_price(+pods, reserved)

@@ -33,7 +33,7 @@ class WorkloadUse(Struct, frozen=True, kw_only=True):
     nodes: Mapping[str, int]  # How many of its pods each node runs.
 
 
-class Waiting(Struct, frozen=True, kw_only=True):
+class Waiting(Struct, frozen=True):
     """Describes a pending reservation, or a workload's pods with equal requests and message."""
 
     subject: Subject
@@ -83,12 +83,12 @@ class ReservationUse(Struct, frozen=True, kw_only=True):
     could_adopt: Subject | None  # This owner pod runs unreserved, and would fit in `idle`.
 
 
-class Cost(NamedTuple):
+class Cost(Struct, frozen=True):
     """Holds the total price of some nodes, in the catalog's currency."""
 
-    nodes: int
-    hourly: float  # The nodes that have no known price add nothing to this.
-    unpriced: int
+    nodes: int = 0
+    hourly: float = 0  # The nodes that have no known price add nothing to this.
+    unpriced: int = 0
 
     @property
     def monthly(self) -> float:

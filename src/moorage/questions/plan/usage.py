@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 
 import numpy as np
 from msgspec import Struct
@@ -22,12 +22,23 @@ from moorage.questions.plan.result import (
     Preempted,
     ReservationUse,
     Subject,
+    Summary,
     Usage,
     Waiting,
     WorkloadUse,
     add_up,
+    total_usage,
 )
 from moorage.simulation import Cluster, Reference
+
+_POOL_LABELS = (
+    "karpenter.sh/nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+)
+# Advice needs only one example, and thousands of reservations may share thousands of owners.
+_MOST_EXAMPLES = 200
 
 
 class PodSet(Struct, frozen=True):
@@ -39,6 +50,10 @@ class PodSet(Struct, frozen=True):
     nodes: list[str]  # This lists the node of each pod in `running`.
     pending: list[Pod]
 
+    @property
+    def pods(self) -> list[Pod]:
+        return self.running + self.pending
+
 
 class PodIndex(Struct, frozen=True):
     """The index lists a cluster's nodes, reservations and pod sets, for all parts of a summary."""
@@ -46,6 +61,21 @@ class PodIndex(Struct, frozen=True):
     nodes: list[Node]
     reservations: list[Reservation]
     pod_sets: list[PodSet]
+
+
+def summarise_usage(cluster: Cluster, index: PodIndex, owners: "ReservationPods") -> Summary:
+    reservations = list(map(owners.use_of, index.reservations))
+    nodes = _measure_nodes(index.nodes, index.pod_sets, reservations)
+    gone = {removal.stored.record.uid for removal in cluster.removed}
+    return Summary(
+        workloads=list(_tally_workloads(index.pod_sets, cluster.bound)),
+        newly_placed=len(cluster.bound) - len(gone & cluster.bound),
+        waiting=_find_waiting(index),
+        preempted=_find_preempted(cluster),
+        nodes=nodes,
+        total=total_usage([node for node in nodes if node.is_in_service]),
+        reservations=reservations,
+    )
 
 
 def index_pods(cluster: Cluster) -> PodIndex:
@@ -63,9 +93,8 @@ def index_pods(cluster: Cluster) -> PodIndex:
             pending = [] if members[0].terminating else [pod for pod in members if not pod.node]
             if running or pending:
                 workload = workload_name(members[0], controller)
-                pod_sets.append(
-                    PodSet(shape, workload, running, [pod.node for pod in running], pending)
-                )
+                nodes = [pod.node for pod in running]
+                pod_sets.append(PodSet(shape, workload, running, nodes, pending))
     return PodIndex(cluster.objects(Node), cluster.objects(Reservation), pod_sets)
 
 
@@ -80,25 +109,20 @@ def subject_of(record: Object) -> Subject:
     return Subject(record.kind.name, record.namespace, record.name)
 
 
-def tally_workloads(pod_sets: Iterable[PodSet], newly_bound: Set[str]) -> list[WorkloadUse]:
+def _tally_workloads(pod_sets: Iterable[PodSet], newly_bound: Set[str]) -> Iterator[WorkloadUse]:
     by_workload: defaultdict[Subject, list[PodSet]] = defaultdict(list)
     for pod_set in pod_sets:
         by_workload[pod_set.workload].append(pod_set)
-    return [_tally(subject, own, newly_bound) for subject, own in by_workload.items()]
-
-
-def _tally(subject: Subject, pod_sets: list[PodSet], newly_bound: Set[str]) -> WorkloadUse:
-    nodes: Counter[str] = Counter()
-    for pod_set in pod_sets:
-        nodes.update(pod_set.nodes)
-    return WorkloadUse(
-        subject=subject,
-        placed=nodes.total(),
-        is_changed=any(pod.uid in newly_bound for pod_set in pod_sets for pod in pod_set.running),
-        pending=sum(len(pod_set.pending) for pod_set in pod_sets),
-        requests=add_up(map(_requests, pod_sets)),
-        nodes=nodes,
-    )
+    for subject, own in by_workload.items():
+        nodes = Counter(chain.from_iterable(pod_set.nodes for pod_set in own))
+        yield WorkloadUse(
+            subject=subject,
+            placed=nodes.total(),
+            is_changed=any(pod.uid in newly_bound for pod_set in own for pod in pod_set.running),
+            pending=sum(len(pod_set.pending) for pod_set in own),
+            requests=add_up(map(_requests, own)),
+            nodes=nodes,
+        )
 
 
 def _requests(pod_set: PodSet) -> dict[str, int]:
@@ -106,12 +130,7 @@ def _requests(pod_set: PodSet) -> dict[str, int]:
     return {name: amount * count for name, amount in pod_set.shape.needs.requests.items()}
 
 
-def count_newly_placed(cluster: Cluster) -> int:
-    gone = {removal.stored.record.uid for removal in cluster.removed}
-    return len(cluster.bound) - len(gone & cluster.bound)
-
-
-def find_preempted(cluster: Cluster) -> list[Preempted]:
+def _find_preempted(cluster: Cluster) -> list[Preempted]:
     nodes: defaultdict[tuple[Subject, Subject], list[str]] = defaultdict(list)
     for removal in cluster.removed:
         if removal.cause == "preempted" and removal.by:
@@ -124,29 +143,22 @@ def find_preempted(cluster: Cluster) -> list[Preempted]:
     ]
 
 
-def find_waiting(pod_index: PodIndex) -> list[Waiting]:
+def _find_waiting(pod_index: PodIndex) -> list[Waiting]:
     waiting = [
-        Waiting(
-            subject=subject_of(reservation),
-            count=1,
-            requests=reservation.allocatable,
-            message=why_reservation_waits(reservation),
-        )
-        for reservation in pod_index.reservations
-        if reservation.phase == PENDING
+        Waiting(subject_of(held), 1, held.allocatable, why_reservation_waits(held))
+        for held in pod_index.reservations
+        if held.phase == PENDING
     ]
     # Group by requests, since each pod of a DaemonSet or StatefulSet has a shape of its own.
     alike: Counter[tuple[Subject, tuple[tuple[str, int], ...], str]] = Counter()
     for pod_set in pod_index.pod_sets:
         if pod_set.pending:
             requests = tuple(pod_set.shape.needs.requests.items())
-            alike.update(
-                (pod_set.workload, requests, why_pod_waits(pod)) for pod in pod_set.pending
-            )
-    return waiting + [
-        Waiting(subject=subject, count=count, requests=dict(requests), message=message)
-        for (subject, requests, message), count in alike.items()
-    ]
+            messages = map(why_pod_waits, pod_set.pending)
+            alike.update((pod_set.workload, requests, message) for message in messages)
+    for (subject, requests, message), count in alike.items():
+        waiting.append(Waiting(subject, count, dict(requests), message))
+    return waiting
 
 
 def why_pod_waits(pod: Pod) -> str:
@@ -160,15 +172,7 @@ def why_reservation_waits(reservation: Reservation) -> str:
     return scheduled.message if scheduled else "Not yet tried."
 
 
-_POOL_LABELS = (
-    "karpenter.sh/nodepool",
-    "eks.amazonaws.com/nodegroup",
-    "cloud.google.com/gke-nodepool",
-    "kubernetes.azure.com/agentpool",
-)
-
-
-def measure_nodes(
+def _measure_nodes(
     nodes: Sequence[Node], pod_sets: Iterable[PodSet], reservations: Iterable[ReservationUse]
 ) -> list[NodeUse]:
     requested = _requested({node.name: row for row, node in enumerate(nodes)}, pod_sets)
@@ -213,13 +217,11 @@ def _group(node: Node) -> str:
     pool = next(filter(None, map(labels.get, _POOL_LABELS)), "")
     if named := " ".join(filter(None, (pool, labels.get(INSTANCE_TYPE)))):
         return named
-    size = [f"{rounded(CPU, allocatable.get(CPU, 0))} cpu"]
-    size.append(rounded(MEMORY, allocatable.get(MEMORY, 0)))
-    size += (
-        f"{count} {name.rpartition('/')[2]}"
-        for name, count in allocatable.items()
-        if count and "/" in name
-    )
+    cpu, memory = (rounded(name, allocatable.get(name, 0)) for name in (CPU, MEMORY))
+    size = [f"{cpu} cpu", memory]
+    for name, count in allocatable.items():
+        if count and "/" in name:
+            size.append(f"{count} {name.rpartition('/')[2]}")
     return ", ".join(size)
 
 
@@ -234,19 +236,13 @@ def _states(node: Node) -> tuple[str, ...]:
     return tuple(state for state, holds in states.items() if holds)
 
 
-# Advice needs only one example, and thousands of reservations may share thousands of owners.
-_MOST_EXAMPLES = 200
-
-
 class ReservationPods:
     """Finds the pods that are allocated to a reservation, and those that match its owners."""
 
     def __init__(self, pod_index: PodIndex) -> None:
         self.reservations = pod_index.reservations
         self._nodes = {node.name: node for node in pod_index.nodes}
-        self._node_of = {
-            reservation.uid: reservation.node for reservation in pod_index.reservations
-        }
+        self._node_of = {reservation.uid: reservation.node for reservation in self.reservations}
         self._allocated: defaultdict[str, list[Pod]] = defaultdict(list)
         self._owners: defaultdict[OwnerRule, list[Pod]] = defaultdict(list)
         self._owners_on: dict[OwnerRule, dict[str, list[Pod]]] = {}
@@ -263,15 +259,10 @@ class ReservationPods:
         owners = (pod for rule in reservation.owners for pod in self._owners.get(rule, ()))
         return islice(owners, _MOST_EXAMPLES)
 
-    def uses(self) -> list[ReservationUse]:
-        return [self._use(reservation) for reservation in self.reservations]
-
     def _index(self, pod_index: PodIndex) -> None:
-        index = OwnerIndex(
-            reservation for reservation in pod_index.reservations if not reservation.ended
-        )
+        index = OwnerIndex(held for held in self.reservations if not held.ended)
         for pod_set in pod_index.pod_sets:
-            pods = pod_set.running + pod_set.pending
+            pods = pod_set.pods
             shared = index.rules_for_shape(pod_set.shape)
             for rule in shared:
                 self._owners[rule] += pods
@@ -282,11 +273,12 @@ class ReservationPods:
                     for rule in set(index.rules_for(pod)).difference(shared):
                         self._owners[rule].append(pod)
 
-    def _use(self, reservation: Reservation) -> ReservationUse:
+    def use_of(self, reservation: Reservation) -> ReservationUse:
         members = self.allocated_to(reservation) if reservation.node else []
         room, adoptable = room_in(reservation, members), None
         if not (reservation.adopts or reservation.ended):
-            adoptable = self._adoptable(reservation, room.left, is_empty=not members)
+            adoptable = self._adoptable(reservation, room.left, members)
+        adopted = [pod for pod in members if pod.allocation and pod.allocation.adopted]
         return ReservationUse(
             name=reservation.name,
             phase=reservation.phase,
@@ -295,18 +287,14 @@ class ReservationPods:
             used=_without_zeros(room.used),
             idle=_without_zeros(room.idle) if reservation.node else {},
             owners=tuple(map(subject_of, members)),
-            adopted=tuple(
-                subject_of(pod) for pod in members if pod.allocation and pod.allocation.adopted
-            ),
+            adopted=tuple(map(subject_of, adopted)),
             could_adopt=subject_of(adoptable) if adoptable else None,
         )
 
-    def _adoptable(
-        self, reservation: Reservation, left: Resources, *, is_empty: bool
-    ) -> Pod | None:
+    def _adoptable(self, reservation: Reservation, left: Resources, pods: list[Pod]) -> Pod | None:
         """Find an unreserved owner pod that the reservation would take in, if it adopted."""
         candidates = self._owners_beside(reservation)
-        if is_empty and not reservation.pinned_node:  # It could move to any owner's node.
+        if not (pods or reservation.pinned_node):  # It is empty, so could move to any owner's node.
             candidates += self.some_owners(reservation)
         return next((pod for pod in candidates if self._could_join(pod, reservation, left)), None)
 

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import chain
 from typing import Any
 
 from moorage.api.core.node import NOT_READY, UNREACHABLE, Node
@@ -26,28 +25,6 @@ from moorage.simulation import Cluster, Reference, StoredObject
 from moorage.simulation.json_values import dig
 from moorage.simulation.kinds import Unmodelled
 
-
-def find_warnings(
-    cluster: Cluster, reservation_pods: ReservationPods, summary: Summary
-) -> list[Note]:
-    return collapse(
-        chain(
-            check_kinds(cluster),
-            check_nodes(cluster, summary),
-            check_reservations(reservation_pods, cluster.now),
-            _check_pools(cluster),
-            check_manifests(cluster),
-        )
-    )
-
-
-def _check_pools(cluster: Cluster) -> Iterator[Finding]:
-    if cluster.table(NodePool) or cluster.table(Cohort):
-        from moorage.questions.warnings.pools import check_pools  # Most plans have none.
-
-        yield from check_pools(cluster)
-
-
 _SCALES = "autoscalers are not run, so workloads keep the replicas and requests that they have."
 _OVERRIDES = "overrides are not applied, so each member gets the object as the hub has it."
 _FEDERATED = "quotas are not applied to a fleet's replicas."
@@ -68,15 +45,27 @@ _NOT_APPLIED = {
 # These kinds may hold pod templates or replica counts, but never make pods.
 _INERT = ("CustomResourceDefinition", "ControllerRevision", "ConfigMap", "Secret")
 _DEEPEST_TEMPLATE = 8
+_KEEP_IT = "Set spec.allocateOnce: false to keep the rest for other owners."
+# If the input has no owner pod to go by, a reservation this large is taken to be for several.
+_LARGE_MILLICORES = 8000
 
 
-def check_kinds(cluster: Cluster) -> Iterator[Finding]:
+def find_warnings(
+    cluster: Cluster, reservation_pods: ReservationPods, summary: Summary
+) -> list[Note]:
+    findings = [*_check_kinds(cluster), *_check_nodes(cluster, summary)]
+    findings += _check_reservations(reservation_pods, cluster.now)
+    if cluster.table(NodePool) or cluster.table(Cohort):
+        from moorage.questions.warnings.pools import check_pools  # Most plans have none.
+
+        findings += check_pools(cluster)
+    return collapse([*findings, *check_manifests(cluster)])
+
+
+def _check_kinds(cluster: Cluster) -> Iterator[Finding]:
     known = cluster.kinds.known()
-    modelled = {
-        record_type.kind.name: record_type.kind
-        for record_type in known
-        if not issubclass(record_type, Unmodelled)
-    }
+    kinds = (record_type.kind for record_type in known if not issubclass(record_type, Unmodelled))
+    modelled = {kind.name: kind for kind in kinds}
     for record_type in known:
         kind, objects = record_type.kind, cluster.table(record_type).values()
         if not issubclass(record_type, Unmodelled):
@@ -145,38 +134,24 @@ def _has_made_some(cluster: Cluster, stored: StoredObject) -> bool:
     return any(owned.workload or owned.record.kind.name == "Pod" for owned in made)
 
 
-def check_nodes(cluster: Cluster, summary: Summary) -> Iterator[Finding]:
+def _check_nodes(cluster: Cluster, summary: Summary) -> Iterator[Finding]:
     if not summary.nodes:
         text = "with no nodes it has no pods, so the totals leave it out."
         yield from (Finding(str(daemon), text, "skipped") for daemon in cluster.objects(DaemonSet))
     for node in cluster.objects(Node):
-        if node.not_ready and not any(
-            taint.key in (NOT_READY, UNREACHABLE) and taint.is_hard for taint in node.taints
-        ):
-            yield Finding(
-                str(node),
-                f"not Ready, but only a taint or a cordon keeps pods off. Add the taint "
-                f"{NOT_READY}:NoSchedule, as a cluster would.",
-            )
+        hard_taints = (taint.key for taint in node.taints if taint.is_hard)
+        if node.not_ready and {NOT_READY, UNREACHABLE}.isdisjoint(hard_taints):
+            text = "not Ready, but only a taint or a cordon keeps pods off. Add the taint"
+            yield Finding(str(node), f"{text} {NOT_READY}:NoSchedule, as a cluster would.")
         if PODS not in node.allocatable:
-            yield Finding(
-                str(node), 'status.allocatable lists no pods, so none fits. Add pods: "110".'
-            )
-    yield from _overcommitted(summary)
+            text = 'status.allocatable lists no pods, so none fits. Add pods: "110".'
+            yield Finding(str(node), text)
+    for use in summary.nodes:
+        requested, allocatable = use.usage.requested, use.usage.allocatable
+        if short := [name for name, used in requested.items() if used > allocatable.get(name, 0)]:
+            text = f"The pods that came bound to it need more {some(short)} than is allocatable."
+            yield Finding(f"Node/{use.name}", f"overcommitted. {text}")
     yield from _on_absent_nodes(summary)
-
-
-def _overcommitted(summary: Summary) -> Iterator[Finding]:
-    for node in summary.nodes:
-        usage = node.usage
-        allocatable = usage.allocatable
-        short = [name for name, used in usage.requested.items() if used > allocatable.get(name, 0)]
-        if short:
-            yield Finding(
-                f"Node/{node.name}",
-                f"overcommitted. The pods that came bound to it need more {some(short)} than "
-                "is allocatable.",
-            )
 
 
 def _on_absent_nodes(summary: Summary) -> Iterator[Finding]:
@@ -194,12 +169,7 @@ def _on_absent_nodes(summary: Summary) -> Iterator[Finding]:
         )
 
 
-_KEEP_IT = "Set spec.allocateOnce: false to keep the rest for other owners."
-# If the input has no owner pod to go by, a reservation this large is taken to be for several.
-_LARGE_MILLICORES = 8000
-
-
-def check_reservations(reservation_pods: ReservationPods, now: float) -> Iterator[Finding]:
+def _check_reservations(reservation_pods: ReservationPods, now: float) -> Iterator[Finding]:
     for reservation in reservation_pods.reservations:
         surprises = _dissolves(reservation, reservation_pods, now), _expiry(reservation, now)
         for text in (reservation.owner_problem, *surprises):
@@ -213,9 +183,8 @@ def _dissolves(reservation: Reservation, reservation_pods: ReservationPods, now:
         return ""
     if reservation.ended:
         is_news = reservation.phase == SUCCEEDED and reservation.ended_at >= now
-        if is_news and any(
-            _is_small(pod, reservation) for pod in reservation_pods.allocated_to(reservation)
-        ):
+        owners = reservation_pods.allocated_to(reservation) if is_news else []
+        if any(_is_small(pod, reservation) for pod in owners):
             return f"single-use, so it was dissolved by an owner that took half or less. {_KEEP_IT}"
         return ""
     owners = list(reservation_pods.some_owners(reservation))

@@ -171,10 +171,9 @@ def _walk(mapping: Json, schema: Schema, path: str, root: Schema, found: list[st
     read = schema.read
     for key, value in mapping.items():
         if key not in read:
-            if key not in schema.others and (
-                advice := _advice(key[:_LONGEST_KEY], schema, path, root)
-            ):
-                found.append(f"{path}{key[:_LONGEST_KEY]} is ignored: {advice}")
+            name = key[:_LONGEST_KEY]
+            if key not in schema.others and (advice := _advice(name, schema, path, root)):
+                found.append(f"{path}{name} is ignored: {advice}")
         elif inner := read[key]:
             if isinstance(value, dict):
                 _walk(value, inner, f"{path}{key}.", root, found)
@@ -234,14 +233,11 @@ def _nearest(paths: list[str], path: str) -> str:
 
 
 def check_manifests(cluster: Cluster) -> Iterator[Finding]:
-    for of in cluster.kinds.known():
-        if schema := SCHEMAS.get((of.kind.group, of.kind.name)):
-            table = cluster.table(of).values()
-            for alike in (
-                _group_alike(table)
-                if of is Pod
-                else ([stored] for stored in table if stored.source)
-            ):
+    for record_type in cluster.kinds.known():
+        if schema := SCHEMAS.get((record_type.kind.group, record_type.kind.name)):
+            table = cluster.table(record_type).values()
+            singly = ([stored] for stored in table if stored.source)
+            for alike in _group_alike(table) if record_type is Pod else singly:
                 for text in _mistakes(alike[0], schema):
                     yield from (Finding(with_origin(stored), text) for stored in alike)
 
@@ -285,11 +281,8 @@ def _mistakes(stored: StoredObject, schema: Schema) -> list[str]:
         if stored.source is None or stored.source.json is stored.json:
             return mistakes
         whole = decode(stored.source.json, Json)
-    return (
-        mistakes
-        if dig(whole, "metadata", "resourceVersion")
-        else stray_fields(whole, schema) + mistakes
-    )
+    is_dumped = dig(whole, "metadata", "resourceVersion")
+    return mistakes if is_dumped else stray_fields(whole, schema) + mistakes
 
 
 def _odd_quantities(stored: StoredObject, whole: Json) -> Iterator[str]:
@@ -350,12 +343,8 @@ def _oddity(name: str, value: Quantity, of_node: bool) -> str:
     if "/" not in name and name not in _BUILT_IN and not name.startswith("hugepages-"):
         meant = _NICKNAMES.get(name.lower()) or closest(name, _BUILT_IN)
         return f" is not a resource that Kubernetes knows: did you mean {meant}?" if meant else ""
-    if "/" in name:
-        return _odd_devices(name, text, millis)
-    return _odd_bytes(text, millis) if is_bytes(name) else ""
-
-
-def _odd_devices(name: str, text: str, millis: int) -> str:
+    if "/" not in name:
+        return _odd_bytes(text, millis) if is_bytes(name) else ""
     if not millis % 1000 or "kubernetes.io/" in name:
         return ""
     return f": {text} is counted as {millis // 1000 + 1}. An API server takes only whole numbers."

@@ -50,9 +50,8 @@ def _check_member(member: CohortMember, pool: NodePool | None, catalog: Catalog)
     elif stray := sorted({*member.borrowing_limit, *member.lending_limit} - nominal.keys()):
         yield f"{name} has no quota of {some(stray)}, so a limit on loans of it does nothing."
     if member.prepaid:
-        families = sorted(
-            {_family(offer.labels) for offer in offerings_of(pool, catalog, {})} - {""}
-        )
+        offerings = offerings_of(pool, catalog, {})
+        families = sorted({_family(offering.labels) for offering in offerings} - {""})
         if len(families) > 1:
             yield (
                 f"the prepaid {name} spans instance families ({some(families)}), which a "

@@ -34,11 +34,19 @@ from moorage.questions.plan.result import (
 from moorage.report import prices
 from moorage.report.prices import why_cheaper
 from moorage.report.screen import Screen, TerminalPage
-from moorage.report.sections import fleet, verdict
+from moorage.report.sections import fleet
 from moorage.report.sections.capacity import percent, resources_to_show
-from moorage.report.sections.verdict import ranked, why_blocked
 from moorage.report.sections.work import by_reason, causes, describe_requests, urgency
 from moorage.report.table import resource_title
+from moorage.report.terminal import draw_outage_verdict, draw_verdict, ranked, why_blocked
+
+T = TypeVar("T")
+
+Summaries = dict[str, Summary]  # The keys are member names, and "" for the hub or only cluster.
+
+_MOST_RESOURCES = 8
+_MOST_NAMED, _MOST_MEDIUM = 36, 600
+_TITLES = {MEMORY: "Memory", PODS: "Pods"}
 
 
 def render_page(summary: Summary, notes: Sequence[Note], now: float) -> str:
@@ -52,19 +60,9 @@ def render_page(summary: Summary, notes: Sequence[Note], now: float) -> str:
     )
     environment.filters["number"] = "{:,}".format
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    helpers = (
-        describe_requests,
-        causes,
-        counted,
-        listed,
-        money,
-        percent,
-        ranked,
-        rounded,
-        shares,
-        some,
-    )
-    environment.globals |= {helper.__name__: helper for helper in (*helpers, why_blocked)}
+    wording = (counted, listed, money, rounded, some)
+    helpers = (*wording, causes, describe_requests, percent, ranked, shares, why_blocked)
+    environment.globals |= {helper.__name__: helper for helper in helpers}
     environment.globals |= {"prices": prices, "hours_a_month": HOURS_A_MONTH}
     overview, script = make_overview(summary), _asset("page.js")
     return environment.get_template("page.html").render(
@@ -87,11 +85,6 @@ def _asset(name: str) -> Markup:
 def _printable(value: object) -> object:
     is_text = isinstance(value, str | tuple) and not isinstance(value, Markup)
     return Screen().safe(str(value)) if is_text else value
-
-
-T = TypeVar("T")
-
-Summaries = dict[str, Summary]  # The keys are member names, and "" for the hub or only cluster.
 
 
 class QuotaRow(NamedTuple):
@@ -140,6 +133,9 @@ def make_overview(summary: Summary) -> Overview:
     bills = [(name, plan.bill) for name, plan in clusters.items() if plan.bill]
     bills = [(name, bill) for name, bill in bills if bill.nodes or bill.given_up]
     cost = total_cost([node for _, bill in bills for node in bill.nodes])
+    reservations = gathered(lambda plan: plan.reservations)
+    workloads = gathered(lambda plan: plan.workloads)
+    workloads.sort(key=lambda row: (-row[1].pending, -row[1].requests.get(CPU, 0)))
     return Overview(
         clusters,
         *_verdict(summary),
@@ -152,13 +148,8 @@ def make_overview(summary: Summary) -> Overview:
         propagated=sorted(propagated, key=lambda workload: (not workload.why, -workload.assigned)),
         reasons=gathered(lambda plan: by_reason(plan.waiting).items()),
         preempted=gathered(lambda plan: plan.preempted),
-        reservations=sorted(
-            gathered(lambda plan: plan.reservations), key=lambda row: urgency(row[1])
-        ),
-        workloads=sorted(
-            gathered(lambda plan: plan.workloads),
-            key=lambda row: (-row[1].pending, -row[1].requests.get(CPU, 0)),
-        ),
+        reservations=sorted(reservations, key=lambda row: urgency(row[1])),
+        workloads=workloads,
     )
 
 
@@ -166,13 +157,13 @@ def _verdict(summary: Summary) -> tuple[bool, str, list[str]]:
     """Return whether it fits, the headline and the details, in the terminal's own words."""
     page = TerminalPage(Screen())
     if summary.outage:
-        verdict.draw_outage_verdict(page, summary.outage)
+        draw_outage_verdict(page, summary.outage)
     if summary.fleet:
         fleet.draw_verdict(page, summary.fleet)
         if summary.waiting:
             page.text("On the hub, work that no policy selects stays pending.")
     else:
-        verdict.draw_verdict(page, summary)
+        draw_verdict(page, summary)
     first, *details = (line.lstrip("✓✗ ") for line in str(page).splitlines() if line)
     return summary.fits, first, details
 
@@ -201,15 +192,9 @@ def _rows(pools: Sequence[PoolUse]) -> list[QuotaRow]:
 
 
 def _amounts(pool: PoolUse, resource: str) -> tuple[int, ...]:
-    quota, usage, borrowed, lent = (
-        part.get(resource, 0) for part in (pool.quota, pool.usage, pool.borrowed, pool.lent)
-    )
+    parts = pool.quota, pool.usage, pool.borrowed, pool.lent
+    quota, usage, borrowed, lent = (part.get(resource, 0) for part in parts)
     return usage - borrowed, borrowed, lent, max(quota + borrowed, usage + lent)
-
-
-_MOST_RESOURCES = 8
-_MOST_NAMED, _MOST_MEDIUM = 36, 600
-_TITLES = {MEMORY: "Memory", PODS: "Pods"}
 
 
 class TileGroup(NamedTuple):
@@ -266,13 +251,10 @@ def _facts(clusters: Summaries, groups: list[TileGroup], resources: dict[str, st
     # For each node, a flat list of pairs: an index into `names`, then a count of pods.
     occupants: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     for name, summary in clusters.items():
-        held = [
-            (f"Reservation/{use.name}", {use.node: 1}) for use in summary.reservations if use.held
-        ]
-        for subject, counts in [
-            *held,
-            *((str(workload.subject), workload.nodes) for workload in summary.workloads),
-        ]:
+        held = [use for use in summary.reservations if use.held]
+        reserved = [(f"Reservation/{use.name}", {use.node: 1}) for use in held]
+        running = [(str(workload.subject), workload.nodes) for workload in summary.workloads]
+        for subject, counts in (*reserved, *running):
             for node, count in counts.items():
                 occupants[name, node] += len(names), count
             names.append(safe(subject))
@@ -310,9 +292,8 @@ def _prices(summary: Summary) -> dict[str, tuple[str, ...]]:
 
 
 def _use(usage: Usage, resource: str) -> tuple[int, int, str] | None:
-    whole, requested, idle = (
-        part.get(resource, 0) for part in (usage.allocatable, usage.requested, usage.idle)
-    )
+    parts = usage.allocatable, usage.requested, usage.idle
+    whole, requested, idle = (part.get(resource, 0) for part in parts)
     if not (whole or requested):
         return None
     text = f"{rounded(resource, requested)} of {rounded(resource, whole)}"

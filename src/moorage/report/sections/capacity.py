@@ -20,6 +20,8 @@ from moorage.report.table import (
 _MOST_ROWS = 20
 _MOST_DEVICE_COLUMNS = 2
 _MOST_RESOURCES = 12
+_MOST_COHORTS = 10
+_MOST_POOLS = 20
 _BLOCKS, _ASCII = "█▒·", "#+."
 _NEARLY_FULL = 0.9
 
@@ -31,11 +33,8 @@ def draw_nodes(page: TerminalPage, summary: Summary) -> None:
     if not nodes:
         return
     grouped = len(nodes) > _MOST_ROWS
-    rows = (
-        _groups(nodes)
-        if grouped
-        else [(node.name, ", ".join(node.states), node.usage) for node in nodes]
-    )
+    singly = ((node.name, ", ".join(node.states), node.usage) for node in nodes)
+    rows = _groups(nodes) if grouped else list(singly)
     devices = [name for name in resources_to_show(summary.total) if "/" in name]
     resources = (CPU, MEMORY, *devices[:_MOST_DEVICE_COLUMNS])
     usages = [usage for _, _, usage in rows]
@@ -71,7 +70,7 @@ def draw_total(page: TerminalPage, summary: Summary) -> None:
     if others := resources[_MOST_RESOURCES:]:
         page.text(f"Not shown: {counted(len(others), 'more resource')}.", "faint")
     if total.idle:
-        page.text(legend(screen), "faint")
+        page.text("{} requested  {} reserved but idle  {} free".format(*_marks(screen)), "faint")
 
 
 def resources_to_show(total: Usage) -> list[str]:
@@ -149,23 +148,14 @@ def percent(usage: Usage, resource: str) -> str:
     return f"{share}%"
 
 
-def legend(screen: Screen) -> str:
-    requested, idle, free = _marks(screen)
-    return f"{requested} requested  {idle} reserved but idle  {free} free"
-
-
-def _marks(screen: Screen) -> tuple[str, ...]:
-    return tuple(_BLOCKS if screen.can_show(_BLOCKS) else _ASCII)
+def _marks(screen: Screen) -> str:
+    return _BLOCKS if screen.can_show(_BLOCKS) else _ASCII
 
 
 def _pressure(taken: int, whole: int) -> Style:
     if taken > whole:
         return "bad"
     return "doubt" if taken >= whole * _NEARLY_FULL else "good"
-
-
-_MOST_COHORTS = 10
-_MOST_POOLS = 20
 
 
 def draw_quotas(page: TerminalPage, summary: Summary) -> None:

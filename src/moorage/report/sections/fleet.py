@@ -4,7 +4,6 @@ from moorage.api.karmada.policies import INCREMENTAL
 from moorage.api.wording import counted, some
 from moorage.questions.plan.result import FleetSummary, MemberUse, Propagation
 from moorage.report.screen import INDENT, Span, TerminalPage
-from moorage.report.sections.verdict import headline
 from moorage.report.table import Cell, cell, draw_not_shown, draw_table, number_cell
 
 _MOST_ROWS = 30
@@ -14,7 +13,8 @@ _MOST_CLUSTER_COLUMNS = 6
 
 def draw(page: TerminalPage, fleet: FleetSummary) -> None:
     draw_verdict(page, fleet)
-    _draw_pending(page, [workload for workload in fleet.workloads if workload.why])
+    if waiting := [workload for workload in fleet.workloads if workload.why]:
+        _draw_pending(page, waiting)
     if fleet.workloads:
         _draw_workloads(page, fleet)
     if fleet.members:
@@ -27,21 +27,18 @@ def draw_verdict(page: TerminalPage, fleet: FleetSummary) -> None:
     clusters = counted(len(fleet.members), "cluster")
     if pending:
         verb = "stays" if pending == 1 else "stay"
-        text = (
-            f"{pending:,} of {counted(assigned + pending, 'replica')} {verb} pending on {clusters}."
-        )
+        total = counted(assigned + pending, "replica")
+        text = f"{pending:,} of {total} {verb} pending on {clusters}."
     elif refused := sum(bool(workload.why) for workload in fleet.workloads):
         text = f"{counted(refused, 'workload')} cannot be scheduled on {clusters}."
     elif short := [member.name for member in fleet.members if member.plan and not member.plan.fits]:
         text = f"Every replica has a cluster, but work stays pending in {some(short)}."
     else:
         text = f"The fleet holds everything: {counted(assigned, 'replica')} on {clusters}."
-    headline(page, text, good=fleet.fits)
+    page.headline(text, good=fleet.fits)
 
 
 def _draw_pending(page: TerminalPage, waiting: list[Propagation]) -> None:
-    if not waiting:
-        return
     page.heading("Pending")
     for workload in sorted(waiting, key=lambda workload: -workload.pending)[:_MOST_REASONS]:
         count = f"({counted(workload.pending, 'replica')})" if workload.pending else ""

@@ -21,6 +21,12 @@ from moorage.report.table import (
 
 _MOST_REASONS = 10
 _MOST_PER_REASON = 4
+_MOST_PREEMPTED = 10
+_MOST_IN_FULL = 60
+_SHOWN_OF_MANY = 15
+_MOST_NODE_NAMES = 3
+_MOST_RESERVATIONS = 10
+_STYLES: dict[str, Style] = {AVAILABLE: "reserved", PENDING: "bad", FAILED: "doubt"}
 # This matches the long part of a scheduler message that says why preemption did not help.
 _TAIL = re.compile(r" (?:no new claims to deallocate, )?preemption: .*?(?= launch: |$)", re.DOTALL)
 _BEFORE_CAUSE = re.compile(
@@ -81,14 +87,9 @@ def describe_requests(waiting: Waiting) -> str:
 
 def _tally(waiting: list[Waiting]) -> str:
     reservations = sum(work.subject.kind == "Reservation" for work in waiting)
-    counts = {
-        "pod": sum(work.count for work in waiting) - reservations,
-        "reservation": reservations,
-    }
+    pods = sum(work.count for work in waiting) - reservations
+    counts = {"pod": pods, "reservation": reservations}
     return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
-
-
-_MOST_PREEMPTED = 10
 
 
 def draw_preempted(page: TerminalPage, summary: Summary) -> None:
@@ -97,21 +98,13 @@ def draw_preempted(page: TerminalPage, summary: Summary) -> None:
     page.heading("Preempted")
     ranked = sorted(summary.preempted, key=lambda victims: -victims.count)
     for victims in ranked[:_MOST_PREEMPTED]:
-        lost = (
-            "gives way"
-            if victims.subject.kind == "Pod"
-            else f"loses {counted(victims.count, 'pod')}"
-        )
+        is_bare = victims.subject.kind == "Pod"
+        lost = "gives way" if is_bare else f"loses {counted(victims.count, 'pod')}"
         text = f"{lost} to {victims.by} on {some(victims.nodes)}"
         page.text(text, lead=Span(str(victims.subject), "doubt"))
     if others := ranked[_MOST_PREEMPTED:]:
         pods = counted(sum(victims.count for victims in others), "more pod")
         page.text(f"Not shown: {pods}.", "faint")
-
-
-_MOST_IN_FULL = 60
-_SHOWN_OF_MANY = 15
-_MOST_NODE_NAMES = 3
 
 
 def draw_workloads(page: TerminalPage, summary: Summary) -> None:
@@ -143,12 +136,10 @@ def _pick(workloads: list[WorkloadUse]) -> tuple[list[WorkloadUse], list[Workloa
     """Split workloads into shown and hidden. Pending, newly placed and large ones show first."""
     if len(workloads) <= _MOST_IN_FULL:
         return sorted(workloads, key=attrgetter("subject.namespace", "subject.name")), []
-    ranked = sorted(workloads, key=_rank)
+    ranked = sorted(
+        workloads, key=lambda use: (-use.pending, not use.is_changed, -use.requests.get(CPU, 0))
+    )
     return ranked[:_SHOWN_OF_MANY], ranked[_SHOWN_OF_MANY:]
-
-
-def _rank(workload: WorkloadUse) -> tuple[int, bool, int]:
-    return -workload.pending, not workload.is_changed, -workload.requests.get(CPU, 0)
 
 
 def _where(workload: WorkloadUse) -> Cell:
@@ -164,10 +155,6 @@ def _where(workload: WorkloadUse) -> Cell:
     )
     # The more names there are, the sooner a narrow screen shows their count instead.
     return cell(*[names] * (_MOST_NODE_NAMES + 1 - len(nodes)), count)
-
-
-_MOST_RESERVATIONS = 10
-_STYLES: dict[str, Style] = {AVAILABLE: "reserved", PENDING: "bad", FAILED: "doubt"}
 
 
 def draw_reservations(page: TerminalPage, summary: Summary) -> None:
@@ -220,16 +207,12 @@ def _amounts(resources: Resources) -> str:
 
 
 def _draw_advice(page: TerminalPage, wasteful: list[ReservationUse]) -> None:
-    first = wasteful[0]
+    names, owner = some([use.name for use in wasteful]), wasteful[0].could_adopt
     if len(wasteful) == 1:
-        text = f"{first.name} has idle room while its owner {first.could_adopt} runs unreserved."
+        text = f"{names} has idle room while its owner {owner} runs unreserved."
     else:
-        text = (
-            f"{some([use.name for use in wasteful])} have idle room while owners such as "
-            f"{first.could_adopt} run unreserved."
-        )
+        text = f"{names} have idle room while owners such as {owner} run unreserved."
+    text += " This annotation lets a reservation adopt its owners:"
     page.gap()
-    page.text(
-        f"{text} This annotation lets a reservation adopt its owners:", lead=Span("Tip:", "doubt")
-    )
+    page.text(text, lead=Span("Tip:", "doubt"))
     page.line([Span(" " * 2 * INDENT), Span(f'{ADOPTS}: "true"', "strong")])

@@ -1,4 +1,4 @@
-"""The changes that might place something, as manifests to lay over the input."""
+"""Describe the changes that might place something, as manifests to lay over the input."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -13,21 +13,16 @@ from moorage.simulation import Cluster, StoredObject
 from moorage.simulation.json_values import dig, merge_patch
 
 
-class ObjectChange(NamedTuple):
-    cluster: str
-    document: Json
-
-
 class FixStep(NamedTuple):
     """One instruction to the user, with the manifests that carry it out."""
 
     step: str
-    changes: list[ObjectChange]
+    member: str  # The manifests are for this member cluster, or "" for the local one.
+    manifests: list[Json]
 
     @property
     def instruction(self) -> str:
-        member = self.changes[0].cluster
-        return f"In Cluster/{member}, {lower_first(self.step)}" if member else self.step
+        return f"In Cluster/{self.member}, {lower_first(self.step)}" if self.member else self.step
 
 
 # These are ever larger changes of one kind. They are tried in order, until one is enough.
@@ -48,13 +43,13 @@ class TemplateEditor(NamedTuple):
 
     def changed(self, step: str, patch: Json) -> FixStep:
         """Return the step that patches the pod spec of every one of the objects."""
-        changes = []
+        manifests = []
         for stored in self.objects:
             body = patch
             for field in reversed(_path(stored)):
                 body = {field: body}
-            changes.append(ObjectChange(self.cluster, partial_manifest(stored, body)))
-        return FixStep(step, changes)
+            manifests.append(partial_manifest(stored, body))
+        return FixStep(step, self.cluster, manifests)
 
 
 class FixContext(NamedTuple):
@@ -76,36 +71,31 @@ class FixContext(NamedTuple):
         return [*(found.reason for found in self.diagnosis.rejections), *filter(None, of_pools)]
 
     def is_refused_by(self, *rules: FilterRule | LaunchRule) -> bool:
-        found = [reason.rule for reason in self.reasons]
-        found_by_pools = [reason.rule for reason in self.diagnosis.launch_reasons]
-        return any(rule in found or rule in found_by_pools for rule in rules)
+        by_pools = (reason.rule for reason in self.diagnosis.launch_reasons)
+        found = [*(reason.rule for reason in self.reasons), *by_pools]
+        return any(rule in found for rule in rules)
 
 
 def partial_manifest(stored: StoredObject, body: Json) -> Json:
     """Return a manifest that only names the object, and has the fields of `body`."""
     document, record = stored.document(), stored.record
     metadata = {"name": record.name} | ({"namespace": record.namespace} if record.namespace else {})
-    return {
-        "apiVersion": document["apiVersion"],
-        "kind": document["kind"],
-        "metadata": metadata,
-    } | body
+    type_meta = {field: document[field] for field in ("apiVersion", "kind")}
+    return type_meta | {"metadata": metadata} | body
 
 
 def whole_manifest(stored: StoredObject, spec: Json) -> Json:
     """Return the whole object with its spec patched, for kinds whose specs are not merged."""
     document = stored.document()
     metadata = {field: dig(document, "metadata", field) for field in ("labels", "annotations")}
-    whole: Json = merge_patch(
-        partial_manifest(stored, {"spec": document["spec"]}),
-        {"metadata": metadata, "spec": spec},
-    )
+    base = partial_manifest(stored, {"spec": document["spec"]})
+    whole: Json = merge_patch(base, {"metadata": metadata, "spec": spec})
     return whole
 
 
 def unique_fixes(steps: Iterable[FixStep | None]) -> FixCandidates:
     """Drop the steps that are missing, change nothing or repeat an instruction."""
-    return list({fix.step: fix for fix in steps if fix and fix.changes}.values())
+    return list({fix.step: fix for fix in steps if fix and fix.manifests}.values())
 
 
 def _path(stored: StoredObject) -> tuple[str, ...]:

@@ -31,7 +31,6 @@ from moorage.questions.explain.fixes import (
     FixCandidates,
     FixContext,
     FixStep,
-    ObjectChange,
     TemplateEditor,
     partial_manifest,
     unique_fixes,
@@ -45,6 +44,15 @@ if TYPE_CHECKING:
 _MOST_POOLS = 2
 _MOST_NODES = 5000
 _POD_SLOTS = 110
+# A request is never lowered below this share, which would make it another workload.
+_LEAST_SHARE = 0.25
+_STEPS = 200
+_SHORTAGES = (
+    FilterRule.RESOURCES,
+    FilterRule.RESERVATION_FULL,
+    FilterRule.NAMED_RESERVATION_FULL,
+    FilterRule.RESERVATION_NODE_FULL,
+)
 
 
 def raise_quota(context: FixContext) -> Iterator[FixCandidates]:
@@ -54,18 +62,13 @@ def raise_quota(context: FixContext) -> Iterator[FixCandidates]:
         return
     needs = pools.quota_needs(shape, context.waiting, one_per_node=_is_one_per_node(shape))
     for pool, cohort, nominal, needed, remaining in needs[:_MOST_POOLS]:
-        raised = (
-            {
-                name: quota + int(max(0, times * needed[name] - remaining[name]))
-                for name, quota in nominal.items()
-            }
-            for times in (1, 2, 3, 6)
-        )
-        yield unique_fixes(
-            _with_quota(context, pool, cohort, nominal, after)
-            for after in raised
-            if after != nominal
-        )
+        steps = []
+        for times in (1, 2, 3, 6):
+            lack = {name: int(max(0, times * needed[name] - remaining[name])) for name in nominal}
+            if any(lack.values()):
+                raised = {name: quota + lack[name] for name, quota in nominal.items()}
+                steps.append(_with_quota(context, pool, cohort, nominal, raised))
+        yield unique_fixes(steps)
 
 
 def _with_quota(
@@ -81,26 +84,21 @@ def _with_quota(
         spec = {"limits": format_resources(after)}
         document = partial_manifest(cluster.table(NodePool)["", pool], {"spec": spec})
     else:
-        step, cohort = (
-            f"Raise the quota of {pool} in {set_by} from {figures}.",
-            cluster.stored(set_by),
-        )
+        step = f"Raise the quota of {pool} in {set_by} from {figures}."
+        cohort = cluster.stored(set_by)
         members = [
             member | {"quota": format_resources(after)} if member["nodePool"] == pool else member
             for member in cohort.document()["spec"]["members"]
         ]
         document = whole_manifest(cohort, {"members": members})
-    return FixStep(step, [ObjectChange(context.member, document)])
+    return FixStep(step, context.member, [document])
 
 
 def add_nodes(context: FixContext) -> Iterator[FixCandidates]:
     """Add nodes like those that the pods could use, made larger if one pod would not fit."""
     shape = context.work.shape
-    if (
-        shape.is_daemon_or_static
-        or context.diagnosis.is_unplaceable
-        or shape.reservation_options.affinity
-    ):
+    is_tied = shape.is_daemon_or_static or shape.reservation_options.affinity
+    if is_tied or context.diagnosis.is_unplaceable:
         return
     models = _models(context)
     if context.inspector.pools and not any(model.name and not model.pool_info for model in models):
@@ -108,7 +106,6 @@ def add_nodes(context: FixContext) -> Iterator[FixCandidates]:
     sizes = [_size(context, model) for model in models]
     least = math.ceil(context.waiting / (1 if _is_one_per_node(shape) else sizes[0][1]))
     taken = context.cluster.table(Node)
-
     shown = (CPU, MEMORY, *shape.needs.requests)
     amounts = listed({name: amount for name, amount in sizes[0][0].items() if name in shown})
 
@@ -120,8 +117,7 @@ def add_nodes(context: FixContext) -> Iterator[FixCandidates]:
         kind = f"with {amounts}"
         if all(size == model.allocatable for model, (size, _) in chosen):
             kind = f"like {some([model.name for model in models[:count]])} ({amounts})"
-        changes = [ObjectChange(context.member, node) for node in nodes]
-        return FixStep(f"Add {counted(count, 'node')} {kind}.", changes)
+        return FixStep(f"Add {counted(count, 'node')} {kind}.", context.member, nodes)
 
     counts = (least, least + 1, least + 2, max(2 * least, least + len(models), 4))
     yield unique_fixes(fix_step(count) for count in sorted(set(counts)) if count <= _MOST_NODES)
@@ -139,9 +135,8 @@ def _models(context: FixContext) -> list[Node]:
     meeting_rules = {node.name for node in inspector.allowed_nodes(context.work, every_rule=True)}
 
     def rank(node: Node) -> tuple[object, ...]:
-        holds = all(
-            node.allocatable.get(name, 0) >= amount for name, amount in shape.needs.requests.items()
-        )
+        requests = shape.needs.requests.items()
+        holds = all(node.allocatable.get(name, 0) >= amount for name, amount in requests)
         breaks_rule = node.name not in meeting_rules
         return breaks_rule, not holds, bool(node.pool_info), -node.allocatable.get(CPU, 0)
 
@@ -171,17 +166,11 @@ def _size(context: FixContext, model: Node) -> tuple[Resources, int]:
 
 def _node(name: str, model: Node, size: Resources, shape: Shape) -> Json:
     """Return a new node's manifest. A blank model gets the labels that the pods ask for."""
-    choice = shape.needs.nodes
-    wanted = choice.selector.requirements + (
-        choice.terms[0].match_expressions if choice.terms else ()
-    )
     labels = {key: value for key, value in model.labels.items() if key != POOL}
     if not model.name:
-        labels = {
-            requirement.key: requirement.values[0]
-            for requirement in wanted
-            if requirement.operator == "In"
-        }
+        selector, terms = shape.needs.nodes.selector, shape.needs.nodes.terms
+        wanted = selector.requirements + (terms[0].match_expressions if terms else ())
+        labels = {rule.key: rule.values[0] for rule in wanted if rule.operator == "In"}
     return {
         "apiVersion": Node.kind.api_version,
         "kind": Node.kind.name,
@@ -199,17 +188,6 @@ def _is_one_per_node(shape: Shape) -> bool:
     """Say whether two such pods can never share a node."""
     avoided = (term.pods.labels for term in shape.terms if term.is_required_anti_affinity)
     return bool(shape.needs.ports) or any(selector.matches(shape.labels) for selector in avoided)
-
-
-# A request is never lowered below this share, which would make it another workload.
-_LEAST_SHARE = 0.25
-_STEPS = 200
-_SHORTAGES = (
-    FilterRule.RESOURCES,
-    FilterRule.RESERVATION_FULL,
-    FilterRule.NAMED_RESERVATION_FULL,
-    FilterRule.RESERVATION_NODE_FULL,
-)
 
 
 def lower_requests(context: FixContext) -> Iterator[FixCandidates]:
@@ -248,9 +226,8 @@ def _largest(context: FixContext, short: list[str]) -> Resources | None:
     room = {name: own * amount + inspector.free(name, nodes) for name, amount in requests.items()}
 
     def fit(sizes: Resources) -> bool:
-        copies = np.min(
-            [room[name] // amount for name, amount in {**requests, **sizes}.items()], axis=0
-        )
+        wanted = {**requests, **sizes}
+        copies = np.min([room[name] // amount for name, amount in wanted.items()], axis=0)
         return bool(np.maximum(copies, 0).sum() >= context.waiting + replaced.total())
 
     shares = np.linspace(1, _LEAST_SHARE, _STEPS).tolist()
@@ -259,13 +236,12 @@ def _largest(context: FixContext, short: list[str]) -> Resources | None:
         for name in short
     }
     together = ({name: choices[name][step] for name in short} for step in range(_STEPS))
-    sizes = next(filter(fit, together), None)
-    for name in short if sizes else ():
-        assert sizes
-        sizes[name] = next(
-            size for size in (requests[name], *choices[name]) if fit(sizes | {name: size})
-        )
-    return sizes and {name: size for name, size in sizes.items() if size < requests[name]}
+    if (sizes := next(filter(fit, together), None)) is None:
+        return None
+    for name in short:
+        descending = (requests[name], *choices[name])
+        sizes[name] = next(size for size in descending if fit(sizes | {name: size}))
+    return {name: size for name, size in sizes.items() if size < requests[name]}
 
 
 def _round_down(resource: str, amount: float) -> int:
@@ -277,26 +253,17 @@ def _round_down(resource: str, amount: float) -> int:
 
 def _lowered(template: TemplateEditor, requests: Resources, sizes: Resources) -> FixStep | None:
     """Return the step that lowers a pod's requests. Every container gives up the same share."""
-    sizes = {
-        name: size for name, size in sizes.items() if size >= _LEAST_SHARE * requests[name] > 0
-    }
+    sizes = {key: size for key, size in sizes.items() if size >= _LEAST_SHARE * requests[key] > 0}
     shares = {name: (size, requests[name]) for name, size in sizes.items()}
     spec, patch = template.spec, {}
     for field in ("containers", "initContainers"):
         containers = spec.get(field) or []
-        changes = [_container(container, shares) for container in containers]
+        changes = [(container, _container(container, shares)) for container in containers]
         # Containers are merged by name, so a list with a nameless one is given whole.
         if not all(container.get("name") for container in containers):
-            patch[field] = [
-                merge_patch(container, change)
-                for container, change in zip(containers, changes, strict=True)
-            ]
-        elif any(changes):
-            patch[field] = [
-                {"name": container["name"], **change}
-                for container, change in zip(containers, changes, strict=True)
-                if change
-            ]
+            patch[field] = [merge_patch(container, change) for container, change in changes]
+        elif named := [{"name": old["name"], **change} for old, change in changes if change]:
+            patch[field] = named
     words = [
         f"{name} from {rounded(name, requests[name])} to {rounded(name, size)}"
         for name, size in sizes.items()

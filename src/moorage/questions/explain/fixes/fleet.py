@@ -1,6 +1,7 @@
 """Propose to let a binding use more clusters, or to give the fleet another."""
 
 from collections.abc import Iterator
+from itertools import count
 
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
@@ -8,12 +9,11 @@ from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPo
 from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import PODS, format_resources
 from moorage.api.reasons import FilterRule
-from moorage.api.wording import format_taint, listed, some
+from moorage.api.wording import listed, some
 from moorage.engine.inspect.fleet import MemberRoom
 from moorage.questions.explain.fixes import (
     FixCandidates,
     FixStep,
-    ObjectChange,
     partial_manifest,
     unique_fixes,
     whole_manifest,
@@ -26,48 +26,34 @@ from moorage.simulation.json_values import dig, merge_patch
 def ease_policy(
     hub: Cluster, binding: ResourceBinding, members: list[MemberRoom]
 ) -> Iterator[FixCandidates]:
-    key = binding.policy
-    policy = (
-        hub.table(PropagationPolicy if key[0] else ClusterPropagationPolicy).get(key)
-        if key
-        else None
-    )
+    if not (key := binding.policy):
+        return
+    policy = hub.table(PropagationPolicy if key[0] else ClusterPropagationPolicy).get(key)
     if policy is None:
         return
     placement = dig(policy.document(), "spec", "placement") or {}
 
     def changed(step: str, patch: Json) -> FixStep:
         document = whole_manifest(policy, {"placement": patch})
-        return FixStep(f"{step} in {policy.record}.", [ObjectChange("", document)])
+        return FixStep(f"{step} in {policy.record}.", "", [document])
 
     def refused_by(rule: FilterRule) -> list[str]:
         return [member.name for member in members if member.refusal and member.refusal.rule is rule]
 
     tainted = [hub.get(MemberCluster, ("", name)) for name in refused_by(FilterRule.CLUSTER_TAINT)]
-    taints = {
-        format_taint(taint): taint
-        for cluster in tainted
-        if cluster
-        for taint in cluster.profile.taints
-        if taint.is_hard
-    }
-    if taints := {text: taint for text, taint in taints.items() if not is_failure_taint(taint)}:
+    found = (taint for cluster in tainted if cluster for taint in cluster.profile.taints)
+    hard = {str(taint): taint for taint in found if taint.is_hard}
+    if taints := {text: taint for text, taint in hard.items() if not is_failure_taint(taint)}:
         added = [*(placement.get("clusterTolerations") or ()), *map(toleration_of, taints.values())]
         yield [changed(f"Tolerate {some(list(taints))}", {"clusterTolerations": added})]
     if left_out := refused_by(FilterRule.CLUSTER_AFFINITY):
         named = dig(placement, "clusterAffinity", "clusterNames")
-        yield [
-            *(
-                changed(
-                    f"Add {name} to clusterNames",
-                    {"clusterAffinity": {"clusterNames": [*named, name]}},
-                )
-                for name in (left_out[:3] if named else ())
-            ),
-            changed(
-                "Drop the cluster affinity", dict.fromkeys(("clusterAffinity", "clusterAffinities"))
-            ),
-        ]
+        steps = []
+        for name in left_out[:3] if named else ():
+            patch = {"clusterAffinity": {"clusterNames": [*named, name]}}
+            steps.append(changed(f"Add {name} to clusterNames", patch))
+        no_affinity = dict.fromkeys(("clusterAffinity", "clusterAffinities"))
+        yield [*steps, changed("Drop the cluster affinity", no_affinity)]
     if placement.get("spreadConstraints"):
         yield [changed("Drop the spreadConstraints", {"spreadConstraints": None})]
 
@@ -81,27 +67,16 @@ def add_cluster(
         return []
     model = hub.table(MemberCluster)["", usable[0]]
     document, names = model.document(), {member.name for member in members}
-    name = next(
-        f"added-{number}" for number in range(1, len(names) + 2) if f"added-{number}" not in names
-    )
+    name = next(name for name in map("added-{}".format, count(1)) if name not in names)
+    metadata = {"name": name, "labels": dig(document, "metadata", "labels")}
+    spec = {key: dig(document, "spec", key) for key in ("syncMode", "provider", "region", "zones")}
 
     def fix_step(replicas: int) -> FixStep:
-        size = {
-            resource: amount * replicas
-            for resource, amount in {**binding.requests, PODS: 1}.items()
-        }
+        size = {key: amount * replicas for key, amount in {**binding.requests, PODS: 1}.items()}
         status = {key: dig(document, "status", key) for key in ("conditions", "apiEnablements")}
         status["resourceSummary"] = {"allocatable": format_resources(size)}
-        metadata = {"name": name, "labels": dig(document, "metadata", "labels")}
-        spec = {
-            key: dig(document, "spec", key) for key in ("syncMode", "provider", "region", "zones")
-        }
-        cluster = merge_patch(
-            partial_manifest(model, {}), {"metadata": metadata, "spec": spec, "status": status}
-        )
-        return FixStep(
-            f"Add a cluster like {usable[0]}, with {listed(size)} free.",
-            [ObjectChange("", cluster)],
-        )
+        patch = {"metadata": metadata, "spec": spec, "status": status}
+        cluster = merge_patch(partial_manifest(model, {}), patch)
+        return FixStep(f"Add a cluster like {usable[0]}, with {listed(size)} free.", "", [cluster])
 
     return unique_fixes(map(fix_step, (short, binding.replicas)))

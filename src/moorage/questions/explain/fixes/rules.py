@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from operator import attrgetter
 
 import msgspec
 
@@ -19,21 +20,13 @@ from moorage.questions.explain.fixes import (
     FixCandidates,
     FixContext,
     FixStep,
-    ObjectChange,
     partial_manifest,
     unique_fixes,
 )
 from moorage.simulation.json_values import dig
 
 _MOST_CHOICES = 2
-# A label whose key contains one of these differs from one pod or revision to the next.
-_PER_POD_LABELS = (
-    *HASH_LABELS.values(),
-    "controller-",
-    "pod-index",
-    "pod-name",
-    "completion-index",
-)
+_PER_POD_PARTS = ("controller-", "pod-index", "pod-name", "completion-index")
 
 
 def open_gates(context: FixContext) -> FixCandidates:
@@ -46,29 +39,23 @@ def uncordon(context: FixContext) -> Iterator[FixCandidates]:
     if not context.is_refused_by(FilterRule.CORDON):
         return
     cordoned = [node for node in context.inspector.nodes() if node.cordoned]
-    free = dict(
-        zip((node.name for node in cordoned), context.inspector.free(CPU, cordoned), strict=True)
-    )
-    cordoned.sort(key=lambda node: -free[node.name])
-    cordoned = [
-        node for node in cordoned if all(taint.key != OUT_OF_SERVICE for taint in node.taints)
-    ]
+    free = context.inspector.free(CPU, cordoned)
+    roomiest = sorted(zip(cordoned, free, strict=True), key=lambda pair: -pair[1])
+    nodes = [node for node, _ in roomiest]
+    nodes = [node for node in nodes if all(taint.key != OUT_OF_SERVICE for taint in node.taints)]
 
     def fix_step(count: int) -> FixStep:
-        changes = []
-        for node in cordoned[:count]:
+        manifests = []
+        for node in nodes[:count]:
             kept = [taint for taint in node.taints if taint != CORDON]
             spec: Json = {"unschedulable": False}
             if len(kept) < len(node.taints):
                 spec["taints"] = msgspec.to_builtins(kept)
-            changes.append(
-                ObjectChange(
-                    context.member, partial_manifest(context.cluster.stored(node), {"spec": spec})
-                )
-            )
-        return FixStep(f"Uncordon {some([str(node) for node in cordoned[:count]])}.", changes)
+            manifests.append(partial_manifest(context.cluster.stored(node), {"spec": spec}))
+        step = f"Uncordon {some([str(node) for node in nodes[:count]])}."
+        return FixStep(step, context.member, manifests)
 
-    yield unique_fixes(map(fix_step, (1, 2, len(cordoned))))
+    yield unique_fixes(map(fix_step, (1, 2, len(nodes))))
 
 
 def tolerate(context: FixContext) -> Iterator[FixCandidates]:
@@ -81,11 +68,8 @@ def tolerate(context: FixContext) -> Iterator[FixCandidates]:
         tuple(taint for taint in taints if taint.is_hard and not taint.is_tolerated(tolerations))
         for taints in taint_lists
     )
-    harmless = [
-        taints
-        for taints, _ in choices.most_common()
-        if taints and not any(map(is_failure_taint, taints))
-    ]
+    commonest = [taints for taints, _ in choices.most_common() if taints]
+    harmless = [taints for taints in commonest if not any(map(is_failure_taint, taints))]
     own = context.template.spec.get("tolerations") or []
     for taints in harmless[:_MOST_CHOICES]:
         step = f"Tolerate {some(list(map(format_taint, taints)))}."
@@ -124,31 +108,20 @@ def ease_spread(context: FixContext) -> Iterator[FixCandidates]:
     if not context.is_refused_by(FilterRule.SPREAD, FilterRule.SPREAD_LABEL, LaunchRule.TOPOLOGY):
         return
     constraints = context.template.spec.get("topologySpreadConstraints") or []
-    hard = [
-        constraint
-        for constraint in constraints
-        if constraint.get("whenUnsatisfiable") != "ScheduleAnyway"
-    ]
+    hard = [rule for rule in constraints if rule.get("whenUnsatisfiable") != "ScheduleAnyway"]
     keys = some([constraint["topologyKey"] for constraint in hard])
 
     def eased(field: str, value: object, **more: object) -> FixStep | None:
         if all(constraint.get(field) == value for constraint in hard):
             return None
-        changed = [
-            constraint | {field: value} | more if constraint in hard else constraint
-            for constraint in constraints
-        ]
+        changed = [rule | {field: value} | more if rule in hard else rule for rule in constraints]
         step = f"Set {field}: {value} on the spread over {keys}."
         return context.template.changed(step, {"topologySpreadConstraints": changed})
 
     skew = 1 + max((constraint.get("maxSkew") or 1 for constraint in hard), default=0)
-    yield unique_fixes(
-        (
-            eased("nodeTaintsPolicy", "Honor") if context.is_refused_by(FilterRule.TAINT) else None,
-            eased("maxSkew", skew),
-            eased("whenUnsatisfiable", "ScheduleAnyway", minDomains=None),
-        )
-    )
+    honor = eased("nodeTaintsPolicy", "Honor") if context.is_refused_by(FilterRule.TAINT) else None
+    anyway = eased("whenUnsatisfiable", "ScheduleAnyway", minDomains=None)
+    yield unique_fixes([honor, eased("maxSkew", skew), anyway])
 
 
 def ease_pod_affinity(context: FixContext) -> Iterator[FixCandidates]:
@@ -172,43 +145,37 @@ def join_reservations(context: FixContext) -> Iterator[FixCandidates]:
     rooms = context.inspector.reservations_closed_to(pod)
     rooms = [room for room in rooms if any(map(room.left.get, pod.shape.needs.requests))]
     rooms.sort(key=lambda room: (-room.left.get(CPU, 0), -room.left.get(MEMORY, 0)))
-    labels = {
-        key: value
-        for key, value in pod.shape.labels.items()
-        if not any(part in key for part in _PER_POD_LABELS)
-    }
+    labels = {key: value for key, value in pod.shape.labels.items() if not _varies_by_pod(key)}
     entry: Json = {"labelSelector": {"matchLabels": labels}}
     if not labels:
         entry = {"object": {"namespace": pod.namespace, "name": pod.name}}
 
     def fix_step(count: int) -> FixStep:
         chosen = [context.cluster.stored(room.reservation) for room in rooms[:count]]
-        owners = ([*stored.document()["spec"]["owners"], entry] for stored in chosen)
-        parts = (
-            partial_manifest(stored, {"spec": {"owners": entries}})
-            for stored, entries in zip(chosen, owners, strict=True)
-        )
+        manifests = []
+        for stored in chosen:
+            owners = [*stored.document()["spec"]["owners"], entry]
+            manifests.append(partial_manifest(stored, {"spec": {"owners": owners}}))
         step = f"Add it to the owners of {some([str(stored.record) for stored in chosen])}."
-        return FixStep(step, [ObjectChange(context.member, part) for part in parts])
+        return FixStep(step, context.member, manifests)
 
     yield unique_fixes(map(fix_step, (1, 2, context.waiting)))
+
+
+def _varies_by_pod(label: str) -> bool:
+    """Say whether a label's value differs from one pod or revision to the next."""
+    return any(part in label for part in (*HASH_LABELS.values(), *_PER_POD_PARTS))
 
 
 def raise_priority(context: FixContext) -> Iterator[FixCandidates]:
     if not (isinstance(context.work, Pod) and context.diagnosis.preemption_may_help):
         return
     lowest = max(context.work.priority, context.inspector.lowest_priority())
-    classes = [
-        priority_class
-        for priority_class in context.cluster.objects(PriorityClass)
-        if priority_class.value > lowest and not priority_class.name.startswith("system-")
-    ]
+    classes = sorted(context.cluster.objects(PriorityClass), key=attrgetter("value"))
+    classes = [higher for higher in classes if higher.value > lowest]
+    usable = [higher for higher in classes if not higher.name.startswith("system-")]
+    change = context.template.changed
     yield unique_fixes(
-        context.template.changed(
-            f"Give it {priority_class}, so that it preempts.",
-            {"priorityClassName": priority_class.name},
-        )
-        for priority_class in sorted(classes, key=lambda priority_class: priority_class.value)[
-            :_MOST_CHOICES
-        ]
+        change(f"Give it {higher}, so that it preempts.", {"priorityClassName": higher.name})
+        for higher in usable[:_MOST_CHOICES]
     )

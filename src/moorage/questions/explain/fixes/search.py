@@ -1,6 +1,6 @@
 """Propose changes, try each by planning again, and keep those that place the subject."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
@@ -8,17 +8,15 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.errors import InputError
 from moorage.api.koordinator.reservation import AVAILABLE, PENDING, SUCCEEDED
 from moorage.api.meta.objects import Json
-from moorage.questions.answers import AddedCost, Fix
+from moorage.questions.answers import Fix
 from moorage.questions.explain.fixes import (
     FixCandidates,
     FixContext,
     FixStep,
-    ObjectChange,
     TemplateEditor,
     amounts,
     rules,
@@ -28,7 +26,7 @@ from moorage.questions.plan.usage import index_pods
 from moorage.questions.request import PlanRequest, read_inputs
 from moorage.questions.targets import Target
 from moorage.questions.trial import on_a_copy
-from moorage.questions.world import World, cost_of, settled_world
+from moorage.questions.world import World, cost_of, node_names, settled_world
 from moorage.simulation import add_documents
 from moorage.simulation.json_values import merge_patch
 
@@ -43,34 +41,31 @@ _RULES = (
     rules.ease_pod_affinity,
     rules.join_reservations,
 )
-_AMOUNTS = (
-    amounts.raise_quota,
-    amounts.lower_requests,
-    amounts.add_nodes,
-    rules.raise_priority,
-)
+_AMOUNTS = (amounts.raise_quota, amounts.lower_requests, amounts.add_nodes, rules.raise_priority)
+# Above this many objects, planning from scratch for each change would take too long.
+_SMALL_INPUT = 2000
+_MOST_TRIALS = {"input": 48, "plan": 12}
+_MOST_STEPS = 3
+_MOST_FIXES = 4
 
 
 class Proposals(NamedTuple):
     rules: list[FixCandidates]  # Easing one may only uncover the next obstacle.
     amounts: list[FixCandidates]  # Each is sized to do all that is left.
 
-    def extend(self, more: "Proposals") -> None:
-        self.rules.extend(filter(None, more.rules))
-        self.amounts.extend(filter(None, more.amounts))
-
 
 def propose(world: World, target: Target) -> Proposals:
+    """Gather every change that is worth a try, with the least intrusive first."""
     if not target.binding:
-        parts: Iterable[Proposals] = [_in_cluster(world, target, target.cluster)]
+        parts = [_in_cluster(world, target, target.cluster)]
     elif (binding := target.binding_in(world)).is_scheduled:
-        parts = (_in_cluster(world, target, name) for name in world.clusters if name)
+        parts = [_in_cluster(world, target, name) for name in world.clusters if name]
     else:
-        parts = _in_fleet(world, target, binding)
-    proposals = Proposals([], [])
-    for part in parts:
-        proposals.extend(part)
-    return proposals
+        parts = list(_in_fleet(world, target, binding))
+    return Proposals(
+        [candidates for part in parts for candidates in part.rules if candidates],
+        [candidates for part in parts for candidates in part.amounts if candidates],
+    )
 
 
 def _in_cluster(world: World, target: Target, member: str) -> Proposals:
@@ -109,29 +104,18 @@ def _context(world: World, target: Target, member: str) -> FixContext | None:
     if reservation := target.reservation(cluster):
         template = TemplateEditor(member, [cluster.stored(reservation)])
         return context(reservation, inspector.diagnose(reservation), 1, (), template)
-    pod_sets = target.pod_sets(cluster)
-    pending = [pod for pod_set in pod_sets for pod in pod_set.pending]
-    if not pending:
+    if not (pending := target.pending_pods(cluster)):
         return None
-    running = [pod for pod_set in pod_sets for pod in pod_set.running]
-    template = _template(world, target, member, pending)
+    running, template = target.running_pods(cluster), _template(world, target, member, pending)
     return context(pending[0], inspector.diagnose(pending[0]), len(pending), running, template)
 
 
 def _template(world: World, target: Target, member: str, pending: Sequence[Pod]) -> TemplateEditor:
     """Find the objects to change: the workload if the input has it, or else the pods."""
-    if target.template_owner and (
-        owner := world.clusters[target.cluster].cluster.find(target.template_owner)
-    ):
+    home = world.clusters[target.cluster].cluster
+    if target.template_owner and (owner := home.find(target.template_owner)):
         return TemplateEditor(target.cluster, [owner])
     return TemplateEditor(member, list(map(world.clusters[member].cluster.stored, pending)))
-
-
-# Above this many objects, planning from scratch for each change would take too long.
-_SMALL_INPUT = 2000
-_MOST_TRIALS = {"input": 48, "plan": 12}
-_MOST_STEPS = 3
-_MOST_FIXES = 4
 
 
 class _Outcome(NamedTuple):
@@ -186,20 +170,15 @@ class FixSearch:
         for steps in ([*path, last_step] for last_step in candidates):
             after = on_a_copy(partial(self._try, steps)) if self._spend() else None
             if after and after.is_placed:
-                yield Fix(
-                    steps=[step.instruction for step in steps],
-                    objects=_objects(steps),
-                    price=AddedCost(
-                        nodes=max(0, after.cost.nodes - before.cost.nodes),
-                        hourly=round(after.cost.hourly - before.cost.hourly, 9),
-                        unpriced=max(0, after.cost.unpriced - before.cost.unpriced),
-                    ),
-                    displaces=max(
-                        0,
-                        after.others_waiting - before.others_waiting,
-                        after.preempted - before.preempted,
-                    ),
+                price = Cost(
+                    nodes=max(0, after.cost.nodes - before.cost.nodes),
+                    hourly=round(after.cost.hourly - before.cost.hourly, 9),
+                    unpriced=max(0, after.cost.unpriced - before.cost.unpriced),
                 )
+                more_waiting = after.others_waiting - before.others_waiting
+                displaces = max(0, more_waiting, after.preempted - before.preempted)
+                texts = [step.instruction for step in steps]
+                yield Fix(steps=texts, objects=_objects(steps), price=price, displaces=displaces)
 
     def _spend(self) -> bool:
         """Use up one trial, and say whether there was one left."""
@@ -217,28 +196,25 @@ class FixSearch:
         request, world = self._request, self._world
         if self.basis == "input":
             return settled_world(replace(request, sources=[*request.sources, *_objects(steps)]))
-        for name, changes in groupby(_changes(steps), lambda change: change.cluster):
-            documents = read_inputs([change.document for change in changes]).documents
+        for name, run in groupby(steps, lambda step: step.member):
+            documents = read_inputs([item for step in run for item in step.manifests]).documents
             add_documents(world.clusters[name].cluster, documents, request.namespace)
         world.settle()
         return world
 
 
-def _changes(steps: Sequence[FixStep]) -> Iterator[ObjectChange]:
-    return (change for step in steps for change in step.changes)
-
-
 def _objects(steps: Sequence[FixStep]) -> list[Json]:
     """Return the steps' manifests, each annotated with its member cluster if it has one."""
     objects = []
-    for cluster, document in _changes(steps):
-        if cluster:
+    for step in steps:
+        if step.member:
             from moorage.api.karmada.clusters import MEMBER  # Most plans have no fleet.
 
-            metadata = merge_patch(document["metadata"], {"annotations": {MEMBER: cluster}})
-            objects.append(document | {"metadata": metadata})
+            mark = {"annotations": {MEMBER: step.member}}
+            for manifest in step.manifests:
+                objects.append(manifest | {"metadata": merge_patch(manifest["metadata"], mark)})
         else:
-            objects.append(document)
+            objects += step.manifests
     return objects
 
 
@@ -258,8 +234,5 @@ def _outcome(world: World, target: Target) -> _Outcome:
         preempted += sum(removal.cause == "preempted" for removal in simulation.cluster.removed)
     if target.binding:
         placed = target.binding_in(world).is_scheduled
-    nodes = {
-        name: {node.name for node in simulation.cluster.objects(Node)}
-        for name, simulation in world.clusters.items()
-    }
+    nodes = {name: node_names(simulation.cluster) for name, simulation in world.clusters.items()}
     return _Outcome(bool(placed) and not waiting, others, preempted, cost_of(world, nodes))
