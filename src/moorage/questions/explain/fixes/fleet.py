@@ -9,7 +9,7 @@ from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPo
 from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import PODS, format_resources
 from moorage.api.reasons import FilterRule
-from moorage.api.wording import listed, some
+from moorage.api.wording import format_taint, listed, some
 from moorage.engine.inspect.fleet import MemberRoom
 from moorage.questions.explain.fixes import (
     FixCandidates,
@@ -42,7 +42,7 @@ def ease_policy(
 
     tainted = [hub.get(MemberCluster, ("", name)) for name in refused_by(FilterRule.CLUSTER_TAINT)]
     found = (taint for cluster in tainted if cluster for taint in cluster.profile.taints)
-    hard = {str(taint): taint for taint in found if taint.is_hard}
+    hard = {format_taint(taint): taint for taint in found if taint.is_hard}
     if taints := {text: taint for text, taint in hard.items() if not is_failure_taint(taint)}:
         added = [*(placement.get("clusterTolerations") or ()), *map(toleration_of, taints.values())]
         yield [changed(f"Tolerate {some(list(taints))}", {"clusterTolerations": added})]
