@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
+from typer import Option
 from typer.core import TyperCommand, TyperGroup
 
 # Each command is a function, or a Typer group, in the module of the same name. The summaries are
@@ -62,8 +63,7 @@ app = typer.Typer(cls=_LazyGroup, no_args_is_help=True, **_SETTINGS)
 @app.callback()
 def moorage(
     _version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """A Kubernetes capacity scheduler that also plans from manifests, with no cluster."""

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 import typer
+from typer import Option
 
 from moorage.api.errors import FieldError, InputError
 from moorage.api.meta.objects import Json, Note
@@ -15,7 +16,7 @@ from moorage.cli.output import write
 from moorage.report.messages import ProgressBar, show_notes
 
 Output = Annotated[
-    Literal["yaml", "json"], typer.Option("--output", "-o", help="JSON is quicker to plan.")
+    Literal["yaml", "json"], Option("--output", "-o", help="JSON is quicker to plan.")
 ]
 
 _SMALLEST_DISK = 2 << 30
@@ -38,22 +39,20 @@ def example(output: Output = "yaml") -> None:
 
 @catalog.command()
 def aws(
-    region: Annotated[str, typer.Option(metavar="NAME", help="Such as eu-west-1.")],
+    region: Annotated[str, Option(metavar="NAME", help="Such as eu-west-1.")],
     zone: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME", help="Only the zones that your subnets are in. Repeatable, or A,B."
-        ),
+        Option(metavar="NAME", help="Only the zones that your subnets are in. Repeatable, or A,B."),
     ] = None,
     profile: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Use this profile of the AWS configuration.")
+        str | None, Option(metavar="NAME", help="Use this profile of the AWS configuration.")
     ] = None,
     disk: Annotated[
-        str, typer.Option(metavar="SIZE", help="The root volume of your EC2NodeClass.")
+        str, Option(metavar="SIZE", help="The root volume of your EC2NodeClass.")
     ] = "20Gi",
     max_pods: Annotated[
         int | None,
-        typer.Option(
+        Option(
             metavar="COUNT",
             min=1,
             help="Its kubelet.maxPods. By default, as many as a type has addresses for.",

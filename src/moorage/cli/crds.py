@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-import typer
+from typer import Argument
 
 from moorage.api.errors import InputError
 from moorage.api.meta.wire import shown
@@ -14,7 +14,7 @@ from moorage.files import dump_yaml_documents
 def crds(
     groups: Annotated[
         list[str] | None,
-        typer.Argument(
+        Argument(
             metavar="[GROUP...]",
             help=f"API groups. By default {', '.join(USUAL_GROUPS)}, but not {KARMADA}.",
         ),

@@ -4,7 +4,7 @@ import sys
 from itertools import chain
 from typing import Annotated, Literal
 
-import typer
+from typer import Argument, Option
 
 from moorage.api.errors import InputError
 from moorage.cli.flags import Consolidate, Inputs, takes_inputs
@@ -16,33 +16,29 @@ from moorage.report.screen import Screen
 @takes_inputs
 def diff(
     before: Annotated[
-        str, typer.Argument(metavar="BEFORE", help="A file, a folder, or - for standard input.")
+        str, Argument(metavar="BEFORE", help="A file, a folder, or - for standard input.")
     ],
     after: Annotated[
-        str, typer.Argument(metavar="AFTER", help="The same once changed, or only the change.")
+        str, Argument(metavar="AFTER", help="The same once changed, or only the change.")
     ],
     *,
     base: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="PATH", help="What both are applied to, such as a snapshot. Repeatable."
-        ),
+        Option(metavar="PATH", help="What both are applied to, such as a snapshot. Repeatable."),
     ] = None,
     after_is: Annotated[
         Literal["whole", "change"] | None,
-        typer.Option(help="Whether what AFTER lacks is removed, or stays. Else it is inferred."),
+        Option(help="Whether what AFTER lacks is removed, or stays. Else it is inferred."),
     ] = None,
     inputs: Inputs,
     consolidate: Consolidate = False,
     require_fit: Annotated[
         bool,
-        typer.Option(
-            "--require-fit", help="Exit with 1 if work is newly pending, or a rollout stalls."
-        ),
+        Option("--require-fit", help="Exit with 1 if work is newly pending, or a rollout stalls."),
     ] = False,
     output: Annotated[
         Literal["table", "json", "markdown"],
-        typer.Option("--output", "-o", help="Markdown is for a pull request."),
+        Option("--output", "-o", help="Markdown is for a pull request."),
     ] = "table",
 ) -> None:
     """Show what a change does to nodes, price, pending work and rollouts.

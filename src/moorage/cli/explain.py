@@ -1,25 +1,18 @@
 """`moorage explain`."""
 
-from moorage.cli.flags import (
-    AnswerFormat,
-    Consolidate,
-    Inputs,
-    Paths,
-    SubjectArgument,
-    takes_inputs,
-)
+from moorage.cli import flags
 from moorage.cli.output import print_answer_and_exit
 from moorage.report.messages import ProgressBar
 
 
-@takes_inputs
+@flags.takes_inputs
 def explain(
-    subject: SubjectArgument,
-    paths: Paths,
+    subject: flags.SubjectArgument,
+    paths: flags.Paths,
     *,
-    inputs: Inputs,
-    consolidate: Consolidate = False,
-    output: AnswerFormat = "table",
+    inputs: flags.Inputs,
+    consolidate: flags.Consolidate = False,
+    output: flags.AnswerFormat = "table",
 ) -> None:
     """Show why a pod, workload, reservation or binding landed where it did, or why it is pending
     and what would place it.

@@ -1,25 +1,18 @@
 """`moorage fit`."""
 
-from moorage.cli.flags import (
-    AnswerFormat,
-    Consolidate,
-    Inputs,
-    Paths,
-    SubjectArgument,
-    takes_inputs,
-)
+from moorage.cli import flags
 from moorage.cli.output import print_answer_and_exit
 from moorage.report.messages import ProgressBar
 
 
-@takes_inputs
+@flags.takes_inputs
 def fit(
-    subject: SubjectArgument,
-    paths: Paths,
+    subject: flags.SubjectArgument,
+    paths: flags.Paths,
     *,
-    inputs: Inputs,
-    consolidate: Consolidate = False,
-    output: AnswerFormat = "table",
+    inputs: flags.Inputs,
+    consolidate: flags.Consolidate = False,
+    output: flags.AnswerFormat = "table",
 ) -> None:
     """Count how many more replicas fit, where and at what price, and show what stops the next.
 

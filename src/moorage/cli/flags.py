@@ -9,7 +9,7 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import typer
+from typer import Argument, Option
 
 from moorage.api.errors import InputError
 
@@ -18,38 +18,35 @@ if TYPE_CHECKING:
 
 Kubeconfig = Annotated[
     Path | None,
-    typer.Option(
+    Option(
         metavar="FILE",
         help="By default $KUBECONFIG, then ~/.kube/config, then the pod's service account.",
     ),
 ]
-Context = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Use this context of the kubeconfig.")
-]
+Context = Annotated[str | None, Option(metavar="NAME", help="Use this context of the kubeconfig.")]
 SubjectArgument = Annotated[
     str,
-    typer.Argument(
+    Argument(
         metavar="SUBJECT",
         help="Kind/name or Kind/namespace/name. Put MEMBER: before one in a member of a fleet.",
     ),
 ]
 AnswerFormat = Annotated[
-    Literal["table", "json"], typer.Option("--output", "-o", help="For a person, or a program.")
+    Literal["table", "json"], Option("--output", "-o", help="For a person, or a program.")
 ]
 Paths = Annotated[
     list[str],
-    typer.Argument(
+    Argument(
         metavar="PATH",
         help="Files and folders of Kubernetes objects, or - for standard input. "
         "Later objects are laid over earlier ones.",
     ),
 ]
 StrategyFlag = Annotated[
-    Literal["spread", "pack"], typer.Option(help="Prefer the emptiest nodes, or the fullest.")
+    Literal["spread", "pack"], Option(help="Prefer the emptiest nodes, or the fullest.")
 ]
 Consolidate = Annotated[
-    bool,
-    typer.Option("--consolidate", help="Let the pools give up nodes, as a plain plan does."),
+    bool, Option("--consolidate", help="Let the pools give up nodes, as a plain plan does.")
 ]
 
 
@@ -58,33 +55,30 @@ class Inputs:
     """The flags that say what to plan. `takes_inputs` adds them all to a command."""
 
     namespace: Annotated[
-        str,
-        typer.Option("--namespace", "-n", metavar="NAME", help="For objects that name none."),
+        str, Option("--namespace", "-n", metavar="NAME", help="For objects that name none.")
     ] = "default"
     cluster: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=PATH", help="The objects of one member of a fleet. Repeatable."),
+        Option(metavar="NAME=PATH", help="The objects of one member of a fleet. Repeatable."),
     ] = None
     delete: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             metavar="SUBJECT", help="Remove Kind/name or Kind/namespace/name first. Repeatable."
         ),
     ] = None
     pool: Annotated[
         str | None,
-        typer.Option(metavar="example", help="Add a pool that buys what is needed, at AWS prices."),
+        Option(metavar="example", help="Add a pool that buys what is needed, at AWS prices."),
     ] = None
     nodes: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="COUNTxTYPE", help="Add nodes, such as 3xm5.large. Repeatable, or A,B."
-        ),
+        Option(metavar="COUNTxTYPE", help="Add nodes, such as 3xm5.large. Repeatable, or A,B."),
     ] = None
     strategy: StrategyFlag = "spread"
     now: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="Plan as of this time, such as 2026-01-31T12:00:00Z."),
+        Option(metavar="TIME", help="Plan as of this time, such as 2026-01-31T12:00:00Z."),
     ] = None
 
     def request(self, paths: Sequence[str], *, keep_nodes: bool) -> "PlanRequest":
@@ -132,8 +126,7 @@ def parse_members(options: list[str]) -> dict[str, list[str]]:
     for option in options:
         name, _, path = option.partition("=")
         if not (name and path):
-            raise InputError(
-                f"--cluster: {option!r:.60} is not NAME=PATH; write it like eu=eu.yaml."
-            )
+            fix = "write it like eu=eu.yaml"
+            raise InputError(f"--cluster: {option!r:.60} is not NAME=PATH; {fix}.")
         members.setdefault(name, []).append(path)
     return members

@@ -4,6 +4,7 @@ import asyncio
 from typing import Annotated
 
 import typer
+from typer import Option
 
 from moorage.cli.flags import Context, Kubeconfig
 
@@ -11,7 +12,7 @@ from moorage.cli.flags import Context, Kubeconfig
 def handback(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would change.")] = False,
 ) -> None:
     """Give node pools their own limits back, once `run --provisioner` has stopped for good.
 

@@ -3,7 +3,7 @@
 import sys
 from typing import Annotated, Literal
 
-import typer
+from typer import Option
 
 from moorage.api.errors import InputError
 from moorage.cli.flags import Consolidate, Inputs, Paths, takes_inputs
@@ -19,7 +19,7 @@ def plan(
     inputs: Inputs,
     lose: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             metavar="PLACE",
             help="Plan on after Node/NAME, NodePool/NAME, Cluster/NAME or the nodes labelled "
             "KEY=VALUE fail. Repeatable.",
@@ -27,23 +27,21 @@ def plan(
     ] = None,
     drain: Annotated[
         list[str] | None,
-        typer.Option(metavar="PLACE", help="The same for a drain, which budgets can block."),
+        Option(metavar="PLACE", help="The same for a drain, which budgets can block."),
     ] = None,
     consolidate: Consolidate = False,
     keep_nodes: Annotated[
-        bool, typer.Option("--keep-nodes", help="Do not consolidate or expire the pools' nodes.")
+        bool, Option("--keep-nodes", help="Do not consolidate or expire the pools' nodes.")
     ] = False,
     require_fit: Annotated[
-        bool,
-        typer.Option("--require-fit", help="Exit with 1 if anything is pending, lost or blocked."),
+        bool, Option("--require-fit", help="Exit with 1 if anything is pending, lost or blocked.")
     ] = False,
     output: Annotated[
         Literal["table", "json", "yaml"],
-        typer.Option("--output", "-o", help="A summary, or every object in its final state."),
+        Option("--output", "-o", help="A summary, or every object in its final state."),
     ] = "table",
     html: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="Also write the plan as one self-contained page."),
+        str | None, Option(metavar="FILE", help="Also write the plan as one self-contained page.")
     ] = None,
 ) -> None:
     """Show what lands where, what stays pending and why. No cluster is needed.

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
+from typer import Option
 
 from moorage.api.errors import InputError
 from moorage.api.meta.wire import shown
@@ -27,52 +27,50 @@ def run(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     scheduler_name: Annotated[
-        list[str],
-        typer.Option(metavar="NAME", help="Schedule what has this schedulerName. Repeatable."),
+        list[str], Option(metavar="NAME", help="Schedule what has this schedulerName. Repeatable.")
     ] = ["moorage"],  # noqa: B006
     strategy: StrategyFlag = "spread",
     provisioner: Annotated[
         Literal["karpenter", "full"] | None,
-        typer.Option(
+        Option(
             help="Give node pools their nodes. karpenter adds borrowing to a running Karpenter;"
             " full makes every NodeClaim and gives nodes up too. Off by default."
         ),
     ] = None,
     fleet: Annotated[
-        bool,
-        typer.Option("--fleet", help="Divide replicas for a Karmada control plane, not pods."),
+        bool, Option("--fleet", help="Divide replicas for a Karmada control plane, not pods.")
     ] = False,
     member: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             metavar="NAME=KUBECONFIG",
             help="With --fleet, read this member cluster to know its exact room. Repeatable.",
         ),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Write nothing, and log what would be written.")
+        bool, Option("--dry-run", help="Write nothing, and log what would be written.")
     ] = False,
     leader_elect: Annotated[
-        bool, typer.Option(help="Schedule only while holding a Lease, so that replicas take turns.")
+        bool, Option(help="Schedule only while holding a Lease, so that replicas take turns.")
     ] = True,
     lease_namespace: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="By default the pod's own namespace, else kube-system."),
+        Option(metavar="NAME", help="By default the pod's own namespace, else kube-system."),
     ] = None,
     listen: Annotated[
         str | None,
-        typer.Option(
+        Option(
             metavar="HOST:PORT",
             help="Where to serve /healthz, /readyz and /metrics. By default"
             f" {DEFAULT_ADDRESS[0]}:{DEFAULT_ADDRESS[1]}, or a free port if that one is taken.",
         ),
     ] = None,
     log_level: Annotated[
-        Literal["debug", "info", "warning", "error"], typer.Option(help="debug logs every write.")
+        Literal["debug", "info", "warning", "error"], Option(help="debug logs every write.")
     ] = "info",
     log_format: Annotated[
         Literal["json", "text"] | None,
-        typer.Option(help="By default text on a terminal, and otherwise json."),
+        Option(help="By default text on a terminal, and otherwise json."),
     ] = None,
 ) -> None:
     """Schedule a live cluster's pods and reservations, or a fleet, until SIGTERM or Ctrl-C."""
@@ -117,10 +115,8 @@ async def _run_until_signalled(connection: Connection, options: RunOptions) -> N
 
 def _check_name(flag: str, name: str, pattern: str) -> None:
     if len(name) > _LONGEST_NAME or not re.fullmatch(pattern, name):
-        raise InputError(
-            f"{flag}: {shown(name)} is not a valid name; use up to {_LONGEST_NAME} lower-case"
-            " letters, digits and inner hyphens"
-        )
+        fix = f"use up to {_LONGEST_NAME} lower-case letters, digits and inner hyphens"
+        raise InputError(f"{flag}: {shown(name)} is not a valid name; {fix}")
 
 
 def _load_members(options: list[str]) -> dict[str, Connection]:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from moorage.cli.flags import StrategyFlag, parse_members
 from moorage.cli.output import write
@@ -35,20 +35,19 @@ log = logging.getLogger(__name__)
 def sandbox(
     paths: Annotated[
         list[str] | None,
-        typer.Argument(
+        Argument(
             metavar="[PATH...]",
             help="Files and folders of Kubernetes objects to start with, or - for standard input.",
         ),
     ] = None,
     members: Annotated[
         int,
-        typer.Option(
+        Option(
             metavar="N", min=0, max=MOST_MEMBERS, help="Run a fleet: a hub, and N member clusters."
         ),
     ] = 0,
     cluster: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=PATH", help="The objects of one member. Repeatable."),
+        list[str] | None, Option(metavar="NAME=PATH", help="The objects of one member. Repeatable.")
     ] = None,
     strategy: StrategyFlag = "spread",
 ) -> None:
@@ -68,7 +67,8 @@ def sandbox(
         running = running_fleet(fleet, strategy, notes)
     else:
         running = running_cluster(prepare(reading.documents, notes), strategy, notes)
-    _show_log()
+    logging.getLogger("moorage").addHandler(logging.StreamHandler())
+    logging.getLogger("moorage").setLevel(logging.INFO)
     # Ctrl-C kills the process during a fetch, whose threads would panic in a normal shutdown.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     kubectl = find_binary("kubectl")
@@ -82,12 +82,6 @@ def sandbox(
             started.check()
             time.sleep(1)
     log.info("Stopped. Everything in the sandbox is deleted.")
-
-
-def _show_log() -> None:
-    logger = logging.getLogger("moorage")
-    logger.addHandler(logging.StreamHandler())
-    logger.setLevel(logging.INFO)
 
 
 def _announce(started: RunningFleet | ControlPlane, kubectl: Path) -> None:

@@ -4,6 +4,7 @@ import asyncio
 from typing import Annotated, Literal
 
 import typer
+from typer import Option
 
 from moorage.api.meta.objects import Note
 from moorage.cli.flags import Context, Kubeconfig
@@ -17,7 +18,7 @@ def snapshot(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     output: Annotated[
-        Literal["json", "yaml"], typer.Option("--output", "-o", help="JSON is quicker to plan.")
+        Literal["json", "yaml"], Option("--output", "-o", help="JSON is quicker to plan.")
     ] = "json",
 ) -> None:
     """Print a live cluster's objects, as input for the other commands. It only reads.

@@ -182,16 +182,13 @@ class EventRecorder:
             except ApiError as error:
                 if error.status == HTTPStatus.CONFLICT:
                     return True
-                self._log_failure(error)
+                if time.monotonic() >= self._next_warning:
+                    self._next_warning = time.monotonic() + 60
+                    logs.warning("cannot write an Event", error=str(error))
                 if 400 <= error.status < 500 and not error.retry_after:
                     break
                 await asyncio.sleep(error.retry_after or 1)
         return False
-
-    def _log_failure(self, error: ApiError) -> None:
-        if time.monotonic() >= self._next_warning:
-            self._next_warning = time.monotonic() + 60
-            logs.warning("cannot write an Event", error=str(error))
 
 
 def _event_body(event: KubeEvent, happened: float, instance: str) -> Json:
@@ -199,6 +196,7 @@ def _event_body(event: KubeEvent, happened: float, instance: str) -> Json:
     # The name depends only on the content, so neither a retry nor a restart repeats an Event.
     digest = hashlib.sha256(f"{regarding.uid} {reason.name} {note}".encode()).hexdigest()[:16]
     name = f"{regarding.name[:200].lower().rstrip('.-')}.{digest}"
+    identity = {"namespace": regarding.namespace, "name": regarding.name, "uid": regarding.uid}
     return {
         "metadata": {"name": name, "namespace": regarding.namespace or "default"},
         "eventTime": precise_time(happened),
@@ -208,11 +206,5 @@ def _event_body(event: KubeEvent, happened: float, instance: str) -> Json:
         "reason": reason.name,
         "action": reason.action,
         "note": note.encode()[:_LONGEST_NOTE_BYTES].decode(errors="ignore"),
-        "regarding": {
-            "apiVersion": kind.api_version,
-            "kind": kind.name,
-            "namespace": regarding.namespace,
-            "name": regarding.name,
-            "uid": regarding.uid,
-        },
+        "regarding": {"apiVersion": kind.api_version, "kind": kind.name} | identity,
     }

@@ -56,12 +56,6 @@ class PodTemplates:
     def __init__(self) -> None:
         self._known: dict[tuple[str, ...], bytes] = {}
 
-    def informers(self, client: Client, handler: EventHandler) -> list[Informer]:
-        return [
-            Informer(client, kind, partial(_parse_template, kind), handler)
-            for kind in TEMPLATE_KINDS
-        ]
-
     def observe(self, events: Iterable[Event]) -> bool:
         """Apply the events, and return whether any template is new or has changed."""
         is_new = False
@@ -77,23 +71,16 @@ class PodTemplates:
 
     def find(self, binding: ResourceBinding) -> Json | None:
         resource = binding.resource
-        json = self._known.get(
-            (resource.api_version, resource.kind, binding.namespace, resource.name)
-        )
+        key = resource.api_version, resource.kind, binding.namespace, resource.name
+        json = self._known.get(key)
         return decode(json, Json) if json else None
 
 
 def _parse_template(kind: Kind, raw: Raw) -> _Template:
     workload = decode_reply(raw, _Workload)
     metadata, json = workload.metadata, bytes(workload.spec.template)
-    return _Template(
-        metadata.name,
-        metadata.namespace,
-        metadata.uid,
-        metadata.resource_version,
-        workload_kind=kind,
-        json=json,
-    )
+    identity = metadata.name, metadata.namespace, metadata.uid, metadata.resource_version
+    return _Template(*identity, workload_kind=kind, json=json)
 
 
 # A watch takes over a minute to notice a dead connection, so the member is also probed.
@@ -110,10 +97,10 @@ class MemberCache:
 
     def __init__(
         self,
-        client: Client,
         strategy: ScoringStrategy,
         templates: PodTemplates,
         report: MalformedHandler,
+        client: Client,
         notify: Callable[[], None],
     ) -> None:
         settings = Settings(strategy=strategy, scheduler_names=frozenset(), provisioner="full")
@@ -131,10 +118,8 @@ class MemberCache:
 
     @property
     def failure(self) -> str:
-        for informer in self.informers:
-            if informer.failure:
-                return f"{informer.kind.name}: {informer.failure}"
-        return ""
+        failed = (informer for informer in self.informers if informer.failure)
+        return next((f"{informer.kind.name}: {informer.failure}" for informer in failed), "")
 
     def take_growth(self) -> bool:
         """Return whether free capacity may have grown since the last call."""
@@ -178,16 +163,13 @@ class MemberCache:
 
     def _model_from_template(self, binding: ResourceBinding) -> Pod:
         if template := self._templates.find(binding):
-            spec = template["spec"]
-            volumes = spec.get("volumes") or ()
-            spec["volumes"] = [
-                volume for volume in volumes if self._is_volume_available(volume, binding.namespace)
-            ]
+            spec, is_available = template["spec"], partial(self._is_available, binding.namespace)
+            spec["volumes"] = list(filter(is_available, spec.get("volumes") or ()))
             with suppress(FieldError):
                 return model_pod(self._parser.pods, binding, template)
         return model_pod(self._parser.pods, binding, None)
 
-    def _is_volume_available(self, volume: Json, namespace: str) -> bool:
+    def _is_available(self, namespace: str, volume: Json) -> bool:
         """Return False for a claim that does not exist yet. It may arrive with the workload."""
         if claim := volume.get("persistentVolumeClaim"):
             return (namespace, claim["claimName"]) in self._claims
@@ -208,8 +190,8 @@ class MemberWatcher:
         self.name = name
         self.is_starting = True  # The first attempt to read the member has not ended yet.
         self.is_exact = False
-        self._connection, self._hub, self._templates = connection, hub, templates
-        self._strategy: ScoringStrategy = strategy
+        self._connection, self._hub = connection, hub
+        self._new_cache = partial(MemberCache, strategy, templates, self._report)
         self._changed = asyncio.Event()
         self._deduplicator = EventDeduplicator()
 
@@ -226,9 +208,7 @@ class MemberWatcher:
             await asyncio.sleep(_PROBE_EVERY_SECONDS)
 
     async def _watch(self, client: Client, wake: Callable[[], None]) -> None:
-        cache = MemberCache(
-            client, self._strategy, self._templates, self._report, self._changed.set
-        )
+        cache = self._new_cache(client, notify=self._changed.set)
         async with asyncio.TaskGroup() as tasks:
             for informer in cache.informers:
                 tasks.create_task(informer.run())
@@ -313,15 +293,17 @@ class FleetController:
                 self.decider.room_changed(may_have_grown=True)
             handler([])
 
-        informers = {}
+        informers = []
         for object_type in karmada_registry():
             parse = partial(_parse, object_type, report)
             # If a missing API counted as empty, every cluster would lose its replicas.
-            informer = Informer(client, object_type.kind, parse, handler, required=True)
-            informers[object_type] = informer
-        self._clusters = informers[MemberCluster]
-        templates = self._templates.informers(client, handle_templates) if self._watchers else ()
-        return [*informers.values(), *templates]
+            informers.append(Informer(client, object_type.kind, parse, handler, required=True))
+            if object_type is MemberCluster:
+                self._clusters = informers[-1]
+        for kind in TEMPLATE_KINDS if self._watchers else ():
+            parse_template = partial(_parse_template, kind)
+            informers.append(Informer(client, kind, parse_template, handle_templates))
+        return informers
 
     async def run(self, wake: Callable[[], None]) -> None:
         async with asyncio.TaskGroup() as tasks:

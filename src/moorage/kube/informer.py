@@ -11,17 +11,8 @@ from msgspec import Raw
 
 from moorage.api.meta.objects import Deleted, Event, Key, Kind, Object
 from moorage.kube import logs, metrics
-from moorage.kube.client.rest import (
-    ApiError,
-    ApiStatus,
-    Client,
-    WatchEvent,
-    decode_reply,
-    identity_of,
-    is_absent,
-    list_pages,
-    watch_events,
-)
+from moorage.kube.client import rest
+from moorage.kube.client.rest import ApiError, ApiStatus, Client, WatchEvent, identity_of
 
 _FIRST_BACKOFF_SECONDS = 0.1
 _LAST_BACKOFF_SECONDS = 5
@@ -87,14 +78,14 @@ class Informer:
         """List the kind, drop the objects that are gone, and return whether the API is served."""
         missing, version = set(self.objects), ""
         try:
-            async for page in list_pages(self._client, self.kind, self._field_selector):
+            async for page in rest.list_pages(self._client, self.kind, self._field_selector):
                 events: list[Event] = []
                 for raw in page.items:
                     missing.discard(self._store(raw, events)[0])
                 self._handler(events)
                 version = page.metadata.resource_version
         except ApiError as error:
-            if self._is_required or not await is_absent(self._client, self.kind, error):
+            if self._is_required or not await rest.is_absent(self._client, self.kind, error):
                 raise
             if not (self.is_synced or self.is_quiet):
                 logs.info("API is not served; looking out for it", kind=self.kind.name)
@@ -107,7 +98,7 @@ class Informer:
         return bool(version)
 
     async def _watch(self) -> None:
-        batches = watch_events(self._client, self.kind, self._version, self._field_selector)
+        batches = rest.watch_events(self._client, self.kind, self._version, self._field_selector)
         async with aclosing(batches):
             async for changes in batches:
                 events: list[Event] = []
@@ -126,7 +117,7 @@ class Informer:
         if change.type in ("ADDED", "MODIFIED"):
             return self._store(change.object, events)[1]
         if change.type == "ERROR":
-            status = decode_reply(change.object, ApiStatus)
+            status = rest.decode_reply(change.object, ApiStatus)
             raise ApiError(status.code, status.message)
         identity = identity_of(change.object)
         if change.type == "DELETED" and (last := self.objects.pop(identity.key, None)):

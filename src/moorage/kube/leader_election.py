@@ -172,10 +172,9 @@ class LeaderElector:
     async def _write(self, spec: _Spec) -> None:
         """Create or update the Lease. This fails if anyone has written it since the last read."""
         metadata = self._record.metadata if self._record else {"name": self._name}
-        body = {"apiVersion": _KIND.api_version, "kind": _KIND.name, "metadata": metadata}
+        header = {"apiVersion": _KIND.api_version, "kind": _KIND.name}
+        body = header | {"metadata": metadata, "spec": spec}
         method, name = ("PUT", self._name) if self._record else ("POST", "")
         path = path_of(_KIND, self._namespace, name)
-        reply = await self._client.request(
-            method, path, body | {"spec": spec}, seconds=_REQUEST_SECONDS
-        )
+        reply = await self._client.request(method, path, body, seconds=_REQUEST_SECONDS)
         self._record = decode_reply(reply, _Record)

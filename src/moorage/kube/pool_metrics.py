@@ -31,9 +31,8 @@ def refresh(pools: PoolInspector | None) -> None:
         for field, metric in _QUOTAS.items():
             amounts = dict.fromkeys(quota.nominal, 0) | dict(getattr(quota, field))
             for resource, amount in amounts.items():
-                metric.labels(quota.pool, resource).set(
-                    amount / 1000 if resource == CPU else amount
-                )
+                value = amount / 1000 if resource == CPU else amount
+                metric.labels(quota.pool, resource).set(value)
     reasons = Counter(machine.drain.reason for machine in pools.machines() if machine.drain)
     for reason, count in reasons.items():
         _DRAINING.labels(reason).set(count)

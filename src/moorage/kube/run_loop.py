@@ -46,8 +46,7 @@ class Decider(Protocol):
 class Controller(Protocol):
     """Connects a decider to its informers and metrics, for one cluster or for a fleet.
 
-    A new one is made for each period of leadership. Until that begins it is empty, so a standby's
-    gauges are 0.
+    Each period of leadership gets a new one. It starts empty, so a standby's gauges are 0.
     """
 
     @property
@@ -122,13 +121,11 @@ class RunLoop:
         self._name = scheduler_name
         self._writer = Writer(client, write_seconds)
         self._dry_run = DryRun() if dry_run else None
-        self._recorder = EventRecorder(
-            client, identity, write_seconds, lambda: self._outstanding > 0
-        )
+        self._recorder = EventRecorder(client, identity, write_seconds, lambda: self._unwritten > 0)
         self._deduplicator = EventDeduplicator()
         self._informers = controller.informers(client, self._report_malformed, self._observe)
         self._queue: asyncio.Queue[Action] = asyncio.Queue()
-        self._outstanding = 0  # Actions that are queued or being written.
+        self._unwritten = 0  # Actions that are queued or being written.
         self._outcomes: list[Outcome] = []
         self._changed = asyncio.Event()
         self._finishing = False
@@ -153,9 +150,9 @@ class RunLoop:
     async def finish(self) -> bool:
         """Stop deciding, wait briefly for writes, and return whether none can still be applied."""
         self._finishing = True
-        await _until(lambda: not self._outstanding, _FINISH_WRITES_SECONDS)
+        await _until(lambda: not self._unwritten, _FINISH_WRITES_SECONDS)
         await _until(lambda: self._recorder.idle, _FINISH_EVENTS_SECONDS)
-        return not self._outstanding and self._writer.settled
+        return not self._unwritten and self._writer.settled
 
     async def _decide(self) -> None:
         decider, loop, was_synced = self._decider, asyncio.get_running_loop(), False
@@ -179,10 +176,10 @@ class RunLoop:
 
     def _decide_batch(self) -> None:
         started = time.perf_counter()
-        actions = self._decider.decide(time.time(), limit=2 * _WRITERS - self._outstanding)
+        actions = self._decider.decide(time.time(), limit=2 * _WRITERS - self._unwritten)
         if actions:
             metrics.DECIDE_SECONDS.observe(time.perf_counter() - started)
-        self._outstanding += len(actions)
+        self._unwritten += len(actions)
         for action in actions:
             self._queue.put_nowait(action)
 
@@ -198,7 +195,7 @@ class RunLoop:
             else:
                 result = await self._carry_out(action)
             self._outcomes.append(Outcome(action, result))
-            self._outstanding -= 1
+            self._unwritten -= 1
             self._changed.set()
 
     async def _carry_out(self, action: Action) -> Result:

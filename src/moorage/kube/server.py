@@ -103,13 +103,9 @@ class _Replica:
         """Lead until stopped or the Lease is lost. Return whether it is safe to release it."""
         elector, options = self._elector, self._options
         write_seconds = elector.write_seconds if elector else lambda: LEASE_SECONDS
+        name, dry_run = options.scheduler_names[0], options.dry_run
         run_loop = RunLoop(
-            self._client,
-            self._controller,
-            options.scheduler_names[0],
-            self._identity,
-            write_seconds,
-            dry_run=options.dry_run,
+            self._client, self._controller, name, self._identity, write_seconds, dry_run=dry_run
         )
 
         async def finish_on_request() -> bool:
@@ -165,11 +161,9 @@ async def serving(
 
     async def answer(request: web.BaseRequest) -> web.Response:
         match request.path:
-            case "/healthz":  # Any answer shows that the event loop is not blocked.
-                return web.Response(text="ok\n")
-            case "/readyz":
-                if problem := why_unready():
-                    return web.Response(text=f"{problem}\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
+            case "/readyz" if problem := why_unready():
+                return web.Response(text=f"{problem}\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
+            case "/healthz" | "/readyz":  # Any answer shows that the event loop is not blocked.
                 return web.Response(text="ok\n")
             case "/metrics":
                 refresh_metrics()

@@ -21,16 +21,8 @@ from moorage.api.actions import (
 from moorage.api.meta.objects import Deleted, Event, Json
 from moorage.api.meta.times import format_time
 from moorage.kube import logs
-from moorage.kube.client.rest import (
-    JSON,
-    MERGE_PATCH,
-    METADATA_ONLY,
-    STRATEGIC_PATCH,
-    ApiError,
-    Client,
-    identity_of,
-    path_of,
-)
+from moorage.kube.client import rest
+from moorage.kube.client.rest import JSON, METADATA_ONLY, ApiError, Client, identity_of, path_of
 
 # Users' dashboards match these words in metrics and logs, so they do not follow the code's names.
 ACTION_LABELS: dict[type[Action], str] = {
@@ -116,11 +108,8 @@ class Writer:
         target = action.target
         path = path_of(target.kind, target.namespace, target.name)
         try:
-            stored = identity_of(
-                await self._client.request(
-                    "GET", path, accept=METADATA_ONLY, seconds=_CHECK_SECONDS
-                )
-            )
+            get = self._client.request("GET", path, accept=METADATA_ONLY, seconds=_CHECK_SECONDS)
+            stored = identity_of(await get)
         except ApiError:
             return True  # The object is gone or cannot be read. A conflict is the likeliest cause.
         now = {"uid": stored.uid, "resourceVersion": stored.resource_version}
@@ -141,26 +130,32 @@ def preconditions_of(action: Action) -> Json:
     return {"uid": action.target.uid, "resourceVersion": action.target.version}
 
 
-def requests_for(action: Action, now: float) -> tuple[WriteRequest, ...]:
-    preconditions = preconditions_of(action)
+def requests_for(action: Action, now: float) -> list[WriteRequest]:
+    preconditions, name = preconditions_of(action), action.target.name
+    options = {"preconditions": preconditions}
     match action:
         case Bind():
-            return (_binding(action, preconditions),)
+            metadata = {"name": name, "annotations": action.annotations(), **preconditions}
+            body: Json = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata}
+            body["target"] = {"kind": "Node", "name": action.node}
+            return [WriteRequest("POST", "binding", body)]
         case MarkUnschedulable():
-            return (_pod_status(_unschedulable_status(action, now), preconditions),)
+            return [_pod_status(_unschedulable_status(action, now), preconditions)]
         case Preempt():
-            return _pod_status(_preempted_status(action, now), preconditions), _deletion(
-                preconditions
-            )
+            marking = _pod_status(_preempted_status(action, now), preconditions)
+            return [marking, WriteRequest("DELETE", "", options)]
         case Patch(patch=patch):
             body = patch | {"metadata": patch.get("metadata", {}) | preconditions}
-            return (WriteRequest("PATCH", "status" if action.status else "", body, MERGE_PATCH),)
+            subresource = "status" if action.status else ""
+            return [WriteRequest("PATCH", subresource, body, rest.MERGE_PATCH)]
         case Delete():
-            return (_deletion(preconditions),)
+            return [WriteRequest("DELETE", "", options)]
         case Create(document=document):
-            return (WriteRequest("POST", "", document),)
+            return [WriteRequest("POST", "", document)]
         case Evict():
-            return (_eviction(action, preconditions),)
+            metadata = {"name": name, "namespace": action.target.namespace}
+            body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata}
+            return [WriteRequest("POST", "eviction", body | {"deleteOptions": options})]
         case _:
             assert_never(action)
 
@@ -182,13 +177,6 @@ def describe(action: Action) -> Json:
         case Create(document=document):
             fields |= {"spec": document.get("spec")}
     return {name: value for name, value in fields.items() if value}
-
-
-def _binding(action: Bind, preconditions: Json) -> WriteRequest:
-    metadata = {"name": action.target.name, "annotations": action.annotations(), **preconditions}
-    target = {"kind": "Node", "name": action.node}
-    body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
-    return WriteRequest("POST", "binding", body)
 
 
 def _unschedulable_status(action: MarkUnschedulable, now: float) -> Json:
@@ -218,21 +206,8 @@ def _preempted_status(action: Preempt, now: float) -> Json:
 
 def _pod_status(status: Json, preconditions: Json) -> WriteRequest:
     # A strategic patch merges conditions by their type, and so leaves the others alone.
-    return WriteRequest(
-        "PATCH", "status", {"metadata": preconditions, "status": status}, STRATEGIC_PATCH
-    )
-
-
-def _eviction(action: Evict, preconditions: Json) -> WriteRequest:
-    metadata = {"name": action.target.name, "namespace": action.target.namespace}
-    body: Json = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata}
-    return WriteRequest(
-        "POST", "eviction", body | {"deleteOptions": {"preconditions": preconditions}}
-    )
-
-
-def _deletion(preconditions: Json) -> WriteRequest:
-    return WriteRequest("DELETE", "", {"preconditions": preconditions})
+    body = {"metadata": preconditions, "status": status}
+    return WriteRequest("PATCH", "status", body, rest.STRATEGIC_PATCH)
 
 
 class DryRun:

@@ -25,9 +25,8 @@ class Bundle(NamedTuple):
     packages: tuple[str, ...]
 
 
-KUBERNETES = Bundle(
-    "kubernetes-1.34", ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd")
-)
+_PACKAGES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd")
+KUBERNETES = Bundle("kubernetes-1.34", _PACKAGES)
 
 
 def find_binary(name: str) -> Path:
@@ -39,10 +38,8 @@ def find_binary(name: str) -> Path:
         return fetch(KUBERNETES) / name
     program = Path(folder, name).absolute()
     if not (program.is_file() and os.access(program, os.X_OK)):
-        raise SandboxError(
-            f"KUBE_BIN is {folder}, which has no executable {name}. "
-            "Put it there, or unset KUBE_BIN to have it fetched."
-        )
+        fix = "Put it there, or unset KUBE_BIN to have it fetched"
+        raise SandboxError(f"KUBE_BIN is {folder}, which has no executable {name}. {fix}.")
     return program
 
 
@@ -61,10 +58,8 @@ def fetch(bundle: Bundle) -> Path:
                 _install(bundle, prefix)
                 complete.touch()
     except OSError as error:
-        raise SandboxError(
-            f"Cannot write to {prefix.parent}: {error.strerror}. "
-            f"Set XDG_CACHE_HOME to a folder of yours, or {_OWN_BINARIES}."
-        ) from None
+        fix = f"Set XDG_CACHE_HOME to a folder of yours, or {_OWN_BINARIES}"
+        raise SandboxError(f"Cannot write to {prefix.parent}: {error.strerror}. {fix}.") from None
     return prefix / "bin"
 
 
@@ -93,24 +88,20 @@ def _install(bundle: Bundle, prefix: Path) -> None:
     downloads = prefix / ".downloads"
 
     async def install() -> None:
+        gateway = rattler.Gateway(cache_dir=downloads / "index")
+        system = rattler.VirtualPackage.detect()
         records = await rattler.solve(
-            [_CHANNEL],
-            bundle.packages,
-            gateway=rattler.Gateway(cache_dir=downloads / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
+            [_CHANNEL], bundle.packages, gateway=gateway, virtual_packages=system
         )
-        await rattler.install(
-            records, prefix, cache_dir=downloads / "packages", show_progress=sys.stderr.isatty()
-        )
+        cache, is_terminal = downloads / "packages", sys.stderr.isatty()
+        await rattler.install(records, prefix, cache_dir=cache, show_progress=is_terminal)
 
     try:
         asyncio.run(install())
     except SolverError as error:
-        raise SandboxError(
-            f"{_CHANNEL} has no {bundle.name} for this platform, so {_OWN_BINARIES}.\n{error}"
-        ) from None
+        problem = f"{_CHANNEL} has no {bundle.name} for this platform"
+        raise SandboxError(f"{problem}, so {_OWN_BINARIES}.\n{error}") from None
     except Exception as error:  # Rattler's errors have no base class of their own.
-        raise SandboxError(
-            f"Cannot fetch {bundle.name} from {_CHANNEL}. Try again, or {_OWN_BINARIES}.\n{error}"
-        ) from None
+        problem = f"Cannot fetch {bundle.name} from {_CHANNEL}"
+        raise SandboxError(f"{problem}. Try again, or {_OWN_BINARIES}.\n{error}") from None
     shutil.rmtree(downloads)

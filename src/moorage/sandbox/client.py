@@ -32,7 +32,7 @@ class BlockingClient:
 
     def __init__(self, port: int, certificate: Path, token: str) -> None:
         self._port = port
-        self._trust = ssl.create_default_context(cafile=certificate)
+        self._tls = ssl.create_default_context(cafile=certificate)
         self._token = token
         self._kinds: dict[tuple[str, str], Kind] = {}
 
@@ -51,18 +51,14 @@ class BlockingClient:
         if (api_version, name) not in self._kinds:
             group, _, version = api_version.rpartition("/")
             for resource in (self.find(_root(api_version)) or {}).get("resources", ()):
-                if "/" not in resource["name"]:
-                    kind = Kind(
-                        group, version, resource["kind"], resource["name"], resource["namespaced"]
-                    )
+                if "/" not in (plural := resource["name"]):
+                    kind = Kind(group, version, resource["kind"], plural, resource["namespaced"])
                     self._kinds[api_version, kind.name] = kind
         return self._kinds.get((api_version, name))
 
-    def patch_unchanged(
-        self, kind: Kind, document: Json, patch: Json, subresource: str = ""
-    ) -> None:
-        """Patch an object. This fails with 409 if it has changed since `document` was read."""
-        metadata = document["metadata"]
+    def patch_unchanged(self, kind: Kind, seen: Json, patch: Json, subresource: str = "") -> None:
+        """Patch an object. This fails with 409 if it has changed since it was `seen`."""
+        metadata = seen["metadata"]
         path = f"{collection_of(kind, metadata.get('namespace', ''))}/{metadata['name']}"
         guarded = patch.get("metadata", {}) | {"resourceVersion": metadata["resourceVersion"]}
         self.request("PATCH", f"{path}/{subresource}".rstrip("/"), patch | {"metadata": guarded})
@@ -122,7 +118,7 @@ class BlockingClient:
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": content_type}
         content = None if body is None else json.dumps(body)
         connection = HTTPSConnection(
-            LOOPBACK, self._port, timeout=_REQUEST_SECONDS, context=self._trust
+            LOOPBACK, self._port, timeout=_REQUEST_SECONDS, context=self._tls
         )
         try:
             with closing(connection):

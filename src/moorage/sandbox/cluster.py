@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from moorage.api.errors import InputError
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.meta.objects import Document, Json, Note, is_true
+from moorage.api.meta.objects import Document, Note, is_true
 from moorage.api.moorage.crds import KARMADA, custom_resource_definitions
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.karmada import karmada
@@ -17,6 +17,7 @@ from moorage.sandbox.manifests import Manifest, load, manifests_of, with_default
 from moorage.sandbox.stand_ins import stand_ins
 from moorage.sandbox.supervisor import LOOPBACK, answers_ok, free_port
 from moorage.simulation.karmada import load_fleet
+from moorage.simulation.kinds import type_meta
 
 SCHEDULER_NAMES = ("moorage", "default-scheduler", "koord-scheduler")
 SCHEDULER_PROCESS = "moorage"
@@ -81,9 +82,7 @@ class RunningFleet:
         """Stop or start members by their `DOWN` annotation, and raise if a process has died."""
         self.hub.check()
         clusters = (cluster["metadata"] for cluster in self.hub.client.items(MemberCluster.kind))
-        down = {
-            cluster["name"] for cluster in clusters if is_true(cluster.get("annotations", {}), DOWN)
-        }
+        down = {meta["name"] for meta in clusters if is_true(meta.get("annotations", {}), DOWN)}
         for name, member in self.members.items():
             if name in down - self._down:
                 member.stop_apiserver()
@@ -104,8 +103,7 @@ def prepare_fleet(
 ) -> FleetManifests:
     """Return the manifests of the hub and of `size` members, or raise `InputError`.
 
-    Members with objects of their own are chosen first, then the hub's other Clusters, then new
-    ones.
+    Members with objects of their own come first, then the hub's other Clusters, then new ones.
     """
     hub, with_objects = load_fleet(documents, given, now=time.time())
     size = size or len(with_objects)
@@ -118,14 +116,11 @@ def prepare_fleet(
     made_up = (f"member{number}" for number in range(1, size + 1))
     names = list(dict.fromkeys((*with_objects, *listed, *made_up)))[:size]
     manifests = manifests_of(hub, notes)
-    for name in names:
-        if name not in listed:
-            kind = MemberCluster.kind
-            body: Json = {"apiVersion": kind.api_version, "kind": kind.name}
-            body |= {"metadata": {"name": name}, "spec": {"syncMode": "Push"}}
-            manifests.append(Manifest(body, "sandbox"))
     members = {}
     for name in names:
+        if name not in listed:
+            cluster = {"metadata": {"name": name}, "spec": {"syncMode": "Push"}}
+            manifests.append(Manifest(type_meta(MemberCluster) | cluster, "sandbox"))
         own: list[Note] = []
         members[name] = with_defaults(manifests_of(with_objects.get(name, ()), own), own)
         notes += (Note(note.level, f"In {name}: {note.text}") for note in own)
@@ -136,10 +131,8 @@ def prepare_fleet(
 def running_fleet(
     manifests: FleetManifests, strategy: str, notes: list[Note]
 ) -> Iterator[RunningFleet]:
-    with ExitStack() as stack:
-        hub = stack.enter_context(
-            ControlPlane(controllers=_HUB_CONTROLLERS, apiserver_args=[NO_CONTAINERS])
-        )
+    hub = ControlPlane(controllers=_HUB_CONTROLLERS, apiserver_args=[NO_CONTAINERS])
+    with hub, ExitStack() as stack:
         load(hub, manifests.hub, notes, custom_resource_definitions([KARMADA]))
         members = {}
         for name, objects in manifests.members.items():
@@ -147,9 +140,8 @@ def running_fleet(
             running = running_cluster(objects, strategy, notes, etcd_of=hub)
             members[name] = stack.enter_context(running)
             hub.add_context(name, members[name])
-        stack.enter_context(
-            karmada(hub.client, {name: plane.client for name, plane in members.items()})
-        )
+        clients = {name: plane.client for name, plane in members.items()}
+        stack.enter_context(karmada(hub.client, clients))
         flags = [f"--member={name}={plane.kubeconfig}" for name, plane in members.items()]
         start_scheduler(hub, f"--strategy={strategy}", "--fleet", *flags)
         yield RunningFleet(hub, members)

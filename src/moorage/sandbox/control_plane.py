@@ -231,8 +231,5 @@ def _generate_keys() -> tuple[bytes, bytes, bytes]:
     )
     pem = serialization.Encoding.PEM
     plain = (pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
-    return (
-        certificate.public_bytes(pem),
-        serving.private_bytes(*plain),
-        signing.private_bytes(*plain),
-    )
+    serving_key, signing_key = (key.private_bytes(*plain) for key in (serving, signing))
+    return certificate.public_bytes(pem), serving_key, signing_key

@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import TypeVar
@@ -18,7 +18,7 @@ from moorage.api.core.selecting import StatefulSet
 from moorage.api.core.workloads import Deployment
 from moorage.api.errors import FieldError
 from moorage.api.karmada.bindings import ResourceBinding
-from moorage.api.karmada.clusters import ANY, MemberCluster
+from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
 from moorage.api.kinds import ObjectParser, karmada_registry
 from moorage.api.meta.objects import Document, Json, Key, Kind, Object
@@ -31,6 +31,7 @@ from moorage.sandbox.errors import SandboxError, carrying_on
 from moorage.sandbox.stand_ins import run_on_change
 from moorage.simulation.json_values import dig, to_raw
 from moorage.simulation.karmada.detector import detect, source_of
+from moorage.simulation.karmada.loading import EVERY_API
 from moorage.simulation.karmada.run import copy_for, delivered_by
 
 
@@ -39,21 +40,20 @@ def karmada(hub: BlockingClient, members: Mapping[str, BlockingClient]) -> Itera
     """Run the stand-ins. Each member has its own threads, so a dead one stalls no other."""
     with ExitStack() as stack:
         reconcile_hub(hub, members.keys())
-        watched = [(hub, collection_of(object_type.kind)) for object_type in karmada_registry()]
-        watched.append((hub, collection_of(Deployment.kind)))
+        watched = _collections(hub, *karmada_registry(), Deployment)
         stack.enter_context(run_on_change(partial(reconcile_hub, hub, members.keys()), watched))
         for name, member in members.items():
-            watched = [
-                (hub, collection_of(object_type.kind))
-                for object_type in (ResourceBinding, Deployment)
-            ]
-            watched.append((member, collection_of(Deployment.kind)))
+            watched = _collections(hub, ResourceBinding, Deployment)
+            watched += _collections(member, Deployment)
             stack.enter_context(run_on_change(WorkApplier(hub, name, member).deliver, watched))
-            # The Cluster needs a status before the scheduler starts.
-            report_status(hub, name, member)
-            watched = [(member, collection_of(object_type.kind)) for object_type in (Node, Pod)]
-            stack.enter_context(run_on_change(partial(report_status, hub, name, member), watched))
+            report = partial(report_status, hub, name, member)
+            report()  # The Cluster needs a status before the scheduler starts.
+            stack.enter_context(run_on_change(report, _collections(member, Node, Pod)))
         yield
+
+
+def _collections(client: BlockingClient, *types: type[Object]) -> list[tuple[BlockingClient, str]]:
+    return [(client, collection_of(object_type.kind)) for object_type in types]
 
 
 _PARSER = ObjectParser()
@@ -91,7 +91,8 @@ def _reconcile_bindings(hub: BlockingClient, bindings: list[tuple[ResourceBindin
     documents += hub.items(PriorityClass.kind)
     for kind in filter(None, (hub.discover(*kind) for kind in kinds)):
         documents += hub.items(kind)
-    copy = simulation.load(_as_input(documents), now=time.time())
+    inputs = [Document(obj["apiVersion"], obj["kind"], to_raw(obj), "hub") for obj in documents]
+    copy = simulation.load(inputs, now=time.time())
     detect(copy)
     before = {binding.key: document for binding, document in bindings}
     for binding in copy.objects(ResourceBinding):
@@ -107,10 +108,6 @@ def _reconcile_bindings(hub: BlockingClient, bindings: list[tuple[ResourceBindin
                 hub.request("PUT", f"{collection}/{binding.name}", after)
 
 
-def _as_input(documents: Iterable[Json]) -> list[Document]:
-    return [Document(obj["apiVersion"], obj["kind"], to_raw(obj), "hub") for obj in documents]
-
-
 def _set_time_added(hub: BlockingClient, cluster: Json) -> None:
     """Timestamp NoExecute taints as Karmada does, so that tolerationSeconds can run out."""
     taints, now = dig(cluster, "spec", "taints") or [], {"timeAdded": format_time(time.time())}
@@ -124,19 +121,14 @@ def _end_evictions(
     hub: BlockingClient, binding: ResourceBinding, document: Json, members: Container[str]
 ) -> None:
     """Remove finished eviction tasks. A cluster that is not run here counts as healthy."""
-    healthy = {
-        status.cluster_name
-        for status in binding.status.aggregated_status
-        if status.health == HEALTHY
-    }
+    statuses = binding.status.aggregated_status
+    healthy = {status.cluster_name for status in statuses if status.health == HEALTHY}
     is_healthy = all(name in healthy for name in binding.clusters if name in members)
     lasting = lasting_evictions(binding, is_healthy, time.time())
     if lasting != binding.evictions:
         with carrying_on(binding):
-            tasks = as_json(lasting) or None
-            hub.patch_unchanged(
-                ResourceBinding.kind, document, {"spec": {"gracefulEvictionTasks": tasks}}
-            )
+            patch = {"spec": {"gracefulEvictionTasks": as_json(lasting) or None}}
+            hub.patch_unchanged(ResourceBinding.kind, document, patch)
 
 
 _DIGEST = "sandbox.moorage.dev/delivered"
@@ -186,9 +178,8 @@ class WorkApplier:
         metadata["annotations"][_DIGEST] = digest
         if dig(copy, "metadata", "annotations", _DIGEST) != digest:
             self._member.create_namespace(metadata["namespace"])
-            self._member.apply(
-                f"{collection_of(kind, metadata['namespace'])}/{metadata['name']}", wanted
-            )
+            collection = collection_of(kind, metadata["namespace"])
+            self._member.apply(f"{collection}/{metadata['name']}", wanted)
 
     def _report(self, binding: ResourceBinding, document: Json, copy: Json | None) -> None:
         before = dig(document, "status", "aggregatedStatus") or []
@@ -230,13 +221,12 @@ def _status_of(copy: Json, cluster: str, assigned: int) -> Json:
 
 
 _NOT_READY = {"key": "cluster.karmada.io/not-ready", "effect": "NoSchedule"}
-_EVERY_API = [{"groupVersion": ANY, "resources": [{"name": ANY, "kind": ANY}]}]
 
 
 def report_status(hub: BlockingClient, name: str, member: BlockingClient) -> None:
     """Write a member's readiness and resource summary to its Cluster."""
     try:
-        found = {"apiEnablements": _EVERY_API, "resourceSummary": _summary(member)}
+        found = {"apiEnablements": EVERY_API, "resourceSummary": _summary(member)}
     except SandboxError:
         found = {}
     path = f"{collection_of(MemberCluster.kind)}/{name}"

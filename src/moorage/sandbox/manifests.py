@@ -10,6 +10,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from moorage import simulation
+from moorage.api.core.node import Node
 from moorage.api.core.storage import DEFAULT_CLASS
 from moorage.api.errors import InputError
 from moorage.api.meta.objects import Document, Json, Note
@@ -19,6 +20,8 @@ from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.errors import RequestError
 from moorage.sandbox.stand_ins import DRIVER, FINISHED
 from moorage.simulation.apiserver.stored import StoredObject
+from moorage.simulation.apiserver.three_way_merge import LAST_APPLIED
+from moorage.simulation.kinds import type_meta
 
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
 _NODE = ("", "Node")
@@ -45,8 +48,6 @@ _RANKS = {kind: rank for rank, kind in enumerate(_ORDER)}
 _KEPT_METADATA = ("name", "namespace", "labels", "annotations")
 
 
-_DEFAULT_DESCRIPTION = "3 nodes of 8 CPUs and 32Gi in 3 zones"
-
 _DEFAULT_STORAGE_CLASS: Json = {
     "apiVersion": "storage.k8s.io/v1",
     "kind": "StorageClass",
@@ -55,25 +56,7 @@ _DEFAULT_STORAGE_CLASS: Json = {
     "volumeBindingMode": "WaitForFirstConsumer",
 }
 
-_DEFAULT_NODES: tuple[Json, ...] = tuple(
-    {
-        "apiVersion": "v1",
-        "kind": "Node",
-        "metadata": {
-            "name": f"node-{letter}",
-            "labels": {
-                HOSTNAME: f"node-{letter}",
-                ZONE: f"zone-{letter}",
-                "kubernetes.io/arch": "amd64",
-                "kubernetes.io/os": "linux",
-            },
-        },
-        "status": {
-            "capacity": {"cpu": "8", "memory": "32Gi", "ephemeral-storage": "100Gi", "pods": "110"}
-        },
-    }
-    for letter in "abc"
-)
+_DEFAULT_CAPACITY = {"cpu": "8", "memory": "32Gi", "ephemeral-storage": "100Gi", "pods": "110"}
 
 
 class Manifest(NamedTuple):
@@ -118,9 +101,8 @@ def manifests_of(cluster: Iterable[StoredObject], notes: list[Note]) -> list[Man
 
 def with_defaults(manifests: list[Manifest], notes: list[Note]) -> list[Manifest]:
     """Add default nodes and a default storage class, where the input needs them."""
-    return _in_order(
-        manifests + _missing_defaults({manifest.kind for manifest in manifests}, notes)
-    )
+    kinds = {manifest.kind for manifest in manifests}
+    return _in_order(manifests + _missing_defaults(kinds, notes))
 
 
 def _in_order(manifests: list[Manifest]) -> list[Manifest]:
@@ -135,12 +117,19 @@ def _why_left_out(manifest: Manifest) -> str:
     return ""
 
 
+def _default_node(letter: str) -> Json:
+    name = f"node-{letter}"
+    platform = {"kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux"}
+    metadata = {"name": name, "labels": {HOSTNAME: name, ZONE: f"zone-{letter}"} | platform}
+    return type_meta(Node) | {"metadata": metadata, "status": {"capacity": _DEFAULT_CAPACITY}}
+
+
 def _missing_defaults(kinds: set[tuple[str, str]], notes: list[Note]) -> list[Manifest]:
     if _NODE in kinds:
         return []
     if _NODE_POOL in kinds:
         return [] if _STORAGE_CLASS in kinds else [Manifest(_DEFAULT_STORAGE_CLASS, "sandbox")]
-    added, text = list(_DEFAULT_NODES), _DEFAULT_DESCRIPTION
+    added, text = list(map(_default_node, "abc")), "3 nodes of 8 CPUs and 32Gi in 3 zones"
     if _STORAGE_CLASS not in kinds:
         added.append(_DEFAULT_STORAGE_CLASS)
         text += ", and a default storage class"
@@ -150,7 +139,6 @@ def _missing_defaults(kinds: set[tuple[str, str]], notes: list[Note]) -> list[Ma
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _CRD_SECONDS = 30
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _LONGEST_LAST_APPLIED = 128 * 1024  # This is half of the limit for an object's annotations.
 # These keep their status: a NodeClaim's names its node, and a Cluster's holds its summary.
 _WITH_STATUS = (("karpenter.sh", "NodeClaim"), ("cluster.karmada.io", "Cluster"))
@@ -208,7 +196,7 @@ def _as_applied(body: Json) -> Json:
     record = json.dumps(body)
     if len(record) > _LONGEST_LAST_APPLIED:
         return body
-    annotations = body["metadata"].get("annotations", {}) | {_LAST_APPLIED: record}
+    annotations = body["metadata"].get("annotations", {}) | {LAST_APPLIED: record}
     return body | {"metadata": body["metadata"] | {"annotations": annotations}}
 
 

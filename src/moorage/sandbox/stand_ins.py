@@ -15,7 +15,7 @@ from msgspec import Raw
 
 from moorage.api.core.node import Node, parse_node
 from moorage.api.core.pod import Pod
-from moorage.api.core.storage import PersistentVolumeClaim, StorageClass, parse_claim, parse_class
+from moorage.api.core.storage import parse_claim, parse_class
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.nodepool import NodeClaim, parse_node_claim
 from moorage.api.meta.objects import Json, Kind
@@ -62,25 +62,14 @@ def _running(pod: Json) -> Json:
     now = format_time(time.time())
     gates = [gate["conditionType"] for gate in pod["spec"].get("readinessGates", [])]
     started = dict.fromkeys((*_STARTED, *gates))
-    kept = [
-        condition
-        for condition in pod["status"].get("conditions", [])
-        if condition["type"] not in started
-    ]
+    kept = [old for old in pod["status"].get("conditions", []) if old["type"] not in started]
+    running = {"ready": True, "started": True, "state": {"running": {"startedAt": now}}}
+    containers = [{"name": own["name"], "image": own["image"]} for own in pod["spec"]["containers"]]
     return {
         "phase": "Running",
         "startTime": now,
         "conditions": [*kept, *map(_true, started)],
-        "containerStatuses": [
-            {
-                "name": container["name"],
-                "image": container["image"],
-                "ready": True,
-                "started": True,
-                "state": {"running": {"startedAt": now}},
-            }
-            for container in pod["spec"]["containers"]
-        ],
+        "containerStatuses": [container | running for container in containers],
     }
 
 
@@ -113,9 +102,7 @@ def _provision_volume(client: BlockingClient, claim: Json) -> None:
         "persistentVolumeReclaimPolicy": storage_class["reclaimPolicy"],
         # In-tree provisioners have a slash in their name, which a CSI driver may not have.
         "csi": {"driver": DRIVER if "/" in provisioner else provisioner, "volumeHandle": name},
-        "nodeAffinity": _node_affinity(
-            client, parse_claim(to_raw(claim), ""), parse_class(to_raw(storage_class), "")
-        ),
+        "nodeAffinity": _node_affinity(client, claim, storage_class),
     }
     volume_metadata = {"name": name, "annotations": {_PROVISIONED_BY: provisioner}}
     client.create_if_absent(_VOLUMES, {"metadata": volume_metadata, "spec": volume})
@@ -129,10 +116,9 @@ def _reclaim_volume(client: BlockingClient, volume: Json) -> None:
         client.request("DELETE", f"{_VOLUMES}/{metadata['name']}")
 
 
-def _node_affinity(
-    client: BlockingClient, claim: PersistentVolumeClaim, storage_class: StorageClass
-) -> Json | None:
+def _node_affinity(client: BlockingClient, claim_json: Json, class_json: Json) -> Json | None:
     """Return the new volume's node affinity, by the same rule that a plan uses."""
+    claim, storage_class = parse_claim(to_raw(claim_json), ""), parse_class(to_raw(class_json), "")
     terms = storage_class.node_terms
     if claim.selected_node:
         node = parse_node(to_raw(client.request("GET", f"/api/v1/nodes/{claim.selected_node}")), "")
@@ -240,10 +226,8 @@ def stand_ins(client: BlockingClient) -> Iterator[None]:
             with carrying_on(f"{document['kind']}/{document['metadata']['name']}"):
                 reconcile(client, document)
 
-    with _in_background(
-        partial(_watch, client, path, partial(handle, reconcile))
-        for path, reconcile in _RECONCILERS
-    ):
+    watches = (partial(_watch, client, path, partial(handle, work)) for path, work in _RECONCILERS)
+    with _in_background(watches):
         yield
 
 
@@ -262,9 +246,7 @@ def run_on_change(
             stopped.wait(_BETWEEN_PASSES_SECONDS)
             changed.wait(_RESYNC_SECONDS)
 
-    watches = (
-        partial(_watch, client, path, lambda *_: changed.set()) for client, path in collections
-    )
+    watches = (partial(_watch, *collection, lambda *_: changed.set()) for collection in collections)
     with _in_background((repeat, *watches)):
         yield
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 from msgspec import Raw, defstruct
 
 from moorage.api.kinds import KARMADA_SUFFIX, REGISTRY, karmada_registry
-from moorage.api.meta.objects import Kind, Object, OwnerReference
+from moorage.api.meta.objects import Json, Kind, Object, OwnerReference
 from moorage.api.meta.wire import Wire, decode
 
 _GROUP_OF = {info.kind.name: info.kind.group for info in REGISTRY}
@@ -45,12 +45,14 @@ class Reference(NamedTuple):
         return Reference(record.kind.group, record.kind.name, record.namespace, record.name)
 
     def is_a(self, *types: type[Object]) -> bool:
-        return any(
-            (object_type.kind.group, object_type.kind.name) == self[:2] for object_type in types
-        )
+        return any((known.kind.group, known.kind.name) == self[:2] for known in types)
 
     def __str__(self) -> str:
         return "/".join(filter(None, self[1:]))
+
+
+def type_meta(object_type: type[Object]) -> Json:
+    return {"apiVersion": object_type.kind.api_version, "kind": object_type.kind.name}
 
 
 class _Names(Wire, frozen=True):
@@ -82,10 +84,8 @@ class Kinds:
     def record_type(self, api_version: str, name: str) -> type[Object]:
         group, _, version = api_version.rpartition("/")
         if group.endswith(KARMADA_SUFFIX):
-            self._types |= {
-                (object_type.kind.group, object_type.kind.name): object_type
-                for object_type in karmada_registry()
-            }
+            for known in karmada_registry():
+                self._types[known.kind.group, known.kind.name] = known
         if (group, name) not in self._types:
             kind = Kind(group, version, name, "", self._is_namespaced(group, name))
             made = defstruct("Unmodelled", (), bases=(Unmodelled,), namespace={"kind": kind})

@@ -8,8 +8,7 @@ from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.identities import sync_daemon_set
 from moorage.simulation.controllers.pod_maker import is_active
-from moorage.simulation.controllers.replicas import scale, scale_down, start_revision
-from moorage.simulation.kinds import Reference
+from moorage.simulation.controllers.replicas import create_revision, scale, scale_down
 from moorage.simulation.run import Simulation
 
 MAX_STEPS = 200
@@ -18,8 +17,7 @@ MAX_STEPS = 200
 class RollingUpdate:
     """Replaces one workload's pods in steps, within its surge and unavailability limits.
 
-    Construct it before the cluster settles. Otherwise the workload's stand-in replaces all pods at
-    once.
+    Construct it before the cluster settles, or the workload's stand-in replaces all pods at once.
     """
 
     def __init__(
@@ -29,10 +27,10 @@ class RollingUpdate:
         self._is_daemon = isinstance(workload.record, DaemonSet)
         self._revision: StoredObject | None = None  # This object owns the new pods.
         self._made = 0
-        owned = self._owned_by(workload)
+        owned = cluster.dependents(workload)
         for stored in (workload, *owned):
             stored.is_held = True
-        below = [pod for stored in owned if stored.workload for pod in self._owned_by(stored)]
+        below = [pod for stored in owned if stored.workload for pod in cluster.dependents(stored)]
         self._old = self._alive([*owned, *below, *cluster.strays(workload)])
         self.new: list[Pod] = []
         self.first_refused: Pod | None = None
@@ -40,12 +38,11 @@ class RollingUpdate:
 
     def scale_up_new(self, simulation: Simulation) -> None:
         if self._is_daemon:
-            # A DaemonSet's pods do not compete with each other for a node, so all can be tried at
-            # once.
+            # A DaemonSet's pods do not compete for a node, so all can be tried at once.
             sync_daemon_set(simulation.stand_ins.workloads.new_maker(self._workload), surges=True)
             self._revision, self.is_moving = self._workload, False
             return
-        self._revision = self._revision or start_revision(self._cluster, self._workload)
+        self._revision = self._revision or create_revision(self._cluster, self._workload, 0)
         self._old = self._alive(self._old)
         allowed = min(self._wanted, self._wanted + self._pace.surge - len(self._old))
         self.is_moving = allowed > self._made
@@ -56,11 +53,10 @@ class RollingUpdate:
         """Record the new pods, and the first of them that found no node."""
         assert self._revision
         old = {stored.record.uid for stored in self._old}
-        pods = (stored.pod for stored in self._alive(self._owned_by(self._revision)))
+        pods = (stored.pod for stored in self._alive(self._cluster.dependents(self._revision)))
         self.new = [pod for pod in pods if pod.uid not in old]
-        self.first_refused = self.first_refused or next(
-            (pod for pod in self.new if not pod.node), None
-        )
+        unbound = (pod for pod in self.new if not pod.node)
+        self.first_refused = self.first_refused or next(unbound, None)
 
     def scale_down_old(self) -> None:
         if self._is_daemon:
@@ -72,16 +68,9 @@ class RollingUpdate:
             self.is_moving = True
             scale_down(self._cluster, self._old, needed)
 
-    def _owned_by(self, owner: StoredObject) -> list[StoredObject]:
-        return self._cluster.ownership.dependents(Reference.to(owner.record))
-
     def _alive(self, objects: list[StoredObject]) -> list[StoredObject]:
         pods = self._cluster.table(Pod)
-        return [
-            stored
-            for stored in objects
-            if pods.get(stored.record.key) is stored and is_active(stored)
-        ]
+        return [pod for pod in objects if pods.get(pod.record.key) is pod and is_active(pod)]
 
 
 def roll(simulation: Simulation, updates: Sequence[RollingUpdate]) -> None:

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from moorage.api.actions import Action, Bind, MarkUnschedulable
-from moorage.api.errors import MoorageError
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.kinds import ENGINE_KINDS
 from moorage.api.meta.objects import Deleted, Event
 from moorage.api.pool_policy import PoolPolicy
 from moorage.engine import Engine, Settings
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.controllers import StandIns
+from moorage.simulation.controllers import StandIns, does_not_settle
 
 Progress = Callable[[int, int], None]
 
@@ -32,7 +31,8 @@ class WriteBudget:
     def spend(self, actions: list[Action]) -> None:
         self._left -= 1 + len(actions)
         if self._left < 0:
-            raise _endless(actions)
+            last = "; ".join(f"{type(action).__name__} {action.target}" for action in actions[:3])
+            raise does_not_settle(f"last: {last or 'no action'}")
 
 
 class Simulation:
@@ -62,9 +62,8 @@ class Simulation:
         self.stand_ins.run()
         log = self.cluster.events
         # Like any client, the engine lists before it watches. That puts pods in input order.
-        events = (
-            log[self._watched :] if self._watched else [stored.record for stored in self.cluster]
-        )
+        start = self._watched
+        events = log[start:] if start else [stored.record for stored in self.cluster]
         self._watched = len(log)
         self.engine.observe(_for_engine(events))
 
@@ -84,14 +83,6 @@ def _for_engine(events: Iterable[Event]) -> list[Event]:
         for event in events
         if (event.last if isinstance(event, Deleted) else event).kind in ENGINE_KINDS
     ]
-
-
-def _endless(actions: list[Action]) -> MoorageError:
-    last = "; ".join(f"{type(action).__name__} {action.target}" for action in actions[:3])
-    return MoorageError(
-        f"The plan does not settle (last: {last or 'no action'}). This is a bug in Moorage: "
-        "please report it, with the input."
-    )
 
 
 class PlanPolicy(PoolPolicy, frozen=True, kw_only=True):

@@ -20,9 +20,8 @@ def find_subject(cluster: Cluster, subject: str, namespace: str = "default") -> 
     """Return the named object. A bare name is looked for in `namespace`, then in all others."""
     parts = subject.split("/")
     if len(parts) not in (2, 3) or not all(parts):
-        raise InputError(
-            f"{shown(subject)} is not a subject; write Kind/name or Kind/namespace/name"
-        )
+        fix = "write Kind/name or Kind/namespace/name"
+        raise InputError(f"{shown(subject)} is not a subject; {fix}")
     word, name = _kind_word(parts[0]), parts[-1]
     of_kind = [
         stored

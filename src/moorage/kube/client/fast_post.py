@@ -16,7 +16,7 @@ KEEP_ALIVE_SECONDS = 60  # The API server closes an idle connection after 90.
 _END_OF_LINE = b"\r\n"
 
 
-class NotConnectedError(OSError):
+class ConnectError(OSError):
     """The connection could not be opened, so nothing was sent."""
 
 
@@ -82,7 +82,7 @@ class FastPostClient:
                 happy_eyeballs_delay=0.25,
             )
         except OSError as error:
-            raise NotConnectedError(f"{type(error).__name__}: {error}") from None
+            raise ConnectError(f"{type(error).__name__}: {error}") from None
 
 
 async def _read_reply(reader: asyncio.StreamReader) -> tuple[Reply, bool]:

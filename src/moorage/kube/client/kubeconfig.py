@@ -5,7 +5,6 @@ import os
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -123,9 +122,7 @@ def _from_files(files: dict[Path, _File], context_name: str | None) -> Connectio
     where = os.pathsep.join(map(str, files))
 
     def find(section: str, name: str) -> tuple[Path, _Entry]:
-        entries = [
-            (path, entry) for path, file in files.items() for entry in getattr(file, section)
-        ]
+        entries = [(path, entry) for path in files for entry in getattr(files[path], section)]
         if found := next((pair for pair in entries if pair[1].name == name), None):
             return found
         known = ", ".join(shown(entry.name) for _, entry in entries[:10]) or "none"
@@ -195,9 +192,8 @@ def _pem(section: _Section, name: str, file: Path) -> Pem:
 
 def _exec_cluster_info(cluster: _Cluster, authority: bytes) -> Json:
     inline = base64.b64encode(authority).decode()
-    config: dict[str, Any] = msgspec.to_builtins(
-        replace(cluster, certificate_authority="", certificate_authority_data=inline, extensions=())
-    )
+    bare = replace(cluster, certificate_authority="", extensions=())
+    config: Json = msgspec.to_builtins(replace(bare, certificate_authority_data=inline))
     for extension in cluster.extensions:
         if extension.get("name") == "client.authentication.k8s.io/exec":
             config["config"] = extension.get("extension")

@@ -24,12 +24,7 @@ from moorage.api.errors import FieldError, MoorageError
 from moorage.api.meta.objects import Key, Kind
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode
 from moorage.kube.client.connection import Connection, Credential, CredentialError
-from moorage.kube.client.fast_post import (
-    KEEP_ALIVE_SECONDS,
-    FastPostClient,
-    NotConnectedError,
-    Reply,
-)
+from moorage.kube.client.fast_post import KEEP_ALIVE_SECONDS, ConnectError, FastPostClient, Reply
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -40,7 +35,7 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 
 _FIRST_FAILURE = 300  # Redirects are not followed.
-_NOT_SENT = (aiohttp.ClientConnectorError, NotConnectedError, CredentialError)
+_NOT_SENT = (aiohttp.ClientConnectorError, ConnectError, CredentialError)
 _LONGEST_RETRY_AFTER_SECONDS = 60
 _encode = msgspec.json.Encoder().encode
 
@@ -129,15 +124,12 @@ class Client:
         target = f"{path}?timeout={math.ceil(seconds * 1000)}ms"
         if query:
             target += f"&{urlencode(query)}"
-        data = b"" if body is None else _encode(body)
+        message = target, b"" if body is None else _encode(body), content_type, accept
         try:
             async with asyncio.timeout(seconds):
                 if method == "POST" and not self._proxy:
-                    return await self._authorized(self._post, target, data, content_type, accept)
-                reply = await self._authorized(
-                    self._send, method, target, data, content_type, accept
-                )
-                async with reply:
+                    return await self._authorized(self._post, *message)
+                async with await self._authorized(self._send, method, *message) as reply:
                     return await reply.read()
         except (aiohttp.ClientError, OSError, CredentialError) as error:
             raise self._unanswered(error) from None
@@ -284,11 +276,9 @@ def identity_of(raw: Raw | bytes) -> ObjectIdentity:
     return decode_reply(raw, _Identified).metadata
 
 
-async def list_pages(
-    client: Client, kind: Kind, field_selector: str = ""
-) -> AsyncGenerator[ListPage]:
+async def list_pages(client: Client, kind: Kind, selector: str = "") -> AsyncGenerator[ListPage]:
     """Yield the pages of a consistent list, which shows every write confirmed before it began."""
-    query = {"limit": str(_PAGE_SIZE), "fieldSelector": field_selector}
+    query = {"limit": str(_PAGE_SIZE), "fieldSelector": selector}
     while True:
         page = decode_reply(await client.request("GET", path_of(kind), query=query), ListPage)
         yield page

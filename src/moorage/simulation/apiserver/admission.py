@@ -40,10 +40,7 @@ class Admission:
             self._ranges.setdefault(limits.namespace, []).append(limits)
 
     def admit_input(self, objects: Iterable[StoredObject]) -> None:
-        """Admit the input's pods.
-
-        A new pod may be refused, but one from a dump is only completed.
-        """
+        """Admit the input's pods. A new one may be refused; one from a dump is only completed."""
         unaffected: set[tuple[Shape, bool]] = set()
         for stored in objects:
             pod = stored.parsed
@@ -104,9 +101,8 @@ class Admission:
         basis = ", as other pods of that class have" if example else ""
         text = f"PriorityClass/{name} is not in the input, so its pods get priority {value}{basis}."
         self._cluster.note(Note("assumed", text))
-        return PriorityClass(
-            name, value=value, preemption_policy=example.preemption_policy if example else ""
-        )
+        policy = example.preemption_policy if example else ""
+        return PriorityClass(name, value=value, preemption_policy=policy)
 
     @cached_property
     def _priority_examples(self) -> dict[str, PodSpec]:
@@ -121,10 +117,7 @@ class Admission:
     def _specs(self) -> list[PodSpec]:
         """The distinct specs of all pods, including any that this plan has removed."""
         gone = (removal.stored.record for removal in self._cluster.removed)
-        pods = [
-            *(record for record in gone if isinstance(record, Pod)),
-            *self._cluster.objects(Pod),
-        ]
+        pods = [record for record in gone if isinstance(record, Pod)] + self._cluster.objects(Pod)
         return [needs.spec for needs in dict.fromkeys(pod.shape.needs for pod in pods)]
 
     def _runtime(self, typed: PodSpec, spec: Json, *, is_new: bool, strict: bool) -> Json:
@@ -142,14 +135,10 @@ class Admission:
             changes["overhead"] = found.overhead
         if is_new and found.node_selector.keys() - typed.node_selector.keys():
             changes["nodeSelector"] = found.node_selector | typed.node_selector
-        missing = [
-            toleration for toleration in found.tolerations if toleration not in typed.tolerations
-        ]
+        missing = [wanted for wanted in found.tolerations if wanted not in typed.tolerations]
         if is_new and missing:
-            changes["tolerations"] = [
-                *(spec.get("tolerations") or ()),
-                *msgspec.to_builtins(missing),
-            ]
+            own = spec.get("tolerations") or ()
+            changes["tolerations"] = [*own, *msgspec.to_builtins(missing)]
         return changes
 
     def _assume_overhead(self, name: str) -> Json:
@@ -165,10 +154,8 @@ class Admission:
             filled, breaches = apply_limit_range(limits, spec)
             changed |= filled
             for breach in breaches:
-                text = (
-                    f"{subject.record}: {breach}. A cluster would refuse it; it is planned anyway."
-                )
-                self._cluster.note(Note("warning", text))
+                text = f"{breach}. A cluster would refuse it; it is planned anyway."
+                self._cluster.note(Note("warning", f"{subject.record}: {text}"))
         return changed
 
 
@@ -187,10 +174,8 @@ def _check_priority(spec: PodSpec, found: PriorityClass | None) -> None:
         ("preemptionPolicy", spec.preemption_policy or None, found.preemption_policy),
     ):
         if given is not None and given != value:
-            problem = (
-                f"is {given}, but {source} has {value}; drop it, and let a PriorityClass set it"
-            )
-            raise FieldError(f"spec.{field}", problem)
+            fix = "drop it, and let a PriorityClass set it"
+            raise FieldError(f"spec.{field}", f"is {given}, but {source} has {value}; {fix}")
 
 
 def _check_runtime(spec: PodSpec, found: RuntimeClass | None) -> None:
@@ -221,14 +206,10 @@ def apply_limit_range(limits: LimitRange, spec: Json) -> tuple[bool, list[str]]:
             breaches.append(f"{limits} leaves {name} requesting more {resource} than its limit")
             new_limits.pop(resource, None)
             new_requests.pop(resource, None)
-        breaches += (
-            f"{name} has less {resource} than {limits} allows"
-            for resource in _above(limits.least, requests)
-        )
-        breaches += (
-            f"{name} has more {resource} than {limits} allows"
-            for resource in _above(requests | own_limits, limits.most)
-        )
+        for resource in _above(limits.least, requests):
+            breaches.append(f"{name} has less {resource} than {limits} allows")
+        for resource in _above(requests | own_limits, limits.most):
+            breaches.append(f"{name} has more {resource} than {limits} allows")
         for field, defaults in (("requests", new_requests), ("limits", new_limits)):
             if defaults:
                 branch(container, "resources", field).update(defaults)

@@ -119,9 +119,8 @@ class _Applier:
             if not record.uid:
                 continue
             if object_type not in holders:
-                holders[object_type] = {
-                    other.record.uid: other for other in self._cluster.table(object_type).values()
-                }
+                existing = self._cluster.table(object_type).values()
+                holders[object_type] = {other.record.uid: other for other in existing}
             if (first := holders[object_type].setdefault(record.uid, stored)) is not stored:
                 stored.record = replace(record, uid="")
                 text = f"Objects that repeat the uid of {first.record} get their own."
@@ -161,10 +160,8 @@ class _Applier:
             metadata = decode(document.json, Json).get("metadata")
         except FieldError:
             return "", ""
-        namespace = (
-            dig(metadata, "namespace") or self._namespace if object_type.kind.namespaced else ""
-        )
-        return str(namespace)[:253], str(dig(metadata, "name") or "")[:253]
+        namespace, name = dig(metadata, "namespace") or self._namespace, dig(metadata, "name") or ""
+        return str(namespace)[:253] if object_type.kind.namespaced else "", str(name)[:253]
 
     def _merge_into(self, earlier: StoredObject, document: Document) -> None:
         """Merge a document into the earlier object of its name, whether stored or only read."""
@@ -173,9 +170,8 @@ class _Applier:
         before = decode(earlier.json, Json) if is_staged else earlier.document()
         later = decode(document.json, Json)
         after = three_way_merge(object_type, before, later)
-        if merge_patch(after.get("status"), later.get("status") or {}) != (
-            after.get("status") or {}
-        ):
+        status = after.get("status")
+        if merge_patch(status, later.get("status") or {}) != (status or {}):
             kind = object_type.kind.name
             text = f"A later {kind} keeps the earlier one's status, as with kubectl apply."
             cluster.note(Note("skipped", text))
@@ -251,9 +247,7 @@ def check_names(record: Object, field: str = "metadata.name") -> None:
 
 
 def check_replicas(cluster: Cluster) -> None:
-    workloads = [
-        stored for object_type in WORKLOADS for stored in cluster.table(object_type).values()
-    ]
+    workloads = [stored for kind in WORKLOADS for stored in cluster.table(kind).values()]
     wanted = [_replicas(cluster, stored) for stored in workloads]
     if sum(wanted) > MAX_REPLICAS:
         largest = workloads[wanted.index(max(wanted))]
@@ -291,8 +285,7 @@ def check_templates(cluster: Cluster, objects: Iterable[StoredObject]) -> None:
             if type(record) is Pod:
                 if record.shape.ephemeral_claims:
                     _check_ephemeral_volumes(decode(stored.json, Json), "spec")
-            # ReplicaSets from a dump are skipped: there are thousands, and an API server has
-            # checked them.
+            # A dump has thousands of ReplicaSets, which an API server has already checked.
             elif stored.workload and not (record.version and type(record) is ReplicaSet):
                 _check_workload(cluster, stored.workload.spec, sound)
         except FieldError as error:

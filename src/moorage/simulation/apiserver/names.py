@@ -60,10 +60,8 @@ def _digest(text: str) -> bytes:
 
 def _suffixed(prefix: str) -> Iterator[str]:
     for number in count(int.from_bytes(_digest(prefix)) % _SUFFIXES, _STRIDE):
-        yield (
-            f"{prefix}{_PAIRS[number // 19683 % 729]}{_PAIRS[number // 27 % 729]}"
-            f"{_ALPHABET[number % 27]}"
-        )
+        first, second = _PAIRS[number // 19683 % 729], _PAIRS[number // 27 % 729]
+        yield f"{prefix}{first}{second}{_ALPHABET[number % 27]}"
 
 
 # These are the API server's defaults. A key is a field's name, or its parent's and its own.

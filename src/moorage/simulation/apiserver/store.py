@@ -110,10 +110,7 @@ class Cluster:
         return map(StoredObject.document, self)
 
     def workload_of(self, pod: Pod) -> Reference | None:
-        """Return a pod's topmost controller, which may be missing from the input.
-
-        The answer is the same for all pods of one shape.
-        """
+        """Return the topmost controller of all pods of this shape. The input may lack it."""
         chain = self.controllers_of(pod)
         return chain[-1] if chain else None
 
@@ -131,6 +128,9 @@ class Cluster:
                 if presumed.name and (hashed or self.find(presumed)):
                     above = presumed
         return chain
+
+    def dependents(self, owner: StoredObject) -> list[StoredObject]:
+        return self.ownership.dependents(Reference.to(owner.record))
 
     def strays(self, workload: StoredObject) -> list[StoredObject]:
         """Return the pods of a Deployment or Rollout whose ReplicaSets are not in the input."""
@@ -157,9 +157,8 @@ class Cluster:
         object_type = self.kinds.record_type(document["apiVersion"], document["kind"])
         stored = read_object(self.parser, object_type, to_raw(document), "default")
         record = stored.record
-        name = record.name or self.new_name(
-            object_type, record.namespace, document["metadata"]["generateName"]
-        )
+        prefix = "" if record.name else document["metadata"]["generateName"]
+        name = record.name or self.new_name(object_type, record.namespace, prefix)
         if (record.namespace, name) in self._tables[object_type]:
             raise FieldError("metadata.name", f"{record} already exists")
         stored.record = replace(record, name=name, uid=self.identities.new_uid(), created=self.now)
@@ -194,8 +193,7 @@ class Cluster:
     def amend(self, stored: StoredObject, **changes: Any) -> None:
         """Change a record and give it a new version, without parsing or touching its JSON.
 
-        Change only the fields that `StoredObject.document` writes back, or the output will lack
-        them.
+        The output shows only changes to the fields that `StoredObject.document` writes back.
         """
         stored.record = record = replace(stored.record, version=next(self._versions), **changes)
         self.events.append(record)
@@ -211,7 +209,7 @@ class Cluster:
                 record = victim.record
                 workload = self.workload_of(record) if isinstance(record, Pod) else None
                 removals[id(victim)] = Removal(victim, why, workload, by)
-                owned = self.ownership.dependents(Reference.to(record)) + self.strays(victim)
+                owned = self.dependents(victim) + self.strays(victim)
                 to_delete.extend((dependent, "owner deleted") for dependent in owned)
         for removal in removals.values():
             record = removal.stored.record
@@ -277,9 +275,8 @@ class Cluster:
         pod, condition, nominated = stored.pod, action.condition, action.nominated_node
         if (pod.condition, pod.nominated_node) == (condition, nominated):
             return Result.UNCHANGED
-        self.amend(
-            stored, condition=condition, nominated_node=nominated, phase=pod.phase or "Pending"
-        )
+        phase = pod.phase or "Pending"
+        self.amend(stored, condition=condition, nominated_node=nominated, phase=phase)
         return Result.DONE
 
     def _patch_part(self, stored: StoredObject, action: Patch) -> Result:
@@ -289,9 +286,7 @@ class Cluster:
             stored.patches += (action.patch,)
             self.amend(stored)
             return Result.DONE
-        part = {
-            key: item for key, item in action.patch.items() if (key == "status") == action.status
-        }
+        part = {key: new for key, new in action.patch.items() if (key == "status") == action.status}
         try:
             return Result.DONE if self.patch(stored, part) else Result.UNCHANGED
         except FieldError:

@@ -28,7 +28,7 @@ from moorage.api.meta.objects import (
 from moorage.api.meta.times import format_time
 from moorage.api.meta.wire import decode
 from moorage.simulation.json_values import branch, dig, merge_patch
-from moorage.simulation.kinds import Kinds, Reference
+from moorage.simulation.kinds import Kinds, Reference, type_meta
 
 
 class StoredObject(Struct, gc=False):
@@ -147,8 +147,7 @@ class Ownership:
         self._kinds = kinds
         self._by_owner: defaultdict[Reference, Dependents] = defaultdict(dict)
         self._replica_sets: defaultdict[tuple[str, str], list[Reference]] = defaultdict(list)
-        # The last lookup is cached, since one workload's pods arrive together and share their
-        # owners.
+        # The last lookup is cached, since a workload's pods arrive together and share their owners.
         self._last: tuple[tuple[OwnerReference, ...], str, list[Dependents]] = (), "", []
 
     def add(self, stored: StoredObject) -> None:
@@ -195,11 +194,5 @@ def _stem(replica_set: Reference) -> str:
 
 
 def controller_reference(owner: Object) -> Json:
-    return {
-        "apiVersion": owner.kind.api_version,
-        "kind": owner.kind.name,
-        "name": owner.name,
-        "uid": owner.uid,
-        "controller": True,
-        "blockOwnerDeletion": True,
-    }
+    flags = {"controller": True, "blockOwnerDeletion": True}
+    return type_meta(type(owner)) | {"name": owner.name, "uid": owner.uid} | flags

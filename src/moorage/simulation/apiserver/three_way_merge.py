@@ -25,13 +25,11 @@ _TEMPLATE = ("spec", "template")
 _CONTAINERS = (*_TEMPLATE, "spec", "containers")
 _SELECTOR = ("spec", "selector")
 _ACCESS_MODES = ("spec", "accessModes")
+_SELECTING_KINDS = ("DaemonSet", "Deployment", "ReplicaSet", "Rollout", "StatefulSet")
 
 # An object is complete if it has these fields. For other kinds, any field beyond metadata will do.
 _WHOLE: dict[str, tuple[Path, ...]] = {
-    **dict.fromkeys(
-        ("DaemonSet", "Deployment", "ReplicaSet", "Rollout", "StatefulSet"),
-        (_SELECTOR, _CONTAINERS),
-    ),
+    **dict.fromkeys(_SELECTING_KINDS, (_SELECTOR, _CONTAINERS)),
     **dict.fromkeys(("Job", "ReplicationController"), (_CONTAINERS,)),
     "Node": (("metadata", "labels"), ("status",)),
     "NodePool": ((*_TEMPLATE, "spec", "requirements"),),
@@ -105,9 +103,8 @@ def _has_same_template(earlier: Json, later: Json) -> bool:
 
 def _without_nulled_identity(later: Json) -> Json:
     """Drop the `creationTimestamp: null` and `status: {}` that generated manifests carry."""
-    metadata = {
-        key: value for key, value in later["metadata"].items() if value or key not in IDENTITY
-    }
+    given = later["metadata"]
+    metadata = {key: value for key, value in given.items() if value or key not in IDENTITY}
     body = {key: value for key, value in later.items() if value or key != "status"}
     return body | {"metadata": metadata}
 

@@ -37,7 +37,9 @@ class StandIns:
             self._watched = len(log)
             for member in self.members:
                 member.react(changes)
-        raise MoorageError(
-            f"The plan does not settle (last change: {log[-1]!s:.200}). This is a bug in Moorage: "
-            "please report it, with the input."
-        )
+        raise does_not_settle(f"last change: {log[-1]!s:.200}")
+
+
+def does_not_settle(evidence: str) -> MoorageError:
+    plea = "This is a bug in Moorage: please report it, with the input."
+    return MoorageError(f"The plan does not settle ({evidence}). {plea}")

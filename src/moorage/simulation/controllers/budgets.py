@@ -5,13 +5,8 @@ from collections import Counter
 from msgspec import Struct, field
 
 from moorage.api.core.pod import Pod, Shape
-from moorage.api.core.selecting import (
-    PodDisruptionBudget,
-    ReplicaSet,
-    ReplicationController,
-    StatefulSet,
-)
-from moorage.api.core.workloads import Deployment, Rollout
+from moorage.api.core.selecting import PodDisruptionBudget
+from moorage.api.core.workloads import WORKLOADS, DaemonSet, Job
 from moorage.api.errors import FieldError
 from moorage.api.meta.objects import Key
 from moorage.api.meta.quantity import scaled
@@ -22,7 +17,7 @@ from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.changes import EventBatch
 from moorage.simulation.kinds import Reference
 
-_SCALABLE = (Deployment, Rollout, ReplicaSet, ReplicationController, StatefulSet)
+_SCALABLE = [workload for workload in WORKLOADS if workload not in (DaemonSet, Job)]
 
 
 class _Spec(Wire, frozen=True):
@@ -77,8 +72,7 @@ class Budgets:
         budgets = self._cluster.objects(PodDisruptionBudget)
         self._selectors = {budget.key: budget.selector for budget in budgets}
         self._tallies = {budget.key: _Tally() for budget in budgets}
-        self._index, self._selecting, self._counted = SelectorIndex(), {}, {}
-        self._scalers = {}
+        self._index, self._selecting, self._scalers, self._counted = SelectorIndex(), {}, {}, {}
         for budget in budgets:
             self._index.add(budget.key, budget.selector)
         for pod in self._cluster.objects(Pod):
@@ -103,9 +97,8 @@ class Budgets:
 
     def _scaler_of(self, pod: Pod) -> Reference | None:
         chain = reversed(self._cluster.controllers_of(pod))
-        return next(
-            (owner for owner in chain if owner.is_a(*_SCALABLE) and self._cluster.find(owner)), None
-        )
+        scalable = (owner for owner in chain if owner.is_a(*_SCALABLE))
+        return next(filter(self._cluster.find, scalable), None)
 
     def _wanted(self, scaler: Reference | None, live: int) -> int:
         stored = self._cluster.find(scaler) if scaler and live else None
@@ -126,9 +119,8 @@ class Budgets:
         if spec.max_unavailable is None:
             desired = scaled(spec.min_available or 0, expected, "spec.minAvailable")
         elif spec.min_available is None:
-            desired = max(
-                0, expected - scaled(spec.max_unavailable, expected, "spec.maxUnavailable")
-            )
+            unavailable = scaled(spec.max_unavailable, expected, "spec.maxUnavailable")
+            desired = max(0, expected - unavailable)
         else:
             raise FieldError("spec", "has both minAvailable and maxUnavailable; keep one")
         # Upstream counts no pods for a budget that sets neither, and so allows no disruption.

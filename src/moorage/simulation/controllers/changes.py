@@ -37,9 +37,7 @@ class EventBatch:
 
     def touch(self, *kinds: type[Object]) -> bool:
         """Whether any object of these kinds was written or deleted. Written pods do not count."""
-        return any(
-            self._written[object_type] or self._deleted[object_type] for object_type in kinds
-        )
+        return any(self._written[kind] or self._deleted[kind] for kind in kinds)
 
 
 class StandIn(Protocol):

@@ -14,6 +14,7 @@ from moorage.api.meta.times import format_time
 from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.controllers.changes import EventBatch
+from moorage.simulation.json_values import merge_patch
 
 if TYPE_CHECKING:
     from moorage.pools.offerings.catalog import Catalog
@@ -25,17 +26,12 @@ class Cloud:
 
     def react(self, changes: EventBatch) -> None:
         cluster = self._cluster
-        if not (
-            changes.touch(NodeClaim, InstanceCatalog)
-            or (changes.deleted(Node) and cluster.table(NodeClaim))
-        ):
+        has_lost_nodes = changes.deleted(Node) and cluster.table(NodeClaim)
+        if not (has_lost_nodes or changes.touch(NodeClaim, InstanceCatalog)):
             return
         nodes = cluster.table(Node)
-        by_id = {
-            node.pool_info.provider_id: node.name
-            for node in cluster.objects(Node)
-            if node.pool_info
-        }
+        all_nodes = cluster.objects(Node)
+        by_id = {node.pool_info.provider_id: node.name for node in all_nodes if node.pool_info}
 
         def node_key(claim: NodeClaim) -> tuple[str, str]:
             return "", (claim.provider_id and by_id.get(claim.provider_id)) or claim.node_name
@@ -72,7 +68,7 @@ class Cloud:
 
 _STAGES = ("Launched", "Registered", "Initialized", "Ready")
 _READY_LABELS = {"karpenter.sh/registered": "true", "karpenter.sh/initialized": "true"}
-_CLAIM_ONLY_ANNOTATIONS = (LAST_POD_EVENT, PACKED_FOR, PACKED_FROM)
+_WITHOUT_CLAIM_ANNOTATIONS = dict.fromkeys((LAST_POD_EVENT, PACKED_FOR, PACKED_FROM))
 
 
 class Launched(NamedTuple):
@@ -94,16 +90,8 @@ def launch(claim: NodeClaim, catalog: "Catalog", node_name: str, now: float) -> 
         return None
     provider_id, time = claim.provider_id or f"moorage://{node_name}", format_time(now)
     size = {"capacity": format_resources(capacity), "allocatable": format_resources(allocatable)}
-    conditions = [
-        {
-            "type": stage,
-            "status": "True",
-            "reason": stage,
-            "message": "",
-            "lastTransitionTime": time,
-        }
-        for stage in _STAGES
-    ]
+    since = {"message": "", "lastTransitionTime": time}
+    conditions = [{"type": stage, "status": "True", "reason": stage} | since for stage in _STAGES]
     status = {"providerID": provider_id, "nodeName": node_name, "conditions": conditions, **size}
     taints = {"taints": list(msgspec.to_builtins(claim.spec.taints))} if claim.spec.taints else {}
     node = {
@@ -113,11 +101,7 @@ def launch(claim: NodeClaim, catalog: "Catalog", node_name: str, now: float) -> 
             "name": node_name,
             "ownerReferences": [owner_reference(claim)],
             "labels": labels | _READY_LABELS | {HOSTNAME: node_name},
-            "annotations": {
-                key: value
-                for key, value in claim.annotations.items()
-                if key not in _CLAIM_ONLY_ANNOTATIONS
-            },
+            "annotations": merge_patch(dict(claim.annotations), _WITHOUT_CLAIM_ANNOTATIONS),
         },
         "spec": {"providerID": provider_id, **taints},
         "status": {**size, "conditions": [{"type": "Ready", "status": "True"}]},

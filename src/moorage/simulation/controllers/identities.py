@@ -5,7 +5,7 @@ from collections import defaultdict
 import msgspec
 
 from moorage.api.core.node import CORDON, NOT_READY, UNREACHABLE, Node, Toleration
-from moorage.api.core.pod import Pod, PodRequirements
+from moorage.api.core.pod import Pod
 from moorage.api.core.pod_spec import REQUIRED
 from moorage.api.core.storage import PersistentVolumeClaim
 from moorage.api.meta.objects import Json, Note
@@ -34,11 +34,12 @@ def sync_stateful_set(volumes: Volumes, maker: PodMaker) -> None:
         ordinal = ordinal_of(stored.record.name, record.name)
         if ordinal is None or stored.pod.terminating:
             continue
+        is_partitioned = ordinal - ordinals.start < spec.update_strategy.rolling_update.partition
         if ordinal not in ordinals:
             cluster.delete(stored, "scaled down")
             if spec.persistent_volume_claim_retention_policy.when_scaled == "Delete":
                 _drop_claims(maker, templates, stored.record.name)
-        elif stored.pod.finished or _is_due_for_update(maker, stored, ordinal):
+        elif stored.pod.finished or maker.is_due_for_update(stored, is_partitioned):
             cluster.delete(stored, "replaced")
     for ordinal in ordinals:
         name = f"{record.name}-{ordinal}"
@@ -50,17 +51,6 @@ def sync_stateful_set(volumes: Volumes, maker: PodMaker) -> None:
         elif pod.terminating:
             text = f"{record} cannot replace {name} until that pod has finished terminating."
             cluster.note(Note("warning", text))
-
-
-def _is_due_for_update(maker: PodMaker, stored: StoredObject, ordinal: int) -> bool:
-    if not maker.is_outdated(stored):
-        return False
-    spec = maker.workload.spec
-    partition = spec.update_strategy.rolling_update.partition
-    if spec.update_strategy.type == "OnDelete" or ordinal - spec.ordinals.start < partition:
-        maker.note_held_back()
-        return False
-    return True
 
 
 def _claim_name(template: Json, pod: str) -> str:
@@ -97,9 +87,7 @@ def _identity(maker: PodMaker, templates: list[Json], name: str, ordinal: int) -
     }
     spec: Json = {"hostname": name, "subdomain": maker.workload.spec.service_name or None}
     if templates:
-        claims = {
-            template["metadata"]["name"]: _claim_name(template, name) for template in templates
-        }
+        claims = {claim["metadata"]["name"]: _claim_name(claim, name) for claim in templates}
         given = maker.prototype["spec"].get("volumes") or ()
         spec["volumes"] = [
             *({"name": key, "persistentVolumeClaim": {"claimName": claims[key]}} for key in claims),
@@ -124,10 +112,8 @@ def sync_daemon_set(maker: PodMaker, *, surges: bool = False) -> None:
     """Give each eligible node one pod. With `surges`, an outdated pod stays beside the new one."""
     cluster = maker.cluster
     revision = {"controller-revision-hash": maker.template_hash, "pod-template-generation": "1"}
-    patch = {
-        "metadata": {"labels": revision},
-        "spec": {"tolerations": _tolerations(maker.prototype["spec"])},
-    }
+    tolerations = _tolerations(maker.prototype["spec"])
+    patch = {"metadata": {"labels": revision}, "spec": {"tolerations": tolerations}}
     model = cluster.parser.pods.parse(to_raw(merge_patch(maker.prototype, patch)), "default")
     by_node: defaultdict[str, list[StoredObject]] = defaultdict(list)
     for stored in maker.pods():
@@ -158,17 +144,12 @@ def _node_of(pod: Pod) -> str:
 def _suits(node: Node, model: Pod) -> tuple[bool, bool]:
     """Return whether a pod like `model` may start on the node, and whether one may stay there."""
     needs = model.shape.needs
-    if model.node not in ("", node.name) or not _is_chosen(node, needs):
+    terms, selector = needs.nodes.terms, needs.nodes.selector
+    has_affinity = not terms or any(term.matches(node.name, node.labels) for term in terms)
+    if not (model.node in ("", node.name) and selector.matches(node.labels) and has_affinity):
         return False, False
     effects = {taint.effect for taint in node.taints if not taint.is_tolerated(needs.tolerations)}
     return effects <= {"PreferNoSchedule"}, "NoExecute" not in effects
-
-
-def _is_chosen(node: Node, needs: PodRequirements) -> bool:
-    terms = needs.nodes.terms
-    return needs.nodes.selector.matches(node.labels) and (
-        not terms or any(term.matches(node.name, node.labels) for term in terms)
-    )
 
 
 def _keep_one(maker: PodMaker, pods: list[StoredObject], may_stay: bool) -> bool:
@@ -179,19 +160,11 @@ def _keep_one(maker: PodMaker, pods: list[StoredObject], may_stay: bool) -> bool
             waiting = True
         elif not may_stay or kept:
             maker.cluster.delete(stored, "scaled down")
-        elif stored.pod.finished or _is_daemon_due_for_update(maker, stored):
+        elif stored.pod.finished or maker.is_due_for_update(stored):
             maker.cluster.delete(stored, "replaced")
         else:
             kept = True
     return kept or waiting
-
-
-def _is_daemon_due_for_update(maker: PodMaker, stored: StoredObject) -> bool:
-    outdated = maker.is_outdated(stored)
-    if outdated and maker.workload.spec.update_strategy.type == "OnDelete":
-        maker.note_held_back()
-        return False
-    return outdated
 
 
 def _pinned_to(node: Node) -> Json:

@@ -10,9 +10,8 @@ from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.changes import EventBatch
 from moorage.simulation.json_values import dig
 
-_GATED_CONDITION = PodScheduledCondition(
-    GATED, "Scheduling is blocked due to non-empty scheduling gates"
-)
+_GATED_MESSAGE = "Scheduling is blocked due to non-empty scheduling gates"
+_GATED_CONDITION = PodScheduledCondition(GATED, _GATED_MESSAGE)
 
 
 class Kubelet:

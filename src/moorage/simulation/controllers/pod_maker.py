@@ -30,8 +30,7 @@ class Sidecars:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        # This keeps a sample pod with each injector's containers, for each controller and
-        # namespace.
+        # This keeps a sample pod with each injector's containers, by controller and by namespace.
         self._examples: dict[tuple[Injector, Reference | str], PodSpec] = {}
 
     def learn(self, shape: Shape, controllers: list[Reference]) -> None:
@@ -44,10 +43,7 @@ class Sidecars:
                     self._examples.setdefault((injector, controller), spec)
 
     def inject(self, pod: Json, typed: PodSpec, marks: Labels, workload: Reference) -> None:
-        """Add to `pod` the sidecars that similar pods have.
-
-        `marks` are its labels and annotations.
-        """
+        """Add the sidecars that similar pods have. `marks` are the pod's labels and annotations."""
         own = {container.name for container in typed.containers + typed.init_containers}
         for injector in INJECTORS:
             if injector.containers[0] in own or (typed.host_network and injector.needs_pod_network):
@@ -58,7 +54,7 @@ class Sidecars:
                 continue
             example = sibling or self._examples.get((injector, workload.namespace))
             if example:
-                _copy_containers(example, injector, own, pod["spec"])
+                _copy_containers(example, set(injector.containers) - own, pod["spec"])
                 source = "one of its pods" if sibling else "a pod in its namespace"
                 text = f"{workload}: new pods get the {injector.name} sidecar that {source} has."
             else:
@@ -85,17 +81,10 @@ def _is_on(injector: Injector, levels: Iterable[Labels]) -> bool | None:
     return None
 
 
-def _copy_containers(example: PodSpec, injector: Injector, own: set[str], spec: Json) -> None:
-    for field, containers in (
-        ("containers", example.containers),
-        ("initContainers", example.init_containers),
-    ):
-        added = [
-            container
-            for container in containers
-            if container.name in set(injector.containers) - own
-        ]
-        if added:
+def _copy_containers(example: PodSpec, names: set[str], spec: Json) -> None:
+    by_field = {"containers": example.containers, "initContainers": example.init_containers}
+    for field, containers in by_field.items():
+        if added := [container for container in containers if container.name in names]:
             spec[field] = [*(spec.get(field) or ()), *msgspec.to_builtins(added)]
 
 
@@ -125,10 +114,7 @@ class PodMaker:
 
     @cached_property
     def prototype(self) -> Json:
-        """The admitted pod that the template makes, without a name.
-
-        It is shared: do not change it.
-        """
+        """The admitted pod that the template makes, unnamed. It is shared, so do not change it."""
         record, raw = self.owner.record, self.workload.spec.template
         typed = decode(raw, PodTemplate, "spec.template")
         given = typed.metadata
@@ -146,7 +132,9 @@ class PodMaker:
             "spec": decode(raw, Json)["spec"],
             "status": {} if typed.spec.node_name else {"phase": "Pending"},
         }
-        self._sidecars.inject(pod, typed.spec, given.annotations | given.labels, self._top())
+        above = self.cluster.ownership.controller(self.owner.owners, record.namespace)
+        marks = given.annotations | given.labels
+        self._sidecars.inject(pod, typed.spec, marks, above or Reference.to(record))
         self._admission.admit_template(pod["spec"], typed.spec, self.owner)
         return pod
 
@@ -154,12 +142,9 @@ class PodMaker:
         """Return all pods that the workload controls, including finished and terminating ones."""
         ownership, reference = self.cluster.ownership, Reference.to(self.owner.record)
         pods = [stored for stored in ownership.dependents(reference) if type(stored.record) is Pod]
-        controlled = {
-            shape
-            for shape in {stored.pod.shape for stored in pods}
-            if ownership.controller(shape.owners, shape.namespace) == reference
-        }
-        return [stored for stored in pods if stored.pod.shape in controlled]
+        shapes = {stored.pod.shape for stored in pods}
+        above = {shape: ownership.controller(shape.owners, shape.namespace) for shape in shapes}
+        return [stored for stored in pods if above[stored.pod.shape] == reference]
 
     def notice(self, lost: Iterable[str], found: Iterable[str]) -> None:
         """Update `active_uids` for pods that left or appeared. A changed pod is in both lists."""
@@ -203,19 +188,19 @@ class PodMaker:
             self._current.add(pod.record.uid)
         return outdated
 
-    def note_held_back(self) -> None:
-        text = f"{self.owner.record} keeps pods of an older template, as its updateStrategy asks."
-        self.cluster.note(Note("warning", text))
+    def is_due_for_update(self, pod: StoredObject, is_partitioned: bool = False) -> bool:
+        """Whether the pod is outdated, and neither `OnDelete` nor a partition holds it back."""
+        outdated = self.is_outdated(pod)
+        if outdated and (is_partitioned or self.workload.spec.update_strategy.type == "OnDelete"):
+            text = "keeps pods of an older template, as its updateStrategy asks."
+            self.cluster.note(Note("warning", f"{self.owner.record} {text}"))
+            return False
+        return outdated
 
     def _track(self, uid: str) -> None:
         self._current.add(uid)
         if self.active_uids is not None:
             self.active_uids.add(uid)
-
-    def _top(self) -> Reference:
-        record = self.owner.record
-        above = self.cluster.ownership.controller(self.owner.owners, record.namespace)
-        return above or Reference.to(record)
 
 
 def predates(pod: StoredObject, workload: StoredObject) -> bool:

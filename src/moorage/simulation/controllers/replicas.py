@@ -21,7 +21,7 @@ from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject, controller_reference
 from moorage.simulation.controllers.pod_maker import PodMaker, is_active, predates
 from moorage.simulation.json_values import merge_patch
-from moorage.simulation.kinds import Reference
+from moorage.simulation.kinds import Reference, type_meta
 
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _PHASE_ORDER = {"Pending": 0, "Unknown": 1}
@@ -37,8 +37,7 @@ def _trim(maker: PodMaker) -> set[str]:
     """Remove the pods that are outdated or too many, and return the uids of the rest."""
     cluster, owner = maker.cluster, maker.owner
     above = cluster.ownership.controller(owner.owners, owner.record.namespace)
-    # A Deployment or Rollout makes a new ReplicaSet for a new template, so this one's pods are
-    # current.
+    # A Deployment or Rollout makes a new ReplicaSet for a new template, so these pods are current.
     is_revision = above is not None and above.is_a(*HASH_LABELS) and not owner.template_changed
     active = list(filter(is_active, maker.pods()))
     if not is_revision:
@@ -68,12 +67,11 @@ def scale_down(cluster: Cluster, active: list[StoredObject], wanted: int) -> Non
 
     def worth(stored: StoredObject) -> tuple[float, ...]:
         pod = stored.pod
-        cost = parse_integer(read_metadata(stored.json).annotations.get(_DELETION_COST, ""))
         return (
             bool(pod.node),
             _PHASE_ORDER.get(pod.phase, 2),
             not pod.not_ready,
-            cost or 0,
+            _annotated_number(stored, _DELETION_COST) or 0,
             -crowding[pod.node],
             -pod.started,
             -pod.created,
@@ -84,21 +82,25 @@ def scale_down(cluster: Cluster, active: list[StoredObject], wanted: int) -> Non
         cluster.delete(stored, "scaled down")
 
 
+def _annotated_number(stored: StoredObject, key: str) -> int | None:
+    return parse_integer(read_metadata(stored.json).annotations.get(key, ""))
+
+
 def sync_deployment(maker: PodMaker) -> None:
     """Give all replicas to the ReplicaSet of the current template, and scale the others to 0."""
     cluster, owner, spec = maker.cluster, maker.owner, maker.workload.spec
     source = template_source(cluster, owner)
     if source is None:
         return
-    owned = cluster.ownership.dependents(Reference.to(owner.record))
-    revisions = [stored for stored in owned if isinstance(stored.record, ReplicaSet)]
+    revisions = [
+        stored for stored in cluster.dependents(owner) if isinstance(stored.record, ReplicaSet)
+    ]
     current = _current_revision(owner, source, revisions)
     # A dump may hold a Deployment's pods without their ReplicaSets.
     strays = list(filter(is_active, cluster.strays(owner)))
     if spec.paused and current is None:
-        cluster.note(
-            Note("warning", f"{owner.record} is paused, so its template is not rolled out.")
-        )
+        text = f"{owner.record} is paused, so its template is not rolled out."
+        cluster.note(Note("warning", text))
         current = max(revisions, key=_size_and_age, default=None)
     else:
         strays = drop_outdated(cluster, strays, lambda stray: predates(stray, source))
@@ -110,13 +112,7 @@ def sync_deployment(maker: PodMaker) -> None:
     if current:
         scale(cluster, current, wanted)
     elif wanted and not spec.paused:
-        cluster.create(_new_revision(cluster, owner, source, wanted), owner)
-
-
-def start_revision(cluster: Cluster, owner: StoredObject) -> StoredObject:
-    """Create a ReplicaSet for the workload's current template, with no replicas yet."""
-    source = template_source(cluster, owner) or owner
-    return cluster.create(_new_revision(cluster, owner, source, 0), owner)
+        create_revision(cluster, owner, wanted)
 
 
 def _workload(stored: StoredObject) -> Workload:
@@ -166,7 +162,7 @@ def _size_and_age(revision: StoredObject) -> tuple[int, float]:
 
 def _retire(cluster: Cluster, revision: StoredObject) -> None:
     scale(cluster, revision, 0)
-    for stored in cluster.ownership.dependents(Reference.to(revision.record)):
+    for stored in cluster.dependents(revision):
         if stored.record.kind.name == "Pod" and is_active(stored):
             cluster.delete(stored, "replaced")
 
@@ -176,9 +172,9 @@ def scale(cluster: Cluster, stored: StoredObject, replicas: int) -> None:
         cluster.patch(stored, {"spec": {"replicas": replicas}})
 
 
-def _new_revision(
-    cluster: Cluster, owner: StoredObject, source: StoredObject, replicas: int
-) -> Json:
+def create_revision(cluster: Cluster, owner: StoredObject, replicas: int) -> StoredObject:
+    """Create a ReplicaSet for the workload's current template."""
+    source = template_source(cluster, owner) or owner
     record, template = owner.record, _template(source)
     revision = fingerprint(template)
     while (record.namespace, f"{record.name}-{revision}") in cluster.table(ReplicaSet):
@@ -186,21 +182,15 @@ def _new_revision(
     label = {HASH_LABELS[type(record)]: revision}
     template = merge_patch(template, {"metadata": {"labels": label}})
     selector = msgspec.json.decode(_workload(source).spec.selector)
-    return {
-        "apiVersion": ReplicaSet.kind.api_version,
-        "kind": ReplicaSet.kind.name,
-        "metadata": {
-            "name": f"{record.name}-{revision}",
-            "namespace": record.namespace,
-            "labels": template["metadata"]["labels"],
-            "ownerReferences": [controller_reference(record)],
-        },
-        "spec": {
-            "replicas": replicas,
-            "selector": merge_patch(selector, {"matchLabels": label}),
-            "template": template,
-        },
+    selector = merge_patch(selector, {"matchLabels": label})
+    metadata = {
+        "name": f"{record.name}-{revision}",
+        "namespace": record.namespace,
+        "labels": template["metadata"]["labels"],
+        "ownerReferences": [controller_reference(record)],
     }
+    spec = {"replicas": replicas, "selector": selector, "template": template}
+    return cluster.create(type_meta(ReplicaSet) | {"metadata": metadata, "spec": spec}, owner)
 
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
@@ -209,21 +199,19 @@ _INTERVAL = re.compile(r"(\d{1,10})(?:-(\d{1,10}))?", re.ASCII)
 
 
 def sync_job(maker: PodMaker) -> None:
-    job, pods = maker.workload, maker.pods()
+    """Run as many pods at once as `parallelism` and the work that is left allow."""
+    cluster, job, pods = maker.cluster, maker.workload, maker.pods()
     if job.job_ended:
         return
     if job.spec.suspend:
-        maker.cluster.note(
-            Note("skipped", f"{maker.owner.record} is suspended, so it has no pods.")
-        )
-    active = drop_outdated(maker.cluster, list(filter(is_active, pods)), maker.is_outdated)
+        cluster.note(Note("skipped", f"{maker.owner.record} is suspended, so it has no pods."))
+    active = drop_outdated(cluster, list(filter(is_active, pods)), maker.is_outdated)
     succeeded = [stored for stored in pods if stored.pod.phase == "Succeeded"]
     failed = max(job.status.failed, sum(stored.pod.phase == "Failed" for stored in pods))
     done = max(job.status.succeeded, len(succeeded))
-    wanted = (
-        0 if job.spec.suspend or _has_given_up(job, failed) else _wanted(job, done, len(active))
-    )
-    scale_down(maker.cluster, active, wanted)
+    is_stopped = job.spec.suspend or _has_given_up(job, failed)
+    wanted = 0 if is_stopped else _wanted(job, done, len(active))
+    scale_down(cluster, active, wanted)
     missing = max(0, wanted - len(active))
     if job.spec.completion_mode == "NonIndexed":
         maker.make_alike(missing, _labels(maker))
@@ -259,9 +247,7 @@ def _labels(maker: PodMaker) -> Json:
 
 def _open_indexes(job: Workload, pods: list[StoredObject]) -> Iterator[int]:
     """Yield, lowest first, the indexes that have no pod and have neither completed nor failed."""
-    taken = {
-        parse_integer(read_metadata(stored.json).annotations.get(_INDEX, "")) for stored in pods
-    }
+    taken = {_annotated_number(stored, _INDEX) for stored in pods}
     ended = _INTERVAL.findall(f"{job.status.completed_indexes},{job.status.failed_indexes}")
     total, start = job.spec.completions or 0, 0
     for low, high in [*sorted((int(low), int(high or low)) for low, high in ended), (total, total)]:

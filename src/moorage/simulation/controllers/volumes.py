@@ -22,6 +22,7 @@ from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import controller_reference
 from moorage.simulation.controllers.changes import EventBatch
 from moorage.simulation.json_values import dig
+from moorage.simulation.kinds import type_meta
 
 
 class Volumes:
@@ -44,9 +45,8 @@ class Volumes:
                     self._make_ephemeral_claims(pod)
         for claim in changes.deleted(PersistentVolumeClaim):
             self._reclaim(claim)
-        due = dict.fromkeys(
-            claim.key for claim in changes.written(PersistentVolumeClaim) if not claim.bound
-        )
+        written = changes.written(PersistentVolumeClaim)
+        due = dict.fromkeys(claim.key for claim in written if not claim.bound)
         self._unbound |= due
         has_new_supply = changes.touch(StorageClass)
         for volume in changes.written(PersistentVolume):
@@ -112,18 +112,14 @@ class Volumes:
         keys = self._free[claim.class_name or ""]
         volumes = filter(None, (self._cluster.get(PersistentVolume, key) for key in keys))
         suitable = (volume for volume in volumes if volume.suits(claim))
-        return min(
-            suitable, key=lambda volume: (len(volume.access_modes), volume.size), default=None
-        )
+        return min(suitable, key=lambda free: (len(free.access_modes), free.size), default=None)
 
     def _gets_provisioned(
         self, claim: PersistentVolumeClaim, storage_class: StorageClass | None
     ) -> bool:
         if storage_class:
-            return bool(
-                storage_class.driver
-                and (claim.selected_node or not storage_class.waits_for_consumer)
-            )
+            is_due = claim.selected_node or not storage_class.waits_for_consumer
+            return bool(storage_class.driver and is_due)
         if claim.class_name:
             why = f"StorageClass/{claim.class_name} is not in the input, so its claims"
         elif claim.key in self._from_templates:
@@ -161,9 +157,7 @@ def claim_from(template: Json | None, namespace: str, name: str, metadata: Json)
     """Return a new claim, with the template's labels and annotations unless `metadata` has any."""
     marks = {field: dig(template, "metadata", field) for field in ("labels", "annotations")}
     given = {field: value for field, value in (marks | metadata).items() if value}
-    return {
-        "apiVersion": "v1",
-        "kind": PersistentVolumeClaim.kind.name,
+    return type_meta(PersistentVolumeClaim) | {
         "metadata": {"name": name, "namespace": namespace} | given,
         "spec": dig(template, "spec") or {},
         "status": {"phase": "Pending"},
@@ -176,23 +170,24 @@ _SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
 def claim_reference(claim: PersistentVolumeClaim) -> Json:
-    kind = {"apiVersion": "v1", "kind": claim.kind.name}
-    return kind | {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid}
+    return type_meta(type(claim)) | {
+        "namespace": claim.namespace,
+        "name": claim.name,
+        "uid": claim.uid,
+    }
 
 
 def provision(
     cluster: Cluster, claim: PersistentVolumeClaim, storage_class: StorageClass | None
 ) -> PersistentVolume:
     name = f"pvc-{cluster.identities.new_uid()}"
+    driver = storage_class.driver if storage_class else _ASSUMED_DRIVER
     policy = cluster.document(storage_class).get("reclaimPolicy") if storage_class else None
     spec: Json = {
         "accessModes": sorted(claim.access_modes),
         "capacity": {"storage": format_amount("storage", claim.size)},
         "claimRef": claim_reference(claim),
-        "csi": {
-            "driver": storage_class.driver if storage_class else _ASSUMED_DRIVER,
-            "volumeHandle": name,
-        },
+        "csi": {"driver": driver, "volumeHandle": name},
         "persistentVolumeReclaimPolicy": policy or "Delete",
         "storageClassName": claim.class_name or "",
         "volumeMode": claim.volume_mode,
@@ -210,17 +205,14 @@ def _reach(
     cluster: Cluster, claim: PersistentVolumeClaim, storage_class: StorageClass
 ) -> tuple[NodeTerm, ...]:
     """Return the node affinity of a new volume, and note what was assumed."""
-    node = cluster.get(Node, ("", claim.selected_node))
-    ties = (
-        volume_topology(node, claim, storage_class, _reported_keys(cluster, storage_class, node))
-        if node
-        else ()
-    )
+    ties: tuple[Requirement, ...] = ()
+    if node := cluster.get(Node, ("", claim.selected_node)):
+        reported = _reported_keys(cluster, storage_class, node)
+        ties = volume_topology(node, claim, storage_class, reported)
     keys = ", ".join(requirement.key for requirement in ties)
     where = f"the chosen node's {keys}" if ties else "any node that the class allows"
-    cluster.note(
-        Note("assumed", f"New volumes of {storage_class} are taken as provisioned, for {where}.")
-    )
+    text = f"New volumes of {storage_class} are taken as provisioned, for {where}."
+    cluster.note(Note("assumed", text))
     return (NodeTerm(ties),) if ties else storage_class.node_terms
 
 
@@ -249,9 +241,5 @@ def _likely_keys(claim: PersistentVolumeClaim, storage_class: StorageClass) -> l
         return [HOSTNAME]
     if claim.access_modes & _SHARED_MODES:
         return []
-    allowed = (
-        requirement.key
-        for term in storage_class.node_terms
-        for requirement in term.match_expressions
-    )
+    allowed = (rule.key for term in storage_class.node_terms for rule in term.match_expressions)
     return list(dict.fromkeys(allowed)) or [ZONE]

@@ -114,10 +114,8 @@ class Workloads:
         due = dict.fromkeys(map(Reference.to, records))
         for record in changes.deleted(ReplicaSet):
             stem = record.name.rpartition("-")[0]
-            for object_type in (Deployment, Rollout):
-                due[
-                    Reference(object_type.kind.group, object_type.kind.name, record.namespace, stem)
-                ] = None
+            for kind in (Deployment.kind, Rollout.kind):
+                due[Reference(kind.group, kind.name, record.namespace, stem)] = None
         return due
 
     def _maker(self, stored: StoredObject) -> PodMaker:
@@ -138,16 +136,11 @@ class OrphanAdoption:
         self._cluster = cluster
         self._orphans: dict[Shape, dict[Key, None]] = {}
         # The key is a namespace, and whether the workloads adopt pods (or else ReplicaSets).
-        self._adopters: defaultdict[tuple[str, bool], SelectorIndex[Reference]] = defaultdict(
-            SelectorIndex
-        )
+        self._adopters = defaultdict[tuple[str, bool], SelectorIndex[Reference]](SelectorIndex)
 
     def react(self, changes: EventBatch) -> None:
-        for record in (
-            written
-            for object_type in (Deployment, *_POD_ADOPTERS)
-            for written in changes.written(object_type)
-        ):
+        adopters = (Deployment, *_POD_ADOPTERS)
+        for record in (written for kind in adopters for written in changes.written(kind)):
             stored = self._cluster.find(reference := Reference.to(record))
             if stored and stored.workload:
                 index = self._adopters[record.namespace, isinstance(record, _POD_ADOPTERS)]

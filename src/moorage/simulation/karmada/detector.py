@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import product
 
 import msgspec
 from msgspec import Raw
@@ -12,7 +13,7 @@ from moorage.api.core.admission import PriorityClass
 from moorage.api.core.pod import Pod
 from moorage.api.core.pod_spec import REQUIRED, PodSpec, PodStatus
 from moorage.api.core.requests import add_up_requests
-from moorage.api.core.workloads import ABSENT, DaemonSet, Job, Workload
+from moorage.api.core.workloads import ABSENT, DaemonSet, Job
 from moorage.api.karmada.bindings import ResourceBinding, parse_binding
 from moorage.api.karmada.policies import (
     CLAIM_ANNOTATIONS,
@@ -29,12 +30,11 @@ from moorage.simulation.apiserver.admission import SYSTEM_CLASSES
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject, controller_reference
 from moorage.simulation.json_values import branch, dig, merge_patch, to_raw
-from moorage.simulation.kinds import Reference
+from moorage.simulation.kinds import Reference, type_meta
 
 _UNCLAIMED: Json = dict.fromkeys(CLAIM_ANNOTATIONS)
-
-
 _BY_NAME, _BY_LABELS, _BY_KIND = range(3)
+_Rule = tuple[PropagationPolicy, int, Selector | None]  # The int is how closely it selects.
 
 
 class PolicyIndex:
@@ -42,14 +42,10 @@ class PolicyIndex:
 
     def __init__(self, policies: Iterable[PropagationPolicy]) -> None:
         # The key is API version, kind, namespace and name, of which the last two may be empty.
-        self._index: defaultdict[
-            tuple[str, ...], list[tuple[PropagationPolicy, int, Selector | None]]
-        ]
-        self._index = defaultdict(list)
+        self._index: defaultdict[tuple[str, ...], list[_Rule]] = defaultdict(list)
         for policy in policies:
-            for selector, labels in zip(
-                policy.spec.resource_selectors, policy.selectors, strict=True
-            ):
+            selectors = zip(policy.spec.resource_selectors, policy.selectors, strict=True)
+            for selector, labels in selectors:
                 namespace = selector.namespace or policy.namespace
                 if policy.namespace in ("", namespace):
                     closeness = _BY_NAME if selector.name else _BY_LABELS if labels else _BY_KIND
@@ -59,13 +55,11 @@ class PolicyIndex:
 
     def choose(self, api_version: str, kind: str, metadata: Metadata) -> PropagationPolicy | None:
         """Return the best matching policy. One that already claims the object keeps it."""
+        keys = product([api_version], [kind], (metadata.namespace, ""), (metadata.name, ""))
         matches = [
             (policy, closeness)
-            for namespace in (metadata.namespace, "")
-            for name in (metadata.name, "")
-            for policy, closeness, labels in self._index.get(
-                (api_version, kind, namespace, name), ()
-            )
+            for key in keys
+            for policy, closeness, labels in self._index.get(key, ())
             if labels is None or labels.matches(metadata.labels)
         ]
         if len(matches) < 2:
@@ -89,9 +83,7 @@ def source_of(hub: Cluster, binding: ResourceBinding) -> StoredObject | None:
 
 def detect(hub: Cluster) -> None:
     """Create or update the binding of every object that a policy selects."""
-    policies = PolicyIndex(
-        [*hub.objects(PropagationPolicy), *hub.objects(ClusterPropagationPolicy)]
-    )
+    policies = PolicyIndex(hub.objects(PropagationPolicy) + hub.objects(ClusterPropagationPolicy))
     for binding in hub.objects(ResourceBinding):
         if stored := source_of(hub, binding):
             _keep_off_the_hub(hub, stored)
@@ -128,7 +120,7 @@ def _propagate(hub: Cluster, stored: StoredObject, api_version: str, policies: P
         claim = _UNCLAIMED | policy.claim() if claimed else policy.claim()
         stored.patches += ({"metadata": {"annotations": claim}},)
     _keep_off_the_hub(hub, stored)
-    wanted = binding_for(record, api_version, stored.workload, policy, _priority(hub, policy))
+    wanted = _binding_for(stored, api_version, policy, _priority(hub, policy))
     if existing := hub.table(ResourceBinding).get((record.namespace, binding_name(record))):
         _refresh(hub, existing, wanted)
     else:
@@ -139,7 +131,7 @@ def _keep_off_the_hub(hub: Cluster, stored: StoredObject) -> None:
     """Mark a workload as propagated, and delete any pods and ReplicaSets that it has on the hub."""
     if stored.workload and not stored.is_propagated:
         stored.is_propagated = True
-        for dependent in hub.ownership.dependents(Reference.to(stored.record)) + hub.strays(stored):
+        for dependent in hub.dependents(stored) + hub.strays(stored):
             if dependent.workload or isinstance(dependent.record, Pod):
                 hub.delete(dependent, "replaced")
 
@@ -184,8 +176,7 @@ def _refresh(hub: Cluster, existing: StoredObject, wanted: Json) -> None:
         hub.update(existing, after)
 
 
-# Karmada's detector keeps these fields of a binding up to date. The scheduler or the user sets the
-# rest.
+# Karmada's detector keeps these fields of a binding up to date. Others set the rest.
 DETECTED_FIELDS = (
     "resource", "replicas", "replicaRequirements", "placement", "schedulerName", "schedulePriority",
 )  # fmt: skip
@@ -220,45 +211,32 @@ def binding_name(record: Object) -> str:
     return f"{record.name}-{record.kind.name}".lower().replace(":", ".")
 
 
-def binding_for(
-    record: Object,
-    api_version: str,
-    workload: Workload | None,
-    policy: PropagationPolicy,
-    priority: int,
+def _binding_for(
+    stored: StoredObject, api_version: str, policy: PropagationPolicy, priority: int
 ) -> Json:
     """Return an object's binding. Encode it with `to_raw`, since its shared parts are `Raw`."""
+    record, workload = stored.record, stored.workload
+    identity = {"namespace": record.namespace, "name": record.name, "uid": record.uid}
     spec: Json = {
-        "resource": {
-            "apiVersion": api_version,
-            "kind": record.kind.name,
-            "namespace": record.namespace,
-            "name": record.name,
-            "uid": record.uid,
-        },
+        "resource": {"apiVersion": api_version, "kind": record.kind.name} | identity,
         "placement": Raw(policy.placement.text),
         "schedulerName": policy.spec.scheduler_name,
     }
     if workload and not isinstance(record, DaemonSet):
-        spec["replicas"] = (
-            workload.parallelism if isinstance(record, Job) else workload.spec.replicas
-        )
+        is_job = isinstance(record, Job)
+        spec["replicas"] = workload.parallelism if is_job else workload.spec.replicas
         needs = decode(workload.spec.template or EMPTY_OBJECT, _Template).spec
         if requirements := _requirements(msgspec.json.encode(needs)):
             spec["replicaRequirements"] = requirements
     if priority:
         spec["schedulePriority"] = {"priority": priority}
-    return {
-        "apiVersion": ResourceBinding.kind.api_version,
-        "kind": ResourceBinding.kind.name,
-        "metadata": {
-            "name": binding_name(record),
-            "namespace": record.namespace,
-            "annotations": policy.claim(),
-            "ownerReferences": [controller_reference(record)],
-        },
-        "spec": spec,
+    metadata = {
+        "name": binding_name(record),
+        "namespace": record.namespace,
+        "annotations": policy.claim(),
+        "ownerReferences": [controller_reference(record)],
     }
+    return type_meta(ResourceBinding) | {"metadata": metadata, "spec": spec}
 
 
 @lru_cache(maxsize=1024)

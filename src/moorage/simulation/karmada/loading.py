@@ -8,13 +8,14 @@ from moorage.api.karmada.clusters import ANY, MEMBER, MemberCluster
 from moorage.api.meta.objects import Document, read_metadata
 from moorage.api.meta.times import format_time
 from moorage.api.meta.wire import shown
-from moorage.simulation.apiserver.apply import is_label, load
+from moorage.simulation.apiserver.apply import LABEL_RULE, is_label, load
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.kinds import Reference
+from moorage.simulation.kinds import Reference, type_meta
 from moorage.simulation.subjects import split_member
 
+EVERY_API = [{"groupVersion": ANY, "resources": [{"name": ANY, "kind": ANY}]}]
 _MAY_BE_MARKED = re.compile(re.escape(MEMBER).replace("/", r"\\?/").encode()).search
-_NAME_RULE = "is not a cluster's name; use at most 63 lower-case letters, digits and `-`"
+_NAME_RULE = f"is not a cluster's name; {LABEL_RULE}"
 
 
 def load_fleet(
@@ -71,17 +72,7 @@ def _member_of(document: Document) -> str:
 
 def _register(hub: Cluster, name: str) -> None:
     ready = {"type": "Ready", "status": "True", "reason": "ClusterReady", "message": ""}
-    hub.create(
-        {
-            "apiVersion": MemberCluster.kind.api_version,
-            "kind": MemberCluster.kind.name,
-            "metadata": {"name": name},
-            "spec": {"syncMode": "Pull"},
-            "status": {
-                "conditions": [ready | {"lastTransitionTime": format_time(hub.now)}],
-                "apiEnablements": [
-                    {"groupVersion": ANY, "resources": [{"name": ANY, "kind": ANY}]}
-                ],
-            },
-        }
-    )
+    conditions = [ready | {"lastTransitionTime": format_time(hub.now)}]
+    status = {"conditions": conditions, "apiEnablements": EVERY_API}
+    cluster = {"metadata": {"name": name}, "spec": {"syncMode": "Pull"}, "status": status}
+    hub.create(type_meta(MemberCluster) | cluster)

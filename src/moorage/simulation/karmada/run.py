@@ -61,8 +61,7 @@ class FleetSimulation:
             cluster.events += cluster.objects(ResourceBinding)
         self._catch_up()
         budget = WriteBudget(cluster)
-        # With one binding at a time, a member places pods in the order in which they were
-        # estimated.
+        # With one binding at a time, a member places pods in the order of their estimates.
         limit = 1 if self.planned else 1000
         while (actions := hub.decide(cluster.now, limit)) or hub.busy or self._end_any_evictions():
             budget.spend(actions)
@@ -71,19 +70,14 @@ class FleetSimulation:
 
     def _date_taints(self) -> None:
         """Set `timeAdded` on NoExecute taints, as Karmada does, so that tolerations can expire."""
-        now = format_time(self.cluster.now)
-        for member in self.cluster.objects(MemberCluster):
-            taints = member.profile.taints
+        cluster, now = self.cluster, format_time(self.cluster.now)
+        for member in cluster.objects(MemberCluster):
             dated = tuple(
-                replace(taint, time_added=taint.time_added or now)
-                if taint.effect == "NoExecute"
-                else taint
-                for taint in taints
+                replace(old, time_added=old.time_added or now) if old.effect == "NoExecute" else old
+                for old in member.profile.taints
             )
-            if dated != taints:
-                self.cluster.patch(
-                    self.cluster.stored(member), {"spec": {"taints": as_json(dated)}}
-                )
+            if dated != member.profile.taints:
+                cluster.patch(cluster.stored(member), {"spec": {"taints": as_json(dated)}})
 
     def _start_members(self) -> None:
         for name, member in self.members.items():
@@ -126,18 +120,12 @@ class FleetSimulation:
             if not planned.is_settled:
                 self.hub.room_changed(may_have_grown=planned.settle())
         for binding, exists in bindings:
-            if (
-                exists
-                and binding.evictions
-                and self.cluster.get(ResourceBinding, binding.key) is binding
-            ):
+            is_evicting = exists and binding.evictions
+            if is_evicting and self.cluster.get(ResourceBinding, binding.key) is binding:
                 self._end_evictions(binding)
 
     def _end_any_evictions(self) -> bool:
-        """Recheck all graceful evictions, since others may have made room.
-
-        Return whether any ended.
-        """
+        """Recheck all evictions, since others may have made room, and return whether any ended."""
         before = len(self.cluster.events)
         for binding in self.cluster.objects(ResourceBinding):
             if binding.evictions:
@@ -193,7 +181,11 @@ class PlannedMember:
             return
         if exists and self.name in binding.clusters:
             if source:
-                self._apply(copy_for(self.name, binding, source.document()), copy)
+                wanted = copy_for(self.name, binding, source.document())
+                if copy:
+                    self._update(copy, wanted)
+                else:
+                    self.cluster.create(wanted)
                 # The hub's workloads were checked against the replica limit, but a binding from the
                 # input may assign more than its workload has.
                 if source.workload and binding.clusters[self.name] > source.workload.spec.replicas:
@@ -203,20 +195,13 @@ class PlannedMember:
             if not (exists and is_leaving):
                 self.cluster.delete(copy)
 
-    def _apply(self, wanted: Json, copy: StoredObject | None) -> None:
-        cluster = self.cluster
-        if copy is None:
-            cluster.create(wanted)
-        else:
-            before = copy.document()
-            after = (
-                before | wanted | {"metadata": merge_patch(before["metadata"], wanted["metadata"])}
-            )
-            if after == before:
-                return
+    def _update(self, copy: StoredObject, wanted: Json) -> None:
+        before = copy.document()
+        after = before | wanted | {"metadata": merge_patch(before["metadata"], wanted["metadata"])}
+        if after != before:
             old, new = (dig(version, "spec", "template") for version in (before, after))
             copy.template_changed |= fingerprint(old) != fingerprint(new)
-            cluster.update(copy, after)
+            self.cluster.update(copy, after)
 
     def _model_of(self, binding: ResourceBinding) -> Pod:
         if binding.key not in self._models:
