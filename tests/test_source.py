@@ -63,3 +63,12 @@ def test_a_public_class_name_means_one_thing(modules):
                 homes[node.name].append(file)
 
     assert {name: files for name, files in homes.items() if len(files) > 1} == {}
+
+
+def test_the_architecture_page_names_only_files_that_exist():
+    root = Path(__file__).parents[1]
+    paths = re.findall(r"`([\w/]+/\w+\.py)`", (root / "docs/architecture.md").read_text())
+
+    folders = (root, root / "src", root / "src/moorage")
+    assert len(paths) > 20
+    assert [path for path in paths if not any((at / path).exists() for at in folders)] == []
