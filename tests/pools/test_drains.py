@@ -103,3 +103,15 @@ def test_an_unready_pod_passes_a_budget_only_if_it_is_met_or_says_so(ready, poli
     plan = asking.plan(node("n1"), node("n2"), *pods, guard, drain=["Node/n1"])
 
     assert plan.fits is is_drained
+
+
+@pytest.mark.parametrize("fails", ["in the cloud", "by timing out"])
+def test_no_pod_is_evicted_for_a_replacement_that_has_failed(fails):
+    story, _ = oversized_node()
+    story.run()
+    if fails == "in the cloud":
+        story.karpenter_deletes(*story.our_claims())
+    story.run(301 if fails == "by timing out" else 5)
+
+    assert "call off drain" in story.steps()
+    assert "evict web" not in story.steps()

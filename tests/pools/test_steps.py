@@ -1,9 +1,10 @@
 """How much the pools do in one step, and what they do when nothing has happened."""
 
 from moorage.api.actions import Create
+from moorage.api.meta.times import format_time
 from moorage.api.pool_policy import PoolPolicy
 from tests.support.beside_karpenter import PREPAID, KarpenterStory, our_pod
-from tests.support.builders import pod
+from tests.support.builders import pod, priority_class
 from tests.support.clouds import KEPT, catalog, machine, pool
 from tests.support.cohorts import cohort_of, small_catalog, team_pool
 from tests.support.slow_motion import SlowMotion
@@ -53,3 +54,20 @@ def test_a_resync_makes_up_for_a_missed_wake_up(monkeypatch):
 
     story.run(20)
     assert story.steps() == ["claim in general"]
+
+
+def test_the_heartbeats_of_a_node_do_not_keep_a_pod_from_preempting():
+    story = KarpenterStory("full")
+    story.add(small_catalog(), team_pool("general", 4), priority_class("high", 100))
+    name = story.fill("general", "low")
+    story.run()
+    story.add(our_pod("web", "general", priority_class="high"))
+    for beat in range(30):
+        story.wait(0.1)
+        ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": format_time(beat)}
+        story.patch(f"Node/{name}", status={"conditions": [ready]})
+        story.watch()
+        for action in story.engine.decide(story.state.now):
+            story.serve(action)
+
+    assert "preempt low" in story.steps()

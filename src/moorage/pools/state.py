@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage.api.core.node import DRAIN_TAINT, Node
 from moorage.api.core.pod import Shape
@@ -62,7 +63,11 @@ class PoolState:
         if isinstance(item, Node):
             if not (item.pool_info or item.name in self.nodes):
                 return
+            before = self.nodes.get(item.name)
             _set(self.nodes, item.name, item if exists and item.pool_info else None)
+            if exists and before and replace(before, version=item.version) == item:
+                self._forget(*_FROM_MACHINES)  # A heartbeat changes nothing, and wakes nothing.
+                return
         elif isinstance(item, NodeClaim):
             _set(self.claims, item.name, item if exists else None)
             self.unstored.pop(item.name, None)
@@ -202,7 +207,10 @@ class PoolState:
 
     def _changed(self, *stale: str) -> None:
         self.revision += 1
-        for name in (*stale, *_FROM_MACHINES):
+        self._forget(*stale, *_FROM_MACHINES)
+
+    def _forget(self, *cached: str) -> None:
+        for name in cached:
             vars(self).pop(name, None)
 
     def _claims_and_nodes(self) -> Iterator[tuple[NodeClaim | None, Node | None]]:

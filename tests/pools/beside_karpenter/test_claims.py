@@ -413,3 +413,14 @@ def test_another_schedulers_pod_is_kept_out_only_by_a_reserved_node_that_suits_i
     teams.run(30)
 
     assert teams.steps() == steps
+
+
+def test_a_reservation_that_grows_while_its_loan_is_debited_gets_a_larger_node(teams):
+    teams.fill("general", "own")
+    teams.add(our_reservation("db", "general", cpu=2))
+    debit = teams.run(until="limit committed to 6")
+    teams.add(our_reservation("db", "general", cpu=4))
+    teams.serve(debit)
+    teams.run_with_cloud(300)
+
+    assert teams.node_of("Reservation/db")

@@ -220,3 +220,20 @@ def test_a_raced_loan_stays_if(why):
     assert teams.draining() == teams.removed() == []
     assert teams.node_of("web") == node
     assert len(teams.names("NodeClaim")) == 4
+
+
+def test_a_reclaim_still_ends_after_its_cohort_is_deleted():
+    teams, node = all_quota_in_use()
+    teams.add(our_pod("second", "committed"))
+    drain = teams.run(until="drain")
+    teams.add(spent_budget())
+    teams.serve(drain)
+    teams.run(400)
+    teams.delete("Cohort/shared")
+    teams.run(60)
+    assert teams.draining() == [node]
+
+    teams.delete("web")
+    teams.run_with_cloud(20)
+
+    assert node not in teams.names("Node")

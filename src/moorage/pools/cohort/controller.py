@@ -69,7 +69,7 @@ class CohortController:
                 held_elsewhere=sum(excesses[:index] + excesses[index + 1 :], Counter[str]())
             )
             for index, snapshot in enumerate(snapshots)
-            if snapshot.limits or any(_is_new(machine, now) for machine in snapshot.machines)
+            if snapshot.limits or any(_is_changing(machine, now) for machine in snapshot.machines)
         ]
 
     def _movable_limits(self, quotas: CohortQuotas) -> dict[str, PoolLimits]:
@@ -144,9 +144,10 @@ def _key(snapshot: CohortSnapshot) -> str:
     return snapshot.quotas.members[0].member.pool
 
 
-def _is_new(machine: Machine, now: float) -> bool:
-    """A pool in no cohort needs reconciling only while Moorage is launching there."""
-    return machine.is_ours and now < machine.created + RACE_SECONDS
+def _is_changing(machine: Machine, now: float) -> bool:
+    """A pool in no cohort needs reconciling only while Moorage launches or reclaims there."""
+    is_new = machine.is_ours and now < machine.created + RACE_SECONDS
+    return is_new or machine.phase is Phase.RECLAIMING
 
 
 def _spelled(resources: Resources, pool: NodePool) -> Quantities:

@@ -96,10 +96,10 @@ class Drains:
         timeout = claim.grace_period if drain.reason == EXPIRED else _TIMEOUT_SECONDS
         is_overdue = self._tasks.has_come(Task.DRAINS, drain.since + timeout, now)
         replacements = [self._state.by_name.get(name) for name in drain.replacements]
-        if _has_only_latecomers(candidate, drain) or (drain.reason == EXPIRED and is_overdue):
-            if may_empty:
-                yield Delete(claim)
-        elif is_overdue or not all(replacements):
+        is_done = _has_only_latecomers(candidate, drain) or (drain.reason == EXPIRED and is_overdue)
+        if is_done and may_empty:
+            yield Delete(claim)
+        elif is_overdue or not all(new and not new.is_deleted for new in replacements):
             yield drain_patch(node, None)
         elif not (DRAIN_TAINT in node.taints or drains_by_cordon(node)):
             yield drain_patch(node, str(drain))  # Somebody has replaced the node's taints.

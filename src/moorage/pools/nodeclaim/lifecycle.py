@@ -171,6 +171,7 @@ class NodeClaimLifecycle:
         if phase is None:
             self._state.set_unstored(name, None)
             self._end_launch(name, None, now)
+            self._tasks.writes.forget(_write_id(name))
             if machine.phase is Phase.PLANNED and trigger is not Trigger.OUTDATED:
                 for pod in decision.planned.pods:
                     self.backoff[pod.uid] = now + _BACKOFF_SECONDS

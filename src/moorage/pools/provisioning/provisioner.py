@@ -47,7 +47,7 @@ class Provisioner:
         self._planned_for: set[Shape] = set()  # What waited when claims were last planned.
         # Pods that did not take the nodes planned for them, and the ledger's generation since.
         # Planning for them again before anything has changed would never end.
-        self._misfits: set[str] = set()
+        self._misfits: set[tuple[str, Shape]] = set()
         self._misfits_generation = -1
 
     def step(self, work: PendingWork, now: float) -> Proposal:
@@ -73,7 +73,7 @@ class Provisioner:
         """Drop the planned claims whose pods did not take them, and say whether there were any."""
         pods = self._claims.drop_unwanted(now)
         if pods:
-            self._misfits.update(pod.uid for pod in pods)
+            self._misfits.update((pod.uid, pod.shape) for pod in pods)
             self._misfits_generation = self._ledger.generation
         return bool(pods)
 
@@ -96,12 +96,14 @@ class Provisioner:
         within_reach = quotas.offerings.compatible(pod.shape) & quotas.within_quota(borrowing=True)
         return bool(within_reach.any()) or any(owed_to(pod.shape, quotas))
 
+    def _may_plan_for(self, pod: Pod) -> bool:
+        return pod.uid not in self._claims.backoff and (pod.uid, pod.shape) not in self._misfits
+
     def _provision(
         self, reservations: list[Pod], pods: list[Pod], later: list[Pod], now: float
     ) -> Proposal | None:
         """Plan claims for some of these. Quota that the `later` pods need is not lent."""
-        state, skipped = self._state, self._misfits.union(self._claims.backoff)
-        pods = [pod for pod in reservations + pods if pod.uid not in skipped]
+        state, pods = self._state, list(filter(self._may_plan_for, reservations + pods))
         if not (pods and state.pools):
             return None
         offerings = state.offerings(dict.fromkeys(pod.shape for pod in (*pods, *later)))
