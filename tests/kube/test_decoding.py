@@ -5,7 +5,7 @@ from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.core.storage import StorageClass
 from moorage.api.koordinator.reservation import Reservation
-from moorage.kube.decoding import LenientParser
+from moorage.kube.informer import LenientParser
 from tests.support.replicas import node, pod, reservation
 
 

@@ -30,9 +30,8 @@ from moorage.engine.member_estimator import AccurateEstimator
 from moorage.kube import logs, metrics
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.rest import Client, ObjectIdentity, decode_reply, identity_of
-from moorage.kube.decoding import LenientParser, MalformedHandler
 from moorage.kube.events import MALFORMED, EventDeduplicator, KubeEvent
-from moorage.kube.informer import EventHandler, Informer
+from moorage.kube.informer import EventHandler, Informer, LenientParser, MalformedHandler
 from moorage.kube.run_loop import cluster_informers
 
 

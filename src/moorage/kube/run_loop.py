@@ -15,9 +15,8 @@ from moorage.api.meta.objects import Event, Kind
 from moorage.engine import Engine, Settings
 from moorage.kube import logs, metrics
 from moorage.kube.client.rest import Client, ObjectIdentity
-from moorage.kube.decoding import LenientParser, MalformedHandler
 from moorage.kube.events import MALFORMED, EventDeduplicator, EventRecorder, KubeEvent, event_for
-from moorage.kube.informer import EventHandler, Informer
+from moorage.kube.informer import EventHandler, Informer, LenientParser, MalformedHandler
 from moorage.kube.writer import ACTION_LABELS, RESULT_LABELS, DryRun, Writer, describe
 
 _WRITERS = 32

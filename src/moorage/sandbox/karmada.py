@@ -31,8 +31,7 @@ from moorage.sandbox.errors import SandboxError, carrying_on
 from moorage.sandbox.stand_ins import run_on_change
 from moorage.simulation.json_values import dig, to_raw
 from moorage.simulation.karmada.detector import detect, source_of
-from moorage.simulation.karmada.loading import EVERY_API
-from moorage.simulation.karmada.run import copy_for, delivered_by
+from moorage.simulation.karmada.run import EVERY_API, copy_for, delivered_by
 
 
 @contextmanager

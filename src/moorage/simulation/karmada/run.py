@@ -1,33 +1,37 @@
-"""Run the hub, its members and the stand-ins for Karmada until nothing changes."""
+"""Sort documents into a hub and its members, and run them with Karmada's stand-ins."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import HASH_LABELS
+from moorage.api.errors import FieldError, InputError
 from moorage.api.karmada.bindings import ResourceBinding
-from moorage.api.karmada.clusters import MEMBER, MemberCluster
+from moorage.api.karmada.clusters import ANY, MEMBER, MemberCluster
 from moorage.api.kinds import karmada_registry
-from moorage.api.meta.objects import Deleted, Event, Json, Key, Note, read_metadata
+from moorage.api.meta.objects import Deleted, Document, Event, Json, Key, Note, read_metadata
 from moorage.api.meta.selectors import Labels
 from moorage.api.meta.times import format_time
+from moorage.api.meta.wire import shown
 from moorage.engine import Settings
 from moorage.engine.fleet import FleetScheduler
 from moorage.engine.member_estimator import AccurateEstimator, model_pod
 from moorage.fleet.assignment import has_odd_hash, webster
 from moorage.fleet.failover import lasting_evictions
 from moorage.fleet.patches import as_json
-from moorage.simulation.apiserver.apply import check_replicas
+from moorage.simulation.apiserver.apply import LABEL_RULE, check_replicas, is_label, load
 from moorage.simulation.apiserver.names import fingerprint
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.three_way_merge import LAST_APPLIED
 from moorage.simulation.json_values import branch, dig, merge_patch
 from moorage.simulation.karmada.detector import detect, source_of
-from moorage.simulation.kinds import Reference
+from moorage.simulation.kinds import Reference, type_meta
 from moorage.simulation.run import Simulation, WriteBudget
+from moorage.simulation.subjects import split_member
 
 # A member that has any nodes or pools is planned down to its pods.
 _CAPACITY_KINDS = (Reference("", "Node", "", ""), Reference("karpenter.sh", "NodePool", "", ""))
@@ -256,3 +260,68 @@ def _completions(binding: ResourceBinding, total: int) -> dict[str, int]:
     weights = np.array([binding.clusters[name] or 1 for name in names], dtype=np.int64)
     shares = webster(total, weights, lambda: has_odd_hash(binding.resource.uid))
     return dict(zip(names, shares.tolist(), strict=True))
+
+
+EVERY_API = [{"groupVersion": ANY, "resources": [{"name": ANY, "kind": ANY}]}]
+_MAY_BE_MARKED = re.compile(re.escape(MEMBER).replace("/", r"\\?/").encode()).search
+_NAME_RULE = f"is not a cluster's name; {LABEL_RULE}"
+
+
+def load_fleet(
+    documents: Sequence[Document],
+    given: Mapping[str, Sequence[Document]],
+    *,
+    now: float,
+    namespace: str = "default",
+    delete: Sequence[str] = (),
+) -> tuple[Cluster, dict[str, Cluster]]:
+    """Return the hub, and each member that has objects, by name.
+
+    A member gets the documents that are `given` for it, then those that are annotated with its
+    name. An entry of `delete` names a member's object if it is written `MEMBER:Kind/name`.
+    """
+    for name in given:
+        if not is_label(name):
+            raise InputError(f"--cluster: {shown(name)} {_NAME_RULE}.")
+    places = {"": list[Document](), **{name: list(given[name]) for name in given}}
+    for document in documents:
+        places.setdefault(_member_of(document), []).append(document)
+    to_delete: dict[str, list[str]] = {name: [] for name in places}
+    for subject in delete:
+        name, rest = split_member(subject)
+        if name not in places:
+            raise InputError(f"{shown(subject)} matches nothing; no object is in {shown(name)}")
+        to_delete[name].append(rest)
+    members = {
+        name: load(places[name], now=now, namespace=namespace, delete=to_delete[name])
+        for name in sorted(places)
+    }
+    hub = members.pop("")
+    deleted = {Reference.to(removal.stored.record) for removal in hub.removed}
+    for name in given:
+        reference = Reference(MemberCluster.kind.group, MemberCluster.kind.name, "", name)
+        if reference not in deleted and not hub.find(reference):
+            _register(hub, name)
+    return hub, members
+
+
+def _member_of(document: Document) -> str:
+    raw = document.json
+    if not _MAY_BE_MARKED(memoryview(raw)):
+        return ""
+    try:
+        name = read_metadata(raw).annotations.get(MEMBER, "")
+    except FieldError:
+        return ""  # The error is reported when the document is loaded.
+    if name and not is_label(name):
+        where = f"{document.origin}: {document.kind}: metadata.annotations.{MEMBER}"
+        raise InputError(f"{where}: {shown(name)} {_NAME_RULE}")
+    return name
+
+
+def _register(hub: Cluster, name: str) -> None:
+    ready = {"type": "Ready", "status": "True", "reason": "ClusterReady", "message": ""}
+    conditions = [ready | {"lastTransitionTime": format_time(hub.now)}]
+    status = {"conditions": conditions, "apiEnablements": EVERY_API}
+    cluster = {"metadata": {"name": name}, "spec": {"syncMode": "Pull"}, "status": status}
+    hub.create(type_meta(MemberCluster) | cluster)
