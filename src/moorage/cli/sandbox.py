@@ -15,17 +15,9 @@ from moorage.cli.flags import StrategyFlag, parse_members
 from moorage.cli.output import write
 from moorage.files import Reading, read
 from moorage.report.messages import show_notes
+from moorage.sandbox import cluster as sandboxes
 from moorage.sandbox.binaries import find_binary
-from moorage.sandbox.cluster import (
-    DOWN,
-    MOST_MEMBERS,
-    SCHEDULER_NAMES,
-    SCHEDULER_PROCESS,
-    RunningFleet,
-    prepare_fleet,
-    running_cluster,
-    running_fleet,
-)
+from moorage.sandbox.cluster import DOWN, MOST_MEMBERS, SCHEDULER_NAMES, RunningFleet
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.manifests import prepare
 
@@ -63,10 +55,10 @@ def sandbox(
         given = {name: read(files) for name, files in parse_members(cluster or []).items()}
         notes += (note for member in given.values() for note in member.notes)
         documents = {name: member.documents for name, member in given.items()}
-        fleet = prepare_fleet(reading.documents, documents, members, notes)
-        running = running_fleet(fleet, strategy, notes)
+        fleet = sandboxes.prepare_fleet(reading.documents, documents, members, notes)
+        running = sandboxes.running_fleet(fleet, strategy, notes)
     else:
-        running = running_cluster(prepare(reading.documents, notes), strategy, notes)
+        running = sandboxes.running_cluster(prepare(reading.documents, notes), strategy, notes)
     logging.getLogger("moorage").addHandler(logging.StreamHandler())
     logging.getLogger("moorage").setLevel(logging.INFO)
     # Ctrl-C kills the process during a fetch, whose threads would panic in a normal shutdown.
@@ -89,7 +81,7 @@ def _announce(started: RunningFleet | ControlPlane, kubectl: Path) -> None:
         plane, kinds, more = started.hub, "clusters,resourcebindings", _about_members(started)
     else:
         plane, kinds, more = started, "nodes,reservations,pods", ""
-    scheduler_log = plane.supervisor.directory / f"{SCHEDULER_PROCESS}.log"
+    scheduler_log = plane.supervisor.directory / f"{sandboxes.SCHEDULER_PROCESS}.log"
     text = f"""
 The sandbox is ready. In another terminal:
 

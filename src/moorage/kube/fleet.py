@@ -34,6 +34,24 @@ from moorage.kube.events import MALFORMED, EventDeduplicator, KubeEvent
 from moorage.kube.informer import EventHandler, Informer, LenientParser, MalformedHandler
 from moorage.kube.run_loop import cluster_informers
 
+# A watch takes over a minute to notice a dead connection, so the member is also probed.
+_PROBE_EVERY_SECONDS = 2
+_PROBE_SECONDS = 5
+# A cache that is out of sync for this long, as during a relist, still beats the summary.
+_STALE_SECONDS = 5
+# Every change makes the hub estimate its pending bindings again, so changes are batched.
+_FORWARD_EVERY_SECONDS = 0.1
+
+_PARSER = ObjectParser()
+_CLUSTERS = metrics.gauge("clusters", "Clusters that the hub lists.")
+_BINDINGS = metrics.gauge("bindings", "ResourceBindings, of any scheduler.")
+_UNSCHEDULED = metrics.gauge("unscheduled_bindings", "Its bindings that are not wholly assigned.")
+_PENDING = metrics.gauge("pending_replicas", "Replicas that those bindings still want.")
+_EXACT = metrics.gauge("member_exact", "1 while a member's room is measured exactly.", ["member"])
+
+_MEMBER_SYNC_TIMEOUT_SECONDS = 60
+_LOCATION_FIELDS = ("provider", "region", "zone", "zones")
+
 
 class _Spec(Wire, frozen=True):
     template: Raw = ABSENT
@@ -80,15 +98,6 @@ def _parse_template(kind: Kind, raw: Raw) -> _Template:
     metadata, json = workload.metadata, bytes(workload.spec.template)
     identity = metadata.name, metadata.namespace, metadata.uid, metadata.resource_version
     return _Template(*identity, workload_kind=kind, json=json)
-
-
-# A watch takes over a minute to notice a dead connection, so the member is also probed.
-_PROBE_EVERY_SECONDS = 2
-_PROBE_SECONDS = 5
-# A cache that is out of sync for this long, as during a relist, still beats the summary.
-_STALE_SECONDS = 5
-# Every change makes the hub estimate its pending bindings again, so changes are batched.
-_FORWARD_EVERY_SECONDS = 0.1
 
 
 class MemberCache:
@@ -254,17 +263,6 @@ class MemberWatcher:
 
 async def _probe(client: Client) -> None:
     await client.request("GET", "/version", seconds=_PROBE_SECONDS)
-
-
-_PARSER = ObjectParser()
-_CLUSTERS = metrics.gauge("clusters", "Clusters that the hub lists.")
-_BINDINGS = metrics.gauge("bindings", "ResourceBindings, of any scheduler.")
-_UNSCHEDULED = metrics.gauge("unscheduled_bindings", "Its bindings that are not wholly assigned.")
-_PENDING = metrics.gauge("pending_replicas", "Replicas that those bindings still want.")
-_EXACT = metrics.gauge("member_exact", "1 while a member's room is measured exactly.", ["member"])
-
-_MEMBER_SYNC_TIMEOUT_SECONDS = 60
-_LOCATION_FIELDS = ("provider", "region", "zone", "zones")
 
 
 class FleetController:

@@ -20,14 +20,7 @@ from moorage.api.meta.objects import Deleted, Event, Json, Key, Kind, Object
 from moorage.api.meta.wire import decode
 from moorage.kube import logs, metrics
 from moorage.kube.client import rest
-from moorage.kube.client.rest import (
-    ApiError,
-    ApiStatus,
-    Client,
-    ObjectIdentity,
-    WatchEvent,
-    identity_of,
-)
+from moorage.kube.client.rest import ApiError, Client, ObjectIdentity, WatchEvent, identity_of
 
 _FIRST_BACKOFF_SECONDS = 0.1
 _LAST_BACKOFF_SECONDS = 5
@@ -37,6 +30,13 @@ _ABSENT_SECONDS = 2
 _CANNOT_RESUME = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, HTTPStatus.NOT_FOUND)
 
 EventHandler = Callable[[list[Event]], None]
+
+# The parser's cache is small, because token volumes' names make most stored pods unique.
+_MEMO_BYTES = 2**18
+_WITH_UNSET_TIMES = (Pod.kind, Node.kind)
+_NOBODY = "moorage.dev/nobody"
+
+MalformedHandler = Callable[[Kind, ObjectIdentity, str], None]
 
 
 class Informer:
@@ -132,7 +132,7 @@ class Informer:
         if change.type in ("ADDED", "MODIFIED"):
             return self._store(change.object, events)[1]
         if change.type == "ERROR":
-            status = rest.decode_reply(change.object, ApiStatus)
+            status = rest.decode_reply(change.object, rest.ApiStatus)
             raise ApiError(status.code, status.message)
         identity = identity_of(change.object)
         if change.type == "DELETED" and (last := self.objects.pop(identity.key, None)):
@@ -170,14 +170,6 @@ class Informer:
             if is_synced:
                 self.failure = ""
             self._handler([])
-
-
-# The parser's cache is small, because token volumes' names make most stored pods unique.
-_MEMO_BYTES = 2**18
-_WITH_UNSET_TIMES = (Pod.kind, Node.kind)
-_NOBODY = "moorage.dev/nobody"
-
-MalformedHandler = Callable[[Kind, ObjectIdentity, str], None]
 
 
 class LenientParser:

@@ -18,6 +18,7 @@ from moorage.api.actions import (
     Preempt,
     Result,
 )
+from moorage.api.core.pod import Pod
 from moorage.api.meta.objects import Deleted, Event, Json
 from moorage.api.meta.times import format_time
 from moorage.kube import logs
@@ -180,28 +181,22 @@ def describe(action: Action) -> Json:
 
 
 def _unschedulable_status(action: MarkUnschedulable, now: float) -> Json:
-    condition = {
-        "type": "PodScheduled",
-        "status": "False",
-        "reason": action.condition.reason,
-        "message": action.condition.message,
-        "observedGeneration": action.target.generation or None,
-    }
-    if action.target.condition is None:
+    pod, why = action.target, action.condition
+    condition = _condition(pod, "PodScheduled", "False", why.reason, why.message)
+    if pod.condition is None:
         condition["lastTransitionTime"] = format_time(now)
     return {"conditions": [condition], "nominatedNodeName": action.nominated_node or None}
 
 
 def _preempted_status(action: Preempt, now: float) -> Json:
-    condition = {
-        "type": "DisruptionTarget",
-        "status": "True",
-        "reason": "PreemptionByScheduler",
-        "message": f"{action.by.shape.needs.scheduler}: making room for a pod of higher priority",
-        "observedGeneration": action.target.generation or None,
-        "lastTransitionTime": format_time(now),
-    }
-    return {"conditions": [condition]}
+    why = f"{action.by.shape.needs.scheduler}: making room for a pod of higher priority"
+    condition = _condition(action.target, "DisruptionTarget", "True", "PreemptionByScheduler", why)
+    return {"conditions": [condition | {"lastTransitionTime": format_time(now)}]}
+
+
+def _condition(pod: Pod, name: str, status: str, reason: str, message: str) -> Json:
+    condition = {"type": name, "status": status, "reason": reason, "message": message}
+    return {**condition, "observedGeneration": pod.generation or None}
 
 
 def _pod_status(status: Json, preconditions: Json) -> WriteRequest:

@@ -27,6 +27,14 @@ NO_CONTAINERS = (
     "--disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook,ServiceAccount"
 )
 
+log = logging.getLogger(__name__)
+
+MOST_MEMBERS = 10
+DOWN = "sandbox.moorage.dev/down"  # This annotation on a Cluster stops that member's API server.
+
+# As in Karmada, nothing on the hub makes pods.
+_HUB_CONTROLLERS = "namespace-controller,serviceaccount-controller"
+
 
 @contextmanager
 def running_cluster(
@@ -57,15 +65,6 @@ def start_scheduler(plane: ControlPlane, *flags: str) -> None:
     ]
     scheduler = plane.supervisor.spawn(SCHEDULER_PROCESS, command)
     scheduler.wait_until(lambda: answers_ok(f"http://{address}/readyz"))
-
-
-log = logging.getLogger(__name__)
-
-MOST_MEMBERS = 10
-DOWN = "sandbox.moorage.dev/down"  # This annotation on a Cluster stops that member's API server.
-
-# As in Karmada, nothing on the hub makes pods.
-_HUB_CONTROLLERS = "namespace-controller,serviceaccount-controller"
 
 
 class FleetManifests(NamedTuple):

@@ -33,6 +33,18 @@ from moorage.simulation.json_values import dig, to_raw
 from moorage.simulation.karmada.detector import detect, source_of
 from moorage.simulation.karmada.run import EVERY_API, copy_for, delivered_by
 
+_PARSER = ObjectParser()
+R = TypeVar("R", bound=Object)
+
+HEALTHY = "Healthy"
+
+_DIGEST = "sandbox.moorage.dev/delivered"
+_REPORTED = ("replicas", "readyReplicas", "active", "succeeded")
+# The hub's API server adds these labels to a Job, and the member's must add its own.
+_JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
+
+_NOT_READY = {"key": "cluster.karmada.io/not-ready", "effect": "NoSchedule"}
+
 
 @contextmanager
 def karmada(hub: BlockingClient, members: Mapping[str, BlockingClient]) -> Iterator[None]:
@@ -53,12 +65,6 @@ def karmada(hub: BlockingClient, members: Mapping[str, BlockingClient]) -> Itera
 
 def _collections(client: BlockingClient, *types: type[Object]) -> list[tuple[BlockingClient, str]]:
     return [(client, collection_of(object_type.kind)) for object_type in types]
-
-
-_PARSER = ObjectParser()
-R = TypeVar("R", bound=Object)
-
-HEALTHY = "Healthy"
 
 
 def reconcile_hub(hub: BlockingClient, members: Container[str]) -> None:
@@ -128,12 +134,6 @@ def _end_evictions(
         with carrying_on(binding):
             patch = {"spec": {"gracefulEvictionTasks": as_json(lasting) or None}}
             hub.patch_unchanged(ResourceBinding.kind, document, patch)
-
-
-_DIGEST = "sandbox.moorage.dev/delivered"
-_REPORTED = ("replicas", "readyReplicas", "active", "succeeded")
-# The hub's API server adds these labels to a Job, and the member's must add its own.
-_JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 
 
 class WorkApplier:
@@ -217,9 +217,6 @@ def _status_of(copy: Json, cluster: str, assigned: int) -> Json:
         "health": HEALTHY if is_healthy else "Unhealthy",
         "status": {name: status[name] for name in _REPORTED if name in status},
     }
-
-
-_NOT_READY = {"key": "cluster.karmada.io/not-ready", "effect": "NoSchedule"}
 
 
 def report_status(hub: BlockingClient, name: str, member: BlockingClient) -> None:

@@ -58,6 +58,12 @@ _DEFAULT_STORAGE_CLASS: Json = {
 
 _DEFAULT_CAPACITY = {"cpu": "8", "memory": "32Gi", "ephemeral-storage": "100Gi", "pods": "110"}
 
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_CRD_SECONDS = 30
+_LONGEST_LAST_APPLIED = 128 * 1024  # This is half of the limit for an object's annotations.
+# These keep their status: a NodeClaim's names its node, and a Cluster's holds its summary.
+_WITH_STATUS = (("karpenter.sh", "NodeClaim"), ("cluster.karmada.io", "Cluster"))
+
 
 class Manifest(NamedTuple):
     body: Json
@@ -135,13 +141,6 @@ def _missing_defaults(kinds: set[tuple[str, str]], notes: list[Note]) -> list[Ma
         text += ", and a default storage class"
     notes.append(Note("assumed", f"{text}. To have others, give a file with Node objects."))
     return [Manifest(body, "sandbox") for body in added]
-
-
-_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-_CRD_SECONDS = 30
-_LONGEST_LAST_APPLIED = 128 * 1024  # This is half of the limit for an object's annotations.
-# These keep their status: a NodeClaim's names its node, and a Cluster's holds its summary.
-_WITH_STATUS = (("karpenter.sh", "NodeClaim"), ("cluster.karmada.io", "Cluster"))
 
 
 def load(

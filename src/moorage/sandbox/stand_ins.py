@@ -22,7 +22,7 @@ from moorage.api.meta.objects import Json, Kind
 from moorage.api.meta.selectors import NodeTerm
 from moorage.api.meta.times import format_time
 from moorage.api.moorage.instance_catalog import InstanceCatalog, parse_catalog
-from moorage.pools.offerings.catalog import Catalog, catalog_of
+from moorage.pools.offerings.catalog import catalog_of
 from moorage.sandbox.client import BlockingClient, collection_of
 from moorage.sandbox.errors import SandboxError, carrying_on
 from moorage.simulation.controllers.cloud import launch
@@ -31,6 +31,25 @@ from moorage.simulation.json_values import to_raw
 
 FINISHED = ("Succeeded", "Failed")
 _STARTED = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")
+
+DRIVER = "sandbox.moorage.dev"
+_VOLUMES = "/api/v1/persistentvolumes"
+
+# The volume controller sets this annotation when the claim is ready to be provisioned.
+_STORAGE_PROVISIONER = "volume.kubernetes.io/storage-provisioner"
+_PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
+
+_CLAIMS = collection_of(NodeClaim.kind)
+
+_NODES = collection_of(Node.kind)
+_TERMINATION = "karpenter.sh/termination"
+
+# A reconciler is called with an object whenever it changes, and again when the watch restarts.
+Reconciler = Callable[[BlockingClient, Json], None]
+
+_RECONNECT_SECONDS = 0.2
+_BETWEEN_PASSES_SECONDS = 0.2
+_RESYNC_SECONDS = 3
 
 
 def _mark_ready(client: BlockingClient, node: Json) -> None:
@@ -77,14 +96,6 @@ def _true(condition: str) -> Json:
     return {"type": condition, "status": "True", "lastTransitionTime": format_time(time.time())}
 
 
-DRIVER = "sandbox.moorage.dev"
-_VOLUMES = "/api/v1/persistentvolumes"
-
-# The volume controller sets this annotation when the claim is ready to be provisioned.
-_STORAGE_PROVISIONER = "volume.kubernetes.io/storage-provisioner"
-_PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
-
-
 def _provision_volume(client: BlockingClient, claim: Json) -> None:
     metadata, spec = claim["metadata"], claim["spec"]
     annotations = metadata.get("annotations", {})
@@ -127,12 +138,6 @@ def _node_affinity(client: BlockingClient, claim_json: Json, class_json: Json) -
     return {"required": {"nodeSelectorTerms": msgspec.to_builtins(terms)}} if terms else None
 
 
-_CLAIMS = collection_of(NodeClaim.kind)
-
-_NODES = collection_of(Node.kind)
-_TERMINATION = "karpenter.sh/termination"
-
-
 def _reconcile_node_claim(client: BlockingClient, claim: Json) -> None:
     """Launch a NodeClaim's node if a catalog offers one. When either is deleted, delete both."""
     metadata, node_name = claim["metadata"], claim.get("status", {}).get("nodeName")
@@ -165,7 +170,9 @@ def _launch(client: BlockingClient, path: str) -> None:
     claim = parse_node_claim(to_raw(client.request("GET", path)), "")
     if claim.node_name or claim.terminating:
         return
-    if launched := launch(claim, _catalog(client), claim.name, time.time()):
+    listed = map(msgspec.json.encode, client.items(InstanceCatalog.kind))
+    catalog = catalog_of(filter(None, map(_parse_catalog, listed)))
+    if launched := launch(claim, catalog, claim.name, time.time()):
         client.request("PATCH", path, {"metadata": launched.claim_patch["metadata"]})
         # The status must name the node before it exists, or the two would count as two machines.
         client.request("PATCH", f"{path}/status", {"status": launched.claim_patch["status"]})
@@ -189,20 +196,12 @@ def _remove_finalizer(client: BlockingClient, kind: Kind, document: Json) -> Non
         client.patch_unchanged(kind, document, {"metadata": {"finalizers": others}})
 
 
-def _catalog(client: BlockingClient) -> Catalog:
-    listed = client.items(InstanceCatalog.kind)
-    return catalog_of(filter(None, (_parsed(msgspec.json.encode(item)) for item in listed)))
-
-
 @lru_cache(maxsize=8)
-def _parsed(catalog: bytes) -> InstanceCatalog | None:
+def _parse_catalog(catalog: bytes) -> InstanceCatalog | None:
     with suppress(FieldError):  # The scheduler reports a malformed catalog.
         return parse_catalog(Raw(catalog), "")
     return None
 
-
-# A reconciler is called with an object whenever it changes, and again when the watch restarts.
-Reconciler = Callable[[BlockingClient, Json], None]
 
 _RECONCILERS: tuple[tuple[str, Reconciler], ...] = (
     ("/api/v1/nodes", _mark_ready),
@@ -212,9 +211,6 @@ _RECONCILERS: tuple[tuple[str, Reconciler], ...] = (
     (_CLAIMS, _reconcile_node_claim),
     ("/api/v1/nodes", _finalize_node),
 )
-_RECONNECT_SECONDS = 0.2
-_BETWEEN_PASSES_SECONDS = 0.2
-_RESYNC_SECONDS = 3
 
 
 @contextmanager

@@ -39,6 +39,11 @@ _NOT_SENT = (aiohttp.ClientConnectorError, ConnectError, CredentialError)
 _LONGEST_RETRY_AFTER_SECONDS = 60
 _encode = msgspec.json.Encoder().encode
 
+_PAGE_SIZE = 500
+# Watches are kept short, because a quiet one looks just like a dead connection until it ends.
+_WATCH_SECONDS = (45, 75)
+_OVERDUE_SECONDS = 10
+
 
 class ApiError(MoorageError):
     """A request failed. If `status` is 0 no answer came, so it may still have been applied."""
@@ -226,12 +231,6 @@ def _api_error(reply: Reply) -> ApiError:
     if reply.retry_after.isdecimal():
         wait = min(float(reply.retry_after), _LONGEST_RETRY_AFTER_SECONDS)
     return ApiError(reply.status, message or "Refused", retry_after=wait)
-
-
-_PAGE_SIZE = 500
-# Watches are kept short, because a quiet one looks just like a dead connection until it ends.
-_WATCH_SECONDS = (45, 75)
-_OVERDUE_SECONDS = 10
 
 
 class ObjectIdentity(Wire, frozen=True):

@@ -35,6 +35,12 @@ _UNSEEN_CHANGES = Note(
     "stay. A change only to environment, commands or the like would roll them out.",
 )
 
+MAX_REPLICAS = 1_000_000
+LABEL_RULE = "use at most 63 lower-case letters, digits and `-`"
+
+_LABEL = r"[a-z0-9][-a-z0-9]*+(?<!-)"
+_is_subdomain = re.compile(rf"{_LABEL}(?:\.{_LABEL})*+").fullmatch
+
 
 def load(
     documents: Sequence[Document],
@@ -219,13 +225,6 @@ def _delete(cluster: Cluster, stored: StoredObject) -> None:
         # It may have gone with its owner.
         if victim.record.key in cluster.table(type(victim.record)):
             cluster.delete(victim, "deleted" if victim is stored else "owner deleted")
-
-
-MAX_REPLICAS = 1_000_000
-LABEL_RULE = "use at most 63 lower-case letters, digits and `-`"
-
-_LABEL = r"[a-z0-9][-a-z0-9]*+(?<!-)"
-_is_subdomain = re.compile(rf"{_LABEL}(?:\.{_LABEL})*+").fullmatch
 
 
 @lru_cache(maxsize=4096)

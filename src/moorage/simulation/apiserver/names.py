@@ -26,6 +26,24 @@ _SUFFIXES = len(_ALPHABET) ** 5
 _STRIDE = 8_868_113  # This shares no factor with _SUFFIXES, so stepping by it visits every suffix.
 _LONGEST_PREFIX = 58
 
+# These are the API server's defaults. A key is a field's name, or its parent's and its own.
+_DEFAULTS: dict[str | tuple[str, str], object] = {
+    "defaultMode": 420, "divisor": "0", "dnsPolicy": "ClusterFirst", "expirationSeconds": 3600,
+    "failureThreshold": 3, "initialDelaySeconds": 0, "periodSeconds": 10, "protocol": "TCP",
+    "schedulerName": "default-scheduler", "scheme": "HTTP", "successThreshold": 1,
+    "terminationGracePeriodSeconds": 30, "terminationMessagePath": "/dev/termination-log",
+    "terminationMessagePolicy": "File", "timeoutSeconds": 1, "volumeMode": "Filesystem",
+    ("fieldRef", "apiVersion"): "v1", ("httpGet", "path"): "/", ("spec", "restartPolicy"): "Always",
+}  # fmt: skip
+_QUANTITY_MAPS = {"limits", "overhead", "requests"}
+_USER_MAPS = {"annotations", "labels", "matchLabels", "nodeSelector"}
+# Everywhere else, an empty mapping means the same as none.
+_MEANINGFUL_WHEN_EMPTY = {"labelSelector", "namespaceSelector"}
+_ADDED_LABELS = {
+    *HASH_LABELS.values(), "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name",
+    "controller-uid", "job-name",
+}  # fmt: skip
+
 
 class NameGenerator:
     def __init__(self) -> None:
@@ -62,25 +80,6 @@ def _suffixed(prefix: str) -> Iterator[str]:
     for number in count(int.from_bytes(_digest(prefix)) % _SUFFIXES, _STRIDE):
         first, second = _PAIRS[number // 19683 % 729], _PAIRS[number // 27 % 729]
         yield f"{prefix}{first}{second}{_ALPHABET[number % 27]}"
-
-
-# These are the API server's defaults. A key is a field's name, or its parent's and its own.
-_DEFAULTS: dict[str | tuple[str, str], object] = {
-    "defaultMode": 420, "divisor": "0", "dnsPolicy": "ClusterFirst", "expirationSeconds": 3600,
-    "failureThreshold": 3, "initialDelaySeconds": 0, "periodSeconds": 10, "protocol": "TCP",
-    "schedulerName": "default-scheduler", "scheme": "HTTP", "successThreshold": 1,
-    "terminationGracePeriodSeconds": 30, "terminationMessagePath": "/dev/termination-log",
-    "terminationMessagePolicy": "File", "timeoutSeconds": 1, "volumeMode": "Filesystem",
-    ("fieldRef", "apiVersion"): "v1", ("httpGet", "path"): "/", ("spec", "restartPolicy"): "Always",
-}  # fmt: skip
-_QUANTITY_MAPS = {"limits", "overhead", "requests"}
-_USER_MAPS = {"annotations", "labels", "matchLabels", "nodeSelector"}
-# Everywhere else, an empty mapping means the same as none.
-_MEANINGFUL_WHEN_EMPTY = {"labelSelector", "namespaceSelector"}
-_ADDED_LABELS = {
-    *HASH_LABELS.values(), "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name",
-    "controller-uid", "job-name",
-}  # fmt: skip
 
 
 def fingerprint(template: Json | None) -> str:

@@ -19,6 +19,10 @@ from moorage.simulation.json_values import merge_patch
 if TYPE_CHECKING:
     from moorage.pools.offerings.catalog import Catalog
 
+_STAGES = ("Launched", "Registered", "Initialized", "Ready")
+_READY_LABELS = {"karpenter.sh/registered": "true", "karpenter.sh/initialized": "true"}
+_WITHOUT_CLAIM_ANNOTATIONS = dict.fromkeys((LAST_POD_EVENT, PACKED_FOR, PACKED_FROM))
+
 
 class Cloud:
     def __init__(self, cluster: Cluster) -> None:
@@ -64,11 +68,6 @@ class Cloud:
                 stored = cluster.stored(claim)
                 cluster.patch(stored, launched.claim_patch)
                 cluster.create(launched.node, stored)
-
-
-_STAGES = ("Launched", "Registered", "Initialized", "Ready")
-_READY_LABELS = {"karpenter.sh/registered": "true", "karpenter.sh/initialized": "true"}
-_WITHOUT_CLAIM_ANNOTATIONS = dict.fromkeys((LAST_POD_EVENT, PACKED_FOR, PACKED_FROM))
 
 
 class Launched(NamedTuple):

@@ -16,6 +16,17 @@ from moorage.simulation.controllers.pod_maker import PodMaker
 from moorage.simulation.controllers.volumes import Volumes, claim_from
 from moorage.simulation.json_values import dig, merge_patch, to_raw
 
+_TOLERATIONS = (
+    Toleration(NOT_READY, "Exists", effect="NoExecute"),
+    Toleration(UNREACHABLE, "Exists", effect="NoExecute"),
+    *(
+        Toleration(f"node.kubernetes.io/{what}-pressure", "Exists", effect="NoSchedule")
+        for what in ("disk", "memory", "pid")
+    ),
+    Toleration(CORDON.key, "Exists", effect="NoSchedule"),
+)
+_NO_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
+
 
 def ordinal_of(pod: str, stateful_set: str) -> int | None:
     stem, _, digits = pod.rpartition("-")
@@ -94,18 +105,6 @@ def _identity(maker: PodMaker, templates: list[Json], name: str, ordinal: int) -
             *(volume for volume in given if dig(volume, "name") not in claims),
         ]
     return {"metadata": {"labels": labels}, "spec": spec}
-
-
-_TOLERATIONS = (
-    Toleration(NOT_READY, "Exists", effect="NoExecute"),
-    Toleration(UNREACHABLE, "Exists", effect="NoExecute"),
-    *(
-        Toleration(f"node.kubernetes.io/{what}-pressure", "Exists", effect="NoSchedule")
-        for what in ("disk", "memory", "pid")
-    ),
-    Toleration(CORDON.key, "Exists", effect="NoSchedule"),
-)
-_NO_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
 
 
 def sync_daemon_set(maker: PodMaker, *, surges: bool = False) -> None:

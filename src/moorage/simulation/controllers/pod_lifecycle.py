@@ -13,6 +13,10 @@ from moorage.simulation.json_values import dig
 _GATED_MESSAGE = "Scheduling is blocked due to non-empty scheduling gates"
 _GATED_CONDITION = PodScheduledCondition(GATED, _GATED_MESSAGE)
 
+_MIRROR = "kubernetes.io/config.mirror"
+_REPLACED_AFTER = ("preempted", "evicted", "deleted", "node deleted")
+_KEPT_METADATA = ("generateName", "namespace", "labels", "ownerReferences")
+
 
 class Kubelet:
     """Starts bound pods, marks gated ones, and deletes those whose node is gone."""
@@ -41,11 +45,6 @@ class Kubelet:
                 cluster.amend(stored, phase="Running", started=seen.started or cluster.now)
         elif not (seen.finished or (seen.condition and seen.condition.reason == GATED)):
             cluster.amend(stored, condition=_GATED_CONDITION, phase=seen.phase or "Pending")
-
-
-_MIRROR = "kubernetes.io/config.mirror"
-_REPLACED_AFTER = ("preempted", "evicted", "deleted", "node deleted")
-_KEPT_METADATA = ("generateName", "namespace", "labels", "ownerReferences")
 
 
 class PodReplacer:

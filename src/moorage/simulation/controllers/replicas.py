@@ -26,6 +26,10 @@ from moorage.simulation.kinds import Reference, type_meta
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _PHASE_ORDER = {"Pending": 0, "Unknown": 1}
 
+_INDEX = "batch.kubernetes.io/job-completion-index"
+_DEFAULT_BACKOFF_LIMIT = 6
+_INTERVAL = re.compile(r"(\d{1,10})(?:-(\d{1,10}))?", re.ASCII)
+
 
 def sync_replica_set(maker: PodMaker) -> None:
     if maker.active_uids is None:
@@ -191,11 +195,6 @@ def create_revision(cluster: Cluster, owner: StoredObject, replicas: int) -> Sto
     }
     spec = {"replicas": replicas, "selector": selector, "template": template}
     return cluster.create(type_meta(ReplicaSet) | {"metadata": metadata, "spec": spec}, owner)
-
-
-_INDEX = "batch.kubernetes.io/job-completion-index"
-_DEFAULT_BACKOFF_LIMIT = 6
-_INTERVAL = re.compile(r"(\d{1,10})(?:-(\d{1,10}))?", re.ASCII)
 
 
 def sync_job(maker: PodMaker) -> None:

@@ -24,6 +24,10 @@ from moorage.simulation.controllers.changes import EventBatch
 from moorage.simulation.json_values import dig
 from moorage.simulation.kinds import type_meta
 
+_ASSUMED_DRIVER = "assumed.moorage.dev"
+_NODE_LOCAL_DRIVER = re.compile("local|hostpath|lvm|zfs")
+_SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
+
 
 class Volumes:
     def __init__(self, cluster: Cluster) -> None:
@@ -81,8 +85,10 @@ class Volumes:
         """Take an unbound claim one step on: give it the default class, or bind it to a volume."""
         cluster = self._cluster
         wants_default = claim.class_name is None and not claim.volume_name
-        if wants_default and (default := self._default_class()):
-            cluster.patch(cluster.stored(claim), {"spec": {"storageClassName": default.name}})
+        classes = cluster.objects(StorageClass) if wants_default else ()
+        if defaults := [found for found in classes if found.is_default]:
+            newest = min(defaults, key=lambda default: (-default.created, default.name))
+            cluster.patch(cluster.stored(claim), {"spec": {"storageClassName": newest.name}})
             return
         storage_class = cluster.get(StorageClass, ("", claim.class_name or ""))
         waits = storage_class is not None and storage_class.waits_for_consumer
@@ -93,10 +99,6 @@ class Volumes:
                 volume = provision(cluster, claim, storage_class)
         if volume:
             self._bind(claim, volume)
-
-    def _default_class(self) -> StorageClass | None:
-        defaults = (found for found in self._cluster.objects(StorageClass) if found.is_default)
-        return min(defaults, key=lambda default: (-default.created, default.name), default=None)
 
     def _prebound_volume(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
         """Return the volume that the claim names or that names the claim, if they can be bound."""
@@ -162,11 +164,6 @@ def claim_from(template: Json | None, namespace: str, name: str, metadata: Json)
         "spec": dig(template, "spec") or {},
         "status": {"phase": "Pending"},
     }
-
-
-_ASSUMED_DRIVER = "assumed.moorage.dev"
-_NODE_LOCAL_DRIVER = re.compile("local|hostpath|lvm|zfs")
-_SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
 def claim_reference(claim: PersistentVolumeClaim) -> Json:

@@ -24,6 +24,8 @@ from moorage.simulation.controllers.replicas import sync_deployment, sync_job, s
 from moorage.simulation.controllers.volumes import Volumes
 from moorage.simulation.kinds import Reference
 
+_POD_ADOPTERS = (ReplicaSet, ReplicationController, StatefulSet, DaemonSet)
+
 
 class Workloads:
     def __init__(self, cluster: Cluster, volumes: Volumes) -> None:
@@ -124,9 +126,6 @@ class Workloads:
         if maker is None or maker.workload is not stored.workload:
             maker = self._makers[reference] = self.new_maker(stored)
         return maker
-
-
-_POD_ADOPTERS = (ReplicaSet, ReplicationController, StatefulSet, DaemonSet)
 
 
 class OrphanAdoption:

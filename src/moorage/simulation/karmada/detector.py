@@ -36,6 +36,11 @@ _UNCLAIMED: Json = dict.fromkeys(CLAIM_ANNOTATIONS)
 _BY_NAME, _BY_LABELS, _BY_KIND = range(3)
 _Rule = tuple[PropagationPolicy, int, Selector | None]  # The int is how closely it selects.
 
+# Karmada's detector keeps these fields of a binding up to date. Others set the rest.
+DETECTED_FIELDS = (
+    "resource", "replicas", "replicaRequirements", "placement", "schedulerName", "schedulePriority",
+)  # fmt: skip
+
 
 class PolicyIndex:
     """Finds the policy that propagates an object."""
@@ -174,12 +179,6 @@ def _refresh(hub: Cluster, existing: StoredObject, wanted: Json) -> None:
             spec.pop(field, None)
     if after != before:
         hub.update(existing, after)
-
-
-# Karmada's detector keeps these fields of a binding up to date. Others set the rest.
-DETECTED_FIELDS = (
-    "resource", "replicas", "replicaRequirements", "placement", "schedulerName", "schedulePriority",
-)  # fmt: skip
 
 
 class _Container(Wire, frozen=True):

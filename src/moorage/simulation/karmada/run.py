@@ -36,6 +36,14 @@ from moorage.simulation.subjects import split_member
 # A member that has any nodes or pools is planned down to its pods.
 _CAPACITY_KINDS = (Reference("", "Node", "", ""), Reference("karpenter.sh", "NodePool", "", ""))
 
+_NAME = "resourcebinding.karmada.io/name"
+_NAMESPACE = "resourcebinding.karmada.io/namespace"
+_MANAGED = {"karmada.io/managed": "true"}
+
+EVERY_API = [{"groupVersion": ANY, "resources": [{"name": ANY, "kind": ANY}]}]
+_MAY_BE_MARKED = re.compile(re.escape(MEMBER).replace("/", r"\\?/").encode()).search
+_NAME_RULE = f"is not a cluster's name; {LABEL_RULE}"
+
 
 class FleetSimulation:
     """Plans a fleet. Its clusters and their clocks may be changed between calls of `settle`."""
@@ -224,11 +232,6 @@ class PlannedMember:
         return template
 
 
-_NAME = "resourcebinding.karmada.io/name"
-_NAMESPACE = "resourcebinding.karmada.io/namespace"
-_MANAGED = {"karmada.io/managed": "true"}
-
-
 def delivered_by(annotations: Labels) -> Key | None:
     """Return the key of the binding that put an object in a member, if one did."""
     return (annotations.get(_NAMESPACE, ""), annotations[_NAME]) if _NAME in annotations else None
@@ -260,11 +263,6 @@ def _completions(binding: ResourceBinding, total: int) -> dict[str, int]:
     weights = np.array([binding.clusters[name] or 1 for name in names], dtype=np.int64)
     shares = webster(total, weights, lambda: has_odd_hash(binding.resource.uid))
     return dict(zip(names, shares.tolist(), strict=True))
-
-
-EVERY_API = [{"groupVersion": ANY, "resources": [{"name": ANY, "kind": ANY}]}]
-_MAY_BE_MARKED = re.compile(re.escape(MEMBER).replace("/", r"\\?/").encode()).search
-_NAME_RULE = f"is not a cluster's name; {LABEL_RULE}"
 
 
 def load_fleet(
