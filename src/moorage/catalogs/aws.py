@@ -109,7 +109,7 @@ class AwsRegion:
         prices: dict[str, float] = {}
         for line in _PRODUCT_LINES:
             terms = {"regionCode": self.name, **_PLAIN_LINUX, **line}
-            filters = [{"Type": "TERM_MATCH", "Field": k, "Value": v} for k, v in terms.items()]
+            filters = [{"Type": "TERM_MATCH", "Field": key, "Value": terms[key]} for key in terms]
             query = {"ServiceCode": "AmazonEC2", "Filters": filters}
             for product in self._list("pricing:GetProducts", "PriceList", 100, **query):
                 prices.update(_hourly_prices(json.loads(product), self.currency))

@@ -268,8 +268,8 @@ class Engine:
             return
         before = self._reservations.cache.reservations.get(reservation.uid)
         self._reservations.upsert(reservation)
-        is_news = before is None or before.owners != reservation.owners
-        if is_news and any(map(names_a_pod, reservation.owners)):
+        has_new_owners = before is None or before.owners != reservation.owners
+        if has_new_owners and any(map(names_a_pod, reservation.owners)):
             # The named pod is no longer like the rest of its class.
             self._scheduler.queue.requeue_parked()
 

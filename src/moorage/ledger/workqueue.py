@@ -104,9 +104,8 @@ class WorkQueue(Generic[K]):
         """Take one key out of turn, and say whether it was queued."""
         was_queued = self._ready.pop(key, None) is not None
         if len(self._ready_heap) > 2 * len(self._ready) + 16:
-            self._ready_heap = sorted(
-                {e[2]: e for e in self._ready_heap if self._ready.get(e[2]) == e[0]}.values()
-            )
+            live = (entry for entry in self._ready_heap if self._ready.get(entry[2]) == entry[0])
+            self._ready_heap = sorted({entry[2]: entry for entry in live}.values())
         return was_queued
 
     def cancel_timer(self, key: K) -> None:

@@ -116,8 +116,8 @@ class PoolController:
         if not self.is_batching:
             return False
         known = self._provisioner.unlaunchable
-        is_news = any(shape not in known and not shape.is_daemon_or_static for shape in waiting())
-        if not is_news or self._claims.waiting_since:
+        has_new = any(shape not in known and not shape.is_daemon_or_static for shape in waiting())
+        if not has_new or self._claims.waiting_since:
             return True
         self._batch_ends = min(self._batch_ends, now + self._policy.batch_seconds)
         return self._tasks.has_come(Task.PROVISIONING, self._batch_ends, now)

@@ -119,7 +119,7 @@ class Nominator:
                 continue
             may_fit = all(most_free[name] >= n for name, n in shape.needs.requests.items())
             # The pods that must run beside this one were packed onto the same node or zone.
-            if may_fit and not self._is_sought(shape) and self._rebind(pod, rows, now):
+            if may_fit and not self._is_affinity_target(shape) and self._rebind(pod, rows, now):
                 has_bound = True
             else:
                 staying.add(shape)
@@ -145,7 +145,7 @@ class Nominator:
             else:
                 self._queue.push(pod)
 
-    def _is_sought(self, shape: Shape) -> bool:
+    def _is_affinity_target(self, shape: Shape) -> bool:
         terms = self._ledger.topology.terms_about(shape)
         return any(term.required and not term.is_required_anti_affinity for term in terms)
 

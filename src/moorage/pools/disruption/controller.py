@@ -21,7 +21,7 @@ from moorage.pools.state import PoolState
 from moorage.pools.tasks import Task, TaskQueue
 
 _MOST_AT_ONCE = 100
-_MERGER_SIZES = (8, 16, 32)
+_MULTI_NODE_SIZES = (8, 16, 32)
 _TRIALS_PER_STEP = 200
 _MEMORY_SECONDS = 5 * 60
 
@@ -131,7 +131,7 @@ class DisruptionController:
         visit = self._ledger.nodes.count, len(self._ledger.pods), self._state.loans.bill()
         self._visited = {seen: until for seen, until in self._visited.items() if now < until}
         growing = self._claims.workloads_in_flight()
-        willing = (
+        eligible = (
             candidate
             for candidate in candidates
             if budgets.within([candidate.machine], UNDERUTILIZED)
@@ -139,10 +139,10 @@ class DisruptionController:
             if not (growing and growing.intersection(map(workload_key, candidate.pods)))
             if not (visit in self._visited and self._is_fresh(candidate, now))
         )
-        first = list(islice(willing, _MOST_AT_ONCE))
+        first = list(islice(eligible, _MOST_AT_ONCE))
         machines = budgets.within((candidate.machine for candidate in first), UNDERUTILIZED)
         command, trials = _consolidate_several(machines, rescheduler), 0
-        for candidate in chain(first, willing):
+        for candidate in chain(first, eligible):
             if command or trials >= _TRIALS_PER_STEP:
                 break
             self._tried.add(candidate.machine.name)
@@ -222,6 +222,6 @@ def _consolidate_several(
         else:
             most = count - 1
     # A few small nodes may cost less than a large one, while a few more of them cost more.
-    counts = sorted({min(size, len(machines)) for size in _MERGER_SIZES} - {0, 1, 2})
+    counts = sorted({min(size, len(machines)) for size in _MULTI_NODE_SIZES} - {0, 1, 2})
     longer = (rescheduler.replace_for_less(machines[:count]) for count in counts)
     return best or next(filter(None, longer), None)

@@ -96,7 +96,7 @@ class Drains:
         timeout = claim.grace_period if drain.reason == EXPIRED else _TIMEOUT_SECONDS
         is_overdue = self._tasks.has_come(Task.DRAINS, drain.since + timeout, now)
         replacements = [self._state.by_name.get(name) for name in drain.replacements]
-        is_done = _has_only_latecomers(candidate, drain) or (drain.reason == EXPIRED and is_overdue)
+        is_done = _is_drained(candidate, drain) or (drain.reason == EXPIRED and is_overdue)
         if is_done and may_empty:
             yield Delete(claim)
         elif is_overdue or not all(new and not new.is_deleted for new in replacements):
@@ -128,7 +128,7 @@ def drains_by_cordon(node: Node) -> bool:
     return node.is_draining and not (node.pool_info and DRAIN_TAINTED in node.pool_info.annotations)
 
 
-def _has_only_latecomers(candidate: DisruptionCandidate, drain: DrainRecord) -> bool:
+def _is_drained(candidate: DisruptionCandidate, drain: DrainRecord) -> bool:
     """Say whether the node is empty, but for pods that came during the drain and tolerate it.
 
     Another scheduler would put such a pod back after each eviction, so it goes with the node.

@@ -47,13 +47,13 @@ class Provisioner:
         self._planned_for: set[Shape] = set()  # What waited when claims were last planned.
         # Pods that did not take the nodes planned for them, and the ledger's generation since.
         # Planning for them again before anything has changed would never end.
-        self._misfits: set[tuple[str, Shape]] = set()
-        self._misfits_generation = -1
+        self._unplaced: set[tuple[str, Shape]] = set()
+        self._unplaced_generation = -1
 
     def step(self, work: PendingWork, now: float) -> Proposal:
         claims, state = self._claims, self._state
-        if self._misfits_generation != self._ledger.generation:
-            self._misfits.clear()
+        if self._unplaced_generation != self._ledger.generation:
+            self._unplaced.clear()
         # A kind of pod that has only just come may have a better right to the quota.
         if self.drop_unwanted(now) or (set(work.shapes) - self._planned_for and claims.replan(now)):
             return _TRY_AGAIN
@@ -73,8 +73,8 @@ class Provisioner:
         """Drop the planned claims whose pods did not take them, and say whether there were any."""
         pods = self._claims.drop_unwanted(now)
         if pods:
-            self._misfits.update((pod.uid, pod.shape) for pod in pods)
-            self._misfits_generation = self._ledger.generation
+            self._unplaced.update((pod.uid, pod.shape) for pod in pods)
+            self._unplaced_generation = self._ledger.generation
         return bool(pods)
 
     def _serve(self, work: PendingWork, now: float) -> Proposal | None:
@@ -97,7 +97,7 @@ class Provisioner:
         return bool(within_reach.any()) or any(owed_to(pod.shape, quotas))
 
     def _may_plan_for(self, pod: Pod) -> bool:
-        return pod.uid not in self._claims.backoff and (pod.uid, pod.shape) not in self._misfits
+        return pod.uid not in self._claims.backoff and (pod.uid, pod.shape) not in self._unplaced
 
     def _provision(
         self, reservations: list[Pod], pods: list[Pod], later: list[Pod], now: float
@@ -145,8 +145,8 @@ class Provisioner:
         if results.new_claims:
             return results, []
         delegation.leave(early)
-        karpenters = delegation.karpenter_may_serve()
-        return NO_RESULTS, [pod for pod in pods if pod.uid in unseen or pod.shape not in karpenters]
+        delegated = delegation.karpenter_may_serve()
+        return NO_RESULTS, [pod for pod in pods if pod.uid in unseen or pod.shape not in delegated]
 
     def _is_marked(self, pod: Pod) -> bool:
         """Say whether Karpenter may have been told that the pod is unschedulable."""

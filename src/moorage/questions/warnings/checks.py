@@ -182,8 +182,8 @@ def _dissolves(reservation: Reservation, reservation_pods: ReservationPods, now:
     if not reservation.spec.allocate_once or all(map(names_a_pod, reservation.owners)):
         return ""
     if reservation.ended:
-        is_news = reservation.phase == SUCCEEDED and reservation.ended_at >= now
-        owners = reservation_pods.allocated_to(reservation) if is_news else []
+        just_ended = reservation.phase == SUCCEEDED and reservation.ended_at >= now
+        owners = reservation_pods.allocated_to(reservation) if just_ended else []
         if any(_is_small(pod, reservation) for pod in owners):
             return f"single-use, so it was dissolved by an owner that took half or less. {_KEEP_IT}"
         return ""
