@@ -63,10 +63,10 @@ class Engine:
         self._held_deletions: dict[str, Deleted] = {}
         self._settings = settings
         self._pools: PoolController | None = None  # It is made when the first pool object is seen.
-        self._daemon_sets: dict[Key, DaemonSet] = {}  # These are kept for it until then.
+        self._daemon_sets: dict[Key, DaemonSet] = {}  # Kept until `_pools` is made.
         self._next_resync: float | None = None
         self._paused_until = math.inf
-        self.busy = False  # Another `decide` at the same time has more to do.
+        self.busy = False  # Whether `decide` should be called again at once.
 
     @property
     def next_wake(self) -> float:
@@ -115,7 +115,7 @@ class Engine:
             if self._writes.learn(outcome, now):
                 self._undo(action, now)
             elif outcome.result is Result.DONE and isinstance(action, Bind) and action.allocation:
-                # The watch may never show this, if the pod is deleted while it is down.
+                # Count its use of the reservation now, since a dropped watch may never show it.
                 bound = replace(action.target, node=action.node, allocation=action.allocation)
                 self._reservations.note_grant(bound)
             if deletion := self._held_deletions.pop(action.target.uid, None):
@@ -170,7 +170,7 @@ class Engine:
         self._reservations.advance(now)
 
     def _finish_step(self, now: float) -> bool:
-        """Do what waits until every pod has been tried. Return False if pools have more to do."""
+        """Adopt, run the pools and write why pods wait. Return False if pools have more to do."""
         reservations, scheduler, pools = self._reservations, self._scheduler, self._pools
         scheduler.unschedulable.wake_stale(now)
         if not scheduler.queue:
@@ -207,7 +207,7 @@ class Engine:
     def _observe_deletion(self, deletion: Deleted) -> None:
         uid = deletion.last.uid
         if self._writes.awaits_grant(uid):
-            # After a dropped watch, only the reply can tell whether it used a reservation up.
+            # Wait for the binding's reply, which alone may tell if the pod used up a reservation.
             self._held_deletions[uid] = deletion
         else:
             self._writes.forget(uid)

@@ -225,7 +225,7 @@ class DryRun:
 
 
 def _decision_key(action: Action) -> str:
-    """Identify a decision without its times and counts, which change at every repeat."""
+    """Return a key that is equal for repeats of a decision, so that a dry run logs it once."""
     match action:
         case MarkUnschedulable(nominated_node=node):
             return f"refuse {node}"

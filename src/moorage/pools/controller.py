@@ -28,7 +28,7 @@ _WOKEN_BY_PODS = (Task.DO_NOT_DISRUPT, Task.PROVISIONING, Task.DISRUPTION)
 
 
 class PoolController:
-    """The engine drives one step through `begin_step`, `provision` and `end_step`."""
+    """Runs the pools. A step calls `follow_claims`, `begin_step`, `provision` and `end_step`."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class PoolController:
         *,
         beside_karpenter: bool,
     ) -> None:
-        """A Karpenter beside it launches within nominal quota, disrupts and reports usage."""
+        """If `beside_karpenter`, leave it disruption, usage reports and most unborrowed nodes."""
         self._policy, self._beside_karpenter = policy, beside_karpenter
         self.state = state = PoolState(selections.ledger)
         self._tasks = tasks = TaskQueue(writes)
@@ -59,7 +59,7 @@ class PoolController:
 
     @property
     def is_batching(self) -> bool:
-        """Whether pods are being gathered. Meanwhile none is marked, or Karpenter would act."""
+        """Whether pods gather for a batch. None is marked Unschedulable, or Karpenter would act."""
         return Task.PROVISIONING in self._tasks
 
     @property
@@ -93,7 +93,7 @@ class PoolController:
             self._wake_for_state()
 
     def begin_step(self, pending_version: object, now: float) -> bool:
-        """Guard and drain nodes. Return True if provisioning must first see what comes of that."""
+        """Update do-not-disrupt and drains. Return True if that sent a write, to end the step."""
         state, tasks, ledger = self.state, self._tasks, self.state.ledger
         pods = ledger.generation, ledger.selectors.budget_revision, pending_version
         if pods != self._seen_pods:
@@ -105,7 +105,7 @@ class PoolController:
         unsent = tasks.writes.unsent
         if tasks.take(Task.DO_NOT_DISRUPT):
             guard_nodes(state, tasks, beside_karpenter=self._beside_karpenter)
-        # A drain depends on every detail of its pods, and there are few, so each step has a look.
+        # Drains run in every step, queued or not: they are few, and any pod change may matter.
         tasks.take(Task.DRAINS)
         self._drains.run(now, self._cohorts.reclaimable if self._policy.moves_limits else None)
         # Nothing must be launched for a pod while the node that it has just left still counts.

@@ -48,7 +48,7 @@ class Phase(Enum):
 
 
 IN_FLIGHT = {Phase.PLANNED, Phase.CREATING, Phase.ABANDONED, Phase.CREATED, Phase.LAUNCHED}
-# A machine on its way out makes way for its replacement. Reclaimed quota must first be back.
+# A leaving machine's quota is free for its replacement, but a reclaimed one counts until it goes.
 TAKES_QUOTA = set(Phase) - {Phase.DRAINING, Phase.TERMINATING}
 
 
@@ -170,7 +170,7 @@ def _is_deleted(claim: NodeClaim | None, node: Node | None) -> bool:
 
 
 def _is_ready(claim: NodeClaim, node: Node) -> bool:
-    """The claim's condition may lag behind its node, so the node itself is asked too."""
+    """Say whether the node is ready for pods, even if the claim's condition does not say so yet."""
     if claim.initialized is not None:
         return True
     startup_taints = _STARTUP_TAINTS | {taint.key for taint in claim.spec.startup_taints}

@@ -52,7 +52,7 @@ class PoolState:
         self.nodes: dict[str, Node] = {}
         self.daemon_sets: dict[Key, DaemonSet] = {}
         self.unstored: dict[str, Machine] = {}  # Those whose claims the watch has not shown yet.
-        self.delegated: list[Machine] = []
+        self.delegated: list[Machine] = []  # Those that Karpenter is expected to launch.
         self.unavailable: dict[OfferingKey, float] = {}  # Offerings that failed, and until when.
         self.revision = 0
         self._catalogs: dict[str, InstanceCatalog] = {}
@@ -142,22 +142,22 @@ class PoolState:
 
     @cached_property
     def guarded(self) -> list[Machine]:
-        """The machines that bear a do-not-disrupt of Moorage's."""
+        """The machines on which Moorage, and not a user, has set do-not-disrupt."""
         return [machine for machine in self.machines if GUARDED in machine.annotations]
 
     @cached_property
     def loans(self) -> Loans:
-        """The loans behind the machines that exist or are being created. Do not change them."""
+        """The loans behind the machines that exist or are being created. Callers only read it."""
         return self._loans(in_phase(self.machines, *set(Phase) - {Phase.PLANNED}))
 
     def loans_if(self, *, without: Sequence[Machine] = (), plus: Sequence[Machine] = ()) -> Loans:
-        """Return the loans once all that is planned has happened, and these machines changed."""
+        """Return the loans if every planned machine launched, `without` went and `plus` came."""
         gone = {machine.name for machine in without}
         kept = (machine for machine in self.machines if machine.name not in gone)
         return self._loans((*kept, *self.delegated, *plus))
 
     def offerings(self, shapes: Iterable[Shape]) -> Offerings:
-        """Return what can be launched, with each value of a pool's label that these pods name."""
+        """Return what can be launched. A pool's custom labels take the values that pods name."""
         catalog, daemon_sets = self.catalog, _by_name(self.daemon_sets)
         pools = [pool for pool in reversed(_by_name(self.pools)) if pool.launches]
         keys = {key for pool in pools for key in open_keys(pool, catalog)}
@@ -177,7 +177,7 @@ class PoolState:
     def quotas(
         self, offerings: Offerings, without: Sequence[Machine] = (), withheld: Collection[str] = ()
     ) -> QuotaSnapshot:
-        """Return what is left to spend without some machines, and with some pools not lending.
+        """Return the quota left if the machines `without` went and the pools `withheld` lent none.
 
         The quota of a node whose drain could still be called off is not there to be spent.
         """

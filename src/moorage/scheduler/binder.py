@@ -109,7 +109,7 @@ class Binder:
         lost_its_hold = pod_info.allocation and (hold is None or hold.closed)
         if lost_its_hold or now >= waiting.deadline or ledger.nodes.nodes[pod_info.row] is None:
             raise _WithdrawnError
-        # A list, so that one claim's wait does not delay another's write.
+        # `_has_volume` also sends writes, so it is called for every claim before `all` can stop.
         have_volumes = [self._has_volume(waiting, choice) for choice in waiting.choices]
         if not all(have_volumes) or (hold and not hold.confirmed):
             return False
@@ -123,7 +123,7 @@ class Binder:
         if claim is None or claim.uid != choice.claim.uid:
             raise _WithdrawnError
         if claim.bound:
-            return claim.volume_name in storage.volumes  # The two watches are not ordered.
+            return claim.volume_name in storage.volumes  # Its volume may be seen later.
         if choice.volume:
             self._ask_for_volume(claim, storage.volumes.get(choice.volume.name))
         elif claim.selected_node == choice.node:

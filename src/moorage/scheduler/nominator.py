@@ -78,7 +78,7 @@ class Nominator:
             self._freed_rows |= changes.freed_rows
 
     def bind_arrivals(self, now: float) -> None:
-        """Serve what waited for a node that has now come or failed, and the pods now expected."""
+        """Bind or requeue what waited for a launch that has ended, and nominate expected pods."""
         if self._nominations.arrivals:
             self._end_launches(now)
         for uid, nomination in list(self._awaiting_hold.items()):
@@ -138,7 +138,7 @@ class Nominator:
                 nomination.hold = None
         self._bind_daemons(set(arrivals), now)
         for pod, node in waited:
-            # Its rules about other pods were met when it was nominated, and it has counted since.
+            # Affinity and spread are not checked again, since the pod has counted there all along.
             row = ledger.row_of(node) if ledger.nodes.get(node) else None
             if row is not None and self._scheduler.selection_for(pod).fit.still_admits(row):
                 self._scheduler.assume(pod, PodPlacement(row), now)

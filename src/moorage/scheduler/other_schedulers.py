@@ -9,7 +9,7 @@ from moorage.placement.select import NodeSelections
 
 
 class OtherSchedulersPods:
-    """These pods take no room in the ledger, since where they go is not Moorage's to say."""
+    """Tracks other schedulers' unschedulable pods. They take no room, as Moorage binds none."""
 
     def __init__(self, selections: NodeSelections, serves: Callable[[str], bool]) -> None:
         self._selections, self._ledger, self._serves = selections, selections.ledger, serves

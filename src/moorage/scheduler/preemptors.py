@@ -31,7 +31,7 @@ class NominatedPreemptors:
         return nomination.node if nomination else ""
 
     def nominate(self, pod: Pod, node: str, hold: Hold | None = None) -> None:
-        """Reserve room for a pod on a node, inside `hold` if given. No node ends the nomination."""
+        """Reserve room for a pod on a node, inside `hold` if given. An empty `node` frees it."""
         ledger = self._ledger
         if pod.uid in self.nominated:
             before = ledger.pods[pod.uid]
@@ -66,7 +66,7 @@ class NominatedPreemptors:
         self._victim_deadlines.pop(uid, None)
 
     def expire(self, now: float) -> bool:
-        """Say whether some victim has outlived its deletion, so that its preemptor must retry."""
+        """Forget the victims that were not deleted in time, and say whether there were any."""
         expired = self.next_deadline <= now
         while self.next_deadline <= now:
             del self._victim_deadlines[next(iter(self._victim_deadlines))]

@@ -23,7 +23,7 @@ class EquivalenceClass:
         self.tried_generation = -1
         self.needs_only_room = False
         self.defers_preemption = False  # It waits to hear whether a pool launches a node for it.
-        self.launch_reason = ""  # Why no pool does.
+        self.launch_reason = ""  # Why no pool launches a node for it.
         self.message = ""
         self.explained_generation = -1
         self.explained_at = -math.inf

@@ -74,7 +74,7 @@ class Scheduler:
             if pod.nominated_node:
                 preemptors.nominate(pod, pod.nominated_node)
         elif pod.uid in preemptors.nominated:
-            preemptors.nominate(pod, preemptors.node_of(pod.uid))  # Ours is the newer.
+            preemptors.nominate(pod, preemptors.node_of(pod.uid))  # The watch may lag behind.
         queue.upsert(pod)
 
     def forget(self, pod: Pod) -> None:
@@ -102,7 +102,7 @@ class Scheduler:
             self.queue.push(pod)
 
     def place(self, now: float, limit: int) -> bool:
-        """Try pods in turn. Return False if the next must wait for room that writes will free."""
+        """Try up to `limit` pods. Return False if one has preempted, or must wait for room."""
         queue, writes = self.queue, self._writes
         self.is_stalled = False
         for _ in range(limit):
@@ -187,7 +187,7 @@ class Scheduler:
         awaits_victims = self.preemptors.awaits_victims(pod)
         may_preempt = not awaits_victims and self._preemptor.could_help(selection)
         if may_preempt:
-            self._reservations.adopt(now, self.queue.shapes)  # It may free room with no victim.
+            self._reservations.adopt(now, self.queue.shapes)  # Adoption may spare the victims.
         if now < self._reservations.releasing_until():
             if pod.uid not in self.queue.class_of:
                 self.queue.push(pod)
@@ -226,7 +226,7 @@ class Scheduler:
             pod, PodScheduledCondition(UNSCHEDULABLE, diagnosis.message(self._ledger.nodes.count))
         )
         for victim in candidate.victims:
-            if self.binder.drop(victim.pod.uid):  # Not bound yet, so it need only step back.
+            if self.binder.drop(victim.pod.uid):  # It is not bound yet, so it is just requeued.
                 self.undo(victim.pod)
                 self.queue.push(victim.pod)
             elif self.preemptors.mark_victim(victim.pod, now):

@@ -12,7 +12,7 @@ from moorage.placement.select import NodeSelection
 from moorage.scheduler.preemptors import NominatedPreemptors
 from moorage.scheduler.queue import EquivalenceClass, SchedulingQueue
 
-# Past this many nodes with new room, one attempt is cheaper than a look at each node.
+# If more nodes than this gain room, retrying a pod is cheaper than checking each of them first.
 _FEW_ROWS = 32
 _AWAITS_VICTIMS = "preemption: not eligible due to a terminating pod on the nominated node."
 
@@ -91,7 +91,7 @@ class UnschedulablePods:
                     self.set_condition(self._queue.pods[uid], condition)
 
     def set_condition(self, pod: Pod, condition: PodScheduledCondition) -> None:
-        """Write why a pod waits. If a write is in the way, its end brings the pod back here."""
+        """Write why a pod waits. If a write to it is in flight, this is retried afterwards."""
         node = self._preemptors.node_of(pod.uid)
         if (pod.condition, pod.nominated_node) != (condition, node) and self._writes.can_write(
             pod.uid

@@ -105,7 +105,7 @@ class PlanPolicy(PoolPolicy, frozen=True, kw_only=True):
         return has_drifted and pool.name in (self.changed_pools or ())
 
     def nodes_at_once(self, allowed: float) -> float:
-        """Drains take no time, so a budget that allows one node allows them all in turn."""
+        """Allow any number of nodes if the budget allows one, since drains take no time here."""
         return math.inf if allowed > 0 else allowed
 
     def drain_start(self, expired_at: float, now: float) -> float:

@@ -42,7 +42,7 @@ class DisruptionCandidate:
 
     @cached_property
     def reschedulable(self) -> list[PodInfo]:
-        """The pods that a drain has to evict. Daemon, static and terminating pods are not."""
+        """The pods that a drain has to evict: all but the daemon, static and terminating ones."""
         return list(filter(_is_reschedulable, self._pod_infos))
 
     @property
@@ -80,7 +80,7 @@ class DisruptionCandidate:
         return all(PdbLimits(self._ledger).take([pod]) for pod in budgeted)
 
     def last_pod_event(self, now: float) -> tuple[float, str]:
-        """Return when a pod last came or went, and the annotation that lets a later step tell.
+        """Return when a pod last came or went, and the annotation in which to record that.
 
         A pod that has gone leaves no trace, so the annotation holds a time and the pods' number.
         """
@@ -92,11 +92,11 @@ class DisruptionCandidate:
             noted = now
         starts = (pod.started for pod in self.pods)
         since = max(noted, claim.last_pod_event, claim.initialized or claim.created, *starts)
-        # While the number stands, the pods that came show their own start times.
+        # The time is rewritten only if the count changed, since a new pod has its own start time.
         return since, f"{time if recorded == count and noted < now else format_time(since)} {count}"
 
     def fresh_until(self, digest: str) -> float:
-        """Return until when packing the node's pods again could only give the same node."""
+        """Return until when the node counts as newly packed, so that no cheaper one is sought."""
         is_as_packed = len(self.reschedulable) >= sum(packed_for(self.claim).values())
         if is_as_packed and self.claim.annotations.get(PACKED_FROM) == digest:
             return self.claim.created + _FRESH_SECONDS

@@ -39,7 +39,7 @@ class DisruptionCommand(NamedTuple):
 
 
 class Rescheduler:
-    """Each method returns a command, or None if the machines' pods would not all get a node."""
+    """Simulates removing machines. A method returns None if some pod would then get no node."""
 
     def __init__(
         self, state: PoolState, selections: NodeSelections, waiting: Sequence[Shape]
@@ -48,22 +48,22 @@ class Rescheduler:
         self._waiting = waiting
 
     def delete(self, machines: Sequence[Machine]) -> DisruptionCommand | None:
-        """Do without the machines, and with no new node."""
+        """Return a command that moves the machines' pods onto the nodes that remain."""
         return self._simulate(machines, self._pods_of(machines), "nothing")
 
     def replace_for_less(self, machines: Sequence[Machine]) -> DisruptionCommand | None:
-        """Do without the machines, with at most one new node that makes the bill smaller."""
+        """Return a command that lowers the bill by replacing the machines with at most one node."""
         return self._simulate(machines, self._pods_of(machines), "less")
 
     def replace_at_any_price(self, machines: Sequence[Machine]) -> DisruptionCommand | None:
-        """Do without the machines. Their pods keep the preferences that are met, if they can."""
+        """Return a command that replaces the machines, keeping pods' met preferences if it can."""
         pods = self._pods_of(machines)
         relaxed = [(pod_info, pod_info.pod) for pod_info, _ in pods]
         command = self._simulate(machines, pods, "anything")
         return command or self._simulate(machines, relaxed, "anything")
 
     def _pods_of(self, machines: Sequence[Machine]) -> list[_ReschedulablePod]:
-        """Return the pods largest first, each requiring the preferences that it now has met."""
+        """Return the pods, largest first, with the preferences that they now meet made required."""
         met, pods = MetPreferences(self._ledger), []
         for machine in machines:
             for pod_info in DisruptionCandidate(self._ledger, machine).reschedulable:
@@ -108,7 +108,7 @@ class Rescheduler:
         return bool(is_staying[rows[demand.fits(rows)]].any())
 
     def _destinations(self, shape: Shape, old_row: int, is_staying: Mask) -> Rows:
-        """A pod is not moved to a node that prefers to keep it off, unless its own does too."""
+        """Return the staying nodes that fit, avoiding PreferNoSchedule if the old node did."""
         fit = self._selections.ordinary(shape).fit
         rows = fit.feasible(fit.allowed.rows)
         rows = rows[is_staying[rows]]
@@ -146,7 +146,7 @@ class Rescheduler:
         # Chasing the cheapest spot price leads to the machines that are most often taken back.
         if all(old.labels.get(CAPACITY_TYPE) == "spot" for old in machines):
             among = among & ~offerings.having(CAPACITY_TYPE, "spot")
-        # A pod that waits for such a node would take it from those that it was launched for.
+        # Skip offerings that a pending pod fits, or it would take the room of the evicted pods.
         for shape in self._waiting:
             if not (shape.claims or any(rule.required for rule in shape.terms + shape.spreads)):
                 among = among & ~offerings.compatible(shape)

@@ -27,7 +27,7 @@ _MEMORY_SECONDS = 5 * 60
 
 
 class DisruptionController:
-    """Works in sweeps, each of which tries every node once and may take several steps."""
+    """Chooses nodes to drain, in sweeps that try every node once and may take several steps."""
 
     def __init__(
         self,
@@ -42,11 +42,10 @@ class DisruptionController:
         self._claims, self._drains, self._policy = claims, drains, policy
         self._selections = selections
         self._paused_until = -math.inf
-        self._tried: set[str] = set()  # In this sweep.
-        self._sweep_began: object = None  # The version of the cluster at that time.
-        self._visited: dict[
-            object, float
-        ] = {}  # The states it has left, and until when that counts.
+        self._tried: set[str] = set()  # The machines that this sweep has tried.
+        self._sweep_began: object = None  # The cluster's version when this sweep began.
+        # The (node count, pod count, bill) before each recent consolidation, and when to forget it.
+        self._visited: dict[object, float] = {}
 
     def run(self, waiting: Sequence[Shape], now: float) -> None:
         """Take one step, and queue the task again if there is more to do."""
@@ -80,7 +79,7 @@ class DisruptionController:
             return True
         candidates = [node for node in candidates if node.machine.pool in state.pools]
         quiet = [node for node in candidates if retires and self._is_quiet(node, now)]
-        # The pods of one drain are not yet on the nodes that the next would count on.
+        # Wait for drains that move pods, or the next would count on room that those pods need.
         if any(
             old.drain and old.drain.reason in (DRIFTED, UNDERUTILIZED) for old in state.draining
         ):
@@ -156,7 +155,7 @@ class DisruptionController:
         return trials >= _TRIALS_PER_STEP
 
     def _execute(self, command: DisruptionCommand, reason: str, now: float) -> bool:
-        """Plan the replacements, start the drains, and send each pod's successor to its place."""
+        """Plan the replacements, start the drains, and nominate the pods that will be remade."""
         placements, replacements = list(command.placements), {}
         if command.offerings:
             old = [machine.name for machine in command.machines]
@@ -221,7 +220,7 @@ def _consolidate_several(
             best, least = command, count + 1
         else:
             most = count - 1
-    # A few small nodes may cost less than a large one, while a few more of them cost more.
+    # The search can miss a saving: one large node may be cheaper only than many small ones.
     counts = sorted({min(size, len(machines)) for size in _MULTI_NODE_SIZES} - {0, 1, 2})
     longer = (rescheduler.replace_for_less(machines[:count]) for count in counts)
     return best or next(filter(None, longer), None)

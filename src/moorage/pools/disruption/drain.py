@@ -36,7 +36,7 @@ class Drains:
         return not is_wanted and self._tasks.can_write(task, machine.node.uid)
 
     def is_unprotected(self, task: Task, candidate: DisruptionCandidate, now: float) -> bool:
-        """Say whether nothing but budgets keeps the node. If not, queue `task` for later."""
+        """Say whether the node may be drained, budgets aside. If not, queue `task` for later."""
         for pod in candidate.pods:
             if not pod.node:
                 self._tasks.add_when_written(task, pod.uid)
@@ -55,7 +55,7 @@ class Drains:
             self.set_node(replace(node, taints=(*node.taints, DRAIN_TAINT), pool_info=pool_info))
 
     def set_node(self, node: Node) -> None:
-        """Take a node to be as given, ahead of the watch or after a write was refused."""
+        """Record the node without waiting for the watch: just tainted, or as before a refusal."""
         self._ledger.set_node(node.name, node)
         self._state.observe(node, exists=True)
 

@@ -19,7 +19,7 @@ from moorage.pools.state import PoolState
 
 
 class Delegation:
-    """Sorts the pods of one provisioning pass, by the quotas before any is set aside."""
+    """Decides, for one provisioning pass, which pods are left to Karpenter to launch nodes for."""
 
     def __init__(self, state: PoolState, offerings: Offerings, pods: Sequence[Pod]) -> None:
         self._state, self._offerings = state, offerings
@@ -41,7 +41,7 @@ class Delegation:
         return kept_out
 
     def prepaid_first(self) -> set[Shape]:
-        """Return the shapes that Karpenter could pay for, though idle prepaid quota comes first."""
+        """Return the shapes within nominal quota that fit a pool which uses prepaid quota first."""
         loans, offerings = self._state.loans, self._offerings
         eager = offerings.having(POOL, *filter(loans.is_prepaid_first, loans.cohort_of))
         return {
@@ -70,7 +70,7 @@ class Delegation:
             pods = [pod for pod in pods if pod.uid not in served] if results.new_claims else []
 
     def karpenter_may_serve(self) -> set[Shape]:
-        """Return the shapes that were left to Karpenter, and those that it may choose instead."""
+        """Return the shapes left to Karpenter, and those that compete for the same quota."""
         unserved = [shape for shape in self._within_quota if shape not in self.pool_for]
         crowded_out = set(unserved).difference(self._served_by_nominal_quota(unserved))
         return crowded_out.union(self.pool_for)

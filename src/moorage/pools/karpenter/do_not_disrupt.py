@@ -10,9 +10,9 @@ from moorage.pools.tasks import Task, TaskQueue
 
 
 def guard_nodes(state: PoolState, tasks: TaskQueue, *, beside_karpenter: bool) -> None:
-    """Set do-not-disrupt on nodes that hold a reservation, and lift it where it has served.
+    """Set do-not-disrupt on nodes that hold a reservation, and lift it once it is not needed.
 
-    A claim of Moorage's is created with it, and keeps it until the pods of its node are bound.
+    Beside Karpenter, Moorage's claims are created with it, and keep it until their pods are bound.
     """
     ledger = state.ledger
     reserved = [ledger.nodes.names[row] for row in ledger.holds_on] if beside_karpenter else []

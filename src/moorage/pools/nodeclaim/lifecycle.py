@@ -56,9 +56,9 @@ TRANSITIONS: dict[tuple[Phase, Trigger], Phase | None] = {
     (Phase.LAUNCHED, Trigger.TIMED_OUT): Phase.TERMINATING,
 }
 
-# How long pods wait for their claim to be created before they are marked and may preempt.
+# How long pods wait for their claim to be created before they are Unschedulable and may preempt.
 PLANNED_SECONDS = 90
-# Karpenter does nothing else while any claim is not launched, so beside it one gets only this long.
+# Karpenter stalls while any claim has not launched, so beside it a launch gets only this long.
 _STALL_SECONDS = 60
 # An API server gives a request up after this long.
 _REQUEST_SECONDS = 60
@@ -132,7 +132,7 @@ class NodeClaimLifecycle:
         return set(map(workload_key, pods)).union(*stored)
 
     def create(self, machines: Sequence[Machine], now: float) -> None:
-        """Create those of these planned claims that wait for nothing but their debit."""
+        """Create these planned claims, whose loans are debited, unless they must wait for more."""
         if machines and not self._awaits_karpenter(now):
             for machine in [machine for machine in machines if self._may_create(machine)]:
                 self.fire(machine, Trigger.DEBITED, now)
@@ -196,7 +196,7 @@ class NodeClaimLifecycle:
             self._unforeseen.add(name)
 
     def was_unforeseen(self, machine: Machine) -> bool:
-        """Say whether Karpenter made the claim, or a late copy of one of Moorage's requests did."""
+        """Say whether the claim came unplanned: from Karpenter, or from a request given up on."""
         return machine.name in self._unforeseen if machine.is_ours else self.beside_karpenter
 
     def run(self, now: float) -> None:
@@ -232,7 +232,7 @@ class NodeClaimLifecycle:
                 self._adopt(machine, now)
 
     def _deadline(self, machine: Machine, now: float) -> float:
-        """Return when a claim in flight times out. Beside Karpenter, most of that is left to it."""
+        """Return when a claim in flight times out, or infinity if Moorage does not time it out."""
         launch_seconds = _STALL_SECONDS if self.beside_karpenter else _LAUNCH_SECONDS
         match machine.phase:
             case Phase.PLANNED:
@@ -256,7 +256,7 @@ class NodeClaimLifecycle:
         return self._state.digest, [(old.name, old.phase, old.size) for old in stored]
 
     def _awaits_karpenter(self, now: float) -> bool:
-        """Until Karpenter's claims have launched, nobody knows what quota and pods they take."""
+        """Say whether a new claim of Karpenter's has yet to launch, so its size is unknown."""
         return self.beside_karpenter and not all(
             self._tasks.has_come(Task.COHORTS, machine.created + _STALL_SECONDS, now)
             for machine in in_phase(self._state.machines, Phase.CREATED)
@@ -264,7 +264,8 @@ class NodeClaimLifecycle:
         )
 
     def _may_create(self, machine: Machine) -> bool:
-        """A replacement waits until its drains are on record, or a restart would find it unused."""
+        """Say whether no write to the claim, or to a node that it replaces, is in the way."""
+        # A replacement waits until its drains are stored, or a restart would find it unused.
         nodes = (old.node for old in self._replaced(machine) if old)
         uids = (_write_id(machine.name), *(node.uid for node in nodes if node))
         return all(self._tasks.can_write(Task.COHORTS, uid) for uid in uids)
@@ -323,5 +324,5 @@ def _write_id(claim: str) -> str:
 
 
 def _is_as_guessed(current: Machine, before: Machine) -> bool:
-    """A claim that allows many instance types is only a guess until it has launched."""
+    """Say whether the claim still has the offering that was assumed for it before it launched."""
     return not current.allocatable or offering_key(current.labels) == offering_key(before.labels)

@@ -22,7 +22,7 @@ from moorage.pools.provisioning.solver import NO_RESULTS, Results
 from moorage.pools.state import PoolState
 from moorage.pools.tasks import Task, TaskQueue
 
-# The proposal of a step that changed something else than claims, after which another is needed.
+# A step returns this when it dropped claims or began a drain, so that another step follows.
 _TRY_AGAIN = Proposal([])
 
 
@@ -45,7 +45,7 @@ class Provisioner:
         self._delegated_to: dict[Shape, str] = {}  # The pool that Karpenter is to launch in.
         self._delegated_since: dict[Shape, float] = {}
         self._planned_for: set[Shape] = set()  # What waited when claims were last planned.
-        # Pods that did not take the nodes planned for them, and the ledger's generation since.
+        # Pods that did not fit the nodes planned for them, and the ledger's generation then.
         # Planning for them again before anything has changed would never end.
         self._unplaced: set[tuple[str, Shape]] = set()
         self._unplaced_generation = -1
@@ -78,7 +78,7 @@ class Provisioner:
         return bool(pods)
 
     def _serve(self, work: PendingWork, now: float) -> Proposal | None:
-        """Serve reservations before their owners, which then need no room beside them."""
+        """Plan for reservations before their owner pods, which can then use the reserved room."""
         launchable = ([pod for pod in pods if self._may_launch(pod)] for pods in work.reservations)
         reservations = next(filter(None, launchable), [])
         is_node_coming = bool(self._ledger.nominations.by_cause[Cause.RESERVATION])
@@ -102,7 +102,7 @@ class Provisioner:
     def _provision(
         self, reservations: list[Pod], pods: list[Pod], later: list[Pod], now: float
     ) -> Proposal | None:
-        """Plan claims for some of these. Quota that the `later` pods need is not lent."""
+        """Plan one batch of claims, or reclaim quota. What the `later` pods need is not lent."""
         state, pods = self._state, list(filter(self._may_plan_for, reservations + pods))
         if not (pods and state.pools):
             return None
@@ -130,7 +130,7 @@ class Provisioner:
         """Return what Moorage launches within nominal quota, and the pods that may borrow."""
         self._delegated_to = delegation.pool_for
         kept_out = delegation.kept_out_by_reservations(self._selections)
-        unseen = {pod.uid for pod in pods if pod.shape in kept_out}  # Karpenter sees no need.
+        unseen = {pod.uid for pod in pods if pod.shape in kept_out}  # Karpenter thinks they fit.
         unseen.update(pod.uid for pod in reservations)
         results = self._solve(offerings, [pod for pod in pods if pod.uid in unseen])
         if results.new_claims:

@@ -202,7 +202,7 @@ class Displaced(Struct, frozen=True, kw_only=True):
 
     @property
     def unreplaced(self) -> int:
-        """How many are lost, or were a copy of a workload that still runs in other clusters."""
+        """How many get no replacement: the lost, and copies of a workload that runs elsewhere."""
         return self.count - self.on_present_nodes - self.on_new_nodes - self.pending
 
 
