@@ -85,11 +85,11 @@ def reconcile(snapshot: CohortSnapshot) -> CohortPlan:
         for machine in claimed
         if machine.phase is not Phase.RECLAIMING and machine.name not in snapshot.deleting
     ]
-    overdraft = _overdraft(snapshot, staying)
+    overdraft, allowed_names = _overdraft(snapshot, staying), {machine.name for machine in allowed}
     return CohortPlan(
         limits=_step_towards(snapshot, machines, targets),
         create=allowed[:ready],
-        cancel=planned[len(allowed) :],
+        cancel=[machine for machine in planned if machine.name not in allowed_names],
         withdraw=_claim_to_withdraw(snapshot, staying, overdraft) if overdraft else None,
         is_debited=is_debited,
         is_overdrawn=bool(overdraft),
@@ -99,17 +99,21 @@ def reconcile(snapshot: CohortSnapshot) -> CohortPlan:
 def _within_quota(
     snapshot: CohortSnapshot, present: list[Machine], new: list[Machine]
 ) -> list[Machine]:
-    """Return as many of the new machines, from the first, as take nobody further past a limit."""
+    """Return the new machines that take nobody further past a limit. Earlier ones go first."""
     if not new:
         return []
-    before = _overdraft(snapshot, present)
+    before, allowed = _overdraft(snapshot, present), list[Machine]()
 
     def is_too_many(count: int) -> bool:
-        return bool(_overdraft(snapshot, [*present, *new[:count]]) - before)
+        return bool(_overdraft(snapshot, [*present, *allowed, *new[:count]]) - before)
 
-    if not is_too_many(len(new)):
-        return new
-    return new[: bisect_left(range(1, len(new)), True, key=is_too_many)]
+    while new and is_too_many(len(new)):
+        count = bisect_left(range(1, len(new)), True, key=is_too_many)
+        allowed += new[:count]
+        # One that does not fit blocks nobody. Others just like it need not be tried.
+        denied = new[count]
+        new = [m for m in new[count:] if (m.labels, m.size) != (denied.labels, denied.size)]
+    return [*allowed, *new]
 
 
 def _overdraft(snapshot: CohortSnapshot, machines: Iterable[Machine]) -> Counter[tuple[str, str]]:
