@@ -193,7 +193,10 @@ class Loans:
         return self.lenders_for(machine.pool, machine.labels)
 
     def _prepaid_lenders(self, machine: Machine) -> list[Account]:
-        return [lender for lender in self._lenders(machine) if lender.member.prepaid]
+        """Put the lenders that the machine names first, since the others' quota may be needed."""
+        named = machine.annotations.get(BORROWED_FROM, "").split(",")
+        lenders = (lender for lender in self._lenders(machine) if lender.member.prepaid)
+        return sorted(lenders, key=lambda lender: lender.member.pool not in named)
 
     def _record(self, machine: Machine, resource: str, loans: dict[Account, int]) -> None:
         self.note_hardware(machine.labels, resource, loans)
