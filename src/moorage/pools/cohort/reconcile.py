@@ -68,7 +68,8 @@ def reconcile(snapshot: CohortSnapshot) -> CohortPlan:
     delegated = [machine for machine in snapshot.machines if machine.phase is Phase.DELEGATED]
     claimed = [machine for machine in snapshot.machines if machine.phase not in _UNCLAIMED]
     allowed = _within_quota(snapshot, claimed, planned)
-    others = [*claimed, *_within_quota(snapshot, [*claimed, *allowed], delegated)]
+    running = [*claimed, *allowed, *if_called_off(claimed)]
+    others = [*claimed, *_within_quota(snapshot, running, delegated)]
     machines = [*others, *allowed]
     targets = _target_limits(snapshot, machines)
     is_debited = _is_debited(snapshot, targets)
