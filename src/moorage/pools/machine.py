@@ -105,6 +105,11 @@ class Machine(NamedTuple):
         return _is_deleted(self.claim, self.node)
 
     @property
+    def is_registered(self) -> bool:
+        """Whether it has a node. The claim may say so before the watch shows that node."""
+        return bool(self.node or (self.claim and self.claim.node_name))
+
+    @property
     def in_service(self) -> bool:
         """Whether it is initialized and staying, which is when it may be chosen for a drain."""
         claim = self.claim

@@ -73,3 +73,17 @@ def test_a_cut_in_quota_withdraws_a_claim_that_has_no_node_yet_and_no_node():
     story.run_with_cloud(600)
     assert story.our_claims() == [story.node_of("first")]
     assert story.draining() == []
+
+
+def test_a_cut_in_quota_spares_a_claim_whose_node_the_watch_has_yet_to_show():
+    story = lone_pool("full", 8)
+    story.add(our_pod("web", "apart"))
+    create = story.run(until="claim in apart")
+    story.serve(create)
+    story.launch(create.target.name)
+    story.patch(f"NodeClaim/{create.target.name}", status={"nodeName": "unseen"})
+
+    story.patch("NodePool/apart", spec={"limits": {"cpu": "2"}})
+    story.run(30)
+
+    assert terminating(story) == []

@@ -19,7 +19,7 @@ from moorage.pools.cohort.reconcile import (
 )
 from moorage.pools.disruption.candidates import DisruptionCandidate, PdbLimits
 from moorage.pools.disruption.drain import Drains
-from moorage.pools.machine import RECLAIMED, Machine, Phase
+from moorage.pools.machine import RECLAIMED, Machine, Phase, in_phase
 from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle, Trigger
 from moorage.pools.state import PoolState
 from moorage.pools.tasks import Task, TaskQueue
@@ -39,7 +39,7 @@ class CohortController:
             plan = reconcile(snapshot)
             self._carry_out(snapshot, plan, now)
             if plan.is_debited:
-                reclaimable |= {m.name for m in snapshot.machines if m.phase is Phase.RECLAIMING}
+                reclaimable |= {old.name for old in in_phase(snapshot.machines, Phase.RECLAIMING)}
             if plan.is_overdrawn:
                 since = overdrawn_since[_key(snapshot)] = min(snapshot.overdrawn_since, now)
                 self._tasks.has_come(Task.COHORTS, since + OVERDRAFT_SECONDS, now)
@@ -49,15 +49,14 @@ class CohortController:
 
     def _snapshots(self, now: float) -> list[CohortSnapshot]:
         state = self._state
-        planned = [m for m in state.unstored.values() if m.phase is Phase.PLANNED]
-        claimed = [m for m in state.machines if m.phase is not Phase.PLANNED]
+        claimed = [machine for machine in state.machines if machine.phase is not Phase.PLANNED]
         cohort_of = {
             share.member.pool: index
             for index, quotas in enumerate(state.cohort_quotas)
             for share in quotas.members
         }
         machines: defaultdict[int | None, list[Machine]] = defaultdict(list)
-        for machine in (*claimed, *state.delegated, *planned):
+        for machine in (*claimed, *state.delegated, *self._claims.planned()):
             machines[cohort_of.get(machine.pool)].append(machine)
         snapshots = [
             CohortSnapshot(quotas, self._movable_limits(quotas), machines[index], now)
@@ -69,6 +68,7 @@ class CohortController:
                 held_elsewhere=sum(excesses[:index] + excesses[index + 1 :], Counter[str]())
             )
             for index, snapshot in enumerate(snapshots)
+            # A pool in no cohort needs reconciling only while Moorage changes something there.
             if snapshot.limits or any(_is_changing(machine, now) for machine in snapshot.machines)
         ]
 
@@ -91,7 +91,7 @@ class CohortController:
         in_flight, now = self._tasks.writes.in_flight, snapshot.now
         return snapshot._replace(
             overdrawn_since=self.overdrawn_since[_key(snapshot)],
-            unforeseen={m.name for m in snapshot.machines if self._claims.was_unforeseen(m)},
+            unforeseen={new.name for new in filter(self._claims.was_unforeseen, snapshot.machines)},
             deleting={
                 machine.name
                 for machine in snapshot.machines
@@ -122,7 +122,7 @@ class CohortController:
         for denied in plan.cancel:
             self._claims.fire(denied, Trigger.DENIED, now)
         if (machine := plan.withdraw) and machine.claim:
-            if machine.node is None and plan.is_debited:
+            if plan.is_debited and not machine.is_registered:
                 self._tasks.send(Task.COHORTS, Delete(machine.claim))
             elif machine.in_service and self._drains.may_start(Task.COHORTS, machine):
                 self._drains.start([machine], RECLAIMED, now)
@@ -145,7 +145,7 @@ def _key(snapshot: CohortSnapshot) -> str:
 
 
 def _is_changing(machine: Machine, now: float) -> bool:
-    """A pool in no cohort needs reconciling only while Moorage launches or reclaims there."""
+    """Say whether Moorage has just launched the machine, or is reclaiming it."""
     is_new = machine.is_ours and now < machine.created + RACE_SECONDS
     return is_new or machine.phase is Phase.RECLAIMING
 

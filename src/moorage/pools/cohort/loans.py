@@ -74,7 +74,8 @@ class Loans:
         self._unsuited: Counter[tuple[Account, Account, str]] = Counter()
         for cohort, members in cohorts:
             self._open_accounts(cohort, members)
-        self.machines = [m for m in machines if m.phase in TAKES_QUOTA and m.pool in self.accounts]
+        counted = (machine for machine in machines if machine.phase in TAKES_QUOTA)
+        self.machines = [machine for machine in counted if machine.pool in self.accounts]
         for machine in self.machines:
             self.accounts[machine.pool].usage.update(machine.size)
         in_cohorts = [machine for machine in self.machines if machine.pool in self.cohort_of]
@@ -98,7 +99,7 @@ class Loans:
                 self._unsuited.update({(by, prepaid, resource): n for by, n in loans.items()})
 
     def growth_allowed(self, account: Account, resource: str) -> float:
-        """A lender grows only as far as other lenders can take its loans over."""
+        """Return how much more a lender may use, given the loans that others can take over."""
         lent = account.lent[resource]
         movable = sum(
             min(other.lendable(resource), lent - self._unsuited[account, other, resource])

@@ -3,7 +3,7 @@
 Karpenter obeys only a pool's `spec.limits`, so a loan is made by moving limits. The lender is
 debited, then the claim is created, and once that has launched the borrower is credited. A limit is
 lowered at once, and raised only by what the others have been seen to give up. So in whatever order
-the writes land, and wherever they stop, the limits sum to no more than the nominal quotas.
+the writes land, and wherever they stop, none takes the limits' sum above the nominal quotas.
 
 Everything here is a pure function, and no step is remembered, so a crash between steps heals.
 """
@@ -17,14 +17,13 @@ from typing import NamedTuple
 from moorage.api.meta.quantity import Resources
 from moorage.pools.cohort import quota
 from moorage.pools.cohort.loans import CohortQuotas, Loans, if_called_off
-from moorage.pools.machine import TAKES_QUOTA, Machine, Phase
+from moorage.pools.machine import TAKES_QUOTA, Machine, Phase, in_phase
 
-# An overdraft with no launch as recent as this comes of a cut in quota, which removes nothing.
+# An overdraft counts as a race only if a claim is this recent. Otherwise a quota was cut.
 RACE_SECONDS = 5 * 60
 # An overdraft that is gone sooner than this was only two watches out of step.
 OVERDRAFT_SECONDS = 10
 
-_CREDITED = {Phase.LAUNCHED, Phase.READY}
 _UNCLAIMED = {Phase.DELEGATED, Phase.PLANNED}
 
 
@@ -64,8 +63,9 @@ class CohortPlan(NamedTuple):
 
 
 def reconcile(snapshot: CohortSnapshot) -> CohortPlan:
-    planned = [machine for machine in snapshot.machines if machine.phase is Phase.PLANNED]
-    delegated = [machine for machine in snapshot.machines if machine.phase is Phase.DELEGATED]
+    """Return the limits to write, and the claims to create, cancel or withdraw."""
+    planned = in_phase(snapshot.machines, Phase.PLANNED)
+    delegated = in_phase(snapshot.machines, Phase.DELEGATED)
     claimed = [machine for machine in snapshot.machines if machine.phase not in _UNCLAIMED]
     allowed = _within_quota(snapshot, claimed, planned)
     running = [*claimed, *allowed, *if_called_off(claimed)]
@@ -78,9 +78,8 @@ def reconcile(snapshot: CohortSnapshot) -> CohortPlan:
         return not _is_debited(snapshot, _target_limits(snapshot, [*others, *allowed[:count]]))
 
     # Pods that keep arriving must not keep the first ones waiting for an ever larger debit.
-    ready = (
-        len(allowed) if is_debited else bisect_left(range(1, len(allowed)), True, key=awaits_debit)
-    )
+    counts = range(1, len(allowed))
+    ready = len(allowed) if is_debited else bisect_left(counts, True, key=awaits_debit)
     staying = [
         machine
         for machine in claimed
@@ -112,13 +111,13 @@ def _within_quota(
         count = bisect_left(range(1, len(new)), True, key=is_too_many)
         allowed += new[:count]
         # One that does not fit blocks nobody. Others just like it need not be tried.
-        denied = new[count]
-        new = [m for m in new[count:] if (m.labels, m.size) != (denied.labels, denied.size)]
+        denied = new[count].labels, new[count].size
+        new = [machine for machine in new[count:] if (machine.labels, machine.size) != denied]
     return [*allowed, *new]
 
 
 def _overdraft(snapshot: CohortSnapshot, machines: Iterable[Machine]) -> Counter[tuple[str, str]]:
-    """Return the usage past each pool's borrowing limit, and under "" that which nobody lends."""
+    """Return, by pool and resource, the usage past a borrowing limit or that no lender covers."""
     loans, excess = Loans([snapshot.quotas], machines), Counter[tuple[str, str]]()
     for pool, account in loans.accounts.items():
         for resource, nominal in account.nominal.items():
@@ -129,27 +128,30 @@ def _overdraft(snapshot: CohortSnapshot, machines: Iterable[Machine]) -> Counter
     return +excess
 
 
-def _target_limits(snapshot: CohortSnapshot, machines: Sequence[Machine]) -> dict[str, Resources]:
+def _target_limits(
+    snapshot: CohortSnapshot, machines: Sequence[Machine]
+) -> Mapping[str, Resources]:
     """Return each pool's quota, less what it is debited and plus what it is credited.
 
     A lender is debited from the moment that a machine is planned, and a borrower is credited only
     once it has launched. The result is safe whether drains are finished or called off.
     """
-    credited = Loans([snapshot.quotas], (m for m in machines if m.phase in _CREDITED))
+    credited = Loans([snapshot.quotas], in_phase(machines, Phase.LAUNCHED, Phase.READY))
     outcomes = [machines]
     if staying := if_called_off(machines):
         outcomes.append([*machines, *staying])
-    targets: dict[str, Resources] = {}
+    targets: dict[str, dict[str, int]] = {pool: {} for pool in snapshot.limits}
     for outcome in outcomes:
         debited = Loans([snapshot.quotas], outcome)
-        # Usage that prepaid quota cannot back, for its hardware, still counts against the total.
+        # Usage on hardware that a prepaid lender does not cover still counts against the total.
         for pool in debited.accounts:
             for resource, amount in debited.unbacked(pool).items():
                 quota.draw(debited.accounts.values(), resource, amount)
         for pool in snapshot.limits:
             account, credit = debited.accounts[pool], debited.backed[pool] & credited.backed[pool]
-            limits = {r: n - account.lent[r] + credit[r] for r, n in account.nominal.items()}
-            targets[pool] = {r: min(n, targets.get(pool, limits)[r]) for r, n in limits.items()}
+            for resource, nominal in account.nominal.items():
+                limit = nominal - account.lent[resource] + credit[resource]
+                targets[pool][resource] = min(limit, targets[pool].get(resource, limit))
     return targets
 
 
@@ -210,7 +212,8 @@ def _claim_to_withdraw(
     if snapshot.now < snapshot.overdrawn_since + OVERDRAFT_SECONDS:
         return None
     loans, is_cohort = Loans([snapshot.quotas], machines), snapshot.quotas.cohort is not None
-    recent = [m for m in loans.machines if m.claim and snapshot.now < m.created + RACE_SECONDS]
+    since = snapshot.now - RACE_SECONDS
+    recent = [machine for machine in loans.machines if machine.claim and machine.created > since]
     # A pool in no cohort is Karpenter's own business, unless Moorage has launched there too.
     was_race = any(machine.name in snapshot.unforeseen for machine in recent) and (
         is_cohort or any(machine.is_ours for machine in recent)
@@ -218,7 +221,7 @@ def _claim_to_withdraw(
     for machine in reversed(recent):
         # A lender's own node is never chosen, since Karpenter would only launch it again.
         is_lender = is_cohort and not any(loans.accounts[machine.pool].borrowed.values())
-        may_go = was_race or (machine.is_ours and machine.node is None)
+        may_go = was_race or (machine.is_ours and not machine.is_registered)
         if may_go and not is_lender and machine.name not in snapshot.protected:
             others = (other for other in machines if other is not machine)
             if overdraft - _overdraft(snapshot, others):
