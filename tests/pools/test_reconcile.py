@@ -42,7 +42,7 @@ class Kind(NamedTuple):
     mark: str = ""  # "protected" or "deleting".
 
     def machine(self, name):
-        claim = SimpleNamespace(annotations={PACKED_FOR: ""} if self.is_ours else {})
+        claim = SimpleNamespace(node_name="", annotations={PACKED_FOR: ""} if self.is_ours else {})
         return Machine(
             name,
             self.phase,
