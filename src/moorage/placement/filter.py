@@ -15,7 +15,6 @@ from moorage.placement.plugins import (
     pod_topology_spread,
     taint_toleration,
     volume_binding,
-    volume_restrictions,
 )
 from moorage.placement.plugins.node_resources import Credit, Demand, describe_shortage
 
@@ -23,7 +22,7 @@ from moorage.placement.plugins.node_resources import Credit, Demand, describe_sh
 _STATIC = (taint_toleration.checks, node_affinity.checks)
 _BEFORE_RESOURCES = (node_ports.checks,)
 _AFTER_RESOURCES = (
-    volume_restrictions.checks,
+    volume_binding.restrictions,
     volume_binding.checks,
     pod_topology_spread.checks,
     inter_pod_affinity.checks,

@@ -4,10 +4,10 @@ import pytest
 
 from moorage.engine.fleet import FleetScheduler
 from moorage.engine.member_estimator import AccurateEstimator
-from moorage.fleet import assignment, scheduler
-from moorage.fleet.assignment import add_what_fits, webster
+from moorage.fleet import scheduler
 from moorage.fleet.cache import FleetCache
 from moorage.fleet.estimator import GeneralEstimator
+from moorage.fleet.scheduler import add_what_fits, webster
 from tests.faults.runs import play
 
 
@@ -27,7 +27,7 @@ def test_it_catches_a_hub_that_overlooks_replicas(monkeypatch, owner, method):
 
 
 def test_it_catches_one_replica_too_many(monkeypatch):
-    monkeypatch.setattr(assignment, "webster", lambda count, *rest: webster(count + 1, *rest))
+    monkeypatch.setattr(scheduler, "webster", lambda count, *rest: webster(count + 1, *rest))
 
     assert catches("never_more_than_wanted")
 

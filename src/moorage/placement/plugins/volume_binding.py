@@ -1,11 +1,12 @@
-"""Keep a pod to nodes that reach its volumes, or where volumes can be found or made for it."""
+"""Keep a pod to the nodes where its volumes can be reached, found or made, and then attached."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from functools import partial
 
 import numpy as np
 
-from moorage.api.core.pod import Shape
+from moorage.api.core.pod import Disk, Shape
 from moorage.api.core.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.api.meta.selectors import REGION, ZONE, Labels, NodeTerm
 from moorage.api.reasons import FilterRule
@@ -224,3 +225,63 @@ def _describe_affinity(incoming: IncomingPod, rows: Rows) -> str:
             where = " or ".join(map(format_selector, volume.node_terms))
             sentences.append(f"The volume of {claim} is only where {where}.")
     return " ".join(sentences) or refused_by(incoming, rows)
+
+
+_NEVER_SHARED = "ebs.csi.aws.com"
+_SHARED_READ_ONLY = ("pd.csi.storage.gke.io", "iscsi", "rbd")
+
+
+def restrictions(incoming: IncomingPod) -> Iterator[Check]:
+    """Enforce the disks and claims that cannot be shared, and each node's limit on attachments."""
+    ledger, shape = incoming.ledger, incoming.shape
+    if not (shape.claims or shape.needs.disks):
+        return
+    for disk in shape.needs.disks:
+        yield Check(FilterRule.DISK, row_by_row(partial(_may_mount, ledger, disk)))
+    for claim in claims_of(ledger.storage, shape):
+        if "ReadWriteOncePod" in claim.access_modes:
+            yield Check(FilterRule.CLAIM_IN_USE, partial(_unused, ledger, claim.key))
+    if ledger.storage.node_drivers and (wanted := _attachments(ledger.storage, shape)):
+        yield Check(FilterRule.VOLUME_COUNT, row_by_row(partial(_can_attach, ledger, wanted)))
+
+
+def _may_mount(ledger: Ledger, disk: Disk, row: int) -> bool:
+    users = ledger.exclusive.of_disk(disk).get(row, ())
+    if disk.driver not in _SHARED_READ_ONLY:
+        return not users or disk.driver != _NEVER_SHARED
+    writer = disk._replace(read_only=False)
+    return not users or (disk.read_only and all(writer not in user.needs.disks for user in users))
+
+
+def _unused(ledger: Ledger, claim: tuple[str, str], rows: Rows) -> Mask:
+    return np.full(len(rows), not ledger.exclusive.of_claim(claim))
+
+
+def _can_attach(ledger: Ledger, wanted: set[tuple[str, str]], row: int) -> bool:
+    drivers = ledger.storage.node_drivers.get(ledger.nodes.names[row])
+    if drivers is None or not drivers.attach_limits:
+        return True
+    limits = drivers.attach_limits
+    if ledger.exclusive.volumes_on.get(row, 0) + len(wanted) <= min(limits.values()):
+        return True
+    attached: set[tuple[str, str]] = set()
+    for pod_info in ledger.pods_on[row].values():
+        attached |= _attachments(ledger.storage, pod_info.shape)
+    totals = Counter(driver for driver, _ in attached | wanted)
+    limited = (driver for driver, _ in wanted - attached if driver in limits)
+    return all(totals[driver] <= limits[driver] for driver in limited)
+
+
+def _attachments(storage: Storage, shape: Shape) -> set[tuple[str, str]]:
+    """Return each volume's driver and handle. One that is yet to be made goes by its claim."""
+    found = {(disk.driver, disk.handle) for disk in shape.needs.disks}
+    for name in shape.claims:
+        claim = storage.claims.get((shape.namespace, name))
+        if claim is None:
+            continue
+        if volume := storage.volumes.get(claim.volume_name):
+            if volume.disk:
+                found.add((volume.disk.driver, volume.disk.handle))
+        elif kind := storage.classes.get(claim.class_name or ""):
+            found.add((kind.driver, f"claim {shape.namespace}/{name}"))
+    return found

@@ -19,9 +19,9 @@ from moorage.api.meta.wire import shown
 from moorage.engine import Settings
 from moorage.engine.fleet import FleetScheduler
 from moorage.engine.member_estimator import AccurateEstimator, model_pod
-from moorage.fleet.assignment import has_odd_hash, webster
 from moorage.fleet.failover import lasting_evictions
 from moorage.fleet.patches import as_json
+from moorage.fleet.scheduler import has_odd_hash, webster
 from moorage.simulation.apiserver.apply import LABEL_RULE, check_replicas, is_label, load
 from moorage.simulation.apiserver.names import fingerprint
 from moorage.simulation.apiserver.store import Cluster
