@@ -14,7 +14,6 @@ from moorage.ledger.arrays import Amounts, Mask, Rows
 
 NO_CLUSTER_FIT = "NoClusterFit"
 SCHEDULER_ERROR = "SchedulerError"
-UNSCHEDULABLE = "Unschedulable"
 _MOST_STEPS = 200_000
 
 
@@ -174,11 +173,8 @@ def _sufficient_sets(
             found.append(subset)
         elif len(subset) < bounds.most:
             stop = len(regions) - max(0, bounds.least - len(subset) - 1)
-            stack += (
-                ((*subset, regions[index]), clusters + regions[index].clusters, index + 1)
-                for index in reversed(range(start, stop))
-            )
-    raise _error(
-        f"{len(regions)} regions combine in over {_MOST_STEPS} ways; "
-        "lower minGroups, or narrow the affinity"
-    )
+            for index in reversed(range(start, stop)):
+                region = regions[index]
+                stack.append(((*subset, region), clusters + region.clusters, index + 1))
+    problem = f"{len(regions)} regions combine in over {_MOST_STEPS} ways"
+    raise _error(f"{problem}; lower minGroups, or narrow the affinity")

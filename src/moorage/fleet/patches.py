@@ -6,16 +6,8 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.api.actions import Patch
-from moorage.api.karmada.bindings import (
-    APPLIED_PLACEMENT,
-    PENDING_REPLICAS,
-    SCHEDULED,
-    UNREPORTED,
-    BindingCondition,
-    EvictionTask,
-    ResourceBinding,
-    Unreported,
-)
+from moorage.api.karmada import bindings
+from moorage.api.karmada.bindings import EvictionTask, ResourceBinding, Unreported
 from moorage.api.meta.objects import Json
 from moorage.api.meta.times import format_time
 from moorage.fleet.candidates import NO_CLUSTER_FIT
@@ -62,13 +54,13 @@ def assignment_patch(
         spec["gracefulEvictionTasks"] = as_json(evictions)
     is_applied = result.reason in (SUCCESS, PARTIAL, NO_CLUSTER_FIT)
     if is_applied and (applied is None or placement.differs_from(applied, result.group)):
-        annotations[APPLIED_PLACEMENT], applied = placement.text, placement
+        annotations[bindings.APPLIED_PLACEMENT], applied = placement.text, placement
     pending = str(binding.replicas - sum(clusters.values())) if result.reason == PARTIAL else None
     if pending != binding.pending:
-        annotations[PENDING_REPLICAS] = pending
+        annotations[bindings.PENDING_REPLICAS] = pending
     recorded = binding.unreported
     if unreported is not recorded and (unreported.replicas or recorded.replicas):
-        annotations[UNREPORTED] = unreported.text()
+        annotations[bindings.UNREPORTED] = unreported.text()
     patch: Json = {"metadata": {"annotations": annotations}} if annotations else {}
     if spec:
         patch["spec"] = spec
@@ -99,9 +91,10 @@ def status_patch(
     generation = binding.generation if succeeded else status.scheduler_observed_generation
     patch: Json = {}
     said = before and (before.status, before.reason, before.message)
-    if said != (state, result.reason, result.message):
+    says = state, result.reason, result.message
+    if said != says:
         since = before.last_transition_time if before and before.status == state else None
-        condition = BindingCondition(SCHEDULED, state, result.reason, result.message, since or time)
+        condition = bindings.BindingCondition(bindings.SCHEDULED, *says, since or time)
         conditions = (condition, *(other for other in conditions if other is not before))
         patch["conditions"] = as_json(conditions)
     if result.group != status.scheduler_observing_affinity_name:

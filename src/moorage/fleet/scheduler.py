@@ -8,19 +8,14 @@ import numpy as np
 
 from moorage.api.karmada.bindings import Assignment, ResourceBinding
 from moorage.api.karmada.policies import Placement, SpreadBounds, Strategy
-from moorage.fleet.candidates import (
-    NO_CLUSTER_FIT,
-    UNSCHEDULABLE,
-    CandidateClusters,
-    ScheduleError,
-    select,
-)
+from moorage.fleet.candidates import NO_CLUSTER_FIT, CandidateClusters, ScheduleError, select
 from moorage.fleet.estimator import AvailableReplicas
 from moorage.fleet.filters import ClusterFilters
 from moorage.ledger.arrays import Amounts, Mask, Points, Rows, as_rows
 
 SUCCESS = "Success"
 PARTIAL = "PartiallyScheduled"
+UNSCHEDULABLE = "Unschedulable"
 
 
 class ScheduleResult(NamedTuple):

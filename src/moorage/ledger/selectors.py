@@ -2,23 +2,15 @@
 
 from msgspec.structs import replace
 
+from moorage.api.core import selecting
 from moorage.api.core.pod import PodSelector, Shape
-from moorage.api.core.selecting import (
-    NAMESPACE_NAME,
-    Namespace,
-    PodDisruptionBudget,
-    ReplicaSet,
-    ReplicationController,
-    SelectsPods,
-    Service,
-    StatefulSet,
-)
+from moorage.api.core.selecting import Namespace, PodDisruptionBudget, SelectsPods, Service
 from moorage.api.meta.objects import Key
 from moorage.api.meta.selectors import Labels, Selector, SelectorIndex
 
 _CONTROLLERS: dict[tuple[str, str], type[SelectsPods]] = {
     (item.kind.api_version, item.kind.name): item
-    for item in (ReplicaSet, StatefulSet, ReplicationController)
+    for item in (selecting.ReplicaSet, selecting.StatefulSet, selecting.ReplicationController)
 }
 
 
@@ -84,4 +76,4 @@ class PodSelectors:
         return [item for item in items if item.selector.matches(shape.labels)]
 
     def _labels_of(self, namespace: str) -> Labels:
-        return self._namespace_labels.get(namespace) or {NAMESPACE_NAME: namespace}
+        return self._namespace_labels.get(namespace) or {selecting.NAMESPACE_NAME: namespace}

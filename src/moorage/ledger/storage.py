@@ -2,27 +2,15 @@
 
 from typing import NamedTuple, TypeVar
 
-from moorage.api.core.storage import (
-    CSIDriver,
-    CSINode,
-    CSIStorageCapacity,
-    PersistentVolume,
-    PersistentVolumeClaim,
-    StorageClass,
-)
+from moorage.api.core import storage
+from moorage.api.core.storage import PersistentVolume, PersistentVolumeClaim
 from moorage.api.meta.objects import Key, Object
 
 K = TypeVar("K")
 T = TypeVar("T", bound=Object)
 
-StorageObject = (
-    PersistentVolumeClaim
-    | PersistentVolume
-    | StorageClass
-    | CSINode
-    | CSIDriver
-    | CSIStorageCapacity
-)
+_CSIObject = storage.CSINode | storage.CSIDriver | storage.CSIStorageCapacity
+StorageObject = PersistentVolumeClaim | PersistentVolume | storage.StorageClass | _CSIObject
 
 
 class VolumeChoice(NamedTuple):
@@ -39,10 +27,10 @@ class Storage:
         self.supply_revision = 0  # It rises when an unclaimed volume appears or changes.
         self.claims: dict[Key, PersistentVolumeClaim] = {}
         self.volumes: dict[str, PersistentVolume] = {}
-        self.classes: dict[str, StorageClass] = {}
-        self.node_drivers: dict[str, CSINode] = {}
-        self.drivers: dict[str, CSIDriver] = {}
-        self.capacities: dict[Key, CSIStorageCapacity] = {}
+        self.classes: dict[str, storage.StorageClass] = {}
+        self.node_drivers: dict[str, storage.CSINode] = {}
+        self.drivers: dict[str, storage.CSIDriver] = {}
+        self.capacities: dict[Key, storage.CSIStorageCapacity] = {}
         self.choices: dict[Key, VolumeChoice] = {}
         self._unclaimed: dict[str, PersistentVolume] = {}
         self._prebound: dict[Key, PersistentVolume] = {}
@@ -55,13 +43,13 @@ class Storage:
                 _keep(self.claims, item.key, item, exists)
             case PersistentVolume():
                 self._set_volume(item, exists)
-            case StorageClass():
+            case storage.StorageClass():
                 _keep(self.classes, item.name, item, exists)
-            case CSINode():
+            case storage.CSINode():
                 _keep(self.node_drivers, item.name, item, exists)
-            case CSIDriver():
+            case storage.CSIDriver():
                 _keep(self.drivers, item.name, item, exists)
-            case CSIStorageCapacity():
+            case storage.CSIStorageCapacity():
                 _keep(self.capacities, item.key, item, exists)
 
     def volume_for(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:

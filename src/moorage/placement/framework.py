@@ -77,7 +77,7 @@ def row_by_row(passes: Callable[[int], bool]) -> Callable[[Rows], Mask]:
     return lambda rows: np.fromiter(map(passes, rows.tolist()), dtype=np.bool_, count=len(rows))
 
 
-def share_of_largest(values: Points) -> Points:
+def normalize_score(values: Points) -> Points:
     """Scale the values so that the largest is 100, rounding down."""
     largest = values.max()
     return np.floor(values * 100 / largest) if largest else np.zeros(len(values))

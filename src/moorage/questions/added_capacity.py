@@ -56,10 +56,8 @@ def _parse_node_counts(options: Sequence[str]) -> Counter[str]:
 
 def _add_pool(cluster: Cluster, name: str, zones: Sequence[str]) -> None:
     if name != example.NAME:
-        raise InputError(
-            f"--pool: {shown(name)} is not known; use {example.NAME}. To plan with a pool of your "
-            "own, give its file as a PATH."
-        )
+        advice = "To plan with a pool of your own, give its file as a PATH."
+        raise InputError(f"--pool: {shown(name)} is not known; use {example.NAME}. {advice}")
     source = "the input's catalogs"
     products = Catalog(cluster.objects(InstanceCatalog)).offerings.values()
     if all(product.offering.count == 0 for product in products):

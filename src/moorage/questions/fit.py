@@ -14,14 +14,8 @@ from moorage.api.koordinator.reservation import PENDING, Reservation
 from moorage.api.meta.objects import Json, Note
 from moorage.api.wording import some
 from moorage.engine.inspect import ENDLESS
-from moorage.questions.answers import (
-    ClusterShare,
-    FitLimit,
-    FitResult,
-    Refusal,
-    refuse_pods,
-    refuse_reservation,
-)
+from moorage.questions import answers
+from moorage.questions.answers import ClusterShare, FitLimit, FitResult, Refusal
 from moorage.questions.plan.plan import answer_for
 from moorage.questions.plan.usage import workload_name
 from moorage.questions.request import PlanRequest, Progress, no_progress
@@ -102,11 +96,11 @@ class Baseline:
             nodes = [copy.status.node_name for copy in copies]
             placements = [(node, False) for node in nodes if node]
             waiting = [copy for copy in (original, *copies) if copy.phase == PENDING]
-            refusals = [refuse_reservation(inspector, copy, name) for copy in waiting[:1]]
+            refusals = [answers.refuse_reservation(inspector, copy, name) for copy in waiting[:1]]
         else:
             pods = [pod for pod in target.running_pods(cluster) if pod.uid not in before.uids]
             placements = [(pod.node, pod.allocation is not None) for pod in pods]
-            refusals = refuse_pods(inspector, target.pending_pods(cluster), name)
+            refusals = answers.refuse_pods(inspector, target.pending_pods(cluster), name)
         counts = Counter("held" if is_held else node in new_nodes for node, is_held in placements)
         share = ClusterShare(
             cluster=name,
@@ -152,10 +146,8 @@ def _in_cluster(world: World, target: Target, baseline: Baseline) -> FitResult:
     else:
         new_pods = [pod for pod in target.pending_pods(cluster) if pod.uid not in waiting]
         if not new_pods:
-            raise InputError(
-                f"{target} would get no further pod to schedule: it has ended, is paused or "
-                "suspended, or names its node"
-            )
+            why = "it has ended, is paused or suspended, or names its node"
+            raise InputError(f"{target} would get no further pod to schedule: {why}")
         model = new_pods[0]
         # Pools that may give up a node, or price it anew, would undo the filling.
         pools = inspector.pools
@@ -174,11 +166,9 @@ def _in_cluster(world: World, target: Target, baseline: Baseline) -> FitResult:
     guess, is_endless = (0, False) if waiting else on_a_copy(partial(_guess, world, target, model))
     room = _search(target, attempt, guess, MOST_PLANNED, lambda _: is_endless)
     (share,) = room.shares or [ClusterShare(cluster=target.cluster)]
-    return replace(
-        room,
-        replicas=None if room.replicas is None else room.replicas + certain,
-        shares=[replace(share, on_present_nodes=share.on_present_nodes + certain)],
-    )
+    share = replace(share, on_present_nodes=share.on_present_nodes + certain)
+    replicas = None if room.replicas is None else room.replicas + certain
+    return replace(room, replicas=replicas, shares=[share])
 
 
 def _guess(world: World, target: Target, model: Pod) -> tuple[int, bool]:
@@ -293,11 +283,8 @@ def _scaled(owner: StoredObject, count: int) -> Json:
         raise _one_per_node(owner.record)
     if not isinstance(owner.record, Job):
         return {"replicas": workload.spec.replicas + count}
-    completions = workload.spec.completions
-    return {
-        "parallelism": workload.parallelism + count,
-        "completions": None if completions is None else completions + count,
-    }
+    completions = None if workload.spec.completions is None else workload.spec.completions + count
+    return {"parallelism": workload.parallelism + count, "completions": completions}
 
 
 def _model(cluster: Cluster, target: Target) -> StoredObject:

@@ -71,16 +71,15 @@ def cluster_rooms(
     for member in members:
         is_estimated = member.name not in world.clusters
         shows_free = is_estimated and member.replicas is not None
-        rooms.append(
-            ClusterRoom(
-                name=member.name,
-                assigned=binding.clusters.get(member.name, 0),
-                room=member.replicas,
-                is_estimated=is_estimated,
-                refused="" if member.is_allowed else str(member.refusal or "cannot be chosen"),
-                free=format_resources(member.free) if shows_free else {},
-            )
+        room = ClusterRoom(
+            name=member.name,
+            assigned=binding.clusters.get(member.name, 0),
+            room=member.replicas,
+            is_estimated=is_estimated,
+            refused="" if member.is_allowed else str(member.refusal or "cannot be chosen"),
+            free=format_resources(member.free) if shows_free else {},
         )
+        rooms.append(room)
     return rooms
 
 

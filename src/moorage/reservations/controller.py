@@ -37,8 +37,8 @@ class ReservationController:
         self._ledger, self._writes = selections.ledger, writes
         self.scheduler = scheduler = ReservationScheduler(selections, writes)
         self._moves = Moves(cache, writes)
-        self._adopter = Adopter(cache, scheduler, self._moves, writes)
-        self.pending = PendingReservations(cache, scheduler, self._moves, writes, refresh_seconds)
+        self._adopter = Adopter(scheduler, self._moves)
+        self.pending = PendingReservations(scheduler, self._moves, refresh_seconds)
         self._queue: WorkQueue[str] = WorkQueue(writes)
         self._to_report: dict[str, None] = {}
         # By reservation, the owners that were scheduled into it. They are remembered because one
@@ -247,18 +247,13 @@ class PendingReservations:
     """Schedules pending reservations when they may fit, and reports why while they do not."""
 
     def __init__(
-        self,
-        cache: ReservationCache,
-        scheduler: ReservationScheduler,
-        moves: Moves,
-        writes: Writes,
-        refresh_seconds: float,
+        self, scheduler: ReservationScheduler, moves: Moves, refresh_seconds: float
     ) -> None:
-        self._cache, self._scheduler, self._moves, self._writes = cache, scheduler, moves, writes
-        self._refresh_seconds = refresh_seconds
+        self._scheduler, self._moves, self._refresh_seconds = scheduler, moves, refresh_seconds
+        self._cache, self._writes = moves.cache, moves.writes
         self._arrival_of: dict[str, int] = {}
         self._arrivals = count()
-        self.queue = WorkQueue(writes, self._rank)
+        self.queue = WorkQueue(moves.writes, self._rank)
         self._failed_at: dict[str, int] = {}  # The ledger's generation when each last failed.
         self._explained: dict[str, tuple[int, float, str]] = {}  # Generation, time and message.
         self.next_refresh = math.inf

@@ -23,7 +23,7 @@ from moorage.reservations.scheduling import ReservationPlacement, ReservationSch
 
 class Moves:
     def __init__(self, cache: ReservationCache, writes: Writes) -> None:
-        self._cache, self._ledger, self._writes = cache, cache.ledger, writes
+        self.cache, self._ledger, self.writes = cache, cache.ledger, writes
         self._annotating: dict[str, Hold] = {}  # By the uid of a pod whose annotation is in flight.
         self._annotating_for: dict[str, set[str]] = {}  # The same pods, by reservation.
 
@@ -33,7 +33,7 @@ class Moves:
 
     def lost_target(self, uid: str) -> bool:
         """Say whether the node that a reservation is arriving on has gone, or has been filled."""
-        hold, ledger = self._cache.arriving.get(uid), self._ledger
+        hold, ledger = self.cache.arriving.get(uid), self._ledger
         if hold is None:
             return False
         idle = {} if self.is_annotating(uid) else hold.idle()
@@ -51,18 +51,18 @@ class Moves:
         allocation = _adopted_into(reservation)
         for adoptee in placement.adoptees:
             self._ledger.put(replace(adoptee, allocation=allocation))
-        hold = self._cache.begin_arrival(reservation, placement.row)
+        hold = self.cache.begin_arrival(reservation, placement.row)
         for adoptee in placement.adoptees:
             if adoptee.pod.allocation != allocation:
                 self._annotate(adoptee.pod, hold)
 
     def finish_arrival_if_ready(self, uid: str, now: float) -> None:
         """Write the new node to the status, once every adoptee's annotation has landed."""
-        hold = self._cache.arriving[uid]
-        if not self.is_annotating(uid) and self._writes.can_write(uid):
+        hold = self.cache.arriving[uid]
+        if not self.is_annotating(uid) and self.writes.can_write(uid):
             reservation, node = hold.reservation, self._ledger.nodes.names[hold.row]
             arrived = status.available(reservation, node, status.stored_members(hold), now)
-            self._writes.send(status.patch(reservation, arrived))
+            self.writes.send(status.patch(reservation, arrived))
 
     def settle_annotation(self, pod: Pod, *, exists: bool = True) -> Hold | None:
         """Take note that a pod's annotation landed or failed, and return the hold it was for."""
@@ -76,8 +76,8 @@ class Moves:
         landed = exists and pod.allocation == _adopted_into(hold.reservation)
         if hold.promised.pop(pod.uid, None) is not None:
             self._ledger.reopen(hold.row)
-        elif self._cache.arriving.get(uid) is hold and not landed:
-            self._cache.end_arrival(uid)
+        elif self.cache.arriving.get(uid) is hold and not landed:
+            self.cache.end_arrival(uid)
         return hold
 
     def restore_promises(self, before: Hold, after: Hold) -> None:
@@ -89,7 +89,7 @@ class Moves:
         self._annotating[pod.uid] = hold
         self._annotating_for.setdefault(hold.reservation.uid, set()).add(pod.uid)
         annotations = _adopted_into(hold.reservation).annotations()
-        self._writes.send(Patch(pod, {"metadata": {"annotations": annotations}}))
+        self.writes.send(Patch(pod, {"metadata": {"annotations": annotations}}))
 
 
 def _adopted_into(reservation: Reservation) -> Allocation:
@@ -99,10 +99,9 @@ def _adopted_into(reservation: Reservation) -> Allocation:
 class Adopter:
     """Decides when Available reservations adopt or move. It looks only at those it is given."""
 
-    def __init__(
-        self, cache: ReservationCache, scheduler: ReservationScheduler, moves: Moves, writes: Writes
-    ) -> None:
-        self._cache, self._scheduler, self._moves, self._writes = cache, scheduler, moves, writes
+    def __init__(self, scheduler: ReservationScheduler, moves: Moves) -> None:
+        self._scheduler, self._moves = scheduler, moves
+        self._cache, self._writes = moves.cache, moves.writes
         self._due: dict[str, None] = {}
         # These reservations are empty, and found no node with both running owners and room.
         self._blocked: dict[str, None] = {}

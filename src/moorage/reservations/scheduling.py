@@ -28,6 +28,7 @@ from moorage.reservations.owners import fullness, is_adoptable, matches, matches
 _ANY_PRE_ALLOCATABLE = OwnerRule(Selector.of({PRE_ALLOCATABLE: "true"}), None, None)
 # Finding the pods that cover an amount is a knapsack problem, so the search is cut off.
 _MOST_COMBINATIONS = 256
+_Choice = tuple[list[PodInfo], Resources]  # Some pods, and the room that they leave.
 
 
 class ReservationPlacement(NamedTuple):
@@ -221,11 +222,9 @@ class Adoption:
         return {pods.shape for rule in self._rules for pods in self._matching_pods(rule)}
 
 
-def _combinations(
-    candidates: list[PodInfo], left: Resources
-) -> Iterator[tuple[list[PodInfo], Resources]]:
+def _combinations(candidates: list[PodInfo], left: Resources) -> Iterator[_Choice]:
     """Yield sets of pods that fit in `left`, one for each distinct remainder that they leave."""
-    found: dict[tuple[int, ...], tuple[list[PodInfo], Resources]] = {(): ([], left)}
+    found: dict[tuple[int, ...], _Choice] = {(): ([], left)}
     for candidate in candidates:
         for chosen, before in list(found.values()):
             rest = _minus(before, candidate)
@@ -333,5 +332,4 @@ class ReservationScheduler:
 
         checks = [Check(FilterRule.PINNED_NODE, is_pinned_node)] if pinned else []
         checks.append(Check(FilterRule.POLICY_CONFLICT, agrees))
-        checks.append(Check(FilterRule.NODE_IN_FLIGHT, lasts))
-        return checks
+        return [*checks, Check(FilterRule.NODE_IN_FLIGHT, lasts)]

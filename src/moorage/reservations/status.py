@@ -7,15 +7,8 @@ from msgspec.structs import replace
 
 from moorage.api.actions import Patch
 from moorage.api.core.pod import UNSCHEDULABLE, Pod
-from moorage.api.koordinator.reservation import (
-    AVAILABLE,
-    FAILED,
-    PENDING,
-    SUCCEEDED,
-    ObjectReference,
-    Reservation,
-    ReservationStatus,
-)
+from moorage.api.koordinator import reservation as koordinator
+from moorage.api.koordinator.reservation import ObjectReference, Reservation, ReservationStatus
 from moorage.api.meta.objects import Condition, find_condition
 from moorage.api.meta.quantity import format_resources
 from moorage.api.meta.times import format_time
@@ -26,25 +19,25 @@ _SCHEDULED = Condition("Scheduled", "True", "Scheduled")
 
 def pending(reservation: Reservation, message: str, now: float) -> ReservationStatus:
     unschedulable = Condition("Scheduled", "False", UNSCHEDULABLE, message)
-    return ReservationStatus(PENDING, _conditions(reservation, [unschedulable], now))
+    return ReservationStatus(koordinator.PENDING, _conditions(reservation, [unschedulable], now))
 
 
 def available(
     reservation: Reservation, node: str, owners: Iterable[Pod], now: float
 ) -> ReservationStatus:
-    ready = Condition("Ready", "True", AVAILABLE, reservation.owner_problem)
+    ready = Condition("Ready", "True", koordinator.AVAILABLE, reservation.owner_problem)
     return _placed(reservation, ready, node, owners, now)
 
 
 def succeeded(reservation: Reservation, owners: Iterable[Pod], now: float) -> ReservationStatus:
-    ready = Condition("Ready", "False", SUCCEEDED)
+    ready = Condition("Ready", "False", koordinator.SUCCEEDED)
     return _placed(reservation, ready, reservation.node, owners, now)
 
 
 def failed(reservation: Reservation, now: float) -> ReservationStatus:
     kept = [old for old in reservation.status.conditions if old.type != "Ready"]
     expired = _conditions(reservation, [Condition("Ready", "False", "Expired")], now)
-    return replace(reservation.status, phase=FAILED, conditions=(*kept, *expired))
+    return replace(reservation.status, phase=koordinator.FAILED, conditions=(*kept, *expired))
 
 
 def stored_members(hold: Hold) -> list[Pod]:
@@ -69,11 +62,9 @@ def _placed(
     """Build the status of a reservation on a node. The reason of `ready` is also its phase."""
     conditions = _conditions(reservation, [_SCHEDULED, ready], now)
     owners = sorted(owners, key=lambda pod: pod.uid)
-    totals = {
-        name: total
-        for name in reservation.allocatable
-        if (total := sum(share(pod.shape.needs.requests, name) for pod in owners))
-    }
+    taken = [pod.shape.needs.requests for pod in owners]
+    sums = {name: sum(share(asked, name) for asked in taken) for name in reservation.allocatable}
+    totals = {name: total for name, total in sums.items() if total}
     allocatable, allocated = reservation.status.allocatable, reservation.status.allocated
     if not (reservation.node and allocatable):
         allocatable = {**format_resources(reservation.allocatable)}

@@ -96,9 +96,8 @@ def _own_values(
     labels: Labels, same: tuple[str, ...], different: tuple[str, ...] = ()
 ) -> list[Requirement]:
     """Turn `matchLabelKeys` and `mismatchLabelKeys` into requirements on the pod's own values."""
-    return [Requirement(key, "In", (labels[key],)) for key in same if key in labels] + [
-        Requirement(key, "NotIn", (labels[key],)) for key in different if key in labels
-    ]
+    equal = [Requirement(key, "In", (labels[key],)) for key in same if key in labels]
+    return equal + [Requirement(key, "NotIn", (labels[key],)) for key in different if key in labels]
 
 
 ANY_ADDRESS = "0.0.0.0"

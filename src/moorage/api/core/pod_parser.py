@@ -7,16 +7,8 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from moorage.api.core.pod import (
-    Pod,
-    PodRequirements,
-    PodScheduledCondition,
-    Shape,
-    find_disk,
-    parse_requirements,
-    parse_spreads,
-    parse_terms,
-)
+from moorage.api.core import pod as core
+from moorage.api.core.pod import Pod, PodRequirements, PodScheduledCondition, Shape
 from moorage.api.core.pod_spec import PodSpec, PodStatus, PodTemplate, PodVolume
 from moorage.api.core.requests import check_requests
 from moorage.api.errors import FieldError
@@ -142,7 +134,7 @@ class PodParser:
         spec = replace(spec, node_name="", volumes=tuple(filter(_is_storage, spec.volumes)))
         needs = self._needs.get(needs_key := _encode((spec, sizes, strict)))
         if needs is None:
-            needs = parse_requirements(spec, sizes)
+            needs = core.parse_requirements(spec, sizes)
             if strict:
                 check_requests(spec)
             self._needs[needs_key] = needs
@@ -180,8 +172,8 @@ def _new_shape(
         namespace=namespace,
         labels=labels,
         needs=needs,
-        terms=parse_terms(spec, namespace, labels),
-        spreads=parse_spreads(spec, namespace, labels),
+        terms=core.parse_terms(spec, namespace, labels),
+        spreads=core.parse_spreads(spec, namespace, labels),
         claims=(*dict.fromkeys(named), *ephemeral),
         ephemeral_claims=ephemeral,
         owners=metadata.owner_references,
@@ -217,4 +209,4 @@ def _sizes(status: PodStatus) -> PodStatus:
 
 
 def _is_storage(volume: PodVolume) -> bool:
-    return bool(volume.persistent_volume_claim or volume.ephemeral or find_disk(volume))
+    return bool(volume.persistent_volume_claim or volume.ephemeral or core.find_disk(volume))

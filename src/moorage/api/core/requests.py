@@ -88,11 +88,9 @@ def _check_within_limits(given: ResourceRequirements, field: str) -> None:
     requests = _requested(given, field)
     for name, limit in _parse(given.limits, f"{field}.limits").items():
         if requests[name] > limit:
-            raise FieldError(
-                f"{field}.requests.{name}",
-                f"{shown(given.requests[name])} is above the limit of "
-                f"{shown(given.limits[name])}; lower the request or raise the limit",
-            )
+            asked, most = shown(given.requests[name]), shown(given.limits[name])
+            problem = f"{asked} is above the limit of {most}; lower the request or raise the limit"
+            raise FieldError(f"{field}.requests.{name}", problem)
 
 
 def _check_pod_level(spec: PodSpec) -> None:

@@ -163,11 +163,8 @@ def _listed(value: str) -> tuple[str, ...]:
 
 
 def _grade_sizes(models: tuple[ResourceModel, ...]) -> dict[int, Resources]:
-    given: dict[int, Resources] = {
-        model.grade: parse_resources(
-            {limit.name: limit.min for limit in model.ranges},
-            f"spec.resourceModels[{index}].ranges",
-        )
-        for index, model in enumerate(models)
-    }
+    given: dict[int, Resources] = {}
+    for index, model in enumerate(models):
+        least = {limit.name: limit.min for limit in model.ranges}
+        given[model.grade] = parse_resources(least, f"spec.resourceModels[{index}].ranges")
     return given or _DEFAULT_GRADES

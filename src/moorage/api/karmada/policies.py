@@ -243,12 +243,9 @@ def _affinity(given: ClusterAffinity, field: str) -> ClusterMatcher:
             raise FieldError(f"{where}.operator", problem)
         requirement.validate(where)
     labels = given.label_selector
-    return ClusterMatcher(
-        parse_selector(labels, f"{field}.labelSelector") if labels else Selector(),
-        fields,
-        frozenset(given.cluster_names),
-        frozenset(given.exclude),
-    )
+    selector = parse_selector(labels, f"{field}.labelSelector") if labels else Selector()
+    names, excluded = frozenset(given.cluster_names), frozenset(given.exclude)
+    return ClusterMatcher(selector, fields, names, excluded)
 
 
 def _spread(spec: PlacementSpec) -> dict[str, SpreadBounds]:

@@ -257,10 +257,9 @@ def _period(text: str, field: str) -> float:
 
 
 def _periods(spec: MachineSpec, field: str) -> tuple[float, float]:
-    return (
-        _period(spec.expire_after, f"{field}.expireAfter"),
-        _period(spec.termination_grace_period or "Never", f"{field}.terminationGracePeriod"),
-    )
+    lifetime = _period(spec.expire_after, f"{field}.expireAfter")
+    grace = _period(spec.termination_grace_period or "Never", f"{field}.terminationGracePeriod")
+    return lifetime, grace
 
 
 def _requirements(spec: MachineSpec, field: str) -> list[Requirement]:
@@ -295,10 +294,7 @@ def _budget(budget: BudgetSpec, field: str) -> NodePoolBudget:
         raise FieldError(f"{field}.nodes", problem)
     if bool(budget.schedule) != bool(budget.duration):
         raise FieldError(field, "needs both schedule and duration, or neither")
-    return NodePoolBudget(
-        int(budget.nodes.removesuffix("%")),
-        budget.nodes.endswith("%"),
-        budget.reasons,
-        parse_schedule(budget.schedule, f"{field}.schedule") if budget.schedule else None,
-        parse_duration(budget.duration or "0", f"{field}.duration"),
-    )
+    amount, is_percentage = int(budget.nodes.removesuffix("%")), budget.nodes.endswith("%")
+    schedule = parse_schedule(budget.schedule, f"{field}.schedule") if budget.schedule else None
+    duration = parse_duration(budget.duration or "0", f"{field}.duration")
+    return NodePoolBudget(amount, is_percentage, budget.reasons, schedule, duration)

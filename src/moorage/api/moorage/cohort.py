@@ -71,25 +71,17 @@ def parse_cohort(raw: Raw, _namespace: str) -> Cohort:
     cohort = decode(raw, CohortObject)
     members: dict[str, CohortMember] = {}
     for index, given in enumerate(cohort.spec.members):
-        field = f"spec.members[{index}]"
-        if given.node_pool in members:
-            problem = f"{shown(given.node_pool)} is listed twice; keep one"
-            raise FieldError(f"{field}.nodePool", problem)
-        members[given.node_pool] = _member(given, field)
+        field, pool = f"spec.members[{index}]", given.node_pool
+        if pool in members:
+            raise FieldError(f"{field}.nodePool", f"{shown(pool)} is listed twice; keep one")
+        quota = None if given.quota is None else parse_resources(given.quota, f"{field}.quota")
+        borrowing = parse_resources(given.borrowing_limit, f"{field}.borrowingLimit")
+        lending = parse_resources(given.lending_limit, f"{field}.lendingLimit")
+        members[pool] = CohortMember(pool, given.prepaid, quota, borrowing, lending)
     return Cohort(
         **cohort.metadata.identity(),
         members=tuple(members.values()),
         prepaid_first=cohort.spec.order == "PrepaidFirst",
         reclaim=cohort.spec.reclaim,
         status=cohort.status,
-    )
-
-
-def _member(given: CohortMemberSpec, field: str) -> CohortMember:
-    return CohortMember(
-        given.node_pool,
-        given.prepaid,
-        None if given.quota is None else parse_resources(given.quota, f"{field}.quota"),
-        parse_resources(given.borrowing_limit, f"{field}.borrowingLimit"),
-        parse_resources(given.lending_limit, f"{field}.lendingLimit"),
     )

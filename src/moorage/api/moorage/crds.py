@@ -117,11 +117,8 @@ _NUMBER_BOUNDS = {"ge": "minimum", "le": "maximum"}
 def custom_resource_definitions(groups: Sequence[str] = USUAL_GROUPS) -> list[Json]:
     """Return the CRDs of these API groups and of their subgroups."""
     endings = tuple(f".{group}" for group in groups)
-    return [
-        _manifest(kind, wire, columns)
-        for kind, wire, columns in _DEFINITIONS
-        if f".{kind.group}".endswith(endings)
-    ]
+    chosen = (row for row in _DEFINITIONS if f".{row[0].group}".endswith(endings))
+    return [_manifest(kind, wire, columns) for kind, wire, columns in chosen]
 
 
 def _manifest(kind: Kind, wire: type[Struct], columns: Columns) -> Json:
@@ -138,6 +135,7 @@ def _manifest(kind: Kind, wire: type[Struct], columns: Columns) -> Json:
         **({"subresources": {"status": {}}} if "status" in fields else {}),
         "schema": {"openAPIV3Schema": {"type": "object", "properties": fields}},
     }
+    names = {"kind": kind.name, "listKind": f"{kind.name}List"}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -145,12 +143,7 @@ def _manifest(kind: Kind, wire: type[Struct], columns: Columns) -> Json:
         "spec": {
             "group": kind.group,
             "scope": "Namespaced" if kind.namespaced else "Cluster",
-            "names": {
-                "kind": kind.name,
-                "listKind": f"{kind.name}List",
-                "plural": kind.plural,
-                "singular": kind.name.lower(),
-            },
+            "names": names | {"plural": kind.plural, "singular": kind.name.lower()},
             "versions": [version],
         },
     }

@@ -86,12 +86,6 @@ def _instance_type(
         if amount > capacity.get(name, 0):
             problem = "is more than the capacity; lower it, or raise the capacity"
             raise FieldError(f"{field}.overhead.{name}", problem)
-    return InstanceType(
-        given.name,
-        _DEFAULT_LABELS | given.labels | {INSTANCE_TYPE: given.name},
-        capacity,
-        {name: amount - overhead.get(name, 0) for name, amount in capacity.items()},
-        given.offerings,
-        zone_labels,
-        prices,
-    )
+    name, labels = given.name, _DEFAULT_LABELS | given.labels | {INSTANCE_TYPE: given.name}
+    allocatable = {key: amount - overhead.get(key, 0) for key, amount in capacity.items()}
+    return InstanceType(name, labels, capacity, allocatable, given.offerings, zone_labels, prices)

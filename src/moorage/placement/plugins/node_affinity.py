@@ -10,13 +10,7 @@ from moorage.api.meta.selectors import Selector
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import format_selector, some
 from moorage.ledger.arrays import Mask, Points, Rows
-from moorage.placement.framework import (
-    Check,
-    IncomingPod,
-    Score,
-    UnplaceableError,
-    share_of_largest,
-)
+from moorage.placement.framework import Check, IncomingPod, Score, UnplaceableError, normalize_score
 
 
 def checks(incoming: IncomingPod) -> Iterator[Check]:
@@ -39,7 +33,7 @@ def scores(incoming: IncomingPod) -> Iterator[Score]:
         return weights
 
     def points(rows: Rows) -> Points:
-        return share_of_largest(weights[rows])
+        return normalize_score(weights[rows])
 
     if preferences:
         weights = nodes.cached(("preferences", preferences), weigh)
@@ -69,13 +63,10 @@ def _describe(incoming: IncomingPod, rows: Rows) -> str:
     wanted = [format_selector(affinity.selector)] if affinity.selector.requirements else []
     wanted += [" or ".join(map(format_selector, affinity.terms))] if affinity.terms else []
     in_terms = (requirement for term in affinity.terms for requirement in term.match_expressions)
-    unmet = [
-        requirement.key
-        for requirement in dict.fromkeys((*affinity.selector.requirements, *in_terms))
-        if not nodes.selected_by(Selector((requirement,)), nodes.rows).any()
-    ]
+    rules = dict.fromkeys((*affinity.selector.requirements, *in_terms))
+    unmet = [rule for rule in rules if not nodes.selected_by(Selector((rule,)), nodes.rows).any()]
     sentences = [f"It needs a node with {', and '.join(wanted)}."]
-    for key in unmet[:2]:
+    for key in (rule.key for rule in unmet[:2]):
         labels = (nodes[row].labels for row in rows.tolist())
         if values := sorted({of_node[key] for of_node in labels if key in of_node}):
             sentences.append(f"For {key} they have {some(values)}.")

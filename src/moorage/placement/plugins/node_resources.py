@@ -87,11 +87,8 @@ def describe_shortage(
     ranks = (-column.allocatable[rows], -column.reserved[rows], -np.maximum(column.free[rows], 0))
     nearest = int(rows[np.lexsort(ranks)[0]])
     free, node = max(0, int(column.free[nearest])), ledger.nodes[nearest].name
-    idle = {
-        str(hold.reservation): amount
-        for hold in held_for_others(nearest)
-        if (amount := hold.idle().get(resource))
-    }
+    held = ((hold.reservation, hold.idle().get(resource)) for hold in held_for_others(nearest))
+    idle = {str(reservation): amount for reservation, amount in held if amount}
     roomy = rows[column.free[rows] + column.reserved[rows] >= needed]
     wanted, left = rounded(resource, needed), rounded(resource, free)
     if wanted == left:

@@ -17,6 +17,8 @@ from moorage.placement.plugins import node_affinity, taint_toleration
 
 _DEFAULT_SKEWS = (HOSTNAME, 3), (ZONE, 5)
 _MOST_DOMAINS_NAMED = 6
+_Spreads = list[SpreadConstraint]
+_Scorer = Callable[[Rows], Points]
 
 
 def checks(incoming: IncomingPod) -> Iterator[Check]:
@@ -60,9 +62,7 @@ def _hard_checks(
     yield Check(FilterRule.SPREAD, within_skew, _describe_skew)
 
 
-def _soft_points(
-    incoming: IncomingPod, spreads: list[SpreadConstraint], needed: list[SpreadConstraint]
-) -> Callable[[Rows], Points]:
+def _soft_points(incoming: IncomingPod, spreads: _Spreads, needed: _Spreads) -> _Scorer:
     """Return a score that prefers the domains with fewest matching pods.
 
     A node that lacks the key of a `needed` constraint gets no points, and affects no other node.
@@ -91,9 +91,7 @@ def _soft_points(
     return points if all_have_keys else points_with_keys
 
 
-def _summand(
-    incoming: IncomingPod, spread: SpreadConstraint, needed: list[SpreadConstraint]
-) -> Callable[[Rows], Points]:
+def _summand(incoming: IncomingPod, spread: SpreadConstraint, needed: _Spreads) -> _Scorer:
     """Return one constraint's part in how crowded each node's domain is."""
     nodes = incoming.ledger.nodes
     per_node = spread.topology_key == HOSTNAME
@@ -115,9 +113,7 @@ def _summand(
     return summand
 
 
-def _domains(
-    incoming: IncomingPod, spread: SpreadConstraint, needed: list[SpreadConstraint]
-) -> Domains:
+def _domains(incoming: IncomingPod, spread: SpreadConstraint, needed: _Spreads) -> Domains:
     """Return the domains of a constraint, made of the nodes that its policies count."""
     nodes = incoming.ledger.nodes
     eligible = _have_keys(incoming, needed, nodes.rows)
@@ -128,7 +124,7 @@ def _domains(
     return nodes.domains(spread.topology_key, eligible)
 
 
-def _have_keys(incoming: IncomingPod, spreads: list[SpreadConstraint], rows: Rows) -> Mask:
+def _have_keys(incoming: IncomingPod, spreads: _Spreads, rows: Rows) -> Mask:
     have = np.ones(len(rows), dtype=np.bool_)
     for spread in spreads:
         have &= incoming.ledger.nodes.label(spread.topology_key).codes[rows] != ABSENT

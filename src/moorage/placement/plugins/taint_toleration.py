@@ -9,7 +9,7 @@ from moorage.api.core.node import CORDON, OUT_OF_SERVICE, Taint
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import counted, format_taint, some
 from moorage.ledger.arrays import Amounts, Mask, Points, Rows
-from moorage.placement.framework import Check, IncomingPod, Score, node_names, share_of_largest
+from moorage.placement.framework import Check, IncomingPod, Score, node_names, normalize_score
 
 
 def checks(incoming: IncomingPod) -> Iterator[Check]:
@@ -26,7 +26,7 @@ def scores(incoming: IncomingPod) -> Iterator[Score]:
     untolerated = _untolerated(incoming, hard=False)
 
     def points(rows: Rows) -> Points:
-        return 100 - share_of_largest(untolerated[rows].astype(np.float64))
+        return 100 - normalize_score(untolerated[rows].astype(np.float64))
 
     if untolerated.any():
         yield Score("taints", 3, points, node_local=True)
@@ -59,15 +59,12 @@ def _describe_cordons(incoming: IncomingPod, rows: Rows) -> str:
 
 
 def _describe_taints(incoming: IncomingPod, rows: Rows) -> str:
-    counts: Counter[str] = Counter()
+    counts, tolerations = Counter[str](), incoming.shape.needs.tolerations
     for row in rows.tolist():
         taints = incoming.ledger.nodes[row].taints
         # An outage's own taint says it all, so the node's others are left out.
         outage = [taint for taint in taints if taint.key == OUT_OF_SERVICE]
-        counts.update(
-            format_taint(taint)
-            for taint in outage or taints
-            if taint.is_hard and not taint.is_tolerated(incoming.shape.needs.tolerations)
-        )
+        hard = (taint for taint in outage or taints if taint.is_hard)
+        counts.update(format_taint(taint) for taint in hard if not taint.is_tolerated(tolerations))
     found = [f"{taint} ({counted(count, 'node')})" for taint, count in counts.most_common()]
     return f"It does not tolerate {some(found)}."

@@ -14,13 +14,7 @@ from moorage.api.wording import format_selector
 from moorage.ledger.arrays import Mask, Rows, as_rows
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import Storage, VolumeChoice
-from moorage.placement.framework import (
-    Check,
-    IncomingPod,
-    UnplaceableError,
-    refused_by,
-    row_by_row,
-)
+from moorage.placement.framework import Check, IncomingPod, UnplaceableError, refused_by, row_by_row
 
 _MOST_CACHED_GROUPINGS = 16
 # This maps each zone or region label to its current name.

@@ -14,24 +14,10 @@ from msgspec.structs import asdict, replace
 from moorage.api.koordinator.reservation import AVAILABLE
 from moorage.api.meta.objects import Note
 from moorage.api.meta.quantity import Resources
+from moorage.questions.diff import result
 from moorage.questions.diff.inputs import Edits, guess_extent, input_objects, prune, read_side
 from moorage.questions.diff.replacements import DriftCheck, try_rollouts
-from moorage.questions.diff.result import (
-    Difference,
-    Extent,
-    LoanChange,
-    NodeGroupChange,
-    Pair,
-    PendingChange,
-    PlanChanges,
-    PreemptionChange,
-    PriceChange,
-    ReplicaChange,
-    ReservationChange,
-    Unit,
-    WorkloadChange,
-    both,
-)
+from moorage.questions.diff.result import Extent, Pair, PendingChange, Unit, both
 from moorage.questions.plan.plan import answer_for
 from moorage.questions.plan.result import HOURS_A_MONTH, Summary, add_up
 from moorage.questions.request import PlanRequest, Progress, Source, no_progress
@@ -42,6 +28,7 @@ K = TypeVar("K", tuple[str, str], tuple[str, str, str])
 Plans = Pair[Summary]
 _Key = tuple[str, str]  # The name of a cluster, and of something in it.
 _NOTHING: Resources = {}
+_NO_RESERVATION = "", _NOTHING, _NOTHING
 _NO_PRICES: tuple[float | None, ...] = ()
 
 
@@ -50,7 +37,7 @@ def make_diff(
     sides: Pair[Sequence[Source]],
     extent: Extent | None = None,
     progress: Progress = no_progress,
-) -> tuple[Difference, list[Note]]:
+) -> tuple[result.Difference, list[Note]]:
     """Plan both sides on top of `shared`, and compare them. `--delete` applies to AFTER only."""
     progress("Reading")
     shared = shared.pinned()
@@ -84,7 +71,7 @@ def make_diff(
     )
     stalls = any(rollout.outcome == "stalls" for rollout in changes.rollouts)
     has_room = _has_room(plans.before) or _has_room(plans.after)
-    difference = Difference(
+    difference = result.Difference(
         fits=not (changes.newly_pending or stalls),
         is_empty=not any(asdict(changes).values()),
         after_is=extent,
@@ -103,46 +90,37 @@ def _has_room(plan: Summary) -> bool:
     return plan.has_nodes_or_pools or plan.fleet is not None
 
 
-def _compare(plans: Plans) -> PlanChanges:
+def _compare(plans: Plans) -> result.PlanChanges:
     """List all changes except rollouts and drift, which cannot be read from a summary."""
-    return PlanChanges(
+    return result.PlanChanges(
         newly_pending=list(_newly_pending(plans)),
         newly_placed=list(_newly_placed(plans)),
         preempted=[
-            PreemptionChange(cluster, subject, count.after - count.before, by)
+            result.PreemptionChange(cluster, subject, count.after - count.before, by)
             for (cluster, subject, by), count in _differing(plans, _preempted, 0)
             if count.after > count.before
         ],
         nodes=[
-            NodeGroupChange(*key, both(prices, len), _price_change(prices))
+            result.NodeGroupChange(*key, both(prices, len), _price_change(prices))
             for key, prices in _differing(plans, _prices, _NO_PRICES)
         ],
-        workloads=[
-            WorkloadChange(*key, *_paired(values))
-            for key, values in _differing(plans, _workloads, (0, 0, _NOTHING))
-        ],
-        reservations=[
-            ReservationChange(*key, *_paired(values))
-            for key, values in _differing(plans, _reservations, ("", _NOTHING, _NOTHING))
-        ],
-        loans=[
-            LoanChange(*key, *_paired(values))
-            for key, values in _differing(plans, _loans, ("", _NOTHING, _NOTHING, _NOTHING))
-        ],
+        workloads=_entries(result.WorkloadChange, plans, _workloads, (0, 0, _NOTHING)),
+        reservations=_entries(result.ReservationChange, plans, _reservations, _NO_RESERVATION),
+        loans=_entries(result.LoanChange, plans, _loans, ("", _NOTHING, _NOTHING, _NOTHING)),
         replicas=[
-            ReplicaChange(cluster, subject, count)
+            result.ReplicaChange(cluster, subject, count)
             for (subject, cluster), count in _differing(plans, _replicas, None)
         ],
     )
 
 
-def _monthly_price(plans: Plans) -> PriceChange | None:
+def _monthly_price(plans: Plans) -> result.PriceChange | None:
     prices = both(plans, lambda plan: list(chain.from_iterable(_prices(plan).values())))
     if all(price is None for price in (*prices.before, *prices.after)):
         return None
     before, after = _monthly(prices.before), _monthly(prices.after)
     unpriced = both(prices, lambda hourly: hourly.count(None))
-    return PriceChange(before, after, round(after - before, 2), unpriced)
+    return result.PriceChange(before, after, round(after - before, 2), unpriced)
 
 
 def _total_requests(plan: Summary) -> Resources:
@@ -159,9 +137,12 @@ def _differing(
             yield key, pair
 
 
-def _paired(rows: Pair[tuple[Any, ...]]) -> Iterator[Pair[Any]]:
-    """Turn a pair of tuples into one pair for each position."""
-    return map(Pair, rows.before, rows.after)
+def _entries(
+    new: Callable[..., T], plans: Plans, gather: Callable[[Summary], Mapping[K, Any]], absent: Any
+) -> list[T]:
+    """Make an entry of each key whose tuple differs, with one pair for each position."""
+    differing = _differing(plans, gather, absent)
+    return [new(*key, *map(Pair, rows.before, rows.after)) for key, rows in differing]
 
 
 def _newly_pending(plans: Plans) -> Iterator[PendingChange]:

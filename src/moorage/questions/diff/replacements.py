@@ -42,12 +42,10 @@ class _Update(NamedTuple):
 def try_rollouts(shared: PlanRequest, plans: Pair[Answer], edits: Edits) -> list[RolloutResult]:
     """Roll the workloads out on the result of BEFORE's plan, with the other edits applied."""
     clusters = both(plans, lambda plan: {"": plan, **plan.members})
-    updates = [
-        update
-        for name, after in clusters.after.items()
-        if name in clusters.before
-        for update in _updates(name, Pair(clusters.before[name], after))
-    ]
+    updates: list[_Update] = []
+    for name, after in clusters.after.items():
+        if before := clusters.before.get(name):
+            updates += _updates(name, Pair(before, after))
     rollouts = [
         RolloutResult(update.cluster, str(update.workload), "no surge", update.replicas)
         for update in updates

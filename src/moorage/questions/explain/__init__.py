@@ -14,13 +14,8 @@ from moorage.api.koordinator.reservation import PENDING, SUCCEEDED, Reservation
 from moorage.api.meta.objects import Event, Note, Object
 from moorage.api.wording import counted, located, some
 from moorage.engine.inspect import NodeRanking
-from moorage.questions.answers import (
-    Explanation,
-    NodeScore,
-    PlacementReason,
-    refuse_pods,
-    refuse_reservation,
-)
+from moorage.questions import answers
+from moorage.questions.answers import Explanation, NodeScore, PlacementReason
 from moorage.questions.explain.fixes.search import FixSearch
 from moorage.questions.plan.plan import answer_for
 from moorage.questions.plan.usage import subject_of
@@ -68,7 +63,7 @@ def _of_pods(simulation: Simulation, target: Target) -> Explanation:
         is_placed=not (pending or message),
         message=message or ("" if pods else "It has no pods."),
         nodes=dict(Counter(sorted(pod.node for pod in running)).most_common()),
-        refusals=refuse_pods(simulation.engine.inspect, pending, target.cluster),
+        refusals=answers.refuse_pods(simulation.engine.inspect, pending, target.cluster),
         landing=_why_last_pod(simulation, running, target) if running and not pending else None,
     )
 
@@ -92,7 +87,7 @@ def _of_reservation(
         SUCCEEDED: f"It was for one use, and an owner has used it on {node}.",
         "Failed": "It has expired, or lost its node.",
     }
-    inspector = simulation.engine.inspect
+    inspector, member = simulation.engine.inspect, target.cluster
     return Explanation(
         subject=str(target),
         unit="reservation",
@@ -101,7 +96,7 @@ def _of_reservation(
         is_placed=bool(reservation.node) or reservation.phase == SUCCEEDED,
         message=endings.get(reservation.phase, ""),
         nodes={node: 1} if reservation.node else {},
-        refusals=[refuse_reservation(inspector, reservation, target.cluster)] if waits else [],
+        refusals=[answers.refuse_reservation(inspector, reservation, member)] if waits else [],
         landing=_why_reserved(simulation, reservation, target) if reservation.node else None,
     )
 
@@ -174,10 +169,9 @@ def _launch_reason(cluster: Cluster, name: str) -> str:
     claim = cluster.get(NodeClaim, ("", name))
     if claim is None or cluster.stored(claim).source or PACKED_FOR not in claim.annotations:
         return ""
-    return (
-        f"Work found no room on the nodes that there were, so NodePool/{claim.labels[POOL]} "
-        f"launched this {claim.labels.get(INSTANCE_TYPE, 'node')}, packed by price."
-    )
+    pool, node = claim.labels[POOL], claim.labels.get(INSTANCE_TYPE, "node")
+    launched = f"NodePool/{pool} launched this {node}, packed by price"
+    return f"Work found no room on the nodes that there were, so {launched}."
 
 
 def _scored(landing: PlacementReason, ranking: NodeRanking) -> PlacementReason:

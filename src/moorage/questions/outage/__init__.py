@@ -65,10 +65,8 @@ def find_outage_target(world: World, text: str) -> OutageTarget:
     elif kind == "cluster":
         return _member(world, name)
     else:
-        raise InputError(
-            f"{shown(text)} is not a place; write Node/NAME, NodePool/NAME, Cluster/NAME or a "
-            "node label as KEY=VALUE"
-        )
+        forms = "Node/NAME, NodePool/NAME, Cluster/NAME or a node label as KEY=VALUE"
+        raise InputError(f"{shown(text)} is not a place; write {forms}")
     if not parts:
         hint = "check the name" if kind == "node" and not is_label else _values(simulations, key)
         raise InputError(f"{shown(text)} matches nothing in the input; {hint}")
@@ -118,10 +116,8 @@ class NodeDrain:
     def lose(self, target: ClusterTarget) -> None:
         self._close_pools(target)
         since = format_time(self.cluster.now)
-        taints = [
-            {"key": UNREACHABLE, "effect": "NoSchedule"},
-            {"key": UNREACHABLE, "effect": "NoExecute", "timeAdded": since},
-        ]
+        taint = {"key": UNREACHABLE, "effect": "NoSchedule"}
+        taints = [taint, taint | {"effect": "NoExecute", "timeAdded": since}]
         for node in target.nodes:
             self.lost.add(node.name)
             # Without this, its pool would remove it as empty, and the output would not show it.

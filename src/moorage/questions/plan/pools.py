@@ -9,34 +9,19 @@ from moorage.api.core.node import Node
 from moorage.api.core.pod import Shape
 from moorage.api.karpenter.labels import DRAINING
 from moorage.api.karpenter.nodepool import NodeClaim
-from moorage.engine.inspect.pools import (
-    DRIFTED,
-    EMPTY,
-    EXPIRED,
-    RECLAIMED,
-    UNDERUTILIZED,
-    PoolInspector,
-    PoolQuota,
-)
-from moorage.questions.plan.result import (
-    Bill,
-    CohortUse,
-    DisruptionReason,
-    PoolUse,
-    PricedNode,
-    Summary,
-    add_up,
-    total_cost,
-)
+from moorage.engine.inspect import pools as inspect_pools
+from moorage.engine.inspect.pools import PoolInspector, PoolQuota
+from moorage.questions.plan import result
+from moorage.questions.plan.result import Bill, DisruptionReason, PricedNode, Summary
 from moorage.questions.plan.usage import PodIndex
 from moorage.simulation import Cluster
 
 _REASONS: dict[str, DisruptionReason] = {
-    EMPTY: "empty",
-    UNDERUTILIZED: "consolidated",
-    DRIFTED: "drifted",
-    EXPIRED: "expired",
-    RECLAIMED: "reclaimed",
+    inspect_pools.EMPTY: "empty",
+    inspect_pools.UNDERUTILIZED: "consolidated",
+    inspect_pools.DRIFTED: "drifted",
+    inspect_pools.EXPIRED: "expired",
+    inspect_pools.RECLAIMED: "reclaimed",
 }
 _SAVINGS = ("empty", "consolidated", "expired")
 
@@ -50,7 +35,7 @@ def with_pools(
     bill = _make_bill(cluster, pools, pod_index, summary)
     uses = [_pool_use(quota, bill) for quota in quotas]
     cohorts = [
-        CohortUse(
+        result.CohortUse(
             name=cohort.name,
             order="PrepaidFirst" if cohort.prepaid_first else "OwnQuotaFirst",
             reclaim=cohort.reclaim,
@@ -62,12 +47,12 @@ def with_pools(
     return replace(summary, bill=bill, pools=by_name, cohorts=cohorts)
 
 
-def _pool_use(quota: PoolQuota, bill: Bill) -> PoolUse:
-    return PoolUse(
+def _pool_use(quota: PoolQuota, bill: Bill) -> result.PoolUse:
+    return result.PoolUse(
         name=quota.pool,
         cohort=quota.cohort,
         is_prepaid=quota.is_prepaid,
-        cost=total_cost([node for node in bill.nodes if node.pool == quota.pool]),
+        cost=result.total_cost([node for node in bill.nodes if node.pool == quota.pool]),
         quota=quota.nominal,
         usage=dict(+quota.usage),
         borrowed=dict(+quota.borrowed),
@@ -91,9 +76,9 @@ def _make_bill(cluster: Cluster, pools: PoolInspector, index: PodIndex, summary:
     types = (product.type for product in pools.catalog().offerings.values())
     return Bill(
         prices=sorted({item.prices for item in types if item.prices and item.name in used}),
-        today=total_cost(today.values()),
-        before_savings=total_cost(kept.values()),
-        after=total_cost(final.values()),
+        today=result.total_cost(today.values()),
+        before_savings=result.total_cost(kept.values()),
+        after=result.total_cost(final.values()),
         nodes=list(final.values()),
         bought=new,
         given_up=[replace(node, reason=gone[name]) for name, node in today.items() if name in gone],
@@ -129,7 +114,7 @@ class _History:
                 self.first_seen[name] = node
                 if name in ordered:
                     # An expired node is drained before its replacement exists, so cannot name it.
-                    is_successor = latest and (latest[0] == EXPIRED or name in latest)
+                    is_successor = latest and (latest[0] == inspect_pools.EXPIRED or name in latest)
                     self.bought[name] = _REASONS.get(latest[0]) if is_successor else None
 
 
@@ -151,5 +136,5 @@ def _bound(pools: PoolInspector, index: PodIndex, summary: Summary, nodes: Conta
     for pod_set in index.pod_sets:
         if not pod_set.shape.is_daemon_or_static:
             pods[pod_set.shape] += sum(name in nodes for name in pod_set.nodes)
-    reserved = add_up(use.idle for use in summary.reservations if use.node in nodes)
+    reserved = result.add_up(use.idle for use in summary.reservations if use.node in nodes)
     return pools.lowest_price(+pods, reserved)

@@ -1,7 +1,7 @@
 """Summarise what the workloads, nodes and reservations of a settled cluster use."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import chain, islice, repeat
 
 import numpy as np
@@ -17,18 +17,8 @@ from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources
 from moorage.api.meta.selectors import ZONE
 from moorage.api.wording import rounded
 from moorage.engine.inspect import OwnerIndex, is_adoptable, room_in, share
-from moorage.questions.plan.result import (
-    NodeUse,
-    Preempted,
-    ReservationUse,
-    Subject,
-    Summary,
-    Usage,
-    Waiting,
-    WorkloadUse,
-    add_up,
-    total_usage,
-)
+from moorage.questions.plan import result
+from moorage.questions.plan.result import NodeUse, ReservationUse, Subject, WorkloadUse, add_up
 from moorage.simulation import Cluster, Reference
 
 _POOL_LABELS = (
@@ -63,17 +53,17 @@ class PodIndex(Struct, frozen=True):
     pod_sets: list[PodSet]
 
 
-def summarise_usage(cluster: Cluster, index: PodIndex, owners: "ReservationPods") -> Summary:
+def summarise_usage(cluster: Cluster, index: PodIndex, owners: "ReservationPods") -> result.Summary:
     reservations = list(map(owners.use_of, index.reservations))
-    nodes = _measure_nodes(index.nodes, index.pod_sets, reservations)
+    nodes = _measure_nodes(index, reservations)
     gone = {removal.stored.record.uid for removal in cluster.removed}
-    return Summary(
+    return result.Summary(
         workloads=list(_tally_workloads(index.pod_sets, cluster.bound)),
         newly_placed=len(cluster.bound) - len(gone & cluster.bound),
         waiting=_find_waiting(index),
         preempted=_find_preempted(cluster),
         nodes=nodes,
-        total=total_usage([node for node in nodes if node.is_in_service]),
+        total=result.total_usage([node for node in nodes if node.is_in_service]),
         reservations=reservations,
     )
 
@@ -130,7 +120,7 @@ def _requests(pod_set: PodSet) -> dict[str, int]:
     return {name: amount * count for name, amount in pod_set.shape.needs.requests.items()}
 
 
-def _find_preempted(cluster: Cluster) -> list[Preempted]:
+def _find_preempted(cluster: Cluster) -> list[result.Preempted]:
     nodes: defaultdict[tuple[Subject, Subject], list[str]] = defaultdict(list)
     for removal in cluster.removed:
         if removal.cause == "preempted" and removal.by:
@@ -138,14 +128,14 @@ def _find_preempted(cluster: Cluster) -> list[Preempted]:
             by = workload_name(removal.by, cluster.workload_of(removal.by))
             nodes[victim, by].append(removal.stored.pod.node)
     return [
-        Preempted(subject=victim, by=by, count=len(names), nodes=tuple(sorted(set(names))))
+        result.Preempted(subject=victim, by=by, count=len(names), nodes=tuple(sorted(set(names))))
         for (victim, by), names in nodes.items()
     ]
 
 
-def _find_waiting(pod_index: PodIndex) -> list[Waiting]:
+def _find_waiting(pod_index: PodIndex) -> list[result.Waiting]:
     waiting = [
-        Waiting(subject_of(held), 1, held.allocatable, why_reservation_waits(held))
+        result.Waiting(subject_of(held), 1, held.allocatable, why_reservation_waits(held))
         for held in pod_index.reservations
         if held.phase == PENDING
     ]
@@ -157,7 +147,7 @@ def _find_waiting(pod_index: PodIndex) -> list[Waiting]:
             messages = map(why_pod_waits, pod_set.pending)
             alike.update((pod_set.workload, requests, message) for message in messages)
     for (subject, requests, message), count in alike.items():
-        waiting.append(Waiting(subject, count, dict(requests), message))
+        waiting.append(result.Waiting(subject, count, dict(requests), message))
     return waiting
 
 
@@ -172,10 +162,8 @@ def why_reservation_waits(reservation: Reservation) -> str:
     return scheduled.message if scheduled else "Not yet tried."
 
 
-def _measure_nodes(
-    nodes: Sequence[Node], pod_sets: Iterable[PodSet], reservations: Iterable[ReservationUse]
-) -> list[NodeUse]:
-    requested = _requested({node.name: row for row, node in enumerate(nodes)}, pod_sets)
+def _measure_nodes(index: PodIndex, reservations: Iterable[ReservationUse]) -> list[NodeUse]:
+    requested = _requested({node.name: row for row, node in enumerate(index.nodes)}, index.pod_sets)
     idle: defaultdict[str, list[Resources]] = defaultdict(list)
     for reservation in reservations:
         idle[reservation.node].append(reservation.idle)
@@ -185,9 +173,9 @@ def _measure_nodes(
             group=_group(node),
             zone=node.labels.get(ZONE, ""),
             states=_states(node),
-            usage=Usage(node.allocatable, requests, add_up(idle.get(node.name, ()))),
+            usage=result.Usage(node.allocatable, requests, add_up(idle.get(node.name, ()))),
         )
-        for node, requests in zip(nodes, requested, strict=True)
+        for node, requests in zip(index.nodes, requested, strict=True)
     ]
     return sorted(uses, key=lambda use: use.name)
 

@@ -73,11 +73,9 @@ def _check_kinds(cluster: Cluster) -> Iterator[Finding]:
         elif text := _NOT_APPLIED.get((kind.group, kind.name)):
             yield from (Finding(with_origin(stored), text, "skipped") for stored in objects)
         elif meant := _mistaken_for(kind, modelled):
-            text = (
-                f"{kind.api_version} has no kind {kind.name}, so it is left out of the plan. "
-                f"Did you mean apiVersion: {meant.api_version}, kind: {meant.name}?"
-            )
-            yield from (Finding(with_origin(stored), text) for stored in objects)
+            text = f"{kind.api_version} has no kind {kind.name}, so it is left out of the plan."
+            hint = f"Did you mean apiVersion: {meant.api_version}, kind: {meant.name}?"
+            yield from (Finding(with_origin(stored), f"{text} {hint}") for stored in objects)
         elif kind.name not in _INERT:
             text = (
                 f"the controller of {kind.name} ({kind.api_version}) is not run, so the pods "
@@ -92,11 +90,9 @@ def _under_other_versions(kind: Kind, objects: list[StoredObject]) -> Iterator[F
     current = kind.api_version
     for stored in objects:
         if stored.source and stored.source.api_version != current:
-            yield Finding(
-                with_origin(stored),
-                f"a current cluster has no {kind.name} in {stored.source.api_version}. "
-                f"It is read as {current}; change its apiVersion to that.",
-            )
+            text = f"a current cluster has no {kind.name} in {stored.source.api_version}."
+            fix = f"It is read as {current}; change its apiVersion to that."
+            yield Finding(with_origin(stored), f"{text} {fix}")
 
 
 def _mistaken_for(kind: Kind, modelled: Mapping[str, Kind]) -> Kind | None:

@@ -22,11 +22,8 @@ def check_pools(cluster: Cluster) -> Iterator[Finding]:
         if pool.spec.replicas is not None:
             yield Finding(about, "it is static, and no nodes are launched for it.", "skipped")
         elif not catalog.offerings:
-            yield Finding(
-                about,
-                "no InstanceCatalog says what it can launch, so it launches nothing. Add one to "
-                "the input; `moorage catalog` builds it.",
-            )
+            text = "no InstanceCatalog says what it can launch, so it launches nothing."
+            yield Finding(about, f"{text} Add one to the input; `moorage catalog` builds it.")
         elif not any(offerings_of(pool, catalog, {})):
             yield Finding(about, f"it {why_no_offerings(pool, catalog)}, so it launches nothing.")
     for cohort in cluster.objects(Cohort):

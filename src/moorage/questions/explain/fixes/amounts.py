@@ -13,29 +13,14 @@ from moorage.api.core.node import Node
 from moorage.api.core.pod import AffinityTerm, Pod, Shape, SpreadConstraint
 from moorage.api.karpenter.labels import POOL
 from moorage.api.karpenter.nodepool import NodePool
+from moorage.api.meta import quantity
 from moorage.api.meta.objects import Json
-from moorage.api.meta.quantity import (
-    CPU,
-    MEMORY,
-    PODS,
-    Resources,
-    format_amount,
-    format_resources,
-    is_bytes,
-    parse_resources,
-)
+from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, is_bytes
 from moorage.api.meta.selectors import HOSTNAME, ZONE
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import counted, listed, rounded, some
-from moorage.questions.explain.fixes import (
-    FixCandidates,
-    FixContext,
-    FixStep,
-    TemplateEditor,
-    partial_manifest,
-    unique_fixes,
-    whole_manifest,
-)
+from moorage.questions.explain import fixes
+from moorage.questions.explain.fixes import FixCandidates, FixContext, FixStep, TemplateEditor
 from moorage.simulation.json_values import dig, merge_patch
 
 if TYPE_CHECKING:
@@ -68,29 +53,27 @@ def raise_quota(context: FixContext) -> Iterator[FixCandidates]:
             if any(lack.values()):
                 raised = {name: quota + lack[name] for name, quota in nominal.items()}
                 steps.append(_with_quota(context, pool, cohort, nominal, raised))
-        yield unique_fixes(steps)
+        yield fixes.unique_fixes(steps)
 
 
 def _with_quota(
     context: FixContext, pool: str, set_by: "Cohort | None", before: Resources, after: Resources
 ) -> FixStep:
-    cluster = context.cluster
+    cluster, amounts = context.cluster, quantity.format_resources(after)
     raised = [name for name in after if after[name] != before[name]]
     figures = some(
         [f"{name} {rounded(name, before[name])} to {rounded(name, after[name])}" for name in raised]
     )
     if set_by is None:
         step = f"Raise the limit of NodePool/{pool} from {figures}."
-        spec = {"limits": format_resources(after)}
-        document = partial_manifest(cluster.table(NodePool)["", pool], {"spec": spec})
+        spec = {"limits": amounts}
+        document = fixes.partial_manifest(cluster.table(NodePool)["", pool], {"spec": spec})
     else:
         step = f"Raise the quota of {pool} in {set_by} from {figures}."
         cohort = cluster.stored(set_by)
-        members = [
-            member | {"quota": format_resources(after)} if member["nodePool"] == pool else member
-            for member in cohort.document()["spec"]["members"]
-        ]
-        document = whole_manifest(cohort, {"members": members})
+        given, quota = cohort.document()["spec"]["members"], {"quota": amounts}
+        members = [member | quota if member["nodePool"] == pool else member for member in given]
+        document = fixes.whole_manifest(cohort, {"members": members})
     return FixStep(step, context.member, [document])
 
 
@@ -119,8 +102,8 @@ def add_nodes(context: FixContext) -> Iterator[FixCandidates]:
             kind = f"like {some([model.name for model in models[:count]])} ({amounts})"
         return FixStep(f"Add {counted(count, 'node')} {kind}.", context.member, nodes)
 
-    counts = (least, least + 1, least + 2, max(2 * least, least + len(models), 4))
-    yield unique_fixes(fix_step(count) for count in sorted(set(counts)) if count <= _MOST_NODES)
+    counts = {least, least + 1, least + 2, max(2 * least, least + len(models), 4)}
+    yield fixes.unique_fixes(fix_step(count) for count in sorted(counts) if count <= _MOST_NODES)
 
 
 def _models(context: FixContext) -> list[Node]:
@@ -176,7 +159,7 @@ def _node(name: str, model: Node, size: Resources, shape: Shape) -> Json:
         "kind": Node.kind.name,
         "metadata": {"name": name, "labels": labels | {HOSTNAME: name}},
         "spec": {"taints": msgspec.to_builtins(list(model.taints))} if model.taints else {},
-        "status": {"allocatable": format_resources(size)},
+        "status": {"allocatable": quantity.format_resources(size)},
     }
 
 
@@ -208,7 +191,7 @@ def shrinking(
 ) -> FixCandidates:
     """Return the steps that lower the requests to each of these shares of `sizes`."""
     scaled = ({name: _round_down(name, sizes[name] * share) for name in sizes} for share in shares)
-    return unique_fixes(_lowered(template, requests, smaller) for smaller in scaled)
+    return fixes.unique_fixes(_lowered(template, requests, smaller) for smaller in scaled)
 
 
 def _largest(context: FixContext, short: list[str]) -> Resources | None:
@@ -264,10 +247,8 @@ def _lowered(template: TemplateEditor, requests: Resources, sizes: Resources) ->
             patch[field] = [merge_patch(container, change) for container, change in changes]
         elif named := [{"name": old["name"], **change} for old, change in changes if change]:
             patch[field] = named
-    words = [
-        f"{name} from {rounded(name, requests[name])} to {rounded(name, size)}"
-        for name, size in sizes.items()
-    ]
+    before = {name: rounded(name, requests[name]) for name in sizes}
+    words = [f"{name} from {before[name]} to {rounded(name, size)}" for name, size in sizes.items()]
     step = f"Lower the request for {some(words)}."
     return template.changed(step, patch) if sizes and patch else None
 
@@ -275,9 +256,9 @@ def _lowered(template: TemplateEditor, requests: Resources, sizes: Resources) ->
 def _container(container: Json, shares: dict[str, tuple[int, int]]) -> Json:
     """Return the patch for one container. A share is the pod's new request and its old one."""
     limits, asked = (dig(container, "resources", part) or {} for part in ("limits", "requests"))
-    before = parse_resources(limits | asked, "")
+    before = quantity.parse_resources(limits | asked, "")
     after = {
-        name: format_amount(name, _round_down(name, before[name] * size // whole))
+        name: quantity.format_amount(name, _round_down(name, before[name] * size // whole))
         for name, (size, whole) in shares.items()
         if name in before
     }

@@ -11,13 +11,8 @@ from moorage.api.meta.quantity import PODS, format_resources
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import format_taint, listed, some
 from moorage.engine.inspect.fleet import MemberRoom
-from moorage.questions.explain.fixes import (
-    FixCandidates,
-    FixStep,
-    partial_manifest,
-    unique_fixes,
-    whole_manifest,
-)
+from moorage.questions.explain import fixes
+from moorage.questions.explain.fixes import FixCandidates, FixStep, unique_fixes
 from moorage.questions.explain.fixes.rules import is_failure_taint, toleration_of
 from moorage.simulation import Cluster
 from moorage.simulation.json_values import dig, merge_patch
@@ -34,7 +29,7 @@ def ease_policy(
     placement = dig(policy.document(), "spec", "placement") or {}
 
     def changed(step: str, patch: Json) -> FixStep:
-        document = whole_manifest(policy, {"placement": patch})
+        document = fixes.whole_manifest(policy, {"placement": patch})
         return FixStep(f"{step} in {policy.record}.", "", [document])
 
     def refused_by(rule: FilterRule) -> list[str]:
@@ -76,7 +71,7 @@ def add_cluster(
         status = {key: dig(document, "status", key) for key in ("conditions", "apiEnablements")}
         status["resourceSummary"] = {"allocatable": format_resources(size)}
         patch = {"metadata": metadata, "spec": spec, "status": status}
-        cluster = merge_patch(partial_manifest(model, {}), patch)
+        cluster = merge_patch(fixes.partial_manifest(model, {}), patch)
         return FixStep(f"Add a cluster like {usable[0]}, with {listed(size)} free.", "", [cluster])
 
     return unique_fixes(map(fix_step, (short, binding.replicas)))

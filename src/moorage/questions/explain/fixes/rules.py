@@ -16,13 +16,8 @@ from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import CPU, MEMORY
 from moorage.api.reasons import FilterRule, LaunchRule
 from moorage.api.wording import format_taint, some
-from moorage.questions.explain.fixes import (
-    FixCandidates,
-    FixContext,
-    FixStep,
-    partial_manifest,
-    unique_fixes,
-)
+from moorage.questions.explain import fixes
+from moorage.questions.explain.fixes import FixCandidates, FixContext, FixStep, unique_fixes
 from moorage.simulation.json_values import dig
 
 _MOST_CHOICES = 2
@@ -51,7 +46,7 @@ def uncordon(context: FixContext) -> Iterator[FixCandidates]:
             spec: Json = {"unschedulable": False}
             if len(kept) < len(node.taints):
                 spec["taints"] = msgspec.to_builtins(kept)
-            manifests.append(partial_manifest(context.cluster.stored(node), {"spec": spec}))
+            manifests.append(fixes.partial_manifest(context.cluster.stored(node), {"spec": spec}))
         step = f"Uncordon {some([str(node) for node in nodes[:count]])}."
         return FixStep(step, context.member, manifests)
 
@@ -155,7 +150,7 @@ def join_reservations(context: FixContext) -> Iterator[FixCandidates]:
         manifests = []
         for stored in chosen:
             owners = [*stored.document()["spec"]["owners"], entry]
-            manifests.append(partial_manifest(stored, {"spec": {"owners": owners}}))
+            manifests.append(fixes.partial_manifest(stored, {"spec": {"owners": owners}}))
         step = f"Add it to the owners of {some([str(stored.record) for stored in chosen])}."
         return FixStep(step, context.member, manifests)
 

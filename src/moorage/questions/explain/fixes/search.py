@@ -13,14 +13,8 @@ from moorage.api.errors import InputError
 from moorage.api.koordinator.reservation import AVAILABLE, PENDING, SUCCEEDED
 from moorage.api.meta.objects import Json
 from moorage.questions.answers import Fix
-from moorage.questions.explain.fixes import (
-    FixCandidates,
-    FixContext,
-    FixStep,
-    TemplateEditor,
-    amounts,
-    rules,
-)
+from moorage.questions.explain import fixes
+from moorage.questions.explain.fixes import FixCandidates, FixContext, FixStep, amounts, rules
 from moorage.questions.plan.result import Cost
 from moorage.questions.plan.usage import index_pods
 from moorage.questions.request import PlanRequest, read_inputs
@@ -62,10 +56,9 @@ def propose(world: World, target: Target) -> Proposals:
         parts = [_in_cluster(world, target, name) for name in world.clusters if name]
     else:
         parts = list(_in_fleet(world, target, binding))
-    return Proposals(
-        [candidates for part in parts for candidates in part.rules if candidates],
-        [candidates for part in parts for candidates in part.amounts if candidates],
-    )
+    eased = [candidates for part in parts for candidates in part.rules if candidates]
+    sized = [candidates for part in parts for candidates in part.amounts if candidates]
+    return Proposals(eased, sized)
 
 
 def _in_cluster(world: World, target: Target, member: str) -> Proposals:
@@ -74,10 +67,9 @@ def _in_cluster(world: World, target: Target, member: str) -> Proposals:
         return Proposals([], [])
     if context.work.shape.needs.spec.scheduling_gates:
         return Proposals([rules.open_gates(context)], [])
-    return Proposals(
-        [candidates for proposer in _RULES for candidates in proposer(context)],
-        [candidates for proposer in _AMOUNTS for candidates in proposer(context)],
-    )
+    eased = [candidates for proposer in _RULES for candidates in proposer(context)]
+    sized = [candidates for proposer in _AMOUNTS for candidates in proposer(context)]
+    return Proposals(eased, sized)
 
 
 def _in_fleet(world: World, target: Target, binding: "ResourceBinding") -> Iterator[Proposals]:
@@ -102,7 +94,7 @@ def _context(world: World, target: Target, member: str) -> FixContext | None:
     cluster, inspector = world.clusters[member].cluster, world.clusters[member].engine.inspect
     context = partial(FixContext, member, cluster, inspector)
     if reservation := target.reservation(cluster):
-        template = TemplateEditor(member, [cluster.stored(reservation)])
+        template = fixes.TemplateEditor(member, [cluster.stored(reservation)])
         return context(reservation, inspector.diagnose(reservation), 1, (), template)
     if not (pending := target.pending_pods(cluster)):
         return None
@@ -110,12 +102,14 @@ def _context(world: World, target: Target, member: str) -> FixContext | None:
     return context(pending[0], inspector.diagnose(pending[0]), len(pending), running, template)
 
 
-def _template(world: World, target: Target, member: str, pending: Sequence[Pod]) -> TemplateEditor:
+def _template(
+    world: World, target: Target, member: str, pending: Sequence[Pod]
+) -> fixes.TemplateEditor:
     """Find the objects to change: the workload if the input has it, or else the pods."""
     home = world.clusters[target.cluster].cluster
     if target.template_owner and (owner := home.find(target.template_owner)):
-        return TemplateEditor(target.cluster, [owner])
-    return TemplateEditor(member, list(map(world.clusters[member].cluster.stored, pending)))
+        return fixes.TemplateEditor(target.cluster, [owner])
+    return fixes.TemplateEditor(member, list(map(world.clusters[member].cluster.stored, pending)))
 
 
 class _Outcome(NamedTuple):
@@ -139,21 +133,21 @@ class FixSearch:
 
     def find(self) -> list[Fix]:
         """Return fixes of one step. Two or three are combined unless easing one rule is enough."""
-        fixes: dict[frozenset[str], Fix] = {}
+        found: dict[frozenset[str], Fix] = {}
         paths: list[list[FixStep]] = [[]]
         for _ in range(_MOST_STEPS):
-            wants_amounts, is_eased, longer = not fixes, False, []
+            wants_amounts, is_eased, longer = not found, False, []
             for path in paths:
                 proposals = self._proposals(path)
                 for candidates in proposals.rules + (proposals.amounts if wants_amounts else []):
                     is_rule = candidates in proposals.rules
                     if fix := next(self._try_in_turn(path, candidates), None):
-                        fixes.setdefault(frozenset(fix.steps), fix)
+                        found.setdefault(frozenset(fix.steps), fix)
                         is_eased |= is_rule
                     elif is_rule:
                         longer.append([*path, candidates[-1]])
             paths = [] if is_eased else longer
-        return sorted(fixes.values(), key=lambda fix: bool(fix.displaces))[:_MOST_FIXES]
+        return sorted(found.values(), key=lambda fix: bool(fix.displaces))[:_MOST_FIXES]
 
     def _proposals(self, path: list[FixStep]) -> Proposals:
         """Propose what could follow these steps. Further obstacles show only once they are made."""
