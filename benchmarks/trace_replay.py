@@ -35,7 +35,7 @@ from moorage.api.moorage.instance_catalog import InstanceCatalog, InstanceType, 
 from moorage.api.pool_policy import PoolPolicy
 from moorage.catalogs import example
 from moorage.engine import Settings
-from moorage.pools.offerings.catalog import catalog_of
+from moorage.pools.offerings import catalog_of
 from moorage.simulation import Cluster, Simulation
 from moorage.simulation.controllers.changes import EventBatch
 from moorage.simulation.controllers.cloud import Cloud, launch

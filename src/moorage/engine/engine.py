@@ -3,8 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.api.actions import Action, Bind, Outcome, Result
@@ -15,20 +16,39 @@ from moorage.api.core.workloads import DaemonSet
 from moorage.api.kinds import POOL_KINDS
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.objects import Deleted, Event, Key, Object
+from moorage.api.pool_policy import PoolPolicy
 from moorage.engine.inspect import Inspector
-from moorage.engine.settings import Settings
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import StorageObject
 from moorage.ledger.writes import Writes
-from moorage.placement.select import NodeSelections
+from moorage.placement.select import NodeSelections, ScoringStrategy
 from moorage.reservations.controller import ReservationController
 from moorage.reservations.owners import names_a_pod
-from moorage.scheduler.nominator import Nominator
-from moorage.scheduler.other_schedulers import OtherSchedulersPods
+from moorage.scheduler.nominator import Nominator, OtherSchedulersPods
 from moorage.scheduler.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from moorage.pools.controller import PoolController
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    strategy: ScoringStrategy = "spread"
+    # How long assigned replicas count against a member's summary if it never reports them. With
+    # None, as in a plan, they count until the summary changes.
+    unreported_seconds: float | None = None
+    # Whose pods, reservations and bindings to decide. Those of other schedulers are only counted.
+    scheduler_names: frozenset[str] | None = None
+    # The least time between two rewrites of why a pod waits. With 0, reasons are always current.
+    reason_refresh_seconds: float = 0
+    # How often every controller looks at everything again, in case a wake-up was missed. Plans and
+    # fault runs never do, so that a missed wake-up shows in them.
+    resync_seconds: float = math.inf
+    # `karpenter` adds borrowing to a Karpenter that launches and disrupts; `full` does it all.
+    provisioner: Literal["karpenter", "full"] | None = None
+    pools: PoolPolicy = PoolPolicy()
+
+    def serves(self, scheduler_name: str) -> bool:
+        return self.scheduler_names is None or scheduler_name in self.scheduler_names
 
 
 class Counts(NamedTuple):

@@ -10,8 +10,8 @@ from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import Placement, PropagationPolicy
 from moorage.api.meta.objects import Deleted, Event, Object
+from moorage.engine.engine import Settings
 from moorage.engine.inspect.fleet import FleetInspector
-from moorage.engine.settings import Settings
 from moorage.fleet.cache import FleetCache
 from moorage.fleet.estimator import ReplicaEstimator
 from moorage.fleet.failover import evict

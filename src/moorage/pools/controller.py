@@ -16,12 +16,11 @@ from moorage.placement.select import NodeSelections
 from moorage.pools.cohort.controller import CohortController
 from moorage.pools.disruption.controller import DisruptionController
 from moorage.pools.disruption.drain import Drains
-from moorage.pools.karpenter.do_not_disrupt import guard_nodes
+from moorage.pools.karpenter.guard import guard_nodes
 from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle, Trigger
 from moorage.pools.provisioning.provisioner import Provisioner
-from moorage.pools.state import PoolState
+from moorage.pools.state import PoolState, Task, TaskQueue
 from moorage.pools.status import status_patches
-from moorage.pools.tasks import Task, TaskQueue
 
 # A change to pools, claims or their nodes wakes every task. One to anything else wakes only these.
 _WOKEN_BY_PODS = (Task.DO_NOT_DISRUPT, Task.PROVISIONING, Task.DISRUPTION)

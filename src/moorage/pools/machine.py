@@ -11,8 +11,7 @@ from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.meta.quantity import Resources
 from moorage.api.meta.selectors import Labels
 from moorage.api.meta.times import format_time, parse_time
-from moorage.pools.offerings.catalog import Catalog
-from moorage.pools.offerings.offerings import PoolOffering
+from moorage.pools.offerings import Catalog, PoolOffering
 
 # The reasons for a drain. The first three are also those of Karpenter's disruption budgets.
 EMPTY = "Empty"

@@ -1,7 +1,8 @@
-"""What the pools decide from: their objects, their machines, and what follows from those."""
+"""What the pools' tasks decide from: the objects, the machines, and what follows from those."""
 
 import hashlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from enum import Enum, auto
 from functools import cached_property, partial
 from typing import TypeVar
 
@@ -18,12 +19,15 @@ from moorage.api.moorage.cohort import Cohort
 from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.ledger.arrays import Rows
 from moorage.ledger.ledger import Ledger
+from moorage.ledger.workqueue import WorkQueue
 from moorage.pools.cohort.admission import QuotaSnapshot
 from moorage.pools.cohort.loans import CohortQuotas, Loans, cohort_quotas, if_called_off
 from moorage.pools.machine import Machine, Phase, in_phase, stored_machine
-from moorage.pools.offerings.catalog import Catalog, OfferingKey, catalog_of
-from moorage.pools.offerings.offerings import (
+from moorage.pools.offerings import (
+    Catalog,
+    OfferingKey,
     Offerings,
+    catalog_of,
     daemon_shapes,
     find_mentions,
     is_lost,
@@ -34,11 +38,25 @@ from moorage.pools.provisioning.solver import Solver
 
 K = TypeVar("K")
 V = TypeVar("V")
-
 # The cached properties that depend on catalogs, on the terms of pools, and on machines.
 _FROM_CATALOGS = ("catalog", "_catalog_digest")
 _FROM_TERMS = ("digest", "cohort_quotas")
 _FROM_MACHINES = ("machines", "by_name", "by_node", "draining", "guarded", "loans")
+
+
+class Task(Enum):
+    """A part of the pools' work. One step runs those that are queued, in this order."""
+
+    CLAIMS = auto()  # Follow claims in flight, and time them out.
+    DO_NOT_DISRUPT = auto()  # Keep Karpenter off new and reserved nodes.
+    DRAINS = auto()  # Evict pods from draining nodes, and delete the claims of empty ones.
+    PROVISIONING = auto()  # Plan claims for what fits nowhere, or reclaim quota for it.
+    COHORTS = auto()  # Move limits, and create the planned claims that they allow.
+    DISRUPTION = auto()  # Choose nodes to drain.
+    STATUS = auto()  # Write prices, lenders and usage.
+
+
+TaskQueue = WorkQueue[Task]
 
 
 class PoolState:

@@ -22,7 +22,7 @@ from moorage.api.meta.objects import Json, Kind
 from moorage.api.meta.selectors import NodeTerm
 from moorage.api.meta.times import format_time
 from moorage.api.moorage.instance_catalog import InstanceCatalog, parse_catalog
-from moorage.pools.offerings.catalog import catalog_of
+from moorage.pools.offerings import catalog_of
 from moorage.sandbox.client import BlockingClient, collection_of
 from moorage.sandbox.errors import SandboxError, carrying_on
 from moorage.simulation.controllers.cloud import launch

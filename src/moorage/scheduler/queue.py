@@ -1,15 +1,29 @@
-"""The queue of pods that wait for a node, served by priority, then age, then order of arrival."""
+"""The pods that wait for a node: those to try, those that preempted, and those that fit nowhere."""
 
 import heapq
 import math
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import count
 
-from moorage.api.core.pod import Pod, Shape
+from moorage.api.actions import MarkUnschedulable
+from moorage.api.core.pod import UNSCHEDULABLE, Pod, PodScheduledCondition, Shape
+from moorage.api.koordinator.annotations import Allocation
+from moorage.ledger.holds import Hold, PodInfo
+from moorage.ledger.ledger import Ledger, LedgerChanges
+from moorage.ledger.nominations import Cause, Nomination
+from moorage.ledger.writes import Writes
+from moorage.placement.preemption import Preemptor
+from moorage.placement.select import NodeSelection
 
 # The serial number is unique, so the uid or the class after it is never compared.
 _Entry = tuple[int, float, int, int, "str | EquivalenceClass"]
+# A victim that is not terminating by then was never deleted.
+_DELETION_TIMEOUT_SECONDS = 10
+# If more nodes than this gain room, retrying a pod is cheaper than checking each of them first.
+_FEW_ROWS = 32
+_AWAITS_VICTIMS = "preemption: not eligible due to a terminating pod on the nominated node."
 
 
 class EquivalenceClass:
@@ -31,6 +45,8 @@ class EquivalenceClass:
 
 
 class SchedulingQueue:
+    """Serves pods by priority, then age, then order of arrival."""
+
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}  # As last observed, whether queued or decided.
         self.classes: dict[Hashable, EquivalenceClass] = {}
@@ -147,3 +163,192 @@ class SchedulingQueue:
         self.shapes[shape] -= 1
         if not self.shapes[shape]:
             self.shapes.pop(shape)
+
+
+class NominatedPreemptors:
+    """Keeps room from pods of equal or lower priority while a pod waits for its victims to go."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.nominated = ledger.nominations.by_cause[Cause.PREEMPTION]
+        self._victim_deadlines: dict[str, float] = {}  # By uid, earliest first.
+
+    @property
+    def next_deadline(self) -> float:
+        return next(iter(self._victim_deadlines.values()), math.inf)
+
+    def node_of(self, uid: str) -> str:
+        nomination = self.nominated.get(uid)
+        return nomination.node if nomination else ""
+
+    def nominate(self, pod: Pod, node: str, hold: Hold | None = None) -> None:
+        """Reserve room for a pod on a node, inside `hold` if given. An empty `node` frees it."""
+        ledger = self._ledger
+        if pod.uid in self.nominated:
+            before = ledger.pods[pod.uid]
+            if before.pod.shape is pod.shape and self.node_of(pod.uid) == node and not hold:
+                return
+            ledger.nominations.remove(pod.uid, Cause.PREEMPTION)
+            ledger.remove(before)
+        if node:
+            # It counts as adopted, since waiting for a single-use reservation does not use it up.
+            inside = Allocation(uid=hold.reservation.uid, adopted=True) if hold else None
+            ledger.nominations.add(pod.uid, Nomination(node, Cause.PREEMPTION))
+            ledger.add(PodInfo(pod, pod.shape.as_nominated(), ledger.row_of(node), inside))
+
+    @contextmanager
+    def as_seen_by(self, pod: Pod) -> Iterator[None]:
+        """Hide from the ledger the pod's own nomination, and those of lower priority."""
+        with self._ledger.trial():
+            for uid in self.nominated:
+                nominee = self._ledger.pods.get(uid)
+                if nominee and (uid == pod.uid or nominee.pod.priority < pod.priority):
+                    self._ledger.remove(nominee)
+            yield
+
+    def mark_victim(self, victim: Pod, now: float) -> bool:
+        """Note that a pod is about to be deleted. Return False if it is already on its way out."""
+        if self._is_leaving(victim):
+            return False
+        self._victim_deadlines[victim.uid] = now + _DELETION_TIMEOUT_SECONDS
+        return True
+
+    def forget_victim(self, uid: str) -> None:
+        self._victim_deadlines.pop(uid, None)
+
+    def expire(self, now: float) -> bool:
+        """Forget the victims that were not deleted in time, and say whether there were any."""
+        expired = self.next_deadline <= now
+        while self.next_deadline <= now:
+            del self._victim_deadlines[next(iter(self._victim_deadlines))]
+        return expired
+
+    def awaits_victims(self, pod: Pod) -> bool:
+        return pod.uid in self.nominated and any(
+            other.pod.priority < pod.priority and self._is_leaving(other.pod)
+            for other in self._ledger.pods_on[self._ledger.pods[pod.uid].row].values()
+        )
+
+    def _is_leaving(self, pod: Pod) -> bool:
+        return pod.terminating or pod.uid in self._victim_deadlines
+
+
+class UnschedulablePods:
+    """Decides when parked pods are worth another try, and what they are told meanwhile."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        writes: Writes,
+        queue: SchedulingQueue,
+        preemptors: NominatedPreemptors,
+        preemptor: Preemptor,
+        selection_for: Callable[[Pod], NodeSelection],
+        refresh_seconds: float,
+    ) -> None:
+        self._ledger, self._writes, self._queue = ledger, writes, queue
+        self._preemptors, self._preemptor = preemptors, preemptor
+        self._selection_for = selection_for
+        self._refresh_seconds = refresh_seconds
+        self.next_refresh = math.inf
+        # The shapes that no pool launches a node for. It is None while there are no pools.
+        self.unlaunchable: Collection[Shape] | None = None
+
+    def may_get_a_node(self, shape: Shape) -> bool:
+        """Say whether a pool may yet launch a node for such a pod, which beats preempting."""
+        if self.unlaunchable is None or shape.is_daemon_or_static:
+            return False
+        return shape not in self.unlaunchable
+
+    def set_launch_reasons(self, reasons: Mapping[Shape, str]) -> None:
+        """Note why the pools launch nothing, and let the pods that expect no node preempt."""
+        for pod_class in self._queue.classes.values():
+            shape = self._queue.first_of(pod_class).shape
+            if pod_class.launch_reason != (reason := reasons.get(shape, "")):
+                pod_class.launch_reason, pod_class.explained_generation = reason, -1
+            if pod_class.defers_preemption and not self.may_get_a_node(shape):
+                pod_class.defers_preemption = False
+                self._queue.wake(pod_class)
+
+    def follow(self, changes: LedgerChanges) -> None:
+        if changes.everything or changes.freed_rows:
+            for pod_class in self._queue.classes.values():
+                if not pod_class.awake and (
+                    changes.everything or self._helps(pod_class, changes.freed_rows)
+                ):
+                    self._queue.wake(pod_class)
+
+    def wake_stale(self, now: float) -> None:
+        """Wake the classes that a new pod may have helped, or whose message is stale."""
+        self.next_refresh = math.inf
+        for pod_class in self._queue.classes.values():
+            if self._is_due(pod_class, now) or not pod_class.needs_only_room:
+                if pod_class.tried_generation != self._ledger.generation:
+                    self._queue.wake(pod_class)
+            elif pod_class.explained_generation != self._ledger.generation:
+                self.next_refresh = min(self.next_refresh, self._refresh_time(pod_class))
+
+    def report(self, now: float) -> None:
+        for pod_class in self._queue.classes.values():
+            if self._is_due(pod_class, now):
+                pod_class.explained_generation, pod_class.explained_at = (
+                    self._ledger.generation,
+                    now,
+                )
+                message = self._explain(self._queue.first_of(pod_class), now)
+                if pod_class.launch_reason:
+                    message = f"{message.removesuffix('.')}. {pod_class.launch_reason}"
+                if message != pod_class.message:
+                    pod_class.message, pod_class.unreported = message, dict(pod_class.uids)
+            elif pod_class.explained_generation != self._ledger.generation:
+                self.next_refresh = min(self.next_refresh, self._refresh_time(pod_class))
+            if pod_class.unreported:
+                condition = PodScheduledCondition(UNSCHEDULABLE, pod_class.message)
+                unreported, pod_class.unreported = pod_class.unreported, {}
+                for uid in unreported:
+                    self.set_condition(self._queue.pods[uid], condition)
+
+    def set_condition(self, pod: Pod, condition: PodScheduledCondition) -> None:
+        """Write why a pod waits. If a write to it is in flight, this is retried afterwards."""
+        node = self._preemptors.node_of(pod.uid)
+        if (pod.condition, pod.nominated_node) != (condition, node) and self._writes.can_write(
+            pod.uid
+        ):
+            self._writes.send(MarkUnschedulable(pod, condition, node))
+
+    def _refresh_time(self, pod_class: EquivalenceClass) -> float:
+        return pod_class.explained_at + self._refresh_seconds if pod_class.message else -math.inf
+
+    def _is_due(self, pod_class: EquivalenceClass, now: float) -> bool:
+        return (
+            pod_class.explained_generation != self._ledger.generation
+            and self._refresh_time(pod_class) <= now
+        )
+
+    def _helps(self, pod_class: EquivalenceClass, freed_rows: set[int]) -> bool:
+        if (
+            not pod_class.needs_only_room
+            or len(freed_rows) > _FEW_ROWS
+            or self._preemptors.nominated
+        ):
+            return True
+        pod = self._queue.first_of(pod_class)
+        selection = self._selection_for(pod)
+        if not selection.fit.needs_only_room:
+            return True
+        may_preempt = self._preemptor.could_help(selection)
+        return any(
+            selection.placement_on(row) or (may_preempt and row in selection.fit.allowed)
+            for row in freed_rows
+        )
+
+    def _explain(self, pod: Pod, now: float) -> str:
+        selection, node_count = self._selection_for(pod), self._ledger.nodes.count
+        with self._preemptors.as_seen_by(pod):
+            diagnosis = selection.diagnose()
+            message = diagnosis.message(node_count)
+            if not node_count or selection.fit.blocker:
+                return message
+            if pod.uid in self._preemptors.nominated:
+                return f"{message} {_AWAITS_VICTIMS}"
+            return f"{message} {self._preemptor.explain(selection, diagnosis, now)}"

@@ -14,9 +14,7 @@ from moorage.placement.select import NodeSelection, NodeSelections, PodPlacement
 from moorage.reservations.allocation import OwnerSelections
 from moorage.reservations.controller import ReservationController
 from moorage.scheduler.binder import Binder
-from moorage.scheduler.preemptors import NominatedPreemptors
-from moorage.scheduler.queue import SchedulingQueue
-from moorage.scheduler.unschedulable import UnschedulablePods
+from moorage.scheduler.queue import NominatedPreemptors, SchedulingQueue, UnschedulablePods
 
 
 class Scheduler:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from moorage.pools.karpenter.handback import handing_back
+from moorage.pools.karpenter.guard import handing_back
 from tests.support.beside_karpenter import (
     BORROWED_FROM,
     DO_NOT_DISRUPT,

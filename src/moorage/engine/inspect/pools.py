@@ -14,7 +14,7 @@ from moorage.api.moorage.cohort import Cohort
 from moorage.api.reasons import LaunchReason
 from moorage.pools.cohort.loans import Loans
 from moorage.pools.disruption.candidates import has_drifted
-from moorage.pools.karpenter.handback import handing_back
+from moorage.pools.karpenter.guard import handing_back
 from moorage.pools.machine import (
     DRIFTED,
     EMPTY,
@@ -26,8 +26,13 @@ from moorage.pools.machine import (
     Phase,
     in_phase,
 )
-from moorage.pools.offerings.catalog import Catalog, InstanceOffering, catalog_of, offering_key
-from moorage.pools.offerings.offerings import offerings_of
+from moorage.pools.offerings import (
+    Catalog,
+    InstanceOffering,
+    catalog_of,
+    offering_key,
+    offerings_of,
+)
 from moorage.pools.provisioning.pricing import lower_bound
 from moorage.pools.provisioning.reasons import why_no_offerings
 from moorage.pools.status import idle_prepaid

@@ -11,8 +11,7 @@ from moorage.ledger.arrays import Mask, Rows
 from moorage.pools.cohort import quota
 from moorage.pools.cohort.loans import Loans, measure_of
 from moorage.pools.cohort.quota import Account
-from moorage.pools.offerings.catalog import OfferingKey, offering_key
-from moorage.pools.offerings.offerings import Offerings
+from moorage.pools.offerings import OfferingKey, Offerings, offering_key
 
 
 class Tier(NamedTuple):

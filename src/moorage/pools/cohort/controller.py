@@ -21,8 +21,7 @@ from moorage.pools.disruption.candidates import DisruptionCandidate, PdbLimits
 from moorage.pools.disruption.drain import Drains
 from moorage.pools.machine import RECLAIMED, Machine, Phase, in_phase
 from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle, Trigger
-from moorage.pools.state import PoolState
-from moorage.pools.tasks import Task, TaskQueue
+from moorage.pools.state import PoolState, Task, TaskQueue
 
 
 class CohortController:

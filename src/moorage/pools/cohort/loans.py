@@ -13,7 +13,7 @@ from moorage.api.moorage.cohort import Cohort, CohortMember
 from moorage.pools.cohort import quota
 from moorage.pools.cohort.quota import Account
 from moorage.pools.machine import TAKES_QUOTA, Machine, Phase
-from moorage.pools.offerings.catalog import Catalog
+from moorage.pools.offerings import Catalog
 
 _NO_CATALOG = Catalog(())
 

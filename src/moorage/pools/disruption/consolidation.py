@@ -18,7 +18,7 @@ from moorage.placement.plugins.node_resources import Demand
 from moorage.placement.select import NodeSelections
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.machine import Machine, Phase, planned_machine
-from moorage.pools.offerings.offerings import Offerings
+from moorage.pools.offerings import Offerings
 from moorage.pools.provisioning.solver import NO_RESULTS, Results
 from moorage.pools.provisioning.topology import MetPreferences
 from moorage.pools.state import PoolState

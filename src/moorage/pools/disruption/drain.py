@@ -14,8 +14,7 @@ from moorage.api.meta.objects import Json
 from moorage.ledger.nominations import Cause
 from moorage.pools.disruption.candidates import DisruptionCandidate, PdbLimits, protected_until
 from moorage.pools.machine import EMPTY, EXPIRED, IN_FLIGHT, DrainRecord, Machine, Phase
-from moorage.pools.state import PoolState
-from moorage.pools.tasks import Task, TaskQueue
+from moorage.pools.state import PoolState, Task, TaskQueue
 
 # Any drain but an expiry is called off after this long.
 _TIMEOUT_SECONDS = 30 * 60

@@ -13,7 +13,7 @@ from moorage.ledger.arrays import as_rows
 from moorage.placement.select import NodeSelections
 from moorage.pools.cohort.admission import Tier
 from moorage.pools.machine import Phase, planned_machine
-from moorage.pools.offerings.offerings import Offerings
+from moorage.pools.offerings import Offerings
 from moorage.pools.provisioning.solver import PlannedClaim
 from moorage.pools.state import PoolState
 

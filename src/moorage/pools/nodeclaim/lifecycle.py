@@ -22,16 +22,15 @@ from moorage.api.meta.selectors import HOSTNAME
 from moorage.ledger.nominations import workload_key
 from moorage.pools.machine import IN_FLIGHT, Machine, Phase, in_phase, planned_machine
 from moorage.pools.nodeclaim.template import claim_document, claim_name, packed_for
-from moorage.pools.offerings.catalog import offering_key
-from moorage.pools.offerings.offerings import (
+from moorage.pools.offerings import (
     Offerings,
     PoolOffering,
     daemon_shapes,
     free_beside_daemons,
+    offering_key,
 )
 from moorage.pools.provisioning.solver import PlannedClaim
-from moorage.pools.state import PoolState
-from moorage.pools.tasks import Task, TaskQueue
+from moorage.pools.state import PoolState, Task, TaskQueue
 
 
 class Trigger(Enum):

@@ -26,7 +26,7 @@ from moorage.api.meta.quantity import PODS, Resources, format_resources
 from moorage.api.meta.selectors import ZONE
 from moorage.api.meta.wire import decode
 from moorage.ledger.nominations import workload_key
-from moorage.pools.offerings.offerings import PoolOffering
+from moorage.pools.offerings import PoolOffering
 
 
 def claim_name(pool: NodePool, pods: Sequence[Pod], taken: Container[str]) -> str:

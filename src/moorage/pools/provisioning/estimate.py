@@ -11,7 +11,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.meta.quantity import PODS
 from moorage.ledger.arrays import Mask
 from moorage.pools.cohort.admission import QuotaSnapshot
-from moorage.pools.offerings.offerings import Offerings
+from moorage.pools.offerings import Offerings
 from moorage.pools.provisioning.solver import Solver
 from moorage.pools.state import PoolState
 

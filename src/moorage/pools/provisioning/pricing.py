@@ -9,7 +9,7 @@ from moorage.api.core.pod import Shape
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.ledger.arrays import Mask, Points, Rows
 from moorage.ledger.holds import share
-from moorage.pools.offerings.offerings import Offerings
+from moorage.pools.offerings import Offerings
 
 if TYPE_CHECKING:
     from highspy import Highs

@@ -8,8 +8,7 @@ from moorage.api.reasons import LaunchReason, LaunchRule, QuotaShortage
 from moorage.ledger.arrays import Mask
 from moorage.pools.cohort import quota
 from moorage.pools.cohort.admission import QuotaSnapshot, QuotaSource
-from moorage.pools.offerings.catalog import Catalog
-from moorage.pools.offerings.offerings import offerings_of
+from moorage.pools.offerings import Catalog, offerings_of
 from moorage.pools.state import PoolState
 
 _MOST_POOLS = 5

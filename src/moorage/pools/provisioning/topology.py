@@ -27,7 +27,7 @@ from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger
 from moorage.placement.filter import Fit
 from moorage.placement.framework import IncomingPod
-from moorage.pools.offerings.offerings import Offerings
+from moorage.pools.offerings import Offerings
 from moorage.pools.provisioning.binpack import UNCAPPED
 
 # These are the rows of the node being filled, an empty node, and one that stands for all others.

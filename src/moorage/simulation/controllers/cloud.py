@@ -17,7 +17,7 @@ from moorage.simulation.controllers.changes import EventBatch
 from moorage.simulation.json_values import merge_patch
 
 if TYPE_CHECKING:
-    from moorage.pools.offerings.catalog import Catalog
+    from moorage.pools.offerings import Catalog
 
 _STAGES = ("Launched", "Registered", "Initialized", "Ready")
 _READY_LABELS = {"karpenter.sh/registered": "true", "karpenter.sh/initialized": "true"}
@@ -56,7 +56,7 @@ class Cloud:
 
     def _launch(self, claims: list[NodeClaim]) -> None:
         # Imported late, since most plans have no pools.
-        from moorage.pools.offerings.catalog import catalog_of
+        from moorage.pools.offerings import catalog_of
 
         cluster = self._cluster
         catalog = catalog_of(cluster.objects(InstanceCatalog))

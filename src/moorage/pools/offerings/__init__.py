@@ -1,1 +1,0 @@
-"""The nodes that pools could launch."""
