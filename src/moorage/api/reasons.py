@@ -6,6 +6,13 @@ from typing import NamedTuple
 
 from moorage.api.meta.quantity import PODS, format_amount
 
+# The reasons for a drain. The first three are also those of Karpenter's disruption budgets.
+EMPTY = "Empty"
+DRIFTED = "Drifted"
+UNDERUTILIZED = "Underutilized"
+EXPIRED = "Expired"
+RECLAIMED = "Reclaimed"
+
 
 @unique
 class FilterRule(Enum):

@@ -63,23 +63,14 @@ class Engine:
     """Takes events and replies, and returns writes. It must see every object before it decides."""
 
     def __init__(self, settings: Settings) -> None:
+        serves, refresh = settings.serves, settings.reason_refresh_seconds
         self._ledger = Ledger()
-        self._writes = Writes()
-        self._selections = NodeSelections(self._ledger, settings.strategy)
-        self._reservations = ReservationController(
-            self._selections, self._writes, settings.serves, settings.reason_refresh_seconds
-        )
-        self._scheduler = Scheduler(
-            self._selections,
-            self._writes,
-            self._reservations,
-            settings.serves,
-            settings.reason_refresh_seconds,
-        )
-        self._other_pods = OtherSchedulersPods(self._selections, settings.serves)
-        self._nominator = Nominator(
-            self._selections, self._scheduler, self._reservations, self._other_pods
-        )
+        self._writes = writes = Writes()
+        self._selections = selections = NodeSelections(self._ledger, settings.strategy)
+        self._reservations = ReservationController(selections, writes, serves, refresh)
+        self._scheduler = Scheduler(selections, writes, self._reservations, serves, refresh)
+        self._other_pods = OtherSchedulersPods(selections, serves)
+        self._nominator = Nominator(self._scheduler, self._reservations, self._other_pods)
         self._held_deletions: dict[str, Deleted] = {}
         self._settings = settings
         self._pools: PoolController | None = None  # It is made when the first pool object is seen.
@@ -105,17 +96,13 @@ class Engine:
 
     @property
     def inspect(self) -> Inspector:
-        return Inspector(self._ledger, self._scheduler, self._reservations, self._pools)
+        return Inspector(self._scheduler, self._reservations, self._pools)
 
     def counts(self) -> Counts:
         queue, reservations = self._scheduler.queue, self._reservations.cache.reservations
-        return Counts(
-            self._ledger.nodes.count,
-            len(queue.pods),
-            len(queue.class_of),
-            len(self._writes),
-            Counter(reservation.phase for reservation in reservations.values()),
-        )
+        phases = Counter(reservation.phase for reservation in reservations.values())
+        pending, unschedulable = len(queue.pods), len(queue.class_of)
+        return Counts(self._ledger.nodes.count, pending, unschedulable, len(self._writes), phases)
 
     def has_placed(self, pod: Pod) -> bool:
         """Whether the pod takes room, even if its binding has not been seen yet."""

@@ -39,15 +39,13 @@ class PoolController:
     ) -> None:
         """If `beside_karpenter`, leave it disruption, usage reports and most unborrowed nodes."""
         self._policy, self._beside_karpenter = policy, beside_karpenter
-        self.state = state = PoolState(selections.ledger)
+        self.state = state = PoolState(selections, policy)
         self._tasks = tasks = TaskQueue(writes)
         self._claims = claims = NodeClaimLifecycle(state, tasks, beside_karpenter=beside_karpenter)
         self._drains = drains = Drains(state, tasks)
         self._cohorts = CohortController(state, tasks, claims, drains)
-        self._provisioner = Provisioner(
-            state, tasks, selections, claims, drains, policy.pods_per_step
-        )
-        self._disruption = DisruptionController(state, tasks, selections, claims, drains, policy)
+        self._provisioner = Provisioner(state, tasks, claims, drains)
+        self._disruption = DisruptionController(state, tasks, claims, drains)
         self._seen_revision = -1
         self._seen_pods: object = None
         self._batch_ends = math.inf

@@ -11,14 +11,8 @@ from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.meta.quantity import Resources
 from moorage.api.meta.selectors import Labels
 from moorage.api.meta.times import format_time, parse_time
+from moorage.api.reasons import EXPIRED, RECLAIMED
 from moorage.pools.offerings import Catalog, PoolOffering
-
-# The reasons for a drain. The first three are also those of Karpenter's disruption budgets.
-EMPTY = "Empty"
-DRIFTED = "Drifted"
-UNDERUTILIZED = "Underutilized"
-EXPIRED = "Expired"
-RECLAIMED = "Reclaimed"
 
 # A new node has these taints only until it is ready.
 _STARTUP_TAINTS = {
@@ -63,10 +57,8 @@ class DrainRecord(NamedTuple):
 
     @classmethod
     def of(cls, node: Node | None) -> "DrainRecord | None":
-        words = (
-            node.pool_info.annotations.get(DRAINING, "").split() if node and node.pool_info else []
-        )
-        if not words:
+        annotations = node.pool_info.annotations if node and node.pool_info else {}
+        if not (words := annotations.get(DRAINING, "").split()):
             return None
         try:
             since = parse_time("".join(words[1:2]), "")
@@ -141,10 +133,8 @@ def stored_machine(claim: NodeClaim | None, node: Node | None, catalog: Catalog)
             labels = {**instance.labels, **labels}
             capacity, allocatable = instance.type.capacity, instance.type.allocatable
     if node and node.pool_info:
-        labels, annotations = (
-            {**labels, **node.labels},
-            {**node.pool_info.annotations, **annotations},
-        )
+        labels = {**labels, **node.labels}
+        annotations = {**node.pool_info.annotations, **annotations}
         # A node lists its devices only once their plugins run.
         capacity = {**capacity, **{name: n for name, n in node.pool_info.capacity.items() if n}}
     first, drain = claim or node, DrainRecord.of(node)
@@ -168,9 +158,8 @@ def _phase(claim: NodeClaim | None, node: Node | None, drain: DrainRecord | None
 
 
 def _is_deleted(claim: NodeClaim | None, node: Node | None) -> bool:
-    return bool(
-        (claim and claim.terminating) or (node and node.pool_info and node.pool_info.terminating)
-    )
+    pool_info = node.pool_info if node else None
+    return bool((claim and claim.terminating) or (pool_info and pool_info.terminating))
 
 
 def _is_ready(claim: NodeClaim, node: Node) -> bool:

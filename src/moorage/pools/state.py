@@ -17,9 +17,10 @@ from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.meta.objects import Key, Object
 from moorage.api.moorage.cohort import Cohort
 from moorage.api.moorage.instance_catalog import InstanceCatalog
+from moorage.api.pool_policy import PoolPolicy
 from moorage.ledger.arrays import Rows
-from moorage.ledger.ledger import Ledger
 from moorage.ledger.workqueue import WorkQueue
+from moorage.placement.select import NodeSelections
 from moorage.pools.cohort.admission import QuotaSnapshot
 from moorage.pools.cohort.loans import CohortQuotas, Loans, cohort_quotas, if_called_off
 from moorage.pools.machine import Machine, Phase, in_phase, stored_machine
@@ -62,8 +63,8 @@ TaskQueue = WorkQueue[Task]
 class PoolState:
     """Holds the objects as observed, and the machines that are so far only decided on."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, selections: NodeSelections, policy: PoolPolicy) -> None:
+        self.ledger, self.selections, self.policy = selections.ledger, selections, policy
         self.pools: dict[str, NodePool] = {}
         self.claims: dict[str, NodeClaim] = {}
         self.cohorts: dict[str, Cohort] = {}
@@ -180,12 +181,8 @@ class PoolState:
         pools = [pool for pool in reversed(_by_name(self.pools)) if pool.launches]
         keys = {key for pool in pools for key in open_keys(pool, catalog)}
         mentions = find_mentions(shapes, keys)
-        inputs = (
-            self.digest,
-            mentions,
-            [(pool.uid, pool.annotations) for pool in pools],
-            [daemon_set.template for daemon_set in daemon_sets],
-        )
+        templates = [daemon_set.template for daemon_set in daemon_sets]
+        inputs = self.digest, mentions, [(pool.uid, pool.annotations) for pool in pools], templates
         if self._offerings is None or self._offerings[0] != inputs:
             items = (item for pool in pools for item in offerings_of(pool, catalog, mentions))
             usable = [item for item in items if not is_lost(item)]
@@ -233,10 +230,9 @@ class PoolState:
 
     def _claims_and_nodes(self) -> Iterator[tuple[NodeClaim | None, Node | None]]:
         unclaimed = dict(self.nodes)
-        names = {
-            node.pool_info.provider_id: name for name, node in unclaimed.items() if node.pool_info
-        }
-        owned = {node.pool_info.claim: name for name, node in unclaimed.items() if node.pool_info}
+        infos = {name: node.pool_info for name, node in unclaimed.items() if node.pool_info}
+        names = {info.provider_id: name for name, info in infos.items()}
+        owned = {info.claim: name for name, info in infos.items()}
         for claim in self.claims.values():
             # The watch may show the node before it shows that the claim has launched.
             name = names.get(claim.provider_id) if claim.provider_id else owned.get(claim.name)

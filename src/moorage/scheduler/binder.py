@@ -61,9 +61,8 @@ class Binder:
         if not choices and (hold is None or hold.confirmed):
             self._send(pod_info)
             return
-        waiting = self._waiting[pod.uid] = _WaitingBinding(
-            pod_info, choices, now + _VOLUME_TIMEOUT_SECONDS
-        )
+        deadline = now + _VOLUME_TIMEOUT_SECONDS
+        waiting = self._waiting[pod.uid] = _WaitingBinding(pod_info, choices, deadline)
         for choice in choices:
             ledger.storage.choose(choice)
             self._has_volume(waiting, choice)
@@ -143,9 +142,8 @@ class Binder:
         if (volume.claim and volume.claim.uid) or not self._writes.can_write(volume.uid):
             return
         reference = {"apiVersion": "v1", "kind": claim.kind.name, "uid": claim.uid}
-        patch: Json = {
-            "spec": {"claimRef": reference | {"namespace": claim.namespace, "name": claim.name}}
-        }
+        reference |= {"namespace": claim.namespace, "name": claim.name}
+        patch: Json = {"spec": {"claimRef": reference}}
         if not volume.claim:
             patch["metadata"] = {"annotations": {BOUND_BY_CONTROLLER: "yes"}}
         self._writes.send(Patch(volume, patch))

@@ -83,15 +83,11 @@ class Nominator:
     """Hands the pools what fits no node, and carries out what they propose."""
 
     def __init__(
-        self,
-        selections: NodeSelections,
-        scheduler: Scheduler,
-        reservations: ReservationController,
-        other_pods: OtherSchedulersPods,
+        self, scheduler: Scheduler, reservations: ReservationController, others: OtherSchedulersPods
     ) -> None:
-        self._ledger, self._nominations = selections.ledger, selections.ledger.nominations
+        self._ledger, self._nominations = scheduler.ledger, scheduler.ledger.nominations
         self._scheduler, self._queue = scheduler, scheduler.queue
-        self._reservations, self._other_pods = reservations, other_pods
+        self._reservations, self._other_pods = reservations, others
         self._awaiting_launch = self._nominations.by_cause[Cause.LAUNCH]
         self._awaiting_hold = self._nominations.by_cause[Cause.RESERVATION]
         self._freed_rows: set[int] = set()

@@ -271,11 +271,10 @@ class UnschedulablePods:
                 self._queue.wake(pod_class)
 
     def follow(self, changes: LedgerChanges) -> None:
-        if changes.everything or changes.freed_rows:
+        everything, freed_rows = changes.everything, changes.freed_rows
+        if everything or freed_rows:
             for pod_class in self._queue.classes.values():
-                if not pod_class.awake and (
-                    changes.everything or self._helps(pod_class, changes.freed_rows)
-                ):
+                if not pod_class.awake and (everything or self._helps(pod_class, freed_rows)):
                     self._queue.wake(pod_class)
 
     def wake_stale(self, now: float) -> None:
@@ -291,10 +290,8 @@ class UnschedulablePods:
     def report(self, now: float) -> None:
         for pod_class in self._queue.classes.values():
             if self._is_due(pod_class, now):
-                pod_class.explained_generation, pod_class.explained_at = (
-                    self._ledger.generation,
-                    now,
-                )
+                pod_class.explained_generation = self._ledger.generation
+                pod_class.explained_at = now
                 message = self._explain(self._queue.first_of(pod_class), now)
                 if pod_class.launch_reason:
                     message = f"{message.removesuffix('.')}. {pod_class.launch_reason}"
@@ -311,26 +308,20 @@ class UnschedulablePods:
     def set_condition(self, pod: Pod, condition: PodScheduledCondition) -> None:
         """Write why a pod waits. If a write to it is in flight, this is retried afterwards."""
         node = self._preemptors.node_of(pod.uid)
-        if (pod.condition, pod.nominated_node) != (condition, node) and self._writes.can_write(
-            pod.uid
-        ):
+        has_changed = (pod.condition, pod.nominated_node) != (condition, node)
+        if has_changed and self._writes.can_write(pod.uid):
             self._writes.send(MarkUnschedulable(pod, condition, node))
 
     def _refresh_time(self, pod_class: EquivalenceClass) -> float:
         return pod_class.explained_at + self._refresh_seconds if pod_class.message else -math.inf
 
     def _is_due(self, pod_class: EquivalenceClass, now: float) -> bool:
-        return (
-            pod_class.explained_generation != self._ledger.generation
-            and self._refresh_time(pod_class) <= now
-        )
+        is_stale = pod_class.explained_generation != self._ledger.generation
+        return is_stale and self._refresh_time(pod_class) <= now
 
     def _helps(self, pod_class: EquivalenceClass, freed_rows: set[int]) -> bool:
-        if (
-            not pod_class.needs_only_room
-            or len(freed_rows) > _FEW_ROWS
-            or self._preemptors.nominated
-        ):
+        has_many_rows = len(freed_rows) > _FEW_ROWS
+        if not pod_class.needs_only_room or has_many_rows or self._preemptors.nominated:
             return True
         pod = self._queue.first_of(pod_class)
         selection = self._selection_for(pod)

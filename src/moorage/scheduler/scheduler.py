@@ -26,27 +26,21 @@ class Scheduler:
         serves: Callable[[str], bool],
         refresh_seconds: float,
     ) -> None:
-        self._ledger = ledger = selections.ledger
+        self.ledger = ledger = selections.ledger
         self._writes, self._reservations, self._serves = writes, reservations, serves
         self.selection_for = OwnerSelections(reservations.cache, selections).selection_for
         self._preemptor = Preemptor(ledger)
         self.is_stalled = False  # The first pod in the queue waits for room about to come free.
-        self.queue = SchedulingQueue()
+        self.queue = queue = SchedulingQueue()
         self.binder = Binder(ledger, writes)
-        self.preemptors = NominatedPreemptors(ledger)
+        self.preemptors = preemptors = NominatedPreemptors(ledger)
         self.unschedulable = UnschedulablePods(
-            ledger,
-            writes,
-            self.queue,
-            self.preemptors,
-            self._preemptor,
-            self.selection_for,
-            refresh_seconds,
+            ledger, writes, queue, preemptors, self._preemptor, self.selection_for, refresh_seconds
         )
 
     def observe_bound(self, pod: Pod) -> None:
         self._stop_deciding(pod)
-        ledger = self._ledger
+        ledger = self.ledger
         ledger.put(PodInfo(pod, pod.shape, ledger.row_of(pod.node), pod.allocation))
         if pod.shape.presence == "terminating":
             self.preemptors.forget_victim(pod.uid)
@@ -54,12 +48,10 @@ class Scheduler:
     def observe_unbound(self, pod: Pod) -> None:
         """Queue a pod with no node. A binding decided from an earlier version can never land."""
         needs, queue, preemptors = pod.shape.needs, self.queue, self.preemptors
-        if pod_info := self._ledger.pods.get(pod.uid):
-            if (
-                pod.uid in self._ledger.nominations.by_cause[Cause.LAUNCH]
-                and pod_info.shape is pod.shape
-            ):
-                self._ledger.put(PodInfo(pod, pod.shape, pod_info.row))
+        if pod_info := self.ledger.pods.get(pod.uid):
+            awaits_launch = pod.uid in self.ledger.nominations.by_cause[Cause.LAUNCH]
+            if awaits_launch and pod_info.shape is pod.shape:
+                self.ledger.put(PodInfo(pod, pod.shape, pod_info.row))
                 queue.pods[pod.uid] = pod
                 return
             self.undo(pod)
@@ -78,20 +70,20 @@ class Scheduler:
     def forget(self, pod: Pod) -> None:
         self._stop_deciding(pod)
         self.preemptors.forget_victim(pod.uid)
-        if pod_info := self._ledger.pods.get(pod.uid):
-            self._ledger.remove(pod_info)
+        if pod_info := self.ledger.pods.get(pod.uid):
+            self.ledger.remove(pod_info)
 
     def undo(self, pod: Pod) -> None:
         """Give back the room taken for a pod that has not been bound."""
         self.binder.drop(pod.uid)
-        pod_info = self._ledger.pods.get(pod.uid)
+        pod_info = self.ledger.pods.get(pod.uid)
         if pod_info and pod.uid not in self.preemptors.nominated:
-            self._ledger.remove(pod_info)
+            self.ledger.remove(pod_info)
 
     def retry(self, uid: str) -> None:
         """Queue a pod again, now that the back-off after a refused write to it is over."""
         pod = self.queue.pods.get(uid)
-        if pod and (uid not in self._ledger.pods or uid in self.preemptors.nominated):
+        if pod and (uid not in self.ledger.pods or uid in self.preemptors.nominated):
             self.queue.upsert(pod)
 
     def review_waiting_bindings(self, now: float) -> None:
@@ -110,9 +102,7 @@ class Scheduler:
             if queue.classes and self._joins_a_class(pod):
                 continue
             selection = self.selection_for(pod)
-            placement = (
-                self._choose(pod, selection) if self.preemptors.nominated else self._best(selection)
-            )
+            placement = self._choose(pod, selection)
             if placement is None:
                 if not self._handle_failure(pod, selection, now):
                     return False
@@ -124,10 +114,8 @@ class Scheduler:
 
     def place_on(self, pod: Pod, row: int, now: float) -> bool:
         """Give a pod the node that was chosen for it elsewhere, and say whether it fits there."""
-        # Waiting for a node in flight needs no write.
-        if pod.uid in self._ledger.pods or not (
-            self.can_bind(pod) or row in self._ledger.in_flight
-        ):
+        may_take = self.can_bind(pod) or row in self.ledger.in_flight  # Waiting needs no write.
+        if pod.uid in self.ledger.pods or not may_take:
             return False
         placement = self.selection_for(pod).placement_on(row)
         if placement:
@@ -167,13 +155,15 @@ class Scheduler:
         return True
 
     def _choose(self, pod: Pod, selection: NodeSelection) -> PodPlacement | None:
-        nominee = self._ledger.pods[pod.uid] if pod.uid in self.preemptors.nominated else None
+        if not self.preemptors.nominated:
+            return self._best(selection)
+        nominee = self.ledger.pods[pod.uid] if pod.uid in self.preemptors.nominated else None
         with self.preemptors.as_seen_by(pod):
             return (nominee and selection.placement_on(nominee.row)) or self._best(selection)
 
     def _best(self, selection: NodeSelection) -> PodPlacement | None:
         """Choose the best node. One that is still launching is taken only if no other fits."""
-        placement, in_flight = selection.choose(), self._ledger.in_flight
+        placement, in_flight = selection.choose(), self.ledger.in_flight
         if placement and placement.row in in_flight:
             rows = selection.fit.feasible(selection.fit.allowed.rows)
             if len(ready := rows[~np.isin(rows, list(in_flight))]):
@@ -191,11 +181,8 @@ class Scheduler:
                 self.queue.push(pod)
             self.is_stalled = True
             return False
-        if (
-            may_preempt
-            and not pod.shape.reservation_options.affinity
-            and self.unschedulable.may_get_a_node(pod.shape)
-        ):
+        wants_a_reservation = pod.shape.reservation_options.affinity
+        if may_preempt and not wants_a_reservation and self.unschedulable.may_get_a_node(pod.shape):
             self.preemptors.nominate(pod, "")
             self._park(pod, selection)
             self.queue.class_of[pod.uid].defers_preemption = True
@@ -210,7 +197,7 @@ class Scheduler:
 
     def _park(self, pod: Pod, selection: NodeSelection) -> None:
         pod_class = self.queue.park(pod, self._class_key(pod))
-        pod_class.tried_generation = self._ledger.generation
+        pod_class.tried_generation = self.ledger.generation
         pod_class.needs_only_room = selection.fit.needs_only_room and not pod.shape.claims
 
     def _preempt(self, pod: Pod, selection: NodeSelection, now: float) -> bool:
@@ -220,9 +207,8 @@ class Scheduler:
         if candidate is None:
             return False
         self.preemptors.nominate(pod, candidate.node, candidate.hold)
-        self.unschedulable.set_condition(
-            pod, PodScheduledCondition(UNSCHEDULABLE, diagnosis.message(self._ledger.nodes.count))
-        )
+        message = diagnosis.message(self.ledger.nodes.count)
+        self.unschedulable.set_condition(pod, PodScheduledCondition(UNSCHEDULABLE, message))
         for victim in candidate.victims:
             if self.binder.drop(victim.pod.uid):  # It is not bound yet, so it is just requeued.
                 self.undo(victim.pod)

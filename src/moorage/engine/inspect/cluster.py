@@ -15,7 +15,6 @@ from moorage.api.meta.quantity import Resources
 from moorage.api.reasons import FilterReason, LaunchReason
 from moorage.ledger.arrays import Rows
 from moorage.ledger.holds import Hold, PodInfo
-from moorage.ledger.ledger import Ledger
 from moorage.placement.framework import Rejection
 from moorage.placement.select import SHORTLIST, NodeSelection
 from moorage.reservations import status
@@ -76,13 +75,12 @@ class Inspector:
 
     def __init__(
         self,
-        ledger: Ledger,
         scheduler: Scheduler,
         reservations: ReservationController,
         pools: "PoolController | None",
     ) -> None:
-        self._ledger, self._scheduler, self._reservations = ledger, scheduler, reservations
-        self._pools = pools
+        self._ledger, self._scheduler = scheduler.ledger, scheduler
+        self._reservations, self._pools = reservations, pools
 
     @property
     def pools(self) -> "PoolInspector | None":

@@ -52,13 +52,8 @@ class FleetInspector:
             for entry in available.entries.values():  # The summary does not show these yet.
                 for resource, amount in {**entry.requests, PODS: 1}.items():
                     free[resource] -= amount * entry.unreported.get(cluster.name, 0)
-            members.append(
-                MemberRoom(
-                    name=cluster.name,
-                    is_allowed=bool(allowed[row]),
-                    refusal=None if allowed[row] else refusals.get(cluster.name),
-                    replicas=int(for_many[row]) if is_limited[row] else None,
-                    free={name: max(0, free[name]) for name in (*binding.requests, PODS)},
-                )
-            )
+            refusal = None if allowed[row] else refusals.get(cluster.name)
+            replicas = int(for_many[row]) if is_limited[row] else None
+            left = {name: max(0, free[name]) for name in (*binding.requests, PODS)}
+            members.append(MemberRoom(cluster.name, bool(allowed[row]), refusal, replicas, left))
         return members

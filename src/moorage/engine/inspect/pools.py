@@ -15,17 +15,7 @@ from moorage.api.reasons import LaunchReason
 from moorage.pools.cohort.loans import Loans
 from moorage.pools.disruption.candidates import has_drifted
 from moorage.pools.karpenter.guard import handing_back
-from moorage.pools.machine import (
-    DRIFTED,
-    EMPTY,
-    EXPIRED,
-    IN_FLIGHT,
-    RECLAIMED,
-    UNDERUTILIZED,
-    Machine,
-    Phase,
-    in_phase,
-)
+from moorage.pools.machine import IN_FLIGHT, Machine, Phase, in_phase
 from moorage.pools.offerings import (
     Catalog,
     InstanceOffering,
@@ -41,19 +31,11 @@ if TYPE_CHECKING:
     from moorage.pools.controller import PoolController
     from moorage.pools.provisioning.estimate import LaunchEstimate
 
+# These are passed on from the pools, beside what is defined here.
 __all__ = [
-    "DRIFTED",
-    "EMPTY",
-    "EXPIRED",
-    "RECLAIMED",
-    "UNDERUTILIZED",
     "Catalog",
     "InstanceOffering",
     "Machine",
-    "NodePrice",
-    "PoolInspector",
-    "PoolQuota",
-    "QuotaNeed",
     "catalog_of",
     "handing_back",
     "has_drifted",
@@ -197,14 +179,13 @@ class PoolInspector:
             nodes = -(-pods // (1 if one_per_node else np.maximum(copies, 1)))
             best = int((nodes * offerings.size(CPU)[rows]).argmin())
             pool, nominal = account.member.pool, account.nominal
+            left = {name: quotas.remaining(source, name, borrowing=True) for name in nominal}
             needs[pool] = QuotaNeed(
                 pool=pool,
                 set_by=None if account.member.quota is None else quotas.loans.cohort_of[pool],
                 nominal=nominal,
                 needed={name: int((nodes * offerings.size(name)[rows])[best]) for name in nominal},
-                remaining={
-                    name: quotas.remaining(source, name, borrowing=True) for name in nominal
-                },
+                remaining=left,
             )
         return list(needs.values())
 

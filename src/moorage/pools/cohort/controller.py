@@ -8,6 +8,7 @@ from moorage.api.actions import Action, Delete, Patch
 from moorage.api.karpenter.labels import QUOTA
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.quantity import Quantities, Resources, format_amount, parse_resources
+from moorage.api.reasons import RECLAIMED
 from moorage.pools.cohort.loans import CohortQuotas
 from moorage.pools.cohort.reconcile import (
     OVERDRAFT_SECONDS,
@@ -19,7 +20,7 @@ from moorage.pools.cohort.reconcile import (
 )
 from moorage.pools.disruption.candidates import DisruptionCandidate, PdbLimits
 from moorage.pools.disruption.drain import Drains
-from moorage.pools.machine import RECLAIMED, Machine, Phase, in_phase
+from moorage.pools.machine import Machine, Phase, in_phase
 from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle, Trigger
 from moorage.pools.state import PoolState, Task, TaskQueue
 

@@ -15,7 +15,6 @@ from moorage.ledger.holds import PodInfo
 from moorage.placement.framework import IncomingPod
 from moorage.placement.plugins import taint_toleration
 from moorage.placement.plugins.node_resources import Demand
-from moorage.placement.select import NodeSelections
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.machine import Machine, Phase, planned_machine
 from moorage.pools.offerings import Offerings
@@ -41,11 +40,8 @@ class DisruptionCommand(NamedTuple):
 class Rescheduler:
     """Simulates removing machines. A method returns None if some pod would then get no node."""
 
-    def __init__(
-        self, state: PoolState, selections: NodeSelections, waiting: Sequence[Shape]
-    ) -> None:
-        self._state, self._ledger, self._selections = state, state.ledger, selections
-        self._waiting = waiting
+    def __init__(self, state: PoolState, waiting: Sequence[Shape]) -> None:
+        self._state, self._ledger, self._waiting = state, state.ledger, waiting
 
     def delete(self, machines: Sequence[Machine]) -> DisruptionCommand | None:
         """Return a command that moves the machines' pods onto the nodes that remain."""
@@ -96,11 +92,8 @@ class Rescheduler:
                 return DisruptionCommand(machines, placements)
             offerings = self._state.offerings(pod.shape for pod in unplaced)
             results = self._solve(machines, unplaced, offerings, must_save=spending == "less")
-        return (
-            DisruptionCommand(machines, placements, results, offerings)
-            if results.new_claims
-            else None
-        )
+        command = DisruptionCommand(machines, placements, results, offerings)
+        return command if results.new_claims else None
 
     def _has_room(self, pod_info: PodInfo, is_staying: Mask) -> bool:
         rows = self._ledger.nodes.rows
@@ -109,7 +102,7 @@ class Rescheduler:
 
     def _destinations(self, shape: Shape, old_row: int, is_staying: Mask) -> Rows:
         """Return the staying nodes that fit, avoiding PreferNoSchedule if the old node did."""
-        fit = self._selections.ordinary(shape).fit
+        fit = self._state.selections.ordinary(shape).fit
         rows = fit.feasible(fit.allowed.rows)
         rows = rows[is_staying[rows]]
         if len(rows) and taint_toleration.softly_tolerated(fit.incoming, as_rows([old_row])).all():
@@ -127,9 +120,8 @@ class Rescheduler:
         for borrowing in (False, True) if any(map(state.loans.lenders_of, machines)) else (False,):
             solver = state.solver(offerings, no_nodes, borrowing=borrowing, without=machines)
             results = solver.solve_on_one_node(pods, among) if must_save else solver.solve(pods)
-            if len(results.pods) == len(pods) and (
-                not must_save or self._saves(machines, results, offerings)
-            ):
+            serves_all = len(results.pods) == len(pods)
+            if serves_all and (not must_save or self._saves(machines, results, offerings)):
                 return results
         return NO_RESULTS
 

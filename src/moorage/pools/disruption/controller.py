@@ -9,14 +9,13 @@ from moorage.api.actions import Patch
 from moorage.api.core.pod import Shape
 from moorage.api.karpenter.labels import LAST_POD_EVENT
 from moorage.api.karpenter.nodepool import NodePool
-from moorage.api.pool_policy import PoolPolicy
+from moorage.api.reasons import DRIFTED, EMPTY, EXPIRED, UNDERUTILIZED
 from moorage.ledger.nominations import Cause, workload_key
-from moorage.placement.select import NodeSelections
 from moorage.pools.disruption.candidates import DisruptionCandidate, has_drifted
 from moorage.pools.disruption.consolidation import DisruptionCommand, Rescheduler
 from moorage.pools.disruption.drain import Drains
-from moorage.pools.machine import DRIFTED, EMPTY, EXPIRED, UNDERUTILIZED, Machine
-from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle, in_flight_name
+from moorage.pools.machine import Machine
+from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle, in_flight_nodes
 from moorage.pools.state import PoolState, Task, TaskQueue
 
 _MOST_AT_ONCE = 100
@@ -28,8 +27,8 @@ _MEMORY_SECONDS = 5 * 60
 class NodeBudgets:
     """The pools' disruption budgets, which say how many nodes may be drained at once."""
 
-    def __init__(self, state: PoolState, policy: PoolPolicy, now: float) -> None:
-        self._pools, self._now, self._policy = state.pools, now, policy
+    def __init__(self, state: PoolState, now: float) -> None:
+        self._pools, self._now, self._policy = state.pools, now, state.policy
         self.next_change = math.inf  # When a budget with a schedule next starts or ends.
         self._nodes: Counter[str] = Counter()
         self._out: Counter[str] = Counter()
@@ -71,17 +70,10 @@ class DisruptionController:
     """Chooses nodes to drain, in sweeps that try every node once and may take several steps."""
 
     def __init__(
-        self,
-        state: PoolState,
-        tasks: TaskQueue,
-        selections: NodeSelections,
-        claims: NodeClaimLifecycle,
-        drains: Drains,
-        policy: PoolPolicy,
+        self, state: PoolState, tasks: TaskQueue, claims: NodeClaimLifecycle, drains: Drains
     ) -> None:
         self._state, self._ledger, self._tasks = state, state.ledger, tasks
-        self._claims, self._drains, self._policy = claims, drains, policy
-        self._selections = selections
+        self._claims, self._drains, self._policy = claims, drains, state.policy
         self._paused_until = -math.inf
         self._tried: set[str] = set()  # The machines that this sweep has tried.
         self._sweep_began: object = None  # The cluster's version when this sweep began.
@@ -92,15 +84,12 @@ class DisruptionController:
         """Take one step, and queue the task again if there is more to do."""
         if not self._has_come(self._paused_until, now):
             return
-        version = (
-            self._ledger.generation,
-            self._ledger.selectors.budget_revision,
-            self._state.revision,
-        )
+        state, ledger = self._state, self._ledger
+        version = ledger.generation, ledger.selectors.budget_revision, state.revision
         if not self._tried:
             self._sweep_began = version
-        budgets = NodeBudgets(self._state, self._policy, now)
-        has_more = self._step(Rescheduler(self._state, self._selections, waiting), budgets, now)
+        budgets = NodeBudgets(state, now)
+        has_more = self._step(Rescheduler(state, waiting), budgets, now)
         self._has_come(budgets.next_change, now)
         if not has_more:
             self._tried.clear()
@@ -121,9 +110,8 @@ class DisruptionController:
         candidates = [node for node in candidates if node.machine.pool in state.pools]
         quiet = [node for node in candidates if retires and self._is_quiet(node, now)]
         # Wait for drains that move pods, or the next would count on room that those pods need.
-        if any(
-            old.drain and old.drain.reason in (DRIFTED, UNDERUTILIZED) for old in state.draining
-        ):
+        drains = (old.drain for old in state.draining if old.drain)
+        if any(drain.reason in (DRIFTED, UNDERUTILIZED) for drain in drains):
             return False
         empty = [node.machine for node in quiet if node.is_empty and self._may_drain(node, now)]
         if empty := budgets.within(empty, EMPTY):
@@ -197,19 +185,14 @@ class DisruptionController:
 
     def _execute(self, command: DisruptionCommand, reason: str, now: float) -> bool:
         """Plan the replacements, start the drains, and nominate the pods that will be remade."""
-        placements, replacements = list(command.placements), {}
-        if command.offerings:
-            old = [machine.name for machine in command.machines]
-            replacements = self._claims.plan(
-                command.results.new_claims, command.offerings, now, old
-            )
-            node_of = {
-                pod.uid: in_flight_name(name)
-                for name, claim in replacements.items()
-                for pod in claim.pods
-            }
-            placements += [(pod, node_of[pod.uid]) for pod in command.results.pods]
-        self._drains.start(command.machines, reason, now, replacements)
+        machines, placements, results, offerings = command
+        replacements = {}
+        if offerings:
+            old = [machine.name for machine in machines]
+            replacements = self._claims.plan(results.new_claims, offerings, now, old)
+            node_of = in_flight_nodes(replacements)
+            placements = placements + [(pod, node_of[pod.uid]) for pod in results.pods]
+        self._drains.start(machines, reason, now, replacements)
         nominations = self._ledger.nominations
         nominations.clear(Cause.EXPECTED)
         nominations.expect(((workload_key(pod), node) for pod, node in placements), now)

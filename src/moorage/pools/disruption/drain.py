@@ -11,9 +11,10 @@ from moorage.api.actions import Action, Delete, Evict, Patch
 from moorage.api.core.node import CORDON, DRAIN_TAINT, Node
 from moorage.api.karpenter.labels import DRAIN_TAINTED, DRAINING
 from moorage.api.meta.objects import Json
+from moorage.api.reasons import EMPTY, EXPIRED
 from moorage.ledger.nominations import Cause
 from moorage.pools.disruption.candidates import DisruptionCandidate, PdbLimits, protected_until
-from moorage.pools.machine import EMPTY, EXPIRED, IN_FLIGHT, DrainRecord, Machine, Phase
+from moorage.pools.machine import IN_FLIGHT, DrainRecord, Machine, Phase
 from moorage.pools.state import PoolState, Task, TaskQueue
 
 # Any drain but an expiry is called off after this long.
@@ -69,9 +70,8 @@ class Drains:
             claim, node = machine.claim, machine.node
             assert claim
             assert node
-            is_writable = all(
-                self._tasks.can_write(Task.DRAINS, uid) for uid in (claim.uid, node.uid)
-            )
+            uids = claim.uid, node.uid
+            is_writable = all(self._tasks.can_write(Task.DRAINS, uid) for uid in uids)
             if is_writable and not machine.is_deleted:
                 is_held = machine.phase is Phase.RECLAIMING and reclaimable is not None
                 may_empty = not is_held or machine.name in (reclaimable or ())
@@ -85,11 +85,8 @@ class Drains:
         assert claim
         assert node
         candidate = DisruptionCandidate(self._ledger, machine)
-        if (
-            drain is None
-            or candidate.holds_a_reservation
-            or (drain.reason == EMPTY and candidate.pods)
-        ):
+        was_refilled = drain and drain.reason == EMPTY and candidate.pods
+        if drain is None or candidate.holds_a_reservation or was_refilled:
             yield drain_patch(node, None)
             return
         timeout = claim.grace_period if drain.reason == EXPIRED else _TIMEOUT_SECONDS

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.karpenter.labels import POOL
 from moorage.ledger.arrays import as_rows
-from moorage.placement.select import NodeSelections
 from moorage.pools.cohort.admission import Tier
 from moorage.pools.machine import Phase, planned_machine
 from moorage.pools.offerings import Offerings
@@ -26,7 +25,7 @@ class Delegation:
         self._within_quota = self._served_by_nominal_quota(pod.shape for pod in pods)
         self.pool_for: dict[Shape, str] = {}  # Where Karpenter is expected to launch for a shape.
 
-    def kept_out_by_reservations(self, selections: NodeSelections) -> set[Shape]:
+    def kept_out_by_reservations(self) -> set[Shape]:
         """Return the shapes that Karpenter sees room for, since it cannot see reservations."""
         ledger, kept_out = self._state.ledger, set()
         holds = [hold for on_node in ledger.holds_on.values() for hold in on_node.values()]
@@ -35,7 +34,7 @@ class Delegation:
             for hold in holds:
                 ledger.remove_hold(hold)
             for shape in self._within_quota if holds else ():
-                fit = selections.ordinary(shape).fit
+                fit = self._state.selections.ordinary(shape).fit
                 if len(fit.feasible(rows[fit.allowed.mask[rows]])):
                     kept_out.add(shape)
         return kept_out
@@ -44,9 +43,8 @@ class Delegation:
         """Return the shapes within nominal quota that fit a pool which uses prepaid quota first."""
         loans, offerings = self._state.loans, self._offerings
         eager = offerings.having(POOL, *filter(loans.is_prepaid_first, loans.cohort_of))
-        return {
-            shape for shape in self._within_quota if (offerings.compatible(shape) & eager).any()
-        }
+        compatible = offerings.compatible
+        return {shape for shape in self._within_quota if (compatible(shape) & eager).any()}
 
     def is_on_prepaid_quota(self, claim: PlannedClaim) -> bool:
         """Say whether the claim uses prepaid quota in a cohort that puts such quota first."""
@@ -62,9 +60,8 @@ class Delegation:
             results = state.solver(offerings, state.ledger.nodes.rows, borrowing=False).solve(pods)
             for claim in results.new_claims:
                 offering, name = offerings.items[claim.offering_row], f"/{len(state.delegated)}"
-                state.delegated.append(
-                    planned_machine(name, Phase.DELEGATED, offering, [], math.inf)
-                )
+                machine = planned_machine(name, Phase.DELEGATED, offering, [], math.inf)
+                state.delegated.append(machine)
                 self.pool_for.update((pod.shape, offering.pool.name) for pod in claim.pods)
             served = {pod.uid for pod in results.pods}
             pods = [pod for pod in pods if pod.uid not in served] if results.new_claims else []
@@ -94,8 +91,5 @@ class Delegation:
 
     def _served_by_nominal_quota(self, shapes: Iterable[Shape]) -> dict[Shape, None]:
         affordable = self._state.quotas(self._offerings).within_quota(borrowing=False)
-        return {
-            shape: None
-            for shape in dict.fromkeys(shapes)
-            if (self._offerings.compatible(shape) & affordable).any()
-        }
+        distinct, compatible = dict.fromkeys(shapes), self._offerings.compatible
+        return {shape: None for shape in distinct if (compatible(shape) & affordable).any()}

@@ -21,9 +21,8 @@ def guard_nodes(state: PoolState, tasks: TaskQueue, *, beside_karpenter: bool) -
     ledger = state.ledger
     reserved = [ledger.nodes.names[row] for row in ledger.holds_on] if beside_karpenter else []
     machines = (*state.guarded, *filter(None, map(state.by_node.get, reserved)))
-    for machine in {
-        machine.name: machine for machine in machines if not machine.is_deleted
-    }.values():
+    by_name = {machine.name: machine for machine in machines if not machine.is_deleted}
+    for machine in by_name.values():
         claim, node = machine.claim, machine.node
         row = ledger.row_of(node.name) if node else None
         is_new = machine.phase in IN_FLIGHT

@@ -317,6 +317,11 @@ def in_flight_name(claim: str) -> str:
     return f"{claim}.expected"
 
 
+def in_flight_nodes(claims: dict[str, PlannedClaim]) -> dict[str, str]:
+    """Return the node in flight that each pod of these claims is planned for, by uid."""
+    return {pod.uid: in_flight_name(name) for name, claim in claims.items() for pod in claim.pods}
+
+
 def _write_id(claim: str) -> str:
     """Return what stands for the uid of a claim that has none yet."""
     return f"NodeClaim/{claim}"

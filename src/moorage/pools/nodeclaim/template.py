@@ -52,15 +52,14 @@ def claim_document(
     for shape, number in Counter(pod.shape for pod in pods).items():
         requests.update({resource: n * number for resource, n in shape.needs.requests.items()})
     requests[PODS] += len(pods)
+    workloads = Counter(map(workload_key, pods))
     hashes = (TEMPLATE_HASH, TEMPLATE_HASH_VERSION)
     annotations = {
         **template.metadata.annotations,
         **{key: pool.annotations[key] for key in hashes if key in pool.annotations},
         **({BORROWED_FROM: ",".join(lenders)} if lenders else {}),
         PRICE: format_price(offering.instance.offering.price),
-        PACKED_FOR: json.dumps(
-            Counter(map(workload_key, pods)), separators=(",", ":"), sort_keys=True
-        ),
+        PACKED_FOR: json.dumps(workloads, separators=(",", ":"), sort_keys=True),
         PACKED_FROM: digest,
     }
     # These are requirements, because labels would override what the cloud reports.

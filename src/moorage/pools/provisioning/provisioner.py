@@ -8,17 +8,16 @@ import numpy as np
 
 from moorage.api.actions import MarkUnschedulable
 from moorage.api.core.pod import Pod, Shape
-from moorage.api.reasons import LaunchReason, LaunchRule, launch_message
+from moorage.api.reasons import RECLAIMED, LaunchReason, LaunchRule, launch_message
 from moorage.ledger.arrays import Mask
 from moorage.ledger.nominations import Cause, PendingWork, Proposal
-from moorage.placement.select import NodeSelections
 from moorage.pools.cohort import quota
 from moorage.pools.cohort.admission import QuotaSnapshot
 from moorage.pools.disruption.candidates import DisruptionCandidate, PdbLimits
 from moorage.pools.disruption.drain import Drains
 from moorage.pools.karpenter.delegation import Delegation
-from moorage.pools.machine import RECLAIMED, Machine, Phase, in_phase
-from moorage.pools.nodeclaim.lifecycle import PLANNED_SECONDS, NodeClaimLifecycle, in_flight_name
+from moorage.pools.machine import Machine, Phase, in_phase
+from moorage.pools.nodeclaim.lifecycle import PLANNED_SECONDS, NodeClaimLifecycle, in_flight_nodes
 from moorage.pools.offerings import Offerings
 from moorage.pools.provisioning.reasons import why_no_node
 from moorage.pools.provisioning.solver import NO_RESULTS, Results
@@ -32,17 +31,10 @@ class Provisioner:
     """Each step plans one batch of claims. The last finds none to plan, and says why."""
 
     def __init__(
-        self,
-        state: PoolState,
-        tasks: TaskQueue,
-        selections: NodeSelections,
-        claims: NodeClaimLifecycle,
-        drains: Drains,
-        pods_per_step: int,
+        self, state: PoolState, tasks: TaskQueue, claims: NodeClaimLifecycle, drains: Drains
     ) -> None:
         self._state, self._ledger, self._tasks = state, state.ledger, tasks
-        self._selections, self._claims, self._drains = selections, claims, drains
-        self._pods_per_step = pods_per_step
+        self._claims, self._drains = claims, drains
         self.unlaunchable: set[Shape] = set()  # These expect no node, and so may preempt.
         self._delegated_to: dict[Shape, str] = {}  # The pool that Karpenter is to launch in.
         self._delegated_since: dict[Shape, float] = {}
@@ -131,7 +123,7 @@ class Provisioner:
     ) -> tuple[Results, list[Pod]]:
         """Return what Moorage launches within nominal quota, and the pods that may borrow."""
         self._delegated_to = delegation.pool_for
-        kept_out = delegation.kept_out_by_reservations(self._selections)
+        kept_out = delegation.kept_out_by_reservations()
         unseen = {pod.uid for pod in pods if pod.shape in kept_out}  # Karpenter thinks they fit.
         unseen.update(pod.uid for pod in reservations)
         results = self._solve(offerings, [pod for pod in pods if pod.uid in unseen])
@@ -166,7 +158,7 @@ class Provisioner:
         """Plan claims for the first batch of the pods that gets any, so that a step stays short."""
         if not pods:
             return NO_RESULTS
-        rows, size = self._ledger.nodes.rows, self._pods_per_step
+        rows, size = self._ledger.nodes.rows, self._state.policy.pods_per_step
         solver = self._state.solver(offerings, rows, borrowing=borrowing, withheld=withheld)
         batches = (solver.solve(pods[start : start + size]) for start in range(0, len(pods), size))
         return next((results for results in batches if results.new_claims), NO_RESULTS)
@@ -174,8 +166,7 @@ class Provisioner:
     def _propose(self, results: Results, offerings: Offerings, now: float) -> Proposal:
         names = self._ledger.nodes.names
         node_of = {uid: names[row] for uid, row in results.on_existing_nodes.items()}
-        for name, claim in self._claims.plan(results.new_claims, offerings, now).items():
-            node_of.update((pod.uid, in_flight_name(name)) for pod in claim.pods)
+        node_of |= in_flight_nodes(self._claims.plan(results.new_claims, offerings, now))
         return Proposal([(pod, node_of[pod.uid]) for pod in results.pods])
 
     def _reclaim(self, pods: Sequence[Pod], offerings: Offerings, now: float) -> set[str] | None:
