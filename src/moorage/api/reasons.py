@@ -1,4 +1,4 @@
-"""Why something is not placed, as values. Code compares the rules, and `str` makes the words."""
+"""Why work is not placed, or a node is drained. Code compares the rules, and `str` words them."""
 
 from collections.abc import Sequence
 from enum import Enum, unique

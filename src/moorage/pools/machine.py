@@ -12,7 +12,7 @@ from moorage.api.meta.quantity import Resources
 from moorage.api.meta.selectors import Labels
 from moorage.api.meta.times import format_time, parse_time
 from moorage.api.reasons import EXPIRED, RECLAIMED
-from moorage.pools.offerings import Catalog, PoolOffering
+from moorage.pools.offerings import Catalog, OfferingKey, PoolOffering, offering_key
 
 # A new node has these taints only until it is ready.
 _STARTUP_TAINTS = {
@@ -82,6 +82,10 @@ class Machine(NamedTuple):
     @property
     def pool(self) -> str:
         return self.labels.get(POOL, "")
+
+    @property
+    def offering(self) -> OfferingKey:
+        return offering_key(self.labels)
 
     @property
     def is_ours(self) -> bool:

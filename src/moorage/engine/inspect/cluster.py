@@ -203,10 +203,11 @@ class Inspector:
 
         launches = None
         if self._pools and launch:
-            from moorage.engine.inspect.pools import launch_estimate
+            from moorage.pools.provisioning.estimate import LaunchEstimate
 
-            shapes = [pod.shape, *(group.pod.shape for group in ahead)]
-            launches = launch_estimate(self._pools, shapes)
+            state = self._pools.state
+            offerings = state.offerings([pod.shape, *(group.pod.shape for group in ahead)])
+            launches = LaunchEstimate(state, offerings) if offerings.items else None
         trial = CapacityTrial(self._ledger, self._scheduler.selection_for, launches)
         return trial.count(pod, wanted, ahead, surplus)
 

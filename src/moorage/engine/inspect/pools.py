@@ -1,7 +1,7 @@
 """Answers about node pools: their quotas, their prices and what they would launch."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,20 +16,14 @@ from moorage.pools.cohort.loans import Loans
 from moorage.pools.disruption.candidates import has_drifted
 from moorage.pools.karpenter.guard import handing_back
 from moorage.pools.machine import IN_FLIGHT, Machine, Phase, in_phase
-from moorage.pools.offerings import (
-    Catalog,
-    InstanceOffering,
-    catalog_of,
-    offering_key,
-    offerings_of,
-)
+from moorage.pools.offerings import Catalog, InstanceOffering, catalog_of, offerings_of
 from moorage.pools.provisioning.pricing import lower_bound
 from moorage.pools.provisioning.reasons import why_no_offerings
 from moorage.pools.status import idle_prepaid
 
 if TYPE_CHECKING:
     from moorage.pools.controller import PoolController
-    from moorage.pools.provisioning.estimate import LaunchEstimate
+
 
 # These are passed on from the pools, beside what is defined here.
 __all__ = [
@@ -136,7 +130,7 @@ class PoolInspector:
             NodePrice(
                 name,
                 machine.pool,
-                *offering_key(machine.labels),
+                *machine.offering,
                 price=loans.price_of(machine),
                 list_price=catalog.price_of(machine.labels),
                 lenders=tuple(loans.lenders_of(machine)),
@@ -188,16 +182,6 @@ class PoolInspector:
                 remaining=left,
             )
         return list(needs.values())
-
-
-def launch_estimate(
-    controller: "PoolController", shapes: Sequence[Shape]
-) -> "LaunchEstimate | None":
-    """Return what `Inspector` launches with in a trial, or None if the pools offer nothing."""
-    from moorage.pools.provisioning.estimate import LaunchEstimate  # Most plans never ask.
-
-    offerings = controller.state.offerings(shapes)
-    return LaunchEstimate(controller.state, offerings) if offerings.items else None
 
 
 def _in_service(node: Node) -> Machine:

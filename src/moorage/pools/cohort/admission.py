@@ -11,7 +11,7 @@ from moorage.ledger.arrays import Mask, Rows
 from moorage.pools.cohort import quota
 from moorage.pools.cohort.loans import Loans, measure_of
 from moorage.pools.cohort.quota import Account
-from moorage.pools.offerings import OfferingKey, Offerings, offering_key
+from moorage.pools.offerings import OfferingKey, Offerings
 
 
 class Tier(NamedTuple):
@@ -53,7 +53,7 @@ class QuotaSnapshot:
                 self._rows_of.setdefault(key, []).append(row)
         if self._rows_of:
             for machine in loans.machines:
-                self._take_stock(offering_key(machine.labels), 1)
+                self._take_stock(machine.offering, 1)
             for key in self._rows_of:
                 self._take_stock(key, 0)
 

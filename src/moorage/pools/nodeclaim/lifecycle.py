@@ -22,13 +22,7 @@ from moorage.api.meta.selectors import HOSTNAME
 from moorage.ledger.nominations import workload_key
 from moorage.pools.machine import IN_FLIGHT, Machine, Phase, in_phase, planned_machine
 from moorage.pools.nodeclaim.template import claim_document, claim_name, packed_for
-from moorage.pools.offerings import (
-    Offerings,
-    PoolOffering,
-    daemon_shapes,
-    free_beside_daemons,
-    offering_key,
-)
+from moorage.pools.offerings import Offerings, PoolOffering, daemon_shapes, free_beside_daemons
 from moorage.pools.provisioning.solver import PlannedClaim
 from moorage.pools.state import PoolState, Task, TaskQueue
 
@@ -307,7 +301,7 @@ class NodeClaimLifecycle:
         self._decisions.pop(name, None)
         has_failed = current is None or current.is_deleted
         if has_failed and before.is_ours and before.phase in _UNLAUNCHED:
-            self._state.set_unavailable(offering_key(before.labels), now + _UNAVAILABLE_SECONDS)
+            self._state.set_unavailable(before.offering, now + _UNAVAILABLE_SECONDS)
         node = current.node if current and current.phase is Phase.READY else None
         self._ledger.end_launch(in_flight_name(name), node.name if node else "")
 
@@ -329,4 +323,4 @@ def _write_id(claim: str) -> str:
 
 def _is_as_guessed(current: Machine, before: Machine) -> bool:
     """Say whether the claim still has the offering that was assumed for it before it launched."""
-    return not current.allocatable or offering_key(current.labels) == offering_key(before.labels)
+    return not current.allocatable or current.offering == before.offering

@@ -21,7 +21,7 @@ from moorage.api.karpenter.labels import (
     TEMPLATE_HASH_VERSION,
 )
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
-from moorage.api.meta.objects import Json, Object
+from moorage.api.meta.objects import Json, Kind, Object
 from moorage.api.meta.quantity import PODS, Resources, format_resources
 from moorage.api.meta.selectors import ZONE
 from moorage.api.meta.wire import decode
@@ -77,22 +77,18 @@ def claim_document(
         "requirements": requirements,
         "resources": {"requests": format_resources(+requests)},
     }
-    return {
-        "apiVersion": NodeClaim.kind.api_version,
-        "kind": NodeClaim.kind.name,
-        "metadata": {
-            "name": name,
-            "labels": dict(offering.own_labels),
-            "annotations": annotations,
-            "ownerReferences": [owner_reference(pool)],
-        },
-        "spec": spec,
-    }
+    metadata: Json = {"name": name, "labels": dict(offering.own_labels), "annotations": annotations}
+    metadata["ownerReferences"] = [owner_reference(pool)]
+    return _type_meta(NodeClaim.kind) | {"metadata": metadata, "spec": spec}
 
 
 def owner_reference(owner: Object) -> Json:
-    kind = {"apiVersion": owner.kind.api_version, "kind": owner.kind.name}
-    return kind | {"name": owner.name, "uid": owner.uid, "blockOwnerDeletion": True}
+    reference = {"name": owner.name, "uid": owner.uid, "blockOwnerDeletion": True}
+    return _type_meta(owner.kind) | reference
+
+
+def _type_meta(kind: Kind) -> Json:
+    return {"apiVersion": kind.api_version, "kind": kind.name}
 
 
 def packed_for(claim: NodeClaim) -> dict[str, int]:

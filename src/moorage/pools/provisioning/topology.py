@@ -13,14 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from moorage.api.core.node import Node
-from moorage.api.core.pod import (
-    AffinityTerm,
-    Pod,
-    PodSelector,
-    RequiredNodeAffinity,
-    Shape,
-    SpreadConstraint,
-)
+from moorage.api.core.pod import Pod, PodSelector, RequiredNodeAffinity, Shape
 from moorage.api.meta.selectors import HOSTNAME, SelectorIndex
 from moorage.ledger.arrays import Mask, Points, Rows, as_rows
 from moorage.ledger.holds import PodInfo
@@ -181,8 +174,8 @@ class DomainTopology:
             anti = (term for term in shape.terms if term.is_required_anti_affinity)
             repelling += [term.pods for term in anti if term.topology_key != HOSTNAME]
             about = self._ledger.topology.terms_about(shape)
-            rules: list[AffinityTerm | SpreadConstraint] = [*shape.terms, *shape.spreads]
-            rules += [term for term in about if term.is_required_anti_affinity]
+            repelled_by = tuple(term for term in about if term.is_required_anti_affinity)
+            rules = shape.terms + shape.spreads + repelled_by
             if own := {rule.topology_key for rule in rules if rule.required} - {HOSTNAME}:
                 keys |= own
                 wide.add(shape)
