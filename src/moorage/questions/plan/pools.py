@@ -9,7 +9,7 @@ from moorage.api.core.node import Node
 from moorage.api.core.pod import Shape
 from moorage.api.karpenter.labels import DRAINING
 from moorage.api.karpenter.nodepool import NodeClaim
-from moorage.engine.inspect import pools as inspect_pools
+from moorage.api.reasons import DRIFTED, EMPTY, EXPIRED, RECLAIMED, UNDERUTILIZED
 from moorage.engine.inspect.pools import PoolInspector, PoolQuota
 from moorage.questions.plan import result
 from moorage.questions.plan.result import Bill, DisruptionReason, PricedNode, Summary
@@ -17,11 +17,11 @@ from moorage.questions.plan.usage import PodIndex
 from moorage.simulation import Cluster
 
 _REASONS: dict[str, DisruptionReason] = {
-    inspect_pools.EMPTY: "empty",
-    inspect_pools.UNDERUTILIZED: "consolidated",
-    inspect_pools.DRIFTED: "drifted",
-    inspect_pools.EXPIRED: "expired",
-    inspect_pools.RECLAIMED: "reclaimed",
+    EMPTY: "empty",
+    UNDERUTILIZED: "consolidated",
+    DRIFTED: "drifted",
+    EXPIRED: "expired",
+    RECLAIMED: "reclaimed",
 }
 _SAVINGS = ("empty", "consolidated", "expired")
 
@@ -114,7 +114,7 @@ class _History:
                 self.first_seen[name] = node
                 if name in ordered:
                     # An expired node is drained before its replacement exists, so cannot name it.
-                    is_successor = latest and (latest[0] == inspect_pools.EXPIRED or name in latest)
+                    is_successor = latest and (latest[0] == EXPIRED or name in latest)
                     self.bought[name] = _REASONS.get(latest[0]) if is_successor else None
 
 
