@@ -267,3 +267,14 @@ def test_a_move_is_given_up_if_another_scheduler_fills_the_node_before_it_is_wri
     cluster.settle()
 
     assert cluster.node_of("Reservation/r") == "n1"
+
+
+def test_an_owner_is_not_bound_to_a_node_that_was_cordoned_while_its_binding_waited(cluster):
+    cluster.add(node("n1", cpu=4), reservation("r", cpu=4, owners=WEB), pod("web", cpu=4, **WEB))
+    cluster.watch()
+    (arrival,) = cluster.decide()
+    cluster.patch("Node/n1", spec={"unschedulable": True})
+    cluster.land(arrival)
+    cluster.settle()
+
+    assert (cluster.node_of("Reservation/r"), cluster.node_of("web")) == ("n1", None)

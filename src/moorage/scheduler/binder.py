@@ -13,11 +13,14 @@ from moorage.api.core.storage import (
 )
 from moorage.api.koordinator.annotations import Allocation
 from moorage.api.meta.objects import Json
+from moorage.ledger.arrays import as_rows
 from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nominations import Cause, Nomination
 from moorage.ledger.storage import VolumeChoice
 from moorage.ledger.writes import Writes
+from moorage.placement.framework import IncomingPod
+from moorage.placement.plugins import taint_toleration
 from moorage.placement.plugins.volume_binding import choose_volumes, volumes_allow
 from moorage.placement.select import PodPlacement
 
@@ -113,6 +116,10 @@ class Binder:
         if not all(have_volumes) or (hold and not hold.confirmed):
             return False
         if waiting.choices and not volumes_allow(ledger, pod_info.shape, pod_info.row):
+            raise _WithdrawnError
+        # The node may have been cordoned or tainted while the binding waited.
+        checks = taint_toleration.checks(IncomingPod(ledger, pod_info.shape))
+        if not all(check.passes(as_rows([pod_info.row])).all() for check in checks):
             raise _WithdrawnError
         return True
 
