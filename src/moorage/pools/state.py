@@ -76,18 +76,16 @@ class PoolState:
         self.revision = 0
         self._catalogs: dict[str, InstanceCatalog] = {}
         self._joined: dict[tuple[str, str], Machine] = {}  # By the names of claim and node.
+        self._orphans: dict[str, str] = {}  # By the uid of a node, the name of its deleted claim.
         self._offerings: tuple[object, Offerings] | None = None
 
     def observe(self, item: Object, exists: bool) -> None:
         if isinstance(item, Node):
-            if not (item.pool_info or item.name in self.nodes):
-                return
-            before = self.nodes.get(item.name)
-            _set(self.nodes, item.name, item if exists and item.pool_info else None)
-            if exists and before and replace(before, version=item.version) == item:
-                self._forget(*_FROM_MACHINES)  # A heartbeat changes nothing, and wakes nothing.
-                return
-        elif isinstance(item, NodeClaim):
+            self._observe_node(item, exists)
+            return
+        if isinstance(item, NodeClaim):
+            if not exists and (machine := self.by_name.get(item.name)) and machine.node:
+                self._orphans[machine.node.uid] = item.name
             _set(self.claims, item.name, item if exists else None)
             self.unstored.pop(item.name, None)
         elif isinstance(item, DaemonSet):
@@ -100,7 +98,17 @@ class PoolState:
             _set(self._catalogs, item.name, item if exists else None)
             self._joined = {}
             self._changed(*_FROM_CATALOGS)
-        self._changed(*(() if isinstance(item, Node | NodeClaim | DaemonSet) else _FROM_TERMS))
+        self._changed(*(() if isinstance(item, NodeClaim | DaemonSet) else _FROM_TERMS))
+
+    def _observe_node(self, node: Node, exists: bool) -> None:
+        before = self.nodes.get(node.name)
+        _set(self.nodes, node.name, node if exists and node.pool_info else None)
+        if not exists:
+            self._orphans.pop(node.uid, None)
+        if exists and before and replace(before, version=node.version) == node:
+            self._forget(*_FROM_MACHINES)  # A heartbeat changes nothing, and wakes nothing.
+        elif before or node.pool_info:
+            self._changed()
 
     def set_unstored(self, name: str, machine: Machine | None) -> None:
         _set(self.unstored, name, machine)
@@ -137,6 +145,9 @@ class PoolState:
             machine = before.get(key)
             if not (machine and machine.claim is claim and machine.node is node):
                 machine = stored_machine(claim, node, self.catalog)
+                # A node goes with the claim that owns it, though the watch may show that later.
+                if node and node.pool_info and self._orphans.get(node.uid) == node.pool_info.claim:
+                    machine = machine._replace(phase=Phase.TERMINATING)
             self._joined[key] = machine
         machines = [*self._joined.values(), *self.unstored.values()]
         return sorted(machines, key=lambda machine: (machine.created, machine.name))

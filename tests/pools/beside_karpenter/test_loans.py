@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.pools.karpenter.guard import handing_back
 from tests.support.beside_karpenter import (
     BORROWED_FROM,
@@ -13,6 +14,7 @@ from tests.support.beside_karpenter import (
     QUOTA,
     our_pod,
     our_reservation,
+    step_of,
     two_teams,
 )
 from tests.support.builders import patched
@@ -343,3 +345,23 @@ def test_handback_calls_a_drain_off(teams):
         key: value for key, value in teams.get(f"Node/{node}")["spec"].items() if value
     } == before
     assert teams.limits() == {"committed": 8, "general": 4}
+
+
+def test_a_node_that_outlasts_its_claim_in_the_watch_does_not_undo_a_debit(teams):
+    teams.fill("committed", "first")
+    leaving = teams.fill("committed", "second")
+    owner = {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "name": leaving, "uid": "u"}
+    teams.patch(f"Node/{leaving}", metadata={"ownerReferences": [owner]})
+    teams.delete("second")
+    teams.patch(f"Node/{leaving}", spec={"unschedulable": True})
+    teams.karpenter_deletes(leaving)
+    teams.add(our_pod("web", "general"))
+    teams.serve(teams.run(until="claim in general"))
+    teams.run()
+
+    assert teams.steps() == ["limit committed to 4", "claim in general"]
+
+    teams.delete(f"NodeClaim/{leaving}")
+    teams.watch(NodeClaim)
+
+    assert list(filter(None, map(step_of, teams.decide()))) == []
