@@ -19,6 +19,7 @@ from tests.support.beside_karpenter import (
 )
 from tests.support.builders import patched
 from tests.support.cohorts import cohort_of, team_pool
+from tests.support.slow_motion import SlowMotion
 
 
 @pytest.fixture
@@ -362,6 +363,6 @@ def test_a_node_that_outlasts_its_claim_in_the_watch_does_not_undo_a_debit(teams
     assert teams.steps() == ["limit committed to 4", "claim in general"]
 
     teams.delete(f"NodeClaim/{leaving}")
-    teams.watch(NodeClaim)
+    SlowMotion.watch(teams, NodeClaim)
 
     assert list(filter(None, map(step_of, teams.decide()))) == []
