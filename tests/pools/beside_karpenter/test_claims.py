@@ -424,3 +424,15 @@ def test_a_reservation_that_grows_while_its_loan_is_debited_gets_a_larger_node(t
     teams.run_with_cloud(300)
 
     assert teams.node_of("Reservation/db")
+
+
+def test_room_reserved_on_a_node_that_is_only_planned_keeps_no_pod_from_karpenter(teams):
+    teams.fill("general", "own")
+    teams.add(team_pool("apart", 4), our_reservation("db", "general"))
+    teams.total_quota += 4
+    teams.run(until="limit committed to 4")
+    teams.add(our_pod("web", None))
+    teams.run()
+
+    assert teams.steps() == []
+    assert "left to Karpenter" in teams.why_pending("web")

@@ -11,7 +11,8 @@ from moorage.api.core.pod import Pod, Shape
 from moorage.api.karpenter.labels import POOL
 from moorage.ledger.arrays import as_rows
 from moorage.pools.cohort.admission import Tier
-from moorage.pools.machine import Phase, planned_machine
+from moorage.pools.machine import Phase, in_phase, planned_machine
+from moorage.pools.nodeclaim.lifecycle import in_flight_name
 from moorage.pools.offerings import Offerings
 from moorage.pools.provisioning.solver import PlannedClaim
 from moorage.pools.state import PoolState
@@ -29,7 +30,11 @@ class Delegation:
         """Return the shapes that Karpenter sees room for, since it cannot see reservations."""
         ledger, kept_out = self._state.ledger, set()
         holds = [hold for on_node in ledger.holds_on.values() for hold in on_node.values()]
-        rows = as_rows(list(ledger.holds_on))
+        # Karpenter knows nothing yet of a node whose claim is only planned.
+        planned = {
+            in_flight_name(new.name) for new in in_phase(self._state.machines, Phase.PLANNED)
+        }
+        rows = as_rows([row for row in ledger.holds_on if ledger.nodes.names[row] not in planned])
         with ledger.trial():
             for hold in holds:
                 ledger.remove_hold(hold)
