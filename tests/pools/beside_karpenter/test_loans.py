@@ -366,3 +366,14 @@ def test_a_node_that_outlasts_its_claim_in_the_watch_does_not_undo_a_debit(teams
     SlowMotion.watch(teams, NodeClaim)
 
     assert list(filter(None, map(step_of, teams.decide()))) == []
+
+
+def test_a_borrower_is_credited_while_a_node_of_its_own_is_slow_to_go(teams):
+    teams.fill("committed", "first")
+    teams.karpenter_deletes(teams.fill("general", "leaving"))
+    teams.add(our_pod("web", "general"))
+    teams.run()
+    teams.bring_up(*teams.our_claims())
+    teams.run()
+
+    assert teams.limits() == {"committed": 4, "general": 8}

@@ -193,11 +193,13 @@ def _spare(
         if resource in account.nominal:
             nominal, usage = account.nominal[resource], account.usage[resource]
             held = limits.ceiling(resource)
-            if pool != raised:  # Its lender may have been debited, and it not credited yet.
+            if pool != raised:
+                # Its lender may have been debited, and it not credited yet.
                 owed = nominal - account.lent[resource] + loans.backed[pool][resource]
                 held = max(held, min(owed, usage))
-            # A loan is over only once its machine is gone.
-            spare += nominal - held - min(leaving[pool], max(0, usage + leaving[pool] - held))
+                # Its loan is over only once the machine is gone.
+                held += min(leaving[pool], max(0, usage + leaving[pool] - held))
+            spare += nominal - held
     return spare
 
 
