@@ -436,3 +436,20 @@ def test_room_reserved_on_a_node_that_is_only_planned_keeps_no_pod_from_karpente
 
     assert teams.steps() == []
     assert "left to Karpenter" in teams.why_pending("web")
+
+
+def test_planning_ends_when_a_pod_takes_the_room_planned_for_another_schedulers(teams):
+    teams.fill("general", "own")
+    teams.fill("committed", "first")
+    teams.add(our_pod("theirs", "general", scheduler="other", status=UNSCHEDULABLE))
+    teams.wait(1)
+    teams.add(our_pod("web", "general"))
+    teams.restart()
+    teams.watch()
+    teams.engine.decide(teams.state.now)
+    teams.wait(1)
+
+    for _ in range(20):
+        teams.engine.decide(teams.state.now)
+
+    assert not teams.engine.busy

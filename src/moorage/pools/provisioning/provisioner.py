@@ -39,15 +39,16 @@ class Provisioner:
         self._delegated_to: dict[Shape, str] = {}  # The pool that Karpenter is to launch in.
         self._delegated_since: dict[Shape, float] = {}
         self._planned_for: set[Shape] = set()  # What waited when claims were last planned.
-        # Pods that did not fit the nodes planned for them, and the ledger's generation then.
+        # Pods that did not fit the nodes planned for them, and the ledger's generation since.
         # Planning for them again before anything has changed would never end.
         self._unplaced: set[tuple[str, Shape]] = set()
-        self._unplaced_generation = -1
+        self._unplaced_generation: int | None = None
 
     def step(self, work: PendingWork, now: float) -> Proposal:
         claims, state = self._claims, self._state
-        if self._unplaced_generation != self._ledger.generation:
+        if self._unplaced_generation not in (None, self._ledger.generation):
             self._unplaced.clear()
+        self._unplaced_generation = self._ledger.generation
         # A kind of pod that has only just come may have a better right to the quota.
         if self.drop_unwanted(now) or (set(work.shapes) - self._planned_for and claims.replan(now)):
             return _TRY_AGAIN
@@ -68,7 +69,8 @@ class Provisioner:
         pods = self._claims.drop_unwanted(now)
         if pods:
             self._unplaced.update((pod.uid, pod.shape) for pod in pods)
-            self._unplaced_generation = self._ledger.generation
+            # The ledger is about to change as other pods leave those nodes, which does not count.
+            self._unplaced_generation = None
         return bool(pods)
 
     def _serve(self, work: PendingWork, now: float) -> Proposal | None:
