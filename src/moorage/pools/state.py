@@ -146,7 +146,8 @@ class PoolState:
             if not (machine and machine.claim is claim and machine.node is node):
                 machine = stored_machine(claim, node, self.catalog)
                 # A node goes with the claim that owns it, though the watch may show that later.
-                if node and node.pool_info and self._orphans.get(node.uid) == node.pool_info.claim:
+                owner = node and node.pool_info and node.pool_info.claim
+                if node and not claim and self._orphans.get(node.uid) == owner:
                     machine = machine._replace(phase=Phase.TERMINATING)
             self._joined[key] = machine
         machines = [*self._joined.values(), *self.unstored.values()]

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from moorage.api.karpenter.nodepool import NodeClaim
+from moorage.api.meta.objects import Deleted
 from moorage.pools.karpenter.guard import handing_back
 from tests.support.beside_karpenter import (
     BORROWED_FROM,
@@ -366,6 +367,21 @@ def test_a_node_that_outlasts_its_claim_in_the_watch_does_not_undo_a_debit(teams
     SlowMotion.watch(teams, NodeClaim)
 
     assert list(filter(None, map(step_of, teams.decide()))) == []
+
+
+def test_a_node_counts_again_when_a_claim_of_the_same_name_replaces_its_own(teams):
+    teams.fill("committed", "first")
+    name = teams.fill("committed", "second")
+    owner = {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "name": name, "uid": "u"}
+    teams.patch(f"Node/{name}", metadata={"ownerReferences": [owner]})
+    teams.run()
+    claim = teams.state.get(NodeClaim, ("", name))
+    teams.engine.observe([Deleted(claim), claim])
+
+    teams.add(our_pod("web", "general"))
+    teams.run()
+
+    assert teams.steps() == []
 
 
 def test_a_borrower_is_credited_while_a_node_of_its_own_is_slow_to_go(teams):
