@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.meta.objects import Deleted
@@ -376,7 +377,7 @@ def test_a_node_counts_again_when_a_claim_of_the_same_name_replaces_its_own(team
     teams.patch(f"Node/{name}", metadata={"ownerReferences": [owner]})
     teams.run()
     claim = teams.state.get(NodeClaim, ("", name))
-    teams.engine.observe([Deleted(claim), claim])
+    teams.engine.observe([Deleted(claim), replace(claim, uid="again")])
 
     teams.add(our_pod("web", "general"))
     teams.run()
