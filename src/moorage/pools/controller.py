@@ -136,6 +136,7 @@ class PoolController:
         """Run the tasks that follow provisioning. Return True if another step has more to do."""
         state, tasks = self.state, self._tasks
         self._provisioner.drop_unwanted(now)
+        self._claims.replan_if_outdated(now)
         self._wake_for_state()
         # Limits are not moved back while pods gather, since those may need the same loan again.
         if (self._claims.planned() or not self.is_batching) and tasks.take(Task.COHORTS):

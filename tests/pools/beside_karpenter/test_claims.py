@@ -453,3 +453,18 @@ def test_planning_ends_when_a_pod_takes_the_room_planned_for_another_schedulers(
         teams.engine.decide(teams.state.now)
 
     assert not teams.engine.busy
+
+
+def test_a_planned_claim_is_left_to_karpenter_once_an_owner_fills_the_reserved_room(teams):
+    teams.bring_up(teams.karpenter_claims("committed"))
+    teams.add(our_reservation("db", "committed"))
+    teams.run()
+    unlaunched = teams.karpenter_claims("general")
+    teams.add(our_pod("web", "committed"))
+    teams.run()
+    teams.add(our_pod("owner", "committed", app="db"))
+    teams.run(70)
+
+    assert "providerID" not in teams.get(f"NodeClaim/{unlaunched}").get("status", {})
+    assert teams.our_claims() == []
+    assert "left to Karpenter" in teams.why_pending("web")

@@ -137,6 +137,11 @@ class NodeClaimLifecycle:
             self.fire(machine, Trigger.OUTDATED, now)
         return bool(outdated)
 
+    def replan_if_outdated(self, now: float) -> None:
+        # A loan is counted again before its claim is created, since Karpenter may have moved first.
+        if self.planned() and self._inputs() != self._planned_from:
+            self.replan(now)
+
     def drop_unwanted(self, now: float) -> list[Pod]:
         """Drop the planned claims that no pod is nominated to, and return their pods."""
         pods = []
@@ -198,9 +203,7 @@ class NodeClaimLifecycle:
         for offering, until in list(state.unavailable.items()):
             if tasks.has_come(Task.CLAIMS, until, now):
                 state.set_unavailable(offering, None)
-        # A loan is counted again before its claim is created, since Karpenter may have moved first.
-        if self.planned() and self._inputs() != self._planned_from:
-            self.replan(now)
+        self.replan_if_outdated(now)
         for machine in self.planned():
             drains = (old and old.drain for old in self._replaced(machine))
             if not all(drain and machine.name in drain.replacements for drain in drains):
@@ -244,9 +247,13 @@ class NodeClaimLifecycle:
         return math.inf
 
     def _inputs(self) -> object:
-        """Return what planned claims were counted against: the pools' terms and stored machines."""
-        stored = (machine for machine in self._state.machines if machine.claim or machine.node)
-        return self._state.digest, [(old.name, old.phase, old.size) for old in stored]
+        """Return what claims are planned from: the pools' terms, the machines and reserved room."""
+        state, ledger = self._state, self._ledger
+        stored = (machine for machine in state.machines if machine.claim or machine.node)
+        # Whether a pod is left to Karpenter depends on the room that it sees on reserved nodes.
+        reserved = ledger.holds_on.keys() - ledger.in_flight if self.beside_karpenter else ()
+        room = {row: ledger.row_generations[row] for row in reserved}
+        return state.digest, room, [(old.name, old.phase, old.size) for old in stored]
 
     def _awaits_karpenter(self, now: float) -> bool:
         """Say whether a new claim of Karpenter's has yet to launch, so its size is unknown."""
