@@ -468,3 +468,17 @@ def test_a_planned_claim_is_left_to_karpenter_once_an_owner_fills_the_reserved_r
     assert "providerID" not in teams.get(f"NodeClaim/{unlaunched}").get("status", {})
     assert teams.our_claims() == []
     assert "left to Karpenter" in teams.why_pending("web")
+
+
+def test_a_planned_claim_is_dropped_when_room_comes_free_on_a_node_that_is_launching(teams):
+    teams.fill("general", "own")
+    teams.add(our_pod("first", "general"))
+    teams.run()
+    teams.add(our_pod("second", "general"))
+    debit = teams.run(until="limit committed to 0")
+    teams.delete("first")
+    teams.serve(debit)
+    teams.run()
+
+    assert len(teams.our_claims()) == 1
+    assert teams.limits()["committed"] == 4

@@ -247,12 +247,15 @@ class NodeClaimLifecycle:
         return math.inf
 
     def _inputs(self) -> object:
-        """Return what claims are planned from: the pools' terms, the machines and reserved room."""
+        """Return what claims are planned from: the pools' terms, the machines and their room."""
         state, ledger = self._state, self._ledger
         stored = (machine for machine in state.machines if machine.claim or machine.node)
         # Whether a pod is left to Karpenter depends on the room that it sees on reserved nodes.
         reserved = ledger.holds_on.keys() - ledger.in_flight if self.beside_karpenter else ()
-        room = {row: ledger.row_generations[row] for row in reserved}
+        # A pod needs no claim once room comes free on a node that is already being launched.
+        launching = in_phase(self._in_flight.values(), Phase.CREATED, Phase.LAUNCHED)
+        rows = (*reserved, *(ledger.row_of(in_flight_name(new.name)) for new in launching))
+        room = {row: ledger.row_generations[row] for row in rows}
         return state.digest, room, [(old.name, old.phase, old.size) for old in stored]
 
     def _awaits_karpenter(self, now: float) -> bool:
