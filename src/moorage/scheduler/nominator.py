@@ -4,8 +4,9 @@ from collections.abc import Callable
 from heapq import merge
 from itertools import chain
 
-from moorage.api.core.pod import Pod, Shape
+from moorage.api.core.pod import UNSCHEDULABLE, Pod, PodScheduledCondition, Shape
 from moorage.api.koordinator.reservation import Reservation
+from moorage.api.reasons import LaunchReason, LaunchRule, launch_message
 from moorage.ledger.arrays import Rows, as_rows
 from moorage.ledger.holds import Hold, PodInfo
 from moorage.ledger.ledger import LedgerChanges
@@ -16,6 +17,10 @@ from moorage.placement.select import NodeSelections, PodPlacement
 from moorage.reservations.controller import ReservationController
 from moorage.reservations.scheduling import needs_adoptee
 from moorage.scheduler.scheduler import Scheduler
+
+_BORROWING = PodScheduledCondition(
+    UNSCHEDULABLE, launch_message([LaunchReason(LaunchRule.BORROWING)])
+)
 
 
 class OtherSchedulersPods:
@@ -131,6 +136,8 @@ class Nominator:
         """Nominate each pod that fits its proposed node, and note why the others get none."""
         for pod, node in proposal.placements:
             self._nominate(pod, self._ledger.row_of(node), now)
+            if pod.uid in proposal.to_mark and pod.uid in self._awaiting_launch:
+                self._scheduler.unschedulable.set_condition(pod, _BORROWING)
         if proposal.reasons is not None:
             self._scheduler.unschedulable.set_launch_reasons(proposal.reasons, proposal.backing_off)
 
