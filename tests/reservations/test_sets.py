@@ -8,6 +8,7 @@ from moorage.questions.snapshot import Trimmer
 from tests.support.builders import (
     deployment,
     job,
+    manifest,
     node,
     patched,
     pod,
@@ -86,6 +87,37 @@ def test_the_pods_of_its_workload_are_its_owners_and_no_others(cluster, build):
 
     assert members(cluster) == [("Available", 2)] * 2
     assert cluster.pending() == ["stranger"]
+
+
+def test_a_member_has_the_defaults_of_its_workloads_limit_range(cluster):
+    def limit_range(namespace, cpu):
+        spec = {"limits": [{"type": "Container", "defaultRequest": {"cpu": cpu}}]}
+        return manifest("v1", "LimitRange", "usual", namespace=namespace, spec=spec)
+
+    workload = deployment("web", replicas=0, memory="1Gi", **WEB)
+    cluster.add(node("n1", cpu=8), limit_range("another", 5), limit_range("default", 2))
+    cluster.add(workload, reservation_set("web", target=workload))
+    cluster.settle()
+    assert members(cluster) == [("Available", 2)]
+
+    cluster.add(limit_range("default", 3))
+    cluster.settle()
+    assert members(cluster) == [("Available", 3)]
+
+
+def test_a_member_has_the_overhead_and_the_nodes_of_its_workloads_runtime_class(cluster):
+    runtime = manifest("node.k8s.io/v1", "RuntimeClass", "kata", overhead={"podFixed": {"cpu": 1}})
+    runtime["scheduling"] = {"nodeSelector": {"kata": "on"}, "tolerations": [{"key": "kata"}]}
+    taints = [{"key": "kata", "effect": "NoSchedule"}]
+    sandboxed = patched(node("n2"), metadata={"labels": {"kata": "on"}}, spec={"taints": taints})
+    workload = deployment("web", replicas=0, cpu=2, **WEB)
+    workload["spec"]["template"]["spec"]["runtimeClassName"] = "kata"
+    cluster.add(node("n1", cpu=64), sandboxed, runtime, workload)
+    cluster.add(reservation_set("web", target=workload))
+    cluster.settle()
+
+    assert members(cluster) == [("Available", 3)]
+    assert [held.node for held in cluster.state.objects(Reservation)] == ["n2"]
 
 
 def test_only_what_scheduling_reads_is_copied_and_a_snapshot_replaces_nothing(cluster):

@@ -71,6 +71,13 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, watch]
+  # What admission adds to those pods, and to the daemon pods of a new node.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [get, list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [get, list, watch]
   {{- if .Values.provisioner }}
   - apiGroups: [apps]
     resources: [daemonsets]
@@ -81,7 +88,7 @@ rules:
   - apiGroups: [moorage.dev]
     resources: [cohorts, instancecatalogs]
     verbs: [get, list, watch]
-  # What decides the size of a new node, and of its daemon pods.
+  # What decides the size of a new node.
   - apiGroups: [karpenter.k8s.aws]
     resources: [ec2nodeclasses]
     verbs: [get, list, watch]
@@ -90,12 +97,6 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [karpenter.sh]
     resources: [nodeoverlays]
-    verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [limitranges]
-    verbs: [get, list, watch]
-  - apiGroups: [node.k8s.io]
-    resources: [runtimeclasses]
     verbs: [get, list, watch]
   {{- end }}
   {{- if not .Values.dryRun }}

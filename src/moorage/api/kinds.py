@@ -159,6 +159,7 @@ def _template_source(into: type[workloads.Deployment | workloads.Job]) -> KindIn
 
 _SIZES_NODES = Watched.WITH_POOLS | Watched.IF_ALLOWED
 _FOR_SETS = Watched.FOR_SETS | Watched.IF_ALLOWED
+_SIZES_PODS = _SIZES_NODES | _FOR_SETS
 
 REGISTRY = (
     KindInfo(Node, Watched.ALWAYS, _NODE, parse_node),
@@ -199,8 +200,8 @@ REGISTRY = (
     KindInfo(storage.CSIDriver, Watched.ALWAYS, _CSI_DRIVER, storage.parse_driver),
     KindInfo(storage.CSIStorageCapacity, Watched.ALWAYS, _CSI_CAPACITY, storage.parse_capacity),
     KindInfo(admission.PriorityClass, Watched.NEVER, _PRIORITY, admission.parse_priority_class),
-    KindInfo(admission.RuntimeClass, _SIZES_NODES, _RUNTIME, admission.parse_runtime_class),
-    KindInfo(admission.LimitRange, _SIZES_NODES, _LIMITS, admission.parse_limit_range),
+    KindInfo(admission.RuntimeClass, _SIZES_PODS, _RUNTIME, admission.parse_runtime_class),
+    KindInfo(admission.LimitRange, _SIZES_PODS, _LIMITS, admission.parse_limit_range),
 )
 
 

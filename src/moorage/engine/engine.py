@@ -19,7 +19,7 @@ from moorage.api.kinds import POOL_KINDS
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.objects import Deleted, Event, Key, Object
 from moorage.api.moorage.placeholder import PlaceholderSettings, is_placeholder
-from moorage.api.moorage.reservation_set import ReservationSet, SetWorkload
+from moorage.api.moorage.reservation_set import PodDefaults, ReservationSet, SetWorkload
 from moorage.api.pool_policy import PoolPolicy, ProvisionerMode
 from moorage.engine.inspect import Inspector
 from moorage.ledger.ledger import Ledger
@@ -272,7 +272,7 @@ class Engine:
             ledger.set_storage(item, exists)
             if self._pools and isinstance(item, CSINode):
                 self._pools.observe(item, exists)
-        elif self._settings.provisioner and item.kind in POOL_KINDS:
+        elif item.kind in POOL_KINDS:
             self._observe_pool_object(item, exists)
 
     def _observe_controller(self, item: Object, exists: bool) -> None:
@@ -285,6 +285,10 @@ class Engine:
             self._reservations.sets.observe_set(item, exists)
 
     def _observe_pool_object(self, item: Object, exists: bool) -> None:
+        if isinstance(item, PodDefaults):  # These size the members of sets too.
+            self._reservations.sets.observe_defaults(item, exists)
+        if not self._settings.provisioner:
+            return
         if self._pools is None and isinstance(item, DaemonSet | LimitRange | RuntimeClass):
             self._kept_for_pools[type(item), item.key] = item
             if not exists:

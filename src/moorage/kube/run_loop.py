@@ -84,7 +84,7 @@ class ClusterController:
     def informers(
         self, client: Client, report: MalformedHandler, handler: EventHandler
     ) -> list[Informer]:
-        more = (*SET_KINDS, *(POOL_KINDS if self._has_pools else ()))
+        more = dict.fromkeys((*SET_KINDS, *(POOL_KINDS if self._has_pools else ())))
         return cluster_informers(client, LenientParser(report), handler, more)
 
     async def run(self, wake: Callable[[], None]) -> None:

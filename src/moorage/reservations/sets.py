@@ -62,6 +62,7 @@ class SetController:
         self.queue: WorkQueue[str] = WorkQueue(writes)  # It holds the names of sets.
         self._states: dict[str, _State] = {}
         self._workloads: dict[tuple[type[Object], Key], Object] = {}
+        self._defaults: dict[tuple[type[Object], Key], api.PodDefaults] = {}
         self._by_name: dict[str, Reservation] = {}
         self._members: dict[str, dict[str, Reservation]] = {}  # By set, those that have not ended.
         self._asked_by: dict[str, _State] = {}  # By the name of a member that is not yet seen.
@@ -92,6 +93,16 @@ class SetController:
             del self._workloads[identity]
         for name, state in self._states.items():
             if (target := state.owner.spec.target) and target.identity == identity:
+                state.template = None
+                self.queue.add(name)
+
+    def observe_defaults(self, defaults: api.PodDefaults, exists: bool) -> None:
+        identity = type(defaults), defaults.key
+        self._defaults[identity] = defaults
+        if not exists:
+            del self._defaults[identity]
+        for name, state in self._states.items():
+            if (target := state.owner.spec.target) and defaults.namespace in ("", target.namespace):
                 state.template = None
                 self.queue.add(name)
 
@@ -191,7 +202,7 @@ class SetController:
         workload = self._workloads.get(target.identity) if target else None
         if state.template is None:
             try:
-                state.template = api.member_template(owner, workload)
+                state.template = api.member_template(owner, workload, self._defaults.values())
             except FieldError as error:
                 state.template = error
         if isinstance(state.template, FieldError):

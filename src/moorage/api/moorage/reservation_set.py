@@ -1,14 +1,17 @@
 """Moorage's ReservationSet, and the member that its template and its workload describe."""
 
 import hashlib
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Raw, field
 from msgspec.structs import replace
 
+from moorage.api.core.admission import LimitRange, RuntimeClass
+from moorage.api.core.limit_ranges import apply_limit_range
 from moorage.api.core.pod_parser import PodParser
-from moorage.api.core.pod_spec import NonEmpty
+from moorage.api.core.pod_spec import NonEmpty, PodSpec
 from moorage.api.core.selecting import StatefulSet
 from moorage.api.core.workloads import Deployment, Job
 from moorage.api.errors import FieldError
@@ -29,6 +32,8 @@ MAX_MEMBERS = 5000
 REPLICA_FAILURE, WORKLOAD_NOT_FOUND = "ReplicaFailure", "WorkloadNotFound"
 
 SetWorkload = Deployment | StatefulSet | Job
+# The API server completes a workload's pods from these, so its template understates them.
+PodDefaults = LimitRange | RuntimeClass
 _WORKLOAD_TYPES = {workload.kind.name: workload for workload in (Deployment, StatefulSet, Job)}
 _LONGEST_LABEL = 63
 _CONTAINERS = ("containers", "initContainers")
@@ -103,7 +108,9 @@ def parse_reservation_set(raw: Raw, _namespace: str) -> ReservationSet:
     )
 
 
-def member_template(owner: ReservationSet, workload: Object | None) -> tuple[Json, Reservation]:
+def member_template(
+    owner: ReservationSet, workload: Object | None, defaults: Collection[PodDefaults] = ()
+) -> tuple[Json, Reservation]:
     """Return a member without a name, as JSON and parsed. Raise `FieldError` if none can be made.
 
     `workload` is the object that `spec.for` names, if that exists.
@@ -116,7 +123,7 @@ def member_template(owner: ReservationSet, workload: Object | None) -> tuple[Jso
     if target := owner.spec.target:
         if not isinstance(workload, SetWorkload):
             raise FieldError("spec.for", f"{target} does not exist; add it, or correct the name")
-        spec = _with_workload(spec, workload)
+        spec = _with_workload(spec, workload, defaults)
     for key in ("template", "owners"):
         if not spec.get(key):
             raise FieldError(f"spec.template.spec.{key}", "is required, unless spec.for is given")
@@ -139,7 +146,7 @@ def member_template(owner: ReservationSet, workload: Object | None) -> tuple[Jso
     return document, replace(member, labels=metadata["labels"])
 
 
-def _with_workload(spec: Json, workload: SetWorkload) -> Json:
+def _with_workload(spec: Json, workload: SetWorkload, defaults: Collection[PodDefaults]) -> Json:
     """Fill in the pod and the owners. What the set's own template gives takes precedence."""
     theirs = without_nulls(decode(workload.spec, Json))
     # Only what scheduling reads is copied, since anyone who may read reservations sees it.
@@ -150,14 +157,33 @@ def _with_workload(spec: Json, workload: SetWorkload) -> Json:
     for container in (container for key in _CONTAINERS for container in pod_spec.get(key, ())):
         container.pop("image", None)
     own = decode(msgspec.json.encode(spec.get("template")), _Parts, "spec.template.spec.template")
+    ranges = (item for item in defaults if isinstance(item, LimitRange))
+    for limits in sorted(ranges, key=lambda limits: limits.name):
+        if limits.namespace == workload.namespace and pod_spec.get("containers"):
+            apply_limit_range(limits, pod_spec)
+    pod_spec |= own.spec
+    for runtime in defaults:
+        if isinstance(runtime, RuntimeClass) and runtime.name == pod_spec.get("runtimeClassName"):
+            pod_spec |= _runtime_fields(runtime, pod_spec)
     labels = pod.get("metadata", {}).get("labels", {})
     metadata = {"namespace": workload.namespace, "labels": labels} | own.metadata
     selector = theirs.get("selector", {})
     if isinstance(workload, Job) and not theirs.get("manualSelector"):
         selector = {"matchLabels": {"batch.kubernetes.io/job-name": workload.name}}
     owners = [{"labelSelector": selector, "object": {"namespace": workload.namespace}}]
-    template = {"metadata": metadata, "spec": pod_spec | own.spec}
+    template = {"metadata": metadata, "spec": pod_spec}
     return spec | {"template": template, "owners": spec.get("owners") or owners}
+
+
+def _runtime_fields(runtime: RuntimeClass, pod_spec: Json) -> Json:
+    """Return the fields of a pod's spec that its RuntimeClass adds to."""
+    given = decode(msgspec.json.encode(pod_spec), PodSpec, "spec.template.spec.template.spec")
+    fields = {
+        "overhead": given.overhead or runtime.overhead,
+        "nodeSelector": runtime.node_selector | given.node_selector,
+        "tolerations": msgspec.to_builtins([*given.tolerations, *runtime.tolerations]),
+    }
+    return {key: value for key, value in fields.items() if value}
 
 
 class _Parts(Wire, frozen=True):
@@ -168,7 +194,8 @@ class _Parts(Wire, frozen=True):
 def _revision(document: Json, member: Reservation) -> str:
     """Hash what scheduling reads, in a form that an API server's defaults and a snapshot keep."""
     pod, needs = snapshot_template(document["spec"]["template"]), member.shape.needs
-    rules = {key: rule for key, rule in pod.get("spec", {}).items() if key not in _CONTAINERS}
+    sizes = (*_CONTAINERS, "overhead")  # The requests stand for these, however they are spelt.
+    rules = {key: rule for key, rule in pod.get("spec", {}).items() if key not in sizes}
     facts = [
         snapshot_template(document)["metadata"] | {"ownerReferences": None},
         document["spec"] | {"template": {key: rule for key, rule in rules.items() if rule}},
