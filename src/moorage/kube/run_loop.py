@@ -12,6 +12,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.kinds import KINDS, POOL_KINDS, SET_KINDS
 from moorage.api.koordinator.reservation import AVAILABLE, FAILED, PENDING, SUCCEEDED
 from moorage.api.meta.objects import Event, Kind
+from moorage.api.moorage.reservation_set import ReservationSet
 from moorage.engine import Engine, Settings
 from moorage.kube import logs, metrics, reservation_metrics
 from moorage.kube.client.rest import Client, ObjectIdentity
@@ -76,19 +77,38 @@ class Controller(Protocol):
 
 
 class ClusterController:
+    """Runs an engine. What a set's `for` reads is watched only once some set has one."""
+
     def __init__(self, settings: Settings) -> None:
         self.decider = Engine(settings)
-        self.waiting_for: list[str] = []
         self._has_pools = bool(settings.provisioner)
+        self._deferred: list[Informer] = []
+        self._needs_deferred = asyncio.Event()
+
+    @property
+    def waiting_for(self) -> list[str]:
+        needed = self._deferred if self._needs_deferred.is_set() else ()
+        return [informer.kind.name for informer in needed if not informer.is_synced]
 
     def informers(
         self, client: Client, report: MalformedHandler, handler: EventHandler
     ) -> list[Informer]:
-        more = dict.fromkeys((*SET_KINDS, *(POOL_KINDS if self._has_pools else ())))
-        return cluster_informers(client, LenientParser(report), handler, more)
+        def observe(events: list[Event]) -> None:
+            if any(isinstance(event, ReservationSet) and event.spec.target for event in events):
+                self._needs_deferred.set()
+            handler(events)
+
+        at_once = (ReservationSet.kind, *(POOL_KINDS if self._has_pools else ()))
+        later = [kind for kind in SET_KINDS if kind not in at_once]
+        informers = cluster_informers(client, LenientParser(report), observe, (*at_once, *later))
+        self._deferred = [informer for informer in informers if informer.kind in later]
+        return [informer for informer in informers if informer.kind not in later]
 
     async def run(self, wake: Callable[[], None]) -> None:
-        """Return at once, since a single cluster needs no background work."""
+        await self._needs_deferred.wait()
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self._deferred:
+                tasks.create_task(informer.run())
 
     def refresh_metrics(self) -> None:
         counts = self.decider.counts()
