@@ -1,4 +1,4 @@
-"""Which kinds a cluster's controller asks for, and when. No request is sent."""
+"""The kinds that a cluster's controller can do without. No request is sent."""
 
 import asyncio
 
@@ -8,6 +8,7 @@ import pytest
 from moorage.api.kinds import ObjectParser
 from moorage.api.moorage.reservation_set import ReservationSet
 from moorage.engine import Settings
+from moorage.kube.client import rest
 from moorage.kube.informer import Informer
 from moorage.kube.run_loop import ClusterController
 from tests.support.builders import deployment, reservation_set
@@ -46,3 +47,20 @@ def test_workloads_are_watched_only_once_a_set_is_for_one(monkeypatch, provision
 
     monkeypatch.setattr(Informer, "run", start)
     asyncio.run(story())
+
+
+def test_a_refused_list_does_not_pass_for_the_deletion_of_what_is_known(monkeypatch):
+    def refuse(*_):
+        raise rest.ApiError(403, "forbidden")
+
+    async def is_absent(*_):
+        return False
+
+    monkeypatch.setattr(rest, "list_pages", refuse)
+    monkeypatch.setattr(rest, "is_absent", is_absent)
+    known, events = parsed(reservation_set("web")), []
+    informer = Informer(None, ReservationSet.kind, None, events.extend)
+    informer.objects[known.key] = known
+    asyncio.run(informer._list())
+
+    assert (informer.is_synced, list(informer.objects.values()), events) == (True, [known], [])

@@ -44,8 +44,8 @@ class Informer:
 
     If `parse` returns None, the object stays as it was last known. `handler` also gets an empty
     batch whenever `is_synced` changes. Unless the kind is `required`, an API outside the core group
-    may be missing from the server, and then counts as having no objects. So does an optional kind
-    that the server does not let Moorage list.
+    may be missing from the server, and then counts as having no objects. An optional kind that the
+    server does not let Moorage list keeps the objects that were last known.
     """
 
     def __init__(
@@ -107,6 +107,8 @@ class Informer:
             )
             if not (is_absent or (error.status == HTTPStatus.FORBIDDEN and self._is_optional)):
                 raise
+            if not is_absent:  # A server that has just started may refuse what it soon allows.
+                missing.clear()
             if not is_absent and not self.is_synced:
                 logs.warning("not allowed to list; going on without it", kind=self.kind.name)
             elif not (self.is_synced or self.is_quiet):
