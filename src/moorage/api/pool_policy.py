@@ -16,6 +16,9 @@ class PoolPolicy(Struct, frozen=True, kw_only=True):
 
     moves_limits: bool = True  # If not, a loan is only accounted for, and needs no debit.
     pause_seconds: float = 0  # Between two searches for nodes to disrupt.
+    pods_per_repack: int = 120  # The most that one consolidation of several nodes moves.
+    # A search for savings that found none is not repeated for this long for each pod that it tried.
+    rest_seconds_per_pod: float = 0
     batch_seconds: float = 0  # How long pods gather before nodes are launched for them.
     pods_per_step: int = 2000  # The most that are packed at once, so that one step stays short.
     # The ceilings: on claims for pods whose last node was in vain, and on drains that pools choose.

@@ -12,9 +12,9 @@ from itertools import islice
 from moorage.api.actions import Notice
 from moorage.api.core.pod import Shape
 from moorage.api.reasons import DRIFTED
+from moorage.pools.disruption.budgets import NodeBudgets
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.disruption.consolidation import Rescheduler
-from moorage.pools.disruption.controller import NodeBudgets
 from moorage.pools.disruption.drain import Drains
 from moorage.pools.machine import Machine, Phase, as_replacements, planned_machine
 from moorage.pools.provisioning.reclaim import owed_to

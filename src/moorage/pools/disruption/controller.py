@@ -1,8 +1,7 @@
 """Choose nodes to drain: the expired, the empty, the drifted, and those that cost too much."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, islice
 
 from moorage.api.actions import Patch
@@ -12,6 +11,7 @@ from moorage.api.karpenter.labels import LAST_POD_EVENT, PACKED_FROM
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.reasons import DRIFTED, EMPTY, EXPIRED, UNDERUTILIZED
 from moorage.ledger.nominations import Cause, workload_key
+from moorage.pools.disruption.budgets import NodeBudgets
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.disruption.consolidation import DisruptionCommand, Rescheduler
 from moorage.pools.disruption.drain import Drains
@@ -24,48 +24,6 @@ _MOST_AT_ONCE = 100
 _MULTI_NODE_SIZES = (8, 16, 32)
 _TRIALS_PER_STEP = 200
 _MEMORY_SECONDS = 5 * 60
-
-
-class NodeBudgets:
-    """The pools' disruption budgets, which say how many nodes may be drained at once."""
-
-    def __init__(self, state: PoolState, now: float) -> None:
-        self._pools, self._now, self._policy = state.pools, now, state.policy
-        self.next_change = math.inf  # When a budget with a schedule next starts or ends.
-        self._nodes: Counter[str] = Counter()
-        self._out: Counter[str] = Counter()
-        for machine in state.machines:
-            if node := machine.node:
-                self._nodes[machine.pool] += 1
-                is_out = machine.drain or machine.is_deleted or node.not_ready
-                self._out[machine.pool] += bool(is_out or machine.is_disrupted_by_karpenter)
-
-    def within(self, machines: Iterable[Machine], reason: str) -> list[Machine]:
-        """Return the first machines of each pool, as many as its budgets allow."""
-        left: dict[str, float] = {}
-        chosen = []
-        for machine in machines:
-            if machine.pool not in left:
-                left[machine.pool] = self._allowed(self._pools[machine.pool], reason)
-            if left[machine.pool] > 0:
-                left[machine.pool] -= 1
-                chosen.append(machine)
-        return chosen
-
-    def _allowed(self, pool: NodePool, reason: str) -> float:
-        allowed = math.inf
-        for budget in pool.budgets:
-            if budget.reasons and reason not in budget.reasons:
-                continue
-            if budget.schedule:
-                opens = budget.schedule.next_after(self._now - budget.duration)
-                is_active = opens <= self._now
-                self.next_change = min(self.next_change, opens + budget.duration * is_active)
-                if not is_active:
-                    continue
-            share = math.ceil(budget.amount * self._nodes[pool.name] / 100)
-            allowed = min(allowed, share if budget.is_percentage else budget.amount)
-        return self._policy.nodes_at_once(allowed - self._out[pool.name])
 
 
 class DisruptionController:

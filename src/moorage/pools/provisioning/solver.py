@@ -208,9 +208,9 @@ class Solver:
             self._ranks[more] += rank
             self._available |= more
 
-    def solve(self, pods: Sequence[Pod]) -> Results:
-        """Plan nodes for the pods. If quota or stock is short, the first pods are served."""
-        for by_shape in self._requirements(pods, self._available):
+    def solve(self, pods: Sequence[Pod], among: Mask | bool = True) -> Results:
+        """Plan nodes from `among` for the pods. If quota or stock is short, the first get them."""
+        for by_shape in self._requirements(pods, self._available & among):
             placeable = [pod for pod in pods if pod.shape in by_shape]
             results = self._attempt(placeable, by_shape)
             if results.ran_out:
