@@ -1,6 +1,7 @@
 """The disruption controller: a budget's status follows from the pods that it selects."""
 
 from collections import Counter
+from itertools import chain
 
 from msgspec import Struct, field
 
@@ -14,7 +15,7 @@ from moorage.api.meta.selectors import Selector, SelectorIndex
 from moorage.api.meta.times import format_time
 from moorage.api.meta.wire import Wire, decode
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import StoredObject
+from moorage.simulation.apiserver.stored import StoredObject, presumed_workload
 from moorage.simulation.controllers.changes import EventBatch
 from moorage.simulation.kinds import Reference
 
@@ -58,17 +59,17 @@ class Budgets:
         self._tallies: dict[Key, _Tally] = {}
         self._counted: dict[str, Pod] = {}  # By uid.
         self._stale: set[Key] = set()
+        self._above: set[Key] = set()  # These are, or may become, controllers of selected pods.
 
     def react(self, changes: EventBatch) -> None:
         budgets = self._cluster.table(PodDisruptionBudget)
         written = changes.written(PodDisruptionBudget)
-        if (
-            changes.deleted(PodDisruptionBudget)
-            or (budgets and changes.touch(*_SCALABLE))
-            or any(self._selectors.get(budget.key) != budget.selector for budget in written)
+        if changes.deleted(PodDisruptionBudget) or any(
+            self._selectors.get(budget.key) != budget.selector for budget in written
         ):
             self._recount()
         elif budgets:
+            self._follow_workloads(changes)
             for pod in changes.pods:
                 self._count(pod, present=True)
             for pod in changes.deleted(Pod):
@@ -86,11 +87,18 @@ class Budgets:
         self._selectors = {budget.key: budget.selector for budget in budgets}
         self._tallies = {budget.key: _Tally() for budget in budgets}
         self._index, self._selecting, self._scalers, self._counted = SelectorIndex(), {}, {}, {}
+        self._above = set()
         for budget in budgets:
             self._index.add(budget.key, budget.selector)
         for pod in self._cluster.objects(Pod):
             self._count(pod, present=True)
         self._stale.update(self._tallies)
+
+    def _follow_workloads(self, changes: EventBatch) -> None:
+        """Count again if a workload that may set the number of some selected pods has changed."""
+        changed = chain(*map(changes.written, _SCALABLE), *map(changes.deleted, _SCALABLE))
+        if any((workload.namespace, workload.name) in self._above for workload in changed):
+            self._recount()
 
     def _count(self, pod: Pod, *, present: bool) -> None:
         if before := self._counted.pop(pod.uid, None):
@@ -112,9 +120,13 @@ class Budgets:
 
     def _scaler_of(self, pod: Pod) -> Reference | None:
         """Return the workload that sets the number of such pods, or else their own controller."""
-        chain = self._cluster.controllers_of(pod)
-        scalable = (owner for owner in reversed(chain) if owner.is_a(*_SCALABLE))
-        return next(filter(self._cluster.find, scalable), next(iter(chain), None))
+        owners = self._cluster.controllers_of(pod)
+        for owner in owners:
+            # A Deployment that comes later is taken to own a missing ReplicaSet named after it.
+            names = owner.name, presumed_workload(owner, pod.shape).name
+            self._above.update((owner.namespace, name) for name in names)
+        scalable = (owner for owner in reversed(owners) if owner.is_a(*_SCALABLE))
+        return next(filter(self._cluster.find, scalable), next(iter(owners), None))
 
     def _wanted(self, scaler: Reference, live: int) -> int:
         stored = self._cluster.find(scaler) if scaler.is_a(*_SCALABLE) else None

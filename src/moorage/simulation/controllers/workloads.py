@@ -139,6 +139,7 @@ class OrphanAdoption:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._orphans: dict[Shape, dict[Key, None]] = {}
+        self._orphaned_sets: dict[Key, None] = {}  # These ReplicaSets may have no controller.
         # The key is a namespace, and whether the workloads adopt pods (or else ReplicaSets).
         self._adopters = defaultdict[tuple[str, bool], SelectorIndex[Reference]](SelectorIndex)
 
@@ -149,6 +150,7 @@ class OrphanAdoption:
             if stored and stored.workload:
                 index = self._adopters[record.namespace, isinstance(record, _POD_ADOPTERS)]
                 index.add(reference, stored.workload.selector)
+        self._orphaned_sets |= dict.fromkeys(record.key for record in changes.written(ReplicaSet))
         if changes.touch(Deployment, ReplicaSet):
             self._adopt_replica_sets()
         due = [shape for shape in changes.shapes if shape.labels and not shape.controller]
@@ -181,11 +183,12 @@ class OrphanAdoption:
                 self._give(stored, owner)
 
     def _adopt_replica_sets(self) -> None:
-        for stored in self._cluster.table(ReplicaSet).values():
-            if stored.workload and not find_controller(stored.owners):
-                namespace, labels = stored.record.namespace, stored.workload.labels
-                if owners := self._selecting(namespace, labels, of_pods=False):
-                    self._give(stored, owners[0])
+        for key in list(self._orphaned_sets):
+            stored = self._cluster.table(ReplicaSet).get(key)
+            if not (stored and stored.workload) or find_controller(stored.owners):
+                del self._orphaned_sets[key]
+            elif owners := self._selecting(key[0], stored.workload.labels, of_pods=False):
+                self._give(stored, owners[0])
 
     def _give(self, orphan: StoredObject, owner: StoredObject) -> None:
         others = orphan.document()["metadata"].get("ownerReferences") or []
