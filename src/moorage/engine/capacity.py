@@ -14,6 +14,7 @@ from moorage.api.koordinator.annotations import Allocation
 from moorage.api.meta.quantity import PODS
 from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger
+from moorage.placement.copies import count_copies
 from moorage.placement.select import NodeSelection, PodPlacement
 
 if TYPE_CHECKING:
@@ -116,12 +117,20 @@ class CapacityTrial:
 
     def _count_present(self, pod: Pod, most: int) -> int:
         if not self._needs_only_room(pod):
-            return self._place(pod, most)
+            counted = self._count_without_placing(pod)
+            return self._place(pod, most) if counted is None else min(counted, most)
         selection, reserved = self._selection_for(pod), 0
         while (placement := selection.choose()) and placement.hold:
             self._add(self._copy(pod), placement)
             reserved += 1
         return reserved + sum(selection.fit.demand.copies_on(selection.fit.allowed.rows))
+
+    def _count_without_placing(self, pod: Pod) -> int | None:
+        # What the pools can add depends on where the copies are, so then they have to be placed.
+        if self._launches or pod.shape.claims or pod.shape.reservation_options.affinity:
+            return None
+        fit = self._selection_for(pod).fit
+        return None if fit.incoming.matched_holds else count_copies(fit)
 
     def _needs_only_room(self, pod: Pod) -> bool:
         is_plain = not (pod.shape.claims or pod.shape.reservation_options.affinity)

@@ -209,7 +209,7 @@ class Engine:
         self._reservations.advance(now)
 
     def _finish_step(self, now: float) -> bool:
-        """Adopt, run the pools and write why pods wait. Return False if pools have more to do."""
+        """Adopt, run the pools and write why pods wait. Return False if there is more to do."""
         reservations, scheduler, pools = self._reservations, self._scheduler, self._pools
         scheduler.unschedulable.wake_stale(now)
         if not scheduler.queue:
@@ -221,7 +221,7 @@ class Engine:
                 return False
             if not (pools and pools.is_batching):
                 reservations.report(now)
-                scheduler.unschedulable.report(now)
+                return scheduler.unschedulable.report(now)
         return True
 
     def _run_pools(self, pools: "PoolController", now: float) -> bool:

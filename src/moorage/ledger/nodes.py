@@ -64,6 +64,7 @@ class Domains:
         members = members[labelled]
         values, numbers = np.unique(codes[members], return_inverse=True)
         self.size = len(values)
+        self.are_single_nodes = self.size == len(labelled)  # Each node is a domain of its own.
         self.of_row: Rows = np.full(len(codes), self.size, dtype=np.intp)
         self.of_row[members] = numbers
 

@@ -18,6 +18,8 @@ class PodSelectors:
     def __init__(self) -> None:
         self.selector_revision = 0
         self.budget_revision = 0
+        self.coverage_revision = 0  # It changes only with the pods that budgets select.
+        self.budget_by_key: dict[Key, PodDisruptionBudget] = {}
         self._namespace_labels: dict[str, Labels] = {}
         self._objects: dict[tuple[type, Key], SelectsPods] = {}
         self._indexes: dict[tuple[type, str], SelectorIndex[Key]] = {}
@@ -35,11 +37,16 @@ class PodSelectors:
         before = self._objects.pop((kind, item.key), None)
         if exists:
             self._objects[kind, item.key] = item
-        if kind is PodDisruptionBudget:
+        selects_others = not (exists and before and before.selector == item.selector)
+        if isinstance(item, PodDisruptionBudget):
             is_same = exists and before and replace(before, version=item.version) == item
             self.budget_revision += not is_same
-        elif not (exists and before and before.selector == item.selector):
-            self.selector_revision += 1
+            self.coverage_revision += selects_others
+            self.budget_by_key[item.key] = item
+            if not exists:
+                del self.budget_by_key[item.key]
+        else:
+            self.selector_revision += selects_others
         if kind in (Service, PodDisruptionBudget):
             index = self._indexes.setdefault((kind, item.namespace), SelectorIndex())
             index.add(item.key, item.selector)

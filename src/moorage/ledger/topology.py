@@ -32,6 +32,7 @@ class DomainCounts:
         self.counts: Counts = np.zeros(domains.size + 1, dtype=np.int32)
         self.count_at = self.counts.data
         self.domain_at = domains.of_row.data
+        self.members: set[ShapePods] = set()
 
 
 class ShapePods:
@@ -48,6 +49,7 @@ class ShapePods:
     def join(self, counts: DomainCounts) -> None:
         """Add these pods to the counts, now and whenever they change."""
         self.domain_counts.append(counts)
+        counts.members.add(self)
         for row, count in self.rows.items():
             counts.count_at[counts.domain_at[row]] += count
 
@@ -152,6 +154,8 @@ class TopologyCounts:
     def _remove_shape(self, placed: ShapePods) -> None:
         del self.by_shape[placed.shape]
         self._by_label.discard(placed)
+        for counts in placed.domain_counts:
+            counts.members.discard(placed)
         for term in dict.fromkeys(placed.shape.terms):
             del self._with_term[term][placed]
             if not self._with_term[term]:

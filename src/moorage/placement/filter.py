@@ -9,6 +9,7 @@ from moorage.api.meta.quantity import PODS
 from moorage.api.reasons import FilterReason, FilterRule
 from moorage.api.wording import some
 from moorage.ledger.arrays import Mask, Rows, as_rows
+from moorage.ledger.topology import ShapePods
 from moorage.placement.framework import Check, Diagnosis, IncomingPod, Rejection, UnplaceableError
 from moorage.placement.plugins import (
     inter_pod_affinity,
@@ -77,9 +78,19 @@ class Fit:
         """Return those of these allowed nodes that take the pod now."""
         return _passing(rows[self.demand.fits(rows)], self._dynamic)
 
-    def feasible_given_room(self, rows: Rows) -> Rows:
+    def feasible_given_room(self, rows: Rows, but_for: FilterRule | None = None) -> Rows:
         """Return those of these allowed nodes that would take the pod if they had the resources."""
-        return _passing(rows, self._dynamic)
+        return _passing(rows, [check for check in self._dynamic if check.rule is not but_for])
+
+    def counted_pods(self) -> list[ShapePods] | None:
+        """Return the only pods that matter for more than their room, or None if any pod may."""
+        counted: list[ShapePods] = []
+        for check in self._dynamic:
+            if check.counts is None:
+                return None
+            for counts in check.counts:
+                counted += counts.members
+        return counted
 
     def admits(self, row: int, credit: Credit | None = None) -> bool:
         """Say whether a node takes the pod now. `credit` is what a reservation adds to its room."""

@@ -32,6 +32,8 @@ class Check(NamedTuple):
     passes: Callable[[Rows], Mask]
     # Given the nodes that it refused, this says what the pod asks for and what they have instead.
     describe: Callable[["IncomingPod", Rows], str] = refused_by
+    # If these counts are all that it reads of other pods, preemption and room need fewer trials.
+    counts: Sequence[DomainCounts] | None = None
 
 
 class Score(NamedTuple):

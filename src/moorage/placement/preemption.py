@@ -1,45 +1,25 @@
 """Choose whom to evict so that a more important pod fits."""
 
 from collections import Counter
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from collections.abc import Container
 
-from moorage.api.meta.objects import Key
+from moorage.api.meta.quantity import PODS
 from moorage.api.reasons import FilterReason, FilterRule
-from moorage.ledger.arrays import as_rows
-from moorage.ledger.holds import Hold, PodInfo
+from moorage.ledger.arrays import Rows, as_rows
+from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger
 from moorage.placement.framework import Diagnosis
 from moorage.placement.select import NodeSelection
+from moorage.placement.victims import NodeOutcome, PotentialVictims, PreemptionCandidate
 
 # As in kube-scheduler, the search ends at this many nodes once one of them breaks no budget.
 _ENOUGH_CANDIDATES = 100
+# A trial in the ledger takes about this many times as long as one that only adds up requests.
+_LEDGER_TRIAL_WORK = 20
+# One step of the scheduler stops trying pods, or explaining why they wait, after this much work.
+WORK_PER_STEP = 5000
 _NO_VICTIMS = FilterReason(FilterRule.NO_VICTIMS)
 _NOT_HELPFUL = FilterReason(FilterRule.PREEMPTION_USELESS)
-
-
-class PreemptionCandidate(NamedTuple):
-    """A node, and the pods to evict from it. Candidates sort as tuples, with the best first."""
-
-    budget_violations: int
-    top_priority: int
-    priority_sum: int
-    negated_start: float  # This is of the oldest victim that has the top priority.
-    node: str
-    victims: list[PodInfo]
-    hold: Hold | None  # The preemptor would join this reservation.
-
-
-_Outcome = PreemptionCandidate | tuple[FilterReason, ...]  # The reasons say why there is none.
-
-
-class _Trial(NamedTuple):
-    """The last outcome on a node, with what must stay the same for it to hold."""
-
-    generation: int
-    budget_revision: int
-    violating: set[PodInfo]
-    outcome: _Outcome
 
 
 class Preemptor:
@@ -47,8 +27,8 @@ class Preemptor:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        # Equal pods in a row ask about the same nodes, of which each preemption changes one.
-        self._trials: WeakKeyDictionary[NodeSelection, dict[int, _Trial]] = WeakKeyDictionary()
+        self._potential: dict[int, PotentialVictims] = {}  # By row.
+        self.work = 0  # This counts the nodes tried so far, so that a caller can bound its step.
 
     def could_help(self, selection: NodeSelection) -> bool:
         """Say whether the pod may preempt, and any pod has a lower priority."""
@@ -59,115 +39,141 @@ class Preemptor:
     def choose(
         self, selection: NodeSelection, diagnosis: Diagnosis, now: float
     ) -> PreemptionCandidate | None:
+        search = _VictimSearch(selection, diagnosis.preemptible, self._potential, now)
         best: PreemptionCandidate | None = None
-        compared = 0
-        is_cached = selection.fit.needs_only_room
+        compared, may_skip = 0, not selection.fit.needs_only_room
         for row in diagnosis.preemptible.tolist():
-            if best and not is_cached and self._cannot_beat(best, selection, row, now):
+            potential = search.potential_victims(row)
+            if best and may_skip and potential.best_case and best < potential.best_case:
                 compared += 1
-            elif isinstance(outcome := self._outcome(selection, row, now), PreemptionCandidate):
+            elif isinstance(outcome := search.outcome(row, potential), PreemptionCandidate):
                 compared += 1
                 best = min(best, outcome) if best else outcome
             if compared >= _ENOUGH_CANDIDATES and best and not best.budget_violations:
                 break
+        self.work += search.work
         return best
 
     def explain(self, selection: NodeSelection, diagnosis: Diagnosis, now: float) -> str:
         """Return the part of a waiting pod's message that says why it does not preempt."""
         if selection.fit.incoming.shape.needs.spec.preemption_policy == "Never":
             return "preemption: not eligible due to preemptionPolicy=Never."
-        node_count, preemptible = self._ledger.nodes.count, diagnosis.preemptible.tolist()
+        node_count, preemptible = self._ledger.nodes.count, diagnosis.preemptible
         reasons = Counter({_NOT_HELPFUL: node_count - len(preemptible)})
         if self.could_help(selection):
-            for row in preemptible:
-                outcome = self._outcome(selection, row, now)
-                reasons.update(() if isinstance(outcome, PreemptionCandidate) else outcome)
+            search = _VictimSearch(selection, preemptible, self._potential, now)
+            outcomes = (
+                search.outcome(row, search.potential_victims(row)) for row in preemptible.data
+            )
+            refusals = (found for found in outcomes if not isinstance(found, PreemptionCandidate))
+            reasons.update(reason for refusal in refusals for reason in refusal)
+            self.work += search.work
         else:
             reasons[_NO_VICTIMS] = len(preemptible)
         return f"preemption: {Diagnosis(reasons).message(node_count)}"
 
-    def _outcome(self, selection: NodeSelection, row: int, now: float) -> _Outcome:
-        trials = self._trials.setdefault(selection, {}) if selection.fit.needs_only_room else {}
-        generation = self._ledger.row_generations[row]
-        budgets = self._ledger.selectors.budget_revision
-        last = trials.get(row)
-        if last and last.generation == generation and last.budget_revision == budgets:
-            return last.outcome
-        evictable = self._evictable(selection, row)
-        evictable.sort(key=lambda info: (-info.pod.priority, info.pod.started or now, info.pod.key))
-        violating = self._violating(evictable)
-        if last and last.generation == generation and last.violating == violating:
-            outcome = last.outcome
-        else:
-            outcome = self._try_node(selection, row, evictable, violating, now)
-        trials[row] = _Trial(generation, budgets, violating, outcome)
-        return outcome
 
-    def _evictable(self, selection: NodeSelection, row: int) -> list[PodInfo]:
-        priority = selection.fit.incoming.shape.needs.priority
-        pod_infos = self._ledger.pods_on[row].values()
-        return [info for info in pod_infos if info.pod.priority < priority]
+class _VictimSearch:
+    """Finds one pod's victims on some nodes, while the ledger does not change.
 
-    def _cannot_beat(
-        self, best: PreemptionCandidate, selection: NodeSelection, row: int, now: float
-    ) -> bool:
-        """Say whether a node is not worth a trial.
+    On most nodes an eviction changes nothing for the pod but the free room, so requests are only
+    added up. On the others, the pods are really taken out of the ledger and put back.
+    """
 
-        No set of victims there ranks better than its lowest and youngest pod would alone.
-        """
-        if not (evictable := self._evictable(selection, row)):
-            return False
-        least = min(evictable, key=lambda info: (info.pod.priority, -(info.pod.started or now)))
-        return best < self._candidate(row, [least], 0, None, now)
+    def __init__(
+        self, selection: NodeSelection, rows: Rows, known: dict[int, PotentialVictims], now: float
+    ) -> None:
+        fit = selection.fit
+        self._selection, self._ledger = selection, selection.ledger
+        self._known, self._now = known, now
+        self._priority = fit.incoming.shape.needs.priority
+        self._needing_ledger = self._rows_needing_ledger()
+        refused = () if fit.needs_only_room else fit.diagnose(rows, given_room=True).refused
+        self._refusals: dict[int, NodeOutcome] = {}
+        for check, refused_rows in refused:
+            self._refusals |= dict.fromkeys(refused_rows.tolist(), (FilterReason(check.rule),))
+        self.work = 0
 
-    def _try_node(
-        self,
-        selection: NodeSelection,
-        row: int,
-        evictable: list[PodInfo],
-        violating: set[PodInfo],
-        now: float,
-    ) -> _Outcome:
-        """Remove every pod of lower priority, then put back each that leaves room for the pod."""
-        if not evictable:
+    def potential_victims(self, row: int) -> PotentialVictims:
+        self.work += 1
+        known = self._known.get(row)
+        if not (known and known.is_current(self._ledger.pods_on[row], self._priority, self._now)):
+            known = self._known[row] = PotentialVictims(
+                self._ledger, row, self._priority, self._now
+            )
+            self.work += 2
+        return known
+
+    def outcome(self, row: int, potential: PotentialVictims) -> NodeOutcome:
+        if not potential.pods:
             return (_NO_VICTIMS,)
-        ledger = self._ledger
+        needs_ledger = row in self._needing_ledger
+        if row in self._refusals and not needs_ledger:
+            return self._shortages(self._spare_without(row, potential)) or self._refusals[row]
+        violating = potential.violating()
+        try_node = self._try_in_ledger if needs_ledger else self._try_by_requests
+        if needs_ledger and not self._selection.fit.needs_only_room:
+            return try_node(row, potential, violating)  # Pods on other nodes may count too.
+        # Equal pods in a row ask about the same nodes, of which each preemption changes one.
+        inputs = self._selection, self._ledger.row_generations[row], violating
+        if not (potential.last_trial and potential.last_trial[0] == inputs):
+            potential.last_trial = inputs, try_node(row, potential, violating)
+        return potential.last_trial[1]
+
+    def _rows_needing_ledger(self) -> Container[int]:
+        """Return the nodes on which an eviction may change more for the pod than the free room."""
+        ledger, fit = self._ledger, self._selection.fit
+        counted = fit.counted_pods()
+        if counted is None or fit.incoming.shape.reservation_options.affinity:
+            return range(len(ledger.pods_on))
+        evictable = (pods for pods in counted if pods.shape.needs.priority < self._priority)
+        return set(ledger.holds_on).union(*(pods.rows for pods in evictable))
+
+    def _try_by_requests(
+        self, row: int, potential: PotentialVictims, violating: set[PodInfo]
+    ) -> NodeOutcome:
+        spare = self._spare_without(row, potential)
+        if shortages := self._shortages(spare):
+            return shortages
+        slots, victims = spare.pop(PODS), []
+        for pod_info in potential.in_reprieve_order(violating):
+            requests = pod_info.shape.needs.requests
+            left = {name: amount - requests.get(name, 0) for name, amount in spare.items()}
+            if slots and min(left.values(), default=0) >= 0:
+                spare, slots = left, slots - 1
+            else:
+                victims.append(pod_info)
+        return potential.candidate(victims, violating, None) if victims else (_NO_VICTIMS,)
+
+    def _spare_without(self, row: int, potential: PotentialVictims) -> dict[str, int]:
+        """Return what the node would have left with the pod on it and these pods gone."""
+        spare = self._selection.fit.demand.spare_on(row)
+        return {name: amount + potential.requests.get(name, 0) for name, amount in spare.items()}
+
+    @staticmethod
+    def _shortages(spare: dict[str, int]) -> tuple[FilterReason, ...]:
+        rule = FilterRule.RESOURCES
+        return tuple([FilterReason(rule, name) for name, amount in spare.items() if amount < 0])
+
+    def _try_in_ledger(
+        self, row: int, potential: PotentialVictims, violating: set[PodInfo]
+    ) -> NodeOutcome:
+        """Remove every pod of lower priority, then put back each that leaves room for the pod."""
+        ledger, selection = self._ledger, self._selection
+        self.work += _LEDGER_TRIAL_WORK
         victims = []
         with ledger.trial():
-            for pod_info in evictable:
+            for pod_info in potential.pods:
                 ledger.remove(pod_info)
             if not (placement := selection.placement_on(row)):
                 return tuple(selection.fit.diagnose(as_rows([row])).reasons) or (_NOT_HELPFUL,)
-            for pod_info in sorted(evictable, key=lambda info: info not in violating):
+            for pod_info in potential.in_reprieve_order(violating):
                 ledger.add(pod_info)
                 if beside_it := selection.placement_on(row):
                     placement = beside_it
                 else:
                     ledger.remove(pod_info)
                     victims.append(pod_info)
-        if not victims:
-            return (_NO_VICTIMS,)
-        violations = len(violating.intersection(victims))
-        return self._candidate(row, victims, violations, placement.hold, now)
-
-    def _candidate(
-        self, row: int, victims: list[PodInfo], violations: int, hold: Hold | None, now: float
-    ) -> PreemptionCandidate:
-        top = max(victim.pod.priority for victim in victims)
-        priority_sum = sum(victim.pod.priority + 2**31 for victim in victims)
-        start = min(victim.pod.started or now for victim in victims if victim.pod.priority == top)
-        node = self._ledger.nodes.names[row]
-        return PreemptionCandidate(violations, top, priority_sum, -start, node, victims, hold)
-
-    def _violating(self, pod_infos: list[PodInfo]) -> set[PodInfo]:
-        """Return the pods whose eviction would exceed a budget, if all were evicted in order."""
-        taken: Counter[Key] = Counter()
-        violating = set()
-        for pod_info in pod_infos:
-            for budget in self._ledger.selectors.budgets(pod_info.shape):
-                # kube-scheduler passes over empty selectors, though the eviction API does not.
-                if budget.selector.requirements and pod_info.pod.name not in budget.disrupted:
-                    taken[budget.key] += 1
-                    if taken[budget.key] > budget.allowed:
-                        violating.add(pod_info)
-        return violating
+        return (
+            potential.candidate(victims, violating, placement.hold) if victims else (_NO_VICTIMS,)
+        )

@@ -14,7 +14,7 @@ from moorage.ledger.holds import Hold, PodInfo
 from moorage.ledger.ledger import Ledger, LedgerChanges
 from moorage.ledger.nominations import Cause, Nomination
 from moorage.ledger.writes import Writes
-from moorage.placement.preemption import Preemptor
+from moorage.placement.preemption import WORK_PER_STEP, Preemptor
 from moorage.placement.select import NodeSelection
 
 # The serial number is unique, so the uid or the class after it is never compared.
@@ -293,9 +293,13 @@ class UnschedulablePods:
             elif pod_class.explained_generation != self._ledger.generation:
                 self.next_refresh = min(self.next_refresh, self._refresh_time(pod_class))
 
-    def report(self, now: float) -> None:
+    def report(self, now: float) -> bool:
+        """Write why pods wait. Return False if some are left for the next step."""
+        most_work = self._preemptor.work + WORK_PER_STEP
         for pod_class in self._queue.classes.values():
             if self._is_due(pod_class, now):
+                if self._preemptor.work > most_work:
+                    return False
                 pod_class.explained_generation = self._ledger.generation
                 pod_class.explained_at = now
                 message = self._explain(self._queue.first_of(pod_class), now)
@@ -310,6 +314,7 @@ class UnschedulablePods:
                 unreported, pod_class.unreported = pod_class.unreported, {}
                 for uid in unreported:
                     self.set_condition(self._queue.pods[uid], condition)
+        return True
 
     def set_condition(self, pod: Pod, condition: PodScheduledCondition) -> None:
         """Write why a pod waits. If a write to it is in flight, this is retried afterwards."""

@@ -9,7 +9,7 @@ from moorage.api.core.pod import UNSCHEDULABLE, Pod, PodScheduledCondition
 from moorage.ledger.holds import PodInfo
 from moorage.ledger.nominations import Cause
 from moorage.ledger.writes import Writes
-from moorage.placement.preemption import Preemptor
+from moorage.placement.preemption import WORK_PER_STEP, Preemptor
 from moorage.placement.select import NodeSelection, NodeSelections, PodPlacement
 from moorage.reservations.allocation import OwnerSelections
 from moorage.reservations.controller import ReservationController
@@ -94,6 +94,7 @@ class Scheduler:
         """Try up to `limit` pods. Return False if one has preempted, or must wait for room."""
         queue, writes = self.queue, self._writes
         self.is_stalled, holds_back = False, self._reservations.sets.holds_back
+        most_work = self.preemptor.work + WORK_PER_STEP
         for _ in range(limit):
             pod = queue.pop()
             if pod is None:
@@ -108,6 +109,8 @@ class Scheduler:
             if placement is None:
                 if not self._handle_failure(pod, selection, now):
                     return False
+                if self.preemptor.work > most_work:
+                    break
             elif writes.is_backing_off(pod.uid):
                 queue.withdraw(pod.uid)  # It is queued again when its back-off is over.
             else:

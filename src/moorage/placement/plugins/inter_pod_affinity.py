@@ -17,6 +17,7 @@ class _NearbyPods:
     """Counts some pods in each node's topology domain. A node without the label counts none."""
 
     def __init__(self, incoming: IncomingPod, domain_counts: DomainCounts) -> None:
+        self.domain_counts = domain_counts
         self._read = incoming.count_reader(domain_counts)
         self._domain_of, self._outside = domain_counts.domains.of_row, domain_counts.domains.size
 
@@ -35,15 +36,15 @@ class _NearbyPods:
 def checks(incoming: IncomingPod) -> Iterator[Check]:
     topology, shape = incoming.ledger.topology, incoming.shape
     if affinity_terms := _required_affinity(incoming):
-        yield Check(FilterRule.POD_AFFINITY, _beside(incoming, affinity_terms), _describe_affinity)
+        yield _beside(incoming, affinity_terms)
     for term in shape.terms:
         if term.is_required_anti_affinity:
             avoided = _selected(incoming, (term.pods,), term.topology_key)
-            yield Check(FilterRule.POD_ANTI_AFFINITY, _away(avoided), _describe_anti_affinity)
+            yield _away(avoided, FilterRule.POD_ANTI_AFFINITY, _describe_anti_affinity)
     for term in topology.terms_about(shape):
         if term.is_required_anti_affinity:
             existing = _NearbyPods(incoming, topology.count_with_term(term))
-            yield Check(FilterRule.EXISTING_ANTI_AFFINITY, _away(existing), _describe_existing)
+            yield _away(existing, FilterRule.EXISTING_ANTI_AFFINITY, _describe_existing)
 
 
 def scores(incoming: IncomingPod) -> Iterator[Score]:
@@ -75,7 +76,7 @@ def has_neighbours(incoming: IncomingPod, row: int) -> bool:
     """Say whether a node has the pods that the incoming pod must share that very node with."""
     terms = _required_affinity(incoming)
     is_local = any(term.topology_key == HOSTNAME for term in terms)
-    return not is_local or bool(_beside(incoming, terms)(as_rows([row]))[0])
+    return not is_local or bool(_beside(incoming, terms).passes(as_rows([row]))[0])
 
 
 def _required_affinity(incoming: IncomingPod) -> list[AffinityTerm]:
@@ -92,12 +93,14 @@ def _selected(
     return _NearbyPods(incoming, domain_counts)
 
 
-def _away(nearby: _NearbyPods) -> Callable[[Rows], Mask]:
-    return lambda rows: nearby.near(rows) == 0
+def _away(
+    nearby: _NearbyPods, rule: FilterRule, describe: Callable[[IncomingPod, Rows], str]
+) -> Check:
+    return Check(rule, lambda rows: nearby.near(rows) == 0, describe, [nearby.domain_counts])
 
 
-def _beside(incoming: IncomingPod, terms: list[AffinityTerm]) -> Callable[[Rows], Mask]:
-    """Return the test for required affinity. Only a pod that matches all the terms counts.
+def _beside(incoming: IncomingPod, terms: list[AffinityTerm]) -> Check:
+    """Return the check of required affinity. Only a pod that matches all the terms counts.
 
     If there is no such pod yet and the incoming pod is one, it may be the first.
     """
@@ -113,7 +116,8 @@ def _beside(incoming: IncomingPod, terms: list[AffinityTerm]) -> Callable[[Rows]
             passing &= nearby.labelled(rows) if is_first else nearby.near(rows) > 0
         return passing
 
-    return passes
+    counts = [nearby.domain_counts for nearby in wanted]
+    return Check(FilterRule.POD_AFFINITY, passes, _describe_affinity, counts)
 
 
 def _describe_affinity(incoming: IncomingPod, rows: Rows) -> str:

@@ -42,6 +42,10 @@ class Demand:
         copies: list[int] = np.maximum(np.min(by_resource, axis=0), 0).tolist()
         return copies
 
+    def spare_on(self, row: int) -> dict[str, int]:
+        """Return what a node would have free with the pod on it, which may be negative."""
+        return {name: column.free_at[row] - amount for name, column, amount in self._parts}
+
     def lacking_on(self, row: int, credit: Credit | None = None) -> list[str]:
         """Return the resources that a node lacks. `credit` is what a reservation adds to it."""
         lacking = []

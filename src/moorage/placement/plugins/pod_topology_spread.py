@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from moorage.api.core.pod import PodSelector, SpreadConstraint
+from moorage.api.core.pod import PodSelector, Shape, SpreadConstraint
 from moorage.api.meta.selectors import HOSTNAME, NOTHING, ZONE
 from moorage.api.reasons import FilterRule
 from moorage.api.wording import some
 from moorage.ledger.arrays import Counts, Mask, Points, Rows
 from moorage.ledger.nodes import ABSENT, Domains
-from moorage.ledger.topology import Query
+from moorage.ledger.topology import DomainCounts, Query
 from moorage.placement.framework import Check, IncomingPod, Score, node_names
 from moorage.placement.plugins import node_affinity, taint_toleration
 
@@ -41,11 +41,22 @@ def default_scores(incoming: IncomingPod) -> Iterator[Score]:
         yield Score("spread", 2, _soft_points(incoming, spreads, needed=[]))
 
 
+def counts_itself(shape: Shape, spread: SpreadConstraint) -> bool:
+    return bool(spread.pods.labels.requirements) and spread.pods.labels.matches(shape.labels)
+
+
+def hard_counts(incoming: IncomingPod, spread: SpreadConstraint) -> tuple[Domains, Counts]:
+    """Return the domains of a hard constraint, and how many matching pods each of them has."""
+    domains = _domains(incoming, spread, [rule for rule in incoming.shape.spreads if rule.required])
+    return domains, incoming.count_reader(_matching(incoming, spread, domains))()[:-1]
+
+
 def _hard_checks(
     incoming: IncomingPod, spread: SpreadConstraint, domains: Domains
 ) -> Iterator[Check]:
     nodes = incoming.ledger.nodes
-    read = _counter(incoming, spread, domains)
+    matching = _matching(incoming, spread, domains)
+    read = incoming.count_reader(matching)
     allowance = spread.max_skew - spread.pods.labels.matches(incoming.shape.labels)
     has_enough_domains = domains.size >= spread.min_domains
 
@@ -58,8 +69,10 @@ def _hard_checks(
 
     codes = nodes.label(spread.topology_key).codes
     if nodes.domains(spread.topology_key).leaves_some_out:
-        yield Check(FilterRule.SPREAD_LABEL, lambda rows: codes[rows] != ABSENT, _describe_labels)
-    yield Check(FilterRule.SPREAD, within_skew, _describe_skew)
+        yield Check(
+            FilterRule.SPREAD_LABEL, lambda rows: codes[rows] != ABSENT, _describe_labels, ()
+        )
+    yield Check(FilterRule.SPREAD, within_skew, _describe_skew, [matching])
 
 
 def _soft_points(incoming: IncomingPod, spreads: _Spreads, needed: _Spreads) -> _Scorer:
@@ -96,7 +109,7 @@ def _summand(incoming: IncomingPod, spread: SpreadConstraint, needed: _Spreads) 
     nodes = incoming.ledger.nodes
     per_node = spread.topology_key == HOSTNAME
     domains = nodes.domain_per_node() if per_node else _domains(incoming, spread, needed)
-    read = _counter(incoming, spread, domains)
+    read = incoming.count_reader(_matching(incoming, spread, domains))
     codes = nodes.label(spread.topology_key).codes
     some_lack_key = nodes.domains(spread.topology_key).leaves_some_out
 
@@ -131,13 +144,11 @@ def _have_keys(incoming: IncomingPod, spreads: _Spreads, rows: Rows) -> Mask:
     return have
 
 
-def _counter(
-    incoming: IncomingPod, spread: SpreadConstraint, domains: Domains
-) -> Callable[[], Counts]:
+def _matching(incoming: IncomingPod, spread: SpreadConstraint, domains: Domains) -> DomainCounts:
     # Here, unlike anywhere else, an empty selector counts no pods.
     pods = spread.pods if spread.pods.labels.requirements else PodSelector(NOTHING, ())
     query = Query((pods,), domains, without="terminating")
-    return incoming.count_reader(incoming.ledger.topology.count_matching(query))
+    return incoming.ledger.topology.count_matching(query)
 
 
 def _describe_labels(incoming: IncomingPod, rows: Rows) -> str:
@@ -147,10 +158,8 @@ def _describe_labels(incoming: IncomingPod, rows: Rows) -> str:
 
 def _describe_skew(incoming: IncomingPod, rows: Rows) -> str:
     nodes, sentences = incoming.ledger.nodes, []
-    spreads = [spread for spread in incoming.shape.spreads if spread.required]
-    for spread in spreads:
-        key, domains = spread.topology_key, _domains(incoming, spread, spreads)
-        by_domain = _counter(incoming, spread, domains)()
+    for spread in (spread for spread in incoming.shape.spreads if spread.required):
+        key, (domains, by_domain) = spread.topology_key, hard_counts(incoming, spread)
         counts = {
             nodes[row].labels[key]: int(by_domain[domains.of_row[row]])
             for row in nodes.rows.tolist()
