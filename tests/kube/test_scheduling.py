@@ -180,7 +180,7 @@ def test_a_dry_run_logs_each_decision_once_and_writes_nothing(cluster):
 
     add(cluster, node("n1"), pod("fits"), pod("waits", cpu=9), reservation("r"))
     add(cluster, reservation("malformed", ttl="3d"))
-    dry = cluster.start_scheduler("--dry-run")
+    dry = cluster.start_scheduler("--dry-run", "--log-format=json")
     eventually(lambda: len(would_write()) == 3)
     cluster.request("PATCH", f"{PODS}/fits", {"metadata": {"annotations": {"touched": "yes"}}})
     add(cluster, pod("later"))

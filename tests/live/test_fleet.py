@@ -167,6 +167,9 @@ class TestWithOurCrds:
         dry = fleet.start_scheduler("--dry-run")
         (record,) = eventually(lambda: logged(dry, "would write"))
         assert record["patch"]["spec"]["clusters"] == [{"name": "east", "replicas": 3}]
+        dry.terminate()
+        assert dry.wait(30) == 0
+        assert "ResourceBinding/default/web-deployment 3 - east 3" in " ".join(dry.log().split())
         assert not fleet.assigned("web")
 
         leader = fleet.start_scheduler()

@@ -6,8 +6,9 @@ import re
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
+import msgspec
 from typer import Option
 
 from moorage.api.errors import InputError
@@ -19,6 +20,9 @@ from moorage.kube import logs
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.kubeconfig import load_connection
 from moorage.kube.server import DEFAULT_ADDRESS, Address, RunOptions, run_scheduler
+
+if TYPE_CHECKING:
+    from moorage.kube.dry_run_summary import DryRunSummary
 
 _LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = rf"{_LABEL}(?:\.{_LABEL})*"
@@ -69,7 +73,10 @@ def run(
         ),
     ] = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Write nothing, and log what would be written.")
+        bool, Option("--dry-run", help="Write nothing, log what would be, and end in a summary.")
+    ] = False,
+    once: Annotated[
+        bool, Option("--once", help="With --dry-run, end as soon as the cluster has been read.")
     ] = False,
     leader_elect: Annotated[
         bool, Option(help="Schedule only while holding a Lease, so that replicas take turns.")
@@ -111,6 +118,8 @@ def run(
         raise InputError("--provisioner does not go with --fleet; run it in each member instead")
     if member and not fleet:
         raise InputError("--member needs --fleet")
+    if once and not dry_run:
+        raise InputError("--once needs --dry-run")
     options = RunOptions(
         scheduler_names=tuple(dict.fromkeys(scheduler_name)),
         strategy=strategy,
@@ -120,6 +129,7 @@ def run(
         fleet=fleet,
         members=_load_members(member or []),
         dry_run=dry_run,
+        once=once,
         leader_elect=leader_elect,
         lease_namespace=lease_namespace or "",
         listen=None if listen is None else _parse_address(listen),
@@ -127,10 +137,26 @@ def run(
     connection = load_connection(kubeconfig, context)
     logs.configure(log_level, log_format or ("text" if sys.stderr.isatty() else "json"))
     gc.freeze()  # Imported objects live for ever, so the collector need not scan them.
-    asyncio.run(_run_until_signalled(connection, options))
+    if summary := asyncio.run(_run_until_signalled(connection, options)):
+        _show_summary(summary, as_record=log_format == "json")
 
 
-async def _run_until_signalled(connection: Connection, options: RunOptions) -> None:
+def _show_summary(summary: "DryRunSummary", *, as_record: bool) -> None:
+    if as_record:
+        logs.always("summary", **msgspec.to_builtins(summary))
+        return
+    from moorage.cli.output import write  # Only a dry run prints anything.
+    from moorage.report.dry_run import draw_dry_run
+    from moorage.report.screen import Screen
+
+    screen = Screen.of(sys.stdout)
+    gap = "\n" if sys.stdout.isatty() else ""
+    write([(gap + draw_dry_run(summary, screen)).encode(screen.encoding)])
+
+
+async def _run_until_signalled(
+    connection: Connection, options: RunOptions
+) -> "DryRunSummary | None":
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     signals = (signal.SIGINT, signal.SIGTERM)
 
@@ -141,7 +167,7 @@ async def _run_until_signalled(connection: Connection, options: RunOptions) -> N
 
     for signum in signals:
         loop.add_signal_handler(signum, on_signal)
-    await run_scheduler(connection, options, stop)
+    return await run_scheduler(connection, options, stop)
 
 
 def _check_name(flag: str, name: str, pattern: str) -> None:

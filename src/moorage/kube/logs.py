@@ -24,6 +24,14 @@ warning = partial(_log, logging.WARNING)
 is_debugging = partial(_LOGGER.isEnabledFor, logging.DEBUG)
 
 
+def always(message: str, /, **fields: object) -> None:
+    """Log a record at the level `info`, even if that level is switched off."""
+    extra = {"fields": fields}
+    _LOGGER.handle(
+        _LOGGER.makeRecord("moorage", logging.INFO, "", 0, message, (), None, extra=extra)
+    )
+
+
 def configure(level: str, style: LogFormat) -> None:
     """Send the process's logs to stderr. Libraries log only warnings and errors."""
     handler = logging.StreamHandler(sys.stderr)

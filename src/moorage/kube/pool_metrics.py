@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from moorage.api.karpenter.labels import NODES
 from moorage.engine.inspect.pools import PoolInspector
 from moorage.kube.metrics import base_units, gauge
 
@@ -15,19 +16,24 @@ _QUOTAS = {
     "idle_prepaid": gauge("pool_idle_prepaid", "Quota that is paid for and unused.", _BY_RESOURCE),
 }
 _PRICE = gauge("pool_hourly_price", "What a pool's nodes cost, as far as it is known.", ["pool"])
+_NODES = gauge("pool_nodes", "A pool's nodes and claims.", ["pool"])
+_UNPRICED = gauge("pool_unpriced_nodes", "Those of them whose price is not known.", ["pool"])
 _LAUNCHING = gauge("launching_nodes", "NodeClaims whose nodes are not ready yet.")
 _BACKING_OFF = gauge("launch_backoff_pods", "Pods that wait since their launches were in vain.")
 _DRAINING = gauge("draining_nodes", "Nodes that Moorage is draining, by reason.", ["reason"])
 
 
 def refresh(pools: PoolInspector | None) -> None:
-    for labelled in (*_QUOTAS.values(), _PRICE, _DRAINING):
+    for labelled in (*_QUOTAS.values(), _PRICE, _NODES, _UNPRICED, _DRAINING):
         labelled.clear()
     _LAUNCHING.set(pools.claims_in_flight() if pools else 0)
     _BACKING_OFF.set(pools.pods_backing_off() if pools else 0)
     if pools is None:
         return
+    unpriced = pools.unpriced_machines()
     for quota in pools.quotas():
+        _NODES.labels(quota.pool).set(quota.usage[NODES])
+        _UNPRICED.labels(quota.pool).set(unpriced[quota.pool])
         _PRICE.labels(quota.pool).set(quota.hourly_price)
         for field, metric in _QUOTAS.items():
             amounts = dict.fromkeys(quota.nominal, 0) | dict(getattr(quota, field))

@@ -14,8 +14,9 @@ from moorage.api.koordinator.reservation import AVAILABLE, FAILED, PENDING, SUCC
 from moorage.api.meta.objects import Event, Kind
 from moorage.api.moorage.reservation_set import ReservationSet
 from moorage.engine import Engine, Settings
-from moorage.kube import logs, metrics, reservation_metrics
+from moorage.kube import logs, metrics, pending_metrics, reservation_metrics
 from moorage.kube.client.rest import Client, ObjectIdentity
+from moorage.kube.dry_run import DryRun
 from moorage.kube.events import (
     MALFORMED,
     EventDeduplicator,
@@ -26,7 +27,7 @@ from moorage.kube.events import (
     usage_event_for,
 )
 from moorage.kube.informer import EventHandler, Informer, LenientParser, MalformedHandler
-from moorage.kube.writer import ACTION_LABELS, RESULT_LABELS, DryRun, Writer, describe
+from moorage.kube.writer import ACTION_LABELS, RESULT_LABELS, Writer, describe
 
 _WRITERS = 32
 _TICK_SECONDS = 0.01  # The shortest sleep. It batches timers that are close, and stops busy loops.
@@ -118,6 +119,7 @@ class ClusterController:
         metrics.WRITES_IN_FLIGHT.set(counts.writes_in_flight)
         for phase in (PENDING, AVAILABLE, SUCCEEDED, FAILED):
             metrics.RESERVATIONS.labels(phase).set(counts.reservations[phase])
+        pending_metrics.refresh(self.decider.inspect, time.time())
         reservation_metrics.refresh(self.decider.inspect)
         if self._has_pools:
             from moorage.kube import pool_metrics
@@ -146,12 +148,12 @@ class RunLoop:
         identity: str,
         write_seconds: Callable[[], float],
         *,
-        dry_run: bool = False,
+        dry_run: DryRun | None = None,
     ) -> None:
         self._controller, self._decider = controller, controller.decider
         self._name = scheduler_name
         self._writer = Writer(client, write_seconds)
-        self._dry_run = DryRun() if dry_run else None
+        self._dry_run = dry_run
         self._recorder = EventRecorder(client, identity, write_seconds, lambda: self._unwritten > 0)
         self._deduplicator = EventDeduplicator()
         self._informers = controller.informers(client, self._report_malformed, self._observe)
@@ -201,6 +203,8 @@ class RunLoop:
             if is_synced and self._queue.empty() and not self._finishing:
                 self._decide_batch()
                 wait = 0 if decider.busy else max(_TICK_SECONDS, decider.next_wake - time.time())
+                if self._dry_run and not (decider.busy or self._unwritten):
+                    self._dry_run.has_caught_up.set()
             timer = loop.call_later(min(wait, _LONGEST_SLEEP_SECONDS), self._changed.set)
             await self._changed.wait()
             timer.cancel()

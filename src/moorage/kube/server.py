@@ -3,14 +3,14 @@
 import asyncio
 import errno
 import socket
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from aiohttp import web
 from msgspec import Struct
-from msgspec.structs import replace
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from moorage.api.core.admission import PriorityClass
@@ -21,8 +21,12 @@ from moorage.engine import Settings
 from moorage.kube import logs, metrics
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.rest import ApiError, Client, path_of
+from moorage.kube.dry_run import DryRun
 from moorage.kube.leader_election import LEASE_SECONDS, LeaderElector, lease_name, new_identity
 from moorage.kube.run_loop import ClusterController, Controller, RunLoop
+
+if TYPE_CHECKING:
+    from moorage.kube.dry_run_summary import DryRunSummary
 
 T = TypeVar("T")
 
@@ -46,17 +50,21 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     fleet: bool = False
     members: Mapping[str, Connection] = {}  # The member clusters to watch, with `fleet`.
     dry_run: bool = False
+    once: bool = False  # A dry run ends as soon as it has read the cluster and decided.
     leader_elect: bool = True
     lease_namespace: str = ""  # Also for placeholders. By default the pod's own, or kube-system.
     listen: Address | None = None
 
 
-async def run_scheduler(connection: Connection, options: RunOptions, stop: asyncio.Event) -> None:
-    """Schedule until `stop` is set, and then shut down cleanly."""
+async def run_scheduler(
+    connection: Connection, options: RunOptions, stop: asyncio.Event
+) -> "DryRunSummary | None":
+    """Schedule until `stop` is set, and then shut down cleanly. A dry run returns its summary."""
     async with Client(connection) as client:
         replica = _Replica(client, options, stop)
         async with serving(options.listen, replica.why_unready, replica.refresh_metrics):
             await replica.run()
+    return replica.summary
 
 
 class _Replica:
@@ -69,6 +77,7 @@ class _Replica:
         self._namespace = namespace
         self._controller = _new_controller(options, namespace)
         self._run_loop: RunLoop | None = None
+        self.summary: DryRunSummary | None = None
         self._elector: LeaderElector | None = None
         if options.leader_elect and not options.dry_run:
             name = lease_name(options.scheduler_names[0]) + ("-fleet" if options.fleet else "")
@@ -110,13 +119,19 @@ class _Replica:
         """Lead until stopped or the Lease is lost. Return whether it is safe to release it."""
         elector, options = self._elector, self._options
         write_seconds = elector.write_seconds if elector else lambda: LEASE_SECONDS
-        name, dry_run = options.scheduler_names[0], options.dry_run
+        name, settings = options.scheduler_names[0], _settings(options, self._namespace)
+        dry_run = DryRun(settings, is_fleet=options.fleet) if options.dry_run else None
         run_loop = RunLoop(
             self._client, self._controller, name, self._identity, write_seconds, dry_run=dry_run
         )
 
         async def finish_on_request() -> bool:
+            if dry_run and options.once:
+                await _first_of(dry_run.has_caught_up.wait(), self._stop.wait())
+                self._stop.set()
             await self._stop.wait()
+            if dry_run:
+                self.summary = dry_run.summary(run_loop.unsynced, time.time())
             return await run_loop.finish()
 
         async def run() -> None:
@@ -149,8 +164,11 @@ async def _create_priority_class(client: Client) -> None:
             logs.warning("cannot create the priority class", name=name, error=str(error))
 
 
-def _new_controller(options: RunOptions, namespace: str) -> Controller:
-    settings = Settings(
+def _settings(options: RunOptions, namespace: str) -> Settings:
+    placeholders = PlaceholderSettings(
+        namespace=namespace, scheduler=options.beside, image=options.placeholder_image
+    )
+    return Settings(
         strategy=options.strategy,
         scheduler_names=frozenset(options.scheduler_names),
         reason_refresh_seconds=_REASON_REFRESH_SECONDS,
@@ -158,15 +176,17 @@ def _new_controller(options: RunOptions, namespace: str) -> Controller:
         unreported_seconds=_UNREPORTED_SECONDS,
         provisioner=options.provisioner,
         pools=_POOL_POLICY,
+        placeholders=None if options.fleet else placeholders,
     )
+
+
+def _new_controller(options: RunOptions, namespace: str) -> Controller:
+    settings = _settings(options, namespace)
     if options.fleet:
         from moorage.kube.fleet import FleetController
 
         return FleetController(settings, options.members)
-    placeholders = PlaceholderSettings(
-        namespace=namespace, scheduler=options.beside, image=options.placeholder_image
-    )
-    return ClusterController(replace(settings, placeholders=placeholders))
+    return ClusterController(settings)
 
 
 async def _first_of(*coroutines: Coroutine[Any, Any, T]) -> T:

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import NamedTuple, assert_never
 
@@ -20,7 +20,7 @@ from moorage.api.actions import (
     Result,
 )
 from moorage.api.core.pod import Pod
-from moorage.api.meta.objects import Deleted, Event, Json
+from moorage.api.meta.objects import Json
 from moorage.api.meta.times import format_time
 from moorage.kube import logs
 from moorage.kube.client import rest
@@ -204,32 +204,3 @@ def _pod_status(status: Json, preconditions: Json) -> WriteRequest:
     # A strategic patch merges conditions by their type, and so leaves the others alone.
     body = {"metadata": preconditions, "status": status}
     return WriteRequest("PATCH", "status", body, rest.STRATEGIC_PATCH)
-
-
-class DryRun:
-    """Logs actions instead of carrying them out, and skips those that the engine repeats."""
-
-    def __init__(self) -> None:
-        self._logged: dict[str, set[str]] = {}  # The decisions logged for each object's uid.
-
-    def log(self, action: Action) -> Result:
-        logged = self._logged.setdefault(action.target.uid, set())
-        if (key := _decision_key(action)) not in logged:
-            logged.add(key)
-            logs.info("would write", **describe(action))
-        return Result.DONE
-
-    def observe(self, events: Iterable[Event]) -> None:
-        for event in events:
-            if isinstance(event, Deleted):
-                self._logged.pop(event.last.uid, None)
-
-
-def _decision_key(action: Action) -> str:
-    """Return a key that is equal for repeats of a decision, so that a dry run logs it once."""
-    match action:
-        case MarkUnschedulable(nominated_node=node):
-            return f"refuse {node}"
-        case Patch(patch={"spec": spec}):
-            return f"patch {spec | {'gracefulEvictionTasks': None}}"
-    return ACTION_LABELS[type(action)]

@@ -1,6 +1,6 @@
 """Answers about one cluster's nodes, pods and reservations."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -115,6 +115,20 @@ class Inspector:
         """Return the pods that take room on a node, whether or not they are bound yet."""
         row = self._ledger.nodes.row_of.get(node)
         return [] if row is None else [info.pod for info in self._ledger.pods_on[row].values()]
+
+    def pending_pods(self) -> Collection[Pod]:
+        """Return the pods that this scheduler serves, and that have not been seen on a node."""
+        return self._scheduler.queue.pods.values()
+
+    def intended_node(self, work: Pod | Reservation) -> Node | None:
+        """Return the node that unbound work is meant for, if any. It may be in flight."""
+        ledger, arriving = self._ledger, self._reservations.cache.arriving
+        if placed := ledger.pods.get(work.uid) or arriving.get(work.uid):
+            return ledger.nodes.nodes[placed.row]
+        for nominations in ledger.nominations.by_cause.values():
+            if nomination := nominations.get(work.uid):
+                return ledger.nodes.get(nomination.node)
+        return None
 
     def lowest_priority(self) -> int:
         return min(self._ledger.priorities, default=0)

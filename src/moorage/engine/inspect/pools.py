@@ -96,6 +96,29 @@ class PoolInspector:
     def claims_in_flight(self) -> int:
         return len(in_phase(self._state.machines, *IN_FLIGHT - {Phase.PLANNED}))
 
+    def launches(self) -> list[NodePrice]:
+        """Return the nodes that have been decided on, and whose claims are not stored yet."""
+        loans = self._state.loans_if()
+        machines = in_phase(self._state.machines, Phase.PLANNED, Phase.CREATING)
+        return [self._priced(machine.name, machine, loans) for machine in machines]
+
+    def drains(self) -> list[tuple[NodePrice, str]]:
+        """Return the nodes that are being drained, with their prices until now and the reasons."""
+        leaving = [old._replace(phase=Phase.READY) for old in self._state.machines if old.drain]
+        loans = self._state.loans_if(without=leaving, plus=leaving)
+        return [
+            (self._priced(machine.node.name, machine, loans), machine.drain.reason)
+            for machine in leaving
+            if machine.node and machine.drain
+        ]
+
+    def unpriced_machines(self) -> Counter[str]:
+        """Count by pool the machines that `PoolQuota.hourly_price` leaves out."""
+        loans = self._state.loans
+        return Counter(
+            machine.pool for machine in loans.machines if loans.price_of(machine) is None
+        )
+
     def pods_backing_off(self) -> int:
         return self._state.pods_backing_off
 
@@ -129,19 +152,18 @@ class PoolInspector:
         known = {machine.node.name: machine for machine in present if machine.node}
         machines = {node.name: known.get(node.name) or _in_service(node) for node in nodes}
         by_age = sorted(machines.values(), key=lambda machine: (machine.created, machine.name))
-        catalog = self.catalog()
-        loans = Loans(self._state.cohort_quotas, by_age, catalog)
-        return [
-            NodePrice(
-                name,
-                machine.pool,
-                *machine.offering,
-                price=loans.price_of(machine),
-                list_price=catalog.price_of(machine.labels),
-                lenders=tuple(loans.lenders_of(machine)),
-            )
-            for name, machine in sorted(machines.items())
-        ]
+        loans = Loans(self._state.cohort_quotas, by_age, self.catalog())
+        return [self._priced(name, machine, loans) for name, machine in sorted(machines.items())]
+
+    def _priced(self, name: str, machine: Machine, loans: Loans) -> NodePrice:
+        return NodePrice(
+            name,
+            machine.pool,
+            *machine.offering,
+            price=loans.price_of(machine),
+            list_price=self.catalog().price_of(machine.labels),
+            lenders=tuple(loans.lenders_of(machine)),
+        )
 
     def lowest_price(self, pods: Counter[Shape], reserved: Resources) -> float:
         """Return an hourly price that no new nodes for these pods and this idle room can beat."""
