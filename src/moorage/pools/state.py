@@ -25,7 +25,7 @@ from moorage.placement.select import NodeSelections
 from moorage.pools.cohort.admission import QuotaSnapshot
 from moorage.pools.cohort.loans import CohortQuotas, Loans, cohort_quotas, if_called_off
 from moorage.pools.machine import Machine, Phase, in_phase, stored_machine, with_replacements_marked
-from moorage.pools.offerings import Catalog, OfferingKey, Offerings, offerings_of
+from moorage.pools.offerings import Catalog, OfferingKey, Offerings
 from moorage.pools.offerings.daemons import (
     DaemonInput,
     DaemonOverhead,
@@ -33,7 +33,7 @@ from moorage.pools.offerings.daemons import (
     LateLabels,
     selected_keys,
 )
-from moorage.pools.offerings.labels import find_demands, is_lost, open_keys
+from moorage.pools.offerings.labels import find_demands, in_service, offering_groups, open_keys
 from moorage.pools.offerings.model import CatalogSource, NodeModel
 from moorage.pools.provisioning.solver import Solver
 
@@ -211,8 +211,8 @@ class PoolState:
         identities = [(pool.uid, pool.annotations) for pool in pools]
         inputs = self.digest, catalog, identities, demands, daemons, late_labels
         if self._offerings is None or self._offerings[0] != inputs:
-            items = (item for pool in pools for item in offerings_of(pool, catalog, demands))
-            usable, limits = [item for item in items if not is_lost(item)], self.model.attach_limits
+            groups = (group for pool in pools for group in offering_groups(pool, catalog, demands))
+            usable, limits = map(in_service, groups), self.model.attach_limits
             self._offerings = inputs, Offerings(self.ledger, usable, daemons, late_labels, limits)
         return self._offerings[1]
 
@@ -222,8 +222,10 @@ class PoolState:
         labels = {**machine.labels, **READY_LABELS, HOSTNAME: name}
         taints, allocatable = machine.claim.spec.taints, machine.allocatable
         node = Node(name, labels=labels, allocatable=allocatable, taints=taints)
-        alone = Ledger(beside=self.ledger, nodes=[node])
-        daemons = DaemonOverhead(alone, self.daemons.shapes, self._late_labels)
+        alone, later = Ledger(beside=self.ledger, nodes=[node]), None
+        if late := self._late_labels.get((machine.pool, machine.offering[0])):
+            later = Ledger(beside=self.ledger, nodes=[replace(node, labels={**late, **labels})])
+        daemons = DaemonOverhead(alone, self.daemons.shapes, later)
         instance = self.catalog.offerings.get(machine.offering)
         limits = self.model.attach_limits.of(instance.type) if instance else {}
         expected = ExpectedNode(daemons.on(0), limits)

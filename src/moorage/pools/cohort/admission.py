@@ -1,12 +1,14 @@
 """Decide which offerings quota and stock allow, and in what order they are tried."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from moorage.api.karpenter.labels import CAPACITY_TYPE, POOL
+from moorage.api.meta.selectors import Selector
 from moorage.ledger.arrays import Mask, Rows
 from moorage.pools.cohort import quota
 from moorage.pools.cohort.loans import Loans, measure_of
@@ -43,19 +45,16 @@ class QuotaSnapshot:
         loans.set_replicas_aside()
         self.sources = list(self._find_sources())
         self.in_stock: Mask = np.ones(len(offerings.items), dtype=np.bool_)
-        self._within_quota: dict[tuple[bool, str], Mask] = {}  # The next debit clears this.
-        self._stock = Counter[OfferingKey]()
-        self._rows_of: dict[OfferingKey, list[int]] = {}
-        for row, offering in enumerate(offerings.items):
-            count = offering.instance.offering.count
-            if count is not None or (barred and offering.instance.key in barred):
-                key = offering.instance.key
-                self._stock[key] = 0 if key in barred else count or 0
-                self._rows_of.setdefault(key, []).append(row)
-        if self._rows_of:
+        self._within_quota: dict[tuple[bool, str], Mask] = {}
+        # For each of those masks, the pools whose cohorts have been debited since it was found.
+        self._debited: dict[tuple[bool, str], set[Account]] = {}
+        self._stock = Counter(offerings.cached("counts", partial(_counts, offerings)))
+        for key in barred:
+            self._stock[key] = 0
+        if self._stock:
             for machine in loans.machines:
                 self._take_stock(machine.offering, 1)
-            for key in self._rows_of:
+            for key in self._stock:
                 self._take_stock(key, 0)
 
     def tiers(self, *, borrowing: bool) -> Iterator[Tier]:
@@ -64,14 +63,13 @@ class QuotaSnapshot:
         Prepaid quota comes first for pools that prefer it or are borrowing. Then pools go by
         weight, and within a weight prepaid pools and reserved capacity come first.
         """
-        offerings, loans = self.offerings, self.loans
-        pools = {offering.pool.name: offering.pool for offering in offerings.items}
+        offerings, loans, pools = self.offerings, self.loans, self.offerings.pools
         prepaid = {name for name in pools if loans.accounts[name].member.prepaid}
         members = [name for name in pools if name in loans.cohort_of]
         eager = [name for name in members if borrowing or loans.cohort_of[name].prepaid_first]
         if eager and prepaid:
             if not borrowing:
-                yield Tier(offerings.having(POOL, *prepaid.intersection(eager)), borrowing)
+                yield Tier(offerings.having(POOL, *sorted(prepaid.intersection(eager))), borrowing)
             for part in ("wholly", "partly"):
                 yield Tier(offerings.having(POOL, *eager), borrowing, part)
         reserved = offerings.having(CAPACITY_TYPE, "reserved")
@@ -87,8 +85,14 @@ class QuotaSnapshot:
         """Return the tier's offerings that are in stock and within quota."""
         key = tier.borrowing, tier.prepaid
         if key not in self._within_quota:
-            self._within_quota[key] = self._find_within_quota(tier)
-        return tier.mask & self.in_stock & self._within_quota[key]
+            self._within_quota[key] = np.ones_like(self.in_stock)
+            self._debited[key] = set(self.loans.accounts.values())
+        within, debited = self._within_quota[key], self._debited[key]
+        for source in self.sources if debited else ():
+            if source.account in debited and (source.account.nominal or tier.prepaid):
+                within[source.rows] = self._is_within_quota(source, tier)
+        debited.clear()
+        return tier.mask & self.in_stock & within
 
     def within_quota(self, *, borrowing: bool) -> Mask:
         return self.available(Tier(np.ones_like(self.in_stock), borrowing))
@@ -106,7 +110,8 @@ class QuotaSnapshot:
     def unlimited(self) -> Mask:
         """Return the offerings that neither a quota nor a stock limits."""
         unlimited = np.ones_like(self.in_stock)
-        unlimited[[row for rows in self._rows_of.values() for row in rows]] = False
+        for key in self._stock:
+            unlimited[self.offerings.rows_of(key)] = False
         for source in self.sources:
             unlimited[source.rows] &= not source.account.nominal
         return unlimited
@@ -119,7 +124,8 @@ class QuotaSnapshot:
         is_prepaid_first = loans.is_prepaid_first(pool)
         first = [lender for lender in lenders if is_prepaid_first and lender.member.prepaid]
         used: set[Account] = set()
-        self._within_quota.clear()
+        for debited in self._debited.values():
+            debited.update(loans.cohort_members[pool])
         for resource in account.nominal:
             amount = size.get(resource, 0)
             prepaid = quota.borrow_first(account, first, resource, amount)
@@ -130,15 +136,13 @@ class QuotaSnapshot:
         self._take_stock(offering.instance.key, 1)
         return sorted(lender.member.pool for lender in used)
 
-    def _find_within_quota(self, tier: Tier) -> Mask:
-        within = np.ones_like(self.in_stock)
-        for source in self.sources:
-            account, rows = source.account, source.rows
-            for resource in account.nominal:
-                most = self.remaining(source, resource, borrowing=tier.borrowing)
-                within[rows] &= self.offerings.size(resource)[rows] <= max(0, most)
-            if tier.prepaid:
-                within[rows] &= self._is_prepaid(source, wholly=tier.prepaid == "wholly")
+    def _is_within_quota(self, source: QuotaSource, tier: Tier) -> Mask:
+        within = np.ones(len(source.rows), dtype=np.bool_)
+        for resource in source.account.nominal:
+            most = self.remaining(source, resource, borrowing=tier.borrowing)
+            within &= self.offerings.size(resource)[source.rows] <= max(0, most)
+        if tier.prepaid:
+            within &= self._is_prepaid(source, wholly=tier.prepaid == "wholly")
         return within
 
     def _is_prepaid(self, source: QuotaSource, *, wholly: bool) -> Mask | bool:
@@ -157,19 +161,31 @@ class QuotaSnapshot:
         return self.offerings.size(resource)[source.rows] <= free
 
     def _take_stock(self, key: OfferingKey, count: int) -> None:
-        if key in self._rows_of:
+        if key in self._stock:
             self._stock[key] -= count
-            self.in_stock[self._rows_of[key]] = self._stock[key] > 0
+            self.in_stock[self.offerings.rows_of(key)] = self._stock[key] > 0
 
     def _find_sources(self) -> Iterator[QuotaSource]:
-        offerings = self.offerings
-        for pool, account in self.loans.accounts.items():
-            parts = [offerings.having(POOL, pool)]
-            for member in self.loans.cohort_members[pool]:
-                if member is not account and member in self.loans.hardware:
-                    paid_for = offerings.selected_by(self.loans.hardware[member])
-                    halves = (part & half for part in parts for half in (paid_for, ~paid_for))
-                    parts = [part for part in halves if part.any()]
-            for rows in filter(len, map(np.flatnonzero, parts)):
-                lenders = self.loans.lenders_for(pool, offerings.items[rows[0]].labels)
+        offerings, loans = self.offerings, self.loans
+        for pool, account in loans.accounts.items():
+            others = (member for member in loans.cohort_members[pool] if member is not account)
+            paid_for = {other: loans.hardware[other] for other in others if other in loans.hardware}
+            hardware = tuple(dict.fromkeys(paid_for.values()))
+            split = partial(_split, offerings, pool, hardware)
+            for rows in offerings.cached(("sources", pool, hardware), split):
+                lenders = loans.lenders_for(pool, offerings.items[rows[0]].labels)
                 yield QuotaSource(account, lenders, rows)
+
+
+def _split(offerings: Offerings, pool: str, hardware: Sequence[Selector]) -> list[Rows]:
+    """Divide a pool's rows, so that each selector matches all of a part or none of it."""
+    parts = [np.flatnonzero(offerings.having(POOL, pool))]
+    for matches in map(offerings.selected_by, hardware):
+        parts = [half for rows in parts for half in (rows[matches[rows]], rows[~matches[rows]])]
+        parts = list(filter(len, parts))
+    return list(filter(len, parts))
+
+
+def _counts(offerings: Offerings) -> dict[OfferingKey, int]:
+    counts = ((instance.key, instance.offering.count) for instance in offerings.items.instances)
+    return {key: count for key, count in counts if count is not None}

@@ -110,9 +110,9 @@ def _as_good_as(
     for account in loans.cohort_members[planned.pool.name]:
         if (hardware := loans.hardware.get(account)) and hardware.matches(planned.labels):
             mask &= offerings.selected_by(hardware)
-    for other in np.flatnonzero(mask).tolist():
-        instance = offerings.items[other].instance
-        mask[other] = instance.offering.count is None and instance.key not in state.unavailable
+    mask &= np.isinf(offerings.stock)
+    for unavailable in state.unavailable:
+        mask[offerings.rows_of(unavailable)] = False
     return mask
 
 

@@ -16,7 +16,6 @@ from moorage.api.core.pod_spec import PodTemplate
 from moorage.api.core.requests import OUTLIER_AMONG, next_daemon_size
 from moorage.api.core.workloads import DaemonSet
 from moorage.api.errors import FieldError
-from moorage.api.karpenter.labels import INSTANCE_TYPE, POOL
 from moorage.api.meta.objects import Json, Key
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.api.meta.selectors import HOSTNAME, Labels
@@ -140,8 +139,12 @@ class DaemonOverhead:
     Few distinct sets of daemons occur, however many nodes there are, so the work is done by set.
     """
 
-    def __init__(self, ledger: Ledger, daemons: Sequence[Shape], late_labels: LateLabels) -> None:
-        masks = _where_they_run(ledger, daemons, late_labels)
+    def __init__(self, ledger: Ledger, daemons: Sequence[Shape], later: Ledger | None) -> None:
+        """`later` has the same rows, with the labels that the nodes get after their launch."""
+        masks = [_where_it_runs(ledger, daemon) for daemon in daemons]
+        for mask, daemon in zip(masks, daemons, strict=True):
+            if later:
+                mask |= _where_it_runs(later, daemon)
         # This numbers the set of each row.
         self.set_of: Rows = np.zeros(len(ledger.nodes.nodes), dtype=np.intp)
         for mask in masks:
@@ -181,7 +184,9 @@ class DaemonOverhead:
 
     def fit(self, shape: Shape) -> Fit | None:
         """Return the filters for a pod beside each set, or None if no daemon can matter to it."""
-        if not (self._running and (shape.terms or shape.needs.ports or self._some_repel)):
+        with_labels = self._ledger.topology.with_labels
+        selects_one = any(with_labels(term.pods.labels) for term in shape.terms)
+        if not (self._running and (selects_one or shape.needs.ports or self._some_repel)):
             return None
         is_follower = self.is_followed_by(shape)
         terms = (term for term in shape.terms if term.required and term.topology_key == HOSTNAME)
@@ -191,17 +196,8 @@ class DaemonOverhead:
         return Fit(IncomingPod(self._ledger, local))
 
 
-def _where_they_run(ledger: Ledger, daemons: Sequence[Shape], late: LateLabels) -> list[Mask]:
-    masks = [Fit(IncomingPod(ledger, daemon)).allowed.mask.copy() for daemon in daemons]
-    later = {}
-    for row, node in enumerate(filter(None, ledger.nodes.nodes) if late else ()):
-        if labels := late.get((node.labels.get(POOL, ""), node.labels.get(INSTANCE_TYPE, ""))):
-            later[row] = replace(node, labels={**labels, **node.labels})
-    if later:
-        relabelled = Ledger(beside=ledger, nodes=list(later.values()))
-        for mask, then in zip(masks, _where_they_run(relabelled, daemons, {}), strict=True):
-            mask[list(later)] |= then
-    return masks
+def _where_it_runs(ledger: Ledger, daemon: Shape) -> Mask:
+    return Fit(IncomingPod(ledger, daemon)).allowed.mask.copy()
 
 
 def follows_any(ledger: Ledger, shape: Shape, daemons: Iterable[Shape]) -> bool:

@@ -1,7 +1,7 @@
 """Give each offering its pool's own labels, in the combinations that pods ask for."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -47,6 +47,14 @@ class PoolOffering(NamedTuple):
         return Node(name, labels=labels, allocatable=allocatable, taints=taints, expected=_BARE)
 
 
+class OfferingGroup(NamedTuple):
+    """The instance offerings that a pool would launch with one set of its own labels."""
+
+    pool: NodePool
+    own_labels: Labels
+    instances: Sequence[InstanceOffering]  # Pools with the same hardware share this list.
+
+
 class LabelDemand(NamedTuple):
     """One way in which a pod could be content with the labels that pools leave open."""
 
@@ -58,14 +66,21 @@ def offerings_of(
     pool: NodePool, catalog: Catalog, demands: Collection[LabelDemand] = ()
 ) -> Iterator[PoolOffering]:
     """Yield what the pool could launch, once for each combination of its custom labels' values."""
+    for _, own_labels, instances in offering_groups(pool, catalog, demands):
+        yield from (PoolOffering(pool, instance, own_labels) for instance in instances)
+
+
+def offering_groups(
+    pool: NodePool, catalog: Catalog, demands: Collection[LabelDemand] = ()
+) -> Iterator[OfferingGroup]:
+    """Yield a group for each combination of the values of the pool's custom labels."""
     given, hardware = given_labels(pool), catalog.hardware(pool.requirements)
     node_class = pool.spec.template.spec.node_class_ref
     others = [rule for rule in pool.requirements.requirements if not catalog.is_hardware(rule.key)]
     for chosen in _combinations(pool, open_keys(pool, catalog), demands):
         own = given | chosen
         if all(rule.allows(own.get(rule.key, READY_LABELS.get(rule.key))) for rule in others):
-            for instance in catalog.matching(node_class, own, hardware):
-                yield PoolOffering(pool, instance, own)
+            yield OfferingGroup(pool, own, catalog.matching(node_class, own, hardware))
 
 
 def given_labels(pool: NodePool) -> dict[str, str]:
@@ -76,12 +91,17 @@ def given_labels(pool: NodePool) -> dict[str, str]:
     return template.metadata.labels | {POOL: pool.name, class_label: reference.name}
 
 
-def is_lost(offering: PoolOffering) -> bool:
-    """Say whether the offering is in a place, such as a zone, that an outage has taken away."""
-    if not (record := offering.pool.annotations.get(LOST_PLACES)):
-        return False
-    places, labels = (entry.partition("=") for entry in record.split(",")), offering.labels
-    return any(labels.get(key) == value for key, _, value in places)
+def in_service(group: OfferingGroup) -> OfferingGroup:
+    """Drop the offerings in a place, such as a zone, that an outage has taken away."""
+    if not (record := group.pool.annotations.get(LOST_PLACES)):
+        return group
+    places = [entry.partition("=") for entry in record.split(",")]
+
+    def is_lost(instance: InstanceOffering) -> bool:
+        labels = PoolOffering(group.pool, instance, group.own_labels).labels
+        return any(labels.get(key) == value for key, _, value in places)
+
+    return group._replace(instances=[item for item in group.instances if not is_lost(item)])
 
 
 def open_keys(pool: NodePool, catalog: Catalog) -> list[str]:

@@ -5,11 +5,13 @@ worth its own price is as good as any packing can be.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from moorage.ledger.arrays import Amounts, Mask, Points, Rows
+from moorage.pools.offerings import Offerings
 from moorage.pools.provisioning.pricing import ParetoFrontier, ShadowPrices
 
 UNCAPPED = 2**40
@@ -39,9 +41,18 @@ NodeFill = dict[int, int]  # How many pods of each batch go on one node.
 
 
 class Packer:
-    """Proposes one node's pods at a time. The caller subtracts those that it uses from `left`."""
+    """Proposes one node's pods at a time. The caller subtracts those that it uses from `left`.
 
-    def __init__(self, room: Points, prices: Points, batches: Sequence[PodBatch]) -> None:
+    It works on only those offerings that some batch may use, and numbers them afresh.
+    """
+
+    def __init__(
+        self, offerings: Offerings, resources: Sequence[str], batches: Sequence[PodBatch]
+    ) -> None:
+        masks = {id(batch.mask): batch.mask for batch in batches}
+        self._is_used: Mask = reduce(np.logical_or, masks.values())
+        self._rows = np.flatnonzero(self._is_used)
+        room, prices = offerings.free_matrix(resources, self._rows), offerings.prices[self._rows]
         self.left: Amounts = np.array([batch.pods for batch in batches], dtype=np.int64)
         self._room, self._columns = room, room.T.copy()
         # A tiny charge for size makes the smaller of two equally priced offerings win.
@@ -50,10 +61,13 @@ class Packer:
         self._caps = np.array([batch.cap for batch in batches], dtype=np.int64)
         self._families = np.array([batch.family for batch in batches], dtype=np.intp)
         mask_ids: dict[bytes, int] = {}
-        numbers = [mask_ids.setdefault(batch.mask.tobytes(), len(mask_ids)) for batch in batches]
-        self._mask_of = np.array(numbers, dtype=np.intp)
+        numbers = {
+            key: mask_ids.setdefault(mask[self._rows].tobytes(), len(mask_ids))
+            for key, mask in masks.items()
+        }
+        self._mask_of = np.array([numbers[id(batch.mask)] for batch in batches], dtype=np.intp)
         self._masks = np.array([np.frombuffer(key, dtype=np.bool_) for key in mask_ids])
-        self._least_prices = np.where(self._masks, prices, prices.max()).min(axis=1)
+        self._least_prices = np.array([prices[mask].min(initial=np.inf) for mask in self._masks])
         self._frontier = ParetoFrontier(room, self._prices)
         self._programs: dict[bytes, ShadowPrices] = {}
         self._available = b""
@@ -68,19 +82,22 @@ class Packer:
         holders: Mask = np.logical_and.reduce(self._columns >= total[:, None])
         for mask_id in set(self._mask_of[batches].tolist()):
             holders &= self._masks[mask_id]
-        return holders
+        by_row = np.zeros_like(self._is_used)
+        by_row[self._rows] = holders
+        return by_row
 
     def cheapest(self, among: Mask) -> Rows:
-        rows = np.flatnonzero(among)
+        rows = np.flatnonzero(among[self._rows])
         prices = self._prices[rows]
-        cheapest: Rows = rows[prices == prices.min()]
+        cheapest: Rows = self._rows[rows[prices == prices.min()]]
         return cheapest
 
     def next_fill(self, available: Mask) -> NodeFill:
         """Return the pods for the best next node, hardest first, or none if no pod can have one."""
+        available = available[self._rows]
         if available.tobytes() != self._available:
             self._available = available.tobytes()
-            self._choices = (self._masks & available).sum(axis=1)
+            self._choices = np.array([np.count_nonzero(mask & available) for mask in self._masks])
             self._last_prices = None
         has_offerings = self._choices[self._mask_of] > 0
         batches = np.flatnonzero((self.left > 0) & (self._caps > 0) & has_offerings)

@@ -70,7 +70,7 @@ class LaunchEstimate:
 def _can_run_out(quotas: QuotaSnapshot) -> Mask:
     """Return the offerings with a stock or a quota. A GPU quota does not limit CPU-only nodes."""
     offerings = quotas.offerings
-    limited = np.array([item.instance.offering.count is not None for item in offerings.items])
+    limited: Mask = np.isfinite(offerings.stock)
     for account, _, rows in quotas.sources:
         for resource in account.nominal:
             limited[rows] |= offerings.size(resource)[rows] > 0

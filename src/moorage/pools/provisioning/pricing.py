@@ -10,6 +10,7 @@ from moorage.api.meta.quantity import PODS, Resources
 from moorage.ledger.arrays import Mask, Points, Rows
 from moorage.ledger.holds import share
 from moorage.pools.offerings import Offerings
+from moorage.pools.offerings.columns import combined
 
 if TYPE_CHECKING:
     from highspy import Highs
@@ -80,7 +81,7 @@ def least_cost(free: Points, prices: Points, stock: Points, needs: Sequence[Need
     Needs may share nodes, but each requires at least one whole node among its offerings.
     """
     masks = np.array([mask for mask, _ in needs])
-    signatures = np.unique(masks, axis=1, return_inverse=True)[1].ravel()
+    signatures = combined([mask.astype(np.intp) for mask in masks], len(prices))
     is_useful, is_endless = masks.any(axis=0), np.isinf(stock)
     frontier, kept = ParetoFrontier(free, prices), [np.flatnonzero(is_useful & ~is_endless)]
     for signature in np.unique(signatures[is_useful]):
@@ -123,25 +124,32 @@ _MOST_NEEDS = 12
 def lower_bound(offerings: Offerings, pods: Mapping[Shape, int], reserved: Resources) -> float:
     """Return an hourly list price that no nodes for these pods and `reserved` room can beat."""
     names = sorted({PODS, *reserved, *(name for shape in pods for name in shape.needs.requests)})
-    kinds: dict[bytes, Points] = {}
-    for shape, count in pods.items():
-        if (mask := offerings.compatible(shape)).any():
-            demand = np.array([share(shape.needs.requests, name) for name in names], np.float64)
-            kinds[mask.tobytes()] = kinds.get(mask.tobytes(), 0) + count * demand
+    # These two are by the `id` of a mask.
+    found: dict[int, Mask] = {}
+    kinds: dict[int, Points] = {}
+    wanted = [
+        (offerings.compatible(shape), [count * share(shape.needs.requests, key) for key in names])
+        for shape, count in pods.items()
+    ]
     if reserved:
-        anywhere = np.ones(len(offerings.items), np.bool_).tobytes()
-        demand = np.array([reserved.get(name, 0) for name in names], np.float64)
-        kinds[anywhere] = kinds.get(anywhere, 0) + demand
+        anywhere = np.ones(len(offerings.items), np.bool_)
+        wanted.append((anywhere, [reserved.get(name, 0) for name in names]))
+    for mask, demand in wanted:
+        if id(mask) in found or mask.any():
+            found[id(mask)] = mask
+            kinds[id(mask)] = kinds.get(id(mask), 0) + np.array(demand, np.float64)
     if not (kinds and offerings.items):
         return 0
-    masks = np.array([np.frombuffer(key, np.bool_) for key in kinds])
+    # Each mask is held as bits, since there may be hundreds of long ones.
+    masks = np.array([np.packbits(mask) for mask in found.values()])
     demands = np.array(list(kinds.values()))
     weights = (demands / np.maximum(demands.sum(axis=0), 1)).sum(axis=1)
     heaviest = masks[np.argsort(-weights, kind="stable")[:_MOST_NEEDS]]
     needs = [
-        (mask, demands[~(masks & ~mask).any(axis=1)].sum(axis=0))
-        for mask in np.vstack((masks.any(axis=0), heaviest))
+        (
+            np.unpackbits(mask, count=len(offerings.items)).astype(np.bool_),
+            demands[~(masks & ~mask).any(axis=1)].sum(axis=0),
+        )
+        for mask in np.vstack((np.bitwise_or.reduce(masks), heaviest))
     ]
-    counts = (offering.instance.offering.count for offering in offerings.items)
-    stock = np.array([np.inf if count is None else count for count in counts], np.float64)
-    return least_cost(offerings.free_matrix(names), offerings.prices, stock, needs)
+    return least_cost(offerings.free_matrix(names), offerings.prices, offerings.stock, needs)

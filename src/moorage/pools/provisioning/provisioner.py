@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial
-from itertools import chain, compress
+from itertools import chain
 
 import numpy as np
 
@@ -198,8 +198,9 @@ class Provisioner:
             return set()
         affordable = self._state.quotas(offerings).within_quota(borrowing=False)
         shapes = {pod.shape for pod in pods}
-        compatible = np.any([offerings.compatible(shape) for shape in shapes], axis=0)
-        return {item.pool.name for item in compress(offerings.items, compatible & affordable)}
+        masks = {id(mask): mask for mask in map(offerings.compatible, shapes)}
+        compatible = np.any(list(masks.values()), axis=0)
+        return set(offerings.pools_of(compatible & affordable))
 
     def _decline(self, work: PendingWork, now: float) -> dict[Shape, str]:
         """Say why each shape gets no claim, and note those that have no node to expect."""

@@ -56,8 +56,7 @@ class ClaimBuilder:
             for (shape, _), pods in batches
         ]
         resources = sorted({PODS, *(name for demand in self._demands for name in demand)})
-        free = offerings.free_matrix(resources)
-        self._packer = Packer(free, offerings.prices, self._pod_batches(resources))
+        self._packer = Packer(offerings, resources, self._pod_batches(resources))
 
     def unserved(self) -> list[Batch]:
         taken = zip(self._batches, self._taken, strict=True)
@@ -231,13 +230,18 @@ class Solver:
     def _requirements(self, pods: Sequence[Pod], among: Mask) -> list[_ByShape]:
         """Return the requirements to try in turn: with preferences required, and then without."""
         strict, relaxed = {}, {}
+        narrowed: dict[int, tuple[Mask, Mask, bool]] = {}  # By the `id` of the first mask.
         for shape in dict.fromkeys(pod.shape for pod in pods):
-            if (mask := self._offerings.compatible(shape) & among).any():
+            if id(compatible := self._offerings.compatible(shape)) not in narrowed:
+                mask = compatible & among
+                narrowed[id(compatible)] = compatible, mask, bool(mask.any())
+            _, mask, has_any = narrowed[id(compatible)]
+            if has_any:
                 relaxed[shape] = NodeRequirements(shape, mask)
                 preferred = self._offerings.preferred(shape, mask)
                 strict[shape] = NodeRequirements(require_preferences(shape), preferred)
         differ = any(
-            wanted.shape is not shape or (wanted.mask != relaxed[shape].mask).any()
+            wanted.shape is not shape or wanted.mask is not relaxed[shape].mask
             for shape, wanted in strict.items()
         )
         return [strict, relaxed] if differ else [strict] if strict else []
@@ -279,7 +283,8 @@ class Solver:
             elif builder.fill_one_node(tier):
                 break
         allowed = quotas.within_quota(borrowing=self._borrowing)
-        ran_out = any(not (batch.required.mask & allowed).any() for batch in builder.unserved())
+        masks = {id(batch.required.mask): batch.required.mask for batch in builder.unserved()}
+        ran_out = any(not (mask & allowed).any() for mask in masks.values())
         packed = {pod.uid: pod for claim in builder.claims for pod in claim.pods}
         existing = domains.on_existing_nodes
         ordered = [pod for pod in domains.order if packed.pop(pod.uid, None) or pod.uid in existing]

@@ -180,6 +180,7 @@ class DomainTopology:
         # By uid, the rows of pods that fit an existing node once other pods have new ones.
         self.on_existing_nodes: dict[str, int] = {}
         self._stand_ins: dict[int, list[int]] = {}  # The offerings that represent each domain.
+        self._narrowed: dict[tuple[int, int], Mask] = {}  # By a mask's `id` and a domain.
 
     def assign(self, pods: Sequence[Pod], by_shape: Mapping[Shape, NodeRequirements]) -> None:
         keys, wide = self._shapes_with_domains([wanted.shape for wanted in by_shape.values()])
@@ -193,8 +194,7 @@ class DomainTopology:
             else:
                 self._add(pod, wanted, _ANY_DOMAIN)
         if waiting:
-            codes = np.array([self._offerings.label(key) for key in keys])
-            self._domains = np.unique(codes, axis=1, return_inverse=True)[1].ravel()
+            self._domains = self._offerings.domains(keys)
             with self._ledger.trial():
                 self._place(waiting, {pod.shape: by_shape[pod.shape] for pod in waiting})
 
@@ -234,9 +234,9 @@ class DomainTopology:
 
     def _place(self, pods: list[Pod], by_shape: Mapping[Shape, NodeRequirements]) -> None:
         ledger = self._ledger
-        by_mask: dict[bytes, dict[int, int]] = {}
+        by_mask: dict[int, dict[int, int]] = {}
         for wanted in by_shape.values():
-            if (key := wanted.mask.tobytes()) not in by_mask:
+            if (key := id(wanted.mask)) not in by_mask:
                 by_mask[key] = self._add_stand_ins(wanted.mask)
         wide = {shape: _wide_only(wanted.shape) for shape, wanted in by_shape.items()}
         with ledger.trial():  # A fit knows only the terms that the ledger has seen.
@@ -244,7 +244,7 @@ class DomainTopology:
                 ledger.add(PodInfo(pod, wide[pod.shape], int(ledger.nodes.rows[0])))
         choosers = {}
         for shape, (whole, mask) in by_shape.items():
-            domain_at = by_mask[mask.tobytes()]
+            domain_at = by_mask[id(mask)]
             choosers[shape] = _DomainChooser(ledger, whole, wide[shape], domain_at, self._usable)
         for pod in pods:
             chooser, wanted = choosers[pod.shape], by_shape[pod.shape]
@@ -280,7 +280,9 @@ class DomainTopology:
         batch = self.batches.get((pod.shape, domain))
         if batch is None:
             if domain >= 0:
-                wanted = NodeRequirements(wanted.shape, wanted.mask & (self._domains == domain))
+                if (key := (id(wanted.mask), domain)) not in self._narrowed:
+                    self._narrowed[key] = wanted.mask & (self._domains == domain)
+                wanted = NodeRequirements(wanted.shape, self._narrowed[key])
             batch = self.batches[pod.shape, domain] = Batch(wanted, [])
         batch.pods.append(pod)
 
