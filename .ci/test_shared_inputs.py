@@ -60,6 +60,30 @@ def test_dumps_are_read_as_people_have_them(path, pods, verdict, note):
     assert (again.objects(), again.verdict) == (result.objects(), verdict)
 
 
+@pytest.mark.parametrize(
+    ("name", "placed", "pending", "reason"),
+    [
+        ("k135-gt-toleration", {"running": "a", "strict": "a"}, 1, "untolerated taint"),
+        ("k136-declared-features-and-gang", {"restarts": "new"}, 4, "spec.schedulingGroup"),
+        ("k136-dra-extended", {}, 1, "only DeviceClass/gpu.nvidia.com backs nvidia.com/gpu"),
+        (
+            "k136-pod-level-resize",
+            {"shrinking": "a", "infeasible": "b", "new-b": "b"},
+            1,
+            "Insufficient cpu",
+        ),
+    ],
+)
+def test_newer_fields_are_honoured_or_hold_their_pods(name, placed, pending, reason):
+    objects = moorage.plan(INPUTS / "upstream" / f"{name}.yaml").objects()
+
+    pods = [found for found in objects if found["kind"] == "Pod"]
+    nodes = {pod["metadata"]["name"]: pod["spec"].get("nodeName") for pod in pods}
+    waiting = [pod["status"]["conditions"] for pod in pods if not pod["spec"].get("nodeName")]
+    assert {pod: node for pod, node in nodes.items() if node} == placed
+    assert [reason in conditions[0]["message"] for conditions in waiting] == [True] * pending
+
+
 def command(*arguments):
     words = [sys.executable, "-m", "moorage", *arguments, "--require-fit"]
     return subprocess.run(words, cwd=INPUTS, capture_output=True, encoding="utf-8", check=False)

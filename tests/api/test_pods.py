@@ -36,10 +36,7 @@ def asking(**resources):
         ({"initContainers": [{"restartPolicy": "always"}]}, '"always" is not known; use one of'),
         ({"containers": []}, "spec.containers: needs at least one container"),
         ({"nodeSelector": {"ssd": True}}, "nodeSelector.ssd: must be text, not true; put it in"),
-        (
-            {"tolerations": [{"operator": "In"}]},
-            '[0].operator: "In" is not known; use one of Equal',
-        ),
+        ({"tolerations": [{"operator": 3}]}, "[0].operator: 3 is not known; use one of Equal"),
         ({"tolerations": [{"value": "x"}]}, "[0].operator: must be Exists when there is no key"),
         ({"topologySpreadConstraints": [{"maxSkew": 0}]}, "[0].maxSkew: must be >= 1, not 0"),
         ({"affinity": {"podAffinity": {REQUIRED: [{}]}}}, "[0].topologyKey: is required"),
@@ -82,8 +79,8 @@ def test_a_pod_being_resized_counts_the_most_that_it_may_hold(wanted, held, reas
     assert parse(pod("a", cpu=wanted, status=status)).shape.needs.requests == {"cpu": counted}
 
 
-def test_a_pod_with_a_rule_from_a_later_kubernetes_still_takes_its_room():
-    odd = patched(pod("a", cpu=2, on="n1"), spec={"tolerations": [{"key": "k", "operator": "Gt"}]})
+def test_a_pod_that_cannot_be_parsed_still_takes_its_room():
+    odd = patched(pod("a", cpu=2, on="n1"), spec={"tolerations": [{"key": "k", "operator": 3}]})
     salvaged = PodParser().salvage(msgspec.Raw(msgspec.json.encode(odd)), "unknown operator")
 
     assert (salvaged.node, salvaged.shape.needs.requests) == ("n1", {"cpu": 2000})

@@ -21,8 +21,8 @@ def parse():
     return parse
 
 
-def test_a_pod_with_a_rule_from_the_future_still_takes_its_room(parse):
-    item = pod("p", cpu=2, nodeName="n1", tolerations=[{"key": "k", "operator": "Near"}])
+def test_a_pod_with_a_malformed_rule_still_takes_its_room(parse):
+    item = pod("p", cpu=2, nodeName="n1", tolerations=[{"key": "k", "operator": {}}])
     salvaged = parse(Pod.kind, item)
     assert (salvaged.node, salvaged.shape.needs.requests) == ("n1", {"cpu": 2000})
     assert "spec.tolerations[0].operator" in salvaged.shape.problem

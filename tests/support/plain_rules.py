@@ -93,13 +93,19 @@ def wants_node(pod, node):
     )
 
 
+def takes_value(toleration, taint):
+    if toleration.get("operator") in ("Gt", "Lt"):
+        return meets(
+            toleration | {"values": [toleration["value"]]}, {taint["key"]: taint.get("value")}
+        )
+    return toleration.get("operator") == "Exists" or toleration.get("value") == taint.get("value")
+
+
 def tolerates(pod, taint):
     return any(
         toleration.get("key", taint["key"]) == taint["key"]
         and toleration.get("effect", taint["effect"]) == taint["effect"]
-        and (
-            toleration.get("operator") == "Exists" or toleration.get("value") == taint.get("value")
-        )
+        and takes_value(toleration, taint)
         for toleration in pod["spec"].get("tolerations", [])
     )
 
@@ -154,7 +160,8 @@ class PlainCluster:
         return f"0/{len(self.nodes)} nodes are available: {reasons}."
 
     def refusals(self, pod, node):
-        for rule in (self._node, self._ports, self._room, self._volumes, self._spread, self._pods):
+        rules = self._node, self._ports, self._room, self._volumes, self._spread, self._pods
+        for rule in (*rules, self._features):
             if reasons := rule(pod, node):
                 return [reasons] if isinstance(reasons, str) else reasons
         return []
@@ -209,6 +216,14 @@ class PlainCluster:
         if untolerated(pod, node, "NoSchedule", "NoExecute"):
             return "node(s) had untolerated taint(s)"
         return not wants_node(pod, node) and "node(s) didn't match Pod's node affinity/selector"
+
+    def _features(self, pod, node):
+        containers = pod["spec"].get("initContainers", []) + pod["spec"]["containers"]
+        rules = [rule for one in containers for rule in one.get("restartPolicyRules", [])]
+        restarts_all = any(rule["action"] == "RestartAllContainers" for rule in rules)
+        declared = dig(node, "status", "declaredFeatures", default=[])
+        lacks_it = restarts_all and "RestartAllContainersOnContainerExits" not in declared
+        return lacks_it and "node(s) didn't match Pod's required features"
 
     def _ports(self, pod, node):
         clash = any(

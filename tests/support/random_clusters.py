@@ -6,6 +6,7 @@ from tests.support.builders import HOSTNAME, ZONE, claim, node, patched, pod, vo
 from tests.support.plain_rules import PREFERRED, REQUIRED
 
 _APPS = ("web", "db", "cache")
+_FEATURE = "RestartAllContainersOnContainerExits"
 _ZONES = ("a", "b", "c")
 _NAMESPACES = ("default", "default", "default", "other")
 
@@ -40,10 +41,11 @@ class RandomCluster(random.Random):
             pods=self.choice((2, 5, 20)),
             resources={"example.com/gpu": "2"} if self.chance(0.3) else None,
             zone=self.choice((*_ZONES, *_ZONES, None)),
-            taints=self._some(lambda: f"team={self.choice('xy')}:{self.choice(effects)}", 0.25)
+            taints=self._some(lambda: f"team={self.choice('15')}:{self.choice(effects)}", 0.25)
             or (),
             cordoned=self.chance(0.07),
             labels={"size": self.choice(("1", "2", "3", "big", None))},
+            status={"declaredFeatures": [_FEATURE]} if self.chance(0.6) else None,
         )
 
     def _storage(self):
@@ -95,7 +97,9 @@ class RandomCluster(random.Random):
         }
 
     def _init_container(self):
-        return self._container() | ({"restartPolicy": "Always"} if self.chance(0.5) else {})
+        rules = [{"action": "RestartAllContainers"}] if self.chance(0.3) else []
+        restart = {"restartPolicy": "Always", "restartPolicyRules": rules}
+        return self._container() | (restart if self.chance(0.5) else {})
 
     def _port(self):
         return {
@@ -109,7 +113,8 @@ class RandomCluster(random.Random):
         return self.choice(
             [
                 {"operator": "Exists"},
-                {"key": "team", "value": self.choice("xy")},
+                {"key": "team", "value": self.choice("15")},
+                {"key": "team", "operator": self.choice(("Gt", "Lt")), "value": self.choice("13")},
                 {"key": "team", "operator": "Exists", "effect": "NoSchedule"},
             ]
         )

@@ -23,6 +23,7 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses]
     verbs: *read
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: *read}
   - {apiGroups: [scheduling.koordinator.sh], resources: [reservations], verbs: *read}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims, nodeoverlays, nodepools], verbs: *read}
   - {apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses], verbs: *read}

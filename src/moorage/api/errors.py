@@ -37,3 +37,7 @@ class FieldError(MoorageError):
     def under(self, parent: str) -> "FieldError":
         """Return the same error with `parent` put in front of its field's path."""
         return FieldError(".".join(filter(None, (parent, self.field))), self.problem)
+
+
+class UnknownValueError(FieldError):
+    """A field is invalid today, but may be what a newer Kubernetes allows."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec import Raw
 
 from moorage.api import snapshot_fields
-from moorage.api.core import admission, selecting, storage, workloads
+from moorage.api.core import admission, devices, selecting, storage, workloads
 from moorage.api.core.node import Node, parse_node
 from moorage.api.core.pod import Pod
 from moorage.api.core.pod_parser import PodParser
@@ -59,11 +59,14 @@ class KindInfo(NamedTuple):
 
 # These are the fields that a snapshot keeps of each kind.
 _NODE = object_fields(
-    spec="providerID taints unschedulable", status=status_fields("allocatable capacity images")
+    spec="providerID taints unschedulable",
+    status=status_fields("allocatable capacity declaredFeatures images"),
 )
 _SIZES = "name resources allocatedResources"
 _POD_STATUS = status_fields(
-    "nominatedNodeName phase startTime", containerStatuses=_SIZES, initContainerStatuses=_SIZES
+    "allocatedResources nominatedNodeName phase resources startTime",
+    containerStatuses=_SIZES,
+    initContainerStatuses=_SIZES,
 )
 _POD = object_fields(spec=snapshot_fields.POD_SPEC, status=_POD_STATUS)
 _RESERVATION_SPEC = only(
@@ -123,7 +126,7 @@ _VOLUME_SPEC = only(
 _VOLUME = object_fields(spec=_VOLUME_SPEC, status="phase")
 _STORAGE_CLASS = object_fields("allowedTopologies provisioner reclaimPolicy volumeBindingMode")
 _CSI_NODE = object_fields(spec=only(drivers="allocatable name topologyKeys"))
-_CSI_DRIVER = object_fields(spec="storageCapacity")
+_CSI_DRIVER = object_fields(spec="preventPodSchedulingIfMissing storageCapacity")
 _CSI_CAPACITY = object_fields("capacity maximumVolumeSize nodeTopology storageClassName")
 _PRIORITY = object_fields("globalDefault preemptionPolicy value")
 _RUNTIME = object_fields("handler overhead scheduling")
@@ -199,6 +202,12 @@ REGISTRY = (
     KindInfo(storage.CSINode, Watched.ALWAYS, _CSI_NODE, storage.parse_node_drivers),
     KindInfo(storage.CSIDriver, Watched.ALWAYS, _CSI_DRIVER, storage.parse_driver),
     KindInfo(storage.CSIStorageCapacity, Watched.ALWAYS, _CSI_CAPACITY, storage.parse_capacity),
+    KindInfo(
+        devices.DeviceClass,
+        Watched.ALWAYS | Watched.IF_ALLOWED,
+        object_fields(spec="extendedResourceName"),
+        devices.parse_device_class,
+    ),
     KindInfo(admission.PriorityClass, Watched.NEVER, _PRIORITY, admission.parse_priority_class),
     KindInfo(admission.RuntimeClass, _SIZES_PODS, _RUNTIME, admission.parse_runtime_class),
     KindInfo(admission.LimitRange, _SIZES_PODS, _LIMITS, admission.parse_limit_range),

@@ -38,6 +38,7 @@ class FilterRule(Enum):
         True,
     )
     VOLUME_COUNT = "NodeVolumeLimits", "node(s) exceed max volume count", True
+    NO_DRIVER = "NodeVolumeLimits", "{key} CSI driver is not installed on the node"
     VOLUME_AFFINITY = "VolumeBinding", "node(s) didn't match PersistentVolume's node affinity"
     NO_VOLUME = "VolumeBinding", "node(s) didn't find available persistent volumes to bind"
     STORAGE = "VolumeBinding", "node(s) did not have enough free storage"
@@ -54,6 +55,7 @@ class FilterRule(Enum):
         "node(s) didn't satisfy existing pods anti-affinity rules",
         True,
     )
+    FEATURES = "NodeDeclaredFeatures", "node(s) didn't match Pod's required features"
     NO_VICTIMS = "DefaultPreemption", "No preemption victims found for incoming pod"
     PREEMPTION_USELESS = "DefaultPreemption", "Preemption is not helpful for scheduling"
 

@@ -101,12 +101,14 @@ _VOLUME = only(
     "name persistentVolumeClaim", ephemeral=only(volumeClaimTemplate=_CLAIM_TEMPLATE), **DISKS
 )
 _CONTAINER = only(
-    "name image resources restartPolicy", ports="containerPort hostPort hostIP protocol"
+    "name image resources restartPolicy restartPolicyRules",
+    ports="containerPort hostPort hostIP protocol",
 )
 POD_SPEC = only(
-    "activeDeadlineSeconds affinity hostNetwork nodeName nodeSelector overhead preemptionPolicy "
-    "priority priorityClassName resourceClaims resources runtimeClassName schedulerName "
-    "schedulingGates tolerations topologySpreadConstraints",
+    "activeDeadlineSeconds affinity hostNetwork hostUsers nodeName nodeSelector overhead "
+    "preemptionPolicy priority priorityClassName resourceClaims resources runtimeClassName "
+    "schedulerName schedulingGates schedulingGroup tolerations topologySpreadConstraints "
+    "workloadRef",
     containers=_CONTAINER,
     initContainers=_CONTAINER,
     volumes=_storage,

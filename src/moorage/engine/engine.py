@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from moorage.api.actions import Action, Bind, Create, Notice, Outcome, Result
 from moorage.api.core.admission import LimitRange, RuntimeClass
+from moorage.api.core.devices import DeviceClass
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import Namespace, SelectsPods
@@ -269,11 +270,16 @@ class Engine:
         elif isinstance(item, Namespace):
             ledger.set_namespace(item, exists)
         elif isinstance(item, StorageObject):
-            ledger.set_storage(item, exists)
-            if self._pools and isinstance(item, CSINode):
-                self._pools.observe(item, exists)
+            self._observe_storage(item, exists)
+        elif isinstance(item, DeviceClass):
+            ledger.set_device_class(item, exists)
         elif item.kind in POOL_KINDS:
             self._observe_pool_object(item, exists)
+
+    def _observe_storage(self, item: StorageObject, exists: bool) -> None:
+        self._ledger.set_storage(item, exists)
+        if self._pools and isinstance(item, CSINode):
+            self._pools.observe(item, exists)
 
     def _observe_controller(self, item: Object, exists: bool) -> None:
         """Take note of a service, budget, workload or set. A StatefulSet matters in two ways."""

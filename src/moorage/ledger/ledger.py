@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from moorage.api.core.devices import DeviceClass
 from moorage.api.core.node import Node
 from moorage.api.core.selecting import Namespace
 from moorage.ledger.holds import Hold, PodInfo
@@ -42,6 +43,8 @@ class Ledger:
         It starts with `nodes` on its first rows, which is far quicker than setting each.
         """
         self.nodes = NodeTable(nodes)
+        self.cluster_nodes: NodeTable = beside.cluster_nodes if beside else self.nodes
+        self.device_classes: dict[str, DeviceClass] = beside.device_classes if beside else {}
         self.resources = NodeResources(self.nodes)
         self.selectors: PodSelectors = beside.selectors if beside else PodSelectors()
         self.topology = TopologyCounts(self.nodes, self.resources, self.selectors)
@@ -109,9 +112,18 @@ class Ledger:
 
     def set_namespace(self, namespace: Namespace, exists: bool) -> None:
         if self.selectors.set_namespace(namespace, exists):
-            self.topology.forget_counts()
-            self.generation = self._clock = self._clock + 1
-            self.changes.everything = True
+            self._reconsider_everything()
+
+    def set_device_class(self, device_class: DeviceClass, exists: bool) -> None:
+        self.device_classes.pop(device_class.name, None)
+        if exists:
+            self.device_classes[device_class.name] = device_class
+        self._reconsider_everything()
+
+    def _reconsider_everything(self) -> None:
+        self.topology.forget_counts()
+        self.generation = self._clock = self._clock + 1
+        self.changes.everything = True
 
     def set_storage(self, item: StorageObject, exists: bool) -> None:
         self.storage.set(item, exists)

@@ -1,7 +1,7 @@
 """The nodes' names, labels, taints and images, held as columns with a row for each node."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import chain, zip_longest
 from typing import Any, Generic, TypeVar
 
@@ -95,6 +95,10 @@ class NodeTable:
     def get(self, name: str) -> Node | None:
         row = self.row_of.get(name)
         return None if row is None else self.nodes[row]
+
+    def real(self) -> Iterator[Node]:
+        """Yield the nodes that exist, and not those that are yet to come."""
+        return (node for node in self.nodes if node and not node.expected)
 
     def add_row(self, name: str) -> int:
         if not self._spare_rows:

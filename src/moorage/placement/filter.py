@@ -1,19 +1,23 @@
 """Define "fits" once, by every plugin's checks in the order that kube-scheduler reports them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 
+from moorage.api.core.pod import Shape
 from moorage.api.meta.quantity import PODS
 from moorage.api.reasons import FilterReason, FilterRule
 from moorage.api.wording import some
 from moorage.ledger.arrays import Mask, Rows, as_rows
+from moorage.ledger.ledger import Ledger
 from moorage.ledger.topology import ShapePods
 from moorage.placement.framework import Check, Diagnosis, IncomingPod, Rejection, UnplaceableError
 from moorage.placement.plugins import (
+    dynamic_resources,
     inter_pod_affinity,
     node_affinity,
+    node_declared_features,
     node_ports,
     pod_topology_spread,
     taint_toleration,
@@ -23,12 +27,13 @@ from moorage.placement.plugins.node_resources import Credit, Demand, describe_sh
 
 # These read only the nodes, so pods with equal selectors and tolerations share their result.
 _STATIC = (taint_toleration.checks, node_affinity.checks)
-_BEFORE_RESOURCES = (node_ports.checks,)
+_BEFORE_RESOURCES = (dynamic_resources.checks, node_ports.checks)
 _AFTER_RESOURCES = (
     volume_binding.restrictions,
     volume_binding.checks,
     pod_topology_spread.checks,
     inter_pod_affinity.checks,
+    node_declared_features.checks,
 )
 
 
@@ -109,8 +114,9 @@ class Fit:
         ledger, shape = self.incoming.ledger, self.incoming.shape
         if row not in self.allowed or self.demand.lacking_on(row):
             return False
-        has_ports = not self._before or len(_passing(as_rows([row]), self._before)) > 0
-        return has_ports and (not shape.claims or volume_binding.volumes_allow(ledger, shape, row))
+        checks = [*self._before, *node_declared_features.checks(self.incoming)]
+        passes = not checks or len(_passing(as_rows([row]), checks)) > 0
+        return passes and (not shape.claims or volume_binding.volumes_allow(ledger, shape, row))
 
     def diagnose(self, rows: Rows | None = None, *, given_room: bool = False) -> Diagnosis:
         """Count each node under the first check that refuses it."""
@@ -123,7 +129,7 @@ class Fit:
             for check in checks:
                 passing = check.passes(rows)
                 refused = rows[~passing]
-                diagnosis.reasons[FilterReason(check.rule)] += len(refused)
+                diagnosis.reasons[FilterReason(check.rule, check.key)] += len(refused)
                 diagnosis.refused.append((check, refused))
                 if check.rule.preemption_may_help:
                     preemptible.append(refused)
@@ -173,7 +179,11 @@ class Fit:
             if rule is FilterRule.RESOURCES:
                 rows = diagnosis.checked_for_room
                 detail, shortfall = describe_shortage(incoming, rows, reason.key)
-            elif refused := [pair for pair in diagnosis.refused if pair[0].rule is rule]:
+            elif refused := [
+                (check, rows)
+                for check, rows in diagnosis.refused
+                if check.rule is rule and check.key in ("", reason.key)
+            ]:
                 checks, parts = zip(*refused, strict=True)
                 detail = checks[0].describe(incoming, np.concatenate(parts))
             rejections.append(Rejection(reason, count, detail, shortfall))
@@ -199,6 +209,14 @@ class Fit:
             return _Allowed(self._named, self._static(), size)
         key = ("allowed", needs.nodes, needs.tolerations, self.incoming.shape.is_daemon_or_static)
         return nodes.cached(key, lambda: _Allowed(nodes.rows, self._static(), size))
+
+
+def cluster_facts(ledger: Ledger, shape: Shape) -> Hashable:
+    """Return what the filters learn from existing nodes about the new ones that suit a pod."""
+    if not (shape.needs.features or ledger.device_classes):
+        return None
+    incoming = IncomingPod(ledger, shape)
+    return node_declared_features.pools_lacking(incoming), dynamic_resources.why_held(incoming)
 
 
 def _passing(rows: Rows, checks: Iterable[Check]) -> Rows:

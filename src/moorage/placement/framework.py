@@ -34,6 +34,7 @@ class Check(NamedTuple):
     describe: Callable[["IncomingPod", Rows], str] = refused_by
     # If these counts are all that it reads of other pods, preemption and room need fewer trials.
     counts: Sequence[DomainCounts] | None = None
+    key: str = ""  # What the rule's words name, if anything.
 
 
 class Score(NamedTuple):

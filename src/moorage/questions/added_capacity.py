@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, count, islice
 
 from moorage.api.core.node import Node
+from moorage.api.core.storage import CSINode
 from moorage.api.core.workloads import DaemonSet
 from moorage.api.errors import InputError
 from moorage.api.karpenter.labels import INSTANCE_TYPE
@@ -26,6 +27,8 @@ from moorage.catalogs.ec2_types import PRICES, listed_types
 from moorage.engine.inspect.pools import Catalog, InstanceOffering
 from moorage.questions.request import PlanRequest, as_documents
 from moorage.simulation import Cluster, Reference, add_documents
+from moorage.simulation.controllers.cloud import declare_features
+from moorage.simulation.controllers.csi_drivers import registration
 
 _MAX_NODES = 5_000  # The largest cluster that Kubernetes supports.
 _COUNT_AND_TYPE = re.compile(r"(?:(\d+)x)?(.+)", re.ASCII)
@@ -103,7 +106,7 @@ def _add_nodes(cluster: Cluster, wanted: Counter[str], zones: Sequence[str]) -> 
     products = _find_offerings(cluster, list(wanted), zones)
     nodes = {node.name: node.labels for node in cluster.objects(Node)}
     per_zone = Counter(labels.get(ZONE) for labels in nodes.values())
-    added = []
+    added, drivers = [], list[Json]()
     for type_name, number in wanted.items():
         choices = _preferred(products[type_name], zones)
         taken = {name for name, labels in nodes.items() if labels.get(INSTANCE_TYPE) != type_name}
@@ -114,7 +117,10 @@ def _add_nodes(cluster: Cluster, wanted: Counter[str], zones: Sequence[str]) -> 
                 per_zone[product.offering.zone] += 1
                 nodes[name] = product.labels
                 added.append(_node(name, product))
-    _add(cluster, "--nodes", added)
+                declare_features(added[-1], cluster)
+                if not cluster.get(CSINode, ("", name)):
+                    drivers += registration({"name": name}, {}, cluster.objects)
+    _add(cluster, "--nodes", [*added, *drivers])
     if kept := wanted.total() - len(added):
         text = f"The input already has {counted(kept, 'node')} of --nodes, from an earlier plan."
         cluster.note(Note("assumed", text))

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Raw, Struct
 
+from moorage.api.core.devices import DeviceClass
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import ReplicaSet
@@ -36,7 +37,7 @@ from moorage.simulation.operators.snapshots import ReadFields
 _SUPERSEDED = "moorage.dev/superseded"
 _WORKLOAD_KINDS = [workload.kind for workload in WORKLOADS]
 _POD_TEMPLATE = Kind("", "v1", "PodTemplate", "podtemplates")
-_NODE_SETTINGS = EC2NodeClass.kind, AutoModeNodeClass.kind, NodeOverlay.kind
+_ADDED_LATER = EC2NodeClass.kind, AutoModeNodeClass.kind, NodeOverlay.kind, DeviceClass.kind
 _ATTEMPTS = 4
 # A list is tried again if its continue token has expired, or the server is busy.
 _RETRIABLE = (HTTPStatus.GONE, HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
@@ -54,7 +55,7 @@ class Snapshot(Struct, frozen=True):
     @property
     def lacks_essentials(self) -> bool:
         """Whether it lacks a kind that even the oldest role for snapshots allows."""
-        later = {*LOAD_KINDS, *((kind.group, kind.name) for kind in _NODE_SETTINGS)}
+        later = {*LOAD_KINDS, *((kind.group, kind.name) for kind in _ADDED_LATER)}
         known = (kind for kind in self.forbidden if kind in all_kinds())
         return any((kind.group, kind.name) not in later for kind in known)
 

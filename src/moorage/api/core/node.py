@@ -1,11 +1,12 @@
 """Nodes, their taints, and the tolerations that let pods past those."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Raw, Struct, field
 
-from moorage.api.errors import FieldError
+from moorage.api.errors import FieldError, UnknownValueError
 from moorage.api.karpenter.labels import DRAINING, NODE_ANNOTATIONS, POOL
 from moorage.api.koordinator.node_reservation import schedulable
 from moorage.api.meta.objects import Condition, Json, Kind, Object, WireObject, find_condition
@@ -20,6 +21,8 @@ NOT_READY = "node.kubernetes.io/not-ready"
 UNREACHABLE = "node.kubernetes.io/unreachable"
 # A plan puts this taint on a node that it takes as lost or drained. No toleration covers it.
 OUT_OF_SERVICE = "moorage.dev/out-of-service"
+# A taint is compared as a number only if it has no plus sign or leading zero, and fits 64 bits.
+_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 class Taint(Wire, frozen=True):
@@ -40,22 +43,31 @@ CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 class Toleration(Wire, frozen=True):
     key: str = ""
-    operator: Literal["", "Equal", "Exists"] = ""
+    operator: Literal["", "Equal", "Exists", "Gt", "Lt"] = ""
     value: str = ""
     effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
 
     def covers(self, taint: Taint) -> bool:
-        return (
-            self.effect in ("", taint.effect)
-            and self.key in ("", taint.key)
-            and (self.operator == "Exists" or self.value == taint.value)
-        )
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator not in ("Gt", "Lt"):
+            return self.operator == "Exists" or self.value == taint.value
+        if not (_is_number(taint.value) and _is_number(self.value)):
+            return False
+        value, bound = int(taint.value), int(self.value)
+        return value > bound if self.operator == "Gt" else value < bound
 
     def validate(self, field: str) -> None:
         if self.operator == "Exists" and self.value:
             raise FieldError(f"{field}.value", "Exists takes no value; drop it, or use Equal")
         if self.operator != "Exists" and not self.key:
-            raise FieldError(f"{field}.operator", "must be Exists when there is no key")
+            # One that seems empty may say what it tolerates in a field of a newer Kubernetes.
+            error = FieldError if self.operator or self.value else UnknownValueError
+            raise error(f"{field}.operator", "must be Exists when there is no key")
+
+
+def _is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None and -(2**63) <= int(text) < 2**63
 
 
 # Karpenter's own taint would not do, since it strips that from nodes that it is not disrupting.
@@ -89,6 +101,7 @@ class Node(Object, frozen=True, kw_only=True):
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
     images: Mapping[str, int] = {}  # This is the size in bytes, under each of an image's names.
+    features: frozenset[str] = frozenset()  # These are the features that its kubelet declares.
     not_ready: bool = False  # Only reports read this, since it is taints that keep pods off a node.
     pool_info: PoolNodeInfo | None = None
     in_flight: bool = False  # This is a placeholder for a claim whose node is not ready yet.
@@ -97,6 +110,15 @@ class Node(Object, frozen=True, kw_only=True):
     @property
     def is_draining(self) -> bool:
         return self.pool_info is not None and DRAINING in self.pool_info.annotations
+
+
+def features_by_pool(nodes: Iterable[Node]) -> dict[str, frozenset[str]]:
+    """Return the features that any node of a pool declares, for each pool that has nodes."""
+    by_pool: dict[str, frozenset[str]] = {}
+    for node in nodes:
+        if pool := node.labels.get(POOL):
+            by_pool[pool] = by_pool.get(pool, frozenset()) | node.features
+    return by_pool
 
 
 class _Spec(Wire, frozen=True):
@@ -115,6 +137,7 @@ class _Status(Wire, frozen=True):
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
     images: tuple[_Image, ...] = ()
+    declared_features: frozenset[str] = frozenset()
 
 
 class _Node(WireObject, frozen=True):
@@ -143,6 +166,7 @@ def parse_node(raw: Raw, _namespace: str) -> Node:
         taints=node.spec.taints,
         cordoned=node.spec.unschedulable,
         images={name: image.size_bytes for image in status.images for name in image.names},
+        features=status.declared_features,
         not_ready=ready is not None and ready.status != "True",
         pool_info=_pool_info(node, raw) if POOL in node.metadata.labels else None,
     )

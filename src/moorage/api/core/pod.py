@@ -9,6 +9,7 @@ from moorage.api.core import pod_spec
 from moorage.api.core.node import NOT_READY, UNREACHABLE, Toleration
 from moorage.api.core.pod_spec import PREFERRED, REQUIRED, PodAffinityTerm, PodSpec
 from moorage.api.core.requests import add_up_requests
+from moorage.api.errors import UnknownValueError
 from moorage.api.koordinator.annotations import Allocation, ReservationOptions
 from moorage.api.meta import selectors
 from moorage.api.meta.objects import Kind, Object, OwnerReference, find_controller
@@ -102,6 +103,9 @@ def _own_values(
 
 ANY_ADDRESS = "0.0.0.0"
 DEFAULT_SCHEDULER = "default-scheduler"
+_REQUIRED_NODES = f"spec.affinity.nodeAffinity.{REQUIRED}"
+_PREFERRED_NODES = f"spec.affinity.nodeAffinity.{PREFERRED}"
+_NO_FEATURES = frozenset[str]()
 
 # This maps each in-tree volume source to its CSI driver. iSCSI and RBD have none, so they get a
 # placeholder that has no attach limit.
@@ -151,15 +155,31 @@ class PodRequirements(Struct, frozen=True, eq=False, weakref=True, kw_only=True)
     images: tuple[str, ...]
     priority: int
     scheduler: str
+    features: frozenset[str]  # A node must declare these.
+    unknown_values: tuple[str, ...]  # Each names a field and what is not understood in it.
+
+    def widened(self) -> "PodRequirements":
+        """Return these requirements, tolerating every taint if a toleration is not understood."""
+        if any(text.startswith("spec.tolerations") for text in self.unknown_values):
+            return replace(self, tolerations=(Toleration(operator="Exists"),))
+        return self
 
 
 def parse_requirements(spec: PodSpec, status: pod_spec.PodStatus) -> PodRequirements:
-    field = "spec.affinity.nodeAffinity"
     affinity = spec.affinity.node_affinity
-    for index, preferred in enumerate(affinity.preferred):
-        preferred.preference.validate(f"{field}.{PREFERRED}[{index}].preference")
+    unknown = [f"spec.{text}" for text in spec.unknown_values]
     requests = add_up_requests(spec, status)
-    node_terms = selectors.parse_node_terms(affinity.required, f"{field}.{REQUIRED}")
+    node_terms: tuple[NodeTerm, ...] = ()
+    try:
+        # A term that is not understood may match any node, which makes the others moot.
+        if not any(text.startswith(_REQUIRED_NODES) for text in unknown):
+            node_terms = selectors.parse_node_terms(affinity.required, _REQUIRED_NODES)
+        for index, preferred in enumerate(affinity.preferred):
+            preferred.preference.validate(f"{_PREFERRED_NODES}[{index}].preference")
+        for index, toleration in enumerate(spec.tolerations):
+            toleration.validate(f"spec.tolerations[{index}]")
+    except UnknownValueError as error:
+        unknown.append(str(error))
     return PodRequirements(
         spec=spec,
         requests=requests.amounts,
@@ -173,7 +193,21 @@ def parse_requirements(spec: PodSpec, status: pod_spec.PodStatus) -> PodRequirem
         images=tuple(map(_tagged_image, spec.init_containers + spec.containers)),
         priority=spec.priority or 0,
         scheduler=spec.scheduler_name or DEFAULT_SCHEDULER,
+        features=_features(spec),
+        unknown_values=tuple(unknown),
     )
+
+
+def _features(spec: PodSpec) -> frozenset[str]:
+    """Return the declared features that kube-scheduler infers from a spec."""
+    features = _NO_FEATURES
+    for container in spec.init_containers + spec.containers:
+        for rule in container.restart_policy_rules:
+            if rule.action == "RestartAllContainers":
+                features |= {"RestartAllContainersOnContainerExits"}
+    if spec.host_network and not spec.host_users:
+        features |= {"UserNamespacesHostNetworkSupport"}
+    return features
 
 
 def find_disk(sources: pod_spec.DiskSources) -> Disk | None:
@@ -185,8 +219,6 @@ def find_disk(sources: pod_spec.DiskSources) -> Disk | None:
 
 def _tolerations(spec: PodSpec) -> tuple[Toleration, ...]:
     """Return the pod's tolerations, with the two that admission adds for unhealthy nodes."""
-    for index, toleration in enumerate(spec.tolerations):
-        toleration.validate(f"spec.tolerations[{index}]")
     evictions = {given.key for given in spec.tolerations if given.effect in ("", "NoExecute")}
     return spec.tolerations + tuple(
         Toleration(key, "Exists", effect="NoExecute")

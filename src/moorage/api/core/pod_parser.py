@@ -8,6 +8,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.api.core import pod as core
+from moorage.api.core.devices import IMPLICIT_RESOURCE_PREFIX, NO_DEVICES
 from moorage.api.core.pod import Pod, PodRequirements, PodScheduledCondition, Shape
 from moorage.api.core.pod_spec import PodSpec, PodStatus, PodTemplate, PodVolume
 from moorage.api.core.requests import check_requests
@@ -21,7 +22,7 @@ from moorage.api.meta.times import parse_time_or_zero
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode
 
 _NO_STATUS = PodStatus()
-_NO_DEVICES = "cannot allocate all claims: Moorage does not allocate devices (spec.resourceClaims)"
+_NO_GANGS = "needs gang scheduling: Moorage does not bind a gang together"
 _CAPACITY_FIELDS = (
     "containers", "initContainers", "resources", "overhead", "hostNetwork", "nodeName",
     "schedulerName", "priority",
@@ -62,6 +63,8 @@ class PodParser:
         self._shapes: WeakValueDictionary[tuple[object, ...], Shape] = WeakValueDictionary()
         self._memo: dict[tuple[object, ...], tuple[Shape, str, Allocation | None]] = {}
         self._memo_bytes = self._memo_left = memo_bytes
+        self.features: set[str] = set()  # Some pod or template has needed each of these.
+        self.has_met_unknown_values = False
 
     def parse(self, raw: Raw, default_namespace: str) -> Pod:
         pod = decode(raw, _Pod)
@@ -104,11 +107,11 @@ class PodParser:
 
     def _shared_parts(self, pod: _Pod, namespace: str) -> tuple[Shape, str, Allocation | None]:
         """Return the pod's shape, node name and reservation, from the cache if possible."""
-        metadata = pod.metadata
+        metadata, status = pod.metadata, pod.status
         text = b"".join(
             (pod.spec, metadata.labels, metadata.annotations, metadata.owner_references)
         )
-        sizes = _sizes(pod.status) if pod.status.container_statuses else _NO_STATUS
+        sizes = _sizes(status) if status.container_statuses or status.resources else _NO_STATUS
         key = (text, namespace, metadata.deletion_timestamp)
         if sizes is _NO_STATUS and (parts := self._memo.get(key)):
             return parts
@@ -139,6 +142,8 @@ class PodParser:
             if strict:
                 check_requests(spec)
             self._needs[needs_key] = needs
+            self.features |= needs.features
+            self.has_met_unknown_values |= bool(needs.unknown_values)
         ephemeral = tuple(
             f"{metadata.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral
         )
@@ -163,7 +168,7 @@ def _new_shape(
     metadata: Metadata, needs: PodRequirements, namespace: str, ephemeral: tuple[str, ...]
 ) -> Shape:
     spec, labels = needs.spec, metadata.labels
-    problem = _NO_DEVICES if spec.resource_claims else ""
+    problem = _why_held(needs)
     # To kube-scheduler, Koordinator's labels and annotations mean nothing.
     if not problem and needs.scheduler != core.DEFAULT_SCHEDULER:
         problem = unsupported_features(labels, metadata.annotations, needs.requests)
@@ -189,6 +194,21 @@ def _new_shape(
     )
 
 
+def _why_held(needs: PodRequirements) -> str:
+    """Return what a spec asks for that Moorage cannot honour, or "" if there is nothing."""
+    spec = needs.spec
+    if needs.unknown_values:
+        return needs.unknown_values[0]
+    if spec.resource_claims:
+        return f"{NO_DEVICES} (spec.resourceClaims)"
+    if spec.scheduling_group or spec.workload_ref:
+        return f"{_NO_GANGS} (spec.{'schedulingGroup' if spec.scheduling_group else 'workloadRef'})"
+    for resource in needs.requests:
+        if resource.startswith(IMPLICIT_RESOURCE_PREFIX):
+            return f"{NO_DEVICES} (resource {resource})"
+    return ""
+
+
 def _decode_metadata(metadata: _Metadata) -> Metadata:
     return Metadata(
         name=metadata.name,
@@ -202,14 +222,16 @@ def _decode_metadata(metadata: _Metadata) -> Metadata:
 
 
 def _sizes(status: PodStatus) -> PodStatus:
-    """Return the part of a status that says what the kubelet has allocated to the containers."""
-    if not any(container.resources for container in status.container_statuses):
+    """Return the part of a status that says what the kubelet has allocated to the pod."""
+    if not (status.resources or any(own.resources for own in status.container_statuses)):
         return _NO_STATUS
     resize = find_condition(status.conditions, "PodResizePending")
     return PodStatus(
         conditions=(resize,) if resize else (),
         container_statuses=status.container_statuses,
         init_container_statuses=status.init_container_statuses,
+        resources=status.resources,
+        allocated_resources=status.allocated_resources,
     )
 
 

@@ -12,7 +12,7 @@ from moorage.api.core.node import Toleration
 from moorage.api.meta.objects import Condition, Metadata
 from moorage.api.meta.quantity import Quantity
 from moorage.api.meta.selectors import LabelSelector, NodeSelector, NodeTerm
-from moorage.api.meta.wire import Wire
+from moorage.api.meta.wire import OpenWire, Wire
 
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Positive = Annotated[int, Meta(ge=1, lt=2**31)]
@@ -37,12 +37,17 @@ class ContainerPort(Wire, frozen=True):
     protocol: Literal["", "TCP", "UDP", "SCTP"] = ""
 
 
+class RestartRule(Wire, frozen=True):
+    action: str = ""
+
+
 class Container(Wire, frozen=True):
     name: str = ""
     image: str = ""
     resources: ResourceRequirements = ResourceRequirements()
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: Literal["", "Always", "OnFailure", "Never"] = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
 
     @property
     def restarts(self) -> bool:
@@ -143,7 +148,9 @@ class Named(Wire, frozen=True):
     name: str = ""
 
 
-class PodSpec(Wire, frozen=True):
+class PodSpec(OpenWire, frozen=True):
+    OPEN_FIELDS = "affinity", "tolerations", "topologySpreadConstraints", "preemptionPolicy"
+
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: ResourceRequirements = ResourceRequirements()
@@ -154,9 +161,12 @@ class PodSpec(Wire, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
     host_network: bool = False
+    host_users: bool = True
     volumes: tuple[PodVolume, ...] = ()
     resource_claims: tuple[Named, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
+    scheduling_group: Present | None = None
+    workload_ref: Present | None = None  # Kubernetes 1.35 names a pod's group here.
     scheduler_name: str = ""
     priority: Int32 | None = None
     priority_class_name: str = ""
@@ -183,3 +193,5 @@ class PodStatus(Wire, frozen=True):
     start_time: str = ""
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: ResourceRequirements | None = None
+    allocated_resources: dict[str, Quantity] = {}

@@ -5,8 +5,13 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from moorage.api.core import pod_spec
-from moorage.api.core.pod_spec import Container, PodSpec, PodStatus, ResourceRequirements
+from moorage.api.core.pod_spec import (
+    Container,
+    ContainerStatus,
+    PodSpec,
+    PodStatus,
+    ResourceRequirements,
+)
 from moorage.api.errors import FieldError
 from moorage.api.meta import quantity
 from moorage.api.meta.objects import find_condition
@@ -40,7 +45,7 @@ def add_up_requests(spec: PodSpec, status: PodStatus) -> Requests:
     def requests_of(containers: tuple[Container, ...], field: str) -> list[Millis]:
         return [
             _resized(_requested(container.resources, f"spec.{field}[{index}].resources"),
-                     statuses.get(container.name), infeasible)
+                     statuses.get(container.name), infeasible, "status.containerStatuses")
             for index, container in enumerate(containers)
         ]  # fmt: skip
 
@@ -53,6 +58,9 @@ def add_up_requests(spec: PodSpec, status: PodStatus) -> Requests:
 
     containers = containers_with({})
     pod_level = _pod_level(spec.resources, containers)
+    if pod_level and status.resources:
+        held = _resized(pod_level, status, infeasible, "status")
+        pod_level = {name: held.get(name, 0) for name in pod_level}
     total = _sum(containers | pod_level, overhead)
     arriving = running = _sum(containers_with(_SCORING_DEFAULTS), overhead)
     if pod_level:
@@ -137,13 +145,15 @@ def _requested(resources: ResourceRequirements, field: str) -> Millis:
     return _parse(resources.limits, f"{field}.limits") | requests
 
 
-def _resized(requests: Millis, status: pod_spec.ContainerStatus | None, infeasible: bool) -> Millis:
-    """Return the requests that count while a container is being resized in place."""
+def _resized(
+    requests: Millis, status: ContainerStatus | PodStatus | None, infeasible: bool, field: str
+) -> Millis:
+    """Return the requests that count while a container or a whole pod is resized in place."""
     if status is None or status.resources is None:
         return requests
     held = _largest(
-        _parse(status.resources.requests, "status.containerStatuses.resources.requests"),
-        _parse(status.allocated_resources, "status.containerStatuses.allocatedResources"),
+        _parse(status.resources.requests, f"{field}.resources.requests"),
+        _parse(status.allocated_resources, f"{field}.allocatedResources"),
     )
     return held if infeasible else _largest(requests, held)
 

@@ -102,6 +102,7 @@ class StorageClass(Object, frozen=True, kw_only=True):
 class CSINode(Object, frozen=True, kw_only=True):
     kind = Kind(_STORAGE, "v1", "CSINode", "csinodes")
 
+    drivers: frozenset[str]
     attach_limits: Mapping[str, int]
 
 
@@ -109,6 +110,7 @@ class CSIDriver(Object, frozen=True, kw_only=True):
     kind = Kind(_STORAGE, "v1", "CSIDriver", "csidrivers")
 
     reports_capacity: bool
+    is_required_on_node: bool  # Its volumes' pods may go only to nodes where it has registered.
 
 
 class CSIStorageCapacity(Object, frozen=True, kw_only=True):
@@ -244,10 +246,11 @@ class _NodeDriver(Wire, frozen=True):
 
 
 class _DriverSpec(Wire, frozen=True):
-    """Holds the one field that is read of a CSINode's spec, and the one of a CSIDriver's."""
+    """Holds the field that is read of a CSINode's spec, and those of a CSIDriver's."""
 
     drivers: tuple[_NodeDriver, ...] = ()
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class _Drivers(WireObject, frozen=True):
@@ -258,12 +261,16 @@ def parse_node_drivers(raw: Raw, _namespace: str) -> CSINode:
     wire = decode(raw, _Drivers)
     counts = {driver.name: driver.allocatable.count for driver in wire.spec.drivers}
     limits = {name: count for name, count in counts.items() if count is not None}
-    return CSINode(**wire.metadata.identity(), attach_limits=limits)
+    return CSINode(**wire.metadata.identity(), drivers=frozenset(counts), attach_limits=limits)
 
 
 def parse_driver(raw: Raw, _namespace: str) -> CSIDriver:
     wire = decode(raw, _Drivers)
-    return CSIDriver(**wire.metadata.identity(), reports_capacity=wire.spec.storage_capacity)
+    return CSIDriver(
+        **wire.metadata.identity(),
+        reports_capacity=wire.spec.storage_capacity,
+        is_required_on_node=wire.spec.prevent_pod_scheduling_if_missing,
+    )
 
 
 class _Capacity(WireObject, frozen=True):

@@ -37,6 +37,7 @@ class ClusterAffinityTerm(NamedAffinity, frozen=True, kw_only=True):
 
 
 class ClusterToleration(Toleration, frozen=True):
+    operator: Literal["", "Equal", "Exists"] = ""  # Karmada does not compare taints as numbers.
     toleration_seconds: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
 
 

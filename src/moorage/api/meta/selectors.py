@@ -6,7 +6,7 @@ from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
 
-from moorage.api.errors import FieldError
+from moorage.api.errors import FieldError, UnknownValueError
 from moorage.api.meta.wire import Wire, shown
 
 Labels = Mapping[str, str]
@@ -111,7 +111,7 @@ class NodeTerm(Wire, frozen=True):
             where = f"{field}.matchFields[{index}]"
             if requirement.key != NAME_FIELD:
                 problem = f"{shown(requirement.key)} cannot be matched; only {NAME_FIELD} can"
-                raise FieldError(f"{where}.key", problem)
+                raise UnknownValueError(f"{where}.key", problem)
             requirement.validate(where)
 
 

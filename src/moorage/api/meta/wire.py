@@ -3,7 +3,7 @@
 import json
 import re
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct, inspect
@@ -13,6 +13,7 @@ from moorage.api.errors import FieldError
 T = TypeVar("T")
 
 EMPTY_OBJECT = Raw(b"{}")
+_UNKNOWN_VALUES = "moorage.dev/unknown-values"
 _LOCATION = re.compile(r"(?P<problem>.*?)(?: - at (?:`key` in )?`\$(?P<path>.*)`)?", re.DOTALL)
 _STEP = re.compile(r"\.([^.\[]+)|\[(\d+|\.\.\.)\]")
 _MISMATCH = re.compile(r"Expected `(?P<wanted>[^`]*)`, got `(?P<found>[^`]*)`")
@@ -29,6 +30,18 @@ _WORDS = {
 
 class Wire(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     """Structs that mirror the API's JSON derive from this. They ignore undeclared fields."""
+
+
+class OpenWire(Wire, frozen=True):
+    """A struct whose `OPEN_FIELDS` may hold values that only a newer Kubernetes knows.
+
+    Decoding leaves out the outermost list item, or else the field, that has such a value.
+    """
+
+    OPEN_FIELDS: ClassVar[tuple[str, ...]] = ()
+
+    # This describes each value that was left out, starting with its path in this struct.
+    unknown_values: tuple[str, ...] = msgspec.field(default=(), name=_UNKNOWN_VALUES)
 
 
 def decode(raw: Raw | bytes | str, into: type[T], field: str = "") -> T:
@@ -53,13 +66,22 @@ def _decoder(into: type) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(into)
 
 
+@cache
+def _type_info(into: type) -> inspect.Type:
+    return inspect.type_info(into)
+
+
 def _decode_without_nulls(raw: Raw | bytes | str, into: type[T], field: str) -> T:
     value = None
     try:
         value = without_nulls(msgspec.json.decode(raw))
         if value is None:
-            value = [] if isinstance(inspect.type_info(into), inspect.VarTupleType) else {}
-        return msgspec.json.decode(msgspec.json.encode(value), type=into)
+            value = [] if isinstance(_type_info(into), inspect.VarTupleType) else {}
+        try:
+            return msgspec.json.decode(msgspec.json.encode(value), type=into)
+        except msgspec.ValidationError:
+            _set_aside_unknown_values(value, _type_info(into))
+            return msgspec.json.decode(msgspec.json.encode(value), type=into)
     except msgspec.ValidationError as error:
         raise _explain(str(error), value, into).under(field) from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -76,17 +98,57 @@ def without_nulls(value: Any) -> Any:
     return value
 
 
+def _set_aside_unknown_values(value: Any, expected: Any) -> None:
+    """Move the unknown values of each `OpenWire` in `value` to its `unknown_values`."""
+    expected, found = _without_none(expected), list[str]()
+    for name, inner in _fields_in(value, expected):
+        if not issubclass(expected.cls, OpenWire):
+            _set_aside_unknown_values(value[name], inner)
+        elif name in expected.cls.OPEN_FIELDS and not _prune(value[name], inner, name, found):
+            del value[name]
+    if found:
+        value[_UNKNOWN_VALUES] = found
+
+
+def _prune(value: Any, expected: Any, path: str, found: list[str]) -> bool:
+    """Drop the list items that have unknown values, and say whether what is left has none."""
+    expected = _without_none(expected)
+    if isinstance(expected, inspect.LiteralType):
+        if is_unknown := isinstance(value, str) and value not in expected.values:
+            found.append(f"{path}: {_not_known(value, expected)}")
+        return not is_unknown
+    if isinstance(expected, inspect.VarTupleType) and isinstance(value, list):
+        items, value[:] = list(value), []
+        for index, item in enumerate(items):
+            count = len(found)
+            _prune(item, expected.item_type, f"{path}[{index}]", found)
+            value += [item] if len(found) == count else []
+    fields = _fields_in(value, expected)
+    return all(_prune(value[name], inner, f"{path}.{name}", found) for name, inner in fields)
+
+
+def _fields_in(value: Any, expected: Any) -> list[tuple[str, Any]]:
+    """Return the name and type of each field of a struct that `value` has."""
+    if not (isinstance(expected, inspect.StructType) and isinstance(value, dict)):
+        return []
+    return [(one.encode_name, one.type) for one in expected.fields if one.encode_name in value]
+
+
+def _not_known(value: object, expected: inspect.LiteralType) -> str:
+    choices = ", ".join(str(choice) for choice in expected.values if choice != "")
+    return f"{shown(value)} is not known; use one of {choices}"
+
+
 def _explain(message: str, value: Any, into: type) -> FieldError:
     """Reword a validation error of msgspec so that it names the field and the fix."""
     located = _LOCATION.fullmatch(message)
     assert located
     problem = located["problem"]
-    path, value, expected = _follow(located["path"] or "", value, inspect.type_info(into))
+    path, value, expected = _follow(located["path"] or "", value, _type_info(into))
     if missing := _MISSING.fullmatch(problem):
         return FieldError(missing[1], "is required").under(path)
     if isinstance(expected, inspect.LiteralType):
-        choices = ", ".join(str(choice) for choice in expected.values if choice != "")
-        return FieldError(path, f"{shown(value)} is not known; use one of {choices}")
+        return FieldError(path, _not_known(value, expected))
     if mismatch := _MISMATCH.fullmatch(problem):
         names = [name for name in mismatch["wanted"].split(" | ") if name != "null"]
         if "float" in names and "int" in names:

@@ -152,7 +152,7 @@ def _with_workload(spec: Json, workload: SetWorkload, defaults: Collection[PodDe
     # Only what scheduling reads is copied, since anyone who may read reservations sees it.
     pod = snapshot_template(theirs.get("template", {}))
     pod_spec = pod.get("spec", {})
-    for key in ("schedulerName", "schedulingGates"):
+    for key in ("schedulerName", "schedulingGates", "schedulingGroup", "workloadRef"):
         pod_spec.pop(key, None)
     for container in (container for key in _CONTAINERS for container in pod_spec.get(key, ())):
         container.pop("image", None)
@@ -181,7 +181,10 @@ def _runtime_fields(runtime: RuntimeClass, pod_spec: Json) -> Json:
     fields = {
         "overhead": given.overhead or runtime.overhead,
         "nodeSelector": runtime.node_selector | given.node_selector,
-        "tolerations": msgspec.to_builtins([*given.tolerations, *runtime.tolerations]),
+        "tolerations": [
+            *pod_spec.get("tolerations", ()),
+            *msgspec.to_builtins(runtime.tolerations),
+        ],
     }
     return {key: value for key, value in fields.items() if value}
 

@@ -32,6 +32,9 @@ def checks(incoming: IncomingPod) -> Iterator[Check]:
     ledger, nodes = incoming.ledger, incoming.ledger.nodes
     claims = claims_of(ledger.storage, incoming.shape)
     volumes = [_bound_volume(ledger.storage, claim) for claim in claims if claim.bound]
+    for driver in _required_drivers(ledger.storage, incoming.shape):
+        has_driver = row_by_row(partial(_has_driver, ledger, driver))
+        yield Check(FilterRule.NO_DRIVER, has_driver, key=driver)
     for terms in filter(None, (volume.node_terms for volume in volumes)):
         in_reach = partial(nodes.matching_any, terms)
         yield Check(FilterRule.VOLUME_AFFINITY, in_reach, _describe_affinity)
@@ -86,6 +89,19 @@ def _bound_volume(storage: Storage, claim: PersistentVolumeClaim) -> PersistentV
     if claim.volume_name not in storage.volumes:
         raise UnplaceableError(f'persistentvolume "{claim.volume_name}" not found')
     return storage.volumes[claim.volume_name]
+
+
+def _required_drivers(storage: Storage, shape: Shape) -> list[str]:
+    """Return the drivers of a pod's volumes that must have registered on its node."""
+    required = {name for name, driver in storage.drivers.items() if driver.is_required_on_node}
+    return sorted(required and required & {driver for driver, _ in attachments(storage, shape)})
+
+
+def _has_driver(ledger: Ledger, driver: str, row: int) -> bool:
+    """Say whether a driver has registered on a node. One that is yet to come is taken to get it."""
+    node = ledger.nodes[row]
+    registered = ledger.storage.node_drivers.get(node.name)
+    return node.expected is not None or (registered is not None and driver in registered.drivers)
 
 
 def _is_in_zone(ledger: Ledger, volume_labels: Labels, row: int) -> bool:

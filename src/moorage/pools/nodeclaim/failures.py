@@ -25,8 +25,13 @@ _YOUNG_SECONDS = 5 * 60
 _REPLACEMENT_SECONDS = 30
 _MEMORY_SECONDS = 2 * 60 * 60
 _ALL_RULES = frozenset(FilterRule)
-# A CSI driver labels a node, and reports its storage, only once it runs there.
-_SET_BY_DRIVERS = (FilterRule.VOLUME_AFFINITY, FilterRule.NO_VOLUME, FilterRule.STORAGE)
+# A CSI driver registers on a node, labels it and reports its storage only once it runs there.
+_SET_BY_DRIVERS = (
+    FilterRule.NO_DRIVER,
+    FilterRule.VOLUME_AFFINITY,
+    FilterRule.NO_VOLUME,
+    FilterRule.STORAGE,
+)
 
 Avoided = frozenset[str | OfferingKey]  # Whole instance types by name, and single offerings.
 

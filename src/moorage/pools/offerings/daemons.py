@@ -107,7 +107,7 @@ class Daemons:
                 if amount > requests.get(name, 0):
                     requests[name] = amount
             if key not in self._sized or self._sized[key].needs.requests != requests:
-                needs = replace(shape.needs, requests=requests)
+                needs = replace(shape.needs.widened(), requests=requests)
                 self._sized[key] = replace(
                     shape, needs=needs, claims=(), ephemeral_claims=(), problem="", spreads=()
                 )
@@ -124,7 +124,7 @@ class Daemons:
             if runtime := self._runtime_classes.get(typed.runtime_class_name):
                 spec["overhead"] = typed.overhead or runtime.overhead
                 spec["nodeSelector"] = runtime.node_selector | typed.node_selector
-                spec["tolerations"] = typed.tolerations + runtime.tolerations
+                spec["tolerations"] = [*(spec.get("tolerations") or ()), *runtime.tolerations]
             for limits in self._limit_ranges.get(daemon_set.namespace, {}).values():
                 apply_limit_range(limits, spec)
             admitted = decode(msgspec.json.encode(template), PodTemplate)

@@ -17,7 +17,7 @@ from moorage.api.meta.selectors import Requirement, Selector
 from moorage.api.reasons import FilterReason, FilterRule
 from moorage.ledger.arrays import Amounts, Mask, Points, Rows
 from moorage.ledger.ledger import Ledger
-from moorage.placement.filter import Fit
+from moorage.placement.filter import Fit, cluster_facts
 from moorage.placement.framework import IncomingPod
 from moorage.placement.plugins import taint_toleration
 from moorage.pools.offerings.columns import LARGEST_AMOUNT, OfferingLedger, OfferingRows, combined
@@ -69,7 +69,7 @@ class Offerings:
         self.daemons = DaemonOverhead(self._ledger, daemons, later)
         self._volumes = VolumeDomains(self._ledger, items, attach_limits)
         self._cache: dict[Hashable, object] = {}
-        # Each shape's mask, with the revisions of storage that it holds for.
+        # Each shape's mask, with the revisions of storage and the cluster's facts that it holds for.
         self._compatible: WeakKeyDictionary[Shape, tuple[Mask, object]] = WeakKeyDictionary()
         self._by_wants: WeakValueDictionary[Hashable, Mask] = WeakValueDictionary()
         self._by_content: WeakValueDictionary[bytes, Mask] = WeakValueDictionary()
@@ -158,18 +158,18 @@ class Offerings:
 
         Equal masks are one object, so a caller can do its work once for each `id`.
         """
-        revisions = None
+        revisions, facts = None, cluster_facts(self._ledger, shape)
         if shape.claims or shape.needs.disks:
             revisions = self._ledger.storage.revision, self._attach_limits.revision
         known = self._compatible.get(shape)
-        if known is None or known[1] != revisions:
+        if known is None or known[1] != (revisions, facts):
             wants = self._wants(shape)
-            key = wants, revisions and (*self._volumes.keys, self._attach_limits.revision)
+            key = wants, facts, revisions and (*self._volumes.keys, self._attach_limits.revision)
             if (mask := self._by_wants.get(key)) is None:
                 mask = _frozen(self.meeting_min_values(self._meeting(shape, wants)))
                 mask = self._by_content.setdefault(np.packbits(mask).tobytes(), mask)
                 self._by_wants[key] = mask
-            known = self._compatible[shape] = mask, revisions
+            known = self._compatible[shape] = mask, (revisions, facts)
         return known[0]
 
     def rejections(self, shape: Shape, among: Mask) -> Counter[FilterReason]:

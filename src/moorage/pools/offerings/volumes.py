@@ -38,7 +38,7 @@ class VolumeDomains:
     def fit(self, shape: Shape) -> Fit:
         """Return the filters of a pod's volumes, whose rows are the numbers of the domains."""
         self._regroup()
-        needs = replace(shape.needs, nodes=RequiredNodeAffinity(), ports=())
+        needs = replace(shape.needs, nodes=RequiredNodeAffinity(), ports=(), features=frozenset())
         return Fit(IncomingPod(self._domains, replace(shape, needs=needs, terms=(), spreads=())))
 
     def attachments(self, shape: Shape) -> dict[str, int]:

@@ -51,12 +51,12 @@ def _schema(others: str, *leaves: str, **read: Schema | None) -> Schema:
 # closed unless the type is in `_OPEN`.
 _OPEN: dict[type, str] = {
     pod_spec.PodSpec: """automountServiceAccountToken dnsConfig dnsPolicy
-        enableServiceLinks ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname
+        enableServiceLinks ephemeralContainers hostAliases hostIPC hostPID hostname
         hostnameOverride imagePullSecrets os readinessGates restartPolicy securityContext
         serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
         terminationGracePeriodSeconds""",
     pod_spec.Container: """args command env envFrom imagePullPolicy lifecycle livenessProbe
-        readinessProbe resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce
+        readinessProbe resizePolicy securityContext startupProbe stdin stdinOnce
         terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts
         workingDir""",
     Metadata: """deletionGracePeriodSeconds finalizers generateName generation managedFields
@@ -66,12 +66,14 @@ _OPEN: dict[type, str] = {
 _CLOSED: dict[type, str] = {
     pod_spec.ResourceRequirements: "claims",
     pod_spec.ContainerPort: "name",
+    pod_spec.RestartRule: "exitCodes",
     Toleration: "tolerationSeconds",
 }
 # These types declare too few of their fields for a schema to be derived from them.
 _BY_HAND: dict[type, Schema | None] = {
     pod_spec.PodVolume: _schema("", "persistentVolumeClaim", "ephemeral"),
     pod_spec.Named: None,
+    pod_spec.Present: None,
     OwnerReference: None,
 }
 
@@ -127,7 +129,7 @@ SCHEMAS: dict[tuple[str, str], Schema] = {
         _schema(
             """addresses config daemonEndpoints features nodeInfo phase runtimeHandlers
             volumesAttached volumesInUse""",
-            *("allocatable", "capacity", "conditions", "images"),
+            *("allocatable", "capacity", "conditions", "declaredFeatures", "images"),
         ),
     ),
     ("", "ReplicationController"): _workload("minReadySeconds", "replicas", selector=None),

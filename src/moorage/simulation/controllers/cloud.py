@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from moorage.api.core.node import Node
+from moorage.api.core.node import Node, features_by_pool
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.labels import (
     LAST_POD_EVENT,
     OWN_TEMPLATE_HASH,
     PACKED_FOR,
     PACKED_FROM,
+    POOL,
     READY_LABELS,
 )
 from moorage.api.karpenter.nodepool import NodeClaim
@@ -20,6 +21,7 @@ from moorage.api.meta.quantity import format_resources
 from moorage.api.meta.selectors import HOSTNAME
 from moorage.api.meta.times import format_time
 from moorage.api.moorage.instance_catalog import InstanceCatalog, InstanceType
+from moorage.api.wording import some
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.changes import EventBatch
@@ -88,6 +90,7 @@ class Cloud:
             if launched := launch(claim, model.catalog, name, cluster.now):
                 stored = cluster.stored(claim)
                 cluster.patch(stored, launched.claim_patch)
+                declare_features(launched.node, cluster)
                 cluster.create(launched.node, stored)
                 limits = model.attach_limits.of(launched.type) if launched.type else {}
                 for report in driver_reports(launched.node, limits, cluster.objects):
@@ -99,6 +102,17 @@ class Cloud:
             self._cluster.note(Note("assumed", text))
         with suppress(FieldError):  # The input may have a CSINode of that name, and no such node.
             self._cluster.create(report, claim)
+
+
+def declare_features(node: Json, cluster: Cluster) -> None:
+    """Give a new node the features that pods need, unless the nodes of its pool lack them."""
+    if needed := cluster.parser.pods.features:
+        pool = node["metadata"]["labels"].get(POOL, "")
+        declared = features_by_pool(cluster.objects(Node)).get(pool, needed)
+        node["status"]["declaredFeatures"] = sorted(declared)
+        if declared is needed:
+            text = f"New nodes are taken to declare {some(sorted(needed))}."
+            cluster.note(Note("assumed", text))
 
 
 class Launched(NamedTuple):

@@ -22,6 +22,20 @@ class ObjectLister(Protocol):
     def __call__(self, object_type: type[R], /) -> list[R]: ...
 
 
+def registration(
+    metadata: Json, attach_limits: Mapping[str, int], objects: ObjectLister
+) -> Iterator[Json]:
+    """Yield a new node's CSINode, if a driver has an attach limit or is required on the node."""
+    required = (driver.name for driver in objects(CSIDriver) if driver.is_required_on_node)
+    drivers = [
+        {"name": driver, "nodeID": metadata["name"]}
+        | ({"allocatable": {"count": attach_limits[driver]}} if driver in attach_limits else {})
+        for driver in sorted({*attach_limits, *required})
+    ]
+    if drivers:
+        yield type_meta(CSINode) | {"metadata": metadata, "spec": {"drivers": drivers}}
+
+
 def driver_reports(
     node: Json, attach_limits: Mapping[str, int], objects: ObjectLister
 ) -> Iterator[Json]:
@@ -31,15 +45,7 @@ def driver_reports(
     """
     name, labels = node["metadata"]["name"], node["metadata"]["labels"]
     owned = {"ownerReferences": node["metadata"]["ownerReferences"]}
-    if attach_limits:
-        drivers = [
-            {"name": driver, "nodeID": name, "allocatable": {"count": count}}
-            for driver, count in sorted(attach_limits.items())
-        ]
-        yield type_meta(CSINode) | {
-            "metadata": {"name": name} | owned,
-            "spec": {"drivers": drivers},
-        }
+    yield from registration({"name": name} | owned, attach_limits, objects)
     tracking = {driver.name for driver in objects(CSIDriver) if driver.reports_capacity}
     classes = objects(StorageClass) if tracking else ()
     for class_name in (found.name for found in classes if found.driver in tracking):

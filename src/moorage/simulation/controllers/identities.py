@@ -184,7 +184,7 @@ def _node_of(pod: Pod) -> str:
 
 def _suits(node: Node, model: Pod) -> tuple[bool, bool]:
     """Return whether a pod like `model` may start on the node, and whether one may stay there."""
-    needs = model.shape.needs
+    needs = model.shape.needs.widened()
     terms, selector = needs.nodes.terms, needs.nodes.selector
     has_affinity = not terms or any(term.matches(node.name, node.labels) for term in terms)
     if not (model.node in ("", node.name) and selector.matches(node.labels) and has_affinity):
