@@ -85,6 +85,8 @@ def is_kept(kind, path):
 def test_every_field_that_is_read_is_kept(kind, under, wire):
     read = paths(inspect.type_info(wire), under)
     in_part = {"annotations", "message", "lastProbeTime"}
+    # Decoding derives this one from the others, and no API has it.
+    read = [path for path in read if "moorage.dev/unknown-values" not in path]
     assert [path for path in read if path[-1] not in in_part and not is_kept(kind, path)] == []
 
 
