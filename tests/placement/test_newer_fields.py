@@ -14,9 +14,8 @@ from tests.support.builders import (
     reservation,
     storage_class,
 )
-from tests.support.clouds import catalog, machine, pool
+from tests.support.clouds import CloudStory, catalog, machine, pool
 from tests.support.plain_rules import PREFERRED, REQUIRED
-from tests.support.stories import Story
 
 RESTART_ALL = "RestartAllContainersOnContainerExits"
 RESTARTS = {
@@ -35,7 +34,7 @@ SPREAD = {"maxSkew": 1, "topologyKey": HOSTNAME, "whenUnsatisfiable": "DoNotSche
 
 @pytest.fixture
 def cloud():
-    story = Story(provisioner="full")
+    story = CloudStory()
     story.add(catalog(machine("small", 4, 1)), pool())
     return story
 
