@@ -69,7 +69,7 @@ class Offerings:
         self.daemons = DaemonOverhead(self._ledger, daemons, later)
         self._volumes = VolumeDomains(self._ledger, items, attach_limits)
         self._cache: dict[Hashable, object] = {}
-        # Each shape's mask, with the revisions of storage and the cluster's facts that it holds for.
+        # Each shape's mask, with the storage revisions and cluster facts that it holds for.
         self._compatible: WeakKeyDictionary[Shape, tuple[Mask, object]] = WeakKeyDictionary()
         self._by_wants: WeakValueDictionary[Hashable, Mask] = WeakValueDictionary()
         self._by_content: WeakValueDictionary[bytes, Mask] = WeakValueDictionary()
