@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any, ClassVar, TypeVar
 
@@ -66,9 +67,7 @@ def _decoder(into: type) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(into)
 
 
-@cache
-def _type_info(into: type) -> inspect.Type:
-    return inspect.type_info(into)
+_type_info: Callable[[type], inspect.Type] = cache(inspect.type_info)
 
 
 def _decode_without_nulls(raw: Raw | bytes | str, into: type[T], field: str) -> T:
