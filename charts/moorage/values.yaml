@@ -1,5 +1,5 @@
 image:
-  # No image is published. Build the Dockerfile, push it, and name it here.
+  # A published chart names its image here. From the source, build the Dockerfile and name yours.
   repository: moorage
   # The chart's appVersion if empty.
   tag: ""
@@ -42,9 +42,32 @@ port: 10270
 resources:
   requests: {cpu: 500m, memory: 512Mi}
 priorityClassName: system-cluster-critical
+# Add the ResourceQuota without which GKE admits no pod of a critical class. It limits nothing.
+criticalQuota: true
+# Give the Lease's requests the API server's priority level for leader election.
+flowSchema: true
 nodeSelector: {}
 tolerations: []
 # Replaces the default, which prefers to keep the replicas on different nodes.
 affinity: {}
 podLabels: {}
 podAnnotations: {}
+
+# These two need the Prometheus Operator. Give them the labels that your Prometheus selects.
+podMonitor:
+  enabled: false
+  labels: {}
+  # Prometheus's own if empty.
+  interval: ""
+alerts:
+  enabled: false
+  labels: {}
+  # The job that Moorage is scraped under, if podMonitor is not what scrapes it.
+  job: ""
+  # The names of alerts to leave out.
+  disabled: []
+# A ConfigMap with the Grafana dashboard.
+dashboard:
+  enabled: false
+  # If empty, grafana_dashboard: "1", which Grafana's sidecar looks for.
+  labels: {}

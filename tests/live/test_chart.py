@@ -95,7 +95,8 @@ def test_a_fleets_scheduler_writes_only_to_bindings_and_only_reads_members():
 
 def test_a_hub_elsewhere_is_reached_through_secrets_and_needs_no_role_here(cluster):
     rendered = render("fleet.enabled=true", "fleet.kubeconfigSecret=a", "fleet.members.eu=b")
-    assert rendered.keys() == {"ServiceAccount", "Deployment", "PodDisruptionBudget"}
+    in_its_namespace = {"Deployment", "PodDisruptionBudget", "ResourceQuota", "Service"}
+    assert rendered.keys() == {"ServiceAccount", *in_its_namespace}
     pod = rendered["Deployment"]["spec"]["template"]["spec"]
     secrets = {volume["name"]: volume["secret"]["secretName"] for volume in pod["volumes"]}
     (container,) = pod["containers"]

@@ -8,7 +8,6 @@
 {{- if has .Values.beside .Values.schedulerNames }}
 {{- fail "beside is also one of schedulerNames; name the cluster's other scheduler" }}
 {{- end }}
-{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
 {{- /* Secrets that hold a kubeconfig, by the name of their volume. */}}
 {{- $secrets := dict }}
 {{- with $fleet.kubeconfigSecret }}
@@ -53,30 +52,11 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: scheduler
-          image: {{ quote $image }}
+          image: {{ include "moorage.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run
-            {{- range .Values.schedulerNames }}
-            - {{ printf "--scheduler-name=%s" . | quote }}
-            {{- end }}
-            {{- with .Values.beside }}
-            - {{ printf "--beside=%s" . | quote }}
-            - {{ printf "--placeholder-image=%s" $image | quote }}
-            {{- end }}
-            - --strategy={{ .Values.strategy }}
-            {{- with .Values.provisioner }}
-            - --provisioner={{ . }}
-            {{- end }}
-            {{- if $fleet.enabled }}
-            - --fleet
-            {{- end }}
-            {{- if $fleet.kubeconfigSecret }}
-            - --kubeconfig=/etc/moorage/hub/kubeconfig
-            {{- end }}
-            {{- range $name, $_ := $fleet.members }}
-            - --member={{ $name }}=/etc/moorage/member-{{ $name }}/kubeconfig
-            {{- end }}
+            {{- include "moorage.decisionFlags" . | trim | nindent 12 }}
             {{- if .Values.dryRun }}
             - --dry-run
             {{- end }}

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from moorage.api.karpenter.labels import NODES
+from moorage.api.reasons import DRIFTED, EMPTY, EXPIRED, RECLAIMED, UNDERUTILIZED
 from moorage.engine.inspect.pools import PoolInspector
 from moorage.kube.metrics import base_units, gauge
 
@@ -39,6 +40,7 @@ def refresh(pools: PoolInspector | None) -> None:
             amounts = dict.fromkeys(quota.nominal, 0) | dict(getattr(quota, field))
             for resource, amount in amounts.items():
                 metric.labels(quota.pool, resource).set(base_units(resource, amount))
-    reasons = Counter(machine.drain.reason for machine in pools.machines() if machine.drain)
+    reasons = Counter(dict.fromkeys((DRIFTED, EMPTY, EXPIRED, RECLAIMED, UNDERUTILIZED), 0))
+    reasons.update(machine.drain.reason for machine in pools.machines() if machine.drain)
     for reason, count in reasons.items():
         _DRAINING.labels(reason).set(count)
