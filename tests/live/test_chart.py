@@ -72,7 +72,7 @@ def test_it_grants_what_the_scheduler_needs_and_no_more():
 def test_a_provisioner_gets_only_what_its_mode_needs(mode, patched):
     added = grants(render(f"provisioner={mode}")["ClusterRole"]) - READS - WRITES
     patches = {("karpenter.sh", resource, "patch") for resource in patched}
-    assert added == reads(POOL_KINDS) | POOL_WRITES | patches
+    assert added == reads(POOL_KINDS) - READS | POOL_WRITES | patches
     dry = render(f"provisioner={mode}", "dryRun=true")
     assert grants(dry["ClusterRole"]) == READS | reads(POOL_KINDS)
 
