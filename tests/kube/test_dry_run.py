@@ -7,13 +7,14 @@ import time
 import pytest
 
 from moorage.api.kinds import ObjectParser, all_kinds
+from moorage.api.meta.times import format_time
 from moorage.api.pool_policy import PoolPolicy
 from moorage.engine import Settings
 from moorage.kube.dry_run import DryRun
 from moorage.report.dry_run import draw_dry_run
 from moorage.report.screen import Screen
 from moorage.simulation.json_values import to_raw
-from tests.support.builders import deployment, node, patched, pod, reservation
+from tests.support.builders import deployment, manifest, node, patched, pod, reservation
 from tests.support.clouds import CloudStory
 from tests.support.cohorts import cohort_of, small_catalog, team_pod, team_pool
 from tests.support.live import MOORAGE, eventually
@@ -54,7 +55,6 @@ def test_it_says_what_would_be_placed_evicted_and_refused():
         reservation("vast", cpu=64, owners={"app": "x"}),
         names=["default-scheduler"],
     )
-    print(text)
     for expected in (
         "would place 3 of 4 pending pods and 1 of 2 pending reservations.",
         "Of those that it would place, 1 cannot be scheduled today. It would evict 1 pod.",
@@ -79,7 +79,6 @@ def test_it_prices_what_would_be_launched_and_names_the_lender(prepaid, price):
         *(team_pod(f"web-{n}", "general", owner="Job/web", spec=OURS) for n in range(3)),
         provisioner="full",
     )
-    print(text)
     assert f"would place 2 of 3 pending pods. It would launch 2 nodes, at {price} an" in words(text)
     assert "Job/default/web 2 - on new nodes" in words(text)
     assert f"general m4 on-demand a 1 {'$0.00' if prepaid else '$0.19'} committed" in words(text)
@@ -95,9 +94,33 @@ def test_it_says_which_nodes_consolidation_would_drain_and_whom_that_evicts():
     (web,) = (item for item in story.all("Pod") if item["metadata"]["name"] != "big")
     pool = team_pool("general", 16, family="m", consolidate_after="0s")
     text = summary_of(*kept, web, pool, provisioner="full")
-    print(text)
     assert "launch 1 node, at $0.10 an hour. It would drain 1 node, at $0.19 an" in words(text)
     assert "Deployment/default/web 1 its node is drained as Underutilized" in words(text)
+
+
+def test_it_takes_no_credit_for_what_others_are_about_to_do():
+    types = {"key": "node.kubernetes.io/instance-type", "operator": "In", "values": ["m4"]}
+    pool = team_pool("general", 4, family="m")
+    claim = manifest(
+        "karpenter.sh/v1",
+        "NodeClaim",
+        "theirs",
+        labels={"karpenter.sh/nodepool": "general", "team": "general"},
+        spec=pool["spec"]["template"]["spec"] | {"requirements": [types]},
+    )
+    text = summary_of(
+        node("n1"),
+        small_catalog(),
+        pool,
+        patched(claim, metadata={"creationTimestamp": format_time(time.time())}),
+        team_pod("ours", "general", spec=OURS, status=REFUSED),
+        pod("fits", cpu=1, status=REFUSED),
+        pod("preempts", cpu=1, status=REFUSED | {"nominatedNodeName": "n1"}),
+        provisioner="lead",
+    )
+    assert "would place 1 of 1 pending pod. It would evict no pod." in words(text)
+    assert "Pod/default/ours 1 1 on nodes that are already launching" in words(text)
+    assert "2 for default-scheduler." in text
 
 
 def test_a_name_cannot_control_the_terminal():

@@ -6,7 +6,7 @@ A new engine therefore decides once more, from the objects as they were last see
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -21,6 +21,7 @@ from moorage.api.actions import (
     Preempt,
     Result,
 )
+from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karpenter.nodepool import NodeClaim
@@ -28,7 +29,6 @@ from moorage.api.koordinator.reservation import PENDING, Reservation
 from moorage.api.meta.objects import Object, find_condition
 from moorage.api.moorage.placeholder import is_placeholder
 from moorage.engine import Engine, Settings
-from moorage.engine.inspect import Inspector
 from moorage.engine.inspect.pools import NodePrice
 from moorage.kube.writer import ACTION_LABELS
 
@@ -38,7 +38,7 @@ _TICK_SECONDS = 0.01
 _MOST_STEPS = 10_000
 _UNEXPLAINED = "It waits for an earlier step, which a dry run does not take."
 
-Decision = Literal["bind", "preempt", "launch", "wait"]
+Decision = Literal["bind", "preempt", "launch", "arrive", "wait"]
 
 
 class PendingGroup(Struct, rename="camel"):
@@ -100,22 +100,31 @@ def add_cluster(
     pods = [item for item in objects if isinstance(item, Pod) and _needs_a_node(item)]
     reservations = [item for item in objects if isinstance(item, Reservation)]
     pending = [item for item in reservations if item.phase == PENDING and not item.terminating]
-    summary.pods = _group_pending(summary, settings, inspector, pods, latest)
-    summary.reservations = _group_pending(summary, settings, inspector, pending, latest)
+    pools = inspector.pools
+    launches, drains = (pools.launches(), pools.drains()) if pools else ([], [])
+    new_nodes = {node.name for node in launches}
+    for groups, waiting in ((summary.pods, pods), (summary.reservations, pending)):
+        decided = []
+        for work in waiting:
+            action, scheduler = latest.get(work.uid), work.shape.needs.scheduler
+            decision, why = _decision(work, action, inspector.intended_node(work), new_nodes)
+            if settings.serves(scheduler) or decision == "launch" or isinstance(action, Bind):
+                decided.append((work, decision, why))
+            else:
+                summary.other_schedulers[scheduler] = summary.other_schedulers.get(scheduler, 0) + 1
+        groups += _group_pending(decided)
 
     victims = {
         action.target.uid: (_workload(action.target), f"preempted by {_workload(action.by)}")
         for action in actions
         if isinstance(action, Preempt)
     }
-    if pools := inspector.pools:
-        launches, drains = pools.launches(), pools.drains()
-        summary.launched = _group_nodes((node, ", ".join(node.lenders)) for node in launches)
-        summary.drained = _group_nodes(drains)
-        for node, reason in drains:
-            for pod in inspector.pods_on(node.name):
-                if not pod.shape.is_daemon_or_static:
-                    victims[pod.uid] = _workload(pod), f"its node is drained as {reason}"
+    summary.launched = _group_nodes((node, ", ".join(node.lenders)) for node in launches)
+    summary.drained = _group_nodes(drains)
+    for node, reason in drains:
+        for pod in inspector.pods_on(node.name):
+            if not pod.shape.is_daemon_or_static:
+                victims[pod.uid] = _workload(pod), f"its node is drained as {reason}"
     evicted = Counter(victims.values()).most_common()
     summary.evicted = [EvictedGroup(*group, count) for group, count in evicted]
 
@@ -177,20 +186,11 @@ def _needs_a_node(pod: Pod) -> bool:
 
 
 def _group_pending(
-    summary: DryRunSummary,
-    settings: Settings,
-    inspector: Inspector,
-    pending: Iterable[Pod | Reservation],
-    latest: Mapping[str, Action],
+    decided: Iterable[tuple[Pod | Reservation, Decision, str]],
 ) -> list[PendingGroup]:
-    """Group what waits, largest first, and count in `summary` what is left to other schedulers."""
+    """Group the work that gets the same decision for the same reason, largest group first."""
     groups: dict[tuple[str, Decision, str], PendingGroup] = {}
-    for work in pending:
-        decision, why = _decision(inspector, work, latest.get(work.uid))
-        scheduler = work.shape.needs.scheduler
-        if decision == "wait" and not settings.serves(scheduler):
-            summary.other_schedulers[scheduler] = summary.other_schedulers.get(scheduler, 0) + 1
-            continue
+    for work, decision, why in decided:
         key = _workload(work) if isinstance(work, Pod) else str(work), decision, why
         group = groups.setdefault(key, PendingGroup(*key))
         group.count += 1
@@ -199,11 +199,10 @@ def _group_pending(
 
 
 def _decision(
-    inspector: Inspector, work: Pod | Reservation, action: Action | None
+    work: Pod | Reservation, action: Action | None, node: Node | None, new_nodes: Container[str]
 ) -> tuple[Decision, str]:
-    node = inspector.intended_node(work)
     if node and node.in_flight:
-        return "launch", ""
+        return "launch" if node.name in new_nodes else "arrive", ""
     match action:
         case MarkUnschedulable(nominated_node="", condition=condition):
             return "wait", condition.message

@@ -1,5 +1,6 @@
 """Draw the summary that `moorage run --dry-run` ends in."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 
 from moorage.api.wording import counted, money, some
@@ -12,6 +13,7 @@ _PLACES: dict[Decision, str] = {
     "bind": "on present nodes",
     "preempt": "after preemption",
     "launch": "on new nodes",
+    "arrive": "on nodes that are already launching",
 }
 
 
@@ -28,7 +30,8 @@ def draw_dry_run(summary: DryRunSummary, screen: Screen) -> str:
     if summary.other_schedulers:
         page.heading("Waiting for other schedulers")
         for name, count in sorted(summary.other_schedulers.items())[:_MOST_ROWS]:
-            page.text(f"{count:,} for {name}. To try Moorage on them, add --scheduler-name {name}")
+            flag = f"--scheduler-name {shlex.quote(name)}"
+            page.text(f"{count:,} for {name}. To try Moorage on them, add {flag}")
     page.gap()
     logged = ", ".join(f"{count:,} {action}" for action, count in sorted(summary.logged.items()))
     page.text(f"Nothing was written. Logged during the run: {logged or 'nothing'}.", indent=0)
@@ -44,7 +47,7 @@ def _draw_cluster(page: TerminalPage, summary: DryRunSummary) -> None:
     if groups:
         headline = f"Switched on now, Moorage would place {' and '.join(filter(None, shares))}."
     page.headline(headline, "doesNotFit" if refused else "fits")
-    if rescued := sum(group.unschedulable for group in placed):
+    if rescued := sum(group.unschedulable for group in placed if group.decision != "arrive"):
         page.text(f"Of those that it would place, {rescued:,} cannot be scheduled today.")
     for verb, nodes in (("launch", summary.launched), ("drain", summary.drained)):
         if nodes:

@@ -16,6 +16,7 @@ from moorage.api.reasons import LaunchReason
 from moorage.pools.cohort.loans import Loans
 from moorage.pools.karpenter.handback import handing_back
 from moorage.pools.machine import IN_FLIGHT, Machine, Phase, in_phase
+from moorage.pools.nodeclaim.in_flight import in_flight_name
 from moorage.pools.offerings import Catalog, InstanceOffering, catalog_of, offerings_of
 from moorage.pools.offerings.labels import LabelDemand
 from moorage.pools.offerings.model import NodeModel
@@ -97,10 +98,13 @@ class PoolInspector:
         return len(in_phase(self._state.machines, *IN_FLIGHT - {Phase.PLANNED}))
 
     def launches(self) -> list[NodePrice]:
-        """Return the nodes that have been decided on, and whose claims are not stored yet."""
+        """Return the nodes that have been decided on, and whose claims are not stored yet.
+
+        Each is named as `Inspector.intended_node` names it.
+        """
         loans = self._state.loans_if()
         machines = in_phase(self._state.machines, Phase.PLANNED, Phase.CREATING)
-        return [self._priced(machine.name, machine, loans) for machine in machines]
+        return [self._priced(in_flight_name(new.name), new, loans) for new in machines]
 
     def drains(self) -> list[tuple[NodePrice, str]]:
         """Return the nodes that are being drained, with their prices until now and the reasons."""
