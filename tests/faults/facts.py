@@ -11,6 +11,7 @@ from moorage.api.koordinator.reservation import Reservation
 from moorage.api.moorage.reservation_set import ReservationSet
 
 RESOURCES = ("cpu", "memory")
+SET_LABEL = "moorage.dev/reservation-set"
 _KOORDINATOR = "scheduling.koordinator.sh"
 
 
@@ -89,7 +90,7 @@ class ReservationFacts(_Tenant):
         self.policy = self.spec.get("allocatePolicy")
         self.shut = self.spec.get("unschedulable", False)
         self.adopts = self.annotations.get("moorage.dev/bind-scheduled-pods") == "true"
-        self.set_name = self.labels.get("moorage.dev/reservation-set")
+        self.set_name = self.labels.get(SET_LABEL)
         self.is_exposed = "Protected" in self.conditions
         created = datetime.fromisoformat(self.metadata["creationTimestamp"]).timestamp()
         self.deadline = created + (int(self.spec["ttl"].removesuffix("s")) or math.inf)

@@ -4,20 +4,19 @@ from moorage.api.actions import Create, Result
 from moorage.api.core.pod import Pod
 from moorage.api.moorage.placeholder import PlaceholderSettings
 from tests.faults.checker import enforce
-from tests.faults.harness import Harness
 from tests.faults.reservations import liveness, placeholder_rules, safety
+from tests.faults.reservations.harness import ReservationHarness
 from tests.faults.reservations.other_scheduler import NAME, KubeScheduler
 from tests.faults.reservations.scenario import Reservations
 
 
-class BesideHarness(Harness):
-    """Also runs the other scheduler, and keeps the pods that the engine had seen at each write."""
+class BesideHarness(ReservationHarness):
+    """Also runs the other scheduler."""
 
     def __init__(self, settings, random, trace):
-        self._print, self._decisions = trace, {}
-        super().__init__(settings, random, self._note_decision)
+        super().__init__(settings, random, trace)
         self.other = KubeScheduler(self, random, trace)
-        self.rules = placeholder_rules.Safety()
+        self.rules = placeholder_rules.Safety(self)
 
     def run_controllers(self):
         super().run_controllers()
@@ -25,20 +24,14 @@ class BesideHarness(Harness):
             self.other.schedule_all()
 
     def serve(self, action):
-        _, self.rules.shown = self._decisions[id(action)]
         result = super().serve(action)
         is_placeholder = isinstance(action, Create) and isinstance(action.target, Pod)
         if is_placeholder and result is Result.DONE:
-            self.rules.shown_for[self.cluster.get(Pod, action.target.key).uid] = self.rules.shown
+            self.rules.shown_for[self.cluster.get(Pod, action.target.key).uid] = self.shown[Pod]
         return result
 
     def check_other_binding(self, *arguments):
         enforce([self.rules.no_outsider_gets_reserved_room], self.counts, *arguments)
-
-    def _note_decision(self, what, item):
-        if what == "decides" and id(item) not in self._decisions:
-            self._decisions[id(item)] = item, self.link.shown(Pod)  # The action keeps its id alive.
-        self._print(what, item)
 
 
 class Beside(Reservations):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from moorage.api.core.pod import Pod
 from tests.faults.checker import CHECKED, judge
 from tests.faults.exemptions import Exemption
 from tests.faults.facts import RESOURCES
@@ -11,11 +12,16 @@ from tests.faults.reservations.other_scheduler import NAME
 class Safety:
     """The rules that depend on which pods the engine had been shown. Those are kept by uid."""
 
-    def __init__(self):
-        self.shown = {}  # When it decided the write that is being checked.
+    def __init__(self, harness):
+        self._harness = harness
         self.shown_for = {}  # When it decided to create each placeholder.
         self._facts = {}  # Of every pod and placeholder that there has been.
         self.after_each_write = (self.idle_room_is_never_left_open, self.no_node_is_overcommitted)
+
+    @property
+    def shown(self):
+        """The pods that it had been shown when it decided the write that is being checked."""
+        return self._harness.shown[Pod]
 
     def no_outsider_gets_reserved_room(self, view, node, pod, earlier):
         """The other scheduler has bound a pod, after `earlier` ones that its view does not show."""

@@ -2,9 +2,11 @@
 
 from itertools import combinations
 
+from moorage.api.koordinator.reservation import Reservation
+from moorage.api.moorage.reservation_set import ReservationSet
 from tests.faults.checker import CHECKED
 from tests.faults.exemptions import Exemption
-from tests.faults.facts import RESOURCES
+from tests.faults.facts import RESOURCES, SET_LABEL
 
 
 def no_node_is_overcommitted(before, after):
@@ -56,26 +58,6 @@ def no_pod_is_in_two_reservations(before, after):
                 yield f"{pod} was taken out of {first}"
 
 
-def the_quantity_reserved_never_dips(before, after):
-    """An Available reservation keeps its size and its members, and ends only for a reason."""
-    for old in before.available:
-        new = after.reservations.get(old.uid)
-        if new is old:
-            continue
-        yield CHECKED
-        if new is None and old.set_name:
-            continue  # Its set has let it go, which `no_set_is_short_or_long` judges.
-        if new is None or new.phase == "Pending":
-            yield f"{old} is no longer Available"
-        elif new.status["allocatable"] != old.status["allocatable"]:
-            yield f"{old} changed size"
-        elif new.node and new.node != old.node:
-            if not (old.adopts or old.set_name) or old.pinned_node:
-                yield f"{old} may not move"
-            if members := before.members(old):
-                yield f"{old} moved away from {members}"
-
-
 def the_end_is_final(before, after):
     for old in before.reservations.values():
         new = after.reservations.get(old.uid)
@@ -83,6 +65,54 @@ def the_end_is_final(before, after):
             yield CHECKED
             if new.status != old.status:
                 yield f"{old} changed after it had {old.phase}"
+
+
+class QuantityReserved:
+    """An Available reservation keeps its size and its members, and ends only for a reason."""
+
+    __name__ = "the_quantity_reserved_never_dips"
+
+    def __init__(self, harness):
+        self._harness = harness
+        self._deleted = set()  # The uids of the Available members that sets have deleted.
+
+    def __call__(self, before, after):
+        for old in before.available:
+            new = after.reservations.get(old.uid)
+            if new is old:
+                continue
+            yield CHECKED
+            if new is None and old.set_name:
+                self._deleted.add(old.uid)
+                if self._is_left_short(old.set_name, after):
+                    yield f"set {old.set_name} has deleted {old}, and is left short"
+            elif new is None or new.phase == "Pending":
+                yield f"{old} is no longer Available"
+            elif new.status["allocatable"] != old.status["allocatable"]:
+                yield f"{old} changed size"
+            elif new.node and new.node != old.node:
+                if not (old.adopts or old.set_name) or old.pinned_node:
+                    yield f"{old} may not move"
+                if members := before.members(old):
+                    yield f"{old} moved away from {members}"
+
+    def _is_left_short(self, name, snapshot):
+        """Return whether the set keeps too few of the members that it had seen Available.
+
+        So Pending members must go first, and an old one only once its replacement is Available.
+        """
+        shown = self._harness.shown
+        wanted = [
+            seen.spec.replicas for seen in shown[ReservationSet].values() if seen.name == name
+        ]
+        # A delete that lands late may follow those of a later scaling down.
+        wanted += [owner.spec["replicas"] for owner in snapshot.sets if owner.name == name]
+        kept = sum(
+            member.labels.get(SET_LABEL) == name and member.phase == "Available"
+            for member in shown[Reservation].values()
+            if member.uid not in self._deleted
+        )
+        return kept < min(wanted)
 
 
 class SingleUse:
@@ -131,6 +161,5 @@ RULES = (
     neighbours_get_along,
     only_owners_are_members,
     no_pod_is_in_two_reservations,
-    the_quantity_reserved_never_dips,
     the_end_is_final,
 )

@@ -8,6 +8,7 @@ from moorage.api.koordinator.reservation import Reservation
 from moorage.api.moorage.reservation_set import ReservationSet
 from tests.faults.checker import ViolationError
 from tests.faults.reservations import liveness, safety
+from tests.faults.reservations.harness import ReservationHarness
 from tests.support.builders import (
     HOSTNAME,
     ZONE,
@@ -37,7 +38,7 @@ class Reservations:
         self._cluster = harness.cluster
         self._serials = count(1)
         single_use = safety.SingleUse(harness.link)
-        harness.safety.append(single_use)
+        harness.safety += [safety.QuantityReserved(harness), single_use]
         harness.liveness.append(single_use.used_reservations_have_ended)
         # Each run leans its own way, since rare races need many of one kind of object.
         self._odds = {
@@ -90,7 +91,7 @@ class Reservations:
             raise ViolationError(f"nothing_leaks: {stuck} do not fit empty nodes")
 
     def _start_harness(self):
-        harness = self._run.add_harness()
+        harness = self._run.add_harness(ReservationHarness)
         harness.safety += safety.RULES
         harness.liveness += liveness.RULES
         return harness

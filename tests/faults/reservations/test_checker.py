@@ -40,6 +40,12 @@ def test_it_catches_a_set_that_waits_for_ever_for_a_member(monkeypatch):
     assert any(failure.startswith("no_set_is_short_or_long") for failure in failures())
 
 
+def test_it_catches_a_set_that_deletes_available_members_before_pending_ones(monkeypatch):
+    monkeypatch.setattr(sets.SetController, "_keep_rank", lambda _, member, __: not member.node)
+
+    assert any(failure.endswith("and is left short") for failure in failures())
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "broken", "rule"),
     [
