@@ -202,8 +202,13 @@ class SafetyRules:
     def karpenter_keeps_its_part(self, decision, before, after):
         """Within nominal quota, Moorage launches only for what Karpenter would get wrong.
 
-        In `lead` it also launches for any pod of its own that Karpenter has not been shown.
+        In `lead` it also launches for any pod of its own that Karpenter has not been shown. And it
+        consolidates the nodes that run such a pod, along with the other pods there.
         """
+        if self._harness.has_karpenter and (name := _consolidated_node(decision, before, after)):
+            is_mixed_or_ours = not all(map(has_other_scheduler, decision.shown.staying_on(name)))
+            if not (self._harness.leads and is_mixed_or_ours):
+                yield f"{name} is Karpenter's to consolidate"
         for claim in _new_claim(decision, after) if self._harness.has_karpenter else ():
             yield CHECKED
             shown = decision.shown
@@ -215,7 +220,12 @@ class SafetyRules:
             )
             is_ours = is_prepaid or self._harness.leads
             made_for = self._history.claims[claim.uid].pods
+            replaced = [
+                n for n, old in shown.claims.items() if claim.name in shown.drain_of(old)[1]
+            ]
             for pod in (pod for pod in shown.pods.values() if pod.uid in made_for):
+                if pod.node in replaced:
+                    continue  # The drain was judged as it began.
                 is_hidden = not (has_other_scheduler(pod) or is_unschedulable(pod))
                 if not ((is_ours and is_hidden) or self._is_kept_out(pod, decision)):
                     yield f"{claim} borrows nothing, and Karpenter could launch for {pod}"
@@ -314,6 +324,15 @@ def _new_claim(decision, after):
     """Return the claim that a write made in a list, which is empty for any other write."""
     action = decision.action
     return [after.claims[action.target.name]] if isinstance(action, Create) else []
+
+
+def _consolidated_node(decision, before, after):
+    """Return the name of the node that a write has begun to drain to save money, if any."""
+    target = decision.action.target
+    if isinstance(target, Node) and DRAINING not in before.nodes[target.name].annotations:
+        record = after.nodes[target.name].annotations.get(DRAINING, "")
+        return target.name if record.startswith("Underutilized") else None
+    return None
 
 
 def _raised_limits(decision, before, after):

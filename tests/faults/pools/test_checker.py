@@ -9,7 +9,7 @@ from moorage.api.core.selecting import PodDisruptionBudget
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.koordinator.reservation import Reservation
 from tests.faults.exemptions import Exemption
-from tests.faults.pools.facts import DO_NOT_DISRUPT, OTHER_SCHEDULER
+from tests.faults.pools.facts import DO_NOT_DISRUPT, DRAINING, OTHER_SCHEDULER
 from tests.faults.pools.script import Script
 from tests.support.builders import budget, reservation
 from tests.support.cohorts import team_pod
@@ -174,6 +174,22 @@ def test_a_reservation_justifies_claims_only_for_the_pods_that_it_keeps_out():
 
     with script.is_caught():
         script.launch("n3", "lender", "plain")
+
+
+def test_the_lead_consolidates_another_schedulers_pods_only_beside_its_own():
+    script = with_a_node("karpenter_keeps_its_part", provisioner="lead")
+    script.launch("n2", "lender")
+    script.bring_up()
+    other = {"spec": {"schedulerName": OTHER_SCHEDULER}, "cpu": 1}
+    script.add(running("ours", "n1", 1), running("guest", "n1", **other))
+    script.add(running("alone", "n2", **other))
+    drain = {"metadata": {"annotations": {DRAINING: "Underutilized 2026-01-01T00:00:00Z n3"}}}
+    script.write(Patch(script.get(Node, "n1"), drain))
+    script.show()
+    script.launch("n3", "borrower", "ours", "guest")
+
+    with script.is_caught():
+        script.write(Patch(script.get(Node, "n2"), drain))
 
 
 @pytest.mark.parametrize(("pool", "status"), [("borrower", None), ("lender", MARKED)])
