@@ -15,6 +15,7 @@ from tests.support.builders import (
     reservation_set,
     stateful_set,
 )
+from tests.support.slow_motion import SlowMotion
 from tests.support.stories import Story
 
 WEB = {"app": "web"}
@@ -54,6 +55,26 @@ def test_scaling_down_takes_pending_members_and_then_the_emptiest(cluster):
     cluster.delete("ReservationSet/web")
     cluster.settle()
     assert members(cluster) == []
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_scaling_down_takes_a_member_that_is_still_being_placed_before_an_available_one(first):
+    cluster = SlowMotion()
+    cluster.add(node("n1", cpu=4), reservation_set("web", replicas=2, cpu=2, owners=WEB))
+    cluster.watch()
+    cluster.land(*cluster.decide())
+    cluster.watch()
+    placements = [write for write in cluster.decide() if isinstance(write.target, Reservation)]
+    available = placements.pop(first)
+    cluster.land(available)
+
+    cluster.patch("ReservationSet/web", spec={"replicas": 1})
+    cluster.settle()
+    assert available.target.name in cluster.names("Reservation")
+
+    cluster.land(*placements)
+    cluster.settle()
+    assert members(cluster) == [("Available", 2)]
 
 
 def test_a_new_template_replaces_empty_members_one_at_a_time(cluster):

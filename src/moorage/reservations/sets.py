@@ -259,8 +259,9 @@ class SetController:
 
     def _keep_rank(self, member: Reservation, is_current: bool) -> tuple[object, ...]:
         """Return a sort key: Pending members first, then the emptiest, the outdated, the newest."""
-        has_room = any(self._cache.holds_of(member.uid))
-        return has_room, self._use(member), is_current, -member.created, member.name
+        # A Pending member may have room that is decided on, but its placement can still fail.
+        room = any(self._cache.holds_of(member.uid)), bool(member.node)
+        return room, self._use(member), is_current, -member.created, member.name
 
     def _use(self, member: Reservation) -> tuple[bool, int]:
         """Return whether a member has owners, even ones on their way, and how full it is."""
