@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from tests.faults.exemptions import Exemption
-from tests.faults.floors import FLOORS, shortfalls
+from tests.faults.floors import floors_of, shortfalls
 from tests.faults.runs import PROVISIONERS, SCENARIOS, play
 
 
@@ -39,7 +39,7 @@ def main():
     print(f"{options.runs} runs, {failures} failed")
     _print_faults(reports)
     counts = sum((report.counts for report in reports), Counter())
-    _print_counts(options.scenario, counts, options.runs)
+    _print_counts(floors_of(options.scenario, options.provisioner), counts, options.runs)
     too_seldom = shortfalls(options.scenario, counts, options.runs, options.provisioner)
     for complaint in too_seldom:
         print(complaint)
@@ -56,9 +56,9 @@ def _print_faults(reports):
         print(f"{count:9} {fault}")
 
 
-def _print_counts(scenario, counts, runs):
+def _print_counts(floors, counts, runs):
     print("  CHECKED   A RUN   FLOOR RULE")
-    for rule, floor in FLOORS[scenario].items():
+    for rule, floor in floors.items():
         print(f"{counts[rule]:9} {counts[rule] / runs:7.2f} {floor:7} {rule}")
     print("     USED   A RUN EXEMPTION")
     for exemption in Exemption:

@@ -89,12 +89,33 @@ FLOORS = {
 }
 # The floors that differ when every run of the pools is in one mode.
 _FLOORS_IN_MODE = {
+    # Karpenter makes most claims here, and Moorage drains only to reclaim.
     "karpenter": {
+        "disruptions_keep_to_the_ceiling": 0,
         "only_draining_nodes_lose_pods": 0.05,
-        "only_empty_nodes_are_deleted": 0.1,
-        "every_deletion_says_why": 0.1,
+        "every_deletion_says_why": 0.2,
+        "no_claim_is_made_twice": 2.3,
+        "no_launch_past_a_limit": 2.3,
+        "no_second_node_for_one_pod": 2.3,
+        "only_empty_nodes_are_deleted": 0.2,
+    },
+    # Moorage makes most claims here, and Karpenter deletes the empty nodes.
+    "lead": {
+        "only_draining_nodes_lose_pods": 1,
+        "no_claim_is_made_twice": 5.5,
+        "no_launch_past_a_limit": 5.5,
+        "no_second_node_for_one_pod": 5.5,
+        "karpenter_keeps_its_part": 5.5,
+        "only_empty_nodes_are_deleted": 0.8,
     },
     "full": {
+        "disruptions_keep_to_the_ceiling": 6,
+        "only_draining_nodes_lose_pods": 1.5,
+        "every_deletion_says_why": 7,
+        "no_claim_is_made_twice": 7.5,
+        "no_launch_past_a_limit": 7.5,
+        "no_second_node_for_one_pod": 7.5,
+        "only_empty_nodes_are_deleted": 6.5,
         "karpenter_keeps_its_part": 0,
         "claims_in_flight_are_guarded": 0,
         "no_replacement_is_taken_for_a_race": 0,
@@ -103,10 +124,14 @@ _FLOORS_IN_MODE = {
 }
 
 
+def floors_of(scenario, provisioner=None):
+    return FLOORS[scenario] | _FLOORS_IN_MODE.get(provisioner, {})
+
+
 def shortfalls(scenario, counts, runs, provisioner=None):
     """Return a complaint for each rule that `runs` runs checked too seldom."""
     return [
         f"{rule} was checked {counts[rule] / runs:.2f} times a run, and its floor is {floor}"
-        for rule, floor in (FLOORS[scenario] | _FLOORS_IN_MODE.get(provisioner, {})).items()
+        for rule, floor in floors_of(scenario, provisioner).items()
         if runs >= LEAST_RUNS and counts[rule] < floor * runs
     ]
