@@ -4,6 +4,7 @@ import asyncio
 import json
 import ssl
 import sys
+import tempfile
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -22,7 +23,7 @@ from moorage.api.core.pod import Pod, PodScheduledCondition
 from moorage.api.kinds import ObjectParser
 from moorage.api.koordinator.annotations import ALLOCATED, Allocation
 from moorage.api.meta.objects import Deleted, Kind
-from moorage.kube.client import kubeconfig, rest
+from moorage.kube.client import kubeconfig, listing
 from moorage.kube.client.kubeconfig import load_connection
 from moorage.kube.client.rest import ApiError, Client
 from moorage.kube.informer import Informer
@@ -155,6 +156,15 @@ def test_a_client_certificate_works_from_a_file_or_a_plugin(cluster, tmp_path, c
         assert using(connect(cluster, tmp_path, user), read_and_ask) == "holder"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has files in memory")
+def test_a_certificate_needs_no_writable_folder_and_may_come_with_a_username(
+    cluster, tmp_path, client_pem, monkeypatch
+):
+    user = {"client-certificate": str(client_pem), "client-key": str(client_pem), "username": "me"}
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    assert using(connect(cluster, tmp_path, user), who) == "holder"
+
+
 def test_the_older_auth_provider_section_works(cluster, tmp_path):
     config = {"id-token": cluster.service_account_token(NAMESPACE, "moorage")}
     user = {"auth-provider": {"name": "oidc", "config": config}}
@@ -173,8 +183,8 @@ def test_a_server_that_is_not_trusted_is_sent_nothing(cluster):
 
 
 def test_a_watch_pages_through_a_list_and_resumes_without_another(cluster, monkeypatch):
-    monkeypatch.setattr(rest, "_PAGE_SIZE", 2)
-    monkeypatch.setattr(rest, "_WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr(listing, "_PAGE_SIZE", 2)
+    monkeypatch.setattr(listing, "_WATCH_SECONDS", (1, 1))
     add(cluster, *(node(f"n{index}") for index in range(5)))
     parsed, events = [], []
 
@@ -277,4 +287,18 @@ def test_a_new_reason_keeps_other_conditions_and_the_transition_time(cluster):
 def test_nothing_is_sent_without_the_lease(cluster):
     (stored,) = add(cluster, pod("p"))
     assert carry_out(cluster, Bind(typed(stored), "n1"), seconds=0) is Result.REJECTED
+    assert read_pod(cluster, "p") == stored
+
+
+def test_a_write_does_not_leave_if_the_lease_is_lost_while_it_connects(cluster):
+    (stored,) = add(cluster, pod("p"))
+    labelling = Patch(typed(stored), {"metadata": {"labels": {"a": "b"}}})
+
+    async def lose_the_lease(action, client):
+        seconds = [10]
+        asyncio.get_running_loop().call_soon(seconds.append, 0)
+        await Writer(client, lambda: seconds[-1]).carry_out(action)
+
+    for action in (Bind(typed(stored), "n1"), labelling):
+        using(load_connection(cluster.scheduler_kubeconfig), partial(lose_the_lease, action))
     assert read_pod(cluster, "p") == stored

@@ -4,10 +4,12 @@ import json
 import logging
 import socket
 import subprocess
+import sys
 
 import pytest
 
-from moorage.kube import logs, server
+from moorage.api.errors import MoorageError
+from moorage.kube import logs, probes
 from moorage.sandbox.supervisor import LOOPBACK, Supervisor, free_port
 from tests.support.live import MOORAGE, eventually
 from tests.support.replicas import fetch, logged
@@ -66,13 +68,36 @@ def test_without_an_api_server_it_is_alive_but_not_ready_and_still_stops(kubecon
         assert scheduler.wait(30) == 0
 
 
+STUCK = """
+import runpy, time
+from moorage.cli import run
+from moorage.kube import logs
+
+async def get_stuck(*_):
+    logs.info("stuck")
+    time.sleep(600)
+
+run.run_scheduler, run._EXIT_SECONDS = get_stuck, 0.1
+runpy.run_module("moorage", run_name="__main__")
+"""
+
+
+def test_a_signal_ends_even_a_process_that_is_stuck_and_shows_where(kubeconfig):
+    with Supervisor() as supervisor:
+        scheduler = supervisor.spawn("moorage", [sys.executable, "-c", STUCK, "run", kubeconfig])
+        eventually(lambda: logged(scheduler, "stuck"))
+        scheduler.terminate()
+        assert scheduler.wait(30) == 1
+        assert "in get_stuck" in scheduler.log()
+
+
 def test_a_taken_port_is_an_error_only_if_it_was_asked_for(monkeypatch):
     with socket.create_server((LOOPBACK, 0)) as taken:
-        monkeypatch.setattr(server, "DEFAULT_ADDRESS", taken.getsockname())
-        with server.open_listener(None) as other:
+        monkeypatch.setattr(probes, "DEFAULT_ADDRESS", taken.getsockname())
+        with probes.open_listener(None) as other:
             assert other.getsockname()[0] == LOOPBACK
-        with pytest.raises(server.MoorageError, match="change --listen"):
-            server.open_listener(taken.getsockname())
+        with pytest.raises(MoorageError, match="change --listen"):
+            probes.open_listener(taken.getsockname())
 
 
 def test_text_from_the_cluster_cannot_forge_a_log_line():

@@ -10,13 +10,14 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from msgspec.structs import replace
 
-from moorage.api.actions import Bind, Delete, Result
+from moorage.api.actions import Bind, Delete, Evict, Result
 from moorage.api.core.node import Node, parse_node
 from moorage.api.core.pod import Pod
 from moorage.api.meta.objects import Deleted
 from moorage.kube import events
+from moorage.kube.client import throttle
 from moorage.kube.client.connection import Connection, from_files
-from moorage.kube.client.rest import Client, ObjectIdentity
+from moorage.kube.client.rest import ApiError, Client, ObjectIdentity
 from moorage.kube.events import FAILED_SCHEDULING, EventDeduplicator, EventRecorder, KubeEvent
 from moorage.kube.informer import Informer
 from moorage.kube.writer import Writer
@@ -65,7 +66,7 @@ def test_a_write_without_a_clear_answer_is_sent_once_and_may_have_landed(action,
 
 
 @pytest.mark.parametrize("action", [BIND, DELETE])
-def test_after_a_429_no_write_is_sent_until_the_server_said(action):
+def test_after_a_429_a_write_is_sent_again_but_no_sooner_than_the_server_said(action):
     arrivals = []
 
     async def answer(_):
@@ -75,11 +76,91 @@ def test_after_a_429_no_write_is_sent_until_the_server_said(action):
 
     async def story():
         async with client_of(answer) as client:
-            writer = Writer(client, lambda: 10)
-            return [(await writer.carry_out(action)).result for _ in range(2)]
+            return (await Writer(client, lambda: 10).carry_out(action)).result
 
-    assert asyncio.run(story()) == [Result.REJECTED, Result.DONE]
+    assert asyncio.run(story()) == Result.DONE
     assert arrivals[1] >= arrivals[0] + 1
+
+
+def test_a_disruption_budgets_refusal_is_no_overload():
+    requests = []
+
+    async def answer(request):
+        requests.append(request)
+        status = {"details": {"causes": [{"reason": "DisruptionBudget"}]}}
+        return web.json_response(status, status=429, headers={"Retry-After": "10"})
+
+    async def story():
+        async with client_of(answer) as client:
+            outcome = await Writer(client, lambda: 10).carry_out(Evict(BIND.target))
+            return outcome.result, [await client.throttle.acquire() for _ in range(3)]
+
+    assert (*asyncio.run(story()), len(requests)) == (Result.REJECTED, [0, 1, 2], 1)
+
+
+def test_concurrency_falls_to_the_seats_that_there_are_and_rises_again(monkeypatch):
+    monkeypatch.setattr(throttle, "_LONGEST_WAIT_SECONDS", 0.2)
+    seats, taken, refusals = [2], [], []
+    most_taken = 0
+
+    async def answer(request):
+        nonlocal most_taken
+        if len(taken) >= seats[0]:
+            refusals.append(request)
+            return web.Response(status=429, headers={"Retry-After": "32"})
+        taken.append(request)
+        most_taken = max(most_taken, len(taken))
+        await asyncio.sleep(0.003)
+        taken.remove(request)
+        return web.json_response({})
+
+    async def story():
+        async with client_of(answer) as client:
+            writer = Writer(client, lambda: 10)
+
+            async def burst():
+                outcomes = await asyncio.gather(*(writer.carry_out(BIND) for _ in range(32)))
+                return [outcome.result for outcome in outcomes]
+
+            await burst()
+            refusals.clear()
+            assert await burst() + await burst() == [Result.DONE] * 64
+            assert len(refusals) < 16
+            seats[0] = 100
+            while most_taken < 8:
+                await burst()
+
+    asyncio.run(story())
+
+
+def test_a_write_that_has_waited_too_long_is_not_sent():
+    async def story():
+        async with client_of(lambda _: pytest.fail("It was sent")) as client:
+            return await Writer(client, lambda: 10).carry_out(BIND, send_by=0)
+
+    assert asyncio.run(story()).result is Result.REJECTED
+
+
+def test_a_proxy_that_refuses_does_not_get_its_password_printed():
+    offered = []
+
+    async def as_proxy(request):
+        offered.append(request.headers["Proxy-Authorization"])
+        return web.Response(status=407)
+
+    async def story():
+        async with client_of(as_proxy) as direct:
+            address = direct.connection.server
+            proxy = str(address.with_user("me").with_password("secret"))
+            proxied = replace(direct.connection, server=address.with_scheme("https"), proxy=proxy)
+            async with Client(proxied) as client:
+                await client.request("POST", "/api", {})
+
+    with pytest.raises(ApiError, match="407") as failure:
+        asyncio.run(story())
+    assert offered == ["Basic bWU6c2VjcmV0"]
+    assert "secret" not in str(failure.value)
+    assert not failure.value.may_have_landed
 
 
 def test_posts_share_a_connection_however_replies_are_framed_until_it_is_closed():
@@ -140,13 +221,15 @@ def test_a_watch_resumes_from_bookmarks_and_lists_again_when_it_cannot():
         web.Response(status=429, headers={"Retry-After": "0"}),
         stream("ERROR", {"code": 410}),
         page("7", item("gone", "g", "2"), next_page="expires"),
+        web.Response(status=429, headers={"Retry-After": "0"}),
         web.Response(status=410),
         page("9", item("same", "s", "1"), item("replaced", "new", "8")),
     ]
     asked, events = [], []
 
     async def answer(request):
-        asked.append(request.query.get("resourceVersion", "list"))
+        query = request.query
+        asked.append(query.get("resourceVersion") or query.get("continue") or query.get("limit"))
         return script.pop(0) if script else web.Response()
 
     async def story():
@@ -157,7 +240,7 @@ def test_a_watch_resumes_from_bookmarks_and_lists_again_when_it_cannot():
             running.cancel()
 
     asyncio.run(story())
-    assert asked[:8] == ["list", "3", "5", "5", "list", "list", "list", "9"]
+    assert asked[:9] == ["500", "3", "5", "5", "500", "expires", "expires", None, "9"]
     told = [f"-{event.last.uid}" if isinstance(event, Deleted) else event.uid for event in events]
     assert told == ["s", "g", "old", "-old", "new", "-g"]
 

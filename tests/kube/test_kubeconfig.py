@@ -5,10 +5,12 @@ import os
 import sys
 
 import pytest
+from yarl import URL
 
 from moorage.api.errors import InputError
 from moorage.kube.client.connection import CredentialError
 from moorage.kube.client.kubeconfig import load_connection
+from moorage.kube.client.proxy import proxy_from_environment
 
 
 def config(name="a", cluster=None, user=None):
@@ -108,13 +110,32 @@ def test_a_plugin_beside_the_kubeconfig_is_found_and_its_expiry_is_kept(write):
 
 
 @pytest.mark.parametrize(
-    ("server", "is_proxied"),
-    [("a.test", True), ("api.inner.test", False), ("192.0.2.1", False), ("127.0.0.1", False)],
+    ("exemption", "direct", "proxied"),
+    [
+        ("", "127.0.0.1 localhost [::1]", "a.test"),
+        ("*.inner.test", "api.inner.test", "inner.test winner.test"),
+        (".inner.test, 192.0.2.0/24", "api.inner.test 192.0.2.1", "inner.test 198.51.100.1"),
+        ("Inner.Test", "inner.test api.inner.test", "winner.test"),
+        ("a.test:6443,[2001:db8::1]:443", "a.test:6443 [2001:db8::1]", "a.test [2001:db8::1]:1"),
+        ("b.test,*", "a.test 192.0.2.1", ""),
+    ],
 )
 def test_the_environments_proxy_is_used_unless_the_server_is_exempt(
-    write, monkeypatch, server, is_proxied
+    monkeypatch, exemption, direct, proxied
 ):
-    monkeypatch.setenv("https_proxy", "http://proxy.test:3128")
-    monkeypatch.setenv("no_proxy", ".inner.test, 192.0.2.0/24")
-    connection = load_connection(write(config(cluster={"server": server})))
-    assert connection.find_proxy() == ("http://proxy.test:3128" if is_proxied else None)
+    monkeypatch.delenv("no_proxy", raising=False)
+    monkeypatch.setenv("HTTPS_PROXY", "proxy.test:3128")
+    monkeypatch.setenv("NO_PROXY", exemption)
+    for hosts, proxy in ((direct, None), (proxied, "http://proxy.test:3128")):
+        for host in hosts.split():
+            assert proxy_from_environment(URL(f"https://{host}")) == proxy, host
+
+
+@pytest.mark.parametrize("proxy", ["socks5://me:secret@proxy.test", "me:secret@proxy.test:port"])
+def test_a_proxy_that_cannot_be_used_is_refused_without_its_password(monkeypatch, proxy):
+    monkeypatch.delenv("HTTPS_PROXY", raising=False)
+    monkeypatch.setenv("https_proxy", proxy)
+    monkeypatch.setenv("NO_PROXY", "b.test")
+    with pytest.raises(InputError, match="HTTPS_PROXY: is not an HTTP proxy") as failure:
+        proxy_from_environment(URL("https://a.test"))
+    assert "secret" not in str(failure.value)

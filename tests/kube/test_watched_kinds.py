@@ -8,7 +8,7 @@ import pytest
 from moorage.api.kinds import ObjectParser
 from moorage.api.moorage.reservation_set import ReservationSet
 from moorage.engine import Settings
-from moorage.kube.client import rest
+from moorage.kube.client import listing, rest
 from moorage.kube.informer import Informer
 from moorage.kube.run_loop import ClusterController
 from tests.support.builders import deployment, reservation_set
@@ -56,8 +56,8 @@ def test_a_refused_list_does_not_pass_for_the_deletion_of_what_is_known(monkeypa
     async def is_absent(*_):
         return False
 
-    monkeypatch.setattr(rest, "list_pages", refuse)
-    monkeypatch.setattr(rest, "is_absent", is_absent)
+    monkeypatch.setattr(listing, "list_pages", refuse)
+    monkeypatch.setattr(listing, "is_absent", is_absent)
     known, events = parsed(reservation_set("web")), []
     informer = Informer(None, ReservationSet.kind, None, events.extend)
     informer.objects[known.key] = known

@@ -8,7 +8,7 @@ import yaml
 
 import moorage
 from moorage.api.kinds import LOAD_KINDS, all_kinds
-from moorage.kube.client import rest
+from moorage.kube.client import listing
 from tests.support.builders import deployment, manifest, pod
 from tests.support.live import eventually
 from tests.support.operators import custom
@@ -69,7 +69,7 @@ def test_a_snapshot_holds_no_secret_and_plans_like_the_cluster(working_cluster):
 
 
 def test_a_list_of_several_pages_comes_whole(working_cluster):
-    count = rest._PAGE_SIZE + 1
+    count = listing._PAGE_SIZE + 1
     working_cluster.create(*(pod(f"p{number}") for number in range(count)))
 
     done = snapshot(working_cluster.kubeconfig, "-o", "yaml")

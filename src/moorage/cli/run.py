@@ -1,7 +1,7 @@
 """`moorage run`."""
 
 import asyncio
-import gc
+import faulthandler
 import re
 import signal
 import sys
@@ -16,14 +16,18 @@ from moorage.api.meta.wire import shown
 from moorage.api.moorage.placeholder import NO_IMAGE
 from moorage.api.pool_policy import ProvisionerMode
 from moorage.cli.flags import Context, Kubeconfig, StrategyFlag
-from moorage.kube import logs
+from moorage.kube import garbage, logs
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.kubeconfig import load_connection
-from moorage.kube.server import DEFAULT_ADDRESS, Address, RunOptions, run_scheduler
+from moorage.kube.probes import DEFAULT_ADDRESS, Address
+from moorage.kube.server import RunOptions, run_scheduler
 
 if TYPE_CHECKING:
     from moorage.kube.dry_run_summary import DryRunSummary
 
+# The Lease's thread waits this long for the interpreter after each of its system calls.
+_SWITCH_SECONDS = 0.001
+_EXIT_SECONDS = 25  # By default the kubelet kills a container after 30.
 _LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = rf"{_LABEL}(?:\.{_LABEL})*"
 _LONGEST_NAME = 63
@@ -136,7 +140,8 @@ def run(
     )
     connection = load_connection(kubeconfig, context)
     logs.configure(log_level, log_format or ("text" if sys.stderr.isatty() else "json"))
-    gc.freeze()  # Imported objects live for ever, so the collector need not scan them.
+    garbage.keep_collections_short()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     if summary := asyncio.run(_run_until_signalled(connection, options)):
         _show_summary(summary, as_record=log_format == "json")
 
@@ -160,13 +165,15 @@ async def _run_until_signalled(
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     signals = (signal.SIGINT, signal.SIGTERM)
 
-    def on_signal() -> None:
-        stop.set()
+    def on_signal(*_: object) -> None:
         for signum in signals:
             signal.signal(signum, signal.SIG_DFL)  # A second signal ends the process at once.
+        if not options.dry_run:  # Its summary may take any time.
+            faulthandler.dump_traceback_later(_EXIT_SECONDS, exit=True)
 
     for signum in signals:
-        loop.add_signal_handler(signum, on_signal)
+        loop.add_signal_handler(signum, stop.set)
+        signal.signal(signum, on_signal)  # This one runs even if the event loop is stuck.
     return await run_scheduler(connection, options, stop)
 
 

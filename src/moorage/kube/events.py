@@ -5,16 +5,19 @@ import hashlib
 import math
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple
 
 from moorage.api.actions import Action, Bind, Evict, MarkUnschedulable, Notice, Patch, Preempt
-from moorage.api.core.pod import GATED
+from moorage.api.core.pod import GATED, Pod
 from moorage.api.koordinator.reservation import AVAILABLE, FAILED, Reservation
 from moorage.api.meta.objects import Json, Kind, Object
 from moorage.kube import logs, metrics
 from moorage.kube.client.rest import ApiError, Client, ObjectIdentity, path_of, precise_time
+from moorage.kube.client.throttle import retry_delay
+from moorage.kube.tasks import all_of
 
 _SENDERS = 4
 _CAPACITY = 20_000
@@ -24,9 +27,13 @@ _QUIET_SECONDS = 0.005
 _ATTEMPTS = 3
 _NOTES_PER_REASON = 5
 _USAGE_INTERVAL_SECONDS = 10
+# The API server deletes an Event after an hour, unless it is told otherwise.
+_REMINDER_SECONDS = 30 * 60
 _REMEMBERED_REASONS = 20_000
 _LONGEST_NOTE_BYTES = 1024
 _KIND = Kind("events.k8s.io", "v1", "Event", "events", namespaced=True)
+
+SCHEDULER_ERROR = "SchedulerError"  # The reason in the condition of a pod whose binding is denied.
 
 
 class EventReason(NamedTuple):
@@ -37,6 +44,7 @@ class EventReason(NamedTuple):
 
 SCHEDULED = EventReason("Normal", "Scheduled", "Binding")
 FAILED_SCHEDULING = EventReason("Warning", "FailedScheduling", "Scheduling")
+FAILED_BINDING = EventReason("Warning", "FailedScheduling", "Binding")
 PREEMPTED = EventReason("Normal", "Preempted", "Preempting")
 EVICTED = EventReason("Normal", "Evicted", "Draining")
 RESERVATION_FAILED = EventReason("Warning", "Failed", "Expiring")
@@ -50,6 +58,7 @@ class KubeEvent(NamedTuple):
     regarding: ObjectIdentity
     note: str
     scheduler: str
+    repeat: int = 0  # Which reminder it is, if it is one.
 
     @property
     def subject(self) -> str:
@@ -62,7 +71,9 @@ def event_for(action: Action) -> KubeEvent | None:
         case Bind(target=pod, node=node):
             note = f"Successfully assigned {pod.namespace}/{pod.name} to {node}"
             return _event(SCHEDULED, pod, note, pod.shape.needs.scheduler)
-        case MarkUnschedulable(target=pod, condition=condition) if condition.reason != GATED:
+        case MarkUnschedulable(target=pod, condition=condition):
+            if condition.reason in (GATED, SCHEDULER_ERROR):  # A denial has had its Event.
+                return None
             return _event(FAILED_SCHEDULING, pod, condition.message, pod.shape.needs.scheduler)
         case Preempt(target=pod, by=by):
             note = f"Preempted by pod {by.uid} on node {pod.node}"
@@ -73,6 +84,20 @@ def event_for(action: Action) -> KubeEvent | None:
         case Patch(target=Reservation() as reservation, status=True):
             return _reservation_event(reservation, action)
     return None
+
+
+def event_for_denial(pod: Pod, note: str) -> KubeEvent:
+    return _event(FAILED_BINDING, pod, note, pod.shape.needs.scheduler)
+
+
+def reminders(pods: Iterable[Pod], since: float, now: float) -> Iterator[KubeEvent]:
+    """Yield an Event for each waiting pod that has completed another half hour since `since`."""
+    for pod in pods:
+        if pod.condition and pod.condition.reason != GATED and not pod.terminating:
+            repeat = int((now - pod.created) // _REMINDER_SECONDS)
+            if repeat > 0 and pod.created + repeat * _REMINDER_SECONDS > since:
+                note, scheduler = pod.condition.message, pod.shape.needs.scheduler
+                yield _event(FAILED_SCHEDULING, pod, note, scheduler)._replace(repeat=repeat)
 
 
 def usage_event_for(action: Action) -> KubeEvent | None:
@@ -115,12 +140,12 @@ class EventDeduplicator:
     """Accepts each note only once, and only a few notes for each object and reason."""
 
     def __init__(self) -> None:
-        self._notes: OrderedDict[tuple[str, str], tuple[int, ...]] = OrderedDict()
+        self._notes: OrderedDict[tuple[str, EventReason], tuple[int, ...]] = OrderedDict()
 
     def is_new(self, event: KubeEvent) -> bool:
         if event.reason is SCHEDULED and event.kind.namespaced:
             return True  # A pod is bound once, so there is nothing to remember.
-        key, note = (event.regarding.uid, event.reason.name), hash(event.note)
+        key, note = (event.regarding.uid, event.reason), hash(event.note)
         notes = self._notes.pop(key, ())
         is_new = note not in notes and len(notes) < _NOTES_PER_REASON
         self._notes[key] = (*notes, note) if is_new else notes
@@ -154,6 +179,7 @@ class EventRecorder:
         self._arrived = asyncio.Event()
         self._unsent = 0
         self._held_back: dict[str, KubeEvent | None] = {}  # By uid, until its interval is over.
+        self._interval_ends: deque[tuple[float, str]] = deque()
         self._next_warning = -math.inf
 
     @property
@@ -176,20 +202,27 @@ class EventRecorder:
             return
         self._held_back[uid] = None
         self.record(event)
-        asyncio.get_running_loop().call_later(_USAGE_INTERVAL_SECONDS, self._end_interval, uid)
-
-    def _end_interval(self, uid: str) -> None:
-        if event := self._held_back.pop(uid):
-            self.record_latest(event)
+        self._interval_ends.append((time.monotonic() + _USAGE_INTERVAL_SECONDS, uid))
 
     async def run(self) -> None:
         """Send the recorded Events until cancelled."""
+        await all_of(self._send_all(), self._end_intervals())
+
+    async def _end_intervals(self) -> None:
+        ends = self._interval_ends
+        while True:
+            await asyncio.sleep(ends[0][0] - time.monotonic() if ends else _USAGE_INTERVAL_SECONDS)
+            while ends and ends[0][0] <= time.monotonic():
+                if event := self._held_back.pop(ends.popleft()[1]):
+                    self.record_latest(event)
+
+    async def _send_all(self) -> None:
         while True:
             await self._arrived.wait()
             await asyncio.sleep(_QUIET_SECONDS * (10 if self._is_busy() else 1))
             if self._may_send():
                 senders = min(_SENDERS, len(self._waiting))
-                await asyncio.gather(*(self._send_while_allowed() for _ in range(senders)))
+                await all_of(*(self._send_while_allowed() for _ in range(senders)))
             if not self._waiting:
                 self._arrived.clear()
 
@@ -210,28 +243,32 @@ class EventRecorder:
     async def _send(self, body: Json) -> bool:
         path = path_of(_KIND, body["metadata"]["namespace"])
         for _ in range(_ATTEMPTS):
-            if not (seconds := self._write_seconds()):
-                break
             try:
-                await self._client.request("POST", path, body, seconds=seconds)
-                return True
+                return await self._client.in_turn(partial(self._post, path, body))
             except ApiError as error:
                 if error.status == HTTPStatus.CONFLICT:
                     return True
                 if time.monotonic() >= self._next_warning:
                     self._next_warning = time.monotonic() + 60
                     logs.warning("cannot write an Event", error=str(error))
-                if 400 <= error.status < 500 and not error.retry_after:
+                if 400 <= error.status < 500 and not error.is_throttled:
                     break
-                await asyncio.sleep(error.retry_after or 1)
+                await asyncio.sleep(retry_delay(error.retry_after or 1))
         return False
+
+    async def _post(self, path: str, body: Json) -> bool:
+        may_send = self._write_seconds
+        if seconds := may_send():
+            await self._client.request("POST", path, body, seconds=seconds, may_send=may_send)
+        return bool(seconds)
 
 
 def _event_body(event: KubeEvent, happened: float, instance: str) -> Json:
-    reason, kind, regarding, note, scheduler = event
+    reason, kind, regarding, note, scheduler, repeat = event
     # The name depends only on the content, so neither a retry nor a restart repeats an Event.
     # Usage can return to an earlier value, so there the time is part of the content.
     content = f"{regarding.uid} {reason.name} {note}" + (f" {happened}" if reason is USAGE else "")
+    content += f" {repeat}" if repeat else ""
     digest = hashlib.sha256(content.encode()).hexdigest()[:16]
     name = f"{regarding.name[:200].lower().rstrip('.-')}.{digest}"
     identity = {"namespace": regarding.namespace, "name": regarding.name, "uid": regarding.uid}

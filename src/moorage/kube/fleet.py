@@ -29,12 +29,13 @@ from moorage.engine.inspect.fleet import model_pod
 from moorage.engine.member_estimator import AccurateEstimator
 from moorage.kube import logs, metrics
 from moorage.kube.client.connection import Connection
-from moorage.kube.client.rest import Client, ObjectIdentity, decode_reply, identity_of
+from moorage.kube.client.rest import ApiError, Client, ObjectIdentity, decode_reply, identity_of
 from moorage.kube.events import MALFORMED, EventDeduplicator, KubeEvent
 from moorage.kube.informer import EventHandler, Informer, LenientParser, MalformedHandler
 from moorage.kube.run_loop import cluster_informers
+from moorage.kube.tasks import all_of
 
-# A watch takes over a minute to notice a dead connection, so the member is also probed.
+# A watch takes nearly a minute to notice a dead connection, so the member is also probed.
 _PROBE_EVERY_SECONDS = 2
 _PROBE_SECONDS = 5
 # A cache that is out of sync for this long, as during a relist, still beats the summary.
@@ -204,28 +205,34 @@ class MemberWatcher:
         self._deduplicator = EventDeduplicator()
 
     async def run(self, wake: Callable[[], None]) -> None:
-        """Watch the member until cancelled. After an outage, list everything again."""
+        """Watch the member until cancelled. After an outage, its watches resume."""
+        client = Client(self._connection)
+        # One cache serves throughout, so that an outage costs no list and leaves no garbage.
+        cache = self._new_cache(client, notify=self._changed.set)
         while True:
             try:
-                async with Client(self._connection) as client:
+                async with client:
                     await _probe(client)
-                    await self._watch(client, wake)
-            except* MoorageError as errors:
-                self._fall_back(str(errors.exceptions[0]))
+                    await all_of(
+                        *(informer.run() for informer in cache.informers),
+                        self._forward_changes(cache, wake),
+                        self._keep_probing(client, cache, wake),
+                    )
+            except MoorageError as error:
+                self._fall_back(str(error))
+                for informer in cache.informers:
+                    informer.mark_stale()
                 wake()
             await asyncio.sleep(_PROBE_EVERY_SECONDS)
 
-    async def _watch(self, client: Client, wake: Callable[[], None]) -> None:
-        cache = self._new_cache(client, notify=self._changed.set)
-        async with asyncio.TaskGroup() as tasks:
-            for informer in cache.informers:
-                tasks.create_task(informer.run())
-            tasks.create_task(self._forward_changes(cache, wake))
-            while True:
-                await asyncio.sleep(_PROBE_EVERY_SECONDS)
-                await _probe(client)
-                self._update_estimator(cache)
-                wake()
+    async def _keep_probing(
+        self, client: Client, cache: MemberCache, wake: Callable[[], None]
+    ) -> None:
+        while True:
+            await asyncio.sleep(_PROBE_EVERY_SECONDS)
+            await _probe(client)
+            self._update_estimator(cache)
+            wake()
 
     async def _forward_changes(self, cache: MemberCache, wake: Callable[[], None]) -> None:
         while True:
@@ -262,7 +269,14 @@ class MemberWatcher:
 
 
 async def _probe(client: Client) -> None:
-    await client.request("GET", "/version", seconds=_PROBE_SECONDS)
+    """Raise `ApiError` unless the member answers."""
+    started = time.monotonic()
+    try:
+        await client.request("GET", "/version", seconds=_PROBE_SECONDS)
+    except ApiError as error:
+        # A timeout that is noticed late may be due to a slow decision, and not to the member.
+        if not (error.timed_out and time.monotonic() - started > _PROBE_SECONDS + 1):
+            raise
 
 
 class FleetController:
@@ -303,13 +317,13 @@ class FleetController:
         return informers
 
     async def run(self, wake: Callable[[], None]) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for watcher in self._watchers:
-                tasks.create_task(watcher.run(wake))
-            tasks.create_task(self._warn_of_unknown_members())
-            await asyncio.sleep(_MEMBER_SYNC_TIMEOUT_SECONDS)
-            self._waits_for_members = False
-            wake()
+        watchers = (watcher.run(wake) for watcher in self._watchers)
+        await all_of(*watchers, self._warn_of_unknown_members(), self._end_waiting(wake))
+
+    async def _end_waiting(self, wake: Callable[[], None]) -> None:
+        await asyncio.sleep(_MEMBER_SYNC_TIMEOUT_SECONDS)
+        self._waits_for_members = False
+        wake()
 
     def refresh_metrics(self) -> None:
         counts = self.decider.counts()

@@ -13,7 +13,8 @@ from moorage.api.meta.objects import Kind, Object, read_metadata
 from moorage.api.moorage.placeholder import PLACEHOLDER
 from moorage.engine.inspect.pools import handing_back
 from moorage.kube.client.connection import Connection
-from moorage.kube.client.rest import ApiError, Client, identity_of, is_absent, list_pages, path_of
+from moorage.kube.client.listing import is_absent, list_all
+from moorage.kube.client.rest import ApiError, Client, identity_of, path_of
 from moorage.kube.writer import requests_for
 
 _MOST_ATTEMPTS = 10
@@ -36,8 +37,7 @@ async def hand_back(
 async def _delete_placeholders(
     client: Client, report: Callable[[str], None], dry_run: bool
 ) -> None:
-    pages = [page async for page in list_pages(client, Pod.kind, "spec.nodeName=")]
-    for pod in (read_metadata(raw) for page in pages for raw in page.items):
+    for pod in map(read_metadata, await list_all(client, Pod.kind, list, "spec.nodeName=")):
         if PLACEHOLDER in pod.labels:
             path = path_of(Pod.kind, pod.namespace, pod.name)
             try:
@@ -62,7 +62,7 @@ async def _attempt(client: Client, report: Callable[[str], None], dry_run: bool)
 
 async def _list(client: Client, kind: Kind) -> list[Object]:
     try:
-        items = [raw async for page in list_pages(client, kind) for raw in page.items]
+        items = await list_all(client, kind, list)
     except ApiError as error:
         if await is_absent(client, kind, error):
             return []

@@ -19,8 +19,10 @@ from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.objects import Deleted, Event, Json, Key, Kind, Object
 from moorage.api.meta.wire import decode
 from moorage.kube import logs, metrics
-from moorage.kube.client import rest
-from moorage.kube.client.rest import ApiError, Client, ObjectIdentity, WatchEvent, identity_of
+from moorage.kube.client import listing, rest
+from moorage.kube.client.listing import WatchEvent
+from moorage.kube.client.rest import ApiError, Client, ObjectIdentity, identity_of
+from moorage.kube.client.throttle import retry_delay
 
 _FIRST_BACKOFF_SECONDS = 0.1
 _LAST_BACKOFF_SECONDS = 5
@@ -71,6 +73,10 @@ class Informer:
         self._field_selector = field_selector
         self._version = ""  # The resourceVersion to watch from. If it is empty, a list comes first.
 
+    def mark_stale(self) -> None:
+        """Note that `run` was cancelled. If it is called again, it resumes where it stopped."""
+        self._set_synced(False)
+
     async def run(self) -> None:
         """List and watch until cancelled, backing off after failures."""
         backoff = _FIRST_BACKOFF_SECONDS
@@ -82,7 +88,7 @@ class Informer:
                 else:
                     await asyncio.sleep(_ABSENT_SECONDS)
             except ApiError as error:
-                wait = error.retry_after
+                wait = retry_delay(error.retry_after)
                 self._handle_failure(error)
             if time.monotonic() - started > _STEADY_SECONDS:
                 backoff = _FIRST_BACKOFF_SECONDS
@@ -91,28 +97,40 @@ class Informer:
             await asyncio.sleep(max(wait, backoff * random.uniform(0.5, 1)))
             backoff = min(2 * backoff, _LAST_BACKOFF_SECONDS)
 
+    async def check_access(self) -> None:
+        """Raise `ApiError` if `run` could not get in sync just now. Nothing is stored."""
+        try:
+            await listing.try_reading(self._client, self.kind)
+        except ApiError as error:
+            if not (self._is_excused(error) or await self._is_absent(error)):
+                raise
+
+    def _is_excused(self, error: ApiError) -> bool:
+        return error.status == HTTPStatus.FORBIDDEN and self._is_optional
+
+    async def _is_absent(self, error: ApiError) -> bool:
+        return not self._is_required and await listing.is_absent(self._client, self.kind, error)
+
     async def _list(self) -> bool:
         """List the kind, drop the objects that are gone, and return whether the API is served."""
         missing, version = set(self.objects), ""
         try:
-            async for page in rest.list_pages(self._client, self.kind, self._field_selector):
+            async for page in listing.list_pages(self._client, self.kind, self._field_selector):
+                if page.is_first:
+                    missing = set(self.objects)
                 events: list[Event] = []
                 for raw in page.items:
                     missing.discard(self._store(raw, events)[0])
                 self._handler(events)
-                version = page.metadata.resource_version
+                version = page.version
         except ApiError as error:
-            is_absent = not self._is_required and await rest.is_absent(
-                self._client, self.kind, error
-            )
-            if not (is_absent or (error.status == HTTPStatus.FORBIDDEN and self._is_optional)):
+            is_absent = await self._is_absent(error)
+            if not (is_absent or self._is_excused(error)):
                 raise
             if not is_absent:  # A server that has just started may refuse what it soon allows.
                 missing.clear()
-            if not is_absent and not self.is_synced:
-                logs.warning("not allowed to list; going on without it", kind=self.kind.name)
-            elif not (self.is_synced or self.is_quiet):
-                logs.info("API is not served; looking out for it", kind=self.kind.name)
+            if not self.is_synced:
+                self._log_doing_without(is_absent)
         else:
             metrics.LISTS.labels(self.kind.name).inc()
         if missing:
@@ -121,8 +139,14 @@ class Informer:
         self._set_synced(True)
         return bool(version)
 
+    def _log_doing_without(self, is_absent: bool) -> None:
+        if not is_absent:
+            logs.warning("not allowed to list; going on without it", kind=self.kind.name)
+        elif not self.is_quiet:
+            logs.info("API is not served; looking out for it", kind=self.kind.name)
+
     async def _watch(self) -> None:
-        batches = rest.watch_events(self._client, self.kind, self._version, self._field_selector)
+        batches = listing.watch_events(self._client, self.kind, self._version, self._field_selector)
         async with aclosing(batches):
             async for changes in batches:
                 events: list[Event] = []

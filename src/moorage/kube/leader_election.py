@@ -10,6 +10,7 @@ import math
 import secrets
 import socket
 import time
+from collections.abc import Callable
 from http import HTTPStatus
 
 from msgspec.structs import replace
@@ -18,8 +19,10 @@ from moorage.api.meta.objects import Json, Kind
 from moorage.api.meta.wire import Wire
 from moorage.kube import logs
 from moorage.kube.client.rest import ApiError, Client, decode_reply, path_of, precise_time
+from moorage.kube.client.throttle import retry_delay
 
 LEASE_SECONDS = 15
+RETRY_SECONDS = 0.5  # After a renewal has failed.
 _MARGIN_SECONDS = 5
 _RENEW_SECONDS = 2
 _POLL_SECONDS = 1
@@ -91,10 +94,10 @@ class LeaderElector:
                 self.reachable = error.status == HTTPStatus.CONFLICT
                 if not self.reachable:
                     logs.warning("cannot reach the lease", lease=str(self), error=str(error))
-                wait = max(wait, error.retry_after)
+                wait = max(wait, retry_delay(error.retry_after))
             await asyncio.sleep(wait)
 
-    async def renew_until_lost(self) -> None:
+    async def renew_until_lost(self, on_failure: Callable[[ApiError], object]) -> None:
         wait: float = _RENEW_SECONDS
         while True:
             await asyncio.sleep(min(wait, self._seconds_to_renew()))
@@ -106,7 +109,9 @@ class LeaderElector:
                 wait = _RENEW_SECONDS
             except (ApiError, TimeoutError) as error:
                 logs.warning("cannot renew the lease", lease=str(self), error=str(error))
-                wait = _POLL_SECONDS / 2
+                wait = RETRY_SECONDS
+                if isinstance(error, ApiError):
+                    on_failure(error)
 
     async def release(self) -> None:
         """Give up the Lease so that a standby can lead at once. No write may be in flight."""

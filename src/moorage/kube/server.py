@@ -1,38 +1,40 @@
-"""Runs one replica of `moorage run`: it stands by or leads, and serves probes and metrics."""
+"""Runs one replica of `moorage run`: it stands by or leads, and serves probes and metrics.
+
+The main thread watches, decides and writes. The Lease and the probes have a second thread, with
+its own event loop and connections, so that they never wait for any of that.
+"""
 
 import asyncio
-import errno
-import socket
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
 from http import HTTPStatus
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal
 
-from aiohttp import web
 from msgspec import Struct
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from moorage.api.core.admission import PriorityClass
-from moorage.api.errors import MoorageError
 from moorage.api.moorage.placeholder import NO_IMAGE, PRIORITY_CLASS, PlaceholderSettings
 from moorage.api.pool_policy import PoolPolicy, ProvisionerMode
 from moorage.engine import Settings
-from moorage.kube import logs, metrics
+from moorage.kube import garbage, logs, metrics
 from moorage.kube.client.connection import Connection
+from moorage.kube.client.fast_post import MaySend
 from moorage.kube.client.rest import ApiError, Client, path_of
 from moorage.kube.dry_run import DryRun
-from moorage.kube.leader_election import LEASE_SECONDS, LeaderElector, lease_name, new_identity
+from moorage.kube.leader_election import (
+    LEASE_SECONDS,
+    RETRY_SECONDS,
+    LeaderElector,
+    lease_name,
+    new_identity,
+)
+from moorage.kube.probes import Address, Heartbeat, Probes
 from moorage.kube.run_loop import ClusterController, Controller, RunLoop
+from moorage.kube.standby import AccessCheck
+from moorage.kube.tasks import LoopThread, first_of
 
 if TYPE_CHECKING:
     from moorage.kube.dry_run_summary import DryRunSummary
-
-T = TypeVar("T")
-
-Address = tuple[str, int]
-
-DEFAULT_ADDRESS: Address = ("127.0.0.1", 10270)
 
 _REASON_REFRESH_SECONDS = 10
 # These are Karpenter's periods for batching pending pods and for looking for nodes to disrupt.
@@ -60,16 +62,28 @@ async def run_scheduler(
     connection: Connection, options: RunOptions, stop: asyncio.Event
 ) -> "DryRunSummary | None":
     """Schedule until `stop` is set, and then shut down cleanly. A dry run returns its summary."""
-    async with Client(connection) as client:
-        replica = _Replica(client, options, stop)
-        async with serving(options.listen, replica.why_unready, replica.refresh_metrics):
-            await replica.run()
+    with LoopThread() as thread:
+        async with Client(connection) as client, thread.entered(Client(connection)) as lease_client:
+            replica = _Replica(client, thread, lease_client, options, stop)
+            probes = Probes(replica.heartbeat, replica.why_unready, replica.refresh_metrics)
+            async with thread.entered(probes.serving(options.listen)):
+                await replica.run()
     return replica.summary
 
 
 class _Replica:
-    def __init__(self, client: Client, options: RunOptions, stop: asyncio.Event) -> None:
+    def __init__(
+        self,
+        client: Client,
+        thread: LoopThread,
+        lease_client: Client,
+        options: RunOptions,
+        stop: asyncio.Event,
+    ) -> None:
+        self.heartbeat = Heartbeat()
         self._client = client
+        self._thread = thread
+        self._main_loop = asyncio.get_running_loop()
         self._options = options
         self._stop = stop
         self._identity = new_identity()
@@ -77,11 +91,12 @@ class _Replica:
         self._namespace = namespace
         self._controller = _new_controller(options, namespace)
         self._run_loop: RunLoop | None = None
+        self._access: AccessCheck | None = None
         self.summary: DryRunSummary | None = None
         self._elector: LeaderElector | None = None
         if options.leader_elect and not options.dry_run:
             name = lease_name(options.scheduler_names[0]) + ("-fleet" if options.fleet else "")
-            self._elector = LeaderElector(client, namespace, name, self._identity)
+            self._elector = LeaderElector(lease_client, namespace, name, self._identity)
 
     async def run(self) -> None:
         logs.info(
@@ -94,40 +109,77 @@ class _Replica:
             identity=self._identity,
             dry_run=self._options.dry_run,
         )
+        elector = self._elector
         while not self._stop.is_set():
-            if self._elector:
-                await _first_of(self._elector.acquire(), self._stop.wait())
-                if not self._elector.write_seconds():
+            if elector:
+                await self._stand_by(elector)
+                if not elector.write_seconds():
                     continue
             is_settled = await self._lead()
-            if self._elector and is_settled:
-                await self._elector.release()
+            if elector and is_settled:
+                await self._thread.run(elector.release())
+            if not self._stop.is_set():
+                garbage.collect_frozen()
         logs.info("stopped")
 
     def why_unready(self) -> str:
-        if self._run_loop:
-            stale = self._run_loop.unsynced
+        """Say why the replica is not ready, if it is not. The second thread calls this."""
+        if run_loop := self._run_loop:
+            stale = run_loop.unsynced
             return f"not synced: {', '.join(stale)}" if stale else ""
-        return "" if self._elector and self._elector.reachable else "cannot reach the lease"
+        if not (self._access and self._elector and self._elector.reachable):
+            return "cannot reach the lease"
+        unreadable = self._access.unreadable
+        return f"cannot read: {', '.join(unreadable)}" if unreadable else ""
 
     def refresh_metrics(self) -> None:
         metrics.LEADER.set(bool(self._run_loop))
         metrics.SYNCED.set(bool(self._run_loop and not self._run_loop.unsynced))
         self._controller.refresh_metrics()
 
+    async def _stand_by(self, elector: LeaderElector) -> None:
+        """Wait for the Lease, or until stopped."""
+
+        async def keep_beating() -> None:
+            while True:
+                self.heartbeat.beat()
+                await asyncio.sleep(1)
+
+        unused = _new_controller(self._options, self._namespace)
+        informers = unused.informers(self._client, lambda *_: None, lambda _: None)
+        self._access = AccessCheck(informers)
+        acquiring = self._thread.run(elector.acquire())
+        await first_of(acquiring, self._stop.wait(), self._access.run(), keep_beating())
+
+    async def _hold_lease(self, elector: LeaderElector) -> None:
+        """In the second thread, renew the Lease until it is lost or the main loop stalls."""
+
+        def on_failure(error: ApiError) -> None:
+            self._main_loop.call_soon_threadsafe(self._react_to_failed_renewal, error)
+
+        await first_of(elector.renew_until_lost(on_failure), self.heartbeat.report_stall())
+        if elector.write_seconds():  # Every write from before the stall has timed out by now.
+            await elector.release()
+
+    def _react_to_failed_renewal(self, error: ApiError) -> None:
+        if error.is_throttled:  # The next attempt must not find our own writes in every seat.
+            self._client.throttle.pause(2 * RETRY_SECONDS)
+        elif error.timed_out:
+            self._client.drop_silent_connections()
+
     async def _lead(self) -> bool:
         """Lead until stopped or the Lease is lost. Return whether it is safe to release it."""
         elector, options = self._elector, self._options
         write_seconds = elector.write_seconds if elector else lambda: LEASE_SECONDS
-        name, settings = options.scheduler_names[0], _settings(options, self._namespace)
+        names, settings = options.scheduler_names, _settings(options, self._namespace)
         dry_run = DryRun(settings, is_fleet=options.fleet) if options.dry_run else None
         run_loop = RunLoop(
-            self._client, self._controller, name, self._identity, write_seconds, dry_run=dry_run
+            self._client, self._controller, names, self._identity, write_seconds, dry_run=dry_run
         )
 
         async def finish_on_request() -> bool:
             if dry_run and options.once:
-                await _first_of(dry_run.has_caught_up.wait(), self._stop.wait())
+                await first_of(dry_run.has_caught_up.wait(), self._stop.wait())
                 self._stop.set()
             await self._stop.wait()
             if dry_run:
@@ -136,14 +188,14 @@ class _Replica:
 
         async def run() -> None:
             if options.beside and not dry_run:
-                await _create_priority_class(self._client)
-            await run_loop.run()
+                await _create_priority_class(self._client, write_seconds)
+            await run_loop.run(self.heartbeat.beat)
 
         logs.info("leading", lease=elector and str(elector))
         self._run_loop = run_loop
         try:
-            renewing = (elector.renew_until_lost(),) if elector else ()
-            is_settled = await _first_of(finish_on_request(), run(), *renewing)
+            holding = (self._thread.run(self._hold_lease(elector)),) if elector else ()
+            is_settled = await first_of(*holding, finish_on_request(), run())
         finally:
             self._run_loop, self._controller = None, _new_controller(options, self._namespace)
         if is_settled is None:
@@ -151,11 +203,12 @@ class _Replica:
         return bool(is_settled)
 
 
-async def _create_priority_class(client: Client) -> None:
+async def _create_priority_class(client: Client, may_send: MaySend) -> None:
     """Create the placeholders' class if that is allowed. Without it, their reservations say so."""
     name = PRIORITY_CLASS["metadata"]["name"]
     try:
-        await client.request("POST", path_of(PriorityClass.kind), PRIORITY_CLASS, seconds=5)
+        path = path_of(PriorityClass.kind)
+        await client.request("POST", path, PRIORITY_CLASS, seconds=5, may_send=may_send)
         logs.info("created the priority class", name=name)
     except ApiError as error:
         if error.status == HTTPStatus.FORBIDDEN:
@@ -187,59 +240,3 @@ def _new_controller(options: RunOptions, namespace: str) -> Controller:
 
         return FleetController(settings, options.members)
     return ClusterController(settings)
-
-
-async def _first_of(*coroutines: Coroutine[Any, Any, T]) -> T:
-    """Run the coroutines until one ends, cancel the others, and return that one's result."""
-    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-    return done.pop().result()
-
-
-@asynccontextmanager
-async def serving(
-    address: Address | None, why_unready: Callable[[], str], refresh_metrics: Callable[[], None]
-) -> AsyncIterator[None]:
-    """Serve /healthz, /readyz and /metrics for as long as the block lasts."""
-
-    async def answer(request: web.BaseRequest) -> web.Response:
-        match request.path:
-            case "/readyz" if problem := why_unready():
-                return web.Response(text=f"{problem}\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
-            case "/healthz" | "/readyz":  # Any answer shows that the event loop is not blocked.
-                return web.Response(text="ok\n")
-            case "/metrics":
-                refresh_metrics()
-                body = generate_latest(metrics.REGISTRY)
-                return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
-        return web.Response(text="Try /healthz, /readyz or /metrics\n", status=HTTPStatus.NOT_FOUND)
-
-    with open_listener(address) as listener:
-        runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=1)
-        await runner.setup()
-        try:
-            site = web.SockSite(runner, listener)
-            await site.start()
-            logs.info("serving health and metrics", url=site.name)
-            yield
-        finally:
-            await runner.cleanup()
-
-
-def open_listener(address: Address | None) -> socket.socket:
-    """Listen on `address`. Without one, use the default, or a free port if that is taken."""
-    host, port = address or DEFAULT_ADDRESS
-    is_ipv6 = ":" in host or (not host and socket.has_dualstack_ipv6())
-    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, dualstack_ipv6=is_ipv6)
-    except (OSError, TypeError) as error:
-        if address is None and getattr(error, "errno", 0) == errno.EADDRINUSE:
-            logs.warning("the default port is taken; using a free one", port=port)
-            return open_listener((host, 0))
-        raise MoorageError(f"Cannot listen on {host}:{port}: {error}; change --listen") from None

@@ -1,10 +1,12 @@
-"""Turns the engine's actions into API requests, sends them once, and reports each result."""
+"""Turns the engine's actions into API requests, sends them, and reports each result."""
 
 import asyncio
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
+from itertools import count
 from typing import NamedTuple, assert_never
 
 from moorage.api.actions import (
@@ -25,6 +27,7 @@ from moorage.api.meta.times import format_time
 from moorage.kube import logs
 from moorage.kube.client import rest
 from moorage.kube.client.rest import JSON, METADATA_ONLY, ApiError, Client, identity_of, path_of
+from moorage.kube.client.throttle import retry_delay
 
 # Users' dashboards match these words in metrics and logs, so they do not follow the code's names.
 ACTION_LABELS: dict[type[Action], str] = {
@@ -46,17 +49,37 @@ RESULT_LABELS = {
 
 _OUTAGE_PAUSE_SECONDS = 1
 _CHECK_SECONDS = 5
+_ATTEMPTS_IF_THROTTLED = 3
 # A failed precondition gives one of these, but so do a missing subresource and a bad patch.
 _PERHAPS_CONFLICT = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
-class Writer:
-    """Carries out actions. `write_seconds` gives a write's time limit, or 0 to forbid writes."""
+class WriteRequest(NamedTuple):
+    method: str
+    subresource: str
+    body: Json
+    content_type: str = JSON
 
-    def __init__(self, client: Client, write_seconds: Callable[[], float]) -> None:
+
+class _WithheldError(Exception):
+    """A write was not sent, since the Lease is lost or its decision has grown too old."""
+
+
+class Writer:
+    """Carries out actions. `write_seconds` gives a write's time limit, or 0 to forbid writes.
+
+    `on_denial` hears of each binding that the API server or one of its webhooks has refused.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        write_seconds: Callable[[], float],
+        on_denial: Callable[[Bind, ApiError], None] = lambda *_: None,
+    ) -> None:
         self._client = client
         self._write_seconds = write_seconds
-        self._paused_until = -math.inf
+        self._on_denial = on_denial
         self._unanswered = 0
         self._outcome_unknown_until = -math.inf
 
@@ -65,64 +88,85 @@ class Writer:
         """Whether every write so far has either been applied or can no longer be."""
         return not self._unanswered and time.monotonic() >= self._outcome_unknown_until
 
-    async def carry_out(self, action: Action) -> Outcome:
-        while (pause := self._paused_until - time.monotonic()) > 0:
-            await asyncio.sleep(pause)
-        target, reply = action.target, b""
-        for method, subresource, body, content_type in requests_for(action, time.time()):
-            if not (seconds := self._write_seconds()):
-                return Outcome(action, Result.REJECTED)
-            name = "" if isinstance(action, Create) else target.name
-            path = path_of(target.kind, target.namespace, name, subresource)
-            accept = JSON if isinstance(action, Bind | Evict) else METADATA_ONLY
-            deadline = time.monotonic() + seconds
-            self._unanswered += 1  # A cancelled request stays counted, as it may still be applied.
-            try:
-                reply = await self._client.request(
-                    method, path, body, content_type=content_type, accept=accept, seconds=seconds
-                )
-                is_unchanged = identity_of(reply).resource_version == target.version
-            except ApiError as error:
-                self._unanswered -= 1
-                return Outcome(action, await self._classify(action, error, deadline), str(error))
-            self._unanswered -= 1
+    async def carry_out(self, action: Action, send_by: float = math.inf) -> Outcome:
+        """Send the action's requests, but none after `send_by`, which is a monotonic time."""
+        try:
+            for request in requests_for(action, time.time()):
+                reply = await self._send_in_turn(action, request, send_by)
+            is_unchanged = identity_of(reply).resource_version == action.target.version
+        except _WithheldError:
+            return Outcome(action, Result.REJECTED)
+        except ApiError as error:
+            return Outcome(action, await self._classify(action, error), str(error))
         return Outcome(action, Result.UNCHANGED if is_unchanged else Result.DONE)
 
-    async def _classify(self, action: Action, error: ApiError, deadline: float) -> Result:
+    async def _send_in_turn(self, action: Action, request: WriteRequest, send_by: float) -> bytes:
+        attempts = count(1)
+        while True:
+            try:
+                return await self._client.in_turn(partial(self._send, action, request, send_by))
+            except ApiError as error:
+                if not error.is_throttled or next(attempts) == _ATTEMPTS_IF_THROTTLED:
+                    raise
+                await asyncio.sleep(retry_delay(error.retry_after))
+
+    async def _send(self, action: Action, request: WriteRequest, send_by: float) -> bytes:
+        seconds, started = self._write_seconds(), time.monotonic()
+        if not seconds or started > send_by:
+            raise _WithheldError
+        target = action.target
+        name = "" if isinstance(action, Create) else target.name
+        self._unanswered += 1  # A cancelled request stays counted, as it may still be applied.
+        try:
+            reply = await self._client.request(
+                request.method,
+                path_of(target.kind, target.namespace, name, request.subresource),
+                request.body,
+                content_type=request.content_type,
+                accept=JSON if isinstance(action, Bind | Evict) else METADATA_ONLY,
+                seconds=seconds,
+                # Even after a slow step, no request leaves past its time limit or the Lease.
+                may_send=lambda: time.monotonic() < started + seconds and self._write_seconds(),
+            )
+        except ApiError as error:
+            self._unanswered -= 1
+            if error.may_have_landed:
+                self._outcome_unknown_until = max(self._outcome_unknown_until, started + seconds)
+            raise
+        self._unanswered -= 1
+        return reply
+
+    async def _classify(self, action: Action, error: ApiError) -> Result:
         if isinstance(action, Create):
             if error.status == HTTPStatus.CONFLICT:
                 return Result.CONFLICT
         elif error.status in _PERHAPS_CONFLICT and await self._preconditions_failed(action):
             return Result.CONFLICT
-        if isinstance(action, Evict) and error.status == HTTPStatus.TOO_MANY_REQUESTS:
-            # A PodDisruptionBudget refuses with 429. That is not overload, so other writes go on.
-            logs.info("eviction refused", **describe(action), error=str(error))
-            return Result.REJECTED
-        if pause := error.retry_after or (0 if error.status else _OUTAGE_PAUSE_SECONDS):
-            self._paused_until = max(self._paused_until, time.monotonic() + pause)
+        if not error.is_throttled:
+            if isinstance(action, Evict) and error.status == HTTPStatus.TOO_MANY_REQUESTS:
+                # A PodDisruptionBudget refuses with 429. That is no overload, so writes go on.
+                logs.info("eviction refused", **describe(action), error=str(error))
+                return Result.REJECTED
+            if pause := error.retry_after or (0 if error.status else _OUTAGE_PAUSE_SECONDS):
+                self._client.throttle.pause(pause)
+            # A webhook that fails gives 500. Higher codes are about the server, not the pod.
+            elif isinstance(action, Bind) and error.status <= HTTPStatus.INTERNAL_SERVER_ERROR:
+                self._on_denial(action, error)
         logs.warning("write failed", **describe(action), error=str(error))
-        if not error.may_have_landed:
-            return Result.REJECTED
-        self._outcome_unknown_until = max(self._outcome_unknown_until, deadline)
-        return Result.UNKNOWN
+        return Result.UNKNOWN if error.may_have_landed else Result.REJECTED
 
     async def _preconditions_failed(self, action: Action) -> bool:
         target = action.target
         path = path_of(target.kind, target.namespace, target.name)
+        get = partial(
+            self._client.request, "GET", path, accept=METADATA_ONLY, seconds=_CHECK_SECONDS
+        )
         try:
-            get = self._client.request("GET", path, accept=METADATA_ONLY, seconds=_CHECK_SECONDS)
-            stored = identity_of(await get)
+            stored = identity_of(await self._client.in_turn(get))
         except ApiError:
             return True  # The object is gone or cannot be read. A conflict is the likeliest cause.
         now = {"uid": stored.uid, "resourceVersion": stored.resource_version}
         return not preconditions_of(action).items() <= now.items()
-
-
-class WriteRequest(NamedTuple):
-    method: str
-    subresource: str
-    body: Json
-    content_type: str = JSON
 
 
 def preconditions_of(action: Action) -> Json:

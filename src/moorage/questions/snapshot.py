@@ -1,11 +1,9 @@
 """List a live cluster's objects for `moorage snapshot`, keeping only the fields a plan reads."""
 
-import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
-from itertools import count
 from urllib.parse import quote
 
 import msgspec
@@ -19,14 +17,15 @@ from moorage.api.core.workloads import WORKLOADS, Deployment, Rollout
 from moorage.api.errors import FieldError, MoorageError
 from moorage.api.karpenter.node_class import AutoModeNodeClass, EC2NodeClass
 from moorage.api.karpenter.node_overlay import NodeOverlay
-from moorage.api.kinds import LOAD_KINDS, all_kinds
+from moorage.api.kinds import KARMADA_SUFFIX, LOAD_KINDS, all_kinds
 from moorage.api.meta.objects import Json, Kind
 from moorage.api.meta.wire import Wire
 from moorage.api.moorage import workload_kind
 from moorage.api.moorage.placeholder import PLACEHOLDER
 from moorage.api.snapshot_fields import SNAPSHOT, object_fields
 from moorage.kube.client.connection import Connection
-from moorage.kube.client.rest import ApiError, Client, decode_reply, is_absent, list_pages
+from moorage.kube.client.listing import is_absent, list_all
+from moorage.kube.client.rest import ApiError, Client, decode_reply
 from moorage.questions.unlisted import unlisted_document
 from moorage.simulation.apiserver.names import fingerprint
 from moorage.simulation.json_values import branch, dig
@@ -38,9 +37,8 @@ _SUPERSEDED = "moorage.dev/superseded"
 _WORKLOAD_KINDS = [workload.kind for workload in WORKLOADS]
 _POD_TEMPLATE = Kind("", "v1", "PodTemplate", "podtemplates")
 _ADDED_LATER = EC2NodeClass.kind, AutoModeNodeClass.kind, NodeOverlay.kind, DeviceClass.kind
-_ATTEMPTS = 4
-# A list is tried again if its continue token has expired, or the server is busy.
-_RETRIABLE = (HTTPStatus.GONE, HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
+_CONFIDENTIAL_KINDS = ("Secret", "ConfigMap")
+_DEPENDENCIES = "resourcebinding.karmada.io/dependencies"  # It lists what a workload mounts.
 
 
 class Snapshot(Struct, frozen=True):
@@ -112,7 +110,7 @@ async def take_snapshot(connection: Connection, progress: Callable[[str], None])
         async def take(kind: Kind, trim: Callable[[Json], Json]) -> list[bytes]:
             progress(f"Listing {kind.plural}")
             try:
-                encoded = await _list_with_retries(client, kind, trim)
+                encoded = await list_all(client, kind, partial(_trim_page, kind, trim))
             except ApiError as error:
                 if await is_absent(client, kind, error):
                     return []
@@ -185,22 +183,24 @@ async def _discover(client: Client, group: str) -> dict[str, Kind]:
     return kinds
 
 
-async def _list_with_retries(
-    client: Client, kind: Kind, trim: Callable[[Json], Json]
-) -> list[bytes]:
+def _trim_page(kind: Kind, trim: Callable[[Json], Json], items: Iterable[Raw]) -> Iterator[bytes]:
     header = {"apiVersion": kind.api_version, "kind": kind.name}
+    for whole in (decode_reply(raw, Json) for raw in items):
+        is_unbound_pod = kind == Pod.kind and not dig(whole, "spec", "nodeName")
+        if is_unbound_pod and dig(whole, "metadata", "labels", PLACEHOLDER):
+            continue
+        if kept := _without_secrets(whole) if kind.group.endswith(KARMADA_SUFFIX) else whole:
+            yield msgspec.json.encode(trim(header | kept))
 
-    def trimmed(items: Iterable[Raw]) -> Iterator[bytes]:
-        for whole in (decode_reply(raw, Json) for raw in items):
-            is_unbound_pod = kind == Pod.kind and not dig(whole, "spec", "nodeName")
-            if not (is_unbound_pod and dig(whole, "metadata", "labels", PLACEHOLDER)):
-                yield msgspec.json.encode(trim(header | whole))
 
-    attempts = count(1)
-    while True:
-        try:
-            return [kept async for page in list_pages(client, kind) for kept in trimmed(page.items)]
-        except ApiError as error:
-            if error.status not in _RETRIABLE or next(attempts) == _ATTEMPTS:
-                raise
-            await asyncio.sleep(error.retry_after)
+def _without_secrets(whole: Json) -> Json | None:
+    """Remove Secrets and ConfigMaps from a Karmada object. Return None if it is only for them."""
+    if dig(whole, "spec", "resource", "kind") in _CONFIDENTIAL_KINDS:
+        return None
+    (dig(whole, "metadata", "annotations") or {}).pop(_DEPENDENCIES, None)
+    if selectors := dig(whole, "spec", "resourceSelectors"):
+        selectors[:] = [
+            entry for entry in selectors if entry.get("kind") not in _CONFIDENTIAL_KINDS
+        ]
+        return whole if selectors else None
+    return whole

@@ -1,16 +1,14 @@
 """The address, TLS settings, proxy and credentials with which to reach one API server."""
 
 import asyncio
-import ipaddress
 import math
 import os
 import ssl
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore
 
 import msgspec
 from msgspec import Struct
@@ -138,13 +136,15 @@ async def _run(plugin: ExecConfig, request: Json) -> bytes:
     except (OSError, ValueError) as error:
         raise _failure(plugin, f"cannot be run: {error}. {plugin.install_hint}".strip()) from None
     try:
-        output, stderr = await asyncio.wait_for(process.communicate(), _PLUGIN_SECONDS)
+        async with asyncio.timeout(_PLUGIN_SECONDS):
+            output, stderr = await process.communicate()
     except TimeoutError:
         raise _failure(plugin, f"gave no answer in {_PLUGIN_SECONDS} s") from None
     finally:
         if process.returncode is None:
             process.kill()
-            await process.wait()
+            # This also waits for the pipes, which a child of the plugin may keep open for good.
+            await asyncio.wait([asyncio.create_task(process.wait())], timeout=1)
     if process.returncode:
         stderr_tail = stderr.decode(errors="replace").strip()[-500:]
         raise _failure(plugin, f"exited with status {process.returncode}: {stderr_tail}")
@@ -182,29 +182,23 @@ class Connection(Struct, frozen=True, kw_only=True):
             _load_certificate(certificate, context)
         return context
 
-    def find_proxy(self) -> str | None:
-        """Return the kubeconfig's proxy, else the environment's unless `NO_PROXY` forbids it."""
-        proxies, host = getproxies_environment(), self.server.host or ""
-        if self.proxy:
-            return self.proxy
-        networks = ["127.0.0.0/8", "::1", *proxies.get("no", "").split(",")]
-        if host == "localhost" or any(_contains(network, host) for network in networks):
-            return None
-        is_exempt = proxy_bypass_environment(f"{host}:{self.server.port}", proxies)
-        return None if is_exempt else proxies.get(self.server.scheme)
-
 
 def _load_certificate(certificate: bytes, context: ssl.SSLContext) -> None:
     try:
-        with tempfile.NamedTemporaryFile() as file:  # OpenSSL takes a key only from a file.
-            file.write(certificate)
-            file.flush()
-            context.load_cert_chain(file.name, password=b"")
+        with _as_file(certificate) as path:  # OpenSSL takes a key only from a file.
+            context.load_cert_chain(path, password=b"")
     except OSError as error:
         raise CredentialError(f"cannot use the client certificate and key: {error}") from None
 
 
-def _contains(network: str, host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host) in ipaddress.ip_network(network.strip(), strict=False)
-    return False
+@contextmanager
+def _as_file(content: bytes) -> Iterator[str]:
+    """Yield the path of a file with this content. On Linux it needs no writable folder."""
+    if hasattr(os, "memfd_create"):
+        with os.fdopen(os.memfd_create("key"), "wb", buffering=0) as in_memory:
+            in_memory.write(content)
+            yield f"/proc/self/fd/{in_memory.fileno()}"
+    else:
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(content)
+            yield file.name

@@ -7,7 +7,7 @@ takes through aiohttp. aiohttp carries all other requests, and these too if ther
 import asyncio
 import ssl
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from moorage.kube.client.connection import Connection
@@ -15,9 +15,16 @@ from moorage.kube.client.connection import Connection
 KEEP_ALIVE_SECONDS = 60  # The API server closes an idle connection after 90.
 _END_OF_LINE = b"\r\n"
 
+MaySend = Callable[[], object]
+
 
 class ConnectError(OSError):
-    """The connection could not be opened, so nothing was sent."""
+    """Nothing was sent, since the connection could not be opened or opened too late."""
+
+
+def check_may_send(may_send: MaySend) -> None:
+    if not may_send():
+        raise ConnectError("the request may no longer be sent")
 
 
 class Reply(NamedTuple):
@@ -47,7 +54,9 @@ class FastPostClient:
         while self._idle:
             self._idle.pop()[1].transport.abort()
 
-    async def post(self, target: str, body: bytes, content_type: str, accept: str) -> Reply:
+    async def post(
+        self, target: str, body: bytes, content_type: str, accept: str, may_send: MaySend | None
+    ) -> Reply:
         """Send the request and return the reply. Raise `OSError` unless all of it arrives."""
         tls, (reader, writer) = self._tls, await self._connect()
         head = (
@@ -56,6 +65,8 @@ class FastPostClient:
         )
         is_reusable = False
         try:
+            if may_send:
+                check_may_send(may_send)
             writer.write(head.encode() + body)
             reply, is_reusable = await _read_reply(reader)
         except (EOFError, asyncio.LimitOverrunError, ValueError):

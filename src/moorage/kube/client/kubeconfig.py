@@ -169,10 +169,10 @@ def _address(text: str, name: str) -> URL:
 
 
 def _source(user: _User, file: Path, cluster: Json) -> CredentialSource:
-    if user.username:
-        raise FieldError("username", "Kubernetes takes no passwords; use a token or a certificate")
     token = file.parent / user.token_file if user.token_file else user.token
     certificate, key = _pem(user, "client_certificate", file), _pem(user, "client_key", file)
+    if user.username and not (token or certificate or user.exec or user.auth_provider):
+        raise FieldError("username", "Kubernetes takes no passwords; use a token or a certificate")
     if (plugin := user.exec) and not (token or certificate):
         if os.sep in plugin.command:
             plugin = replace(plugin, command=str(file.parent.absolute() / plugin.command))

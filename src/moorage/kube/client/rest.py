@@ -1,30 +1,35 @@
-"""Sends requests, lists and watches to one API server, and leaves their objects undecoded.
-
-Only a 401 is retried here, with a renewed credential.
-"""
+"""Sends requests to one API server. Only a 401 is retried here, with a renewed credential."""
 
 import asyncio
 import math
-import random
 import ssl
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from contextlib import aclosing
 from datetime import UTC, datetime
+from functools import partial
 from http import HTTPStatus
 from typing import Self, TypeVar, TypeVarTuple
 from urllib.parse import quote, urlencode
 
 import aiohttp
 import msgspec
-from msgspec import Raw, field
+from msgspec import Raw
 from yarl import URL
 
 from moorage.api.errors import FieldError, MoorageError
 from moorage.api.meta.objects import Key, Kind
-from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode
+from moorage.api.meta.wire import Wire, decode
 from moorage.kube.client.connection import Connection, Credential, CredentialError
-from moorage.kube.client.fast_post import KEEP_ALIVE_SECONDS, ConnectError, FastPostClient, Reply
+from moorage.kube.client.fast_post import (
+    KEEP_ALIVE_SECONDS,
+    ConnectError,
+    FastPostClient,
+    MaySend,
+    Reply,
+    check_may_send,
+)
+from moorage.kube.client.proxy import proxy_from_environment, without_passwords
+from moorage.kube.client.throttle import Throttle
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -35,31 +40,51 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 
 _FIRST_FAILURE = 300  # Redirects are not followed.
-_NOT_SENT = (aiohttp.ClientConnectorError, ConnectError, CredentialError)
+_NOT_SENT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ClientHttpProxyError,
+    ConnectError,
+    CredentialError,
+)
 _LONGEST_RETRY_AFTER_SECONDS = 60
 _encode = msgspec.json.Encoder().encode
-
-_PAGE_SIZE = 500
-# Watches are kept short, because a quiet one looks just like a dead connection until it ends.
-_WATCH_SECONDS = (45, 75)
-_OVERDUE_SECONDS = 10
+_OPEN_STREAM_SECONDS = 20
+_SILENT_SECONDS = 4
 
 
 class ApiError(MoorageError):
     """A request failed. If `status` is 0 no answer came, so it may still have been applied."""
 
     def __init__(
-        self, status: int, message: str, *, sent: bool = True, retry_after: float = 0
+        self,
+        status: int,
+        message: str,
+        *,
+        sent: bool = True,
+        retry_after: float = 0,
+        is_throttled: bool = False,
+        timed_out: bool = False,
     ) -> None:
         super().__init__(f"{message} (HTTP {status})" if status else message)
         self.status = status
         self.retry_after = retry_after
+        self.is_throttled = is_throttled  # It is a 429, and not a disruption budget's.
+        self.timed_out = timed_out
         self.may_have_landed = sent and not _FIRST_FAILURE <= status < 500
+
+
+class _Cause(Wire, frozen=True):
+    reason: str = ""
+
+
+class _Details(Wire, frozen=True):
+    causes: tuple[_Cause, ...] = ()
 
 
 class ApiStatus(Wire, frozen=True):
     code: int = 0
     message: str = ""
+    details: _Details = _Details()
 
 
 def path_of(kind: Kind, namespace: str = "", name: str = "", subresource: str = "") -> str:
@@ -88,7 +113,9 @@ class Client:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._base = str(connection.server).rstrip("/")
-        self._proxy = connection.find_proxy()
+        self.throttle = Throttle()
+        self._proxy = connection.proxy or proxy_from_environment(connection.server)
+        self._streams: dict[aiohttp.ClientResponse, float] = {}  # When each was last heard from.
         self._credential = Credential()
         self._stale_at = -math.inf
         self._renewal: asyncio.Task[None] | None = None
@@ -97,9 +124,10 @@ class Client:
 
     async def __aenter__(self) -> Self:
         await self._renew()
+        # Callers limit their own concurrency, so no request waits for a connection.
+        self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS)
         self._session = aiohttp.ClientSession(
-            # Callers limit their own concurrency, so no request waits for a connection.
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
+            connector=self._connector,
             timeout=aiohttp.ClientTimeout(total=None),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
@@ -124,12 +152,17 @@ class Client:
         content_type: str = JSON,
         accept: str = JSON,
         seconds: float = 60,
+        may_send: MaySend | None = None,
     ) -> bytes:
-        """Return the reply's body or raise `ApiError`. The server also gets the time limit."""
+        """Return the reply's body or raise `ApiError`. The server also gets the time limit.
+
+        `may_send` is asked at the last moment, once there is a credential and a connection.
+        """
         target = f"{path}?timeout={math.ceil(seconds * 1000)}ms"
         if query:
             target += f"&{urlencode(query)}"
-        message = target, b"" if body is None else _encode(body), content_type, accept
+        data = b"" if body is None else _encode(body)
+        message = target, data, content_type, accept, may_send
         try:
             async with asyncio.timeout(seconds):
                 if method == "POST" and not self._proxy:
@@ -139,25 +172,59 @@ class Client:
         except (aiohttp.ClientError, OSError, CredentialError) as error:
             raise self._unanswered(error) from None
 
+    async def in_turn(self, send: Callable[[], Awaitable[T]]) -> T:
+        """Call `send` once the throttle admits another request, and tell it how that ended."""
+        others = await self.throttle.acquire()
+        try:
+            reply = await send()
+        except ApiError as error:
+            if error.is_throttled:
+                self.throttle.note_refused(others, error.retry_after)
+            raise
+        else:
+            self.throttle.note_accepted()
+        finally:
+            self.throttle.release()
+        return reply
+
     async def stream(
         self, path: str, query: Mapping[str, str], *, seconds: float
     ) -> AsyncGenerator[bytes]:
         """Yield an empty chunk once the server accepts the GET, then the body as it arrives."""
-        target = f"{path}?{urlencode(query)}"
-        deadline = asyncio.get_running_loop().time() + seconds
+        loop = asyncio.get_running_loop()
         try:
-            async with asyncio.timeout_at(deadline):
-                reply = await self._authorized(self._send, "GET", target, b"", JSON, JSON)
-            async with reply:
-                yield b""
-                while True:
-                    async with asyncio.timeout_at(deadline):
-                        chunk = await reply.content.readany()
-                    if not chunk:
-                        return
-                    yield chunk
+            reply = await self.in_turn(partial(self._open_stream, f"{path}?{urlencode(query)}"))
+            deadline, chunk = loop.time() + seconds, b""
+            try:
+                async with reply:
+                    while True:
+                        self._streams[reply] = loop.time()
+                        yield chunk
+                        async with asyncio.timeout_at(deadline):
+                            chunk = await reply.content.readany()
+                        if not chunk:
+                            return
+            finally:
+                self._streams.pop(reply, None)
         except (aiohttp.ClientError, OSError, CredentialError) as error:
             raise self._unanswered(error) from None
+
+    def drop_silent_connections(self) -> None:
+        """Close the idle connections and quiet watches, since whatever killed one may kill all."""
+        self._fast_post.close()
+        # aiohttp has no public way to close only the connections that are idle.
+        for idle in list(self._connector._conns.values()):
+            for protocol, _ in idle:
+                if protocol.transport:
+                    protocol.transport.abort()
+        long_ago = asyncio.get_running_loop().time() - _SILENT_SECONDS
+        for reply, heard_at in self._streams.items():
+            if heard_at < long_ago:
+                reply.close()
+
+    async def _open_stream(self, target: str) -> aiohttp.ClientResponse:
+        async with asyncio.timeout(_OPEN_STREAM_SECONDS):
+            return await self._authorized(self._send, "GET", target, b"", JSON, JSON, None)
 
     async def _authorized(self, attempt: Callable[[*Ts], Awaitable[T]], *arguments: *Ts) -> T:
         if time.time() >= self._stale_at:
@@ -172,20 +239,31 @@ class Client:
             await self._renew_shared()
         return await attempt(*arguments)
 
-    async def _post(self, target: str, data: bytes, content_type: str, accept: str) -> bytes:
-        reply = await self._fast_post.post(target, data, content_type, accept)
+    async def _post(
+        self, target: str, data: bytes, content_type: str, accept: str, may_send: MaySend | None
+    ) -> bytes:
+        reply = await self._fast_post.post(target, data, content_type, accept, may_send)
         if reply.status >= _FIRST_FAILURE:
             raise _api_error(reply)
         return reply.body
 
     async def _send(
-        self, method: str, target: str, data: bytes, content_type: str, accept: str
+        self,
+        method: str,
+        target: str,
+        data: bytes,
+        content_type: str,
+        accept: str,
+        may_send: MaySend | None,
     ) -> aiohttp.ClientResponse:
+        headers = [*self._headers, ("Accept", accept), ("Content-Type", content_type)]
+        if may_send:
+            headers.append(("Content-Length", str(len(data))))
         reply = await self._session.request(
             method,
             URL(self._base + target, encoded=True),
-            data=data or None,
-            headers=[*self._headers, ("Accept", accept), ("Content-Type", content_type)],
+            data=_checked_body(data, may_send) if may_send else data or None,
+            headers=headers,
             allow_redirects=False,
             proxy=self._proxy,
             server_hostname=self.connection.server_name or None,
@@ -218,19 +296,30 @@ class Client:
         self._fast_post.set_credentials(self._tls, self._headers)
 
     def _unanswered(self, error: Exception) -> ApiError:
-        sent = not isinstance(error, _NOT_SENT)
-        return ApiError(0, f"No answer from {self._base}: {str(error) or 'timed out'}", sent=sent)
+        if timed_out := isinstance(error, TimeoutError):
+            self.drop_silent_connections()
+        message = f"No answer from {self._base}: {without_passwords(str(error)) or 'timed out'}"
+        return ApiError(0, message, sent=not isinstance(error, _NOT_SENT), timed_out=timed_out)
+
+
+async def _checked_body(data: bytes, may_send: MaySend) -> AsyncGenerator[bytes]:
+    """Yield a request's body, which aiohttp asks for only when it is about to send it."""
+    check_may_send(may_send)
+    yield data
 
 
 def _api_error(reply: Reply) -> ApiError:
     try:
-        message = decode(reply.body, ApiStatus).message
+        status = decode(reply.body, ApiStatus)
     except FieldError:
-        message = reply.body[:200].decode(errors="replace").strip()
-    wait = 1.0 if reply.status == HTTPStatus.TOO_MANY_REQUESTS else 0.0
+        status = ApiStatus(message=reply.body[:200].decode(errors="replace").strip())
+    is_budget = _Cause("DisruptionBudget") in status.details.causes
+    is_throttled = reply.status == HTTPStatus.TOO_MANY_REQUESTS and not is_budget
+    wait = 1.0 if is_throttled else 0.0
     if reply.retry_after.isdecimal():
         wait = min(float(reply.retry_after), _LONGEST_RETRY_AFTER_SECONDS)
-    return ApiError(reply.status, message or "Refused", retry_after=wait)
+    message = status.message or "Refused"
+    return ApiError(reply.status, message, retry_after=wait, is_throttled=is_throttled)
 
 
 class ObjectIdentity(Wire, frozen=True):
@@ -248,71 +337,5 @@ class _Identified(Wire, frozen=True):
     metadata: ObjectIdentity = ObjectIdentity()
 
 
-class _ListMetadata(Wire, frozen=True):
-    resource_version: str = ""
-    next_page: str = field(default="", name="continue")
-
-
-class ListPage(Wire, frozen=True):
-    metadata: _ListMetadata
-    items: tuple[Raw, ...] = ()
-
-
-class WatchEvent(Wire, frozen=True):
-    type: str
-    object: Raw = EMPTY_OBJECT
-
-
-class _Resource(Wire, frozen=True):
-    name: str
-
-
-class _Discovery(Wire, frozen=True):
-    resources: tuple[_Resource, ...] = ()
-
-
 def identity_of(raw: Raw | bytes) -> ObjectIdentity:
     return decode_reply(raw, _Identified).metadata
-
-
-async def list_pages(client: Client, kind: Kind, selector: str = "") -> AsyncGenerator[ListPage]:
-    """Yield the pages of a consistent list, which shows every write confirmed before it began."""
-    query = {"limit": str(_PAGE_SIZE), "fieldSelector": selector}
-    while True:
-        page = decode_reply(await client.request("GET", path_of(kind), query=query), ListPage)
-        yield page
-        if not page.metadata.next_page:
-            return
-        query["continue"] = page.metadata.next_page
-
-
-async def is_absent(client: Client, kind: Kind, error: ApiError) -> bool:
-    """Return whether `error`, from listing `kind`, means that the server lacks that API."""
-    if not kind.group or error.status != HTTPStatus.FORBIDDEN:
-        return bool(kind.group) and error.status == HTTPStatus.NOT_FOUND
-    # The server checks permission first, so a missing API can give 403. Discovery can tell.
-    try:
-        reply = await client.request("GET", f"/apis/{kind.api_version}")
-    except ApiError as discovery_error:
-        return discovery_error.status == HTTPStatus.NOT_FOUND
-    return _Resource(kind.plural) not in decode_reply(reply, _Discovery).resources
-
-
-async def watch_events(
-    client: Client, kind: Kind, version: str, field_selector: str = ""
-) -> AsyncGenerator[list[WatchEvent]]:
-    """Yield an empty batch once connected, then the changes after `version` in batches."""
-    seconds = random.randint(*_WATCH_SECONDS)
-    query = {
-        "watch": "true",
-        "resourceVersion": version,
-        "allowWatchBookmarks": "true",
-        "timeoutSeconds": str(seconds),
-        "fieldSelector": field_selector,
-    }
-    unfinished = b""
-    chunks = client.stream(path_of(kind), query, seconds=seconds + _OVERDUE_SECONDS)
-    async with aclosing(chunks):
-        async for chunk in chunks:
-            *lines, unfinished = (unfinished + chunk).split(b"\n")
-            yield [decode_reply(line, WatchEvent) for line in lines if line]
