@@ -178,9 +178,11 @@ class _Replica:
         )
 
         async def finish_on_request() -> bool:
-            if dry_run and options.once:
+            while dry_run and options.once and not self._stop.is_set():
                 await first_of(dry_run.has_caught_up.wait(), self._stop.wait())
-                self._stop.set()
+                dry_run.has_caught_up.clear()
+                if not run_loop.unsynced:  # A watch may have been refused since.
+                    self._stop.set()
             await self._stop.wait()
             if dry_run:
                 self.summary = dry_run.summary(run_loop.unsynced, time.time())
