@@ -127,7 +127,10 @@ class Engine:
     def observe(self, events: Iterable[Event]) -> None:
         settle = self._writes.settle
         for event in events:
-            if isinstance(event, Deleted):
+            if type(event) is Pod:
+                if settle(event):
+                    self._observe_pod(event, not event.finished)
+            elif isinstance(event, Deleted):
                 self._observe_deletion(event)
             elif settle(event):
                 self._observe(event, exists=True)
@@ -135,6 +138,8 @@ class Engine:
     def learn(self, outcomes: Iterable[Outcome], now: float) -> None:
         for outcome in outcomes:
             action = outcome.action
+            if outcome.result is Result.DONE and type(action) is Bind and not action.allocation:
+                continue  # The watch will show it, and nothing waits for this reply.
             must_undo = self._writes.learn(outcome, now)
             if self._beside and isinstance(action.target, Pod) and is_placeholder(action.target):
                 self._beside.placeholders.learn(outcome)
@@ -335,7 +340,7 @@ class Engine:
             self._pools.observe(pod, exists)
         if self._beside:
             self._beside.observe(pod, exists)
-        if is_placeholder(pod):
+        if not pod.node and is_placeholder(pod):
             exists = False  # Its reservation already takes the room.
         if self._settings.scheduler_names and self._settings.provisioner:
             self._other_pods.observe(pod, exists)

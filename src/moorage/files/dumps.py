@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from msgspec.structs import astuple
 
@@ -88,17 +87,21 @@ class _Dated(Wire, frozen=True):
 def time_of_dump(documents: Sequence[Document], not_after: float) -> float | None:
     """Return a dump's newest timestamp, or None if it has a later one than that or is no dump."""
     newest, is_dump = 0.0, False
-    seen = {""}
+    seen, previous = {""}, None
     for document in documents:
-        with suppress(FieldError):  # The error is reported when the document is loaded.
+        try:
             dated = decode(document.json, _Dated)
+            if is_dump and dated == previous:
+                continue
             is_dump |= document.kind in ("Node", "Pod") and bool(dated.metadata.creation_timestamp)
-            status = dated.status
+            previous, status = dated, dated.status
             texts = {dated.last_timestamp, status.start_time, status.completion_time}
             texts.update(*map(astuple, (dated.metadata, dated.spec, *status.conditions)))
             for text in texts - seen:
                 newest = max(newest, parse_time(text, ""))
                 seen.add(text)
+        except FieldError:
+            pass  # The error is reported when the document is loaded.
         if newest > not_after:
             return None
     return newest if is_dump else None

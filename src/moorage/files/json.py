@@ -56,6 +56,8 @@ class _ListMetadata(Struct, rename="camel", gc=False):
 
 
 UNTYPED = ItemType()
+# Most of a dump is pods, which begin so. That spares a pass over each of them to find its kind.
+_IS_POD = re.compile(rb'\{\s*+"apiVersion": ?"v1",\s*+"kind": ?"Pod",\s*+"metadata"').match
 _decode_header = msgspec.json.Decoder(Header).decode
 _decode_items = msgspec.json.Decoder(list[Raw] | None).decode
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -125,7 +127,10 @@ class Collector:
                 "which is the limit. Put the objects in one list."
             )
         for index, value in enumerate(values):
-            self.add(value, line, implied, f"{path}[{index}]")
+            if _IS_POD(value):
+                self.documents.append(Document("v1", "Pod", value, self.file, line))
+            else:
+                self.add(value, line, implied, f"{path}[{index}]")
 
     def finish(self) -> "Collector":
         # Beside objects, a value that is not one is a mistake. Alone, it means that the file is

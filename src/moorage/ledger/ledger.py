@@ -1,6 +1,5 @@
 """The ledger: the one account of what takes room on every node."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -55,7 +54,7 @@ class Ledger:
         self.pods: dict[str, PodInfo] = {}
         self.pods_on: list[dict[str, PodInfo]] = [{} for _ in nodes]
         self.holds_on: dict[int, dict[str, Hold]] = {}  # By row, then by reservation uid.
-        self.priorities: Counter[int] = Counter()
+        self.priorities: dict[int, int] = {}  # How many pods have each priority.
         self.changes = LedgerChanges()
         # Equal generations mean equal state: of the whole ledger, and of each row.
         self.generation = 0
@@ -131,10 +130,13 @@ class Ledger:
         self.changes.everything = True
 
     def add(self, pod_info: PodInfo) -> None:
-        uid = pod_info.pod.uid
-        self.pods[uid] = self.pods_on[pod_info.row][uid] = pod_info
+        uid, row = pod_info.pod.uid, pod_info.row
+        self.pods[uid] = self.pods_on[row][uid] = pod_info
         self._count(pod_info, 1)
-        self._record(pod_info.row, False, self.remove, pod_info)
+        if self._undo is None:
+            self.row_generations[row] = self.generation = self._clock = self._clock + 1
+        else:
+            self._record(row, False, self.remove, pod_info)
 
     def remove(self, pod_info: PodInfo) -> None:
         uid = pod_info.pod.uid
@@ -230,8 +232,8 @@ class Ledger:
         cpu, memory = needs.scored_running
         resources.cpu.scored_at[row] += sign * cpu
         resources.memory.scored_at[row] += sign * memory
-        self.priorities[needs.priority] += sign
-        if sign < 0 and not self.priorities[needs.priority]:
+        self.priorities[needs.priority] = peers = self.priorities.get(needs.priority, 0) + sign
+        if not peers:
             del self.priorities[needs.priority]
         if needs.ports:
             self.exclusive.count_ports(shape, row, sign)

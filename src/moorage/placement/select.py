@@ -2,7 +2,10 @@
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
+from weakref import WeakValueDictionary
+
+from msgspec import Struct
 
 from moorage.api.core.pod import Shape
 from moorage.ledger.arrays import Points, Rows
@@ -23,6 +26,9 @@ ScoringStrategy = Literal["spread", "pack"]
 
 # With more allowed nodes than this, one stretch of them is scored, as in kube-scheduler.
 SHORTLIST = 256
+# A node that is this close to the best, out of 200 points for resources, may serve the next pod.
+_CLOSE_POINTS = 2
+_MOST_RUNNERS_UP = 32  # Where other pods come in between, they would take the rest meanwhile.
 
 _PREFERENCES = (
     taint_toleration.scores,
@@ -37,11 +43,21 @@ _SCORES = {
 }
 
 
-class PodPlacement(NamedTuple):
+class PodPlacement(Struct, frozen=True, gc=False):
     """A node for a pod, and the reservation there that the pod would join."""
 
     row: int
     hold: Hold | None = None
+
+
+class _RunnersUp:
+    """The nodes that scored about as well as the last choice, kept for pods that score alike."""
+
+    def __init__(self) -> None:
+        # Each row is paired with its generation when it was scored. The best comes last.
+        self.rows: list[tuple[int, int]] = []
+        self.demand: node_resources.Demand | None = None  # All of them had room for this.
+        self.last_freed = -1
 
 
 class ShortlistTurns:
@@ -50,8 +66,7 @@ class ShortlistTurns:
     def __init__(self) -> None:
         self.turn = 0
         self.last: NodeSelection | None = None
-        # These nodes tied with the last choice. Each is paired with its generation at the time.
-        self.ties: list[tuple[int, int]] = []
+        self.runners_up: WeakValueDictionary[Hashable, _RunnersUp] = WeakValueDictionary()
 
 
 class NodeSelection:
@@ -68,6 +83,7 @@ class NodeSelection:
         self.ledger = incoming.ledger
         self._strategy = strategy
         self._turns = turns
+        self._own_runners_up = _RunnersUp()
 
     def choose(self) -> PodPlacement | None:
         """Return the best node among those scored, or None if no node at all takes the pod."""
@@ -99,6 +115,14 @@ class NodeSelection:
     def _needs_all_nodes(self) -> bool:
         return any(score.favours_few for score in self.scores)
 
+    @cached_property
+    def _shared_runners_up(self) -> _RunnersUp | None:
+        """What this shares with shapes of about its size, if it ranks nodes by resources alone."""
+        if not self._is_node_local or self._needs_all_nodes or len(self.scores) > 1:
+            return None
+        signature = self.fit.allowed, node_resources.size_class(self.fit.incoming)
+        return self._turns.runners_up.setdefault(signature, _RunnersUp())
+
     def _points(self, rows: Rows) -> Points:
         first, *others = self.scores
         total = first.points(rows)  # The first score is that of resources, of weight 1.
@@ -110,19 +134,22 @@ class NodeSelection:
     def _choose_among_many(self, allowed: Rows) -> PodPlacement | None:
         """Score only a shortlist, unless none of it fits or a score needs every node.
 
-        While equal pods follow each other, the nodes that tied last time are used up first.
+        The last scoring's runners-up are used up first, unless room has come free since.
         """
-        turns, generations = self._turns, self.ledger.row_generations
-        in_a_run = turns.last is self and self._is_node_local
-        while in_a_run and turns.ties:
-            row, generation = turns.ties[-1]
+        ledger, demand, shared = self.ledger, self.fit.demand, self._shared_runners_up
+        kept = shared or self._own_runners_up
+        in_a_run, self._turns.last = self._turns.last is self, self
+        keeps = shared is not None or (in_a_run and self._is_node_local)
+        while keeps and kept.rows and kept.last_freed == ledger.last_freed:
+            row, generation = kept.rows[-1]
             if self._strategy == "pack" and self.fit.admits(row):
                 return PodPlacement(row)  # Each pod only makes the fullest node fuller.
-            turns.ties.pop()
-            if generations[row] == generation:
+            kept.rows.pop()
+            is_unchanged = ledger.row_generations[row] == generation
+            if is_unchanged and (kept.demand is demand or not demand.lacking_on(row)):
                 return PodPlacement(row)
 
-        turns.last, turns.ties = self, []
+        kept.rows = []
         rows = allowed[:0] if self._needs_all_nodes else self._shortlist(allowed)
         if not len(rows):
             rows = self.fit.feasible(allowed)
@@ -130,9 +157,12 @@ class NodeSelection:
             return None
         points = self._points(rows)
         best = points.argmax()
-        if in_a_run:
-            tied = rows[points == points[best]].tolist()
-            turns.ties = [(row, generations[row]) for row in reversed(tied)]
+        if keeps:
+            close = (points >= points[best] - (_CLOSE_POINTS if shared else 0)).nonzero()[0]
+            close = close[(-points[close]).argsort(kind="stable")]
+            ranked = rows[close if in_a_run else close[:_MOST_RUNNERS_UP]].tolist()
+            kept.rows = [(row, ledger.row_generations[row]) for row in reversed(ranked)]
+            kept.demand, kept.last_freed = demand, ledger.last_freed
         return PodPlacement(int(rows[best]))
 
     def _shortlist(self, allowed: Rows) -> Rows:
@@ -140,7 +170,7 @@ class NodeSelection:
         self._turns.turn += 1
         stretches = -(-len(allowed) // SHORTLIST)
         stretch = int(self._turns.turn * 0.6180339887498949 % 1 * stretches)
-        start, stop = (len(allowed) * index // stretches for index in (stretch, stretch + 1))
+        start, stop = len(allowed) * stretch // stretches, len(allowed) * (stretch + 1) // stretches
         return self.fit.feasible(allowed[start:stop])
 
 

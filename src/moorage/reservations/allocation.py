@@ -216,7 +216,7 @@ class OwnerSelections:
 
     def selection_for(self, pod: Pod) -> NodeSelection:
         cache, selections, shape = self._cache, self._selections, pod.shape
-        rules = cache.owners.rules_for(pod) if cache.owners else ()
+        rules = cache.owners.rules_for(pod) if cache.reservations and cache.owners else ()
         options = shape.reservation_options
         if not (rules or options.affinity or options.ignores):
             return selections.ordinary(shape)

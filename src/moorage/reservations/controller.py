@@ -111,10 +111,11 @@ class ReservationController:
         """Take note that a bound pod changed or ended, or that a write to it was refused."""
         if hold := self._moves.settle_annotation(pod, exists=exists):
             self._queue.add(hold.reservation.uid)
-        self.note_grant(pod)
+        if pod.allocation:
+            self.note_grant(pod)
         if self._ledger.holds_on and (pod_info := self._ledger.pods.get(pod.uid)):
             self._filled_rows.add(pod_info.row)
-        if exists and self.cache.owners:
+        if exists and self.cache.reservations and self.cache.owners:
             self._note_free_pods((pod,))
 
     def note_grant(self, pod: Pod) -> None:

@@ -52,7 +52,7 @@ class Binder:
 
     def bind(self, pod: Pod, placement: PodPlacement, now: float) -> None:
         """Take the pod's room at once, and bind it as soon as its node and volumes are there."""
-        ledger, (row, hold) = self._ledger, placement
+        ledger, row, hold = self._ledger, placement.row, placement.hold
         allocation = Allocation(hold.reservation.name, hold.reservation.uid) if hold else None
         pod_info = PodInfo(pod, pod.shape, row, allocation)
         if row in ledger.in_flight:

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections import Counter
+from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
@@ -52,23 +52,24 @@ class SchedulingQueue:
         self.pods: dict[str, Pod] = {}  # As last observed, whether queued or decided.
         self.classes: dict[Hashable, EquivalenceClass] = {}
         self.class_of: dict[str, EquivalenceClass] = {}
-        self.shapes: Counter[Shape] = Counter()  # How many of `pods` have each shape.
+        self.shapes: dict[Shape, int] = {}  # How many of `pods` have each shape.
         self.times_parked = 0
         self._heap: list[_Entry] = []
+        self._in_order: deque[_Entry] = deque()  # Entries that come sorted are spared the heap.
         self._entry_of: dict[str, _Entry] = {}  # Any other entry for the pod is stale.
         self._arrival_of: dict[str, int] = {}
         self._serials = count()
 
     def __bool__(self) -> bool:
         """Whether there may be a pod to try."""
-        return bool(self._heap)
+        return bool(self._heap or self._in_order)
 
     def upsert(self, pod: Pod) -> None:
         """Queue a pod, unless it is parked and has not changed in a way that matters."""
-        before = self.pods.get(pod.uid)
+        before, shape = self.pods.get(pod.uid), pod.shape
         self.pods[pod.uid] = pod
-        if before is None or before.shape is not pod.shape:
-            self.shapes[pod.shape] += 1
+        if before is None or before.shape is not shape:
+            self.shapes[shape] = self.shapes.get(shape, 0) + 1
             if before:
                 self._uncount(before.shape)
         elif pod_class := self.class_of.get(pod.uid):
@@ -77,8 +78,13 @@ class SchedulingQueue:
         self.push(pod)
 
     def push(self, pod: Pod) -> None:
-        self.withdraw(pod.uid)
-        heapq.heappush(self._heap, self._new_entry(pod))
+        if self.class_of:
+            self.withdraw(pod.uid)
+        entry, in_order = self._new_entry(pod), self._in_order
+        if in_order and entry < in_order[-1]:
+            heapq.heappush(self._heap, entry)
+        else:
+            in_order.append(entry)
 
     def withdraw(self, uid: str) -> None:
         """Take a pod out of the queue or its class. It stays in `pods` until it is forgotten."""
@@ -95,12 +101,15 @@ class SchedulingQueue:
         if pod := self.pods.pop(uid, None):
             self._uncount(pod.shape)
             self._arrival_of.pop(uid, None)
-            self.withdraw(uid)
+            if self._entry_of.pop(uid, None):
+                self.withdraw(uid)
 
     def pop(self) -> Pod | None:
         """Return the next pod to try. A parked one stays in its class until it is withdrawn."""
-        while self._heap:
-            entry = heapq.heappop(self._heap)
+        heap, in_order = self._heap, self._in_order
+        while heap or in_order:
+            is_next = in_order and not (heap and heap[0] < in_order[0])
+            entry = in_order.popleft() if is_next else heapq.heappop(heap)
             item = entry[-1]
             if isinstance(item, str):
                 if self._entry_of.get(item) is entry:
@@ -161,8 +170,9 @@ class SchedulingQueue:
         return entry
 
     def _uncount(self, shape: Shape) -> None:
-        self.shapes[shape] -= 1
-        if not self.shapes[shape]:
+        if (left := self.shapes[shape] - 1) > 0:
+            self.shapes[shape] = left
+        else:
             self.shapes.pop(shape)
 
 

@@ -40,9 +40,9 @@ class Scheduler:
 
     def observe_bound(self, pod: Pod) -> None:
         self._stop_deciding(pod)
-        ledger = self.ledger
-        ledger.put(PodInfo(pod, pod.shape, ledger.row_of(pod.node), pod.allocation))
-        if pod.shape.presence == "terminating":
+        ledger, shape = self.ledger, pod.shape
+        ledger.put(PodInfo(pod, shape, ledger.row_of(pod.node), pod.allocation))
+        if shape.presence == "terminating":
             self.preemptors.forget_victim(pod.uid)
 
     def observe_unbound(self, pod: Pod) -> None:
@@ -60,11 +60,10 @@ class Scheduler:
             queue.forget(pod.uid)
             preemptors.nominate(pod, pod.nominated_node if is_ready else "")
             return
-        if pod.uid not in queue.pods:
-            if pod.nominated_node:
-                preemptors.nominate(pod, pod.nominated_node)
-        elif pod.uid in preemptors.nominated:
+        if pod.uid in preemptors.nominated and pod.uid in queue.pods:
             preemptors.nominate(pod, preemptors.node_of(pod.uid))  # The watch may lag behind.
+        elif pod.nominated_node and pod.uid not in queue.pods:
+            preemptors.nominate(pod, pod.nominated_node)
         queue.upsert(pod)
 
     def forget(self, pod: Pod) -> None:
@@ -94,6 +93,7 @@ class Scheduler:
         """Try up to `limit` pods. Return False if one has preempted, or must wait for room."""
         queue, writes = self.queue, self._writes
         self.is_stalled, holds_back = False, self._reservations.sets.holds_back
+        nominated, launching = self.preemptors.nominated, self.ledger.in_flight
         most_work = self.preemptor.work + WORK_PER_STEP
         for _ in range(limit):
             pod = queue.pop()
@@ -105,7 +105,9 @@ class Scheduler:
                 self._stall(pod)
                 return False
             selection = self.selection_for(pod)
-            placement = self.choose(pod, selection)
+            placement = (
+                self.choose(pod, selection) if nominated or launching else selection.choose()
+            )
             if placement is None:
                 if not self._handle_failure(pod, selection, now):
                     return False

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from moorage.api.actions import Action, Bind, MarkUnschedulable
+from moorage.api.core.pod import Pod
 from moorage.api.karpenter.drift import is_made_to_drift, template_hash
 from moorage.api.karpenter.labels import OWN_TEMPLATE_HASH
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
@@ -88,7 +89,8 @@ def _for_engine(events: Iterable[Event]) -> list[Event]:
     return [
         event
         for event in events
-        if (event.last if isinstance(event, Deleted) else event).kind in ENGINE_KINDS
+        if type(event) is Pod
+        or (event.last if isinstance(event, Deleted) else event).kind in ENGINE_KINDS
     ]
 
 

@@ -157,6 +157,23 @@ def packing_scores(incoming: IncomingPod) -> Iterator[Score]:
     yield Score("fullness", 1, points, node_local=True, favours_few=True)
 
 
+def size_class(incoming: IncomingPod) -> tuple[int, ...]:
+    """Round a pod's requests to hundredths of the smallest node, which move a score by a point."""
+    ledger, needs = incoming.ledger, incoming.shape.needs
+
+    def find_steps() -> list[int]:
+        allocatable = ledger.resources.cpu_and_memory(ledger.nodes.rows)[0]
+        return [max(1, int(least) // 100) for least in allocatable.min(axis=1)]
+
+    cpu_step, memory_step = ledger.nodes.cached("size steps", find_steps)
+    requested = needs.requests.get(CPU, 0), needs.requests.get(MEMORY, 0)
+    return tuple(
+        amount
+        for cpu, memory in (requested, needs.scored_arriving)
+        for amount in (-(-cpu // cpu_step), -(-memory // memory_step))
+    )
+
+
 def _column(cpu_and_memory: tuple[int, int]) -> Points:
     return np.array(cpu_and_memory, dtype=np.float64)[:, np.newaxis]
 

@@ -275,8 +275,9 @@ def _group_alike(pods: Iterable[StoredObject]) -> Iterable[list[StoredObject]]:
 def _anonymous(json: Raw, pod: Pod) -> bytes:
     """Return a pod's JSON without its name, uid and node, which differ between replicas."""
     text = bytes(json)
-    for own in filter(None, (pod.name, pod.uid, pod.node)):
-        text = text.replace(f'"{own}"'.encode(), b"", 1)
+    for own in (pod.name, pod.uid, pod.node):
+        if own:
+            text = text.replace(f'"{own}"'.encode(), b"", 1)
     return text
 
 

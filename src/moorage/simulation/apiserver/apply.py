@@ -100,6 +100,7 @@ class _Applier:
         self.new: list[StoredObject] = []
         self._by_name: defaultdict[type[Object], dict[Key, StoredObject]] = defaultdict(dict)
         self._changed: list[StoredObject] = []
+        self._adds_to_others = len(cluster) > 0
 
     def read(self, documents: Sequence[Document]) -> None:
         """Take in the documents, or raise the errors of all that are invalid."""
@@ -151,6 +152,9 @@ class _Applier:
 
     def _drop_copied_uids(self) -> None:
         """Clear each uid that repeats an earlier one, as when a user copies an object in a dump."""
+        uids = [uid for stored in self.new if (uid := stored.record.uid)]
+        if not self._adds_to_others and len(set(uids)) == len(uids):
+            return
         holders: dict[type[Object], dict[str, StoredObject]] = {}
         for stored in self.new:
             record, object_type = stored.record, type(stored.record)
@@ -175,12 +179,14 @@ class _Applier:
         record = stored.record
         if type(record) is Pod and is_placeholder(record):
             return self._cluster.note(_PLACEHOLDERS)
-        key = record.namespace, record.name
-        if earlier := self._earlier(object_type, key):
+        key, by_name = (record.namespace, record.name), self._by_name[object_type]
+        if (key in by_name or self._adds_to_others) and (
+            earlier := self._earlier(object_type, key)
+        ):
             return self._merge_into(earlier, document)
         if record.name:
             check_names(record)
-            self._by_name[object_type][key] = stored
+            by_name[key] = stored
         elif prefix := _name_prefix(stored):
             check_names(replace(record, name=f"{prefix}x"), "metadata.generateName")
         elif isinstance(record, Unmodelled):

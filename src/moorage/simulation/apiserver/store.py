@@ -277,6 +277,8 @@ class Cluster:
     def _carry_out(self, action: Action) -> Result:
         target = action.target
         stored = self._tables[type(target)].get((target.namespace, target.name))
+        if type(action) is Bind and stored and stored.record is target:
+            return self._bind(stored, action)  # This is most of a large plan's writes.
         if isinstance(action, Create):
             return Result.CONFLICT if stored else self._create(action)
         if stored is None or stored.record.uid != target.uid:
