@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.api.core.pod import Pod
-from moorage.placement import preemption
+from moorage.placement import preemption, select
 from moorage.placement.filter import Fit
 from moorage.scheduler import queue, scheduler
 from tests.support.builders import node, pod
@@ -72,3 +72,16 @@ def test_a_step_tries_a_bounded_number_of_nodes_and_every_pod_is_still_told_why(
     for index in range(30):
         message = story.why_pending(f"new-{index}")
         assert message.endswith("preemption: 0/10 nodes are available: 10 Insufficient cpu.")
+
+
+def test_runners_up_serve_pods_of_about_one_size_only_where_they_fit(monkeypatch):
+    monkeypatch.setattr(select, "SHORTLIST", 4)
+    story = Story()
+    story.add(*(node(f"n{index}", cpu="10005m") for index in range(6)))
+    # Both sizes round to the same hundredth of a node, but only the smaller one fits.
+    story.add(*(pod(f"used-{index}", cpu="9900m", on=f"n{index}") for index in range(6)))
+    story.add(pod("a", cpu="101m"), pod("b", cpu="110m"), pod("c", cpu="102m"))
+    story.settle()
+
+    assert story.node_of("a") != story.node_of("c")
+    assert "Insufficient cpu" in story.why_pending("b")
