@@ -3,6 +3,7 @@
 import gc
 import inspect
 import os
+import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
@@ -141,7 +142,10 @@ def takes_inputs(command: Callable[..., None]) -> Callable[..., None]:
         # Nothing here multiplies matrices, and a thread for each core slows NumPy's import.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         inputs = Inputs(**{name: given.pop(name) for name in flags})
-        command(inputs=inputs, **given)
+        try:
+            command(inputs=inputs, **given)
+        except KeyboardInterrupt:
+            os._exit(128 + signal.SIGINT)  # Freeing a large plan would take seconds.
 
     parameters = [
         parameter

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import traceback
 import warnings
 from collections.abc import Callable
@@ -28,8 +29,13 @@ def on_a_copy(experiment: Callable[[], T]) -> T:
         os.close(reading)
         _report(experiment, writing)
     os.close(writing)
-    with os.fdopen(reading, "rb") as pipe:
-        reply = pipe.read()
+    try:
+        with os.fdopen(reading, "rb") as pipe:
+            reply = pipe.read()
+    except KeyboardInterrupt:
+        # The signal may have reached only this process. The copy passes it on to its own copy.
+        os.kill(child, signal.SIGINT)
+        raise
     if os.waitpid(child, 0)[1]:
         raise MoorageError("A trial was killed, most likely for lack of memory.")
     result, error = pickle.loads(reply)

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct
 
 from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
 from moorage.api.errors import InputError
+from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.kinds import KARMADA_SUFFIX
 from moorage.api.meta.objects import Note
 from moorage.api.meta.wire import shown
@@ -19,6 +21,7 @@ from moorage.questions.plan.result import Cost, PricedNode, total_cost
 from moorage.questions.request import PlanRequest, Progress, no_progress, parse_now, read_inputs
 from moorage.questions.uncounted import keep_uncounted, mark_outdated
 from moorage.simulation import Cluster, Simulation, load
+from moorage.simulation.apiserver.parse_cache import ParseCache
 from moorage.simulation.run import PlanPolicy
 from moorage.simulation.subjects import split_member
 
@@ -66,7 +69,9 @@ def settled_world(request: PlanRequest, progress: Progress = no_progress) -> Wor
     return settle_input(load_input(request, progress), request, progress)
 
 
-def load_input(request: PlanRequest, progress: Progress = no_progress) -> LoadedInput:
+def load_input(
+    request: PlanRequest, progress: Progress = no_progress, cache: ParseCache | None = None
+) -> LoadedInput:
     check_spot_discount(request.spot_discount)
     progress("Reading")
     request = request.pinned()
@@ -86,6 +91,7 @@ def load_input(request: PlanRequest, progress: Progress = no_progress) -> Loaded
             namespace=request.namespace,
             delete=request.delete,
             ignore=request.ignore,
+            cache=cache,
         )
         keep_uncounted(only, reading.uncounted)
         loaded = LoadedInput({"": only}, reading.notes)
@@ -114,15 +120,32 @@ def settle_input(
 
         members = dict(loaded.clusters)
         fleet = FleetSimulation(members.pop(""), members, settings)
+        progress("Dividing replicas among members")
         fleet.settle()
         world = World(fleet.local, loaded.notes, fleet, request.spot_discount)
     else:
         only = Simulation(loaded.clusters[""], settings)
-        only.settle(partial(progress, "Placing"))
+        report = partial(_report_step, progress, only.cluster, request.keep_nodes)
+        if only.cluster.table(NodePool):  # The very first step may then be the longest.
+            only.stand_ins.run()
+            report(0, sum(not pod.node for pod in only.cluster.objects(Pod)))
+        only.settle(report)
         world = World(only, loaded.notes, spot_discount=request.spot_discount)
     for simulation in world.clusters.values():
         mark_outdated(simulation.cluster)
     return world
+
+
+def _report_step(
+    progress: Progress, cluster: Cluster, keeps_nodes: bool, done: int, total: int
+) -> None:
+    """Name what the engine does next. It consolidates only once it has tried every pod."""
+    if not cluster.table(NodePool):
+        progress("Placing", done, total)
+    elif done < total or keeps_nodes:
+        progress("Placing and buying nodes", done, total)
+    else:
+        progress("Consolidating")
 
 
 def _with_releases_judged(reading: Reading, namespace: str) -> Reading:

@@ -78,7 +78,11 @@ def follow(
                 jobs[-1].renderer.left_out += _limits_passed(depth, len(seen))
         waiting, depth = [], depth + 1
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_PROGRAMS_AT_ONCE)) as threads:
-            results = list(threads.map(_Job.run, jobs))
+            try:
+                results = list(threads.map(_Job.run, jobs))
+            except KeyboardInterrupt:
+                workshop.runner.stop()
+                raise
         for job, installed in zip(jobs, results, strict=True):
             _record(job, installed, followed)
             workshop.learn(installed if job.is_here else (), root)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
+from threading import Event
 from typing import IO
 
 from moorage.files import limits
@@ -37,6 +38,11 @@ class Runner:
 
     def __init__(self) -> None:
         self._seconds_left: float = limits.MAX_RENDERING_SECONDS
+        self._stopped = Event()
+
+    def stop(self) -> None:
+        """End the programs that other threads are running, and any that they start later."""
+        self._stopped.set()
 
     def run(self, program: Path, arguments: Sequence[str], stage: Path) -> bytes:
         """Return what the program prints. `stage` is the temporary folder that holds its input."""
@@ -58,7 +64,7 @@ class Runner:
             except (OSError, ValueError) as error:
                 raise RenderError(f"{program.name} cannot be run: {error}") from None
             try:
-                _wait(process, program.name, (output, errors))
+                _wait(process, program.name, (output, errors), self._stopped)
             finally:
                 process.kill()
                 process.wait()
@@ -73,7 +79,9 @@ def _is_hidden(variable: str) -> bool:
     return variable.startswith(_HIDDEN_SETTINGS)
 
 
-def _wait(process: "subprocess.Popen[bytes]", name: str, files: Sequence[IO[bytes]]) -> None:
+def _wait(
+    process: "subprocess.Popen[bytes]", name: str, files: Sequence[IO[bytes]], stopped: Event
+) -> None:
     deadline = time.monotonic() + limits.MAX_PROGRAM_SECONDS
     while True:
         has_ended = process.poll() is not None
@@ -85,7 +93,8 @@ def _wait(process: "subprocess.Popen[bytes]", name: str, files: Sequence[IO[byte
         if time.monotonic() > deadline:
             most = limits.MAX_PROGRAM_SECONDS
             raise RenderError(f"{name} ran for more than {most} s, which is the limit")
-        time.sleep(_POLL_SECONDS)
+        if stopped.wait(_POLL_SECONDS):
+            raise KeyboardInterrupt
 
 
 def _complaint(errors: IO[bytes], stage: Path) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from msgspec import Raw
@@ -24,6 +24,7 @@ from moorage.api.moorage.cohort import Cohort
 from moorage.api.moorage.placeholder import is_placeholder
 from moorage.simulation.apiserver.admission import Admission
 from moorage.simulation.apiserver.names import fingerprint, scheduling_key
+from moorage.simulation.apiserver.parse_cache import ParseCache
 from moorage.simulation.apiserver.reservation_sets import check_sets
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject, read_object
@@ -54,6 +55,7 @@ def load(
     namespace: str = "default",
     delete: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    cache: ParseCache | None = None,
 ) -> Cluster:
     """Return a cluster of `documents`, less the objects that `delete` names.
 
@@ -64,19 +66,24 @@ def load(
             fix = "write KIND or KIND.GROUP, as in Widget or Widget.example.com"
             raise InputError(f"--ignore: {shown(kind)} is not a kind; {fix}.")
     cluster = Cluster(now, ignore)
-    add_documents(cluster, documents, namespace)
+    if cache:
+        cluster.parser = cache.parser
+    add_documents(cluster, documents, namespace, cache)
     for stored in [find_subject(cluster, subject, namespace) for subject in delete]:
         _delete(cluster, stored)
     return cluster
 
 
 def add_documents(
-    cluster: Cluster, documents: Sequence[Document], namespace: str = "default"
+    cluster: Cluster,
+    documents: Sequence[Document],
+    namespace: str = "default",
+    cache: ParseCache | None = None,
 ) -> None:
     """Create each object, or merge it into the one of the same name, as `kubectl apply` would."""
     if not is_label(namespace):
         raise InputError(f"{shown(namespace)} is not a namespace; {LABEL_RULE}")
-    applier = _Applier(cluster, namespace)
+    applier = _Applier(cluster, namespace, cache)
     applier.read(documents)
     applier.commit()
 
@@ -94,8 +101,9 @@ def decoding_errors(documents: Sequence[Document], namespace: str) -> list[Input
 class _Applier:
     """Reads all documents before it stores any, since a class may follow the pod that names it."""
 
-    def __init__(self, cluster: Cluster, namespace: str) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, namespace: str, cache: ParseCache | None = None) -> None:
+        self._cluster, self._cache = cluster, cache
+        self._read_object = cache.read_object if cache else partial(read_object, cluster.parser)
         self._namespace = namespace
         self.new: list[StoredObject] = []
         self._by_name: defaultdict[type[Object], dict[Key, StoredObject]] = defaultdict(dict)
@@ -105,7 +113,7 @@ class _Applier:
     def read(self, documents: Sequence[Document]) -> None:
         """Take in the documents, or raise the errors of all that are invalid."""
         kinds = self._cluster.kinds
-        record_type = cache(kinds.record_type)
+        record_type = lru_cache(maxsize=None)(kinds.record_type)
         failures: list[tuple[Document, FieldError]] = []
         for document in documents:
             try:
@@ -144,7 +152,7 @@ class _Applier:
         taken = self.new + self._changed
         check_replicas(cluster)
         check_cohorts(cluster)
-        check_templates(cluster, taken)
+        check_templates(cluster, self._cache.unchecked(taken) if self._cache else taken)
         check_sets(cluster)
         Admission(cluster).admit_input(taken)
         if cluster.quotas:
@@ -170,7 +178,7 @@ class _Applier:
 
     def _take(self, object_type: type[Object], document: Document) -> None:
         try:
-            stored = read_object(self._cluster.parser, object_type, document.json, self._namespace)
+            stored = self._read_object(object_type, document.json, self._namespace)
         except FieldError:
             # It may be a partial object, which is valid only once it is merged.
             if earlier := self._earlier(object_type, self._key_of(object_type, document)):
