@@ -130,15 +130,12 @@ def fit(request: PlanRequest, subject: str, progress: Progress = no_progress) ->
     for simulation in world.clusters.values():
         simulation.stand_ins.autoscales = False
     baseline = Baseline(world, target, keeps_nodes=request.keep_nodes)
-    if target.binding:
-        room = _in_fleet(world, target, baseline)
-    else:
-        room = on_a_copy(partial(_in_cluster, world, target, baseline))
+    room = (_in_fleet if target.binding else _in_cluster)(world, target, baseline)
     return answers.qualified(room, plan, good=room.replicas != 0)
 
 
 def _in_cluster(world: World, target: Target, baseline: Baseline) -> FitResult:
-    """Count in one cluster. This fills the cluster's nodes, so call it on a copy."""
+    """Count in one cluster. This fills the cluster's nodes, so the world serves nothing after."""
     simulation = world.clusters[target.cluster]
     cluster, inspector = simulation.cluster, simulation.engine.inspect
     waiting = {pod.uid for pod in target.pending_pods(cluster)}

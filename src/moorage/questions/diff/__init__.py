@@ -25,6 +25,7 @@ from moorage.questions.plan.result import HOURS_A_MONTH, Summary, add_up
 from moorage.questions.request import PlanRequest, Progress, Source, no_progress
 from moorage.questions.uncounted import PLACEHOLDER
 from moorage.questions.world import LoadedInput, load_input, settle_input
+from moorage.simulation.apiserver.parse_cache import ParseCache
 
 T = TypeVar("T")
 K = TypeVar("K", tuple[str, str], tuple[str, str, str])
@@ -51,14 +52,16 @@ def make_diff(
     base = list(shared.sources)
     extent = extent or ("whole" if base else guess_extent(read))
 
-    loaded = load_input(replace(shared, sources=[*base, read.before], delete=()))
+    progress("Checking")
+    cache = ParseCache()
+    loaded = load_input(replace(shared, sources=[*base, read.before], delete=()), cache=cache)
     old = input_objects(loaded)
     progress("Planning BEFORE")
     before = settle_input(loaded, shared, drifted=frozenset())
     was = answer_for(before)
 
     kept = [read.before] if extent == "change" else []
-    loaded = load_input(replace(shared, sources=[*base, *kept, read.after]))
+    loaded = load_input(replace(shared, sources=[*base, *kept, read.after]), cache=cache)
     if extent == "whole":
         prune(loaded, old, read)
     edits = Edits(old, input_objects(loaded))
@@ -75,7 +78,9 @@ def make_diff(
         not_counted=list(_uncounted_changes(plans, edits, loaded)),
         at_peak=[] if shared.peak else list(changed_peaks(Pair(before, after))),
         drifted=drifting.outcome(after, plans.before),
-        rollouts=try_rollouts(shared, Pair(was, answer), edits) if _has_room(plans.before) else [],
+        rollouts=try_rollouts(shared, Pair(was, answer), edits, cache)
+        if _has_room(plans.before)
+        else [],
     )
     stalls = any(rollout.outcome == "stalls" for rollout in changes.rollouts)
     has_room = _has_room(plans.before) or _has_room(plans.after)

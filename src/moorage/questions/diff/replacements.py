@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -14,7 +13,7 @@ from moorage.api.core.workloads import HASH_LABELS, DaemonSet, RolloutLimits, pa
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.drift import is_made_to_drift
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
-from moorage.api.meta.objects import Object
+from moorage.api.meta.objects import Document, Object
 from moorage.files import Reading
 from moorage.questions.diff.inputs import Edits, find_object, has_new_template
 from moorage.questions.diff.result import DriftedNode, Outcome, Pair, RolloutResult, both
@@ -24,12 +23,14 @@ from moorage.questions.plan.usage import why_pod_waits
 from moorage.questions.request import PlanRequest, as_documents
 from moorage.questions.world import LoadedInput, World, load_input, node_names, settle_input
 from moorage.simulation import Reference, Simulation, StoredObject
+from moorage.simulation.apiserver.parse_cache import ParseCache
 from moorage.simulation.controllers.replicas import template_source
 from moorage.simulation.rolling_update import RollingUpdate, roll
 
 if TYPE_CHECKING:
     from moorage.engine.inspect.pools import Machine
 
+_PLAN_OF_BEFORE = "<the plan of BEFORE>"
 _ROLLED: tuple[type[Object], ...] = (*HASH_LABELS, StatefulSet, DaemonSet)
 
 
@@ -40,7 +41,9 @@ class _Update(NamedTuple):
     limits: RolloutLimits | None
 
 
-def try_rollouts(shared: PlanRequest, plans: Pair[Answer], edits: Edits) -> list[RolloutResult]:
+def try_rollouts(
+    shared: PlanRequest, plans: Pair[Answer], edits: Edits, cache: ParseCache
+) -> list[RolloutResult]:
     """Roll the workloads out on the result of BEFORE's plan, with the other edits applied."""
     clusters = both(plans, lambda plan: {"": plan, **plan.members})
     updates: list[_Update] = []
@@ -53,7 +56,7 @@ def try_rollouts(shared: PlanRequest, plans: Pair[Answer], edits: Edits) -> list
         if not update.limits
     ]
     if surging := [update for update in updates if update.limits]:
-        rollouts += _try(shared, plans.before, edits, surging)
+        rollouts += _try(shared, plans.before, edits, surging, cache)
     return sorted(rollouts, key=lambda result: (result.cluster, result.subject))
 
 
@@ -87,15 +90,15 @@ def _count_updated(stored: StoredObject, pods: WorkloadUse) -> int:
 
 
 def _try(
-    shared: PlanRequest, before: Answer, edits: Edits, updates: list[_Update]
+    shared: PlanRequest, before: Answer, edits: Edits, updates: list[_Update], cache: ParseCache
 ) -> Iterator[RolloutResult]:
-    documents = as_documents(chain(before.objects(), edits.documents()), "<the plan of BEFORE>")
+    documents = [*_documents_of(before), *as_documents(edits.documents(), _PLAN_OF_BEFORE)]
     sources = [Reading(documents, [])]
     # What the other inputs added and deleted is in BEFORE's plan already.
     request = replace(
         shared, sources=sources, clusters={}, delete=(), pool=None, nodes=(), keep_nodes=True
     )
-    loaded = load_input(request)
+    loaded = load_input(request, cache=cache)
     edits.remove_from(loaded)
     rolling: dict[str, dict[_Update, RollingUpdate]] = {}
     for update in updates:
@@ -106,6 +109,20 @@ def _try(
     world = settle_input(loaded, request, drifted=frozenset())
     for cluster, own in rolling.items():
         yield from _roll_out(world.clusters[cluster], own)
+
+
+def _documents_of(plan: Answer) -> Iterator[Document]:
+    """Yield a plan's objects. One that is still as it was dumped need not be parsed again."""
+    if plan.fleet:
+        yield from as_documents(plan.objects(), _PLAN_OF_BEFORE)
+        return
+    for stored in plan.simulation.cluster:
+        source, record = stored.source, stored.record
+        is_as_parsed = record is stored.parsed and record.uid and not stored.patches
+        if is_as_parsed and source and source.json is stored.json:
+            yield source
+        else:
+            yield from as_documents([stored.document()], _PLAN_OF_BEFORE)
 
 
 def _roll_out(

@@ -87,6 +87,13 @@ def fingerprint(template: Json | None) -> str:
     return short_hash(json.dumps(_normalized(template or {}, ""), sort_keys=True))
 
 
+def make_same_pods(first: Json, second: Json) -> bool:
+    """Say whether two templates have one fingerprint. Equal specs need not be normalized."""
+    if first.get("spec") == second.get("spec"):
+        first, second = first | {"spec": None}, second | {"spec": None}
+    return bool(_normalized(first, "") == _normalized(second, ""))
+
+
 def scheduling_key(spec: PodSpec) -> bytes:
     """Encode what scheduling reads of a spec, without its containers' names and images."""
     containers = tuple([replace(container, name="", image="") for container in spec.containers])

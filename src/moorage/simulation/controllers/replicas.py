@@ -16,7 +16,7 @@ from moorage.api.core.workloads import HASH_LABELS, Deployment, Rollout, Workloa
 from moorage.api.koordinator.annotations import parse_integer
 from moorage.api.meta.objects import Json, Note, read_metadata
 from moorage.api.meta.wire import decode, shown
-from moorage.simulation.apiserver.names import fingerprint
+from moorage.simulation.apiserver.names import fingerprint, make_same_pods
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject, controller_reference
 from moorage.simulation.controllers.pod_maker import PodMaker, is_active, predates
@@ -161,10 +161,10 @@ def _current_revision(
 ) -> StoredObject | None:
     if not revisions:
         return None
-    wanted = fingerprint(_template(source))
-    # The largest and newest is usually the current one, which saves hashing the old ones.
+    wanted = _template(source)
+    # The largest and newest is usually the current one, which saves comparing the old ones.
     for revision in sorted(revisions, key=_size_and_age, reverse=True):
-        if fingerprint(_template(revision)) == wanted:
+        if make_same_pods(_template(revision), wanted):
             return revision
     # Argo adds labels and affinities to its ReplicaSets, but says which one is current.
     named = f"{owner.record.name}-{_workload(owner).status.current_pod_hash}"
