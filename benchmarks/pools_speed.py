@@ -10,15 +10,13 @@ import random
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from measuring import MOORAGE, Targets, measure
+from workloads.catalogs import add_catalog_option, load_catalog
+from workloads.objects import HOSTNAME, ZONE, Json
 
 PODS, SHAPES = 20_000, 500
 KARPENTER_FLOOR = 100  # Karpenter's own scheduling benchmark requires this many pods a second.
-HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
-
-Json = dict[str, Any]
 
 POOL = {
     "apiVersion": "karpenter.sh/v1",
@@ -71,11 +69,13 @@ def write(folder: Path, pods: int, shapes: int) -> Path:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("catalog", type=Path, help="an InstanceCatalog of a whole region")
+    add_catalog_option(parser)
     parser.add_argument("--repeat", type=int, default=1, help="take the median of so many runs")
     options = parser.parse_args()
-    command = [*MOORAGE, "plan", "--require-fit", options.catalog]
     with tempfile.TemporaryDirectory() as folder:
+        catalog = Path(folder, "catalog.json")
+        catalog.write_text(json.dumps(load_catalog(options.catalog)))
+        command = [*MOORAGE, "plan", "--require-fit", catalog]
         quarter, full, double = (
             measure(*command, write(Path(folder), *size), repeat=options.repeat)
             for size in ((PODS // 4, SHAPES // 4), (PODS, SHAPES), (2 * PODS, 2 * SHAPES))

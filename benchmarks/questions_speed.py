@@ -11,9 +11,8 @@ import tempfile
 from pathlib import Path
 
 from measuring import MOORAGE, Targets, measure
-from plan_speed import NODES, PODS, Race
-
-ZONE = "topology.kubernetes.io/zone"
+from plan_speed import NODES, PODS, RaceScript
+from workloads.objects import ZONE
 
 
 def deployment(name: str, replicas: int, cpu: str, **spec: object) -> dict[str, object]:
@@ -40,13 +39,12 @@ def extras() -> list[dict[str, object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("race", type=Path, help="the path of race.py")
     parser.add_argument("--repeat", type=int, default=1)
     parser.add_argument("--shrink", type=int, default=1, help="divide the size by this")
     arguments = parser.parse_args()
     targets = Targets()
     with tempfile.TemporaryDirectory() as folder:
-        race, more = Race(arguments.race, Path(folder)), Path(folder, "extras.json")
+        race, more = RaceScript(Path(folder)), Path(folder, "extras.json")
         more.write_text(json.dumps(extras()))
         paths = race.write("mixed", NODES // arguments.shrink, PODS // arguments.shrink), more
         plan = measure(*MOORAGE, "plan", *paths, repeat=arguments.repeat)
