@@ -12,6 +12,8 @@ import pytest
 import moorage
 from moorage.api.errors import InputError
 from moorage.api.meta.quantity import parse_resources
+from moorage.simulation.karmada.run import EVERY_API
+from tests.support.fleets import member
 from tests.support.plain_rules import requests_of
 
 SHARED = Path(os.environ["MOORAGE_SHARED"])
@@ -129,3 +131,78 @@ def test_a_node_drifts_when_its_pools_template_loses_a_label():
     assert result.fits
     assert len(nodes) == 1
     assert nodes != ["n1"]
+
+
+ALL_THAT_FIT = {"east": 6, "west": 5}
+
+
+def bindings_under_karmada(path, *changes):
+    """Plan an input on members of 60 and 55 CPUs, and return its bindings by name."""
+    every_kind = {"apiEnablements": EVERY_API}
+    members = member("east", 60, status=every_kind), member("west", 55, status=every_kind)
+    result = moorage.plan(list(members), INPUTS / "karmada" / path)
+    for change in changes:
+        result = moorage.plan(result.objects(), [change])
+    found = (item for item in result.objects() if item["kind"].endswith("ResourceBinding"))
+    return {binding["metadata"]["name"]: binding for binding in found}
+
+
+def tainted(name, effect):
+    metadata, taints = {"name": name}, [{"key": "closed", "effect": effect}]
+    kind = {"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster"}
+    return kind | {"metadata": metadata, "spec": {"taints": taints}}
+
+
+def scaled(name, replicas):
+    kind = {"apiVersion": "apps/v1", "kind": "Deployment"}
+    return kind | {"metadata": {"name": name}, "spec": {"replicas": replicas}}
+
+
+@pytest.mark.parametrize(
+    ("path", "changes", "binding", "reason", "clusters"),
+    [
+        ("2-job-in-parts.yaml", [], "parts-job", "Success", {"east": 5, "west": 5}),
+        (
+            "3-quota.yaml",
+            [scaled("m-quota", 8)],
+            "m-quota-deployment",
+            "QuotaExceeded",
+            {"east": 1, "west": 1},
+        ),
+        (
+            "3-quota.yaml",
+            [scaled("m-new", 6)],
+            "m-new-deployment",
+            "QuotaExceeded",
+            {"east": 3, "west": 2},
+        ),
+        ("5-scheduler-name.yaml", [], "handover-deployment", "Success", {"east": 2, "west": 2}),
+        ("6-anti-affinity.yaml", [], "m-a-deployment", "Success", {"east": 1}),
+        ("6-anti-affinity.yaml", [], "m-b-deployment", "Success", {"west": 1}),
+        ("7-components.yaml", [], "m-train-50-job", "SchedulerError", {}),
+        ("8-hpa-syncer.yaml", [], "scaled-deployment", "PartiallyScheduled", ALL_THAT_FIT),
+        ("9-cluster-wide.yaml", [], "wide-deployment", "PartiallyScheduled", ALL_THAT_FIT),
+        ("9-cluster-wide.yaml", [], "reader-clusterrole", "Success", {"east": 0, "west": 0}),
+    ],
+)
+def test_karmadas_inputs_are_assigned(path, changes, binding, reason, clusters):
+    found = bindings_under_karmada(path, *changes)[binding]
+
+    targets = found["spec"].get("clusters", ())
+    assert {target["name"]: target.get("replicas", 0) for target in targets} == clusters
+    assert found["status"]["conditions"][0]["reason"] == reason
+
+
+def test_a_job_is_not_delivered_in_parts():
+    objects = moorage.plan([member("east", 60)], INPUTS / "karmada/2-job-in-parts.yaml").objects()
+
+    (binding,) = (item for item in objects if item["kind"] == "ResourceBinding")
+    assert "clusters" not in binding["spec"]
+
+
+def test_a_singleton_is_purged_directly():
+    changes = tainted("west", "NoSchedule"), tainted("east", "NoExecute")
+
+    binding = bindings_under_karmada("4-purge-directly.yaml", *changes)["m-1-deployment"]
+
+    assert [task["purgeMode"] for task in binding["spec"]["gracefulEvictionTasks"]] == ["Directly"]

@@ -26,6 +26,8 @@ fleet:
   kubeconfigSecret: ""
   # Members to read for their exact room: the Cluster's name, and a Secret with a `kubeconfig`.
   members: {}
+  # Bindings to evict from tainted clusters in a second. 0 leaves that to Karmada's taint manager.
+  evictionRate: 0.5
 # Give Moorage the new pods of namespaces labelled moorage.dev/scheduler=NAME, where NAME is the
 # first of schedulerNames. The cluster must serve MutatingAdmissionPolicy.
 admissionPolicy: false

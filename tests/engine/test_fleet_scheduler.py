@@ -3,65 +3,14 @@
 import math
 
 import pytest
-from msgspec.structs import replace
 
 from moorage.api.actions import Outcome, Result
-from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.engine import Engine, Settings
-from moorage.engine.fleet import FleetScheduler
-from moorage.engine.member_estimator import AccurateEstimator, model_pod
 from moorage.simulation import load
-from moorage.simulation.karmada.detector import detect
-from tests.support.builders import deployment, documents, node, pod
+from tests.support.builders import deployment, documents, job, node, pod
+from tests.support.fleet_driver import Driver
 from tests.support.fleets import DOWN, DUPLICATED, groups, member, policy
 from tests.support.stories import START
-
-
-class Driver:
-    def __init__(self, *objects, **settings):
-        self.state = load(documents(*objects), now=START)
-        detect(self.state)
-        self.settings = Settings(unreported_seconds=300, **settings)
-        self.hub = FleetScheduler(self.settings)
-        self.watched = 0
-
-    def decide(self):
-        events, self.watched = self.state.events[self.watched :], len(self.state.events)
-        self.hub.observe(events)
-        return self.hub.decide(self.state.now)
-
-    def carry_out(self, actions):
-        """Apply the patches' JSON, as an API server would, and not their precomputed results."""
-        plain = [replace(action, result=None) for action in actions]
-        assert all(outcome.result is Result.DONE for outcome in self.state.apply(plain))
-
-    def settle(self):
-        while (actions := self.decide()) or self.hub.busy:
-            self.carry_out(actions)
-
-    def restart(self):
-        self.hub, self.watched = FleetScheduler(self.settings), len(self.state.events)
-        self.hub.observe(stored.record for stored in self.state)
-
-    def watch(self, name, *objects):
-        """Give the hub an exact estimator for a member that has these objects."""
-        inside = load(documents(*objects), now=START)
-        engine = Engine(Settings(scheduler_names=frozenset()))
-        estimator = AccurateEstimator(
-            engine, lambda binding: model_pod(inside.parser.pods, binding, None)
-        )
-        engine.observe(inside.events)
-        estimator.observe(inside.events)
-        self.hub.set_estimator(name, estimator)
-        return engine, estimator
-
-    def binding(self, name):
-        return self.state.get(ResourceBinding, ("default", f"{name}-deployment"))
-
-    def patch(self, record, **patch):
-        self.state.patch(self.state.stored(record), patch)
-        self.settle()
 
 
 def two_of_three(cpus=5, **settings):
@@ -120,6 +69,19 @@ def test_a_live_record_outlasts_a_changed_summary_until_the_member_reports():
     reported = [{"clusterName": "a", "status": {"replicas": 3}}]
     driver.patch(driver.binding("web"), status={"aggregatedStatus": reported})
     assert not driver.binding("web").unreported.replicas
+
+
+def test_a_live_record_ends_with_its_job_though_no_summary_ever_showed_it():
+    jobs = policy(selects={"apiVersion": "batch/v1", "kind": "Job"})
+    both = (job(name, parallelism=3, cpu=1) for name in ("first", "second"))
+    driver = Driver(member("a", 5), *both, jobs)
+    driver.settle()
+    assert driver.binding("second", "job").clusters == {}
+
+    ended = {"succeeded": 3, "conditions": [{"type": "Complete", "status": "True"}]}
+    reported = [{"clusterName": "a", "status": ended}]
+    driver.patch(driver.binding("first", "job"), status={"aggregatedStatus": reported})
+    assert driver.binding("second", "job").clusters == {"a": 3}
 
 
 def test_a_live_record_ends_after_five_minutes():

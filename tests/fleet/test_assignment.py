@@ -3,7 +3,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from moorage.fleet.scheduler import has_odd_hash, webster
+from moorage.fleet.webster import has_odd_hash, webster
 
 
 def one_at_a_time(count, weights, prefers_last):

@@ -1,6 +1,8 @@
 import random
 
-from tests.support.builders import deployment
+from moorage.fleet.scheduler import PARTIAL
+from tests.support.builders import deployment, job
+from tests.support.fleet_driver import Driver
 from tests.support.fleets import AGGREGATED, DYNAMIC, FleetStory, groups, member, policy, spread
 
 
@@ -99,3 +101,32 @@ def test_growing_fleets_deliver_all_that_fits_once_and_take_nothing_back():
                 )
                 missing = wanted[name] - sum(clusters.values())
                 assert missing == 0 or (missing > 0 and max(free) < sizes[name]), seed
+
+
+def test_a_job_waits_until_all_of_it_fits_since_its_completions_cannot_be_divided_twice():
+    jobs = policy(incremental=True, selects={"apiVersion": "batch/v1", "kind": "Job"})
+    fleet = FleetStory(member("a", 60), job("sum", parallelism=10, completions=20, cpu=10), jobs)
+    binding, hub = fleet.binding("sum", "job"), fleet.simulation.hub
+    assert (binding.clusters, binding.scheduled.reason) == ({}, "Unschedulable")
+    assert "A Job is delivered only whole" in binding.scheduled.message
+    assert hub.would_assign(binding, fleet.simulation.cluster.now) == 0
+
+    fleet.add(member("b", 55))
+    assert fleet.assigned("sum", "job") == {"a": 5, "b": 5}
+
+
+def test_a_partial_delivery_and_its_end_are_events_on_the_workload():
+    both = deployment("web", 3, cpu=1), deployment("api", 9, cpu=1)
+    driver = Driver(member("a", 5), *both, policy(incremental=True))
+    driver.settle()
+    (notice,) = driver.hub.take_notices()
+    assert (notice.reason, notice.target.uid) == (PARTIAL, driver.binding("api").resource.uid)
+    assert (notice.target.kind.api_version, notice.note[:6]) == ("apps/v1", "2 of 9")
+
+    driver.state.create(member("b", 2))
+    driver.settle()
+    assert driver.events() == []
+
+    driver.state.create(member("c", 5))
+    driver.settle()
+    assert driver.events() == [("Deployment/default/api", "ScheduleBindingSucceed")]

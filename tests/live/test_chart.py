@@ -85,6 +85,8 @@ def test_a_fleets_scheduler_writes_only_to_bindings_and_only_reads_members():
     assert dry <= reads(hub_kinds)
     assert dry >= {grant for grant in reads(hub_kinds) if grant[2] != "get"}
     assert granted - dry == {
+        ("work.karmada.io", "clusterresourcebindings", "patch"),
+        ("work.karmada.io", "clusterresourcebindings/status", "patch"),
         ("work.karmada.io", "resourcebindings", "patch"),
         ("work.karmada.io", "resourcebindings/status", "patch"),
         ("events.k8s.io", "events", "create"),

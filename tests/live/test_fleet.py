@@ -5,14 +5,25 @@ import signal
 
 import pytest
 
+from moorage.sandbox.errors import RequestError
+from tests.support.builders import manifest
+from tests.support.fleets import policy
 from tests.support.live import eventually, upstream_crds
-from tests.support.live_fleets import CLUSTERS, LiveFleet, live_hub, live_members
+from tests.support.live_fleets import (
+    BINDINGS,
+    CLUSTERS,
+    POLICIES,
+    LiveFleet,
+    live_hub,
+    live_members,
+)
 from tests.support.replicas import fetch, logged
 
 pytestmark = pytest.mark.live
 
 EXACT = "member is read; its room is exact"
 ESTIMATED = "cannot read member; using its summary"
+FROZEN = '--patch={"spec": {"validations": [{"expression": "false", "message": "not on Fridays"}]}}'
 either_crds = pytest.mark.parametrize("hub", ["our CRDs", "Karmada's CRDs"], indirect=True)
 
 
@@ -35,19 +46,49 @@ def fleet(hub, members):
         yield playing
 
 
-def reason(binding):
+def scheduled(binding):
     conditions = binding.get("status", {}).get("conditions", ())
-    return next(
-        (condition["reason"] for condition in conditions if condition["type"] == "Scheduled"), None
+    return next((condition for condition in conditions if condition["type"] == "Scheduled"), {})
+
+
+def reason(binding):
+    return scheduled(binding).get("reason")
+
+
+def message(binding):
+    return scheduled(binding).get("message", "")
+
+
+def forbid(hub, name, expression, words):
+    """Make the API server refuse bindings for which the expression is false, and wait for that."""
+    bindings = {"apiGroups": ["work.karmada.io"], "apiVersions": ["*"], "operations": ["UPDATE"]}
+    rules = {
+        "matchConstraints": {"resourceRules": [bindings | {"resources": ["resourcebindings"]}]},
+        "validations": [{"expression": expression, "message": words}],
+    }
+    version = "admissionregistration.k8s.io/v1"
+    enforced = {"policyName": name, "validationActions": ["Deny"]}
+    hub.create(
+        manifest(version, "ValidatingAdmissionPolicy", name, spec=rules),
+        manifest(version, "ValidatingAdmissionPolicyBinding", name, spec=enforced),
     )
+
+    def is_in_force():
+        whole = {"spec": {"clusters": [{"name": "east", "replicas": 8}]}}
+        try:
+            hub.request("PATCH", f"{BINDINGS}/web-deployment?dryRun=All", whole)
+        except RequestError as error:
+            return words in str(error)
+
+    eventually(is_in_force)
 
 
 def pending(binding):
     return binding["metadata"]["annotations"].get("moorage.dev/pending-replicas")
 
 
-def told(scheduler, message, member):
-    return [record for record in logged(scheduler, message) if record["member"] == member]
+def told(scheduler, words, member):
+    return [record for record in logged(scheduler, words) if record["member"] == member]
 
 
 @either_crds
@@ -82,6 +123,7 @@ def test_of_100_more_95_are_delivered_and_a_new_node_gets_the_other_5(fleet):
     assert pending(binding) is None
     assert (fleet.assigned("theirs"), reason(fleet.binding("theirs"))) == ({}, None)
     assert not logged(scheduler, "write failed")
+    eventually(lambda: fleet.events("checkout") == ["PartiallyScheduled", "ScheduleBindingSucceed"])
 
 
 @either_crds
@@ -197,6 +239,62 @@ class TestWithOurCrds:
         eventually(lambda: reason(fleet.binding("web")) == "PartiallyScheduled")
         assert fleet.assigned("web") == {"east": 3}
         assert logged(second, "malformed object")[0]["object"] == "Cluster/east"
+
+    def test_a_refusal_shows_in_the_condition_and_what_a_quota_allows_is_delivered(self, fleet):
+        fleet.add_node("east", "n1", "10")
+        fleet.deploy("web", 8)
+        over = "FederatedResourceQuota(default/team) exceeded for resource cpu: "
+        at_most_7 = "!has(object.spec.clusters) || object.spec.clusters[0].replicas <= 7"
+        try:
+            forbid(fleet.hub, "quota", at_most_7, f"{over}requested sum 8, limit 7.")
+            fleet.start_scheduler("--no-leader-elect")
+            eventually(lambda: reason(fleet.binding("web")) == "QuotaExceeded")
+            assert (fleet.assigned("web"), pending(fleet.binding("web"))) == ({"east": 7}, "1")
+
+            fleet.hub.kubectl("patch", "validatingadmissionpolicy/quota", "--type=merge", FROZEN)
+            eventually(lambda: "not on Fridays" in message(fleet.binding("web")))
+        finally:
+            fleet.hub.kubectl("delete", "validatingadmissionpolicybindings", "--all")
+        eventually(lambda: reason(fleet.binding("web")) == "Success")
+
+    def test_a_cluster_wide_object_is_delivered(self, fleet):
+        selected = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "name": "urgent"}
+        wide = policy(selects=selected, spec={"schedulerName": "moorage"})
+        urgent = manifest(*selected.values(), value=100)
+        fleet.hub.create(urgent, wide | {"kind": "ClusterPropagationPolicy"})
+        fleet.start_scheduler("--no-leader-elect")
+
+        path = "/apis/scheduling.k8s.io/v1/priorityclasses/urgent"
+        eventually(lambda: all(member.client.find(path) for member in fleet.members.values()))
+
+    def test_a_binding_that_cannot_be_honoured_or_read_is_refused_by_name(self, fleet):
+        fleet.add_node("east", "n1", "10")
+        fleet.deploy("web", 3)
+        fleet.start_scheduler("--no-leader-elect")
+        eventually(lambda: reason(fleet.binding("web")) == "Success")
+        fleet.hub.request("PATCH", f"{POLICIES}/web", {"spec": {"placement": {"canary": "east"}}})
+        eventually(lambda: "spec.placement.canary" in message(fleet.binding("web")))
+
+        invalid = {"spec": {"rescheduleTriggeredAt": "yesterday"}}
+        fleet.hub.request("PATCH", f"{BINDINGS}/web-deployment", invalid)
+        eventually(lambda: "spec.rescheduleTriggeredAt" in message(fleet.binding("web")))
+        assert fleet.assigned("web") == {"east": 3}
+
+    def test_it_schedules_under_the_role_of_the_first_release(self, fleet):
+        fleet.add_node("east", "n1", "10")
+        fleet.deploy("web", 3)
+        known = "clusters propagationpolicies clusterpropagationpolicies resourcebindings"
+        resources = [*known.split(), "resourcebindings/status"]
+        rule = {"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}
+        version = "rbac.authorization.k8s.io/v1"
+        fleet.hub.create(manifest(version, "ClusterRole", "first", rules=[rule]))
+        grant = "--clusterrole=first", "--serviceaccount=default:default"
+        fleet.hub.kubectl("create", "clusterrolebinding", "first", *grant)
+        token = fleet.hub.service_account_token("default", "default")
+
+        kubeconfig = fleet.hub.write_kubeconfig("first", token)
+        fleet.hub.start_scheduler("--fleet", "--no-leader-elect", kubeconfig=kubeconfig)
+        eventually(lambda: fleet.assigned("web") == {"east": 3})
 
     def test_it_is_not_ready_where_there_is_no_karmada(self, fleet):
         east = fleet.members["east"]

@@ -22,6 +22,7 @@ def member(name, cpu=0, *, labels=None, status=None, **spec):
     """Build a Ready cluster whose resource summary has `cpu` CPUs free."""
     apps = ["Deployment", "DaemonSet", "StatefulSet"]
     served = {"apps/v1": apps, "batch/v1": ["Job"], "v1": ["ConfigMap"]}
+    served |= {"batch.volcano.sh/v1alpha1": ["Job"], "scheduling.k8s.io/v1": ["PriorityClass"]}
     healthy = {
         "conditions": [{"type": "Ready", "status": "True"}],
         "apiEnablements": [
@@ -46,6 +47,12 @@ def policy(name="all", scheduling=DYNAMIC, *, incremental=False, selects=None, s
         annotations={"moorage.dev/incremental": "true"} if incremental else None,
         spec=own | (spec or {}),
     )
+
+
+def federated_quota(name="team", **overall):
+    limits = {resource: str(amount) for resource, amount in overall.items()}
+    version = "policy.karmada.io/v1alpha1"
+    return manifest(version, "FederatedResourceQuota", name, spec={"overall": limits})
 
 
 def spread(**bounds):
@@ -111,11 +118,11 @@ class FleetStory:
     def assigned(self, name, kind="deployment"):
         return self.binding(name, kind).clusters
 
-    def reason(self, name):
-        return self.binding(name).scheduled.reason
+    def reason(self, name, kind="deployment"):
+        return self.binding(name, kind).scheduled.reason
 
-    def message(self, name):
-        return self.binding(name).scheduled.message
+    def message(self, name, kind="deployment"):
+        return self.binding(name, kind).scheduled.message
 
     def pods(self, cluster):
         """Return how many pods run in a member, and how many are pending there."""

@@ -115,6 +115,12 @@ class LiveFleet:
             for cluster in self.binding(name)["spec"].get("clusters", ())
         }
 
+    def events(self, name):
+        """Return the reasons of the Events on a Deployment of the hub."""
+        uid = self.hub.request("GET", f"{DEPLOYMENTS}/{name}")["metadata"]["uid"]
+        events = self.hub.request("GET", f"/api/v1/events?fieldSelector=involvedObject.uid={uid}")
+        return sorted(event["reason"] for event in events["items"])
+
     def running(self, member, name):
         chosen = f"labelSelector=app={name}&fieldSelector=status.phase=Running"
         return len(self.members[member].request("GET", f"/api/v1/pods?{chosen}")["items"])

@@ -60,6 +60,9 @@ labels:
 {{- end }}
 {{- if .Values.fleet.enabled }}
 - --fleet
+{{- if hasKey .Values.fleet "evictionRate" }}
+- --eviction-rate={{ .Values.fleet.evictionRate }}
+{{- end }}
 {{- end }}
 {{- if .Values.fleet.kubeconfigSecret }}
 - --kubeconfig=/etc/moorage/hub/kubeconfig

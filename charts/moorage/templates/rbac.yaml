@@ -17,10 +17,10 @@ rules:
     resources: [clusters]
     verbs: [list, watch]
   - apiGroups: [policy.karmada.io]
-    resources: [clusterpropagationpolicies, propagationpolicies]
+    resources: [clusterpropagationpolicies, federatedresourcequotas, propagationpolicies]
     verbs: [list, watch]
   - apiGroups: [work.karmada.io]
-    resources: [resourcebindings]
+    resources: [clusterresourcebindings, resourcebindings]
     verbs: [get, list, watch]
   # Pod templates, by which a member's room is measured.
   - apiGroups: [apps]
@@ -31,9 +31,13 @@ rules:
     verbs: [list, watch]
   {{- if not .Values.dryRun }}
   - apiGroups: [work.karmada.io]
-    resources: [resourcebindings, resourcebindings/status]
+    resources:
+      - clusterresourcebindings
+      - clusterresourcebindings/status
+      - resourcebindings
+      - resourcebindings/status
     verbs: [patch]
-  # About objects that cannot be read.
+  # About workloads that wait, and objects that cannot be read.
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]

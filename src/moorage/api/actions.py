@@ -85,6 +85,7 @@ class Notice(Struct, frozen=True, gc=False):
     reason: str  # In UpperCamelCase, as an Event's reason is.
     note: str
     is_warning: bool = True
+    occurrence: int = 0  # If it is set, the notice is never taken for a repeat of an earlier one.
 
 
 class Result(Enum):

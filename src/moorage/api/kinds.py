@@ -137,11 +137,13 @@ _CLUSTER = object_fields(
 )
 _POLICY = object_fields(
     spec="placement priority propagateDeps resourceSelectors schedulePriority schedulerName "
-    "suspension"
+    "suspension activationPreference failover preemption"
 )
+_FEDERATED_QUOTA = object_fields(spec="overall", status="overallUsed")
 _BINDING = object_fields(
     spec="clusters gracefulEvictionTasks placement replicaRequirements replicas "
-    "rescheduleTriggeredAt resource schedulePriority schedulerName suspension",
+    "rescheduleTriggeredAt resource schedulePriority schedulerName suspension "
+    "components failover workloadAffinityGroups",
     status=status_fields(
         "lastScheduledTime schedulerObservedGeneration schedulerObservingAffinityName",
         aggregatedStatus=only("applied clusterName health", status="active replicas succeeded"),
@@ -217,15 +219,30 @@ REGISTRY = (
 @cache
 def karmada_registry() -> Mapping[type[Object], KindInfo]:
     """Return the entries of Karmada's kinds, by record type."""
-    from moorage.api.karmada import bindings, clusters, policies  # Most plans have no fleet.
+    from moorage.api.karmada import (  # Most plans have no fleet.
+        bindings,
+        clusters,
+        policies,
+        quotas,
+    )
 
+    optional = Watched.ON_HUB | Watched.IF_ALLOWED
     entries = (
         KindInfo(clusters.MemberCluster, Watched.ON_HUB, _CLUSTER, clusters.parse_cluster),
         *(
             KindInfo(policy, Watched.ON_HUB, _POLICY, partial(policies.parse_policy, policy))
             for policy in (policies.PropagationPolicy, policies.ClusterPropagationPolicy)
         ),
-        KindInfo(bindings.ResourceBinding, Watched.ON_HUB, _BINDING, bindings.parse_binding),
+        *(
+            KindInfo(binding, watched, _BINDING, partial(bindings.parse_binding, binding))
+            for binding, watched in (
+                (bindings.ResourceBinding, Watched.ON_HUB),
+                (bindings.ClusterResourceBinding, optional),
+            )
+        ),
+        KindInfo(
+            quotas.FederatedResourceQuota, optional, _FEDERATED_QUOTA, quotas.parse_federated_quota
+        ),
     )
     return {info.record_type: info for info in entries}
 

@@ -96,6 +96,8 @@ class FilterRule(Enum):
     CLUSTER_AFFINITY = "ClusterAffinity", "did not match the placement cluster affinity constraint"
     CLUSTER_PROPERTY = "SpreadConstraint", "did not have {key} property"
     CLUSTER_EVICTION = "ClusterEviction", "is in the process of eviction"
+    CLUSTER_WORKLOAD_AFFINITY = "WorkloadAffinity", "lacked a workload of the group {key}"
+    CLUSTER_WORKLOAD_ANTI_AFFINITY = "WorkloadAntiAffinity", "had a workload of the group {key}"
 
     def __init__(self, plugin: str, words: str, preemption_may_help: bool = False) -> None:
         self.plugin = plugin

@@ -76,6 +76,14 @@ def run(
             help="With --fleet, read this member cluster to know its exact room. Repeatable.",
         ),
     ] = None,
+    eviction_rate: Annotated[
+        float,
+        Option(
+            metavar="N",
+            help="With --fleet, evict this many bindings a second from tainted clusters."
+            " 0 leaves that to Karmada's taint manager.",
+        ),
+    ] = RunOptions().eviction_rate,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Write nothing, log what would be, and end in a summary.")
     ] = False,
@@ -124,6 +132,8 @@ def run(
         raise InputError("--member needs --fleet")
     if once and not dry_run:
         raise InputError("--once needs --dry-run")
+    if not eviction_rate >= 0:  # This refuses "nan" too.
+        raise InputError(f"--eviction-rate: {eviction_rate} is not a number of 0 or more")
     options = RunOptions(
         scheduler_names=tuple(dict.fromkeys(scheduler_name)),
         strategy=strategy,
@@ -132,6 +142,7 @@ def run(
         placeholder_image=placeholder_image,
         fleet=fleet,
         members=_load_members(member or []),
+        eviction_rate=eviction_rate,
         dry_run=dry_run,
         once=once,
         leader_elect=leader_elect,

@@ -42,6 +42,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     # How long assigned replicas count against a member's summary if it never reports them. With
     # None, as in a plan, they count until the summary changes.
     unreported_seconds: float | None = None
+    # The least time between two evictions from tainted members. With infinity, there are none.
+    eviction_interval_seconds: float = 0
     # Whose pods, reservations and bindings to decide. Those of other schedulers are only counted.
     scheduler_names: frozenset[str] | None = None
     # The least time between two rewrites of why a pod waits. With 0, reasons are always current.

@@ -14,6 +14,7 @@ from moorage.api.core.selecting import SelectsPods
 from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.meta.objects import Deleted, Event, Json
+from moorage.api.meta.quantity import PODS
 from moorage.engine.capacity import PodsAhead
 from moorage.engine.engine import Engine
 
@@ -22,7 +23,7 @@ WorkloadKey = tuple[str, str, str]  # Kind, namespace and name.
 
 class _Expected(NamedTuple):
     binding: ResourceBinding
-    replicas: int
+    replicas: int  # A set of components counts as all its pods.
     awaited: bool
 
 
@@ -58,7 +59,9 @@ class AccurateEstimator:
     def expect(self, binding: ResourceBinding, replicas: int, *, awaited: bool = True) -> bool:
         key = workload_of_binding(binding)
         if replicas:
-            self._expected[key] = _Expected(binding, replicas, awaited)
+            self._expected[key] = _Expected(
+                binding, replicas * binding.requests.get(PODS, 1), awaited
+            )
         elif self._expected.pop(key, None) is None:
             return False
         before = self._short.get(key, 0)
@@ -66,11 +69,11 @@ class AccurateEstimator:
         return self._short.get(key, 0) < before
 
     def max_available_replicas(self, binding: ResourceBinding) -> int:
-        model, key = self._model(binding), workload_of_binding(binding)
-        ahead = self._waiting(key, model)
-        for other, missing in self._short.items():
-            other_model = self._model(self._expected[other].binding)
-            ahead.append(PodsAhead(other_model, missing, self._was_promised_room(other)))
+        key = workload_of_binding(binding)
+        if binding.components:
+            return self._max_available_sets(binding, self._ahead(key, None))
+        model = self._model(binding)
+        ahead = self._ahead(key, model)
         # Pods that it runs beyond its assignment, as in a cluster that joins with them, are room.
         requests = model.shape.needs.requests
         own = self._by_workload.get(key, {}).values()
@@ -87,12 +90,43 @@ class AccurateEstimator:
         own = self._by_workload.get(workload_of_binding(binding), {})
         return not all(pod.node for pod in own.values())
 
+    def _max_available_sets(self, binding: ResourceBinding, ahead: list[PodsAhead]) -> int:
+        """Place the components in turn. The count is 0 unless one whole set fits."""
+        counts = []
+        for model, replicas in self._components(binding):
+            spare = self._engine.inspect.spare_replicas(model, replicas, ahead, ())
+            counts.append(spare // replicas)
+            ahead = [*ahead, PodsAhead(model, replicas, is_promised=True)]
+        return min(counts, default=1)
+
+    def _components(self, binding: ResourceBinding) -> list[tuple[Pod, int]]:
+        """Return a pod like each component's, with its number, in the order of their making."""
+        models = []
+        for part in binding.components:
+            # With a name of its own, it is not sized by the workload's template or its other pods.
+            name = f"{binding.resource.name}.{part.name}"
+            resource = replace(binding.resource, name=name)
+            alone = replace(binding, name=name, resource=resource, pod_spec=part.needs.pod_spec)
+            if part.replicas:
+                models.append((self._model_of(alone), part.replicas))
+        return models
+
+    def _ahead(self, own: WorkloadKey, model: Pod | None) -> list[PodsAhead]:
+        """Return the pods that wait, and those that assigned replicas are still to get."""
+        ahead = self._waiting(own, model)
+        for key, missing in self._short.items():
+            binding, is_promised = self._expected[key].binding, self._was_promised_room(key)
+            for pod, most in self._components(binding) or [(self._model(binding), missing)]:
+                ahead.append(PodsAhead(pod, min(most, missing), is_promised))
+                missing -= min(most, missing)
+        return ahead
+
     def _was_promised_room(self, key: WorkloadKey) -> bool:
         """Say whether the workload was assigned here by a strategy that looks for room."""
         placement = self._expected[key].binding.placement if key in self._expected else None
         return placement is not None and placement.checks_room
 
-    def _waiting(self, own: WorkloadKey, model: Pod) -> list[PodsAhead]:
+    def _waiting(self, own: WorkloadKey, model: Pod | None) -> list[PodsAhead]:
         """Return the unbound pods that will take room, in groups of equal ones.
 
         The workload's own pods count as copies of its model. Otherwise, room that they cannot use
@@ -104,7 +138,7 @@ class AccurateEstimator:
             key = workload_of_pod(pod)
             is_coming = key in self._expected or not pod.shape.needs.spec.scheduling_gates
             if is_coming and not self._engine.has_placed(pod):
-                sample = model if key == own else pod
+                sample = model if model and key == own else pod
                 group = sample.shape, key != own and self._was_promised_room(key)
                 samples.setdefault(group, sample)
                 counts[group] += 1

@@ -14,6 +14,7 @@ from moorage.ledger.arrays import Amounts, Mask, Rows
 
 NO_CLUSTER_FIT = "NoClusterFit"
 SCHEDULER_ERROR = "SchedulerError"
+QUOTA_EXCEEDED = "QuotaExceeded"
 _MOST_STEPS = 200_000
 
 
@@ -36,6 +37,7 @@ class CandidateClusters:
     mask: Mask
     held: Amounts  # The replicas that the binding already has on each cluster.
     available: AvailableReplicas
+    now: float
     _room: Amounts | None = None
 
     @property
@@ -43,6 +45,9 @@ class CandidateClusters:
         """How many more replicas fit. It is measured on first use, since that can be slow."""
         if self._room is None:
             self._room = self.available.measure(self.binding, self.mask)
+            if overdue := self.filters.overdue(self.placement, self.now):
+                # A cluster gets no more while the binding waits to be evicted from it.
+                self._room = self._room * ~self.filters.table.among(overdue)
         return self._room
 
     @property

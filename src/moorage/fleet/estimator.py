@@ -14,6 +14,8 @@ import numpy as np
 from moorage.api.errors import FieldError
 from moorage.api.karmada.bindings import NOTHING_UNREPORTED, Assignment, ResourceBinding, Unreported
 from moorage.api.karmada.clusters import MemberCluster
+from moorage.api.karmada.replicas import Component
+from moorage.api.meta.objects import Condition
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.api.meta.wire import Wire, decode
 from moorage.fleet.filters import ClusterTable
@@ -53,7 +55,7 @@ class GeneralEstimator:
         amounts, _ = self._demand(*requests.items())
         self._taken += amounts * replicas
 
-    def room(self, requests: Resources) -> Amounts:
+    def room(self, requests: Resources, components: Sequence[Component] = ()) -> Amounts:
         """Return how many replicas fit in each cluster, which is 0 if it is not Ready."""
         amounts, asked = self._demand(*requests.items())
         free = self._reported - self._taken
@@ -62,14 +64,15 @@ class GeneralEstimator:
             # It is unknown which nodes the unreported replicas land on, so they are taken to
             # displace as many replicas as their total size would hold.
             displaced = (self._taken[asked] / amounts[asked])[1:].max(axis=0, initial=0)
-            graded = np.minimum(free[0], grades.room(requests) - np.ceil(displaced))
+            on_nodes = grades.sets(components) if components else grades.room(requests)
+            graded = np.minimum(room if components else free[0], on_nodes - np.ceil(displaced))
             room = np.where(grades.apply, graded, room)
         whole: Amounts = np.minimum(np.maximum(room, self._least), self._most).astype(np.int64)
         return whole
 
     def _new_demand(self, *requests: tuple[str, int]) -> tuple[Points, Rows | slice]:
         """Return what one replica takes of each resource, and the lines where that is not 0."""
-        demand = dict(requests) | {PODS: 1}
+        demand = {PODS: 1} | dict(requests)
         if new := [name for name in demand if name not in self._lines]:
             self._lines = {name: line for line, name in enumerate((*self._lines, *new))}
             self._taken = np.pad(self._taken, ((0, len(new)), (0, 0)))
@@ -99,6 +102,15 @@ class _Grades:
             per_node = np.minimum(per_node, self._least.get(name, 0) // float(amount))
         return np.bincount(self._rows, per_node * self._nodes, len(self.apply)).astype(np.float64)
 
+    def sets(self, components: Sequence[Component]) -> Points:
+        """Return how many whole sets fit, if each component takes its share of all the nodes."""
+        shares = np.full(len(self.apply), 1 / MAX_REPLICAS)
+        for part in components:
+            shares += part.replicas / np.maximum(self.room(part.needs.requests), 0.5)
+        return np.floor(
+            1 / shares * (1 + 1e-6)
+        )  # The margin keeps an exact fit from rounding down.
+
 
 _STEADY_KINDS = ("Deployment", "ReplicaSet", "StatefulSet")
 
@@ -126,6 +138,12 @@ class _Reported(Wire, frozen=True):
     replicas: int = 0
     active: int = 0  # A Job's.
     succeeded: int = 0
+    conditions: tuple[Condition, ...] = ()
+
+    @property
+    def has_ended(self) -> bool:
+        met = (condition.type for condition in self.conditions if condition.status == "True")
+        return not {"Complete", "Failed"}.isdisjoint(met)
 
 
 class AvailableReplicas:
@@ -159,7 +177,7 @@ class AvailableReplicas:
         table = self._table
         if not binding.replicas:
             return np.full(len(table), MAX_REPLICAS, dtype=np.int64)
-        room = self._estimates.room(binding.requests)
+        room = self._estimates.room(binding.requests, binding.components)
         for name, estimator in self._estimators.items():
             row = table.row_of.get(name)
             if row is not None and among[row] and table.ready[row]:
@@ -196,14 +214,14 @@ class AvailableReplicas:
             return record
         if now >= self.expiry(record):
             return NOTHING_UNREPORTED
-        if record.marks is marks:
+        if record.marks is marks and not binding.status.aggregated_status:
             return record
         replicas = {
             name: min(count, binding.clusters[name])
             for name, count in record.replicas.items()
             if name in marks
             and binding.clusters.get(name)
-            and (record.marks[name] == marks[name] or self._awaits_report(binding, name))
+            and self._is_unreported(binding, name, is_new_summary=record.marks[name] != marks[name])
         }
         return record if replicas == record.replicas else record._replace(replicas=replicas)
 
@@ -240,19 +258,24 @@ class AvailableReplicas:
         owner. But a plan makes no pods for a custom kind, so there its replicas stand in for them.
         """
         kind = binding.resource.kind
-        return kind in _STEADY_KINDS or (self._timeout is None and kind != "Job")
+        is_job = kind == "Job" and not binding.components
+        return kind in _STEADY_KINDS or (self._timeout is None and not is_job)
 
-    def _awaits_report(self, binding: ResourceBinding, cluster: str) -> bool:
-        """Say whether the workload's status there shows fewer replicas than were assigned."""
+    def _is_unreported(self, binding: ResourceBinding, cluster: str, is_new_summary: bool) -> bool:
+        """Say whether the cluster's summary may still lack replicas that are to take room there."""
         if self._timeout is None:
-            return False
+            return not is_new_summary
         for item in binding.status.aggregated_status:
             if item.cluster_name == cluster:
                 try:
                     seen = decode(item.status, _Reported)
                 except FieldError:  # The status of a custom kind may mean anything.
                     return True
-                return seen.replicas + seen.active + seen.succeeded < binding.clusters[cluster]
+                # A Job that starts and ends between two summaries changes neither.
+                if binding.resource.api_version == "batch/v1" and seen.has_ended:
+                    return False
+                reported = seen.replicas + seen.active + seen.succeeded
+                return not is_new_summary or reported < binding.clusters[cluster]
         return True
 
     def _set_entry(self, uid: str, requests: Resources, unreported: Assignment) -> bool:

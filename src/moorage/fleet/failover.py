@@ -1,15 +1,19 @@
 """Decide when replicas must leave a cluster, and when the copy left behind may be deleted."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from moorage.api.karmada import json_path
 from moorage.api.karmada.bindings import EvictionTask, ResourceBinding
 from moorage.api.karmada.clusters import ClusterTaint
 from moorage.api.karmada.policies import ClusterToleration
 from moorage.api.meta.times import format_time, parse_time
+from moorage.api.meta.wire import decode
 
+TAINT_UNTOLERATED = "TaintUntolerated"
+PRODUCER = "Moorage"
 _GRACE_SECONDS = 600
 
 
@@ -26,34 +30,44 @@ def tolerated_until(taint: ClusterTaint, tolerations: Iterable[ClusterToleration
     return parse_time(taint.time_added, "") + seconds if taint.time_added else math.inf
 
 
-def evict(
-    binding: ResourceBinding, staying: frozenset[str], deadlines: Mapping[str, float], now: float
-) -> ResourceBinding:
-    """Return the binding without the clusters that are gone, or whose taints it cannot tolerate.
-
-    A tainted cluster gets a graceful eviction task, so that its copy runs until it is replaced.
-    """
-    clusters = binding.clusters
-    if staying.issuperset(clusters) and not (deadlines and deadlines.keys() & clusters):
+def without_gone(binding: ResourceBinding, staying: frozenset[str]) -> ResourceBinding:
+    """Return the binding without the clusters that are gone or are being deleted."""
+    if staying.issuperset(binding.clusters):
         return binding
-    known = {task.from_cluster for task in binding.evictions}
-    kept, tasks = {}, []
-    for name, replicas in clusters.items():
-        if name not in staying:
-            continue
-        if now < deadlines.get(name, math.inf):
-            kept[name] = replicas
-        elif name not in known:
-            task = EvictionTask(
-                name,
-                reason="TaintUntolerated",
-                producer="Moorage",
-                purge_mode="Gracefully",
-                replicas=replicas or None,
-                creation_timestamp=format_time(now),
-            )
-            tasks.append(task)
-    return replace(binding, clusters=kept, evictions=(*binding.evictions, *tasks))
+    kept = {name: replicas for name, replicas in binding.clusters.items() if name in staying}
+    return replace(binding, clusters=kept)
+
+
+def evict(
+    binding: ResourceBinding, cluster: str, state: dict[str, str], now: float
+) -> ResourceBinding:
+    """Return the binding with an eviction task in the place of a cluster that it must leave."""
+    kept = {name: replicas for name, replicas in binding.clusters.items() if name != cluster}
+    if any(task.from_cluster == cluster for task in binding.evictions):
+        return replace(binding, clusters=kept)
+    task = EvictionTask(
+        cluster,
+        reason=TAINT_UNTOLERATED,
+        producer=PRODUCER,
+        purge_mode=binding.failover.purge_mode,
+        replicas=None if binding.components else binding.clusters[cluster] or None,
+        creation_timestamp=format_time(now),
+        preserved_label_state=state,
+    )
+    return replace(binding, clusters=kept, evictions=(*binding.evictions, task))
+
+
+def preserved_state(binding: ResourceBinding, cluster: str) -> tuple[dict[str, str], list[str]]:
+    """Return the labels that carry a copy's state onward, and those that its status cannot fill."""
+    state, missing = {}, []
+    statuses = (item for item in binding.status.aggregated_status if item.cluster_name == cluster)
+    status = next((decode(item.status, object) for item in statuses), None)
+    for rule in binding.failover.rules:
+        try:
+            state[rule.alias_label_name] = json_path.evaluate(rule.json_path, status)
+        except LookupError:
+            missing.append(rule.alias_label_name)
+    return state, missing
 
 
 def lasting_evictions(

@@ -13,6 +13,7 @@ from moorage.api.karmada.policies import AffinityGroup, ClusterMatcher, ClusterT
 from moorage.api.reasons import FilterReason, FilterRule
 from moorage.api.wording import format_taint
 from moorage.fleet.failover import tolerated_until
+from moorage.fleet.workload_affinity import WorkloadGroups
 from moorage.ledger.arrays import Amounts, Mask, Rows
 
 Refusal = tuple[FilterReason, Mask]  # A reason, and the clusters that it refuses.
@@ -73,8 +74,8 @@ class ClusterTable:
 class ClusterFilters:
     """Filters one table of clusters, and caches every answer that depends on the table alone."""
 
-    def __init__(self, table: ClusterTable) -> None:
-        self.table = table
+    def __init__(self, table: ClusterTable, groups: WorkloadGroups) -> None:
+        self.table, self._groups = table, groups
         cached = lru_cache(maxsize=4096)
         self.matching = cached(self._matching)
         self.tiers = cached(self._tiers)
@@ -93,7 +94,14 @@ class ClusterFilters:
         suited, open_ = self._open_to(placement, group, resource.api_version, resource.kind, moment)
         if binding.clusters:
             open_ = open_ | (suited & self.table.among(binding.clusters))
+        for _, barred in self._group_checks(binding):
+            open_ = open_ & ~barred
         return open_ & ~self._evicting(binding) if binding.evictions else open_
+
+    def overdue(self, placement: Placement, now: float) -> list[str]:
+        """Return the clusters whose NoExecute taints the placement no longer tolerates."""
+        deadlines = self.deadlines(placement.tolerations)
+        return [name for name, deadline in deadlines.items() if deadline <= now]
 
     def explain(
         self, binding: ResourceBinding, placement: Placement, group: AffinityGroup, now: float
@@ -117,6 +125,7 @@ class ClusterFilters:
             *((reason, refused & ~held) for reason, refused in entry),
             *self._spread_checks(placement),
             (_EVICTING, self._evicting(binding)),
+            *self._group_checks(binding),
         ]
         left = self._staying
         for reason, refused in checks:
@@ -125,6 +134,10 @@ class ClusterFilters:
 
     def _evicting(self, binding: ResourceBinding) -> Mask:
         return self.table.among(task.from_cluster for task in binding.evictions)
+
+    def _group_checks(self, binding: ResourceBinding) -> Iterator[Refusal]:
+        for reason, names in self._groups.barred(binding, self.table.staying):
+            yield reason, self.table.among(names)
 
     def _matching(self, affinity: ClusterMatcher) -> Mask:
         return self.table.mask(map(affinity.matches, self.table.clusters))

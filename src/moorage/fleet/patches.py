@@ -7,11 +7,17 @@ from msgspec.structs import replace
 
 from moorage.api.actions import Patch
 from moorage.api.karmada import bindings
-from moorage.api.karmada.bindings import EvictionTask, ResourceBinding, Unreported
+from moorage.api.karmada.bindings import (
+    EvictionTask,
+    ResourceBinding,
+    TargetCluster,
+    TargetComponent,
+    Unreported,
+)
 from moorage.api.meta.objects import Json
 from moorage.api.meta.times import format_time
 from moorage.fleet.candidates import NO_CLUSTER_FIT
-from moorage.fleet.scheduler import PARTIAL, SUCCESS, ScheduleResult
+from moorage.fleet.scheduler import SUCCESS, ScheduleResult
 
 _MOST_TARGETS = 2**14
 
@@ -44,18 +50,24 @@ def assignment_patch(
     assert placement
     annotations: Json = {}
     spec: Json = {}
-    if clusters is binding.clusters or clusters == binding.clusters:
+    sizes, recorded_sizes = _component_sizes(binding), binding.recorded_components
+    # An older Karmada drops the sizes, so their absence is no reason to write.
+    is_resized = recorded_sizes and recorded_sizes != sizes
+    if not is_resized and (clusters is binding.clusters or clusters == binding.clusters):
         clusters = binding.clusters  # This keeps the stored order.
+    elif binding.components:
+        spec["clusters"] = as_json([TargetCluster(name, 0, sizes) for name in clusters]) or None
+        recorded_sizes = sizes if clusters else ()
     elif binding.has_replicas:
         spec["clusters"] = list(map(_target, clusters.items())) or None
     else:
         spec["clusters"] = [{"name": name} for name in clusters] or None
     if evictions != binding.evictions:
         spec["gracefulEvictionTasks"] = as_json(evictions)
-    is_applied = result.reason in (SUCCESS, PARTIAL, NO_CLUSTER_FIT)
+    is_applied = result.is_partial or result.reason in (SUCCESS, NO_CLUSTER_FIT)
     if is_applied and (applied is None or placement.differs_from(applied, result.group)):
         annotations[bindings.APPLIED_PLACEMENT], applied = placement.text, placement
-    pending = str(binding.replicas - sum(clusters.values())) if result.reason == PARTIAL else None
+    pending = str(binding.replicas - sum(clusters.values())) if result.is_partial else None
     if pending != binding.pending:
         annotations[bindings.PENDING_REPLICAS] = pending
     recorded = binding.unreported
@@ -69,12 +81,20 @@ def assignment_patch(
     patched = replace(
         binding,
         clusters=clusters,
+        recorded_components=recorded_sizes,
         evictions=evictions,
         applied=applied,
         pending=pending,
         unreported=unreported,
     )
     return Patch(binding, patch, result=patched)
+
+
+def _component_sizes(binding: ResourceBinding) -> tuple[TargetComponent, ...]:
+    """Return what `spec.clusters` records of a workload's components, which is nothing of one."""
+    if len(binding.components) < 2:
+        return ()
+    return tuple(TargetComponent(part.name, part.replicas) for part in binding.components)
 
 
 def status_patch(

@@ -1,7 +1,6 @@
 """Schedule one binding: try its affinity groups in turn, and divide its replicas among clusters."""
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +8,11 @@ import numpy as np
 from moorage.api.karmada.bindings import Assignment, ResourceBinding
 from moorage.api.karmada.policies import Placement, SpreadBounds, Strategy
 from moorage.fleet.candidates import NO_CLUSTER_FIT, CandidateClusters, ScheduleError, select
+from moorage.fleet.denials import Denial
 from moorage.fleet.estimator import AvailableReplicas
 from moorage.fleet.filters import ClusterFilters
-from moorage.ledger.arrays import Amounts, Mask, Points, Rows, as_rows
+from moorage.fleet.webster import has_odd_hash, webster
+from moorage.ledger.arrays import Amounts, Mask, Rows, as_rows
 
 SUCCESS = "Success"
 PARTIAL = "PartiallyScheduled"
@@ -25,6 +26,7 @@ class ScheduleResult(NamedTuple):
     group: str
     reason: str = SUCCESS
     message: str = "Binding has been scheduled successfully."
+    is_partial: bool = False  # The replicas that it lacks follow as soon as they can.
 
 
 def is_due(binding: ResourceBinding, placement: Placement) -> bool:
@@ -68,6 +70,47 @@ def schedule(
     *,
     incremental: bool,
 ) -> ScheduleResult:
+    observed = group_in_use(binding, filters)
+    refused: list[CandidateClusters] = []
+    errors: list[ScheduleError] = []
+    for found in _by_group(binding, filters, available, now):
+        try:
+            if not np.count_nonzero(found.mask):
+                why = filters.explain(binding, found.placement, found.group, now)
+                raise ScheduleError(NO_CLUSTER_FIT, why)
+            refused.append(found)
+            return ScheduleResult(_assign(found), found.group.name)
+        except ScheduleError as error:
+            errors.append(error.with_traceback(None))
+    reason, message = errors[0].reason, str(errors[0])
+    kept = {} if reason == NO_CLUSTER_FIT else binding.clusters
+    refusal = ScheduleResult(kept, observed, reason, message)
+    return _deliver_part(refused, refusal, binding.replicas) if incremental else refusal
+
+
+def schedule_within_quota(
+    binding: ResourceBinding,
+    filters: ClusterFilters,
+    available: AvailableReplicas,
+    now: float,
+    denial: Denial,
+    most: int,
+) -> ScheduleResult:
+    """Add the replicas that fit, up to `most` in all, to a binding that a quota has refused."""
+    group = group_in_use(binding, filters)
+    refusal = ScheduleResult(binding.clusters, group, denial.reason, denial.message)
+    groups = [found for found in _by_group(binding, filters, available, now) if found.mask.any()]
+    part = _deliver_part(groups, refusal, min(most, binding.replicas))
+    if not part.is_partial:
+        return refusal
+    message = f"{part.message.replace('room appears', 'the quota allows')} {denial.message}"
+    return part._replace(reason=denial.reason, message=message)
+
+
+def _by_group(
+    binding: ResourceBinding, filters: ClusterFilters, available: AvailableReplicas, now: float
+) -> Iterator[CandidateClusters]:
+    """Yield the candidates of each affinity group that the binding may use, in their order."""
     placement, observed = binding.placement, group_in_use(binding, filters)
     assert placement
     groups = placement.groups
@@ -76,25 +119,10 @@ def schedule(
         filters.candidates(binding, placement, later, now).any() for later in groups[start:]
     ):
         start = 0
-    refused: list[CandidateClusters] = []
-    errors: list[ScheduleError] = []
+    held = filters.table.column(binding.clusters)
     for group in groups[start:]:
-        try:
-            mask = filters.candidates(binding, placement, group, now)
-            if not np.count_nonzero(mask):
-                raise ScheduleError(NO_CLUSTER_FIT, filters.explain(binding, placement, group, now))
-            held = filters.table.column(binding.clusters)
-            found = CandidateClusters(binding, placement, group, filters, mask, held, available)
-            refused.append(found)
-            return ScheduleResult(_assign(found), group.name)
-        except ScheduleError as error:
-            errors.append(error.with_traceback(None))
-    reason, message = errors[0].reason, str(errors[0])
-    kept = {} if reason == NO_CLUSTER_FIT else binding.clusters
-    refusal = ScheduleResult(kept, observed, reason, message)
-    if incremental and placement.checks_room and binding.replicas and refused:
-        return _deliver_part(refused, refusal)
-    return refusal
+        mask = filters.candidates(binding, placement, group, now)
+        yield CandidateClusters(binding, placement, group, filters, mask, held, available, now)
 
 
 def _assign(candidates: CandidateClusters) -> Assignment:
@@ -104,10 +132,14 @@ def _assign(candidates: CandidateClusters) -> Assignment:
     return dict.fromkeys(table.names(np.flatnonzero(selected)), 0)
 
 
-def _deliver_part(refused: list[CandidateClusters], refusal: ScheduleResult) -> ScheduleResult:
+def _deliver_part(
+    refused: list[CandidateClusters], refusal: ScheduleResult, most: int
+) -> ScheduleResult:
     """Add the replicas that fit to the affinity group in use, or else to the first with room."""
+    if not (refused and refused[0].placement.checks_room and refused[0].binding.replicas):
+        return refusal
     in_use = [tried for tried in refused if tried.held[tried.mask].any()]
-    attempts = ((tried, add_what_fits(tried)) for tried in in_use[:1] or refused)
+    attempts = ((tried, add_what_fits(tried, most)) for tried in in_use[:1] or refused)
     parts = [(tried, part) for tried, part in attempts if part is not None]
     if not parts:
         return refusal
@@ -118,7 +150,7 @@ def _deliver_part(refused: list[CandidateClusters], refusal: ScheduleResult) -> 
     if assigned >= wanted:  # Some are on clusters that it may no longer use, and cannot leave.
         return refusal._replace(clusters=clusters, group=group)
     message = f"{assigned} of {wanted} replicas are scheduled; the rest follow as room appears."
-    return ScheduleResult(clusters, group, PARTIAL, message)
+    return ScheduleResult(clusters, group, PARTIAL, message, is_partial=True)
 
 
 def divide(candidates: CandidateClusters, selected: Mask) -> Amounts:
@@ -205,8 +237,8 @@ def _aggregation_order(candidates: CandidateClusters, weights: Amounts, step: st
     return rows[np.lexsort((-weights[rows], is_new))]
 
 
-def add_what_fits(candidates: CandidateClusters) -> Amounts | None:
-    """Add the replicas that fit and move none. Return None if a spread constraint forbids it."""
+def add_what_fits(candidates: CandidateClusters, most: int) -> Amounts | None:
+    """Add replicas that fit, up to `most` in all. Return None if a spread constraint forbids it."""
     spread, held = candidates.placement.spread, candidates.held
     room = candidates.room * candidates.mask
     if spread:
@@ -214,8 +246,11 @@ def add_what_fits(candidates: CandidateClusters) -> Amounts | None:
         if growing is None:
             return None
         room *= growing
-    missing = max(0, candidates.binding.replicas - int(held.sum()))
-    result = held + (room if room.sum() <= missing else _share(candidates, missing, room))
+    result = held.copy()
+    for tier in range(len(candidates.group.tiers)):
+        within, missing = room * (candidates.tiers == tier), max(0, most - int(result.sum()))
+        is_short = within.sum() <= missing
+        result += within if is_short else _distribute(candidates, missing, within, "scale up")
     (rows,) = result.nonzero()
     regions = {candidates.filters.table.regions[row] for row in rows}
     for field, count in (("cluster", len(rows)), ("region", len(regions))):
@@ -247,51 +282,3 @@ def _within_bounds(candidates: CandidateClusters) -> Mask | None:
             regions.add(region_of[row])
             clusters_left -= 1
     return used
-
-
-def webster(count: int, weights: Amounts, prefers_last: Callable[[], bool]) -> Amounts:
-    """Hand out `count` one at a time, each to the highest `weight / (2 * received + 1)`.
-
-    This is Webster's method. A tie goes to whoever has fewer, then to the array's first or last.
-    """
-    if not count:
-        return np.zeros(len(weights), dtype=np.int64)
-    # Rounding changes each share by at most a half. So a share lies between the rounded shares of
-    # a slightly smaller and a slightly larger count, and only the turns in between are ranked.
-    slack = np.count_nonzero(weights) / 2 + 1
-    votes = weights.astype(np.float64)
-    total, most = float(np.add.reduce(votes)), float(votes[votes.argmax()])
-    if count <= 2 * slack:
-        return _rank_turns(count, votes, _turns(int(most * (count + slack) / total)), prefers_last)
-    sure = (votes * ((count - slack) / total) + 0.5).astype(np.int64)
-    turns = _turns(int(most * 2 * slack / total) + 1) - sure
-    return sure + _rank_turns(count - int(sure.sum()), votes, turns, prefers_last)
-
-
-@lru_cache(maxsize=256)
-def _turns(last: int) -> Points:
-    """Return the divisors as a column. They are negative, so that the best claim sorts first."""
-    return -0.5 - np.arange(last + 1.0)[:, np.newaxis]
-
-
-def _rank_turns(
-    count: int, votes: Points, turns: Points, prefers_last: Callable[[], bool]
-) -> Amounts:
-    """Give `count` replicas to the highest quotients of votes and divisors, and count by taker."""
-    claims = votes / turns
-    ranked = claims.flatten()
-    ranked.partition(count - 1)
-    won = claims <= ranked[count - 1]
-    if excess := np.count_nonzero(won) - count:
-        turn, taker = (claims == ranked[count - 1]).nonzero()
-        divisors = np.broadcast_to(turns, claims.shape)[turn, taker]
-        losers = np.lexsort((taker if prefers_last() else -taker, divisors))[:excess]
-        won[turn[losers], taker[losers]] = False
-    shares: Amounts = np.add.reduce(won, 0, np.int64)
-    return shares
-
-
-def has_odd_hash(uid: str) -> bool:
-    """Say whether the 32-bit FNV-1a hash is odd, which is how Karmada breaks ties."""
-    # Its offset and its prime are odd, so each odd byte flips the lowest bit.
-    return bool(uid) and sum(uid.encode()) % 2 == 0

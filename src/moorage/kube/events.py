@@ -58,7 +58,7 @@ class KubeEvent(NamedTuple):
     regarding: ObjectIdentity
     note: str
     scheduler: str
-    repeat: int = 0  # Which reminder it is, if it is one.
+    repeat: int = 0  # Which reminder or occurrence it is, if the same Event is meant to recur.
 
     @property
     def subject(self) -> str:
@@ -113,7 +113,7 @@ def usage_event_for(action: Action) -> KubeEvent | None:
 
 def event_for_notice(notice: Notice, scheduler: str) -> KubeEvent:
     reason = EventReason("Warning" if notice.is_warning else "Normal", notice.reason, "Reconciling")
-    return _event(reason, notice.target, notice.note, scheduler)
+    return _event(reason, notice.target, notice.note, scheduler)._replace(repeat=notice.occurrence)
 
 
 def _reservation_event(reservation: Reservation, action: Patch) -> KubeEvent | None:
@@ -145,6 +145,8 @@ class EventDeduplicator:
     def is_new(self, event: KubeEvent) -> bool:
         if event.reason is SCHEDULED and event.kind.namespaced:
             return True  # A pod is bound once, so there is nothing to remember.
+        if event.repeat:
+            return True
         key, note = (event.regarding.uid, event.reason), hash(event.note)
         notes = self._notes.pop(key, ())
         is_new = note not in notes and len(notes) < _NOTES_PER_REASON

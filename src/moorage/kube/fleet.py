@@ -18,9 +18,9 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.storage import PersistentVolumeClaim
 from moorage.api.core.workloads import ABSENT
 from moorage.api.errors import FieldError, MoorageError
-from moorage.api.karmada.bindings import ResourceBinding
+from moorage.api.karmada.bindings import ResourceBinding, unreadable_binding
 from moorage.api.karmada.clusters import MemberCluster, parse_cluster
-from moorage.api.kinds import POOL_KINDS, TEMPLATE_KINDS, ObjectParser, karmada_registry
+from moorage.api.kinds import POOL_KINDS, TEMPLATE_KINDS, ObjectParser, Watched, karmada_registry
 from moorage.api.meta.objects import Deleted, Event, Json, Kind, Object
 from moorage.api.meta.wire import Wire, decode
 from moorage.engine import Engine, ScoringStrategy, Settings
@@ -305,10 +305,17 @@ class FleetController:
             handler([])
 
         informers = []
-        for object_type in karmada_registry():
-            parse = partial(_parse, object_type, report)
+        for object_type, info in karmada_registry().items():
+            parse, optional = (
+                partial(_parse, object_type, report),
+                Watched.IF_ALLOWED in info.watched,
+            )
             # If a missing API counted as empty, every cluster would lose its replicas.
-            informers.append(Informer(client, object_type.kind, parse, handler, required=True))
+            informers.append(
+                Informer(
+                    client, info.kind, parse, handler, required=not optional, optional=optional
+                )
+            )
             if object_type is MemberCluster:
                 self._clusters = informers[-1]
         for kind in TEMPLATE_KINDS if self._watchers else ():
@@ -348,6 +355,9 @@ def _parse(object_type: type[Object], report: MalformedHandler, raw: Raw) -> Obj
         return _PARSER.parse(object_type.kind, raw)
     except FieldError as error:
         report(object_type.kind, identity_of(raw), str(error))
+        if issubclass(object_type, ResourceBinding):
+            with suppress(FieldError):
+                return unreadable_binding(object_type, raw, str(error))
     return _unready_cluster(decode(raw, Json)) if object_type is MemberCluster else None
 
 

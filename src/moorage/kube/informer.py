@@ -59,6 +59,7 @@ class Informer:
         field_selector: str = "",
         *,
         required: bool = False,
+        optional: bool = False,
     ) -> None:
         self.kind = kind
         self.objects: dict[Key, Object] = {}
@@ -66,7 +67,7 @@ class Informer:
         self.failure = ""  # The last error. It is cleared once the informer is synced again.
         self.is_quiet = False  # The owner sets this to log failures itself.
         self._is_required = required
-        self._is_optional = kind in OPTIONAL_KINDS
+        self._is_optional = optional or kind in OPTIONAL_KINDS
         self._client = client
         self._parse = parse
         self._handler = handler

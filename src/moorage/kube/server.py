@@ -5,6 +5,7 @@ its own event loop and connections, so that they never wait for any of that.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -51,6 +52,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     placeholder_image: str = NO_IMAGE
     fleet: bool = False
     members: Mapping[str, Connection] = {}  # The member clusters to watch, with `fleet`.
+    eviction_rate: float = 0.5  # Bindings to evict in a second, with `fleet`.
     dry_run: bool = False
     once: bool = False  # A dry run ends as soon as it has read the cluster and decided.
     leader_elect: bool = True
@@ -229,6 +231,7 @@ def _settings(options: RunOptions, namespace: str) -> Settings:
         reason_refresh_seconds=_REASON_REFRESH_SECONDS,
         resync_seconds=_RESYNC_SECONDS,
         unreported_seconds=_UNREPORTED_SECONDS,
+        eviction_interval_seconds=1 / options.eviction_rate if options.eviction_rate else math.inf,
         provisioner=options.provisioner,
         pools=_POOL_POLICY,
         placeholders=None if options.fleet else placeholders,

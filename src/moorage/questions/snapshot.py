@@ -39,6 +39,10 @@ _POD_TEMPLATE = Kind("", "v1", "PodTemplate", "podtemplates")
 _ADDED_LATER = EC2NodeClass.kind, AutoModeNodeClass.kind, NodeOverlay.kind, DeviceClass.kind
 _CONFIDENTIAL_KINDS = ("Secret", "ConfigMap")
 _DEPENDENCIES = "resourcebinding.karmada.io/dependencies"  # It lists what a workload mounts.
+_LATER_ON_A_HUB = {
+    ("policy.karmada.io", "FederatedResourceQuota"),
+    ("work.karmada.io", "ClusterResourceBinding"),
+}
 
 
 class Snapshot(Struct, frozen=True):
@@ -54,6 +58,7 @@ class Snapshot(Struct, frozen=True):
     def lacks_essentials(self) -> bool:
         """Whether it lacks a kind that even the oldest role for snapshots allows."""
         later = {*LOAD_KINDS, *((kind.group, kind.name) for kind in _ADDED_LATER)}
+        later |= _LATER_ON_A_HUB
         known = (kind for kind in self.forbidden if kind in all_kinds())
         return any((kind.group, kind.name) not in later for kind in known)
 

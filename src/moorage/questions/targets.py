@@ -78,9 +78,10 @@ class Target(NamedTuple):
         return cluster.get(Reservation, self.subject[1:]) if is_one else None
 
     def binding_in(self, world: World) -> "ResourceBinding":
-        from moorage.api.karmada.bindings import ResourceBinding  # Most plans have no fleet.
+        from moorage.api.karmada.bindings import binding_type  # Most plans have no fleet.
 
-        binding = world.local.cluster.get(ResourceBinding, (self.subject.namespace, self.binding))
+        namespace = self.subject.namespace
+        binding = world.local.cluster.get(binding_type(namespace), (namespace, self.binding))
         assert binding
         return binding
 
@@ -147,11 +148,11 @@ def _no_pods(cluster: Cluster, name: str) -> InputError:
 
 def _propagated_target(hub: Cluster, stored: StoredObject) -> Target | None:
     """Return the target for a binding or an object that has one, and None for any other."""
-    from moorage.api.karmada.bindings import ResourceBinding  # Most plans have no fleet.
-    from moorage.questions.plan.fleet import workload_of
+    from moorage.questions.plan.fleet import workload_of  # Most plans have no fleet.
+    from moorage.simulation.karmada.detector import bindings_in
 
     subject = subject_of(stored.record)
-    for binding in hub.objects(ResourceBinding):
+    for binding in bindings_in(hub):
         if binding is stored.record or workload_of(binding) == subject:
             workload = workload_of(binding)
             group = binding.resource.api_version.rpartition("/")[0]

@@ -17,7 +17,7 @@ from moorage.api.core.pod_parser import PodParser
 from moorage.api.core.selecting import StatefulSet
 from moorage.api.core.workloads import Deployment
 from moorage.api.errors import FieldError
-from moorage.api.karmada.bindings import ResourceBinding
+from moorage.api.karmada.bindings import BINDING_TYPES, ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
 from moorage.api.kinds import ObjectParser, karmada_registry
@@ -30,8 +30,9 @@ from moorage.sandbox.client import BlockingClient, collection_of
 from moorage.sandbox.errors import SandboxError, carrying_on
 from moorage.sandbox.stand_ins import run_on_change
 from moorage.simulation.json_values import dig, to_raw
-from moorage.simulation.karmada.detector import detect, source_of
-from moorage.simulation.karmada.run import EVERY_API, copy_for, delivered_by
+from moorage.simulation.karmada.detector import bindings_in, detect, source_of
+from moorage.simulation.karmada.member import copy_for, delivered_by
+from moorage.simulation.karmada.run import EVERY_API
 
 _PARSER = ObjectParser()
 R = TypeVar("R", bound=Object)
@@ -54,7 +55,7 @@ def karmada(hub: BlockingClient, members: Mapping[str, BlockingClient]) -> Itera
         watched = _collections(hub, *karmada_registry(), Deployment)
         stack.enter_context(run_on_change(partial(reconcile_hub, hub, members.keys()), watched))
         for name, member in members.items():
-            watched = _collections(hub, ResourceBinding, Deployment)
+            watched = _collections(hub, *BINDING_TYPES, Deployment)
             watched += _collections(member, Deployment)
             stack.enter_context(run_on_change(WorkApplier(hub, name, member).deliver, watched))
             report = partial(report_status, hub, name, member)
@@ -71,7 +72,7 @@ def reconcile_hub(hub: BlockingClient, members: Container[str]) -> None:
     """Play the hub's controllers, which date taints, end graceful evictions and make bindings."""
     for cluster in hub.items(MemberCluster.kind):
         _set_time_added(hub, cluster)
-    bindings = list(list_parsed(hub, ResourceBinding))
+    bindings = _list_bindings(hub)
     for binding, document in bindings:
         _end_evictions(hub, binding, document, members)
     _reconcile_bindings(hub, bindings)
@@ -84,6 +85,10 @@ def list_parsed(hub: BlockingClient, object_type: type[R]) -> Iterator[tuple[R, 
             record = _PARSER.parse(object_type.kind, to_raw(document))
             assert isinstance(record, object_type)
             yield record, document
+
+
+def _list_bindings(hub: BlockingClient) -> list[tuple[ResourceBinding, Json]]:
+    return [pair for of in BINDING_TYPES for pair in list_parsed(hub, of)]
 
 
 def _reconcile_bindings(hub: BlockingClient, bindings: list[tuple[ResourceBinding, Json]]) -> None:
@@ -100,9 +105,9 @@ def _reconcile_bindings(hub: BlockingClient, bindings: list[tuple[ResourceBindin
     copy = simulation.load(inputs, now=time.time())
     detect(copy)
     before = {binding.key: document for binding, document in bindings}
-    for binding in copy.objects(ResourceBinding):
+    for binding in bindings_in(copy):
         after, old = copy.document(binding), before.get(binding.key)
-        collection = collection_of(ResourceBinding.kind, binding.namespace)
+        collection = collection_of(binding.kind, binding.namespace)
         with carrying_on(binding):
             if old is None:
                 del after["metadata"]["uid"]
@@ -133,7 +138,7 @@ def _end_evictions(
     if lasting != binding.evictions:
         with carrying_on(binding):
             patch = {"spec": {"gracefulEvictionTasks": as_json(lasting) or None}}
-            hub.patch_unchanged(ResourceBinding.kind, document, patch)
+            hub.patch_unchanged(binding.kind, document, patch)
 
 
 class WorkApplier:
@@ -145,7 +150,7 @@ class WorkApplier:
 
     def deliver(self) -> None:
         by_kind: dict[Kind, list[tuple[ResourceBinding, Json]]] = {kind: [] for kind in self._kinds}
-        for binding, document in list_parsed(self._hub, ResourceBinding):
+        for binding, document in _list_bindings(self._hub):
             if kind := self._hub.discover(binding.resource.api_version, binding.resource.kind):
                 by_kind.setdefault(kind, []).append((binding, document))
         self._kinds.update(by_kind)
@@ -157,12 +162,12 @@ class WorkApplier:
         sources, copies = _by_key(self._hub.items(kind)), _by_key(self._member.items(kind))
         for binding, document in bindings:
             key = binding.namespace, binding.resource.name
-            is_leaving = any(task.from_cluster == self._name for task in binding.evictions)
+            is_suspended = binding.suspension.holds_back(self._name)
             is_assigned = self._name in binding.clusters
-            is_kept = is_assigned or is_leaving or binding.suspension.dispatching
+            is_kept = is_suspended or binding.keeps_copy_in(self._name)
             copy = copies.pop(key, None) if is_kept else None
             with carrying_on(f"{binding} in {self._name}"):
-                if is_assigned and key in sources and not binding.suspension.dispatching:
+                if is_assigned and key in sources and not is_suspended:
                     self._apply(kind, copy_for(self._name, binding, sources[key]), copy)
                 self._report(binding, document, copy if is_assigned else None)
         for (namespace, name), copy in copies.items():
@@ -176,8 +181,9 @@ class WorkApplier:
         digest = hashlib.sha256(json.dumps(wanted, sort_keys=True).encode()).hexdigest()[:16]
         metadata["annotations"][_DIGEST] = digest
         if dig(copy, "metadata", "annotations", _DIGEST) != digest:
-            self._member.create_namespace(metadata["namespace"])
-            collection = collection_of(kind, metadata["namespace"])
+            if namespace := metadata.get("namespace", ""):
+                self._member.create_namespace(namespace)
+            collection = collection_of(kind, namespace)
             self._member.apply(f"{collection}/{metadata['name']}", wanted)
 
     def _report(self, binding: ResourceBinding, document: Json, copy: Json | None) -> None:
@@ -188,11 +194,11 @@ class WorkApplier:
             after.sort(key=lambda status: status["clusterName"])
         if after != before:
             patch = {"status": {"aggregatedStatus": after or None}}
-            self._hub.patch_unchanged(ResourceBinding.kind, document, patch, "status")
+            self._hub.patch_unchanged(binding.kind, document, patch, "status")
 
 
 def _by_key(objects: list[Json]) -> dict[Key, Json]:
-    return {(dig(obj, "metadata", "namespace"), obj["metadata"]["name"]): obj for obj in objects}
+    return {(obj["metadata"].get("namespace", ""), obj["metadata"]["name"]): obj for obj in objects}
 
 
 def _drop_hub_generated_fields(copy: Json) -> None:

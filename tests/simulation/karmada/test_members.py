@@ -1,5 +1,6 @@
 import random
 
+from moorage.api.core.admission import PriorityClass
 from tests.support.builders import (
     claim,
     daemon_set,
@@ -8,6 +9,7 @@ from tests.support.builders import (
     manifest,
     node,
     pod,
+    priority_class,
     reservation,
     stateful_set,
     storage_class,
@@ -105,11 +107,10 @@ def test_a_jobs_completions_are_divided_like_its_parallelism():
 
 
 def test_a_jobs_running_pods_are_not_room_for_more():
+    jobs = policy(incremental=True, selects={"apiVersion": "batch/v1", "kind": "Job"})
+    jobs["metadata"]["annotations"]["moorage.dev/incremental-kinds"] = "Job.batch"
     fleet = FleetStory(
-        member("a"),
-        *inside("a", node("n", cpu=4)),
-        job("sum", parallelism=10, completions=40, cpu=1),
-        policy(incremental=True, selects={"apiVersion": "batch/v1", "kind": "Job"}),
+        member("a"), *inside("a", node("n", cpu=4)), job("sum", parallelism=10, cpu=1), jobs
     )
     assert (fleet.assigned("sum", "job"), fleet.pods("a")) == ({"a": 4}, (4, 0))
 
@@ -173,3 +174,23 @@ def test_exact_room_is_what_the_member_binds_when_given_too_many():
             member("a"), *inside("a", *objects), web, policy(scheduling=DUPLICATED)
         )
         assert measured.pods("a") == (flooded.pods("a")[0], 0), seed
+
+
+def test_a_cluster_wide_object_is_delivered_before_the_workloads_that_need_it():
+    selected = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    classes = policy("classes", selects=selected) | {"kind": "ClusterPropagationPolicy"}
+    fleet = FleetStory(
+        member("a"),
+        *inside("a", node("n", cpu=4)),
+        deployment("web", 2, cpu=1, spec={"priorityClassName": "urgent"}),
+        priority_class("urgent", 100),
+        policy(),
+        classes,
+    )
+    binding = fleet.get("ClusterResourceBinding/urgent-priorityclass")
+    assert binding["spec"]["clusters"] == [{"name": "a"}]
+    assert "namespace" not in fleet.get("a:PriorityClass/urgent")["metadata"]
+    assert fleet.pods("a") == (2, 0)
+
+    fleet.delete("PriorityClass/urgent")
+    assert not fleet.simulation.members["a"].objects(PriorityClass)

@@ -1,21 +1,23 @@
-"""Karmada's ResourceBinding: what a workload asks of a fleet, and the clusters that it has got."""
+"""Karmada's two kinds of binding: what an object asks of a fleet, and the clusters that it has."""
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from moorage.api.core.pod import DEFAULT_SCHEDULER
-from moorage.api.core.pod_parser import PodParser
-from moorage.api.core.pod_spec import REQUIRED, Int32
+from moorage.api.core.pod_spec import Int32
 from moorage.api.core.workloads import ABSENT, Count
 from moorage.api.errors import FieldError
+from moorage.api.karmada.failover import DIRECTLY, ClusterFailover, parse_failover
 from moorage.api.karmada.policies import Placement, Strategy, claimed_by, parse_placement
+from moorage.api.karmada.replicas import Component, parse_components, parse_replica
+from moorage.api.karmada.unknown_fields import field_name, why_unsupported
 from moorage.api.meta.objects import Json, Key, Kind, Metadata, Object
-from moorage.api.meta.quantity import Quantity, Resources, parse_resources
+from moorage.api.meta.quantity import Resources
 from moorage.api.meta.times import format_time, parse_time, parse_time_or_zero
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode, shown
 
@@ -29,9 +31,15 @@ class BoundResource(Wire, frozen=True):
     resource_version: str = ""
 
 
+class TargetComponent(Wire, frozen=True):
+    name: str
+    replicas: Count
+
+
 class TargetCluster(Wire, frozen=True):
     name: str
     replicas: Count = 0
+    components: tuple[TargetComponent, ...] = ()
 
 
 class EvictionTask(Wire, frozen=True):
@@ -54,9 +62,26 @@ class SchedulePriority(Wire, frozen=True):
     priority: Int32 = 0
 
 
+class SuspendedClusters(Wire, frozen=True):
+    cluster_names: tuple[str, ...] = ()
+
+
 class Suspension(Wire, frozen=True):
     scheduling: bool = False
     dispatching: bool = False
+    dispatching_on_clusters: SuspendedClusters = SuspendedClusters()
+
+    def holds_back(self, cluster: str) -> bool:
+        """Whether changes are kept from the copy in this cluster."""
+        return self.dispatching or cluster in self.dispatching_on_clusters.cluster_names
+
+
+class WorkloadAffinityGroups(Wire, frozen=True):
+    affinity_group: str = ""
+    anti_affinity_group: str = ""
+
+
+_NO_GROUPS = WorkloadAffinityGroups()
 
 
 class BindingSpec(Wire, frozen=True):
@@ -70,6 +95,20 @@ class BindingSpec(Wire, frozen=True):
     schedule_priority: SchedulePriority = SchedulePriority()
     scheduler_name: str = ""
     suspension: Suspension = Suspension()
+    components: Raw = ABSENT
+    failover: Raw = ABSENT
+    workload_affinity_groups: Raw = ABSENT
+
+
+# Karmada's controllers act on the four that `BindingSpec` does not declare.
+_SPEC_FIELDS = frozenset(BindingSpec.__struct_encode_fields__).union(
+    ("conflictResolution", "preserveResourcesOnDeletion", "propagateDeps", "requiredBy")
+)
+_STATE_FIELDS = ("clusters", "replicas", "resource", "schedulerName", "suspension")
+
+
+class _SpecFields(Wire, frozen=True):
+    spec: dict[str, Raw]
 
 
 class BindingCondition(Wire, frozen=True):
@@ -106,50 +145,6 @@ class BindingObject(Wire, frozen=True):
     metadata: BindingMetadata
     spec: BindingSpec
     status: BindingStatus = BindingStatus()
-
-
-_FIELD = "spec.replicaRequirements"
-# An error in the made-up pod spec is reported at the field of the binding that it came from.
-_ORIGINS = {
-    "spec.containers": "resourceRequest",
-    "spec.nodeSelector": "nodeClaim.nodeSelector",
-    "spec.tolerations": "nodeClaim.tolerations",
-    f"spec.affinity.nodeAffinity.{REQUIRED}": "nodeClaim.hardNodeAffinity",
-}
-
-
-class _Requirements(Wire, frozen=True):
-    resource_request: dict[str, Quantity] = {}
-    node_claim: Json = {}
-
-
-class ReplicaRequirements(NamedTuple):
-    """Holds what one replica of a binding needs."""
-
-    requests: Resources  # Amounts of zero are left out.
-    # This is a valid pod spec with those requests and the replica's node constraints.
-    pod_spec: Json
-
-
-@lru_cache(maxsize=4096)
-def parse_replica(requirements: bytes) -> ReplicaRequirements:
-    given = decode(requirements, _Requirements, _FIELD)
-    requests = parse_resources(given.resource_request, f"{_FIELD}.resourceRequest")
-    spec = {
-        "containers": [{"name": "replica", "resources": {"requests": given.resource_request}}],
-        "nodeSelector": given.node_claim.get("nodeSelector"),
-        "tolerations": given.node_claim.get("tolerations"),
-        "affinity": {"nodeAffinity": {REQUIRED: given.node_claim.get("hardNodeAffinity")}},
-    }
-    try:
-        PodParser().parse(Raw(msgspec.json.encode({"metadata": {}, "spec": spec})), "default")
-    except FieldError as error:
-        field = error.field
-        for part, origin in _ORIGINS.items():
-            field = field.replace(part, origin)
-        field = "resourceRequest" if field.startswith("resourceRequest") else field
-        raise FieldError(field, error.problem).under(_FIELD) from None
-    return ReplicaRequirements({name: amount for name, amount in requests.items() if amount}, spec)
 
 
 UNREPORTED = "moorage.dev/unreported"
@@ -196,22 +191,29 @@ def parse_unreported(text: str) -> Unreported:
 APPLIED_PLACEMENT = "policy.karmada.io/applied-placement"
 PENDING_REPLICAS = "moorage.dev/pending-replicas"
 SCHEDULED = "Scheduled"
+_GROUP = "work.karmada.io"
 
 # This maps clusters to replicas. An object that has no replicas is listed with 0.
 Assignment = Mapping[str, int]
 
 
 class ResourceBinding(Object, frozen=True, kw_only=True):
-    kind = Kind(
-        "work.karmada.io", "v1alpha2", "ResourceBinding", "resourcebindings", namespaced=True
-    )
+    """Holds a binding. All the components of a workload together count as its one replica."""
+
+    kind = Kind(_GROUP, "v1alpha2", "ResourceBinding", "resourcebindings", namespaced=True)
 
     resource: BoundResource
     replicas: int
     has_replicas: bool  # It is a workload, and not something like a ConfigMap.
     pod_spec: Json  # This is as much of a replica's pod spec as the binding tells.
     requests: Resources  # These are one replica's requests, without zeros.
+    components: tuple[Component, ...]
+    recorded_components: tuple[TargetComponent, ...]  # These are the sizes in `spec.clusters`.
     placement: Placement | None
+    groups: WorkloadAffinityGroups
+    failover: ClusterFailover
+    unsupported: str  # This names a field that cannot be honoured, and so refuses the binding.
+    unknown_fields: tuple[str, ...]  # These stand in its spec, outside the rules of scheduling.
     policy: Key | None  # A ClusterPropagationPolicy's key has an empty namespace.
     priority: int
     scheduler: str
@@ -248,31 +250,72 @@ class ResourceBinding(Object, frozen=True, kw_only=True):
         condition = self.scheduled
         return condition is not None and condition.status == "True"
 
+    @property
+    def warnings(self) -> list[str]:
+        """The fields that are set to no effect, each in a sentence."""
+        placement = self.placement
+        found = [f"spec.{name} is not known to Moorage." for name in self.unknown_fields]
+        found += placement.warnings if placement else ()
+        if placement and placement.group_keys and self.has_replicas and self.groups == _NO_GROUPS:
+            found.append(
+                "spec.placement.workloadAffinity has no effect, since the workload is in no group. "
+                "It needs the label in groupByLabelKey, and Karmada's gate WorkloadAffinity."
+            )
+        return found
 
-def parse_binding(raw: Raw, namespace: str) -> ResourceBinding:
+    def keeps_copy_in(self, cluster: str) -> bool:
+        """Whether the cluster is assigned, or keeps its copy until an eviction is over."""
+        return cluster in self.clusters or any(
+            task.from_cluster == cluster and task.purge_mode != DIRECTLY for task in self.evictions
+        )
+
+
+class ClusterResourceBinding(ResourceBinding, frozen=True):
+    kind = Kind(_GROUP, "v1alpha2", "ClusterResourceBinding", "clusterresourcebindings")
+
+
+BINDING_TYPES = ClusterResourceBinding, ResourceBinding
+
+
+def binding_type(namespace: str) -> type[ResourceBinding]:
+    """Return the kind of binding that an object in this namespace, or in none, gets."""
+    return ResourceBinding if namespace else ClusterResourceBinding
+
+
+def parse_binding(into: type[ResourceBinding], raw: Raw, namespace: str) -> ResourceBinding:
     wire = decode(raw, BindingObject)
     metadata, spec, status = wire.metadata, wire.spec, wire.status
     annotations = metadata.annotations
-    clusters: dict[str, int] = {}
-    for index, target in enumerate(spec.clusters):
-        if target.name in clusters:
-            problem = f"{shown(target.name)} is listed twice; keep one"
-            raise FieldError(f"spec.clusters[{index}].name", problem)
-        clusters[target.name] = target.replicas
     for index, task in enumerate(spec.graceful_eviction_tasks):
         field = f"spec.gracefulEvictionTasks[{index}].creationTimestamp"
         parse_time_or_zero(task.creation_timestamp, field)
     parse_time_or_zero(status.last_scheduled_time, "status.lastScheduledTime")
-    placement, requirements = _given(spec.placement), _given(spec.replica_requirements)
-    replica = parse_replica(requirements or b"{}")
-    return ResourceBinding(
-        **metadata.identity(namespace),
+    placement = parse_placement(text) if (text := _given(spec.placement)) else None
+    requirements, clusters = _given(spec.replica_requirements), _assignment(spec.clusters)
+    has_replicas = bool(spec.replicas or requirements)
+    components, whole_set = parse_components(_given(spec.components) or b"[]")
+    if len(components) > has_replicas:  # Beside `replicas`, a single component only repeats them.
+        replica, clusters = whole_set, dict.fromkeys(clusters, 1)
+    else:
+        replica, components = parse_replica(requirements or b"{}", "spec.replicaRequirements"), ()
+    failover = parse_failover(_given(spec.failover) or b"{}")
+    groups, unknown_group = _groups(_given(spec.workload_affinity_groups))
+    unsupported = placement and (placement.unsupported or _why_indivisible(components, placement))
+    spec_fields = decode(raw, _SpecFields).spec
+    return into(
+        **metadata.identity(namespace if into.kind.namespaced else ""),
         resource=spec.resource,
-        replicas=spec.replicas,
-        has_replicas=bool(spec.replicas or requirements),
+        replicas=1 if components else spec.replicas,
+        has_replicas=has_replicas or bool(components),
         pod_spec=replica.pod_spec,
         requests=replica.requests,
-        placement=parse_placement(placement) if placement else None,
+        components=components,
+        recorded_components=spec.clusters[0].components if clusters else (),
+        placement=placement,
+        groups=groups,
+        failover=failover,
+        unsupported=unsupported or replica.unsupported or failover.unsupported or unknown_group,
+        unknown_fields=tuple(map(field_name, sorted(spec_fields.keys() - _SPEC_FIELDS))),
         policy=claimed_by(annotations),
         priority=spec.schedule_priority.priority,
         scheduler=spec.scheduler_name or DEFAULT_SCHEDULER,
@@ -286,6 +329,42 @@ def parse_binding(raw: Raw, namespace: str) -> ResourceBinding:
         pending=annotations.get(PENDING_REPLICAS),
         unreported=parse_unreported(annotations.get(UNREPORTED, "")),
         status=status,
+    )
+
+
+def unreadable_binding(into: type[ResourceBinding], raw: Raw, problem: str) -> ResourceBinding:
+    """Return as much of an invalid binding as it takes to say in its status why it is refused."""
+    document = decode(raw, Json)
+    spec = {name: document["spec"].get(name) for name in _STATE_FIELDS} | {"placement": {}}
+    bare = document | {"metadata": document["metadata"] | {"annotations": {}}, "spec": spec}
+    binding = parse_binding(into, Raw(msgspec.json.encode(bare)), "default")
+    return replace(binding, unsupported=problem)
+
+
+def _assignment(targets: tuple[TargetCluster, ...]) -> Assignment:
+    clusters: dict[str, int] = {}
+    for index, target in enumerate(targets):
+        if target.name in clusters:
+            problem = f"{shown(target.name)} is listed twice; keep one"
+            raise FieldError(f"spec.clusters[{index}].name", problem)
+        clusters[target.name] = target.replicas
+    return clusters
+
+
+def _groups(raw: bytes) -> tuple[WorkloadAffinityGroups, str]:
+    """Return the binding's groups, and the name of any field among them that is not known."""
+    if not raw:
+        return _NO_GROUPS, ""
+    field, known = "spec.workloadAffinityGroups", WorkloadAffinityGroups
+    return decode(raw, known, field), why_unsupported(raw, known, field)
+
+
+def _why_indivisible(components: tuple[Component, ...], placement: Placement) -> str:
+    if not components or placement.strategy is Strategy.DUPLICATED or placement.picks_one_by_room:
+        return ""
+    return (
+        "spec.components cannot be divided among clusters; use Aggregated or a dynamicWeight, "
+        "and spread by cluster with maxGroups 1"
     )
 
 

@@ -1,5 +1,6 @@
 """Karmada's PropagationPolicy and ClusterPropagationPolicy, and the placement that they hold."""
 
+from collections.abc import Iterator
 from enum import Enum
 from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple
@@ -9,9 +10,11 @@ from msgspec import Meta, Raw, Struct
 
 from moorage.api.core.node import Toleration
 from moorage.api.core.pod_spec import Int32
-from moorage.api.core.workloads import Count
+from moorage.api.core.workloads import ABSENT, Count
 from moorage.api.errors import FieldError
 from moorage.api.karmada.clusters import MemberCluster
+from moorage.api.karmada.failover import parse_failover
+from moorage.api.karmada.unknown_fields import why_unsupported
 from moorage.api.meta.objects import Json, Key, Kind, Object, WireObject, is_true
 from moorage.api.meta.selectors import Labels, LabelSelector, Requirement, Selector, parse_selector
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode, shown
@@ -64,12 +67,22 @@ class ReplicaScheduling(Wire, frozen=True):
     weight_preference: WeightPreference | None = None
 
 
+class WorkloadAffinityTerm(Wire, frozen=True):
+    group_by_label_key: str
+
+
+class WorkloadAffinity(Wire, frozen=True):
+    affinity: WorkloadAffinityTerm | None = None
+    anti_affinity: WorkloadAffinityTerm | None = None
+
+
 class PlacementSpec(Wire, frozen=True):
     cluster_affinity: ClusterAffinity | None = None
     cluster_affinities: tuple[ClusterAffinityTerm, ...] = ()
     cluster_tolerations: tuple[ClusterToleration, ...] = ()
     spread_constraints: tuple[ClusterSpreadConstraint, ...] = ()
     replica_scheduling: ReplicaScheduling | None = None
+    workload_affinity: WorkloadAffinity = WorkloadAffinity()
 
 
 class ResourceSelector(Wire, frozen=True):
@@ -94,6 +107,9 @@ class PolicySpec(Wire, frozen=True):
     schedule_priority: PrioritySource | None = None
     propagate_deps: bool = False
     suspension: dict[str, object] = {}
+    failover: Raw = ABSENT
+    preemption: str = ""
+    activation_preference: str = ""
 
 
 class PolicyObject(WireObject, frozen=True):
@@ -155,6 +171,14 @@ class Placement(Struct, frozen=True, eq=False, kw_only=True):
     strategy: Strategy
     weights: tuple[tuple[ClusterMatcher, int], ...]
     checks_room: bool
+    # For each field of `workloadAffinityGroups`, this has the label that names the group.
+    group_keys: dict[str, str]
+    unsupported: str  # This names a field that cannot be honoured, if there is one.
+    warnings: tuple[str, ...]  # Each names a field to which Karmada itself gives no effect.
+
+    @property
+    def picks_one_by_room(self) -> bool:
+        return self.checks_room and self.spread.get("cluster", SpreadBounds()).most == 1
 
     def group_index(self, name: str) -> int:
         return next((index for index, group in enumerate(self.groups) if group.name == name), 0)
@@ -187,6 +211,8 @@ def _parse(text: bytes) -> Placement:
     checks_room = strategy in (Strategy.DYNAMIC, Strategy.AGGREGATED)
     preference = scheduling.weight_preference if scheduling else None
     field = "replicaScheduling.weightPreference.staticWeightList"
+    affinity = spec.workload_affinity
+    terms = {"affinityGroup": affinity.affinity, "antiAffinityGroup": affinity.anti_affinity}
     return Placement(
         text=text.decode(),
         groups=_groups(spec, checks_room),
@@ -198,7 +224,22 @@ def _parse(text: bytes) -> Placement:
             for index, entry in enumerate(preference.static_weight_list if preference else ())
         ),
         checks_room=checks_room,
+        group_keys={group: term.group_by_label_key for group, term in terms.items() if term},
+        unsupported=why_unsupported(text, PlacementSpec, "spec.placement"),
+        warnings=tuple(_without_effect(spec, strategy)),
     )
+
+
+def _without_effect(spec: PlacementSpec, strategy: Strategy) -> Iterator[str]:
+    for index, given in enumerate(spec.spread_constraints):
+        field = f"spec.placement.spreadConstraints[{index}]"
+        is_bounded = given.min_groups > 1 or given.max_groups
+        if strategy is Strategy.STATIC:
+            yield f"{field} does not bound static weights, as in Karmada."
+        elif given.spread_by_label:
+            yield f"{field}.spreadByLabel spreads nothing, as in Karmada."
+        elif is_bounded and given.spread_by_field in ("zone", "provider"):
+            yield f"{field} only asks that a cluster has a {given.spread_by_field}, as in Karmada."
 
 
 def _strategy(scheduling: ReplicaScheduling | None) -> Strategy:
@@ -268,6 +309,7 @@ def _spread(spec: PlacementSpec) -> dict[str, SpreadBounds]:
 
 
 INCREMENTAL = "moorage.dev/incremental"
+INCREMENTAL_KINDS = "moorage.dev/incremental-kinds"
 
 _GROUP = "policy.karmada.io"
 _NAME = "propagationpolicy.karmada.io/name"
@@ -283,6 +325,7 @@ class PropagationPolicy(Object, frozen=True, kw_only=True):
     selectors: tuple[Selector | None, ...]  # The labels that each resource selector asks for.
     placement: Placement
     incremental: bool
+    incremental_kinds: frozenset[str]  # Its author knows these, as `KIND.GROUP`, to be divisible.
 
     def claim(self) -> dict[str, str]:
         """Return the annotations by which a workload and its binding name this policy."""
@@ -309,10 +352,13 @@ def parse_policy(into: type[PropagationPolicy], raw: Raw, namespace: str) -> Pro
     for index, given in enumerate(spec.resource_selectors):
         labels, field = given.label_selector, f"spec.resourceSelectors[{index}].labelSelector"
         selectors.append(parse_selector(labels, field) if labels else None)
+    parse_failover(bytes(spec.failover) or b"{}")  # A mistake is the policy's, not its binding's.
+    kinds = wire.metadata.annotations.get(INCREMENTAL_KINDS, "")
     return into(
         **wire.metadata.identity(namespace if into.kind.namespaced else ""),
         spec=spec,
         selectors=tuple(selectors),
         placement=parse_placement(bytes(spec.placement)),
         incremental=is_true(wire.metadata.annotations, INCREMENTAL),
+        incremental_kinds=frozenset(kinds.replace(",", " ").split()),
     )

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec import Raw, Struct, inspect
 
-from moorage.api.karmada import bindings, policies
+from moorage.api.karmada import bindings, policies, quotas
 from moorage.api.karmada.bindings import BindingObject, BindingSpec, BindingStatus, ResourceBinding
 from moorage.api.karmada.clusters import ClusterObject, ClusterSpec, ClusterStatus, MemberCluster
 from moorage.api.karpenter import nodepool
@@ -97,6 +97,8 @@ _DEFINITIONS: tuple[tuple[Kind, type[Struct], Columns], ...] = (
     (policies.PropagationPolicy.kind, policies.PolicyObject, _AGE),
     (policies.ClusterPropagationPolicy.kind, policies.PolicyObject, _AGE),
     (ResourceBinding.kind, BindingObject, _BINDING_COLUMNS | _AGE),
+    (bindings.ClusterResourceBinding.kind, BindingObject, _BINDING_COLUMNS | _AGE),
+    (quotas.FederatedResourceQuota.kind, quotas.FederatedQuotaObject, _AGE),
 )
 
 _TIME: Json = {"format": "date-time"}
@@ -105,7 +107,10 @@ _ATOMIC: Json = {"x-kubernetes-map-type": "atomic"}
 _ANY_TEXT: Json = {"enum": None}
 _OPEN: Json = {"x-kubernetes-preserve-unknown-fields": True}
 # These types declare only the fields that Moorage reads, but the server must keep the others too.
-_PARTLY_KNOWN = (BindingSpec, BindingStatus, ClusterSpec, ClusterStatus, policies.PolicySpec)
+_PARTLY_KNOWN = (
+    *(BindingSpec, BindingStatus, ClusterSpec, ClusterStatus, policies.PolicySpec),
+    *(quotas.FederatedQuotaSpec, quotas.FederatedQuotaStatus),
+)
 
 # These schema keywords cannot be derived from a type or field. A value of None removes a keyword.
 _REFINEMENTS: Mapping[type | tuple[type, str], Json] = {

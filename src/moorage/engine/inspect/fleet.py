@@ -12,9 +12,8 @@ from moorage.api.reasons import FilterReason
 from moorage.engine.inspect import ENDLESS
 from moorage.engine.member_estimator import model_pod, workload_of_binding
 from moorage.fleet.cache import FleetCache
-from moorage.fleet.scheduler import PARTIAL
 
-__all__ = ["PARTIAL", "FleetInspector", "MemberRoom", "model_pod", "workload_of_binding"]
+__all__ = ["FleetInspector", "MemberRoom", "model_pod", "workload_of_binding"]
 
 
 class MemberRoom(NamedTuple):
@@ -50,7 +49,7 @@ class FleetInspector:
         for row, cluster in enumerate(table.clusters):
             free = Counter(cluster.free)
             for entry in available.entries.values():  # The summary does not show these yet.
-                for resource, amount in {**entry.requests, PODS: 1}.items():
+                for resource, amount in {PODS: 1, **entry.requests}.items():
                     free[resource] -= amount * entry.unreported.get(cluster.name, 0)
             refusal = None if allowed[row] else refusals.get(cluster.name)
             replicas = int(for_many[row]) if is_limited[row] else None

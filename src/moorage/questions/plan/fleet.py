@@ -6,25 +6,26 @@ from msgspec.structs import replace
 
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
-from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
+from moorage.api.karmada.policies import ClusterPropagationPolicy, PolicySpec, PropagationPolicy
 from moorage.api.kinds import AUTOSCALING_KINDS
-from moorage.api.meta.objects import Note
+from moorage.api.meta.objects import Json, Note
+from moorage.api.meta.wire import decode
 from moorage.api.uncounted import UncountedLoad
 from moorage.api.wording import format_taint
-from moorage.engine.inspect.fleet import PARTIAL, workload_of_binding
+from moorage.engine.inspect.fleet import workload_of_binding
 from moorage.questions.plan.plan import Answer, summarise
 from moorage.questions.plan.result import FleetSummary, MemberUse, Propagation, Subject, Summary
 from moorage.questions.warnings import Finding, collapse, with_origin
 from moorage.simulation import Cluster, Reference, StoredObject
 from moorage.simulation.karmada import FleetSimulation
-from moorage.simulation.karmada.detector import source_of
+from moorage.simulation.karmada.detector import bindings_in, source_of
 from moorage.simulation.kinds import BUILT_IN_OPERATORS
 
 
 def _summarise_fleet(simulation: FleetSimulation, planned: Mapping[str, Summary]) -> FleetSummary:
     hub = simulation.cluster
     # Skip the bindings of dependencies, which have no placement or replicas of their own.
-    live = (binding for binding in hub.objects(ResourceBinding) if not binding.terminating)
+    live = (binding for binding in bindings_in(hub) if not binding.terminating)
     bindings = [binding for binding in live if binding.placement or binding.has_replicas]
     members = []
     for cluster in sorted(hub.objects(MemberCluster), key=lambda member: member.name):
@@ -84,7 +85,7 @@ def propagation_of(simulation: FleetSimulation, binding: ResourceBinding) -> Pro
     why, would_assign = "", 0
     if not binding.is_scheduled:
         why = why_unscheduled(binding)
-        is_refused = condition is not None and condition.reason != PARTIAL
+        is_refused = condition is not None and binding.pending is None
         if is_refused and placement and placement.checks_room:
             would_assign = simulation.hub.would_assign(binding, simulation.cluster.now)
     namespace, name = binding.policy or ("", "")
@@ -111,7 +112,7 @@ def why_unscheduled(binding: ResourceBinding) -> str:
 
 
 def _findings(hub: Cluster) -> Iterator[Finding]:
-    bindings = hub.objects(ResourceBinding)
+    bindings = bindings_in(hub)
     used = {binding.policy for binding in bindings}
     for policy in (*hub.objects(PropagationPolicy), *hub.objects(ClusterPropagationPolicy)):
         about = with_origin(hub.stored(policy))
@@ -120,16 +121,26 @@ def _findings(hub: Cluster) -> Iterator[Finding]:
         if policy.incremental and not policy.placement.checks_room:
             text = "incremental delivery needs a strategy that checks room."
             yield Finding(about, f"{text} Use Aggregated or a dynamicWeight.")
-        if policy.spec.propagate_deps:
-            text = "propagateDeps is not followed, so select claims and the like by name."
-            yield Finding(about, text, "skipped")
-        if any(policy.spec.suspension.values()):
-            text = "its suspension is not followed, so the plan shows what is delivered afterwards."
-            yield Finding(about, text, "skipped")
+        yield from (Finding(about, text, "skipped") for text in _not_followed(policy.spec))
     for binding in bindings:
+        yield from (Finding(str(binding), text) for text in binding.warnings)
         if (stored := hub.stored(binding)).source and source_of(hub, binding) is None:
             text = "its object is not in the input, so it is assigned but makes no pods."
             yield Finding(with_origin(stored), text, "assumed")
+
+
+def _not_followed(spec: PolicySpec) -> Iterator[str]:
+    """Name the fields for which a plan has no stand-in. On a hub, Karmada itself acts on them."""
+    if spec.propagate_deps:
+        yield "propagateDeps is not followed, so select claims and the like by name."
+    if any(spec.suspension.values()):
+        yield "its suspension is not followed, so the plan shows what is delivered afterwards."
+    if spec.preemption == "Always":
+        yield "its preemption is not followed, so a workload keeps the policy that it has."
+    if spec.activation_preference:
+        yield "its activationPreference is not followed, so the plan applies it at once."
+    if spec.failover and decode(spec.failover, Json).get("application"):
+        yield "failover.application is not followed, so an unhealthy workload stays in place."
 
 
 def with_members(answer: Answer, simulation: FleetSimulation, spot_discount: float) -> Answer:

@@ -29,13 +29,11 @@ from moorage.simulation.kinds import Unmodelled
 
 _RESIZES = "it is not run, so pods keep the requests that they have."
 _OVERRIDES = "overrides are not applied, so each member gets the object as the hub has it."
-_FEDERATED = "quotas are not applied to a fleet's replicas."
 _NOT_APPLIED = {
     ("autoscaling.k8s.io", "VerticalPodAutoscaler"): _RESIZES,
     ("policy.karmada.io", "OverridePolicy"): _OVERRIDES,
     ("policy.karmada.io", "ClusterOverridePolicy"): _OVERRIDES,
     ("policy.karmada.io", "ClusterTaintPolicy"): "it is not run, so taint the Cluster yourself.",
-    ("policy.karmada.io", "FederatedResourceQuota"): _FEDERATED,
 }
 _KEEP_IT = "Set spec.allocateOnce: false to keep the rest for other owners."
 # If the input has no owner pod to go by, a reservation this large is taken to be for several.

@@ -10,13 +10,19 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.api.core.admission import PriorityClass
+from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.core.pod_spec import REQUIRED, PodSpec, PodStatus
 from moorage.api.core.requests import add_up_requests
-from moorage.api.core.selecting import ReplicaSet
+from moorage.api.core.selecting import Namespace, ReplicaSet
 from moorage.api.core.workloads import ABSENT, DaemonSet, Job, parse_workload
 from moorage.api.errors import FieldError
-from moorage.api.karmada.bindings import ResourceBinding, parse_binding
+from moorage.api.karmada.bindings import (
+    BINDING_TYPES,
+    ResourceBinding,
+    binding_type,
+    parse_binding,
+)
 from moorage.api.karmada.policies import (
     CLAIM_ANNOTATIONS,
     ClusterPropagationPolicy,
@@ -26,7 +32,7 @@ from moorage.api.karmada.policies import (
 from moorage.api.kinds import karmada_registry
 from moorage.api.meta.objects import Json, Metadata, Note, Object, OwnerReference, read_metadata
 from moorage.api.meta.quantity import format_resources
-from moorage.api.meta.selectors import Selector
+from moorage.api.meta.selectors import Labels, Selector
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode
 from moorage.simulation.apiserver.admission import SYSTEM_CLASSES
 from moorage.simulation.apiserver.store import Cluster
@@ -41,7 +47,18 @@ _Rule = tuple[PropagationPolicy, int, Selector | None]  # The int is how closely
 # Karmada's detector keeps these fields of a binding up to date. Others set the rest.
 DETECTED_FIELDS = (
     "resource", "replicas", "replicaRequirements", "placement", "schedulerName", "schedulePriority",
+    "components", "failover", "workloadAffinityGroups",
 )  # fmt: skip
+_FROM_INTERPRETER = ("components", "replicas", "replicaRequirements")
+
+# Karmada has an interpreter of components for each of these kinds.
+_WITH_COMPONENTS = frozenset((
+    "FlinkDeployment.flink.apache.org", "Job.batch.volcano.sh", "MPIJob.kubeflow.org",
+    "PyTorchJob.kubeflow.org", "RayCluster.ray.io", "RayJob.ray.io",
+    "SparkApplication.sparkoperator.k8s.io", "TFJob.kubeflow.org",
+))  # fmt: skip
+# The hub's own plan acts on the objects of these groups.
+_CAPACITY_GROUPS = ("karpenter.sh", "moorage.dev", "scheduling.koordinator.sh")
 
 
 class PolicyIndex:
@@ -81,6 +98,11 @@ class PolicyIndex:
         return min(matches, key=rank)[0]
 
 
+def bindings_in(hub: Cluster) -> list[ResourceBinding]:
+    """Return the bindings of both kinds, with those of cluster-wide objects first."""
+    return [binding for of in BINDING_TYPES for binding in hub.objects(of)]
+
+
 def source_of(hub: Cluster, binding: ResourceBinding) -> StoredObject | None:
     """Return the object that a binding is for, if the cluster has it."""
     resource = binding.resource
@@ -91,14 +113,14 @@ def source_of(hub: Cluster, binding: ResourceBinding) -> StoredObject | None:
 def detect(hub: Cluster) -> None:
     """Create or update the binding of every object that a policy selects."""
     policies = PolicyIndex(hub.objects(PropagationPolicy) + hub.objects(ClusterPropagationPolicy))
-    for binding in hub.objects(ResourceBinding):
+    for binding in bindings_in(hub):
         if stored := source_of(hub, binding):
             _keep_off_the_hub(hub, stored)
     for api_version, kind in sorted(policies.kinds):
         object_type = hub.kinds.find(Reference(api_version.rpartition("/")[0], kind, "", ""))
         if object_type is None or object_type in karmada_registry() or not hub.table(object_type):
             continue
-        if object_type is Pod or not object_type.kind.namespaced:
+        if object_type in (Pod, Node, Namespace) or object_type.kind.group in _CAPACITY_GROUPS:
             text = f"Policies select the kind {kind}, which a plan does not propagate."
             hub.note(Note("skipped", f"{text} Give each member its own, with --cluster."))
             continue
@@ -128,10 +150,37 @@ def _propagate(hub: Cluster, stored: StoredObject, api_version: str, policies: P
         stored.patches += ({"metadata": {"annotations": claim}},)
     _keep_off_the_hub(hub, stored)
     wanted = _binding_for(stored, api_version, policy, _priority(hub, policy))
-    if existing := hub.table(ResourceBinding).get((record.namespace, binding_name(record))):
+    if groups := _affinity_groups(policy, metadata.labels if record.namespace else {}):
+        wanted["spec"]["workloadAffinityGroups"] = groups
+    has_components = record.kind.full_name in _WITH_COMPONENTS
+    if has_components and policy.placement.picks_one_by_room:
+        wanted["spec"] |= _given({"components": _components(hub, stored)})
+    bindings = hub.table(binding_type(record.namespace))
+    if existing := bindings.get((record.namespace, binding_name(record))):
         _refresh(hub, existing, wanted)
     else:
         _create(hub, stored, wanted)
+
+
+def _affinity_groups(policy: PropagationPolicy, labels: Labels) -> Json:
+    keys = policy.placement.group_keys.items()
+    return {group: f"{key}={labels[key]}" for group, key in keys if key in labels}
+
+
+def _components(hub: Cluster, stored: StoredObject) -> list[Json]:
+    """Return a component for each role of an operator's object, or none if some are not known."""
+    # Most fleets have no operators.
+    from moorage.simulation.operators.reconcile import OperatedObject
+    from moorage.simulation.operators.registry import operator_kinds
+
+    operated = OperatedObject(hub, stored, operator_kinds(hub)[Reference.to(stored.record)[:2]])
+    operated.check()
+    if operated.expansion.uncounted or operated.expansion.state != "running":
+        return []
+    return [
+        {"name": role.name, "replicas": role.count} | _replica_requirements(to_raw(role.template))
+        for role in operated.expansion.roles
+    ]
 
 
 def _keep_off_the_hub(hub: Cluster, stored: StoredObject) -> None:
@@ -159,7 +208,7 @@ def _priority(hub: Cluster, policy: PropagationPolicy) -> int:
 def _create(hub: Cluster, source: StoredObject, document: Json) -> None:
     """Store a new binding, as old as its object, since Karmada would have made it then."""
     record, raw = source.record, to_raw(document)
-    parsed = parse_binding(raw, record.namespace)
+    parsed = parse_binding(binding_type(record.namespace), raw, record.namespace)
     binding = replace(parsed, uid=hub.identities.new_uid(), created=record.created)
     owner = OwnerReference(record.kind.api_version, record.kind.name, record.name, record.uid, True)
     hub.insert(StoredObject(binding, raw, parsed, (owner,), source.rank))
@@ -173,11 +222,11 @@ def _refresh(hub: Cluster, existing: StoredObject, wanted: Json) -> None:
     spec = after["spec"]
     wanted["spec"]["resource"] = spec["resource"] | wanted["spec"]["resource"]
     # A custom kind's replicas come from an interpreter that a plan does not have.
-    is_interpreted = "replicas" in wanted["spec"]
+    is_interpreted = "replicas" in wanted["spec"] or "components" in wanted["spec"]
     for field in DETECTED_FIELDS:
         if field in wanted["spec"]:
             spec[field] = wanted["spec"][field]
-        elif is_interpreted or field == "schedulePriority":
+        elif is_interpreted or field not in _FROM_INTERPRETER:
             spec.pop(field, None)
     if after != before:
         hub.update(existing, after)
@@ -223,7 +272,8 @@ def _binding_for(
             workload = parse_workload(ReplicaSet, stored.json)
         except FieldError as error:
             raise stored.refuse(error) from None
-    identity = {"namespace": record.namespace, "name": record.name, "uid": record.uid}
+    place = _given({"namespace": record.namespace})
+    identity = place | {"name": record.name, "uid": record.uid}
     spec: Json = {
         "resource": {"apiVersion": api_version, "kind": record.kind.name} | identity,
         "placement": Raw(policy.placement.text),
@@ -232,18 +282,23 @@ def _binding_for(
     if workload and not isinstance(record, DaemonSet):
         is_job = isinstance(record, Job)
         spec["replicas"] = workload.parallelism if is_job else workload.spec.replicas
-        needs = decode(workload.spec.template or EMPTY_OBJECT, _Template).spec
-        if requirements := _requirements(msgspec.json.encode(needs)):
-            spec["replicaRequirements"] = requirements
+        spec |= _replica_requirements(workload.spec.template or EMPTY_OBJECT)
+    if policy.spec.failover:
+        spec["failover"] = policy.spec.failover
     if priority:
         spec["schedulePriority"] = {"priority": priority}
     metadata = {
         "name": binding_name(record),
-        "namespace": record.namespace,
+        **place,
         "annotations": policy.claim(),
         "ownerReferences": [controller_reference(record)],
     }
-    return type_meta(ResourceBinding) | {"metadata": metadata, "spec": spec}
+    return type_meta(binding_type(record.namespace)) | {"metadata": metadata, "spec": spec}
+
+
+def _replica_requirements(template: Raw) -> Json:
+    needs = msgspec.json.encode(decode(template, _Template).spec)
+    return _given({"replicaRequirements": _requirements(needs)})
 
 
 @lru_cache(maxsize=1024)

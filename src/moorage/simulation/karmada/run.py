@@ -3,13 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
 from msgspec.structs import replace
 
-from moorage.api.core.pod import Pod
-from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.errors import FieldError, InputError
-from moorage.api.karmada.bindings import ResourceBinding
+from moorage.api.karmada.bindings import ClusterResourceBinding, ResourceBinding
 from moorage.api.karmada.clusters import ANY, MEMBER, MemberCluster
 from moorage.api.kinds import AUTOSCALING_KINDS, RESOURCE_QUOTA, karmada_registry
 from moorage.api.meta.objects import (
@@ -17,37 +14,28 @@ from moorage.api.meta.objects import (
     Document,
     Event,
     Json,
-    Key,
     Note,
     Object,
     read_metadata,
 )
-from moorage.api.meta.selectors import Labels
 from moorage.api.meta.times import format_time
 from moorage.api.meta.wire import shown
 from moorage.engine import Settings
 from moorage.engine.fleet import FleetScheduler
-from moorage.engine.member_estimator import AccurateEstimator, model_pod
 from moorage.fleet.failover import lasting_evictions
 from moorage.fleet.patches import as_json
-from moorage.fleet.scheduler import has_odd_hash, webster
-from moorage.simulation.apiserver.apply import LABEL_RULE, check_replicas, is_label, load
-from moorage.simulation.apiserver.names import fingerprint
+from moorage.simulation.apiserver.apply import LABEL_RULE, is_label, load
 from moorage.simulation.apiserver.store import Cluster
-from moorage.simulation.apiserver.stored import StoredObject
-from moorage.simulation.apiserver.three_way_merge import LAST_APPLIED
-from moorage.simulation.json_values import branch, dig, merge_patch
-from moorage.simulation.karmada.detector import detect, source_of
+from moorage.simulation.json_values import branch
+from moorage.simulation.karmada.detector import bindings_in, detect
+from moorage.simulation.karmada.member import PlannedMember
+from moorage.simulation.karmada.webhook import QuotaWebhook
 from moorage.simulation.kinds import Reference, type_meta
 from moorage.simulation.run import Simulation, WriteBudget
 from moorage.simulation.subjects import split_member
 
 # A member that has any nodes or pools is planned down to its pods.
 _CAPACITY_KINDS = (Reference("", "Node", "", ""), Reference("karpenter.sh", "NodePool", "", ""))
-
-_NAME = "resourcebinding.karmada.io/name"
-_NAMESPACE = "resourcebinding.karmada.io/namespace"
-_MANAGED = {"karmada.io/managed": "true"}
 
 EVERY_API = [{"groupVersion": ANY, "resources": [{"name": ANY, "kind": ANY}]}]
 _MAY_BE_MARKED = re.compile(re.escape(MEMBER).replace("/", r"\\?/").encode()).search
@@ -81,14 +69,16 @@ class FleetSimulation:
             detect(cluster)  # An autoscaler on the hub may have changed what is to be divided.
         self._start_members()
         if self._watched:  # An object may have changed, or time passed, though its binding has not.
-            cluster.events += cluster.objects(ResourceBinding)
+            cluster.events += bindings_in(cluster)
+        webhook = QuotaWebhook(cluster)
         self._catch_up()
         budget = WriteBudget(cluster)
-        # With one binding at a time, a member places pods in the order of their estimates.
-        limit = 1 if self.planned else 1000
+        # With one binding at a time, a member places pods in the order of their estimates, and a
+        # binding that a quota refuses gets its part before the next is served.
+        limit = 1 if self.planned or webhook.has_quotas else 1000
         while (actions := hub.decide(cluster.now, limit)) or hub.busy or self._end_any_evictions():
             budget.spend(actions)
-            hub.learn(cluster.apply(actions), cluster.now)
+            hub.learn(map(webhook.apply, actions), cluster.now)
             self._catch_up()
 
     def _date_taints(self) -> None:
@@ -126,8 +116,8 @@ class FleetSimulation:
             if not self._watched:
                 events = [event for event in events if isinstance(event, Deleted)]
                 records = (stored.record for stored in self.cluster)
-                # As in a single cluster, a quota applies wherever it stands in the input.
-                events += sorted(records, key=lambda record: not _delivers_quota(record))
+                # As in a single cluster, a quota or a class applies wherever it is in the input.
+                events += sorted(records, key=lambda record: not _comes_first(record))
             self._watched = len(log)
             self._follow([event for event in events if type(_subject(event)) in karmada_registry()])
 
@@ -136,7 +126,7 @@ class FleetSimulation:
         bindings = [
             (item, item is event)
             for event in events
-            if type(item := _subject(event)) is ResourceBinding
+            if isinstance(item := _subject(event), ResourceBinding)
         ]
         for binding, exists in bindings:
             for planned in self.planned.values():
@@ -146,13 +136,13 @@ class FleetSimulation:
                 self.hub.room_changed(may_have_grown=planned.settle())
         for binding, exists in bindings:
             is_evicting = exists and binding.evictions
-            if is_evicting and self.cluster.get(ResourceBinding, binding.key) is binding:
+            if is_evicting and self.cluster.get(type(binding), binding.key) is binding:
                 self._end_evictions(binding)
 
     def _end_any_evictions(self) -> bool:
         """Recheck all evictions, since others may have made room, and return whether any ended."""
         before = len(self.cluster.events)
-        for binding in self.cluster.objects(ResourceBinding):
+        for binding in bindings_in(self.cluster):
             if binding.evictions:
                 self._end_evictions(binding)
         return len(self.cluster.events) > before
@@ -173,117 +163,13 @@ class FleetSimulation:
             self.cluster.patch(self.cluster.stored(binding), patch)
 
 
-def _delivers_quota(record: Object) -> bool:
-    return type(record) is ResourceBinding and record.resource.kind == RESOURCE_QUOTA[1]
+def _comes_first(record: Object) -> bool:
+    is_for_quota = type(record) is ResourceBinding and record.resource.kind == RESOURCE_QUOTA[1]
+    return is_for_quota or type(record) is ClusterResourceBinding
 
 
 def _subject(event: Event) -> object:
     return event.last if isinstance(event, Deleted) else event
-
-
-class PlannedMember:
-    def __init__(self, name: str, cluster: Cluster, hub: Cluster, settings: Settings) -> None:
-        self.name, self.cluster, self._hub = name, cluster, hub
-        self.simulation = Simulation(cluster, settings)
-        self.estimator = AccurateEstimator(self.simulation.engine, self.model_of)
-        self._watched = 0
-        self._models: dict[Key, Pod] = {}
-
-    def settle(self) -> bool:
-        """Run the member until nothing changes, and return whether it may now fit more replicas."""
-        self.simulation.settle()
-        log = self.cluster.events
-        events, self._watched = log[self._watched :], len(log)
-        return self.estimator.observe(events)
-
-    @property
-    def is_settled(self) -> bool:
-        return self._watched == len(self.cluster.events)
-
-    def forget_models(self) -> None:
-        self._models.clear()
-
-    def deliver(self, binding: ResourceBinding, exists: bool) -> None:
-        """Create, update or delete the member's copy of an object, to match its binding."""
-        copy, source = source_of(self.cluster, binding), source_of(self._hub, binding)
-        if exists and binding.suspension.dispatching:
-            return
-        if exists and self.name in binding.clusters:
-            if source:
-                wanted = copy_for(self.name, binding, source.document())
-                if copy:
-                    self._update(copy, wanted)
-                else:
-                    self.cluster.create(wanted)
-                # The hub's workloads were checked against the replica limit, but a binding from the
-                # input may assign more than its workload has.
-                if source.workload and binding.clusters[self.name] > source.workload.spec.replicas:
-                    check_replicas(self.cluster)
-        elif copy and delivered_by(read_metadata(copy.json).annotations) == binding.key:
-            is_leaving = any(task.from_cluster == self.name for task in binding.evictions)
-            if not (exists and is_leaving):
-                self.cluster.delete(copy)
-
-    def _update(self, copy: StoredObject, wanted: Json) -> None:
-        before = copy.document()
-        # What the member's own autoscaler has added stays, as under Karmada's `retain-replicas`.
-        assigned = dig(wanted, "spec", "replicas")
-        if assigned and self.simulation.stand_ins.has_autoscaler(copy):
-            wanted["spec"]["replicas"] = max(assigned, dig(before, "spec", "replicas") or 0)
-        after = before | wanted | {"metadata": merge_patch(before["metadata"], wanted["metadata"])}
-        if after != before:
-            old, new = (dig(version, "spec", "template") for version in (before, after))
-            copy.template_changed |= fingerprint(old) != fingerprint(new)
-            self.cluster.update(copy, after)
-
-    def model_of(self, binding: ResourceBinding) -> Pod:
-        if binding.key not in self._models:
-            template = self._admitted_template(source_of(self._hub, binding))
-            self._models[binding.key] = model_pod(self.cluster.parser.pods, binding, template)
-        return self._models[binding.key]
-
-    def _admitted_template(self, source: StoredObject | None) -> Json | None:
-        """Return the workload's pod as this member would admit it, with defaults and sidecars."""
-        if not (source and source.workload and source.workload.spec.template):
-            return None
-        maker = self.simulation.stand_ins.workloads.new_maker(source)
-        label = HASH_LABELS.get(type(source.record))
-        labels = {label: maker.template_hash} if label else {}
-        template: Json = merge_patch(maker.prototype, {"metadata": {"labels": labels}})
-        return template
-
-
-def delivered_by(annotations: Labels) -> Key | None:
-    """Return the key of the binding that put an object in a member, if one did."""
-    return (annotations.get(_NAMESPACE, ""), annotations[_NAME]) if _NAME in annotations else None
-
-
-def copy_for(cluster: str, binding: ResourceBinding, source: Json) -> Json:
-    """Return the copy of `source` that a cluster gets, with its share of the replicas."""
-    metadata = source["metadata"]
-    marks = {_NAME: binding.name, _NAMESPACE: binding.namespace, LAST_APPLIED: None}
-    copy = {key: value for key, value in source.items() if key != "status"}
-    copy["metadata"] = {
-        "name": metadata["name"],
-        "namespace": binding.namespace,
-        "labels": merge_patch(metadata.get("labels"), _MANAGED),
-        "annotations": merge_patch(metadata.get("annotations"), marks),
-    }
-    if not binding.has_replicas:
-        return copy
-    sizes: Json = {"replicas": binding.clusters[cluster]}
-    if binding.resource.kind == "Job":
-        sizes = {"parallelism": binding.clusters[cluster]}
-        if not binding.is_duplicated and (completions := dig(source, "spec", "completions")):
-            sizes["completions"] = _completions(binding, completions)[cluster]
-    return copy | {"spec": (source.get("spec") or {}) | sizes}
-
-
-def _completions(binding: ResourceBinding, total: int) -> dict[str, int]:
-    names = sorted(binding.clusters)
-    weights = np.array([binding.clusters[name] or 1 for name in names], dtype=np.int64)
-    shares = webster(total, weights, lambda: has_odd_hash(binding.resource.uid))
-    return dict(zip(names, shares.tolist(), strict=True))
 
 
 def load_fleet(

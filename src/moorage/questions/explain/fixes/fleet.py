@@ -67,7 +67,8 @@ def add_cluster(
     spec = {key: dig(document, "spec", key) for key in ("syncMode", "provider", "region", "zones")}
 
     def fix_step(replicas: int) -> FixStep:
-        size = {key: amount * replicas for key, amount in {**binding.requests, PODS: 1}.items()}
+        one = {**binding.requests, PODS: binding.requests.get(PODS, 1)}
+        size = {key: amount * replicas for key, amount in one.items()}
         status = {key: dig(document, "status", key) for key in ("conditions", "apiEnablements")}
         status["resourceSummary"] = {"allocatable": format_resources(size)}
         patch = {"metadata": metadata, "spec": spec, "status": status}

@@ -1,0 +1,120 @@
+"""No field of a binding is dropped in silence."""
+
+import pytest
+
+import moorage
+from moorage.api.karmada import json_path
+from tests.support.builders import deployment
+from tests.support.fleet_driver import Driver
+from tests.support.fleets import DOWN, FleetStory, member, policy, spread, static
+
+RANGE = {"rules": [{"aliasLabelName": "a", "jsonPath": "{range .items[*]}{.name}{end}"}]}
+STATUS = {
+    "job": {"id": "j1", "tries": 3, "done": False, "a.b": "dotted"},
+    "conditions": [{"type": "A", "at": "x"}, {"type": "B", "at": "y"}],
+}
+
+
+@pytest.mark.parametrize(
+    ("spec", "field"),
+    [
+        ({"placement": {"clusterAfinity": {"exclude": ["a"]}}}, "placement.clusterAfinity"),
+        (
+            {"placement": {"clusterTolerations": [{"operator": "Exists", "for": "ever"}]}},
+            "placement.clusterTolerations[0].for",
+        ),
+        (
+            {"placement": {"workloadAffinity": {"preferred": {"groupByLabelKey": "a"}}}},
+            "placement.workloadAffinity.preferred",
+        ),
+        ({"failover": {"cluster": {"purgeMode": "Never"}}}, "failover.cluster.purgeMode"),
+        (
+            {"failover": {"cluster": {"statePreservation": RANGE}}},
+            "failover.cluster.statePreservation.rules[0].jsonPath",
+        ),
+        (
+            {"replicaRequirements": {"resourceClaims": ["gpu"]}},
+            "replicaRequirements.resourceClaims",
+        ),
+        ({"replicaRequirements": {"nodeClaim": {"os": "x"}}}, "replicaRequirements.nodeClaim.os"),
+        ({"workloadAffinityGroups": {"groups": ["a=b"]}}, "workloadAffinityGroups.groups"),
+    ],
+)
+def test_a_field_that_cannot_be_honoured_refuses_the_binding_by_name(spec, field):
+    driver = Driver(member("a", 10), deployment("web", 2, cpu=1), policy(incremental=True))
+    driver.settle()
+    driver.patch(driver.binding("web"), spec=spec | {"replicas": 4})
+
+    web = driver.binding("web")
+    assert (web.clusters, web.scheduled.status) == ({"a": 2}, "False")
+    assert f"spec.{field} " in web.scheduled.message
+    assert driver.events() == [("Deployment/default/web", "ScheduleBindingFailed")]
+
+
+def test_a_refused_binding_is_not_evicted_and_goes_on_once_the_field_is_gone():
+    fleet = FleetStory(member("a", 10), deployment("web", 2, cpu=1), policy(spare={}))
+    fleet.patch("PropagationPolicy/all", spec={"placement": {"spare": {"clusters": 1}}})
+    fleet.add(member("b", 10))
+    fleet.patch("Cluster/a", spec={"taints": [DOWN]})
+    assert (fleet.assigned("web"), fleet.reason("web")) == ({"a": 2}, "SchedulerError")
+
+    fleet.patch("PropagationPolicy/all", spec={"placement": {"spare": None}})
+    assert (fleet.assigned("web"), fleet.reason("web")) == ({"b": 2}, "Success")
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        (policy(spreadConstraints=spread(cluster=(1, 2), zone=(2, 2))), "cluster has a zone"),
+        (
+            policy(scheduling=static(a=1), spreadConstraints=spread(cluster=(1, 1))),
+            "static weights",
+        ),
+        (policy(workloadAffinity={"affinity": {"groupByLabelKey": "x"}}), "is in no group"),
+    ],
+)
+def test_a_field_to_which_karmada_gives_no_effect_is_a_warning(given, words):
+    objects = [member("a", 10, zones=["z"]), deployment("web", 2, cpu=1), given]
+    driver = Driver(*objects)
+    driver.settle()
+
+    (notice,) = driver.hub.take_notices()
+    assert driver.binding("web").is_scheduled
+    assert (notice.reason, words in notice.note) == ("FieldIgnored", True)
+    assert any(words in note for note in moorage.plan(objects).notes)
+
+
+def test_an_unknown_field_outside_the_rules_of_scheduling_is_a_warning():
+    driver = Driver(member("a", 10), deployment("web", 2, cpu=1), policy())
+    driver.patch(driver.binding("web"), spec={"conflictResolution": "Abort", "canary": True})
+
+    (notice,) = driver.hub.take_notices()
+    assert driver.binding("web").is_scheduled
+    assert notice.note.endswith("web-deployment: spec.canary is not known to Moorage.")
+
+
+@pytest.mark.parametrize(
+    ("template", "value"),
+    [
+        ("{.job.id}", "j1"),
+        ("{ $.job.tries }", "3"),
+        ("run-{.job['id']}-{.job.done}", "run-j1-false"),
+        (r"{.job.a\.b}", "dotted"),
+        ("{.conditions[-1].at}", "y"),
+        ('{.conditions[?(@.type=="A")].at}', "x"),
+    ],
+)
+def test_state_is_read_as_kubectl_reads_it(template, value):
+    assert json_path.is_supported(template)
+    assert json_path.evaluate(template, STATUS) == value
+
+
+@pytest.mark.parametrize("template", ["{.job.name}", "{.conditions[2]}", "{.job[0]}"])
+def test_state_that_is_not_there_is_missed(template):
+    with pytest.raises(LookupError):
+        json_path.evaluate(template, STATUS)
+
+
+@pytest.mark.parametrize("template", ["{..id}", "{.conditions[*].at}", "{.job.id", "{}", "{.*}"])
+def test_the_rest_of_json_path_is_not_guessed_at(template):
+    assert not json_path.is_supported(template)
