@@ -81,9 +81,12 @@ FLOORS = {
         "never_more_than_wanted": 11,
         "never_the_same_room_twice": 7,
         "no_placed_replica_is_lost": 2.5,
+        "rivals_stay_apart": 0,
+        "evictions_purge_as_asked": 0,
         "everything_that_fits_is_delivered": 2,
         "failed_clusters_are_left": 2.5,
         "every_binding_tells_the_truth": 2.5,
+        "only_a_spent_quota_is_blamed": 0,
         "nothing_leaks": 2.5,
     },
 }

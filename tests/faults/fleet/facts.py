@@ -7,6 +7,7 @@ from datetime import datetime
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import PropagationPolicy
+from moorage.api.karmada.quotas import FederatedResourceQuota
 
 
 def _time(text):
@@ -28,6 +29,8 @@ class BindingFacts:
         self.unreported = record.get("replicas", {})
         self.unreported_since = _time(record["since"]) if record else math.inf
         (self.condition,) = self.status.get("conditions", [{}])
+        self.purge_mode = spec.get("failover", {}).get("cluster", {}).get("purgeMode", "Gracefully")
+        self.keeps_apart = "workloadAffinityGroups" in spec
         self.group = self.status.get("schedulerObservingAffinityName")
 
         scheduling = placement["replicaScheduling"]
@@ -63,6 +66,11 @@ class PolicyFacts:
         self.is_incremental = "moorage.dev/incremental" in metadata.get("annotations", {})
 
 
+class QuotaFacts:
+    def __init__(self, document):
+        self.name, self.cpus = document["metadata"]["name"], int(document["spec"]["overall"]["cpu"])
+
+
 class HubSnapshot:
     """A hub at one moment. Facts are carried over from `earlier` where nothing changed."""
 
@@ -72,6 +80,15 @@ class HubSnapshot:
         self.bindings = self._read(cluster, ResourceBinding, BindingFacts)
         self.clusters = self._read(cluster, MemberCluster, ClusterFacts)
         self.policies = self._read(cluster, PropagationPolicy, PolicyFacts)
+        quotas = self._read(cluster, FederatedResourceQuota, QuotaFacts).values()
+        self.cpu_limit = min((quota.cpus for quota in quotas), default=math.inf)
+        self.cpus_used = sum(binding.assigned * binding.cpu for binding in self.bindings.values())
+
+    def rivals_on(self, cluster, binding):
+        """Return the other bindings in the cluster from which this one must keep apart."""
+        others = (other for other in self.bindings.values() if other.name != binding.name)
+        apart = (other for other in others if binding.keeps_apart and other.keeps_apart)
+        return [other for other in apart if cluster in other.clusters]
 
     def _read(self, cluster, of, facts):
         found = []

@@ -4,8 +4,9 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from moorage.api.actions import Result
+from moorage.api.actions import Outcome, Result
 from moorage.api.karmada.bindings import ResourceBinding
+from moorage.api.karmada.quotas import FederatedResourceQuota
 from moorage.simulation import Cluster
 from tests.faults.checker import ViolationError, enforce
 from tests.faults.facts import Snapshots
@@ -33,7 +34,7 @@ class HubHarness:
 
     def steps(self):
         steps = [step for member in self.members.values() for step in member.steps()]
-        return [*steps, self._end_evictions]
+        return [*steps, self._end_evictions, self._count_quota]
 
     def take_step(self):
         step = self._random.choice(self.steps())
@@ -55,12 +56,21 @@ class HubHarness:
         self.rules.rest(self.snapshot())
 
     def check_against_a_new_engine(self, *, reasons):
-        for action in self.link.new_hub().decide(self.cluster.now):
-            if reasons or not action.status:
+        """A new one does not know what the quota allows until the webhook has refused it too."""
+        hub, now = self.link.new_hub(), self.cluster.now
+        while actions := hub.decide(now, 1):
+            (action,) = actions
+            if denial := self._denial(action):
+                hub.learn([Outcome(action, Result.REJECTED, denial)], now)
+            elif reasons or not action.status:
                 raise ViolationError(f"a_restart_changes_nothing: {describe(action)}")
 
     def _serve(self, action):
         """Through its JSON, as an API server would."""
+        if denial := self._denial(action):
+            self._trace("server: denies", action)
+            self.link.denial = denial
+            return Result.REJECTED
         before = self.snapshot()
         sent = replace(action, patch=_with_generation(action.target, action.patch), result=None)
         result = self.cluster.apply([sent])[0].result
@@ -68,6 +78,25 @@ class HubHarness:
         if result is Result.DONE:
             enforce(self.rules.safety, self.counts, before, self.snapshot())
         return result
+
+    def _denial(self, action):
+        """Return the words in which Karmada's webhook would refuse a write, if it would."""
+        fleet, stored = self.snapshot(), self.cluster.get(ResourceBinding, action.target.key)
+        spec = action.patch.get("spec", {})
+        if "clusters" not in spec or not stored or stored.version != action.target.version:
+            return ""
+        binding = fleet.bindings[stored.resource.name]
+        added = sum(target["replicas"] for target in spec["clusters"] or ()) - binding.assigned
+        total = fleet.cpus_used + added * binding.cpu
+        if not added or total <= fleet.cpu_limit:
+            return ""
+        amounts = f"requested sum {total}, limit {fleet.cpu_limit}"
+        return f"FederatedResourceQuota(default/team) exceeded for resource cpu: {amounts}."
+
+    def _count_quota(self):
+        for stored in self.cluster.table(FederatedResourceQuota).values():
+            used = {"cpu": str(self.snapshot().cpus_used)}
+            self.cluster.patch(stored, {"status": {"overallUsed": used}})
 
     def _end_evictions(self):
         self.leaving = {}

@@ -71,7 +71,7 @@ class MemberStandIn:
             name = binding.resource.name
             if self.name in binding.clusters:
                 wanted[name] = binding
-            elif any(task.from_cluster == self.name for task in binding.evictions):
+            elif binding.keeps_copy_in(self.name):
                 copies.pop(name, None)
         for name, binding in wanted.items():
             replicas = binding.clusters[self.name]

@@ -2,6 +2,9 @@
 
 from functools import partial
 
+from msgspec.structs import replace
+
+from moorage.api.actions import Result
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.kinds import karmada_registry
@@ -37,6 +40,7 @@ class HubLink(Link):
         self.shown = {}  # The version of each object that the hub was last shown, by uid.
         self.measured_exactly = {}  # By binding's uid, the members watched at its last decision.
         self._member_watches = {}
+        self.denial = ""  # What the server said of the latest write, if it refused it.
         super().__init__(*arguments)
 
     def connect(self, name, cluster):
@@ -67,6 +71,14 @@ class HubLink(Link):
             # A write that is sent again was decided earlier.
             if self.measured_exactly.get(action.target.uid, (None,))[0] is not action:
                 self.measured_exactly[action.target.uid] = action, frozenset(self._member_watches)
+
+    def write(self):
+        """A refusal comes with the server's words, or now and then with some webhook's."""
+        self.denial, before = "", len(self._replies)
+        super().write()
+        if len(self._replies) > before and self._replies[-1].result is Result.REJECTED:
+            error = self.denial or self._random.choice(("", "a webhook denied the request"))
+            self._replies[-1] = replace(self._replies[-1], error=error)
 
     def watch(self):
         behind = self._members_behind()

@@ -17,11 +17,14 @@ class Rules:
             self.never_more_than_wanted,
             self.never_the_same_room_twice,
             self.no_placed_replica_is_lost,
+            self.rivals_stay_apart,
+            self.evictions_purge_as_asked,
         ]
         self.liveness = [
             self.everything_that_fits_is_delivered,
             self.failed_clusters_are_left,
             self.every_binding_tells_the_truth,
+            self.only_a_spent_quota_is_blamed,
             self.nothing_leaks,
         ]
 
@@ -73,14 +76,27 @@ class Rules:
                     else:
                         yield f"{new} went from {old.clusters} to {new.clusters}"
 
+    def rivals_stay_apart(self, before, after):
+        for old, new in _changed(before, after):
+            for name in _grown(old, new) if new.keeps_apart else ():
+                yield CHECKED
+                if rivals := after.rivals_on(name, new):
+                    yield f"{new} went to {name}, which has {rivals}"
+
+    def evictions_purge_as_asked(self, before, after):
+        for old, new in _changed(before, after):
+            for name in new.leaving.keys() - old.leaving.keys():
+                yield CHECKED
+                if new.leaving[name]["purgeMode"] != new.purge_mode:
+                    yield f"{new} asks for {new.purge_mode}, and has {new.leaving[name]}"
+
     def everything_that_fits_is_delivered(self, fleet):
         for binding in fleet.bindings.values():
             usable = self._usable(fleet, binding)
             missing = binding.wanted - binding.assigned
             if binding.is_duplicated:
-                if binding.wanted and any(
-                    binding.clusters.get(n) != binding.wanted for n in usable
-                ):
+                is_short = any(binding.clusters.get(n) != binding.wanted for n in usable)
+                if binding.wanted and is_short:
                     yield f"{binding} has {binding.clusters}, and should be whole on {usable}"
             elif missing < 0:
                 yield f"{binding} wants {binding.wanted} and keeps {binding.clusters}"
@@ -88,6 +104,7 @@ class Rules:
                 yield CHECKED
                 rooms = [self._room(name, binding) for name in usable]
                 room = sum(rooms) if binding.most_clusters == math.inf else max(rooms, default=0)
+                room = min(room, (fleet.cpu_limit - fleet.cpus_used) / binding.cpu)
                 if room >= (1 if fleet.policies[binding.name].is_incremental else missing):
                     yield f"{binding} lacks {missing}, and {usable} have room for {rooms}"
 
@@ -106,6 +123,7 @@ class Rules:
                 condition.get("reason"),
                 fleet.policies[binding.name].is_incremental,
             )
+            is_partial = False
             if not missing and reason != "NoClusterFit":
                 is_right = condition.get("status") == "True" and (
                     binding.status.get("schedulerObservedGeneration") == binding.generation
@@ -113,11 +131,20 @@ class Rules:
             else:
                 is_partial = is_incremental and reason != "NoClusterFit"
                 is_right = condition.get("status") == "False" and (
-                    (reason == "PartiallyScheduled") == is_partial
+                    reason == "QuotaExceeded" or (reason == "PartiallyScheduled") == is_partial
                 )
-            pending = str(missing) if reason == "PartiallyScheduled" else None
+            pending = str(missing) if is_partial else None
             if not is_right or binding.pending != pending:
                 yield f"{binding} lacks {missing}, and says {binding.pending}, {binding.status}"
+
+    def only_a_spent_quota_is_blamed(self, fleet):
+        for binding in fleet.bindings.values():
+            if binding.condition.get("reason") == "QuotaExceeded":
+                yield CHECKED
+                is_incremental = fleet.policies[binding.name].is_incremental
+                step = 1 if is_incremental else binding.wanted - binding.assigned
+                if fleet.cpus_used + step * binding.cpu <= fleet.cpu_limit:
+                    yield f"{binding} blames a quota of {fleet.cpu_limit} at {fleet.cpus_used}"
 
     def nothing_leaks(self, fleet):
         for binding in fleet.bindings.values():
@@ -133,6 +160,7 @@ class Rules:
             for name, cluster in fleet.clusters.items()
             if cluster.is_ready
             and not (name in binding.leaving or _is_barred(fleet, binding, name))
+            and not fleet.rivals_on(name, binding)
         ]
         if len(binding.clusters) >= binding.most_clusters:
             return [name for name in names if name in binding.clusters]

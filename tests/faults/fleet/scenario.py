@@ -6,6 +6,7 @@ from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.policies import PropagationPolicy
+from moorage.api.karmada.quotas import FederatedResourceQuota
 from moorage.api.meta.times import format_time
 from moorage.engine import Settings
 from tests.faults.checker import ViolationError
@@ -16,6 +17,7 @@ from tests.support.fleets import (
     DOWN,
     DUPLICATED,
     DYNAMIC,
+    federated_quota,
     groups,
     policy,
     spread,
@@ -34,6 +36,7 @@ class Fleet:
             # Timers would hide a missed wake-up, so some runs all but turn them off.
             unreported_seconds=random.choice((300, 10**6)),
             reason_refresh_seconds=random.choice((0, 5, 10**6)),
+            eviction_interval_seconds=random.choice((0, 2)),
         )
         self._names = ["a", "b", "c", "d"][: random.randint(2, 4)]
         self._harness = harness = HubHarness(self._names, settings, random, run.trace)
@@ -42,6 +45,10 @@ class Fleet:
         # With several sizes on several nodes, what fits would depend on the order of arrival.
         self._sizes = random.choice(((1,), (2,), (2,), (1, 2, 3)))
         self._is_mixed = len(self._sizes) > 1
+        # A quota has a rule only for the strategies that look for room.
+        self._has_quota = random.random() < 0.3
+        if self._has_quota:
+            self._hub.create(federated_quota(cpu=random.randint(3, 14)))
         watched = random.choice((0, 0.5, 0.5, 1))
         self._watched = [name for name in self._names if random.random() < watched]
         for member in harness.members.values():
@@ -64,11 +71,12 @@ class Fleet:
             self._fail: 1,
             self._taint: 1,
             self._unregister: 0.5,
+            self._change_quota: self._has_quota * 1.5,
         }
 
     def finish(self):
         """No room has leaked if, with everything deleted, one workload gets all there is."""
-        for of in (ResourceBinding, PropagationPolicy):
+        for of in (ResourceBinding, PropagationPolicy, FederatedResourceQuota):
             for stored in list(self._hub.table(of).values()):
                 self._hub.delete(stored)
         for member in self._harness.members.values():
@@ -94,13 +102,15 @@ class Fleet:
         if len(self._hub.table(ResourceBinding)) >= _MOST_WORKLOADS:
             return
         strategies = [DYNAMIC, AGGREGATED] * 4
-        if not self._is_mixed:
+        if not (self._is_mixed or self._has_quota):
             strategies += [DUPLICATED, static(a=2, b=1)]
         scheduling, rules = random.choice(strategies), {}
         if scheduling in (DYNAMIC, AGGREGATED):
             ordered = groups(first=self._names[:1], second=self._names[1:])
             bounded = {"spreadConstraints": spread(cluster=(1, 2))}
             rules = random.choice(({}, {}, {}, bounded, {"clusterAffinities": ordered}))
+            if random.random() < 0.25:
+                rules["workloadAffinity"] = {"antiAffinity": {"groupByLabelKey": "tier"}}
         if random.random() < 0.3:
             rules["clusterTolerations"] = [{"operator": "Exists", "tolerationSeconds": 20}]
         name = f"w{next(self._serials)}"
@@ -117,6 +127,10 @@ class Fleet:
             "placement": its_policy["spec"]["placement"],
             "schedulePriority": {"priority": random.choice((0, 0, 10))},
         }
+        if "workloadAffinity" in spec["placement"]:
+            spec["workloadAffinityGroups"] = {"antiAffinityGroup": "tier=db"}
+        if random.random() < 0.3:
+            spec["failover"] = {"cluster": {"purgeMode": "Directly"}}
         claim = {
             "propagationpolicy.karmada.io/name": name,
             "propagationpolicy.karmada.io/namespace": "default",
@@ -150,6 +164,13 @@ class Fleet:
             marks = {"moorage.dev/incremental": None if stored.record.incremental else "true"}
         self._run.trace(f"user edits {stored.record}", marks)
         self._hub.patch(stored, {"metadata": {"annotations": marks}})
+
+    def _change_quota(self):
+        """It never falls below what is used, since Karmada would then refuse to scale down."""
+        (stored,) = self._hub.table(FederatedResourceQuota).values()
+        cpus = self._harness.snapshot().cpus_used + self._random.choice((0, 1, 3, 8))
+        self._run.trace("user sets the quota to", str(cpus))
+        self._hub.patch(stored, {"spec": {"overall": {"cpu": str(cpus)}}})
 
     def _grow(self):
         member = self._pick_member()

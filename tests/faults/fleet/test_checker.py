@@ -6,8 +6,11 @@ from moorage.engine.fleet import FleetScheduler
 from moorage.engine.member_estimator import AccurateEstimator
 from moorage.fleet import scheduler
 from moorage.fleet.cache import FleetCache
+from moorage.fleet.denials import Denials
 from moorage.fleet.estimator import GeneralEstimator
-from moorage.fleet.scheduler import add_what_fits, webster
+from moorage.fleet.scheduler import add_what_fits
+from moorage.fleet.webster import webster
+from moorage.fleet.workload_affinity import WorkloadGroups
 from tests.faults.runs import play
 
 
@@ -34,7 +37,9 @@ def test_it_catches_one_replica_too_many(monkeypatch):
 
 def test_it_catches_a_partial_delivery_that_forgets_what_is_placed(monkeypatch):
     monkeypatch.setattr(
-        scheduler, "add_what_fits", lambda request: add_what_fits(request) - request.held
+        scheduler,
+        "add_what_fits",
+        lambda request, most: add_what_fits(request, most) - request.held,
     )
 
     assert catches("no_placed_replica_is_lost")
@@ -44,3 +49,15 @@ def test_it_catches_a_hub_that_sleeps_through_new_room(monkeypatch):
     monkeypatch.setattr(FleetScheduler, "room_changed", lambda *_, **__: None)
 
     assert catches("everything_that_fits_is_delivered")
+
+
+def test_it_catches_a_hub_that_ignores_anti_affinity(monkeypatch):
+    monkeypatch.setattr(WorkloadGroups, "barred", lambda *_: ())
+
+    assert catches("rivals_stay_apart")
+
+
+def test_it_catches_a_hub_that_sleeps_through_a_raised_quota(monkeypatch):
+    monkeypatch.setattr(Denials, "_is_borne_out", lambda _, denial, __: bool(denial.excess))
+
+    assert catches(("everything_that_fits_is_delivered", "only_a_spent_quota_is_blamed"))
