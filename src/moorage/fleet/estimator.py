@@ -107,9 +107,8 @@ class _Grades:
         shares = np.full(len(self.apply), 1 / MAX_REPLICAS)
         for part in components:
             shares += part.replicas / np.maximum(self.room(part.needs.requests), 0.5)
-        return np.floor(
-            1 / shares * (1 + 1e-6)
-        )  # The margin keeps an exact fit from rounding down.
+        sets: Points = np.floor(1.000001 / shares)  # The margin keeps an exact fit whole.
+        return sets
 
 
 _STEADY_KINDS = ("Deployment", "ReplicaSet", "StatefulSet")

@@ -335,7 +335,8 @@ def parse_binding(into: type[ResourceBinding], raw: Raw, namespace: str) -> Reso
 def unreadable_binding(into: type[ResourceBinding], raw: Raw, problem: str) -> ResourceBinding:
     """Return as much of an invalid binding as it takes to say in its status why it is refused."""
     document = decode(raw, Json)
-    spec = {name: document["spec"].get(name) for name in _STATE_FIELDS} | {"placement": {}}
+    spec = {name: document.get("spec", {}).get(name) for name in _STATE_FIELDS}
+    spec["placement"] = {}
     bare = document | {"metadata": document["metadata"] | {"annotations": {}}, "spec": spec}
     binding = parse_binding(into, Raw(msgspec.json.encode(bare)), "default")
     return replace(binding, unsupported=problem)
