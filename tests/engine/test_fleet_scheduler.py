@@ -68,7 +68,32 @@ def test_a_live_record_outlasts_a_changed_summary_until_the_member_reports():
 
     reported = [{"clusterName": "a", "status": {"replicas": 3}}]
     driver.patch(driver.binding("web"), status={"aggregatedStatus": reported})
+    assert driver.binding("api").clusters == {"a": 2}, "that summary shows only one of its pods"
+
+    driver.patch(cluster, status={"resourceSummary": {"allocated": {"pods": "3", "cpu": "3"}}})
     assert not driver.binding("web").unreported.replicas
+
+
+def test_a_summary_that_stays_as_it_is_after_the_report_is_trusted_in_time():
+    driver = two_of_three()
+    driver.settle()
+    (cluster,) = driver.state.objects(MemberCluster)
+    driver.patch(cluster, status={"resourceSummary": {"allocated": {"pods": "3", "cpu": "3"}}})
+    reported = [{"clusterName": "a", "status": {"replicas": 3}}]
+    driver.patch(driver.binding("web"), status={"aggregatedStatus": reported})
+    assert driver.hub.next_wake == START + 12
+
+    driver.wait(12)
+    assert not driver.binding("web").unreported.replicas
+
+
+def test_pods_that_are_not_bound_yet_take_room_though_the_grades_do_not_show_them():
+    summary = {"allocating": {"cpu": "42"}, "allocatableModelings": [{"grade": 6, "count": 1}]}
+    graded = member("a", 60, status={"resourceSummary": summary})
+    driver = Driver(graded, deployment("web", 50, cpu=1), policy(incremental=True))
+    driver.settle()
+
+    assert driver.binding("web").clusters == {"a": 18}
 
 
 def test_a_live_record_ends_with_its_job_though_no_summary_ever_showed_it():

@@ -132,8 +132,7 @@ class FleetCache:
             binding = self.bindings[uid]
             self.has_freed |= self._count(binding, now)
             self.to_schedule.add(uid)
-            if (expiry := self.available.expiry(binding.unreported)) > now:
-                self.to_count.add_at(uid, expiry)
+            self.to_count.add_at(uid, self.available.next_look(binding, now))
 
     def _count(self, binding: ResourceBinding, now: float) -> bool:
         decided = self.decided.get(binding.uid)

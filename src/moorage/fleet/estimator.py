@@ -23,6 +23,7 @@ from moorage.ledger.arrays import Amounts, Mask, Points, Rows
 
 MAX_REPLICAS = 2**31 - 1
 _PODS_PER_MODEL_NODE = 110
+_SUMMARY_SECONDS = 12  # By default, Karmada takes a new summary every 10 seconds.
 
 
 class GeneralEstimator:
@@ -65,8 +66,8 @@ class GeneralEstimator:
             # displace as many replicas as their total size would hold.
             displaced = (self._taken[asked] / amounts[asked])[1:].max(axis=0, initial=0)
             on_nodes = grades.sets(components) if components else grades.room(requests)
-            graded = np.minimum(room if components else free[0], on_nodes - np.ceil(displaced))
-            room = np.where(grades.apply, graded, room)
+            # The grades leave out pods that are not bound yet, so the totals limit the room too.
+            room = np.where(grades.apply, np.minimum(room, on_nodes - np.ceil(displaced)), room)
         whole: Amounts = np.minimum(np.maximum(room, self._least), self._most).astype(np.int64)
         return whole
 
@@ -145,6 +146,14 @@ class _Reported(Wire, frozen=True):
         return not {"Complete", "Failed"}.isdisjoint(met)
 
 
+class _Sighting(NamedTuple):
+    """Notes when a member was first seen to report the replicas of one record."""
+
+    since: float  # This is the record's own time, which tells it from the next.
+    mark: str  # The member's summary had this mark, and may have been taken before the replicas.
+    trusted_at: float
+
+
 class AvailableReplicas:
     """Keeps account of every member's room, exactly if it has an estimator, else by summary.
 
@@ -163,6 +172,7 @@ class AvailableReplicas:
         self._estimates = GeneralEstimator(len(table))
         self._marks: dict[str, str] = {}  # By cluster, a fingerprint of its summary.
         self.entries: dict[str, _Entry] = {}  # By uid, the bindings with unreported replicas.
+        self._sightings: dict[str, dict[str, _Sighting]] = {}  # By uid, and then by cluster.
         self.report(table.clusters)
 
     def report(self, clusters: Iterable[MemberCluster]) -> None:
@@ -205,13 +215,14 @@ class AvailableReplicas:
         for estimator in self._estimators.values():
             estimator.expect(binding, 0)
         self._set_entry(binding.uid, {}, {})
+        self._sightings.pop(binding.uid, None)
 
     def outstanding(self, binding: ResourceBinding, now: float) -> Unreported:
         """Return the binding's unreported replicas, less those reported or timed out since."""
         record, marks = binding.unreported, self._marks
         if not record.replicas:
             return record
-        if now >= self.expiry(record):
+        if now >= self._expiry(record):
             return NOTHING_UNREPORTED
         if record.marks is marks and not binding.status.aggregated_status:
             return record
@@ -220,11 +231,19 @@ class AvailableReplicas:
             for name, count in record.replicas.items()
             if name in marks
             and binding.clusters.get(name)
-            and self._is_unreported(binding, name, is_new_summary=record.marks[name] != marks[name])
+            and self._is_unreported(binding, name, now)
         }
         return record if replicas == record.replicas else record._replace(replicas=replicas)
 
-    def expiry(self, record: Unreported) -> float:
+    def next_look(self, binding: ResourceBinding, now: float) -> float:
+        """Return when time alone may next end a part of the binding's record."""
+        if not binding.unreported.replicas:
+            self._sightings.pop(binding.uid, None)
+        sightings = self._sightings.get(binding.uid, {}).values()
+        times = self._expiry(binding.unreported), *(seen.trusted_at for seen in sightings)
+        return min((time for time in times if time > now), default=math.inf)
+
+    def _expiry(self, record: Unreported) -> float:
         """Return when these replicas stop counting, even if no summary has shown them."""
         is_timed = record.replicas and self._timeout is not None
         return record.since + (self._timeout or 0) if is_timed else math.inf
@@ -260,8 +279,9 @@ class AvailableReplicas:
         is_job = kind == "Job" and not binding.components
         return kind in _STEADY_KINDS or (self._timeout is None and not is_job)
 
-    def _is_unreported(self, binding: ResourceBinding, cluster: str, is_new_summary: bool) -> bool:
+    def _is_unreported(self, binding: ResourceBinding, cluster: str, now: float) -> bool:
         """Say whether the cluster's summary may still lack replicas that are to take room there."""
+        is_new_summary = binding.unreported.marks[cluster] != self._marks[cluster]
         if self._timeout is None:
             return not is_new_summary
         for item in binding.status.aggregated_status:
@@ -273,9 +293,23 @@ class AvailableReplicas:
                 # A Job that starts and ends between two summaries changes neither.
                 if binding.resource.api_version == "batch/v1" and seen.has_ended:
                     return False
-                reported = seen.replicas + seen.active + seen.succeeded
-                return not is_new_summary or reported < binding.clusters[cluster]
+                if seen.replicas + seen.active + seen.succeeded < binding.clusters[cluster]:
+                    return True
+                return not (self._is_summary_current(binding, cluster, now) and is_new_summary)
         return True
+
+    def _is_summary_current(self, binding: ResourceBinding, cluster: str, now: float) -> bool:
+        """Say whether the summary was taken after the member reported all the binding's replicas.
+
+        One that was taken while their pods were being made shows only some of them.
+        """
+        if cluster in self._estimators:  # Its pods are watched, and count from the start.
+            return True
+        since, mark = binding.unreported.since, self._marks[cluster]
+        sightings = self._sightings.setdefault(binding.uid, {})
+        if cluster not in sightings or sightings[cluster].since < since:
+            sightings[cluster] = _Sighting(since, mark, now + _SUMMARY_SECONDS)
+        return mark != sightings[cluster].mark or now >= sightings[cluster].trusted_at
 
     def _set_entry(self, uid: str, requests: Resources, unreported: Assignment) -> bool:
         before = self.entries.get(uid)
