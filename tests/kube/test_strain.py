@@ -63,10 +63,8 @@ def replica(cluster):
     port = free_port()
 
     async def run(check, kubeconfig):
-        options, stop = (
-            RunOptions(lease_namespace=NAMESPACE, listen=(LOOPBACK, port)),
-            asyncio.Event(),
-        )
+        options = RunOptions(lease_namespace=NAMESPACE, listen=(LOOPBACK, port))
+        stop = asyncio.Event()
         connection = load_connection(kubeconfig or cluster.scheduler_kubeconfig)
         running = asyncio.create_task(run_scheduler(connection, options, stop))
         try:
@@ -84,6 +82,11 @@ def replica(cluster):
 
 def lease(cluster):
     return cluster.request("GET", f"{LEASES}/moorage")["spec"]
+
+
+def leave_the_lease_to_another(cluster):
+    held = {"holderIdentity": "another", "leaseDurationSeconds": 600}
+    cluster.request("POST", LEASES, {"metadata": {"name": "moorage"}, "spec": held})
 
 
 def in_first_step(monkeypatch, work):
@@ -166,8 +169,7 @@ def test_a_standby_is_ready_only_if_it_could_list_and_watch(cluster, replica, mo
             cluster.request("PATCH", role, {"rules": rules})
         ready(replica)
 
-    held = {"holderIdentity": "another", "leaseDurationSeconds": 600}
-    cluster.request("POST", LEASES, {"metadata": {"name": "moorage"}, "spec": held})
+    leave_the_lease_to_another(cluster)
     monkeypatch.setattr(standby, "_AGAIN_SECONDS", 0.2)
     replica.run(check)
 
@@ -284,6 +286,19 @@ def test_when_every_connection_falls_silent_the_lease_gives_it_away(cluster, rep
 
     add(cluster, node("n1"))
     monkeypatch.setattr(listing, "_WATCH_SECONDS", (600, 600))
+    with Relay(cluster) as relay:
+        replica.run(check, relay.kubeconfig)
+
+
+def test_a_new_leader_lists_on_no_connection_that_died_while_it_stood_by(cluster, replica):
+    def check():
+        ready(replica)
+        relay.silence()
+        cluster.request("PATCH", f"{LEASES}/moorage", {"spec": {"holderIdentity": None}})
+        eventually(lambda: node_of(cluster, "p"), 45)
+
+    add(cluster, node("n1"), pod("p"))
+    leave_the_lease_to_another(cluster)
     with Relay(cluster) as relay:
         replica.run(check, relay.kubeconfig)
 

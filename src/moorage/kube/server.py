@@ -196,6 +196,7 @@ class _Replica:
             await run_loop.run(self.heartbeat.beat)
 
         logs.info("leading", lease=elector and str(elector))
+        self._client.drop_silent_connections()  # A list would wait a minute on a dead one.
         self._run_loop = run_loop
         try:
             holding = (self._thread.run(self._hold_lease(elector)),) if elector else ()
