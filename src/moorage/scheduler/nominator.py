@@ -90,6 +90,8 @@ def service_order(pod: Pod) -> tuple[int, float]:
 class Nominator:
     """Hands the pools what fits no node, and carries out what they propose."""
 
+    _MOST_TRIED = 10  # Of a workload's waiting pods, on each node that expects one.
+
     def __init__(
         self, scheduler: Scheduler, reservations: ReservationController, others: OtherSchedulersPods
     ) -> None:
@@ -156,16 +158,31 @@ class Nominator:
                 self._nominations.remove(uid, Cause.RESERVATION)
                 if hold:
                     self._ledger.remove_hold(hold)
-        if expected := self._nominations.by_cause[Cause.EXPECTED]:
-            pods = self._unnominated({nomination.workload for nomination in expected.values()})
-            for key, nomination in list(expected.items()):
-                is_late = now > nomination.deadline
-                if (waiting := pods.get(nomination.workload)) or is_late:
-                    self._nominations.remove(key, Cause.EXPECTED)
-                if waiting and not is_late and self._ledger.nodes.get(nomination.node):
-                    row = self._ledger.row_of(nomination.node)
-                    if self._nominate(waiting[-1], row, now):
-                        waiting.pop()
+        if self._nominations.by_cause[Cause.EXPECTED]:
+            self._nominate_expected(now)
+
+    def _nominate_expected(self, now: float) -> None:
+        """Send each pod to the first node that expects its workload, and that takes it.
+
+        Volumes may tie a workload's pods to different zones, and they come back in any order. So a
+        node that refuses a pod still expects the next, unless no other node has taken this one.
+        """
+        nominations = self._nominations
+        expected = nominations.by_cause[Cause.EXPECTED]
+        pods = self._unnominated({nomination.workload for nomination in expected.values()})
+        for key, nomination in list(expected.items()):
+            waiting = pods.get(nomination.workload, [])
+            if now > nomination.deadline:
+                nominations.remove(key, Cause.EXPECTED)
+            elif waiting and self._ledger.nodes.get(nomination.node):
+                row = self._ledger.row_of(nomination.node)
+                for index in reversed(range(len(waiting))[-self._MOST_TRIED :]):
+                    if self._nominate(waiting[index], row, now):
+                        nominations.remove(key, Cause.EXPECTED)
+                        del waiting[index]
+                        break
+        for key in [key for key, nomination in expected.items() if pods.get(nomination.workload)]:
+            nominations.remove(key, Cause.EXPECTED)
 
     def bind_to_freed_nodes(self, now: float) -> bool:
         """Give the room that came free on Ready nodes to pods that wait for a node in flight.
