@@ -280,6 +280,8 @@ def figures(difference: Difference) -> list[tuple[str, str]]:
     lines = []
     if price := difference.monthly_price:
         lines.append(("Price", _price(price)))
+    if (moved := difference.pods_moved).before or moved.after:
+        lines.append(("Pods moved", f"{transition(moved, number)}, by consolidation"))
     if difference.nodes.before or difference.nodes.after:
         replaced = sum(node.is_replaced for node in difference.changes.drifted)
         drift = f", with {replaced:,} replaced for drift" if replaced else ""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from moorage.api.wording import counted, money, some
 from moorage.questions.plan.result import HOURS_A_MONTH, Bill, Cost, PricedNode, Summary, total_cost
 from moorage.report.screen import Span, Style, TerminalPage
-from moorage.report.table import Cell, cell, draw_not_shown, draw_table
+from moorage.report.table import Cell, cell, draw_not_shown, draw_table, number_cell
 
 _MOST_ROWS = 12
 _PERIODS = (1, HOURS_A_MONTH)
@@ -26,6 +26,10 @@ class NodeBatch(NamedTuple):
     cost: Cost
     zones: list[str]
     note: str
+
+    @property
+    def pods_moved(self) -> int:
+        return sum(node.pods_moved for node in self.nodes)
 
 
 def rate(cost: Cost) -> str:
@@ -80,6 +84,8 @@ def bill_remarks(bill: Bill, summary: Summary) -> Iterator[Span]:
     if unpriced := {node.name: node for node in nodes if node.price is None}:
         types = sorted({node.instance_type or "no instance type" for node in unpriced.values()})
         yield Span(f"No catalog prices {counted(len(unpriced), 'node')} ({some(types)}).", "doubt")
+    if bill.pods_moved:
+        yield Span(f"Consolidation moves {counted(bill.pods_moved, 'pod')}{_saving_per_pod(bill)}.")
     if bill.is_karpenters and (bill.bought or bill.given_up):
         mode = "what `moorage run --provisioner lead` would pay"
         yield Span(f"Karpenter chose today's nodes. The bill after this plan is {mode}.")
@@ -87,6 +93,15 @@ def bill_remarks(bill: Bill, summary: Summary) -> Iterator[Span]:
         yield Span(f"At {some(bill.prices)}.", "faint")
     if any(pool.is_prepaid for pool in summary.pools):
         yield Span("Prepaid quota is paid for already, and is not in these figures.", "faint")
+
+
+def _saving_per_pod(bill: Bill) -> str:
+    old, new = (
+        total_cost([node for node in nodes if node.reason == "consolidated"])
+        for nodes in (bill.given_up, bill.bought)
+    )
+    monthly = round((old.monthly - new.monthly) / bill.pods_moved, 2)
+    return f", and saves {money(monthly)} a month for each" * (monthly > 0 and not old.unpriced)
 
 
 def _cost_row(name: str, cost: Cost) -> BillRow:
@@ -148,18 +163,21 @@ def draw_bill(page: TerminalPage, summary: Summary) -> None:
 def _draw_batches(page: TerminalPage, batches: Sequence[NodeBatch]) -> None:
     shown = batches if len(batches) <= _MOST_ROWS else batches[: _MOST_ROWS - 1]
     digits = len(f"{max(batch.cost.nodes for batch in shown):,}")
-    rows = [
-        [
-            cell(f"{cost.nodes:{digits},} x {first.instance_type or 'unknown type'}"),
+    columns = ["NODES", "POOL", "CAPACITY", "ZONE", ">PER HOUR"]
+    has_moves = any(batch.pods_moved for batch in shown)
+    rows = []
+    for batch in shown:
+        first = batch.nodes[0]
+        row = [
+            cell(f"{batch.cost.nodes:{digits},} x {first.instance_type or 'unknown type'}"),
             cell(first.pool),
             cell(first.capacity_type),
-            _zones(zones),
-            cell(priced(cost)),
-            cell(note, style="faint"),
+            _zones(batch.zones),
+            cell(priced(batch.cost)),
         ]
-        for (first, *_), cost, zones, note in shown
-    ]
-    draw_table(page, ["NODES", "POOL", "CAPACITY", "ZONE", ">PER HOUR", ""], rows)
+        moves = [number_cell(batch.pods_moved)] * has_moves
+        rows.append([*row, *moves, cell(batch.note, style="faint")])
+    draw_table(page, [*columns, *[">PODS MOVED"] * has_moves, ""], rows)
     others = [node for batch in batches[len(shown) :] for node in batch.nodes]
     draw_not_shown(page, len(others), "node", f" at {priced(total_cost(others))} an hour")
 

@@ -100,6 +100,7 @@ def make_diff(
         has_room=has_room,
         nodes=both(plans, lambda plan: sum(len(own.nodes) for own in plan.clusters.values())),
         monthly_price=_monthly_price(plans),
+        pods_moved=both(plans, _pods_moved),
         pending=both(plans, lambda plan: sum(work.count for work in _pending_work(plan).values())),
         requests=both(plans, _total_requests),
         changes=changes if has_room else replace(changes, newly_pending=[]),
@@ -116,6 +117,10 @@ def _uncounted_changes(
             key, kind = (cluster, str(reference)), f"{reference.kind}.{reference.group}".rstrip(".")
             if key in names.before or key in names.after or after.clusters[""].ignores(kind):
                 yield result.UncountedChange(*key, verb)
+
+
+def _pods_moved(plan: Summary) -> int:
+    return sum(summary.bill.pods_moved for summary in plan.clusters.values() if summary.bill)
 
 
 def _has_room(plan: Summary) -> bool:

@@ -160,6 +160,7 @@ class Difference(_Data, frozen=True):
     objects: ChangedObjects
     has_room: bool  # Whether there are nodes, pools or clusters to place anything on.
     nodes: Pair[int]
+    pods_moved: Pair[int]  # By consolidation.
     monthly_price: PriceChange | None
     pending: Pair[int]
     requests: Pair[Resources]

@@ -80,6 +80,7 @@ def _make_bill(
     price = partial(_price_nodes, pools, list_prices)
     history = _History(cluster)
     ever, gone, bought = history.first_seen, history.given_up, history.bought
+    evictions = Counter(item.stored.pod.node for item in cluster.removed if item.cause == "evicted")
     final = price(index.nodes)
     today = price((ever[name] for name in ever if name not in bought), as_given=True)
     kept = final
@@ -98,7 +99,12 @@ def _make_bill(
         after=result.total_cost(final.values()),
         nodes=list(final.values()),
         bought=new,
-        given_up=[replace(node, reason=gone[name]) for name, node in today.items() if name in gone],
+        given_up=[
+            replace(node, reason=gone[name], pods_moved=evictions[name])
+            for name, node in today.items()
+            if name in gone
+        ],
+        pods_moved=sum(evictions[name] for name in gone if gone[name] == "consolidated"),
         lower_bound=_bound(pools, index, summary, bought) if new else 0,
         is_karpenters=_has_karpenters_nodes(cluster, today.values()),
     )

@@ -139,6 +139,7 @@ class PricedNode(Struct, frozen=True, kw_only=True):
     lenders: tuple[str, ...]
     # For a removed node, why it went. For a launched node, why the nodes that it replaces went.
     reason: DisruptionReason | None = None
+    pods_moved: int = 0  # For a removed node, how many pods were evicted from it.
 
 
 class Bill(Struct, frozen=True, kw_only=True):
@@ -152,6 +153,7 @@ class Bill(Struct, frozen=True, kw_only=True):
     lower_bound: float
     prices: list[str] = []  # The source and date of the prices, where the catalogs give them.
     is_karpenters: bool = False  # Karpenter, and not Moorage, chose some of the input's nodes.
+    pods_moved: int = 0  # How many evictions consolidation takes. A pod may be moved twice.
 
     @property
     def saved(self) -> float:
