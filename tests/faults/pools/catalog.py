@@ -26,7 +26,8 @@ def capacity_of(instance_type):
     return quantities(size | {"pods": 20})
 
 
-def catalog(families):
+def catalog(families, dearer=()):
+    """The types in `dearer` cost twice their usual price."""
     types = [
         {
             "name": name,
@@ -34,7 +35,7 @@ def catalog(families):
             "capacity": capacity_of(name),
             "offerings": [{"zone": "a", "capacityType": "on-demand", "price": price}],
         }
-        for name, price in PRICES.items()
+        for name, price in (PRICES | {name: 2 * PRICES[name] for name in dearer}).items()
         if name[0] in families
     ]
     spec = {"instanceTypes": types}

@@ -10,6 +10,7 @@ from moorage.api.core.selecting import PodDisruptionBudget
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.moorage.cohort import Cohort
+from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.api.pool_policy import PoolPolicy
 from tests.faults.checker import ViolationError
 from tests.faults.facts import amounts
@@ -67,6 +68,7 @@ class Pools:
             for trait, odds in {
                 "reservations": 0.35, "priorities": 0.35, "budgets": 0.35, "cordons": 0.4,
                 "memory": 0.35, GPU: 0.25, "quota edits": 0.3, "quotas in cohorts": 0.3,
+                "price changes": 0.25,
             }.items()
         }  # fmt: skip
         self._has |= {
@@ -97,6 +99,7 @@ class Pools:
             self._change_quota: 0.3 * self._has["quota edits"],
             self._toggle_cohort: 0.1 * self._has["quota edits"],
             self._change_template: 1 * self._has["drift"],
+            self._change_prices: 2.5 * self._has["price changes"],
             self._change_replicas: 0.5 * self._has["a static pool"],
             self._harness.check_in_flight: 0.8,
             self._harness.run_controllers: 15,
@@ -124,6 +127,7 @@ class Pools:
 
     def _set_up_pools(self):
         random, families = self._random, ["m", "c", "g"] if self._has[GPU] else ["m", "c"]
+        self._families = families
         self._create(catalog(families))
         self._members = {}
         for team in self._teams:
@@ -160,7 +164,9 @@ class Pools:
             self._create(budget("db", min_available=1, tier="db"))
 
     def _random_quota(self, resources):
-        return {resource: self._random.choice(_QUOTAS[resource]) for resource in resources}
+        # No node is replaced by one that a waiting pod would take, so repacking needs more quota.
+        scale = 4 if self._has["price changes"] else 1
+        return {resource: scale * self._random.choice(_QUOTAS[resource]) for resource in resources}
 
     def _cohort(self, group):
         """Build a group's cohort, which is named for its first pool."""
@@ -250,6 +256,13 @@ class Pools:
             self._run.trace("user sets the template of", f"{team} to {template}")
             stored = self._cluster.table(NodePool)["", team]
             self._cluster.patch(stored, {"spec": {"template": template}})
+
+    def _change_prices(self):
+        """Make it pay to repack nodes. Only types that are never prepaid get dearer."""
+        dearer = self._random.choice(((), ("c4",), ("c8",), ("c4", "c8")))
+        self._run.trace("user doubles the price of", str(dearer))
+        spec = catalog(self._families, dearer)["spec"]
+        self._cluster.patch(self._pick(InstanceCatalog), {"spec": spec})
 
     def _change_replicas(self, choices=range(4)):
         replicas, stored = (
