@@ -145,7 +145,7 @@ def test_a_pod_budget_that_allows_one_at_a_time_allows_a_whole_node(cluster):
 
 
 def test_consolidation_ends_even_if_pods_never_land_as_planned(cluster, monkeypatch):
-    def wishful(_self, machines):
+    def wishful(_self, machines, _closed):
         return DisruptionCommand(machines, [])
 
     monkeypatch.setattr(Rescheduler, "delete", wishful)

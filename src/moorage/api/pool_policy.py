@@ -40,6 +40,10 @@ class PoolPolicy(Struct, frozen=True, kw_only=True):
         """Return how many nodes may start to drain, given what a pool's budgets have left."""
         return allowed
 
+    def repack_size(self, movable: int) -> int:
+        """Return the most pods to move in one consolidation, given how many could be moved."""
+        return self.pods_per_repack
+
     def drain_start(self, expired_at: float, now: float) -> float:
         """Return the time from which an expired node's grace period runs."""
         return now

@@ -127,6 +127,10 @@ class PlanPolicy(PoolPolicy, frozen=True, kw_only=True):
         """Allow any number of nodes if the budget allows one, since drains take no time here."""
         return math.inf if allowed > 0 else allowed
 
+    def repack_size(self, movable: int) -> int:
+        """Let groups grow with the cluster, since each costs a plan a look at every node."""
+        return max(self.pods_per_repack, movable // 8)
+
     def drain_start(self, expired_at: float, now: float) -> float:
         """A plan leaps over the time in which the grace period would have run."""
         return expired_at

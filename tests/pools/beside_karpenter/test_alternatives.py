@@ -106,10 +106,9 @@ def test_the_pods_take_the_node_in_whichever_zone_the_cloud_chose():
     assert story.node_of("web") == claim
 
 
-@pytest.mark.parametrize(("launched", "cheaper"), [("n4", ["m4"]), ("large", ["m4", "n4"])])
-def test_a_replacement_lists_only_what_costs_less_than_the_node_it_replaces(launched, cheaper):
-    """Otherwise the cloud could answer with the same type, and pods would be moved for ever."""
-    story = story_of(owner="ReplicaSet/web", disruption={"consolidateAfter": "0s"})
+def launched_on_demand(types, launched):
+    """Return a story in which the cloud has launched this type for the pod, some time ago."""
+    story = story_of(types, owner="ReplicaSet/web", disruption={"consolidateAfter": "0s"})
     (old,) = story.our_claims()
     labels = {INSTANCE_TYPE: launched, ZONE: "a", "karpenter.sh/capacity-type": "on-demand"}
     size = {"cpu": "8" if launched == "large" else "4", "memory": "16Gi", "pods": "110"}
@@ -117,6 +116,22 @@ def test_a_replacement_lists_only_what_costs_less_than_the_node_it_replaces(laun
     story.patch(f"NodeClaim/{old}", metadata={"labels": labels}, status=status)
     story.register(old)
     story.run(5 * 60 + 20)
+    return story, old
+
+
+@pytest.mark.parametrize("launched", ["n4", "large"])
+def test_a_node_of_any_listed_type_stays(launched):
+    story, old = launched_on_demand(TYPES, launched)
+
+    assert story.our_claims() == [old]
+
+
+@pytest.mark.parametrize(("launched", "cheaper"), [("m4", ["m4"]), ("n4", ["m4", "n4"])])
+def test_a_replacement_lists_only_what_costs_less_than_the_node_it_replaces(launched, cheaper):
+    """Otherwise the cloud could answer with a dearer node, and the pods would move for nothing."""
+    prices = {"m4": (0.22, 0.2), "n4": (0.25, 0.23), "dear4": (0.4, 0.26)}
+    types = [machine(name, 4, price, spot=spot) for name, (price, spot) in prices.items()]
+    story, old = launched_on_demand(types, launched)
 
     (new,) = set(story.our_claims()) - {old}
     assert offered(story, new)[0] == cheaper

@@ -36,8 +36,8 @@ class DisruptionCandidate:
         assert machine.claim
         assert machine.node
         self.machine, self.claim, self._ledger = machine, machine.claim, ledger
-        self._row = ledger.row_of(machine.node.name)
-        self._pod_infos = ledger.pods_on[self._row].values()
+        self.row = ledger.row_of(machine.node.name)
+        self._pod_infos = ledger.pods_on[self.row].values()
 
     @property
     def pod_count(self) -> int:
@@ -59,7 +59,7 @@ class DisruptionCandidate:
 
     @property
     def is_empty(self) -> bool:
-        return not any(map(_is_reschedulable, self._pod_infos))
+        return not any(map(_is_reschedulable, reversed(self._pod_infos)))  # Daemons come first.
 
     @property
     def can_reschedule(self) -> bool:
@@ -72,7 +72,7 @@ class DisruptionCandidate:
 
     @property
     def holds_a_reservation(self) -> bool:
-        return self._row in self._ledger.holds_on
+        return self.row in self._ledger.holds_on
 
     def protected_until(self, now: float) -> float:
         """Return until when do-not-disrupt, a reservation or a binding in flight keeps the node."""
@@ -111,11 +111,14 @@ class DisruptionCandidate:
         # Something cheaper was in vain for its pods, and would be again after they were evicted.
         if ATTEMPT in self.claim.annotations and self.claim.annotations.get(PACKED_FROM) == digest:
             return self.claim.created + _RETRIED_SECONDS
-        is_as_packed = len(self.reschedulable) >= sum(packed_for(self.claim).values())
-        is_current = self.claim.annotations.get(PACKED_FROM) == digest
-        if is_as_packed and is_current and not self._has_lost_half_its_load():
-            return self.claim.created + _FRESH_SECONDS
-        return -math.inf
+        return self.claim.created + _FRESH_SECONDS if self.is_as_packed(digest) else -math.inf
+
+    def is_as_packed(self, digest: str) -> bool:
+        """Say whether Moorage packed the node on the present terms, and it has kept its load."""
+        if self.claim.annotations.get(PACKED_FROM) != digest:
+            return False
+        has_its_pods = len(self.reschedulable) >= sum(packed_for(self.claim).values())
+        return has_its_pods and not self._has_lost_half_its_load()
 
     def _has_lost_half_its_load(self) -> bool:
         """Say whether its pods ask for less than half the CPU or memory that its claim did."""

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import chain, islice
 
-from moorage.api.actions import Patch
+from moorage.api.actions import Notice, Patch
 from moorage.api.core.pod import Shape
 from moorage.api.karpenter.drift import has_drifted
 from moorage.api.karpenter.labels import LAST_POD_EVENT, PACKED_FROM
@@ -14,20 +13,16 @@ from moorage.ledger.nominations import Cause, workload_key
 from moorage.pools.disruption.budgets import NodeBudgets
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.disruption.consolidation import DisruptionCommand, Rescheduler
+from moorage.pools.disruption.consolidator import Consolidator, announcement
 from moorage.pools.disruption.drain import Drains
 from moorage.pools.machine import Machine
 from moorage.pools.nodeclaim.in_flight import in_flight_nodes
 from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle
 from moorage.pools.state import PoolState, Task, TaskQueue
 
-_MOST_AT_ONCE = 100
-_MULTI_NODE_SIZES = (8, 16, 32)
-_TRIALS_PER_STEP = 200
-_MEMORY_SECONDS = 5 * 60
-
 
 class DisruptionController:
-    """Chooses nodes to drain, in sweeps that try every node once and may take several steps."""
+    """Chooses nodes to drain, one command in each step."""
 
     def __init__(
         self,
@@ -42,30 +37,20 @@ class DisruptionController:
         self._state, self._ledger, self._tasks = state, state.ledger, tasks
         self._claims, self._drains, self._policy = claims, drains, state.policy
         self._paused_until = -math.inf
-        self._tried: set[str] = set()  # The machines that this sweep has tried.
-        self._sweep_began: object = None  # The cluster's version when this sweep began.
-        # The (node count, pod count, bill) before each recent consolidation, and when to forget it.
-        self._visited: dict[object, float] = {}
+        self._consolidator = Consolidator(state, tasks, drains)
 
     def run(self, waiting: Sequence[Shape], now: float) -> None:
         """Take one step, and queue the task again if there is more to do."""
         if not self._has_come(self._paused_until, now):
             return
-        state, ledger = self._state, self._ledger
-        version = ledger.generation, ledger.selectors.budget_revision, state.revision
-        if not self._tried:
-            self._sweep_began = version
-        budgets = NodeBudgets(state, now)
-        has_more = self._step(Rescheduler(state, waiting), budgets, now)
-        self._has_come(budgets.next_change, now)
-        if not has_more:
-            self._tried.clear()
-            self._paused_until = now + self._policy.pause_seconds
-        # The nodes that were tried before the cluster changed need another sweep.
-        if has_more or self._sweep_began != version:
+        budgets = NodeBudgets(self._state, now)
+        if self._step(waiting, budgets, now):
             self._tasks.add(Task.DISRUPTION)
+        else:
+            self._paused_until = now + self._policy.pause_seconds
+        self._has_come(budgets.next_change, now)
 
-    def _step(self, rescheduler: Rescheduler, budgets: NodeBudgets, now: float) -> bool:
+    def _step(self, waiting: Sequence[Shape], budgets: NodeBudgets, now: float) -> bool:
         state, retires = self._state, self._policy.retires_nodes()
         candidates = [
             DisruptionCandidate(self._ledger, machine)
@@ -84,19 +69,21 @@ class DisruptionController:
         if empty := budgets.within(empty, EMPTY):
             self._drains.start(empty, EMPTY, now)
             return True
+        rescheduler = Rescheduler(state, waiting)
         for candidate in () if state.beside_karpenter else candidates:
             if self._is_to_be_replaced(candidate) and self._may_drain(candidate, now):
                 allowed = budgets.within([candidate.machine], DRIFTED)
                 if allowed and (command := rescheduler.replace_at_any_price(allowed)):
                     return self._execute(command, DRIFTED, now)
-        underutilized = [
-            candidate
-            for candidate in quiet
-            if self._pool_of(candidate).consolidates
-            if candidate.machine.name not in self._tried
-        ]
-        underutilized.sort(key=self._price_per_pod, reverse=True)
-        return self._consolidate(underutilized, rescheduler, budgets, now)
+        nodes = [node for node in quiet if self._pool_of(node).consolidates]
+        growing = self._claims.workloads_in_flight()
+        if command := self._consolidator.step(nodes, budgets, waiting, growing, now):
+            note = announcement(state, command)
+            for pool in dict.fromkeys(machine.pool for machine in command.machines):
+                notice = Notice(state.pools[pool], "Consolidating", note, is_warning=False)
+                self._tasks.writes.notify(notice)
+            return self._execute(command, UNDERUTILIZED, now)
+        return self._consolidator.has_more
 
     def _expire(self, candidates: list[DisruptionCandidate], now: float) -> bool:
         has_any = False
@@ -107,49 +94,6 @@ class DisruptionController:
                 self._drains.start([candidate.machine], EXPIRED, self._policy.drain_start(end, now))
                 has_any = True
         return has_any
-
-    def _consolidate(
-        self,
-        candidates: list[DisruptionCandidate],
-        rescheduler: Rescheduler,
-        budgets: NodeBudgets,
-        now: float,
-    ) -> bool:
-        """Drain nodes whose pods fit elsewhere for less. Return whether another step is needed.
-
-        Each command makes the bill smaller, unless pods land elsewhere than was planned. That could
-        go round in a circle, so on a second visit to a state the new nodes are left alone. They are
-        also left while the cluster still grows, since the next pods will need their room. So is a
-        workload that a node is being launched for, since that node will change where its pods fit.
-        """
-        if not candidates:
-            return False
-        visit = self._ledger.nodes.count, len(self._ledger.pods), self._state.loans.bill()
-        self._visited = {seen: until for seen, until in self._visited.items() if now < until}
-        growing = self._claims.workloads_in_flight()
-        eligible = (
-            candidate
-            for candidate in candidates
-            if budgets.within([candidate.machine], UNDERUTILIZED)
-            if candidate.can_reschedule and self._may_drain(candidate, now)
-            if not (growing and growing.intersection(map(workload_key, candidate.pods)))
-            if not ((growing or visit in self._visited) and self._is_fresh(candidate, now))
-        )
-        first = list(islice(eligible, _MOST_AT_ONCE))
-        machines = budgets.within((candidate.machine for candidate in first), UNDERUTILIZED)
-        command, trials = _consolidate_several(machines, rescheduler), 0
-        for candidate in chain(first, eligible):
-            if command or trials >= _TRIALS_PER_STEP:
-                break
-            self._tried.add(candidate.machine.name)
-            if self._is_fresh(candidate, now):
-                command = rescheduler.delete([candidate.machine])
-            else:
-                command, trials = rescheduler.replace_for_less([candidate.machine]), trials + 1
-        if command:
-            self._visited[visit] = now + _MEMORY_SECONDS
-            return self._execute(command, UNDERUTILIZED, now)
-        return trials >= _TRIALS_PER_STEP
 
     def _execute(self, command: DisruptionCommand, reason: str, now: float) -> bool:
         """Plan the replacements, start the drains, and nominate the pods that will be remade."""
@@ -165,12 +109,6 @@ class DisruptionController:
         nominations.clear(Cause.EXPECTED)
         nominations.expect(((workload_key(pod), node) for pod, node in placements), now)
         return True
-
-    def _is_fresh(self, candidate: DisruptionCandidate, now: float) -> bool:
-        return not self._has_come(candidate.fresh_until(self._state.digest), now)
-
-    def _price_per_pod(self, candidate: DisruptionCandidate) -> float:
-        return (self._state.loans.price_of(candidate.machine) or 0) / (1 + candidate.pod_count)
 
     def _pool_of(self, candidate: DisruptionCandidate) -> NodePool:
         return self._state.pools[candidate.machine.pool]
@@ -208,20 +146,3 @@ def _moves_pods(machine: Machine) -> bool:
     if machine.drain:
         return machine.drain.reason in (DRIFTED, UNDERUTILIZED)
     return machine.is_disrupted_by_karpenter and not machine.is_deleted
-
-
-def _consolidate_several(
-    machines: list[Machine], rescheduler: Rescheduler
-) -> DisruptionCommand | None:
-    """Find the longest prefix of the machines, at least two, that can be consolidated together."""
-    best, least, most = None, 2, len(machines)
-    while least <= most:
-        count = min((least + most) // 2, 2 * least)
-        if command := rescheduler.replace_for_less(machines[:count]):
-            best, least = command, count + 1
-        else:
-            most = count - 1
-    # The search can miss a saving: one large node may be cheaper only than many small ones.
-    counts = sorted({min(size, len(machines)) for size in _MULTI_NODE_SIZES} - {0, 1, 2})
-    longer = (rescheduler.replace_for_less(machines[:count]) for count in counts)
-    return best or next(filter(None, longer), None)

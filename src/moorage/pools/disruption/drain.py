@@ -3,7 +3,9 @@
 The node's annotation holds all of a drain's state, so a drain survives a restart.
 """
 
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -11,12 +13,14 @@ from moorage.api.actions import Action, Evict, Patch
 from moorage.api.core.node import CORDON, DRAIN_TAINT, Node
 from moorage.api.karpenter.labels import DRAIN_TAINTED, DRAINING
 from moorage.api.meta.objects import Json
+from moorage.api.meta.quantity import PODS
 from moorage.api.reasons import EMPTY, EXPIRED
-from moorage.ledger.nominations import Cause
+from moorage.ledger.nominations import Cause, workload_key
 from moorage.pools.disruption.candidates import DisruptionCandidate, PdbLimits, protected_until
 from moorage.pools.disruption.pace import VOLUNTARY, DisruptionPace
 from moorage.pools.machine import IN_FLIGHT, DrainRecord, Machine, Phase
 from moorage.pools.nodeclaim.deletion import delete_claim
+from moorage.pools.nodeclaim.template import packed_for
 from moorage.pools.state import PoolState, Task, TaskQueue
 
 # Any drain but an expiry is called off after this long.
@@ -27,6 +31,7 @@ class Drains:
     def __init__(self, state: PoolState, tasks: TaskQueue) -> None:
         self._state, self._ledger, self._tasks = state, state.ledger, tasks
         self._pace = DisruptionPace(state, tasks)
+        self._has_run = False
 
     def may_start(self, task: Task, machine: Machine) -> bool:
         """Say whether the node can be tainted now. If a write is in the way, queue `task` after it.
@@ -71,6 +76,9 @@ class Drains:
         A reclaimed node waits until it is `reclaimable`, if that is given. Karpenter would refill
         a limit that is still raised as soon as the node was empty.
         """
+        if not self._has_run:
+            self._has_run = True
+            self._expect_again(now)
         budgets = PdbLimits(self._ledger)
         for machine in self._state.draining:
             claim, node = machine.claim, machine.node
@@ -83,6 +91,18 @@ class Drains:
                 may_empty = not is_held or machine.name in (reclaimable or ())
                 for action in self._next_writes(machine, budgets, now, may_empty=may_empty):
                     self._tasks.send(Task.DRAINS, action)
+
+    def _expect_again(self, now: float) -> None:
+        """After a restart, keep each ready replacement in mind for the pods that it still lacks."""
+        state, ledger = self._state, self._ledger
+        drains = filter(None, (machine.drain for machine in state.draining))
+        for name in sorted({name for drain in drains for name in drain.replacements}):
+            new = state.by_name.get(name)
+            if new and new.claim and new.node and new.phase is Phase.READY:
+                present = Counter(map(workload_key, DisruptionCandidate(ledger, new).pods))
+                lacking = (Counter(packed_for(new.claim)) - present).elements()
+                workloads = islice(lacking, new.node.allocatable.get(PODS, 0))
+                ledger.nominations.expect(((key, new.node.name) for key in workloads), now)
 
     def _next_writes(
         self, machine: Machine, budgets: PdbLimits, now: float, *, may_empty: bool

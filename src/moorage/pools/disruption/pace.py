@@ -58,9 +58,9 @@ class DisruptionPace:
                 workloads = packed_for(new.claim)
                 pods = (pod for pod in candidate.pods if workload_key(pod) in workloads)
                 shapes = dict.fromkeys(pod.shape for pod in pods)
-                verdicts = [refusal(self._state, new, shape, among=_OF_NODE) for shape in shapes]
-                if verdicts and all(verdicts) and verdicts[0]:
-                    return ready_time(new) + FIRST_BACKOFF_SECONDS * verdicts[0].rule.may_pass
+                verdicts = (refusal(self._state, new, shape, among=_OF_NODE) for shape in shapes)
+                if (first := next(verdicts, None)) and all(verdicts):
+                    return ready_time(new) + FIRST_BACKOFF_SECONDS * first.rule.may_pass
         return None
 
     def note_start(self, reason: str, now: float) -> None:

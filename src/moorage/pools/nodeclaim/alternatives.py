@@ -66,7 +66,7 @@ def find_alternatives(
     is_suitable &= prices >= prices[row]
     if replaced:
         # A node that saved nothing would be replaced in its turn, and so on without end.
-        old_price = sum(state.loans.price_of(old) or 0 for old in replaced)
+        old_price = _share_of_old_price(state, replaced, float(prices[row]))
         is_suitable &= (prices < old_price - 1e-9) | (prices == prices[row])
     is_suitable[row] = True
     near_price = prices[row] * _NEAR_PRICE
@@ -89,6 +89,15 @@ def find_alternatives(
         if name not in ruled_out and (is_wanted or _adds_to_min_values(item, chosen)):
             chosen.append(item)
     return Alternatives([item.instance.type.name for item in chosen[:_MOST_TYPES]], zones)
+
+
+def _share_of_old_price(state: PoolState, replaced: Sequence[Machine], price: float) -> float:
+    """Divide the old machines' price among their replacements, and return the part of this one."""
+    old_price = sum(state.loans.price_of(old) or 0 for old in replaced)
+    names = drain.replacements if (drain := replaced[0].drain) else ()
+    new = filter(None, map(state.by_name.get, names))
+    new_price = sum(state.catalog.price_of(machine.labels) or 0 for machine in new)
+    return old_price * price / new_price if new_price > price else old_price
 
 
 def _as_good_as(
