@@ -5,6 +5,7 @@ Templates are hashed by meaning, since an API server adds defaults and rewrites 
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import count
 from typing import Any
@@ -84,7 +85,12 @@ def _suffixed(prefix: str) -> Iterator[str]:
 
 def fingerprint(template: Json | None) -> str:
     """Return a hash that is equal for templates that make the same pods."""
-    return short_hash(json.dumps(_normalized(template or {}, ""), sort_keys=True))
+    return _fingerprint_of(msgspec.json.encode(template or {}))
+
+
+@lru_cache(maxsize=16)  # Every member of a fleet asks about the same template in turn.
+def _fingerprint_of(template: bytes) -> str:
+    return short_hash(json.dumps(_normalized(msgspec.json.decode(template), ""), sort_keys=True))
 
 
 def make_same_pods(first: Json, second: Json) -> bool:

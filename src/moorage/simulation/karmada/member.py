@@ -83,7 +83,8 @@ class PlannedMember:
     def model_of(self, binding: ResourceBinding) -> Pod:
         if binding.key not in self._models:
             template = self._admitted_template(source_of(self._hub, binding))
-            self._models[binding.key] = model_pod(self.cluster.parser.pods, binding, template)
+            # Most members admit the same pod, which the hub's parser then reads only once.
+            self._models[binding.key] = model_pod(self._hub.parser.pods, binding, template)
         return self._models[binding.key]
 
     def _admitted_template(self, source: StoredObject | None) -> Json | None:
