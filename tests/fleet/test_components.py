@@ -1,5 +1,6 @@
 """Workloads with several pod templates go whole to one cluster that holds them."""
 
+from tests.support.asking import explain
 from tests.support.builders import deployment, manifest, node, pod_spec
 from tests.support.fleet_driver import Driver
 from tests.support.fleets import DUPLICATED, FleetStory, inside, member, policy, spread
@@ -53,6 +54,13 @@ def test_in_a_planned_member_each_pod_of_the_set_needs_a_node():
     assigned = [fleet.assigned(name, "job") for name in ("first", "second", "third")]
     assert assigned == [{"b": 1}, {"b": 1}, {}]
     assert (fleet.pods("a"), fleet.pods("b")) == ((0, 0), (5, 0))
+
+
+def test_a_set_that_fits_nowhere_is_offered_a_cluster_and_not_a_looser_policy():
+    text = str(explain("Job/large", member("a", 60), training("large", 50), ONE_CLUSTER))
+
+    assert "Add a cluster like a, with cpu 502, pods 51 free." in text
+    assert "spreadConstraints" not in text
 
 
 def test_the_recorded_sizes_follow_the_components():

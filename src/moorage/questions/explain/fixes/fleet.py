@@ -49,7 +49,7 @@ def ease_policy(
             steps.append(changed(f"Add {name} to clusterNames", patch))
         no_affinity = dict.fromkeys(("clusterAffinity", "clusterAffinities"))
         yield [*steps, changed("Drop the cluster affinity", no_affinity)]
-    if placement.get("spreadConstraints"):
+    if placement.get("spreadConstraints") and not binding.components:  # They keep a set together.
         yield [changed("Drop the spreadConstraints", {"spreadConstraints": None})]
 
 
