@@ -37,6 +37,10 @@ STATUS = {
             "replicaRequirements.resourceClaims",
         ),
         ({"replicaRequirements": {"nodeClaim": {"os": "x"}}}, "replicaRequirements.nodeClaim.os"),
+        (
+            {"replicaRequirements": {"nodeClaim": {"tolerations": [{"operator": "Is"}]}}},
+            "replicaRequirements.nodeClaim.tolerations[0].operator:",
+        ),
         ({"workloadAffinityGroups": {"groups": ["a=b"]}}, "workloadAffinityGroups.groups"),
     ],
 )

@@ -64,7 +64,7 @@ def test_the_binding_of_a_dependency_does_not_count_as_unscheduled():
     ("requirements", "field"),
     [
         ({"nodeClaim": []}, "nodeClaim"),
-        ({"nodeClaim": {"tolerations": [{"operator": "Is"}]}}, "nodeClaim.tolerations[0].operator"),
+        ({"nodeClaim": {"tolerations": [{"key": 1}]}}, "nodeClaim.tolerations[0].key"),
         ({"nodeClaim": {"hardNodeAffinity": "ssd"}}, "nodeClaim.hardNodeAffinity"),
         ({"resourceRequest": {"memory": "8P"}}, "resourceRequest"),
     ],

@@ -59,15 +59,21 @@ def parse_replica(requirements: bytes, field: str) -> ReplicaRequirements:
         "affinity": {"nodeAffinity": {REQUIRED: given.node_claim.hard_node_affinity}},
     }
     try:
-        PodParser().parse(Raw(msgspec.json.encode({"metadata": {}, "spec": spec})), "default")
+        pod = PodParser().parse(Raw(msgspec.json.encode({"metadata": {}, "spec": spec})), "default")
     except FieldError as error:
-        inner = error.field
-        for part, origin in _ORIGINS.items():
-            inner = inner.replace(part, origin)
+        inner = _in_binding(error.field)
         inner = "resourceRequest" if inner.startswith("resourceRequest") else inner
         raise FieldError(inner, error.problem).under(field) from None
+    unknown = (f"{field}.{_in_binding(text)}" for text in pod.shape.needs.unknown_values)
+    unsupported = next(unknown, "") or why_unsupported(requirements, _Requirements, field)
     asked = {name: amount for name, amount in requests.items() if amount}
-    return ReplicaRequirements(asked, spec, why_unsupported(requirements, _Requirements, field))
+    return ReplicaRequirements(asked, spec, unsupported)
+
+
+def _in_binding(text: str) -> str:
+    for part, origin in _ORIGINS.items():
+        text = text.replace(part, origin)
+    return text
 
 
 class _Component(Wire, frozen=True):
