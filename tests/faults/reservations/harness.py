@@ -14,6 +14,16 @@ class ReservationHarness(Harness):
         self.shown = {}  # For the write that is being served, by kind and then by uid.
         super().__init__(settings, random, self._note_decision)
 
+    def run_controllers(self):
+        """The garbage collector also deletes a member that was made after its set had gone."""
+        snapshot, stored = self.snapshot(), self.cluster.table(Reservation)
+        sets = {owner.uid for owner in snapshot.sets}
+        for member in snapshot.reservations.values():
+            if member.set_name and member.metadata["ownerReferences"][0]["uid"] not in sets:
+                self._print("the garbage collector deletes", member.name)
+                self.cluster.delete(stored["", member.name])
+        super().run_controllers()
+
     def serve(self, action):
         _, self.shown = self._decisions[id(action)]
         return super().serve(action)
