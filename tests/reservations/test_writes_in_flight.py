@@ -188,6 +188,30 @@ def test_a_pod_that_one_reservation_gave_up_on_goes_to_another(cluster):
     assert owners(cluster, "home") == ["a"]
 
 
+@pytest.mark.parametrize(("result", "holder"), [(Result.DONE, "home"), (Result.REJECTED, "r")])
+def test_a_reservation_waits_while_a_pod_that_names_it_is_adopted_by_another(
+    cluster, result, holder
+):
+    cluster.add(node("n1", cpu=6), reservation("home", cpu=2, owners=WEB, adopts=True))
+    cluster.settle()
+    cluster.add(pod("a", cpu=2, on="n1", **WEB), reservation("r", cpu=2, owners=WEB, adopts=True))
+    cluster.watch()
+    cluster.land(*cluster.decide())
+    cluster.watch()
+    cluster.reply(*cluster.decide(), Result.REJECTED)
+    (adoption,) = cluster.decide()
+    cluster.wait("1s")
+    cluster.settle()
+    assert cluster.node_of("Reservation/r") is None
+
+    if result is Result.DONE:
+        cluster.land(adoption)
+    else:
+        cluster.reply(adoption, result)
+    cluster.settle()
+    assert (cluster.node_of("Reservation/r"), owners(cluster, holder)) == ("n1", ["a"])
+
+
 def test_an_engine_that_waits_for_room_to_come_free_does_not_spin():
     cluster = SlowMotion(reason_refresh_seconds=1)
     cluster.add(node("n1", cpu=2), reservation("r", cpu=2, owners=WEB, once=True))

@@ -109,8 +109,8 @@ class ReservationController:
 
     def observe_pod(self, pod: Pod, *, exists: bool = True) -> None:
         """Take note that a bound pod changed or ended, or that a write to it was refused."""
-        if hold := self._moves.settle_annotation(pod, exists=exists):
-            self._queue.add(hold.reservation.uid)
+        for uid in self._moves.settle_annotation(pod, exists=exists):
+            self._queue.add(uid)
         if pod.allocation:
             self.note_grant(pod)
         if self._ledger.holds_on and (pod_info := self._ledger.pods.get(pod.uid)):

@@ -25,10 +25,16 @@ class Moves:
     def __init__(self, cache: ReservationCache, writes: Writes) -> None:
         self.cache, self._ledger, self.writes = cache, cache.ledger, writes
         self._annotating: dict[str, Hold] = {}  # By the uid of a pod whose annotation is in flight.
-        self._annotating_for: dict[str, set[str]] = {}  # The same pods, by reservation.
+        # The reservations that each of those pods is to name or still names, and the reverse.
+        self._concerned: dict[str, list[str]] = {}
+        self._annotating_for: dict[str, set[str]] = {}
 
     def is_annotating(self, uid: str) -> bool:
-        """Say whether writes that adopt pods into this reservation are still in flight."""
+        """Say whether writes in flight may change which pods name this reservation.
+
+        A pod that still names it after an interrupted move would join it on arrival, even while
+        another reservation is adopting that pod.
+        """
         return uid in self._annotating_for
 
     def can_move(self, hold: Hold) -> bool:
@@ -68,21 +74,23 @@ class Moves:
             arrived = status.available(hold, self._ledger.nodes.names[hold.row], now)
             self.writes.send(status.patch(hold.reservation, arrived))
 
-    def settle_annotation(self, pod: Pod, *, exists: bool = True) -> Hold | None:
-        """Take note that a pod's annotation landed or failed, and return the hold it was for."""
+    def settle_annotation(self, pod: Pod, *, exists: bool = True) -> list[str]:
+        """Take note that a pod's annotation landed or failed, and return who waited for that."""
         hold = self._annotating.pop(pod.uid, None)
         if hold is None:
-            return None
+            return []
+        concerned = self._concerned.pop(pod.uid)
+        for uid in concerned:
+            self._annotating_for[uid].remove(pod.uid)
+            if not self._annotating_for[uid]:
+                del self._annotating_for[uid]
         uid = hold.reservation.uid
-        self._annotating_for[uid].remove(pod.uid)
-        if not self._annotating_for[uid]:
-            del self._annotating_for[uid]
         landed = exists and pod.allocation == _adopted_into(hold.reservation)
         if hold.promised.pop(pod.uid, None) is not None:
             self._ledger.reopen(hold.row)
         elif self.cache.arriving.get(uid) is hold and not landed:
             self.cache.end_arrival(uid)
-        return hold
+        return concerned
 
     def restore_promises(self, before: Hold, after: Hold) -> None:
         """Carry adoptions in flight over to a hold that was rebuilt on the same node."""
@@ -91,7 +99,11 @@ class Moves:
 
     def _annotate(self, pod: Pod, hold: Hold) -> None:
         self._annotating[pod.uid] = hold
-        self._annotating_for.setdefault(hold.reservation.uid, set()).add(pod.uid)
+        concerned = self._concerned[pod.uid] = [hold.reservation.uid]
+        if pod.allocation and pod.allocation.uid not in concerned:
+            concerned.append(pod.allocation.uid)
+        for uid in concerned:
+            self._annotating_for.setdefault(uid, set()).add(pod.uid)
         annotations = _adopted_into(hold.reservation).annotations()
         self.writes.send(Patch(pod, {"metadata": {"annotations": annotations}}))
 
