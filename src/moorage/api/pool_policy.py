@@ -20,7 +20,10 @@ class PoolPolicy(Struct, frozen=True, kw_only=True):
     # A search for savings that found none is not repeated for this long for each pod that it tried.
     rest_seconds_per_pod: float = 0
     batch_seconds: float = 0  # How long pods gather before nodes are launched for them.
-    pods_per_step: int = 2000  # The most that are packed at once, so that one step stays short.
+    # One step packs at most so many pods, of so many shapes, onto so many nodes.
+    pods_per_step: int = 500
+    shapes_per_step: int = 100
+    claims_per_step: int = 50
     # The ceilings: on claims for pods whose last node was in vain, and on drains that pools choose.
     repeat_launches_per_minute: float = 30
     disruptions_per_minute: float = 60

@@ -95,6 +95,8 @@ class PendingWork(NamedTuple):
     reservations: list[list[Pod]]
     owners: set[str]  # The uids of the pods that own a reservation, if any reservation waits.
     shapes: list[Shape]  # Of all that waits, also of pods that no node is ever launched for.
+    # These might fit a present node by now, and wait for their turn to be tried again.
+    untried: Collection[Shape] = ()
 
 
 class Proposal(NamedTuple):
@@ -106,6 +108,7 @@ class Proposal(NamedTuple):
     backing_off: Collection[Shape] = ()  # The shapes that Karpenter must not launch for either.
     # The uids of the placed pods that are marked Unschedulable while they wait for their nodes.
     to_mark: Collection[str] = ()
+    to_retry: Collection[Shape] = ()  # The untried shapes that the pools would plan for next.
 
 
 def workload_key(pod: Pod) -> str:

@@ -93,8 +93,10 @@ class PoolController:
             self._wake_for_state()
 
     def begin_step(self, pending_version: object, now: float) -> bool:
-        """Update do-not-disrupt and drains. Return True if that sent a write, to end the step."""
+        """Update do-not-disrupt and drains. Return True to end the step, as after a write."""
         tasks, ledger = self._tasks, self.state.ledger
+        if self.state.match_some_pools():
+            return True
         pods = ledger.generation, ledger.selectors.budget_revision, pending_version
         if pods != self._seen_pods:
             self._seen_pods = pods
@@ -114,9 +116,11 @@ class PoolController:
         """Say whether to provision now. New pods gather first, so that they can share nodes."""
         if not self.is_batching:
             return False
+        if self._batch_ends <= now:
+            return True
         known = self._provisioner.unlaunchable
-        has_new = any(shape not in known and not shape.is_daemon_or_static for shape in waiting())
-        if not has_new or self._claims.waiting_since:
+        new = sum(shape not in known and not shape.is_daemon_or_static for shape in waiting())
+        if not 0 < new < self._policy.shapes_per_step or self._claims.waiting_since:
             return True
         self._batch_ends = min(self._batch_ends, now + self._policy.batch_seconds)
         return self._tasks.has_come(Task.PROVISIONING, self._batch_ends, now)
@@ -161,7 +165,7 @@ class PoolController:
         return False
 
     def why_no_node(self, shape: Shape) -> list[LaunchReason]:
-        return self._provisioner.reasons([shape]).get(shape, [])
+        return self._provisioner.why_no_node(shape)
 
     def _has_more_to_do(self, now: float) -> bool:
         self._wake_for_state()

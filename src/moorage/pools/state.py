@@ -43,6 +43,9 @@ V = TypeVar("V")
 _FROM_CATALOGS = ("_catalog_digest",)
 _FROM_TERMS = ("digest", "cohort_quotas")
 _FROM_MACHINES = ("machines", "by_name", "by_node", "draining", "guarded", "loans", "_late_labels")
+_POOLS_PER_STEP = 4
+# Callers whose pods name different values of custom labels get different tables of offerings.
+_MOST_TABLES = 3
 
 
 class Task(Enum):
@@ -83,7 +86,8 @@ class PoolState:
         self._joined_by: Catalog | None = None  # The catalog that sized the machines in `_joined`.
         self._joined: dict[tuple[str, str], Machine] = {}  # By the names of claim and node.
         self._orphans: dict[str, str] = {}  # By the uid of a node, the name of its deleted claim.
-        self._offerings: tuple[object, Offerings] | None = None
+        self._offerings: list[tuple[tuple[object, object], Offerings]] = []  # With their inputs.
+        self._unmatched: tuple[object, list[NodePool]] = None, []
 
     def observe(self, item: Object, exists: bool) -> None:
         if isinstance(item, DaemonInput):
@@ -209,12 +213,27 @@ class PoolState:
         keys = {key for pool in pools for key in open_keys(pool, catalog)}
         demands = find_demands(self.ledger, shapes, daemons, keys)
         identities = [(pool.uid, pool.annotations) for pool in pools]
-        inputs = self.digest, catalog, identities, demands, daemons, late_labels
-        if self._offerings is None or self._offerings[0] != inputs:
+        terms = self.digest, catalog, identities, daemons, late_labels
+        kept = [entry for entry in self._offerings if entry[0][0] == terms]
+        found = next((entry for entry in kept if entry[0][1] == demands), None)
+        if found is None:
             groups = (group for pool in pools for group in offering_groups(pool, catalog, demands))
             usable, limits = map(in_service, groups), self.model.attach_limits
-            self._offerings = inputs, Offerings(self.ledger, usable, daemons, late_labels, limits)
-        return self._offerings[1]
+            found = (terms, demands), Offerings(self.ledger, usable, daemons, late_labels, limits)
+        self._offerings = [*(entry for entry in kept if entry is not found), found][-_MOST_TABLES:]
+        return found[1]
+
+    def match_some_pools(self) -> bool:
+        """Match a few pools with the catalog, which keeps the result. Say whether any were."""
+        if len(self.pools) <= _POOLS_PER_STEP:
+            return False
+        if self._unmatched[0] != (terms := (self.digest, self.catalog)):
+            self._unmatched = terms, list(self.pools.values())
+        pools = self._unmatched[1]
+        matched, pools[:] = pools[:_POOLS_PER_STEP], pools[_POOLS_PER_STEP:]
+        for pool in matched:
+            list(offering_groups(pool, self.catalog))
+        return bool(matched)
 
     def expected_node(self, machine: Machine, name: str) -> Node:
         """Return the node that a stored claim will have, less what its daemons take."""

@@ -99,6 +99,8 @@ class PlanPolicy(PoolPolicy, frozen=True, kw_only=True):
 
     moves_limits: bool = False
     pods_per_step: int = sys.maxsize
+    shapes_per_step: int = sys.maxsize
+    claims_per_step: int = sys.maxsize
     remembers_types: bool = False  # Planning the result again could not know it.
     repeat_launches_per_minute: float = math.inf
     disruptions_per_minute: float = math.inf

@@ -7,26 +7,37 @@ is not marked while its claim is on the way, which is how Moorage chooses its no
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 from moorage.api.actions import MarkUnschedulable
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.karpenter.labels import POOL
-from moorage.ledger.arrays import as_rows
 from moorage.ledger.writes import Writes
 from moorage.pools.cohort.admission import Tier
+from moorage.pools.karpenter.forecast import forecast
+from moorage.pools.karpenter.reserved_room import without_reservations
 from moorage.pools.machine import Phase, in_phase, planned_machine
 from moorage.pools.nodeclaim.in_flight import in_flight_name
-from moorage.pools.offerings import Offerings
+from moorage.pools.offerings import Offerings, PoolOffering
+from moorage.pools.provisioning.rounds import Round, first_batch
 from moorage.pools.provisioning.solver import NO_RESULTS, PlannedClaim, Results
 from moorage.pools.state import PoolState
+
+_FIT_COST = 0.1  # Trying a shape on the reserved nodes costs about this share of packing it.
 
 
 class Delegation:
     """Decides, for one provisioning pass, which pods are left to Karpenter to launch nodes for."""
 
     def __init__(
-        self, state: PoolState, writes: Writes, offerings: Offerings, pods: Sequence[Pod]
+        self,
+        state: PoolState,
+        writes: Writes,
+        within: Round,
+        offerings: Offerings,
+        pods: Sequence[Pod],
     ) -> None:
+        self._round = within
         self._state, self._writes, self._offerings, self._pods = state, writes, offerings, pods
         self._within_quota = self._served_by_nominal_quota(pod.shape for pod in pods)
         self.pool_for: dict[Shape, str] = {}  # Where Karpenter is expected to launch for a shape.
@@ -74,28 +85,24 @@ class Delegation:
 
     def _kept_out_by_reservations(self) -> set[Shape]:
         """Return the shapes that Karpenter sees room for, since it cannot see reservations."""
-        ledger, kept_out = self._state.ledger, set()
-        holds = [hold for on_node in ledger.holds_on.values() for hold in on_node.values()]
+        ledger = self._state.ledger
         # Karpenter knows nothing yet of a node whose claim is only planned.
         planned = {
             in_flight_name(new.name) for new in in_phase(self._state.machines, Phase.PLANNED)
         }
-        rows = as_rows([row for row in ledger.holds_on if ledger.nodes.names[row] not in planned])
-        with ledger.trial():
-            for hold in holds:
-                ledger.remove_hold(hold)
-            for shape in self._within_quota if holds else ():
-                fit = self._state.selections.ordinary(shape).fit
-                if len(fit.feasible(rows[fit.allowed.mask[rows]])):
-                    kept_out.add(shape)
-        return kept_out
+        rows = [row for row in ledger.holds_on if ledger.nodes.names[row] not in planned]
+        with without_reservations(self._state, rows) as seems_to_fit:
+            return {
+                shape
+                for shape in (self._within_quota if rows else ())
+                if self._round.once(("kept out", shape), _FIT_COST, partial(seems_to_fit, shape))
+            }
 
     def _prepaid_first(self) -> set[Shape]:
         """Return the shapes within nominal quota that fit a pool which uses prepaid quota first."""
         loans, offerings = self._state.loans, self._offerings
         eager = offerings.having(POOL, *filter(loans.is_prepaid_first, loans.cohort_of))
-        compatible = offerings.compatible
-        return {shape for shape in self._within_quota if (compatible(shape) & eager).any()}
+        return set(offerings.suiting(self._within_quota, eager))
 
     def _is_on_prepaid_quota(self, claim: PlannedClaim) -> bool:
         """Say whether the claim uses prepaid quota in a cohort that puts such quota first."""
@@ -104,18 +111,33 @@ class Delegation:
         return bool(is_prepaid and pool in loans.cohort_of and loans.cohort_of[pool].prepaid_first)
 
     def _leave(self, pods: Sequence[Pod]) -> None:
-        """Set aside the quota that Karpenter will need for the pods, so that nobody borrows it."""
+        """Set aside the quota that Karpenter will need for the pods, so that nobody borrows it.
+
+        The first batch is packed, and the need of the others is only added up.
+        """
         state, offerings = self._state, self._offerings
         pods = [pod for pod in pods if pod.shape in self._within_quota]
-        while pods:
-            results = state.solver(offerings, state.ledger.nodes.rows, borrowing=False).solve(pods)
+        batch = first_batch(pods, state.policy)
+        others = pods[len(batch) :]
+        while batch:
+            results = state.solver(offerings, state.ledger.nodes.rows, borrowing=False).solve(batch)
             for claim in results.new_claims:
-                offering, name = offerings.items[claim.offering_row], f"/{len(state.delegated)}"
-                machine = planned_machine(name, Phase.DELEGATED, offering, [], math.inf)
-                state.delegated.append(machine)
-                self.pool_for.update((pod.shape, offering.pool.name) for pod in claim.pods)
+                self._expect(
+                    offerings.items[claim.offering_row], 1, (pod.shape for pod in claim.pods)
+                )
             served = {pod.uid for pod in results.pods}
-            pods = [pod for pod in pods if pod.uid not in served] if results.new_claims else []
+            batch = [pod for pod in batch if pod.uid not in served] if results.new_claims else []
+        for expected in forecast(others, state.quotas(offerings)) if others else ():
+            self._expect(*expected)
+
+    def _expect(self, offering: PoolOffering, nodes: int, shapes: Iterable[Shape]) -> None:
+        delegated, machine = (
+            self._state.delegated,
+            planned_machine("", Phase.DELEGATED, offering, [], math.inf),
+        )
+        for _ in range(nodes):
+            delegated.append(machine._replace(name=f"/{len(delegated)}"))
+        self.pool_for.update(dict.fromkeys(shapes, offering.pool.name))
 
     def _karpenter_may_serve(self) -> set[Shape]:
         """Return the shapes left to Karpenter, and those that compete for the same quota."""
@@ -142,5 +164,4 @@ class Delegation:
 
     def _served_by_nominal_quota(self, shapes: Iterable[Shape]) -> dict[Shape, None]:
         affordable = self._state.quotas(self._offerings).within_quota(borrowing=False)
-        distinct, compatible = dict.fromkeys(shapes), self._offerings.compatible
-        return {shape: None for shape in distinct if (compatible(shape) & affordable).any()}
+        return dict.fromkeys(self._offerings.suiting(shapes, affordable))

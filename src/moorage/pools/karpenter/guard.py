@@ -5,22 +5,24 @@ and interruptions ignore it. Its drift does not, so a guard is lifted once the c
 """
 
 import math
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable
+from itertools import compress
+from operator import ne
 
 from moorage.api.actions import Patch
-from moorage.api.core.pod import Shape
 from moorage.api.karpenter.labels import DO_NOT_DISRUPT, GUARD, GUARDED, POOL
 from moorage.api.meta.objects import Object
 from moorage.api.meta.selectors import Labels
-from moorage.ledger.arrays import as_rows
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.disruption.consolidation import Rescheduler
+from moorage.pools.karpenter.reserved_room import without_reservations
 from moorage.pools.machine import IN_FLIGHT, Machine
 from moorage.pools.state import PoolState, Task, TaskQueue
 
 # Karpenter checks a consolidation again after 15 seconds, so a guard that is this late is in time.
 _SURVEY_SECONDS = 4
+_SURVEYED_PODS_PER_STEP = 300
+_SURVEY_STEP_SECONDS = 0.05  # The pause between two steps of one survey.
 
 
 class NodeGuards:
@@ -30,45 +32,63 @@ class NodeGuards:
         self._state, self._ledger, self._tasks, self._serves = state, state.ledger, tasks, serves
         self._misjudged: set[str] = set()  # By the names of their machines, at the last survey.
         self._next_survey = -math.inf
+        self._to_survey: list[str] = []  # The machines that the present survey has yet to look at.
+        self._survey_began: object = None  # The cluster's version at that time.
+        # A run looks only at the machines that have changed since the last, or were left unsettled.
+        self._seen_revision = -1
+        self._seen_rows: list[int] = []
+        self._unsettled: set[str] = set()
 
     def run(self, now: float) -> None:
         """Guard the nodes that need it, and lift the other guards.
 
         Beside Karpenter, Moorage's claims are created guarded, and stay so until their pods come.
         """
-        state = self._state
         is_current = self._survey(now)
-        wanted = self._wanted() if state.beside_karpenter else {}
-        for machine in (wanted | {old.name: old for old in state.guarded}).values():
+        for machine in self._to_look_at():
             claim, node = machine.claim, machine.node
-            if machine.is_deleted:
+            is_wanted = self._state.beside_karpenter and self._wants_guard(machine)
+            if machine.is_deleted or not (is_wanted or GUARDED in machine.annotations):
                 continue
-            is_new = self._awaits_pods(machine)
-            if claim and not is_new:
-                self._set(claim, claim.annotations, wanted=False)
-            if node and node.pool_info and (machine.name in wanted or (is_current and not is_new)):
-                self._set(node, node.pool_info.annotations, wanted=machine.name in wanted)
+            if is_new := self._awaits_pods(machine):
+                self._unsettled.add(machine.name)
+            elif claim:
+                self._set(machine, claim, claim.annotations, wanted=False)
+            if not (is_wanted or is_current):
+                self._unsettled.add(machine.name)
+            elif node and node.pool_info and (is_wanted or not is_new):
+                self._set(machine, node, node.pool_info.annotations, wanted=is_wanted)
 
     def is_led(self, candidate: DisruptionCandidate) -> bool:
         """Say whether the node is Moorage's to consolidate, and Karpenter has been told so."""
         machine = candidate.machine
         return machine.is_node_guarded and self._may_consolidate(machine) and self._leads(candidate)
 
-    def _wanted(self) -> dict[str, Machine]:
+    def _to_look_at(self) -> Iterable[Machine]:
         state, ledger = self._state, self._ledger
-        reserved = (state.by_node.get(ledger.nodes.names[row]) for row in ledger.holds_on)
-        kept = map(state.by_name.get, sorted(state.kept))
-        wanted = {machine.name: machine for machine in (*reserved, *kept) if machine}
-        if state.mode == "lead" or state.loans.hardware or self._misjudged:
-            for machine in filter(self._may_consolidate, state.machines):
-                candidate = DisruptionCandidate(ledger, machine)
-                if not candidate.is_empty and (
-                    machine.name in self._misjudged
-                    or self._leads(candidate)
-                    or self._would_lose_prepaid_quota(candidate)
-                ):
-                    wanted[machine.name] = machine
-        return wanted
+        names, self._unsettled = self._unsettled, set()
+        if not state.beside_karpenter:
+            return state.guarded
+        before, self._seen_rows = self._seen_rows, ledger.row_generations.copy()
+        if self._seen_revision != state.revision or len(before) != len(self._seen_rows):
+            self._seen_revision = state.revision
+            return state.machines
+        changed = compress(ledger.nodes.names, map(ne, before, self._seen_rows))
+        names.update(machine.name for machine in map(state.by_node.get, changed) if machine)
+        return filter(None, map(state.by_name.get, sorted(names)))
+
+    def _wants_guard(self, machine: Machine) -> bool:
+        state, ledger, node = self._state, self._ledger, machine.node
+        if machine.name in state.kept or (node and ledger.row_of(node.name) in ledger.holds_on):
+            return True
+        is_misjudged = machine.name in self._misjudged
+        may_matter = is_misjudged or state.mode == "lead" or state.loans.hardware
+        if not (may_matter and self._may_consolidate(machine)):
+            return False
+        candidate = DisruptionCandidate(ledger, machine)
+        return not candidate.is_empty and (
+            is_misjudged or self._leads(candidate) or self._would_lose_prepaid_quota(candidate)
+        )
 
     def _may_consolidate(self, machine: Machine) -> bool:
         """Say whether Karpenter could consolidate the node, and has no other cause to act on it."""
@@ -93,50 +113,56 @@ class NodeGuards:
             return True  # Karpenter's replacement would name no lender.
         offerings = state.offerings(())
         elsewhere = ~offerings.having(POOL, machine.pool)
-        shapes = {pod.shape for pod in candidate.pods}
-        return any((offerings.compatible(shape) & elsewhere).any() for shape in shapes)
+        return any(offerings.suiting((pod.shape for pod in candidate.pods), elsewhere))
 
     def _survey(self, now: float) -> bool:
-        """Look for misjudged nodes unless that was done just now. Say whether they are current."""
-        ledger = self._ledger
+        """Look for misjudged nodes, a few in each step. Say whether the findings are current."""
+        state, ledger, before = self._state, self._ledger, set(self._misjudged)
+        holds_on = ledger.holds_on.items() if state.beside_karpenter else ()
         rows = [
             row
-            for row, holds in ledger.holds_on.items()
+            for row, holds in holds_on
             if any(any(hold.idle().values()) for hold in holds.values())
         ]
-        if not (rows and self._state.beside_karpenter):
-            self._misjudged = set()
-        elif self._tasks.has_come(Task.DO_NOT_DISRUPT, self._next_survey, now):
-            self._misjudged, self._next_survey = self._find_misjudged(rows), now + _SURVEY_SECONDS
-        else:
-            return False
-        return True
+        version = ledger.generation, state.revision
+        if not rows:
+            self._misjudged, self._to_survey = set(), []
+        elif not self._to_survey:
+            if not self._tasks.has_come(Task.DO_NOT_DISRUPT, self._next_survey, now):
+                return False
+            self._to_survey = [old.name for old in state.machines if self._may_consolidate(old)]
+            self._misjudged.intersection_update(self._to_survey)
+            self._survey_began = version
+        if rows:
+            self._survey_some(rows)
+            self._next_survey = now + _SURVEY_SECONDS
+        self._unsettled |= before ^ self._misjudged
+        if self._to_survey:
+            self._tasks.add_at(Task.DO_NOT_DISRUPT, now + _SURVEY_STEP_SECONDS)
+        elif rows and self._survey_began != version:
+            self._tasks.add_at(Task.DO_NOT_DISRUPT, self._next_survey)
+        return not self._to_survey
 
-    def _find_misjudged(self, reserved_rows: list[int]) -> set[str]:
-        """Return the machines whose pods Karpenter would move into reserved room that looks free.
+    def _survey_some(self, reserved_rows: list[int]) -> None:
+        """Find the machines whose pods Karpenter would move into reserved room that looks free.
 
         One whose pods all have room elsewhere in truth is left to Karpenter to remove.
         """
-        state, ledger, rows = self._state, self._ledger, as_rows(sorted(reserved_rows))
-
-        @cache
-        def seems_to_fit(shape: Shape) -> bool:
-            fit = state.selections.ordinary(shape).fit
-            return bool(len(fit.feasible(rows[fit.allowed.mask[rows]])))
-
-        machines = filter(self._may_consolidate, state.machines)
-        candidates = [DisruptionCandidate(ledger, machine) for machine in machines]
+        state, candidates, pods = self._state, [], 0
+        while self._to_survey and pods < _SURVEYED_PODS_PER_STEP:
+            self._misjudged.discard(name := self._to_survey.pop())
+            if (machine := state.by_name.get(name)) and self._may_consolidate(machine):
+                candidates.append(DisruptionCandidate(self._ledger, machine))
+                pods += len(candidates[-1].reschedulable)
         candidates = [node for node in candidates if not node.holds_a_reservation]
-        with ledger.trial():
-            for hold in [hold for row in reserved_rows for hold in ledger.holds_on[row].values()]:
-                ledger.remove_hold(hold)
+        with without_reservations(state, reserved_rows) as seems_to_fit:
             at_risk = [
                 candidate.machine
                 for candidate in candidates
                 if any(seems_to_fit(pod.shape) for pod in candidate.pods)
             ]
         rescheduler = Rescheduler(state, ())
-        return {machine.name for machine in at_risk if not rescheduler.delete([machine])}
+        self._misjudged.update(old.name for old in at_risk if not rescheduler.delete([old]))
 
     def _awaits_pods(self, machine: Machine) -> bool:
         """Say whether the node is new, and the pods that it was launched for have yet to come."""
@@ -149,8 +175,9 @@ class NodeGuards:
         drains = (old.drain for old in self._state.draining if old.drain)
         return is_new or any(machine.name in drain.replacements for drain in drains)
 
-    def _set(self, target: Object, annotations: Labels, *, wanted: bool) -> None:
+    def _set(self, machine: Machine, target: Object, annotations: Labels, *, wanted: bool) -> None:
         if annotations.get(DO_NOT_DISRUPT) != "true" if wanted else GUARDED in annotations:
             changes = GUARD if wanted else dict.fromkeys(GUARD)
             patch = Patch(target, {"metadata": {"annotations": changes}})
             self._tasks.send(Task.DO_NOT_DISRUPT, patch)
+            self._unsettled.add(machine.name)

@@ -1,7 +1,7 @@
 """The table of all that the pools could launch, and which pods each of those nodes would take."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -30,6 +30,7 @@ from moorage.pools.offerings.volumes import ATTACHMENTS, VolumeDomains
 T = TypeVar("T")
 
 _MOST_CACHED = 2000
+_VOLUMES_WORK = 8
 # Pods that are equal in their requests, and in all requirements but these, suit the same offerings.
 _IGNORED = "spec", "scored_arriving", "scored_running", "preferences", "images", "ports", "disks"
 _COMPARED = sorted(set(PodRequirements.__struct_fields__) - {"requests", *_IGNORED})
@@ -171,6 +172,30 @@ class Offerings:
                 self._by_wants[key] = mask
             known = self._compatible[shape] = mask, (revisions, facts)
         return known[0]
+
+    def suiting(self, shapes: Iterable[Shape], among: Mask) -> Iterator[Shape]:
+        """Yield, once each, the shapes that are compatible with any of these offerings."""
+        answers: dict[int, tuple[Mask, bool]] = {}
+        for shape in dict.fromkeys(shapes):
+            if id(mask := self.compatible(shape)) not in answers:
+                answers[id(mask)] = mask, bool((mask & among).any())
+            if answers[id(mask)][1]:
+                yield shape
+
+    def learn(self, shapes: Iterable[Shape], most_work: int) -> bool:
+        """Find what suits the shapes that are new. Return False if that takes too much work.
+
+        A unit of work is one shape that asks what another did, and has no volumes.
+        """
+        for shape in shapes:
+            if shape not in self._compatible:
+                if most_work <= 0:
+                    return False
+                known = len(self._by_wants)
+                self.compatible(shape)
+                most_work -= 1 + _VOLUMES_WORK * bool(shape.claims)
+                most_work -= (len(self._by_wants) > known) * (10 + len(self.items) // 2000)
+        return True
 
     def rejections(self, shape: Shape, among: Mask) -> Counter[FilterReason]:
         """Count the reasons why these offerings refuse the pod. It is empty if one takes it."""

@@ -1,7 +1,7 @@
 """Plan nodes for what fits nowhere: on nominal quota, then by reclaiming, and last on loan."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from itertools import chain
 
@@ -9,20 +9,28 @@ import numpy as np
 
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.reasons import RECLAIMED, LaunchReason, LaunchRule, launch_message
+from moorage.ledger.arrays import Mask
 from moorage.ledger.nominations import Cause, PendingWork, Proposal
+from moorage.pools.cohort.admission import QuotaSnapshot
 from moorage.pools.disruption.drain import Drains
 from moorage.pools.karpenter.delegation import Delegation
 from moorage.pools.nodeclaim.attempts import Retry
 from moorage.pools.nodeclaim.in_flight import in_flight_nodes
 from moorage.pools.nodeclaim.lifecycle import PLANNED_SECONDS, NodeClaimLifecycle
 from moorage.pools.offerings import Offerings
-from moorage.pools.provisioning.reasons import why_no_node
+from moorage.pools.provisioning.reasons import MOST_POOLS, why_no_node
 from moorage.pools.provisioning.reclaim import Reclaim, owed_to
-from moorage.pools.provisioning.solver import NO_RESULTS, Results
+from moorage.pools.provisioning.rounds import Round, StepFullError
+from moorage.pools.provisioning.solver import NO_RESULTS, Results, Solver
 from moorage.pools.state import PoolState, Task, TaskQueue
 
 # A step returns this when it dropped claims or began a drain, so that another step follows.
 _TRY_AGAIN = Proposal([])
+# These costs are in shapes packed.
+_REASON_COST = 0.25  # For each pool that a reason names.
+_RECLAIM_COST = 25
+_LEARNT_FOR_ONE_PACKED = 80
+_NEXT_ROUND_SECONDS = 1
 
 
 class Provisioner:
@@ -41,6 +49,8 @@ class Provisioner:
         # Planning for them again before anything has changed would never end.
         self._unplaced: set[tuple[str, Shape]] = set()
         self._unplaced_generation: int | None = None
+        self._round = Round(state)
+        self._round_began: object = None  # The cluster's version when a step was first cut short.
 
     def step(self, work: PendingWork, now: float) -> Proposal:
         claims, state = self._claims, self._state
@@ -56,18 +66,37 @@ class Provisioner:
         waiting = [*chain.from_iterable(work.reservations), *work.pods]
         claims.review_attempts(waiting, now)
         delegated, state.delegated, self._delegated_to = state.delegated, [], {}
-        if proposal := self._serve(work, now):
-            # Karpenter's quota stays set aside until a step gets as far as counting it again.
-            state.delegated = state.delegated or delegated
-            self._planned_for = set(work.shapes)
-            return proposal
+        self._round.begin_step(work.untried)
+        try:
+            if proposal := self._serve(work, now):
+                self._planned_for = set(work.shapes)
+            else:
+                return self._end_round(work, waiting, now)
+        except StepFullError as full:
+            proposal = Proposal([], to_retry=full.to_retry)
+            if not self._round.is_long:
+                self._round.is_long, self._round_began = True, self._version()
+        # Karpenter's quota stays set aside until a step gets as far as counting it again.
+        state.delegated = state.delegated or delegated
+        return proposal
+
+    def _end_round(self, work: PendingWork, waiting: list[Pod], now: float) -> Proposal:
+        claims, state = self._claims, self._state
         claims.forget_pods_without_claims()
         # Karpenter would buy for these pods without end, even on a limit that a loan has raised.
         backing_off = claims.attempts.paid_in_vain(waiting) if state.beside_karpenter else set()
         for shape in backing_off:
             self._delegated_to.pop(shape, None)
+        reasons = self._decline(work, now)
         claims.attempts.report(pod for pod in waiting if pod.shape not in self._delegated_to)
-        return Proposal([], self._decline(work, now), backing_off)
+        if self._round.is_long and self._round_began != self._version():
+            # What its early steps found may no longer hold.
+            self._tasks.add_at(Task.PROVISIONING, now + _NEXT_ROUND_SECONDS)
+        self._round = Round(state)
+        return Proposal([], reasons, backing_off)
+
+    def _version(self) -> object:
+        return self._ledger.generation, self._state.revision
 
     def drop_unwanted(self, now: float) -> bool:
         """Drop the planned claims whose pods did not take them, and say whether there were any."""
@@ -80,8 +109,7 @@ class Provisioner:
 
     def _serve(self, work: PendingWork, now: float) -> Proposal | None:
         """Plan for reservations before their owner pods, which can then use the reserved room."""
-        launchable = ([pod for pod in pods if self._may_launch(pod)] for pods in work.reservations)
-        reservations = next(filter(None, launchable), [])
+        reservations = next(filter(None, map(self._launchable, work.reservations)), [])
         is_node_coming = bool(self._ledger.nominations.by_cause[Cause.RESERVATION])
         if reservations or is_node_coming:
             owners = [pod for pod in work.pods if pod.uid in work.owners]
@@ -92,28 +120,40 @@ class Provisioner:
             self._state.delegated = []
         return self._provision([], work.pods, [], now)
 
-    def _may_launch(self, pod: Pod) -> bool:
-        quotas = self._state.quotas(self._state.offerings([pod.shape]))
-        within_reach = quotas.offerings.compatible(pod.shape) & quotas.within_quota(borrowing=True)
-        return bool(within_reach.any()) or any(owed_to(pod.shape, quotas))
+    def _launchable(self, pods: list[Pod]) -> list[Pod]:
+        shapes = dict.fromkeys(pod.shape for pod in pods)
+        quotas = self._state.quotas(self._offerings_for(shapes))
+        within_reach = set(quotas.offerings.suiting(shapes, quotas.within_quota(borrowing=True)))
+        owed = _owed(shapes, quotas)
+        return [pod for pod in pods if pod.shape in within_reach or owed[pod.shape]]
 
-    def _may_plan_for(self, pod: Pod) -> bool:
-        is_held = pod.uid in self._claims.backoff or pod.uid in self._claims.attempts.held
-        return not is_held and (pod.uid, pod.shape) not in self._unplaced
+    def _offerings_for(self, shapes: Collection[Shape]) -> Offerings:
+        offerings = self._state.offerings(shapes)
+        most_work = _LEARNT_FOR_ONE_PACKED * self._state.policy.shapes_per_step
+        if not offerings.learn(shapes, most_work):
+            raise StepFullError
+        return offerings
+
+    def _plannable(self, pods: list[Pod]) -> list[Pod]:
+        held = self._claims.backoff.keys() | self._claims.attempts.held
+        if not (held or self._unplaced):
+            return pods
+        free = (pod for pod in pods if pod.uid not in held)
+        return [pod for pod in free if (pod.uid, pod.shape) not in self._unplaced]
 
     def _provision(
         self, reservations: list[Pod], pods: list[Pod], later: list[Pod], now: float
     ) -> Proposal | None:
         """Plan one batch of claims, or reclaim quota. What the `later` pods need is not lent."""
-        state, pods = self._state, list(filter(self._may_plan_for, reservations + pods))
+        state, pods = self._state, self._plannable(reservations + pods)
         if not (pods and state.pools):
             return None
-        offerings = state.offerings(dict.fromkeys(pod.shape for pod in (*pods, *later)))
+        offerings = self._offerings_for(dict.fromkeys(pod.shape for pod in (*pods, *later)))
         if not offerings.items:
             return None
         delegation = None
         if self._state.beside_karpenter:
-            delegation = Delegation(state, self._tasks.writes, offerings, pods)
+            delegation = Delegation(state, self._tasks.writes, self._round, offerings, pods)
             self._delegated_to = delegation.pool_for
             results, pods = delegation.divide(reservations, partial(self._solve, offerings))
         else:
@@ -148,16 +188,14 @@ class Provisioner:
         attempts, by_terms = self._claims.attempts, defaultdict[Retry | None, list[Pod]](list)
         for pod in pods:
             by_terms[attempts.retries.get(pod.uid)].append(pod)
-        rows, size = self._ledger.nodes.rows, self._state.policy.pods_per_step
+        rows, most = self._ledger.nodes.rows, self._state.policy.claims_per_step
         solver_for = partial(self._state.solver, offerings, rows, borrowing=borrowing)
         for retry, alike in by_terms.items():
+            allowed = int(min(most, attempts.allowance)) if retry and retry.is_capped else most
             for barred in attempts.offerings_to_bar(retry):
                 solver = solver_for(withheld=withheld, barred=barred)
-                for start in range(0, len(alike), size):
-                    if (results := solver.solve(alike[start : start + size])).new_claims:
-                        is_over = len(results.new_claims) > attempts.allowance
-                        if retry and retry.is_capped and is_over:
-                            return results.only(results.new_claims[: int(attempts.allowance)])
+                for batch in self._round.batches(alike, solver, (borrowing, bool(barred))):
+                    if (results := _solve_within(solver, batch, allowed)).new_claims:
                         return results
         return NO_RESULTS
 
@@ -176,21 +214,31 @@ class Provisioner:
         first_of_shape: dict[Shape, Pod] = {}
         for pod in pods:
             first_of_shape.setdefault(pod.shape, pod)
+        owed, under_way = _owed(first_of_shape, quotas), dict[int, bool]()
         for pod in first_of_shape.values():
-            for pool, among in owed_to(pod.shape, quotas):
+            for pool, among in owed[pod.shape]:
                 policy = quotas.loans.cohort_of[pool].reclaim
-                reclaim = Reclaim(self._state, offerings, pod, pool, among)
-                is_under_way = reclaim.is_under_way()
-                if is_under_way or policy != "Any":
+                reclaim = partial(Reclaim, self._state, offerings, pod, pool, among)
+                if id(among) not in under_way:
+                    under_way[id(among)] = reclaim().is_under_way()
+                if under_way[id(among)] or policy != "Any":
                     withheld.add(pool)
-                if is_under_way or policy == "Never":
+                if under_way[id(among)] or policy == "Never":
                     continue
-                victims = reclaim.choose_victims(self._drains, now)
-                may_start = partial(self._drains.may_start, Task.PROVISIONING)
-                if victims and all(map(may_start, victims)):
-                    self._drains.start(victims, RECLAIMED, now)
+                key, start = ("reclaim", pod.shape, pool), partial(self._drain_for, reclaim, now)
+                if self._round.once(key, _RECLAIM_COST, start):
+                    self._round.forget(key)
                     return None
         return withheld
+
+    def _drain_for(self, new_reclaim: Callable[[], Reclaim], now: float) -> bool:
+        reclaim = new_reclaim()
+        victims = reclaim.choose_victims(self._drains, now)
+        if not (victims and all(map(partial(self._drains.may_start, Task.PROVISIONING), victims))):
+            return False
+        self._round.require_tried(reclaim.pod.shape)
+        self._drains.start(victims, RECLAIMED, now)
+        return True
 
     def _pools_serving(self, pods: Sequence[Pod], offerings: Offerings) -> set[str]:
         """Return the pools whose nominal quota could launch a node for one of the pods."""
@@ -204,6 +252,8 @@ class Provisioner:
 
     def _decline(self, work: PendingWork, now: float) -> dict[Shape, str]:
         """Say why each shape gets no claim, and note those that have no node to expect."""
+        shapes = [shape for shape in work.shapes if not shape.is_daemon_or_static]
+        reasons = self._reasons(shapes, self._round)
         before = self._delegated_since
         self._delegated_since = {shape: before.get(shape, now) for shape in self._delegated_to}
         self.unlaunchable = set(work.shapes) - {
@@ -211,22 +261,47 @@ class Provisioner:
             for shape, since in self._delegated_since.items()
             if not self._tasks.has_come(Task.PROVISIONING, since + PLANNED_SECONDS, now)
         }
-        reasons = self.reasons([shape for shape in work.shapes if not shape.is_daemon_or_static])
         for pod in work.pods:
             if pod.uid in self._claims.backoff:
                 reasons[pod.shape] = [LaunchReason(LaunchRule.AWAITING_LIMITS)]
         return {shape: launch_message(of_shape) for shape, of_shape in reasons.items()}
 
-    def reasons(self, shapes: Sequence[Shape]) -> dict[Shape, list[LaunchReason]]:
+    def why_no_node(self, shape: Shape) -> list[LaunchReason]:
+        return self._reasons([shape], Round(self._state)).get(shape, [])
+
+    def _reasons(self, shapes: Sequence[Shape], within: Round) -> dict[Shape, list[LaunchReason]]:
         """Return why Moorage launches no node for pods of each shape."""
-        if not (shapes and self._state.pools):
+        state = self._state
+        if not (shapes and state.pools):
             return {}
-        quotas = self._state.quotas(self._state.offerings(shapes))
-        known = self._claims.attempts.reasons | {
-            shape: LaunchReason(LaunchRule.LEFT_TO_KARPENTER, pool)
-            for shape, pool in self._delegated_to.items()
-        }
-        return {
-            shape: [known[shape]] if shape in known else why_no_node(shape, self._state, quotas)
-            for shape in shapes
-        }
+        quotas, reasons = state.quotas(state.offerings(shapes)), {}
+        cost = _REASON_COST * min(len(state.pools), MOST_POOLS)
+        for shape in shapes:
+            if shape in self._delegated_to:
+                pool = self._delegated_to[shape]
+                reasons[shape] = [LaunchReason(LaunchRule.LEFT_TO_KARPENTER, pool)]
+            elif shape in self._claims.attempts.reasons:
+                reasons[shape] = [self._claims.attempts.reasons[shape]]
+            else:
+                find = partial(why_no_node, shape, state, quotas)
+                reasons[shape] = within.once(("reason", shape), cost, find)
+        return reasons
+
+
+def _solve_within(solver: Solver, pods: list[Pod], most_claims: int) -> Results:
+    """Plan at most so many claims, for the first of the pods."""
+    results = solver.solve(pods)
+    if len(results.new_claims) > most_claims:
+        # Merely dropping claims would leave the pods that are kept unevenly spread.
+        fewer = solver.solve(pods[: max(1, len(pods) * most_claims // len(results.new_claims))])
+        results = fewer if fewer.new_claims else results
+        return results.only(results.new_claims[:most_claims])
+    return results
+
+
+def _owed(shapes: Iterable[Shape], quotas: QuotaSnapshot) -> dict[Shape, list[tuple[str, Mask]]]:
+    """Return `owed_to` for each shape. Shapes that suit the same offerings share one answer."""
+    masks = {shape: quotas.offerings.compatible(shape) for shape in shapes}
+    examples = {id(mask): shape for shape, mask in masks.items()}
+    answers = {key: list(owed_to(shape, quotas)) for key, shape in examples.items()}
+    return {shape: answers[id(mask)] for shape, mask in masks.items()}

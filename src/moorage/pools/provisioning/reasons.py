@@ -12,7 +12,7 @@ from moorage.pools.offerings import Catalog, offerings_of
 from moorage.pools.offerings.labels import given_labels
 from moorage.pools.state import PoolState
 
-_MOST_POOLS = 5
+MOST_POOLS = 5
 _CAPACITY_TYPES = ("on-demand", "reserved", "spot")
 
 
@@ -23,9 +23,9 @@ def why_no_node(shape: Shape, state: PoolState, quotas: QuotaSnapshot) -> list[L
     names = sorted(of_pool, key=lambda name: (not (compatible & of_pool[name]).any(), name))
     reasons = [
         _reason(shape, state.pools[name], of_pool[name], state.catalog, quotas)._replace(pool=name)
-        for name in names[:_MOST_POOLS]
+        for name in names[:MOST_POOLS]
     ]
-    if others := names[_MOST_POOLS:]:
+    if others := names[MOST_POOLS:]:
         reasons.append(LaunchReason(LaunchRule.MORE_POOLS, str(len(others))))
     return reasons
 

@@ -23,12 +23,15 @@ def owed_to(shape: Shape, quotas: QuotaSnapshot) -> Iterator[tuple[str, Mask]]:
     compatible = quotas.offerings.compatible(shape) & quotas.in_stock
     if not (compatible & quotas.within_quota(borrowing=False)).any():
         for source in quotas.sources:
-            account, covered = source.account, np.zeros_like(compatible)
-            covered[source.rows] = compatible[source.rows]
+            account, rows = source.account, source.rows[compatible[source.rows]]
+            if not (len(rows) and account.member.pool in quotas.loans.cohort_of):
+                continue
             for name in account.nominal:
                 own = quota.entitlement(account, name, borrowing=False) + account.pinned[name]
-                covered &= quotas.offerings.size(name) <= own
-            if covered.any() and account.member.pool in quotas.loans.cohort_of:
+                rows = rows[quotas.offerings.size(name)[rows] <= own]
+            if len(rows):
+                covered = np.zeros_like(compatible)
+                covered[rows] = True
                 yield account.member.pool, covered
 
 
@@ -38,7 +41,7 @@ class Reclaim:
     def __init__(
         self, state: PoolState, offerings: Offerings, pod: Pod, pool: str, among: Mask
     ) -> None:
-        self._state, self._offerings, self._pod = state, offerings, pod
+        self._state, self._offerings, self.pod = state, offerings, pod
         self._pool, self._among = pool, among
         self._leaving = in_phase(state.machines, Phase.RECLAIMING)
 
@@ -71,7 +74,7 @@ class Reclaim:
             candidate
             for machine in reversed(loans.machines)
             if machine.pool in others and machine.in_service
-            if (candidate := DisruptionCandidate(ledger, machine)).priority < self._pod.priority
+            if (candidate := DisruptionCandidate(ledger, machine)).priority < self.pod.priority
             or not spares_equals
         )
         return sorted(candidates, key=lambda candidate: candidate.priority)
@@ -83,7 +86,7 @@ class Reclaim:
                 victims = rest
         no_nodes = self._state.ledger.nodes.rows[:0]
         solver = self._state.solver(self._offerings, no_nodes, borrowing=False, without=victims)
-        is_served = solver.solve_on_one_node([self._pod], self._among).new_claims
+        is_served = solver.solve_on_one_node([self.pod], self._among).new_claims
         return victims[len(self._leaving) :] if is_served else []
 
     def _fits_without(self, victims: Sequence[Machine]) -> bool:

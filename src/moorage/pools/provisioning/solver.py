@@ -198,14 +198,18 @@ class Solver:
         self._ledger, self._new_quotas, self._usable = ledger, new_quotas, usable
         self._borrowing = borrowing
         quotas = new_quotas()
-        self._offerings, self._unlimited = quotas.offerings, quotas.unlimited()
+        self.offerings, self._unlimited = quotas.offerings, quotas.unlimited()
         self._tiers = list(quotas.tiers(borrowing=borrowing))
         self._available: Mask = np.zeros_like(self._unlimited)
-        self._ranks: Points = self._offerings.prices / (1 + self._offerings.prices)
+        self._ranks: Points = self.offerings.prices / (1 + self.offerings.prices)
         for rank, tier in enumerate(self._tiers):
             more = quotas.available(tier) & ~self._available
             self._ranks[more] += rank
             self._available |= more
+
+    def servable(self, shapes: Iterable[Shape]) -> set[Shape]:
+        """Return the shapes that suit an offering which is in stock and within quota."""
+        return set(self.offerings.suiting(shapes, self._available))
 
     def solve(self, pods: Sequence[Pod], among: Mask | bool = True) -> Results:
         """Plan nodes from `among` for the pods. If quota or stock is short, the first get them."""
@@ -232,13 +236,13 @@ class Solver:
         strict, relaxed = {}, {}
         narrowed: dict[int, tuple[Mask, Mask, bool]] = {}  # By the `id` of the first mask.
         for shape in dict.fromkeys(pod.shape for pod in pods):
-            if id(compatible := self._offerings.compatible(shape)) not in narrowed:
+            if id(compatible := self.offerings.compatible(shape)) not in narrowed:
                 mask = compatible & among
                 narrowed[id(compatible)] = compatible, mask, bool(mask.any())
             _, mask, has_any = narrowed[id(compatible)]
             if has_any:
                 relaxed[shape] = NodeRequirements(shape, mask)
-                preferred = self._offerings.preferred(shape, mask)
+                preferred = self.offerings.preferred(shape, mask)
                 strict[shape] = NodeRequirements(require_preferences(shape), preferred)
         differ = any(
             wanted.shape is not shape or wanted.mask is not relaxed[shape].mask
@@ -271,7 +275,7 @@ class Solver:
         return self._attempt(competing[:too_many] + certain, by_shape)
 
     def _attempt(self, pods: Sequence[Pod], by_shape: _ByShape, *, single: bool = False) -> Results:
-        domains = DomainTopology(self._ledger, self._offerings, self._ranks, self._usable)
+        domains = DomainTopology(self._ledger, self.offerings, self._ranks, self._usable)
         domains.assign(pods, {pod.shape: by_shape[pod.shape] for pod in pods})
         if not domains.batches:
             return NO_RESULTS
