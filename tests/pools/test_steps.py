@@ -1,10 +1,16 @@
 """How much the pools do in one step, and what they do when nothing has happened."""
 
-from moorage.api.actions import Create
+from itertools import pairwise
+
+import pytest
+
+from moorage.api.actions import Bind, Create, MarkUnschedulable
 from moorage.api.meta.times import format_time
 from moorage.api.pool_policy import PoolPolicy
+from moorage.pools.provisioning.reasons import why_no_node
+from moorage.pools.provisioning.solver import Solver
 from tests.support.beside_karpenter import PREPAID, KarpenterStory, our_pod
-from tests.support.builders import pod, priority_class
+from tests.support.builders import node, pod, priority_class
 from tests.support.clouds import KEPT, catalog, machine, pool
 from tests.support.cohorts import cohort_of, small_catalog, team_pool
 from tests.support.slow_motion import SlowMotion
@@ -71,3 +77,112 @@ def test_the_heartbeats_of_a_node_do_not_keep_a_pod_from_preempting():
             story.serve(action)
 
     assert "preempt low" in story.steps()
+
+
+LIVE = {"reason_refresh_seconds": 10, "pools": PoolPolicy(batch_seconds=1, shapes_per_step=20)}
+
+
+def backlog(mode, shapes=150, cpu=1, **pool_fields):
+    """Return a cluster in which pods of many shapes wait for their first nodes."""
+    cluster = SlowMotion(provisioner=mode, **LIVE)
+    cluster.add(catalog(machine("m.8", 8, 0.4)), pool(disruption=KEPT, **pool_fields))
+    cluster.add(*(pod(f"web-{number}", cpu=cpu, app=f"web-{number}") for number in range(shapes)))
+    cluster.watch()
+    return cluster
+
+
+def take_steps(cluster, between=lambda number: None, most=200):
+    """Decide until the engine rests, and return each step's writes. None of them lands."""
+    steps = []
+    while len(steps) < most and (cluster.engine.busy or not steps):
+        between(len(steps))
+        steps.append(cluster.engine.decide(cluster.state.now, limit=64))
+    return steps
+
+
+def count(steps, of):
+    return [sum(isinstance(action, of) for action in step) for step in steps]
+
+
+@pytest.fixture
+def packed(monkeypatch):
+    """The number of pods in each batch that has been packed."""
+    sizes, solve = [], Solver.solve
+
+    def counting(solver, pods, *others):
+        sizes.append(len(pods))
+        return solve(solver, pods, *others)
+
+    monkeypatch.setattr(Solver, "solve", counting)
+    return sizes
+
+
+@pytest.mark.parametrize("mode", ["full", "lead"])
+def test_a_backlog_is_packed_in_small_batches_and_no_pod_twice(mode, packed):
+    steps = take_steps(backlog(mode))
+
+    assert max(packed) <= 20
+    assert sum(packed) <= 150
+    assert max(count(steps, Create)) == 3
+    assert sum(count(steps, Create)) == 19
+    assert not any(count(steps, MarkUnschedulable))
+
+
+def test_what_is_left_to_karpenter_is_packed_only_in_part_and_marked_in_steps(packed):
+    cluster = backlog("karpenter", shapes=450, limits={"cpu": 200})
+    steps = take_steps(cluster)
+
+    assert max(packed) <= 20
+    assert sum(count(steps, MarkUnschedulable)) == 450
+    assert max(count(steps, MarkUnschedulable)) <= 100
+    assert not any(count(steps, Create))
+
+
+def test_a_step_plans_only_so_many_claims():
+    cluster = SlowMotion(provisioner="full", pools=PoolPolicy(claims_per_step=4))
+    cluster.add(catalog(machine("m.2", 2, 0.1)), pool(disruption=KEPT))
+    cluster.add(*(pod(f"web-{number}", cpu=2) for number in range(10)))
+    cluster.watch()
+
+    assert [number for number in count(take_steps(cluster), Create) if number] == [4, 4, 2]
+
+
+def test_reasons_are_found_in_steps_and_each_only_once(monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        "moorage.pools.provisioning.provisioner.why_no_node",
+        lambda shape, *others: asked.append(shape) or why_no_node(shape, *others),
+    )
+    totals = []
+    steps = take_steps(backlog("full", shapes=200, cpu=64), lambda _: totals.append(len(asked)))
+
+    assert len(asked) == len(set(asked)) == 200
+    assert max(after - before for before, after in pairwise(totals)) <= 81
+    assert sum(count(steps, MarkUnschedulable)) == 200
+
+
+def test_pods_are_bound_and_nodes_bought_though_the_cluster_changes_at_every_step():
+    cluster = backlog("full", cpu=2)
+
+    def add_a_small_node_and_pod(number):
+        cluster.add(node(f"small-{number}", cpu=1), pod(f"small-{number}", cpu=1))
+        cluster.watch()
+
+    steps = take_steps(cluster, add_a_small_node_and_pod, most=25)
+
+    assert sum(count(steps, Create)) == 38
+    assert sum(count(steps, Bind)) == len(steps)
+
+
+def test_no_node_is_bought_for_a_pod_that_waits_its_turn_to_try_a_present_one():
+    cluster = backlog("full", shapes=400)
+
+    def add_room_after_the_first_batch(number):
+        if number == 7:
+            cluster.add(*(node(f"large-{index}", cpu=100) for index in range(4)))
+            cluster.watch()
+
+    steps = take_steps(cluster, add_room_after_the_first_batch)
+
+    assert count(steps, Create)[6] == sum(count(steps, Create)) == 3
+    assert sum(count(steps, Bind)) == 400

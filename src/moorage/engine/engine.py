@@ -172,14 +172,17 @@ class Engine:
         scheduler.review_waiting_bindings(now)
         self._follow_changes()
 
-        is_done = not self._beside or self._beside.step(now, limit)
-        is_done = is_done and scheduler.place(now, limit)
+        turns = scheduler.unschedulable.turns
+        # The room on a node that has arrived is for the pods that were waiting for it.
+        is_done = not self._ledger.nominations.arrivals or not self._pools
+        is_done = is_done and (not self._beside or self._beside.step(now, limit))
+        is_done = is_done and scheduler.place(now, limit + turns.take_turn())
         is_done = is_done and not scheduler.queue and self._finish_step(now)
         paused_until = reservations.releasing_until()
         if scheduler.is_stalled:
             paused_until = max(paused_until, reservations.sets.held_back_until)
         self._paused_until = paused_until if now < paused_until else math.inf
-        has_pods_to_try = bool(scheduler.queue) or not is_done
+        has_pods_to_try = bool(scheduler.queue or turns.postponed) or not is_done
         self.busy = reservations.has_work or (has_pods_to_try and not scheduler.is_stalled)
         self.busy |= bool(self._beside and self._beside.has_work)
         self._selections.trim(idle=not scheduler.queue)
@@ -212,7 +215,7 @@ class Engine:
         if self._pools:
             self._pools.follow_claims(now)
             self._scheduler.unschedulable.unlaunchable = self._pools.unlaunchable
-            self._nominator.bind_arrivals(now)
+            self._nominator.bind_arrivals(now, self._settings.pools.pods_per_step)
         self._follow_changes()
         self._reservations.advance(now)
 
@@ -225,11 +228,11 @@ class Engine:
         self._follow_changes()
         reservations.pending.wake_stale(now)
         if not (scheduler.queue or reservations.has_work or now < reservations.releasing_until()):
-            if pools and self._run_pools(pools, now):
-                return False
-            if not (pools and pools.is_batching):
-                reservations.report(now)
-                return scheduler.unschedulable.report(now)
+            has_more = bool(pools and self._run_pools(pools, now))
+            if has_more or (pools and pools.is_batching):
+                return scheduler.unschedulable.resume_report(now) and not has_more
+            reservations.report(now)
+            return scheduler.unschedulable.report(now)
         return True
 
     def _run_pools(self, pools: "PoolController", now: float) -> bool:

@@ -18,6 +18,7 @@ from moorage.reservations.controller import ReservationController
 from moorage.reservations.scheduling import needs_adoptee
 from moorage.scheduler.scheduler import Scheduler
 
+_MOST_REBINDS_REFUSED = 100  # The pods that are not tried still have their nodes coming.
 _BORROWING = PodScheduledCondition(
     UNSCHEDULABLE, launch_message([LaunchReason(LaunchRule.BORROWING)])
 )
@@ -115,12 +116,12 @@ class Nominator:
 
     def pending_work(self, now: float) -> PendingWork:
         """Return what needs a new node. Whatever fits a node in flight is nominated to it first."""
-        own_pods = (
-            pod
-            for pod in self._queue.parked()
-            if not (pod.shape.is_daemon_or_static or pod.shape.reservation_options.affinity)
-            if pod.uid not in self._ledger.pods
-        )
+        shapes, placed = self.waiting_shapes(), self._ledger.pods
+        tied = {
+            one for one in shapes if one.is_daemon_or_static or one.reservation_options.affinity
+        }
+        parked = self._queue.parked()
+        own_pods = [pod for pod in parked if pod.shape not in tied and pod.uid not in placed]
         pods = list(merge(own_pods, self._other_pods.without_a_node(), key=service_order))
         by_policy: dict[bool, list[Pod]] = {}
         for reservation in self._reservations.pending.unplaced():
@@ -132,7 +133,8 @@ class Nominator:
         owners = set()
         if by_policy or self._awaiting_hold:
             owners = {pod.uid for pod in pods if self._reservations.cache.owners.rules_for(pod)}
-        return PendingWork(pods, list(by_policy.values()), owners, self.waiting_shapes())
+        untried = self._scheduler.unschedulable.turns.untried_shapes()
+        return PendingWork(pods, list(by_policy.values()), owners, shapes, untried)
 
     def accept(self, proposal: Proposal, now: float) -> None:
         """Nominate each pod that fits its proposed node, and note why the others get none."""
@@ -140,6 +142,7 @@ class Nominator:
             self._nominate(pod, self._ledger.row_of(node), now)
             if pod.uid in proposal.to_mark and pod.uid in self._awaiting_launch:
                 self._scheduler.unschedulable.set_condition(pod, _BORROWING)
+        self._scheduler.unschedulable.turns.wanted = proposal.to_retry
         if proposal.reasons is not None:
             self._scheduler.unschedulable.set_launch_reasons(proposal.reasons, proposal.backing_off)
 
@@ -147,10 +150,10 @@ class Nominator:
         if self._awaiting_launch:
             self._freed_rows |= changes.freed_rows
 
-    def bind_arrivals(self, now: float) -> None:
+    def bind_arrivals(self, now: float, most_pods: float) -> None:
         """Bind or requeue what waited for a launch that has ended, and nominate expected pods."""
         if self._nominations.arrivals:
-            self._end_launches(now)
+            self._end_launches(now, most_pods)
         for uid, nomination in list(self._awaiting_hold.items()):
             current, hold = self._reservations.cache.reservations.get(uid), nomination.hold
             is_changed = current and hold and current.spec != hold.reservation.spec
@@ -197,7 +200,7 @@ class Nominator:
         most_free = {name: column.free[rows].max() for name, column in ledger.resources.items()}
         pods = (ledger.pods[uid].pod for uid in self._awaiting_launch)
         staying: set[Shape] = set()
-        has_bound = False
+        has_bound, refused = False, 0
         for pod in sorted(pods, key=service_order):
             shape = pod.shape
             if shape in staying:
@@ -208,11 +211,17 @@ class Nominator:
                 has_bound = True
             else:
                 staying.add(shape)
+                if (refused := refused + may_fit) >= _MOST_REBINDS_REFUSED:
+                    break
         return has_bound
 
-    def _end_launches(self, now: float) -> None:
-        ledger, waited = self._ledger, []
-        arrivals, self._nominations.arrivals = self._nominations.arrivals, {}
+    def _end_launches(self, now: float, most_pods: float) -> None:
+        """Take the first nodes that have arrived. The others wait for the next step."""
+        ledger, waited, arrivals = self._ledger, [], {}
+        for name in list(self._nominations.arrivals):
+            if most_pods > 0:
+                arrivals[name] = self._nominations.arrivals.pop(name)
+                most_pods -= len(arrivals[name])
         for uid in chain.from_iterable(arrivals.values()):
             if nomination := self._awaiting_launch.get(uid):
                 waited.append((ledger.pods[uid].pod, nomination.node))

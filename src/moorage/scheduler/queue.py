@@ -16,6 +16,7 @@ from moorage.ledger.nominations import Cause, Nomination
 from moorage.ledger.writes import Writes
 from moorage.placement.preemption import WORK_PER_STEP, Preemptor
 from moorage.placement.select import NodeSelection
+from moorage.scheduler.turns import CLASSES_PER_TURN, RetryTurns
 
 # The serial number is unique, so the uid or the class after it is never compared.
 _Entry = tuple[int, float, int, int, "str | EquivalenceClass"]
@@ -23,6 +24,8 @@ _Entry = tuple[int, float, int, int, "str | EquivalenceClass"]
 _DELETION_TIMEOUT_SECONDS = 10
 # If more nodes than this gain room, retrying a pod is cheaper than checking each of them first.
 _FEW_ROWS = 32
+# Live, a step marks at most this many pods, since the next bindings wait for those writes.
+_MARKS_PER_STEP = 200
 _AWAITS_VICTIMS = "preemption: not eligible due to a terminating pod on the nominated node."
 
 
@@ -34,6 +37,7 @@ class EquivalenceClass:
         self.uids: dict[str, None] = {}
         self.entries: list[_Entry] = []
         self.awake = False
+        self.last_joined = 0  # This was the queue's `times_parked` when its newest pod came.
         self.tried_generation = -1
         self.needs_only_room = False
         self.defers_preemption = False  # It waits to hear whether a pool launches a node for it.
@@ -130,7 +134,7 @@ class SchedulingQueue:
             self.withdraw(pod.uid)
             pod_class = self.classes.get(key) or self.classes.setdefault(key, EquivalenceClass(key))
             self.class_of[pod.uid] = pod_class
-            self.times_parked += 1
+            pod_class.last_joined = self.times_parked = self.times_parked + 1
             pod_class.uids[pod.uid] = pod_class.unreported[pod.uid] = None
             heapq.heappush(pod_class.entries, self._new_entry(pod))
         pod_class.awake = False
@@ -262,6 +266,8 @@ class UnschedulablePods:
         self._selection_for = selection_for
         self._refresh_seconds = refresh_seconds
         self.next_refresh = math.inf
+        self.turns = RetryTurns(queue, is_enabled=refresh_seconds > 0)
+        self._report_began: int | None = None  # `times_parked`, while a report is unfinished.
         # The shapes that no pool launches a node for. It is None while there are no pools.
         self.unlaunchable: Collection[Shape] | None = None
 
@@ -284,14 +290,14 @@ class UnschedulablePods:
                 pod_class.launch_reason, pod_class.explained_generation = reason, -1
             if pod_class.defers_preemption and not self.may_get_a_node(shape):
                 pod_class.defers_preemption = False
-                self._queue.wake(pod_class)
+                self.turns.wake(pod_class)
 
     def follow(self, changes: LedgerChanges) -> None:
         everything, freed_rows = changes.everything, changes.freed_rows
         if everything or freed_rows:
             for pod_class in self._queue.classes.values():
                 if not pod_class.awake and (everything or self._helps(pod_class, freed_rows)):
-                    self._queue.wake(pod_class)
+                    self.turns.wake(pod_class)
 
     def wake_stale(self, now: float) -> None:
         """Wake the classes that a new pod may have helped, or whose message is stale."""
@@ -299,39 +305,60 @@ class UnschedulablePods:
         for pod_class in self._queue.classes.values():
             if self._is_due(pod_class, now) or not pod_class.needs_only_room:
                 if pod_class.tried_generation != self._ledger.generation:
-                    self._queue.wake(pod_class)
+                    self.turns.wake(pod_class)
             elif pod_class.explained_generation != self._ledger.generation:
                 self.next_refresh = min(self.next_refresh, self._refresh_time(pod_class))
 
     def report(self, now: float) -> bool:
         """Write why pods wait. Return False if some are left for the next step."""
-        most_work = self._preemptor.work + WORK_PER_STEP
+        self._report_began = self._queue.times_parked
+        return self.resume_report(now)
+
+    def resume_report(self, now: float) -> bool:
+        """Carry on with an unfinished report, leaving out the classes that have grown since."""
+        if (began := self._report_began) is None:
+            return True
+        most_work, is_complete = self._preemptor.work + WORK_PER_STEP, True
+        is_live = self._refresh_seconds > 0
+        classes, marks = (CLASSES_PER_TURN, _MARKS_PER_STEP) if is_live else (math.inf, math.inf)
         for pod_class in self._queue.classes.values():
-            if self._is_due(pod_class, now):
-                if self._preemptor.work > most_work:
+            is_due = self._is_due(pod_class, now)
+            if pod_class.last_joined > began or self.turns.is_untried(pod_class):
+                is_complete &= pod_class.last_joined > began or not (is_due or pod_class.unreported)
+                continue
+            if is_due:
+                if self._preemptor.work > most_work or not classes:
                     return False
-                pod_class.explained_generation = self._ledger.generation
-                pod_class.explained_at = now
-                message = self._explain(self._queue.first_of(pod_class), now)
-                if pod_class.launch_reason:
-                    message = f"{message.removesuffix('.')}. {pod_class.launch_reason}"
-                if message != pod_class.message:
-                    pod_class.message, pod_class.unreported = message, dict(pod_class.uids)
+                classes -= 1
+                self._refresh_message(pod_class, now)
             elif pod_class.explained_generation != self._ledger.generation:
                 self.next_refresh = min(self.next_refresh, self._refresh_time(pod_class))
             if pod_class.unreported:
                 condition = PodScheduledCondition(pod_class.condition_reason, pod_class.message)
-                unreported, pod_class.unreported = pod_class.unreported, {}
-                for uid in unreported:
-                    self.set_condition(self._queue.pods[uid], condition)
-        return True
+                for uid in list(pod_class.unreported):
+                    if marks <= 0:
+                        return False
+                    del pod_class.unreported[uid]
+                    marks -= self.set_condition(self._queue.pods[uid], condition)
+        self._report_began = None if is_complete else began
+        return is_complete
 
-    def set_condition(self, pod: Pod, condition: PodScheduledCondition) -> None:
-        """Write why a pod waits. If a write to it is in flight, this is retried afterwards."""
+    def _refresh_message(self, pod_class: EquivalenceClass, now: float) -> None:
+        pod_class.explained_generation = self._ledger.generation
+        pod_class.explained_at = now
+        message = self._explain(self._queue.first_of(pod_class), now)
+        if pod_class.launch_reason:
+            message = f"{message.removesuffix('.')}. {pod_class.launch_reason}"
+        if message != pod_class.message:
+            pod_class.message, pod_class.unreported = message, dict(pod_class.uids)
+
+    def set_condition(self, pod: Pod, condition: PodScheduledCondition) -> bool:
+        """Write why a pod waits, and say if that was sent. A write in flight puts it off."""
         node = self._preemptors.node_of(pod.uid)
         has_changed = (pod.condition, pod.nominated_node) != (condition, node)
-        if has_changed and self._writes.can_write(pod.uid):
+        if is_sent := has_changed and self._writes.can_write(pod.uid):
             self._writes.send(MarkUnschedulable(pod, condition, node))
+        return is_sent
 
     def _refresh_time(self, pod_class: EquivalenceClass) -> float:
         return pod_class.explained_at + self._refresh_seconds if pod_class.message else -math.inf
@@ -341,7 +368,7 @@ class UnschedulablePods:
         return is_stale and self._refresh_time(pod_class) <= now
 
     def _helps(self, pod_class: EquivalenceClass, freed_rows: set[int]) -> bool:
-        has_many_rows = len(freed_rows) > _FEW_ROWS
+        has_many_rows = len(freed_rows) > _FEW_ROWS or self.turns.is_crowded
         if not pod_class.needs_only_room or has_many_rows or self._preemptors.nominated:
             return True
         pod = self._queue.first_of(pod_class)
