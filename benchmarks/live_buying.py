@@ -183,7 +183,7 @@ def measure_backlog(
 
     def has_acted() -> object:
         if mode == "karpenter":
-            return writes(url, "mark")
+            return writes(url, "refuse")
         return claims() - old
 
     old = claims()

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from moorage.scheduler.queue import EquivalenceClass, SchedulingQueue
 
 CLASSES_PER_TURN = 100
+_FEW_CLASSES = 20
 
 
 class RetryTurns:
@@ -27,7 +28,7 @@ class RetryTurns:
 
     @property
     def is_crowded(self) -> bool:
-        return self._is_enabled and len(self._queue.classes) > CLASSES_PER_TURN
+        return self._is_enabled and len(self._queue.classes) > _FEW_CLASSES
 
     def wake(self, pod_class: "EquivalenceClass") -> None:
         if not self.is_crowded:
