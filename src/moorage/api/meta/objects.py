@@ -119,7 +119,10 @@ def find_condition(conditions: tuple[Condition, ...], name: str) -> Condition | 
 
 
 def find_controller(owners: tuple[OwnerReference, ...]) -> OwnerReference | None:
-    return next((owner for owner in owners if owner.controller), None)
+    for owner in owners:  # This is called for every pod, and a generator is much slower.
+        if owner.controller:
+            return owner
+    return None
 
 
 def is_true(annotations: Labels, key: str) -> bool:

@@ -1,9 +1,10 @@
 """The workloads whose pods have a fixed identity: a StatefulSet's ordinal, a DaemonSet's node."""
 
 from collections import defaultdict
-from functools import cache, partial
+from functools import cache
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage.api.core.node import CORDON, NOT_READY, UNREACHABLE, Node, Toleration
 from moorage.api.core.pod import Pod
@@ -12,7 +13,7 @@ from moorage.api.core.requests import next_daemon_size
 from moorage.api.core.storage import PersistentVolumeClaim
 from moorage.api.meta.objects import Json, Note
 from moorage.api.meta.quantity import CPU, MEMORY
-from moorage.api.meta.selectors import NAME_FIELD
+from moorage.api.meta.selectors import NAME_FIELD, NodeSelector, NodeTerm, Requirement
 from moorage.api.meta.wire import decode
 from moorage.simulation.apiserver.stored import StoredObject, controller_reference
 from moorage.simulation.controllers.pod_maker import PodMaker, is_active
@@ -141,13 +142,24 @@ def sync_daemon_set(maker: PodMaker, *, surges: bool = False) -> None:
     for stored in maker.pods():
         if not (surges and maker.is_outdated(stored)):
             by_node[_node_of(stored.pod)].append(stored)
-    as_running = cache(partial(_as_running, maker, model))
+
+    @cache
+    def new_pod(is_in_pool: bool) -> tuple[Json, Pod]:
+        sized = merge_patch(patch, _as_running(maker, model)) if is_in_pool else patch
+        pinned = merge_patch(maker.prototype, merge_patch(sized, _pinned_to("any")))
+        return sized, cluster.parser.pods.parse(to_raw(pinned), "default")
+
     for node in cluster.objects(Node):
         may_start, may_stay = _suits(node, model)
         present = _keep_one(maker, by_node.pop(node.name, []), may_stay)
         if may_start and not present:
-            sized = merge_patch(patch, as_running()) if node.pool_info else patch
-            maker.make(merge_patch(sized, _pinned_to(node)))
+            sized, parsed = new_pod(node.pool_info is not None)
+            if parsed.shape.ephemeral_claims:  # These are named after each pod.
+                maker.make(merge_patch(sized, _pinned_to(node.name)))
+            else:
+                maker.make_parsed(
+                    merge_patch(sized, _pinned_to(node.name)), _moved(parsed, node.name)
+                )
     for stored in (stored for pods in by_node.values() for stored in pods):
         if not stored.pod.node and _node_of(stored.pod):  # It waits for a node that is not there.
             cluster.delete(stored, "scaled down")
@@ -208,6 +220,15 @@ def _keep_one(maker: PodMaker, pods: list[StoredObject], may_stay: bool) -> bool
     return kept or waiting
 
 
-def _pinned_to(node: Node) -> Json:
-    term = {"matchFields": [{"key": NAME_FIELD, "operator": "In", "values": [node.name]}]}
+def _pinned_to(node: str) -> Json:
+    term = {"matchFields": [{"key": NAME_FIELD, "operator": "In", "values": [node]}]}
     return {"spec": {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}}}
+
+
+def _moved(pod: Pod, node: str) -> Pod:
+    """Return a pinned pod as it would parse if it were pinned to this node."""
+    terms, needs = (NodeTerm((), (Requirement(NAME_FIELD, "In", (node,)),)),), pod.shape.needs
+    of_nodes = replace(needs.spec.affinity.node_affinity, required=NodeSelector(terms))
+    spec = replace(needs.spec, affinity=replace(needs.spec.affinity, node_affinity=of_nodes))
+    needs = replace(needs, spec=spec, nodes=replace(needs.nodes, terms=terms))
+    return replace(pod, shape=replace(pod.shape, needs=needs))

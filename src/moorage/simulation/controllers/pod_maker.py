@@ -184,14 +184,22 @@ class PodMaker:
         if count <= 0:
             return
         count = self.admitted(patch, count)
-        cluster, namespace, rank = self.cluster, self.owner.record.namespace, self.owner.rank
         raw = to_raw(merge_patch(self.prototype, patch))
-        model = cluster.parser.pods.parse(raw, namespace)
+        model = self.cluster.parser.pods.parse(raw, self.owner.record.namespace)
         # Such claims are named after the pod, so each pod has its own shape.
         if model.shape.ephemeral_claims:
             for _ in range(count):
                 self.make(patch)
             return
+        self._insert(model, raw, count)
+
+    def make_parsed(self, patch: Json, model: Pod) -> None:
+        """Create one pod without parsing it. `model` is what parsing would give."""
+        if self.admitted(patch):
+            self._insert(model, to_raw(merge_patch(self.prototype, patch)), 1)
+
+    def _insert(self, model: Pod, raw: msgspec.Raw, count: int) -> None:
+        cluster, namespace, rank = self.cluster, self.owner.record.namespace, self.owner.rank
         prefix, owners, now = f"{self.owner.record.name}-", model.shape.owners, cluster.now
         for _ in range(count):
             name, uid = cluster.new_name(Pod, namespace, prefix), cluster.identities.new_uid()
