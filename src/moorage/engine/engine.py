@@ -174,8 +174,8 @@ class Engine:
 
         turns = scheduler.unschedulable.turns
         # The room on a node that has arrived is for the pods that were waiting for it.
-        is_done = not self._ledger.nominations.arrivals or not self._pools
-        is_done = is_done and (not self._beside or self._beside.step(now, limit))
+        has_arrivals = bool(self._ledger.nominations.arrivals)
+        is_done = not has_arrivals and (not self._beside or self._beside.step(now, limit))
         is_done = is_done and scheduler.place(now, limit + turns.take_turn())
         is_done = is_done and not scheduler.queue and self._finish_step(now)
         paused_until = reservations.releasing_until()
@@ -184,7 +184,7 @@ class Engine:
         self._paused_until = paused_until if now < paused_until else math.inf
         has_pods_to_try = bool(scheduler.queue or turns.postponed) or not is_done
         self.busy = reservations.has_work or (has_pods_to_try and not scheduler.is_stalled)
-        self.busy |= bool(self._beside and self._beside.has_work)
+        self.busy |= has_arrivals or bool(self._beside and self._beside.has_work)
         self._selections.trim(idle=not scheduler.queue)
         return self._writes.take()
 

@@ -19,6 +19,7 @@ def test_it_catches_a_loan_that_is_not_debited_first(monkeypatch):
 def test_it_catches_a_second_node_for_a_pod_whose_nomination_is_forgotten(monkeypatch):
     def forget_nominations(nominator, now, most_pods):
         nominator._nominations.clear(Cause.EXPECTED)
+        nominator._nominations.arrivals.clear()
         for uid in list(nominator._awaiting_launch):
             pod = nominator._ledger.pods[uid].pod
             nominator._scheduler.undo(pod)

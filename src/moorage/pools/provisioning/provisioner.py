@@ -194,7 +194,8 @@ class Provisioner:
             allowed = int(min(most, attempts.allowance)) if retry and retry.is_capped else most
             for barred in attempts.offerings_to_bar(retry):
                 solver = solver_for(withheld=withheld, barred=barred)
-                for batch in self._round.batches(alike, solver, (borrowing, bool(barred))):
+                terms = borrowing, bool(barred), frozenset(withheld)
+                for batch in self._round.batches(alike, solver, terms):
                     if (results := _solve_within(solver, batch, allowed)).new_claims:
                         return results
         return NO_RESULTS
