@@ -5,8 +5,10 @@ from itertools import pairwise
 import pytest
 
 from moorage.api.actions import Bind, Create, MarkUnschedulable
+from moorage.api.karpenter.labels import INSTANCE_TYPE
 from moorage.api.meta.times import format_time
 from moorage.api.pool_policy import PoolPolicy
+from moorage.pools.offerings import Catalog
 from moorage.pools.provisioning.reasons import why_no_node
 from moorage.pools.provisioning.solver import Solver
 from tests.support.beside_karpenter import PREPAID, KarpenterStory, our_pod
@@ -186,3 +188,34 @@ def test_no_node_is_bought_for_a_pod_that_waits_its_turn_to_try_a_present_one():
 
     assert count(steps, Create)[6] == sum(count(steps, Create)) == 3
     assert sum(count(steps, Bind)) == 400
+
+
+def test_many_pools_are_matched_with_the_catalog_a_few_at_a_time(monkeypatch):
+    cluster = SlowMotion(provisioner="full")
+    cluster.add(catalog(*(machine(f"m.{size}", size, size / 10) for size in range(2, 12))))
+    for size in range(2, 12):
+        cluster.add(pool(f"only-{size}", only={INSTANCE_TYPE: [f"m.{size}"]}))
+    cluster.add(pod("web", cpu=1))
+    cluster.watch()
+    matched, totals, matching = set(), [], Catalog.matching
+
+    def counting(catalog, node_class, labels, hardware):
+        matched.add(hardware)
+        return matching(catalog, node_class, labels, hardware)
+
+    monkeypatch.setattr(Catalog, "matching", counting)
+    steps = take_steps(cluster, lambda _: totals.append(len(matched)))
+
+    assert totals[:4] == [0, 4, 8, 10]
+    assert sum(count(steps, Create)) == 1
+
+
+@pytest.mark.parametrize(("own_pods", "is_lent"), [(2, True), (3, False)])
+def test_quota_that_karpenter_needs_beyond_the_first_batch_is_not_lent(own_pods, is_lent):
+    story = KarpenterStory("karpenter", pools=PoolPolicy(shapes_per_step=1, pods_per_step=1))
+    story.add(small_catalog(), team_pool("committed", 12, family="m"), team_pool("general", 0))
+    story.add(cohort_of(PREPAID, "general"), our_pod("borrower", "general"))
+    story.add(*(our_pod(f"own-{number}", "committed") for number in range(own_pods)))
+    story.run()
+
+    assert any(step.startswith("claim in general") for step in story.steps()) == is_lent
