@@ -22,7 +22,7 @@ class PoolPolicy(Struct, frozen=True, kw_only=True):
     batch_seconds: float = 0  # How long pods gather before nodes are launched for them.
     # One step packs at most so many pods, of so many shapes, onto so many nodes.
     pods_per_step: int = 500
-    shapes_per_step: int = 100
+    shapes_per_step: int = 60
     claims_per_step: int = 50
     # The ceilings: on claims for pods whose last node was in vain, and on drains that pools choose.
     repeat_launches_per_minute: float = 30

@@ -182,20 +182,19 @@ class Offerings:
             if answers[id(mask)][1]:
                 yield shape
 
-    def learn(self, shapes: Iterable[Shape], most_work: int) -> bool:
-        """Find what suits the shapes that are new. Return False if that takes too much work.
+    def learn(self, shapes: Iterable[Shape], most_work: int) -> int:
+        """Find what suits the shapes that are new, within `most_work`. Return the work done.
 
         A unit of work is one shape that asks what another did, and has no volumes.
         """
+        work = 0
         for shape in shapes:
-            if shape not in self._compatible:
-                if most_work <= 0:
-                    return False
+            if work < most_work and shape not in self._compatible:
                 known = len(self._by_wants)
                 self.compatible(shape)
-                most_work -= 1 + _VOLUMES_WORK * bool(shape.claims)
-                most_work -= (len(self._by_wants) > known) * (10 + len(self.items) // 2000)
-        return True
+                work += 1 + _VOLUMES_WORK * bool(shape.claims)
+                work += (len(self._by_wants) > known) * (10 + len(self.items) // 2000)
+        return work
 
     def rejections(self, shape: Shape, among: Mask) -> Counter[FilterReason]:
         """Count the reasons why these offerings refuse the pod. It is empty if one takes it."""

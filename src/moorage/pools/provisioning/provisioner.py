@@ -29,7 +29,7 @@ _TRY_AGAIN = Proposal([])
 # These costs are in shapes packed.
 _REASON_COST = 0.25  # For each pool that a reason names.
 _RECLAIM_COST = 25
-_LEARNT_FOR_ONE_PACKED = 80
+_LEARNT_FOR_ONE_PACKED = 100
 _NEXT_ROUND_SECONDS = 1
 
 
@@ -130,7 +130,8 @@ class Provisioner:
     def _offerings_for(self, shapes: Collection[Shape]) -> Offerings:
         offerings = self._state.offerings(shapes)
         most_work = _LEARNT_FOR_ONE_PACKED * self._state.policy.shapes_per_step
-        if not offerings.learn(shapes, most_work):
+        # Packing must not come on top of much learning.
+        if offerings.learn(shapes, most_work) > most_work // 4:
             raise StepFullError
         return offerings
 
