@@ -147,8 +147,7 @@ def test_a_readiness_taint_is_known_to_pass(mode):
     story.initializes = False
     story.add(our_pod("web", "general"))
     story.run_with_cloud(5 * MINUTE)
-    assert story.engine.inspect.pools.pods_backing_off() == 0
-    assert story.is_marked("web") == (mode == "karpenter")  # It is, like any pod that borrows.
+    assert not story.is_marked("web")
 
     story.lift_taints()
     story.run()

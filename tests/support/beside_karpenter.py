@@ -51,9 +51,9 @@ def our_reservation(name, team, cpu=4, **rest):
     return built
 
 
-def two_teams(provisioner="karpenter", **cohort_spec):
+def two_teams(**cohort_spec):
     """Return a story in which `committed` has prepaid for 8 CPUs, and `general` may use 4."""
-    story = KarpenterStory(provisioner)
+    story = KarpenterStory()
     story.add(small_catalog(), team_pool("committed", 8, family="m"), team_pool("general", 4))
     story.add(cohort_of(PREPAID, "general", **cohort_spec))
     story.total_quota = 12

@@ -146,7 +146,6 @@ class LaunchRule(Enum):
     MORE_POOLS = "and {key} more"
     LEFT_TO_KARPENTER = "left to Karpenter, within the quota of NodePool/{key}"
     AWAITING_LIMITS = "waiting for the limits to be moved"
-    BORROWING = "waiting for a node on borrowed quota"
     BACKING_OFF = "backing off until {key}"
     GIVEN_UP = "stopped until the unused nodes are deleted or the pools change, since {key}"
     AT_THE_CEILING = "backing off, since many launches have been in vain"

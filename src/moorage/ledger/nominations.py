@@ -106,8 +106,6 @@ class Proposal(NamedTuple):
     # Why each shape gets no node. It is None until the pools have placed all that they can.
     reasons: dict[Shape, str] | None = None
     backing_off: Collection[Shape] = ()  # The shapes that Karpenter must not launch for either.
-    # The uids of the placed pods that are marked Unschedulable while they wait for their nodes.
-    to_mark: Collection[str] = ()
     to_retry: Collection[Shape] = ()  # The untried shapes that the pools would plan for next.
 
 

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from heapq import merge
 from itertools import chain
 
-from moorage.api.core.pod import UNSCHEDULABLE, Pod, PodScheduledCondition, Shape
+from moorage.api.core.pod import Pod, Shape
 from moorage.api.koordinator.reservation import Reservation
-from moorage.api.reasons import LaunchReason, LaunchRule, launch_message
 from moorage.ledger.arrays import Rows, as_rows
 from moorage.ledger.holds import Hold, PodInfo
 from moorage.ledger.ledger import LedgerChanges
@@ -19,9 +18,6 @@ from moorage.reservations.scheduling import needs_adoptee
 from moorage.scheduler.scheduler import Scheduler
 
 _MOST_REBINDS_REFUSED = 100  # The pods that are not tried still have their nodes coming.
-_BORROWING = PodScheduledCondition(
-    UNSCHEDULABLE, launch_message([LaunchReason(LaunchRule.BORROWING)])
-)
 
 
 class OtherSchedulersPods:
@@ -140,8 +136,6 @@ class Nominator:
         """Nominate each pod that fits its proposed node, and note why the others get none."""
         for pod, node in proposal.placements:
             self._nominate(pod, self._ledger.row_of(node), now)
-            if pod.uid in proposal.to_mark and pod.uid in self._awaiting_launch:
-                self._scheduler.unschedulable.set_condition(pod, _BORROWING)
         self._scheduler.unschedulable.turns.wanted = proposal.to_retry
         if proposal.reasons is not None:
             self._scheduler.unschedulable.set_launch_reasons(proposal.reasons, proposal.backing_off)

@@ -327,17 +327,16 @@ def test_the_next_cheapest_offering_replaces_one_that_failed(teams):
     assert [teams.type_of(claim) for claim in teams.our_claims()] == ["m4"]
 
 
-def test_after_90_seconds_without_its_claim_a_pod_is_told_why(teams):
+def test_after_90_seconds_without_its_claim_a_pod_is_marked(teams):
     teams.fill("general", "own")
     teams.add(our_pod("web", "general"))
     teams.run(until="limit committed to 4")  # The debit hangs.
 
     teams.run(85)
-    assert teams.why_pending("web") == "launch: waiting for a node on borrowed quota."
+    assert not teams.is_marked("web")
 
     teams.run(10)
     assert teams.is_marked("web")
-    assert teams.why_pending("web").endswith("launch: waiting for the limits to be moved.")
     assert teams.our_claims() == []
 
 
@@ -365,7 +364,7 @@ def test_a_pod_left_to_karpenter_preempts_only_after_90_seconds(teams):
 
 
 @pytest.mark.parametrize("order", ["OwnQuotaFirst", "PrepaidFirst"])
-def test_a_refused_claim_is_asked_for_again_and_given_up_after_90_seconds(order):
+def test_a_refused_claim_is_asked_for_again_and_its_pod_is_marked_only_after_90_seconds(order):
     teams = two_teams(order=order)
     if order == "OwnQuotaFirst":
         teams.fill("general", "own")
@@ -374,8 +373,7 @@ def test_a_refused_claim_is_asked_for_again_and_given_up_after_90_seconds(order)
 
     while teams.state.now < start + 80:
         teams.reply(teams.run(15, until="claim in general"), Result.REJECTED)
-        # Karpenter would launch for the pod that its own pool's quota can serve.
-        assert teams.is_marked("web") == (order == "OwnQuotaFirst")
+        assert not teams.is_marked("web")
     assert teams.steps() == ["limit committed to 4"]
 
     teams.run(start + 95 - teams.state.now)

@@ -37,25 +37,11 @@ def quota_record(story, pool):
     return record and json.loads(record)
 
 
-@pytest.mark.parametrize(("mode", "is_marked"), [("karpenter", True), ("lead", False)])
-def test_a_borrower_is_shown_to_karpenter_before_its_claim_unless_moorage_leads(mode, is_marked):
-    """Karpenter then counts the pod on the new node, even if Moorage stops."""
-    story = two_teams(mode)
-    story.fill("general", "own")
-    story.add(our_pod("web", "general"))
-    creation = story.run(30, until="claim in general")
-    assert story.is_marked("web") == is_marked
-
-    story.serve(creation)
-    story.restart()
-    story.run_with_cloud(15)
-    assert [story.node_of("web")] == story.our_claims()
-
-
 def test_a_loan_is_debited_then_claimed_and_credited_once_it_has_launched(teams):
     teams.add(our_pod("web", "general"))
     teams.run(30)
     assert teams.steps() == ["limit committed to 4", "claim in general"]
+    assert not teams.is_marked("web")
 
     (claim,) = teams.our_claims()
     teams.launch(claim)

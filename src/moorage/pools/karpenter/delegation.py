@@ -1,8 +1,8 @@
 """Beside Karpenter: which launches within nominal quota are left to it, and which cannot be.
 
 Karpenter acts on any pod that is marked Unschedulable and fits a pool's limits. So Moorage must
-launch nothing for such a pod, or the pod would get two nodes. A pod that Karpenter could serve
-is not marked while its claim is on the way, which is how Moorage chooses its node in `lead`.
+launch nothing for such a pod, or the pod would get two nodes. A pod that names Moorage is not
+marked while its claim is on the way, which is how Moorage can choose its node in the mode `lead`.
 """
 
 import math
@@ -66,17 +66,6 @@ class Delegation:
         self._leave(early)
         delegated = self._karpenter_may_serve()
         return NO_RESULTS, [pod for pod in pods if pod.uid in unseen or pod.shape not in delegated]
-
-    def to_mark(self, pods: Iterable[Pod]) -> set[str]:
-        """Return the uids of those pods that Karpenter is to see while their claims are coming.
-
-        It cannot launch for a pod that no nominal quota serves, and counts one that it sees on the
-        new node. If Moorage stopped, it would otherwise move other pods into that room.
-        """
-        if self._state.mode == "lead":
-            return set()
-        unserved = (pod for pod in pods if pod.shape not in self._within_quota)
-        return {pod.uid for pod in unserved if not self._is_marked(pod)}
 
     def _is_marked(self, pod: Pod) -> bool:
         """Say whether Karpenter may have been told that the pod is unschedulable."""

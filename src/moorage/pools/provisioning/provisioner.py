@@ -167,12 +167,7 @@ class Provisioner:
             results = self._solve(offerings, pods, borrowing=True, withheld=withheld)
             if delegation:
                 results = results.only(delegation.sparing_its_quota(results.new_claims))
-        if not results.new_claims:
-            return None
-        # A pod whose last node was bought in vain stays hidden from Karpenter.
-        untried = (pod for pod in results.pods if pod.uid not in self._claims.attempts.retries)
-        to_mark = delegation.to_mark(untried) if delegation else ()
-        return self._propose(results, offerings, now)._replace(to_mark=to_mark)
+        return self._propose(results, offerings, now) if results.new_claims else None
 
     def _solve(
         self,
