@@ -52,16 +52,11 @@ class SafetyRules:
         """Karpenter may launch for a pod that is marked Unschedulable, and it would get two nodes.
 
         Every decision that is taken while one of Moorage's claims is on its way is a check.
-        Unless Moorage leads, it marks a pod as it plans a loan for it. That mark may be sent again
-        after the claim has landed, or come from a new engine that has yet to see the claim.
         """
         action = decision.action
         is_marking = isinstance(action, MarkUnschedulable) and not action.nominated_node
         for claim in _on_their_way(snapshot):
             yield CHECKED
-            is_loan = BORROWED_FROM in claim.annotations and not self._harness.leads
-            if is_loan and claim.name not in decision.shown.claims:
-                continue
             if is_marking and action.target.uid in self._history.claims[claim.uid].pods:
                 complaint = f"{action.target} is marked beside {claim}"
                 yield self._why_it_lost_its_room(action.target.uid, claim, decision) or complaint

@@ -156,17 +156,6 @@ def test_a_pod_gives_up_its_claim_only_to_one_that_outranks_it_and_needs_the_roo
             give_up()
 
 
-def test_a_borrower_may_be_marked_only_until_its_claim_is_seen():
-    script = Script("no_pod_is_marked_beside_its_claim")
-    script.add(team_pod("web", None, 3))
-    script.launch("loan", "borrower", "web", lender="lender")
-    script.write(MarkUnschedulable(script.get(Pod, "web"), NO_ROOM))
-    script.show()
-
-    with script.is_caught():
-        script.write(MarkUnschedulable(script.get(Pod, "web"), NO_ROOM))
-
-
 def test_a_reservation_justifies_claims_only_for_the_pods_that_it_keeps_out():
     script = with_a_node("karpenter_keeps_its_part")
     script.add(reserved_on("n1"), team_pod("kept-out", "borrower"), team_pod("plain", "lender"))
