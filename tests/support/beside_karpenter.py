@@ -182,13 +182,14 @@ class KarpenterStory(SlowMotion):
         """Give a launched claim a ready node of the same name."""
         stored = self.get(f"NodeClaim/{claim}")
         metadata, status = stored["metadata"], stored["status"]
+        taints = self.get(f"NodeClaim/{claim}")["spec"].get("taints", [])
         node = manifest(
             "v1",
             "Node",
             claim,
             labels=metadata["labels"] | {HOSTNAME: claim},
             annotations=metadata.get("annotations"),
-            spec={"providerID": status["providerID"]},
+            spec={"providerID": status["providerID"], "taints": taints},
             status={key: status[key] for key in ("capacity", "allocatable")},
         )
         self.state.create(node)

@@ -164,6 +164,39 @@ def test_another_schedulers_pod_borrows_once_it_is_marked_and_is_never_bound(tea
     assert [write for write in teams.sent if write.target.name == "theirs"] == []
 
 
+def taints_on(story, subject):
+    return story.get(subject)["spec"].get("taints") or []
+
+
+def test_a_node_for_an_unmarked_pod_shows_karpenter_no_room_until_the_pod_is_bound(teams):
+    """If Moorage stopped, Karpenter would move a running pod there and delete that pod's node."""
+    awaiting = [{"key": "moorage.dev/awaiting-pods", "effect": "PreferNoSchedule"}]
+    teams.fill("general", "own")
+    teams.add(our_pod("web", "general"))
+    teams.run()
+    (claim,) = teams.our_claims()
+    assert taints_on(teams, f"NodeClaim/{claim}") == awaiting
+
+    teams.bring_up(claim)
+    teams.restart()
+    binding = teams.run(until="bind web")
+    teams.run()
+    assert taints_on(teams, f"Node/{claim}") == awaiting
+
+    teams.serve(binding)
+    teams.run()
+    assert taints_on(teams, f"Node/{claim}") == []
+
+
+def test_a_node_for_a_marked_pod_has_no_taint_so_that_karpenter_counts_the_pod_there(teams):
+    teams.fill("general", "own")
+    teams.add(our_pod("web", "general", scheduler="other", status=UNSCHEDULABLE))
+    teams.run()
+
+    (claim,) = teams.our_claims()
+    assert taints_on(teams, f"NodeClaim/{claim}") == []
+
+
 def test_a_claim_and_its_node_are_guarded_until_their_pod_is_bound(teams):
     teams.fill("general", "own")
     teams.add(our_pod("web", "general"))

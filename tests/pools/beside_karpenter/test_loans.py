@@ -307,6 +307,17 @@ def test_handback_restores_the_limits_borrowers_first_and_keeps_borrowed_nodes(t
     assert teams.node_of("web") == node
 
 
+def test_handback_lifts_the_taint_of_a_node_whose_pod_never_came(teams):
+    teams.add(our_pod("web", "general"))
+    teams.run()
+    node = teams.bring_up(*teams.our_claims())
+    assert teams.get(f"Node/{node}")["spec"]["taints"]
+
+    hand_back(teams)
+
+    assert not teams.get(f"Node/{node}")["spec"].get("taints")
+
+
 def test_handback_keeps_limits_that_someone_has_edited_since(teams):
     teams.borrow("web")
     teams.patch("NodePool/committed", spec={"limits": {"cpu": "2"}})

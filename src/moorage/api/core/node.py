@@ -72,6 +72,8 @@ def _is_number(text: str) -> bool:
 
 # Karpenter's own taint would not do, since it strips that from nodes that it is not disrupting.
 DRAIN_TAINT = Taint(DRAINING, "NoSchedule")
+# Karpenter takes even this soft taint as a bar, so it counts on no room there. Daemons still start.
+AWAITING_PODS_TAINT = Taint("moorage.dev/awaiting-pods", "PreferNoSchedule")
 
 
 class PoolNodeInfo(Struct, frozen=True, gc=False):
@@ -183,3 +185,10 @@ def _pool_info(node: _Node, raw: Raw) -> PoolNodeInfo:
         next((owner.name for owner in owners if owner.kind == "NodeClaim"), ""),
         decode(raw, _TaintedNode).spec.taints if node.spec.taints else (),
     )
+
+
+def taints_without(node: Node, *lifted: Taint) -> list[Json] | None:
+    """Return the value for a patch of `spec.taints` that lifts these from a pool's node."""
+    assert node.pool_info
+    keys = {taint.key for taint in lifted}
+    return [taint for taint in node.pool_info.taints_as_stored if taint["key"] not in keys] or None

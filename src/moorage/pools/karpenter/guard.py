@@ -10,6 +10,7 @@ from itertools import compress
 from operator import ne
 
 from moorage.api.actions import Patch
+from moorage.api.core.node import AWAITING_PODS_TAINT, taints_without
 from moorage.api.karpenter.labels import DO_NOT_DISRUPT, GUARD, GUARDED, POOL
 from moorage.api.meta.objects import Object
 from moorage.api.meta.selectors import Labels
@@ -43,18 +44,23 @@ class NodeGuards:
         """Guard the nodes that need it, and lift the other guards.
 
         Beside Karpenter, Moorage's claims are created guarded, and stay so until their pods come.
+        A taint that waits for those pods is lifted then too.
         """
         is_current = self._survey(now)
         for machine in self._to_look_at():
             claim, node = machine.claim, machine.node
             is_wanted = self._state.beside_karpenter and self._wants_guard(machine)
-            if machine.is_deleted or not (is_wanted or GUARDED in machine.annotations):
+            if machine.is_deleted or not (is_wanted or _is_guarded_or_tainted(machine)):
                 continue
             if is_new := self._awaits_pods(machine):
                 self._unsettled.add(machine.name)
             elif claim:
                 self._set(machine, claim, claim.annotations, wanted=False)
-            if not (is_wanted or is_current):
+            if node and AWAITING_PODS_TAINT in node.taints and not is_new:
+                patch = {"spec": {"taints": taints_without(node, AWAITING_PODS_TAINT)}}
+                self._tasks.send(Task.DO_NOT_DISRUPT, Patch(node, patch))
+                self._unsettled.add(machine.name)
+            elif not (is_wanted or is_current):
                 self._unsettled.add(machine.name)
             elif node and node.pool_info and (is_wanted or not is_new):
                 self._set(machine, node, node.pool_info.annotations, wanted=is_wanted)
@@ -167,7 +173,7 @@ class NodeGuards:
     def _awaits_pods(self, machine: Machine) -> bool:
         """Say whether the node is new, and the pods that it was launched for have yet to come."""
         is_new, ledger = machine.phase in IN_FLIGHT, self._ledger
-        if machine.node and GUARDED in machine.annotations:
+        if machine.node and _is_guarded_or_tainted(machine):
             for uid, pod_info in ledger.pods_on[ledger.row_of(machine.node.name)].items():
                 if not pod_info.pod.node:
                     is_new = True
@@ -181,3 +187,8 @@ class NodeGuards:
             patch = Patch(target, {"metadata": {"annotations": changes}})
             self._tasks.send(Task.DO_NOT_DISRUPT, patch)
             self._unsettled.add(machine.name)
+
+
+def _is_guarded_or_tainted(machine: Machine) -> bool:
+    is_tainted = machine.node is not None and AWAITING_PODS_TAINT in machine.node.taints
+    return is_tainted or GUARDED in machine.annotations

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from moorage.api.actions import Patch
-from moorage.api.core.node import DRAIN_TAINT, Node
+from moorage.api.core.node import AWAITING_PODS_TAINT, DRAIN_TAINT, Node, taints_without
 from moorage.api.karpenter.labels import GUARD, GUARDED, QUOTA
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.meta.objects import Json, Object
@@ -47,5 +47,8 @@ def _restore(target: Object, annotations: dict[str, str]) -> Iterator[tuple[Patc
         changes |= called_off["metadata"]["annotations"]
         patch["spec"] = called_off["spec"]
         done.append("uncordoned" if drains_by_cordon(target) else "drain called off")
+    if isinstance(target, Node) and AWAITING_PODS_TAINT in target.taints:
+        patch.setdefault("spec", {})["taints"] = taints_without(target, AWAITING_PODS_TAINT, DRAIN_TAINT)
+        done.append(f"taint {AWAITING_PODS_TAINT.key} lifted")
     if done:
         yield Patch(target, patch), ", ".join(done)

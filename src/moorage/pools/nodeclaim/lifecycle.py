@@ -10,13 +10,14 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.api.actions import Create
+from moorage.api.core.node import AWAITING_PODS_TAINT
 from moorage.api.core.pod import Pod
 from moorage.api.karpenter.drift import template_hash
 from moorage.api.karpenter.labels import ATTEMPT, DO_NOT_DISRUPT, GUARD, OWN_TEMPLATE_HASH
 from moorage.api.karpenter.nodepool import NodeClaim, parse_node_claim
 from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import Resources
-from moorage.ledger.nominations import workload_key
+from moorage.ledger.nominations import Cause, workload_key
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.machine import IN_FLIGHT, Machine, Phase, in_phase, planned_machine
 from moorage.pools.nodeclaim.alternatives import Alternatives, find_alternatives
@@ -306,6 +307,12 @@ class NodeClaimLifecycle:
         nominated = self._ledger.nominations.on(in_flight_name(name))
         return [pod for pod in self._decisions[name].planned.pods if pod.uid in nominated]
 
+    def _is_for_unmarked_pods(self, name: str) -> bool:
+        """Say whether the claim is for pending pods of which Karpenter has been shown none."""
+        waiting = self._ledger.nominations.by_cause[Cause.LAUNCH]
+        pods = self._nominated_pods(name)
+        return bool(pods) and all(pod.uid in waiting and not pod.is_unschedulable for pod in pods)
+
     def _claim_for(self, name: str, decision: _Decision) -> tuple[NodeClaim, Json]:
         row, planned_pods, lenders = decision.planned
         pods, digest = self._nominated_pods(name) or planned_pods, self._state.digest
@@ -323,6 +330,9 @@ class NodeClaimLifecycle:
         annotations[OWN_TEMPLATE_HASH] = template_hash(decision.offering.pool)
         if self._state.beside_karpenter and annotations.get(DO_NOT_DISRUPT) != "true":
             annotations |= GUARD
+        if self._state.beside_karpenter and self._is_for_unmarked_pods(name):
+            spec = document["spec"]
+            spec["taints"] = [*spec.get("taints", ()), msgspec.to_builtins(AWAITING_PODS_TAINT)]
         claim = parse_node_claim(Raw(msgspec.json.encode(document)), "")
         return replace(claim, uid=_write_id(name)), document
 
