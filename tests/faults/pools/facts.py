@@ -52,12 +52,19 @@ def total_requests(pods):
 
 
 def taint_keys(node):
-    return {taint["key"] for taint in node.spec.get("taints", ())}
+    """Return the keys of the taints that keep pods out, which a soft one does not."""
+    taints = node.spec.get("taints", ())
+    return {taint["key"] for taint in taints if taint["effect"] != "PreferNoSchedule"}
+
+
+def has_soft_taint(node_or_claim):
+    taints = node_or_claim.spec.get("taints", ())
+    return any(taint["effect"] == "PreferNoSchedule" for taint in taints)
 
 
 def takes_pods(node):
-    """No pod of the scenario tolerates anything, so any taint keeps pods out."""
-    return not (node.spec.get("taints") or node.spec.get("unschedulable"))
+    """No pod of the scenario tolerates anything, so any hard taint keeps pods out."""
+    return not (taint_keys(node) or node.spec.get("unschedulable"))
 
 
 def describe_machine(document):

@@ -15,6 +15,7 @@ from tests.faults.pools.facts import (
     NOT_READY,
     POOL,
     fits,
+    has_soft_taint,
     is_unschedulable,
     may_run,
     taint_keys,
@@ -216,7 +217,7 @@ def _pack(snapshot, pods, without=None):
         )
         for claim in (snapshot.live_claims if pods else ())
         if claim is not without and not claim.is_leaving
-        if _will_take_pods(snapshot.nodes.get(claim.name))
+        if _will_take_pods(claim, snapshot.nodes.get(claim.name))
     ]
     wanted, left = set(), []
     for pod in sorted(pods, key=lambda pod: -pod.requests["cpu"]):
@@ -264,5 +265,8 @@ def _offers(snapshot, pods, headroom):
                 yield pool, name
 
 
-def _will_take_pods(node):
+def _will_take_pods(claim, node):
+    """Karpenter takes a soft taint as a bar, and reads the claim's until there is a node."""
+    if has_soft_taint(node or claim):
+        return False
     return not node or not (node.spec.get("unschedulable") or taint_keys(node) - {NOT_READY})

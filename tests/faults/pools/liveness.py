@@ -16,6 +16,7 @@ from tests.faults.pools.facts import (
     QUOTA,
     fits,
     has_other_scheduler,
+    has_soft_taint,
     is_unschedulable,
     may_run,
     taint_keys,
@@ -247,6 +248,8 @@ class LivenessRules:
                 yield f"{claim} is stalled"
             elif DRAINING in node.annotations or DRAINING in taint_keys(node):
                 yield f"{node} is still being drained"
+            elif has_soft_taint(node):
+                yield f"{node} is still tainted for pods to come"
 
     def _quotas(self):
         """Yield each group with each resource, and those of its pools that have a quota of it."""

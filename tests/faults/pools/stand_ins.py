@@ -81,7 +81,7 @@ class Cloud:
         self._cluster.patch(stored, {"metadata": {"labels": labels}, "status": status})
 
     def _register(self, claim, stored):
-        taints = [{"key": NOT_READY, "effect": "NoSchedule"}]
+        taints = [*claim.spec.get("taints", ()), {"key": NOT_READY, "effect": "NoSchedule"}]
         node = manifest(
             "v1",
             "Node",

@@ -48,7 +48,9 @@ def _restore(target: Object, annotations: dict[str, str]) -> Iterator[tuple[Patc
         patch["spec"] = called_off["spec"]
         done.append("uncordoned" if drains_by_cordon(target) else "drain called off")
     if isinstance(target, Node) and AWAITING_PODS_TAINT in target.taints:
-        patch.setdefault("spec", {})["taints"] = taints_without(target, AWAITING_PODS_TAINT, DRAIN_TAINT)
+        patch.setdefault("spec", {})["taints"] = taints_without(
+            target, AWAITING_PODS_TAINT, DRAIN_TAINT
+        )
         done.append(f"taint {AWAITING_PODS_TAINT.key} lifted")
     if done:
         yield Patch(target, patch), ", ".join(done)
