@@ -33,7 +33,7 @@ def asking(**resources):
             "spec.resources.requests.cpu: 2 is above the limit of 1",
         ),
         ({"resources": {"limits": {"nvidia.com/gpu": 1}}}, "gpu: cannot be set for a whole pod"),
-        ({"initContainers": [{"restartPolicy": "always"}]}, '"always" is not known; use one of'),
+        ({"initContainers": [{"restartPolicy": True}]}, "restartPolicy: must be text, not true"),
         ({"containers": []}, "spec.containers: needs at least one container"),
         ({"nodeSelector": {"ssd": True}}, "nodeSelector.ssd: must be text, not true; put it in"),
         ({"tolerations": [{"operator": 3}]}, "[0].operator: 3 is not known; use one of Equal"),

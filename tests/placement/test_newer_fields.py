@@ -59,6 +59,8 @@ HELD = {
     "labelSelector.matchExpressions[0]": apart_from({"matchExpressions": [NEAR]}),
     '"Evict" is not': {"topologySpreadConstraints": [SPREAD | {"whenUnsatisfiable": "Evict"}]},
     '"Prefer" is not': {"topologySpreadConstraints": [SPREAD | {"nodeTaintsPolicy": "Prefer"}]},
+    'initContainers[0].restartPolicy: "always"': {"initContainers": [{"restartPolicy": "always"}]},
+    'ports[0].protocol: "QUIC"': {"initContainers": [{"ports": [{"protocol": "QUIC"}]}]},
     "(spec.schedulingGroup)": {"schedulingGroup": {"podGroupName": "gang"}},
     "(spec.workloadRef)": {"workloadRef": {"name": "train", "podGroup": "workers"}},
 }
@@ -224,3 +226,47 @@ def test_any_other_unknown_field_holds_nothing():
     spec = {"future": {"a": 1}, "affinity": {"rackAffinity": {}}, "hostUsers": False}
 
     assert moorage.plan([node("n1"), pod("a", spec=spec)]).fits
+
+
+def test_a_bound_pods_init_container_with_an_unknown_policy_takes_room_as_a_sidecar():
+    init = {"name": "a", "restartPolicy": "Often", "resources": {"requests": {"cpu": "2"}}}
+    bound = pod("bound", cpu=2, on="n1", spec={"initContainers": [init]})
+
+    assert not moorage.plan([node("n1"), bound, pod("new", cpu=1)]).fits
+
+
+@pytest.mark.parametrize("has_other_term", [False, True])
+def test_a_volumes_term_with_an_unknown_operator_matches_no_node(has_other_term):
+    known = {"key": HOSTNAME, "operator": "Exists"}
+    terms = [{"matchExpressions": [rule]} for rule in [NEAR] + [known] * has_other_term]
+    spec = {
+        "capacity": {"storage": "100Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "nodeAffinity": {"required": {"nodeSelectorTerms": terms}},
+    }
+    data = claim("data")
+    data["spec"]["volumeName"] = "disk"
+    disk = manifest("v1", "PersistentVolume", "disk", spec=spec)
+    result = moorage.plan([node("n1"), disk, data, pod("db", claims=["data"])])
+
+    assert result.fits is has_other_term
+    assert any("That term matches no node" in note for note in result.notes)
+
+
+def test_a_runtime_class_gives_only_the_tolerations_that_are_understood():
+    scheduling = {"tolerations": [NEAR, {"key": "vm", "operator": "Exists"}]}
+    runtime = manifest("node.k8s.io/v1", "RuntimeClass", "vm") | {"scheduling": scheduling}
+    tainted = node("n1", taints=[{"key": "vm", "effect": "NoSchedule"}])
+    result = moorage.plan([tainted, runtime, pod("a", spec={"runtimeClassName": "vm"})])
+
+    assert result.fits
+    assert any('scheduling.tolerations[0].operator: "Near"' in note for note in result.notes)
+
+
+def test_a_priority_class_with_an_unknown_policy_holds_only_its_pods(cluster):
+    odd = manifest("scheduling.k8s.io/v1", "PriorityClass", "odd") | {"preemptionPolicy": "Rarely"}
+    cluster.add(node("n1"), odd, pod("a", spec={"priorityClassName": "odd"}), pod("b"))
+    cluster.settle()
+
+    assert cluster.pending() == ["a"]
+    assert 'preemptionPolicy: "Rarely" is not known' in cluster.why_pending("a")

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from msgspec import Raw, field
 
 from moorage.api.core.node import Toleration
-from moorage.api.core.pod_spec import Int32, PreemptionPolicy
+from moorage.api.core.pod_spec import Int32
 from moorage.api.meta.objects import Kind, Object, WireObject
 from moorage.api.meta.quantity import Quantities, parse_resources
-from moorage.api.meta.wire import Wire, decode
+from moorage.api.meta.wire import OpenWire, Wire, decode
 
 
 class PriorityClass(Object, frozen=True, kw_only=True):
@@ -25,6 +25,7 @@ class RuntimeClass(Object, frozen=True, kw_only=True):
     overhead: Quantities
     node_selector: dict[str, str]
     tolerations: tuple[Toleration, ...]
+    unknown_values: tuple[str, ...] = ()  # These describe the tolerations that are left out.
 
 
 class LimitRange(Object, frozen=True, kw_only=True):
@@ -40,7 +41,7 @@ class LimitRange(Object, frozen=True, kw_only=True):
 
 class _PriorityClass(WireObject, frozen=True):
     value: Int32 = 0
-    preemption_policy: PreemptionPolicy = ""
+    preemption_policy: str = ""  # An unknown one is passed on to its pods, and holds them.
     global_default: bool = False
 
 
@@ -58,7 +59,9 @@ class _Overhead(Wire, frozen=True):
     pod_fixed: Quantities = {}
 
 
-class _Scheduling(Wire, frozen=True):
+class _Scheduling(OpenWire, frozen=True):
+    OPEN_FIELDS = ("tolerations",)
+
     node_selector: dict[str, str] = {}
     tolerations: tuple[Toleration, ...] = ()
 
@@ -78,6 +81,7 @@ def parse_runtime_class(raw: Raw, _namespace: str) -> RuntimeClass:
         overhead=wire.overhead.pod_fixed,
         node_selector=wire.scheduling.node_selector,
         tolerations=wire.scheduling.tolerations,
+        unknown_values=tuple(f"scheduling.{text}" for text in wire.scheduling.unknown_values),
     )
 
 

@@ -1,5 +1,6 @@
 """Pods, and what their specs ask of the scheduler once the API server's defaults are filled in."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from moorage.api.meta import selectors
 from moorage.api.meta.objects import Kind, Object, OwnerReference, find_controller
 from moorage.api.meta.quantity import Resources
 from moorage.api.meta.selectors import Labels, NodeTerm, Requirement, Selector
+from moorage.api.meta.wire import not_known
 
 
 class PodSelector(Struct, frozen=True, cache_hash=True, gc=False):
@@ -168,6 +170,8 @@ class PodRequirements(Struct, frozen=True, eq=False, weakref=True, kw_only=True)
 def parse_requirements(spec: PodSpec, status: pod_spec.PodStatus) -> PodRequirements:
     affinity = spec.affinity.node_affinity
     unknown = [f"spec.{text}" for text in spec.unknown_values]
+    unknown += _unknown_in_containers(spec.init_containers, "spec.initContainers")
+    unknown += _unknown_in_containers(spec.containers, "spec.containers")
     requests = add_up_requests(spec, status)
     node_terms: tuple[NodeTerm, ...] = ()
     try:
@@ -196,6 +200,18 @@ def parse_requirements(spec: PodSpec, status: pod_spec.PodStatus) -> PodRequirem
         features=_features(spec),
         unknown_values=tuple(unknown),
     )
+
+
+def _unknown_in_containers(containers: tuple[pod_spec.Container, ...], field: str) -> Iterator[str]:
+    """Describe each unknown value. Its container is not left out, since it still takes room."""
+    for index, container in enumerate(containers):
+        if container.restart_policy not in pod_spec.RESTART_POLICIES:
+            problem = not_known(container.restart_policy, pod_spec.RESTART_POLICIES)
+            yield f"{field}[{index}].restartPolicy: {problem}"
+        for position, port in enumerate(container.ports):
+            if port.protocol not in pod_spec.PROTOCOLS:
+                problem = not_known(port.protocol, pod_spec.PROTOCOLS)
+                yield f"{field}[{index}].ports[{position}].protocol: {problem}"
 
 
 def _features(spec: PodSpec) -> frozenset[str]:

@@ -23,6 +23,8 @@ PreemptionPolicy = Literal["", "PreemptLowerPriority", "Never"]
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+PROTOCOLS = "", "SCTP", "TCP", "UDP"
+RESTART_POLICIES = "", "Always", "Never", "OnFailure"
 
 
 class ResourceRequirements(Wire, frozen=True):
@@ -34,7 +36,7 @@ class ContainerPort(Wire, frozen=True):
     container_port: Port = 0
     host_port: Port = 0
     host_ip: str = field(default="", name="hostIP")
-    protocol: Literal["", "TCP", "UDP", "SCTP"] = ""
+    protocol: str = ""
 
 
 class RestartRule(Wire, frozen=True):
@@ -46,13 +48,13 @@ class Container(Wire, frozen=True):
     image: str = ""
     resources: ResourceRequirements = ResourceRequirements()
     ports: tuple[ContainerPort, ...] = ()
-    restart_policy: Literal["", "Always", "OnFailure", "Never"] = ""
+    restart_policy: str = ""
     restart_policy_rules: tuple[RestartRule, ...] = ()
 
     @property
     def restarts(self) -> bool:
-        """Whether the container restarts always, which makes an init container a sidecar."""
-        return self.restart_policy == "Always"
+        """Whether an init container is a sidecar. One with an unknown policy may be, so counts."""
+        return self.restart_policy == "Always" or self.restart_policy not in RESTART_POLICIES
 
 
 class NodePreference(Wire, frozen=True):

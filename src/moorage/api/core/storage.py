@@ -11,7 +11,7 @@ from moorage.api.meta import selectors
 from moorage.api.meta.objects import Kind, Object, WireObject, find_controller, is_true
 from moorage.api.meta.quantity import Quantity, parse_amount
 from moorage.api.meta.selectors import Labels, LabelSelector, NodeTerm, Selector, parse_selector
-from moorage.api.meta.wire import Wire, decode
+from moorage.api.meta.wire import OpenWire, Wire, decode
 
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
@@ -65,6 +65,7 @@ class PersistentVolume(Object, frozen=True, kw_only=True):
     volume_mode: str
     attributes_class: str
     node_terms: tuple[NodeTerm, ...]
+    unknown_values: tuple[str, ...] = ()  # These describe the terms that are left out.
     disk: Disk | None
     claim: ClaimReference | None
     available: bool
@@ -167,8 +168,16 @@ class _CsiSource(Wire, frozen=True):
     volume_handle: str = ""
 
 
-class _VolumeAffinity(Wire, frozen=True):
+class _VolumeAffinity(OpenWire, frozen=True):
+    OPEN_FIELDS = ("required",)
+
     required: selectors.NodeSelector | None = None
+
+    def terms(self) -> tuple[NodeTerm, ...]:
+        """Return the terms. As in kube-scheduler, one with an unknown operator matches no node."""
+        if self.unknown_values and self.required and not self.required.node_selector_terms:
+            return (NodeTerm(),)
+        return selectors.parse_node_terms(self.required, "spec.nodeAffinity.required")
 
 
 class _VolumeSpec(DiskSources, frozen=True):
@@ -189,7 +198,7 @@ class _Volume(WireObject, frozen=True):
 
 def parse_volume(raw: Raw, _namespace: str) -> PersistentVolume:
     volume = decode(raw, _Volume)
-    metadata, spec, required = volume.metadata, volume.spec, volume.spec.node_affinity.required
+    metadata, spec, affinity = volume.metadata, volume.spec, volume.spec.node_affinity
     return PersistentVolume(
         **metadata.identity(),
         labels=metadata.labels,
@@ -198,7 +207,8 @@ def parse_volume(raw: Raw, _namespace: str) -> PersistentVolume:
         access_modes=frozenset(spec.access_modes),
         volume_mode=spec.volume_mode,
         attributes_class=spec.volume_attributes_class_name,
-        node_terms=selectors.parse_node_terms(required, "spec.nodeAffinity.required"),
+        node_terms=affinity.terms(),
+        unknown_values=tuple(f"spec.nodeAffinity.{text}" for text in affinity.unknown_values),
         disk=Disk(spec.csi.driver, spec.csi.volume_handle) if spec.csi else find_disk(spec),
         claim=spec.claim_ref,
         available=volume.status.phase in ("", "Available") and not metadata.deletion_timestamp,

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, ClassVar, TypeVar
 
@@ -62,6 +62,11 @@ def shown(value: object) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
+def not_known(value: object, known: Iterable[object]) -> str:
+    choices = ", ".join(str(choice) for choice in known if choice != "")
+    return f"{shown(value)} is not known; use one of {choices}"
+
+
 @cache
 def _decoder(into: type) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(into)
@@ -114,7 +119,7 @@ def _prune(value: Any, expected: Any, path: str, found: list[str]) -> bool:
     expected = _without_none(expected)
     if isinstance(expected, inspect.LiteralType):
         if is_unknown := isinstance(value, str) and value not in expected.values:
-            found.append(f"{path}: {_not_known(value, expected)}")
+            found.append(f"{path}: {not_known(value, expected.values)}")
         return not is_unknown
     if isinstance(expected, inspect.VarTupleType) and isinstance(value, list):
         items, value[:] = list(value), []
@@ -133,11 +138,6 @@ def _fields_in(value: Any, expected: Any) -> list[tuple[str, Any]]:
     return [(one.encode_name, one.type) for one in expected.fields if one.encode_name in value]
 
 
-def _not_known(value: object, expected: inspect.LiteralType) -> str:
-    choices = ", ".join(str(choice) for choice in expected.values if choice != "")
-    return f"{shown(value)} is not known; use one of {choices}"
-
-
 def _explain(message: str, value: Any, into: type) -> FieldError:
     """Reword a validation error of msgspec so that it names the field and the fix."""
     located = _LOCATION.fullmatch(message)
@@ -147,7 +147,7 @@ def _explain(message: str, value: Any, into: type) -> FieldError:
     if missing := _MISSING.fullmatch(problem):
         return FieldError(missing[1], "is required").under(path)
     if isinstance(expected, inspect.LiteralType):
-        return FieldError(path, _not_known(value, expected))
+        return FieldError(path, not_known(value, expected.values))
     if mismatch := _MISMATCH.fullmatch(problem):
         names = [name for name in mismatch["wanted"].split(" | ") if name != "null"]
         if "float" in names and "int" in names:

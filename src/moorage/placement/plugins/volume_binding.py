@@ -248,7 +248,9 @@ def _describe_affinity(incoming: IncomingPod, rows: Rows) -> str:
     storage, sentences = incoming.ledger.storage, []
     for claim in claims_of(storage, incoming.shape):
         volume = storage.volume_for(claim) if claim.bound else None
-        if volume and volume.node_terms:
+        if volume and volume.unknown_values:
+            sentences.append(f"{volume}: {volume.unknown_values[0]}.")
+        elif volume and volume.node_terms:
             where = " or ".join(map(format_selector, volume.node_terms))
             sentences.append(f"The volume of {claim} is only where {where}.")
     return " ".join(sentences) or refused_by(incoming, rows)

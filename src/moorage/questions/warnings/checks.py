@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from moorage.api.core.node import NOT_READY, UNREACHABLE, Node
-from moorage.api.core.pod import Pod, parse_requirements
-from moorage.api.core.pod_spec import PodStatus, PodTemplate
+from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import DaemonSet
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.kinds import AUTOSCALING_KINDS, LOAD_KINDS, UNLISTED_KINDS
@@ -14,7 +13,6 @@ from moorage.api.koordinator.reservation import SUCCEEDED, Reservation
 from moorage.api.meta.objects import Kind, Note
 from moorage.api.meta.quantity import CPU, PODS
 from moorage.api.meta.times import format_time
-from moorage.api.meta.wire import decode
 from moorage.api.moorage.cohort import Cohort
 from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.api.wording import counted, some
@@ -24,6 +22,7 @@ from moorage.questions.plan.result import Summary
 from moorage.questions.plan.usage import ReservationPods, workload_name
 from moorage.questions.warnings import Finding, collapse, with_origin
 from moorage.questions.warnings.manifests import check_manifests, closest
+from moorage.questions.warnings.unknown_values import check_unknown_values
 from moorage.simulation import Cluster, StoredObject
 from moorage.simulation.kinds import Unmodelled
 
@@ -48,7 +47,7 @@ def find_warnings(
     for refusal in cluster.quotas.refusals() if cluster.quotas else ():
         workload = workload_name(refusal.pod, cluster.workload_of(refusal.pod))
         findings.append(Finding(str(workload), f"some pods are not made: {refusal.message}."))
-    findings += _check_unknown_values(cluster)
+    findings += check_unknown_values(cluster)
     findings += _check_reservations(reservation_pods, cluster.now)
     if cluster.kinds.has_met(*AUTOSCALING_KINDS):
         from moorage.questions.autoscalers import check_autoscalers  # Many plans have none.
@@ -132,21 +131,6 @@ def _check_nodes(cluster: Cluster, summary: Summary) -> Iterator[Finding]:
         if short := [name for name, used in requested.items() if used > allocatable.get(name, 0)]:
             text = f"The pods that came bound to it need more {some(short)} than is allocatable."
             yield Finding(f"Node/{use.name}", f"overcommitted. {text}")
-
-
-def _check_unknown_values(cluster: Cluster) -> Iterator[Finding]:
-    """Yield the unknown values that hold no pod, and so would be shown nowhere else."""
-    if not cluster.parser.pods.has_met_unknown_values:
-        return
-    for pod in cluster.objects(Pod):
-        for text in pod.shape.needs.unknown_values[:1] if pod.node else ():
-            yield Finding(str(pod), f"{text}. It is bound, so it keeps its room.")
-    for daemon in cluster.objects(DaemonSet):
-        spec = decode(daemon.template, PodTemplate).spec
-        for text in parse_requirements(spec, PodStatus()).unknown_values[:1]:
-            yield Finding(
-                str(daemon), f"spec.template.{text}. That rule is taken to allow any node."
-            )
 
 
 def _absent_nodes(summary: Summary) -> Iterator[Finding]:

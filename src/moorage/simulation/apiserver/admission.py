@@ -90,8 +90,9 @@ class Admission:
         changes: Json = {}
         if found.value != (spec.priority or 0):
             changes |= {"priority": found.value, "priorityClassName": found.name}
-        if found.preemption_policy == "Never" and not spec.preemption_policy:
-            changes["preemptionPolicy"] = "Never"
+        is_usual = found.preemption_policy in ("", "PreemptLowerPriority")
+        if not (is_usual or spec.preemption_policy):
+            changes["preemptionPolicy"] = found.preemption_policy
         return changes
 
     def _assume_priority(self, name: str) -> PriorityClass:
