@@ -4,6 +4,7 @@ import pytest
 
 from moorage.api.actions import Outcome, Result
 from moorage.api.karmada.quotas import FederatedResourceQuota
+from tests.support.asking import explain
 from tests.support.builders import deployment
 from tests.support.fleet_driver import Driver
 from tests.support.fleets import (
@@ -164,3 +165,10 @@ def test_a_write_of_unknown_fate_is_not_repeated_for_ever_against_a_quota():
     driver.carry_out([status])
     admit_the_next_write(driver)
     assert driver.binding("web").clusters == {"a": 7}
+
+
+def test_explain_proposes_the_quota_that_would_let_all_replicas_in():
+    objects = member("a", 20), deployment("web", 8, cpu=2), policy(incremental=True)
+    text = str(explain("Deployment/web", *objects, federated_quota(cpu=10)))
+
+    assert "Raise FederatedResourceQuota/default/team to cpu 16." in text

@@ -6,6 +6,7 @@ from itertools import count
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import ClusterPropagationPolicy, PropagationPolicy
+from moorage.api.karmada.quotas import FederatedResourceQuota
 from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import PODS, format_resources
 from moorage.api.reasons import FilterRule
@@ -51,6 +52,22 @@ def ease_policy(
         yield [*steps, changed("Drop the cluster affinity", no_affinity)]
     if placement.get("spreadConstraints") and not binding.components:  # They keep a set together.
         yield [changed("Drop the spreadConstraints", {"spreadConstraints": None})]
+
+
+def raise_quotas(hub: Cluster, binding: ResourceBinding, missing: int) -> FixCandidates:
+    """Raise each limit of the namespace's quotas that is too low for the `missing` replicas."""
+    texts, manifests = [], []
+    for quota in hub.objects(FederatedResourceQuota):
+        needed = {
+            name: quota.used.get(name, 0) + binding.requests.get(name, 0) * missing
+            for name in quota.overall
+        }
+        raised = {name: amount for name, amount in needed.items() if amount > quota.overall[name]}
+        if raised and quota.namespace == binding.namespace:
+            texts.append(f"{quota} to {listed(raised)}")
+            overall = {"overall": format_resources(raised)}
+            manifests.append(fixes.whole_manifest(hub.stored(quota), overall))
+    return unique_fixes([FixStep(f"Raise {', and '.join(texts)}.", "", manifests)])
 
 
 def add_cluster(

@@ -87,7 +87,8 @@ def _in_fleet(world: World, target: Target, binding: "ResourceBinding") -> Itera
     hub, members = world.local.cluster, member_rooms(world, binding)
     missing = binding.replicas - sum(binding.clusters.values())
     short = max(0, missing - sum(member.replicas or 0 for member in members))
-    yield Proposals(list(fleet.ease_policy(hub, binding, members)), [])
+    quotas = fleet.raise_quotas(hub, binding, missing)
+    yield Proposals([*fleet.ease_policy(hub, binding, members), quotas], [])
     in_member = partial(_in_cluster, world, target)
     yield from overfilled(world, target, members, short or missing, in_member)
     if short:
