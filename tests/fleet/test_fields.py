@@ -122,3 +122,17 @@ def test_state_that_is_not_there_is_missed(template):
 @pytest.mark.parametrize("template", ["{..id}", "{.conditions[*].at}", "{.job.id", "{}", "{.*}"])
 def test_the_rest_of_json_path_is_not_guessed_at(template):
     assert not json_path.is_supported(template)
+
+
+@pytest.mark.parametrize(
+    ("stray", "warning"),
+    [
+        ({"spec": {"failOver": {}}}, "spec.failOver is ignored: did you mean failover?"),
+        ({"spec": {"clusterAffinity": {}}}, "spec.clusterAffinity is ignored"),
+        ({"selects": {"labelSelectors": {}}}, "did you mean labelSelector?"),
+    ],
+)
+def test_a_stray_field_of_a_policy_is_a_warning(stray, warning):
+    result = moorage.plan([member("a", 10), deployment("web", 2, cpu=1), policy(**stray)])
+
+    assert any(warning in note for note in result.notes)

@@ -11,6 +11,7 @@ from typing import Any
 from unicodedata import normalize
 
 from msgspec import Raw, Struct, inspect
+from msgspec.structs import replace
 
 from moorage.api.core import pod_spec
 from moorage.api.core.node import Node, Toleration
@@ -119,6 +120,19 @@ _RESERVATION = _object(
     Schema({**_declared(ReservationSpec).read, "template": _TEMPLATE}, closed=True)
 )
 
+_RESOURCE_SELECTOR = Schema(
+    dict.fromkeys(("apiVersion", "kind", "name", "namespace")) | {"labelSelector": _SELECTOR},
+    closed=True,
+)
+# A stray field within `placement` or `failover` is not listed, since it refuses the bindings.
+_POLICY_SPEC = _schema(
+    """activationPreference association conflictResolution dependentOverrides preemption
+    preserveResourcesOnDeletion propagateDeps suspension""",
+    *("placement", "failover", "priority", "schedulePriority", "schedulerName"),
+    resourceSelectors=_RESOURCE_SELECTOR,
+)
+_POLICY = _object(replace(_POLICY_SPEC, closed=True))
+
 # The keys are an API group and a kind.
 SCHEMAS: dict[tuple[str, str], Schema] = {
     ("", "Pod"): _object(_TEMPLATE.read["spec"]),
@@ -153,6 +167,8 @@ SCHEMAS: dict[tuple[str, str], Schema] = {
         f"{_ROLLING} analysis paused progressDeadlineSeconds restartAt strategy",
         *("replicas", "workloadRef"),
     ),
+    ("policy.karmada.io", "PropagationPolicy"): _POLICY,
+    ("policy.karmada.io", "ClusterPropagationPolicy"): _POLICY,
     ("scheduling.koordinator.sh", "Reservation"): _RESERVATION,
     ("moorage.dev", "ReservationSet"): _object(
         Schema({**_declared(ReservationSetSpec).read, "template": _RESERVATION}, closed=True)
