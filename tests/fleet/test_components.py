@@ -1,5 +1,6 @@
 """Workloads with several pod templates go whole to one cluster that holds them."""
 
+import moorage
 from tests.support.asking import explain
 from tests.support.builders import deployment, manifest, node, pod_spec
 from tests.support.fleet_driver import Driver
@@ -98,3 +99,17 @@ def test_components_are_copied_but_never_divided():
         binding = driver.binding("web")
         assert binding.clusters == clusters
         assert ("spec.components cannot be divided" in binding.scheduled.message) == (not clusters)
+
+
+def test_growth_that_a_summary_cannot_vouch_for_is_not_counted_as_fitting():
+    placed = moorage.plan([member("a", 60), training("train", 2), ONE_CLUSTER]).objects()
+
+    assert moorage.plan([*placed, training("train", 1)]).fits
+    assert not moorage.plan([*placed, training("train", 50)]).fits
+
+
+def test_replicas_that_ask_for_more_than_they_were_assigned_with_are_a_warning():
+    placed = moorage.plan([member("a", 10), deployment("web", 2, cpu=1), policy()]).objects()
+    notes = moorage.plan([*placed, deployment("web", 2, cpu=50)]).notes
+
+    assert any("may no longer fit on a" in note for note in notes)

@@ -11,12 +11,12 @@ from moorage.api.kinds import AUTOSCALING_KINDS
 from moorage.api.meta.objects import Json, Note
 from moorage.api.meta.wire import decode
 from moorage.api.uncounted import UncountedLoad
-from moorage.api.wording import format_taint
+from moorage.api.wording import format_taint, some
 from moorage.engine.inspect.fleet import workload_of_binding
 from moorage.questions.plan.plan import Answer, summarise
 from moorage.questions.plan.result import FleetSummary, MemberUse, Propagation, Subject, Summary
 from moorage.questions.warnings import Finding, collapse, with_origin
-from moorage.simulation import Cluster, Reference, StoredObject
+from moorage.simulation import Reference, StoredObject
 from moorage.simulation.karmada import FleetSimulation
 from moorage.simulation.karmada.detector import bindings_in, source_of
 from moorage.simulation.kinds import BUILT_IN_OPERATORS
@@ -40,6 +40,10 @@ def unplanned_in_members(simulation: FleetSimulation) -> Iterator[UncountedLoad]
     """Yield what brings pods to members, though neither the hub nor a member's plan counts any."""
     hub, planned = simulation.cluster, simulation.planned
     for binding in hub.objects(ResourceBinding):
+        if binding.components and (kept := _outgrown(simulation, binding)):
+            why = f"It has grown, and stays on {some(kept)}, known only by a resource summary."
+            stored = source_of(hub, binding) or hub.stored(binding)
+            yield stored.as_uncounted(why, "Give the nodes there with --cluster.")
         if binding.has_replicas or binding.terminating:
             continue
         if source := source_of(hub, binding):
@@ -52,6 +56,16 @@ def unplanned_in_members(simulation: FleetSimulation) -> Iterator[UncountedLoad]
         ):
             why = "Its object is not in the input, and it has no replicas to count."
             yield hub.stored(binding).as_uncounted(why, "Add that object.")
+
+
+def _outgrown(simulation: FleetSimulation, binding: ResourceBinding) -> list[str]:
+    """Return the unplanned members that keep replicas which ask for more than they were given."""
+    first = simulation.cluster.stored(binding).as_first_read
+    if not (isinstance(first, ResourceBinding) and (first.requests or binding.components)):
+        return []
+    if all(amount <= first.requests.get(name, 0) for name, amount in binding.requests.items()):
+        return []
+    return sorted((binding.clusters.keys() & first.clusters.keys()) - simulation.planned.keys())
 
 
 def _brings_pods(simulation: FleetSimulation, source: StoredObject) -> bool:
@@ -111,7 +125,8 @@ def why_unscheduled(binding: ResourceBinding) -> str:
     return "Its binding's scheduling is suspended."
 
 
-def _findings(hub: Cluster) -> Iterator[Finding]:
+def _findings(simulation: FleetSimulation) -> Iterator[Finding]:
+    hub = simulation.cluster
     bindings = bindings_in(hub)
     used = {binding.policy for binding in bindings}
     for policy in (*hub.objects(PropagationPolicy), *hub.objects(ClusterPropagationPolicy)):
@@ -124,6 +139,9 @@ def _findings(hub: Cluster) -> Iterator[Finding]:
         yield from (Finding(about, text, "skipped") for text in _not_followed(policy.spec))
     for binding in bindings:
         yield from (Finding(str(binding), text) for text in binding.warnings)
+        if not binding.components and (kept := _outgrown(simulation, binding)):
+            text = f"its replicas ask for more than before, and may no longer fit on {some(kept)}."
+            yield Finding(str(binding), f"{text} Give the nodes there with --cluster.")
         if (stored := hub.stored(binding)).source and source_of(hub, binding) is None:
             text = "its object is not in the input, so it is assigned but makes no pods."
             yield Finding(with_origin(stored), text, "assumed")
@@ -150,7 +168,7 @@ def with_members(answer: Answer, simulation: FleetSimulation, spot_discount: flo
         for name, planned in simulation.planned.items()
     }
     fleet = _summarise_fleet(simulation, {name: result.summary for name, result in members.items()})
-    notes = answer.notes + collapse(_findings(simulation.cluster))
+    notes = answer.notes + collapse(_findings(simulation))
     for name, member in members.items():
         notes += (Note(note.level, f"In Cluster/{name}: {note.text}") for note in member.notes)
     summary = replace(answer.summary, fleet=fleet if fleet.workloads or fleet.members else None)

@@ -229,6 +229,7 @@ def _refresh(hub: Cluster, existing: StoredObject, wanted: Json) -> None:
         elif is_interpreted or field not in _FROM_INTERPRETER:
             spec.pop(field, None)
     if after != before:
+        existing.as_first_read = existing.as_first_read or existing.record
         hub.update(existing, after)
 
 
