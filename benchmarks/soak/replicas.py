@@ -13,9 +13,8 @@ from typing import NamedTuple
 from urllib.request import ProxyHandler, build_opener
 
 from benchmarks.soak.clusters import HUB, MEMBERS
-from benchmarks.soak.proxy import Proxy
-from moorage.sandbox.supervisor import LOOPBACK
 from tests.support.live import LiveCluster
+from tests.support.relay import ClusterRelay, Relay
 
 # This member's leader is never made to lose its Lease, so that one engine lasts the whole run.
 STEADY = MEMBERS[1]
@@ -24,10 +23,10 @@ _OPENER = build_opener(ProxyHandler({}))
 _DONE = re.compile(r'^moorage_writes_total\{.*result="done".* (\S+)$', re.MULTILINE)
 _RESIDENT = re.compile(r"^process_resident_memory_bytes (\S+)$", re.MULTILINE)
 _SILENCES = {
-    "silence": Proxy.silence,
+    "silence": Relay.silence,
     # The Lease is renewed more often than this, so its connection lives and reveals nothing.
-    "silence of watches": partial(Proxy.silence, unused_for=3),
-    "partition": partial(Proxy.partition, seconds=20),
+    "silence of watches": partial(Relay.silence, unused_for=3),
+    "partition": partial(Relay.partition, seconds=20),
 }
 
 
@@ -39,25 +38,25 @@ class Sample(NamedTuple):
 
 
 class Replica:
-    """One `moorage run`, with the chart's permissions, that reaches each API server by a proxy."""
+    """One `moorage run`, with the chart's permissions, that reaches each API server by a relay."""
 
     def __init__(self, clusters: dict[str, LiveCluster], cluster: str, *, is_killed: bool) -> None:
         self.cluster, self.is_killed = cluster, is_killed
         self.name = f"{cluster}-{'b' if is_killed else 'a'}"
-        self.proxies: list[Proxy] = []
+        self.relays: list[Relay] = []
         self.samples: list[Sample] = []
         self.processes = []  # The last is the one that runs.
         self.is_disturbed = False  # A fault keeps it from answering.
         self._plane = plane = clusters[cluster]
         self._flags = ["--provisioner=full"]
         release = "fleet.enabled=true" if cluster == HUB else "provisioner=full"
-        self._kubeconfig = self._through_proxy(plane, plane.install(release))
+        self._kubeconfig = self._through_relay(plane, plane.install(release))
         if cluster == HUB:
             self._flags = ["--fleet"]
             for name in MEMBERS:
                 token = clusters[name].service_account_token("kube-system", "moorage-fleet")
                 reader = clusters[name].write_kubeconfig("reader", token)
-                self._flags.append(f"--member={name}={self._through_proxy(clusters[name], reader)}")
+                self._flags.append(f"--member={name}={self._through_relay(clusters[name], reader)}")
 
     @property
     def leads(self) -> bool:
@@ -83,10 +82,9 @@ class Replica:
                 sample = Sample(sample.time, True, writes, mib / 2**20)
         self.samples.append(sample)
 
-    def _through_proxy(self, plane: LiveCluster, kubeconfig: Path) -> Path:
-        self.proxies.append(proxy := Proxy(int(plane.url.rpartition(":")[2])))
-        text = kubeconfig.read_text().replace(plane.url, f"https://{LOOPBACK}:{proxy.port}")
-        return plane.supervisor.write(f"{self.name}.kubeconfig", text.encode())
+    def _through_relay(self, plane: LiveCluster, kubeconfig: Path) -> Path:
+        self.relays.append(relay := ClusterRelay(plane, kubeconfig))
+        return relay.kubeconfig
 
 
 def _get(url: str) -> str:
@@ -132,10 +130,10 @@ class Faults:
         return False
 
     def _silence(self, replica: Replica, what: str) -> None:
-        own = replica.proxies[0]
-        proxy = self._random.choice([own, *replica.proxies])
-        self._note(replica, what if proxy is own else f"{what} towards a member")
-        _SILENCES[what](proxy)
+        own = replica.relays[0]
+        relay = self._random.choice([own, *replica.relays])
+        self._note(replica, what if relay is own else f"{what} towards a member")
+        _SILENCES[what](relay)
 
     def _stall(self, replica: Replica, what: str, seconds: float) -> None:
         self._note(replica, what)

@@ -1,4 +1,4 @@
-"""The soak notices each thing that it promises to, and its proxy goes as silent as it says."""
+"""The soak notices each thing that it promises to, and its relay goes as silent as it says."""
 
 import json
 import socket
@@ -7,12 +7,12 @@ import pytest
 
 from benchmarks.soak.__main__ import idle_spells
 from benchmarks.soak.history import Change
-from benchmarks.soak.proxy import Proxy
 from benchmarks.soak.replicas import Sample
 from benchmarks.soak.rules import HubChecker, MemberChecker
 from moorage.sandbox.supervisor import LOOPBACK
 from tests.support.builders import manifest, node, patched, pod, reservation
 from tests.support.cohorts import team_pool
+from tests.support.relay import Relay
 
 ALLOCATED = "scheduling.koordinator.sh/reservation-allocated"
 AVAILABLE = {"phase": "Available", "nodeName": "n1"}
@@ -92,22 +92,22 @@ def test_a_spell_is_idle_only_while_a_ready_leader_writes_nothing():
 
 def test_a_silenced_connection_carries_nothing_but_a_new_one_works():
     with socket.create_server((LOOPBACK, 0)) as listener:
-        proxy = Proxy(listener.getsockname()[1])
+        relay = Relay(listener.getsockname()[1])
         with (
-            socket.create_connection((LOOPBACK, proxy.port)) as old,
+            socket.create_connection((LOOPBACK, relay.port)) as old,
             listener.accept()[0] as server,
         ):
             old.sendall(b"a")
             assert server.recv(9) == b"a"
-            proxy.silence(unused_for=3600)
+            relay.silence(unused_for=3600)
             old.sendall(b"a")
             assert server.recv(9) == b"a"
-            proxy.silence()
+            relay.silence()
             old.sendall(b"b")
             old.shutdown(socket.SHUT_WR)
             assert server.recv(9) == b""
         with (
-            socket.create_connection((LOOPBACK, proxy.port)) as new,
+            socket.create_connection((LOOPBACK, relay.port)) as new,
             listener.accept()[0] as server,
         ):
             server.sendall(b"c")

@@ -23,7 +23,7 @@ from moorage.kube.server import RunOptions, run_scheduler
 from moorage.sandbox.errors import RequestError
 from moorage.sandbox.supervisor import LOOPBACK, free_port
 from tests.support.live import NAMESPACE, LiveCluster, eventually
-from tests.support.relay import Relay
+from tests.support.relay import ClusterRelay
 from tests.support.replicas import (
     LEASES,
     NODES,
@@ -273,7 +273,7 @@ def test_after_one_timeout_no_other_dead_connection_is_tried(cluster, method):
                 await client.request(*request, seconds=0.2)
             assert await client.request(*request, seconds=10)
 
-    with Relay(cluster) as relay:
+    with ClusterRelay(cluster) as relay:
         asyncio.run(story(relay))
 
 
@@ -286,7 +286,7 @@ def test_when_every_connection_falls_silent_the_lease_gives_it_away(cluster, rep
 
     add(cluster, node("n1"))
     monkeypatch.setattr(listing, "_WATCH_SECONDS", (600, 600))
-    with Relay(cluster) as relay:
+    with ClusterRelay(cluster) as relay:
         replica.run(check, relay.kubeconfig)
 
 
@@ -299,7 +299,7 @@ def test_a_new_leader_lists_on_no_connection_that_died_while_it_stood_by(cluster
 
     add(cluster, node("n1"), pod("p"))
     leave_the_lease_to_another(cluster)
-    with Relay(cluster) as relay:
+    with ClusterRelay(cluster) as relay:
         replica.run(check, relay.kubeconfig)
 
 
@@ -315,7 +315,7 @@ def test_a_list_retries_the_page_that_failed(cluster, monkeypatch):
 
     add(cluster, *map(node, "abcd"))
     monkeypatch.setattr(listing, "_PAGE_SIZE", 2)
-    with Relay(cluster) as relay:
+    with ClusterRelay(cluster) as relay:
         assert asyncio.run(names(relay)) == list("abcd")
 
 
