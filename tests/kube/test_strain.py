@@ -4,7 +4,7 @@ import asyncio
 import gc
 import time
 import weakref
-from contextlib import ExitStack
+from contextlib import ExitStack, aclosing
 from functools import partial
 from types import SimpleNamespace
 
@@ -13,13 +13,16 @@ import pytest
 from moorage.api.actions import Patch
 from moorage.api.core.node import Node
 from moorage.api.karpenter.labels import PRICE
+from moorage.api.kinds import ObjectParser
 from moorage.api.meta.objects import Kind
 from moorage.engine import Engine
-from moorage.kube import events, probes, run_loop, standby
+from moorage.kube import events, informer, probes, run_loop, standby
 from moorage.kube.client import listing, rest
 from moorage.kube.client.kubeconfig import load_connection
 from moorage.kube.client.rest import ApiError, Client, identity_of
+from moorage.kube.informer import Informer
 from moorage.kube.server import RunOptions, run_scheduler
+from moorage.kube.tasks import first_of
 from moorage.sandbox.errors import RequestError
 from moorage.sandbox.supervisor import LOOPBACK, free_port
 from tests.support.live import NAMESPACE, LiveCluster, eventually
@@ -47,6 +50,7 @@ pytestmark = pytest.mark.live
 
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 CONFIG_MAP = Kind("", "v1", "ConfigMap", "configmaps", namespaced=True)
+WIDGET = Kind("example.com", "v1", "Widget", "widgets")
 
 
 @pytest.fixture(scope="module")
@@ -275,6 +279,57 @@ def test_after_one_timeout_no_other_dead_connection_is_tried(cluster, method):
 
     with ClusterRelay(cluster) as relay:
         asyncio.run(story(relay))
+
+
+def test_a_request_that_outlasts_the_first_timeout_closes_no_new_watch(cluster, monkeypatch):
+    async def story(relay):
+        async with Client(load_connection(relay.kubeconfig)) as client:
+            get = partial(client.request, "GET", "/version")
+            await asyncio.gather(get(), get())
+            relay.silence()
+            stuck = asyncio.create_task(get(seconds=2))
+            with pytest.raises(ApiError, match="timed out"):
+                await get(seconds=0.2)
+            async with aclosing(listing.watch_events(client, Node.kind, "")) as batches:
+                await anext(batches)
+                with pytest.raises(ApiError, match="timed out"):
+                    await stuck
+                add(cluster, node("n1"))
+                while not await anext(batches):
+                    pass
+
+    monkeypatch.setattr(rest, "_SILENT_SECONDS", 0)
+    with ClusterRelay(cluster) as relay:
+        asyncio.run(story(relay))
+
+
+def test_a_poll_for_an_absent_api_reveals_dead_watches_and_stays_synced(cluster, monkeypatch):
+    async def until(is_true):
+        async with asyncio.timeout(25):  # Neither a list nor the watch would time out so soon.
+            while not is_true():
+                await asyncio.sleep(0.01)
+
+    async def story(relay):
+        async with Client(load_connection(relay.kubeconfig)) as client:
+            states = []
+            nodes = Informer(client, Node.kind, partial(ObjectParser().parse, Node.kind), list)
+            widgets = Informer(client, WIDGET, None, lambda _: states.append(widgets.is_synced))
+
+            async def check():
+                await until(lambda: nodes.is_synced and widgets.is_synced)
+                await asyncio.sleep(1)  # The watch opens, and the polls get their own connection.
+                relay.silence()
+                add(cluster, node("n1"))
+                await until(lambda: nodes.objects)
+
+            await first_of(check(), nodes.run(), widgets.run())
+            return states
+
+    monkeypatch.setattr(informer, "_ABSENT_SECONDS", 0.2)
+    monkeypatch.setattr(listing, "_POLL_SECONDS", 2)
+    monkeypatch.setattr(rest, "_SILENT_SECONDS", 1)
+    with ClusterRelay(cluster, cluster.kubeconfig) as relay:
+        assert asyncio.run(story(relay)) == [True]
 
 
 def test_when_every_connection_falls_silent_the_lease_gives_it_away(cluster, replica, monkeypatch):

@@ -15,6 +15,7 @@ from moorage.engine import Settings
 from moorage.engine.fleet import FleetScheduler
 from moorage.kube import fleet, garbage, tasks
 from moorage.kube.client.connection import Connection, from_files
+from moorage.kube.client.rest import Client
 
 
 @pytest.mark.parametrize("turns", range(7))
@@ -49,6 +50,23 @@ def test_a_members_watcher_ends_if_it_is_cancelled_just_as_a_probe_fails(monkeyp
     monkeypatch.setattr(fleet, "_probe", probe)
     monkeypatch.setattr(fleet, "_PROBE_EVERY_SECONDS", 0.05)
     assert asyncio.run(story())
+
+
+@pytest.mark.parametrize(("status", "answers"), [(429, True), (503, False)])
+def test_a_member_that_throttles_a_probe_has_answered(status, answers):
+    async def member(_):
+        return web.json_response({}, status=status)
+
+    async def story():
+        async with RawTestServer(member) as server:
+            connection = Connection(server=server.make_url(""), credentials=partial(from_files, ""))
+            async with Client(connection) as client:
+                with suppress(MoorageError):
+                    await fleet._probe(client)
+                    return True
+        return False
+
+    assert asyncio.run(story()) == answers
 
 
 @pytest.mark.parametrize(("swallowed", "has_ended"), [(2, True), (10_000, False)])

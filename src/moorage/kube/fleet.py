@@ -269,13 +269,14 @@ class MemberWatcher:
 
 
 async def _probe(client: Client) -> None:
-    """Raise `ApiError` unless the member answers."""
+    """Raise `ApiError` unless the member answers. A 429 is an answer."""
     started = time.monotonic()
     try:
         await client.request("GET", "/version", seconds=_PROBE_SECONDS)
     except ApiError as error:
         # A timeout that is noticed late may be due to a slow decision, and not to the member.
-        if not (error.timed_out and time.monotonic() - started > _PROBE_SECONDS + 1):
+        is_late = error.timed_out and time.monotonic() - started > _PROBE_SECONDS + 1
+        if not (is_late or error.is_throttled):
             raise
 
 

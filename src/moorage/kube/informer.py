@@ -87,7 +87,7 @@ class Informer:
                 if self._version or await self._list():
                     await self._watch()
                 else:
-                    await asyncio.sleep(_ABSENT_SECONDS)
+                    await self._wait_until_listable()
             except ApiError as error:
                 wait = retry_delay(error.retry_after)
                 self._handle_failure(error)
@@ -105,6 +105,19 @@ class Informer:
         except ApiError as error:
             if not (self._is_excused(error) or await self._is_absent(error)):
                 raise
+
+    async def _wait_until_listable(self) -> None:
+        """Poll a kind that is absent or forbidden, until another list might end differently."""
+        while True:
+            await asyncio.sleep(_ABSENT_SECONDS)
+            try:
+                await listing.poll(self._client, self.kind)
+                return
+            except ApiError as error:
+                if error.timed_out:  # If the server is out of reach, the watches will show it.
+                    continue
+                if self.objects or not (self._is_excused(error) or await self._is_absent(error)):
+                    return
 
     def _is_excused(self, error: ApiError) -> bool:
         return error.status == HTTPStatus.FORBIDDEN and self._is_optional

@@ -25,6 +25,7 @@ _RETRY_SECONDS = 0.5
 _WATCH_SECONDS = (30, 45)
 _OVERDUE_SECONDS = 10
 _CHECK_SECONDS = 10
+_POLL_SECONDS = 5
 
 
 class _ListMetadata(Wire, frozen=True):
@@ -89,12 +90,12 @@ async def list_all(
     return converted
 
 
-async def _get(client: Client, path: str, query: Mapping[str, str]) -> bytes:
+async def _get(client: Client, path: str, query: Mapping[str, str], seconds: float = 60) -> bytes:
     """Send a GET, and again if the server asks for that or if earlier pages would be lost."""
-    attempts = count(1)
+    attempts, get = count(1), partial(client.request, "GET", path, query=query, seconds=seconds)
     while True:
         try:
-            return await client.in_turn(partial(client.request, "GET", path, query=query))
+            return await client.in_turn(get)
         except ApiError as error:
             may_pass = not error.status or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR
             is_retried = error.is_throttled or error.retry_after
@@ -111,10 +112,19 @@ async def is_absent(client: Client, kind: Kind, error: ApiError) -> bool:
         return bool(kind.group) and error.status == HTTPStatus.NOT_FOUND
     # The server checks permission first, so a missing API can give 403. Discovery can tell.
     try:
-        reply = await _get(client, f"/apis/{kind.api_version}", {})
+        reply = await _get(client, f"/apis/{kind.api_version}", {}, _CHECK_SECONDS)
     except ApiError as discovery_error:
         return discovery_error.status == HTTPStatus.NOT_FOUND
     return _Resource(kind.plural) not in decode_reply(reply, _Discovery).resources
+
+
+async def poll(client: Client, kind: Kind) -> None:
+    """List one object, or raise `ApiError`.
+
+    Polls are frequent, so they are often the first to meet a dead connection. Their time limit is
+    short, because the watches that died with it are closed only once a request has timed out.
+    """
+    await _get(client, path_of(kind), {"limit": "1"}, _POLL_SECONDS)
 
 
 async def try_reading(client: Client, kind: Kind) -> None:

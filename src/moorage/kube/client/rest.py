@@ -116,6 +116,7 @@ class Client:
         self.throttle = Throttle()
         self._proxy = connection.proxy or proxy_from_environment(connection.server)
         self._streams: dict[aiohttp.ClientResponse, float] = {}  # When each was last heard from.
+        self._dropped_at = -math.inf  # When silent connections were last closed.
         self._credential = Credential()
         self._stale_at = -math.inf
         self._renewal: asyncio.Task[None] | None = None
@@ -163,6 +164,7 @@ class Client:
             target += f"&{urlencode(query)}"
         data = b"" if body is None else _encode(body)
         message = target, data, content_type, accept, may_send
+        started = time.monotonic()
         try:
             async with asyncio.timeout(seconds):
                 if method == "POST" and not self._proxy:
@@ -170,7 +172,7 @@ class Client:
                 async with await self._authorized(self._send, method, *message) as reply:
                     return await reply.read()
         except (aiohttp.ClientError, OSError, CredentialError) as error:
-            raise self._unanswered(error) from None
+            raise self._unanswered(error, started) from None
 
     async def in_turn(self, send: Callable[[], Awaitable[T]]) -> T:
         """Call `send` once the throttle admits another request, and tell it how that ended."""
@@ -191,14 +193,14 @@ class Client:
         self, path: str, query: Mapping[str, str], *, seconds: float
     ) -> AsyncGenerator[bytes]:
         """Yield an empty chunk once the server accepts the GET, then the body as it arrives."""
-        loop = asyncio.get_running_loop()
+        loop, heard_at = asyncio.get_running_loop(), time.monotonic()
         try:
             reply = await self.in_turn(partial(self._open_stream, f"{path}?{urlencode(query)}"))
             deadline, chunk = loop.time() + seconds, b""
             try:
                 async with reply:
                     while True:
-                        self._streams[reply] = loop.time()
+                        self._streams[reply] = heard_at = time.monotonic()
                         yield chunk
                         async with asyncio.timeout_at(deadline):
                             chunk = await reply.content.readany()
@@ -207,7 +209,7 @@ class Client:
             finally:
                 self._streams.pop(reply, None)
         except (aiohttp.ClientError, OSError, CredentialError) as error:
-            raise self._unanswered(error) from None
+            raise self._unanswered(error, heard_at) from None
 
     def drop_silent_connections(self) -> None:
         """Close the idle connections and quiet watches, since whatever killed one may kill all."""
@@ -217,9 +219,9 @@ class Client:
             for protocol, _ in idle:
                 if protocol.transport:
                     protocol.transport.abort()
-        long_ago = asyncio.get_running_loop().time() - _SILENT_SECONDS
+        self._dropped_at = time.monotonic()
         for reply, heard_at in self._streams.items():
-            if heard_at < long_ago:
+            if heard_at < self._dropped_at - _SILENT_SECONDS:
                 reply.close()
 
     async def _open_stream(self, target: str) -> aiohttp.ClientResponse:
@@ -295,8 +297,10 @@ class Client:
             self._headers.append(("Authorization", f"Bearer {credential.token}"))
         self._fast_post.set_credentials(self._tls, self._headers)
 
-    def _unanswered(self, error: Exception) -> ApiError:
-        if timed_out := isinstance(error, TimeoutError):
+    def _unanswered(self, error: Exception, silent_since: float) -> ApiError:
+        timed_out = isinstance(error, TimeoutError)
+        # A silence that began before the last drop says nothing about the connections made since.
+        if timed_out and silent_since > self._dropped_at:
             self.drop_silent_connections()
         message = f"No answer from {self._base}: {without_passwords(str(error)) or 'timed out'}"
         return ApiError(0, message, sent=not isinstance(error, _NOT_SENT), timed_out=timed_out)
