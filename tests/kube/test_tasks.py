@@ -93,6 +93,18 @@ def test_a_task_is_cancelled_until_it_ends_but_not_awaited_for_ever(
     assert ("has not ended" in caplog.text) != has_ended
 
 
+def test_a_task_that_ends_by_a_stray_cancellation_does_not_leave_the_others_running():
+    async def stray():
+        raise asyncio.CancelledError
+
+    async def story():
+        running = asyncio.create_task(tasks.all_of(asyncio.sleep(60), stray()))
+        await asyncio.wait([running], timeout=10)
+        return running.cancelled()
+
+    assert asyncio.run(story())
+
+
 def test_collections_skip_a_large_heap_until_they_are_asked_not_to(monkeypatch):
     class Cycle:
         def __init__(self):

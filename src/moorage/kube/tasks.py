@@ -20,21 +20,29 @@ _ENDING_SECONDS = 3
 
 async def first_of(*coroutines: Coroutine[Any, Any, T]) -> T:
     """Run the coroutines until one ends, cancel the others, and return that one's result."""
-    return (await _run(coroutines, asyncio.FIRST_COMPLETED))[0]
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await _end(tasks)
+    results = [task.result() for task in tasks if task in done]  # Any failure is raised.
+    return results[0]
 
 
 async def all_of(*coroutines: Coroutine[Any, Any, object]) -> None:
-    """Run the coroutines until all have ended. If one fails, cancel the others and raise that."""
-    await _run(coroutines, asyncio.FIRST_EXCEPTION)
+    """Run the coroutines until all have ended. If one fails, cancel the others and raise that.
 
-
-async def _run(coroutines: Iterable[Coroutine[Any, Any, T]], until: str) -> list[T]:
-    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    A stray cancellation, as of a future that one awaits, counts as a failure. Otherwise a watch or
+    a writer could end unnoticed.
+    """
+    running = tasks = {asyncio.create_task(coroutine) for coroutine in coroutines}
     try:
-        done, _ = await asyncio.wait(tasks, return_when=until)
+        while running:
+            done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
     finally:
         await _end(tasks)
-    return [task.result() for task in tasks if task in done]
 
 
 async def _end(tasks: Iterable[asyncio.Task[Any]]) -> None:
