@@ -98,6 +98,12 @@ def test_the_flow_schema_has_the_version_that_the_cluster_serves():
         assert schema["apiVersion"] == f"flowcontrol.apiserver.k8s.io/{version}"
 
 
+def test_no_probe_that_restarts_a_pod_depends_on_the_api_server():
+    (container,) = render("replicas=2")["Deployment"]["spec"]["template"]["spec"]["containers"]
+    for probe in ("startupProbe", "livenessProbe"):
+        assert container[probe]["httpGet"]["path"] == "/healthz"
+
+
 def test_what_is_not_needed_is_left_out():
     assert render("replicas=2").keys().isdisjoint(("PodMonitor", "PrometheusRule", "ConfigMap"))
     assert "ResourceQuota" not in render("priorityClassName=high")

@@ -66,9 +66,9 @@ spec:
             - --log-format={{ .Values.log.format }}
           ports:
             - {name: http, containerPort: {{ .Values.port }}}
-          # Reading a large cluster keeps the process busy, and is no reason to restart it.
+          # This is not /readyz, since no restart cures an API outage or shortens a long first list.
           startupProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /healthz, port: http}
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 300
