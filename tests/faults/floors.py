@@ -51,6 +51,7 @@ FLOORS = {
         "launching_never_loops": 1,
         "launches_keep_to_the_ceiling": 0.2,
         "disruptions_keep_to_the_ceiling": 1,
+        "evictions_wait_for_all_replacements": 0.3,
         "only_draining_nodes_lose_pods": 0.4,
         "no_replacement_is_taken_for_a_race": 3,
         "every_deletion_says_why": 1,
@@ -95,6 +96,7 @@ _FLOORS_IN_MODE = {
     # Karpenter makes most claims here, and Moorage drains only to reclaim.
     "karpenter": {
         "disruptions_keep_to_the_ceiling": 0,
+        "evictions_wait_for_all_replacements": 0,
         "only_draining_nodes_lose_pods": 0.05,
         "every_deletion_says_why": 0.2,
         "no_claim_is_made_twice": 2.3,
@@ -104,6 +106,7 @@ _FLOORS_IN_MODE = {
     },
     # Moorage makes most claims here, and Karpenter deletes the empty nodes.
     "lead": {
+        "evictions_wait_for_all_replacements": 0.55,
         "only_draining_nodes_lose_pods": 1,
         "no_claim_is_made_twice": 5.5,
         "no_launch_past_a_limit": 5.5,
@@ -113,6 +116,7 @@ _FLOORS_IN_MODE = {
     },
     "full": {
         "disruptions_keep_to_the_ceiling": 6,
+        "evictions_wait_for_all_replacements": 1.1,
         "only_draining_nodes_lose_pods": 1.5,
         "every_deletion_says_why": 7,
         "no_claim_is_made_twice": 7.5,

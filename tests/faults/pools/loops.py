@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from datetime import datetime
 
-from moorage.api.actions import Create, Patch
+from moorage.api.actions import Create, Evict, Patch
 from moorage.api.core.node import Node
 from tests.faults.checker import CHECKED
 from tests.faults.pools.facts import DRAINING, taint_keys, workload_of
@@ -48,6 +48,7 @@ class LoopRules:
             self.launching_never_loops,
             self.launches_keep_to_the_ceiling,
             self.disruptions_keep_to_the_ceiling,
+            self.evictions_wait_for_all_replacements,
         ]
 
     def launching_never_loops(self, decision, snapshot):
@@ -86,6 +87,17 @@ class LoopRules:
                 earlier = sum(time < now for time in self._count("drains", now))
                 if earlier >= self._policy.disruptions_per_minute:
                     yield f"{action.target} is drained after {earlier} others in this minute"
+
+    def evictions_wait_for_all_replacements(self, decision, snapshot):
+        """Otherwise a node would be bought for the evicted pods, beside their replacement."""
+        action, shown = decision.action, decision.shown
+        if isinstance(action, Evict) and (old := shown.claims.get(action.target.node)):
+            for name in shown.drain_of(old)[1]:
+                yield CHECKED
+                new, node = shown.claims.get(name), shown.nodes.get(name)
+                is_ready = new and node and (new.initialized or _NOT_READY not in taint_keys(node))
+                if not is_ready or new.terminating:
+                    yield f"{action.target} is evicted before the replacement {name} is ready"
 
     def _count(self, what, now):
         """Record one more, and return the times of the present engine's in the last minute."""

@@ -1,12 +1,14 @@
 """The rules against loops are broken on purpose, to prove that they can fail."""
 
-from moorage.api.actions import Patch
+from moorage.api.actions import Evict, Patch
 from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
 from moorage.pools.nodeclaim.failures import FailureLog
 from tests.faults.pools.facts import DRAINING
 from tests.faults.pools.loops import LoopRules
 from tests.faults.pools.script import Script
 from tests.faults.pools.test_broken_engines import catches
+from tests.support.builders import pod
 
 
 def under(rule):
@@ -50,3 +52,17 @@ def test_it_catches_a_drain_that_begins_above_the_ceiling():
     script.cluster.now += 59
     with script.is_caught():
         drain()
+
+
+def test_it_catches_an_eviction_before_the_last_replacement_is_ready():
+    script = under("evictions_wait_for_all_replacements")
+    script.launch("old", "borrower")
+    script.launch("ready", "borrower")
+    script.bring_up()
+    script.launch("launching", "borrower")
+    script.add(pod("web", cpu=1, on="old"))
+    script.start_drain("old", "Underutilized 2026-01-01T00:00:00Z ready launching")
+    script.show()
+
+    with script.is_caught():
+        script.decide(Evict(script.cluster.get(Pod, ("default", "web"))))
