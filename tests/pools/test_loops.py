@@ -236,6 +236,18 @@ def test_the_ceiling_holds_back_repeated_launches_and_no_first_one():
     assert story.minutes_between_launches()[:9] == [0, 0, 0, 0, 2, 0, 1, 0, 1]
 
 
+def test_a_launch_that_is_seen_only_with_its_deletion_counts_against_the_ceiling():
+    story = BadCloud("full", repeat_launches_per_minute=1)
+    story.add(team_pool("other", 400), our_pod("web", "general"), our_pod("api", "other"))
+    story.run(5)
+    for claim in story.our_claims():
+        story.launch(claim)
+        story.karpenter_deletes(claim)
+    story.run(30)
+
+    assert len(story.times) == 2 + 1
+
+
 def test_the_ceiling_spaces_out_disruptions():
     story = BadCloud(taint=None, consolidate_after="0s", disruptions_per_minute=1)
     story.patch("NodePool/general", spec={"disruption": {"budgets": [{"nodes": "1"}]}})

@@ -107,7 +107,10 @@ class FailureLog:
             new = by_name.get(name)
             is_gone = not new or new.is_deleted
             if old.phase in IN_FLIGHT and is_gone:
-                self._note_failed_launch(old, now)
+                # The watch may show a claim's launch only together with its deletion.
+                was_launched = new and new.claim and new.claim.provider_id
+                last = old._replace(phase=Phase.LAUNCHED) if was_launched else old
+                self._note_failed_launch(last, now)
             elif old.phase not in IN_FLIGHT and (is_gone or not (new and new.node)):
                 is_early = now < min(_trial_ends(old), old.created + old.claim.lifetime)
                 self._removed += [(old, now)] if is_early else []
