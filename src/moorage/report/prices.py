@@ -101,7 +101,8 @@ def _saving_per_pod(bill: Bill) -> str:
         for nodes in (bill.given_up, bill.bought)
     )
     monthly = round((old.monthly - new.monthly) / bill.pods_moved, 2)
-    return f", and saves {money(monthly)} a month for each" * (monthly > 0 and not old.unpriced)
+    is_known = monthly > 0 and not old.unpriced
+    return f", and saves {money(monthly)} a month for each" if is_known else ""
 
 
 def _cost_row(name: str, cost: Cost) -> BillRow:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 from moorage.api.core.pod import Shape
@@ -14,7 +14,7 @@ from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.disruption.consolidation import DisruptionCommand
 from moorage.pools.disruption.drain import Drains
 from moorage.pools.disruption.savings_check import SavingsCheck
-from moorage.pools.disruption.sweep import FailedAttempts, Sweep
+from moorage.pools.disruption.sweep import FailedAttempts, FindCandidate, Sweep
 from moorage.pools.state import PoolState, Task, TaskQueue
 
 
@@ -42,22 +42,14 @@ class Consolidator:
         self.has_more = is_allowed and self._tasks.has_come(Task.DISRUPTION, self._rest_ends, now)
         if not self.has_more:
             return None
-        version, outdated_at = self._version(), self._failed.outdated_at(self._version())
+        version = cluster_version(self._state)
+        outdated_at = self._failed.outdated_at(version)
         if not self._sweep and outdated_at <= now:
             self._failed.clear()
         self._failed.follow(waiting, version, now)
         is_eligible = partial(self._is_eligible, budgets, growing, now)
         if self._sweep and not self._sweep.is_over:
-            by_name = {node.machine.name: node for node in nodes}
-
-            @cache
-            def find(name: str) -> DisruptionCandidate | None:
-                node = by_name.get(name)
-                if node and is_eligible(node) and node.budgets_allow_each_pod():
-                    return node
-                return None
-
-            if command := self._sweep.step(find, budgets, waiting):
+            if command := self._sweep.step(_finder(nodes, is_eligible), budgets, waiting):
                 self._check.note_start(command)
             return command
         # A sweep begins and ends with a look at every node, which also sets the timers of them all.
@@ -65,16 +57,19 @@ class Consolidator:
         fresh = frozenset(node.machine.name for node in candidates if self._is_fresh(node, now))
         seen = version, fresh, [node.machine.name for node in candidates]
         if self._sweep:
-            # What was tried before the cluster changed needs another sweep.
-            if seen != self._began_with or self._tasks.has_come(Task.DISRUPTION, outdated_at, now):
-                self._tasks.add(Task.DISRUPTION)
-            self._rest_ends = now + self._sweep.work * self._state.policy.rest_seconds_per_pod
-            self._sweep = None
+            self._end_sweep(self._sweep, seen, outdated_at, now)
         elif candidates:
             self._sweep = Sweep(self._state, self._failed, candidates, fresh)
             self._began_with = seen
         self.has_more = self._sweep is not None
         return None
+
+    def _end_sweep(self, sweep: Sweep, seen: object, outdated_at: float, now: float) -> None:
+        """Rest, and ask for another sweep if the cluster has changed since something was tried."""
+        if seen != self._began_with or self._tasks.has_come(Task.DISRUPTION, outdated_at, now):
+            self._tasks.add(Task.DISRUPTION)
+        self._rest_ends = now + sweep.work * self._state.policy.rest_seconds_per_pod
+        self._sweep = None
 
     def _is_eligible(
         self, budgets: NodeBudgets, growing: set[str], now: float, node: DisruptionCandidate
@@ -94,9 +89,24 @@ class Consolidator:
     def _is_fresh(self, node: DisruptionCandidate, now: float) -> bool:
         return not self._tasks.has_come(Task.DISRUPTION, node.fresh_until(self._state.digest), now)
 
-    def _version(self) -> object:
-        ledger = self._state.ledger
-        return ledger.generation, ledger.selectors.budget_revision, self._state.revision
+
+def cluster_version(state: PoolState) -> object:
+    """Return a value that changes with the pods, nodes, budgets and pools."""
+    return state.ledger.generation, state.ledger.selectors.budget_revision, state.revision
+
+
+def _finder(
+    nodes: Sequence[DisruptionCandidate], is_eligible: Callable[[DisruptionCandidate], bool]
+) -> FindCandidate:
+    """Return a lookup that judges a node only when it is asked for, as a step asks for few."""
+    by_name = {node.machine.name: node for node in nodes}
+
+    @cache
+    def find(name: str) -> DisruptionCandidate | None:
+        node = by_name.get(name)
+        return node if node and is_eligible(node) and node.budgets_allow_each_pod() else None
+
+    return find
 
 
 def announcement(state: PoolState, command: DisruptionCommand) -> str:
