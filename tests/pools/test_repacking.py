@@ -59,6 +59,13 @@ def test_a_node_is_not_replaced_by_its_equal(cluster):
     assert len(cluster.removed("evicted")) == 4
 
 
+def test_two_nodes_are_merged_though_they_have_more_pods_than_a_group_may():
+    cluster = CloudStory(pods_per_repack=6)
+    outdated(cluster, machine("new", 8, 0.25), replicas=8, cpu=1)
+
+    assert cluster.nodes() == {"new": 1}
+
+
 def test_many_nodes_are_repacked_in_groups():
     cluster = CloudStory(pods_per_repack=6)
     outdated(cluster, machine("new", 6, 0.25), replicas=24)
@@ -213,3 +220,46 @@ def test_consolidations_that_save_nothing_get_rarer(cluster, monkeypatch):
         cluster.wait("10m")
 
     assert len(cluster.removed()) <= 12
+
+
+def stuck_drift(monkeypatch):
+    """Return a story of 12 drifted nodes that cannot be replaced, and the tries of each step."""
+    story, steps = KarpenterStory("full", pools=PoolPolicy(pods_per_repack=40)), [[]]
+    story.add(small_catalog(), team_pool("general", 48, consolidate_after="Never"))
+    for number in range(12):
+        story.add(our_pod(f"web-{number}", "general", 4, owner=f"Job/web-{number}"))
+        story.run_with_cloud(15)
+    replace, decide = Rescheduler.replace_at_any_price, story.engine.decide
+
+    def noting_replace(rescheduler, machines):
+        steps[-1].append(machines[0].name)
+        return replace(rescheduler, machines)
+
+    monkeypatch.setattr(Rescheduler, "replace_at_any_price", noting_replace)
+    monkeypatch.setattr(story.engine, "decide", lambda *now: steps.append([]) or decide(*now))
+    story.patch("NodePool/general", spec={"template": {"metadata": {"labels": {"team": "other"}}}})
+    return story, steps
+
+
+def test_drifted_nodes_without_a_replacement_are_tried_a_few_at_a_time_and_once(monkeypatch):
+    story, steps = stuck_drift(monkeypatch)
+    story.run(60)
+
+    assert max(map(len, steps)) <= 3
+    assert sorted(name for step in steps for name in step) == sorted(story.our_claims())
+
+
+def test_a_drifted_node_is_tried_again_if_it_changes_while_others_are_tried(monkeypatch):
+    story, steps = stuck_drift(monkeypatch)
+    story.wait(60)
+    story.watch()
+    for _ in range(3):
+        story.engine.decide(story.state.now)
+    assert 0 < sum(map(len, steps)) < 12
+
+    first = next(name for step in steps for name in step)
+    story.delete(*(pod.name for pod in story.pods() if pod.node == first))
+    story.add(our_pod("web", "other", 4, on=first, phase="Running", owner="Job/web"))
+    story.run(60)
+
+    assert story.draining() == [first]

@@ -13,7 +13,7 @@ from moorage.ledger.nominations import Cause, workload_key
 from moorage.pools.disruption.budgets import NodeBudgets
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.disruption.consolidation import DisruptionCommand, Rescheduler
-from moorage.pools.disruption.consolidator import Consolidator, announcement
+from moorage.pools.disruption.consolidator import Consolidator, announcement, cluster_version
 from moorage.pools.disruption.drain import Drains
 from moorage.pools.machine import Machine
 from moorage.pools.nodeclaim.in_flight import in_flight_nodes
@@ -38,6 +38,9 @@ class DisruptionController:
         self._claims, self._drains, self._policy = claims, drains, state.policy
         self._paused_until = -math.inf
         self._consolidator = Consolidator(state, tasks, drains)
+        # The drifted machines that this run of steps found no replacement for, each with the
+        # cluster's version at that time.
+        self._not_replaced: dict[str, object] = {}
 
     def run(self, waiting: Sequence[Shape], now: float) -> None:
         """Take one step, and queue the task again if there is more to do."""
@@ -48,6 +51,9 @@ class DisruptionController:
             self._tasks.add(Task.DISRUPTION)
         else:
             self._paused_until = now + self._policy.pause_seconds
+            if set(self._not_replaced.values()) - {cluster_version(self._state)}:
+                self._tasks.add(Task.DISRUPTION)
+            self._not_replaced = {}
         self._has_come(budgets.next_change, now)
 
     def _step(self, waiting: Sequence[Shape], budgets: NodeBudgets, now: float) -> bool:
@@ -69,12 +75,8 @@ class DisruptionController:
         if empty := budgets.within(empty, EMPTY):
             self._drains.start(empty, EMPTY, now)
             return True
-        rescheduler = Rescheduler(state, waiting)
-        for candidate in () if state.beside_karpenter else candidates:
-            if self._is_to_be_replaced(candidate) and self._may_drain(candidate, now):
-                allowed = budgets.within([candidate.machine], DRIFTED)
-                if allowed and (command := rescheduler.replace_at_any_price(allowed)):
-                    return self._execute(command, DRIFTED, now)
+        if not state.beside_karpenter and self._replace_drifted(candidates, waiting, budgets, now):
+            return True
         nodes = [node for node in quiet if self._pool_of(node).consolidates]
         growing = self._claims.workloads_in_flight()
         if command := self._consolidator.step(nodes, budgets, waiting, growing, now):
@@ -84,6 +86,27 @@ class DisruptionController:
                 self._tasks.writes.notify(notice)
             return self._execute(command, UNDERUTILIZED, now)
         return self._consolidator.has_more
+
+    def _replace_drifted(
+        self,
+        candidates: list[DisruptionCandidate],
+        waiting: Sequence[Shape],
+        budgets: NodeBudgets,
+        now: float,
+    ) -> bool:
+        """Replace one drifted node. Return True if a drain began, or some are left to be tried."""
+        rescheduler = Rescheduler(self._state, waiting)
+        for candidate in candidates:
+            machine = candidate.machine
+            if machine.name in self._not_replaced or not self._is_to_be_replaced(candidate):
+                continue
+            if self._may_drain(candidate, now) and budgets.within([machine], DRIFTED):
+                if rescheduler.work >= self._policy.pods_per_repack:
+                    return True
+                if command := rescheduler.replace_at_any_price([machine]):
+                    return self._execute(command, DRIFTED, now)
+                self._not_replaced[machine.name] = cluster_version(self._state)
+        return False
 
     def _expire(self, candidates: list[DisruptionCandidate], now: float) -> bool:
         has_any = False

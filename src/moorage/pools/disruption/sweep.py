@@ -58,6 +58,7 @@ class FailedAttempts:
         self._kept_until = -math.inf
 
     def follow(self, waiting: Sequence[Shape], version: object, now: float) -> None:
+        """Forget all attempts if what may be launched has changed."""
         terms = self._state.digest, set(self._state.unavailable), set(waiting)
         if terms != self._terms:
             self._terms, self._attempts = terms, set()
@@ -88,7 +89,7 @@ class _Step(NamedTuple):
     most_work: float  # No further simulation is begun after this much. See `Rescheduler.work`.
 
     @property
-    def has_time(self) -> bool:
+    def may_go_on(self) -> bool:
         return self.rescheduler.work < self.most_work
 
     def look_at(self, name: str) -> DisruptionCandidate | None:
@@ -147,8 +148,9 @@ class Sweep:
     ) -> DisruptionCommand | None:
         """Do a bounded amount of work, and return the first command that it finds."""
         rescheduler, command = Rescheduler(self._state, waiting, self._prices), None
-        step = _Step(find, budgets, rescheduler, self._most_pods / 2)
-        while self._passes and step.has_time and not command:
+        # The last simulation of a step may be of a whole group, so half as much comes before it.
+        step = _Step(find, budgets, rescheduler, most_work=self._most_pods / 2)
+        while self._passes and step.may_go_on and not command:
             current = self._passes[0]
             if not current.names:
                 self._passes.popleft()
@@ -164,7 +166,7 @@ class Sweep:
         ledger, closed, filled = self._ledger, set(current.closed), set[str]()
         whole = DisruptionCommand([], [])
         with ledger.trial():
-            while current.names and step.has_time:
+            while current.names and step.may_go_on:
                 name = current.names.popleft()
                 machine = self._state.by_name.get(name)
                 if machine and machine.node and machine.node.name in filled:
@@ -198,18 +200,21 @@ class Sweep:
             return self._sparing_equal_nodes(command, current, group, step)
         if len(group) > 2:
             names = [node.machine.name for node in group]
-            middle = 1 << (len(group) - 1).bit_length() - 1  # Node sizes go by powers of two.
+            # The first part is the largest power of two, since node sizes go by those.
+            middle = 2 ** math.floor(math.log2(len(group) - 1))
             parts = names[middle:], names[:middle]
             self._passes.extendleft(current._replace(names=deque(part)) for part in parts)
         return None
 
     def _next_group(self, current: _Pass, step: _Step) -> list[DisruptionCandidate]:
+        """Take the next nodes that may be drained together, or a single one to be replaced."""
         group, pods = list[DisruptionCandidate](), 0
         while current.names and not (group and current.method is Method.REPLACE):
             if node := step.look_at(current.names[0]):
                 pods += len(node.reschedulable)
                 has_room = step.has_room_for(node, [other.machine for other in group])
-                if group and (pods > self._most_pods or not has_room):
+                # Two nodes always make a group, or those with many pods would never be merged.
+                if (len(group) > 1 and pods > self._most_pods) or (group and not has_room):
                     break
                 group.append(node)
             current.names.popleft()
@@ -240,6 +245,7 @@ class Sweep:
     def _attempt(
         self, current: _Pass, group: list[DisruptionCandidate], step: _Step, closed: Collection[str]
     ) -> DisruptionCommand | None:
+        """Try the pass's method on the group, unless that has failed with the same pods."""
         method, rescheduler = current.method, step.rescheduler
         generations = self._ledger.row_generations
         nodes = ((node.machine.name, generations[node.row]) for node in group)
