@@ -219,3 +219,19 @@ def test_quota_that_karpenter_needs_beyond_the_first_batch_is_not_lent(own_pods,
     story.run()
 
     assert any(step.startswith("claim in general") for step in story.steps()) == is_lent
+
+
+def test_a_class_that_emptied_while_it_waited_its_turn_does_not_hold_up_its_successor():
+    cluster = backlog("full", shapes=400, cpu=64)
+    cluster.add(pod("last", cpu=32, app="last"))
+    cluster.watch()
+    take_steps(cluster, most=8)
+    cluster.add(node("tiny", cpu=1))
+    cluster.watch()
+    take_steps(cluster, most=1)
+    cluster.delete("last")
+    cluster.add(catalog(machine("m.32", 32, 1.6)), pod("again", cpu=32, app="last"))
+    cluster.watch()
+
+    assert sum(count(take_steps(cluster), Create)) == 1
+    assert not cluster.engine.busy

@@ -52,5 +52,8 @@ class RetryTurns:
         return pod_class in self.postponed and pod_class not in self._current
 
     def untried_shapes(self) -> set[Shape]:
-        keys = (waiting.key for waiting in self.postponed if waiting not in self._current)
+        # A class that has emptied must not speak for a new one of its shape, or the pools would
+        # ask for that one's turn for ever.
+        untried = (waiting for waiting in self.postponed if waiting not in self._current)
+        keys = (waiting.key for waiting in untried if waiting.uids)
         return {key for key in keys if isinstance(key, Shape)}
