@@ -28,8 +28,8 @@ def test_a_pod_with_a_malformed_rule_still_takes_its_room(parse):
     assert "spec.tolerations[0].operator" in salvaged.shape.problem
 
 
-def test_a_node_with_a_taint_from_the_future_has_no_room_but_keeps_its_labels(parse):
-    item = node("n1") | {"spec": {"taints": [{"key": "k", "effect": "NoEntry"}]}}
+def test_a_node_with_a_malformed_taint_has_no_room_but_keeps_its_labels(parse):
+    item = node("n1") | {"spec": {"taints": [{"key": "k", "effect": {}}]}}
     salvaged = parse(Node.kind, item)
     assert (salvaged.allocatable, salvaged.labels) == ({}, item["metadata"]["labels"])
 

@@ -3,6 +3,7 @@ import pytest
 import moorage
 from moorage.api.core.node import Taint, Toleration
 from moorage.api.kinds import REGISTRY
+from tests.support.asking import explain
 from tests.support.builders import (
     HOSTNAME,
     claim,
@@ -270,3 +271,20 @@ def test_a_priority_class_with_an_unknown_policy_holds_only_its_pods(cluster):
 
     assert cluster.pending() == ["a"]
     assert 'preemptionPolicy: "Rarely" is not known' in cluster.why_pending("a")
+
+
+def test_a_taint_with_an_unknown_effect_keeps_off_only_new_pods_that_do_not_tolerate_it(cluster):
+    tainted = node("n1", taints=[{"key": "k", "effect": "NoEntry"}])
+    tolerations = {
+        "plain": [],
+        "other-effect": [{"key": "k", "effect": "NoSchedule"}],
+        "any-effect": [{"key": "k"}],
+    }
+    pods = [pod(name, spec={"tolerations": given}) for name, given in tolerations.items()]
+    cluster.add(tainted, pod("bound", on="n1"), *pods)
+    cluster.settle()
+
+    assert set(cluster.pending()) == {"plain", "other-effect"}
+    assert cluster.node_of("bound") == cluster.node_of("any-effect") == "n1"
+    assert any('effect: "NoEntry" is not known' in note for note in moorage.plan([tainted]).notes)
+    assert "Tolerate k:NoEntry." in str(explain("Pod/plain", tainted, pods[0]))

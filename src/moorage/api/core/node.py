@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from msgspec import Raw, Struct, field
 
@@ -24,10 +24,13 @@ OUT_OF_SERVICE = "moorage.dev/out-of-service"
 # A taint is compared as a number only if it has no plus sign or leading zero, and fits 64 bits.
 _NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
+TaintEffect = Literal["NoExecute", "NoSchedule", "PreferNoSchedule"]
+TAINT_EFFECTS: tuple[str, ...] = get_args(TaintEffect)
+
 
 class Taint(Wire, frozen=True):
     key: str
-    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+    effect: str  # One that only a newer Kubernetes knows keeps new pods off, like NoSchedule.
     value: str = ""
 
     @property

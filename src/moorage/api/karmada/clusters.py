@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from moorage.api.core.node import Taint
+from moorage.api.core.node import Taint, TaintEffect
 from moorage.api.meta.objects import Condition, Kind, Object, WireObject, find_condition
 from moorage.api.meta.quantity import CPU, MEMORY, Quantity, Resources, parse_resources
 from moorage.api.meta.selectors import Labels
@@ -15,6 +15,7 @@ from moorage.api.meta.wire import Wire, decode
 
 
 class ClusterTaint(Taint, frozen=True):
+    effect: TaintEffect
     time_added: str = ""
 
 

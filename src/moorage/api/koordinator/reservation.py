@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta, Raw
 from msgspec.structs import replace
 
-from moorage.api.core.node import Taint
+from moorage.api.core.node import Taint, TaintEffect
 from moorage.api.core.pod import Shape
 from moorage.api.core.pod_parser import PodParser
 from moorage.api.core.pod_spec import PodTemplate
@@ -54,6 +54,7 @@ class PreAllocationPolicy(Wire, frozen=True):
 
 
 class ReservationTaint(Taint, frozen=True):
+    effect: TaintEffect
     time_added: str = ""
 
 

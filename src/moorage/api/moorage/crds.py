@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec import Raw, Struct, inspect
 
+from moorage.api.core.node import TAINT_EFFECTS, Taint
 from moorage.api.karmada import bindings, policies, quotas
 from moorage.api.karmada.bindings import BindingObject, BindingSpec, BindingStatus, ResourceBinding
 from moorage.api.karmada.clusters import ClusterObject, ClusterSpec, ClusterStatus, MemberCluster
@@ -128,6 +129,7 @@ _REFINEMENTS: Mapping[type | tuple[type, str], Json] = {
     (reservation.ReservationStatus, "phase"): {"default": reservation.PENDING},
     (reservation.ReservationTaint, "effect"): _ANY_TEXT,
     (reservation.ReservationTaint, "time_added"): _TIME,
+    (Taint, "effect"): {"enum": list(TAINT_EFFECTS)},
     (nodepool.StatusCondition, "last_transition_time"): _TIME,
 }
 

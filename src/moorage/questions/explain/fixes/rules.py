@@ -7,7 +7,7 @@ from operator import attrgetter
 import msgspec
 
 from moorage.api.core.admission import PriorityClass
-from moorage.api.core.node import CORDON, OUT_OF_SERVICE, Taint
+from moorage.api.core.node import CORDON, OUT_OF_SERVICE, TAINT_EFFECTS, Taint
 from moorage.api.core.pod import Pod
 from moorage.api.core.pod_spec import PREFERRED, REQUIRED
 from moorage.api.core.workloads import HASH_LABELS
@@ -79,7 +79,9 @@ def is_failure_taint(taint: Taint) -> bool:
 
 def toleration_of(taint: Taint) -> Json:
     match = {"value": taint.value} if taint.value else {"operator": "Exists"}
-    return {"key": taint.key, **match, "effect": taint.effect}
+    # A toleration that named an unknown effect would itself hold the pod.
+    effect = {"effect": taint.effect} if taint.effect in TAINT_EFFECTS else {}
+    return {"key": taint.key, **match, **effect}
 
 
 def ease_node_affinity(context: FixContext) -> Iterator[FixCandidates]:
