@@ -136,3 +136,12 @@ def test_a_stray_field_of_a_policy_is_a_warning(stray, warning):
     result = moorage.plan([member("a", 10), deployment("web", 2, cpu=1), policy(**stray)])
 
     assert any(warning in note for note in result.notes)
+
+
+@pytest.mark.parametrize(("mode", "is_ignored"), [("Gracefully", True), ("Directly", False)])
+def test_state_that_karmada_would_not_hand_on_is_a_warning(mode, is_ignored):
+    rules = [{"aliasLabelName": "id", "jsonPath": "{.job.id}"}]
+    failover = {"cluster": {"purgeMode": mode, "statePreservation": {"rules": rules}}}
+    objects = member("a", 10), deployment("web", 1, cpu=1), policy(spec={"failover": failover})
+
+    assert ("statePreservation has no effect" in str(moorage.plan(objects).notes)) is is_ignored

@@ -261,6 +261,11 @@ class ResourceBinding(Object, frozen=True, kw_only=True):
                 "spec.placement.workloadAffinity has no effect, since the workload is in no group. "
                 "It needs the label in groupByLabelKey, and Karmada's gate WorkloadAffinity."
             )
+        if self.failover.rules and self.failover.purge_mode != DIRECTLY and not self.unsupported:
+            found.append(
+                "spec.failover.cluster.statePreservation has no effect, since Karmada hands the "
+                "state to the new copy only with purgeMode Directly."
+            )
         return found
 
     def keeps_copy_in(self, cluster: str) -> bool:
