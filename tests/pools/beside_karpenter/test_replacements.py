@@ -190,6 +190,26 @@ def test_no_loan_is_announced_for_another_pool_that_needs_the_drifted_nodes_own_
     assert story.engine.take_notices() == []
 
 
+def test_no_part_of_a_loan_is_offered_while_another_pools_deleted_node_holds_the_rest():
+    story = KarpenterStory()
+    story.add(small_catalog(), team_pool("committed", 8), team_pool("general", 4))
+    story.add(team_pool("batch", 0), cohort_of("committed", "general", "batch"))
+    old, stuck = story.fill("general", "web", **OWNED), story.borrow("job", "batch", cpu=2)
+    story.delete("job")
+    story.karpenter_deletes(stuck)
+    story.run()
+    story.steps()
+    rule = {"key": INSTANCE_TYPE, "operator": "In", "values": ["c8"]}
+    story.patch("NodePool/general", spec={"template": {"spec": {"requirements": [rule]}}})
+    story.set_condition(old, "Drifted")
+    story.run(600)
+    assert (story.steps(), story.engine.take_notices()) == ([], [])
+
+    story.terminate(stuck)
+    story.run(30)
+    assert story.limits() == {"committed": 4, "general": 8, "batch": 0}
+
+
 def test_a_pool_within_its_own_quota_starts_to_borrow_for_a_larger_replacement():
     story, borrowed = outgrown()
     story.terminate(borrowed)

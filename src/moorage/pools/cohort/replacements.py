@@ -16,7 +16,7 @@ from moorage.pools.disruption.budgets import NodeBudgets
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.disruption.consolidation import Rescheduler
 from moorage.pools.disruption.drain import Drains
-from moorage.pools.machine import Machine, Phase, as_replacements, planned_machine
+from moorage.pools.machine import Machine, Phase, as_replacements, in_phase, planned_machine
 from moorage.pools.provisioning.reclaim import owed_to
 from moorage.pools.state import PoolState, Task, TaskQueue
 
@@ -96,7 +96,7 @@ class Replacements:
             if (new := self._launches_without([old])) is not None:
                 new = list(as_replacements(new, [old]))
                 if self._have_lenders(new):
-                    is_due = self._exceed_idle_quota(new) and self._is_on_offer(old, now)
+                    is_due = self._exceed_idle_quota(new) and self._is_on_offer(old, new, now)
                     return new if is_due else []
         return []
 
@@ -138,10 +138,27 @@ class Replacements:
                 needed[machine.pool, resource] += machine.size.get(resource, 0)
         return any(n > accounts[pool].idle(resource) for (pool, resource), n in needed.items())
 
-    def _is_on_offer(self, old: Machine, now: float) -> bool:
+    def _awaits_deletions(self, machines: list[Machine]) -> bool:
+        """Say whether another pool's deleted machines hold quota that these are to be credited."""
+        state = self._state
+        loans, leaving = state.loans_if(plus=machines), defaultdict[str, Counter[str]](Counter)
+        for machine in in_phase(state.machines, Phase.TERMINATING):
+            leaving[machine.pool].update(machine.size)
+        return any(
+            amount > other.unused(name) - other.lent[name]
+            for pool in {machine.pool for machine in machines}
+            for other in loans.cohort_members[pool]
+            if other.member.pool != pool
+            for name, amount in leaving[other.member.pool].items()
+            if amount and name in loans.accounts[pool].nominal and name in other.nominal
+        )
+
+    def _is_on_offer(self, old: Machine, new: list[Machine], now: float) -> bool:
         """Say whether a drifted machine's loan stands, or has lapsed until its next turn."""
         since = self._first_offered.get(old.name, -math.inf)
         if now >= since + _RETRY_SECONDS:
+            if self._awaits_deletions(new):
+                return False  # Karpenter could do nothing with a part of the loan.
             since = self._first_offered[old.name] = now
         if not self._has_come(since + _LOAN_SECONDS, now):
             return True
