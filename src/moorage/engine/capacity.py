@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 # Pods that affect each other, and pods on nodes yet to be launched, are tried one at a time. The
 # count of those stops here, unless more are wanted.
 _MOST_TRIED = 5000
+# Pools have ample room if they can launch nodes for more than so many pods, and for more than so
+# many times the pods that are wanted.
+_AMPLE_PODS = 200
+_AMPLE_FACTOR = 10
 
 
 class PodsAhead(NamedTuple):
@@ -58,17 +62,30 @@ class CapacityTrial:
     ) -> int:
         """Count the copies of `pod` that fit, once the pods `ahead` have taken what they can."""
         with self._ledger.trial():
-            owed = []
-            for other, number, is_promised in ahead:
-                missing = number - self._place(other, number)
-                missing -= self._launch(other, missing, limited=None)
-                if missing and is_promised:
-                    owed.append((other, missing))
+            owed = self._place_ahead(ahead)
             kept = 0 if self._give_way(surplus, owed) else len(surplus)
             most = max(wanted, _MOST_TRIED)
             present = self._count_present(pod, most)
             limited = self._launch(pod, most, limited=True)
             return kept + present + limited + self._launch(pod, wanted, limited=False)
+
+    def count_if_ample(self, pod: Pod, wanted: int, ahead: Sequence[PodsAhead]) -> int | None:
+        """Return about what `count` would, if the pools have ample room, and otherwise None.
+
+        It packs no pool, and yet `wanted` copies are then sure to fit.
+        """
+        if self._launches is None:
+            return None
+        with self._ledger.trial():
+            self._place_ahead(ahead)
+            by_zone = self._launches.headroom(pod, wanted)
+            if sum(by_zone) <= max(_AMPLE_PODS, _AMPLE_FACTOR * wanted):
+                return None
+            present = self._count_without_placing(pod, within_skew=False)
+            # Spread pods use all the room on present nodes only if new nodes can even them out.
+            if present is None or (len(by_zone) > 1 and present > by_zone[0]):
+                return None
+            return present + min(sum(by_zone), max(wanted, _MOST_TRIED))
 
     def fill(self, pod: Pod, is_owner: bool) -> Filling:
         """Find the room that copies of `pod` are sure to get on the nodes that are there.
@@ -101,6 +118,16 @@ class CapacityTrial:
                 smaller.append(replace(ledger.nodes[row], allocatable=left))
         return Filling(sum(copies), smaller)
 
+    def _place_ahead(self, ahead: Sequence[PodsAhead]) -> list[tuple[Pod, int]]:
+        """Place the pods that come first, and return those left over that were promised room."""
+        owed = []
+        for other, number, is_promised in ahead:
+            missing = number - self._place(other, number)
+            missing -= self._launch(other, missing, limited=None)
+            if missing and is_promised:
+                owed.append((other, missing))
+        return owed
+
     def _give_way(self, surplus: Sequence[Pod], owed: list[tuple[Pod, int]]) -> bool:
         """Replace the surplus pods by those that are owed room, and say whether any then fit."""
         if not (surplus and owed):
@@ -117,7 +144,8 @@ class CapacityTrial:
 
     def _count_present(self, pod: Pod, most: int) -> int:
         if not self._needs_only_room(pod):
-            counted = self._count_without_placing(pod)
+            # What the pools can add depends on where the copies are, so then they must be placed.
+            counted = None if self._launches else self._count_without_placing(pod)
             return self._place(pod, most) if counted is None else min(counted, most)
         selection, reserved = self._selection_for(pod), 0
         while (placement := selection.choose()) and placement.hold:
@@ -125,12 +153,11 @@ class CapacityTrial:
             reserved += 1
         return reserved + sum(selection.fit.demand.copies_on(selection.fit.allowed.rows))
 
-    def _count_without_placing(self, pod: Pod) -> int | None:
-        # What the pools can add depends on where the copies are, so then they have to be placed.
-        if self._launches or pod.shape.claims or pod.shape.reservation_options.affinity:
+    def _count_without_placing(self, pod: Pod, *, within_skew: bool = True) -> int | None:
+        if pod.shape.claims or pod.shape.reservation_options.affinity:
             return None
         fit = self._selection_for(pod).fit
-        return None if fit.incoming.matched_holds else count_copies(fit)
+        return None if fit.incoming.matched_holds else count_copies(fit, within_skew=within_skew)
 
     def _needs_only_room(self, pod: Pod) -> bool:
         is_plain = not (pod.shape.claims or pod.shape.reservation_options.affinity)

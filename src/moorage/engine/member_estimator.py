@@ -73,13 +73,16 @@ class AccurateEstimator:
         if binding.components:
             return self._max_available_sets(binding, self._ahead(key, None))
         model = self._model(binding)
-        ahead = self._ahead(key, model)
-        # Pods that it runs beyond its assignment, as in a cluster that joins with them, are room.
-        requests = model.shape.needs.requests
-        own = self._by_workload.get(key, {}).values()
-        running = [pod for pod in own if pod.node and pod.shape.needs.requests == requests]
-        surplus = running[self._expected[key].replicas if key in self._expected else 0 :]
+        ahead, surplus = self._ahead(key, model), self._surplus(key, model)
         return self._engine.inspect.spare_replicas(model, binding.replicas, ahead, surplus)
+
+    def ample_replicas(self, binding: ResourceBinding) -> int | None:
+        if binding.components:
+            return None
+        key, model = workload_of_binding(binding), self._model(binding)
+        if self._surplus(key, model):
+            return None
+        return self._engine.inspect.ample_replicas(model, binding.replicas, self._ahead(key, model))
 
     def sample_of(self, binding: ResourceBinding) -> Pod | None:
         """Return the workload's pod that was seen last."""
@@ -89,6 +92,13 @@ class AccurateEstimator:
     def has_unbound_pods(self, binding: ResourceBinding) -> bool:
         own = self._by_workload.get(workload_of_binding(binding), {})
         return not all(pod.node for pod in own.values())
+
+    def _surplus(self, key: WorkloadKey, model: Pod) -> list[Pod]:
+        """Return the pods that run beyond the assignment, as in a cluster that joins with them."""
+        requests = model.shape.needs.requests
+        own = self._by_workload.get(key, {}).values()
+        running = [pod for pod in own if pod.node and pod.shape.needs.requests == requests]
+        return running[self._expected[key].replicas if key in self._expected else 0 :]
 
     def _max_available_sets(self, binding: ResourceBinding, ahead: list[PodsAhead]) -> int:
         """Place the components in turn. The count is 0 unless one whole set fits."""

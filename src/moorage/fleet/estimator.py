@@ -127,6 +127,9 @@ class ReplicaEstimator(Protocol):
     def max_available_replicas(self, binding: ResourceBinding) -> int:
         """Return how many more of the binding's replicas fit."""
 
+    def ample_replicas(self, binding: ResourceBinding) -> int | None:
+        """Estimate that number quickly, if all the replicas surely fit and far more would too."""
+
 
 class _Entry(NamedTuple):
     requests: Resources
@@ -181,8 +184,11 @@ class AvailableReplicas:
         self._marks = {cluster.name: cluster.mark for cluster in ordered}
         self._estimates.report(ordered)
 
-    def measure(self, binding: ResourceBinding, among: Mask) -> Amounts:
-        """Return how many more replicas fit in each row. Only those in `among` can be exact."""
+    def measure(self, binding: ResourceBinding, among: Mask, *, shown: bool = False) -> Amounts:
+        """Return how many more replicas fit in each row. Only those in `among` can be exact.
+
+        Ample room serves only as a weight, so it is estimated unless it will be `shown`.
+        """
         table = self._table
         if not binding.replicas:
             return np.full(len(table), MAX_REPLICAS, dtype=np.int64)
@@ -190,7 +196,8 @@ class AvailableReplicas:
         for name, estimator in self._estimators.items():
             row = table.row_of.get(name)
             if row is not None and among[row] and table.ready[row]:
-                room[row] = min(estimator.max_available_replicas(binding), MAX_REPLICAS)
+                ample = None if shown else estimator.ample_replicas(binding)
+                room[row] = min(ample or estimator.max_available_replicas(binding), MAX_REPLICAS)
         return room
 
     def count(

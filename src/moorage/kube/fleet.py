@@ -148,6 +148,13 @@ class MemberCache:
         except FieldError:  # Neither the template nor the binding gives a valid pod.
             return 0
 
+    def ample_replicas(self, binding: ResourceBinding) -> int | None:
+        self.keep_up()
+        try:
+            return self._estimator.ample_replicas(binding)
+        except FieldError:
+            return None
+
     def _observe(self, events: list[Event]) -> None:
         self._engine.observe(events)
         self._has_grown |= self._estimator.observe(events)

@@ -8,7 +8,7 @@ from moorage.placement.filter import Fit
 from moorage.placement.plugins import pod_topology_spread
 
 
-def count_copies(fit: Fit) -> int | None:
+def count_copies(fit: Fit, *, within_skew: bool = True) -> int | None:
     """Return how many copies the nodes take, or None if only placing them one by one can tell.
 
     The copies may repel each other from their nodes, and may have one hard spread constraint.
@@ -28,7 +28,7 @@ def count_copies(fit: Fit) -> int | None:
             if not (term.is_required_anti_affinity and is_per_node):
                 return None
             copies = np.minimum(copies, 1)
-    return _within_skew(fit, rows, copies) if spreads_itself else int(copies.sum())
+    return _within_skew(fit, rows, copies) if spreads_itself and within_skew else int(copies.sum())
 
 
 def _within_skew(fit: Fit, rows: Rows, copies: Amounts) -> int:

@@ -23,7 +23,7 @@ from moorage.reservations.owners import objection
 from moorage.scheduler.scheduler import Scheduler
 
 if TYPE_CHECKING:
-    from moorage.engine.capacity import Filling, PodsAhead
+    from moorage.engine.capacity import CapacityTrial, Filling, PodsAhead
     from moorage.engine.inspect.pools import PoolInspector
     from moorage.pools.controller import PoolController
 
@@ -221,6 +221,13 @@ class Inspector:
         unless their room was promised to those ahead. With `launch`, new nodes count too; a pool
         that has no limit adds room for `wanted` pods.
         """
+        return self._trial(pod, ahead, launch=launch).count(pod, wanted, ahead, surplus)
+
+    def ample_replicas(self, pod: Pod, wanted: int, ahead: Sequence["PodsAhead"]) -> int | None:
+        """Estimate `spare_replicas` quickly if the pools have room for far more than `wanted`."""
+        return self._trial(pod, ahead, launch=True).count_if_ample(pod, wanted, ahead)
+
+    def _trial(self, pod: Pod, ahead: Sequence["PodsAhead"], *, launch: bool) -> "CapacityTrial":
         from moorage.engine.capacity import CapacityTrial  # Most plans never ask.
 
         launches = None
@@ -230,15 +237,12 @@ class Inspector:
             state = self._pools.state
             offerings = state.offerings([pod.shape, *(group.pod.shape for group in ahead)])
             launches = LaunchEstimate(state, offerings) if offerings.items else None
-        trial = CapacityTrial(self._ledger, self._scheduler.selection_for, launches)
-        return trial.count(pod, wanted, ahead, surplus)
+        return CapacityTrial(self._ledger, self._scheduler.selection_for, launches)
 
     def fill(self, pod: Pod) -> "Filling":
         """Return how many such pods surely fit on present nodes, and what would take that room."""
-        from moorage.engine.capacity import CapacityTrial
-
         is_owner = bool(self._reservations.cache.owners.rules_for(pod))
-        return CapacityTrial(self._ledger, self._scheduler.selection_for).fill(pod, is_owner)
+        return self._trial(pod, (), launch=False).fill(pod, is_owner)
 
     @contextmanager
     def _as_seen_by(self, work: Pod | Reservation) -> Iterator[NodeSelection]:

@@ -42,8 +42,8 @@ class FleetInspector:
             allowed |= filters.candidates(binding, placement, group, now)
             for reason, refused in filters.refusals(binding, placement, group, now):
                 refusals = dict.fromkeys(table.names(np.flatnonzero(refused)), reason) | refusals
-        for_one = available.measure(replace(binding, replicas=1), allowed)
-        for_many = available.measure(replace(binding, replicas=ENDLESS), allowed)
+        for_one = available.measure(replace(binding, replicas=1), allowed, shown=True)
+        for_many = available.measure(replace(binding, replicas=ENDLESS), allowed, shown=True)
         is_limited = allowed & (for_many - for_one < ENDLESS - 1) & binding.has_replicas
         members = []
         for row, cluster in enumerate(table.clusters):

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
-from operator import is_
 
 from msgspec.structs import replace
 
@@ -12,7 +11,7 @@ from moorage.api.karpenter.node_class import NodeClass, NodeClassSettings
 from moorage.api.karpenter.node_overlay import NodeOverlay
 from moorage.api.karpenter.nodepool import NodeClaim, NodeClassReference
 from moorage.api.meta.selectors import REGION, ZONE, Labels, Selector
-from moorage.api.moorage.instance_catalog import InstanceCatalog
+from moorage.api.moorage.instance_catalog import InstanceCatalog, InstanceType
 from moorage.pools.offerings import overlays
 from moorage.pools.offerings.instance import (
     InstanceOffering,
@@ -182,12 +181,12 @@ class Catalog:
 
 
 def catalog_of(catalogs: Iterable[InstanceCatalog]) -> Catalog:
-    """Merge the catalogs, reusing the last result if they are the very same objects."""
+    """Merge the catalogs, reusing the last result if they list the same, as a fleet's often do."""
     catalogs = sorted(catalogs, key=lambda catalog: catalog.name)
-    if _LAST and len(_LAST[0][0]) == len(catalogs) and all(map(is_, _LAST[0][0], catalogs)):
-        return _LAST[0][1]
-    _LAST[:] = [(catalogs, Catalog(catalogs))]
+    types = [catalog.types for catalog in catalogs]
+    if not (_LAST and _LAST[0][0] == types):
+        _LAST[:] = [(types, Catalog(catalogs))]
     return _LAST[0][1]
 
 
-_LAST: list[tuple[list[InstanceCatalog], Catalog]] = []
+_LAST: list[tuple[list[tuple[InstanceType, ...]], Catalog]] = []

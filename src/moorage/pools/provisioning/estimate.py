@@ -7,10 +7,10 @@ from itertools import count
 import numpy as np
 
 from moorage.api.core.pod import Pod
-from moorage.api.meta.quantity import PODS
 from moorage.ledger.arrays import Mask
 from moorage.pools.cohort.admission import QuotaSnapshot
 from moorage.pools.offerings import Offerings
+from moorage.pools.provisioning.headroom import copies_per_node, count_headroom
 from moorage.pools.provisioning.solver import Solver
 from moorage.pools.state import PoolState
 
@@ -27,9 +27,7 @@ class LaunchEstimate:
         """Return roughly the most such pods that quota lets one launch serve, which may be 0."""
         offerings, quotas = self._offerings, self._quotas(limited)
         possible = offerings.compatible(pod.shape) & quotas.within_quota(borrowing=True)
-        demand = {**pod.shape.needs.requests, PODS: 1}
-        copies = np.min([offerings.free(name) // size for name, size in demand.items()], axis=0)
-        total = 0.0
+        copies, total = copies_per_node(offerings, pod.shape), 0.0
         for source in quotas.sources:
             rows = source.rows[possible[source.rows]]
             nodes = np.full(len(rows), np.inf)
@@ -39,6 +37,14 @@ class LaunchEstimate:
                 nodes = np.where(sizes > 0, np.minimum(nodes, left / np.maximum(sizes, 1)), nodes)
             total += float(np.max(np.maximum(np.floor(nodes), 1) * copies[rows], initial=0))
         return total
+
+    def headroom(self, pod: Pod, wanted: int) -> list[int]:
+        """Return what `count_headroom` finds, if the pools' limits are all that can run out."""
+        offerings, quotas = self._offerings, self._quotas(None)
+        is_limited = _can_run_out(quotas) & np.isinf(offerings.stock)
+        if not is_limited[offerings.compatible(pod.shape)].all():
+            return []
+        return count_headroom(self._ledger, quotas, pod.shape, wanted)
 
     def launch(self, pods: Sequence[Pod], *, limited: bool | None) -> Iterator[tuple[Pod, int]]:
         """Add nodes for some of the pods, and return those pods with their rows, in order.

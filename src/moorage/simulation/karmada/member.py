@@ -1,10 +1,14 @@
 """A member that is planned down to its pods, and the copies that Karmada delivers to it."""
 
+from collections.abc import Callable
+
 import numpy as np
+from msgspec.structs import asdict, replace
 
 from moorage.api.core.pod import Pod
 from moorage.api.core.workloads import HASH_LABELS
 from moorage.api.karmada.bindings import ResourceBinding
+from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.objects import Json, Key, read_metadata
 from moorage.api.meta.selectors import Labels
 from moorage.engine import Settings
@@ -17,7 +21,7 @@ from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.three_way_merge import LAST_APPLIED
 from moorage.simulation.json_values import dig, merge_patch
 from moorage.simulation.karmada.detector import source_of
-from moorage.simulation.run import Simulation
+from moorage.simulation.run import PlanPolicy, Simulation
 
 _NAME = "resourcebinding.karmada.io/name"
 _NAMESPACE = "resourcebinding.karmada.io/namespace"
@@ -25,9 +29,30 @@ _CLUSTER_WIDE_NAME = "clusterresourcebinding.karmada.io/name"
 _MANAGED = {"karmada.io/managed": "true"}
 
 
+class _MemberPolicy(PlanPolicy, frozen=True, kw_only=True):
+    """Keeps a member's nodes for as long as it postpones consolidation."""
+
+    is_postponing: Callable[[], bool]
+
+    def retires_nodes(self) -> bool:
+        return super().retires_nodes() and not self.is_postponing()
+
+
 class PlannedMember:
+    """Runs one member, and is its estimator for the hub.
+
+    While its room is ample, consolidation could not change what fits. So it consolidates once
+    after many deliveries, and not after each.
+    """
+
     def __init__(self, name: str, cluster: Cluster, hub: Cluster, settings: Settings) -> None:
         self.name, self.cluster, self._hub = name, cluster, hub
+        self._is_postponing = False
+        if isinstance(settings.pools, PlanPolicy):
+            pools = _MemberPolicy(
+                **asdict(settings.pools), is_postponing=lambda: self._is_postponing
+            )
+            settings = replace(settings, pools=pools)
         self.simulation = Simulation(cluster, settings)
         self.estimator = AccurateEstimator(self.simulation.engine, self.model_of)
         self._watched = 0
@@ -39,6 +64,26 @@ class PlannedMember:
         log = self.cluster.events
         events, self._watched = log[self._watched :], len(log)
         return self.estimator.observe(events)
+
+    def consolidate(self) -> bool:
+        """Catch up on postponed consolidation, and return whether more replicas may now fit."""
+        if not self._is_postponing:
+            return False
+        self._is_postponing = False
+        self.simulation.engine.observe(self.cluster.objects(NodePool))  # This wakes their tasks.
+        return self.settle()
+
+    def expect(self, binding: ResourceBinding, replicas: int, *, awaited: bool = True) -> bool:
+        return self.estimator.expect(binding, replicas, awaited=awaited)
+
+    def ample_replicas(self, binding: ResourceBinding) -> int | None:
+        replicas = self.estimator.ample_replicas(binding)
+        self._is_postponing |= replicas is not None
+        return replicas
+
+    def max_available_replicas(self, binding: ResourceBinding) -> int:
+        self.consolidate()
+        return self.estimator.max_available_replicas(binding)
 
     @property
     def is_settled(self) -> bool:

@@ -76,7 +76,7 @@ class FleetSimulation:
         # With one binding at a time, a member places pods in the order of their estimates, and a
         # binding that a quota refuses gets its part before the next is served.
         limit = 1 if self.planned or webhook.has_quotas else 1000
-        while (actions := hub.decide(cluster.now, limit)) or hub.busy or self._end_any_evictions():
+        while (actions := hub.decide(cluster.now, limit)) or hub.busy or self._finish():
             budget.spend(actions)
             hub.learn(map(webhook.apply, actions), cluster.now)
             self._catch_up()
@@ -97,7 +97,7 @@ class FleetSimulation:
             kinds = filter(None, map(member.kinds.find, _CAPACITY_KINDS))
             if name not in self.planned and any(map(member.table, kinds)):
                 self.planned[name] = PlannedMember(name, member, self.cluster, self._settings)
-                self.hub.set_estimator(name, self.planned[name].estimator)
+                self.hub.set_estimator(name, self.planned[name])
             if not self.cluster.get(MemberCluster, ("", name)):
                 text = f"Objects are annotated for Cluster/{name}, which is not in the input"
                 self.cluster.note(Note("warning", f"{text}, so nothing is assigned to it."))
@@ -138,6 +138,13 @@ class FleetSimulation:
             is_evicting = exists and binding.evictions
             if is_evicting and self.cluster.get(type(binding), binding.key) is binding:
                 self._end_evictions(binding)
+
+    def _finish(self) -> bool:
+        """Do what waits until the hub is idle, and return whether that may give it more to do."""
+        have_grown = [planned.consolidate() for planned in self.planned.values()]
+        if any(have_grown):
+            self.hub.room_changed(may_have_grown=True)
+        return self._end_any_evictions() or any(have_grown)
 
     def _end_any_evictions(self) -> bool:
         """Recheck all evictions, since others may have made room, and return whether any ended."""
