@@ -210,6 +210,27 @@ def test_no_part_of_a_loan_is_offered_while_another_pools_deleted_node_holds_the
     assert story.limits() == {"committed": 4, "general": 8, "batch": 0}
 
 
+def test_an_idle_lender_takes_over_a_deleted_nodes_loan_from_one_whose_pod_waits():
+    story = KarpenterStory()
+    story.add(small_catalog(), team_pool("committed", 4), team_pool("general", 4))
+    story.add(team_pool("batch", 0), cohort_of("committed", "general", "batch"))
+    story.total_quota = 8
+    stuck = story.borrow("job", "batch")
+    story.delete("job")
+    story.karpenter_deletes(stuck)
+    story.run()
+    assert story.limits() == {"committed": 0, "general": 4, "batch": 0}
+
+    story.add(our_pod("owner", "committed"))
+    story.run(30)
+    assert story.limits() == {"committed": 4, "general": 0, "batch": 0}
+
+    story.bring_up(story.karpenter_claims("committed"))
+    story.terminate(stuck)
+    story.run(30)
+    assert story.limits() == {"committed": 4, "general": 4, "batch": 0}
+
+
 def test_a_pool_within_its_own_quota_starts_to_borrow_for_a_larger_replacement():
     story, borrowed = outgrown()
     story.terminate(borrowed)

@@ -163,12 +163,44 @@ def _target_limits(
         for pool in debited.accounts:
             for resource, amount in debited.unbacked(pool).items():
                 quota.draw(debited.accounts.values(), resource, amount)
+        if short := _short_of_limit(snapshot, debited):
+            deleted = in_phase(machines, Phase.TERMINATING)
+            _debit_for_deleted(debited, (old for old in deleted if old.pool not in short))
         for pool in snapshot.limits:
             account, credit = debited.accounts[pool], debited.backed[pool] & credited.backed[pool]
             for resource, nominal in account.nominal.items():
                 limit = nominal - account.lent[resource] + credit[resource]
                 targets[pool][resource] = min(limit, targets[pool].get(resource, limit))
     return targets
+
+
+def _short_of_limit(snapshot: CohortSnapshot, loans: Loans) -> set[str]:
+    """Return the pools whose limits are too low for what Karpenter is expected to launch there."""
+    expecting = {machine.pool for machine in in_phase(loans.machines, Phase.DELEGATED)}
+    return {
+        pool
+        for pool in expecting & snapshot.limits.keys()
+        for resource, limit in snapshot.limits[pool].seen.items()
+        if loans.accounts[pool].usage[resource] > limit
+    }
+
+
+def _debit_for_deleted(loans: Loans, deleted: Iterable[Machine]) -> None:
+    """Charge to idle lenders what deleted machines hold beyond their own pools' idle quota.
+
+    Their first lender gets that back only once they are gone, which a budget can put off for good.
+    Meanwhile Karpenter could not launch for that lender's pods, however much of the cohort idled.
+    """
+    borrowed = Counter[str]()
+    for machine in deleted:
+        account = loans.accounts[machine.pool]
+        for resource in account.nominal:
+            amount = machine.size.get(resource, 0)
+            own = min(amount, account.idle(resource))
+            account.set_aside[resource] += own
+            borrowed[resource] += amount - own
+    for resource, amount in borrowed.items():
+        quota.draw(loans.accounts.values(), resource, amount)
 
 
 def _is_debited(snapshot: CohortSnapshot, targets: Mapping[str, Resources]) -> bool:
