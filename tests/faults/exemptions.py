@@ -57,7 +57,7 @@ class Exemption(Enum):
     )
     ROOM_TAKEN = (
         "A claim in flight whose room a pod of higher priority may have taken, or any pod if the "
-        "claim is for another scheduler's",
+        "claim is for another scheduler's, or is a duplicate whose pod had been given another",
         "Its node is ready, or all that waits for it fits",
         "The displaced pod does need another node.",
     )

@@ -292,9 +292,15 @@ class SafetyRules:
         candidates = [item for item in waiting.values() if _could_run(item, claim)]
         if uid not in waiting or fits(total_requests(candidates), claim.size):
             return None
+        # A duplicate's room is anybody's if the pod was given another claim after the original.
+        is_spare = record.original and any(
+            other.is_foreseen and uid in other.pods
+            for other in self._history.claims.values()
+            if other.decision and record.decision.tick < other.decision.tick < decision.tick
+        )
         for rival in self._history.waited_since(record.decision.tick):
             is_rival = rival.uid not in record.pods and _could_run(rival, claim)
-            if is_rival and _goes_before(rival, waiting[uid]):
+            if is_rival and (is_spare or _goes_before(rival, waiting[uid])):
                 return Exemption.ROOM_TAKEN
         return None
 

@@ -405,3 +405,24 @@ def test_it_catches_a_drifted_node_that_stays_unless_it_is_protected():
     script.patch(PodDisruptionBudget, "db", status={"disruptionsAllowed": 1})
     with script.is_caught():
         script.check()
+
+
+@pytest.mark.parametrize("had_another_claim", [True, False])
+def test_an_equal_may_take_a_duplicate_only_if_its_pod_had_another_claim(had_another_claim):
+    script = Script("no_pod_is_marked_beside_its_claim")
+    script.add(team_pod("web", None, 3), team_pod("rival", None, 4))
+    script.write(request := script.request("n1", "borrower", "web"))
+    script.remove_claim("n1")
+    if had_another_claim:
+        script.launch("n2", "lender", "web")
+        script.remove_claim("n2")
+    script.harness.serve(request)
+    script.show()
+    marking = MarkUnschedulable(script.get(Pod, "web"), NO_ROOM)
+
+    if had_another_claim:
+        script.write(marking)
+        assert script.exemptions == {Exemption.ROOM_TAKEN}
+    else:
+        with script.is_caught():
+            script.write(marking)
