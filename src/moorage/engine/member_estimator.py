@@ -77,12 +77,13 @@ class AccurateEstimator:
         return self._engine.inspect.spare_replicas(model, binding.replicas, ahead, surplus)
 
     def ample_replicas(self, binding: ResourceBinding) -> int | None:
-        if binding.components:
+        inspector = self._engine.inspect
+        if binding.components or not inspector.pools:
             return None
         key, model = workload_of_binding(binding), self._model(binding)
         if self._surplus(key, model):
             return None
-        return self._engine.inspect.ample_replicas(model, binding.replicas, self._ahead(key, model))
+        return inspector.ample_replicas(model, binding.replicas, self._ahead(key, model))
 
     def sample_of(self, binding: ResourceBinding) -> Pod | None:
         """Return the workload's pod that was seen last."""

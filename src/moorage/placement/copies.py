@@ -37,4 +37,4 @@ def _within_skew(fit: Fit, rows: Rows, copies: Amounts) -> int:
     domains, counts = pod_topology_spread.hard_counts(fit.incoming, spread)
     room = np.bincount(domains.of_row[rows], copies, domains.size + 1)[:-1]
     fewest = (counts + room).min() if domains.size >= spread.min_domains else 0
-    return int(np.clip(fewest + spread.max_skew - counts, 0, room).sum())
+    return int(np.minimum(np.maximum(fewest + spread.max_skew - counts, 0), room).sum())

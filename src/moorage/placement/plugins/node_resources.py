@@ -1,6 +1,7 @@
 """Compare a pod's requests with free room, and score nodes by how full they are."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 
 import numpy as np
 
@@ -35,11 +36,11 @@ class Demand:
 
     def copies_on(self, rows: Rows) -> list[int]:
         """Return how many such pods each of these nodes has the resources for."""
-        by_resource = [
-            (column.free[rows] + self._takes_reserved * column.reserved[rows]) // amount
-            for _, column, amount in self._parts
-        ]
-        copies: list[int] = np.maximum(np.min(by_resource, axis=0), 0).tolist()
+        by_resource = []
+        for _, column, amount in self._parts:
+            free = column.free + column.reserved if self._takes_reserved else column.free
+            by_resource.append(free[rows] // amount)
+        copies: list[int] = np.maximum(reduce(np.minimum, by_resource), 0).tolist()
         return copies
 
     def spare_on(self, row: int) -> dict[str, int]:
