@@ -6,6 +6,7 @@ import pytest
 
 import moorage
 from moorage.api.core.pod import Pod
+from tests.support.asking import fit
 from tests.support.builders import HOSTNAME, ZONE, deployment, node, pod
 from tests.support.clouds import (
     TYPE,
@@ -17,7 +18,7 @@ from tests.support.clouds import (
     preferring,
     spread,
 )
-from tests.support.fleets import member, policy
+from tests.support.fleets import inside, member, policy
 
 TERM = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": HOSTNAME}
 WISH = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": TERM}]}
@@ -97,3 +98,13 @@ def test_a_member_with_ample_room_ends_up_consolidated():
     result = moorage.plan(hub, policy(), clusters={"a": objects}, now="2026-01-01T00:00:00Z")
     nodes = [item for item in result.objects() if item["kind"] == "Node"]
     assert [item["metadata"]["labels"][TYPE] for item in nodes] == ["c4"]
+
+
+def test_an_answer_shows_the_count_and_not_the_estimate():
+    objects = [catalog(machine("c4", 4, 1, zones="abc")), pool(limits={"cpu": "404"})]
+    ample, exact = ample_and_exact(objects, 1, cpu=1, spec=EVEN)
+    web = deployment("web", 0, cpu=1, spec=EVEN)
+
+    room = fit("Deployment/web", member("a"), *inside("a", *objects), policy(), web)
+
+    assert ample < exact == room["replicas"]
