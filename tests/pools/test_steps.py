@@ -8,10 +8,12 @@ from moorage.api.actions import Bind, Create, MarkUnschedulable
 from moorage.api.karpenter.labels import INSTANCE_TYPE
 from moorage.api.meta.times import format_time
 from moorage.api.pool_policy import PoolPolicy
+from moorage.placement.filter import Fit
 from moorage.pools.offerings import Catalog
 from moorage.pools.provisioning.reasons import why_no_node
 from moorage.pools.provisioning.solver import Solver
-from tests.support.beside_karpenter import PREPAID, KarpenterStory, our_pod
+from moorage.pools.state import PoolState
+from tests.support.beside_karpenter import PREPAID, UNSCHEDULABLE, KarpenterStory, our_pod
 from tests.support.builders import node, pod, priority_class
 from tests.support.clouds import KEPT, catalog, machine, pool
 from tests.support.cohorts import cohort_of, small_catalog, team_pool
@@ -174,6 +176,55 @@ def test_pods_are_bound_and_nodes_bought_though_the_cluster_changes_at_every_ste
 
     assert sum(count(steps, Create)) >= 35  # The last few pods no longer take turns.
     assert sum(count(steps, Bind)) == len(steps)
+
+
+def test_a_node_is_bought_for_a_lone_parked_pod_though_every_step_binds_another():
+    cluster = SlowMotion(provisioner="full", reason_refresh_seconds=10)
+    cluster.add(catalog(machine("m.8", 8, 0.4)), pool(disruption=KEPT))
+    cluster.add(node("small", cpu=1), pod("web", cpu=4, host_port=80))
+
+    steps = []
+    for number in range(10):
+        cluster.add(pod(f"tiny-{number}", cpu="10m"))
+        cluster.watch()
+        steps.append(cluster.engine.decide(cluster.state.now, limit=64))
+
+    assert count(steps, Bind) == [1] * 10
+    assert sum(count(steps, Create)) == 1
+
+
+def test_a_restart_takes_up_the_claims_in_flight_in_steps_and_buys_nothing_twice(monkeypatch):
+    policy = PoolPolicy(claims_per_step=4, pods_per_step=6)
+    cluster = SlowMotion(provisioner="full", pools=policy)
+    cluster.add(catalog(machine("m.2", 2, 0.1)), pool(disruption=KEPT))
+    cluster.add(*(pod(f"web-{number}", cpu=1) for number in range(20)))
+    cluster.watch()
+    cluster.land(*cluster.decide())
+    cluster.restart()
+    adopted, totals, expected_node = [], [], PoolState.expected_node
+    monkeypatch.setattr(
+        PoolState, "expected_node", lambda *given: adopted.append(given) or expected_node(*given)
+    )
+
+    steps = take_steps(cluster, lambda _: totals.append(len(adopted)))
+
+    assert totals[:4] == [0, 4, 8, 10]
+    assert not any(count(steps, Create) + count(steps, MarkUnschedulable))
+
+
+def test_another_schedulers_pods_are_tried_in_turns_and_get_only_the_nodes_they_lack(monkeypatch):
+    cluster = SlowMotion(provisioner="full", scheduler_names=frozenset({"moorage"}), **LIVE)
+    cluster.add(catalog(machine("m.8", 8, 0.4)), pool(disruption=KEPT), node("large", cpu=70))
+    cluster.add(*(pod(f"web-{n}", cpu=1, app=f"web-{n}", status=UNSCHEDULABLE) for n in range(150)))
+    cluster.watch()
+    tried, totals, feasible = [], [], Fit.feasible
+    monkeypatch.setattr(Fit, "feasible", lambda *given: tried.append(given) or feasible(*given))
+
+    steps = take_steps(cluster, lambda _: totals.append(len(tried)))
+
+    assert not cluster.engine.busy
+    assert max(after - before for before, after in pairwise(totals)) <= 21
+    assert sum(count(steps, Create)) == 10
 
 
 def test_no_node_is_bought_for_a_pod_that_waits_its_turn_to_try_a_present_one():

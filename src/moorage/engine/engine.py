@@ -29,7 +29,8 @@ from moorage.ledger.writes import Writes
 from moorage.placement.select import NodeSelections, ScoringStrategy
 from moorage.reservations.controller import ReservationController
 from moorage.reservations.owners import names_a_pod
-from moorage.scheduler.nominator import Nominator, OtherSchedulersPods
+from moorage.scheduler.nominator import Nominator
+from moorage.scheduler.other_pods import OtherSchedulersPods
 from moorage.scheduler.scheduler import Scheduler
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class Engine:
             selections, writes, serves, refresh, settings.scheduler_names
         )
         self._scheduler = Scheduler(selections, writes, self._reservations, serves, refresh)
-        self._other_pods = OtherSchedulersPods(selections, serves)
+        self._other_pods = OtherSchedulersPods(selections, serves, settings.pools.shapes_per_step)
         self._nominator = Nominator(self._scheduler, self._reservations, self._other_pods)
         self._beside: OtherScheduler | None = None
         if settings.placeholders:
@@ -168,14 +169,13 @@ class Engine:
             self._ledger.changes.everything = True
         self._resync_if_due(now)
         reservations.run_sets(now)
-        self._catch_up(now)
+        # The room on a node that has arrived or is coming is for the pods that it was bought for.
+        is_behind = self._catch_up(now)
         scheduler.review_waiting_bindings(now)
         self._follow_changes()
 
-        turns = scheduler.unschedulable.turns
-        # The room on a node that has arrived is for the pods that were waiting for it.
-        has_arrivals = bool(self._ledger.nominations.arrivals)
-        is_done = not has_arrivals and (not self._beside or self._beside.step(now, limit))
+        turns, cut_short = scheduler.unschedulable.turns, self._other_pods.turns_cut_short
+        is_done = not is_behind and (not self._beside or self._beside.step(now, limit))
         is_done = is_done and scheduler.place(now, limit + turns.take_turn())
         is_done = is_done and not scheduler.queue and self._finish_step(now)
         paused_until = reservations.releasing_until()
@@ -184,7 +184,8 @@ class Engine:
         self._paused_until = paused_until if now < paused_until else math.inf
         has_pods_to_try = bool(scheduler.queue or turns.postponed) or not is_done
         self.busy = reservations.has_work or (has_pods_to_try and not scheduler.is_stalled)
-        self.busy |= has_arrivals or bool(self._beside and self._beside.has_work)
+        self.busy |= is_behind or bool(self._beside and self._beside.has_work)
+        self.busy |= self._other_pods.turns_cut_short > cut_short
         self._selections.trim(idle=not scheduler.queue)
         return self._writes.take()
 
@@ -194,7 +195,8 @@ class Engine:
 
     def keep_up(self, now: float) -> None:
         """Follow what was observed, in place of `decide`, in an engine that only measures room."""
-        self._catch_up(now)
+        while self._catch_up(now):
+            pass
         self._selections.trim(idle=True)
         self._writes.take()
 
@@ -210,14 +212,16 @@ class Engine:
                 self._pools.resync()
         self._next_resync = now + self._settings.resync_seconds
 
-    def _catch_up(self, now: float) -> None:
-        """Act on nodes that have arrived and on reservations, before any new pod is placed."""
+    def _catch_up(self, now: float) -> bool:
+        """Act on nodes in flight and on reservations. Return True if pods must wait for more."""
+        has_more = False
         if self._pools:
-            self._pools.follow_claims(now)
+            has_more = self._pools.follow_claims(now)
             self._scheduler.unschedulable.unlaunchable = self._pools.unlaunchable
-            self._nominator.bind_arrivals(now, self._settings.pools.pods_per_step)
+            has_more |= self._nominator.bind_arrivals(now, self._settings.pools.pods_per_step)
         self._follow_changes()
         self._reservations.advance(now)
+        return has_more
 
     def _finish_step(self, now: float) -> bool:
         """Adopt, run the pools and write why pods wait. Return False if there is more to do."""

@@ -84,13 +84,15 @@ class PoolController:
         for task in Task:
             self._tasks.add(task)
 
-    def follow_claims(self, now: float) -> None:
-        """Bring the nodes in flight up to date. This comes before any pod is placed."""
+    def follow_claims(self, now: float) -> bool:
+        """Bring the nodes in flight up to date. Return True if that takes another step."""
         self._tasks.advance(now)
         self._wake_for_state()
-        if self._tasks.take(Task.CLAIMS):
-            self._claims.run(now)
-            self._wake_for_state()
+        has_more = self._tasks.take(Task.CLAIMS) and self._claims.run(now)
+        if has_more:
+            self._tasks.add(Task.CLAIMS)
+        self._wake_for_state()
+        return has_more
 
     def begin_step(self, pending_version: object, now: float) -> bool:
         """Update do-not-disrupt and drains. Return True to end the step, as after a write."""

@@ -11,7 +11,7 @@ from moorage.placement.select import NodeSelections
 from moorage.reservations.controller import ReservationController
 from moorage.reservations.placeholder_size import RefusedPod
 from moorage.reservations.placeholders import Placeholders
-from moorage.scheduler.nominator import service_order
+from moorage.scheduler.queue import service_order
 from moorage.scheduler.scheduler import Scheduler
 
 _EXPLAIN_INTERVAL_SECONDS = 5

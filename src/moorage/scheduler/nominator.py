@@ -1,87 +1,26 @@
 """Nominate pods and reservations to the nodes that pools launch, and bind them on arrival."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Container
 from heapq import merge
 from itertools import chain
 
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.koordinator.reservation import Reservation
 from moorage.ledger.arrays import Rows, as_rows
-from moorage.ledger.holds import Hold, PodInfo
+from moorage.ledger.holds import Hold
 from moorage.ledger.ledger import LedgerChanges
 from moorage.ledger.nominations import Cause, Nomination, PendingWork, Proposal, workload_key
 from moorage.placement.plugins.inter_pod_affinity import has_neighbours
 from moorage.placement.plugins.node_affinity import named_nodes
-from moorage.placement.select import NodeSelections, PodPlacement
+from moorage.placement.select import PodPlacement
 from moorage.reservations.controller import ReservationController
 from moorage.reservations.scheduling import needs_adoptee
+from moorage.scheduler.other_pods import OtherSchedulersPods
+from moorage.scheduler.queue import service_order
 from moorage.scheduler.scheduler import Scheduler
 
 _MOST_REBINDS_REFUSED = 100  # The pods that are not tried still have their nodes coming.
-
-
-class OtherSchedulersPods:
-    """Tracks other schedulers' unschedulable pods. They take no room until they are bound."""
-
-    def __init__(self, selections: NodeSelections, serves: Callable[[str], bool]) -> None:
-        self._selections, self._ledger, self._serves = selections, selections.ledger, serves
-        self._nominations = self._ledger.nominations
-        self.pods: dict[str, Pod] = {}
-        self.revision = 0
-
-    def observe(self, pod: Pod, exists: bool) -> None:
-        is_theirs = exists and not self._serves(pod.shape.needs.scheduler)
-        if is_theirs and pod.is_unschedulable and not pod.shape.is_daemon_or_static:
-            before, self.pods[pod.uid] = self.pods.get(pod.uid), pod
-            self.revision += before is None or before.shape is not pod.shape
-        elif self.pods.pop(pod.uid, None):
-            self._nominations.remove(pod.uid, Cause.OTHER_SCHEDULER)
-            self.revision += 1
-
-    def unnominated(self) -> list[Pod]:
-        nominated = self._nominations.by_cause[Cause.OTHER_SCHEDULER]
-        return [pod for uid, pod in self.pods.items() if uid not in nominated]
-
-    def nominate(self, pod: Pod, row: int) -> bool:
-        fits = self._selections.ordinary(pod.shape).fit.admits(row)
-        if fits:
-            self._record(pod, row)
-            self.revision += 1
-        return fits
-
-    def without_a_node(self) -> list[Pod]:
-        """Return the pods that fit no node, present or in flight, and nominate all the others."""
-        with self._ledger.trial():
-            # A pod that is in the ledger is being bound into its reservation.
-            unplaced = (pod for uid, pod in self.pods.items() if uid not in self._ledger.pods)
-            pods = sorted(unplaced, key=service_order)
-            displaced = [pod for pod in pods if not self._keep_node(pod)]
-            return [pod for pod in displaced if not self._find_node(pod)]
-
-    def _keep_node(self, pod: Pod) -> bool:
-        ledger, before = self._ledger, self._nominations.remove(pod.uid, Cause.OTHER_SCHEDULER)
-        if before is None or ledger.nodes.get(before.node) is None:
-            return False
-        row = ledger.row_of(before.node)
-        return self._selections.ordinary(pod.shape).fit.admits(row) and self._take(pod, row)
-
-    def _find_node(self, pod: Pod) -> bool:
-        fit = self._selections.ordinary(pod.shape).fit
-        rows = fit.feasible(fit.allowed.rows)
-        return bool(len(rows)) and self._take(pod, int(rows[0]))
-
-    def _take(self, pod: Pod, row: int) -> bool:
-        self._record(pod, row)
-        self._ledger.add(PodInfo(pod, pod.shape, row))
-        return True
-
-    def _record(self, pod: Pod, row: int) -> None:
-        node = self._ledger.nodes.names[row]
-        self._nominations.add(pod.uid, Nomination(node, Cause.OTHER_SCHEDULER))
-
-
-def service_order(pod: Pod) -> tuple[int, float]:
-    return -pod.priority, pod.created
 
 
 class Nominator:
@@ -102,7 +41,8 @@ class Nominator:
     def version(self) -> object:
         """Return a value that changes whenever the pending work does."""
         queue, reservations = self._queue, self._reservations.pending.unplaced()
-        return queue.times_parked, len(queue.class_of), self._other_pods.revision, reservations
+        others = self._other_pods.revision, self._other_pods.turns_cut_short
+        return queue.times_parked, len(queue.class_of), others, reservations
 
     def waiting_shapes(self) -> list[Shape]:
         """Return the shapes of the pods that fit nowhere, whichever scheduler they name."""
@@ -130,13 +70,14 @@ class Nominator:
         if by_policy or self._awaiting_hold:
             owners = {pod.uid for pod in pods if self._reservations.cache.owners.rules_for(pod)}
         untried = self._scheduler.unschedulable.turns.untried_shapes()
+        untried.update(self._other_pods.untried)
         return PendingWork(pods, list(by_policy.values()), owners, shapes, untried)
 
     def accept(self, proposal: Proposal, now: float) -> None:
         """Nominate each pod that fits its proposed node, and note why the others get none."""
         for pod, node in proposal.placements:
             self._nominate(pod, self._ledger.row_of(node), now)
-        self._scheduler.unschedulable.turns.wanted = proposal.to_retry
+        self._scheduler.unschedulable.turns.wanted = self._other_pods.wanted = proposal.to_retry
         if proposal.reasons is not None:
             self._scheduler.unschedulable.set_launch_reasons(proposal.reasons, proposal.backing_off)
 
@@ -144,8 +85,11 @@ class Nominator:
         if self._awaiting_launch:
             self._freed_rows |= changes.freed_rows
 
-    def bind_arrivals(self, now: float, most_pods: float) -> None:
-        """Bind or requeue what waited for a launch that has ended, and nominate expected pods."""
+    def bind_arrivals(self, now: float, most_pods: float) -> bool:
+        """Bind or requeue what waited for a launch that has ended, and nominate expected pods.
+
+        Return True if some are left for the next step.
+        """
         if self._nominations.arrivals:
             self._end_launches(now, most_pods)
         for uid, nomination in list(self._awaiting_hold.items()):
@@ -155,18 +99,25 @@ class Nominator:
                 self._nominations.remove(uid, Cause.RESERVATION)
                 if hold:
                     self._ledger.remove_hold(hold)
-        if self._nominations.by_cause[Cause.EXPECTED]:
-            self._nominate_expected(now)
+        expects_pods = bool(self._nominations.by_cause[Cause.EXPECTED])
+        has_more = expects_pods and self._nominate_expected(now, most_pods)
+        return has_more or bool(self._nominations.arrivals)
 
-    def _nominate_expected(self, now: float) -> None:
+    def _nominate_expected(self, now: float, most_pods: float) -> bool:
         """Send each pod to the first node that expects its workload, and that takes it.
 
         Volumes may tie a workload's pods to different zones, and they come back in any order. So a
         node that refuses a pod still expects the next, unless no other node has taken this one.
+        Return True if there were so many pods that some workloads are left for the next step.
         """
         nominations = self._nominations
         expected = nominations.by_cause[Cause.EXPECTED]
-        pods = self._unnominated({nomination.workload for nomination in expected.values()})
+        wanted = Counter(nomination.workload for nomination in expected.values())
+        everything, pods = self._unnominated(wanted), {}
+        for workload in filter(everything.__contains__, wanted):
+            if most_pods > 0:
+                pods[workload] = everything[workload]
+                most_pods -= wanted[workload]
         for key, nomination in list(expected.items()):
             waiting = pods.get(nomination.workload, [])
             if now > nomination.deadline:
@@ -180,6 +131,7 @@ class Nominator:
                         break
         for key in [key for key, nomination in expected.items() if pods.get(nomination.workload)]:
             nominations.remove(key, Cause.EXPECTED)
+        return len(pods) < len(everything)
 
     def bind_to_freed_nodes(self, now: float) -> bool:
         """Give the room that came free on Ready nodes to pods that wait for a node in flight.
@@ -277,8 +229,8 @@ class Nominator:
             for name in sorted(nodes.intersection(named_nodes(pod.shape.needs.nodes) or ())):
                 self._scheduler.place_on(pod, self._ledger.row_of(name), now)
 
-    def _unnominated(self, workloads: set[str]) -> dict[str, list[Pod]]:
-        """Return the pods and reservations that have no node yet, by workload and oldest last."""
+    def _unnominated(self, workloads: Container[str]) -> dict[str, list[Pod]]:
+        """Return these workloads' pods and reservations that have no node yet, oldest last."""
         pods = self._other_pods.unnominated()
         pods += [
             self._as_pod(reservation)
@@ -288,8 +240,8 @@ class Nominator:
         ]
         by_workload: dict[str, list[Pod]] = {}
         for pod in reversed([*self._queue.pods.values(), *pods] if pods or self._queue else []):
-            if pod.uid not in self._ledger.pods:
-                by_workload.setdefault(workload_key(pod), []).append(pod)
+            if pod.uid not in self._ledger.pods and (workload := workload_key(pod)) in workloads:
+                by_workload.setdefault(workload, []).append(pod)
         return by_workload
 
     def _as_pod(self, reservation: Reservation) -> Pod:

@@ -29,6 +29,10 @@ _MARKS_PER_STEP = 200
 _AWAITS_VICTIMS = "preemption: not eligible due to a terminating pod on the nominated node."
 
 
+def service_order(pod: Pod) -> tuple[int, float]:
+    return -pod.priority, pod.created
+
+
 class EquivalenceClass:
     """Equal pods that fit nowhere. They are parked together, and one attempt answers for all."""
 
@@ -301,13 +305,14 @@ class UnschedulablePods:
 
     def wake_stale(self, now: float) -> None:
         """Wake the classes that a new pod may have helped, or whose message is stale."""
-        self.next_refresh = math.inf
+        self.next_refresh, stale = math.inf, []
         for pod_class in self._queue.classes.values():
             if self._is_due(pod_class, now) or not pod_class.needs_only_room:
                 if pod_class.tried_generation != self._ledger.generation:
-                    self.turns.wake(pod_class)
+                    stale.append(pod_class)
             elif pod_class.explained_generation != self._ledger.generation:
                 self.next_refresh = min(self.next_refresh, self._refresh_time(pod_class))
+        self.turns.wake_after_step(stale)
 
     def report(self, now: float) -> bool:
         """Write why pods wait. Return False if some are left for the next step."""

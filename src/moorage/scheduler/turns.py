@@ -15,26 +15,38 @@ if TYPE_CHECKING:
 
 CLASSES_PER_TURN = 100
 _FEW_CLASSES = 20
+_FEW_STEPS = 3
 
 
 class RetryTurns:
-    """Wakes classes at once while they are few, and otherwise some in each step."""
+    """Wakes classes at once while they are few and seldom stale, and else some in each step."""
 
     def __init__(self, queue: "SchedulingQueue", *, is_enabled: bool) -> None:
         self._queue, self._is_enabled = queue, is_enabled
         self.postponed: dict[EquivalenceClass, None] = {}  # Longest waiting first.
         self.wanted: Collection[Shape] = ()  # The shapes that get the next turn, out of order.
         self._current: set[EquivalenceClass] = set()
+        self._stale_steps = 0  # How many steps in a row have left some class to be tried again.
 
     @property
     def is_crowded(self) -> bool:
-        return self._is_enabled and len(self._queue.classes) > _FEW_CLASSES
+        is_hectic = self._stale_steps > _FEW_STEPS
+        return self._is_enabled and (is_hectic or len(self._queue.classes) > _FEW_CLASSES)
 
     def wake(self, pod_class: "EquivalenceClass") -> None:
         if not self.is_crowded:
             self._queue.wake(pod_class)
         elif not pod_class.awake:
             self.postponed[pod_class] = None
+
+    def wake_after_step(self, stale: Collection["EquivalenceClass"]) -> None:
+        """Wake the classes that this step's bindings may have helped.
+
+        The pools wait for a class that is awake, and would wait for ever if every step bound a pod.
+        """
+        self._stale_steps = self._stale_steps + 1 if stale else 0
+        for pod_class in stale:
+            self.wake(pod_class)
 
     def take_turn(self) -> int:
         """Wake the classes whose turn it is, and return their number."""

@@ -24,6 +24,7 @@ def test_it_catches_a_second_node_for_a_pod_whose_nomination_is_forgotten(monkey
             pod = nominator._ledger.pods[uid].pod
             nominator._scheduler.undo(pod)
             nominator._scheduler.queue.park(pod, pod.shape)
+        return False
 
     monkeypatch.setattr(Nominator, "bind_arrivals", forget_nominations)
 

@@ -28,8 +28,11 @@ class NodesInFlight:
         self.machines[machine.name] = machine
         self._ledger.set_node(node.name, replace(node, in_flight=True))
 
-    def update(self, stalled: Container[str], now: float) -> None:
-        """Remove the nodes of launches that have ended or stalled, and add those of new claims."""
+    def update(self, stalled: Container[str], now: float) -> bool:
+        """Remove the nodes of launches that have ended or stalled, and add those of new claims.
+
+        Return True if some new claims are left for the next step.
+        """
         state = self._state
         for name, before in list(self.machines.items()):
             current = state.by_name.get(name)
@@ -42,9 +45,15 @@ class NodesInFlight:
                 self.machines[name] = current._replace(labels=before.labels)
             else:
                 self.end(name, current, now)
-        for machine in in_phase(state.machines, *IN_FLIGHT):
-            if machine.name not in self.machines and machine.name not in stalled:
-                self._adopt(machine, now)
+        unknown = [
+            machine
+            for machine in in_phase(state.machines, *IN_FLIGHT)
+            if machine.name not in self.machines and machine.name not in stalled
+            if machine.claim and machine.allocatable
+        ]
+        for machine in unknown[: state.policy.claims_per_step]:
+            self._adopt(machine, now)
+        return len(unknown) > state.policy.claims_per_step
 
     def end(self, name: str, current: Machine | None, now: float) -> None:
         """Remove a machine's node. What waited for it goes to the real node, if that is ready."""
@@ -58,12 +67,12 @@ class NodesInFlight:
 
     def _adopt(self, machine: Machine, now: float) -> None:
         """Add the node in flight for a claim that Karpenter made, or Moorage before a restart."""
-        if machine.claim and machine.allocatable:
-            name = in_flight_name(machine.name)
-            self.add(machine, self._state.expected_node(machine, name))
-            for workload, pods in packed_for(machine.claim).items():
-                expected = [(workload, name)] * min(pods, _MOST_PODS_EXPECTED)
-                self._ledger.nominations.expect(expected, now)
+        assert machine.claim
+        name = in_flight_name(machine.name)
+        self.add(machine, self._state.expected_node(machine, name))
+        for workload, pods in packed_for(machine.claim).items():
+            expected = [(workload, name)] * min(pods, _MOST_PODS_EXPECTED)
+            self._ledger.nominations.expect(expected, now)
 
 
 def in_flight_name(claim: str) -> str:

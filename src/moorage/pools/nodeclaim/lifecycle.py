@@ -214,8 +214,11 @@ class NodeClaimLifecycle:
         """Say whether the claim came unplanned: from Karpenter, or from a request given up on."""
         return machine.name in self._unforeseen if machine.is_ours else self._state.beside_karpenter
 
-    def run(self, now: float) -> None:
-        """Follow claims as they appear, get their nodes, fail or run out of time."""
+    def run(self, now: float) -> bool:
+        """Follow claims as they appear, get their nodes, fail or run out of time.
+
+        Return True if some are left for the next step, and do not stand in the ledger yet.
+        """
         state, tasks, stalled = self._state, self._tasks, self._stalled(now)
         self.attempts.follow(stalled, now, is_first=not self._has_run)
         self._has_run = True
@@ -230,9 +233,10 @@ class NodeClaimLifecycle:
         for machine in in_phase(state.machines, *IN_FLIGHT):
             if tasks.has_come(Task.CLAIMS, self._deadline(machine, now), now):
                 self.fire(machine, Trigger.TIMED_OUT, now)
-        self._in_flight.update(stalled, now)
+        has_more = self._in_flight.update(stalled, now)
         deleted = (machine.node for machine in state.machines if machine.is_deleted)
         self._ledger.set_terminating(frozenset(node.name for node in deleted if node))
+        return has_more
 
     def _stalled(self, now: float) -> dict[str, float]:
         """Return the machines whose nodes are too slow to get ready, and since when."""
