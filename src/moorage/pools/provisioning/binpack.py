@@ -109,7 +109,7 @@ class Packer:
         batches = batches[np.lexsort((-worth[batches], self._choices[self._mask_of[batches]]))]
         offerings = self._frontier.among(available & self._masks[self._mask_of[batches[0]]])
         is_everything = len(batches) <= _MOST_BATCHES
-        batches = batches if is_everything else self._sample(batches)
+        batches = batches if is_everything else self._sample(batches, offerings)
         most = _MOST_CELLS // len(batches) if is_everything else _SAMPLE_OFFERINGS
         offerings = self._shortlist(offerings, batches, unit_prices, most)
         taken = self._fill_all(offerings, batches, unit_prices)
@@ -151,9 +151,14 @@ class Packer:
         unit_prices: Points = duals + floor * (room.max(axis=0) > 0)
         return unit_prices
 
-    def _sample(self, batches: Rows) -> Rows:
-        """Return the first batch and an even sample of the others, which differs with each call."""
+    def _sample(self, batches: Rows, offerings: Rows) -> Rows:
+        """Return the first batch, and an even sample of the others that may use these offerings.
+
+        The sample differs with each call.
+        """
         self._turn += 1
+        suitable = np.count_nonzero(self._masks[:, offerings], axis=1)
+        batches = batches[suitable[self._mask_of[batches]] > 0]
         stride = -(-len(batches) // _MOST_BATCHES)
         return np.concatenate((batches[:1], batches[1 + self._turn % stride :: stride]))
 
