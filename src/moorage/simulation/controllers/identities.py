@@ -1,13 +1,13 @@
 """The workloads whose pods have a fixed identity: a StatefulSet's ordinal, a DaemonSet's node."""
 
 from collections import defaultdict
-from functools import cache
+from functools import cache, partial
 
 import msgspec
 from msgspec.structs import replace
 
-from moorage.api.core.node import CORDON, NOT_READY, UNREACHABLE, Node, Toleration
-from moorage.api.core.pod import Pod
+from moorage.api.core.node import CORDON, NOT_READY, UNREACHABLE, Node, Taint, Toleration
+from moorage.api.core.pod import Pod, RequiredNodeAffinity
 from moorage.api.core.pod_spec import REQUIRED
 from moorage.api.core.requests import next_daemon_size
 from moorage.api.core.storage import PersistentVolumeClaim
@@ -149,8 +149,11 @@ def sync_daemon_set(maker: PodMaker, *, surges: bool = False) -> None:
         pinned = merge_patch(maker.prototype, merge_patch(sized, _pinned_to("any")))
         return sized, cluster.parser.pods.parse(to_raw(pinned), "default")
 
+    needs = model.shape.needs.widened()
+    by_taints = cache(partial(_by_taints, needs.tolerations))
     for node in cluster.objects(Node):
-        may_start, may_stay = _suits(node, model)
+        is_selected = model.node in ("", node.name) and _selects(needs.nodes, node)
+        may_start, may_stay = by_taints(node.taints) if is_selected else (False, False)
         present = _keep_one(maker, by_node.pop(node.name, []), may_stay)
         if may_start and not present:
             sized, parsed = new_pod(node.pool_info is not None)
@@ -189,26 +192,30 @@ def _tolerations(spec: Json) -> list[Json]:
 
 
 def _node_of(pod: Pod) -> str:
-    terms = pod.shape.needs.nodes.terms
-    named = (field.values[0] for term in terms for field in term.match_fields if field.values)
-    return pod.node or next(named, "")
+    if pod.node:
+        return pod.node
+    fields = (field for term in pod.shape.needs.nodes.terms for field in term.match_fields)
+    return next((field.values[0] for field in fields if field.values), "")
 
 
-def _suits(node: Node, model: Pod) -> tuple[bool, bool]:
-    """Return whether a pod like `model` may start on the node, and whether one may stay there."""
-    needs = model.shape.needs.widened()
-    terms, selector = needs.nodes.terms, needs.nodes.selector
+def _selects(affinity: RequiredNodeAffinity, node: Node) -> bool:
+    terms = affinity.terms
     has_affinity = not terms or any(term.matches(node.name, node.labels) for term in terms)
-    if not (model.node in ("", node.name) and selector.matches(node.labels) and has_affinity):
-        return False, False
-    effects = {taint.effect for taint in node.taints if not taint.is_tolerated(needs.tolerations)}
+    return has_affinity and affinity.selector.matches(node.labels)
+
+
+def _by_taints(tolerations: tuple[Toleration, ...], taints: tuple[Taint, ...]) -> tuple[bool, bool]:
+    """Return whether a pod may start on a node with these taints, and whether one may stay."""
+    effects = {taint.effect for taint in taints if not taint.is_tolerated(tolerations)}
     return effects <= {"PreferNoSchedule"}, "NoExecute" not in effects
 
 
 def _keep_one(maker: PodMaker, pods: list[StoredObject], may_stay: bool) -> bool:
     """Keep at most one of a node's pods, preferring bound and old. Return whether any is left."""
     kept = waiting = False
-    for stored in sorted(pods, key=lambda stored: (not stored.pod.node, stored.record.created)):
+    if len(pods) > 1:
+        pods = sorted(pods, key=lambda stored: (not stored.pod.node, stored.record.created))
+    for stored in pods:
         if stored.pod.terminating:
             waiting = True
         elif not may_stay or kept:

@@ -1,7 +1,7 @@
 """Turns a workload's template into pods, with sidecars, and knows which pods are outdated."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import msgspec
 from msgspec.structs import replace
@@ -144,7 +144,9 @@ class PodMaker:
         ownership, reference = self.cluster.ownership, Reference.to(self.owner.record)
         pods = [stored for stored in ownership.dependents(reference) if type(stored.record) is Pod]
         shapes = {stored.pod.shape for stored in pods}
-        above = {shape: ownership.controller(shape.owners, shape.namespace) for shape in shapes}
+        # Each pod of a DaemonSet has a shape of its own, but they have the same owners.
+        controller = cache(ownership.controller)
+        above = {shape: controller(shape.owners, shape.namespace) for shape in shapes}
         return [stored for stored in pods if above[stored.pod.shape] == reference]
 
     def notice(self, lost: Iterable[str], found: Iterable[str]) -> None:
