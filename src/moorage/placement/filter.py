@@ -139,7 +139,7 @@ class Fit:
         rows = self.incoming.ledger.nodes.rows if rows is None else rows
         if (named := self._named) is not None:
             rows = apply(rows, [node_affinity.name_check(named)])
-        rows = apply(rows, self._static() + self._before)
+        rows = apply(rows, _static_checks(self.incoming) + self._before)
         if not given_room:
             diagnosis.checked_for_room = rows
             diagnosis.reasons.update(dict(self.demand.shortages(rows)))
@@ -189,9 +189,6 @@ class Fit:
             rejections.append(Rejection(reason, count, detail, shortfall))
         return rejections
 
-    def _static(self) -> list[Check]:
-        return [check for rule in _STATIC for check in rule(self.incoming)]
-
     def _named_rows(self) -> Rows | None:
         """Return the only nodes that the pod's affinity names, or None if it may use others."""
         nodes = self.incoming.ledger.nodes
@@ -201,14 +198,25 @@ class Fit:
         return as_rows([nodes.row_of[name] for name in sorted(names) if nodes.get(name)])
 
     def _allowed(self) -> _Allowed:
-        nodes, needs = self.incoming.ledger.nodes, self.incoming.shape.needs
-        size = len(nodes.nodes)
+        size = len(self.incoming.ledger.nodes.nodes)
         if self.blocker:
             return _Allowed(as_rows([]), (), size)
         if self._named is not None:
-            return _Allowed(self._named, self._static(), size)
-        key = ("allowed", needs.nodes, needs.tolerations, self.incoming.shape.is_daemon_or_static)
-        return nodes.cached(key, lambda: _Allowed(nodes.rows, self._static(), size))
+            return _Allowed(self._named, _static_checks(self.incoming), size)
+        return allowed_nodes(self.incoming)
+
+
+def allowed_nodes(incoming: IncomingPod) -> _Allowed:
+    """Return the nodes whose labels and taints suit the pod, without the cost of a whole `Fit`."""
+    nodes, shape = incoming.ledger.nodes, incoming.shape
+    key = "allowed", shape.needs.nodes, shape.needs.tolerations, shape.is_daemon_or_static
+    return nodes.cached(
+        key, lambda: _Allowed(nodes.rows, _static_checks(incoming), len(nodes.nodes))
+    )
+
+
+def _static_checks(incoming: IncomingPod) -> list[Check]:
+    return [check for rule in _STATIC for check in rule(incoming)]
 
 
 def cluster_facts(ledger: Ledger, shape: Shape) -> Hashable:

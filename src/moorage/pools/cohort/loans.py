@@ -108,8 +108,8 @@ class Loans:
 
     def note_hardware(self, labels: Labels, resource: str, loans: dict[Account, int]) -> None:
         """Record which prepaid pools could not take over these loans, given the node's labels."""
-        for prepaid, hardware in self.hardware.items() if loans else ():
-            if not hardware.matches(labels):
+        for prepaid in self.cohort_members[next(iter(loans)).member.pool] if loans else ():
+            if prepaid in self.hardware and not self.hardware[prepaid].matches(labels):
                 self._unsuited.update({(by, prepaid, resource): n for by, n in loans.items()})
 
     def growth_allowed(self, account: Account, resource: str) -> float:

@@ -12,6 +12,7 @@ from moorage.api.karpenter.labels import CAPACITY_TYPE, POOL
 from moorage.api.meta.quantity import CPU, MEMORY
 from moorage.ledger.arrays import Mask, Rows, as_rows
 from moorage.ledger.holds import PodInfo
+from moorage.placement.filter import allowed_nodes
 from moorage.placement.framework import IncomingPod
 from moorage.placement.plugins import taint_toleration
 from moorage.placement.plugins.node_resources import Demand
@@ -139,7 +140,7 @@ class Rescheduler:
         return rows
 
     def _without_room(self, pods: list[Pod], rows: Rows) -> Iterator[Pod]:
-        """Yield the pods that these nodes would not take, even if only CPU and memory counted."""
+        """Yield the pods that these nodes would not take, by labels, taints, CPU and memory."""
         resources = self._ledger.resources
         cpu, memory = resources.cpu.free[rows].clip(0), resources.memory.free[rows].clip(0)
         for pod in pods:
@@ -148,7 +149,9 @@ class Rescheduler:
             self.work += _WORK_TO_ESTIMATE
             requests = pod.shape.needs.requests
             wanted_cpu, wanted_memory = requests.get(CPU, 0), requests.get(MEMORY, 0)
-            if len(fitting := np.flatnonzero((cpu >= wanted_cpu) & (memory >= wanted_memory))):
+            is_allowed = allowed_nodes(IncomingPod(self._ledger, pod.shape)).mask[rows]
+            has_room = (cpu >= wanted_cpu) & (memory >= wanted_memory)
+            if len(fitting := np.flatnonzero(is_allowed & has_room)):
                 fullest = fitting[cpu[fitting].argmin()]
                 cpu[fullest] -= wanted_cpu
                 memory[fullest] -= wanted_memory

@@ -58,9 +58,12 @@ class ResourcePrices:
         if not among.any():
             return {}
         if (key := (offerings, among.tobytes(), names)) not in self._programs:
-            free = offerings.free_matrix(names)
-            rows = ParetoFrontier(free, offerings.prices).among(among)
-            self._programs[key] = ShadowPrices(free[rows], offerings.prices[rows])
+            free, prices = (
+                offerings.free_matrix(names, np.flatnonzero(among)),
+                offerings.prices[among],
+            )
+            rows = ParetoFrontier(free, prices).among(np.ones(len(prices), dtype=np.bool_))
+            self._programs[key] = ShadowPrices(free[rows], prices[rows])
         amounts = np.array([demand[name] for name in names], dtype=np.float64)
         return dict(zip(names, self._programs[key].unit_prices(amounts).tolist(), strict=True))
 

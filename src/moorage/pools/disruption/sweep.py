@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -124,6 +124,7 @@ class Sweep:
         ranked = rank_by_waste(state, candidates, self._prices)
         dear = (node.candidate.machine.node for node in ranked if node.is_overpriced)
         closed = frozenset(node.name for node in dear if node)
+        ranked = list(_with_few_well_packed(ranked, fresh, state.policy.pods_per_repack))
         settled = [node for node in ranked if node.candidate.machine.name not in fresh]
         wasteful = [node for node in settled if node.is_wasteful]
         # Volumes and spread keep many pods in their zones, so nodes of one zone pack best together.
@@ -259,6 +260,22 @@ class Sweep:
         if not command:
             self._failed.add(key, rescheduler.work - work)
         return command
+
+
+def _with_few_well_packed(
+    ranked: Iterable[NodeWaste], fresh: Collection[str], most_pods: int
+) -> Iterator[NodeWaste]:
+    """Yield the nodes, but of the fresh ones that waste little only the first few.
+
+    Most nodes are like that after a large purchase, and trying them all costs more than buying did.
+    If one of the first can go, another sweep follows and tries the next.
+    """
+    for node in ranked:
+        if node.is_wasteful or node.candidate.machine.name not in fresh:
+            yield node
+        elif most_pods > 0:
+            most_pods -= len(node.candidate.reschedulable)
+            yield node
 
 
 def _product(machine: Machine) -> tuple[str | None, ...]:

@@ -107,7 +107,7 @@ def _as_good_as(
     planned, loans = offerings.items[row], state.loans
     mask = among & offerings.holding(pods)
     for shape in {pod.shape for pod in pods}:
-        mask = offerings.preferred(shape, mask & offerings.compatible(shape))
+        mask = offerings.preferred(shape, mask)
         # Spread and affinity were worked out for the planned node's domains.
         terms = (*shape.terms, *state.ledger.topology.terms_about(shape))
         keys = {term.topology_key for term in terms} | {rule.topology_key for rule in shape.spreads}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -215,11 +215,13 @@ class Offerings:
         return Counter()
 
     def holding(self, pods: Sequence[Pod]) -> Mask:
-        """Return the offerings that have room for all these pods together."""
+        """Return the offerings that suit each of these pods, and have room for all together."""
         total = Counter({PODS: len(pods)})
         for pod in pods:
             total.update(self.demand(pod.shape))
-        holding: Mask = np.all([self.free(name) >= n for name, n in total.items()], axis=0)
+        masks = {id(mask): mask for mask in (self.compatible(pod.shape) for pod in pods)}
+        has_room = (self.free(name) >= amount for name, amount in total.items())
+        holding: Mask = reduce(np.logical_and, (*has_room, *masks.values()))
         return holding
 
     def preferred(self, shape: Shape, among: Mask) -> Mask:
