@@ -44,6 +44,7 @@ MODES = ("full", "lead", "karpenter")  # The last leaves its marks on the pods.
 KINDS = ("InstanceCatalog", "NodePool", "Cohort", "StorageClass", "DaemonSet")
 PODS_AT_REST = 10
 RENEW_SECONDS = 2
+SETTLE_SECONDS = 15  # The first search for nodes to disrupt may be 10 seconds away.
 PATIENCE_SECONDS = 120
 NAME = "default-scheduler"
 CLAIMS = collection_of(NodeClaim.kind)
@@ -138,7 +139,7 @@ def measure_rest(plane: ControlPlane, url: str, seconds: float) -> float:
     wait_for(lambda: answers_ok(f"{url}/readyz"))
     unbound = "/api/v1/pods?fieldSelector=spec.nodeName%3D"
     wait_for(lambda: not plane.request("GET", unbound)["items"])
-    time.sleep(3)  # Let the last writes end.
+    time.sleep(SETTLE_SECONDS)
     before = writes(url)
     time.sleep(seconds)
     return writes(url) - before
@@ -213,6 +214,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("input", help="a file with a catalog, pools and workloads")
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES, help="default: all")
     parser.add_argument("--watch", type=float, default=30, help="seconds after the first claim")
     parser.add_argument("--rest", type=float, default=330, help="seconds at rest, in each mode")
     parser.add_argument(
@@ -223,6 +225,7 @@ def main() -> int:
         help="run Moorage in this cgroup v2 folder, or without one stop it for half of the time",
     )
     options, targets = parser.parse_args(), Targets()
+    modes = sorted(set(options.modes), key=MODES.index)
     cluster = simulation.load(files.read([options.input]).documents, now=time.time())
     StandIns(cluster).run()
     volumes = [stored for stored in cluster if stored.record.kind.name == "PersistentVolumeClaim"]
@@ -233,12 +236,12 @@ def main() -> int:
         plane.request("POST", "/api/v1/nodes", SPARE_NODE)
         create(plane, pods[:PODS_AT_REST])
         with stand_ins(plane.client):
-            for mode in MODES:
+            for mode in modes:
                 with moorage(plane, mode, None) as url:
                     written = measure_rest(plane, url, options.rest)
                 targets.at_most(f"{mode}: writes at rest", written, 0, f"in {options.rest:g} s")
         create(plane, volumes + pods[PODS_AT_REST:])
-        for mode in MODES:
+        for mode in modes:
             measure_backlog(plane, mode, options, targets)
     return bool(targets.missed)
 
