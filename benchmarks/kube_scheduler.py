@@ -3,6 +3,7 @@
 import json
 import re
 import ssl
+from collections.abc import Sequence
 from contextlib import closing
 from http.client import HTTPSConnection
 
@@ -19,7 +20,13 @@ _ALGORITHM = re.compile(
 class KubeScheduler:
     """Starts kube-scheduler without waiting for it. With 0 percent of nodes, it has its default."""
 
-    def __init__(self, plane: ControlPlane, scheduler_name: str, percent_of_nodes: int) -> None:
+    def __init__(
+        self,
+        plane: ControlPlane,
+        scheduler_name: str,
+        percent_of_nodes: int,
+        plugin_config: Sequence[object] = (),
+    ) -> None:
         self._port, self._tls = free_port(), ssl.create_default_context(cafile=plane.certificate)
         limits = {"qps": _UNTHROTTLED, "burst": _UNTHROTTLED}
         config = {
@@ -28,7 +35,7 @@ class KubeScheduler:
             "clientConnection": {"kubeconfig": str(plane.kubeconfig), **limits},
             "leaderElection": {"leaderElect": False},
             "percentageOfNodesToScore": percent_of_nodes,
-            "profiles": [{"schedulerName": scheduler_name}],
+            "profiles": [{"schedulerName": scheduler_name, "pluginConfig": plugin_config}],
         }
         config_file = plane.supervisor.write("kube-scheduler.json", json.dumps(config).encode())
         command = [

@@ -14,6 +14,7 @@ from moorage.ledger.ledger import Ledger
 from moorage.placement.filter import Fit
 from moorage.placement.framework import Check, Diagnosis, IncomingPod, Score
 from moorage.placement.plugins import (
+    gpu_packing,
     image_locality,
     inter_pod_affinity,
     node_affinity,
@@ -39,7 +40,7 @@ _PREFERENCES = (
 )
 _SCORES = {
     "spread": (node_resources.spreading_scores, pod_topology_spread.default_scores, *_PREFERENCES),
-    "pack": (node_resources.packing_scores, *_PREFERENCES),
+    "pack": (gpu_packing.scores, *_PREFERENCES),
 }
 
 
