@@ -42,8 +42,10 @@ def test_workloads_are_watched_only_once_a_set_is_for_one(monkeypatch, provision
 
         show([parsed(reservation_set("web", target=deployment("web")))])
         assert controller.waiting_for == deferred
-        await running
-        assert (controller.waiting_for, started) == ([], deferred)
+        while controller.waiting_for:
+            await asyncio.sleep(0)
+        assert started == deferred
+        running.cancel()
 
     monkeypatch.setattr(Informer, "run", start)
     asyncio.run(story())

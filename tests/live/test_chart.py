@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 import yaml
 
-from moorage.api.kinds import KINDS, POOL_KINDS, SET_KINDS, Watched, all_kinds
+from moorage.api.kinds import GANG_KINDS, KINDS, POOL_KINDS, SET_KINDS, Watched, all_kinds
 from moorage.api.moorage.crds import custom_resource_definitions
 from moorage.api.moorage.placeholder import PRIORITY_CLASS
 from moorage.sandbox.control_plane import ControlPlane
@@ -18,7 +18,7 @@ def reads(kinds):
     return {(kind.group, kind.plural, verb) for kind in kinds for verb in ("get", "list", "watch")}
 
 
-READS = reads((*KINDS, *SET_KINDS))
+READS = reads((*KINDS, *SET_KINDS, *GANG_KINDS))
 WRITES = {
     ("", "pods/binding", "create"),
     ("", "pods/status", "patch"),
@@ -30,6 +30,7 @@ WRITES = {
     ("scheduling.koordinator.sh", "reservations", "delete"),
     ("moorage.dev", "reservationsets/status", "patch"),
     ("scheduling.koordinator.sh", "reservations/status", "patch"),
+    ("scheduling.k8s.io", "podgroups/status", "patch"),
     ("events.k8s.io", "events", "create"),
     ("events.k8s.io", "events", "patch"),
 }

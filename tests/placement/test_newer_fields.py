@@ -62,8 +62,6 @@ HELD = {
     '"Prefer" is not': {"topologySpreadConstraints": [SPREAD | {"nodeTaintsPolicy": "Prefer"}]},
     'initContainers[0].restartPolicy: "always"': {"initContainers": [{"restartPolicy": "always"}]},
     'ports[0].protocol: "QUIC"': {"initContainers": [{"ports": [{"protocol": "QUIC"}]}]},
-    "(spec.schedulingGroup)": {"schedulingGroup": {"podGroupName": "gang"}},
-    "(spec.workloadRef)": {"workloadRef": {"name": "train", "podGroup": "workers"}},
 }
 
 

@@ -26,8 +26,6 @@ SHARE = {"koordinator.sh/gpu-core": "50"}
         ({"labels": {QOS: "LSE"}}, "pin CPUs"),
         ({"annotations": NUMA}, "align NUMA nodes"),
         ({"labels": {QUOTA: "team"}}, "enforce an ElasticQuota"),
-        ({"annotations": GANG}, "bind a gang together"),
-        ({"labels": {"pod-group.scheduling.sigs.k8s.io": "g"}}, "bind a gang together"),
     ],
 )
 def test_a_pod_that_needs_koord_scheduler_waits_with_the_reason(asked, reason):
@@ -44,7 +42,7 @@ def test_labels_that_ask_nothing_of_the_scheduler_keep_no_pod_waiting():
     story.add(
         node("n1"),
         pod("shared", cpu=1, spec=KOORD, labels={QOS: "LS", QUOTA: "koordinator-default-quota"}),
-        pod("stock", cpu=1, labels={QOS: "LSR"}, annotations=GANG),
+        pod("stock", cpu=1, labels={QOS: "LSR"}, annotations=NUMA),
     )
     story.settle()
     assert story.pending() == []

@@ -68,6 +68,13 @@ rules:
   - apiGroups: [scheduling.koordinator.sh]
     resources: [reservations]
     verbs: [get, list, watch]
+  # Gangs.
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups, workloads]
+    verbs: [get, list, watch]
+  - apiGroups: [scheduling.sigs.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [get, list, watch]
   # Reservation sets, and the workloads whose pod templates they copy.
   - apiGroups: [moorage.dev]
     resources: [reservationsets]
@@ -113,6 +120,10 @@ rules:
   # Why a pod waits, and the node that preemption is clearing for it.
   - apiGroups: [""]
     resources: [pods/status]
+    verbs: [patch]
+  # Whether a gang has been placed, or preempted.
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups/status]
     verbs: [patch]
   # Adoption annotates a pod, and preemption deletes one.
   - apiGroups: [""]

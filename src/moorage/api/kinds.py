@@ -16,6 +16,7 @@ from moorage.api.core import admission, devices, selecting, storage, workloads
 from moorage.api.core.node import Node, parse_node
 from moorage.api.core.pod import Pod
 from moorage.api.core.pod_parser import PodParser
+from moorage.api.gangs import groups
 from moorage.api.karpenter import node_class, node_overlay
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool, parse_node_claim, parse_pool
 from moorage.api.koordinator.reservation import Reservation, parse_reservation
@@ -40,6 +41,7 @@ class Watched(Flag):
     IF_ALLOWED = auto()  # A scheduler does without it if its role is too old to allow the watch.
     ON_HUB = auto()  # A fleet's scheduler watches it on the hub.
     FOR_TEMPLATES = auto()  # A fleet's scheduler reads pod templates from it, if it has members.
+    FOR_GANGS = auto()  # A single cluster's scheduler watches it once some pod names one.
 
 
 class KindInfo(NamedTuple):
@@ -131,6 +133,12 @@ _CSI_CAPACITY = object_fields("capacity maximumVolumeSize nodeTopology storageCl
 _PRIORITY = object_fields("globalDefault preemptionPolicy value")
 _RUNTIME = object_fields("handler overhead scheduling")
 _LIMITS = object_fields(spec="limits")
+_POD_GROUP = object_fields(
+    spec="disruptionMode minMember minResources minTaskMember networkTopology "
+    "parentCompositePodGroupName podGroups preemptionPolicy priority priorityClassName queue "
+    "resourceClaims schedulingConstraints schedulingPolicy subGroupPolicy",
+    status=status_fields(),
+)
 _CLUSTER = object_fields(
     spec="provider region resourceModels syncMode taints zone zones",
     status=status_fields("apiEnablements resourceSummary"),
@@ -160,6 +168,11 @@ def _template_source(into: type[workloads.Deployment | workloads.Job]) -> KindIn
     """Return the entry of a workload that a scheduler reads only for its pod template."""
     parse = partial(workloads.parse_with_spec, into)
     return KindInfo(into, Watched.FOR_TEMPLATES | _FOR_SETS, WORKLOAD, parse)
+
+
+def _pod_group(into: type[groups.PodGroup], parse: Parse | None = None) -> KindInfo:
+    parse = parse or partial(groups.parse_custom_group, into)
+    return KindInfo(into, Watched.FOR_GANGS | Watched.IF_ALLOWED, _POD_GROUP, parse)
 
 
 _SIZES_NODES = Watched.WITH_POOLS | Watched.IF_ALLOWED
@@ -213,6 +226,11 @@ REGISTRY = (
     KindInfo(admission.PriorityClass, Watched.NEVER, _PRIORITY, admission.parse_priority_class),
     KindInfo(admission.RuntimeClass, _SIZES_PODS, _RUNTIME, admission.parse_runtime_class),
     KindInfo(admission.LimitRange, _SIZES_PODS, _LIMITS, admission.parse_limit_range),
+    _pod_group(groups.SchedulerPluginsPodGroup),
+    _pod_group(groups.KoordinatorPodGroup),
+    _pod_group(groups.VolcanoPodGroup),
+    _pod_group(groups.KubernetesPodGroup, groups.parse_kubernetes_group),
+    _pod_group(groups.KubernetesWorkload, groups.parse_workload_groups),
 )
 
 
@@ -307,7 +325,8 @@ POOL_KINDS = _watched(Watched.WITH_POOLS)
 SET_KINDS = _watched(Watched.FOR_SETS)
 OPTIONAL_KINDS = _watched(Watched.IF_ALLOWED)
 TEMPLATE_KINDS = _watched(Watched.FOR_TEMPLATES)
-ENGINE_KINDS = frozenset(KINDS + POOL_KINDS + SET_KINDS)
+GANG_KINDS = _watched(Watched.FOR_GANGS)
+ENGINE_KINDS = frozenset(KINDS + POOL_KINDS + SET_KINDS + GANG_KINDS)
 
 
 class ObjectParser:

@@ -123,6 +123,36 @@ class FilterReason(NamedTuple):
 
 
 @unique
+class GangRule(Enum):
+    """A cause for which a gang as a whole is not placed."""
+
+    NO_GROUP = "waits for a {key} that declares it"
+    UNSUPPORTED = "cannot be placed: {key}"
+    SCHEDULERS_DIFFER = "has members of different schedulers ({key})"
+    PRIORITIES_DIFFER = "has members without its group's priority ({key})"
+    TOPOLOGIES_DIFFER = "asks for more than one topology key ({key})"
+    TOO_FEW = "has {found} of the {needed} pods that it needs"
+    NO_ROOM = "needs {needed} members at once, and has room for {found}"
+    NO_DOMAIN = "needs {needed} members in one {key}, and has room for {found} at most"
+    BINDING_REFUSED = "waits to bind a member again, whose binding was refused"
+
+
+class GangReason(NamedTuple):
+    """Why a gang waits. `member` is the first pod that found no room, or that holds the rest up."""
+
+    rule: GangRule
+    gang: str
+    key: str = ""
+    found: int = 0
+    needed: int = 0
+    member: str = ""
+
+    def __str__(self) -> str:
+        words = self.rule.value.format(key=self.key, found=self.found, needed=self.needed)
+        return f"gang {self.gang} {words}."
+
+
+@unique
 class LaunchRule(Enum):
     """A cause for which no node is launched for a pod. Most are said of one pool."""
 

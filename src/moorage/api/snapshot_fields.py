@@ -10,6 +10,7 @@ from typing import Any
 from moorage.api.core import storage
 from moorage.api.core.admission import SWITCHES
 from moorage.api.core.workloads import TEMPLATE_HASH
+from moorage.api.gangs.membership import GANG_ANNOTATIONS
 from moorage.api.koordinator import annotations, node_reservation, reservation, unsupported
 from moorage.api.meta.objects import Json
 
@@ -19,7 +20,7 @@ Filter = Callable[[Any], Any]
 SNAPSHOT = "moorage.dev/snapshot"
 
 _ANNOTATIONS = {
-    annotations.ALLOCATED, *annotations.OPTION_ANNOTATIONS, *SWITCHES,
+    annotations.ALLOCATED, *annotations.OPTION_ANNOTATIONS, *SWITCHES, *GANG_ANNOTATIONS,
     reservation.RESTRICTED_OPTIONS, node_reservation.WITHHELD, *unsupported.FEATURE_ANNOTATIONS,
     storage.BIND_COMPLETED, storage.BOUND_BY_CONTROLLER, storage.SELECTED_NODE,
     storage.DEFAULT_CLASS, "volume.beta.kubernetes.io/storage-class",

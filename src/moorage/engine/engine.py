@@ -16,6 +16,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import Namespace, SelectsPods
 from moorage.api.core.storage import CSINode
 from moorage.api.core.workloads import DaemonSet
+from moorage.api.gangs.groups import PodGroup
 from moorage.api.kinds import POOL_KINDS
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.objects import Deleted, Event, Key, Object
@@ -279,7 +280,7 @@ class Engine:
                 self._pools.observe(item, exists)
         elif isinstance(item, Reservation):
             self._observe_reservation(item, exists)
-        elif isinstance(item, SelectsPods | SetWorkload | ReservationSet):
+        elif isinstance(item, SelectsPods | SetWorkload | ReservationSet | PodGroup):
             self._observe_controller(item, exists)
         elif isinstance(item, Namespace):
             ledger.set_namespace(item, exists)
@@ -296,13 +297,15 @@ class Engine:
             self._pools.observe(item, exists)
 
     def _observe_controller(self, item: Object, exists: bool) -> None:
-        """Take note of a service, budget, workload or set. A StatefulSet matters in two ways."""
+        """Take note of a service, budget, workload, set or group. A StatefulSet matters twice."""
         if isinstance(item, SelectsPods):
             self._ledger.selectors.set_selector(item, exists)
         if isinstance(item, SetWorkload):
             self._reservations.sets.observe_workload(item, exists)
         elif isinstance(item, ReservationSet):
             self._reservations.sets.observe_set(item, exists)
+        elif isinstance(item, PodGroup):
+            self._ledger.set_pod_group(item, exists)
 
     def _observe_pool_object(self, item: Object, exists: bool) -> None:
         if isinstance(item, PodDefaults):  # These size the members of sets too.
@@ -351,6 +354,8 @@ class Engine:
             self._beside.observe(pod, exists)
         if not pod.node and is_placeholder(pod):
             exists = False  # Its reservation already takes the room.
+        if pod.shape.gang or self._ledger.gangs.gang_of:
+            self._ledger.gangs.observe(pod, exists)
         if self._settings.scheduler_names and self._settings.provisioner:
             self._other_pods.observe(pod, exists)
         if not exists:

@@ -62,6 +62,7 @@ class Informer:
         optional: bool = False,
     ) -> None:
         self.kind = kind
+        self._served = kind  # The kind in the version that the server has.
         self.objects: dict[Key, Object] = {}
         self.is_synced = False  # The list is complete, and no request has failed since.
         self.failure = ""  # The last error. It is cleared once the informer is synced again.
@@ -101,7 +102,7 @@ class Informer:
     async def check_access(self) -> None:
         """Raise `ApiError` if `run` could not get in sync just now. Nothing is stored."""
         try:
-            await listing.try_reading(self._client, self.kind)
+            await listing.try_reading(self._client, self._served)
         except ApiError as error:
             if not (self._is_excused(error) or await self._is_absent(error)):
                 raise
@@ -111,7 +112,8 @@ class Informer:
         while True:
             await asyncio.sleep(_ABSENT_SECONDS)
             try:
-                await listing.poll(self._client, self.kind)
+                self._served = await listing.served_version(self._client, self.kind)
+                await listing.poll(self._client, self._served)
                 return
             except ApiError as error:
                 if error.timed_out:  # If the server is out of reach, the watches will show it.
@@ -123,13 +125,14 @@ class Informer:
         return error.status == HTTPStatus.FORBIDDEN and self._is_optional
 
     async def _is_absent(self, error: ApiError) -> bool:
-        return not self._is_required and await listing.is_absent(self._client, self.kind, error)
+        return not self._is_required and await listing.is_absent(self._client, self._served, error)
 
     async def _list(self) -> bool:
         """List the kind, drop the objects that are gone, and return whether the API is served."""
         missing, version = set(self.objects), ""
         try:
-            async for page in listing.list_pages(self._client, self.kind, self._field_selector):
+            self._served = await listing.served_version(self._client, self.kind)
+            async for page in listing.list_pages(self._client, self._served, self._field_selector):
                 if page.is_first:
                     missing = set(self.objects)
                 events: list[Event] = []
@@ -160,7 +163,9 @@ class Informer:
             logs.info("API is not served; looking out for it", kind=self.kind.name)
 
     async def _watch(self) -> None:
-        batches = listing.watch_events(self._client, self.kind, self._version, self._field_selector)
+        batches = listing.watch_events(
+            self._client, self._served, self._version, self._field_selector
+        )
         async with aclosing(batches):
             async for changes in batches:
                 events: list[Event] = []

@@ -9,7 +9,7 @@ from typing import Protocol, TypeGuard
 
 from moorage.api.actions import Action, Bind, MarkUnschedulable, Notice, Outcome, Result
 from moorage.api.core.pod import Pod, PodScheduledCondition
-from moorage.api.kinds import KINDS, POOL_KINDS, SET_KINDS
+from moorage.api.kinds import GANG_KINDS, KINDS, POOL_KINDS, SET_KINDS
 from moorage.api.koordinator.reservation import AVAILABLE, FAILED, PENDING, SUCCEEDED
 from moorage.api.meta.objects import Event, Kind, Object
 from moorage.api.moorage.reservation_set import ReservationSet
@@ -86,36 +86,55 @@ class Controller(Protocol):
 
 
 class ClusterController:
-    """Runs an engine. What a set's `for` reads is watched only once some set has one."""
+    """Runs an engine.
+
+    What a set's `for` reads is watched only once some set has one, and each kind of PodGroup only
+    once some pod names one.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.decider = Engine(settings)
         self._has_pools = bool(settings.provisioner)
         self._deferred: list[Informer] = []
         self._needs_deferred = asyncio.Event()
+        self._of_gangs: dict[str, tuple[Informer, asyncio.Event]] = {}  # By form.
 
     @property
     def waiting_for(self) -> list[str]:
-        needed = self._deferred if self._needs_deferred.is_set() else ()
+        needed = [*self._deferred] if self._needs_deferred.is_set() else []
+        needed += (informer for informer, is_named in self._of_gangs.values() if is_named.is_set())
         return [informer.kind.name for informer in needed if not informer.is_synced]
 
     def informers(
         self, client: Client, report: MalformedHandler, handler: EventHandler
     ) -> list[Informer]:
+        parser = LenientParser(report)
+
         def observe(events: list[Event]) -> None:
+            for form in parser.pods.gang_forms:
+                self._of_gangs[form][1].set()
             if any(isinstance(event, ReservationSet) and event.spec.target for event in events):
                 self._needs_deferred.set()
             handler(events)
 
         at_once = (ReservationSet.kind, *(POOL_KINDS if self._has_pools else ()))
         later = [kind for kind in SET_KINDS if kind not in at_once]
-        informers = cluster_informers(client, LenientParser(report), observe, (*at_once, *later))
+        informers = cluster_informers(client, parser, observe, (*at_once, *later))
+        for kind in GANG_KINDS:
+            informer = Informer(client, kind, partial(parser.parse, kind), handler)
+            self._of_gangs[kind.full_name] = informer, asyncio.Event()
         self._deferred = [informer for informer in informers if informer.kind in later]
         return [informer for informer in informers if informer.kind not in later]
 
     async def run(self, wake: Callable[[], None]) -> None:
-        await self._needs_deferred.wait()
-        await all_of(*(informer.run() for informer in self._deferred))
+        async def run_once_needed(informer: Informer, is_needed: asyncio.Event) -> None:
+            await is_needed.wait()
+            await informer.run()
+
+        await all_of(
+            *(run_once_needed(informer, self._needs_deferred) for informer in self._deferred),
+            *(run_once_needed(*deferred) for deferred in self._of_gangs.values()),
+        )
 
     def refresh_metrics(self) -> None:
         counts = self.decider.counts()

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from moorage.api.core.devices import DeviceClass
 from moorage.api.core.node import Node
 from moorage.api.core.selecting import Namespace
+from moorage.api.gangs.groups import PodGroup
+from moorage.ledger.gangs import Gangs
 from moorage.ledger.holds import Hold, PodInfo
 from moorage.ledger.nodes import NodeTable
 from moorage.ledger.nominations import Nominations
@@ -51,6 +53,7 @@ class Ledger:
         self.storage: Storage = beside.storage if beside else Storage()
         self.in_flight: set[int] = set()  # The rows of nodes that are launching.
         self.nominations = Nominations()
+        self.gangs = Gangs()  # It stays empty in a ledger `beside` another.
         self.pods: dict[str, PodInfo] = {}
         self.pods_on: list[dict[str, PodInfo]] = [{} for _ in nodes]
         self.holds_on: dict[int, dict[str, Hold]] = {}  # By row, then by reservation uid.
@@ -119,6 +122,10 @@ class Ledger:
             self.device_classes[device_class.name] = device_class
         self._reconsider_everything()
 
+    def set_pod_group(self, group: PodGroup, exists: bool) -> None:
+        if self.gangs.set_group(group, exists):
+            self._reconsider_everything()
+
     def _reconsider_everything(self) -> None:
         self.topology.forget_counts()
         self.generation = self._clock = self._clock + 1
@@ -157,6 +164,8 @@ class Ledger:
             and self._undo is None
         ):
             self.pods[uid] = self.pods_on[pod_info.row][uid] = pod_info
+            if pod_info.shape.gang:
+                self.gangs.count(pod_info, 1)
             if pod_info.allocation and (hold := self.hold_of(pod_info)):
                 hold.members[uid] = pod_info
                 self.changes.holds[hold] = None
@@ -204,6 +213,11 @@ class Ledger:
                 step()
             self._undo, self.generation = outer, generation
 
+    def on_undo(self, step: Callable[[], object]) -> None:
+        """Have the present trial call `step` as it ends, to undo a change to some other state."""
+        assert self._undo is not None
+        self._undo.append(step)
+
     def take_changes(self) -> LedgerChanges:
         changes, self.changes = self.changes, LedgerChanges()
         for row in changes.freed_rows:
@@ -235,6 +249,8 @@ class Ledger:
         self.priorities[needs.priority] = peers = self.priorities.get(needs.priority, 0) + sign
         if not peers:
             del self.priorities[needs.priority]
+        if shape.gang and (gang := self.gangs.count(pod_info, sign)) and self._undo is None:
+            self.gangs.changed[gang] = None
         if needs.ports:
             self.exclusive.count_ports(shape, row, sign)
         if shape.claims or needs.disks:

@@ -17,14 +17,14 @@ from moorage.api.core.workloads import WORKLOADS, Deployment, Rollout
 from moorage.api.errors import FieldError, MoorageError
 from moorage.api.karpenter.node_class import AutoModeNodeClass, EC2NodeClass
 from moorage.api.karpenter.node_overlay import NodeOverlay
-from moorage.api.kinds import KARMADA_SUFFIX, LOAD_KINDS, all_kinds
+from moorage.api.kinds import GANG_KINDS, KARMADA_SUFFIX, LOAD_KINDS, all_kinds
 from moorage.api.meta.objects import Json, Kind
 from moorage.api.meta.wire import Wire
 from moorage.api.moorage import workload_kind
 from moorage.api.moorage.placeholder import PLACEHOLDER
 from moorage.api.snapshot_fields import SNAPSHOT, object_fields
 from moorage.kube.client.connection import Connection
-from moorage.kube.client.listing import is_absent, list_all
+from moorage.kube.client.listing import is_absent, list_all, served_version
 from moorage.kube.client.rest import ApiError, Client, decode_reply
 from moorage.questions.unlisted import unlisted_document
 from moorage.simulation.apiserver.names import fingerprint
@@ -57,7 +57,7 @@ class Snapshot(Struct, frozen=True):
     @property
     def lacks_essentials(self) -> bool:
         """Whether it lacks a kind that even the oldest role for snapshots allows."""
-        later = {*LOAD_KINDS, *((kind.group, kind.name) for kind in _ADDED_LATER)}
+        later = {*LOAD_KINDS, *((kind.group, kind.name) for kind in (*_ADDED_LATER, *GANG_KINDS))}
         later |= _LATER_ON_A_HUB
         known = (kind for kind in self.forbidden if kind in all_kinds())
         return any((kind.group, kind.name) not in later for kind in known)
@@ -114,10 +114,12 @@ async def take_snapshot(connection: Connection, progress: Callable[[str], None])
 
         async def take(kind: Kind, trim: Callable[[Json], Json]) -> list[bytes]:
             progress(f"Listing {kind.plural}")
+            served = kind
             try:
-                encoded = await list_all(client, kind, partial(_trim_page, kind, trim))
+                served = await served_version(client, kind)
+                encoded = await list_all(client, served, partial(_trim_page, served, trim))
             except ApiError as error:
-                if await is_absent(client, kind, error):
+                if await is_absent(client, served, error):
                     return []
                 if error.status != HTTPStatus.FORBIDDEN or kind in (Node.kind, Pod.kind):
                     raise MoorageError(f"cannot list {kind.plural}: {error}") from None

@@ -11,6 +11,7 @@ from moorage.api.core.node import NOT_READY, UNREACHABLE, Toleration
 from moorage.api.core.pod_spec import PREFERRED, REQUIRED, PodAffinityTerm, PodSpec
 from moorage.api.core.requests import add_up_requests
 from moorage.api.errors import UnknownValueError
+from moorage.api.gangs.membership import Membership
 from moorage.api.koordinator.annotations import Allocation, ReservationOptions
 from moorage.api.meta import selectors
 from moorage.api.meta.objects import Kind, Object, OwnerReference, find_controller
@@ -288,6 +289,7 @@ class Shape(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
     problem: str = ""
     # Pools must not disrupt the pod for this many seconds after it starts.
     protected_for: float = 0
+    gang: Membership | None = None
 
     @property
     def controller(self) -> OwnerReference | None:

@@ -13,6 +13,7 @@ from moorage.api.core.pod import Pod, PodRequirements, PodScheduledCondition, Sh
 from moorage.api.core.pod_spec import PodSpec, PodStatus, PodTemplate, PodVolume
 from moorage.api.core.requests import check_requests
 from moorage.api.errors import FieldError
+from moorage.api.gangs.membership import GANG_ANNOTATIONS, parse_membership
 from moorage.api.karpenter.labels import DO_NOT_DISRUPT, parse_protection
 from moorage.api.koordinator import annotations
 from moorage.api.koordinator.annotations import OPTION_ANNOTATIONS, Allocation, ReservationOptions
@@ -65,6 +66,7 @@ class PodParser:
         self._memo_bytes = self._memo_left = memo_bytes
         self.features: set[str] = set()  # Some pod or template has needed each of these.
         self.has_met_unknown_values = False
+        self.gang_forms: set[str] = set()  # Some pod or template has named a gang in each of these.
 
     def parse(self, raw: Raw, default_namespace: str) -> Pod:
         pod = decode(raw, _Pod)
@@ -157,10 +159,13 @@ class PodParser:
             metadata.annotations.get(DO_NOT_DISRUPT),
             *map(metadata.annotations.get, OPTION_ANNOTATIONS),
             *map(metadata.annotations.get, FEATURE_ANNOTATIONS),
+            *map(metadata.annotations.get, GANG_ANNOTATIONS if metadata.annotations else ()),
         )
         shape = self._shapes.get(key)
         if shape is None:
             shape = self._shapes[key] = _new_shape(metadata, needs, intern(namespace), ephemeral)
+            if shape.gang:
+                self.gang_forms.add(shape.gang.key.form)
         return shape
 
 
@@ -176,6 +181,8 @@ def _new_shape(
         options = annotations.parse_reservation_options(labels, metadata.annotations)
     except FieldError as error:  # The API server accepts a bad annotation, so such pods exist.
         options, problem = ReservationOptions(), str(error)
+    gang = parse_membership(spec, namespace, labels, metadata.annotations)
+    problem = problem or (_NO_GANGS if gang else "")
     sources = (volume.persistent_volume_claim for volume in spec.volumes)
     named = [source.claim_name for source in sources if source]
     return Shape(
@@ -191,6 +198,7 @@ def _new_shape(
         presence="terminating" if metadata.deletion_timestamp else "present",
         problem=problem,
         protected_for=parse_protection(metadata.annotations.get(DO_NOT_DISRUPT)),
+        gang=gang,
     )
 
 
@@ -201,8 +209,6 @@ def _why_held(needs: PodRequirements) -> str:
         return needs.unknown_values[0]
     if spec.resource_claims:
         return f"{NO_DEVICES} (spec.resourceClaims)"
-    if spec.scheduling_group or spec.workload_ref:
-        return f"{_NO_GANGS} (spec.{'schedulingGroup' if spec.scheduling_group else 'workloadRef'})"
     for resource in needs.requests:
         if resource.startswith(IMPLICIT_RESOURCE_PREFIX):
             return f"{NO_DEVICES} (resource {resource})"

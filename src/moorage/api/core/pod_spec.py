@@ -150,6 +150,16 @@ class Named(Wire, frozen=True):
     name: str = ""
 
 
+class SchedulingGroup(Wire, frozen=True):
+    pod_group_name: str = ""
+
+
+class WorkloadPodGroup(Wire, frozen=True):
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class PodSpec(OpenWire, frozen=True):
     OPEN_FIELDS = "affinity", "tolerations", "topologySpreadConstraints", "preemptionPolicy"
 
@@ -167,8 +177,8 @@ class PodSpec(OpenWire, frozen=True):
     volumes: tuple[PodVolume, ...] = ()
     resource_claims: tuple[Named, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
-    scheduling_group: Present | None = None
-    workload_ref: Present | None = None  # Kubernetes 1.35 names a pod's group here.
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadPodGroup | None = None  # Kubernetes 1.35 names a pod's group here.
     scheduler_name: str = ""
     priority: Int32 | None = None
     priority_class_name: str = ""

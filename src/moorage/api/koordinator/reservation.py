@@ -7,14 +7,15 @@ from msgspec import Meta, Raw
 from msgspec.structs import replace
 
 from moorage.api.core.node import Taint, TaintEffect
-from moorage.api.core.pod import Shape
+from moorage.api.core.pod import DEFAULT_SCHEDULER, Shape
 from moorage.api.core.pod_parser import PodParser
 from moorage.api.core.pod_spec import PodTemplate
 from moorage.api.core.requests import check_size
 from moorage.api.errors import FieldError
+from moorage.api.gangs import membership
 from moorage.api.koordinator.annotations import KOORDINATOR, parse_integer
 from moorage.api.koordinator.node_reservation import withheld_resources
-from moorage.api.koordinator.unsupported import FEATURE_ANNOTATIONS
+from moorage.api.koordinator.unsupported import FEATURE_ANNOTATIONS, RESERVATION_IN_A_GANG
 from moorage.api.meta.objects import Condition, Kind, Metadata, Object, find_condition, is_true
 from moorage.api.meta.quantity import Quantity, Resources, parse_resources
 from moorage.api.meta.selectors import Labels, LabelSelector, Selector, parse_selector
@@ -94,6 +95,7 @@ PRIORITY = "koordinator.sh/priority"
 
 PENDING, AVAILABLE, SUCCEEDED, FAILED = "Pending", "Available", "Succeeded", "Failed"
 _HIGHEST_PRIORITY = 2**31 - 1
+_SHAPING_ANNOTATIONS = (*FEATURE_ANNOTATIONS, membership.KOORDINATOR_NAME)
 
 
 class OwnerRule(NamedTuple):
@@ -196,15 +198,21 @@ def parse_reservation(pods: PodParser, raw: Raw, _namespace: str) -> Reservation
 def _reserve_pod(pods: PodParser, template: PodTemplate, metadata: Metadata) -> Shape:
     """Return the shape that a reservation is scheduled as: its template, plus its own labels."""
     given = template.metadata.annotations | metadata.annotations
-    features = {key: given[key] for key in FEATURE_ANNOTATIONS if key in given}
+    features = {key: given[key] for key in _SHAPING_ANNOTATIONS if key in given}
     labelled = Metadata(labels=template.metadata.labels | metadata.labels, annotations=features)
     # An ephemeral volume comes with each pod, so it says nothing about where to reserve.
     volumes = tuple(volume for volume in template.spec.volumes if not volume.ephemeral)
     reserved = PodTemplate(labelled, replace(template.spec, volumes=volumes))
     try:
-        return pods.parse_template(reserved, template.metadata.namespace or "default")
+        shape = pods.parse_template(reserved, template.metadata.namespace or "default")
     except FieldError as error:
         raise error.under("spec.template") from None
+    if shape.gang is None:
+        return shape
+    # A template may be a copy of a member's. Only Koordinator makes gangs of reservations.
+    is_koordinators = shape.gang.key.form == membership.KOORDINATOR
+    is_held = is_koordinators and shape.needs.scheduler != DEFAULT_SCHEDULER
+    return replace(shape, gang=None, problem=RESERVATION_IN_A_GANG if is_held else shape.problem)
 
 
 def _owner_rules(owners: tuple[Owner, ...]) -> tuple[tuple[OwnerRule, ...], str]:

@@ -8,9 +8,9 @@ from moorage.api.meta.selectors import Labels
 _QOS_CLASS = "koordinator.sh/qosClass"
 _NUMA_POLICY = "scheduling.koordinator.sh/numa-topology-spec"
 _QUOTA = "quota.scheduling.koordinator.sh/name"
-_GANG = "gang.scheduling.koordinator.sh/name"
-_GANG_LABELS = ("pod-group.scheduling.sigs.k8s.io", "pod-group.scheduling.sigs.k8s.io/name")
-FEATURE_ANNOTATIONS = (_NUMA_POLICY, _GANG)
+FEATURE_ANNOTATIONS = (_NUMA_POLICY,)
+_NEEDS_KOORDINATOR = "needs Koordinator's own scheduler: Moorage does not"
+RESERVATION_IN_A_GANG = f"{_NEEDS_KOORDINATOR} place reservations as a gang"
 
 # Koordinator makes these quotas itself, and by default they limit nothing.
 _BUILT_IN_QUOTAS = ("koordinator-default-quota", "koordinator-system-quota")
@@ -24,7 +24,7 @@ _DEVICES = frozenset(
 def unsupported_features(labels: Labels, annotations: Labels, requests: Resources) -> str:
     """Return why only Koordinator's own scheduler can place the pod, or "" if Moorage can."""
     needed = " or ".join(_features(labels, annotations, requests))
-    return needed and f"needs Koordinator's own scheduler: Moorage does not {needed}"
+    return needed and f"{_NEEDS_KOORDINATOR} {needed}"
 
 
 def _features(labels: Labels, annotations: Labels, requests: Resources) -> Iterator[str]:
@@ -36,7 +36,3 @@ def _features(labels: Labels, annotations: Labels, requests: Resources) -> Itera
         yield f"align NUMA nodes (annotation {_NUMA_POLICY})"
     if labels.get(_QUOTA, "") not in ("", *_BUILT_IN_QUOTAS):
         yield f"enforce an ElasticQuota (label {_QUOTA})"
-    if label := next(filter(labels.get, _GANG_LABELS), None):
-        yield f"bind a gang together (label {label})"
-    elif annotations.get(_GANG):
-        yield f"bind a gang together (annotation {_GANG})"

@@ -19,6 +19,11 @@ class Kind(Struct, frozen=True, cache_hash=True, gc=False):
     name: str
     plural: str
     namespaced: bool = False
+    other_versions: tuple[str, ...] = ()  # These are read too, from a server that lacks `version`.
+
+    def in_each_version(self) -> list["Kind"]:
+        versions = self.version, *self.other_versions
+        return [Kind(self.group, one, self.name, self.plural, self.namespaced) for one in versions]
 
     @property
     def api_version(self) -> str:

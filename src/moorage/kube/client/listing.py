@@ -118,6 +118,20 @@ async def is_absent(client: Client, kind: Kind, error: ApiError) -> bool:
     return _Resource(kind.plural) not in decode_reply(reply, _Discovery).resources
 
 
+async def served_version(client: Client, kind: Kind) -> Kind:
+    """Return the kind in the first of its versions that the server has, or else as it is."""
+    for one in kind.in_each_version() if kind.other_versions else ():
+        try:
+            reply = await _get(client, f"/apis/{one.api_version}", {}, _CHECK_SECONDS)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+        else:
+            if _Resource(kind.plural) in decode_reply(reply, _Discovery).resources:
+                return one
+    return kind
+
+
 async def poll(client: Client, kind: Kind) -> None:
     """List one object, or raise `ApiError`.
 

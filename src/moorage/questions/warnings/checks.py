@@ -86,8 +86,9 @@ def _check_kinds(cluster: Cluster) -> Iterator[Finding]:
 
 def _under_other_versions(kind: Kind, objects: list[StoredObject]) -> Iterator[Finding]:
     current = kind.api_version
+    served = {"autoscaling/v1", *(one.api_version for one in kind.in_each_version())}
     for stored in objects:
-        if stored.source and stored.source.api_version not in (current, "autoscaling/v1"):
+        if stored.source and stored.source.api_version not in served:
             text = f"a current cluster has no {kind.name} in {stored.source.api_version}."
             fix = f"It is read as {current}; change its apiVersion to that."
             yield Finding(with_origin(stored), f"{text} {fix}")

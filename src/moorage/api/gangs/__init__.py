@@ -1,0 +1,1 @@
+"""Gangs, as Kubernetes, scheduler-plugins, Koordinator and Volcano declare them."""
