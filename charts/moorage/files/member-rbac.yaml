@@ -23,7 +23,14 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses]
     verbs: *read
-  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: *read}
+  - apiGroups: [resource.k8s.io]
+    resources:
+      - deviceclasses
+      - devicetaintrules
+      - resourceclaims
+      - resourceclaimtemplates
+      - resourceslices
+    verbs: *read
   - {apiGroups: [scheduling.koordinator.sh], resources: [reservations], verbs: *read}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims, nodeoverlays, nodepools], verbs: *read}
   - {apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses], verbs: *read}

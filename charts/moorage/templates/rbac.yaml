@@ -63,7 +63,12 @@ rules:
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses]
     verbs: [get, list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses]
+    resources:
+      - deviceclasses
+      - devicetaintrules
+      - resourceclaims
+      - resourceclaimtemplates
+      - resourceslices
     verbs: [get, list, watch]
   - apiGroups: [scheduling.koordinator.sh]
     resources: [reservations]

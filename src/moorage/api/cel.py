@@ -6,7 +6,7 @@ expression that could multiply a value many times over is refused before it runs
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cel_expr_python import cel
@@ -64,24 +64,43 @@ class Expression:
 class Environment:
     """Compiles expressions over some variables, with strings, optional values and `cel.bind`."""
 
-    def __init__(self, *variables: str) -> None:
+    def __init__(
+        self,
+        *variables: str,
+        typed: Mapping[str, cel.Type] | None = None,
+        functions: Sequence[cel.FunctionDecl] = (),
+    ) -> None:
         extensions = [
             ext_bindings.ExtBindings(),
             ext_optional.ExtOptional(),
             ext_strings.ExtStrings(),
         ]
-        types = dict.fromkeys(variables, cel.Type.DYN)
-        self._environment = cel.NewEnv(variables=types, extensions=extensions)
+        types = dict.fromkeys(variables, cel.Type.DYN) | dict(typed or {})
+        self._environment = cel.NewEnv(variables=types, extensions=extensions, functions=functions)
 
-    def compile(self, text: str) -> Expression:
-        if len(text) > MAX_LENGTH:
-            raise ExpressionError(f"is longer than the limit of {MAX_LENGTH:,} characters")
+    def compile(self, text: str, rewritten: str = "") -> Expression:
+        """Compile `text`, or in its place what the caller has `rewritten` it to."""
+        _check_length(text)
         if _growth(text) > MAX_GROWTH:
             raise ExpressionError("could build too large a value; nest and insert less")
+        return Expression(self._compile(rewritten or text), text)
+
+    def check_condition(self, text: str) -> None:
+        """Raise `ExpressionError` unless the text is valid, and may give true or false."""
+        _check_length(text)
+        if self._compile(text).return_type() not in (cel.Type.BOOL, cel.Type.DYN):
+            raise ExpressionError("must give true or false")
+
+    def _compile(self, text: str) -> Any:
         try:
-            return Expression(self._environment.compile(text), text)
+            return self._environment.compile(text)
         except RuntimeError as error:
             raise ExpressionError(f"is not valid CEL: {_first_line(error)}") from None
+
+
+def _check_length(text: str) -> None:
+    if len(text) > MAX_LENGTH:
+        raise ExpressionError(f"is longer than the limit of {MAX_LENGTH:,} characters")
 
 
 def _growth(text: str) -> float:

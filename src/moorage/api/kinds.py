@@ -7,12 +7,13 @@ watches and snapshots all follow from that entry. A watched kind also needs a ru
 from collections.abc import Callable, Mapping
 from enum import Flag, auto
 from functools import cache, partial
+from importlib import import_module
 from typing import NamedTuple
 
 from msgspec import Raw
 
 from moorage.api import snapshot_fields
-from moorage.api.core import admission, devices, selecting, storage, workloads
+from moorage.api.core import admission, selecting, storage, workloads
 from moorage.api.core.node import Node, parse_node
 from moorage.api.core.pod import Pod
 from moorage.api.core.pod_parser import PodParser
@@ -24,6 +25,7 @@ from moorage.api.meta.objects import Kind, Object
 from moorage.api.moorage.cohort import Cohort, parse_cohort
 from moorage.api.moorage.instance_catalog import InstanceCatalog, parse_catalog
 from moorage.api.moorage.reservation_set import ReservationSet, parse_reservation_set
+from moorage.api.resource import claims, slices
 from moorage.api.snapshot_fields import WORKLOAD, Filter, object_fields, only, status_fields
 
 Parse = Callable[[Raw, str], Object]  # It takes an object's JSON and the default namespace.
@@ -130,6 +132,18 @@ _STORAGE_CLASS = object_fields("allowedTopologies provisioner reclaimPolicy volu
 _CSI_NODE = object_fields(spec=only(drivers="allocatable name topologyKeys"))
 _CSI_DRIVER = object_fields(spec="preventPodSchedulingIfMissing storageCapacity")
 _CSI_CAPACITY = object_fields("capacity maximumVolumeSize nodeTopology storageClassName")
+# A driver's opaque configuration and its data about a device are left out, as they may be secret.
+_DEVICE_CLASS = object_fields(spec="extendedResourceName selectors")
+_DEVICE_REQUESTS = only(devices="constraints requests")
+_DEVICE_CLAIM = object_fields(
+    spec=_DEVICE_REQUESTS,
+    status=only(
+        "reservedFor",
+        allocation=only("allocationTimestamp nodeSelector", devices="results"),
+        devices=status_fields("device driver pool shareID"),
+    ),
+)
+_DEVICE_TEMPLATE = object_fields(spec=object_fields(spec=_DEVICE_REQUESTS))
 _PRIORITY = object_fields("globalDefault preemptionPolicy value")
 _RUNTIME = object_fields("handler overhead scheduling")
 _LIMITS = object_fields(spec="limits")
@@ -175,6 +189,17 @@ def _pod_group(into: type[groups.PodGroup], parse: Parse | None = None) -> KindI
     return KindInfo(into, Watched.FOR_GANGS | Watched.IF_ALLOWED, _POD_GROUP, parse)
 
 
+def _device_kind(into: type[Object], fields: Filter, parser: str) -> KindInfo:
+    """Return the entry of a kind of `resource.k8s.io`, whose parser is imported when it is used."""
+    module, _, function = f"moorage.api.resource.{parser}".rpartition(".")
+
+    def parse(raw: Raw, namespace: str) -> Object:
+        record: Object = getattr(import_module(module), function)(raw, namespace)
+        return record
+
+    return KindInfo(into, Watched.ALWAYS | Watched.IF_ALLOWED, fields, parse)
+
+
 _SIZES_NODES = Watched.WITH_POOLS | Watched.IF_ALLOWED
 _FOR_SETS = Watched.FOR_SETS | Watched.IF_ALLOWED
 _SIZES_PODS = _SIZES_NODES | _FOR_SETS
@@ -217,12 +242,11 @@ REGISTRY = (
     KindInfo(storage.CSINode, Watched.ALWAYS, _CSI_NODE, storage.parse_node_drivers),
     KindInfo(storage.CSIDriver, Watched.ALWAYS, _CSI_DRIVER, storage.parse_driver),
     KindInfo(storage.CSIStorageCapacity, Watched.ALWAYS, _CSI_CAPACITY, storage.parse_capacity),
-    KindInfo(
-        devices.DeviceClass,
-        Watched.ALWAYS | Watched.IF_ALLOWED,
-        object_fields(spec="extendedResourceName"),
-        devices.parse_device_class,
-    ),
+    _device_kind(claims.DeviceClass, _DEVICE_CLASS, "claim_parser.parse_class"),
+    _device_kind(claims.ResourceClaim, _DEVICE_CLAIM, "claim_parser.parse_claim"),
+    _device_kind(claims.ResourceClaimTemplate, _DEVICE_TEMPLATE, "claim_parser.parse_template"),
+    _device_kind(slices.ResourceSlice, object_fields("spec"), "slice_parser.parse_slice"),
+    _device_kind(slices.DeviceTaintRule, object_fields("spec"), "slice_parser.parse_taint_rule"),
     KindInfo(admission.PriorityClass, Watched.NEVER, _PRIORITY, admission.parse_priority_class),
     KindInfo(admission.RuntimeClass, _SIZES_PODS, _RUNTIME, admission.parse_runtime_class),
     KindInfo(admission.LimitRange, _SIZES_PODS, _LIMITS, admission.parse_limit_range),
@@ -324,6 +348,7 @@ KINDS = _watched(Watched.ALWAYS)
 POOL_KINDS = _watched(Watched.WITH_POOLS)
 SET_KINDS = _watched(Watched.FOR_SETS)
 OPTIONAL_KINDS = _watched(Watched.IF_ALLOWED)
+DEVICE_KINDS = tuple(kind for kind in KINDS if kind.group == slices.GROUP)
 TEMPLATE_KINDS = _watched(Watched.FOR_TEMPLATES)
 GANG_KINDS = _watched(Watched.FOR_GANGS)
 ENGINE_KINDS = frozenset(KINDS + POOL_KINDS + SET_KINDS + GANG_KINDS)

@@ -13,6 +13,7 @@ from moorage.api.core.workloads import TEMPLATE_HASH
 from moorage.api.gangs.membership import GANG_ANNOTATIONS
 from moorage.api.koordinator import annotations, node_reservation, reservation, unsupported
 from moorage.api.meta.objects import Json
+from moorage.api.resource import claims
 
 Filter = Callable[[Any], Any]
 
@@ -27,6 +28,7 @@ _ANNOTATIONS = {
     "batch.kubernetes.io/job-completion-index", "controller.kubernetes.io/pod-deletion-cost",
     "kubectl.kubernetes.io/restartedAt", "kubernetes.io/config.mirror",
     "autoscaling.keda.sh/paused", "autoscaling.keda.sh/paused-replicas",
+    claims.POD_CLAIM_NAME, claims.EXTENDED_RESOURCE_CLAIM,
 }  # fmt: skip
 _ANNOTATION_DOMAINS = {
     "moorage.dev", "karpenter.sh", "policy.karmada.io", "propagationpolicy.karmada.io",

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from moorage.api.actions import Action, Bind, Create, Notice, Outcome, Result
 from moorage.api.core.admission import LimitRange, RuntimeClass
-from moorage.api.core.devices import DeviceClass
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import Namespace, SelectsPods
@@ -23,6 +22,7 @@ from moorage.api.meta.objects import Deleted, Event, Key, Object
 from moorage.api.moorage.placeholder import PlaceholderSettings, is_placeholder
 from moorage.api.moorage.reservation_set import PodDefaults, ReservationSet, SetWorkload
 from moorage.api.pool_policy import PoolPolicy, ProvisionerMode
+from moorage.api.resource.claims import DeviceClass
 from moorage.engine.inspect import Inspector
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import StorageObject

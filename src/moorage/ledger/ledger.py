@@ -6,10 +6,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from moorage.api.core.devices import DeviceClass
 from moorage.api.core.node import Node
 from moorage.api.core.selecting import Namespace
 from moorage.api.gangs.groups import PodGroup
+from moorage.api.resource.claims import DeviceClass
 from moorage.ledger.gangs import Gangs
 from moorage.ledger.holds import Hold, PodInfo
 from moorage.ledger.nodes import NodeTable

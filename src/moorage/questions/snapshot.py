@@ -9,7 +9,6 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Raw, Struct
 
-from moorage.api.core.devices import DeviceClass
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import ReplicaSet
@@ -17,7 +16,7 @@ from moorage.api.core.workloads import WORKLOADS, Deployment, Rollout
 from moorage.api.errors import FieldError, MoorageError
 from moorage.api.karpenter.node_class import AutoModeNodeClass, EC2NodeClass
 from moorage.api.karpenter.node_overlay import NodeOverlay
-from moorage.api.kinds import GANG_KINDS, KARMADA_SUFFIX, LOAD_KINDS, all_kinds
+from moorage.api.kinds import DEVICE_KINDS, GANG_KINDS, KARMADA_SUFFIX, LOAD_KINDS, all_kinds
 from moorage.api.meta.objects import Json, Kind
 from moorage.api.meta.wire import Wire
 from moorage.api.moorage import workload_kind
@@ -36,7 +35,7 @@ from moorage.simulation.operators.snapshots import ReadFields
 _SUPERSEDED = "moorage.dev/superseded"
 _WORKLOAD_KINDS = [workload.kind for workload in WORKLOADS]
 _POD_TEMPLATE = Kind("", "v1", "PodTemplate", "podtemplates")
-_ADDED_LATER = EC2NodeClass.kind, AutoModeNodeClass.kind, NodeOverlay.kind, DeviceClass.kind
+_ADDED_LATER = EC2NodeClass.kind, AutoModeNodeClass.kind, NodeOverlay.kind, *DEVICE_KINDS
 _CONFIDENTIAL_KINDS = ("Secret", "ConfigMap")
 _DEPENDENCIES = "resourcebinding.karmada.io/dependencies"  # It lists what a workload mounts.
 _LATER_ON_A_HUB = {

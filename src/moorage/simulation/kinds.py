@@ -50,7 +50,6 @@ _CLUSTER_WIDE = {
     "kueue.x-k8s.io": {"AdmissionCheck", "Cohort", "ResourceFlavor", "WorkloadPriorityClass"},
     "networking.k8s.io": {"IngressClass", "IPAddress", "ServiceCIDR"},
     "policy": {"PodSecurityPolicy"},
-    "resource.k8s.io": {"DeviceClass", "ResourceSlice"},
     "snapshot.storage.k8s.io": {"VolumeSnapshotClass", "VolumeSnapshotContent"},
 }
 

@@ -8,7 +8,6 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.api.core import pod as core
-from moorage.api.core.devices import IMPLICIT_RESOURCE_PREFIX, NO_DEVICES
 from moorage.api.core.pod import Pod, PodRequirements, PodScheduledCondition, Shape
 from moorage.api.core.pod_spec import PodSpec, PodStatus, PodTemplate, PodVolume
 from moorage.api.core.requests import check_requests
@@ -21,6 +20,7 @@ from moorage.api.koordinator.unsupported import FEATURE_ANNOTATIONS, unsupported
 from moorage.api.meta.objects import Json, Metadata, OwnerReference, find_condition
 from moorage.api.meta.times import parse_time_or_zero
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode
+from moorage.api.resource.claims import IMPLICIT_RESOURCE_PREFIX, NO_DEVICES
 
 _NO_STATUS = PodStatus()
 _NO_GANGS = "needs gang scheduling: Moorage does not bind a gang together"

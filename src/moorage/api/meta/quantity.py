@@ -73,15 +73,21 @@ def is_bytes(resource: str) -> bool:
     return resource.endswith((MEMORY, "storage")) or resource.startswith("hugepages-")
 
 
-@lru_cache(maxsize=4096)
-def _millis(quantity: Quantity) -> int | None:
+def exact_value(quantity: Quantity) -> Fraction | None:
+    """Return a quantity's value with no rounding, or None if it is not a quantity."""
     found = _FORM.fullmatch(str(quantity).strip())
     if not found:
         return None
     number, exponent, unit = found.groups()
     scale = _BINARY.get(unit) or _DECIMAL.get(unit) or Fraction(10) ** int(exponent or 0)
-    exact = Fraction(number) * scale * 1000
-    return math.ceil(exact) if exact >= 0 else math.floor(exact)
+    return Fraction(number) * scale
+
+
+@lru_cache(maxsize=4096)
+def _millis(quantity: Quantity) -> int | None:
+    if (exact := exact_value(quantity)) is None:
+        return None
+    return math.ceil(exact * 1000) if exact >= 0 else math.floor(exact * 1000)
 
 
 def scaled(

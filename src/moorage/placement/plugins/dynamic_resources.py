@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
-from moorage.api.core.devices import NO_DEVICES
+from moorage.api.resource.claims import NO_DEVICES
 from moorage.ledger.nodes import NodeTable
 from moorage.placement.framework import Check, IncomingPod, UnplaceableError
 

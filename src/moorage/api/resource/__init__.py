@@ -1,0 +1,1 @@
+"""Dynamic resource allocation: the kinds of `resource.k8s.io`."""

@@ -1,0 +1,1 @@
+"""Devices: which a node reaches, which are taken, and the search for those that claims ask for."""

@@ -1,0 +1,77 @@
+"""Why claims cannot be allocated on a node, as values. Their words are made last."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from moorage.api.resource.claims import MAX_DEVICES, DeviceConstraint, DeviceRequest
+
+
+class RefusalCause(Enum):
+    SHORTAGE = auto()  # A request lacks devices even if it has the node to itself.
+    COMBINATION = auto()  # Each request has its devices, but not together or under a constraint.
+    SEARCH_LIMIT = auto()
+    NO_CLASS = auto()
+    NOT_UNDERSTOOD = auto()
+    # From here on, kube-scheduler reports an error.
+    INVALID_POOL = auto()  # This one alone does not keep the pod from other nodes.
+    SELECTOR_ERROR = auto()
+    CLASS_ERROR = auto()
+    INCOMPLETE_POOL = auto()
+    TOO_MANY_DEVICES = auto()
+    ALL_AGAINST_CONSTRAINT = auto()
+
+
+_WORDS = {
+    RefusalCause.NO_CLASS: "request {request}: device class {detail} does not exist",
+    RefusalCause.NOT_UNDERSTOOD: "{claim}: {detail}",
+    RefusalCause.INVALID_POOL: "pool {detail}",
+    RefusalCause.SELECTOR_ERROR: "{claim}: {detail}",
+    RefusalCause.CLASS_ERROR: "class {detail}",
+    RefusalCause.INCOMPLETE_POOL: "{claim}, request {request}: asks for all devices, but resource "
+    "pool {detail} is currently being updated",
+    RefusalCause.TOO_MANY_DEVICES: "{claim}: number of requested devices {detail} exceeds the "
+    f"claim limit of {MAX_DEVICES}",
+    RefusalCause.ALL_AGAINST_CONSTRAINT: "{claim}, request {request}: cannot add device {detail} "
+    "because a claim constraint would not be satisfied",
+    RefusalCause.SEARCH_LIMIT: "{claim}: the search for devices reached its limit",
+}
+
+
+class RequestTally(NamedTuple):
+    """What became of a node's devices for one request. Each count is within the one before."""
+
+    request: DeviceRequest
+    on_node: int
+    in_class: int
+    matched: int  # They pass the request's selectors, and are large enough.
+    taken: int  # Of the matched, these are in use, or overlap with a device that is.
+    tainted: int  # Of the matched, these are free but have a taint that is not tolerated.
+    selector: str = ""  # The request's selector that refused the most devices, if any did.
+    too_small: int = 0  # These pass the selectors, but can never give the capacity asked for.
+
+    @property
+    def free(self) -> int:
+        return self.matched - self.taken - self.tainted
+
+
+class DeviceRefusal(NamedTuple):
+    cause: RefusalCause
+    claim: int = 0  # Its position among the claims that were asked for.
+    request: str = ""
+    detail: str = ""  # The class, pool, device or error that the cause is about.
+    tallies: tuple[RequestTally, ...] = ()  # One for each of the request's alternatives.
+    constraint: DeviceConstraint | None = None  # One that the search ran into.
+
+    @property
+    def is_error(self) -> bool:
+        return self.cause.value >= RefusalCause.INVALID_POOL.value
+
+    @property
+    def ends_attempt(self) -> bool:
+        """Whether the pod may go to no other node either, as in kube-scheduler."""
+        return self.is_error and self.cause is not RefusalCause.INVALID_POOL
+
+    def message(self, claim: str) -> str:
+        """Return kube-scheduler's words. `claim` names the claim, as in `claim shop/gpu`."""
+        words = _WORDS.get(self.cause, "cannot allocate all claims")
+        return words.format(claim=claim, request=self.request, detail=self.detail)
