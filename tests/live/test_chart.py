@@ -79,7 +79,7 @@ def test_a_provisioner_gets_only_what_its_mode_needs(mode, patched):
 
 
 def test_a_fleets_scheduler_writes_only_to_bindings_and_only_reads_members():
-    on_hub = Watched.ON_HUB | Watched.FOR_TEMPLATES
+    on_hub = Watched.ON_HUB | Watched.FOR_TEMPLATES | Watched.FOR_GANGS
     hub_kinds = [kind for kind, info in all_kinds().items() if info.watched & on_hub]
     granted = grants(render("fleet.enabled=true")["ClusterRole"])
     dry = grants(render("fleet.enabled=true", "dryRun=true")["ClusterRole"])

@@ -22,12 +22,19 @@ rules:
   - apiGroups: [work.karmada.io]
     resources: [clusterresourcebindings, resourcebindings]
     verbs: [get, list, watch]
-  # Pod templates, by which a member's room is measured.
+  # Pod templates, which name gangs, and by which a member's room is measured.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
     verbs: [list, watch]
   - apiGroups: [batch]
     resources: [jobs]
+    verbs: [list, watch]
+  # What those gangs ask for.
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups, workloads]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.sigs.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io]
+    resources: [podgroups]
     verbs: [list, watch]
   {{- if not .Values.dryRun }}
   - apiGroups: [work.karmada.io]

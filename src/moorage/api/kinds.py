@@ -42,8 +42,8 @@ class Watched(Flag):
     FOR_SETS = auto()  # A single cluster's scheduler watches it, but not in a fleet's member.
     IF_ALLOWED = auto()  # A scheduler does without it if its role is too old to allow the watch.
     ON_HUB = auto()  # A fleet's scheduler watches it on the hub.
-    FOR_TEMPLATES = auto()  # A fleet's scheduler reads pod templates from it, if it has members.
-    FOR_GANGS = auto()  # A single cluster's scheduler watches it once some pod names one.
+    FOR_TEMPLATES = auto()  # A fleet's scheduler reads pod templates from it.
+    FOR_GANGS = auto()  # A scheduler watches it once some pod or template names one.
 
 
 class KindInfo(NamedTuple):

@@ -6,6 +6,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from moorage.api.actions import Action, Notice, Outcome, Patch, Result
+from moorage.api.gangs.groups import PodGroup
+from moorage.api.gangs.membership import Membership
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.karmada.policies import INCREMENTAL_KINDS, Placement, PropagationPolicy
@@ -19,6 +21,7 @@ from moorage.fleet.denials import Denial, denial_message, is_denial
 from moorage.fleet.estimator import ReplicaEstimator
 from moorage.fleet.evictor import TaintEvictor
 from moorage.fleet.failover import without_gone
+from moorage.fleet.gangs import WorkloadKey
 from moorage.fleet.notices import status_notices
 from moorage.fleet.patches import assignment_patch, status_patch
 from moorage.fleet.scheduler import (
@@ -88,6 +91,10 @@ class FleetScheduler:
     def set_estimator(self, cluster: str, estimator: ReplicaEstimator | None) -> None:
         """Measure a member's room with this estimator, or with None go back to its summary."""
         self._cache.set_estimator(cluster, estimator)
+
+    def set_gang(self, workload: WorkloadKey, membership: Membership | None) -> None:
+        """Note which gang a workload's pod template names, if any."""
+        self._cache.gangs.set_membership(workload, membership)
 
     def room_changed(self, *, may_have_grown: bool) -> None:
         """Take note that something changed in a member that has an estimator."""
@@ -176,6 +183,8 @@ class FleetScheduler:
             self._cache.set_policy(item, exists)
         elif isinstance(item, FederatedResourceQuota):
             self._cache.set_quota(item, exists)
+        elif isinstance(item, PodGroup):
+            self._cache.gangs.set_group(item, exists)
 
     def _reconcile(self, binding: ResourceBinding, now: float) -> Patch | None:
         """Return the binding's next write. If one is in flight, its end requeues the binding."""
@@ -204,7 +213,8 @@ class FleetScheduler:
         kept = self._evictor.evict(present, placement, now)
         if denial := cache.denials.standing(binding, now):
             cache.to_count.add_at(uid, denial.retry_at)
-        if was_due := is_due(kept, placement):
+        is_divided_gang = len(kept.clusters) > 1 and cache.gangs.is_whole(kept)
+        if was_due := is_divided_gang or is_due(kept, placement):
             incremental = cache.is_incremental(binding)
             result = self._schedule(binding, kept, denial, now, incremental=incremental)
         else:
@@ -246,14 +256,15 @@ class FleetScheduler:
         cache = self._cache
         filters, available = cache.filters, cache.available
         in_parts = incremental and cache.is_divisible(binding)
-        result = schedule(kept, filters, available, now, incremental=in_parts)
+        mates, kept = cache.gang_mates(binding), cache.gangs.with_topology(kept)
+        result = schedule(kept, filters, available, now, incremental=in_parts, gang_mates=mates)
         if denial and denial.excess and not denial.permits(binding, result.clusters):
             if not in_parts:
                 return self._refuse(kept, denial.reason, denial.message)
             most = max(denial.allowed, sum(binding.clusters.values()))
             return schedule_within_quota(kept, filters, available, now, denial, most)
         is_short = result.reason not in (SUCCESS, NO_CLUSTER_FIT) and binding.replicas > 1
-        if is_short and incremental and not in_parts:
+        if is_short and incremental and not in_parts and mates is None:
             why = _ONLY_WHOLE.format(kind=binding.resource.kind)
             return result._replace(message=f"{result.message.rstrip('.')}. {why}")
         return result

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -17,8 +18,8 @@ from moorage.api.meta.objects import Deleted, Event, Json
 from moorage.api.meta.quantity import PODS
 from moorage.engine.capacity import PodsAhead
 from moorage.engine.engine import Engine
-
-WorkloadKey = tuple[str, str, str]  # Kind, namespace and name.
+from moorage.engine.gang_room import as_lone_pod, in_each_domain
+from moorage.fleet.gangs import WorkloadKey, workload_of_binding
 
 
 class _Expected(NamedTuple):
@@ -74,11 +75,15 @@ class AccurateEstimator:
             return self._max_available_sets(binding, self._ahead(key, None))
         model = self._model(binding)
         ahead, surplus = self._ahead(key, model), self._surplus(key, model)
-        return self._engine.inspect.spare_replicas(model, binding.replicas, ahead, surplus)
+        spare = partial(self._engine.inspect.spare_replicas, wanted=binding.replicas, ahead=ahead)
+        if not binding.topology_key:
+            return spare(model, surplus=surplus)
+        domains = self._engine.inspect.domains(binding.topology_key, self._model_of(binding))
+        return max(map(spare, in_each_domain(model, binding.topology_key, domains)), default=0)
 
     def ample_replicas(self, binding: ResourceBinding) -> int | None:
         inspector = self._engine.inspect
-        if binding.components or not inspector.pools:
+        if binding.components or binding.topology_key or not inspector.pools:
             return None
         key, model = workload_of_binding(binding), self._model(binding)
         if self._surplus(key, model):
@@ -148,19 +153,23 @@ class AccurateEstimator:
         for pod in self._unbound.values():
             key = workload_of_pod(pod)
             is_coming = key in self._expected or not pod.shape.needs.spec.scheduling_gates
+            # A gang that was refused holds nothing, so it keeps no room from others.
+            is_coming &= not (pod.shape.gang and pod.condition) or key in self._expected
             if is_coming and not self._engine.has_placed(pod):
                 sample = model if model and key == own else pod
                 group = sample.shape, key != own and self._was_promised_room(key)
                 samples.setdefault(group, sample)
                 counts[group] += 1
-        return [PodsAhead(pod, counts[group], group[1]) for group, pod in samples.items()]
+        return [
+            PodsAhead(as_lone_pod(pod), counts[group], group[1]) for group, pod in samples.items()
+        ]
 
     def _model(self, binding: ResourceBinding) -> Pod:
         """Return a pod like the binding's replicas, with the owners of a real one if there is one.
 
         A reservation may know its owners by their controller, which only a real pod names.
         """
-        model, sample = self._model_of(binding), self.sample_of(binding)
+        model, sample = as_lone_pod(self._model_of(binding)), self.sample_of(binding)
         if sample is None:
             return model
         return replace(model, shape=replace(model.shape, owners=sample.shape.owners))
@@ -188,10 +197,6 @@ class AccurateEstimator:
             self._short[key] = short
         else:
             self._short.pop(key, None)
-
-
-def workload_of_binding(binding: ResourceBinding) -> WorkloadKey:
-    return binding.resource.kind, binding.namespace, binding.resource.name
 
 
 def workload_of_pod(pod: Pod) -> WorkloadKey:

@@ -10,6 +10,7 @@ from moorage.api.meta.objects import Key
 from moorage.fleet.denials import Denials
 from moorage.fleet.estimator import AvailableReplicas, ReplicaEstimator
 from moorage.fleet.filters import ClusterFilters, ClusterTable
+from moorage.fleet.gangs import GangWorkloads
 from moorage.fleet.workload_affinity import WorkloadGroups
 from moorage.ledger.workqueue import WorkQueue
 from moorage.ledger.writes import Writes
@@ -33,6 +34,7 @@ class FleetCache:
         self._clusters: dict[str, MemberCluster] = {}
         self._incremental: dict[Key | None, frozenset[str]] = {}  # With the kinds that each adds.
         self._groups = WorkloadGroups()
+        self.gangs = GangWorkloads()
         self.denials = Denials()
         self._estimators: dict[str, ReplicaEstimator] = {}
         # A binding that changed, or whose timer rang, is counted afresh and then scheduled.
@@ -54,7 +56,14 @@ class FleetCache:
         group = binding.resource.api_version.rpartition("/")[0]
         kind = f"{binding.resource.kind}.{group}".rstrip(".")
         is_known = kind in _DIVISIBLE_KINDS or kind in self._incremental.get(binding.policy, ())
-        return is_known and not binding.components
+        return is_known and not (binding.components or self.gangs.is_whole(binding))
+
+    def gang_mates(self, binding: ResourceBinding) -> list[ResourceBinding] | None:
+        """Return the other bindings of a gang as they will be, or None if this one is no gang's."""
+        if not self.gangs.is_whole(binding):
+            return None
+        mates = self.gangs.mates(binding, self.bindings.values())
+        return [self.decided.get(mate.uid, mate) for mate in mates]
 
     def set_estimator(self, cluster: str, estimator: ReplicaEstimator | None) -> None:
         if before := self._estimators.pop(cluster, None):
@@ -118,6 +127,8 @@ class FleetCache:
     def catch_up(self, now: float) -> None:
         """Apply the noted changes, and queue the bindings that they concern for scheduling."""
         self.to_count.advance(now)
+        for binding in self.gangs.take_changed(self.bindings.values()):
+            self.to_count.add(binding.uid)
         if self._is_table_stale:
             self.filters = ClusterFilters(ClusterTable(self._clusters.values()), self._groups)
             self.available = AvailableReplicas(self.filters.table, self._estimators, self._timeout)

@@ -15,6 +15,7 @@ from moorage.ledger.arrays import Amounts, Mask, Rows
 NO_CLUSTER_FIT = "NoClusterFit"
 SCHEDULER_ERROR = "SchedulerError"
 QUOTA_EXCEEDED = "QuotaExceeded"
+UNSCHEDULABLE = "Unschedulable"
 _MOST_STEPS = 200_000
 
 
@@ -68,6 +69,14 @@ class CandidateClusters:
         """The candidates' rows, best first: by tier, then locality, then capacity, then name."""
         order = np.lexsort((-self.capacity, -self.locality, self.tiers))
         return order[self.mask[order]]
+
+
+def static_weights(candidates: CandidateClusters, selected: Mask) -> Amounts:
+    """Return the policy's weight of each selected cluster. If none has one, all weigh 1."""
+    filters, weights = candidates.filters, np.zeros_like(candidates.held)
+    for affinity, weight in candidates.placement.weights:
+        weights = np.maximum(weights, (filters.matching(affinity) & selected) * np.int64(weight))
+    return weights if weights.any() else selected.astype(np.int64)
 
 
 def select(candidates: CandidateClusters) -> Mask:

@@ -1,22 +1,29 @@
 """Schedule one binding: try its affinity groups in turn, and divide its replicas among clusters."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from moorage.api.karmada.bindings import Assignment, ResourceBinding
 from moorage.api.karmada.policies import Placement, SpreadBounds, Strategy
-from moorage.fleet.candidates import NO_CLUSTER_FIT, CandidateClusters, ScheduleError, select
+from moorage.fleet.candidates import (
+    NO_CLUSTER_FIT,
+    UNSCHEDULABLE,
+    CandidateClusters,
+    ScheduleError,
+    select,
+    static_weights,
+)
 from moorage.fleet.denials import Denial
 from moorage.fleet.estimator import AvailableReplicas
 from moorage.fleet.filters import ClusterFilters
+from moorage.fleet.gangs import assign_whole
 from moorage.fleet.webster import has_odd_hash, webster
 from moorage.ledger.arrays import Amounts, Mask, Rows, as_rows
 
 SUCCESS = "Success"
 PARTIAL = "PartiallyScheduled"
-UNSCHEDULABLE = "Unschedulable"
 
 
 class ScheduleResult(NamedTuple):
@@ -69,7 +76,9 @@ def schedule(
     now: float,
     *,
     incremental: bool,
+    gang_mates: Sequence[ResourceBinding] | None = None,
 ) -> ScheduleResult:
+    """Assign a binding. Only a gang has `gang_mates`, which are its other bindings, if any."""
     observed = group_in_use(binding, filters)
     refused: list[CandidateClusters] = []
     errors: list[ScheduleError] = []
@@ -79,7 +88,7 @@ def schedule(
                 why = filters.explain(binding, found.placement, found.group, now)
                 raise ScheduleError(NO_CLUSTER_FIT, why)
             refused.append(found)
-            return ScheduleResult(_assign(found), found.group.name)
+            return ScheduleResult(_assign(found, gang_mates), found.group.name)
         except ScheduleError as error:
             errors.append(error.with_traceback(None))
     reason, message = errors[0].reason, str(errors[0])
@@ -125,8 +134,13 @@ def _by_group(
         yield CandidateClusters(binding, placement, group, filters, mask, held, available, now)
 
 
-def _assign(candidates: CandidateClusters) -> Assignment:
-    table, selected = candidates.filters.table, select(candidates)
+def _assign(
+    candidates: CandidateClusters, gang_mates: Sequence[ResourceBinding] | None
+) -> Assignment:
+    table = candidates.filters.table
+    if gang_mates is not None:
+        return table.assignment(assign_whole(candidates, gang_mates))
+    selected = select(candidates)
     if candidates.binding.has_replicas:
         return table.assignment(divide(candidates, selected))
     return dict.fromkeys(table.names(np.flatnonzero(selected)), 0)
@@ -184,11 +198,7 @@ def _unschedulable(why: str) -> ScheduleError:
 
 def _by_static_weights(candidates: CandidateClusters, selected: Mask) -> Amounts:
     filters, held = candidates.filters, candidates.held
-    weights = np.zeros_like(held)
-    for affinity, weight in candidates.placement.weights:
-        weights = np.maximum(weights, (filters.matching(affinity) & selected) * np.int64(weight))
-    if not weights.any():
-        weights = selected.astype(np.int64)
+    weights = static_weights(candidates, selected)
     wanted, frozen = candidates.binding.replicas, np.zeros_like(held)
     # A cluster that is not Ready gets no more than it has, and the others share the rest.
     while weights.any():

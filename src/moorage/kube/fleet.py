@@ -18,6 +18,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.storage import PersistentVolumeClaim
 from moorage.api.core.workloads import ABSENT
 from moorage.api.errors import FieldError, MoorageError
+from moorage.api.gangs.membership import Membership, template_membership
 from moorage.api.karmada.bindings import ResourceBinding, unreadable_binding
 from moorage.api.karmada.clusters import MemberCluster, parse_cluster
 from moorage.api.kinds import POOL_KINDS, TEMPLATE_KINDS, ObjectParser, Watched, karmada_registry
@@ -31,6 +32,7 @@ from moorage.kube import logs, metrics
 from moorage.kube.client.connection import Connection
 from moorage.kube.client.rest import ApiError, Client, ObjectIdentity, decode_reply, identity_of
 from moorage.kube.events import MALFORMED, EventDeduplicator, KubeEvent
+from moorage.kube.gang_informers import GangInformers
 from moorage.kube.informer import EventHandler, Informer, LenientParser, MalformedHandler
 from moorage.kube.run_loop import cluster_informers
 from moorage.kube.tasks import all_of
@@ -65,7 +67,8 @@ class _Workload(Wire, frozen=True):
 
 class _Template(Object, frozen=True, kw_only=True):
     workload_kind: Kind
-    json: bytes
+    json: bytes  # It is empty if no member is watched, since nothing would read it.
+    membership: Membership | None
 
 
 class PodTemplates:
@@ -94,11 +97,12 @@ class PodTemplates:
         return decode(json, Json) if json else None
 
 
-def _parse_template(kind: Kind, raw: Raw) -> _Template:
+def _parse_template(kind: Kind, is_kept: bool, raw: Raw) -> _Template:
     workload = decode_reply(raw, _Workload)
     metadata, json = workload.metadata, bytes(workload.spec.template)
     identity = metadata.name, metadata.namespace, metadata.uid, metadata.resource_version
-    return _Template(*identity, workload_kind=kind, json=json)
+    membership = template_membership(json, metadata.namespace)
+    return _Template(*identity, workload_kind=kind, json=json * is_kept, membership=membership)
 
 
 class MemberCache:
@@ -295,23 +299,28 @@ class FleetController:
             MemberWatcher(name, connection, settings.strategy, self.decider, self._templates)
             for name, connection in members.items()
         ]
+        self._of_gangs = GangInformers()
         self._waits_for_members = True
         self._clusters: Informer | None = None
 
     @property
     def waiting_for(self) -> list[str]:
-        """The members still being read. Replicas placed by a rough summary would never move."""
+        """What is still being read. Replicas placed by a rough summary would never move."""
         watchers = self._watchers if self._waits_for_members else ()
-        return [f"member {watcher.name}" for watcher in watchers if watcher.is_starting]
+        members = [f"member {watcher.name}" for watcher in watchers if watcher.is_starting]
+        return members + self._of_gangs.waiting_for
 
     def informers(
         self, client: Client, report: MalformedHandler, handler: EventHandler
     ) -> list[Informer]:
         def handle_templates(events: list[Event]) -> None:
-            if self._templates.observe(events):
+            for event in events:
+                self._note_gang(event)
+            if self._watchers and self._templates.observe(events):
                 self.decider.room_changed(may_have_grown=True)
             handler([])
 
+        self._of_gangs.connect(client, LenientParser(report), handler)
         informers = []
         for object_type, info in karmada_registry().items():
             parse, optional = (
@@ -326,14 +335,25 @@ class FleetController:
             )
             if object_type is MemberCluster:
                 self._clusters = informers[-1]
-        for kind in TEMPLATE_KINDS if self._watchers else ():
-            parse_template = partial(_parse_template, kind)
-            informers.append(Informer(client, kind, parse_template, handle_templates))
+        for kind in TEMPLATE_KINDS:
+            parse_template = partial(_parse_template, kind, bool(self._watchers))
+            optional = not self._watchers
+            informers.append(
+                Informer(client, kind, parse_template, handle_templates, optional=optional)
+            )
         return informers
+
+    def _note_gang(self, event: Event) -> None:
+        template = event.last if isinstance(event, Deleted) else event
+        assert isinstance(template, _Template)
+        membership = template.membership if template is event else None
+        self.decider.set_gang((template.workload_kind.name, *template.key), membership)
+        self._of_gangs.need([membership.key.form] if membership else ())
 
     async def run(self, wake: Callable[[], None]) -> None:
         watchers = (watcher.run(wake) for watcher in self._watchers)
-        await all_of(*watchers, self._warn_of_unknown_members(), self._end_waiting(wake))
+        chores = self._of_gangs.run(), self._warn_of_unknown_members(), self._end_waiting(wake)
+        await all_of(*watchers, *chores)
 
     async def _end_waiting(self, wake: Callable[[], None]) -> None:
         await asyncio.sleep(_MEMBER_SYNC_TIMEOUT_SECONDS)

@@ -9,7 +9,7 @@ from typing import Protocol, TypeGuard
 
 from moorage.api.actions import Action, Bind, MarkUnschedulable, Notice, Outcome, Result
 from moorage.api.core.pod import Pod, PodScheduledCondition
-from moorage.api.kinds import GANG_KINDS, KINDS, POOL_KINDS, SET_KINDS
+from moorage.api.kinds import KINDS, POOL_KINDS, SET_KINDS
 from moorage.api.koordinator.reservation import AVAILABLE, FAILED, PENDING, SUCCEEDED
 from moorage.api.meta.objects import Event, Kind, Object
 from moorage.api.moorage.reservation_set import ReservationSet
@@ -29,6 +29,7 @@ from moorage.kube.events import (
     reminders,
     usage_event_for,
 )
+from moorage.kube.gang_informers import GangInformers
 from moorage.kube.informer import EventHandler, Informer, LenientParser, MalformedHandler
 from moorage.kube.tasks import all_of
 from moorage.kube.write_queue import WRITERS, QueuedWrite, Urgency, WriteQueue
@@ -97,13 +98,13 @@ class ClusterController:
         self._has_pools = bool(settings.provisioner)
         self._deferred: list[Informer] = []
         self._needs_deferred = asyncio.Event()
-        self._of_gangs: dict[str, tuple[Informer, asyncio.Event]] = {}  # By form.
+        self._of_gangs = GangInformers()
 
     @property
     def waiting_for(self) -> list[str]:
-        needed = [*self._deferred] if self._needs_deferred.is_set() else []
-        needed += (informer for informer, is_named in self._of_gangs.values() if is_named.is_set())
-        return [informer.kind.name for informer in needed if not informer.is_synced]
+        needed = self._deferred if self._needs_deferred.is_set() else ()
+        unsynced = [informer.kind.name for informer in needed if not informer.is_synced]
+        return unsynced + self._of_gangs.waiting_for
 
     def informers(
         self, client: Client, report: MalformedHandler, handler: EventHandler
@@ -111,8 +112,7 @@ class ClusterController:
         parser = LenientParser(report)
 
         def observe(events: list[Event]) -> None:
-            for form in parser.pods.gang_forms:
-                self._of_gangs[form][1].set()
+            self._of_gangs.need(parser.pods.gang_forms)
             if any(isinstance(event, ReservationSet) and event.spec.target for event in events):
                 self._needs_deferred.set()
             handler(events)
@@ -120,21 +120,16 @@ class ClusterController:
         at_once = (ReservationSet.kind, *(POOL_KINDS if self._has_pools else ()))
         later = [kind for kind in SET_KINDS if kind not in at_once]
         informers = cluster_informers(client, parser, observe, (*at_once, *later))
-        for kind in GANG_KINDS:
-            informer = Informer(client, kind, partial(parser.parse, kind), handler)
-            self._of_gangs[kind.full_name] = informer, asyncio.Event()
+        self._of_gangs.connect(client, parser, handler)
         self._deferred = [informer for informer in informers if informer.kind in later]
         return [informer for informer in informers if informer.kind not in later]
 
     async def run(self, wake: Callable[[], None]) -> None:
-        async def run_once_needed(informer: Informer, is_needed: asyncio.Event) -> None:
-            await is_needed.wait()
-            await informer.run()
+        await all_of(self._run_deferred(), self._of_gangs.run())
 
-        await all_of(
-            *(run_once_needed(informer, self._needs_deferred) for informer in self._deferred),
-            *(run_once_needed(*deferred) for deferred in self._of_gangs.values()),
-        )
+    async def _run_deferred(self) -> None:
+        await self._needs_deferred.wait()
+        await all_of(*(informer.run() for informer in self._deferred))
 
     def refresh_metrics(self) -> None:
         counts = self.decider.counts()

@@ -1,14 +1,17 @@
 """Read which gang a pod belongs to, and what the pod itself says about that gang."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
-from moorage.api.core.pod_spec import PodSpec
+from moorage.api.core.pod_spec import PodSpec, PodTemplate
+from moorage.api.errors import FieldError
 from moorage.api.meta.selectors import Labels
-from moorage.api.meta.wire import shown
+from moorage.api.meta.wire import decode, shown
 
 # A form is named by the kind of the object that declares its gangs, as `KIND.GROUP`.
 KUBERNETES = "PodGroup.scheduling.k8s.io"
@@ -35,6 +38,7 @@ GANG_ANNOTATIONS = (
     VOLCANO_GROUP, VOLCANO_TASK, KOORDINATOR_NAME, _MINIMUM, _GROUPS, _MATCH_POLICY, _NETWORK,
     _REQUIRED_TOPOLOGY, _PREFERRED_TOPOLOGY, _SLICE_TOPOLOGY, _ADMITTED_BY_KUEUE,
 )  # fmt: skip
+_MAY_NAME_A_GANG = re.compile(rb"[gG]roup|gang\.|workloadRef").search
 
 
 class GangKey(Struct, frozen=True, cache_hash=True, order=True, gc=False):
@@ -48,6 +52,17 @@ class GangKey(Struct, frozen=True, cache_hash=True, order=True, gc=False):
 
     def __str__(self) -> str:
         return "/".join(filter(None, (self.namespace, self.name, self.entry, self.replica)))
+
+    @property
+    def text(self) -> str:
+        """The whole key, as an annotation holds it."""
+        parts = self.form, self.namespace, self.name, self.entry, self.replica
+        return "/".join(quote(part, safe="") for part in parts).rstrip("/")
+
+    @classmethod
+    def parse(cls, text: str) -> "GangKey":
+        """Read `text`. Anything else gives a key that no gang has."""
+        return cls(*map(unquote, f"{text}////".split("/")[:5]))
 
 
 class Membership(Struct, frozen=True, gc=False):
@@ -83,6 +98,16 @@ def parse_membership(
         unheeded += (f"annotation {_PREFERRED_TOPOLOGY}",)
     role = annotations.get(VOLCANO_TASK, "")
     return Membership(key, minimum, role, kueue.get(_REQUIRED_TOPOLOGY, ""), problem, unheeded)
+
+
+def template_membership(template: bytes, namespace: str) -> Membership | None:
+    """Return the membership of a pod template's pods. A template that is not valid has none."""
+    if _MAY_NAME_A_GANG(template):
+        with suppress(FieldError):
+            parsed = decode(template, PodTemplate)
+            labels, annotations = parsed.metadata.labels, parsed.metadata.annotations
+            return parse_membership(parsed.spec, namespace, labels, annotations)
+    return None
 
 
 def koordinator_extras(

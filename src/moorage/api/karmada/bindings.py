@@ -227,6 +227,8 @@ class ResourceBinding(Object, frozen=True, kw_only=True):
     pending: str | None  # This is the text of the annotation `PENDING_REPLICAS`.
     unreported: Unreported
     status: BindingStatus
+    # The label of which a gang's nodes need one value. The scheduler sets it, to measure room.
+    topology_key: str = ""
 
     @property
     def is_duplicated(self) -> bool:

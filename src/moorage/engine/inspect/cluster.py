@@ -106,6 +106,15 @@ class Inspector:
             rows = selection.fit.allowed.rows
             return self._nodes(selection.fit.feasible_given_room(rows) if every_rule else rows)
 
+    def domains(self, key: str, member: Pod) -> list[str]:
+        """Return the values of a label that are open to a member, on present nodes or new ones."""
+        gang = self._ledger.gangs.of(member.shape)
+        if gang and (fixed := gang.domain(self._ledger.nodes)) is not None:
+            return [fixed]
+        nodes = (self._ledger.nodes[row] for row in self._ledger.nodes.rows.tolist())
+        present = {node.labels[key] for node in nodes if key in node.labels}
+        return sorted(present.union(self.pools.values_offered(key) if self.pools else ()))
+
     def free(self, resource: str, nodes: Iterable[Node]) -> list[int]:
         """Return what each node has left. It is negative where a node is overcommitted."""
         free, row_of = self._ledger.resources[resource].free_at, self._ledger.nodes.row_of

@@ -10,8 +10,9 @@ from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.api.reasons import FilterReason
 from moorage.engine.inspect import ENDLESS
-from moorage.engine.member_estimator import model_pod, workload_of_binding
+from moorage.engine.member_estimator import model_pod
 from moorage.fleet.cache import FleetCache
+from moorage.fleet.gangs import workload_of_binding
 
 __all__ = ["FleetInspector", "MemberRoom", "model_pod", "workload_of_binding"]
 
@@ -35,6 +36,7 @@ class FleetInspector:
     def members(self, binding: ResourceBinding, now: float) -> list[MemberRoom]:
         filters, available = self._cache.filters, self._cache.available
         table, placement = filters.table, binding.placement
+        binding = self._cache.gangs.with_topology(binding)
         allowed = np.zeros(len(table), dtype=np.bool_)
         refusals: dict[str, FilterReason] = {}
         for group in placement.groups if placement else ():

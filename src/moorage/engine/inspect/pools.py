@@ -183,6 +183,14 @@ class PoolInspector:
             if (key, value) == (POOL, name) or value in labels:
                 yield name
 
+    def values_offered(self, key: str) -> set[str]:
+        """Return the values of a label that the pools could launch a node with."""
+        demands = [LabelDemand((), (key,))]
+        pools = (offerings_of(pool, self.catalog(), demands) for pool in self._state.pools.values())
+        return {
+            labels[key] for of_pool in pools for new in of_pool if key in (labels := new.labels)
+        }
+
     def why_no_node(self, shape: Shape) -> list[LaunchReason]:
         """Return the pools' reasons. There are none for a pod that no pool would be asked about."""
         if shape.is_daemon_or_static or shape.reservation_options.affinity:

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from moorage.api.errors import FieldError, InputError
+from moorage.api.gangs.groups import PodGroup
+from moorage.api.gangs.membership import template_membership
 from moorage.api.karmada.bindings import ClusterResourceBinding, ResourceBinding
 from moorage.api.karmada.clusters import ANY, MEMBER, MemberCluster
 from moorage.api.kinds import AUTOSCALING_KINDS, RESOURCE_QUOTA, karmada_registry
@@ -23,11 +25,12 @@ from moorage.api.meta.wire import shown
 from moorage.engine import Settings
 from moorage.engine.fleet import FleetScheduler
 from moorage.fleet.failover import lasting_evictions
+from moorage.fleet.gangs import workload_of_binding
 from moorage.fleet.patches import as_json
 from moorage.simulation.apiserver.apply import LABEL_RULE, is_label, load
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.json_values import branch
-from moorage.simulation.karmada.detector import bindings_in, detect
+from moorage.simulation.karmada.detector import bindings_in, detect, source_of
 from moorage.simulation.karmada.member import PlannedMember
 from moorage.simulation.karmada.webhook import QuotaWebhook
 from moorage.simulation.kinds import Reference, type_meta
@@ -68,6 +71,7 @@ class FleetSimulation:
         if cluster.kinds.has_met(*AUTOSCALING_KINDS):
             detect(cluster)  # An autoscaler on the hub may have changed what is to be divided.
         self._start_members()
+        self._find_gangs()
         if self._watched:  # An object may have changed, or time passed, though its binding has not.
             cluster.events += bindings_in(cluster)
         webhook = QuotaWebhook(cluster)
@@ -91,6 +95,13 @@ class FleetSimulation:
             )
             if dated != member.profile.taints:
                 cluster.patch(cluster.stored(member), {"spec": {"taints": as_json(dated)}})
+
+    def _find_gangs(self) -> None:
+        for binding in self.cluster.objects(ResourceBinding):
+            source = source_of(self.cluster, binding)
+            template = bytes(source.workload.spec.template) if source and source.workload else b""
+            membership = template_membership(template, binding.namespace)
+            self.hub.set_gang(workload_of_binding(binding), membership)
 
     def _start_members(self) -> None:
         for name, member in self.members.items():
@@ -119,7 +130,7 @@ class FleetSimulation:
                 # As in a single cluster, a quota or a class applies wherever it is in the input.
                 events += sorted(records, key=lambda record: not _comes_first(record))
             self._watched = len(log)
-            self._follow([event for event in events if type(_subject(event)) in karmada_registry()])
+            self._follow([event for event in events if _is_for_hub(_subject(event))])
 
     def _follow(self, events: list[Event]) -> None:
         self.hub.observe(events)
@@ -168,6 +179,10 @@ class FleetSimulation:
         if lasting != binding.evictions:
             patch = {"spec": {"gracefulEvictionTasks": as_json(lasting) or None}}
             self.cluster.patch(self.cluster.stored(binding), patch)
+
+
+def _is_for_hub(item: object) -> bool:
+    return type(item) in karmada_registry() or isinstance(item, PodGroup)
 
 
 def _comes_first(record: Object) -> bool:
