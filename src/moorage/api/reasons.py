@@ -12,6 +12,7 @@ DRIFTED = "Drifted"
 UNDERUTILIZED = "Underutilized"
 EXPIRED = "Expired"
 RECLAIMED = "Reclaimed"
+GANG_TIMED_OUT = "GangTimedOut"  # The node's gang has waited in vain for its other nodes.
 
 
 @unique
@@ -178,6 +179,9 @@ class LaunchRule(Enum):
     AWAITING_LIMITS = "waiting for the limits to be moved"
     BACKING_OFF = "backing off until {key}"
     GIVEN_UP = "stopped until the unused nodes are deleted or the pools change, since {key}"
+    GANG_SHORT = "no node is launched for part of a gang, and {key}"
+    GANG_WITHHELD = "the gang waits for quota that is owed to a lender, or for another attempt"
+    NO_DOMAIN = "no pool's new nodes are known to have the label {key}, which the gang keeps to"
     AT_THE_CEILING = "backing off, since many launches have been in vain"
 
 

@@ -324,6 +324,7 @@ class Engine:
             assert settings.provisioner
             self._pools = PoolController(
                 self._selections,
+                self._scheduler.selection_for,
                 self._writes,
                 settings.pools,
                 settings.provisioner,

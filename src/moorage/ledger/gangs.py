@@ -84,6 +84,11 @@ class Gang:
         """Whether it has its minimum, so that further members may be placed one by one."""
         return not (self._terms.problem or self.shortfall())
 
+    def launches_together(self, shape: Shape) -> bool:
+        """Say whether a node for such a member may be launched only with the gang in view."""
+        is_short = self.rules.minimum > 1 and self.shortfall_of(self.bound())
+        return bool(is_short or self._terms.problem or self.confines(shape))
+
     def confines(self, shape: Shape) -> bool:
         """Say whether members of this shape must keep to the gang's topology domain."""
         return bool(self.rules.topology_key or (shape.gang and shape.gang.topology_key))

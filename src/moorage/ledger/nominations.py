@@ -11,6 +11,7 @@ from itertools import count
 from typing import NamedTuple
 
 from moorage.api.core.pod import Pod, Shape
+from moorage.api.gangs.membership import GangKey
 from moorage.ledger.holds import Hold
 
 # How long a node is kept in mind for a pod that has not turned up.
@@ -50,6 +51,8 @@ class Nominations:
         self._by_node: dict[str, dict[str, Nomination]] = {}
         self._serials = count()
         self.arrivals: dict[str, list[str]] = {}  # By node, what `move` has sent there of late.
+        # Nodes were launched for these, so their members keep their room even while they are short.
+        self.gangs_awaiting_nodes: set[GangKey] = set()
 
     def on(self, node: str) -> dict[str, Nomination]:
         return self._by_node.get(node, {})

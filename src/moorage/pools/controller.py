@@ -5,17 +5,18 @@ from collections.abc import Callable, Collection, Sequence
 
 from moorage.api.actions import Action, Create
 from moorage.api.core.node import Node
-from moorage.api.core.pod import Shape
+from moorage.api.core.pod import Pod, Shape
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.meta.objects import Object
 from moorage.api.pool_policy import PoolPolicy, ProvisionerMode
 from moorage.api.reasons import LaunchReason
 from moorage.ledger.nominations import PendingWork, Proposal
 from moorage.ledger.writes import Writes
-from moorage.placement.select import NodeSelections
+from moorage.placement.select import NodeSelection, NodeSelections
 from moorage.pools.cohort.controller import CohortController
 from moorage.pools.disruption.controller import DisruptionController
 from moorage.pools.disruption.drain import Drains
+from moorage.pools.gangs.waits import GangWaits
 from moorage.pools.karpenter.checks import PoolCheck
 from moorage.pools.karpenter.guard import NodeGuards
 from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle, Trigger
@@ -33,6 +34,7 @@ class PoolController:
     def __init__(
         self,
         selections: NodeSelections,
+        selection_for: Callable[[Pod], NodeSelection],
         writes: Writes,
         policy: PoolPolicy,
         mode: ProvisionerMode,
@@ -40,12 +42,13 @@ class PoolController:
     ) -> None:
         """`serves` says whether a scheduler's name is one of Moorage's."""
         self._policy = policy
-        self.state = state = PoolState(selections, policy, mode)
+        self.state = state = PoolState(selections, selection_for, policy, mode)
         self._tasks = tasks = TaskQueue(writes)
         self._claims = claims = NodeClaimLifecycle(state, tasks)
         self._drains = drains = Drains(state, tasks)
         self._cohorts = CohortController(state, tasks, claims, drains)
-        self._provisioner = Provisioner(state, tasks, claims, drains)
+        self._gang_waits = GangWaits(state, tasks, drains)
+        self._provisioner = Provisioner(state, tasks, claims, drains, self._gang_waits)
         self._guards = guards = NodeGuards(state, tasks, serves)
         self._disruption = DisruptionController(state, tasks, claims, drains, guards.is_led)
         self._pool_check = PoolCheck(state, writes)
@@ -91,6 +94,8 @@ class PoolController:
         has_more = self._tasks.take(Task.CLAIMS) and self._claims.run(now)
         if has_more:
             self._tasks.add(Task.CLAIMS)
+        # This runs in every step, since any binding may end a wait. It is idle without one.
+        self._gang_waits.run(now)
         self._wake_for_state()
         return has_more
 
@@ -99,7 +104,8 @@ class PoolController:
         tasks, ledger = self._tasks, self.state.ledger
         if self.state.match_some_pools():
             return True
-        pods = ledger.generation, ledger.selectors.budget_revision, pending_version
+        revisions = ledger.selectors.budget_revision, ledger.gangs.revision
+        pods = ledger.generation, revisions, pending_version
         if pods != self._seen_pods:
             self._seen_pods = pods
             for task in _WOKEN_BY_PODS:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from moorage.api.core.node import NOT_READY, UNREACHABLE, Node
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.labels import (
+    AWAITED_BY,
     BORROWED_FROM,
     DISRUPTED,
     DO_NOT_DISRUPT,
@@ -109,6 +110,15 @@ class Machine(NamedTuple):
         if self.claim is None:
             return self.phase in IN_FLIGHT
         return PACKED_FOR in self.claim.annotations
+
+    @property
+    def awaited_by(self) -> str:
+        """The gang that it was launched for, as a `GangKey.text`, for as long as that waits."""
+        # Karpenter copies the annotation to the node, where nobody removes it.
+        annotations = (
+            self.claim.annotations if self.claim else {} if self.node else self.annotations
+        )
+        return annotations.get(AWAITED_BY, "")
 
     @property
     def is_deleted(self) -> bool:

@@ -1,7 +1,7 @@
 """What the pools' tasks decide from: the objects, the machines, and what follows from those."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from functools import cached_property, partial
 from typing import TypeVar
@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.api.core.node import DRAIN_TAINT, ExpectedNode, Node
-from moorage.api.core.pod import Shape
+from moorage.api.core.pod import Pod, Shape
 from moorage.api.core.storage import CSINode
 from moorage.api.karpenter.labels import GUARDED, READY_LABELS
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
@@ -21,7 +21,7 @@ from moorage.api.pool_policy import PoolPolicy, ProvisionerMode
 from moorage.ledger.arrays import Rows
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.workqueue import WorkQueue
-from moorage.placement.select import NodeSelections
+from moorage.placement.select import NodeSelection, NodeSelections
 from moorage.pools.cohort.admission import QuotaSnapshot
 from moorage.pools.cohort.loans import CohortQuotas, Loans, cohort_quotas, if_called_off
 from moorage.pools.machine import Machine, Phase, in_phase, stored_machine, with_replacements_marked
@@ -67,8 +67,13 @@ class PoolState:
     """Holds the objects as observed, and the machines that are so far only decided on."""
 
     def __init__(
-        self, selections: NodeSelections, policy: PoolPolicy, mode: ProvisionerMode
+        self,
+        selections: NodeSelections,
+        selection_for: Callable[[Pod], NodeSelection],
+        policy: PoolPolicy,
+        mode: ProvisionerMode,
     ) -> None:
+        self.selection_for = selection_for  # Unlike `selections`, it knows of a pod's reservations.
         self.mode, self.beside_karpenter = mode, mode != "full"
         self.ledger, self.selections, self.policy = selections.ledger, selections, policy
         self.pools: dict[str, NodePool] = {}

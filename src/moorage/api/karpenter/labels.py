@@ -25,6 +25,12 @@ LOST_PLACES = "moorage.dev/lost-places"
 PACKED_FOR = "moorage.dev/packed-for"
 # On a claim that follows others which were in vain for its pods, this says which attempt it is.
 ATTEMPT = "moorage.dev/attempt"
+# On a claim, this names the gang that it was launched for, until that has its minimum bound.
+AWAITED_BY = "moorage.dev/awaited-by"
+# On a pool, this says how long a gang waits for its other nodes once the first has come.
+GANG_TIMEOUT = "moorage.dev/gang-timeout"
+# On a pool, this records the gangs that got only some of their nodes, and when.
+GANG_BACKOFF = "moorage.dev/gang-backoff"
 # On a claim, this is a hash of the offerings that it was chosen from.
 PACKED_FROM = "moorage.dev/packed-from"
 # On a claim, this is Moorage's hash of the template that it was made from.

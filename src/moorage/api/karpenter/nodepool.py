@@ -8,7 +8,7 @@ from msgspec import Meta, Raw, field
 
 from moorage.api.core.node import Taint
 from moorage.api.errors import FieldError
-from moorage.api.karpenter.labels import POOL, QUOTA
+from moorage.api.karpenter.labels import GANG_TIMEOUT, POOL, QUOTA
 from moorage.api.meta.objects import Kind, Object, WireObject
 from moorage.api.meta.quantity import Quantities, Resources, parse_resources
 from moorage.api.meta.selectors import REGION, ZONE, Labels, Requirement, Selector
@@ -150,6 +150,7 @@ class NodePool(Object, frozen=True, kw_only=True):
     lifetime: float
     grace_period: float
     consolidate_after: float
+    gang_timeout: float
     budgets: tuple[NodePoolBudget, ...]
     launches: bool  # This is false if the pool is static, being deleted or not ready.
     reported: Resources  # This is `status.resources`.
@@ -221,6 +222,7 @@ def parse_pool(raw: Raw, _namespace: str) -> NodePool:
         lifetime=lifetime,
         grace_period=grace_period,
         consolidate_after=_period(disruption.consolidate_after, "spec.disruption.consolidateAfter"),
+        gang_timeout=_gang_timeout(metadata.annotations.get(GANG_TIMEOUT, "10m")),
         budgets=tuple(
             _budget(budget, f"spec.disruption.budgets[{index}]")
             for index, budget in enumerate(disruption.budgets)
@@ -228,6 +230,13 @@ def parse_pool(raw: Raw, _namespace: str) -> NodePool:
         launches=spec.replicas is None and not (metadata.deletion_timestamp or is_broken),
         reported=parse_resources(pool.status.resources, "status.resources"),
     )
+
+
+def _gang_timeout(text: str) -> float:
+    field = f"metadata.annotations.{GANG_TIMEOUT}"
+    if (seconds := parse_duration(text, field)) <= 0:
+        raise FieldError(field, f"{shown(text)} leaves no time to wait; write it like 10m")
+    return seconds
 
 
 def parse_node_claim(raw: Raw, _namespace: str) -> NodeClaim:

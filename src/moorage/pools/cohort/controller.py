@@ -23,6 +23,7 @@ from moorage.pools.cohort.reconcile import (
 from moorage.pools.cohort.replacements import Replacements
 from moorage.pools.disruption.candidates import DisruptionCandidate, PdbLimits
 from moorage.pools.disruption.drain import Drains
+from moorage.pools.gangs.disruption import with_gang_mates
 from moorage.pools.machine import Machine, Phase, in_phase
 from moorage.pools.nodeclaim.deletion import delete_claim
 from moorage.pools.nodeclaim.lifecycle import NodeClaimLifecycle, Trigger
@@ -56,8 +57,10 @@ class CohortController:
             for machine in self._state.machines
             if machine.claim and not machine.is_replacement
         }
+        debited: list[Machine] = []
         for snapshot in self._snapshots(replacements, now):
             plan = reconcile(snapshot)
+            debited += plan.create
             self._carry_out(snapshot, plan, now)
             if plan.is_debited:
                 reclaimable |= {old.name for old in in_phase(snapshot.machines, Phase.RECLAIMING)}
@@ -70,6 +73,7 @@ class CohortController:
                     for machine in in_phase(snapshot.machines, Phase.LAUNCHED, Phase.READY)
                     if machine.claim and not machine.is_replacement
                 )
+        self._claims.create(debited, now)  # A gang's claims may be in several cohorts.
         if reclaimable - self.reclaimable:
             self._tasks.add(Task.DRAINS)
         self.reclaimable, self._overdrawn_since = reclaimable, overdrawn_since
@@ -137,10 +141,12 @@ class CohortController:
         )
 
     def _may_evict_all(self, machine: Machine, now: float) -> bool:
-        ledger = self._state.ledger
+        ledger, drains = self._state.ledger, self._drains
         candidate = DisruptionCandidate(ledger, machine)
-        return self._drains.is_unprotected(Task.COHORTS, candidate, now) and PdbLimits(ledger).take(
-            candidate.pods
+        pods = with_gang_mates(ledger, candidate.pods, {candidate.row})
+        is_free = drains.is_unprotected(Task.COHORTS, candidate, now)
+        return (
+            is_free and drains.may_evict(Task.COHORTS, pods, now) and PdbLimits(ledger).take(pods)
         )
 
     def _carry_out(self, snapshot: CohortSnapshot, plan: CohortPlan, now: float) -> None:
@@ -149,7 +155,6 @@ class CohortController:
             limits = plan.limits.get(pool.name)
             if limits is not None and (patch := limits_patch(pool, limits, share.nominal)):
                 self._tasks.send(Task.COHORTS, patch)
-        self._claims.create(plan.create, now)
         for denied in plan.cancel:
             self._claims.fire(denied, Trigger.DENIED, now)
         if (machine := plan.withdraw) and machine.claim:

@@ -103,7 +103,7 @@ class Replacements:
     def _may_drain(self, machine: Machine, now: float) -> bool:
         candidate = DisruptionCandidate(self._state.ledger, machine)
         is_unprotected = self._drains.is_unprotected(Task.COHORTS, candidate, now)
-        return is_unprotected and candidate.budgets_allow_each_pod()
+        return is_unprotected and not candidate.holds_a_gang and candidate.budgets_allow_each_pod()
 
     def _launches_without(self, machines: list[Machine]) -> list[Machine] | None:
         """Return the new machines that these ones' pods need, or None if some pod gets no node."""

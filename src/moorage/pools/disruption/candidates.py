@@ -20,6 +20,7 @@ from moorage.api.meta.quantity import CPU, MEMORY
 from moorage.api.meta.times import format_time, parse_time
 from moorage.ledger.holds import PodInfo
 from moorage.ledger.ledger import Ledger
+from moorage.pools.gangs.disruption import is_pinned
 from moorage.pools.machine import Machine
 from moorage.pools.nodeclaim.template import packed_for
 
@@ -73,6 +74,13 @@ class DisruptionCandidate:
     @property
     def holds_a_reservation(self) -> bool:
         return self.row in self._ledger.holds_on
+
+    @property
+    def holds_a_gang(self) -> bool:
+        """Whether a gang waits for the node, or has a member on it that must not be moved."""
+        ledger = self._ledger
+        pods = (pod_info.pod for pod_info in self.reschedulable) if ledger.gangs.by_key else ()
+        return bool(self.machine.awaited_by) or any(is_pinned(ledger, pod) for pod in pods)
 
     def protected_until(self, now: float) -> float:
         """Return until when do-not-disrupt, a reservation or a binding in flight keeps the node."""

@@ -45,7 +45,7 @@ class DisruptionCommand(NamedTuple):
         items = self.offerings.items if self.offerings else ()
         return [
             planned_machine(f"new/{index}", Phase.PLANNED, items[row], lenders, math.inf)
-            for index, (row, _, lenders) in enumerate(self.results.new_claims)
+            for index, (row, _, lenders, _) in enumerate(self.results.new_claims)
         ]
 
     def saving(self, state: PoolState) -> float:

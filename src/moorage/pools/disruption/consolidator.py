@@ -92,7 +92,13 @@ class Consolidator:
 
 def cluster_version(state: PoolState) -> object:
     """Return a value that changes with the pods, nodes, budgets and pools."""
-    return state.ledger.generation, state.ledger.selectors.budget_revision, state.revision
+    ledger = state.ledger
+    return (
+        ledger.generation,
+        ledger.selectors.budget_revision,
+        ledger.gangs.revision,
+        state.revision,
+    )
 
 
 def _finder(

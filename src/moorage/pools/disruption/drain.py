@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from moorage.api.actions import Action, Evict, Patch
 from moorage.api.core.node import CORDON, DRAIN_TAINT, Node
+from moorage.api.core.pod import Pod
 from moorage.api.karpenter.labels import DRAIN_TAINTED, DRAINING
 from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import PODS
@@ -18,7 +19,8 @@ from moorage.api.reasons import EMPTY, EXPIRED
 from moorage.ledger.nominations import Cause, workload_key
 from moorage.pools.disruption.candidates import DisruptionCandidate, PdbLimits, protected_until
 from moorage.pools.disruption.pace import VOLUNTARY, DisruptionPace
-from moorage.pools.machine import IN_FLIGHT, DrainRecord, Machine, Phase
+from moorage.pools.gangs.disruption import whole_gangs
+from moorage.pools.machine import IN_FLIGHT, DrainRecord, Machine, Phase, in_phase
 from moorage.pools.nodeclaim.deletion import delete_claim
 from moorage.pools.nodeclaim.template import packed_for
 from moorage.pools.state import PoolState, Task, TaskQueue
@@ -48,9 +50,16 @@ class Drains:
         for pod in candidate.pods:
             if not pod.node:
                 self._tasks.add_when_written(task, pod.uid)
-        if task is Task.DISRUPTION and not self._pace.allows(candidate, now):
+        if task is Task.DISRUPTION and (
+            candidate.holds_a_gang or not self._pace.allows(candidate, now)
+        ):
             return False
         return self._tasks.has_come(task, candidate.protected_until(now), now)
+
+    def may_evict(self, task: Task, pods: Iterable[Pod], now: float) -> bool:
+        """Say whether no do-not-disrupt protects the pods. If one does, queue `task` for later."""
+        ends = max((protected_until(pod, now) for pod in pods), default=0)
+        return self._tasks.has_come(task, ends, now)
 
     def start(
         self, machines: Iterable[Machine], reason: str, now: float, replacements: Iterable[str] = ()
@@ -142,10 +151,26 @@ class Drains:
     def _evictions(
         self, candidate: DisruptionCandidate, budgets: PdbLimits, now: float
     ) -> Iterator[Evict]:
-        for pod in candidate.pods:
-            is_free = self._tasks.has_come(Task.DRAINS, protected_until(pod, now), now)
-            if is_free and pod.node and budgets.take([pod]):
-                yield Evict(pod)
+        for pods in self._evicted_together(candidate):
+            pods = [pod for pod in pods if pod.node]
+            if self.may_evict(Task.DRAINS, pods, now) and budgets.take(pods):
+                yield from map(Evict, pods)
+
+    def _evicted_together(self, candidate: DisruptionCandidate) -> Iterator[list[Pod]]:
+        """Yield the node's pods one by one, but a reclaimed gang with its members on every node."""
+        ledger, machine, gangs = self._ledger, candidate.machine, {}
+        if machine.drain and machine.phase is Phase.RECLAIMING and ledger.gangs.by_key:
+            reclaimed = in_phase(self._state.draining, Phase.RECLAIMING)
+            rows = {ledger.row_of(old.node.name) for old in reclaimed if old.node}
+            gangs = whole_gangs(ledger, candidate.pods, rows)
+            for members in gangs.values():
+                # The members here go last, so that after a crash they still lead to the others.
+                members.sort(key=lambda pod: ledger.pods[pod.uid].row in rows)
+                # A replacement that has started elsewhere would be evicted without end.
+                since, is_here = machine.drain.since + 1, ledger.pods_on[candidate.row].__contains__
+                unsent = (pod for pod in members if self._tasks.can_write(Task.DRAINS, pod.uid))
+                yield [pod for pod in unsent if pod.created <= since or is_here(pod.uid)]
+        yield from ([pod] for pod in candidate.pods if ledger.gangs.of(pod.shape) not in gangs)
 
 
 def drain_patch(node: Node, record: str | None) -> Patch:

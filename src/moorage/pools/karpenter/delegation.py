@@ -47,6 +47,8 @@ class Delegation:
     ) -> tuple[Results, list[Pod]]:
         """Return what Moorage launches within nominal quota, and the pods that may borrow."""
         pods, kept_out = self._pods, self._kept_out_by_reservations()
+        of_gangs = self._unmarked_gangs()
+        kept_out -= of_gangs
         unseen = {pod.uid for pod in pods if pod.shape in kept_out}  # Karpenter thinks they fit.
         unseen.update(pod.uid for pod in reservations)
         results = solve([pod for pod in pods if pod.uid in unseen])
@@ -56,16 +58,35 @@ class Delegation:
         eager = self._within_quota if leads else self._prepaid_first()
         early, marked = list[Pod](), list[Pod]()
         for pod in (pod for pod in pods if pod.uid not in unseen):
-            (early if pod.shape in eager and not self._is_marked(pod) else marked).append(pod)
+            is_early = pod.shape in of_gangs or (pod.shape in eager and not self._is_marked(pod))
+            (early if is_early else marked).append(pod)
         self._leave(marked)
         results = solve(early)
-        ours = [claim for claim in results.new_claims if leads or self._is_on_prepaid_quota(claim)]
+        ours = [
+            claim
+            for claim in results.new_claims
+            if leads or claim.gang or self._is_on_prepaid_quota(claim)
+        ]
         results = results.only(self.sparing_its_quota(ours))
         if results.new_claims:
             return results, []
-        self._leave(early)
-        delegated = self._karpenter_may_serve()
+        self._leave([pod for pod in early if pod.shape not in of_gangs])
+        delegated = self._karpenter_may_serve() - of_gangs
         return NO_RESULTS, [pod for pod in pods if pod.uid in unseen or pod.shape not in delegated]
+
+    def _unmarked_gangs(self) -> set[Shape]:
+        """Return the shapes of the gangs that are Moorage's to launch for, in either mode.
+
+        Karpenter would buy for a part of one, so Moorage never marks their members for it.
+        """
+        gangs = self._state.ledger.gangs
+        members = [pod for pod in self._pods if pod.shape.gang] if gangs.by_key else []
+        marked = {gangs.of(pod.shape) for pod in members if self._is_marked(pod)}
+        return {
+            shape
+            for shape in {pod.shape for pod in members}
+            if (gang := gangs.of(shape)) and gang not in marked and gang.launches_together(shape)
+        }
 
     def _is_marked(self, pod: Pod) -> bool:
         """Say whether Karpenter may have been told that the pod is unschedulable."""

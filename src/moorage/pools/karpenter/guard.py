@@ -1,7 +1,7 @@
 """Keep Karpenter off the nodes that it would misjudge, or that are Moorage's to consolidate.
 
 A guard is `karpenter.sh/do-not-disrupt` with `moorage.dev/guarded` beside it. Karpenter's expiry
-and interruptions ignore it. Its drift does not, so a guard is lifted once the claim has drifted.
+and interruptions ignore it. Its drift does not, so most guards are lifted once the claim drifts.
 """
 
 import math
@@ -14,6 +14,7 @@ from moorage.api.core.node import AWAITING_PODS_TAINT, taints_without
 from moorage.api.karpenter.labels import DO_NOT_DISRUPT, GUARD, GUARDED, POOL
 from moorage.api.meta.objects import Object
 from moorage.api.meta.selectors import Labels
+from moorage.ledger.nominations import Cause
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.disruption.consolidation import Rescheduler
 from moorage.pools.karpenter.reserved_room import without_reservations
@@ -36,7 +37,7 @@ class NodeGuards:
         self._to_survey: list[str] = []  # The machines that the present survey has yet to look at.
         self._survey_began: object = None  # The cluster's version at that time.
         # A run looks only at the machines that have changed since the last, or were left unsettled.
-        self._seen_revision = -1
+        self._seen_revisions = -1, -1
         self._seen_rows: list[int] = []
         self._unsettled: set[str] = set()
 
@@ -76,8 +77,9 @@ class NodeGuards:
         if not state.beside_karpenter:
             return state.guarded
         before, self._seen_rows = self._seen_rows, ledger.row_generations.copy()
-        if self._seen_revision != state.revision or len(before) != len(self._seen_rows):
-            self._seen_revision = state.revision
+        revisions = state.revision, ledger.gangs.revision
+        if self._seen_revisions != revisions or len(before) != len(self._seen_rows):
+            self._seen_revisions = revisions
             return state.machines
         changed = compress(ledger.nodes.names, map(ne, before, self._seen_rows))
         names.update(machine.name for machine in map(state.by_node.get, changed) if machine)
@@ -87,6 +89,8 @@ class NodeGuards:
         state, ledger, node = self._state, self._ledger, machine.node
         if machine.name in state.kept or (node and ledger.row_of(node.name) in ledger.holds_on):
             return True
+        if self._is_for_a_gang(machine):
+            return True
         is_misjudged = machine.name in self._misjudged
         may_matter = is_misjudged or state.mode == "lead" or state.loans.hardware
         if not (may_matter and self._may_consolidate(machine)):
@@ -95,6 +99,16 @@ class NodeGuards:
         return not candidate.is_empty and (
             is_misjudged or self._leads(candidate) or self._would_lose_prepaid_quota(candidate)
         )
+
+    def _is_for_a_gang(self, machine: Machine) -> bool:
+        """Say whether a gang waits on the node, or would be broken if its pods were moved."""
+        if not (
+            machine.claim and machine.node and (machine.awaited_by or self._ledger.gangs.by_key)
+        ):
+            return False
+        candidate = DisruptionCandidate(self._ledger, machine)
+        waiting = self._ledger.nominations.by_cause[Cause.LAUNCH]
+        return candidate.holds_a_gang or any(pod.uid in waiting for pod in candidate.pods)
 
     def _may_consolidate(self, machine: Machine) -> bool:
         """Say whether Karpenter could consolidate the node, and has no other cause to act on it."""
@@ -172,7 +186,7 @@ class NodeGuards:
 
     def _awaits_pods(self, machine: Machine) -> bool:
         """Say whether the node is new, and the pods that it was launched for have yet to come."""
-        is_new, ledger = machine.phase in IN_FLIGHT, self._ledger
+        is_new, ledger = machine.phase in IN_FLIGHT or bool(machine.awaited_by), self._ledger
         if machine.node and _is_guarded_or_tainted(machine):
             for uid, pod_info in ledger.pods_on[ledger.row_of(machine.node.name)].items():
                 if not pod_info.pod.node:

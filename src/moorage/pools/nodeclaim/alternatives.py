@@ -111,6 +111,8 @@ def _as_good_as(
         # Spread and affinity were worked out for the planned node's domains.
         terms = (*shape.terms, *state.ledger.topology.terms_about(shape))
         keys = {term.topology_key for term in terms} | {rule.topology_key for rule in shape.spreads}
+        if (gang := state.ledger.gangs.of(shape)) and gang.confines(shape):
+            keys.add(gang.topology_key)
         for key in keys - {HOSTNAME}:
             mask &= offerings.label(key) == offerings.label(key)[row]
     # Quota was set aside for the planned size, and prepaid quota covers only its own hardware.

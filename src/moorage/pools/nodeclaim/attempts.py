@@ -97,6 +97,14 @@ class LaunchAttempts:
             kept.update(self._pace(waiting[workload], failures, now))
         self._state.set_kept(frozenset(kept))
 
+    def joint_retry(self, pods: Iterable[Pod]) -> Retry | None:
+        """Return the terms on which these pods may get claims together, if any is on terms."""
+        if not (retries := {self.retries[pod.uid] for pod in pods if pod.uid in self.retries}):
+            return None
+        avoided: Avoided = frozenset().union(*(retry.avoided for retry in retries))
+        must_avoid = any(retry.must_avoid for retry in retries)
+        return Retry(avoided, must_avoid, any(retry.is_capped for retry in retries))
+
     def offerings_to_bar(self, retry: Retry | None) -> Iterator[list[OfferingKey]]:
         """Yield what a pod's next claim must not ask for, and then laxer terms if it has any."""
         if retry and retry.avoided:

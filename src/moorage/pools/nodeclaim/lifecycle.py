@@ -13,7 +13,13 @@ from moorage.api.actions import Create
 from moorage.api.core.node import AWAITING_PODS_TAINT
 from moorage.api.core.pod import Pod
 from moorage.api.karpenter.drift import template_hash
-from moorage.api.karpenter.labels import ATTEMPT, DO_NOT_DISRUPT, GUARD, OWN_TEMPLATE_HASH
+from moorage.api.karpenter.labels import (
+    ATTEMPT,
+    AWAITED_BY,
+    DO_NOT_DISRUPT,
+    GUARD,
+    OWN_TEMPLATE_HASH,
+)
 from moorage.api.karpenter.nodepool import NodeClaim, parse_node_claim
 from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import Resources
@@ -78,6 +84,9 @@ class _Decision:
     first_planned: float  # When the first claim for any of its pods was planned.
     phase_began: float
     attempt: Attempt
+    # Claims that are planned together for gangs share this set of their names. They are created in
+    # one step, and if one is dropped then so are the others.
+    batch: set[str]
 
 
 class NodeClaimLifecycle:
@@ -106,6 +115,7 @@ class NodeClaimLifecycle:
         # A later batch must not make an earlier one, which still waits, look up to date.
         if all(self._decisions[new.name].replaces for new in self.planned()):
             self._planned_from = self._inputs()
+        for_gangs: set[str] = set()
         for claim in claims:
             offering = offerings.items[claim.offering_row]
             free = offerings.free_on(claim.offering_row)
@@ -115,10 +125,16 @@ class NodeClaimLifecycle:
             pods = () if replaces else claim.pods
             since = min((self.waiting_since.setdefault(pod.uid, now) for pod in pods), default=now)
             attempt = self.attempts.next_for(pods)
+            batch = for_gangs if claim.gang else set()
             self._decisions[name] = _Decision(
-                offering, offerings, free, claim, replaces, since, now, attempt
+                offering, offerings, free, claim, replaces, since, now, attempt, batch
             )
             machine = planned_machine(name, Phase.PLANNED, offering, claim.lenders, now)
+            if claim.gang:
+                batch.add(name)
+                machine = machine._replace(
+                    annotations={**machine.annotations, AWAITED_BY: claim.gang}
+                )
             state.set_unstored(name, machine)
             node = offerings.as_node(claim.offering_row, in_flight_name(name))
             self._in_flight.add(machine, node)
@@ -140,8 +156,12 @@ class NodeClaimLifecycle:
     def create(self, machines: Sequence[Machine], now: float) -> None:
         """Create these planned claims, whose loans are debited, unless they must wait for more."""
         if machines and not self._awaits_karpenter(now):
-            for machine in [machine for machine in machines if self._may_create(machine)]:
-                self.fire(machine, Trigger.DEBITED, now)
+            planned = {machine.name for machine in self.planned()}
+            ready = [new for new in machines if new.name in planned and self._may_create(new)]
+            behind = planned.difference(machine.name for machine in ready)
+            for machine in ready:
+                if self._decisions[machine.name].batch.isdisjoint(behind):
+                    self.fire(machine, Trigger.DEBITED, now)
 
     def replan(self, now: float) -> bool:
         """Drop the claims that are planned for pending pods, and say whether there were any."""
@@ -159,8 +179,8 @@ class NodeClaimLifecycle:
         """Drop the planned claims that no pod is nominated to, and return their pods."""
         pods = []
         for machine in self.planned():
-            decision = self._decisions[machine.name]
-            if not (decision.replaces or self._nominated_pods(machine.name)):
+            decision = self._decisions.get(machine.name)  # It may have gone with its batch.
+            if decision and not (decision.replaces or self._nominated_pods(machine.name)):
                 pods += decision.planned.pods
                 self.fire(machine, Trigger.OUTDATED, now)
         return pods
@@ -172,6 +192,18 @@ class NodeClaimLifecycle:
 
     def fire(self, machine: Machine, trigger: Trigger, now: float) -> None:
         """Make the transition that the table gives, and do what entering the new phase takes."""
+        if machine.phase is not Phase.PLANNED or trigger is Trigger.DEBITED:
+            self._enter_phase(machine, trigger, now)
+        elif decision := self._decisions.get(machine.name):  # It may have gone with its batch.
+            batch = (
+                [new for new in self.planned() if new.name in decision.batch]
+                if decision.batch
+                else []
+            )
+            for dropped in batch or [machine]:
+                self._enter_phase(dropped, trigger, now)
+
+    def _enter_phase(self, machine: Machine, trigger: Trigger, now: float) -> None:
         name, phase = machine.name, TRANSITIONS[machine.phase, trigger]
         if phase is Phase.TERMINATING:
             assert machine.claim
@@ -231,7 +263,8 @@ class NodeClaimLifecycle:
             if not all(drain and machine.name in drain.replacements for drain in drains):
                 self.fire(machine, Trigger.OUTDATED, now)
         for machine in in_phase(state.machines, *IN_FLIGHT):
-            if tasks.has_come(Task.CLAIMS, self._deadline(machine, now), now):
+            is_dropped = machine.phase is Phase.PLANNED and machine.name not in self._decisions
+            if not is_dropped and tasks.has_come(Task.CLAIMS, self._deadline(machine, now), now):
                 self.fire(machine, Trigger.TIMED_OUT, now)
         has_more = self._in_flight.update(stalled, now)
         deleted = (machine.node for machine in state.machines if machine.is_deleted)
@@ -318,7 +351,7 @@ class NodeClaimLifecycle:
         return bool(pods) and all(pod.uid in waiting and not pod.is_unschedulable for pod in pods)
 
     def _claim_for(self, name: str, decision: _Decision) -> tuple[NodeClaim, Json]:
-        row, planned_pods, lenders = decision.planned
+        row, planned_pods, lenders, gang = decision.planned
         pods, digest = self._nominated_pods(name) or planned_pods, self._state.digest
         alternatives = Alternatives.only(decision.offering)
         # After a node that was bought in vain, the planned offering is the one known to be untried.
@@ -329,6 +362,8 @@ class NodeClaimLifecycle:
             name, decision.offering, decision.free, pods, lenders, digest, alternatives
         )
         annotations = document["metadata"]["annotations"]
+        if gang:
+            annotations[AWAITED_BY] = gang
         if decision.attempt.number > 1:
             annotations[ATTEMPT] = str(decision.attempt.number)
         annotations[OWN_TEMPLATE_HASH] = template_hash(decision.offering.pool)

@@ -119,6 +119,8 @@ def find_demands(
     for shape in shapes if keys else ():
         needs = shape.needs
         spread_over = {rule.topology_key for rule in shape.terms + shape.spreads}
+        if gang := ledger.gangs.of(shape):
+            spread_over.add(gang.topology_key)
         topology_keys = tuple(sorted(key for key in spread_over if key in keys))
         wishes = [term.preference.match_expressions for term in needs.preferences]
         wishes += _asked_indirectly(ledger, shape, daemons)

@@ -1,9 +1,10 @@
 """Plan nodes for what fits nowhere: on nominal quota, then by reclaiming, and last on loan."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from moorage.ledger.arrays import Mask
 from moorage.ledger.nominations import Cause, PendingWork, Proposal
 from moorage.pools.cohort.admission import QuotaSnapshot
 from moorage.pools.disruption.drain import Drains
+from moorage.pools.gangs.waits import GangWaits
 from moorage.pools.karpenter.delegation import Delegation
 from moorage.pools.nodeclaim.attempts import Retry
 from moorage.pools.nodeclaim.in_flight import in_flight_nodes
@@ -23,6 +25,9 @@ from moorage.pools.provisioning.reclaim import Reclaim, owed_to
 from moorage.pools.provisioning.rounds import Round, StepFullError
 from moorage.pools.provisioning.solver import NO_RESULTS, Results, Solver
 from moorage.pools.state import PoolState, Task, TaskQueue
+
+if TYPE_CHECKING:
+    from moorage.pools.gangs.provisioning import GangProvisioning
 
 # A step returns this when it dropped claims or began a drain, so that another step follows.
 _TRY_AGAIN = Proposal([])
@@ -37,10 +42,15 @@ class Provisioner:
     """Each step plans one batch of claims. The last finds none to plan, and says why."""
 
     def __init__(
-        self, state: PoolState, tasks: TaskQueue, claims: NodeClaimLifecycle, drains: Drains
+        self,
+        state: PoolState,
+        tasks: TaskQueue,
+        claims: NodeClaimLifecycle,
+        drains: Drains,
+        gang_waits: GangWaits,
     ) -> None:
         self._state, self._ledger, self._tasks = state, state.ledger, tasks
-        self._claims, self._drains = claims, drains
+        self._claims, self._drains, self._gang_waits = claims, drains, gang_waits
         self.unlaunchable: set[Shape] = set()  # These expect no node, and so may preempt.
         self._delegated_to: dict[Shape, str] = {}  # The pool that Karpenter is to launch in.
         self._delegated_since: dict[Shape, float] = {}
@@ -152,30 +162,47 @@ class Provisioner:
         offerings = self._offerings_for(dict.fromkeys(pod.shape for pod in (*pods, *later)))
         if not offerings.items:
             return None
-        delegation = None
+        delegation, gangs = None, self._gangs(self._round)
+        solve = partial(self._solve, offerings, gangs)
         if self._state.beside_karpenter:
             delegation = Delegation(state, self._tasks.writes, self._round, offerings, pods)
             self._delegated_to = delegation.pool_for
-            results, pods = delegation.divide(reservations, partial(self._solve, offerings))
+            results, pods = delegation.divide(reservations, solve)
         else:
-            results = self._solve(offerings, pods)
+            results = solve(pods)
         if not results.new_claims and pods and state.loans.cohort_of:
-            withheld = self._reclaim(pods, offerings, now)
+            withheld = self._reclaim(pods, offerings, gangs, now)
             if withheld is None:
                 return _TRY_AGAIN
             withheld |= self._pools_serving(later, offerings)
-            results = self._solve(offerings, pods, borrowing=True, withheld=withheld)
+            results = solve(pods, borrowing=True, withheld=withheld)
             if delegation:
                 results = results.only(delegation.sparing_its_quota(results.new_claims))
         return self._propose(results, offerings, now) if results.new_claims else None
 
+    def _gangs(self, within: Round) -> "GangProvisioning | None":
+        if not self._ledger.gangs.by_key:
+            return None
+        from moorage.pools.gangs.provisioning import GangProvisioning  # Most clusters have none.
+
+        return GangProvisioning(self._state, self._claims.attempts, self._gang_waits, within)
+
     def _solve(
         self,
         offerings: Offerings,
+        gangs: "GangProvisioning | None",
         pods: Sequence[Pod],
         *,
         borrowing: bool = False,
         withheld: Collection[str] = (),
+    ) -> Results:
+        singly = partial(self._solve_singly, offerings, borrowing, withheld)
+        if gangs is None:
+            return singly(pods)
+        return gangs.solve(offerings, pods, singly, borrowing=borrowing, withheld=withheld)
+
+    def _solve_singly(
+        self, offerings: Offerings, borrowing: bool, withheld: Collection[str], pods: Sequence[Pod]
     ) -> Results:
         """Plan claims for the first batch of the pods that gets any, so that a step stays short.
 
@@ -202,34 +229,52 @@ class Provisioner:
         node_of |= in_flight_nodes(self._claims.plan(results.new_claims, offerings, now))
         return Proposal([(pod, node_of[pod.uid]) for pod in results.pods])
 
-    def _reclaim(self, pods: Sequence[Pod], offerings: Offerings, now: float) -> set[str] | None:
+    def _reclaim(
+        self,
+        pods: Sequence[Pod],
+        offerings: Offerings,
+        gangs: "GangProvisioning | None",
+        now: float,
+    ) -> set[str] | None:
         """Drain borrowed nodes for a pod that is within its pool's own quota, and return None.
 
         If no drain begins, return the pools that must not lend because their own pods wait.
         """
-        quotas, withheld = self._state.quotas(offerings), set()
+        singles = [pod for pod in pods if not gangs.gang_of(pod.shape)] if gangs else pods
+        for_gangs = gangs.reclaims(offerings, pods) if gangs else ()
+        reclaims = chain(
+            self._reclaims(singles, offerings),
+            ((reclaim, reclaim.is_under_way()) for reclaim in for_gangs),
+        )
+        withheld = set()
+        for reclaim, is_under_way in reclaims:
+            policy = self._state.loans.cohort_of[reclaim.pool].reclaim
+            if is_under_way or policy != "Any":
+                withheld.add(reclaim.pool)
+            if is_under_way or policy == "Never":
+                continue
+            key = "reclaim", reclaim.pod.shape, reclaim.pool
+            if self._round.once(key, _RECLAIM_COST, partial(self._drain_for, reclaim, now)):
+                self._round.forget(key)
+                return None
+        return withheld
+
+    def _reclaims(
+        self, pods: Sequence[Pod], offerings: Offerings
+    ) -> Iterator[tuple[Reclaim, bool]]:
+        """Yield a reclaim for each shape and pool that is owed quota, and if it is under way."""
         first_of_shape: dict[Shape, Pod] = {}
         for pod in pods:
             first_of_shape.setdefault(pod.shape, pod)
-        owed, under_way = _owed(first_of_shape, quotas), dict[int, bool]()
+        owed, under_way = _owed(first_of_shape, self._state.quotas(offerings)), dict[int, bool]()
         for pod in first_of_shape.values():
             for pool, among in owed[pod.shape]:
-                policy = quotas.loans.cohort_of[pool].reclaim
-                reclaim = partial(Reclaim, self._state, offerings, pod, pool, among)
+                reclaim = Reclaim(self._state, offerings, pod, pool, among)
                 if id(among) not in under_way:
-                    under_way[id(among)] = reclaim().is_under_way()
-                if under_way[id(among)] or policy != "Any":
-                    withheld.add(pool)
-                if under_way[id(among)] or policy == "Never":
-                    continue
-                key, start = ("reclaim", pod.shape, pool), partial(self._drain_for, reclaim, now)
-                if self._round.once(key, _RECLAIM_COST, start):
-                    self._round.forget(key)
-                    return None
-        return withheld
+                    under_way[id(among)] = reclaim.is_under_way()
+                yield reclaim, under_way[id(among)]
 
-    def _drain_for(self, new_reclaim: Callable[[], Reclaim], now: float) -> bool:
-        reclaim = new_reclaim()
+    def _drain_for(self, reclaim: Reclaim, now: float) -> bool:
         victims = reclaim.choose_victims(self._drains, now)
         if not (victims and all(map(partial(self._drains.may_start, Task.PROVISIONING), victims))):
             return False
@@ -273,10 +318,13 @@ class Provisioner:
             return {}
         quotas, reasons = state.quotas(state.offerings(shapes)), {}
         cost = _REASON_COST * min(len(state.pools), MOST_POOLS)
+        gangs = self._gangs(within)
         for shape in shapes:
             if shape in self._delegated_to:
                 pool = self._delegated_to[shape]
                 reasons[shape] = [LaunchReason(LaunchRule.LEFT_TO_KARPENTER, pool)]
+            elif gangs and (gang := gangs.gang_of(shape)):
+                reasons[shape] = gangs.why_no_nodes(gang)
             elif shape in self._claims.attempts.reasons:
                 reasons[shape] = [self._claims.attempts.reasons[shape]]
             else:

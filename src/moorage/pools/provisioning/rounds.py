@@ -55,10 +55,18 @@ class Round:
     def forget(self, key: Hashable) -> None:
         del self._found[key]
 
-    def require_tried(self, shape: Shape) -> None:
-        """End the step unless the scheduler has just found no node for such a pod."""
-        if shape in self._untried:
-            raise StepFullError([shape])
+    def unless_in_vain(self, key: Hashable, shapes: float, compute: Callable[[], T]) -> T | None:
+        """Like `once`, but keep only a finding of nothing. Any other is made anew, at no cost."""
+        if key not in self._found:
+            self._spend(shapes / self._policy.shapes_per_step)
+        found = compute() if self._found.get(key, True) else None
+        self._found[key] = found is not None
+        return found
+
+    def require_tried(self, *shapes: Shape) -> None:
+        """End the step unless the scheduler has just found no node for such pods."""
+        if untried := [shape for shape in shapes if shape in self._untried]:
+            raise StepFullError(untried)
 
     def batches(self, pods: Sequence[Pod], solver: Solver, terms: Hashable) -> Iterator[list[Pod]]:
         """Yield the batches to pack. Asking for the next says that the last one got no claim."""

@@ -29,6 +29,7 @@ class PlannedClaim(NamedTuple):
     offering_row: int  # Its row in `Offerings`.
     pods: list[Pod]
     lenders: list[str]
+    gang: str = ""  # The `GangKey.text` of the gang that cannot start without it.
 
 
 class ClaimBuilder:
@@ -177,6 +178,8 @@ class Results(NamedTuple):
     def only(self, claims: Iterable[PlannedClaim]) -> "Results":
         """Return these results with some of their claims, and without the other claims' pods."""
         claims = list(claims)
+        if len(claims) < len(self.new_claims) and any(claim.gang for claim in self.new_claims):
+            return NO_RESULTS
         uids = {pod.uid for claim in claims for pod in claim.pods} | self.on_existing_nodes.keys()
         return self._replace(new_claims=claims, pods=[pod for pod in self.pods if pod.uid in uids])
 
@@ -222,7 +225,7 @@ class Solver:
                 return results
         return NO_RESULTS
 
-    def solve_on_one_node(self, pods: Sequence[Pod], among: Mask) -> Results:
+    def solve_on_one_node(self, pods: Sequence[Pod], among: Mask | bool) -> Results:
         """Plan a single node, of the offerings in `among`, that takes all the pods."""
         for by_shape in self._requirements(pods, self._available & among):
             if all(pod.shape in by_shape for pod in pods):

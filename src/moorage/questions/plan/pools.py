@@ -11,7 +11,7 @@ from moorage.api.core.node import Node
 from moorage.api.core.pod import Shape
 from moorage.api.karpenter.labels import DRAINING, PACKED_FOR
 from moorage.api.karpenter.nodepool import NodeClaim
-from moorage.api.reasons import DRIFTED, EMPTY, EXPIRED, RECLAIMED, UNDERUTILIZED
+from moorage.api.reasons import DRIFTED, EMPTY, EXPIRED, GANG_TIMED_OUT, RECLAIMED, UNDERUTILIZED
 from moorage.engine.inspect.pools import PoolInspector, PoolQuota
 from moorage.questions.plan import result
 from moorage.questions.plan.result import Bill, DisruptionReason, PricedNode, Summary
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _REASONS: dict[str, DisruptionReason] = {
     EMPTY: "empty",
+    GANG_TIMED_OUT: "empty",
     UNDERUTILIZED: "consolidated",
     DRIFTED: "drifted",
     EXPIRED: "expired",

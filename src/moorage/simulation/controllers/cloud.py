@@ -8,6 +8,7 @@ import msgspec
 from moorage.api.core.node import Node, features_by_pool
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.labels import (
+    AWAITED_BY,
     LAST_POD_EVENT,
     OWN_TEMPLATE_HASH,
     PACKED_FOR,
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 _STAGES = ("Launched", "Registered", "Initialized", "Ready")
 _WITHOUT_CLAIM_ANNOTATIONS = dict.fromkeys(
-    (LAST_POD_EVENT, OWN_TEMPLATE_HASH, PACKED_FOR, PACKED_FROM)
+    (AWAITED_BY, LAST_POD_EVENT, OWN_TEMPLATE_HASH, PACKED_FOR, PACKED_FROM)
 )
 
 
