@@ -10,6 +10,7 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from moorage.api.core.pod import Pod, PodScheduledCondition
+from moorage.api.gangs.membership import BOUND_WITH, BoundWith
 from moorage.api.koordinator.annotations import ADOPTED, ALLOCATED, Allocation
 from moorage.api.meta.objects import Json, Object
 
@@ -20,10 +21,13 @@ class Bind(Struct, frozen=True, gc=False):
     target: Pod
     node: str
     allocation: Allocation | None = None
+    bound_with: BoundWith | None = None
 
     def annotations(self) -> dict[str, str]:
         # A binding cannot remove an annotation, so those left by an earlier attempt are blanked.
         stale = {ALLOCATED: "", ADOPTED: ""} if self.target.allocation else {}
+        if self.bound_with or self.target.bound_with:
+            stale[BOUND_WITH] = str(self.bound_with or "")
         return stale | self.allocation.annotations() if self.allocation else stale
 
 

@@ -57,6 +57,7 @@ class FilterRule(Enum):
         True,
     )
     FEATURES = "NodeDeclaredFeatures", "node(s) didn't match Pod's required features"
+    GANG_TOPOLOGY = "GangTopology", "node(s) were outside the gang's {key}"
     NO_VICTIMS = "DefaultPreemption", "No preemption victims found for incoming pod"
     PREEMPTION_USELESS = "DefaultPreemption", "Preemption is not helpful for scheduling"
 
@@ -135,11 +136,10 @@ class GangRule(Enum):
     TOO_FEW = "has {found} of the {needed} pods that it needs"
     NO_ROOM = "needs {needed} members at once, and has room for {found}"
     NO_DOMAIN = "needs {needed} members in one {key}, and has room for {found} at most"
-    BINDING_REFUSED = "waits to bind a member again, whose binding was refused"
 
 
 class GangReason(NamedTuple):
-    """Why a gang waits. `member` is the first pod that found no room, or that holds the rest up."""
+    """Why a gang waits. `member` is the first pod that found no room."""
 
     rule: GangRule
     gang: str

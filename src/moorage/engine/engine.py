@@ -32,7 +32,7 @@ from moorage.reservations.controller import ReservationController
 from moorage.reservations.owners import names_a_pod
 from moorage.scheduler.nominator import Nominator
 from moorage.scheduler.other_pods import OtherSchedulersPods
-from moorage.scheduler.scheduler import Scheduler
+from moorage.scheduler.scheduler import GangSettings, Scheduler
 
 if TYPE_CHECKING:
     from moorage.pools.controller import PoolController
@@ -53,6 +53,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     # How often every controller looks at everything again, in case a wake-up was missed. Plans and
     # fault runs never do, so that a missed wake-up shows in them.
     resync_seconds: float = math.inf
+    # How long a gang may stay half bound before that half is deleted. In a plan, none ever is.
+    gang_timeout_seconds: float = math.inf
     provisioner: ProvisionerMode | None = None
     pools: PoolPolicy = PoolPolicy()
     placeholders: PlaceholderSettings | None = None  # With None, as in a plan, they are ignored.
@@ -80,7 +82,9 @@ class Engine:
         self._reservations = ReservationController(
             selections, writes, serves, refresh, settings.scheduler_names
         )
-        self._scheduler = Scheduler(selections, writes, self._reservations, serves, refresh)
+        beside_name = settings.placeholders.scheduler if settings.placeholders else ""
+        gangs = GangSettings(settings.gang_timeout_seconds, beside_name)
+        self._scheduler = Scheduler(selections, writes, self._reservations, serves, refresh, gangs)
         self._other_pods = OtherSchedulersPods(selections, serves, settings.pools.shapes_per_step)
         self._nominator = Nominator(self._scheduler, self._reservations, self._other_pods)
         self._beside: OtherScheduler | None = None
@@ -110,8 +114,7 @@ class Engine:
             self._beside.placeholders.queue.next_wake if self._beside else math.inf,
             self._next_resync or math.inf,
             self._reservations.next_wake,
-            scheduler.binder.next_deadline,
-            scheduler.preemptors.next_deadline,
+            scheduler.next_deadline,
         )
 
     @property
@@ -186,6 +189,7 @@ class Engine:
         has_pods_to_try = bool(scheduler.queue or turns.postponed) or not is_done
         self.busy = reservations.has_work or (has_pods_to_try and not scheduler.is_stalled)
         self.busy |= is_behind or bool(self._beside and self._beside.has_work)
+        self.busy |= scheduler.has_gangs_to_review
         self.busy |= self._other_pods.turns_cut_short > cut_short
         self._selections.trim(idle=not scheduler.queue)
         return self._writes.take()
@@ -198,6 +202,7 @@ class Engine:
         """Follow what was observed, in place of `decide`, in an engine that only measures room."""
         while self._catch_up(now):
             pass
+        self._ledger.gangs.changed.clear()
         self._selections.trim(idle=True)
         self._writes.take()
 
@@ -386,6 +391,8 @@ class Engine:
         target = action.target
         if isinstance(action, Bind):
             self._scheduler.undo(action.target)
+            if action.target.shape.gang:
+                self._scheduler.gangs.note_refusal(action.target)
         elif isinstance(target, Reservation):
             self._reservations.undo(target.uid)
         elif isinstance(target, Pod) and target.node:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from itertools import islice
 
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.gangs.groups import GangRules, PodGroup
@@ -24,16 +25,17 @@ class _Terms:
         declared = group.rules.get(key.entry) if group else None
         if minimum := max((own.minimum for own in self.memberships), default=0):
             declared = declared or GangRules(minimum)
-        self._is_declared = declared is not None
+        self.is_declared = declared is not None
         self.rules = declared or _NO_RULES
         keys = {self.rules.topology_key, *(own.topology_key for own in self.memberships)}
         self._topology_keys = sorted(keys - {""})
+        self.priority = min((shape.needs.priority for shape in shapes), default=0)
         self.topology_key = self._topology_keys[0] if self._topology_keys else ""
 
     @cached_property
     def problem(self) -> GangReason | None:
         key, rules, needs = self._key, self.rules, [shape.needs for shape in self._shapes]
-        if not self._is_declared:
+        if not self.is_declared:
             return GangReason(GangRule.NO_GROUP, str(key), key.form)
         if problem := rules.problem or max((own.problem for own in self.memberships), default=""):
             return GangReason(GangRule.UNSUPPORTED, str(key), problem)
@@ -75,6 +77,24 @@ class Gang:
         return self._terms.rules
 
     @property
+    def is_declared(self) -> bool:
+        return self._terms.is_declared
+
+    @property
+    def priority(self) -> int:
+        """The lowest of its members' priorities, by which it preempts."""
+        return self._terms.priority
+
+    @property
+    def has_started(self) -> bool:
+        """Whether enough members have been seen bound, and are staying."""
+        bound = (member.pod for member in self.staying() if member.pod.node)
+        rules = self.rules
+        return not self.shortfall_of(
+            [*(bound if rules.role_minimums else islice(bound, rules.minimum))]
+        )
+
+    @property
     def topology_key(self) -> str:
         """The label of which all confined members' nodes must have one value, or ""."""
         return self._terms.topology_key
@@ -95,11 +115,16 @@ class Gang:
 
     def domain(self, nodes: NodeTable) -> str | None:
         """Return the value of the topology key that its placed members fix, if they fix one."""
+        row = self.anchor(nodes)
+        return None if row is None else nodes[row].labels[self.topology_key]
+
+    def anchor(self, nodes: NodeTable) -> int | None:
+        """Return the row of a node whose member fixes the domain, if any does."""
         if key := self.topology_key:
             for member in self.staying():
                 node = nodes.nodes[member.row]
                 if node and key in node.labels and self.confines(member.shape):
-                    return node.labels[key]
+                    return member.row
         return None
 
     def staying(self) -> Iterator[PodInfo]:
@@ -203,6 +228,12 @@ class Gangs:
     def of(self, shape: Shape) -> Gang | None:
         """Return the gang that pods of this shape belong to, if any."""
         return self.by_key.get(shape.gang.key) if shape.gang else None
+
+    def going_with(self, member: PodInfo) -> Gang | None:
+        """Return the gang of a pod in the ledger, if that may only be disrupted as a whole."""
+        gang = self.of(member.shape)
+        is_whole = gang and gang.rules.is_disrupted_whole and member.pod.uid in gang.placed
+        return gang if is_whole else None
 
     def set_group(self, group: PodGroup, exists: bool) -> bool:
         """Take note of a group, and say whether that changes the nodes which its pods may use."""

@@ -53,6 +53,9 @@ class Writes:
         """Whether a write to the object was refused, and it is too soon for another."""
         return uid in self._backing_off
 
+    def is_outcome_unknown(self, uid: str) -> bool:
+        return uid in self._outcome_unknown
+
     def can_write(self, uid: str) -> bool:
         return uid not in self._in_flight and uid not in self._backing_off
 

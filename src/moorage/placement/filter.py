@@ -15,6 +15,7 @@ from moorage.ledger.topology import ShapePods
 from moorage.placement.framework import Check, Diagnosis, IncomingPod, Rejection, UnplaceableError
 from moorage.placement.plugins import (
     dynamic_resources,
+    gang_topology,
     inter_pod_affinity,
     node_affinity,
     node_declared_features,
@@ -27,7 +28,7 @@ from moorage.placement.plugins.node_resources import Credit, Demand, describe_sh
 
 # These read only the nodes, so pods with equal selectors and tolerations share their result.
 _STATIC = (taint_toleration.checks, node_affinity.checks)
-_BEFORE_RESOURCES = (dynamic_resources.checks, node_ports.checks)
+_BEFORE_RESOURCES = (dynamic_resources.checks, gang_topology.checks, node_ports.checks)
 _AFTER_RESOURCES = (
     volume_binding.restrictions,
     volume_binding.checks,

@@ -86,7 +86,8 @@ class _VictimSearch:
         fit = selection.fit
         self._selection, self._ledger = selection, selection.ledger
         self._known, self._now = known, now
-        self._priority = fit.incoming.shape.needs.priority
+        gang = self._ledger.gangs.of(fit.incoming.shape)  # Its members never evict each other.
+        self._priority = gang.priority if gang else fit.incoming.shape.needs.priority
         self._needing_ledger = self._rows_needing_ledger()
         refused = () if fit.needs_only_room else fit.diagnose(rows, given_room=True).refused
         self._refusals: dict[int, NodeOutcome] = {}
@@ -107,12 +108,12 @@ class _VictimSearch:
     def outcome(self, row: int, potential: PotentialVictims) -> NodeOutcome:
         if not potential.pods:
             return (_NO_VICTIMS,)
-        needs_ledger = row in self._needing_ledger
+        needs_ledger = row in self._needing_ledger or potential.has_whole_gangs
         if row in self._refusals and not needs_ledger:
             return self._shortages(self._spare_without(row, potential)) or self._refusals[row]
         violating = potential.violating()
         try_node = self._try_in_ledger if needs_ledger else self._try_by_requests
-        if needs_ledger and not self._selection.fit.needs_only_room:
+        if potential.has_whole_gangs or (needs_ledger and not self._selection.fit.needs_only_room):
             return try_node(row, potential, violating)  # Pods on other nodes may count too.
         # Equal pods in a row ask about the same nodes, of which each preemption changes one.
         inputs = self._selection, self._ledger.row_generations[row], violating
@@ -161,19 +162,21 @@ class _VictimSearch:
         """Remove every pod of lower priority, then put back each that leaves room for the pod."""
         ledger, selection = self._ledger, self._selection
         self.work += _LEDGER_TRIAL_WORK
-        victims = []
+        units, victims = potential.units_in_reprieve_order(violating), []
         with ledger.trial():
             for pod_info in potential.pods:
                 ledger.remove(pod_info)
             if not (placement := selection.placement_on(row)):
                 return tuple(selection.fit.diagnose(as_rows([row])).reasons) or (_NOT_HELPFUL,)
-            for pod_info in potential.in_reprieve_order(violating):
-                ledger.add(pod_info)
+            for unit in units:
+                for pod_info in unit:
+                    ledger.add(pod_info)
                 if beside_it := selection.placement_on(row):
                     placement = beside_it
                 else:
-                    ledger.remove(pod_info)
-                    victims.append(pod_info)
-        return (
-            potential.candidate(victims, violating, placement.hold) if victims else (_NO_VICTIMS,)
-        )
+                    for pod_info in unit:
+                        ledger.remove(pod_info)
+                    victims += unit
+        if not victims:
+            return (_NO_VICTIMS,)
+        return potential.whole_candidate(victims, violating, placement.hold)

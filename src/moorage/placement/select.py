@@ -94,6 +94,11 @@ class NodeSelection:
         rows = self.fit.feasible(allowed)
         return PodPlacement(self.best(rows)) if len(rows) else None
 
+    def choose_among(self, rows: Rows) -> PodPlacement | None:
+        """Return the best of these nodes, or None if none of them takes the pod."""
+        rows = self.fit.feasible(rows[self.fit.allowed.mask[rows]])
+        return PodPlacement(self.best(rows)) if len(rows) else None
+
     def placement_on(self, row: int) -> PodPlacement | None:
         return PodPlacement(row) if self.fit.admits(row) else None
 

@@ -93,6 +93,17 @@ class OwnerSelection(NodeSelection):
             return self.placement_on(row) if row in self._matched.by_row else placement
         return self._best_of(list(filter(self._admits, self._matched.holds)))
 
+    def choose_among(self, rows: Rows) -> PodPlacement | None:
+        by_row = self._matched.by_row
+        holds = [
+            hold for row in rows.tolist() for hold in by_row.get(row, ()) if self._admits(hold)
+        ]
+        if placement := self._best_of(list(filter(self._is_preferred, holds))):
+            return placement
+        if self._affinity is None and (placement := super().choose_among(rows)):
+            return self.placement_on(placement.row)
+        return self._best_of(holds)
+
     def placement_on(self, row: int) -> PodPlacement | None:
         if holds := list(filter(self._admits, self._matched.by_row.get(row, ()))):
             return PodPlacement(row, min(holds, key=self._rank))

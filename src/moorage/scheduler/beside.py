@@ -6,8 +6,9 @@ from collections.abc import Hashable, Iterator
 from moorage.api.actions import Notice
 from moorage.api.core.pod import UNSCHEDULABLE, Pod
 from moorage.api.moorage.placeholder import PlaceholderSettings, is_placeholder
+from moorage.ledger.gangs import Gang
 from moorage.ledger.writes import Writes
-from moorage.placement.select import NodeSelections
+from moorage.placement.select import NodeSelections, PodPlacement
 from moorage.reservations.controller import ReservationController
 from moorage.reservations.placeholder_size import RefusedPod
 from moorage.reservations.placeholders import Placeholders
@@ -40,6 +41,7 @@ class OtherScheduler:
         self._untried: dict[str, Pod] = {}  # That scheduler has not refused these yet.
         self._assumed: dict[str, Pod] = {}  # Moorage is binding these.
         self._tried_generation: int | None = None
+        self._groups_revision = 0
         self._classes_reviewed: set[Hashable] = set()
         self._told: set[str] = set()  # These pods have heard that reservations keep them out.
         self._may_have_news = False
@@ -71,6 +73,9 @@ class OtherScheduler:
         for pod in [pod for uid, pod in self._assumed.items() if uid not in self._ledger.pods]:
             self._scheduler.observe_unbound(pod)  # Its binding has been undone.
             self.observe(pod, exists=True)
+        if self._groups_revision != self._ledger.gangs.revision:
+            self._groups_revision = self._ledger.gangs.revision
+            self._try_again()
         if self._tried_generation != self._ledger.generation:
             has_more = any(bound >= limit for bound, _ in enumerate(self._bind_owners(now), 1))
             self._tried_generation = None if has_more else self._ledger.generation
@@ -116,6 +121,8 @@ class OtherScheduler:
         classes = [pods for pods in self._classes.values() if rules_for(_first(pods))]
         for pods in sorted(classes, key=lambda pods: service_order(_first(pods))):
             for pod in list(pods.values()):
+                if pod.uid in self._assumed:
+                    continue  # It has been bound with its gang.
                 if not self._writes.can_write(pod.uid):
                     self._writes.when_writable(pod.uid, self, self._try_again)
                 elif self._bind(pod, now):
@@ -123,8 +130,8 @@ class OtherScheduler:
                 else:
                     break
         for pod in list(self._untried.values()):
-            del self._untried[pod.uid]
-            if rules_for(pod) and self._would_preempt(pod) and self._bind(pod, now):
+            is_untried = self._untried.pop(pod.uid, None)
+            if is_untried and rules_for(pod) and self._would_preempt(pod) and self._bind(pod, now):
                 yield pod
 
     def _would_preempt(self, pod: Pod) -> bool:
@@ -139,13 +146,32 @@ class OtherScheduler:
     def _bind(self, pod: Pod, now: float) -> bool:
         """Bind the pod if it gets idle reserved room. Free room is its scheduler's to give."""
         scheduler = self._scheduler
+        if gang := scheduler.unplaced_gang_of(pod):
+            return self._bind_gang(gang, now)
         placement = scheduler.choose(pod, scheduler.selection_for(pod))
-        hold = placement.hold if placement else None
-        if not (placement and hold and any(map(hold.left, pod.shape.needs.requests))):
+        if not (placement and _takes_idle_room(pod, placement)):
             return False
         self._forget(pod.uid)
         self._assumed[pod.uid] = pod
         scheduler.assume(pod, placement, now)
+        return True
+
+    def _bind_gang(self, gang: Gang, now: float) -> bool:
+        """Bind a gang that gets idle reserved room, also its members that need free room.
+
+        Its own scheduler cannot use the reservations, and so could never bind it as a whole.
+        """
+        gangs, pending = self._scheduler.gangs, gang.pending()
+        if gang.obstacle():
+            return False
+        attempt = gangs.attempt(gang)
+        is_reserved = any(_takes_idle_room(*placed) for placed in attempt.placements)
+        if not (is_reserved and gangs.commit(gang, attempt, now)):
+            return False
+        for pod in pending:
+            if pod.uid in gang.placed:
+                self._forget(pod.uid)
+                self._assumed[pod.uid] = pod
         return True
 
     def _explain_refusals(self) -> None:
@@ -162,6 +188,10 @@ class OtherScheduler:
     def _refused(self) -> list[RefusedPod]:
         pods = map(_first, self._classes.values())
         return [(pod, self._selections.ordinary(pod.shape).fit) for pod in pods]
+
+
+def _takes_idle_room(pod: Pod, placement: PodPlacement) -> bool:
+    return bool(placement.hold and any(map(placement.hold.left, pod.shape.needs.requests)))
 
 
 def _first(pods: dict[str, Pod]) -> Pod:

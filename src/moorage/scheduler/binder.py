@@ -11,6 +11,7 @@ from moorage.api.core.storage import (
     PersistentVolume,
     PersistentVolumeClaim,
 )
+from moorage.api.gangs.membership import BoundWith
 from moorage.api.koordinator.annotations import Allocation
 from moorage.api.meta.objects import Json
 from moorage.ledger.arrays import as_rows
@@ -44,6 +45,9 @@ class Binder:
         self._ledger, self._writes = ledger, writes
         self._waiting: dict[str, _WaitingBinding] = {}
         self._awaiting_launch = ledger.nominations.by_cause[Cause.LAUNCH]
+        # These are ready, and wait for enough of their gangs to be ready too.
+        self.held: dict[str, PodInfo] = {}
+        self._held_since_review: set[str] = set()
         self._reviewed: object = None
 
     @property
@@ -74,6 +78,9 @@ class Binder:
         """Give up a binding that has not been sent. Return False if the pod has none."""
         if self._awaiting_launch and self._ledger.nominations.remove(uid, Cause.LAUNCH):
             return True
+        if uid in self.held:
+            del self.held[uid]
+            return True
         waiting = self._waiting.pop(uid, None)
         if waiting is None:
             return False
@@ -82,11 +89,29 @@ class Binder:
             self._ledger.changes.everything = True  # Another claim may want the volume.
         return True
 
+    def has_unsent(self, uid: str) -> bool:
+        return uid in self.held or uid in self._waiting or uid in self._awaiting_launch
+
+    def is_still_good(self, held: PodInfo) -> bool:
+        """Say whether a held binding's node and reservation would take its pod as they are now."""
+        if held.pod.uid in self._held_since_review:
+            return True
+        try:
+            return self._is_ready(_WaitingBinding(held, [], math.inf), 0)
+        except _WithdrawnError:
+            return False
+
+    def send_held(self, uid: str, bound_with: BoundWith | None) -> None:
+        held = self.held.pop(uid)
+        node = self._ledger.nodes.names[held.row]
+        self._writes.send(Bind(held.pod, node, held.allocation, bound_with))
+
     def review_again(self) -> None:
         self._reviewed = None
 
     def review(self, now: float, holds_revision: int) -> list[Pod]:
         """Send the bindings that are ready, and return the pods whose decision must be undone."""
+        self._held_since_review.clear()
         state = self._ledger.storage.revision, self._ledger.nodes.revision, holds_revision
         if state == self._reviewed and now < self.next_deadline:
             return []
@@ -102,6 +127,12 @@ class Binder:
         return withdrawn
 
     def _send(self, pod_info: PodInfo) -> None:
+        gangs = self._ledger.gangs
+        if pod_info.shape.gang and (gang := gangs.of(pod_info.shape)) and not gang.has_started:
+            self.held[pod_info.pod.uid] = pod_info
+            self._held_since_review.add(pod_info.pod.uid)
+            gangs.changed[gang] = None
+            return
         node = self._ledger.nodes.names[pod_info.row]
         self._writes.send(Bind(pod_info.pod, node, pod_info.allocation))
 

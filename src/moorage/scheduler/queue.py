@@ -8,7 +8,14 @@ from contextlib import contextmanager
 from itertools import count
 
 from moorage.api.actions import MarkUnschedulable
-from moorage.api.core.pod import LAUNCH_BACKOFF, UNSCHEDULABLE, Pod, PodScheduledCondition, Shape
+from moorage.api.core.pod import (
+    LAUNCH_BACKOFF,
+    UNSCHEDULABLE,
+    WAITING_FOR_GANG,
+    Pod,
+    PodScheduledCondition,
+    Shape,
+)
 from moorage.api.koordinator.annotations import Allocation
 from moorage.ledger.holds import Hold, PodInfo
 from moorage.ledger.ledger import Ledger, LedgerChanges
@@ -47,6 +54,7 @@ class EquivalenceClass:
         self.defers_preemption = False  # It waits to hear whether a pool launches a node for it.
         self.launch_reason = ""  # Why no pool launches a node for it.
         self.condition_reason = UNSCHEDULABLE
+        self.gang_reason = ""  # If the pods' gang needs more than room, this overrides the above.
         self.message = ""
         self.explained_generation = -1
         self.explained_at = -math.inf
@@ -93,6 +101,10 @@ class SchedulingQueue:
             heapq.heappush(self._heap, entry)
         else:
             in_order.append(entry)
+
+    def is_queued(self, uid: str) -> bool:
+        """Say whether the pod is in line, or parked."""
+        return uid in self._entry_of
 
     def withdraw(self, uid: str) -> None:
         """Take a pod out of the queue or its class. It stays in `pods` until it is forgotten."""
@@ -274,6 +286,8 @@ class UnschedulablePods:
         self._report_began: int | None = None  # `times_parked`, while a report is unfinished.
         # The shapes that no pool launches a node for. It is None while there are no pools.
         self.unlaunchable: Collection[Shape] | None = None
+        # For a member of a gang that lacks its minimum, this gives what it is told.
+        self.condition_of_gang: Callable[[Pod], PodScheduledCondition | None] = lambda _: None
 
     def may_get_a_node(self, shape: Shape) -> bool:
         """Say whether a pool may yet launch a node for such a pod, which beats preempting."""
@@ -339,7 +353,8 @@ class UnschedulablePods:
             elif pod_class.explained_generation != self._ledger.generation:
                 self.next_refresh = min(self.next_refresh, self._refresh_time(pod_class))
             if pod_class.unreported:
-                condition = PodScheduledCondition(pod_class.condition_reason, pod_class.message)
+                reason = pod_class.gang_reason or pod_class.condition_reason
+                condition = PodScheduledCondition(reason, pod_class.message)
                 for uid in list(pod_class.unreported):
                     if marks <= 0:
                         return False
@@ -351,8 +366,12 @@ class UnschedulablePods:
     def _refresh_message(self, pod_class: EquivalenceClass, now: float) -> None:
         pod_class.explained_generation = self._ledger.generation
         pod_class.explained_at = now
-        message = self._explain(self._queue.first_of(pod_class), now)
-        if pod_class.launch_reason:
+        pod = self._queue.first_of(pod_class)
+        of_gang = self.condition_of_gang(pod)
+        message = of_gang.message if of_gang else self._explain(pod, now)
+        needs_only_room = of_gang is None or of_gang.reason == UNSCHEDULABLE
+        pod_class.gang_reason = "" if needs_only_room else WAITING_FOR_GANG
+        if pod_class.launch_reason and needs_only_room:
             message = f"{message.removesuffix('.')}. {pod_class.launch_reason}"
         if message != pod_class.message:
             pod_class.message, pod_class.unreported = message, dict(pod_class.uids)

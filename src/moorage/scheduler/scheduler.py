@@ -1,11 +1,14 @@
 """The scheduling cycle: take pods from the queue, and place them or preempt for them."""
 
+import math
 from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from moorage.api.actions import Preempt
 from moorage.api.core.pod import UNSCHEDULABLE, Pod, PodScheduledCondition
+from moorage.ledger.gangs import Gang
 from moorage.ledger.holds import PodInfo
 from moorage.ledger.nominations import Cause
 from moorage.ledger.writes import Writes
@@ -14,7 +17,20 @@ from moorage.placement.select import NodeSelection, NodeSelections, PodPlacement
 from moorage.reservations.allocation import OwnerSelections
 from moorage.reservations.controller import ReservationController
 from moorage.scheduler.binder import Binder
-from moorage.scheduler.queue import NominatedPreemptors, SchedulingQueue, UnschedulablePods
+from moorage.scheduler.queue import (
+    EquivalenceClass,
+    NominatedPreemptors,
+    SchedulingQueue,
+    UnschedulablePods,
+)
+
+if TYPE_CHECKING:
+    from moorage.scheduler.gangs.controller import GangScheduler
+
+
+class GangSettings(NamedTuple):
+    timeout: float = math.inf  # A half-bound gang is released after this many seconds.
+    beside: str = ""  # Moorage may also have bound this other scheduler's gangs.
 
 
 class Scheduler:
@@ -25,9 +41,10 @@ class Scheduler:
         reservations: ReservationController,
         serves: Callable[[str], bool],
         refresh_seconds: float,
+        gang_settings: GangSettings,
     ) -> None:
         self.ledger = ledger = selections.ledger
-        self._writes, self._reservations, self._serves = writes, reservations, serves
+        self._writes, self._reservations, self.serves = writes, reservations, serves
         self.selection_for = OwnerSelections(reservations.cache, selections).selection_for
         self.preemptor = Preemptor(ledger)
         self.is_stalled = False  # The first pod in the queue waits for room about to come free.
@@ -37,6 +54,31 @@ class Scheduler:
         self.unschedulable = UnschedulablePods(
             ledger, writes, queue, preemptors, self.preemptor, self.selection_for, refresh_seconds
         )
+        self.unschedulable.condition_of_gang = self._condition_of_gang
+        self._gang_settings = gang_settings
+        self._gangs: GangScheduler | None = None
+
+    @property
+    def gangs(self) -> "GangScheduler":
+        if self._gangs is None:
+            from moorage.scheduler.gangs.controller import GangScheduler  # Most clusters have none.
+
+            self._gangs = GangScheduler(self, self._writes, self._reservations, self._gang_settings)
+        return self._gangs
+
+    @property
+    def has_gangs_to_review(self) -> bool:
+        return bool(self.ledger.gangs.changed or (self._gangs and self._gangs.has_work))
+
+    @property
+    def next_deadline(self) -> float:
+        of_gangs = self._gangs.queue.next_wake if self._gangs else math.inf
+        return min(self.binder.next_deadline, self.preemptors.next_deadline, of_gangs)
+
+    def unplaced_gang_of(self, pod: Pod) -> Gang | None:
+        """Return the pod's gang, if the pod may only be placed together with other members."""
+        gang = self.ledger.gangs.of(pod.shape)
+        return gang if gang and not gang.is_placed else None
 
     def observe_bound(self, pod: Pod) -> None:
         self._stop_deciding(pod)
@@ -56,7 +98,7 @@ class Scheduler:
                 return
             self.undo(pod)
         is_ready = pod.shape.presence == "present" and not needs.spec.scheduling_gates
-        if not (is_ready and self._serves(needs.scheduler)):
+        if not (is_ready and self.serves(needs.scheduler)):
             queue.forget(pod.uid)
             preemptors.nominate(pod, pod.nominated_node if is_ready else "")
             return
@@ -87,13 +129,14 @@ class Scheduler:
 
     def review_waiting_bindings(self, now: float) -> None:
         for pod in self.binder.review(now, self._reservations.cache.revision):
-            self._requeue(pod)
+            self.requeue(pod)
+        if self._gangs or self.ledger.gangs.changed:
+            self.gangs.review(now)
 
     def place(self, now: float, limit: int) -> bool:
         """Try up to `limit` pods. Return False if one has preempted, or must wait for room."""
         queue, writes = self.queue, self._writes
         self.is_stalled, holds_back = False, self._reservations.sets.holds_back
-        nominated, launching = self.preemptors.nominated, self.ledger.in_flight
         most_work = self.preemptor.work + WORK_PER_STEP
         for _ in range(limit):
             pod = queue.pop()
@@ -102,21 +145,28 @@ class Scheduler:
             if queue.classes and self._joins_a_class(pod):
                 continue
             if holds_back(pod):
-                self._stall(pod)
+                self.stall(pod)
                 return False
-            selection = self.selection_for(pod)
-            placement = (
-                self.choose(pod, selection) if nominated or launching else selection.choose()
-            )
-            if placement is None:
-                if not self._handle_failure(pod, selection, now):
-                    return False
-                if self.preemptor.work > most_work:
-                    break
-            elif writes.is_backing_off(pod.uid):
-                queue.withdraw(pod.uid)  # It is queued again when its back-off is over.
+            if pod.shape.gang and (gang := self.unplaced_gang_of(pod)):
+                goes_on, is_full = self.gangs.place(gang, pod, now), writes.unsent >= limit
             else:
-                self.assume(pod, placement, now)
+                goes_on, is_full = self._place_alone(pod, now), False
+            if not goes_on:
+                return False
+            if is_full or self.preemptor.work > most_work:
+                break
+        return True
+
+    def _place_alone(self, pod: Pod, now: float) -> bool:
+        selection = self.selection_for(pod)
+        is_simple = not (self.preemptors.nominated or self.ledger.in_flight)
+        placement = selection.choose() if is_simple else self.choose(pod, selection)
+        if placement is None:
+            return self._handle_failure(pod, selection, now)
+        if self._writes.is_backing_off(pod.uid):
+            self.queue.withdraw(pod.uid)  # It is queued again when its back-off is over.
+        else:
+            self.assume(pod, placement, now)
         return True
 
     def place_on(self, pod: Pod, row: int, now: float) -> bool:
@@ -140,10 +190,11 @@ class Scheduler:
         if self.preemptors.nominated:
             self.preemptors.nominate(pod, "")
         self.binder.bind(pod, placement, now)
-        if placement.hold:
+        # A member of a gang may yet be taken back, so it uses nothing up until it is sent.
+        if placement.hold and not (pod.shape.gang and self.binder.has_unsent(pod.uid)):
             self._reservations.note_joining(placement.hold, now)
 
-    def _requeue(self, pod: Pod) -> None:
+    def requeue(self, pod: Pod) -> None:
         """Undo a binding that was never sent. Another scheduler's pod is not in the queue."""
         self.undo(pod)
         if pod.uid in self.queue.pods:
@@ -191,31 +242,32 @@ class Scheduler:
         if may_preempt:
             self._reservations.adopt(now, self.queue.shapes)  # Adoption may spare the victims.
         if now < self._reservations.releasing_until():
-            self._stall(pod)
+            self.stall(pod)
             return False
         wants_a_reservation = pod.shape.reservation_options.affinity
         if may_preempt and not wants_a_reservation and self.unschedulable.may_get_a_node(pod.shape):
             self.preemptors.nominate(pod, "")
-            self._park(pod, selection)
+            self.park(pod, selection)
             self.queue.class_of[pod.uid].defers_preemption = True
             return True
         if may_preempt and self._preempt(pod, selection, now):
-            self._park(pod, selection)
+            self.park(pod, selection)
             return False
         if not awaits_victims:
             self.preemptors.nominate(pod, "")
-        self._park(pod, selection)
+        self.park(pod, selection)
         return True
 
-    def _stall(self, pod: Pod) -> None:
+    def stall(self, pod: Pod) -> None:
         if pod.uid not in self.queue.class_of:
             self.queue.push(pod)
         self.is_stalled = True
 
-    def _park(self, pod: Pod, selection: NodeSelection) -> None:
+    def park(self, pod: Pod, selection: NodeSelection) -> EquivalenceClass:
         pod_class = self.queue.park(pod, self._class_key(pod))
         pod_class.tried_generation = self.ledger.generation
         pod_class.needs_only_room = selection.fit.needs_only_room and not pod.shape.claims
+        return pod_class
 
     def _preempt(self, pod: Pod, selection: NodeSelection, now: float) -> bool:
         with self.preemptors.as_seen_by(pod):
@@ -226,9 +278,18 @@ class Scheduler:
         self.preemptors.nominate(pod, candidate.node, candidate.hold)
         message = diagnosis.message(self.ledger.nodes.count)
         self.unschedulable.set_condition(pod, PodScheduledCondition(UNSCHEDULABLE, message))
-        for victim in candidate.victims:
-            if self.binder.drop(victim.pod.uid):  # It is not bound yet, so it is just requeued.
-                self._requeue(victim.pod)
-            elif self.preemptors.mark_victim(victim.pod, now):
-                self._writes.send_untracked(Preempt(victim.pod, by=pod))
+        self.evict(candidate.victims, pod, now)
         return True
+
+    def evict(self, victims: list[PodInfo], by: Pod, now: float) -> None:
+        for victim in victims:
+            if self.binder.drop(victim.pod.uid):  # It is not bound yet, so it is just requeued.
+                self.requeue(victim.pod)
+            elif self.preemptors.mark_victim(victim.pod, now):
+                self._writes.send_untracked(Preempt(victim.pod, by=by))
+                if victim.shape.gang:
+                    self.gangs.note_victim(victim.pod, by, now)
+
+    def _condition_of_gang(self, pod: Pod) -> PodScheduledCondition | None:
+        gang = self.unplaced_gang_of(pod)
+        return self.gangs.condition(gang) if gang else None

@@ -11,7 +11,7 @@ from moorage.api.core.node import NOT_READY, UNREACHABLE, Toleration
 from moorage.api.core.pod_spec import PREFERRED, REQUIRED, PodAffinityTerm, PodSpec
 from moorage.api.core.requests import add_up_requests
 from moorage.api.errors import UnknownValueError
-from moorage.api.gangs.membership import Membership
+from moorage.api.gangs.membership import BoundWith, Membership
 from moorage.api.koordinator.annotations import Allocation, ReservationOptions
 from moorage.api.meta import selectors
 from moorage.api.meta.objects import Kind, Object, OwnerReference, find_controller
@@ -262,6 +262,8 @@ def _tagged_image(container: pod_spec.Container) -> str:
 UNSCHEDULABLE = "Unschedulable"
 # A pod's nodes were in vain. Unlike the reason above, this makes Karpenter launch nothing.
 LAUNCH_BACKOFF = "LaunchBackOff"
+# A gang lacks pods or a valid group, which no new node would change.
+WAITING_FOR_GANG = "WaitingForGang"
 GATED = "SchedulingGated"
 
 # Topology spread does not count a terminating pod. A nominated pod may never arrive, so no other
@@ -324,6 +326,7 @@ class Pod(Object, frozen=True, kw_only=True):
     nominated_node: str = ""
     allocation: Allocation | None = None
     generation: int = 0
+    bound_with: BoundWith | None = None
 
     @property
     def finished(self) -> bool:

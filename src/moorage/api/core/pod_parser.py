@@ -12,7 +12,12 @@ from moorage.api.core.pod import Pod, PodRequirements, PodScheduledCondition, Sh
 from moorage.api.core.pod_spec import PodSpec, PodStatus, PodTemplate, PodVolume
 from moorage.api.core.requests import check_requests
 from moorage.api.errors import FieldError
-from moorage.api.gangs.membership import GANG_ANNOTATIONS, parse_membership
+from moorage.api.gangs.membership import (
+    GANG_ANNOTATIONS,
+    BoundWith,
+    parse_bound_with,
+    parse_membership,
+)
 from moorage.api.karpenter.labels import DO_NOT_DISRUPT, parse_protection
 from moorage.api.koordinator import annotations
 from moorage.api.koordinator.annotations import OPTION_ANNOTATIONS, Allocation, ReservationOptions
@@ -23,11 +28,11 @@ from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode
 from moorage.api.resource.claims import IMPLICIT_RESOURCE_PREFIX, NO_DEVICES
 
 _NO_STATUS = PodStatus()
-_NO_GANGS = "needs gang scheduling: Moorage does not bind a gang together"
 _CAPACITY_FIELDS = (
     "containers", "initContainers", "resources", "overhead", "hostNetwork", "nodeName",
     "schedulerName", "priority",
 )  # fmt: skip
+_Parts = tuple[Shape, str, Allocation | None, BoundWith | None]
 _encode = msgspec.json.Encoder().encode
 
 
@@ -62,7 +67,7 @@ class PodParser:
     def __init__(self, memo_bytes: int = 32 * 2**20) -> None:
         self._needs: WeakValueDictionary[bytes, PodRequirements] = WeakValueDictionary()
         self._shapes: WeakValueDictionary[tuple[object, ...], Shape] = WeakValueDictionary()
-        self._memo: dict[tuple[object, ...], tuple[Shape, str, Allocation | None]] = {}
+        self._memo: dict[tuple[object, ...], _Parts] = {}
         self._memo_bytes = self._memo_left = memo_bytes
         self.features: set[str] = set()  # Some pod or template has needed each of these.
         self.has_met_unknown_values = False
@@ -71,7 +76,8 @@ class PodParser:
     def parse(self, raw: Raw, default_namespace: str) -> Pod:
         pod = decode(raw, _Pod)
         metadata, status = pod.metadata, pod.status
-        shape, node, allocation = self._shared_parts(pod, metadata.namespace or default_namespace)
+        namespace = metadata.namespace or default_namespace
+        shape, node, allocation, bound_with = self._shared_parts(pod, namespace)
         unscheduled, not_ready = None, False
         for condition in status.conditions:
             if condition.type == "PodScheduled" and condition.status == "False":
@@ -94,6 +100,7 @@ class PodParser:
             nominated_node=status.nominated_node_name,
             allocation=allocation,
             generation=metadata.generation,
+            bound_with=bound_with,
         )
 
     def salvage(self, raw: Raw, problem: str) -> Pod:
@@ -107,8 +114,8 @@ class PodParser:
         """Return a template's shape. It may lack containers, as a reservation's template may."""
         return self._shape(template.metadata, template.spec, _NO_STATUS, namespace, strict=False)
 
-    def _shared_parts(self, pod: _Pod, namespace: str) -> tuple[Shape, str, Allocation | None]:
-        """Return the pod's shape, node name and reservation, from the cache if possible."""
+    def _shared_parts(self, pod: _Pod, namespace: str) -> _Parts:
+        """Return the pod's shape, node and what its binding noted, from the cache if possible."""
         metadata, status = pod.metadata, pod.status
         text = b"".join(
             (pod.spec, metadata.labels, metadata.annotations, metadata.owner_references)
@@ -123,7 +130,9 @@ class PodParser:
             raise FieldError("spec.containers", "needs at least one container")
         whole = _decode_metadata(metadata)
         shape = self._shape(whole, spec, sizes, namespace, strict=not metadata.resource_version)
-        parts = shape, intern(spec.node_name), annotations.parse_allocation(whole.annotations)
+        allocation = annotations.parse_allocation(whole.annotations)
+        bound_with = parse_bound_with(whole.annotations) if shape.gang else None
+        parts = shape, intern(spec.node_name), allocation, bound_with
         if sizes is _NO_STATUS and not shape.ephemeral_claims:
             self._memo_left -= len(text)
             if self._memo_left < 0:
@@ -181,8 +190,6 @@ def _new_shape(
         options = annotations.parse_reservation_options(labels, metadata.annotations)
     except FieldError as error:  # The API server accepts a bad annotation, so such pods exist.
         options, problem = ReservationOptions(), str(error)
-    gang = parse_membership(spec, namespace, labels, metadata.annotations)
-    problem = problem or (_NO_GANGS if gang else "")
     sources = (volume.persistent_volume_claim for volume in spec.volumes)
     named = [source.claim_name for source in sources if source]
     return Shape(
@@ -198,7 +205,7 @@ def _new_shape(
         presence="terminating" if metadata.deletion_timestamp else "present",
         problem=problem,
         protected_for=parse_protection(metadata.annotations.get(DO_NOT_DISRUPT)),
-        gang=gang,
+        gang=parse_membership(spec, namespace, labels, metadata.annotations),
     )
 
 

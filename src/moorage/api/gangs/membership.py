@@ -20,6 +20,7 @@ SCHEDULER_PLUGINS = "PodGroup.scheduling.x-k8s.io"
 KOORDINATOR = "PodGroup.scheduling.sigs.k8s.io"
 VOLCANO = "PodGroup.scheduling.volcano.sh"
 
+BOUND_WITH = "moorage.dev/bound-with"
 SCHEDULER_PLUGINS_LABEL = "scheduling.x-k8s.io/pod-group"
 VOLCANO_GROUP = "scheduling.k8s.io/group-name"
 VOLCANO_TASK = "volcano.sh/task-spec"
@@ -87,7 +88,7 @@ def parse_membership(
     if key.form == KOORDINATOR:
         problem, unheeded = koordinator_extras(annotations, namespace, key.name)
         if given := labels.get(f"{_KOORDINATOR_LABEL}/min-available") or annotations.get(_MINIMUM):
-            minimum = int(given) if given.isascii() and given.isdigit() and len(given) < 10 else 0
+            minimum = int(given) if _is_number(given, digits=9) else 0
             if not minimum:
                 problem = f"its min-available must be a number above 0, not {shown(given)}"
     # Once Kueue has admitted a pod, it has chosen the domains, and written them into the selectors.
@@ -145,3 +146,22 @@ def _gang_keys(
     ):
         if name:
             yield GangKey(form, namespace, name)
+
+
+class BoundWith(Struct, frozen=True, gc=False):
+    """A binding's note on its pod, of when its gang's bindings began and of others among them."""
+
+    began: int  # In milliseconds since 1970.
+    uids: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return " ".join((str(self.began), *self.uids))
+
+
+def parse_bound_with(annotations: Labels) -> BoundWith | None:
+    began, *uids = annotations.get(BOUND_WITH, "").split(" ")
+    return BoundWith(int(began), tuple(uids)) if _is_number(began, digits=15) else None
+
+
+def _is_number(text: str, digits: int) -> bool:
+    return text.isascii() and text.isdigit() and len(text) <= digits

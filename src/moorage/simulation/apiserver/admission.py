@@ -13,6 +13,7 @@ from moorage.api.core.limit_ranges import apply_limit_range
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.core.pod_spec import PodSpec
 from moorage.api.errors import FieldError
+from moorage.api.gangs.groups import KubernetesPodGroup
 from moorage.api.meta.objects import Json, Note
 from moorage.api.meta.quantity import parse_resources
 from moorage.api.meta.wire import shown
@@ -44,6 +45,8 @@ class Admission:
         unaffected: set[tuple[Shape, bool]] = set()
         for stored in objects:
             pod = stored.parsed
+            if isinstance(pod, KubernetesPodGroup):
+                self._admit_group(stored, pod)
             if type(pod) is not Pod:
                 continue
             is_new = not (pod.uid or pod.node)
@@ -77,6 +80,15 @@ class Admission:
         if changed:
             self._cluster.update(stored, document)
         return changed
+
+    def _admit_group(self, stored: StoredObject, group: KubernetesPodGroup) -> None:
+        """Give a PodGroup the priority of its class, as its pods get theirs."""
+        rules, document = group.rules[""], stored.document()
+        is_due = rules.priority is not None or rules.priority_class
+        if is_due and document["spec"].get("priority") is None:
+            found = self._priority(PodSpec(priority_class_name=rules.priority_class), strict=False)
+            if "priority" in found:
+                self._cluster.patch(stored, {"spec": {"priority": found["priority"]}})
 
     def _priority(self, spec: PodSpec, *, strict: bool) -> Json:
         """Return the fields that the pod's PriorityClass adds to its spec."""

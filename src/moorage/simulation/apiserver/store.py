@@ -314,6 +314,7 @@ class Cluster:
             version=next(self._versions),
             node=action.node,
             allocation=action.allocation,
+            bound_with=action.bound_with,
             condition=None,
             nominated_node="",
             phase="Running",

@@ -121,7 +121,7 @@ def _write_placement(document: Json, pod: Pod, before: Pod) -> None:
         branch(document, "status")["phase"] = pod.phase
     if pod.node != before.node:
         branch(document, "spec")["nodeName"] = pod.node
-        if annotations := Bind(before, pod.node, pod.allocation).annotations():
+        if annotations := Bind(before, pod.node, pod.allocation, pod.bound_with).annotations():
             branch(document, "metadata", "annotations").update(annotations)
         since = format_time(pod.started)
         _set_condition(document, "PodScheduled", status="True", lastTransitionTime=since)

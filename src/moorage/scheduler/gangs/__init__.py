@@ -1,0 +1,1 @@
+"""Schedule gangs. Nothing here is imported until some pod belongs to one."""

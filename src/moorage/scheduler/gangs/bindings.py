@@ -1,0 +1,169 @@
+"""Send a gang's bindings together, and release the bound part of one that cannot be finished.
+
+The API server binds one pod at a time. So each binding notes on its pod when the gang's bindings
+began, and names two other pods that are bound with it: the next, in a ring, and the last. A pod is
+never unbound again, so one that is named and has no node proves that the gang was left half bound.
+A gang that ran whole and then shrank has no such pod.
+"""
+
+import math
+from collections.abc import Callable
+
+from moorage.api.actions import Bind, Delete, Notice, Patch
+from moorage.api.core.pod import Pod
+from moorage.api.gangs.membership import BOUND_WITH, BoundWith
+from moorage.api.wording import counted
+from moorage.ledger.gangs import Gang
+from moorage.ledger.holds import PodInfo
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.workqueue import WorkQueue
+from moorage.scheduler.binder import Binder
+
+# After a restart, the pools get at least this long to find nodes for the rest of a gang.
+_GRACE_SECONDS = 30
+_LOOK_AGAIN_SECONDS = 10
+
+
+class GangBindings:
+    """Follows one gang's bindings. With an infinite `timeout`, as in a plan, none is released."""
+
+    def __init__(
+        self, gang: Gang, ledger: Ledger, binder: Binder, queue: WorkQueue[Gang], timeout: float
+    ) -> None:
+        self._gang, self._ledger, self._binder = gang, ledger, binder
+        self._queue, self._writes, self._timeout = queue, queue.writes, timeout
+        self.refused: set[str] = set()  # The API server refused these pods' last bindings.
+        self.releasing: set[str] = set()
+        self._began: int | None = None  # In milliseconds, while the bindings are unfinished.
+        self._named: set[str] = set()  # The pods that were to be bound since then.
+        self._is_broken = False  # One of those was seen with no node and no binding on its way.
+        self._deadline = math.inf
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether some members have room or a node, and wait for the rest to get theirs."""
+        return self._began is not None or bool(self.unsent())
+
+    def unsent(self) -> list[PodInfo]:
+        """Return the members that have room, and whose bindings have not been sent."""
+        has_unsent = self._binder.has_unsent
+        return [member for uid, member in self._gang.placed.items() if has_unsent(uid)]
+
+    def is_in_doubt(self) -> bool:
+        """Say whether some member's binding has failed in a way that leaves its fate unknown."""
+        return any(map(self._writes.is_outcome_unknown, self._being_bound()))
+
+    def send(self, now: float, withdraw: Callable[[Pod], None]) -> list[PodInfo]:
+        """Send the bindings that are ready if they reach the minimum, and return their members."""
+        gang, binder = self._gang, self._binder
+        ready = [binder.held[uid] for uid in gang.placed if uid in binder.held]
+        if not ready:
+            return []
+        sent = [member.pod for member in gang.staying() if not binder.has_unsent(member.pod.uid)]
+        if gang.shortfall_of([*sent, *(member.pod for member in ready)]):
+            return []
+        if lost := [member.pod for member in ready if not binder.is_still_good(member)]:
+            for pod in lost:
+                withdraw(pod)
+            return []
+        if notes := self._notes(ready, now):
+            # A pod that has been refused goes first and alone, so a new refusal breaks no gang.
+            if self.refused.intersection(self._being_bound()):
+                return []
+            ready = [member for member in ready if member.pod.uid in self.refused][:1] or ready
+            self._named.update(notes)
+            self._is_broken = False
+        for member in ready:
+            binder.send_held(member.pod.uid, notes.get(member.pod.uid))
+        return ready
+
+    def follow(self, now: float) -> None:
+        """Work out from the members whether the gang is half bound."""
+        gang = self._gang
+        self.refused.intersection_update(gang.members)
+        self.releasing.intersection_update(gang.members)
+        if self._timeout == math.inf:
+            return
+        bound = [pod for pod in gang.bound() if pod.uid not in self.releasing]
+        witnesses = [pod for pod in bound if self._proves_a_break(pod)]
+        if gang.is_declared and not gang.shortfall_of(bound):
+            self._finish()
+            for pod in witnesses:  # Or its note would mislead once the gang has shrunk.
+                self._queue.send(
+                    gang, Patch(pod, {"metadata": {"annotations": {BOUND_WITH: None}}})
+                )
+            return
+        if witnesses and self._began is None:
+            self._begin(max(pod.bound_with.began for pod in witnesses if pod.bound_with), now)
+        if self._began is not None:
+            self._is_broken |= bool(witnesses) or any(map(self._is_left_behind, self._named))
+            is_pointless = not (self._is_broken and self._bound_part())
+            if is_pointless and not (self._being_bound() or self.unsent()):
+                self._finish()
+
+    def release_if_due(self, now: float, *, is_preempting: bool) -> None:
+        """Delete the bound part of a half-bound gang whose time is up, unless help is near."""
+        gang = self._gang
+        if self._began is not None and self._queue.has_come(gang, self._deadline, now):
+            self._queue.add_at(gang, now + _LOOK_AGAIN_SECONDS)
+            is_stuck = self._is_broken and not (
+                gang.is_placed or is_preempting or self._being_bound()
+            )
+            if is_stuck or self.is_in_doubt():
+                self._start_release()
+        doomed = [gang.members[uid] for uid in sorted(self.releasing)]
+        # The pods whose notes prove the break go last, in case this is interrupted too.
+        for pod in [pod for pod in doomed if not self._proves_a_break(pod)] or doomed:
+            self._queue.send(gang, Delete(pod))
+
+    def _start_release(self) -> None:
+        gang = self._gang
+        count, minimum = len(gang.bound()), gang.rules.minimum
+        note = (
+            f"Deleted to free its room: gang {gang.key} has had {counted(count, 'bound pod')} of "
+            f"the {minimum} that it needs for {self._timeout:g} seconds, and cannot be finished."
+        )
+        for pod in self._bound_part():
+            self.releasing.add(pod.uid)
+            gang.leaving.add(pod.uid)
+            self._writes.notify(Notice(pod, "GangReleased", note))
+
+    def _notes(self, ready: list[PodInfo], now: float) -> dict[str, BoundWith]:
+        """Return a note for each binding, or none if no gang can be left half bound by them."""
+        lacking = self._gang.shortfall_of(self._gang.bound())
+        if self._timeout == math.inf or not lacking or (lacking == 1 and self._began is None):
+            return {}
+        if self._began is None:
+            earlier = (pod.bound_with.began for pod in self._gang.bound() if pod.bound_with)
+            self._begin(max(int(now * 1000), max(earlier, default=0) + 1), now)
+        assert self._began is not None
+        uids = [*(member.pod.uid for member in ready), *self._being_bound()]
+        return {
+            uid: BoundWith(self._began, tuple(dict.fromkeys((following, uids[len(ready) - 1]))))
+            for uid, following in zip(uids, uids[1:] + uids[:1], strict=True)
+        }
+
+    def _begin(self, began: int, now: float) -> None:
+        self._began = began
+        due = min(began / 1000, now) + self._timeout
+        self._deadline = max(due, now + min(self._timeout, _GRACE_SECONDS))
+        self._queue.add_at(self._gang, self._deadline)
+
+    def _finish(self) -> None:
+        self._began, self._named, self._is_broken = None, set(), False
+
+    def _bound_part(self) -> list[Pod]:
+        """Return the pods that the unfinished bindings have bound. Older members are spared."""
+        noted = ((pod, pod.bound_with) for pod in self._gang.bound())
+        pods = (pod for pod, note in noted if note and note.began == self._began)
+        return [pod for pod in pods if pod.uid not in self.releasing]
+
+    def _being_bound(self) -> list[str]:
+        return [uid for uid in self._gang.placed if type(self._writes.in_flight(uid)) is Bind]
+
+    def _proves_a_break(self, pod: Pod) -> bool:
+        return bool(pod.bound_with and any(map(self._is_left_behind, pod.bound_with.uids)))
+
+    def _is_left_behind(self, uid: str) -> bool:
+        member = self._gang.members.get(uid)
+        return bool(member and not member.node and type(self._writes.in_flight(uid)) is not Bind)
