@@ -2,12 +2,14 @@
 
 import pytest
 
+from tests.support.builders import ZONE, node
 from tests.support.fleets import (
     AGGREGATED,
     DOWN,
     DUPLICATED,
     DYNAMIC,
     FleetStory,
+    inside,
     member,
     policy,
     spread,
@@ -99,3 +101,12 @@ def test_the_workloads_of_one_gang_go_where_all_of_them_fit():
         {"b": 1},
         {"b": 4},
     )
+
+
+def test_a_member_must_hold_it_within_one_domain():
+    scattered = inside("a", *(node(f"n{n}", zone="xy"[n % 2]) for n in range(4)))
+    together = inside("b", *(node(f"n{n}", zone="x") for n in range(3)))
+    members = member("a"), member("b"), *scattered, *together
+    fleet = FleetStory(*members, *train(3, within=ZONE), for_jobs())
+
+    assert fleet.assigned("train", "job") == {"b": 3}

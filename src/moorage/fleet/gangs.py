@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from moorage.api.gangs.groups import GangRules, PodGroup
-from moorage.api.gangs.membership import Membership
+from moorage.api.gangs.membership import GangKey, Membership
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.policies import Strategy
 from moorage.api.karmada.replicas import Component, ReplicaRequirements
@@ -69,14 +69,14 @@ class GangWorkloads:
 
     def is_whole(self, binding: ResourceBinding) -> bool:
         """Say whether the binding must go to one member. Each copy of a duplicated one is whole."""
-        if not self._memberships or binding.is_duplicated or not binding.replicas:
-            return False
-        rules = self._rules(binding)
-        return rules is not None and bool(rules.minimum > 1 or rules.topology_key)
+        return self.rules(binding) is not None and not binding.is_duplicated
+
+    def key(self, binding: ResourceBinding) -> GangKey:
+        return self._memberships[workload_of_binding(binding)].key
 
     def with_topology(self, binding: ResourceBinding) -> ResourceBinding:
         """Return the binding with its gang's topology key, if it has one."""
-        rules = self._rules(binding) if self._memberships else None
+        rules = self.rules(binding)
         return replace(binding, topology_key=rules.topology_key) if rules else binding
 
     def mates(
@@ -86,16 +86,19 @@ class GangWorkloads:
         own = self._memberships[workload := workload_of_binding(binding)]
         sharing = self._workloads[_group_of(own)] - {workload}
         others = {other for other in sharing if self._memberships[other].key == own.key}
-        mates = (other for other in (bindings if others else ()) if self.is_whole(other))
+        mates = (other for other in (bindings if others else ()) if other.replicas)
         return [other for other in mates if workload_of_binding(other) in others]
 
-    def _rules(self, binding: ResourceBinding) -> GangRules | None:
-        if (own := self._memberships.get(workload_of_binding(binding))) is None:
+    def rules(self, binding: ResourceBinding) -> GangRules | None:
+        """Return the rules of a binding's gang, or None if nothing ties its pods together."""
+        own = self._memberships.get(workload_of_binding(binding)) if self._memberships else None
+        if own is None or not binding.replicas:
             return None
         group = self._groups.get(_group_of(own))
         # A group that the hub lacks may be in the members, so it is taken to ask for all its pods.
         rules = (group and group.rules.get(own.key.entry)) or GangRules(own.minimum or MAX_REPLICAS)
-        return replace(rules, topology_key=rules.topology_key or own.topology_key)
+        key = rules.topology_key or own.topology_key
+        return replace(rules, topology_key=key) if key or rules.minimum > 1 else None
 
 
 def _group_of(membership: Membership) -> _GroupKey:

@@ -71,6 +71,8 @@ class Refusal(_Data, frozen=True, kw_only=True):
     requests: dict[str, str]
     message: str  # This is the message of its condition.
     nodes: int  # The cluster has so many.
+    gang: str = ""  # Why their gang waits. The other fields are then about `member`.
+    member: str = ""  # The first pod of that gang to find no room, once others have taken theirs.
     rules: list[RefusingRule] = []
     reservations: list[str] = []  # Each line gives the state of one that it is an owner of.
     pools: list[str] = []  # Each line says why one launches nothing for it.
@@ -163,6 +165,7 @@ class FitResult(Qualified, frozen=True, kw_only=True):
 
     subject: str
     replicas: int | None  # It is None if there is no limit.
+    gang_size: int = 0  # If whole gangs were counted, each has so many pods.
     unlimited: bool = False
     at_least: bool = False  # Counting stopped at `replicas`.
     shares: list[ClusterShare]  # If there is no limit, these show a sample of the replicas.
@@ -214,12 +217,17 @@ def refuse_reservation(inspector: Inspector, reservation: Reservation, cluster: 
 
 def _refuse_pod(inspector: Inspector, pod: Pod, count: int, cluster: str) -> Refusal:
     diagnosis, is_tried = inspector.diagnose(pod), not pod.shape.needs.spec.scheduling_gates
+    message, gang = why_pod_waits(pod), diagnosis.gang if is_tried else None
+    if gang:
+        pod, is_tried = gang.left[0] if gang.left else pod, bool(gang.left)
     return Refusal(
         cluster=cluster,
         count=count,
         requests=format_resources(pod.shape.needs.requests),
-        message=why_pod_waits(pod),
+        message=message,
         nodes=diagnosis.nodes,
+        gang=str(gang.reason) if gang else "",
+        member=pod.name if gang and gang.left else "",
         rules=list(map(_rule, diagnosis.rejections)) if is_tried else [],
         reservations=list(_reservations(inspector, pod)) if is_tried else [],
         pools=list(map(str, diagnosis.launch_reasons)) if is_tried else [],

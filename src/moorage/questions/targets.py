@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from moorage.api.core.pod import Pod
 from moorage.api.errors import InputError
+from moorage.api.gangs.groups import PodGroup
+from moorage.api.gangs.membership import GangKey
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.wire import shown
 from moorage.api.wording import located, some
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from moorage.simulation.apiserver.quotas import QuotaRefusal
     from moorage.simulation.operators.reconcile import OperatedObject
 
+COPIED_GANG = "moorage-fit-"  # The names of the gangs that `fit` adds begin with this.
+
 
 class Target(NamedTuple):
     """A target names what is asked about. It is valid in any plan of the same input."""
@@ -30,6 +34,7 @@ class Target(NamedTuple):
     workload: Subject  # A plan lists the target's pods under this workload.
     template_owner: Reference | None = None  # The input's topmost workload that makes the pods.
     binding: str = ""  # The name of its binding, if it is propagated to member clusters.
+    gang: GangKey | None = None  # If set, its pods are this gang's, whatever their workloads.
 
     def __str__(self) -> str:
         return located(self.subject, self.cluster)
@@ -42,7 +47,16 @@ class Target(NamedTuple):
             return is_bare and cluster.table(Pod)[pod_set.workload[1:]].source is None
 
         pod_sets = index_pods(cluster).pod_sets
-        return [pods for pods in pod_sets if pods.workload == self.workload or is_copy(pods)]
+        return [pods for pods in pod_sets if self.has(pods) or (not self.gang and is_copy(pods))]
+
+    def has(self, pod_set: PodSet) -> bool:
+        """Say whether these are the target's pods. Those of gangs that `fit` has added count."""
+        if self.gang is None:
+            return pod_set.workload == self.workload
+        key = pod_set.shape.gang.key if pod_set.shape.gang else None
+        # A Workload may declare several gangs, and as a subject it stands for them all.
+        declared_by = key and GangKey(key.form, key.namespace, key.name)
+        return self.gang in (key, declared_by) or bool(key and key.name.startswith(COPIED_GANG))
 
     def pending_pods(self, cluster: Cluster) -> list[Pod]:
         return [pod for pod_set in self.pod_sets(cluster) for pod in pod_set.pending]
@@ -123,6 +137,17 @@ def _find_in(world: World, name: str, cluster: Cluster, text: str, namespace: st
         return Target(subject, name, subject)
     if isinstance(record, Pod):
         return _target_from_pod(cluster, name, subject, record)
+    if isinstance(record, PodGroup):
+        return _group_target(cluster, name, record)
+    return _workload_target(world, name, stored)
+
+
+def _workload_target(world: World, name: str, stored: StoredObject) -> Target:
+    cluster, record, subject = (
+        world.clusters[name].cluster,
+        stored.record,
+        subject_of(stored.record),
+    )
     for candidate in _controller_targets(cluster, name):
         if candidate.subject == subject:
             return candidate
@@ -134,6 +159,15 @@ def _find_in(world: World, name: str, cluster: Cluster, text: str, namespace: st
     return Target(subject, name, Subject(*chain[-1][1:]), _template_owner(cluster, chain))
 
 
+def _group_target(cluster: Cluster, name: str, group: PodGroup) -> Target:
+    subject, key = subject_of(group), GangKey(group.kind.full_name, group.namespace, group.name)
+    target = Target(subject, name, subject, gang=key)
+    pod_sets = target.pod_sets(cluster)
+    if len({pod_set.workload for pod_set in pod_sets}) != 1:
+        return target
+    return _target_from_pod(cluster, name, subject, pod_sets[0].pods[0])._replace(gang=key)
+
+
 def _operated(simulation: Simulation, reference: Reference) -> "OperatedObject | None":
     operators = simulation.stand_ins.operators
     return operators.objects.get(reference) if operators else None
@@ -143,7 +177,7 @@ def _no_pods(cluster: Cluster, name: str) -> InputError:
     for load in find_uncounted(cluster, index_pods(cluster))[0]:
         if load.what == name:
             return InputError(f"{name} is not counted, so it has no pods. {load.why} {load.fix}")
-    return InputError(f"{name} has no pods; name a pod, workload, reservation or binding")
+    return InputError(f"{name} has no pods; name a pod, workload, PodGroup, reservation or binding")
 
 
 def _propagated_target(hub: Cluster, stored: StoredObject) -> Target | None:
@@ -187,7 +221,10 @@ def _controller_targets(cluster: Cluster, name: str) -> Iterator[Target]:
 def _target_from_pod(cluster: Cluster, name: str, subject: Subject, pod: Pod) -> Target:
     """Make a target for `subject`, whose workload and template are found from one of its pods."""
     workload = workload_name(pod, cluster.workload_of(pod))
-    return Target(subject, name, workload, _template_owner(cluster, cluster.controllers_of(pod)))
+    owner = _template_owner(cluster, cluster.controllers_of(pod))
+    # A bare pod waits with the rest of its gang, so nothing is known of it without them.
+    gang = pod.shape.gang.key if pod.shape.gang and not pod.shape.controller else None
+    return Target(subject, name, workload, owner, gang=gang)
 
 
 def _template_owner(cluster: Cluster, chain: list[Reference]) -> Reference | None:

@@ -29,7 +29,11 @@ def amounts(quantities: Mapping[str, str]) -> str:
 
 
 def draw_refusal(page: TerminalPage, refusal: Refusal) -> None:
-    if not refusal.rules:
+    if refusal.gang:
+        page.text(f"The {refusal.gang}")
+        if refusal.rules:
+            page.text(f"Once the others have their room, Pod/{refusal.member} finds none:")
+    elif not refusal.rules:
         page.text(without_preemption(refusal.message).partition(" launch: ")[0])
     for rule in refusal.rules:
         share = f"({rule.nodes:,} of {counted(refusal.nodes, 'node')})"
@@ -116,6 +120,8 @@ def _title(refusal: Refusal, explanation: Explanation) -> str:
     requests = amounts(refusal.requests) or "no requests"
     if explanation.clusters:
         return f"Why no more fit in Cluster/{refusal.cluster} ({requests})"
+    if refusal.gang:
+        return f"Why (Pod/{refusal.member}, with {requests})" if refusal.member else "Why"
     if refusal.count == 1:
         return f"Why ({requests})"
     return f"Why ({counted(refusal.count, 'pod')}, each with {requests})"
@@ -182,6 +188,11 @@ def draw_fit(room: FitResult, screen: Screen) -> str:
 def _fit_verdict(room: FitResult) -> str:
     if room.replicas is None:
         return f"There is no limit to {room.subject}: a pool buys nodes without end."
+    if room.gang_size:
+        gangs = counted(room.replicas, "more gang") if room.replicas else "No more gangs"
+        verb = "fits" if room.replicas == 1 else "fit"
+        like = f"like {room.subject} {verb}, of {counted(room.gang_size, 'pod')} each"
+        return f"{'At least ' * room.at_least}{gangs} {like}."
     if not room.replicas:
         return f"No more of {room.subject} fit."
     verb = "fits" if room.replicas == 1 else "fit"

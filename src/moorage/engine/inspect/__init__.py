@@ -6,6 +6,7 @@ where there are any. Each module also passes on the pure helpers of the packages
 """
 
 from moorage.engine.inspect.cluster import (
+    GangState,
     Inspector,
     NodeRanking,
     PendingDiagnosis,
@@ -26,6 +27,7 @@ ENDLESS = 1000
 __all__ = [
     "ENDLESS",
     "INTACT",
+    "GangState",
     "Inspector",
     "NodeRanking",
     "OwnerIndex",

@@ -10,9 +10,11 @@ from moorage.api.actions import Patch
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import PodDisruptionBudget
+from moorage.api.gangs.groups import GangRules, PodGroup
+from moorage.api.gangs.membership import GangKey
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.quantity import Resources
-from moorage.api.reasons import FilterReason, LaunchReason
+from moorage.api.reasons import FilterReason, GangReason, LaunchReason
 from moorage.ledger.arrays import Rows
 from moorage.ledger.holds import Hold, PodInfo
 from moorage.placement.framework import Rejection
@@ -28,6 +30,23 @@ if TYPE_CHECKING:
     from moorage.pools.controller import PoolController
 
 
+class GangState(NamedTuple):
+    key: GangKey
+    group: PodGroup | None
+    rules: GangRules
+    topology_key: str  # Its group's, or the one that its members ask for.
+    members: list[Pod]
+    shortfall: int  # So many more members would have to be bound for its minimum.
+
+
+class GangDiagnosis(NamedTuple):
+    """Why a gang does not reach its minimum."""
+
+    reason: GangReason
+    left: list[Pod]  # These find no room once the others have theirs. If room is no matter, none.
+    domain: str | None = None  # This is where the others would go, if they keep to a domain.
+
+
 class PendingDiagnosis(NamedTuple):
     """Why no node takes a pod or a reservation, and why no pool launches one."""
 
@@ -36,6 +55,7 @@ class PendingDiagnosis(NamedTuple):
     launch_reasons: list[LaunchReason]
     is_unplaceable: bool  # The fault is its own, such as a missing claim, and no node would help.
     preemption_may_help: bool
+    gang: GangDiagnosis | None = None  # If it has members `left`, the above is about the first.
 
 
 class ReservationRoom(NamedTuple):
@@ -106,9 +126,9 @@ class Inspector:
             rows = selection.fit.allowed.rows
             return self._nodes(selection.fit.feasible_given_room(rows) if every_rule else rows)
 
-    def domains(self, key: str, member: Pod) -> list[str]:
+    def domains(self, key: str, member: Pod | None = None) -> list[str]:
         """Return the values of a label that are open to a member, on present nodes or new ones."""
-        gang = self._ledger.gangs.of(member.shape)
+        gang = self._ledger.gangs.of(member.shape) if member else None
         if gang and (fixed := gang.domain(self._ledger.nodes)) is not None:
             return [fixed]
         nodes = (self._ledger.nodes[row] for row in self._ledger.nodes.rows.tolist())
@@ -154,9 +174,11 @@ class Inspector:
 
     def diagnose(self, work: Pod | Reservation) -> PendingDiagnosis:
         """Find out what keeps a pod or a reservation off every node."""
-        with self._as_seen_by(work) as selection:
-            diagnosis = selection.diagnose()
-            rejections = selection.fit.describe(diagnosis)
+        with self._as_in_its_gang(work) as gang:
+            work = gang.left[0] if gang and gang.left else work
+            with self._as_seen_by(work) as selection:
+                diagnosis = selection.diagnose()
+                rejections = selection.fit.describe(diagnosis)
         is_unplaceable = bool(selection.fit.blocker)
         pools = None if is_unplaceable and isinstance(work, Pod) else self.pools
         return PendingDiagnosis(
@@ -165,7 +187,34 @@ class Inspector:
             launch_reasons=pools.why_no_node(work.shape) if pools else [],
             is_unplaceable=is_unplaceable,
             preemption_may_help=bool(len(diagnosis.preemptible)),
+            gang=gang,
         )
+
+    def gangs(self) -> dict[GangKey, GangState]:
+        return {
+            gang.key: GangState(
+                gang.key,
+                gang.group,
+                gang.rules,
+                gang.topology_key,
+                list(gang.members.values()),
+                gang.shortfall_of(gang.bound()),
+            )
+            for gang in self._ledger.gangs
+        }
+
+    @contextmanager
+    def _as_in_its_gang(self, work: Pod | Reservation) -> Iterator[GangDiagnosis | None]:
+        """If the pod's gang is short of room, open a trial in which those that fit have it."""
+        scheduler = self._scheduler
+        gang = scheduler.unplaced_gang_of(work) if isinstance(work, Pod) else None
+        if not (gang and (reason := scheduler.gangs.why_unplaced(gang))):
+            yield None
+        elif gang.obstacle():
+            yield GangDiagnosis(reason, [])
+        else:
+            with scheduler.gangs.as_far_as_it_fits(gang) as left:
+                yield GangDiagnosis(reason, left, gang.domain(self._ledger.nodes))
 
     def reservation_rooms(self) -> list[ReservationRoom]:
         """Return every reservation that holds room."""

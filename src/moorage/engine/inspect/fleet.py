@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from moorage.api.gangs.groups import GangRules
+from moorage.api.gangs.membership import GangKey
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.api.reasons import FilterReason
@@ -32,6 +34,19 @@ class FleetInspector:
 
     def __init__(self, cache: FleetCache) -> None:
         self._cache = cache
+
+    def gang_of(
+        self, binding: ResourceBinding
+    ) -> tuple[GangKey, GangRules, list[ResourceBinding]] | None:
+        """Return the gang of a binding's pods, with its rules and all of its bindings."""
+        gangs = self._cache.gangs
+        if (rules := gangs.rules(binding)) is None:
+            return None
+        return (
+            gangs.key(binding),
+            rules,
+            [binding, *gangs.mates(binding, self._cache.bindings.values())],
+        )
 
     def members(self, binding: ResourceBinding, now: float) -> list[MemberRoom]:
         filters, available = self._cache.filters, self._cache.available

@@ -244,6 +244,8 @@ def simulate_outage(world: World, lose: Sequence[str], drain: Sequence[str]) -> 
             else:
                 drains[part.cluster].cordon(part)
     _run(world, list(drains.values()))
+    for recorder in recorders.values():
+        recorder.note_broken_gangs()
 
     impacts = {name: recorder.impacts() for name, recorder in recorders.items()}
     displaced = list(failover.displaced_replicas(impacts)) if failover else []
@@ -312,6 +314,19 @@ class ImpactRecorder:
         self._bound = set(cluster.bound)
         self._nodes = node_names(cluster)
         self._reserved = {held.uid: held for held in cluster.objects(Reservation)}
+        gangs = drain.simulation.engine.inspect.gangs().values()
+        self._whole_gangs = [gang.key for gang in gangs if not gang.shortfall]
+
+    def note_broken_gangs(self) -> None:
+        """Warn of each gang that is left below its minimum, since no scheduler stops the rest."""
+        gangs = self._drain.simulation.engine.inspect.gangs()
+        for gang in filter(None, map(gangs.get, self._whole_gangs)):
+            if gang.shortfall and (bound := sum(bool(pod.node) for pod in gang.members)):
+                text = (
+                    f"Gang {gang.key} is left with {bound} of the {bound + gang.shortfall} members "
+                    "that it needs. They keep their room until its controller stops them."
+                )
+                self._cluster.note(Note("warning", text))
 
     def new_nodes(self) -> set[str]:
         return node_names(self._cluster) - self._nodes

@@ -8,7 +8,7 @@ from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.objects import Json
 from moorage.api.reasons import FilterReason, FilterRule, LaunchRule
 from moorage.api.wording import lower_first
-from moorage.engine.inspect import Inspector, PendingDiagnosis
+from moorage.engine.inspect import GangState, Inspector, PendingDiagnosis
 from moorage.simulation import Cluster, StoredObject
 from moorage.simulation.apiserver.three_way_merge import strategic_merge
 from moorage.simulation.json_values import dig, merge_patch
@@ -77,6 +77,11 @@ class FixContext(NamedTuple):
     waiting: int
     running: Sequence[Pod]  # These are the pods of the same workload that have a node.
     template: TemplateEditor
+
+    @property
+    def gang(self) -> GangState | None:
+        membership = self.work.shape.gang
+        return self.inspector.gangs().get(membership.key) if membership else None
 
     @property
     def reasons(self) -> list[FilterReason]:

@@ -124,7 +124,10 @@ def _models(context: FixContext) -> list[Node]:
         return breaks_rule, not holds, bool(node.pool_info), -node.allocatable.get(CPU, 0)
 
     models: dict[tuple[str | None, ...], Node] = {}
-    for node in sorted(inspector.allowed_nodes(context.work), key=rank):
+    nodes, gang, short = inspector.allowed_nodes(context.work), context.gang, context.diagnosis.gang
+    if gang and short and short.domain is not None:
+        nodes = [node for node in nodes if node.labels.get(gang.topology_key) == short.domain]
+    for node in sorted(nodes, key=rank):
         models.setdefault(tuple(node.labels.get(key) for key in sorted(keys)), node)
     return list(models.values()) or [Node("", labels={}, allocatable={PODS: _POD_SLOTS})]
 
@@ -208,10 +211,16 @@ def _largest(context: FixContext, short: list[str]) -> Resources | None:
     own = np.array([replaced[node.name] for node in nodes], dtype=np.int64)
     room = {name: own * amount + inspector.free(name, nodes) for name, amount in requests.items()}
 
+    waiting = context.waiting
+    if context.diagnosis.gang and (gang := context.gang):  # Its other members lack room too.
+        waiting = sum(
+            not pod.node and pod.shape.needs is context.work.shape.needs for pod in gang.members
+        )
+
     def fit(sizes: Resources) -> bool:
         wanted = {**requests, **sizes}
         copies = np.min([room[name] // amount for name, amount in wanted.items()], axis=0)
-        return bool(np.maximum(copies, 0).sum() >= context.waiting + replaced.total())
+        return bool(np.maximum(copies, 0).sum() >= waiting + replaced.total())
 
     shares = np.linspace(1, _LEAST_SHARE, _STEPS).tolist()
     choices = {

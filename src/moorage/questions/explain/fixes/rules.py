@@ -171,8 +171,16 @@ def raise_priority(context: FixContext) -> Iterator[FixCandidates]:
     classes = sorted(context.cluster.objects(PriorityClass), key=attrgetter("value"))
     classes = [higher for higher in classes if higher.value > lowest]
     usable = [higher for higher in classes if not higher.name.startswith("system-")]
-    change = context.template.changed
-    yield unique_fixes(
-        change(f"Give it {higher}, so that it preempts.", {"priorityClassName": higher.name})
-        for higher in usable[:_MOST_CHOICES]
-    )
+    group = gang.group if (gang := context.gang) and gang.rules.priority is not None else None
+
+    def fix_step(higher: PriorityClass) -> FixStep:
+        patch = {"priorityClassName": higher.name}
+        if group is None:
+            return context.template.changed(f"Give it {higher}, so that it preempts.", patch)
+        step = context.template.changed(f"Give {group} and its pods {higher}, to preempt.", patch)
+        of_group = fixes.whole_manifest(
+            context.cluster.stored(group), patch | {"priority": higher.value}
+        )
+        return step._replace(manifests=[*step.manifests, of_group])
+
+    yield unique_fixes(map(fix_step, usable[:_MOST_CHOICES]))

@@ -14,7 +14,14 @@ from moorage.api.koordinator.reservation import AVAILABLE, PENDING, SUCCEEDED
 from moorage.api.meta.objects import Json
 from moorage.questions.answers import Fix
 from moorage.questions.explain import fixes
-from moorage.questions.explain.fixes import FixCandidates, FixContext, FixStep, amounts, rules
+from moorage.questions.explain.fixes import (
+    FixCandidates,
+    FixContext,
+    FixStep,
+    amounts,
+    gangs,
+    rules,
+)
 from moorage.questions.plan.result import Cost
 from moorage.questions.plan.usage import index_pods
 from moorage.questions.request import PlanRequest, read_inputs
@@ -34,6 +41,7 @@ _RULES = (
     rules.ease_spread,
     rules.ease_pod_affinity,
     rules.join_reservations,
+    gangs.drop_topology,
 )
 _AMOUNTS = (amounts.raise_quota, amounts.lower_requests, amounts.add_nodes, rules.raise_priority)
 # Above this many objects, planning from scratch for each change would take too long.
@@ -74,6 +82,8 @@ def _in_cluster(world: World, target: Target, member: str) -> Proposals:
         return Proposals([], [])
     if context.work.shape.needs.spec.scheduling_gates:
         return Proposals([rules.open_gates(context)], [])
+    if (gang := context.diagnosis.gang) and not gang.left:
+        return Proposals([gangs.complete(context)], [])
     eased = [candidates for proposer in _RULES for candidates in proposer(context)]
     sized = [candidates for proposer in _AMOUNTS for candidates in proposer(context)]
     return Proposals(eased, sized)
@@ -106,8 +116,12 @@ def _context(world: World, target: Target, member: str) -> FixContext | None:
         return context(reservation, inspector.diagnose(reservation), 1, (), template)
     if not (pending := target.pending_pods(cluster)):
         return None
-    running, template = target.running_pods(cluster), _template(world, target, member, pending)
-    return context(pending[0], inspector.diagnose(pending[0]), len(pending), running, template)
+    running, diagnosis = target.running_pods(cluster), inspector.diagnose(pending[0])
+    short = diagnosis.gang.left if diagnosis.gang and diagnosis.gang.left else pending
+    # The members that would fit are made from the same template, and change with it.
+    alike = [pod for pod in pending if pod.shape.needs is short[0].shape.needs]
+    template = _template(world, target, member, pending if short is pending else alike or pending)
+    return context(short[0], diagnosis, len(short), running, template)
 
 
 def _template(
@@ -228,7 +242,7 @@ def _outcome(world: World, target: Target) -> _Outcome:
         pod_index = index_pods(simulation.cluster)
         is_home = bool(name) if target.binding else name == target.cluster
         for pod_set in pod_index.pod_sets:
-            if is_home and pod_set.workload == target.workload:
+            if is_home and target.has(pod_set):
                 placed, waiting = placed + len(pod_set.running), waiting + len(pod_set.pending)
             else:
                 others += len(pod_set.pending)
