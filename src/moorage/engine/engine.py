@@ -83,7 +83,8 @@ class Engine:
             selections, writes, serves, refresh, settings.scheduler_names
         )
         beside_name = settings.placeholders.scheduler if settings.placeholders else ""
-        gangs = GangSettings(settings.gang_timeout_seconds, beside_name)
+        beside_karpenter = settings.provisioner in ("karpenter", "lead")
+        gangs = GangSettings(settings.gang_timeout_seconds, beside_name, beside_karpenter)
         self._scheduler = Scheduler(selections, writes, self._reservations, serves, refresh, gangs)
         self._other_pods = OtherSchedulersPods(selections, serves, settings.pools.shapes_per_step)
         self._nominator = Nominator(self._scheduler, self._reservations, self._other_pods)

@@ -106,7 +106,7 @@ class Gang:
 
     def launches_together(self, shape: Shape) -> bool:
         """Say whether a node for such a member may be launched only with the gang in view."""
-        is_short = self.rules.minimum > 1 and self.shortfall_of(self.bound())
+        is_short = self.rules.minimum > 1 and not self.has_started
         return bool(is_short or self._terms.problem or self.confines(shape))
 
     def confines(self, shape: Shape) -> bool:

@@ -77,6 +77,10 @@ class Nominator:
         """Nominate each pod that fits its proposed node, and note why the others get none."""
         for pod, node in proposal.placements:
             self._nominate(pod, self._ledger.row_of(node), now)
+        # If a member did not fit after all, no node is to be launched for the rest of its gang.
+        for pod in (pod for pod, _ in proposal.placements if pod.shape.gang):
+            if self._scheduler.binder.has_unsent(pod.uid) and self._scheduler.unplaced_gang_of(pod):
+                self._scheduler.requeue(pod)
         self._scheduler.unschedulable.turns.wanted = self._other_pods.wanted = proposal.to_retry
         if proposal.reasons is not None:
             self._scheduler.unschedulable.set_launch_reasons(proposal.reasons, proposal.backing_off)
@@ -213,7 +217,8 @@ class Nominator:
             return self._other_pods.nominate(pod, row)
         reservation = self._reservations.cache.reservations.get(pod.uid)
         if reservation is None:
-            return self._scheduler.place_on(pod, row, now)
+            # Another scheduler need not have marked every member of a gang.
+            return pod.uid in self._queue.pods and self._scheduler.place_on(pod, row, now)
         selection = self._reservations.scheduler.selection_for(reservation, in_flight_too=True)
         if row not in self._ledger.in_flight or not selection.placement_on(row):
             return False

@@ -61,9 +61,20 @@ class OtherSchedulersPods:
                 for pod in pods:
                     if pod.shape not in turn and (row := self._row_of(pod)) is not None:
                         self._ledger.add(PodInfo(pod, pod.shape, row))
-                due = (pod for pod in pods if pod.shape in turn)
+                due = [pod for pod in pods if pod.shape in turn]
+                self._place_unmarked_members(due)
                 self._find_nodes([pod for pod in due if not self._keep_node(pod)])
         return [pod for pod in pods if self._row_of(pod) is None]
+
+    def _place_unmarked_members(self, pods: list[Pod]) -> None:
+        """Give room to these pods' gang mates. Volcano marks only the members that do not fit."""
+        ledger = self._ledger
+        gangs = dict.fromkeys(ledger.gangs.of(pod.shape) for pod in pods if pod.shape.gang)
+        for pod in (pod for gang in filter(None, gangs) for pod in gang.pending()):
+            if pod.uid not in self.pods and pod.uid not in ledger.pods:
+                fit = self._selections.ordinary(pod.shape).fit
+                if len(rows := fit.feasible(fit.allowed.rows)):
+                    ledger.add(PodInfo(pod, pod.shape, int(rows[0])))
 
     def _take_turn(self, shapes: dict[Shape, None]) -> set[Shape]:
         """Return the shapes to try now, and leave in `untried` those that have to wait."""

@@ -286,6 +286,8 @@ class UnschedulablePods:
         self._report_began: int | None = None  # `times_parked`, while a report is unfinished.
         # The shapes that no pool launches a node for. It is None while there are no pools.
         self.unlaunchable: Collection[Shape] | None = None
+        # Karpenter launches for any pod that is Unschedulable, even for a part of a gang.
+        self.hides_gangs = False
         # For a member of a gang that lacks its minimum, this gives what it is told.
         self.condition_of_gang: Callable[[Pod], PodScheduledCondition | None] = lambda _: None
 
@@ -379,6 +381,9 @@ class UnschedulablePods:
     def set_condition(self, pod: Pod, condition: PodScheduledCondition) -> bool:
         """Write why a pod waits, and say if that was sent. A write in flight puts it off."""
         node = self._preemptors.node_of(pod.uid)
+        gang = self._ledger.gangs.of(pod.shape) if self.hides_gangs else None
+        if gang and gang.launches_together(pod.shape):
+            condition = PodScheduledCondition(WAITING_FOR_GANG, condition.message)
         has_changed = (pod.condition, pod.nominated_node) != (condition, node)
         if is_sent := has_changed and self._writes.can_write(pod.uid):
             self._writes.send(MarkUnschedulable(pod, condition, node))

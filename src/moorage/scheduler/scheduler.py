@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 class GangSettings(NamedTuple):
     timeout: float = math.inf  # A half-bound gang is released after this many seconds.
     beside: str = ""  # Moorage may also have bound this other scheduler's gangs.
+    beside_karpenter: bool = False
 
 
 class Scheduler:
@@ -55,6 +56,7 @@ class Scheduler:
             ledger, writes, queue, preemptors, self.preemptor, self.selection_for, refresh_seconds
         )
         self.unschedulable.condition_of_gang = self._condition_of_gang
+        self.unschedulable.hides_gangs = gang_settings.beside_karpenter
         self._gang_settings = gang_settings
         self._gangs: GangScheduler | None = None
 
@@ -171,7 +173,8 @@ class Scheduler:
 
     def place_on(self, pod: Pod, row: int, now: float) -> bool:
         """Give a pod the node that was chosen for it elsewhere, and say whether it fits there."""
-        may_take = self.can_bind(pod) or row in self.ledger.in_flight  # Waiting needs no write.
+        # Waiting needs no write.
+        may_take = self.can_bind(pod) or row in self.ledger.in_flight or self.unplaced_gang_of(pod)
         if pod.uid in self.ledger.pods or not may_take:
             return False
         placement = self.selection_for(pod).placement_on(row)

@@ -8,6 +8,7 @@ from random import Random
 
 from tests.support.builders import HOSTNAME, budget, manifest, patched
 from tests.support.clouds import TYPE, neighbours
+from tests.upstream.karpenter import gang_scenarios
 from tests.upstream.karpenter.objects import (
     BORROWED_FROM,
     DO_NOT_DISRUPT,
@@ -369,4 +370,7 @@ SCENARIOS = {
     "counts-as-room": counts_as_room,
     "predict": predict,
     "storm": storm,
+    "gang": gang_scenarios.gets_all,
+    "gang-limit": gang_scenarios.short_of_limit,
+    "gang-failed-launch": gang_scenarios.failed_launch,
 }

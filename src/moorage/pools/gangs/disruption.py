@@ -12,7 +12,8 @@ from moorage.ledger.ledger import Ledger
 def is_pinned(ledger: Ledger, pod: Pod) -> bool:
     """Say whether the pod's gang keeps it from being moved for a saving, or for drift."""
     gang = ledger.gangs.of(pod.shape)
-    return gang is not None and (gang.confines(pod.shape) or not _goes_singly(gang))
+    # A member of a gang that is short of its minimum could not be bound again.
+    return gang is not None and (gang.launches_together(pod.shape) or not _goes_singly(gang))
 
 
 def whole_gangs(

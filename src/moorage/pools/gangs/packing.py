@@ -6,14 +6,14 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from moorage.api.core.pod import Pod, Shape
-from moorage.api.koordinator.annotations import Allocation
 from moorage.api.meta.quantity import CPU, MEMORY
 from moorage.api.meta.selectors import HOSTNAME, Selector
 from moorage.ledger.arrays import Mask, Rows
-from moorage.ledger.holds import PodInfo
 from moorage.placement.select import PodPlacement
+from moorage.placement.trial import assume_in_trial
 from moorage.pools.cohort.admission import QuotaSnapshot
 from moorage.pools.gangs.pending import PendingGang
 from moorage.pools.machine import Machine, Phase, planned_machine
@@ -90,7 +90,7 @@ class GangPacker:
             self.claims.append(claim._replace(pods=[], gang=awaited_by))
             self._claim_on[self._add_node(claim, len(self.claims))] = self.claims[-1]
         for pod, placement in plan.placed:
-            self._add_pod(pod, placement)
+            assume_in_trial(self._ledger, pod, placement)
             self._pods.append(pod)
             if on_claim := self._claim_on.get(placement.row):
                 on_claim.pods.append(pod)
@@ -156,15 +156,11 @@ class GangPacker:
         """Put the pods on these nodes, and return those that fit none."""
         left, refused = [], set[Shape]()
         for pod in pods:
-            placement = None
-            if pod.shape not in refused:
-                selection = self._selection_for(pod)
-                fitting = selection.fit.feasible(rows[selection.fit.allowed.mask[rows]])
-                placement = (
-                    selection.placement_on(selection.best(fitting)) if len(fitting) else None
-                )
+            placement = (
+                None if pod.shape in refused else self._selection_for(pod).choose_among(rows)
+            )
             if placement:
-                self._add_pod(pod, placement)
+                assume_in_trial(self._ledger, pod, placement)
                 plan.placed.append((pod, placement))
             else:
                 refused.add(pod.shape)
@@ -201,7 +197,7 @@ class GangPacker:
         placed = []
         for pod in results.pods:
             if placement := self._selection_for(pod).placement_on(row_of[pod.uid]):
-                self._add_pod(pod, placement)
+                assume_in_trial(self._ledger, pod, placement)
                 placed.append((pod, placement))
         if not {placement.row for _, placement in placed}.issuperset(new_rows):
             return []
@@ -211,13 +207,8 @@ class GangPacker:
 
     def _add_node(self, claim: PlannedClaim, number: int) -> int:
         node = self.offerings.as_node(claim.offering_row, f"gang/{number}")
-        self._ledger.set_node(node.name, node)
+        self._ledger.set_node(node.name, replace(node, in_flight=True))
         return self._ledger.row_of(node.name)
-
-    def _add_pod(self, pod: Pod, placement: PodPlacement) -> None:
-        reservation = placement.hold.reservation if placement.hold else None
-        allocation = Allocation(reservation.name, reservation.uid) if reservation else None
-        self._ledger.add(PodInfo(pod, pod.shape, placement.row, allocation))
 
     def _rank(self, plan: GangPlan) -> tuple[int, float, float]:
         """Weight outranks price here, as it does for a single pod."""

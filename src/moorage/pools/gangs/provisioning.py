@@ -8,6 +8,7 @@ from moorage.api.core.pod import Pod, Shape
 from moorage.api.reasons import LaunchReason, LaunchRule
 from moorage.api.wording import counted
 from moorage.ledger.gangs import Gang
+from moorage.ledger.nominations import Cause
 from moorage.pools.gangs.packing import GangPacker, GangPlan, Terms
 from moorage.pools.gangs.pending import PendingGang
 from moorage.pools.gangs.reclaim import GangReclaim
@@ -105,6 +106,8 @@ class GangProvisioning:
     def _in_turn(self, pods: Sequence[Pod]) -> Iterator[tuple[int, PendingGang]]:
         """Yield the gangs that may have nodes, each with the number of single pods ahead of it."""
         uids, seen, ahead = {pod.uid for pod in pods}, set(), 0
+        # These were sent to a node one by one, which may be of no use to their gangs.
+        uids.update(self._ledger.nominations.by_cause[Cause.OTHER_SCHEDULER])
         for pod in pods:
             if (gang := self.gang_of(pod.shape)) is None:
                 ahead += 1

@@ -93,7 +93,7 @@ class GangWaits:
 
     def _runs(self, key: GangKey) -> bool:
         gang = self._ledger.gangs.by_key.get(key)
-        return gang is not None and not gang.shortfall_of(gang.bound())
+        return gang is not None and gang.has_started
 
     def _backoff_ends(self, record: _Timeout) -> float:
         # Whoever has changed the pools or the catalog since may have mended the cause.

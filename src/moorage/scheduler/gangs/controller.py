@@ -92,6 +92,11 @@ class GangScheduler:
             return True
         pending = gang.pending()
         awaits_victims = any(map(self._preemptors.awaits_victims, pending))
+        is_awaiting = gang.key in self._ledger.nominations.gangs_awaiting_nodes
+        if is_awaiting and attempt.placements and not awaits_victims:
+            # As after a restart, it takes back the room on the nodes that have come for it.
+            self._assume(gang, attempt.placements, now)
+            return True
         may_preempt = not awaits_victims and self._could_preempt(gang)
         if may_preempt:
             self._reservations.adopt(now, self._pods.shapes)  # Adoption may spare the victims.
