@@ -804,6 +804,8 @@ spec:
                       default: 1
                     maxReplicas:
                       type: string
+                    minAvailable:
+                      type: string
                     template:
                       type: string
                     resources:
@@ -827,6 +829,10 @@ spec:
                 type: string
               runsToCompletion:
                 type: boolean
+              podGroup:
+                type: object
+                additionalProperties:
+                  type: string
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -58,6 +58,14 @@ def run(
         ),
     ] = NO_IMAGE,
     strategy: StrategyFlag = "spread",
+    gang_binding_timeout: Annotated[
+        float,
+        Option(
+            metavar="SECONDS",
+            help="Delete the bound pods of a gang that was left half bound, if it cannot be"
+            " finished in this time.",
+        ),
+    ] = RunOptions().gang_binding_timeout,
     provisioner: Annotated[
         ProvisionerMode | None,
         Option(
@@ -132,8 +140,8 @@ def run(
         raise InputError("--member needs --fleet")
     if once and not dry_run:
         raise InputError("--once needs --dry-run")
-    if not eviction_rate >= 0:  # This refuses "nan" too.
-        raise InputError(f"--eviction-rate: {eviction_rate} is not a number of 0 or more")
+    _check_number("--eviction-rate", eviction_rate, least=0)
+    _check_number("--gang-binding-timeout", gang_binding_timeout, least=1)
     options = RunOptions(
         scheduler_names=tuple(dict.fromkeys(scheduler_name)),
         strategy=strategy,
@@ -143,6 +151,7 @@ def run(
         fleet=fleet,
         members=_load_members(member or []),
         eviction_rate=eviction_rate,
+        gang_binding_timeout=gang_binding_timeout,
         dry_run=dry_run,
         once=once,
         leader_elect=leader_elect,
@@ -192,6 +201,11 @@ def _check_name(flag: str, name: str, pattern: str) -> None:
     if len(name) > _LONGEST_NAME or not re.fullmatch(pattern, name):
         fix = f"use up to {_LONGEST_NAME} lower-case letters, digits and inner hyphens"
         raise InputError(f"{flag}: {shown(name)} is not a valid name; {fix}")
+
+
+def _check_number(flag: str, number: float, least: int) -> None:
+    if not number >= least:  # This refuses "nan" too.
+        raise InputError(f"{flag}: {number} is not a number of {least} or more")
 
 
 def _check_beside(name: str, served: list[str], fleet: bool) -> None:

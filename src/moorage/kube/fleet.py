@@ -18,6 +18,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.storage import PersistentVolumeClaim
 from moorage.api.core.workloads import ABSENT
 from moorage.api.errors import FieldError, MoorageError
+from moorage.api.gangs.jobs import JobScheduling
 from moorage.api.gangs.membership import Membership, template_membership
 from moorage.api.karmada.bindings import ResourceBinding, unreadable_binding
 from moorage.api.karmada.clusters import MemberCluster, parse_cluster
@@ -58,6 +59,7 @@ _LOCATION_FIELDS = ("provider", "region", "zone", "zones")
 
 class _Spec(Wire, frozen=True):
     template: Raw = ABSENT
+    scheduling: JobScheduling | None = None
 
 
 class _Workload(Wire, frozen=True):
@@ -102,6 +104,8 @@ def _parse_template(kind: Kind, is_kept: bool, raw: Raw) -> _Template:
     metadata, json = workload.metadata, bytes(workload.spec.template)
     identity = metadata.name, metadata.namespace, metadata.uid, metadata.resource_version
     membership = template_membership(json, metadata.namespace)
+    if scheduling := workload.spec.scheduling:
+        membership = membership or scheduling.membership(metadata.namespace, metadata.name)
     return _Template(*identity, workload_kind=kind, json=json * is_kept, membership=membership)
 
 

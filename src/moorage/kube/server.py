@@ -53,6 +53,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     fleet: bool = False
     members: Mapping[str, Connection] = {}  # The member clusters to watch, with `fleet`.
     eviction_rate: float = 0.5  # Bindings to evict in a second, with `fleet`.
+    gang_binding_timeout: float = 120
     dry_run: bool = False
     once: bool = False  # A dry run ends as soon as it has read the cluster and decided.
     leader_elect: bool = True
@@ -233,6 +234,7 @@ def _settings(options: RunOptions, namespace: str) -> Settings:
         resync_seconds=_RESYNC_SECONDS,
         unreported_seconds=_UNREPORTED_SECONDS,
         eviction_interval_seconds=1 / options.eviction_rate if options.eviction_rate else math.inf,
+        gang_timeout_seconds=options.gang_binding_timeout,
         provisioner=options.provisioner,
         pools=_POOL_POLICY,
         placeholders=None if options.fleet else placeholders,

@@ -77,6 +77,11 @@ class Gang:
         return self._terms.rules
 
     @property
+    def subject(self) -> PodGroup | Pod:
+        """The object that stands for it in a message: its group, or else a member."""
+        return self.group or next(iter(self.members.values()))
+
+    @property
     def is_declared(self) -> bool:
         return self._terms.is_declared
 

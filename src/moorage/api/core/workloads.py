@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from moorage.api.core.selecting import ReplicaSet, ReplicationController, StatefulSet, parse_group
 from moorage.api.errors import FieldError
+from moorage.api.gangs.jobs import JobScheduling
 from moorage.api.meta.objects import Condition, Json, Kind, Object, WireObject, read_metadata
 from moorage.api.meta.quantity import scaled
 from moorage.api.meta.selectors import LabelSelector, Selector, parse_selector
@@ -161,6 +162,7 @@ class WorkloadSpec(Wire, frozen=True):
     managed_by: str = ""
     pod_failure_policy: Raw = ABSENT
     pod_replacement_policy: Literal["", "TerminatingOrFailed", "Failed"] = ""
+    scheduling: JobScheduling | None = None
 
 
 class WorkloadStatus(Wire, frozen=True):

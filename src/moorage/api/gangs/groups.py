@@ -6,6 +6,7 @@ from msgspec import Meta, Raw, Struct
 
 from moorage.api.core.pod_spec import Int32, NonEmpty, Positive, PreemptionPolicy, Present
 from moorage.api.errors import FieldError
+from moorage.api.gangs.jobs import DisruptionMode, SchedulingConstraints
 from moorage.api.gangs.membership import koordinator_extras
 from moorage.api.meta.objects import Json, Kind, Object, WireObject
 from moorage.api.meta.quantity import Quantity, Resources, parse_resources
@@ -80,23 +81,10 @@ class _Policy(Wire, frozen=True):
         return self.gang.min_count if self.gang else 1
 
 
-class _Topology(Wire, frozen=True):
-    key: NonEmpty
-
-
-class _Constraints(Wire, frozen=True):
-    topology: Annotated[tuple[_Topology, ...], Meta(max_length=1)] = ()
-
-
-class _DisruptionMode(Wire, frozen=True):
-    single: Present | None = None
-    all: Present | None = None
-
-
 class _KubernetesSpec(Wire, frozen=True):
     scheduling_policy: _Policy
-    scheduling_constraints: _Constraints = _Constraints()
-    disruption_mode: _DisruptionMode | Literal["Pod", "PodGroup"] = "Pod"
+    scheduling_constraints: SchedulingConstraints = SchedulingConstraints()
+    disruption_mode: DisruptionMode | Literal["Pod", "PodGroup"] = "Pod"
     priority: Int32 | None = None
     priority_class_name: str = ""
     preemption_policy: PreemptionPolicy = ""
@@ -125,7 +113,7 @@ class _KubernetesPodGroup(WireObject, frozen=True):
 def parse_kubernetes_group(raw: Raw, namespace: str) -> KubernetesPodGroup:
     wire, versions = decode(raw, _KubernetesPodGroup), decode(raw, _Versions)
     spec, mode, problem = wire.spec, wire.spec.disruption_mode, ""
-    if isinstance(mode, _DisruptionMode) and (mode.single is None) == (mode.all is None):
+    if isinstance(mode, DisruptionMode) and (mode.single is None) == (mode.all is None):
         raise FieldError("spec.disruptionMode", "needs exactly one of single and all")
     if spec.parent_composite_pod_group_name:
         problem = "Moorage does not bind several gangs together (spec.parentCompositePodGroupName)"
@@ -139,7 +127,7 @@ def parse_kubernetes_group(raw: Raw, namespace: str) -> KubernetesPodGroup:
         priority_class=spec.priority_class_name,
         may_preempt=spec.preemption_policy != "Never",
         is_disrupted_whole=mode == "PodGroup" if isinstance(mode, str) else mode.all is not None,
-        topology_key="".join(entry.key for entry in spec.scheduling_constraints.topology),
+        topology_key=spec.scheduling_constraints.topology_key,
         problem=problem,
     )
     return KubernetesPodGroup(

@@ -20,6 +20,7 @@ class PodsSpec(Wire, frozen=True):
     for_each: str = ""
     replicas: int | NonEmpty = 1
     max_replicas: str = ""
+    min_available: str = ""
     template: str = ""
     resources: str = ""
     labels: dict[str, str] = {}
@@ -35,6 +36,7 @@ class WorkloadKindSpec(Wire, frozen=True):
     suspended: str = ""
     finished: str = ""
     runs_to_completion: bool = False
+    pod_group: dict[str, str] = {}  # An expression for each field of a Volcano PodGroup's spec.
 
 
 class WorkloadKindObject(WireObject, frozen=True):

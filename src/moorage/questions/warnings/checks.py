@@ -53,6 +53,10 @@ def find_warnings(
         from moorage.questions.autoscalers import check_autoscalers  # Many plans have none.
 
         findings += check_autoscalers(cluster)
+    if cluster.parser.pods.gang_forms:
+        from moorage.questions.warnings.gangs import check_gangs  # Most plans have none.
+
+        findings += check_gangs(cluster)
     if cluster.kinds.has_met(UNLISTED_KINDS):
         from moorage.questions.unlisted import check_unlisted  # Only some snapshots have any.
 

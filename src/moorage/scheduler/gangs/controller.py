@@ -324,9 +324,8 @@ class GangScheduler:
         if state.warned_at != gang.revision and gang.is_placed:
             state.warned_at = gang.revision
             if fields := gang.unheeded():
-                subject = gang.group or next(iter(gang.members.values()))
-                note = f"These have no effect on gang {gang.key}: {'; '.join(fields)}."
-                self._writes.notify(Notice(subject, "GangFieldsIgnored", note))
+                note = f"Gang {gang.key} is placed without regard to {'; '.join(fields)}."
+                self._writes.notify(Notice(gang.subject, "GangFieldsIgnored", note))
 
     def _write_status(self, gang: Gang, state: _GangState, now: float) -> None:
         if patch := status.status_patch(gang.group, [*state.conditions.values()], now):

@@ -13,12 +13,14 @@ import msgspec
 from moorage.api.core.pod import Pod
 from moorage.api.core.selecting import ReplicaSet
 from moorage.api.core.workloads import HASH_LABELS, Deployment, Rollout, Workload
+from moorage.api.gangs.groups import KubernetesPodGroup
 from moorage.api.koordinator.annotations import parse_integer
 from moorage.api.meta.objects import Json, Note, read_metadata
 from moorage.api.meta.wire import decode, shown
 from moorage.simulation.apiserver.names import fingerprint, make_same_pods
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject, controller_reference
+from moorage.simulation.controllers.pod_groups import DeclaredGang, sync_group
 from moorage.simulation.controllers.pod_maker import PodMaker, is_active, predates
 from moorage.simulation.json_values import merge_patch
 from moorage.simulation.kinds import Reference, type_meta
@@ -230,13 +232,25 @@ def sync_job(maker: PodMaker) -> None:
     if job.awaits_terminating_pods:
         active += (stored for stored in pods if stored.pod.terminating and not stored.pod.finished)
     missing = max(0, wanted - len(active))
+    common = merge_patch(_labels(maker), _sync_pod_group(maker, active) if wanted else {})
     if job.spec.completion_mode == "NonIndexed":
-        maker.make_alike(missing, _labels(maker))
+        maker.make_alike(missing, common)
         return
     for index in islice(_open_indexes(job, active + succeeded), missing):
         marks = {_INDEX: str(index)}
-        patch = merge_patch(_labels(maker), {"metadata": {"labels": marks, "annotations": marks}})
+        patch = merge_patch(common, {"metadata": {"labels": marks, "annotations": marks}})
         maker.make(patch, prefix=f"{maker.owner.record.name}-{index}-")
+
+
+def _sync_pod_group(maker: PodMaker, active: list[StoredObject]) -> Json:
+    """Give a Job with `spec.scheduling` its PodGroup, and return the patch that joins a pod."""
+    job = maker.workload
+    if job.spec.scheduling is None or (pod := maker.prototype["spec"]).get("schedulingGroup"):
+        return {}
+    spec = job.spec.scheduling.group_spec(job.parallelism)
+    spec |= {field: pod[field] for field in ("priority", "priorityClassName") if pod.get(field)}
+    gang = DeclaredGang(KubernetesPodGroup, spec)
+    return sync_group(maker.cluster, maker.owner, gang, [stored.pod for stored in active])
 
 
 def _has_given_up(job: Workload, failed: int) -> bool:

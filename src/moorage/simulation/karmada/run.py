@@ -101,6 +101,8 @@ class FleetSimulation:
             source = source_of(self.cluster, binding)
             template = bytes(source.workload.spec.template) if source and source.workload else b""
             membership = template_membership(template, binding.namespace)
+            if source and source.workload and (scheduling := source.workload.spec.scheduling):
+                membership = membership or scheduling.membership(*source.record.key)
             self.hub.set_gang(workload_of_binding(binding), membership)
 
     def _start_members(self) -> None:

@@ -12,9 +12,17 @@
   nameLabel: volcano.sh/job-name
   finished: self.status.state.phase in ['Completed', 'Failed', 'Terminated', 'Aborted']
   runsToCompletion: true
+  podGroup:
+    minMember: self.spec.minAvailable
+    queue: self.spec.queue
+    networkTopology: >-
+      {'mode': self.spec.networkTopology.?mode.orValue('hard')}
+    subGroupPolicy: >-
+      self.spec.tasks.filter(task, has(task.partitionPolicy)).map(task, {'name': task.name})
   pods:
     - forEach: self.spec.tasks
       replicas: item.?replicas.orValue(0)
+      minAvailable: item.?minAvailable.orValue(item.?replicas.orValue(0))
       template: item.template
       labels: {volcano.sh/task-spec: item.name}
       spec: {priorityClassName: self.spec.priorityClassName}
@@ -27,6 +35,9 @@
   finished: >-
     self.status.conditions.exists(c, c.type in ['Succeeded', 'Failed'] && c.status == 'True')
   runsToCompletion: true
+  podGroup:
+    minMember: self.spec.runPolicy.schedulingPolicy.minAvailable
+    queue: self.spec.runPolicy.schedulingPolicy.queue
   pods:
     - &replicas
       forEach: self.spec.tfReplicaSpecs

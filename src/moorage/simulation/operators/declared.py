@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 from moorage.api.cel import Environment, Expression, ExpressionError, MissingKeyError
 from moorage.api.errors import FieldError
+from moorage.api.gangs.groups import VolcanoPodGroup
 from moorage.api.meta.objects import Json
 from moorage.api.moorage.workload_kind import PodsSpec, WorkloadKindSpec
+from moorage.simulation.controllers.pod_groups import DeclaredGang
 from moorage.simulation.operators import templates
 from moorage.simulation.operators.expansion import (
     Expansion,
@@ -49,11 +51,13 @@ def _words(expression: str) -> list[str]:
 
 def _expressions(spec: WorkloadKindSpec) -> Iterator[tuple[str, str]]:
     found = {"suspended": spec.suspended, "finished": spec.finished}
+    found |= {f"podGroup.{key}": text for key, text in spec.pod_group.items()}
     for index, pods in enumerate(spec.pods):
         own = {
             "forEach": pods.for_each,
             "replicas": str(pods.replicas),
             "maxReplicas": pods.max_replicas,
+            "minAvailable": pods.min_available,
             "template": pods.template,
             "resources": pods.resources,
             **{f"labels.{key}": text for key, text in pods.labels.items()},
@@ -88,7 +92,24 @@ class _Expander:
             for _, inner in self._scopes(pods, scope)
             if not (given := self._value(pods.resources, inner))
         ]
-        return Expansion(selector, roles, assumed=unsized)
+        return Expansion(selector, roles, assumed=unsized, gang=self._gang(scope))
+
+    def _gang(self, scope: _Scope) -> DeclaredGang | None:
+        """Return the object's gang, if it or any of its roles has a minimum."""
+        given = {key: self._value(text, scope) for key, text in self._spec.pod_group.items()}
+        by_role = {
+            name: least.count()
+            for pods in self._spec.pods
+            if pods.min_available
+            for name, inner in self._scopes(pods, scope)
+            if (least := self._value(pods.min_available, inner))
+        }
+        minimum = given["minMember"].count() if given.get("minMember") else 0
+        if not (minimum := minimum or sum(by_role.values())):
+            return None
+        spec = {key: field.value or None for key, field in given.items()}
+        spec |= {"minMember": minimum, "minTaskMember": by_role or None}
+        return DeclaredGang(VolcanoPodGroup, spec)
 
     def _scopes(self, pods: PodsSpec, scope: _Scope) -> Iterator[tuple[str, _Scope]]:
         """Yield the name and the variables of each role that an entry of `pods` stands for."""

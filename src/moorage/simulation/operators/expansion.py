@@ -9,6 +9,7 @@ from moorage.api.meta.objects import Json
 from moorage.api.meta.selectors import Labels
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
+from moorage.simulation.controllers.pod_groups import DeclaredGang
 from moorage.simulation.json_values import dig
 from moorage.simulation.kinds import GroupKind, Reference
 from moorage.simulation.operators.fields import Field
@@ -31,6 +32,7 @@ class Role(Struct, frozen=True):
     least: int | None = None
     completes: bool = False  # A pod that has succeeded is not run again.
     may_delegate: bool = True  # An operator's object that this one owns would run these pods.
+    joins_gang: bool = True  # Its pods are members of the object's gang, if that declares one.
 
     @property
     def most(self) -> int:
@@ -51,6 +53,7 @@ class Expansion(Struct, frozen=True):
     state: Literal["running", "suspended", "finished"] = "running"
     assumed: list[str] = []
     uncounted: str = ""  # This says why some or all of its pods cannot be worked out.
+    gang: DeclaredGang | None = None
 
 
 class RelatedObjects:

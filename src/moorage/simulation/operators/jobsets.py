@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage.api.gangs.groups import SchedulerPluginsPodGroup, VolcanoPodGroup
 from moorage.api.meta.objects import Json
 from moorage.api.meta.wire import shown
+from moorage.simulation.controllers.pod_groups import DeclaredGang
 from moorage.simulation.operators import templates
 from moorage.simulation.operators.expansion import (
     Expansion,
@@ -116,7 +118,17 @@ def _expand_train_job(root: Field, related: RelatedObjects) -> Expansion:
     else:
         return Expansion(selector, uncounted=missing)
     patched = [job._replace(template=_patched(spec, job)) for job in jobs]
-    return Expansion(selector, _job_roles(root, patched), assumed=assumed)
+    roles = _job_roles(root, patched)
+    gang = _train_gang(runtime["spec"]["podGroupPolicy"], roles) if runtime else None
+    return Expansion(selector, roles, assumed=assumed, gang=gang)
+
+
+def _train_gang(policy: Field, roles: list[Role]) -> DeclaredGang | None:
+    spec: Json = {"minMember": sum(role.count for role in roles)}
+    if volcano := policy["volcano"]:
+        spec["networkTopology"] = volcano["networkTopology"].value
+        return DeclaredGang(VolcanoPodGroup, spec)
+    return DeclaredGang(SchedulerPluginsPodGroup, spec) if policy["coscheduling"] else None
 
 
 def _trained(trainer: Field, runtime: Field) -> list[_ReplicatedJob]:
@@ -191,7 +203,8 @@ JOB_SET = OperatorKind(_expand_job_set, f"{_JOBS} terminalState")
 TRAIN_JOB = OperatorKind(
     _expand_train_job,
     f"""{_JOBS} kind mlPolicy mpi numNodes podTemplateOverrides resourcesPerNode runLauncherAsNode
-    runtimePatches runtimeRef targetJobs trainer trainingRuntimeSpec""",
+    runtimePatches runtimeRef targetJobs trainer trainingRuntimeSpec
+    coscheduling mode networkTopology podGroupPolicy volcano""",
     related=tuple(_RUNTIMES.values()),
 )
 LEADER_WORKER_SET = OperatorKind(

@@ -2,7 +2,9 @@
 
 from msgspec.structs import replace
 
+from moorage.api.gangs.groups import SchedulerPluginsPodGroup, VolcanoPodGroup
 from moorage.api.meta.objects import Json
+from moorage.simulation.controllers.pod_groups import DeclaredGang
 from moorage.simulation.operators import templates
 from moorage.simulation.operators.expansion import (
     UNBOUNDED,
@@ -47,11 +49,24 @@ def _cluster_roles(spec: Field, *, is_copied: bool, sidecars: tuple[Json, ...] =
     return roles
 
 
+def _gang(root: Field, spec: Field) -> DeclaredGang | None:
+    """Return the gang of the head and the workers. Under the autoscaler, the fewest will do."""
+    labels = root["metadata"]["labels"]
+    is_volcano = labels["ray.io/scheduler-name"].text() == "volcano"
+    if not is_volcano and labels["ray.io/gang-scheduling-enabled"].text("false") == "false":
+        return None
+    roles = _cluster_roles(spec, is_copied=True)
+    minimum = sum(role.count if role.least is None else role.least for role in roles)
+    group_type = VolcanoPodGroup if is_volcano else SchedulerPluginsPodGroup
+    return DeclaredGang(group_type, {"minMember": minimum})
+
+
 def _expand_cluster(root: Field, _related: RelatedObjects) -> Expansion:
     selector = {_CLUSTER: name_of(root)}
     if root["spec"]["suspend"].flag():
         return Expansion(selector, state="suspended")
-    return Expansion(selector, _cluster_roles(root["spec"], is_copied=False))
+    roles = _cluster_roles(root["spec"], is_copied=False)
+    return Expansion(selector, roles, gang=_gang(root, root["spec"]))
 
 
 def _expand_job(root: Field, _related: RelatedObjects) -> Expansion:
@@ -68,11 +83,13 @@ def _expand_job(root: Field, _related: RelatedObjects) -> Expansion:
     if mode == "K8sJobMode" and not has_ended:
         given = spec["submitterPodTemplate"]
         template = given.template() if given else templates.pod_template([_SUBMITTER], {}, {})
-        roles.append(Role("submitter", 1, template, given, completes=True, may_delegate=False))
+        submitter = Role("submitter", 1, template, given, completes=True, may_delegate=False)
+        roles.append(replace(submitter, joins_gang=False))
     if has_cluster:
         sidecars = (_SUBMITTER,) if mode == "SidecarMode" else ()
         roles += _cluster_roles(spec["rayClusterSpec"], is_copied=True, sidecars=sidecars)
-    return Expansion(selector, roles)
+    gang = _gang(root, spec["rayClusterSpec"]) if has_cluster else None
+    return Expansion(selector, roles, gang=gang)
 
 
 def _expand_service(root: Field, _related: RelatedObjects) -> Expansion:
@@ -82,7 +99,7 @@ def _expand_service(root: Field, _related: RelatedObjects) -> Expansion:
         return Expansion(selector, state="suspended")
     assumed = ["A RayService counts as one cluster, though an upgrade runs two for a while."]
     roles = _cluster_roles(spec["rayClusterConfig"], is_copied=True)
-    return Expansion(selector, roles, assumed=assumed)
+    return Expansion(selector, roles, assumed=assumed, gang=_gang(root, spec["rayClusterConfig"]))
 
 
 _READS = """autoscalerOptions enableInTreeAutoscaling groupName headGroupSpec maxReplicas

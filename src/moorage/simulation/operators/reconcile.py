@@ -15,6 +15,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.core.pod_spec import PodTemplate
 from moorage.api.core.workloads import Job, Workload, WorkloadSpec, WorkloadStatus
 from moorage.api.errors import FieldError, InputError
+from moorage.api.gangs.groups import PodGroup
 from moorage.api.meta.objects import Json, Note
 from moorage.api.meta.quantity import Resources
 from moorage.api.meta.selectors import Selector
@@ -25,9 +26,10 @@ from moorage.simulation.apiserver.names import fingerprint
 from moorage.simulation.apiserver.store import Cluster, RemovalCause
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.apiserver.three_way_merge import is_snapshot
+from moorage.simulation.controllers.pod_groups import sync_group
 from moorage.simulation.controllers.pod_maker import PodMaker, is_active
 from moorage.simulation.controllers.replicas import scale, scale_down
-from moorage.simulation.json_values import to_raw
+from moorage.simulation.json_values import merge_patch, to_raw
 from moorage.simulation.kinds import GroupKind
 from moorage.simulation.operators import templates
 from moorage.simulation.operators.expansion import (
@@ -70,6 +72,7 @@ class OperatedObject:
         self.is_running = False  # Whether the input has anything that its operator made.
         self._wanted: dict[str, int] = {}
         self._requests: dict[str, Resources] = {}
+        self._names_a_gang = False  # A template names one, which goes before the operator's.
         self._resized: set[str] = set()
 
     def is_current(self, stored: StoredObject, touched: set[GroupKind]) -> bool:
@@ -99,6 +102,7 @@ class OperatedObject:
                 with role.source.blamed():
                     raise
             self._requests[role.name] = pod.shape.needs.requests
+            self._names_a_gang |= pod.shape.gang is not None
 
     def sync(
         self,
@@ -108,7 +112,8 @@ class OperatedObject:
     ) -> None:
         """`children` are the operators' objects that it owns, and `holdings` all the rest."""
         cluster, expansion = self._cluster, self.expansion
-        owns = any(not isinstance(owned.record, Pod) for owned in cluster.dependents(self.stored))
+        owned = cluster.dependents(self.stored)
+        owns = any(not isinstance(one.record, Pod | PodGroup) for one in owned)
         self.is_running = owns or any(holding.role is None for holding in holdings)
         if expansion.state == "suspended":
             for child in (child for child in children if children[child].state == "running"):
@@ -120,6 +125,10 @@ class OperatedObject:
             delegated = self._delegated(children)
             for role, missing in self._trim(holdings, delegated).items():
                 self._grow(self.roles[role], missing, holdings, new_maker)
+            # A group from a dump is its operator's work, and stands until the object changes.
+            groups = (one for one in owned if isinstance(one.record, PodGroup))
+            if any(self._recounted or not group.parsed.version for group in groups):
+                self._join_gang(holdings, "")
             if not self.is_running or any(holding.role is not None for holding in holdings):
                 self._say_what_is_assumed()
 
@@ -282,8 +291,22 @@ class OperatedObject:
         spec = WorkloadSpec(replicas=count, template=to_raw(role.template))
         workload = Workload(spec, WorkloadStatus(), Selector(), {}, terminating=False)
         maker = new_maker(replace(self.stored, workload=workload))
-        maker.make_alike(count, {"metadata": {"annotations": {ROLE: role.name}}})
+        patch = self._join_gang(holdings, role.name) if role.joins_gang else {}
+        maker.make_alike(
+            count, merge_patch(patch, {"metadata": {"annotations": {ROLE: role.name}}})
+        )
         self._say_what_is_assumed()
+
+    def _join_gang(self, holdings: list[Holding], role: str) -> Json:
+        """Bring the object's PodGroup up to date, and return the patch that joins a pod to it."""
+        if self.expansion.gang is None or self._names_a_gang:
+            return {}
+        loners = {name for name, other in self.roles.items() if not other.joins_gang}
+        held = (
+            one.stored for one in holdings if one.role not in loners and not one.stored.workload
+        )
+        pods = [stored.pod for stored in held if self._exists(stored) and is_active(stored)]
+        return sync_group(self._cluster, self.stored, self.expansion.gang, pods, role)
 
     def _say_what_is_assumed(self) -> None:
         for note in (_STOCK, *(Note("assumed", text) for text in self.expansion.assumed)):

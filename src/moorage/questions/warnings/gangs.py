@@ -1,0 +1,18 @@
+"""Warn of the fields of a gang that have no effect."""
+
+from collections.abc import Iterator
+
+from moorage.api.core.pod import Pod
+from moorage.api.gangs.groups import PodGroup
+from moorage.engine.inspect.gang_fields import unheeded_fields
+from moorage.questions.warnings import Finding, with_origin
+from moorage.simulation import Cluster
+
+
+def check_gangs(cluster: Cluster) -> Iterator[Finding]:
+    types = (known for known in cluster.kinds.known() if issubclass(known, PodGroup))
+    groups = (group for group_type in types for group in cluster.objects(group_type))
+    members = (pod for pod in cluster.objects(Pod) if pod.shape.gang)
+    for subject, fields in unheeded_fields(groups, members):
+        text = f"its gang is placed without regard to {'; '.join(fields)}."
+        yield Finding(with_origin(cluster.stored(subject)), text)
