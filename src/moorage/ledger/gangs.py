@@ -234,6 +234,9 @@ class Gangs:
         """Return the gang that pods of this shape belong to, if any."""
         return self.by_key.get(shape.gang.key) if shape.gang else None
 
+    def group_of(self, key: GangKey) -> PodGroup | None:
+        return self._groups.get((key.form, key.namespace, key.name))
+
     def going_with(self, member: PodInfo) -> Gang | None:
         """Return the gang of a pod in the ledger, if that may only be disrupted as a whole."""
         gang = self.of(member.shape)

@@ -35,8 +35,12 @@ class GangPreemption:
         found, most_work = [], self._preemptor.work + WORK_PER_STEP
         most_tries = self._search.tries + MOST_TRIES
         for confinement in self._confinements():
-            if candidate := self._within(confinement):
+            if candidate := self._within(confinement, []):
                 found.append(candidate)
+                # A gang that must go whole may free so much that the victims before it can stay.
+                whole = list(filter(self._ledger.gangs.going_with, candidate.victims))
+                if 0 < len(whole) < len(candidate.victims):
+                    found += filter(None, [self._within(confinement, whole)])
             if (found and self._preemptor.work > most_work) or self._search.tries > most_tries:
                 break
         return self._reprieve(min(found, key=self._harm)) if found else None
@@ -54,11 +58,13 @@ class GangPreemption:
             if is_large_enough[domain]:
                 yield domains.confinement(domain)
 
-    def _within(self, confinement: Confinement) -> GangCandidate | None:
+    def _within(self, confinement: Confinement, gone: list[PodInfo]) -> GangCandidate | None:
         for pods, choose in self._search.orders():
-            self._victims = []
-            or_preempt = partial(self._choose_or_preempt, choose)
-            attempt = self._search.attempt(pods, confinement, or_preempt, at_most=True)
+            self._victims, or_preempt = list(gone), partial(self._choose_or_preempt, choose)
+            with self._ledger.trial():
+                for victim in gone:
+                    self._ledger.remove(victim)
+                attempt = self._search.attempt(pods, confinement, or_preempt, at_most=True)
             if not attempt.shortfall:
                 return GangCandidate(attempt.placements, self._victims)
         return None

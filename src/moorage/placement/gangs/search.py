@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.api.core.pod import Pod, PodRequirements
-from moorage.ledger.arrays import Rows
+from moorage.ledger.arrays import Points, Rows, as_rows
 from moorage.ledger.gangs import Gang
 from moorage.ledger.ledger import Ledger
 from moorage.placement.gangs.domains import Confinement, GangDomains
@@ -85,6 +85,7 @@ class GangSearch:
         largest_first = sorted(pods, key=lambda pod: -size(pod.shape.needs))
         yield self._lacking_roles_first(largest_first), self.by_score
         yield self._lacking_roles_first(largest_first), self._tightest
+        yield self._lacking_roles_first(largest_first), self._node_by_node
         choices = {pod.uid: self._count_choices(pod) for pod in pods}
         choosiest_first = sorted(largest_first, key=lambda pod: choices[pod.uid])
         if choosiest_first != largest_first:
@@ -137,13 +138,26 @@ class GangSearch:
         self, pod: Pod, selection: NodeSelection, rows: Rows | None
     ) -> PodPlacement | None:
         """Choose the node that the pod leaves with the least room, unless it has a reservation."""
+        return self._by_room(pod, selection, rows, np.min)
+
+    def _node_by_node(
+        self, pod: Pod, selection: NodeSelection, rows: Rows | None
+    ) -> PodPlacement | None:
+        """Choose the tightest node that the gang is on already, or else the roomiest."""
+        used = as_rows(sorted({member.row for member in self.gang.staying()}))
+        used = used if rows is None else np.intersect1d(used, rows)
+        return self._tightest(pod, selection, used) or self._by_room(pod, selection, rows, np.max)
+
+    def _by_room(
+        self, pod: Pod, selection: NodeSelection, rows: Rows | None, pick: Callable[[Points], float]
+    ) -> PodPlacement | None:
         placement, fit = self.by_score(pod, selection, rows), selection.fit
         if placement is None or placement.hold:
             return placement
         rows = fit.feasible(fit.allowed.rows if rows is None else rows[fit.allowed.mask[rows]])
         demand = self.ledger.resources.demand(pod.shape.needs.requests)
-        left = np.min([column.free[rows] / amount for _, column, amount in demand], axis=0)
-        return selection.placement_on(selection.best(rows[left == left.min()]))
+        copies = np.min([column.free[rows] / amount for _, column, amount in demand], axis=0)
+        return selection.placement_on(selection.best(rows[copies == pick(copies)]))
 
     def _in_any_order(self, confinement: Confinement) -> GangAttempt:
         attempts = []

@@ -32,11 +32,12 @@ class GangBindings:
     ) -> None:
         self._gang, self._ledger, self._binder = gang, ledger, binder
         self._queue, self._writes, self._timeout = queue, queue.writes, timeout
-        self.refused: set[str] = set()  # The API server refused these pods' last bindings.
+        self._refused: set[str] = set()  # The API server refused these pods' last bindings.
         self.releasing: set[str] = set()
         self._began: int | None = None  # In milliseconds, while the bindings are unfinished.
-        self._named: set[str] = set()  # The pods that were to be bound since then.
-        self._is_broken = False  # One of those was seen with no node and no binding on its way.
+        # The last bindings counted on these pods, and none of them is known to have missed its own.
+        self._counted_on: dict[str, Pod] = {}
+        self._were_enough = False  # They make the minimum, as it was when that was last asked.
         self._deadline = math.inf
 
     @property
@@ -53,6 +54,15 @@ class GangBindings:
         """Say whether some member's binding has failed in a way that leaves its fate unknown."""
         return any(map(self._writes.is_outcome_unknown, self._being_bound()))
 
+    def has_run_out(self, now: float) -> bool:
+        """Say whether its time is up, and the reason is a binding that has already failed."""
+        is_overdue = self._began is not None and now >= self._deadline
+        return is_overdue and any(map(self._is_left_behind, self._refused))
+
+    def note_refusal(self, uid: str) -> None:
+        self._refused.add(uid)
+        self._stop_counting_on(uid)
+
     def send(self, now: float, withdraw: Callable[[Pod], None]) -> list[PodInfo]:
         """Send the bindings that are ready if they reach the minimum, and return their members."""
         gang, binder = self._gang, self._binder
@@ -68,11 +78,11 @@ class GangBindings:
             return []
         if notes := self._notes(ready, now):
             # A pod that has been refused goes first and alone, so a new refusal breaks no gang.
-            if self.refused.intersection(self._being_bound()):
+            if self._refused.intersection(self._being_bound()):
                 return []
-            ready = [member for member in ready if member.pod.uid in self.refused][:1] or ready
-            self._named.update(notes)
-            self._is_broken = False
+            ready = [member for member in ready if member.pod.uid in self._refused][:1] or ready
+            self._counted_on = {pod.uid: pod for pod in (*sent, *(one.pod for one in ready))}
+            self._were_enough = not gang.shortfall_of(self._counted_on.values())
         for member in ready:
             binder.send_held(member.pod.uid, notes.get(member.pod.uid))
         return ready
@@ -80,14 +90,18 @@ class GangBindings:
     def follow(self, now: float) -> None:
         """Work out from the members whether the gang is half bound."""
         gang = self._gang
-        self.refused.intersection_update(gang.members)
+        self._refused.intersection_update(gang.members)
         self.releasing.intersection_update(gang.members)
         if self._timeout == math.inf:
             return
         bound = [pod for pod in gang.bound() if pod.uid not in self.releasing]
         witnesses = [pod for pod in bound if self._proves_a_break(pod)]
-        if gang.is_declared and not gang.shortfall_of(bound):
-            self._finish()
+        for uid in list(filter(self._is_left_behind, self._counted_on)):
+            self._stop_counting_on(uid)
+        # A member that has gone since its binding was sent may well have run with all the others.
+        is_settled = not self._being_bound()
+        if (is_settled and self._were_enough) or self._is_enough(bound):
+            self._began = None
             for pod in witnesses:  # Or its note would mislead once the gang has shrunk.
                 self._queue.send(
                     gang, Patch(pod, {"metadata": {"annotations": {BOUND_WITH: None}}})
@@ -95,26 +109,36 @@ class GangBindings:
             return
         if witnesses and self._began is None:
             self._begin(max(pod.bound_with.began for pod in witnesses if pod.bound_with), now)
-        if self._began is not None:
-            self._is_broken |= bool(witnesses) or any(map(self._is_left_behind, self._named))
-            is_pointless = not (self._is_broken and self._bound_part())
-            if is_pointless and not (self._being_bound() or self.unsent()):
-                self._finish()
+        if self._began is not None and is_settled and not (self._bound_part() or self.unsent()):
+            self._began = None
 
     def release_if_due(self, now: float, *, is_preempting: bool) -> None:
         """Delete the bound part of a half-bound gang whose time is up, unless help is near."""
         gang = self._gang
         if self._began is not None and self._queue.has_come(gang, self._deadline, now):
             self._queue.add_at(gang, now + _LOOK_AGAIN_SECONDS)
-            is_stuck = self._is_broken and not (
-                gang.is_placed or is_preempting or self._being_bound()
-            )
-            if is_stuck or self.is_in_doubt():
+            if not (gang.is_placed or is_preempting or self._being_bound()):
                 self._start_release()
+            for uid in filter(self._writes.is_outcome_unknown, self._being_bound()):
+                self._call_off(gang.members[uid], now)
         doomed = [gang.members[uid] for uid in sorted(self.releasing)]
         # The pods whose notes prove the break go last, in case this is interrupted too.
         for pod in [pod for pod in doomed if not self._proves_a_break(pod)] or doomed:
             self._queue.send(gang, Delete(pod))
+
+    def _stop_counting_on(self, uid: str) -> None:
+        if self._counted_on.pop(uid, None):
+            self._were_enough = self._is_enough([*self._counted_on.values()])
+
+    def _is_enough(self, pods: list[Pod]) -> bool:
+        return self._gang.is_declared and not self._gang.shortfall_of(pods)
+
+    def _call_off(self, pod: Pod, now: float) -> None:
+        """Change a pod, so that its binding has either landed by then or never can."""
+        self._refused.add(pod.uid)
+        if type(self._writes.in_flight(pod.uid)) is Bind:
+            note = str(BoundWith(int(now * 1000), ()))
+            self._writes.send(Patch(pod, {"metadata": {"annotations": {BOUND_WITH: note}}}))
 
     def _start_release(self) -> None:
         gang = self._gang
@@ -149,9 +173,6 @@ class GangBindings:
         self._deadline = max(due, now + min(self._timeout, _GRACE_SECONDS))
         self._queue.add_at(self._gang, self._deadline)
 
-    def _finish(self) -> None:
-        self._began, self._named, self._is_broken = None, set(), False
-
     def _bound_part(self) -> list[Pod]:
         """Return the pods that the unfinished bindings have bound. Older members are spared."""
         noted = ((pod, pod.bound_with) for pod in self._gang.bound())
@@ -159,11 +180,15 @@ class GangBindings:
         return [pod for pod in pods if pod.uid not in self.releasing]
 
     def _being_bound(self) -> list[str]:
-        return [uid for uid in self._gang.placed if type(self._writes.in_flight(uid)) is Bind]
+        """Return the uids of the members whose bindings have been sent, and not yet seen."""
+        unbound = (uid for uid, member in self._gang.placed.items() if not member.pod.node)
+        return [uid for uid in unbound if not self._binder.has_unsent(uid)]
 
     def _proves_a_break(self, pod: Pod) -> bool:
         return bool(pod.bound_with and any(map(self._is_left_behind, pod.bound_with.uids)))
 
     def _is_left_behind(self, uid: str) -> bool:
         member = self._gang.members.get(uid)
-        return bool(member and not member.node and type(self._writes.in_flight(uid)) is not Bind)
+        if member is None or member.node:
+            return False
+        return uid not in self._gang.placed or self._binder.has_unsent(uid)

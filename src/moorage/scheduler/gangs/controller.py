@@ -70,10 +70,9 @@ class GangScheduler:
             self._awaiting_nodes.pop(gang, None)
             if gang.members:
                 self._review(gang, self._state_of(gang), now)
-            else:
+            elif not (gang in self._states and self._write_status(gang, self._states[gang], now)):
                 self.queue.forget(gang)
-                if state := self._states.pop(gang, None):
-                    self._write_status(gang, state, now)
+                self._states.pop(gang, None)
 
     def place(self, gang: Gang, first: Pod, now: float) -> bool:
         """Place, preempt for or park the gang of the pod that is next. Return False to end here."""
@@ -163,7 +162,7 @@ class GangScheduler:
 
     def note_refusal(self, pod: Pod) -> None:
         if gang := self._ledger.gangs.gang_of.get(pod.uid):
-            self._state_of(gang).bindings.refused.add(pod.uid)
+            self._state_of(gang).bindings.note_refusal(pod.uid)
 
     def note_victim(self, victim: Pod, by: Pod, now: float) -> None:
         """Stop counting a member that is being preempted, so that no replacement starts alone."""
@@ -194,7 +193,8 @@ class GangScheduler:
         self._write_status(gang, state, now)
 
     def _finish_or_give_up(self, gang: Gang, now: float) -> None:
-        may_finish = self._is_ours(gang) and not gang.obstacle()
+        has_run_out = self._state_of(gang).bindings.has_run_out(now)
+        may_finish = self._is_ours(gang) and not (has_run_out or gang.obstacle())
         if not (may_finish and self.commit(gang, self.attempt(gang), now)):
             self._requeue_unsent(gang)
 
@@ -327,9 +327,12 @@ class GangScheduler:
                 note = f"Gang {gang.key} is placed without regard to {'; '.join(fields)}."
                 self._writes.notify(Notice(gang.subject, "GangFieldsIgnored", note))
 
-    def _write_status(self, gang: Gang, state: _GangState, now: float) -> None:
-        if patch := status.status_patch(gang.group, [*state.conditions.values()], now):
+    def _write_status(self, gang: Gang, state: _GangState, now: float) -> bool:
+        """Bring the group's conditions up to date, and say whether they were behind."""
+        group = self._ledger.gangs.group_of(gang.key)
+        if patch := status.status_patch(group, [*state.conditions.values()], now):
             self.queue.send(gang, patch)
+        return patch is not None
 
     def _could_preempt(self, gang: Gang) -> bool:
         policies = (shape.needs.spec.preemption_policy for shape in gang.shapes)
