@@ -26,6 +26,12 @@ WRITES = {
     ("", "pods", "delete"),
     ("", "persistentvolumes", "patch"),
     ("", "persistentvolumeclaims", "patch"),
+    *(
+        ("resource.k8s.io", "resourceclaims", verb)
+        for verb in ("create", "delete", "patch", "update")
+    ),
+    ("resource.k8s.io", "resourceclaims/binding", "patch"),
+    ("resource.k8s.io", "resourceclaims/status", "patch"),
     ("scheduling.koordinator.sh", "reservations", "create"),
     ("scheduling.koordinator.sh", "reservations", "delete"),
     ("moorage.dev", "reservationsets/status", "patch"),

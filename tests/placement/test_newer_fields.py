@@ -165,7 +165,7 @@ def test_added_nodes_get_the_drivers_and_features_that_pods_need(capacity):
     assert any(f"taken to declare {RESTART_ALL}" in note for note in result.notes)
 
 
-def test_a_resource_that_only_a_device_class_backs_holds_its_pod():
+def test_a_resource_that_only_a_device_class_backs_gets_no_new_node():
     objects = snapshot_of([GPU_CLASS, pod("train", resources={GPU: 1})])
 
     held = moorage.plan(objects, pool="example")

@@ -50,14 +50,14 @@ def test_a_nominee_holds_its_room_against_equals_but_not_betters(cluster):
     assert cluster.node_of("better") == "n1"
 
 
-def test_a_pod_with_device_claims_waits_says_why_and_evicts_nobody(cluster):
+def test_a_pod_whose_device_claim_is_missing_evicts_nobody(cluster):
     devices = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}
     cluster.add(
         node("n1"), pod("lesser", cpu=4, on="n1"), pod("ml", cpu=1, priority=9, spec=devices)
     )
     cluster.settle()
 
-    assert "does not allocate devices (spec.resourceClaims)" in cluster.why_pending("ml")
+    assert cluster.pending() == ["ml"]
     assert cluster.removed() == []
 
 

@@ -145,6 +145,14 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [patch]
+  # Device claims. Those for a pod's extended resources are the scheduler's to create and delete.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [create, delete, patch, update]
+  # From Kubernetes 1.36, writing an allocation takes both.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/binding, resourceclaims/status]
+    verbs: [patch]
   - apiGroups: [scheduling.koordinator.sh]
     resources: [reservations/status]
     verbs: [patch]

@@ -68,7 +68,8 @@ _NODE = object_fields(
 )
 _SIZES = "name resources allocatedResources"
 _POD_STATUS = status_fields(
-    "allocatedResources nominatedNodeName phase resources startTime",
+    "allocatedResources extendedResourceClaimStatus nominatedNodeName phase resourceClaimStatuses "
+    "resources startTime",
     containerStatuses=_SIZES,
     initContainerStatuses=_SIZES,
 )

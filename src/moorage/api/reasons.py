@@ -58,12 +58,20 @@ class FilterRule(Enum):
     )
     FEATURES = "NodeDeclaredFeatures", "node(s) didn't match Pod's required features"
     GANG_TOPOLOGY = "GangTopology", "node(s) were outside the gang's {key}"
+    DEVICES = "DynamicResources", "cannot allocate all claims"
+    DEVICE_SEARCH_LIMIT = "DynamicResources", "reached the limit of the search for devices"
+    DEVICE_CLAIM_ELSEWHERE = "DynamicResources", "resourceclaim not available on the node"
+    DEVICE_CLAIM_FULL = "DynamicResources", "resourceclaim in use by the most pods allowed"
     NO_VICTIMS = "DefaultPreemption", "No preemption victims found for incoming pod"
     PREEMPTION_USELESS = "DefaultPreemption", "Preemption is not helpful for scheduling"
 
     # By these, a node refuses a reservation.
     PINNED_NODE = "Reservation", "node(s) didn't match the nodeName specified by reservation"
     POLICY_CONFLICT = "Reservation", "node(s) reservation allocate policy conflict"
+    DEVICES_NOT_HELD = (
+        "Reservation",
+        "node(s) would need a device claim, which no reservation holds",
+    )
     NODE_IN_FLIGHT = "Reservation", "node(s) were not ready"
     NO_OWNER_TO_ADOPT = (
         "Reservation",

@@ -90,14 +90,14 @@ class CapacityTrial:
     def fill(self, pod: Pod, is_owner: bool) -> Filling:
         """Find the room that copies of `pod` are sure to get on the nodes that are there.
 
-        Volumes and reservations change with each pod that they get, so their room is left out.
+        Volumes, devices and reservations change with each pod, so their room is left out.
         """
         ledger, shape = self._ledger, pod.shape
         if self._needs_only_room(pod):
             return self._shrink_nodes(pod)
         if shape.claims or shape.reservation_options.affinity or is_owner or ledger.in_flight:
             return Filling()
-        if self._selection_for(pod).fit.incoming.matched_holds:
+        if (fit := self._selection_for(pod).fit).incoming.matched_holds or fit.devices:
             return Filling()
         with ledger.trial():
             self._place(pod, sys.maxsize)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
@@ -22,7 +23,8 @@ from moorage.api.meta.objects import Deleted, Event, Key, Object
 from moorage.api.moorage.placeholder import PlaceholderSettings, is_placeholder
 from moorage.api.moorage.reservation_set import PodDefaults, ReservationSet, SetWorkload
 from moorage.api.pool_policy import PoolPolicy, ProvisionerMode
-from moorage.api.resource.claims import DeviceClass
+from moorage.api.resource import slices
+from moorage.api.resource.claims import ResourceClaim
 from moorage.engine.inspect import Inspector
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import StorageObject
@@ -37,6 +39,7 @@ from moorage.scheduler.scheduler import GangSettings, Scheduler
 if TYPE_CHECKING:
     from moorage.pools.controller import PoolController
     from moorage.scheduler.beside import OtherScheduler
+    from moorage.scheduler.devices import DeviceScheduling
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -153,6 +156,8 @@ class Engine:
                 self._beside.placeholders.learn(outcome)
             elif isinstance(action, Create) and isinstance(action.target, Reservation):
                 self._reservations.sets.learn(outcome)
+            elif must_undo and isinstance(action.target, ResourceClaim):
+                self._devices().note_refused(action, outcome.error)
             elif must_undo:
                 self._undo(action, now)
             elif outcome.result is Result.DONE and isinstance(action, Bind) and action.allocation:
@@ -190,7 +195,9 @@ class Engine:
         has_pods_to_try = bool(scheduler.queue or turns.postponed) or not is_done
         self.busy = reservations.has_work or (has_pods_to_try and not scheduler.is_stalled)
         self.busy |= is_behind or bool(self._beside and self._beside.has_work)
-        self.busy |= scheduler.has_gangs_to_review
+        self.busy |= scheduler.has_gangs_to_review or bool(
+            scheduler.devices and scheduler.devices.has_work
+        )
         self.busy |= self._other_pods.turns_cut_short > cut_short
         self._selections.trim(idle=not scheduler.queue)
         return self._writes.take()
@@ -292,10 +299,19 @@ class Engine:
             ledger.set_namespace(item, exists)
         elif isinstance(item, StorageObject):
             self._observe_storage(item, exists)
-        elif isinstance(item, DeviceClass):
-            ledger.set_device_class(item, exists)
+        elif item.kind.group == slices.GROUP:
+            self._devices().observe(item, exists)
         elif item.kind in POOL_KINDS:
             self._observe_pool_object(item, exists)
+
+    def _devices(self) -> "DeviceScheduling":
+        scheduler = self._scheduler
+        if scheduler.devices is None:
+            from moorage.scheduler.devices import DeviceScheduling  # Most clusters have none.
+
+            observe_again = partial(self._observe_pod, exists=True)
+            scheduler.devices = DeviceScheduling(scheduler, self._writes, observe_again)
+        return scheduler.devices
 
     def _observe_storage(self, item: StorageObject, exists: bool) -> None:
         self._ledger.set_storage(item, exists)
@@ -357,6 +373,8 @@ class Engine:
     def _observe_pod(self, pod: Pod, exists: bool) -> None:
         if self._pools and pod.shape.is_daemon_or_static:
             self._pools.observe(pod, exists)
+        if self._scheduler.devices or pod.shape.device_claims:
+            pod, exists = self._devices().observe_pod(pod, exists)
         if self._beside:
             self._beside.observe(pod, exists)
         if not pod.node and is_placeholder(pod):
@@ -391,6 +409,8 @@ class Engine:
     def _undo(self, action: Action, now: float) -> None:
         target = action.target
         if isinstance(action, Bind):
+            if self._scheduler.devices:
+                self._scheduler.devices.binder.unreserve(action.target)
             self._scheduler.undo(action.target)
             if action.target.shape.gang:
                 self._scheduler.gangs.note_refusal(action.target)
@@ -404,7 +424,9 @@ class Engine:
     def _retry(self, target: Object) -> None:
         if isinstance(target, Reservation):
             self._reservations.enqueue(target.uid)
-        elif not isinstance(target, Pod):
+        elif isinstance(target, ResourceClaim):
+            self._devices().retry(target)
+        elif not isinstance(target, Pod) or self._scheduler.binder.waits_for_claims(target.uid):
             self._scheduler.binder.review_again()
         elif (pod_info := self._ledger.pods.get(target.uid)) and pod_info.pod.node:
             self._reservations.observe_pod(pod_info.pod)

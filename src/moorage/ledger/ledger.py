@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from moorage.api.core.node import Node
 from moorage.api.core.selecting import Namespace
 from moorage.api.gangs.groups import PodGroup
-from moorage.api.resource.claims import DeviceClass
+from moorage.api.meta.objects import Object
+from moorage.api.resource.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
+from moorage.api.resource.slices import DeviceTaintRule, ResourceSlice
 from moorage.ledger.gangs import Gangs
 from moorage.ledger.holds import Hold, PodInfo
 from moorage.ledger.nodes import NodeTable
@@ -18,6 +21,9 @@ from moorage.ledger.resources import ExclusiveUses, NodeResources
 from moorage.ledger.selectors import PodSelectors
 from moorage.ledger.storage import Storage, StorageObject
 from moorage.ledger.topology import TopologyCounts
+
+if TYPE_CHECKING:
+    from moorage.ledger.devices.account import DeviceAccount
 
 
 class LedgerChanges:
@@ -28,6 +34,7 @@ class LedgerChanges:
         self.holds: dict[Hold, None] = {}  # Those whose members changed.
         self.released: list[PodInfo] = []  # The members of holds that are gone.
         self.nodes: list[str] = []
+        self.devices = False  # A claim's devices changed, which may help only pods that need some.
         self.everything = False  # Nodes, namespaces or volumes changed, which may help anyone.
 
 
@@ -46,6 +53,7 @@ class Ledger:
         self.nodes = NodeTable(nodes)
         self.cluster_nodes: NodeTable = beside.cluster_nodes if beside else self.nodes
         self.device_classes: dict[str, DeviceClass] = beside.device_classes if beside else {}
+        self.devices: DeviceAccount | None = None  # A ledger `beside` another never has one.
         self.resources = NodeResources(self.nodes)
         self.selectors: PodSelectors = beside.selectors if beside else PodSelectors()
         self.topology = TopologyCounts(self.nodes, self.resources, self.selectors)
@@ -99,6 +107,8 @@ class Ledger:
         else:
             self.in_flight.discard(row)
         self.resources.update_allocatable(row)
+        if self.devices:
+            self.devices.inventory.forget_row(row)
         self.topology.forget_counts()
         self._count_daemons(before, row, -1)
         self._count_daemons(node, row, 1)
@@ -116,10 +126,31 @@ class Ledger:
         if self.selectors.set_namespace(namespace, exists):
             self._reconsider_everything()
 
-    def set_device_class(self, device_class: DeviceClass, exists: bool) -> None:
-        self.device_classes.pop(device_class.name, None)
-        if exists:
-            self.device_classes[device_class.name] = device_class
+    def use_devices(self) -> "DeviceAccount":
+        if self.devices is None:
+            from moorage.ledger.devices.account import DeviceAccount  # Most clusters have none.
+
+            self.devices = DeviceAccount(self.nodes, self.device_classes)
+        return self.devices
+
+    def set_device_object(self, item: Object, exists: bool) -> None:
+        devices = self.use_devices()
+        devices.revision += 1
+        match item:
+            case ResourceClaim():
+                if devices.set_claim(item, exists):
+                    self.generation = self._clock = self._clock + 1
+                    self.changes.devices = True
+                return
+            case ResourceSlice():
+                devices.inventory.set_slice(item, exists)
+            case DeviceTaintRule():
+                devices.inventory.set_rule(item, exists)
+            case ResourceClaimTemplate():
+                devices.set_template(item, exists)
+            case DeviceClass():
+                devices.set_class(item, exists)
+                self.resources.set_backed(devices.backing)
         self._reconsider_everything()
 
     def set_pod_group(self, group: PodGroup, exists: bool) -> None:
@@ -140,6 +171,8 @@ class Ledger:
         uid, row = pod_info.pod.uid, pod_info.row
         self.pods[uid] = self.pods_on[row][uid] = pod_info
         self._count(pod_info, 1)
+        if self.devices:
+            self.devices.assume(pod_info)
         if self._undo is None:
             self.row_generations[row] = self.generation = self._clock = self._clock + 1
         else:
@@ -150,6 +183,10 @@ class Ledger:
         del self.pods[uid], self.pods_on[pod_info.row][uid]
         self._count(pod_info, -1)
         self._record(pod_info.row, True, self.add, pod_info)
+        if self.devices and uid in self.devices.uses:
+            restore = self.devices.release(uid)
+            if self._undo is not None:
+                self._undo.append(restore)  # It runs before the pod is added again.
 
     def put(self, pod_info: PodInfo) -> None:
         """Add a pod, or bring the entry that it has up to date."""
@@ -166,6 +203,9 @@ class Ledger:
             self.pods[uid] = self.pods_on[pod_info.row][uid] = pod_info
             if pod_info.shape.gang:
                 self.gangs.count(pod_info, 1)
+            if self.devices and pod_info.pod.node and uid in self.devices.uses:
+                self.changes.devices |= self.devices.has_assumed_for(uid)
+                self.devices.release(uid)
             if pod_info.allocation and (hold := self.hold_of(pod_info)):
                 hold.members[uid] = pod_info
                 self.changes.holds[hold] = None

@@ -1,6 +1,6 @@
 """What is in use on each node: amounts of resources, and things such as ports and disks."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from moorage.ledger.arrays import Amounts, Points, Rows
 from moorage.ledger.nodes import NodeTable
 
 # Some virtual nodes claim exbibytes. This is above any request, and exact as a float.
-_MAX_ALLOCATABLE = 4 * MAX_REQUEST
+UNLIMITED = 4 * MAX_REQUEST
 ByRow = Mapping[int, list[Shape]]
 
 
@@ -35,6 +35,7 @@ class NodeResources(dict[str, ResourceColumn]):
 
     def __init__(self, nodes: NodeTable) -> None:
         self._nodes = nodes
+        self._backed: Container[str] = ()
         self._table: Amounts = np.zeros((0, 4, len(nodes.nodes)), dtype=np.int64)
         self.cpu, self.memory, self.slots = self[CPU], self[MEMORY], self[PODS]
 
@@ -70,9 +71,21 @@ class NodeResources(dict[str, ResourceColumn]):
             column.free[row] += allocatable - column.allocatable[row]
             column.allocatable[row] = allocatable
 
+    def set_backed(self, resources: Container[str]) -> None:
+        """Name the resources that DeviceClasses back.
+
+        On a node that does not list one, it is unlimited here, and the filter of devices decides.
+        """
+        before, self._backed = self._backed, resources
+        if any((name in before) != (name in resources) for name in self):
+            for row in range(len(self._nodes.nodes)):
+                self.update_allocatable(row)
+
     def _allocatable(self, resource: str, row: int) -> int:
-        node = self._nodes.nodes[row]
-        return min(node.allocatable.get(resource, 0), _MAX_ALLOCATABLE) if node else 0
+        if (node := self._nodes.nodes[row]) is None:
+            return 0
+        listed = min(node.allocatable.get(resource, 0), UNLIMITED)
+        return listed or (UNLIMITED if resource in self._backed else 0)
 
 
 class ExclusiveUses:

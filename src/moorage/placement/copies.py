@@ -15,7 +15,7 @@ def count_copies(fit: Fit, *, within_skew: bool = True) -> int | None:
     """
     ledger, shape = fit.incoming.ledger, fit.incoming.shape
     spreads = [spread for spread in shape.spreads if spread.required]
-    if fit.counted_pods() is None or len(spreads) > 1:
+    if fit.counted_pods() is None or fit.devices or len(spreads) > 1:
         return None
     spreads_itself = any(pod_topology_spread.counts_itself(shape, spread) for spread in spreads)
     rows = fit.feasible_given_room(

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,9 +27,12 @@ from moorage.placement.plugins import (
 )
 from moorage.placement.plugins.node_resources import Credit, Demand, describe_shortage
 
+if TYPE_CHECKING:
+    from moorage.placement.plugins.device_filter import DeviceFilter
+
 # These read only the nodes, so pods with equal selectors and tolerations share their result.
 _STATIC = (taint_toleration.checks, node_affinity.checks)
-_BEFORE_RESOURCES = (dynamic_resources.checks, gang_topology.checks, node_ports.checks)
+_BEFORE_RESOURCES = (gang_topology.checks, node_ports.checks)
 _AFTER_RESOURCES = (
     volume_binding.restrictions,
     volume_binding.checks,
@@ -65,10 +69,14 @@ class Fit:
         self._before: list[Check] = []
         self._after: list[Check] = []
         self._named: Rows | None = None
+        self.devices: DeviceFilter | None = None  # Its checks come last.
         try:
             self._named = self._named_rows()
             self._before = [check for rule in _BEFORE_RESOURCES for check in rule(incoming)]
             self._after = [check for rule in _AFTER_RESOURCES for check in rule(incoming)]
+            if devices := dynamic_resources.filter_for(incoming):
+                self.devices = devices
+                self._after += devices.checks
         except UnplaceableError as error:
             self.blocker = self.blocker or str(error)
         self._before += extra
@@ -116,6 +124,7 @@ class Fit:
         if row not in self.allowed or self.demand.lacking_on(row):
             return False
         checks = [*self._before, *node_declared_features.checks(self.incoming)]
+        checks += self.devices.checks if self.devices else ()
         passes = not checks or len(_passing(as_rows([row]), checks)) > 0
         return passes and (not shape.claims or volume_binding.volumes_allow(ledger, shape, row))
 
@@ -148,8 +157,10 @@ class Fit:
             preemptible.append(rows[~fits & self.demand.fits_when_empty(rows)])
             rows = rows[fits]
         apply(rows, self._after)
-        diagnosis.reasons = +diagnosis.reasons
         diagnosis.preemptible = np.concatenate(preemptible)
+        if self.devices:
+            self.devices.complete(diagnosis)
+        diagnosis.reasons = +diagnosis.reasons
         return diagnosis
 
     def reservations_in_the_way(self, diagnosis: Diagnosis) -> list[str]:
@@ -222,10 +233,11 @@ def _static_checks(incoming: IncomingPod) -> list[Check]:
 
 def cluster_facts(ledger: Ledger, shape: Shape) -> Hashable:
     """Return what the filters learn from existing nodes about the new ones that suit a pod."""
-    if not (shape.needs.features or ledger.device_classes):
+    if not (shape.needs.features or shape.device_claims or ledger.device_classes):
         return None
     incoming = IncomingPod(ledger, shape)
-    return node_declared_features.pools_lacking(incoming), dynamic_resources.why_held(incoming)
+    lacking = node_declared_features.pools_lacking(incoming)
+    return lacking, dynamic_resources.why_not_launched(incoming)
 
 
 def _passing(rows: Rows, checks: Iterable[Check]) -> Rows:

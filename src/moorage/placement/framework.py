@@ -98,9 +98,12 @@ class Diagnosis:
     # These nodes passed every check that comes before resources.
     checked_for_room: Rows = field(default_factory=lambda: as_rows([]))
     remarks: list[str] = field(default_factory=list)  # The message has these after the counts.
+    error: str = ""  # If it is set, the attempt ended in this error, and the counts mean nothing.
 
     def message(self, node_count: int) -> str:
         """Return the message of the pod's condition, as kube-scheduler words it."""
+        if self.error:
+            return self.error
         if not node_count:
             return "no nodes available to schedule pods"
         counted = sorted(f"{count} {reason}" for reason, count in self.reasons.items() if count)

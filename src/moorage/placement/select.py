@@ -111,7 +111,8 @@ class NodeSelection:
 
     @cached_property
     def scores(self) -> list[Score]:
-        return [score for rule in _SCORES[self._strategy] for score in rule(self.fit.incoming)]
+        scores = [score for rule in _SCORES[self._strategy] for score in rule(self.fit.incoming)]
+        return [*scores, *self.fit.devices.scores()] if self.fit.devices else scores
 
     @cached_property
     def _is_node_local(self) -> bool:
@@ -205,7 +206,9 @@ class NodeSelections:
 
     def keep(self, key: Hashable, selection: NodeSelection) -> NodeSelection:
         # A claim changes with every pod that uses it, so such a selection cannot be reused.
-        if not selection.fit.incoming.shape.claims:
+        shape = selection.fit.incoming.shape
+        names_one = (entry.resource_claim_name for entry in shape.device_claims)
+        if not (shape.claims or (shape.device_claims and any(names_one))):
             self._kept[key] = selection
         return selection
 

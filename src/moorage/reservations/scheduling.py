@@ -325,7 +325,11 @@ class ReservationScheduler:
             return selection
         incoming = IncomingPod(self._ledger, shape)
         checks = self._checks(pinned, has_policy, in_flight_too)
-        return self._selections.keep(key, self._selections.new(incoming, checks))
+        selection = self._selections.new(incoming, checks)
+        if devices := selection.fit.devices:
+            checks.append(Check(FilterRule.DEVICES_NOT_HELD, devices.needs_no_claim))
+            selection = self._selections.new(incoming, checks)
+        return self._selections.keep(key, selection)
 
     def _checks(self, pinned: str, has_policy: bool, in_flight_too: bool) -> list[Check]:
         ledger = self._ledger

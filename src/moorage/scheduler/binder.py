@@ -1,7 +1,8 @@
-"""Turn a decision into a binding, once the pod's volumes and reservation are really there."""
+"""Turn a decision into a binding, once the pod's volumes, devices and reservation are there."""
 
 import math
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from moorage.api.actions import Bind, Patch
 from moorage.api.core.pod import Pod
@@ -25,7 +26,10 @@ from moorage.placement.plugins import taint_toleration
 from moorage.placement.plugins.volume_binding import choose_volumes, volumes_allow
 from moorage.placement.select import PodPlacement
 
-_VOLUME_TIMEOUT_SECONDS = 600
+if TYPE_CHECKING:
+    from moorage.scheduler.claim_binder import ClaimBinder
+
+_TIMEOUT_SECONDS = 600
 
 
 class _WithdrawnError(Exception):
@@ -49,6 +53,12 @@ class Binder:
         self.held: dict[str, PodInfo] = {}
         self._held_since_review: set[str] = set()
         self._reviewed: object = None
+        self.claims: ClaimBinder | None = None  # It is set once the cluster has devices.
+
+    @property
+    def has_work(self) -> bool:
+        """Whether some waiting binding has yet to be looked at."""
+        return self._reviewed is None and bool(self._waiting)
 
     @property
     def next_deadline(self) -> float:
@@ -65,10 +75,12 @@ class Binder:
             return
         choices = choose_volumes(ledger, pod.shape, row) if pod.shape.claims else []
         ledger.put(pod_info)
-        if not choices and (hold is None or hold.confirmed):
+        if self.claims and self.claims.has_claims(pod.uid):
+            self.review_again()  # Pods that share a claim are then reserved in one write.
+        elif not choices and (hold is None or hold.confirmed):
             self._send(pod_info)
             return
-        deadline = now + _VOLUME_TIMEOUT_SECONDS
+        deadline = now + _TIMEOUT_SECONDS
         waiting = self._waiting[pod.uid] = _WaitingBinding(pod_info, choices, deadline)
         for choice in choices:
             ledger.storage.choose(choice)
@@ -87,6 +99,21 @@ class Binder:
         for choice in waiting.choices:
             self._ledger.storage.unchoose(choice)
             self._ledger.changes.everything = True  # Another claim may want the volume.
+        return True
+
+    def waits_for_claims(self, uid: str) -> bool:
+        return uid in self._waiting and self.claims is not None and self.claims.has_claims(uid)
+
+    def keep_waiting(self, pod: Pod) -> bool:
+        """Take the new version of a pod that waits for its claims. Return False if it does not."""
+        if not self.waits_for_claims(pod.uid):
+            return False
+        waiting = self._waiting[pod.uid]
+        if (before := waiting.pod_info).shape is not pod.shape:
+            return False
+        waiting.pod_info = PodInfo(pod, pod.shape, before.row, before.allocation)
+        self._ledger.put(waiting.pod_info)
+        self.review_again()
         return True
 
     def has_unsent(self, uid: str) -> bool:
@@ -112,7 +139,9 @@ class Binder:
     def review(self, now: float, holds_revision: int) -> list[Pod]:
         """Send the bindings that are ready, and return the pods whose decision must be undone."""
         self._held_since_review.clear()
-        state = self._ledger.storage.revision, self._ledger.nodes.revision, holds_revision
+        ledger = self._ledger
+        of_devices = ledger.devices.revision if ledger.devices else 0
+        state = ledger.storage.revision, ledger.nodes.revision, holds_revision, of_devices
         if state == self._reviewed and now < self.next_deadline:
             return []
         self._reviewed = state
@@ -140,11 +169,15 @@ class Binder:
         ledger, pod_info = self._ledger, waiting.pod_info
         hold = ledger.hold_of(pod_info)
         lost_its_hold = pod_info.allocation and (hold is None or hold.closed)
-        if lost_its_hold or now >= waiting.deadline or ledger.nodes.nodes[pod_info.row] is None:
+        if lost_its_hold or ledger.nodes.nodes[pod_info.row] is None:
+            raise _WithdrawnError
+        is_overdue = now >= waiting.deadline
+        has_devices = not self.claims or self.claims.advance(pod_info, now, is_overdue=is_overdue)
+        if is_overdue or has_devices is None:
             raise _WithdrawnError
         # `_has_volume` also sends writes, so it is called for every claim before `all` can stop.
         have_volumes = [self._has_volume(waiting, choice) for choice in waiting.choices]
-        if not all(have_volumes) or (hold and not hold.confirmed):
+        if not (has_devices and all(have_volumes)) or (hold and not hold.confirmed):
             return False
         if waiting.choices and not volumes_allow(ledger, pod_info.shape, pod_info.row):
             raise _WithdrawnError

@@ -10,6 +10,7 @@ from itertools import count
 from moorage.api.actions import MarkUnschedulable
 from moorage.api.core.pod import (
     LAUNCH_BACKOFF,
+    SCHEDULER_ERROR,
     UNSCHEDULABLE,
     WAITING_FOR_GANG,
     Pod,
@@ -54,7 +55,7 @@ class EquivalenceClass:
         self.defers_preemption = False  # It waits to hear whether a pool launches a node for it.
         self.launch_reason = ""  # Why no pool launches a node for it.
         self.condition_reason = UNSCHEDULABLE
-        self.gang_reason = ""  # If the pods' gang needs more than room, this overrides the above.
+        self.other_reason = ""  # If more than room is lacking, this overrides the above.
         self.message = ""
         self.explained_generation = -1
         self.explained_at = -math.inf
@@ -314,7 +315,7 @@ class UnschedulablePods:
 
     def follow(self, changes: LedgerChanges) -> None:
         everything, freed_rows = changes.everything, changes.freed_rows
-        if everything or freed_rows:
+        if everything or freed_rows or changes.devices:
             for pod_class in self._queue.classes.values():
                 if not pod_class.awake and (everything or self._helps(pod_class, freed_rows)):
                     self.turns.wake(pod_class)
@@ -355,7 +356,7 @@ class UnschedulablePods:
             elif pod_class.explained_generation != self._ledger.generation:
                 self.next_refresh = min(self.next_refresh, self._refresh_time(pod_class))
             if pod_class.unreported:
-                reason = pod_class.gang_reason or pod_class.condition_reason
+                reason = pod_class.other_reason or pod_class.condition_reason
                 condition = PodScheduledCondition(reason, pod_class.message)
                 for uid in list(pod_class.unreported):
                     if marks <= 0:
@@ -369,10 +370,9 @@ class UnschedulablePods:
         pod_class.explained_generation = self._ledger.generation
         pod_class.explained_at = now
         pod = self._queue.first_of(pod_class)
-        of_gang = self.condition_of_gang(pod)
-        message = of_gang.message if of_gang else self._explain(pod, now)
-        needs_only_room = of_gang is None or of_gang.reason == UNSCHEDULABLE
-        pod_class.gang_reason = "" if needs_only_room else WAITING_FOR_GANG
+        condition = self.condition_of_gang(pod) or self._explain(pod, now)
+        message, needs_only_room = condition.message, condition.reason == UNSCHEDULABLE
+        pod_class.other_reason = "" if needs_only_room else condition.reason
         if pod_class.launch_reason and needs_only_room:
             message = f"{message.removesuffix('.')}. {pod_class.launch_reason}"
         if message != pod_class.message:
@@ -397,6 +397,8 @@ class UnschedulablePods:
         return is_stale and self._refresh_time(pod_class) <= now
 
     def _helps(self, pod_class: EquivalenceClass, freed_rows: set[int]) -> bool:
+        if pod_class.needs_only_room and not freed_rows:
+            return False
         has_many_rows = len(freed_rows) > _FEW_ROWS or self.turns.is_crowded
         if not pod_class.needs_only_room or has_many_rows or self._preemptors.nominated:
             return True
@@ -410,14 +412,17 @@ class UnschedulablePods:
             for row in freed_rows
         )
 
-    def _explain(self, pod: Pod, now: float) -> str:
+    def _explain(self, pod: Pod, now: float) -> PodScheduledCondition:
         selection, node_count = self._selection_for(pod), self._ledger.nodes.count
         with self._preemptors.as_seen_by(pod):
             diagnosis = selection.diagnose()
             diagnosis.remarks[:0] = selection.fit.reservations_in_the_way(diagnosis)
             message = diagnosis.message(node_count)
+            if diagnosis.error:
+                return PodScheduledCondition(SCHEDULER_ERROR, message)
             if not node_count or selection.fit.blocker:
-                return message
-            if pod.uid in self._preemptors.nominated:
-                return f"{message} {_AWAITS_VICTIMS}"
-            return f"{message} {self._preemptor.explain(selection, diagnosis, now)}"
+                return PodScheduledCondition(UNSCHEDULABLE, message)
+            tail = _AWAITS_VICTIMS
+            if pod.uid not in self._preemptors.nominated:
+                tail = self._preemptor.explain(selection, diagnosis, now)
+            return PodScheduledCondition(UNSCHEDULABLE, f"{message} {tail}")

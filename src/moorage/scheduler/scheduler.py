@@ -25,6 +25,7 @@ from moorage.scheduler.queue import (
 )
 
 if TYPE_CHECKING:
+    from moorage.scheduler.devices import DeviceScheduling
     from moorage.scheduler.gangs.controller import GangScheduler
 
 
@@ -59,6 +60,7 @@ class Scheduler:
         self.unschedulable.hides_gangs = gang_settings.beside_karpenter
         self._gang_settings = gang_settings
         self._gangs: GangScheduler | None = None
+        self.devices: DeviceScheduling | None = None  # The engine sets it once there are any.
 
     @property
     def gangs(self) -> "GangScheduler":
@@ -98,6 +100,10 @@ class Scheduler:
                 self.ledger.put(PodInfo(pod, pod.shape, pod_info.row))
                 queue.pods[pod.uid] = pod
                 return
+            if self.binder.keep_waiting(pod):
+                if pod.uid in queue.pods:
+                    queue.pods[pod.uid] = pod
+                return
             self.undo(pod)
         is_ready = pod.shape.presence == "present" and not needs.spec.scheduling_gates
         if not (is_ready and self.serves(needs.scheduler)):
@@ -119,6 +125,8 @@ class Scheduler:
     def undo(self, pod: Pod) -> None:
         """Give back the room taken for a pod that has not been bound."""
         self.binder.drop(pod.uid)
+        if self.devices:
+            self.devices.note_undone(pod.uid)
         pod_info = self.ledger.pods.get(pod.uid)
         if pod_info and pod.uid not in self.preemptors.nominated:
             self.ledger.remove(pod_info)
@@ -132,6 +140,8 @@ class Scheduler:
     def review_waiting_bindings(self, now: float) -> None:
         for pod in self.binder.review(now, self._reservations.cache.revision):
             self.requeue(pod)
+        if self.devices:
+            self.devices.review()
         if self._gangs or self.ledger.gangs.changed:
             self.gangs.review(now)
 
@@ -240,6 +250,9 @@ class Scheduler:
 
     def _handle_failure(self, pod: Pod, selection: NodeSelection, now: float) -> bool:
         """Park a pod that fits nowhere, or preempt for it. Return False to end this cycle."""
+        if self.devices and self.devices.free_unused_claims(pod, selection):
+            self.park(pod, selection)  # It may fit without preempting once its claims are free.
+            return True
         awaits_victims = self.preemptors.awaits_victims(pod)
         may_preempt = not awaits_victims and self.preemptor.could_help(selection)
         if may_preempt:
@@ -267,6 +280,8 @@ class Scheduler:
         self.is_stalled = True
 
     def park(self, pod: Pod, selection: NodeSelection) -> EquivalenceClass:
+        if self.devices and pod.shape.gang:
+            self.devices.free_unused_claims(pod, selection)
         pod_class = self.queue.park(pod, self._class_key(pod))
         pod_class.tried_generation = self.ledger.generation
         pod_class.needs_only_room = selection.fit.needs_only_room and not pod.shape.claims

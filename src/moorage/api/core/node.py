@@ -16,6 +16,7 @@ from moorage.api.meta.wire import Wire, decode
 
 if TYPE_CHECKING:
     from moorage.api.core.pod import Shape
+    from moorage.api.resource.slices import SliceSpec
 
 NOT_READY = "node.kubernetes.io/not-ready"
 UNREACHABLE = "node.kubernetes.io/unreachable"
@@ -96,6 +97,7 @@ class ExpectedNode(NamedTuple):
 
     daemons: tuple["Shape", ...] = ()  # Their requests are already left out of its allocatable.
     attach_limits: Mapping[str, int] = {}
+    slices: tuple["SliceSpec", ...] = ()  # It will publish these, in pools of its own.
 
 
 class Node(Object, frozen=True, kw_only=True):

@@ -265,6 +265,9 @@ LAUNCH_BACKOFF = "LaunchBackOff"
 # A gang lacks pods or a valid group, or nodes that Karpenter must not launch one by one.
 WAITING_FOR_GANG = "WaitingForGang"
 GATED = "SchedulingGated"
+SCHEDULER_ERROR = "SchedulerError"
+# In `Pod.claim_names`, this stands for the entry of the claim that the scheduler makes.
+EXTENDED_RESOURCES = ""
 
 # Topology spread does not count a terminating pod. A nominated pod may never arrive, so no other
 # pod may rely on it being there.
@@ -284,6 +287,7 @@ class Shape(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
     spreads: tuple[SpreadConstraint, ...] = ()
     claims: tuple[str, ...] = ()  # Names of volume claims, those of ephemeral volumes included.
     ephemeral_claims: tuple[str, ...] = ()
+    device_claims: tuple[pod_spec.PodResourceClaim, ...] = ()
     owners: tuple[OwnerReference, ...] = ()
     reservation_options: ReservationOptions = ReservationOptions()
     presence: Presence = "present"
@@ -327,6 +331,15 @@ class Pod(Object, frozen=True, kw_only=True):
     allocation: Allocation | None = None
     generation: int = 0
     bound_with: BoundWith | None = None
+    # The device claims that were made for it, each after its entry in `spec.resourceClaims`.
+    claim_names: tuple[tuple[str, str], ...] = ()
+
+    def claim_name(self, entry: str) -> str | None:
+        """Return the name of an entry's claim: None if it has none yet, and "" if it needs none."""
+        for known, name in self.claim_names:
+            if known == entry:
+                return name
+        return None
 
     @property
     def finished(self) -> bool:

@@ -25,7 +25,6 @@ from moorage.api.koordinator.unsupported import FEATURE_ANNOTATIONS, unsupported
 from moorage.api.meta.objects import Json, Metadata, OwnerReference, find_condition
 from moorage.api.meta.times import parse_time_or_zero
 from moorage.api.meta.wire import EMPTY_OBJECT, Wire, decode
-from moorage.api.resource.claims import IMPLICIT_RESOURCE_PREFIX, NO_DEVICES
 
 _NO_STATUS = PodStatus()
 _CAPACITY_FIELDS = (
@@ -70,7 +69,7 @@ class PodParser:
         self._memo: dict[tuple[object, ...], _Parts] = {}
         self._memo_bytes = self._memo_left = memo_bytes
         self.features: set[str] = set()  # Some pod or template has needed each of these.
-        self.has_met_unknown_values = False
+        self.has_met_unknown_values = self.has_met_device_claims = False
         self.gang_forms: set[str] = set()  # Some pod or template has named a gang in each of these.
 
     def parse(self, raw: Raw, default_namespace: str) -> Pod:
@@ -78,6 +77,7 @@ class PodParser:
         metadata, status = pod.metadata, pod.status
         namespace = metadata.namespace or default_namespace
         shape, node, allocation, bound_with = self._shared_parts(pod, namespace)
+        has_claims = status.resource_claim_statuses or status.extended_resource_claim_status
         unscheduled, not_ready = None, False
         for condition in status.conditions:
             if condition.type == "PodScheduled" and condition.status == "False":
@@ -101,6 +101,7 @@ class PodParser:
             allocation=allocation,
             generation=metadata.generation,
             bound_with=bound_with,
+            claim_names=_claim_names(status) if has_claims else (),
         )
 
     def salvage(self, raw: Raw, problem: str) -> Pod:
@@ -152,8 +153,10 @@ class PodParser:
             needs = core.parse_requirements(spec, sizes)
             if strict:
                 check_requests(spec)
+                _check_device_claims(spec)
             self._needs[needs_key] = needs
             self.features |= needs.features
+            self.has_met_device_claims |= bool(spec.resource_claims)
             self.has_met_unknown_values |= bool(needs.unknown_values)
         ephemeral = tuple(
             f"{metadata.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral
@@ -182,7 +185,7 @@ def _new_shape(
     metadata: Metadata, needs: PodRequirements, namespace: str, ephemeral: tuple[str, ...]
 ) -> Shape:
     spec, labels = needs.spec, metadata.labels
-    problem = _why_held(needs)
+    problem = needs.unknown_values[0] if needs.unknown_values else ""
     # To kube-scheduler, Koordinator's labels and annotations mean nothing.
     if not problem and needs.scheduler != core.DEFAULT_SCHEDULER:
         problem = unsupported_features(labels, metadata.annotations, needs.requests)
@@ -200,6 +203,7 @@ def _new_shape(
         spreads=core.parse_spreads(spec, namespace, labels),
         claims=(*dict.fromkeys(named), *ephemeral),
         ephemeral_claims=ephemeral,
+        device_claims=spec.resource_claims,
         owners=metadata.owner_references,
         reservation_options=options,
         presence="terminating" if metadata.deletion_timestamp else "present",
@@ -209,17 +213,23 @@ def _new_shape(
     )
 
 
-def _why_held(needs: PodRequirements) -> str:
-    """Return what a spec asks for that Moorage cannot honour, or "" if there is nothing."""
-    spec = needs.spec
-    if needs.unknown_values:
-        return needs.unknown_values[0]
-    if spec.resource_claims:
-        return f"{NO_DEVICES} (spec.resourceClaims)"
-    for resource in needs.requests:
-        if resource.startswith(IMPLICIT_RESOURCE_PREFIX):
-            return f"{NO_DEVICES} (resource {resource})"
-    return ""
+def _check_device_claims(spec: PodSpec) -> None:
+    names = set[str]()
+    for index, entry in enumerate(spec.resource_claims):
+        field = f"spec.resourceClaims[{index}]"
+        if not entry.name or entry.name in names:
+            raise FieldError(f"{field}.name", "is used twice" if entry.name else "is required")
+        if bool(entry.resource_claim_name) == bool(entry.resource_claim_template_name):
+            problem = "needs exactly one of resourceClaimName and resourceClaimTemplateName"
+            raise FieldError(field, problem)
+        names.add(entry.name)
+
+
+def _claim_names(status: PodStatus) -> tuple[tuple[str, str], ...]:
+    names = [(entry.name, entry.resource_claim_name) for entry in status.resource_claim_statuses]
+    if extended := status.extended_resource_claim_status:
+        names.append((core.EXTENDED_RESOURCES, extended.resource_claim_name))
+    return tuple(names)
 
 
 def _decode_metadata(metadata: _Metadata) -> Metadata:

@@ -160,6 +160,14 @@ class WorkloadPodGroup(Wire, frozen=True):
     pod_group_replica_key: str = ""
 
 
+class PodResourceClaim(Wire, frozen=True):
+    """Names a device claim, or a template from which each pod gets a claim of its own."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(OpenWire, frozen=True):
     OPEN_FIELDS = "affinity", "tolerations", "topologySpreadConstraints", "preemptionPolicy"
 
@@ -175,7 +183,7 @@ class PodSpec(OpenWire, frozen=True):
     host_network: bool = False
     host_users: bool = True
     volumes: tuple[PodVolume, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
     scheduling_group: SchedulingGroup | None = None
     workload_ref: WorkloadPodGroup | None = None  # Kubernetes 1.35 names a pod's group here.
@@ -205,5 +213,7 @@ class PodStatus(Wire, frozen=True):
     start_time: str = ""
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
+    extended_resource_claim_status: PodResourceClaim | None = None
     resources: ResourceRequirements | None = None
     allocated_resources: dict[str, Quantity] = {}

@@ -9,7 +9,6 @@ from moorage.api.resource.slices import GROUP, DeviceId, DeviceTaint
 
 # Every class backs the resource that is named by this prefix and the class's own name.
 IMPLICIT_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"
-NO_DEVICES = "cannot allocate all claims: Moorage does not allocate devices"
 DELETE_PROTECTION = "resource.kubernetes.io/delete-protection"
 POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
 EXTENDED_RESOURCE_CLAIM = "resource.kubernetes.io/extended-resource-claim"
@@ -29,6 +28,10 @@ class DeviceToleration(Wire, frozen=True):
             return False
         is_equal = self.operator in ("", "Equal") and self.value == taint.value
         return is_equal or self.operator == "Exists"
+
+
+def tolerates(tolerations: tuple[DeviceToleration, ...], taints: tuple[DeviceTaint, ...]) -> bool:
+    return all(any(one.covers(taint) for one in tolerations) for taint in taints if taint.is_hard)
 
 
 class DeviceCriteria(Struct, frozen=True, cache_hash=True, gc=False):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage.api.resource.claims import DeviceCriteria
+from moorage.api.resource.claims import DeviceCriteria, tolerates
 from moorage.api.resource.slices import CounterId, Device, DeviceTaintRule, SliceSpec, qualified
 
 PoolId = tuple[str, str]  # Driver and name.
@@ -25,6 +25,7 @@ class ResourcePool:
         self.devices = [device for spec in slices for device in spec.devices]
         if rules:
             self.devices = [_tainted(device, rules) for device in self.devices]
+        self.by_id = {device.id: device for device in self.devices}
         self.counters: dict[CounterId, int] = {}
         for spec in slices:
             self.counters.update(spec.counters)
@@ -33,11 +34,9 @@ class ResourcePool:
         self.problem = self._problem() if self.is_complete else ""  # Why it is invalid.
 
     def _problem(self) -> str:
-        seen = set()
         for device in self.devices:
-            if device.id in seen:
+            if self.by_id[device.id] is not device:
                 return f"duplicate device name {device.id[2]}"
-            seen.add(device.id)
             for counter, _ in device.counters:
                 if counter not in self.counters:
                     return f"device {device.id[2]} consumes the unknown counter {'/'.join(counter)}"
@@ -154,8 +153,5 @@ def _suited(device: Device, criteria: DeviceCriteria) -> DeviceMatch | None:
         if amount is None or amount > capacity.amount:
             return None
         share.append((capacity.name, amount))
-    is_tainted = any(
-        taint.is_hard and not any(given.covers(taint) for given in criteria.tolerations)
-        for taint in device.taints
-    )
+    is_tainted = not tolerates(criteria.tolerations, device.taints)
     return DeviceMatch(device, tuple(sorted(share)) if device.is_shareable else None, is_tainted)

@@ -3,7 +3,9 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
+from moorage.api.meta.wire import shown
 from moorage.api.resource.claims import MAX_DEVICES, DeviceConstraint, DeviceRequest
+from moorage.api.wording import counted
 
 
 class RefusalCause(Enum):
@@ -53,6 +55,22 @@ class RequestTally(NamedTuple):
     def free(self) -> int:
         return self.matched - self.taken - self.tainted
 
+    def __str__(self) -> str:
+        request, class_name = self.request, self.request.criteria.class_name
+        wanted = counted(request.count, "device") if request.count else "all matching devices"
+        asks = f"request {request.name} needs {wanted} of class {class_name}"
+        if not self.in_class:
+            return f"{asks}, and the node has none"
+        refused = self.in_class - self.matched - self.too_small
+        parts = (
+            (refused, f"refused by {shown(self.selector)}" if self.selector else "refused"),
+            (self.too_small, "too small"),
+            (self.taken, "taken"),
+            (self.tainted, "tainted"),
+        )
+        counts = [f"{count} {words}" for count, words in parts if count] + [f"{self.free} free"]
+        return f"{asks}, and the node has {self.in_class}: {', '.join(counts)}"
+
 
 class DeviceRefusal(NamedTuple):
     cause: RefusalCause
@@ -70,6 +88,22 @@ class DeviceRefusal(NamedTuple):
     def ends_attempt(self) -> bool:
         """Whether the pod may go to no other node either, as in kube-scheduler."""
         return self.is_error and self.cause is not RefusalCause.INVALID_POOL
+
+    @property
+    def nearness(self) -> tuple[bool, int, int, int]:
+        """A rank that is higher for a node that comes nearer to serving the claims."""
+        best = max((tally.free, tally.matched, tally.in_class) for tally in self.tallies)
+        return self.cause is RefusalCause.COMBINATION, *best
+
+    def detail_of(self, claim: str) -> str:
+        """Describe a refusal that has tallies."""
+        words = f"for {claim}, {'; '.join(map(str, self.tallies))}"
+        if self.cause is not RefusalCause.COMBINATION:
+            return words
+        if not (rule := self.constraint):
+            return f"{words}; but those overlap, or the pod's other requests need them"
+        how = "differ" if rule.is_distinct else "agree"
+        return f"{words}; but too few of those {how} in {rule.attribute}"
 
     def message(self, claim: str) -> str:
         """Return kube-scheduler's words. `claim` names the claim, as in `claim shop/gpu`."""

@@ -65,8 +65,10 @@ class DeviceUsage:
             self.consumed(device.id, name) > given.amount for name, given in device.capacity.items()
         ):
             return True
-        left = self.counters_left(pool) if device.counters else {}
-        return any(amount and left[counter] < 0 for counter, amount in device.counters)
+        if not device.counters or self.shares.get(device.id, 0) > 1:
+            return False  # A further share of a device consumes no counters.
+        left = self.counters_left(pool)
+        return any(amount and left.get(counter, 0) < 0 for counter, amount in device.counters)
 
 
 def _add(counts: dict[K, int], key: K, amount: int) -> None:

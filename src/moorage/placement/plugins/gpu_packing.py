@@ -12,6 +12,7 @@ import numpy as np
 from moorage.api.meta.quantity import CPU, MEMORY
 from moorage.ledger.arrays import Points, Rows
 from moorage.ledger.nodes import NodeTable
+from moorage.ledger.resources import UNLIMITED
 from moorage.placement.filter import allowed_nodes
 from moorage.placement.framework import IncomingPod, Score
 from moorage.placement.plugins import node_resources
@@ -41,8 +42,9 @@ def scores(incoming: IncomingPod) -> Iterator[Score]:
     def points(rows: Rows) -> Points:
         all_gpus, free_gpus = np.zeros((2, len(rows)))
         for column in columns:
-            all_gpus += column.allocatable[rows]
-            free_gpus += np.maximum(column.free[rows], 0)
+            is_listed = column.allocatable[rows] < UNLIMITED
+            all_gpus += column.allocatable[rows] * is_listed
+            free_gpus += np.maximum(column.free[rows], 0) * is_listed
         allocatable, free, _ = resources.cpu_and_memory(rows)
         before = _stranded(free_gpus, all_gpus, free, allocatable)
         after = _stranded(free_gpus - gpus, all_gpus, free - request, allocatable)

@@ -181,6 +181,8 @@ class Rescheduler:
         if not len(rows := rows[Demand(IncomingPod(self._ledger, shape)).fits(rows)]):
             return rows
         fit = self._state.selections.ordinary(shape).fit
+        if fit.devices and not fit.devices.needs_no_claim(as_rows([old_row])).all():
+            return rows[:0]  # A pod that has devices through a claim is not moved.
         rows = fit.feasible_given_room(rows[fit.allowed.mask[rows]])
         if len(rows) and taint_toleration.softly_tolerated(fit.incoming, as_rows([old_row])).all():
             return rows[taint_toleration.softly_tolerated(fit.incoming, rows)]

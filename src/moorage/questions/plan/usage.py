@@ -198,7 +198,19 @@ def _find_waiting(pod_index: PodIndex) -> list[result.Waiting]:
 def why_pod_waits(pod: Pod) -> str:
     if gates := pod.shape.needs.spec.scheduling_gates:
         return f"Held by schedulingGates: {', '.join(gate.name for gate in gates)}."
-    return pod.condition.message if pod.condition else "Not yet tried."
+    if pod.condition:
+        return pod.condition.message
+    # A pod is not tried until it has its device claims.
+    needed = [
+        f"ResourceClaim/{pod.namespace}/{entry.resource_claim_name}"
+        if entry.resource_claim_name
+        else f"ResourceClaimTemplate/{pod.namespace}/{entry.resource_claim_template_name}"
+        for entry in pod.shape.device_claims
+        if pod.claim_name(entry.name) is None
+    ]
+    return (
+        f"Waiting for {' or '.join(needed)}, which the input lacks." if needed else "Not yet tried."
+    )
 
 
 def why_reservation_waits(reservation: Reservation) -> str:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from msgspec import Raw, Struct
 
 from moorage.api.actions import Bind
-from moorage.api.core.pod import Pod, Shape
+from moorage.api.core.pod import EXTENDED_RESOURCES, Pod, Shape
 from moorage.api.core.selecting import ReplicaSet
 from moorage.api.core.workloads import (
     HASH_LABELS,
@@ -132,6 +132,12 @@ def _write_placement(document: Json, pod: Pod, before: Pod) -> None:
         _set_condition(document, "Ready", status="True")
     if pod.started != before.started:
         branch(document, "status")["startTime"] = format_time(pod.started)
+    if pod.claim_names != before.claim_names:
+        branch(document, "status")["resourceClaimStatuses"] = [
+            {"name": entry} | ({"resourceClaimName": name} if name else {})
+            for entry, name in pod.claim_names
+            if entry != EXTENDED_RESOURCES
+        ]
     if pod.nominated_node:
         branch(document, "status")["nominatedNodeName"] = pod.nominated_node
     elif before.nominated_node:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from moorage.api.errors import MoorageError
 from moorage.api.kinds import AUTOSCALING_KINDS
+from moorage.api.resource.claims import ResourceClaim, ResourceClaimTemplate
 from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject
 from moorage.simulation.controllers.budgets import Budgets
@@ -27,7 +28,7 @@ class StandIns:
         self._watched = 0
         self.autoscales = True  # A question that sets replicas itself turns this off.
         self._autoscalers: Autoscalers | None = None
-        self._has_quota_controller = False
+        self._has_quota_controller = self._has_claim_controller = False
         self.operators: Operators | None = None
         self._replacer = PodReplacer(cluster)
         volumes = Volumes(cluster)
@@ -76,6 +77,14 @@ class StandIns:
             # A copy of an evicted pod is truer than a pod from an expansion, so copies come first.
             self.operators = Operators(cluster, self.workloads.new_maker)
             self.members.insert(self.members.index(self._replacer) + 1, self.operators)
+        has_claims = cluster.table(ResourceClaim) or cluster.table(ResourceClaimTemplate)
+        if (
+            has_claims or cluster.parser.pods.has_met_device_claims
+        ) and not self._has_claim_controller:
+            from moorage.simulation.controllers.resource_claims import ResourceClaims
+
+            self._has_claim_controller = True
+            self.members.append(ResourceClaims(cluster))
         if cluster.quotas and not self._has_quota_controller:
             from moorage.simulation.controllers.quotas import QuotaController
 
