@@ -6,7 +6,7 @@ A subject is `Kind/name` or `Kind/namespace/name`. A bare name is that of a pod.
 from collections import Counter
 
 from moorage.api.core.node import Node
-from moorage.api.core.pod import Pod
+from moorage.api.core.pod import EXTENDED_RESOURCES, Pod
 from moorage.api.meta.times import parse_duration, parse_time
 from moorage.engine import Settings
 from moorage.simulation import Cluster, Simulation, add_documents, find_subject, load
@@ -109,6 +109,10 @@ class Story:
         for pod in self.pods():
             if pod.uid in self.state.bound and not pod.finished:
                 requests = {**pod.shape.needs.requests, "pods": 1}
+                if pod.claim_name(EXTENDED_RESOURCES):  # A claim gives it these, not the node.
+                    status = self.state.document(pod)["status"]["extendedResourceClaimStatus"]
+                    for mapping in status["requestMappings"]:
+                        requests.pop(mapping["resourceName"], None)
                 used.update({(pod.node, name): amount for name, amount in requests.items()})
         for (name, resource), amount in used.items():
             node = self.state.get(Node, ("", name))
