@@ -14,6 +14,8 @@ schedulerNames: [moorage]
 beside: ""
 # spread prefers the emptiest node, pack the fullest.
 strategy: spread
+# After this many seconds, a gang that was left half bound is released. Empty means 120.
+gangBindingTimeout:
 # Who gives node pools their nodes. Empty leaves pools alone, karpenter adds borrowing to a running
 # Karpenter, lead also chooses and consolidates the nodes of the pods that name Moorage, and full
 # makes every NodeClaim and gives nodes up too, where no Karpenter runs.

@@ -55,6 +55,9 @@ labels:
 - {{ printf "--placeholder-image=%s" (include "moorage.image" $) | quote }}
 {{- end }}
 - --strategy={{ .Values.strategy }}
+{{- with .Values.gangBindingTimeout }}
+- --gang-binding-timeout={{ . }}
+{{- end }}
 {{- with .Values.provisioner }}
 - --provisioner={{ . }}
 {{- end }}
