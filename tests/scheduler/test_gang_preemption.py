@@ -4,8 +4,9 @@ import pytest
 
 from moorage.api.actions import Bind, Preempt
 from moorage.api.core.pod import Pod
+from moorage.simulation.run import PlanPolicy
 from tests.support.builders import budget, node, pod, priority_class
-from tests.support.gang_jobs import gang_job
+from tests.support.gang_jobs import GPU, gang_job, gpu_catalog, gpu_pool
 from tests.support.gang_members import RACK, group, member, members
 from tests.support.slow_motion import SlowMotion
 from tests.support.stories import Story
@@ -174,3 +175,14 @@ def test_a_gang_that_loses_a_member_while_it_preempts_gives_its_room_back():
     story.delete("urgent-1")
     story.settle()
     assert story.node_of("small") == "n1"
+
+
+@pytest.mark.parametrize(("gpus_on_sale", "victims"), [(16, 0), (0, 2)])
+def test_a_gang_preempts_only_if_the_pools_cannot_launch_for_it(gpus_on_sale, victims):
+    story = Story(provisioner="full", pools=PlanPolicy())
+    story.add(priority_class("high", 10), gpu_catalog(), gpu_pool(gpus=gpus_on_sale))
+    for name in ("n0", "n1"):
+        story.add(node(name, resources={GPU: "8"}), pod(f"on-{name}", cpu=4, on=name))
+    story.add(group("urgent", 2, priorityClassName="high"), gang_job("urgent", 2, **HIGH))
+    story.settle()
+    assert (len(story.removed("preempted")), story.pending()) == (victims, [])

@@ -316,3 +316,11 @@ def test_a_leader_and_equal_workers_are_placed_exactly_when_some_rack_holds_them
     is_possible = any(fits_somehow(sizes, room) for room in racks.values())
     assert len(story.pending()) == (0 if is_possible else len(sizes))
     assert len({name[0] for name in story.placement()}) == is_possible
+
+
+def test_a_new_group_does_not_inherit_the_condition_of_the_last_one_of_its_name():
+    story = settled(*nodes(2), group("train", 2), *members("train", 2))
+    story.delete("PodGroup/train", "train-0", "train-1")
+    story.add(group("train", 3), *members("train", 3))
+    story.settle()
+    assert conditions(story) == {"PodGroupInitiallyScheduled": ("False", "Unschedulable")}

@@ -13,6 +13,7 @@ from moorage import simulation
 from moorage.api.core.node import Node
 from moorage.api.core.storage import DEFAULT_CLASS
 from moorage.api.errors import InputError
+from moorage.api.gangs.groups import KoordinatorPodGroup, SchedulerPluginsPodGroup, VolcanoPodGroup
 from moorage.api.karpenter.node_class import AutoModeNodeClass, EC2NodeClass
 from moorage.api.karpenter.node_overlay import NodeOverlay
 from moorage.api.meta.objects import Document, Json, Kind, Note
@@ -63,7 +64,10 @@ _DEFAULT_CAPACITY = {"cpu": "8", "memory": "32Gi", "ephemeral-storage": "100Gi",
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _CRD_SECONDS = 30
 # Moorage reads these kinds, and has no CRDs of its own for them.
-_FOREIGN_KINDS = (EC2NodeClass.kind, AutoModeNodeClass.kind, NodeOverlay.kind)
+_FOREIGN_KINDS = (
+    EC2NodeClass.kind, AutoModeNodeClass.kind, NodeOverlay.kind,
+    SchedulerPluginsPodGroup.kind, KoordinatorPodGroup.kind, VolcanoPodGroup.kind,
+)  # fmt: skip
 _LONGEST_LAST_APPLIED = 128 * 1024  # This is half of the limit for an object's annotations.
 # These keep their status: a NodeClaim's names its node, and a Cluster's holds its summary.
 _WITH_STATUS = (("karpenter.sh", "NodeClaim"), ("cluster.karmada.io", "Cluster"))
@@ -184,11 +188,13 @@ def _open_definition(kind: Kind) -> Json:
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     version = {"name": kind.version, "served": True, "storage": True, "schema": schema}
     names = {"kind": kind.name, "plural": kind.plural}
+    scope = "Namespaced" if kind.namespaced else "Cluster"
+    marks = {"api-approved.kubernetes.io": "unapproved, a stand-in"}  # Groups in k8s.io need it.
     return {
         "apiVersion": f"{CRD[0]}/v1",
         "kind": CRD[1],
-        "metadata": {"name": f"{kind.plural}.{kind.group}"},
-        "spec": {"group": kind.group, "scope": "Cluster", "names": names, "versions": [version]},
+        "metadata": {"name": f"{kind.plural}.{kind.group}", "annotations": marks},
+        "spec": {"group": kind.group, "scope": scope, "names": names, "versions": [version]},
     }
 
 

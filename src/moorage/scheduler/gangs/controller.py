@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from moorage.api.actions import Notice, Preempt
 from moorage.api.core.pod import UNSCHEDULABLE, WAITING_FOR_GANG, Pod, PodScheduledCondition
+from moorage.api.gangs.groups import PodGroup
 from moorage.api.reasons import GangReason, GangRule
 from moorage.ledger.gangs import Gang
 from moorage.ledger.workqueue import WorkQueue
@@ -37,6 +38,14 @@ class _GangState:
         self.preempted_by: Pod | None = None
         self.preempted_at = 0.0
         self.warned_at = -1  # The gang's revision when its settings were last checked.
+        self._group_uid = ""
+
+    def follow_group(self, group: PodGroup | None) -> None:
+        """Drop the conditions that were meant for an earlier group of the same name."""
+        if group and self._group_uid != group.uid:
+            if self._group_uid:
+                self.conditions.clear()
+            self._group_uid = group.uid
 
 
 class GangScheduler:
@@ -70,9 +79,8 @@ class GangScheduler:
             self._awaiting_nodes.pop(gang, None)
             if gang.members:
                 self._review(gang, self._state_of(gang), now)
-            elif not (gang in self._states and self._write_status(gang, self._states[gang], now)):
-                self.queue.forget(gang)
-                self._states.pop(gang, None)
+            else:
+                self._retire(gang, now)
 
     def place(self, gang: Gang, first: Pod, now: float) -> bool:
         """Place, preempt for or park the gang of the pod that is next. Return False to end here."""
@@ -176,6 +184,7 @@ class GangScheduler:
 
     def _review(self, gang: Gang, state: _GangState, now: float) -> None:
         bindings, is_ours = state.bindings, self._is_ours(gang)
+        state.follow_group(gang.group)
         if gang.leaving:
             self._follow_victims(gang, state, now)
         if is_ours or any(shape.needs.scheduler == self._settings.beside for shape in gang.shapes):
@@ -191,6 +200,16 @@ class GangScheduler:
             if gang.is_placed and not gang.leaving and not gang.shortfall_of(gang.bound()):
                 state.conditions = {one.type: one for one in (status.IS_SCHEDULED, status.IS_BACK)}
         self._write_status(gang, state, now)
+
+    def _retire(self, gang: Gang, now: float) -> None:
+        """Forget a gang that has no members left, once its group has heard of its preemption."""
+        state, has_successor = self._states.get(gang), gang.key in self._ledger.gangs.by_key
+        if state and not has_successor:
+            state.follow_group(self._ledger.gangs.group_of(gang.key))
+            if self._write_status(gang, state, now):
+                return
+        self.queue.forget(gang)
+        self._states.pop(gang, None)
 
     def _finish_or_give_up(self, gang: Gang, now: float) -> None:
         has_run_out = self._state_of(gang).bindings.has_run_out(now)
@@ -259,7 +278,8 @@ class GangScheduler:
         self._drop_nominations(gang)
         for pod, placement in placements:
             self._pods.withdraw(pod.uid)
-            self._scheduler.assume(pod, placement, now)
+            # A remembered search may hold an older version of the pod, which cannot be bound.
+            self._scheduler.assume(gang.members[pod.uid], placement, now)
         for pod in gang.pending():
             if pod.uid in self._pods.pods:
                 self._pods.push(pod)  # From now on, it is placed like a lone pod.
