@@ -29,6 +29,7 @@ KUBE_SCHEDULER = "kube-scheduler"
 SCHEDULER_NAME = "racer"
 _NODES = "/api/v1/nodes"
 _PODS = "/api/v1/namespaces/default/pods"
+_EVENTS = "/api/v1/namespaces/default/events"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _WRITERS = 32
 _MOST_VIOLATIONS_SHOWN = 5
@@ -83,7 +84,7 @@ class Race:
             await settle(self._servers)  # Work that is put off until after binding counts too.
             server_cpu = usage(self._servers).cpu_seconds - server_cpu
             machine_cpu = machine_cpu_seconds() - machine_cpu
-            own, events = usage(with_descendants(process.pid)), self._count_events()
+            own, events = usage(with_descendants(process.pid)), self._count(_EVENTS)
             decision_rate = stock.decision_rate() if stock and is_complete else None
             latencies = await self._trickle(process) if is_complete else []
             watch.cancel()
@@ -145,8 +146,8 @@ class Race:
         ]
         return self._plane.supervisor.spawn("contender", words, Path.cwd())
 
-    def _count_events(self) -> int:
-        page = self._plane.request("GET", "/api/v1/namespaces/default/events?limit=1")
+    def _count(self, collection: str) -> int:
+        page = self._plane.request("GET", f"{collection}?limit=1")
         return len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
 
     async def _create(self, path: str, item: Json) -> None:
@@ -209,8 +210,13 @@ class Race:
 
 
 @asynccontextmanager
-async def fresh_race(workload: TidyWorkload, options: argparse.Namespace) -> AsyncIterator[Race]:
-    with ControlPlane() as plane:
+async def fresh_race(
+    workload: TidyWorkload,
+    options: argparse.Namespace,
+    race: type[Race] = Race,
+    controllers: bool | str = False,
+) -> AsyncIterator[Race]:
+    with ControlPlane(controllers=controllers) as plane:
         tls = ssl.create_default_context(cafile=plane.certificate)
         async with aiohttp.ClientSession(
             plane.url,
@@ -218,7 +224,7 @@ async def fresh_race(workload: TidyWorkload, options: argparse.Namespace) -> Asy
             headers={"Authorization": f"Bearer {plane.token}"},
             timeout=aiohttp.ClientTimeout(total=None, connect=60),
         ) as http:
-            yield Race(plane, http, workload, options)
+            yield race(plane, http, workload, options)
 
 
 def _percentile_ms(seconds: list[float], fraction: float) -> float | None:

@@ -8,7 +8,7 @@ import pytest
 from moorage.api.errors import InputError
 from moorage.api.kinds import all_kinds
 from tests.support import asking
-from tests.support.builders import deployment, manifest, node, patched, pod, reservation
+from tests.support.builders import daemon_set, deployment, manifest, node, patched, pod, reservation
 from tests.support.clouds import CloudStory, catalog, machine, pool
 from tests.support.devices import (
     ATTRIBUTES,
@@ -52,6 +52,13 @@ def test_each_replica_gets_a_claim_and_a_device_and_gives_both_back(cluster):
     assert (allocated(cluster), len(cluster.all("ResourceClaim"))) == (["n1/gpu-0", "n1/gpu-1"], 3)
 
 
+def test_a_pod_with_a_claim_keeps_its_place_in_the_input(cluster):
+    cluster.add(pod("first", cpu=4, spec=OWN), pod("second", cpu=4))
+    cluster.add(*gpu_node("n1"), device_class(), claim_template())
+    cluster.settle()
+    assert cluster.pending() == ["second"]
+
+
 def test_a_pod_keeps_to_its_claim_when_the_template_changes(cluster):
     cluster.add(device_class(), claim_template("gpu", request(count=2)), pod("old", spec=OWN))
     cluster.settle()
@@ -72,6 +79,21 @@ def test_a_pod_without_its_template_is_not_tried_and_the_plan_says_why():
     [held] = (item for item in result.objects() if item["kind"] == "Pod")
     assert (result.fits, held.get("status", {}).get("conditions")) == (False, None)
     assert "ResourceClaimTemplate/default/gpu" in str(asking.explain("Pod/ml", *result.objects()))
+
+
+def test_a_resource_quota_limits_the_claims_that_are_made(cluster):
+    hard = {"gpu.deviceclass.resource.k8s.io/devices": "5"}
+    quota = manifest("v1", "ResourceQuota", "team", spec={"hard": hard})
+    objects = quota, device_class(), claim_template("gpu", request(count=2)), *gpu_node("n1", 8)
+    assert asking.fit("Deployment/ml", *objects, deployment("ml", spec=OWN))["replicas"] == 1
+    cluster.add(*objects, *(pod(name, spec=OWN) for name in "abc"))
+    cluster.settle()
+    assert cluster.pending() == ["c"]
+    assert "some claims are not made: exceeded quota: team" in cluster.notes()
+
+    cluster.finish("a")
+    cluster.settle()
+    assert cluster.pending() == []
 
 
 def test_a_bound_pod_whose_claim_is_not_in_the_input_is_worth_a_warning(cluster):
@@ -221,6 +243,21 @@ def test_an_extended_resource_comes_from_a_plugin_or_from_a_claim(cluster):
     cluster.delete(served)
     cluster.settle()
     assert (cluster.node_of(waiting), len(allocated(cluster))) == ("dra", 4)
+
+
+def test_a_node_is_not_overcommitted_by_what_its_pods_have_through_claims():
+    backing = device_class(extendedResourceName=GPU)
+    result = asking.plan(backing, *gpu_node("n1"), pod("train", resources={GPU: 2}))
+    assert (result.fits, list(result.notes)) == (True, [])
+
+
+def test_a_new_node_has_room_for_a_daemon_with_a_claim():
+    cluster = CloudStory()
+    cluster.add(catalog(machine("small", 2, 0.1), machine("large", 4, 0.2)), pool())
+    cluster.add(device_class(), claim_template(), daemon_set("monitor", cpu=1, spec=OWN))
+    cluster.add(deployment("web", cpu="1500m"))
+    cluster.settle()
+    assert cluster.nodes() == {"large": 1}
 
 
 def test_an_init_container_uses_the_main_containers_devices(cluster):

@@ -135,3 +135,30 @@ def test_bad_input_is_reported_before_anything_starts(scratch):
     with sandbox(scratch, bad) as process:
         assert process.wait() == 2
         assert process.stderr.read().startswith("error: <stdin>:1: Node/a: status.capacity.cpu")
+
+
+TRAINING = """
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaimTemplate
+metadata: {name: gpus}
+spec:
+  spec: {devices: {requests: [{name: gpu, exactly: {deviceClassName: gpu.example.com, count: 8}}]}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: train}
+spec:
+  containers: [{name: main, image: train}]
+  resourceClaims: [{name: gpus, resourceClaimTemplateName: gpus}]
+"""
+
+
+def test_its_default_nodes_have_devices_for_an_input_with_claims(scratch):
+    with sandbox(scratch, TRAINING) as process:
+        shell = shell_as_told(process)
+        shell("kubectl wait --for=condition=Ready pod/train --timeout=60s")
+        [claim] = json.loads(shell("kubectl get resourceclaims -o json"))["items"]
+        process.send_signal(signal.SIGINT)
+        process.wait()
+
+    assert len(claim["status"]["allocation"]["devices"]["results"]) == 8

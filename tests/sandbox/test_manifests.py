@@ -70,3 +70,18 @@ def test_nodes_are_supplied_only_if_none_are_given():
 def test_bad_input_is_named_by_file_object_and_field(document, problem):
     with pytest.raises(InputError, match=f"<stdin>:1: .*{problem}"):
         prepared(document)
+
+
+def test_a_dumps_pod_with_a_device_claim_is_placed_anew():
+    claims = "resourceClaims: [{name: gpu, resourceClaimTemplateName: gpu}]"
+    owner = "ownerReferences: [{apiVersion: v1, kind: Pod, name: web, controller: true}]"
+    claim = (
+        f"{{apiVersion: resource.k8s.io/v1, kind: ResourceClaim, metadata: {{name: c, {owner}}}}}"
+    )
+    pod = named("v1", "Pod", f"spec: {{nodeName: n1, {claims}, {CONTAINERS}}}")
+
+    bodies, notes = prepared(NODE, pod, claim)
+
+    assert [body["kind"] for body in bodies] == ["Node", "Pod"]
+    assert "nodeName" not in bodies[1]["spec"]
+    assert "placed anew" in notes[0]

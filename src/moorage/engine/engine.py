@@ -210,6 +210,8 @@ class Engine:
         """Follow what was observed, in place of `decide`, in an engine that only measures room."""
         while self._catch_up(now):
             pass
+        if self._scheduler.devices:
+            self._scheduler.devices.review()
         self._ledger.gangs.changed.clear()
         self._selections.trim(idle=True)
         self._writes.take()

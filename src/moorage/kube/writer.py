@@ -24,7 +24,7 @@ from moorage.api.actions import (
 from moorage.api.core.pod import Pod
 from moorage.api.meta.objects import Json
 from moorage.api.meta.times import format_time
-from moorage.kube import logs
+from moorage.kube import finalizers, logs
 from moorage.kube.client import rest
 from moorage.kube.client.rest import JSON, METADATA_ONLY, ApiError, Client, identity_of, path_of
 from moorage.kube.client.throttle import retry_delay
@@ -57,7 +57,7 @@ _PERHAPS_CONFLICT = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPRO
 class WriteRequest(NamedTuple):
     method: str
     subresource: str
-    body: Json
+    body: Json | bytes
     content_type: str = JSON
 
 
@@ -91,14 +91,35 @@ class Writer:
     async def carry_out(self, action: Action, send_by: float = math.inf) -> Outcome:
         """Send the action's requests, but none after `send_by`, which is a monotonic time."""
         try:
-            for request in requests_for(action, time.time()):
-                reply = await self._send_in_turn(action, request, send_by)
+            reply = await self._send_all(action, send_by)
             is_unchanged = identity_of(reply).resource_version == action.target.version
         except _WithheldError:
             return Outcome(action, Result.REJECTED)
         except ApiError as error:
             return Outcome(action, await self._classify(action, error), str(error))
         return Outcome(action, Result.UNCHANGED if is_unchanged else Result.DONE)
+
+    async def _send_all(self, action: Action, send_by: float) -> bytes:
+        target = action.target
+        try:
+            for request in requests_for(action, time.time()):
+                reply = await self._send_in_turn(action, request, send_by)
+        except ApiError as error:
+            if not finalizers.is_refused_for_spacing(action, error):
+                raise
+            path = path_of(target.kind, target.namespace, target.name)
+            get = partial(
+                self._client.request,
+                "GET",
+                path,
+                accept=finalizers.PROTOBUF,
+                seconds=_CHECK_SECONDS,
+            )
+            stored = await self._client.in_turn(get)
+            body = finalizers.with_finalizer(stored, target.uid, target.version)
+            request = WriteRequest("PUT", "", body, finalizers.PROTOBUF)
+            reply = await self._send_in_turn(action, request, send_by)
+        return reply
 
     async def _send_in_turn(self, action: Action, request: WriteRequest, send_by: float) -> bytes:
         attempts = count(1)

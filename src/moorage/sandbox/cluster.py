@@ -12,7 +12,9 @@ from moorage.api.errors import InputError
 from moorage.api.karmada.clusters import MemberCluster
 from moorage.api.meta.objects import Document, Note, is_true
 from moorage.api.moorage.crds import KARMADA, custom_resource_definitions
+from moorage.api.resource import slices
 from moorage.sandbox.control_plane import ControlPlane
+from moorage.sandbox.devices import FEATURE_GATES
 from moorage.sandbox.karmada import karmada
 from moorage.sandbox.manifests import Manifest, load, manifests_of, with_defaults
 from moorage.sandbox.stand_ins import stand_ins
@@ -47,7 +49,9 @@ def running_cluster(
     beside: bool = False,
 ) -> Iterator[ControlPlane]:
     """Run one cluster. With `beside`, the real kube-scheduler serves `default-scheduler`."""
-    with ControlPlane(controllers=True, apiserver_args=[NO_CONTAINERS], etcd_of=etcd_of) as plane:
+    has_devices = any(manifest.kind[0] == slices.GROUP for manifest in manifests)
+    flags = [NO_CONTAINERS, FEATURE_GATES] if has_devices else [NO_CONTAINERS]
+    with ControlPlane(controllers=True, apiserver_args=flags, etcd_of=etcd_of) as plane:
         load(plane, manifests, notes, custom_resource_definitions())
         with stand_ins(plane.client):
             # The scheduler starts last so that, like `plan`, it sees all input before deciding.

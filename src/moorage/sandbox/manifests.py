@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from moorage import simulation
 from moorage.api.core.node import Node
+from moorage.api.core.pod import Pod
 from moorage.api.core.storage import DEFAULT_CLASS
 from moorage.api.errors import InputError
 from moorage.api.gangs.groups import KoordinatorPodGroup, SchedulerPluginsPodGroup, VolcanoPodGroup
@@ -18,6 +19,9 @@ from moorage.api.karpenter.node_class import AutoModeNodeClass, EC2NodeClass
 from moorage.api.karpenter.node_overlay import NodeOverlay
 from moorage.api.meta.objects import Document, Json, Kind, Note
 from moorage.api.meta.selectors import HOSTNAME, ZONE
+from moorage.api.resource.claims import DeviceClass, ResourceClaim
+from moorage.api.resource.slices import ResourceSlice
+from moorage.sandbox import devices
 from moorage.sandbox.client import collection_of
 from moorage.sandbox.control_plane import ControlPlane
 from moorage.sandbox.errors import RequestError
@@ -60,6 +64,8 @@ _DEFAULT_STORAGE_CLASS: Json = {
 }
 
 _DEFAULT_CAPACITY = {"cpu": "8", "memory": "32Gi", "ephemeral-storage": "100Gi", "pods": "110"}
+
+_PLACED_ANEW = Note("assumed", "Pods with device claims are placed anew, and get new allocations.")
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _CRD_SECONDS = 30
@@ -106,11 +112,20 @@ def manifests_of(cluster: Iterable[StoredObject], notes: list[Note]) -> list[Man
         metadata = body["metadata"]
         body["metadata"] = {key: metadata[key] for key in _KEPT_METADATA if metadata.get(key)}
         manifest = Manifest(body, stored.origin)
+        if isinstance(stored.record, ResourceClaim) and stored.record.owner:
+            continue  # Its pod gets a new one.
+        if isinstance(stored.record, Pod) and _has_devices(stored.record):
+            del body["spec"]["nodeName"]
+            notes += [] if _PLACED_ANEW in notes else [_PLACED_ANEW]
         if reason := _why_left_out(manifest):
             notes.append(Note("skipped", f"{manifest}: {reason}."))
         else:
             manifests.append(manifest)
     return _in_order(manifests)
+
+
+def _has_devices(pod: Pod) -> bool:
+    return bool(pod.node and (pod.shape.device_claims or pod.claim_names))
 
 
 def with_defaults(manifests: list[Manifest], notes: list[Note]) -> list[Manifest]:
@@ -147,6 +162,11 @@ def _missing_defaults(kinds: set[tuple[str, str]], notes: list[Note]) -> list[Ma
     if _STORAGE_CLASS not in kinds:
         added.append(_DEFAULT_STORAGE_CLASS)
         text += ", and a default storage class"
+    device_kinds = {name for group, name in kinds if group == ResourceSlice.kind.group}
+    if device_kinds and ResourceSlice.kind.name not in device_kinds:
+        added += [devices.example_slice(f"node-{letter}") for letter in "abc"]
+        added += [] if DeviceClass.kind.name in device_kinds else [devices.example_class()]
+        text += f". Each has {devices.EXAMPLE_DEVICES} devices of {devices.EXAMPLE_DRIVER}"
     notes.append(Note("assumed", f"{text}. To have others, give a file with Node objects."))
     return [Manifest(body, "sandbox") for body in added]
 

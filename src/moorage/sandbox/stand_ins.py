@@ -23,8 +23,10 @@ from moorage.api.kinds import ObjectParser
 from moorage.api.meta.objects import Json, Kind, Object
 from moorage.api.meta.selectors import NodeTerm
 from moorage.api.meta.times import format_time
+from moorage.api.resource.claims import ResourceClaim
 from moorage.pools.offerings.model import NodeModel
 from moorage.sandbox.client import BlockingClient, collection_of
+from moorage.sandbox.devices import prepare_devices
 from moorage.sandbox.errors import SandboxError, carrying_on
 from moorage.simulation.controllers.cloud import launch
 from moorage.simulation.controllers.csi_drivers import driver_reports
@@ -226,6 +228,7 @@ _RECONCILERS: tuple[tuple[str, Reconciler], ...] = (
     ("/api/v1/pods", _run_pod),
     ("/api/v1/persistentvolumeclaims", _provision_volume),
     (_VOLUMES, _reclaim_volume),
+    (collection_of(ResourceClaim.kind), prepare_devices),
     (_CLAIMS, _reconcile_node_claim),
     ("/api/v1/nodes", _finalize_node),
 )

@@ -41,6 +41,7 @@ class _WaitingBinding:
     pod_info: PodInfo
     choices: list[VolumeChoice]
     deadline: float
+    nodes_revision: int = -1  # As it was when the node was chosen.
     seen_selected: set[str] = field(default_factory=set)
 
 
@@ -81,7 +82,9 @@ class Binder:
             self._send(pod_info)
             return
         deadline = now + _TIMEOUT_SECONDS
-        waiting = self._waiting[pod.uid] = _WaitingBinding(pod_info, choices, deadline)
+        waiting = self._waiting[pod.uid] = _WaitingBinding(
+            pod_info, choices, deadline, ledger.nodes.revision
+        )
         for choice in choices:
             ledger.storage.choose(choice)
             self._has_volume(waiting, choice)
@@ -182,9 +185,10 @@ class Binder:
         if waiting.choices and not volumes_allow(ledger, pod_info.shape, pod_info.row):
             raise _WithdrawnError
         # The node may have been cordoned or tainted while the binding waited.
-        checks = taint_toleration.checks(IncomingPod(ledger, pod_info.shape))
-        if not all(check.passes(as_rows([pod_info.row])).all() for check in checks):
-            raise _WithdrawnError
+        if waiting.nodes_revision != ledger.nodes.revision:
+            checks = taint_toleration.checks(IncomingPod(ledger, pod_info.shape))
+            if not all(check.passes(as_rows([pod_info.row])).all() for check in checks):
+                raise _WithdrawnError
         if self._has_lost_room(pod_info):
             raise _WithdrawnError
         return True

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from moorage.scheduler.devices import DeviceScheduling
     from moorage.scheduler.gangs.controller import GangScheduler
 
+_DEVICES_TRIED_PER_STEP = 100_000
+
 
 class GangSettings(NamedTuple):
     timeout: float = math.inf  # A half-bound gang is released after this many seconds.
@@ -150,6 +152,8 @@ class Scheduler:
         queue, writes = self.queue, self._writes
         self.is_stalled, holds_back = False, self._reservations.sets.holds_back
         most_work = self.preemptor.work + WORK_PER_STEP
+        devices = self.ledger.devices
+        most_steps = devices.steps + _DEVICES_TRIED_PER_STEP if devices else 0
         for _ in range(limit):
             pod = queue.pop()
             if pod is None:
@@ -165,7 +169,11 @@ class Scheduler:
                 goes_on, is_full = self._place_alone(pod, now), False
             if not goes_on:
                 return False
-            if is_full or self.preemptor.work > most_work:
+            if (
+                is_full
+                or self.preemptor.work > most_work
+                or (devices and devices.steps > most_steps)
+            ):
                 break
         return True
 

@@ -14,6 +14,7 @@ from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.kinds import ENGINE_KINDS
 from moorage.api.meta.objects import Deleted, Event
 from moorage.api.pool_policy import PoolPolicy
+from moorage.api.resource.claims import ResourceClaim, ResourceClaimTemplate
 from moorage.engine import Engine, Settings
 from moorage.simulation.apiserver.reservation_sets import wanted_members
 from moorage.simulation.apiserver.store import Cluster
@@ -67,9 +68,18 @@ class Simulation:
         log = self.cluster.events
         # Like any client, the engine lists before it watches. That puts pods in input order.
         start = self._watched
-        events = log[start:] if start else [stored.record for stored in self.cluster]
+        events = log[start:] if start else self._listing()
         self._watched = len(log)
         self.engine.observe(_for_engine(events))
+
+    def _listing(self) -> list[Event]:
+        records: list[Event] = [stored.record for stored in self.cluster]
+        if self.cluster.table(ResourceClaim):
+            # A pod is not queued until its claims are known, and must not lose its turn for that.
+            records.sort(
+                key=lambda record: not isinstance(record, ResourceClaim | ResourceClaimTemplate)
+            )
+        return records
 
 
 def for_cluster(settings: Settings, cluster: Cluster) -> Settings:

@@ -1,5 +1,6 @@
 """ResourceQuotas: which objects they cover, and how much of each key an object uses."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Literal
 
@@ -24,6 +25,7 @@ from moorage.api.meta.quantity import (
 )
 from moorage.api.meta.selectors import Requirement
 from moorage.api.meta.wire import Wire, decode
+from moorage.api.resource.claims import MAX_DEVICES, ResourceClaim
 
 _Scope = Literal[
     "Terminating", "NotTerminating", "BestEffort", "NotBestEffort", "PriorityClass",
@@ -83,6 +85,8 @@ def usage_of(record: Object, default_class: str = "") -> dict[str, int]:
         if name := default_class if record.class_name is None else record.class_name:
             for key in (kind.plural, "requests.storage"):
                 usage[f"{name}.storageclass.storage.k8s.io/{key}"] = usage[key]
+    elif isinstance(record, ResourceClaim):
+        usage |= _devices_by_class(record)
     elif isinstance(record, Pod) and not record.finished:
         needs = record.shape.needs
         usage[PODS] = 1
@@ -93,6 +97,17 @@ def usage_of(record: Object, default_class: str = "") -> dict[str, int]:
         limits = add_up_limits(needs.spec)
         usage |= {f"limits.{name}": limits[name] for name in _LIMITED if name in limits}
     return usage
+
+
+def _devices_by_class(claim: ResourceClaim) -> dict[str, int]:
+    """Count the most devices that a claim may get of each class, whichever alternatives it gets."""
+    total = Counter[str]()
+    for alternatives in claim.spec.requests:
+        most = Counter[str]()
+        for request in alternatives:
+            most |= Counter({request.criteria.class_name: request.count or MAX_DEVICES})
+        total += most
+    return {f"{name}.deviceclass.resource.k8s.io/devices": count for name, count in total.items()}
 
 
 def _scopes_of(record: Object) -> Mapping[str, str | None]:

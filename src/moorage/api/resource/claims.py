@@ -138,3 +138,7 @@ class DeviceClass(Object, frozen=True, kw_only=True):
     selectors: tuple[str, ...] = ()
     config: tuple[bytes, ...] = ()  # Each `opaque`, as JSON.
     extended_resource: str = ""
+
+    @property
+    def backed_resources(self) -> list[str]:
+        return list(filter(None, (IMPLICIT_RESOURCE_PREFIX + self.name, self.extended_resource)))

@@ -106,7 +106,7 @@ class ResourceSlice(Object, frozen=True, kw_only=True):
 
 
 class DeviceTaintRule(Object, frozen=True, kw_only=True):
-    kind = Kind(GROUP, "v1", "DeviceTaintRule", "devicetaintrules")
+    kind = Kind(GROUP, "v1", "DeviceTaintRule", "devicetaintrules", False, ("v1beta2", "v1alpha3"))
 
     taint: DeviceTaint
     selector: DeviceId | None  # An empty part matches any value, and None matches no device.

@@ -162,7 +162,7 @@ class Client:
         target = f"{path}?timeout={math.ceil(seconds * 1000)}ms"
         if query:
             target += f"&{urlencode(query)}"
-        data = b"" if body is None else _encode(body)
+        data = body if isinstance(body, bytes) else b"" if body is None else _encode(body)
         message = target, data, content_type, accept, may_send
         started = time.monotonic()
         try:

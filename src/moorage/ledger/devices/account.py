@@ -12,7 +12,6 @@ from typing import NamedTuple
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.meta.objects import Key
 from moorage.api.resource.claims import (
-    IMPLICIT_RESOURCE_PREFIX,
     MAX_CONSUMERS,
     DeviceAllocation,
     DeviceClaim,
@@ -71,10 +70,10 @@ class DeviceAccount:
         self.classes.pop(item.name, None)
         if exists:
             self.classes[item.name] = item
-        self.backing = {IMPLICIT_RESOURCE_PREFIX + name: name for name in self.classes}
+        self.backing = {}
         for found in sorted(self.classes.values(), key=lambda one: (-one.created, one.name)):
-            if found.extended_resource:
-                self.backing.setdefault(found.extended_resource, found.name)
+            for resource in found.backed_resources:
+                self.backing.setdefault(resource, found.name)
         self.inventory.forget_rows()
 
     def set_template(self, template: ResourceClaimTemplate, exists: bool) -> None:

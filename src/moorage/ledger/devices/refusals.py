@@ -1,11 +1,14 @@
 """Why claims cannot be allocated on a node, as values. Their words are made last."""
 
+import json
+import textwrap
 from enum import Enum, auto
 from typing import NamedTuple
 
-from moorage.api.meta.wire import shown
 from moorage.api.resource.claims import MAX_DEVICES, DeviceConstraint, DeviceRequest
 from moorage.api.wording import counted
+
+_LONGEST_SHOWN = 200  # Of an expression.
 
 
 class RefusalCause(Enum):
@@ -62,8 +65,9 @@ class RequestTally(NamedTuple):
         if not self.in_class:
             return f"{asks}, and the node has none"
         refused = self.in_class - self.matched - self.too_small
+        expression = textwrap.shorten(self.selector, _LONGEST_SHOWN, placeholder=" ...")
         parts = (
-            (refused, f"refused by {shown(self.selector)}" if self.selector else "refused"),
+            (refused, f"refused by {json.dumps(expression)}" if self.selector else "refused"),
             (self.too_small, "too small"),
             (self.taken, "taken"),
             (self.tainted, "tainted"),

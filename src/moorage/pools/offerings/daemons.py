@@ -109,7 +109,13 @@ class Daemons:
             if key not in self._sized or self._sized[key].needs.requests != requests:
                 needs = replace(shape.needs.widened(), requests=requests)
                 self._sized[key] = replace(
-                    shape, needs=needs, claims=(), ephemeral_claims=(), problem="", spreads=()
+                    shape,
+                    needs=needs,
+                    claims=(),
+                    ephemeral_claims=(),
+                    device_claims=(),
+                    problem="",
+                    spreads=(),
                 )
         self.shapes = tuple(shape for _, shape in sorted(self._sized.items()))
 

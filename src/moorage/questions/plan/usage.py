@@ -17,6 +17,7 @@ from moorage.api.meta.objects import Object, find_condition
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources
 from moorage.api.meta.selectors import ZONE
 from moorage.api.moorage.reservation_set import SET_LABEL, ReservationSet
+from moorage.api.resource.claims import DeviceClass
 from moorage.api.wording import rounded
 from moorage.engine.inspect import INTACT, OwnerIndex, is_adoptable, room_in, share
 from moorage.questions.plan import result
@@ -61,7 +62,7 @@ class PodIndex(Struct, frozen=True):
 
 def summarise_usage(cluster: Cluster, index: PodIndex, owners: "ReservationPods") -> result.Summary:
     reservations = list(map(owners.use_of, index.reservations))
-    nodes = _measure_nodes(index, reservations)
+    nodes = _measure_nodes(index, reservations, cluster.objects(DeviceClass))
     gone = {removal.stored.record.uid for removal in cluster.removed}
     return result.Summary(
         workloads=list(_tally_workloads(index, cluster.bound)),
@@ -201,16 +202,17 @@ def why_pod_waits(pod: Pod) -> str:
     if pod.condition:
         return pod.condition.message
     # A pod is not tried until it has its device claims.
+    template = f"ResourceClaimTemplate/{pod.namespace}"
     needed = [
         f"ResourceClaim/{pod.namespace}/{entry.resource_claim_name}"
         if entry.resource_claim_name
-        else f"ResourceClaimTemplate/{pod.namespace}/{entry.resource_claim_template_name}"
+        else f"a claim from {template}/{entry.resource_claim_template_name}"
         for entry in pod.shape.device_claims
         if pod.claim_name(entry.name) is None
     ]
-    return (
-        f"Waiting for {' or '.join(needed)}, which the input lacks." if needed else "Not yet tried."
-    )
+    if needed:
+        return f"Waiting for {' or '.join(needed)}: it is not in the input, or a quota refuses it."
+    return "Not yet tried."
 
 
 def why_reservation_waits(reservation: Reservation) -> str:
@@ -218,8 +220,15 @@ def why_reservation_waits(reservation: Reservation) -> str:
     return scheduled.message if scheduled else "Not yet tried."
 
 
-def _measure_nodes(index: PodIndex, reservations: Iterable[ReservationUse]) -> list[NodeUse]:
+def _measure_nodes(
+    index: PodIndex, reservations: Iterable[ReservationUse], classes: Iterable[DeviceClass]
+) -> list[NodeUse]:
     requested = _requested({node.name: row for row, node in enumerate(index.nodes)}, index.pod_sets)
+    # Where a node does not list such a resource, its pods have it through device claims.
+    for name in {name for device_class in classes for name in device_class.backed_resources}:
+        for node, requests in zip(index.nodes, requested, strict=True):
+            if not node.allocatable.get(name):
+                requests.pop(name, None)
     idle: defaultdict[str, list[Resources]] = defaultdict(list)
     for reservation in reservations:
         idle[reservation.node].append(reservation.idle)

@@ -12,6 +12,7 @@ from moorage.api.core.storage import PersistentVolumeClaim, StorageClass
 from moorage.api.core.workloads import WORKLOADS
 from moorage.api.meta.objects import Deleted, Json, Key, Note, Object
 from moorage.api.meta.wire import decode
+from moorage.api.resource.claims import ResourceClaim
 from moorage.simulation.apiserver.apply import wanted_pods
 from moorage.simulation.apiserver.refused import drop_refused, keep_refused
 from moorage.simulation.apiserver.store import Cluster
@@ -22,7 +23,9 @@ from moorage.simulation.kinds import Reference
 Charges = Counter[tuple[str, str]]  # Amounts within one namespace, by quota's name and key.
 
 # Only through these kinds can a quota stop a pod.
-_CHARGED_KINDS: frozenset[type[Object]] = frozenset((Pod, PersistentVolumeClaim, *WORKLOADS))
+_CHARGED_KINDS: frozenset[type[Object]] = frozenset(
+    (Pod, PersistentVolumeClaim, ResourceClaim, *WORKLOADS)
+)
 
 
 class QuotaRefusal(NamedTuple):
@@ -84,7 +87,16 @@ class QuotaAdmission:
         self._catch_up()
         keys = ((pod.namespace, name) for name in pod.shape.claims)
         claims = (self._cluster.get(PersistentVolumeClaim, key) for key in keys)
+        keys_of_quotas = (key for quota in self.in_namespace(pod.namespace) for key in quota.hard)
+        if pod.shape.device_claims and any(
+            ResourceClaim.kind.group in key for key in keys_of_quotas
+        ):
+            return True
         return any(map(self._charges, (pod, *filter(None, claims))))
+
+    def refusal_of(self, record: Object) -> str:
+        """Return the API server's words if it would refuse a new object, and otherwise ""."""
+        return self._check([record], 1).message
 
     def receive(self, objects: Iterable[StoredObject]) -> None:
         """Take in the input. What is new in it uses no quota until `admit_input` has let it in."""
@@ -174,6 +186,8 @@ class QuotaAdmission:
             return not (given.node or given.phase)
         if isinstance(given, PersistentVolumeClaim):
             return not given.bound
+        if isinstance(given, ResourceClaim):
+            return not given.allocation
         return not (self._cluster.dependents(stored) or self._cluster.strays(stored))
 
     def _admit_given(self, stored: StoredObject) -> bool:

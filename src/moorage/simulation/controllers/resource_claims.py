@@ -6,9 +6,11 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.api.core.pod import Pod
+from moorage.api.core.resource_quota import ResourceQuota
 from moorage.api.core.selecting import Namespace
 from moorage.api.errors import FieldError
 from moorage.api.meta.objects import Json, Key, Note, OwnerReference
+from moorage.api.meta.times import format_time
 from moorage.api.resource.claims import (
     DELETE_PROTECTION,
     MAX_CONSUMERS,
@@ -40,7 +42,7 @@ class ResourceClaims:
         self._held_by: defaultdict[Key, dict[Key, None]] = defaultdict(dict)
         self._made_for: dict[tuple[Key, str], str] = {}  # A claim's name, by its pod and entry.
         self._models: dict[tuple[Key, str], tuple[ResourceClaim, Raw]] = {}
-        self._has_started = False
+        self._has_started = self._has_refused = False
 
     def react(self, changes: EventBatch) -> None:
         cluster = self._cluster
@@ -57,11 +59,15 @@ class ResourceClaims:
         for claim in changes.deleted(ResourceClaim):
             if claim.owner and (owner := cluster.get(Pod, (claim.namespace, claim.owner.name))):
                 pods = [*pods, owner]
-        if changes.touch(ResourceClaimTemplate) or not self._has_started:
-            self._has_started, pods = True, cluster.objects(Pod)
+        is_eased = self._has_refused and (
+            changes.deleted(ResourceClaim) or changes.touch(ResourceQuota)
+        )
+        if changes.touch(ResourceClaimTemplate) or is_eased or not self._has_started:
+            self._has_started, self._has_refused, pods = True, False, cluster.objects(Pod)
             self._models.clear()
         for pod in pods:
-            if pod.shape.device_claims and cluster.get(Pod, pod.key) is pod and not pod.finished:
+            is_due = pod.shape.device_claims and pod.uid not in cluster.bound and not pod.finished
+            if is_due and cluster.get(Pod, pod.key) is pod:
                 self._sync_pod(pod)
 
     def _sync_pod(self, pod: Pod) -> None:
@@ -93,6 +99,10 @@ class ResourceClaims:
         if (template.key, entry) not in self._models:
             self._models[template.key, entry] = self._model(template, entry)
         model, raw = self._models[template.key, entry]
+        if cluster.quotas and (why := cluster.quotas.refusal_of(model)):
+            cluster.note(Note("warning", f"{template}: some claims are not made: {why}."))
+            self._has_refused = True
+            return None
         prefix = f"{pod.name[:40].rstrip('.')}-{entry[:16]}-"
         owner = OwnerReference("v1", "Pod", pod.name, pod.uid, controller=True)
         name, uid = cluster.new_name(ResourceClaim, namespace, prefix), cluster.identities.new_uid()
@@ -163,18 +173,9 @@ class ResourceClaims:
             return
         if any((one.id, name) in reported for one in devices for name in one.failure_conditions):
             return
-        statuses = [
-            {
-                field: result[field]
-                for field in ("driver", "pool", "device", "shareID")
-                if field in result
-            }
-            | {"conditions": [{"type": name, "status": "True"} for name in names]}
-            for result in dig(stored.document(), "status", "allocation", "devices", "results")
-            if (names := result.get("bindingConditions"))
-        ]
         self._cluster.note(_PREPARED)
-        self._cluster.patch(stored, {"status": {"devices": statuses}})
+        reports = ready_reports(stored.document(), self._cluster.now)
+        self._cluster.patch(stored, {"status": {"devices": reports}})
 
     def _check_admin_access(self, item: ResourceClaim | ResourceClaimTemplate, field: str) -> None:
         """Refuse what an API server would. A namespace that the input lacks may have the label."""
@@ -187,6 +188,17 @@ class ResourceClaims:
                 where = f"{field}.devices.requests[{index}].exactly.adminAccess"
                 problem = f'needs the label {_ADMIN_ACCESS}: "true" on {namespace}'
                 raise stored.refuse(FieldError(where, problem))
+
+
+def ready_reports(claim: Json, now: float) -> list[Json]:
+    """Return the `status.devices` by which a claim's binding conditions are all met."""
+    met = {"status": "True", "reason": "Ready", "lastTransitionTime": format_time(now)}
+    return [
+        {key: result[key] for key in ("driver", "pool", "device", "shareID") if key in result}
+        | {"conditions": [{"type": name, **met} for name in names]}
+        for result in dig(claim, "status", "allocation", "devices", "results") or ()
+        if (names := result.get("bindingConditions"))
+    ]
 
 
 def _release(claim: ResourceClaim, staying: tuple[ClaimConsumer, ...]) -> Json:
