@@ -203,8 +203,8 @@ class GangScheduler:
 
     def _retire(self, gang: Gang, now: float) -> None:
         """Forget a gang that has no members left, once its group has heard of its preemption."""
-        state, has_successor = self._states.get(gang), gang.key in self._ledger.gangs.by_key
-        if state and not has_successor:
+        if state := self._states.get(gang):
+            state.conditions.pop(status.SCHEDULED, None)  # That is for its next members to say.
             state.follow_group(self._ledger.gangs.group_of(gang.key))
             if self._write_status(gang, state, now):
                 return
