@@ -1,6 +1,8 @@
 """A hub's decider behind the unreliable network, with its read-only watches of members."""
 
 from functools import partial
+from itertools import count
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -34,11 +36,18 @@ class MemberWatch:
         return self.estimator.observe(events)
 
 
+class Decision(NamedTuple):
+    action: object
+    number: int  # Writes may land in another order than this.
+    watched: frozenset  # These members' room was known exactly.
+
+
 class HubLink(Link):
     def __init__(self, *arguments):
         self.reachable = {}  # The clusters of the members that can be watched now, by name.
         self.shown = {}  # The version of each object that the hub was last shown, by uid.
-        self.measured_exactly = {}  # By binding's uid, the members watched at its last decision.
+        self.decisions = {}  # By binding's uid, the last one.
+        self._numbers = count()
         self._member_watches = {}
         self.denial = ""  # What the server said of the latest write, if it refused it.
         super().__init__(*arguments)
@@ -69,8 +78,10 @@ class HubLink(Link):
         super().decide(limit)
         for action, _ in self._requests[before:]:
             # A write that is sent again was decided earlier.
-            if self.measured_exactly.get(action.target.uid, (None,))[0] is not action:
-                self.measured_exactly[action.target.uid] = action, frozenset(self._member_watches)
+            last = self.decisions.get(action.target.uid)
+            if last is None or last.action is not action:
+                decision = Decision(action, next(self._numbers), frozenset(self._member_watches))
+                self.decisions[action.target.uid] = decision
 
     def write(self):
         """A refusal comes with the server's words, or now and then with some webhook's."""

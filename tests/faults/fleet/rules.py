@@ -13,6 +13,7 @@ class Rules:
         self._link, self._members = link, members
         self.troubled = set()  # Tainted or deleted at some time since the last rest.
         self._given_up_on = set()  # Since then, they took too long to report some replicas.
+        self._last_by_summary = {}  # By member, the latest such decision that has added to it.
         self.safety = [
             self.never_more_than_wanted,
             self.never_the_same_room_twice,
@@ -44,19 +45,26 @@ class Rules:
                 yield f"{new} is on more than {new.most_clusters} clusters: {new.clusters}"
 
     def never_the_same_room_twice(self, before, after):
-        """A summary hides how room is split over nodes, so only a watched member answers for it."""
+        """A summary hides how room is split over nodes, so only a watched member answers for it.
+
+        A write that was overtaken by a later decision from the summary answers for the total only.
+        """
         for binding in before.bindings.values():
             if binding.unreported_since + self._link.settings.unreported_seconds <= before.now:
                 self._given_up_on.update(binding.unreported)
         careful = [binding for binding in after.bindings.values() if binding.checks_room]
         for old, new in _changed(before, after):
-            _, exact = self._link.measured_exactly[new.uid]
+            _, number, watched = self._link.decisions[new.uid]
             for name in _grown(old, new) if new.checks_room else ():
-                if name in self._given_up_on and name not in exact:
+                last_by_summary = self._last_by_summary.get(name, -1)
+                if name not in watched:
+                    self._last_by_summary[name] = max(last_by_summary, number)
+                if name in self._given_up_on and name not in watched:
                     yield Exemption.UNREPORTED_REPLICAS
                     continue
                 free = self._free(name, lambda pod: pod.name.startswith("local"))
-                if name in exact and len(free) > 1:  # Then all replicas are of one size.
+                is_exact = name in watched and number > last_by_summary
+                if is_exact and len(free) > 1:  # Then all replicas are of one size.
                     free = [cpus - cpus % new.cpu for cpus in free]
                 given = sum(binding.clusters.get(name, 0) * binding.cpu for binding in careful)
                 yield CHECKED
