@@ -25,7 +25,8 @@ from tests.support.seats import TWO_SEATS_A_SHARE, flow_metric, one_share
 
 PODS_ON_A_NODE = 50
 START_SECONDS = 90
-UNLIMITED = 100_000
+# Requests a second, by account. A FlowSchema that is named `kube-scheduler` is built in.
+PEERS = {"kube-scheduler-default": 50, "kube-scheduler-unlimited": 100_000}
 
 
 def start_kube_scheduler(cluster: LiveCluster, account: str, rate: int) -> Process:
@@ -87,7 +88,7 @@ def main() -> int:
         ours = race(cluster, "moorage", cluster.start_scheduler, options)
         theirs = max(
             race(cluster, account, partial(start_kube_scheduler, cluster, account, rate), options)
-            for account, rate in (("kube-scheduler", 50), ("kube-scheduler-unlimited", UNLIMITED))
+            for account, rate in PEERS.items()
         )
     if not theirs:
         sys.exit(f"kube-scheduler bound nothing in {START_SECONDS} s, so there is no ratio")
