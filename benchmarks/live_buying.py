@@ -44,7 +44,7 @@ MODES = ("full", "lead", "karpenter")  # The last leaves its marks on the pods.
 KINDS = ("InstanceCatalog", "NodePool", "Cohort", "StorageClass", "DaemonSet")
 PODS_AT_REST = 10
 RENEW_SECONDS = 2
-SETTLE_SECONDS = 15  # The first search for nodes to disrupt may be 10 seconds away.
+SETTLE_SECONDS = 15  # The next search for nodes to disrupt may be 10 seconds away.
 PATIENCE_SECONDS = 120
 NAME = "default-scheduler"
 CLAIMS = collection_of(NodeClaim.kind)
@@ -139,7 +139,13 @@ def measure_rest(plane: ControlPlane, url: str, seconds: float) -> float:
     wait_for(lambda: answers_ok(f"{url}/readyz"))
     unbound = "/api/v1/pods?fieldSelector=spec.nodeName%3D"
     wait_for(lambda: not plane.request("GET", unbound)["items"])
-    time.sleep(SETTLE_SECONDS)
+
+    def has_settled() -> bool:
+        so_far = writes(url)
+        time.sleep(SETTLE_SECONDS)
+        return writes(url) == so_far
+
+    wait_for(has_settled)
     before = writes(url)
     time.sleep(seconds)
     return writes(url) - before
