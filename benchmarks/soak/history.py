@@ -39,6 +39,9 @@ class History:
 
     def __init__(self, clusters: dict[str, LiveCluster]) -> None:
         self._clusters = clusters
+        # A custom kind's cache starts at its first request, and knows no history before that.
+        for cluster, _, path in _SOURCES:
+            clusters[cluster].request("GET", f"{path}?resourceVersion=0")
         self._revision = self._latest_revision()
 
     def objects(self) -> list[Change]:
