@@ -190,6 +190,21 @@ def test_no_loan_is_announced_for_another_pool_that_needs_the_drifted_nodes_own_
     assert story.engine.take_notices() == []
 
 
+def test_no_loan_is_announced_for_a_lender_whose_quota_the_drifted_node_has_borrowed():
+    story = borrowing(4)
+    story.delete("web")
+    node = story.our_claims()[0]
+    story.add(our_pod("anywhere", None, on=node, phase="Running", **OWNED))
+    rule = {"key": INSTANCE_TYPE, "operator": "In", "values": ["c8"]}
+    story.patch("NodePool/general", spec={"template": {"spec": {"requirements": [rule]}}})
+    story.set_condition(node, "Drifted")
+    story.engine.take_notices()
+    story.run(3600)
+
+    assert story.steps() == []
+    assert story.engine.take_notices() == []
+
+
 def test_no_part_of_a_loan_is_offered_while_another_pools_deleted_node_holds_the_rest():
     story = KarpenterStory()
     story.add(small_catalog(), team_pool("committed", 8), team_pool("general", 4))

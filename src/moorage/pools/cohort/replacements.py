@@ -126,9 +126,13 @@ class Replacements:
         """Say whether the cohort can cover the machines while those that they replace still run.
 
         An old machine's quota serves a replacement in its own pool, but not one in another.
+        Nor is a pool's own quota there for it while that is lent.
         """
-        loans = self._state.loans_if(plus=machines)
-        return not any(loans.unbacked(machine.pool) for machine in machines)
+        before, after = self._state.loans, self._state.loans_if(plus=machines)
+        pools = {machine.pool for machine in machines}
+        members = {other.member.pool for pool in pools for other in after.cohort_members[pool]}
+        had, has = (sum(map(loans.unbacked, members), Counter[str]()) for loans in (before, after))
+        return has <= had and not any(map(after.unbacked, pools))
 
     def _exceed_idle_quota(self, machines: list[Machine]) -> bool:
         needed = Counter[tuple[str, str]]()
