@@ -44,7 +44,10 @@ def for_replaced(snapshot, shown, pools, resource):
 
 
 def for_cuts(history, snapshot, group, resource):
-    """Yield what each cut took away, as far as the claims from before it are still there."""
+    """Yield what each cut took away, as far as the claims from before it are still there.
+
+    A deleted cohort's loan lasts until its limit is lowered, and Karpenter may launch on it.
+    """
     claims = [history.claims[claim.uid] for claim in snapshot.claims_in(group)]
     for edit in history.edits:
         if edit.group == group and not edit.is_absorbed:
@@ -52,9 +55,14 @@ def for_cuts(history, snapshot, group, resource):
                 claim.facts.size[resource]
                 for claim in claims
                 if (claim.decision or claim).tick <= edit.shown_tick
+                or (edit.changes_membership and _raced_the_handback(claim, snapshot))
             )
             cut = math.inf if edit.changes_membership else edit.cut.get(resource, 0)
             yield Exemption.QUOTA_CUT, min(cut, older)
+
+
+def _raced_the_handback(claim, snapshot):
+    return claim.has_raced and not claim.decision and not snapshot.cohort_of(claim.facts.pool)
 
 
 def for_refused_evictions(snapshot, pools, resource):
