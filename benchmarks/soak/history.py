@@ -4,11 +4,14 @@ import json
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
+from http import HTTPStatus
 from http.client import HTTPSConnection
 from typing import NamedTuple
 
 from benchmarks.soak.clusters import HUB, MEMBERS
-from tests.support.live import LiveCluster
+from moorage.sandbox.errors import RequestError
+from tests.support.live import LiveCluster, eventually
 from tests.support.live_fleets import BINDINGS
 from tests.support.replicas import NODES, PODS, RESERVATIONS
 
@@ -41,7 +44,7 @@ class History:
         self._clusters = clusters
         # A custom kind's cache starts at its first request, and knows no history before that.
         for cluster, _, path in _SOURCES:
-            clusters[cluster].request("GET", f"{path}?resourceVersion=0")
+            eventually(partial(_has_watch_cache, clusters[cluster], path))
         self._revision = self._latest_revision()
 
     def objects(self) -> list[Change]:
@@ -86,3 +89,13 @@ class History:
                 Change(revision, cluster, kind, event["object"], event["type"] == "DELETED")
             )
         return changes
+
+
+def _has_watch_cache(cluster: LiveCluster, path: str) -> bool:
+    try:
+        cluster.request("GET", f"{path}?resourceVersion=0")
+    except RequestError as error:
+        if error.status != HTTPStatus.TOO_MANY_REQUESTS:
+            raise
+        return False
+    return True
