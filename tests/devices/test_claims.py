@@ -8,7 +8,7 @@ import pytest
 from moorage.api.errors import InputError
 from moorage.api.kinds import all_kinds
 from tests.support import asking
-from tests.support.builders import daemon_set, deployment, manifest, node, patched, pod, reservation
+from tests.support.builders import daemon_set, deployment, manifest, node, patched, pod
 from tests.support.clouds import CloudStory, catalog, machine, pool
 from tests.support.devices import (
     ATTRIBUTES,
@@ -290,28 +290,6 @@ def test_a_gang_shares_a_claim_within_the_domain_that_has_its_devices(cluster):
 
     assert cluster.placement() == {"n3": 2, "n4": 1}
     assert len(cluster.get("ResourceClaim/link")["status"]["reservedFor"]) == 3
-
-
-def test_a_reservation_promises_no_device_that_it_cannot_hold(cluster):
-    cluster.add(device_class(extendedResourceName=GPU), *gpu_node("n1"))
-    cluster.add(reservation("spare", resources={GPU: 1}, owners={"app": "ml"}))
-    cluster.settle()
-    assert "which no reservation holds" in str(cluster.get("Reservation/spare")["status"])
-
-
-def test_pools_neither_launch_for_a_claim_nor_move_its_pod():
-    cluster = CloudStory()
-    cluster.add(catalog(machine("small", 2, 0.1)), pool(), deployment("seed", cpu=1))
-    cluster.settle()
-    [bought] = cluster.names("Node")
-    cluster.add(device_class(), claim_template(), resource_slice(bought))
-    cluster.add(deployment("ml", 2, cpu="100m", spec=OWN))
-    cluster.settle()
-    assert "no node is launched for a device claim" in cluster.why_waiting(app="ml")
-
-    cluster.add(node("roomy", cpu=64))
-    cluster.settle()
-    assert (cluster.names("Node"), cluster.removed()) == ([bought, "roomy"], [])
 
 
 def test_a_snapshot_keeps_what_is_allocated_but_no_drivers_parameters(cluster):

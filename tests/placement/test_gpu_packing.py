@@ -1,7 +1,8 @@
 import pytest
 
 from moorage.placement import select
-from tests.support.builders import deployment, node, pod
+from tests.support.builders import HOSTNAME, deployment, node, pod
+from tests.support.devices import claim_template, device, device_class, resource_slice, using
 from tests.support.stories import Story
 
 GPU = "nvidia.com/gpu"
@@ -96,3 +97,42 @@ def test_a_run_of_equal_pods_stops_before_it_strands_gpus_in_a_large_cluster(mon
     story = packed(*(gpu_node(f"n{index}") for index in range(4)), deployment("web", 16, cpu=8))
 
     assert list(story.placement().values()) == [4] * 4
+
+
+def claiming(name, template="gpu", **rest):
+    return pod(name, spec=using(template=template), **rest)
+
+
+@pytest.mark.parametrize("asks", [{"spec": using(template="gpu")}, {"resources": {GPU: 1}}])
+def test_claimed_gpus_are_kept_whole_and_keep_their_cpus(asks):
+    story = packed(
+        *(node(name, cpu=16) for name in ("busy-cpus", "one-taken")),
+        *(resource_slice(name, 4) for name in ("busy-cpus", "one-taken")),
+        node("plain", cpu=64),
+        device_class(extendedResourceName=GPU),
+        claim_template(),
+        pod("there", cpu=6, on="busy-cpus"),
+        claiming("first", node_selector={HOSTNAME: "one-taken"}),
+    )
+    story.add(pod("small", cpu=1, **asks), pod("web", cpu=1))
+    story.settle()
+
+    assert (story.node_of("small"), story.node_of("web")) == ("one-taken", "plain")
+
+
+def test_a_partition_goes_to_a_gpu_that_is_already_divided():
+    def divisible(name, gpus):
+        sets = {f"gpu-{n}": {"memory": 2} for n in range(gpus)}
+        halves = [device(f"{gpu}-{n}", counters={gpu: {"memory": 1}}) for gpu in sets for n in "ab"]
+        return node(name), resource_slice(name, halves, counters=sets)
+
+    story = packed(
+        *divisible("one-whole", 1),
+        *divisible("three", 3),
+        device_class(),
+        claim_template(),
+        claiming("first", node_selector={HOSTNAME: "three"}),
+        claiming("second"),
+    )
+
+    assert story.node_of("second") == "three"

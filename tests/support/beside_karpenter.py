@@ -74,7 +74,7 @@ def step_of(action):
     target, kind = action.target, action.target.kind.name
     if isinstance(action, Bind | Evict | Preempt):
         return f"{type(action).__name__.lower()} {target.name}"
-    if isinstance(action, Create):
+    if isinstance(action, Create) and kind != "ResourceClaim":
         return f"claim in {action.document['metadata']['labels'][POOL]}"
     if isinstance(action, Delete):
         return f"delete {kind}"

@@ -482,6 +482,10 @@ spec:
                       additionalProperties:
                         type: integer
                         minimum: 0
+                    resourceSlices:
+                      type: array
+                      items:
+                        x-kubernetes-preserve-unknown-fields: true
               zones:
                 type: array
                 items:

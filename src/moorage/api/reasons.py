@@ -68,10 +68,7 @@ class FilterRule(Enum):
     # By these, a node refuses a reservation.
     PINNED_NODE = "Reservation", "node(s) didn't match the nodeName specified by reservation"
     POLICY_CONFLICT = "Reservation", "node(s) reservation allocate policy conflict"
-    DEVICES_NOT_HELD = (
-        "Reservation",
-        "node(s) would need a device claim, which no reservation holds",
-    )
+    DEVICES_NOT_HELD = "Reservation", "node(s) had no device plugin for {key}"
     NODE_IN_FLIGHT = "Reservation", "node(s) were not ready"
     NO_OWNER_TO_ADOPT = (
         "Reservation",

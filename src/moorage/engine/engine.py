@@ -24,7 +24,7 @@ from moorage.api.moorage.placeholder import PlaceholderSettings, is_placeholder
 from moorage.api.moorage.reservation_set import PodDefaults, ReservationSet, SetWorkload
 from moorage.api.pool_policy import PoolPolicy, ProvisionerMode
 from moorage.api.resource import slices
-from moorage.api.resource.claims import ResourceClaim
+from moorage.api.resource.claims import DeviceClass, ResourceClaim
 from moorage.engine.inspect import Inspector
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.storage import StorageObject
@@ -302,7 +302,7 @@ class Engine:
         elif isinstance(item, StorageObject):
             self._observe_storage(item, exists)
         elif item.kind.group == slices.GROUP:
-            self._devices().observe(item, exists)
+            self._observe_device_object(item, exists)
         elif item.kind in POOL_KINDS:
             self._observe_pool_object(item, exists)
 
@@ -314,6 +314,11 @@ class Engine:
             observe_again = partial(self._observe_pod, exists=True)
             scheduler.devices = DeviceScheduling(scheduler, self._writes, observe_again)
         return scheduler.devices
+
+    def _observe_device_object(self, item: Object, exists: bool) -> None:
+        self._devices().observe(item, exists)
+        if self._pools and isinstance(item, slices.ResourceSlice | DeviceClass):
+            self._pools.observe(item, exists)
 
     def _observe_storage(self, item: StorageObject, exists: bool) -> None:
         self._ledger.set_storage(item, exists)
@@ -368,6 +373,8 @@ class Engine:
         return [
             *filter(None, ledger.nodes.nodes),
             *ledger.storage.node_drivers.values(),
+            *ledger.device_classes.values(),
+            *(ledger.devices.inventory.slices() if ledger.devices else ()),
             *self._kept_for_pools.values(),
             *(pod for pod in pods if pod.shape.is_daemon_or_static),
         ]

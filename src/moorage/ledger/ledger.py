@@ -153,6 +153,13 @@ class Ledger:
                 self.resources.set_backed(devices.backing)
         self._reconsider_everything()
 
+    def deallocate(self, claim: ResourceClaim, row: int) -> None:
+        """Free a claim's devices on a node until the present trial ends."""
+        assert self.devices
+        assert self._undo is not None
+        self.devices.set_claim(replace(claim, allocation=None, reserved_for=()), exists=True)
+        self._record(row, True, self.devices.set_claim, claim, True)
+
     def set_pod_group(self, group: PodGroup, exists: bool) -> None:
         if self.gangs.set_group(group, exists):
             self._reconsider_everything()
@@ -266,7 +273,9 @@ class Ledger:
                 self.nodes.drop_row(row)
         return changes
 
-    def _record(self, row: int, frees: bool, undo: Callable[..., None], *arguments: object) -> None:
+    def _record(
+        self, row: int, frees: bool, undo: Callable[..., object], *arguments: object
+    ) -> None:
         self.generation = self._clock = self._clock + 1
         if self._undo is not None:
             generations = self.row_generations

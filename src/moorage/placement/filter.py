@@ -233,11 +233,9 @@ def _static_checks(incoming: IncomingPod) -> list[Check]:
 
 def cluster_facts(ledger: Ledger, shape: Shape) -> Hashable:
     """Return what the filters learn from existing nodes about the new ones that suit a pod."""
-    if not (shape.needs.features or shape.device_claims or ledger.device_classes):
+    if not shape.needs.features:
         return None
-    incoming = IncomingPod(ledger, shape)
-    lacking = node_declared_features.pools_lacking(incoming)
-    return lacking, dynamic_resources.why_not_launched(incoming)
+    return node_declared_features.pools_lacking(IncomingPod(ledger, shape))
 
 
 def _passing(rows: Rows, checks: Iterable[Check]) -> Rows:

@@ -10,6 +10,7 @@ from moorage.api.core.node import NOT_READY, UNREACHABLE, Node
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.labels import (
     AWAITED_BY,
+    AWAITED_DRIVERS,
     BORROWED_FROM,
     DISRUPTED,
     DO_NOT_DISRUPT,
@@ -121,6 +122,12 @@ class Machine(NamedTuple):
         return annotations.get(AWAITED_BY, "")
 
     @property
+    def awaited_drivers(self) -> list[str]:
+        """The device drivers that must publish on its node before that counts as ready."""
+        text = self.claim.annotations.get(AWAITED_DRIVERS) if self.claim else None
+        return text.split(",") if text else []
+
+    @property
     def is_deleted(self) -> bool:
         """Whether its claim or its node has a deletion timestamp."""
         return _is_deleted(self.claim, self.node)
@@ -229,20 +236,22 @@ def stored_machine(claim: NodeClaim | None, node: Node | None, catalog: Catalog)
         capacity = {**capacity, **{name: n for name, n in node.pool_info.capacity.items() if n}}
     first, drain = claim or node, DrainRecord.of(node)
     assert first
-    phase, size = _phase(claim, node, drain), {**capacity, NODES: 1}
+    phase, size = _phase(claim, node, drain, catalog), {**capacity, NODES: 1}
     return Machine(
         first.name, phase, labels, size, first.created, annotations, allocatable, claim, node, drain
     )
 
 
-def _phase(claim: NodeClaim | None, node: Node | None, drain: DrainRecord | None) -> Phase:
+def _phase(
+    claim: NodeClaim | None, node: Node | None, drain: DrainRecord | None, catalog: Catalog
+) -> Phase:
     if drain and drain.reason == RECLAIMED:
         return Phase.RECLAIMING
     if _is_deleted(claim, node) or (drain and drain.reason == EXPIRED):
         return Phase.TERMINATING
     if drain:
         return Phase.DRAINING
-    if claim is None or (node and _is_ready(claim, node)):
+    if claim is None or (node and _is_ready(claim, node, catalog)):
         return Phase.READY
     return Phase.LAUNCHED if claim.provider_id or node else Phase.CREATED
 
@@ -252,13 +261,16 @@ def _is_deleted(claim: NodeClaim | None, node: Node | None) -> bool:
     return bool((claim and claim.terminating) or (pool_info and pool_info.terminating))
 
 
-def _is_ready(claim: NodeClaim, node: Node) -> bool:
+def _is_ready(claim: NodeClaim, node: Node, catalog: Catalog) -> bool:
     """Say whether the node is ready for pods, even if the claim's condition does not say so yet."""
     if claim.initialized is not None:
         return True
     startup_taints = _STARTUP_TAINTS | {taint.key for taint in claim.spec.startup_taints}
     devices = (name for name, amount in claim.requests.items() if amount and "/" in name)
-    has_devices = all(node.allocatable.get(name) for name in devices)
+    missing = {name for name in devices if not node.allocatable.get(name)}
+    # Its first node may have shown that the type has these through a DeviceClass, and no plugin.
+    if missing and (launched := catalog.type_for(claim, offering_key(node.labels)[0])):
+        missing = {name for name in missing if launched.allocatable.get(name) != 0}
     keys = (taint.key for taint in node.taints)
     is_starting = any(key in startup_taints or key.startswith(_READINESS_TAINTS) for key in keys)
-    return has_devices and not is_starting
+    return not (missing or is_starting)

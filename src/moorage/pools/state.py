@@ -12,12 +12,14 @@ from msgspec.structs import replace
 from moorage.api.core.node import DRAIN_TAINT, ExpectedNode, Node
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.core.storage import CSINode
-from moorage.api.karpenter.labels import GUARDED, READY_LABELS
+from moorage.api.karpenter.labels import AWAITED_DRIVERS, GUARDED, READY_LABELS
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.meta.objects import Object
 from moorage.api.meta.selectors import HOSTNAME
 from moorage.api.moorage.cohort import Cohort
 from moorage.api.pool_policy import PoolPolicy, ProvisionerMode
+from moorage.api.resource.claims import DeviceClass
+from moorage.api.resource.slices import ResourceSlice
 from moorage.ledger.arrays import Rows
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.workqueue import WorkQueue
@@ -116,7 +118,8 @@ class PoolState:
             _set(self.cohorts, item.name, item if exists else None)
         elif isinstance(item, CatalogSource):
             self._changed(*_FROM_CATALOGS)
-        self._changed(*(() if isinstance(item, NodeClaim) else _FROM_TERMS))
+        is_of_terms = not isinstance(item, NodeClaim | ResourceSlice | DeviceClass)
+        self._changed(*(_FROM_TERMS if is_of_terms else ()))
 
     def _observe_node(self, node: Node, exists: bool) -> None:
         before = self.nodes.get(node.name)
@@ -174,7 +177,11 @@ class PoolState:
                 if node and not claim and self._orphans.get(node.uid) == owner:
                     machine = machine._replace(phase=Phase.TERMINATING)
             self._joined[key] = machine
-        machines = with_replacements_marked([*self._joined.values(), *self.unstored.values()])
+        stored = [
+            self._with_drivers(machine) if AWAITED_DRIVERS in machine.annotations else machine
+            for machine in self._joined.values()
+        ]
+        machines = with_replacements_marked([*stored, *self.unstored.values()])
         return sorted(machines, key=lambda machine: (machine.created, machine.name))
 
     @cached_property
@@ -252,7 +259,16 @@ class PoolState:
         daemons = DaemonOverhead(alone, self.daemons.shapes, later)
         instance = self.catalog.offerings.get(machine.offering)
         limits = self.model.attach_limits.of(instance.type) if instance else {}
-        expected = ExpectedNode(daemons.on(0), limits)
+        launched = self.catalog.type_for(machine.claim, machine.offering[0])
+        slices = launched.slices if launched else ()
+        if launched and slices and self.ledger.devices:
+            from moorage.pools.offerings.devices import left_by_daemons  # Most clusters have none.
+
+            slices = left_by_daemons(self.ledger.devices, slices, daemons.on(0))
+            # The claim may list GPUs that its node will have only through a DeviceClass.
+            backed = (name for name, amount in launched.allocatable.items() if not amount)
+            allocatable = {**allocatable, **dict.fromkeys(backed, 0)}
+        expected = ExpectedNode(daemons.on(0), limits, slices)
         return replace(node, allocatable=daemons.left_of(allocatable, 0), expected=expected)
 
     def quotas(
@@ -300,6 +316,14 @@ class PoolState:
                     of_type = late.setdefault((machine.pool, machine.offering[0]), {})
                     of_type[key] = machine.node.labels[key]
         return late
+
+    def _with_drivers(self, machine: Machine) -> Machine:
+        """Keep a machine in flight until its drivers have published, which Karpenter does not."""
+        if machine.phase is not Phase.READY or machine.node is None:
+            return machine
+        published = self.model.slices.drivers_on(machine.node.name)
+        is_ready = set(machine.awaited_drivers).issubset(published)
+        return machine if is_ready else machine._replace(phase=Phase.LAUNCHED)
 
     def _loans(self, machines: Iterable[Machine]) -> Loans:
         return Loans(self.cohort_quotas, machines, self.catalog)

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from moorage.api.actions import Patch
-from moorage.api.karpenter.labels import BORROWED_FROM, NODES, PRICE
+from moorage.api.karpenter.labels import AWAITED_DRIVERS, BORROWED_FROM, NODES, PRICE
 from moorage.api.meta.objects import Object
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, format_resources
 from moorage.api.meta.selectors import Labels
 from moorage.api.moorage.cohort import Cohort, CohortStatus
 from moorage.pools.cohort.loans import Loans
 from moorage.pools.cohort.quota import Account
-from moorage.pools.machine import Machine
+from moorage.pools.machine import Machine, Phase
 from moorage.pools.nodeclaim.template import format_price
 from moorage.pools.state import PoolState
 
@@ -49,7 +49,11 @@ def _machine_patches(machine: Machine, loans: Loans) -> Iterator[Patch]:
     if machine.node and machine.node.pool_info:
         bearers.append((machine.node, machine.node.pool_info.annotations))
     for target, annotations in bearers:
-        if changes := {key: text for key, text in wanted.items() if annotations.get(key) != text}:
+        changes = {key: text for key, text in wanted.items() if annotations.get(key) != text}
+        # A driver that restarts later on must not make the node look new again.
+        if AWAITED_DRIVERS in annotations and machine.phase is Phase.READY:
+            changes[AWAITED_DRIVERS] = None
+        if changes:
             yield Patch(target, {"metadata": {"annotations": changes}})
 
 

@@ -27,7 +27,7 @@ from moorage.catalogs.ec2_types import PRICES, listed_types
 from moorage.engine.inspect.pools import Catalog, InstanceOffering
 from moorage.questions.request import PlanRequest, as_documents
 from moorage.simulation import Cluster, Reference, add_documents
-from moorage.simulation.controllers.cloud import declare_features
+from moorage.simulation.controllers.cloud import declare_features, slices_of
 from moorage.simulation.controllers.csi_drivers import registration
 
 _MAX_NODES = 5_000  # The largest cluster that Kubernetes supports.
@@ -118,6 +118,7 @@ def _add_nodes(cluster: Cluster, wanted: Counter[str], zones: Sequence[str]) -> 
                 nodes[name] = product.labels
                 added.append(_node(name, product))
                 declare_features(added[-1], cluster)
+                drivers += slices_of(added[-1], product.type)
                 if not cluster.get(CSINode, ("", name)):
                     drivers += registration({"name": name}, {}, cluster.objects)
     _add(cluster, "--nodes", [*added, *drivers])

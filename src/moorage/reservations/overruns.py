@@ -8,6 +8,7 @@ from moorage.api.moorage.reservation_set import SET_LABEL
 from moorage.api.wording import listed, some
 from moorage.ledger.holds import Hold, PodInfo, share
 from moorage.reservations.cache import ReservationCache
+from moorage.reservations.scheduling import NO_CLAIMS
 
 
 def may_leave(reservation: Reservation) -> bool:
@@ -25,6 +26,9 @@ def shortage(cache: ReservationCache, hold: Hold, *, after_moves: bool = False) 
     # The ledger also counts what is in flight, so it is short of at least as much.
     names = (*hold.usable, PODS)
     suspects = [name for name in names if ledger.resources[name].free_at[row] < 0]
+    if node and ledger.devices:  # A hold keeps no device that only a DeviceClass offers.
+        backed = (name for name in hold.usable if name in ledger.devices.backing)
+        suspects += [name for name in backed if not node.allocatable.get(name)]
     if node is None or not suspects:
         return {}
     pods = _counted_pods(cache, row)
@@ -46,6 +50,8 @@ def shortage(cache: ReservationCache, hold: Hold, *, after_moves: bool = False) 
 
 def describe_overrun(cache: ReservationCache, hold: Hold) -> str:
     """Return what the hold lacks and which pods are in its way, or "" if it is intact."""
+    if hold.reservation.shape.device_claims:  # It got those after it was placed.
+        return NO_CLAIMS
     if not (lacking := shortage(cache, hold)):
         return ""
     others = [

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,10 +15,12 @@ from moorage.api.meta.objects import is_true
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.api.meta.selectors import Selector
 from moorage.api.reasons import FilterReason, FilterRule
+from moorage.api.wording import some
 from moorage.ledger.arrays import Mask, Rows
 from moorage.ledger.holds import Hold, PodInfo, share
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nominations import Cause
+from moorage.ledger.resources import UNLIMITED, ResourceColumn
 from moorage.ledger.topology import ShapePods
 from moorage.ledger.writes import Writes
 from moorage.placement.filter import Fit
@@ -28,6 +31,14 @@ from moorage.reservations.owners import fullness, is_adoptable, matches, matches
 _ANY_PRE_ALLOCATABLE = OwnerRule(Selector.of({PRE_ALLOCATABLE: "true"}), None, None)
 # Finding the pods that cover an amount is a knapsack problem, so the search is cut off.
 _MOST_COMBINATIONS = 256
+NO_CLAIMS = (
+    "a reservation cannot hold the devices of spec.resourceClaims; set that to [] in its template "
+    "to reserve the rest, or request a device plugin's resource"
+)
+_NOT_HELD = (
+    "Only a DeviceClass backs {}, and a reservation cannot hold its devices; remove that request "
+    "to reserve the rest, or run a device plugin."
+)
 _Choice = tuple[list[PodInfo], Resources]  # Some pods, and the room that they leave.
 
 
@@ -246,6 +257,13 @@ def needs_adoptee(reservation: Reservation) -> bool:
     return reservation.spec.pre_allocation and is_true(reservation.labels, PRE_ALLOCATION_REQUIRED)
 
 
+def _listing(column: ResourceColumn, resource: str) -> Check:
+    """Return the check that a node has a resource from a plugin, and not through a DeviceClass."""
+    return Check(
+        FilterRule.DEVICES_NOT_HELD, lambda rows: column.allocatable[rows] < UNLIMITED, key=resource
+    )
+
+
 class ReservationScheduler:
     """Finds a node for a reservation, as if for a pod made from its template."""
 
@@ -253,6 +271,7 @@ class ReservationScheduler:
         self._selections, self._ledger, self._writes = selections, selections.ledger, writes
         # The last selection that found no node, with the ledger's generation at the time.
         self._last_failure: tuple[NodeSelection, int] | None = None
+        self._unclaiming: WeakKeyDictionary[Shape, Shape] = WeakKeyDictionary()
 
     def adoption(self, reservation: Reservation) -> Adoption:
         return Adoption(self._ledger, self._writes, reservation)
@@ -300,8 +319,14 @@ class ReservationScheduler:
     def explain(self, reservation: Reservation) -> str:
         """Return the message that says why the reservation fits no node."""
         fit, nodes = self.selection_for(reservation).fit, self._ledger.nodes
+        if fit.blocker == NO_CLAIMS and not nodes.count:
+            return f"{NO_CLAIMS}."
         if fit.blocker or not needs_adoptee(reservation):
-            return fit.diagnose().message(nodes.count)
+            message, backed = fit.diagnose().message(nodes.count), self._backed(reservation.shape)
+            listed = set[str]().union(*(node.allocatable for node in nodes.real() if backed))
+            if unlisted := [name for name in backed if name not in listed]:
+                return f"{message.removesuffix('.')}. {_NOT_HELD.format(some(unlisted))}"
+            return message
         has_candidates = np.isin(nodes.rows, self.adoption(reservation).rows_with_candidates(fit))
         diagnosis = fit.diagnose(given_room=True)
         for rows, rule in (
@@ -316,6 +341,8 @@ class ReservationScheduler:
         self, reservation: Reservation, *, in_flight_too: bool = False
     ) -> NodeSelection:
         shape, pinned = reservation.shape, reservation.pinned_node
+        if shape.device_claims or self._backed(shape):
+            shape = self._without_claims(shape)
         if reservation.allocatable != shape.needs.requests:
             # Once placed, it keeps its size whatever the template has come to say.
             shape = replace(shape, needs=replace(shape.needs, requests=reservation.allocatable))
@@ -325,11 +352,22 @@ class ReservationScheduler:
             return selection
         incoming = IncomingPod(self._ledger, shape)
         checks = self._checks(pinned, has_policy, in_flight_too)
-        selection = self._selections.new(incoming, checks)
-        if devices := selection.fit.devices:
-            checks.append(Check(FilterRule.DEVICES_NOT_HELD, devices.needs_no_claim))
-            selection = self._selections.new(incoming, checks)
-        return self._selections.keep(key, selection)
+        if backed := self._backed(shape):
+            resources = self._ledger.resources
+            checks += (_listing(resources[name], name) for name in backed)
+        return self._selections.keep(key, self._selections.new(incoming, checks))
+
+    def _backed(self, shape: Shape) -> list[str]:
+        return self._ledger.devices.backed_resources(shape) if self._ledger.devices else []
+
+    def _without_claims(self, shape: Shape) -> Shape:
+        """Return a shape that gets no devices through a claim, since a hold would keep none."""
+        if shape not in self._unclaiming:
+            problem = shape.problem or (NO_CLAIMS if shape.device_claims else "")
+            self._unclaiming[shape] = replace(
+                shape, device_claims=(), is_of_reservation=True, problem=problem
+            )
+        return self._unclaiming[shape]
 
     def _checks(self, pinned: str, has_policy: bool, in_flight_too: bool) -> list[Check]:
         ledger = self._ledger

@@ -183,7 +183,7 @@ def _launch(client: BlockingClient, path: str) -> None:
         # The status must name the node before it exists, or the two would count as two machines.
         client.request("PATCH", f"{path}/status", {"status": launched.claim_patch["status"]})
         limits = model.attach_limits.of(launched.type) if launched.type else {}
-        for report in driver_reports(launched.node, limits, objects):
+        for report in (*driver_reports(launched.node, limits, objects), *launched.slices()):
             kind = client.discover(report["apiVersion"], report["kind"])
             assert kind
             client.create_if_absent(

@@ -288,6 +288,8 @@ class Shape(Struct, frozen=True, eq=False, weakref=True, kw_only=True):
     claims: tuple[str, ...] = ()  # Names of volume claims, those of ephemeral volumes included.
     ephemeral_claims: tuple[str, ...] = ()
     device_claims: tuple[pod_spec.PodResourceClaim, ...] = ()
+    # No claim may stand for its extended resources, since a reservation would hold no device.
+    is_of_reservation: bool = False
     owners: tuple[OwnerReference, ...] = ()
     reservation_options: ReservationOptions = ReservationOptions()
     presence: Presence = "present"

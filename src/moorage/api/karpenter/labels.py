@@ -31,6 +31,8 @@ AWAITED_BY = "moorage.dev/awaited-by"
 GANG_TIMEOUT = "moorage.dev/gang-timeout"
 # On a pool, this records the gangs that got only some of their nodes, and when.
 GANG_BACKOFF = "moorage.dev/gang-backoff"
+# On a claim, this lists the device drivers that its pods need, until its node has their slices.
+AWAITED_DRIVERS = "moorage.dev/awaited-drivers"
 # On a claim, this is a hash of the offerings that it was chosen from.
 PACKED_FROM = "moorage.dev/packed-from"
 # On a claim, this is Moorage's hash of the template that it was made from.

@@ -63,7 +63,7 @@ def _result(device: AllocatedDevice, claim_uid: str) -> Json:
     if device.share is not None:
         result["shareID"] = str(uuid5(NAMESPACE_OID, f"{claim_uid} {device.request} {device.id}"))
     if device.share:
-        result["consumedCapacity"] = {name: _quantity(amount) for name, amount in device.share}
+        result["consumedCapacity"] = {name: format_millis(amount) for name, amount in device.share}
     if device.binding_conditions:
         result["bindingConditions"] = list(device.binding_conditions)
     if device.failure_conditions:
@@ -71,7 +71,7 @@ def _result(device: AllocatedDevice, claim_uid: str) -> Json:
     return result
 
 
-def _quantity(millis: int) -> str:
+def format_millis(millis: int) -> str:
     """Write an amount exactly, in whichever unit makes the number smallest."""
     exact = ((millis // size, unit) for unit, size in _UNITS.items() if millis % size == 0)
     return "{}{}".format(*min(exact))

@@ -27,6 +27,7 @@ from moorage.ledger.devices.allocator import (
     allocations,
     check_claims,
 )
+from moorage.ledger.devices.gpus import GpuCounts
 from moorage.ledger.devices.inventory import Claims, DeviceInventory
 from moorage.ledger.devices.refusals import DeviceRefusal
 from moorage.ledger.holds import PodInfo
@@ -55,6 +56,7 @@ class DeviceAccount:
         self.templates: dict[Key, ResourceClaimTemplate] = {}
         self.claims: dict[Key, ResourceClaim] = {}
         self.inventory = DeviceInventory(nodes)
+        self.gpus = GpuCounts(self.inventory)
         self.revision = 0  # It rises with every event.
         self.steps = 0  # How many devices all searches have tried, for callers to bound their own.
         self.pending: set[str] = set()  # The unbound pods with claims that this scheduler serves.

@@ -5,7 +5,7 @@ are answered for all nodes at once, from one bit for each device. Others are sea
 result is kept until a device in that node's reach is taken or freed.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
@@ -69,6 +69,7 @@ class DeviceInventory:
         self._row_revisions: Amounts = np.zeros(0, dtype=np.int64)  # When each row last changed.
         self._free = np.zeros(0, dtype=np.uint64)
         self._stale_free: set[int] = set()
+        self._changed_rows: set[int] = set()
         self._columns: dict[Hashable, _MatchColumn] = {}
 
     def set_slice(self, item: ResourceSlice, exists: bool) -> None:
@@ -90,6 +91,7 @@ class DeviceInventory:
     def forget_row(self, row: int) -> None:
         """Note that a node, or the devices that it reaches, may have changed."""
         self._revision += 1
+        self._changed_rows.add(row)
         if reached := self._by_row.pop(row, None):
             for pool in reached.pools.keys() - self._pools.keys():  # A node's that was to come.
                 self._reaching.pop(pool, None)
@@ -104,6 +106,7 @@ class DeviceInventory:
         self._reaching.clear()
         self._columns.clear()
         size = len(self._nodes.nodes)
+        self._changed_rows = set(range(size))
         self._row_revisions = np.full(size, self._revision, dtype=np.int64)
         self._free, self._stale_free = np.zeros(size, dtype=np.uint64), set(range(size))
 
@@ -113,14 +116,30 @@ class DeviceInventory:
         for result in allocation.devices:
             for reached in self._reaching.get(result.id[:2], ()):
                 reached.searches.clear()
+                self._changed_rows.add(reached.row)
                 if result.id in reached.bits:
                     self._stale_free.add(reached.row)
+
+    def take_changed_rows(self) -> tuple[int, set[int]]:
+        """Return the number of rows, and those whose own devices changed since the last call."""
+        self._refresh()
+        changed, self._changed_rows = self._changed_rows, set()
+        return len(self._nodes.nodes), changed
 
     def find(self, device: DeviceId) -> tuple[Device, ResourcePool] | None:
         """Return a published device with its pool."""
         self._refresh()
         pool = self._pools.get(device[:2])
         return (pool.by_id[device], pool) if pool and device in pool.by_id else None
+
+    def shared_pools(self) -> list[ResourcePool]:
+        """Return the pools that no one node owns, which a new node may reach too."""
+        self._refresh()
+        return [self._pools[pool] for pool in sorted(self._on_node.get("", ()))]
+
+    def slices(self) -> Iterator[ResourceSlice]:
+        for by_name in self._slices.values():
+            yield from (ResourceSlice(name, spec=spec) for name, spec in by_name.items())
 
     def on(self, row: int) -> ReachedDevices:
         if self._changed_pools:

@@ -54,12 +54,23 @@ class DeviceFilter:
                 Check(FilterRule.DEVICE_CLAIM_ELSEWHERE, self._reaches_allocated, counts=()),
             ]
 
-    def needs_no_claim(self, rows: Rows) -> Mask:
-        """Say on which nodes device plugins have all that the pod asks for."""
-        needs_none = np.full(len(rows), not self._shape.device_claims)
-        for resource in self._backed:
-            needs_none &= self._lists(resource)[rows]
-        return needs_none
+    def gpus_broken(self, rows: Rows) -> Points:
+        """Return how many whole GPUs the pod's claims would use on each of these nodes.
+
+        One search answers for all the nodes that have GPUs and on which none can be divided.
+        """
+        account, broken = self._account, np.zeros(len(rows))
+        gpus, _, is_divisible = account.gpus.on(rows)
+        for places, uses in self._wanted(rows):
+            claims = tuple([use.spec for use in uses])
+            plain = places[(gpus[places] > 0) & (is_divisible[places] == 0)]
+            divisible = places[is_divisible[places] > 0].reshape(-1, 1)
+            for alike in filter(len, (plain, *divisible)) if claims else ():
+                picks = account.search(claims, row := int(rows[alike[0]]))
+                if not isinstance(picks, DeviceRefusal):
+                    taken = (pick.match.device for pick in picks if not pick.request.admin_access)
+                    broken[alike] = account.gpus.broken_by(row, taken)
+        return broken
 
     def refusals(self, rows: Rows) -> Iterator[tuple[int, ClaimUse, DeviceRefusal]]:
         """Yield each of these nodes that has no devices for the pod, with the claim and why."""

@@ -15,7 +15,7 @@ from moorage.ledger.nodes import NodeTable
 from moorage.ledger.resources import UNLIMITED
 from moorage.placement.filter import allowed_nodes
 from moorage.placement.framework import IncomingPod, Score
-from moorage.placement.plugins import node_resources
+from moorage.placement.plugins import dynamic_resources, node_resources
 
 # These resources count GPUs and like accelerators, and not their memory or cores.
 _GPU = re.compile(
@@ -30,26 +30,38 @@ _PARTS = np.array([1 / 2, 1 / 8, 1 / 32])[:, np.newaxis]
 def scores(incoming: IncomingPod) -> Iterator[Score]:
     """Yield the score of resources under `pack`, which is fullness alone if no GPU is in reach."""
     [fullness] = node_resources.packing_scores(incoming)
-    resources, requests = incoming.ledger.resources, incoming.shape.needs.requests
-    names = _gpu_resources(incoming.ledger.nodes)
-    columns = [resources[name] for name in names]
-    if not any(column.allocatable[allowed_nodes(incoming).rows].any() for column in columns):
-        yield fullness
-        return
-    gpus = sum(requests.get(name, 0) for name in names)
-    request = np.array([[requests.get(CPU, 0)], [requests.get(MEMORY, 0)]], dtype=np.float64)
+    ledger, requests = incoming.ledger, incoming.shape.needs.requests
+    resources, account = ledger.resources, ledger.devices
+    columns = [(resources[name], requests.get(name, 0)) for name in _gpu_resources(ledger.nodes)]
 
-    def points(rows: Rows) -> Points:
-        all_gpus, free_gpus = np.zeros((2, len(rows)))
-        for column in columns:
+    def count(rows: Rows) -> tuple[Points, Points, Points]:
+        """Return each node's GPUs, the free ones, and those of a plugin that the pod takes."""
+        all_gpus, free_gpus, taken = np.zeros((3, len(rows)))
+        for column, amount in columns:
             is_listed = column.allocatable[rows] < UNLIMITED
             all_gpus += column.allocatable[rows] * is_listed
             free_gpus += np.maximum(column.free[rows], 0) * is_listed
+            taken += amount * is_listed
+        if account:
+            published, whole, _ = account.gpus.on(rows)
+            all_gpus += published
+            free_gpus += whole
+        return all_gpus, free_gpus, taken
+
+    if not ((columns or account) and count(allowed_nodes(incoming).rows)[0].any()):
+        yield fullness
+        return
+    request = np.array([[requests.get(CPU, 0)], [requests.get(MEMORY, 0)]], dtype=np.float64)
+    devices = dynamic_resources.filter_for(incoming)
+
+    def points(rows: Rows) -> Points:
+        all_gpus, free_gpus, taken = count(rows)
+        taken += devices.gpus_broken(rows) if devices else 0
         allocatable, free, _ = resources.cpu_and_memory(rows)
         before = _stranded(free_gpus, all_gpus, free, allocatable)
-        after = _stranded(free_gpus - gpus, all_gpus, free - request, allocatable)
-        # Nodes are ranked by the GPUs stranded, then by their free GPUs, and last by fullness.
-        ranks = (after - before) * (free_gpus.max() + 1) + free_gpus
+        after = _stranded(free_gpus - taken, all_gpus, free - request, allocatable)
+        # Nodes are ranked by the GPUs stranded, then taken, then free, and last by fullness.
+        ranks = ((after - before) * (taken.max() + 1) + taken) * (free_gpus.max() + 1) + free_gpus
         worst = ranks.max()
         total: Points = (100 * (worst - ranks) + fullness.points(rows)) / (worst - ranks.min() + 1)
         return total

@@ -16,6 +16,7 @@ from moorage.placement.filter import allowed_nodes
 from moorage.placement.framework import IncomingPod
 from moorage.placement.plugins import taint_toleration
 from moorage.placement.plugins.node_resources import Demand
+from moorage.pools.devices import free_own_devices, named_claims
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.disruption.savings import ResourcePrices, least_saving, total_requests, worth
 from moorage.pools.machine import Machine, Phase, planned_machine
@@ -91,6 +92,8 @@ class Rescheduler:
         if most < 0:
             return None
         rest = list(self._without_room(pods, rows))
+        # A named claim keeps its pod off every offering, until `_move` has freed it.
+        rest = [pod for pod in rest if not named_claims(pod.shape)]
         if rest and not self._choices(machines, rest, most, by_one=by_one)[1].any():
             return None
         with self._ledger.trial():
@@ -165,6 +168,8 @@ class Rescheduler:
         before = [ledger.pods[pod.uid] for pod in pods]
         for pod_info in before:
             ledger.remove(pod_info)
+            # A claim that pods share is never free while they are moved one by one.
+            free_own_devices(ledger, [pod_info])
         for pod, pod_info in zip(pods, before, strict=True):
             if not pod.shape.controller:
                 continue  # Nothing makes it again.
@@ -181,8 +186,6 @@ class Rescheduler:
         if not len(rows := rows[Demand(IncomingPod(self._ledger, shape)).fits(rows)]):
             return rows
         fit = self._state.selections.ordinary(shape).fit
-        if fit.devices and not fit.devices.needs_no_claim(as_rows([old_row])).all():
-            return rows[:0]  # A pod that has devices through a claim is not moved.
         rows = fit.feasible_given_room(rows[fit.allowed.mask[rows]])
         if len(rows) and taint_toleration.softly_tolerated(fit.incoming, as_rows([old_row])).all():
             return rows[taint_toleration.softly_tolerated(fit.incoming, rows)]
@@ -235,7 +238,7 @@ class Rescheduler:
 
     def _cost_more(self, pods: list[Pod], offerings: Offerings, among: Mask, most: float) -> bool:
         """Say whether even the lower bound for the pods is over `most`."""
-        demand = total_requests(pods)
+        demand = total_requests(offerings, pods)
         if worth(demand, self._prices.for_demand(offerings, among, demand)) > most:
             return True
         usable = np.any([offerings.compatible(shape) for shape in {pod.shape for pod in pods}], 0)

@@ -1,11 +1,13 @@
 """Keep disruption from looping: a ceiling on drains, and back-off when replacements fail."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from moorage.api.actions import Notice
 from moorage.api.meta.times import format_time
 from moorage.api.reasons import DRIFTED, EMPTY, UNDERUTILIZED, FilterRule
 from moorage.ledger.nominations import workload_key
+from moorage.pools.devices import lacks_devices
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.machine import DrainRecord, Machine, Phase
 from moorage.pools.nodeclaim.failures import ready_time, refusal
@@ -61,7 +63,18 @@ class DisruptionPace:
                 verdicts = (refusal(self._state, new, shape, among=_OF_NODE) for shape in shapes)
                 if (first := next(verdicts, None)) and all(verdicts):
                     return ready_time(new) + FIRST_BACKOFF_SECONDS * first.rule.may_pass
+                if self._state.ledger.devices and self._lacks_devices(new):
+                    return ready_time(new)
         return None
+
+    def _lacks_devices(self, new: Machine) -> bool:
+        """Say whether a replacement has fewer devices than the pods that are to move there need."""
+        ledger, draining = self._state.ledger, self._state.draining
+        old = (one for one in draining if one.drain and new.name in one.drain.replacements)
+        pods = [pod for machine in old for pod in DisruptionCandidate(ledger, machine).pods]
+        node = DisruptionCandidate(ledger, new)
+        expected = Counter(packed_for(node.claim)) - Counter(map(workload_key, node.pods))
+        return lacks_devices(ledger, node.row, pods, expected)
 
     def note_start(self, reason: str, now: float) -> None:
         if reason in VOLUNTARY:

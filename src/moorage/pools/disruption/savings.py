@@ -10,6 +10,7 @@ from moorage.api.core.pod import Pod
 from moorage.api.karpenter.labels import CAPACITY_TYPE, POOL
 from moorage.api.meta.quantity import PODS, Resources
 from moorage.ledger.arrays import Mask
+from moorage.ledger.resources import UNLIMITED
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.offerings import Offerings
 from moorage.pools.provisioning.pricing import ParetoFrontier, ShadowPrices
@@ -37,11 +38,11 @@ def least_saving(state: PoolState, nodes: Sequence[DisruptionCandidate], price: 
     return max(share * price, _LEAST_PER_POD * pods) * (1 - 1e-9)
 
 
-def total_requests(pods: Iterable[Pod]) -> Resources:
+def total_requests(offerings: Offerings, pods: Iterable[Pod]) -> Resources:
     total: defaultdict[str, int] = defaultdict(int)
     for pod in pods:
         total[PODS] += 1
-        for name, amount in pod.shape.needs.requests.items():
+        for name, amount in offerings.demand_of_each(pod.shape).items():
             total[name] += amount * (name != PODS)
     return total
 
@@ -90,17 +91,24 @@ def rank_by_waste(
         labels = candidate.machine.labels
         alike[tuple(labels.get(key, "") for key in _COMPARABLE_BY)].append(candidate)
     offerings, resources, ranked = state.offerings(()), state.ledger.resources, []
+    devices = offerings.devices
     for values, nodes in alike.items():
         among = np.ones(len(offerings.items), dtype=np.bool_)
         for key, value in zip(_COMPARABLE_BY, values, strict=True):
             among &= offerings.having(key, value) if value else True
-        loads, demand = [total_requests(node.pods) for node in nodes], Counter[str]()
+        loads, demand = [total_requests(offerings, node.pods) for node in nodes], Counter[str]()
         for load in loads:
             demand.update(load)
         unit_prices = prices.for_demand(offerings, among, demand)
         for node, load in zip(nodes, loads, strict=True):
             price = state.loans.price_of(node.machine) or 0
-            spare = {name: int(resources[name].free[node.row]) for name in unit_prices}
+            # Free devices are not counted, so a node with them is never taken to be overpriced.
+            spare = {
+                name: UNLIMITED
+                if devices and devices.backs(name)
+                else int(resources[name].free[node.row])
+                for name in unit_prices
+            }
             waste = round(price - worth(load, unit_prices), 7)
             is_wasteful = waste >= least_saving(state, [node], price)
             is_overpriced = waste - worth(spare, unit_prices) > _TOLERATED_SHARE * price

@@ -47,9 +47,10 @@ class Delegation:
     ) -> tuple[Results, list[Pod]]:
         """Return what Moorage launches within nominal quota, and the pods that may borrow."""
         pods, kept_out = self._pods, self._kept_out_by_reservations()
+        kept_out |= self._ignored_for_their_devices()
         of_gangs = self._unmarked_gangs()
         kept_out -= of_gangs
-        unseen = {pod.uid for pod in pods if pod.shape in kept_out}  # Karpenter thinks they fit.
+        unseen = {pod.uid for pod in pods if pod.shape in kept_out}  # It launches for none.
         unseen.update(pod.uid for pod in reservations)
         results = solve([pod for pod in pods if pod.uid in unseen])
         if results.new_claims:
@@ -86,6 +87,21 @@ class Delegation:
             shape
             for shape in {pod.shape for pod in members}
             if (gang := gangs.of(shape)) and gang not in marked and gang.launches_together(shape)
+        }
+
+    def _ignored_for_their_devices(self) -> set[Shape]:
+        """Return the shapes with claims, or with a resource that only a DeviceClass gives them."""
+        account, offerings = self._state.ledger.devices, self._offerings
+        if account is None:
+            return set()
+        return {
+            shape
+            for shape in {pod.shape for pod in self._pods}
+            if shape.device_claims
+            or any(
+                not offerings.size(resource)[offerings.compatible(shape)].any()
+                for resource in account.backed_resources(shape)
+            )
         }
 
     def _is_marked(self, pod: Pod) -> bool:

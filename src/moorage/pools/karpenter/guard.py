@@ -15,6 +15,7 @@ from moorage.api.karpenter.labels import DO_NOT_DISRUPT, GUARD, GUARDED, POOL
 from moorage.api.meta.objects import Object
 from moorage.api.meta.selectors import Labels
 from moorage.ledger.nominations import Cause
+from moorage.pools.devices import has_claims
 from moorage.pools.disruption.candidates import DisruptionCandidate
 from moorage.pools.disruption.consolidation import Rescheduler
 from moorage.pools.karpenter.reserved_room import without_reservations
@@ -91,7 +92,7 @@ class NodeGuards:
             return True
         if self._is_for_a_gang(machine):
             return True
-        is_misjudged = machine.name in self._misjudged
+        is_misjudged = machine.name in self._misjudged or self._runs_claims(machine)
         may_matter = is_misjudged or state.mode == "lead" or state.loans.hardware
         if not (may_matter and self._may_consolidate(machine)):
             return False
@@ -99,6 +100,12 @@ class NodeGuards:
         return not candidate.is_empty and (
             is_misjudged or self._leads(candidate) or self._would_lose_prepaid_quota(candidate)
         )
+
+    def _runs_claims(self, machine: Machine) -> bool:
+        """Say whether a pod there has devices, which Karpenter would move it without."""
+        if not (self._ledger.devices and machine.claim and machine.node):
+            return False
+        return any(map(has_claims, DisruptionCandidate(self._ledger, machine).pods))
 
     def _is_for_a_gang(self, machine: Machine) -> bool:
         """Say whether a gang waits on the node, or would be broken if its pods were moved."""

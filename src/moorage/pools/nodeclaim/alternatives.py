@@ -106,6 +106,8 @@ def _as_good_as(
     """Return the offerings that can take the planned one's place, for its pods and in quota."""
     planned, loans = offerings.items[row], state.loans
     mask = among & offerings.holding(pods)
+    if offerings.devices and offerings.needing_devices(pods):
+        mask &= offerings.devices.like(row)  # The claim names the drivers to wait for.
     for shape in {pod.shape for pod in pods}:
         mask = offerings.preferred(shape, mask)
         # Spread and affinity were worked out for the planned node's domains.

@@ -13,6 +13,7 @@ from moorage.api.wording import format_taint, some
 from moorage.ledger.arrays import as_rows
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nominations import Cause, workload_key
+from moorage.pools.devices import free_own_devices
 from moorage.pools.machine import IN_FLIGHT, Machine, Phase
 from moorage.pools.nodeclaim.template import packed_for
 from moorage.pools.offerings import OfferingKey
@@ -198,7 +199,8 @@ def _workloads_of(machine: Machine) -> dict[str, int]:
 def _is_on_trial(machine: Machine, now: float) -> bool:
     """Say whether a machine has yet to show that it was worth launching."""
     if machine.phase in IN_FLIGHT:
-        return not (machine.claim and machine.claim.initialized is not None)
+        is_initialized = machine.claim and machine.claim.initialized is not None
+        return not is_initialized or bool(machine.awaited_drivers)
     is_staying = not machine.is_deleted and (not machine.drain or machine.drain.reason == EMPTY)
     return is_staying and now < _trial_ends(machine)
 
@@ -259,9 +261,10 @@ def refusal(
     with ledger.trial():
         for hold in list(ledger.holds_on.get(row, {}).values()):
             ledger.remove_hold(hold)
-        for pod_info in list(ledger.pods_on[row].values()):
-            if not pod_info.shape.is_daemon_or_static:
-                ledger.remove(pod_info)
+        others = [one for one in ledger.pods_on[row].values() if not one.shape.is_daemon_or_static]
+        for pod_info in others:
+            ledger.remove(pod_info)
+        free_own_devices(ledger, others)
         diagnosis = state.selections.ordinary(shape).fit.diagnose(as_rows([row]))
         reasons = [reason for reason in diagnosis.reasons if reason.rule in among]
         lacking = {
@@ -279,6 +282,8 @@ def refusal(
             if any(instance.type.allocatable.get(name, 0) < n for name, n in needed.items())
         )
         return Verdict(FailureRule.REFUSED, detail, frozenset((instance_type, *too_small)))
+    if reasons[0].rule is FilterRule.DEVICES:
+        return Verdict(FailureRule.REFUSED, detail, frozenset([instance_type]))
     if reasons[0].rule is not FilterRule.TAINT:
         is_starting = state.policy.waits_for_taints and all(
             _may_come_late(state, node, shape, reason.rule) for reason in reasons

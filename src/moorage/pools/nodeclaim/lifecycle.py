@@ -16,6 +16,7 @@ from moorage.api.karpenter.drift import template_hash
 from moorage.api.karpenter.labels import (
     ATTEMPT,
     AWAITED_BY,
+    AWAITED_DRIVERS,
     DO_NOT_DISRUPT,
     GUARD,
     OWN_TEMPLATE_HASH,
@@ -87,6 +88,7 @@ class _Decision:
     # Claims that are planned together for gangs share this set of their names. They are created in
     # one step, and if one is dropped then so are the others.
     batch: set[str]
+    drivers: list[str]  # Its pods need the devices of these.
 
 
 class NodeClaimLifecycle:
@@ -126,8 +128,10 @@ class NodeClaimLifecycle:
             since = min((self.waiting_since.setdefault(pod.uid, now) for pod in pods), default=now)
             attempt = self.attempts.next_for(pods)
             batch = for_gangs if claim.gang else set()
+            devices, needing = offerings.devices, offerings.needing_devices(claim.pods)
+            drivers = devices.drivers_for(claim.offering_row, needing) if devices else []
             self._decisions[name] = _Decision(
-                offering, offerings, free, claim, replaces, since, now, attempt, batch
+                offering, offerings, free, claim, replaces, since, now, attempt, batch, drivers
             )
             machine = planned_machine(name, Phase.PLANNED, offering, claim.lenders, now)
             if claim.gang:
@@ -364,6 +368,8 @@ class NodeClaimLifecycle:
         annotations = document["metadata"]["annotations"]
         if gang:
             annotations[AWAITED_BY] = gang
+        if decision.drivers:
+            annotations[AWAITED_DRIVERS] = ",".join(decision.drivers)
         if decision.attempt.number > 1:
             annotations[ATTEMPT] = str(decision.attempt.number)
         annotations[OWN_TEMPLATE_HASH] = template_hash(decision.offering.pool)

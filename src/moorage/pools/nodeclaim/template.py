@@ -54,6 +54,8 @@ def claim_document(
     for shape, number in Counter(pod.shape for pod in pods).items():
         requests.update({resource: n * number for resource, n in shape.needs.requests.items()})
     requests[PODS] += len(pods)
+    # A resource that the type does not list is met from its devices, which no cloud knows of.
+    requests = Counter({name: n for name, n in requests.items() if allocatable.get(name)})
     workloads = Counter(map(workload_key, pods))
     hashes = (TEMPLATE_HASH, TEMPLATE_HASH_VERSION)
     annotations = {

@@ -41,6 +41,7 @@ class Catalog:
         self._by_type: dict[str, list[InstanceOffering]] = {}
         for instance in self.offerings.values():
             self._by_type.setdefault(instance.type.name, []).append(instance)
+        self.types = {name: of_type[0].type for name, of_type in self._by_type.items()}
         self.overlays: list[NodeOverlay] = []  # Those in force, the one that wins first.
         self.corrections: Corrections = {}
         self._classes: dict[NodeClassReference, NodeClassSettings] = {}
@@ -128,6 +129,11 @@ class Catalog:
             return price
         change = overlays.price_change(self.overlays, {**alike[0].labels, **labels})
         return change.apply(price) if change else price
+
+    def type_for(self, claim: NodeClaim, name: str) -> InstanceType | None:
+        """Return a type as it is launched for a claim."""
+        of_type = self.for_pool(claim.spec.node_class_ref, claim.labels).get(name)
+        return of_type[0].type if of_type else None
 
     def offering_for(self, claim: NodeClaim) -> InstanceOffering | None:
         """Return the cheapest offering that meets the claim, as a cloud would launch it."""

@@ -13,11 +13,14 @@ from moorage.api.karpenter.node_overlay import NodeOverlay
 from moorage.api.karpenter.nodepool import NodeClaim, NodePool
 from moorage.api.meta.objects import Object
 from moorage.api.meta.quantity import CPU, MEMORY
-from moorage.api.moorage.instance_catalog import InstanceCatalog
+from moorage.api.moorage.instance_catalog import InstanceCatalog, InstanceType
+from moorage.api.resource.claims import DeviceClass
+from moorage.api.resource.slices import ResourceSlice
 from moorage.pools.offerings.catalog import Catalog, catalog_of
 from moorage.pools.offerings.instance import InstanceOffering
 from moorage.pools.offerings.labels import given_labels
 from moorage.pools.offerings.observed import AttachLimits, Correction, ObservedTypes, differences
+from moorage.pools.offerings.slices import ObservedSlices, SliceInput
 
 # A catalog is made from objects of these kinds.
 CatalogSource = InstanceCatalog | NodeClass | NodeOverlay
@@ -42,11 +45,12 @@ class NodeModel:
 
     KINDS: tuple[type[Object], ...] = (
         InstanceCatalog, EC2NodeClass, AutoModeNodeClass, NodeOverlay,
-        NodePool, NodeClaim, Node, CSINode,
+        NodePool, NodeClaim, Node, CSINode, ResourceSlice, DeviceClass,
     )  # fmt: skip
 
     def __init__(self, *, remembers: bool = False) -> None:
         self.attach_limits = AttachLimits()
+        self.slices = ObservedSlices(remembers=remembers)
         self._sources: dict[tuple[str, str], CatalogSource] = {}  # By kind and name.
         self._pools: dict[str, NodePool] = {}
         self._observed = ObservedTypes(remembers=remembers)
@@ -67,6 +71,8 @@ class NodeModel:
     def observe(self, item: Object, exists: bool) -> None:
         if isinstance(item, Node | CSINode):
             self.attach_limits.observe(item, exists)
+        if isinstance(item, SliceInput):
+            self._is_current &= not self.slices.observe(item, exists)
         if isinstance(item, Node | NodeClaim):
             self._is_current &= not self._observed.observe(item, exists)
         elif isinstance(item, NodePool):
@@ -81,6 +87,7 @@ class NodeModel:
             if not (exists and before and replace(before, version=item.version) == item):
                 self._configured, self._corrected, self._is_current = None, None, False
                 self._observed.forget_the_gone()
+                self.slices.forget_the_gone()
 
     @property
     def catalog(self) -> Catalog:
@@ -94,7 +101,7 @@ class NodeModel:
     def contents(self) -> list[object]:
         """Return what the catalogs, classes and overlays say, without what differs in a copy."""
         return [
-            source.types
+            list(map(_as_plain_values, source.types))
             if isinstance(source, InstanceCatalog)
             else replace(source, uid="", version="", created=0)
             for _, source in sorted(self._sources.items())
@@ -103,7 +110,11 @@ class NodeModel:
     def discrepancies(self) -> Iterator[Discrepancy]:
         """Yield what real machines show to be notably wrong in the catalog."""
         for pool, listed, shown in self._seen() if self.catalog.corrections else ():
-            if found := tuple(differences(listed, shown.apply(listed))):
+            real = shown.apply(listed)
+            if own := self.catalog.corrections.get(pool.name, {}).get(listed.type.name):
+                slices = own.devices.slices if own.devices else real.type.slices
+                real = real._replace(type=real.type._replace(slices=slices))
+            if found := tuple(differences(listed, real)):
                 yield Discrepancy(pool, listed.type.name, found)
 
     def take_notices(self) -> Iterator[Notice]:
@@ -148,4 +159,18 @@ class NodeModel:
             believed = for_all[name].apply(listed) if name in for_all else listed
             if shown.apply(believed) != believed:
                 corrections.setdefault(pool.name, {})[name] = shown
+        for pool_name, name, devices in self.slices.by_type(self._as_configured().types):
+            of_pool = corrections.setdefault(pool_name, {})
+            known = of_pool.get(name, Correction({}))
+            if for_all_pools := pool_name and corrections[""][name].devices:
+                # A resource that a class backs in other pools comes from a plugin in this one.
+                listed_again = dict.fromkeys(for_all_pools.backed - devices.backed, 0)
+                known = known._replace(overhead={**known.overhead, **listed_again})
+            of_pool[name] = known._replace(devices=devices)
         return corrections
+
+
+def _as_plain_values(instance_type: InstanceType) -> tuple[object, ...]:
+    """Return a type as JSON can hold it. One with no slices hashes as in earlier releases."""
+    *others, slices = instance_type
+    return (*others, repr(slices)) if slices else tuple(others)

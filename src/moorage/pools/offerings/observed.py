@@ -11,8 +11,9 @@ from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.meta.quantity import CPU, DISK, MEMORY, PODS, Resources
 from moorage.api.meta.selectors import Labels
 from moorage.api.moorage.instance_catalog import InstanceType
-from moorage.api.wording import rounded
+from moorage.api.wording import counted, rounded
 from moorage.pools.offerings.instance import ARCH, InstanceOffering, is_set_by_cloud
+from moorage.pools.offerings.slices import TypeDevices
 
 PoolAndType = tuple[str, str]
 
@@ -28,6 +29,7 @@ class Correction(NamedTuple):
     capacity: Resources
     overhead: Resources = {}
     labels: Labels = {}
+    devices: TypeDevices | None = None
 
     def apply(self, instance: InstanceOffering) -> InstanceOffering:
         """Correct all but what a class or an overlay sets, since the machines may predate that."""
@@ -35,7 +37,12 @@ class Correction(NamedTuple):
         capacity = {name: n for name, n in self.capacity.items() if name not in fixed}
         fixed |= instance.set_overhead
         overhead = {name: n for name, n in self.overhead.items() if name not in fixed}
-        return instance.resized(capacity, overhead).relabelled(self.labels)
+        instance = instance.resized(capacity, overhead).relabelled(self.labels)
+        if self.devices is None:
+            return instance
+        allocatable = {**instance.type.allocatable, **dict.fromkeys(self.devices.backed, 0)}
+        with_devices = instance.type._replace(slices=self.devices.slices, allocatable=allocatable)
+        return instance._replace(type=with_devices)
 
 
 class _Sample(NamedTuple):
@@ -148,9 +155,17 @@ def differences(listed: InstanceOffering, real: InstanceOffering) -> Iterator[st
             if not _NOTABLY_LESS * believed <= found <= _NOTABLY_MORE * believed:
                 yield f"{words} {rounded(name, found)}, not {rounded(name, believed)}"
                 break
+    published = _devices_by_driver(real.type)
+    for driver, count in sorted(_devices_by_driver(listed.type).items()):
+        if published[driver] != count:
+            yield f"{counted(published[driver], 'device')} of {driver}, not {count}"
     for key, value in sorted(listed.labels.items()):
         if _describes_type(key) and real.labels[key] != value:
             yield f"{key}={real.labels[key]}, not {value}"
+
+
+def _devices_by_driver(instance_type: InstanceType) -> Counter[str]:
+    return Counter(spec.driver for spec in instance_type.slices for _ in spec.devices)
 
 
 class AttachLimits:

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property, reduce
-from typing import NamedTuple, TypeVar
+from itertools import groupby
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
@@ -26,6 +27,9 @@ from moorage.pools.offerings.instance import InstanceOffering, OfferingKey
 from moorage.pools.offerings.labels import OfferingGroup
 from moorage.pools.offerings.observed import AttachLimits
 from moorage.pools.offerings.volumes import ATTACHMENTS, VolumeDomains
+
+if TYPE_CHECKING:
+    from moorage.pools.offerings.devices import DeviceWants, OfferingDevices
 
 T = TypeVar("T")
 
@@ -64,7 +68,8 @@ class Offerings:
         self.pools = {group.pool.name: group.pool for group in items.groups}
         self.prices: Points = items.column(lambda item: item.offering.price, np.float64)
         self._rows = np.arange(len(items))
-        self._attach_limits = attach_limits
+        self._cluster, self._attach_limits = cluster, attach_limits
+        self._devices: OfferingDevices | None = None
         self._ledger = OfferingLedger(cluster, items, {})
         later = OfferingLedger(cluster, items, late_labels) if late_labels else None
         self.daemons = DaemonOverhead(self._ledger, daemons, later)
@@ -84,11 +89,28 @@ class Offerings:
             self._cache[key] = value
         return self._cache[key]  # type: ignore[return-value]
 
+    @property
+    def devices(self) -> "OfferingDevices | None":
+        """The offerings' devices, or None in a cluster that has met neither a class nor a claim."""
+        if self._devices is None and self._cluster.devices and self.items:
+            from moorage.pools.offerings.devices import OfferingDevices  # Most clusters have none.
+
+            self._devices = OfferingDevices(self._cluster, self._ledger, self.items, self.daemons)
+        return self._devices
+
+    def needing_devices(self, pods: Iterable[Pod]) -> list[tuple[Shape, int]]:
+        """Return the shapes that may need devices, in the pods' order and with their numbers."""
+        if (devices := self.devices) is None:
+            return []
+        runs = groupby(pod.shape for pod in pods)
+        return [(shape, len(list(run))) for shape, run in runs if devices.concerns(shape)]
+
     def as_node(self, row: int, name: str) -> Node:
         """Return the node that an offering will be. Its allocatable is what its daemons leave."""
         offering = self.items[row]
         limits = self._attach_limits.of(offering.instance.type)
-        expected = ExpectedNode(self.daemons.on(row), limits)
+        slices = self.devices.slices_on(row) if self.devices else ()
+        expected = ExpectedNode(self.daemons.on(row), limits, slices)
         return replace(offering.as_node(name), allocatable=self.free_on(row), expected=expected)
 
     def demand(self, shape: Shape) -> Resources:
@@ -97,10 +119,18 @@ class Offerings:
             return shape.needs.requests
         return {**shape.needs.requests, **self._volumes.attachments(shape)}
 
+    def demand_of_each(self, shape: Shape) -> Resources:
+        """Return what each pod of a shape takes for itself, with its claims as resources."""
+        if not (shape.device_claims and self.devices):
+            return shape.needs.requests
+        return {**shape.needs.requests, **self.devices.demand(shape)}
+
     def free(self, resource: str) -> Amounts:
         """Return how much of the resource each offering has left beside its daemons."""
         if resource.startswith(ATTACHMENTS):
             return self._volumes.attachable(resource)
+        if self.devices and self.devices.backs(resource):
+            return self.devices.free(resource)
         return self._ledger.resources[resource].free
 
     def free_matrix(self, resources: Sequence[str], rows: Rows | slice = slice(None)) -> Points:
@@ -159,7 +189,8 @@ class Offerings:
 
         Equal masks are one object, so a caller can do its work once for each `id`.
         """
-        revisions, facts = None, cluster_facts(self._ledger, shape)
+        of_devices = self._device_wants(shape) if self._cluster.devices else None
+        revisions, facts = None, (cluster_facts(self._ledger, shape), of_devices)
         if shape.claims or shape.needs.disks:
             revisions = self._ledger.storage.revision, self._attach_limits.revision
         known = self._compatible.get(shape)
@@ -167,7 +198,10 @@ class Offerings:
             wants = self._wants(shape)
             key = wants, facts, revisions and (*self._volumes.keys, self._attach_limits.revision)
             if (mask := self._by_wants.get(key)) is None:
-                mask = _frozen(self.meeting_min_values(self._meeting(shape, wants)))
+                mask = self._meeting(shape, wants)
+                if self.devices and of_devices:
+                    mask &= self.devices.meeting(of_devices)
+                mask = _frozen(self.meeting_min_values(mask))
                 mask = self._by_content.setdefault(np.packbits(mask).tobytes(), mask)
                 self._by_wants[key] = mask
             known = self._compatible[shape] = mask, (revisions, facts)
@@ -212,6 +246,11 @@ class Offerings:
         sets, beside_daemons = self.daemons.set_of[left], self.daemons.fit(shape)
         if beside_daemons and not len(beside_daemons.feasible_given_room(np.unique(sets))):
             return beside_daemons.diagnose(sets, given_room=True).reasons
+        if self.devices and (of_devices := self._device_wants(shape)):
+            if not (left & self.devices.reaching(of_devices.node_terms)).any():
+                return Counter({FilterReason(FilterRule.DEVICE_CLAIM_ELSEWHERE): int(left.sum())})
+            if not (left & self.devices.meeting(of_devices)).any():
+                return Counter({of_devices.refusal: int(left.sum())})
         return Counter()
 
     def holding(self, pods: Sequence[Pod]) -> Mask:
@@ -219,9 +258,11 @@ class Offerings:
         total = Counter({PODS: len(pods)})
         for pod in pods:
             total.update(self.demand(pod.shape))
-        masks = {id(mask): mask for mask in (self.compatible(pod.shape) for pod in pods)}
+        masks = {id(mask): mask for mask in map(self.compatible, {pod.shape for pod in pods})}
         has_room = (self.free(name) >= amount for name, amount in total.items())
         holding: Mask = reduce(np.logical_and, (*has_room, *masks.values()))
+        if self.devices and (with_devices := self.needing_devices(pods)):
+            return self.devices.holding(with_devices, holding, {})
         return holding
 
     def preferred(self, shape: Shape, among: Mask) -> Mask:
@@ -260,6 +301,10 @@ class Offerings:
             attachments=tuple(self._volumes.attachments(shape).items()),
         )
 
+    def _device_wants(self, shape: Shape) -> "DeviceWants | None":
+        devices = self.devices
+        return devices.wants(shape) if devices and devices.concerns(shape) else None
+
     def _meeting(self, shape: Shape, wants: _Wants) -> Mask:
         mask = self._taking(self._fit(shape)) & self._reaching(wants) & self._attaching(wants)
         if wants.daemon_sets is not None:
@@ -267,8 +312,11 @@ class Offerings:
         return mask
 
     def _fit(self, shape: Shape) -> Fit:
-        """Return the filters that concern neither other pods nor volumes."""
+        """Return the filters that concern neither other pods, nor volumes, nor devices."""
         needs = replace(shape.needs, ports=(), disks=())
+        if devices := self.devices:
+            plain = {name: n for name, n in needs.requests.items() if not devices.backs(name)}
+            needs = replace(needs, requests=plain)
         alone = replace(shape, needs=needs, terms=(), spreads=(), claims=())
         return Fit(IncomingPod(self._ledger, alone))
 

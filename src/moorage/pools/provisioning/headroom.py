@@ -18,7 +18,7 @@ from moorage.pools.offerings import Offerings
 
 def copies_per_node(offerings: Offerings, shape: Shape) -> Amounts:
     """Return how many such pods each offering has the resources for."""
-    demand = {**shape.needs.requests, PODS: 1}
+    demand = {**offerings.demand_of_each(shape), PODS: 1}
     copies: Amounts = np.min([offerings.free(name) // n for name, n in demand.items()], axis=0)
     return copies
 
@@ -93,6 +93,8 @@ class _Limit:
 def _has_simple_rules(ledger: Ledger, shape: Shape) -> bool:
     """Say whether the pod at most repels others from its node, and spreads itself over zones."""
     of_others = (term for term in ledger.topology.terms_about(shape) if term.required)
+    if shape.device_claims or (ledger.devices and ledger.devices.backed_resources(shape)):
+        return False  # Several nodes may reach one device, or several pods share one claim.
     return (
         not (shape.claims or shape.needs.disks or shape.needs.ports or shape.is_daemon_or_static)
         and all(term.topology_key == HOSTNAME and term.weight < 0 for term in shape.terms)

@@ -123,12 +123,13 @@ _MOST_NEEDS = 12
 
 def lower_bound(offerings: Offerings, pods: Mapping[Shape, int], reserved: Resources) -> float:
     """Return an hourly list price that no nodes for these pods and `reserved` room can beat."""
-    names = sorted({PODS, *reserved, *(name for shape in pods for name in shape.needs.requests)})
+    each = {shape: offerings.demand_of_each(shape) for shape in pods}
+    names = sorted({PODS, *reserved, *(name for demand in each.values() for name in demand)})
     # These two are by the `id` of a mask.
     found: dict[int, Mask] = {}
     kinds: dict[int, Points] = {}
     wanted = [
-        (offerings.compatible(shape), [count * share(shape.needs.requests, key) for key in names])
+        (offerings.compatible(shape), [count * share(each[shape], key) for key in names])
         for shape, count in pods.items()
     ]
     if reserved:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from moorage.ledger.arrays import Mask, Points, Rows
 from moorage.ledger.holds import share
 from moorage.ledger.ledger import Ledger
 from moorage.pools.cohort.admission import QuotaSnapshot, Tier
+from moorage.pools.offerings import Offerings
 from moorage.pools.provisioning.binpack import UNCAPPED, NodeFill, Packer, PodBatch
 from moorage.pools.provisioning.topology import (
     Batch,
@@ -21,6 +22,9 @@ from moorage.pools.provisioning.topology import (
     NodeRequirements,
     require_preferences,
 )
+
+if TYPE_CHECKING:
+    from moorage.pools.provisioning.devices import DevicePacking
 
 _ByShape = dict[Shape, NodeRequirements]
 
@@ -43,12 +47,13 @@ class ClaimBuilder:
         self._hostnames = HostnameTopology(ledger, list(dict.fromkeys(shapes)), offerings)
         is_attracted = self._hostnames.is_attracted
         self._attracted = [index for index, shape in enumerate(shapes) if is_attracted(shape)]
-        # These are the batches that affinity ties together on a node.
+        self._devices = devices = _device_packing(offerings, batches)
+        # These are the batches that affinity or a device claim ties together on a node.
         self._groups: dict[Hashable, list[int]] = {}
         group_of = self._hostnames.groups() if self._attracted else {}
         for index, shape in enumerate(shapes):
-            if shape in group_of:
-                self._groups.setdefault(group_of[shape], []).append(index)
+            if tie := group_of.get(shape) or (devices and devices.shared_claim(index)):
+                self._groups.setdefault(tie, []).append(index)
         self._zones = Counter(machine.labels.get(ZONE) for machine in quotas.loans.machines)
         self._taken = [0] * len(batches)
         # Pods of one shape share their volumes, so only a single pod's are counted for the packer.
@@ -56,6 +61,8 @@ class ClaimBuilder:
             offerings.demand(shape) if len(pods) == 1 else shape.needs.requests
             for (shape, _), pods in batches
         ]
+        if devices:
+            self._demands = [{**own, **devices.demand(n)} for n, own in enumerate(self._demands)]
         resources = sorted({PODS, *(name for demand in self._demands for name in demand)})
         self._packer = Packer(offerings, resources, self._pod_batches(resources))
 
@@ -75,6 +82,8 @@ class ClaimBuilder:
             for _ in range(1 if self._hostnames.has_attractions else packer.copies_of(fill)):
                 if (among := holders & self._quotas.available(tier)).any():
                     self._add_claim(fill, among)
+                if self._devices and self._devices.has_shared:
+                    break  # The next copy may not get what this one took.
 
     def fill_one_node(self, tier: Tier) -> bool:
         """Plan one claim that takes all the pods, and say whether there is one."""
@@ -97,6 +106,8 @@ class ClaimBuilder:
 
     def _holders(self, fill: NodeFill) -> Mask:
         holders = self._packer.holders(fill)
+        if self._devices:
+            holders = self._devices.holders(fill, holders)
         # For a single pod, `minValues` was checked before quota and zones narrowed its offerings.
         return holders if sum(fill.values()) == 1 else self._offerings.meeting_min_values(holders)
 
@@ -159,6 +170,8 @@ class ClaimBuilder:
         cheapest: list[int] = self._packer.cheapest(among).tolist()
         row = min(cheapest, key=lambda tied: zones[offerings[tied].instance.offering.zone])
         zones[offerings[row].instance.offering.zone] += 1
+        if self._devices:
+            self._devices.take(fill, row)
         pods: list[Pod] = []
         for index, count in fill.items():
             pods += self._batches[index].pods[self._taken[index] : self._taken[index] + count]
@@ -167,6 +180,15 @@ class ClaimBuilder:
         if self._hostnames.has_attractions:
             self._hostnames.note_placed(self._shapes[index] for index in fill)
         self.claims.append(PlannedClaim(row, pods, self._quotas.debit(row)))
+
+
+def _device_packing(offerings: Offerings, batches: Sequence[Batch]) -> "DevicePacking | None":
+    devices = offerings.devices
+    if not (devices and any(devices.concerns(batch.required.shape) for batch in batches)):
+        return None
+    from moorage.pools.provisioning.devices import DevicePacking  # Most clusters have none.
+
+    return DevicePacking(devices, batches)
 
 
 class Results(NamedTuple):

@@ -238,7 +238,7 @@ class DomainTopology:
         for wanted in by_shape.values():
             if (key := id(wanted.mask)) not in by_mask:
                 by_mask[key] = self._add_stand_ins(wanted.mask)
-        wide = {shape: _wide_only(wanted.shape) for shape, wanted in by_shape.items()}
+        wide = {shape: _wide_only(ledger, wanted.shape) for shape, wanted in by_shape.items()}
         with ledger.trial():  # A fit knows only the terms that the ledger has seen.
             for pod in {pod.shape: pod for pod in pods}.values():
                 ledger.add(PodInfo(pod, wide[pod.shape], int(ledger.nodes.rows[0])))
@@ -310,12 +310,15 @@ class _DomainChooser:
         return int(rows[0]) if len(rows) else None
 
 
-def _wide_only(shape: Shape) -> Shape:
+def _wide_only(ledger: Ledger, shape: Shape) -> Shape:
     """Return the shape with only the rules that concern domains wider than one node."""
     needs = replace(shape.needs, ports=(), disks=())
+    if backed := ledger.devices and ledger.devices.backed_resources(shape):
+        plain = {name: n for name, n in needs.requests.items() if name not in backed}
+        needs = replace(needs, requests=plain)
     terms = tuple(term for term in shape.terms if term.required and term.topology_key != HOSTNAME)
     spreads = tuple(spread for spread in shape.spreads if spread.topology_key != HOSTNAME)
-    return replace(shape, needs=needs, terms=terms, spreads=spreads, claims=())
+    return replace(shape, needs=needs, terms=terms, spreads=spreads, claims=(), device_claims=())
 
 
 def require_preferences(shape: Shape) -> Shape:

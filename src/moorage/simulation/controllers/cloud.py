@@ -1,5 +1,6 @@
 """A stand-in for Karpenter's node lifecycle and the cloud. A NodeClaim gets its node at once."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,6 +10,7 @@ from moorage.api.core.node import Node, features_by_pool
 from moorage.api.errors import FieldError
 from moorage.api.karpenter.labels import (
     AWAITED_BY,
+    AWAITED_DRIVERS,
     LAST_POD_EVENT,
     OWN_TEMPLATE_HASH,
     PACKED_FOR,
@@ -35,7 +37,7 @@ if TYPE_CHECKING:
 
 _STAGES = ("Launched", "Registered", "Initialized", "Ready")
 _WITHOUT_CLAIM_ANNOTATIONS = dict.fromkeys(
-    (AWAITED_BY, LAST_POD_EVENT, OWN_TEMPLATE_HASH, PACKED_FOR, PACKED_FROM)
+    (AWAITED_BY, AWAITED_DRIVERS, LAST_POD_EVENT, OWN_TEMPLATE_HASH, PACKED_FOR, PACKED_FROM)
 )
 
 
@@ -96,6 +98,8 @@ class Cloud:
                 limits = model.attach_limits.of(launched.type) if launched.type else {}
                 for report in driver_reports(launched.node, limits, cluster.objects):
                     self._publish(report, stored)
+                for published in launched.slices():
+                    self._publish(published, stored)
 
     def _publish(self, report: Json, claim: StoredObject) -> None:
         if class_name := report.get("storageClassName"):
@@ -120,6 +124,18 @@ class Launched(NamedTuple):
     claim_patch: Json  # This patch includes the claim's status.
     node: Json  # The node is ready, and has no startup taints.
     type: InstanceType | None  # None if no catalog lists it.
+
+    def slices(self) -> Iterable[Json]:
+        return slices_of(self.node, self.type) if self.type else ()
+
+
+def slices_of(node: Json, instance_type: InstanceType) -> Iterable[Json]:
+    """Return the ResourceSlices that a new node's device drivers publish."""
+    if not instance_type.slices:
+        return ()
+    from moorage.simulation.controllers import device_drivers  # Most types have none.
+
+    return device_drivers.published_slices(node, instance_type.slices)
 
 
 def launch(claim: NodeClaim, catalog: "Catalog", node_name: str, now: float) -> Launched | None:
