@@ -1,18 +1,26 @@
 """Gangs on a real API server, in the forms that are custom resources or annotations.
 
 Kubernetes' own PodGroup is newer than this server, which drops a pod's `schedulingGroup`. That form
-is tested in simulation, and here only for finding its version.
+is tested in simulation.
 """
 
+import asyncio
 import json
 import subprocess
 import time
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
 import moorage
+from moorage.api.gangs.groups import SchedulerPluginsPodGroup, parse_custom_group
+from moorage.kube.client.kubeconfig import load_connection
+from moorage.kube.client.rest import Client
+from moorage.kube.informer import Informer
+from moorage.kube.tasks import first_of
 from moorage.sandbox.errors import RequestError
 from tests.support.builders import manifest, node, pod, priority_class
 from tests.support.gang_crds import VERSIONS, install_pod_groups
@@ -42,7 +50,6 @@ def _no_groups_are_left(shared_cluster):
 
 def add_nodes(cluster, *names, **size):
     cluster.create(*(node(name, **size) for name in names))
-    cluster.kubectl("taint", "nodes", *names, "node.kubernetes.io/not-ready-")
 
 
 def gang(name, size, form=FORM, **rest):
@@ -119,13 +126,12 @@ def test_each_form_binds_whole_once_there_is_room(cluster):
 
 def test_a_gang_that_a_crash_left_half_bound_is_finished_first(cluster):
     add_nodes(cluster, "n0", "n1", "n2")
-    cluster.create(*gang("train", 3))
+    cluster.create(priority_class("high", 10, preempts=False), *gang("train", 3))
     with refusing_to_bind(cluster, "train-1"):
         scheduler = cluster.start_scheduler(ALONE)
         eventually(lambda: len(bound(cluster)) == 2)
         kill(scheduler)
-    never = priority_class("high", 10, preempts=False)
-    cluster.create(never, pod("urgent", cpu=4, priority_class="high", spec=OURS))
+    cluster.create(pod("urgent", cpu=4, priority_class="high", spec=OURS))
 
     cluster.start_scheduler(ALONE)
     eventually(lambda: len(bound(cluster)) == 3)
@@ -192,17 +198,33 @@ def test_no_gang_stays_partly_bound_across_crashes_in_a_burst(cluster):
     eventually(lambda: list(sizes().values()) == [size] * fitting)
 
 
-def test_a_snapshot_has_the_groups_in_whichever_version_is_served(cluster, tmp_path):
-    install_pod_groups(cluster, {"scheduling.k8s.io": "v1alpha2"})
+def test_a_snapshot_has_the_groups(cluster, tmp_path):
     add_nodes(cluster, "n0")
-    older = group("old", 2, "v1alpha2")
-    cluster.request("POST", "/apis/scheduling.k8s.io/v1alpha2/namespaces/default/podgroups", older)
     cluster.create(*gang("train", 2, "volcano"))
 
     command = [MOORAGE, "snapshot", f"--kubeconfig={cluster.kubeconfig}"]
     (file := tmp_path / "snapshot.json").write_bytes(subprocess.check_output(command))
 
-    planned = moorage.plan(file).objects()
-    versions = {found["apiVersion"] for found in planned if found["kind"] == "PodGroup"}
-    assert versions == {"scheduling.k8s.io/v1alpha2", "scheduling.volcano.sh/v1beta1"}
-    assert json.dumps(planned).count("needs 2 members at once, and has room for 1") == 2
+    planned = json.dumps(moorage.plan(file).objects())
+    assert planned.count("needs 2 members at once, and has room for 1") == 2
+
+
+def test_a_kind_is_watched_in_the_first_of_its_versions_that_is_served(cluster):
+    kind = replace(SchedulerPluginsPodGroup.kind, version="v9", other_versions=("v8", "v1alpha1"))
+    parse = partial(parse_custom_group, SchedulerPluginsPodGroup, namespace="default")
+    cluster.create(group("listed", 1, FORM))
+
+    async def watch():
+        async with Client(load_connection(cluster.kubeconfig, None)) as client:
+            informer = Informer(client, kind, parse, len)
+
+            async def until_it_has(count):
+                while len(informer.objects) < count:
+                    await asyncio.sleep(0.05)
+
+            await first_of(informer.run(), until_it_has(1))
+            cluster.create(group("watched", 1, FORM))
+            await first_of(informer.run(), until_it_has(2))
+            return [name for _, name in informer.objects]
+
+    assert asyncio.run(asyncio.wait_for(watch(), 60)) == ["listed", "watched"]

@@ -23,6 +23,6 @@ def pod_group_crd(group, version):
     return manifest("apiextensions.k8s.io/v1", kind, name, annotations=marks, spec=spec)
 
 
-def install_pod_groups(cluster, versions=VERSIONS):
-    cluster.create(*(pod_group_crd(*served) for served in versions.items()))
+def install_pod_groups(cluster):
+    cluster.create(*(pod_group_crd(*served) for served in VERSIONS.items()))
     cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
