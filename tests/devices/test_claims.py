@@ -59,6 +59,13 @@ def test_a_pod_with_a_claim_keeps_its_place_in_the_input(cluster):
     assert cluster.pending() == ["second"]
 
 
+def test_in_a_large_cluster_a_supply_that_nodes_share_still_runs_out(cluster):
+    cluster.add(*(node(f"n{index}") for index in range(300)), resource_slice(None, 5, pool="net"))
+    cluster.add(device_class(), claim_template(), *(pod(f"p{n}", spec=OWN) for n in range(8)))
+    cluster.settle()
+    assert (len(cluster.pending()), len(set(allocated(cluster)))) == (3, 5)
+
+
 def test_a_pod_keeps_to_its_claim_when_the_template_changes(cluster):
     cluster.add(device_class(), claim_template("gpu", request(count=2)), pod("old", spec=OWN))
     cluster.settle()

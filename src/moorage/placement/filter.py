@@ -88,6 +88,10 @@ class Fit:
         """Whether an allowed node takes the pod exactly when it has the resources."""
         return not self._dynamic
 
+    @property
+    def needs_only_room_and_devices(self) -> bool:
+        return len(self._dynamic) == (len(self.devices.checks) if self.devices else 0)
+
     def feasible(self, rows: Rows) -> Rows:
         """Return those of these allowed nodes that take the pod now."""
         return _passing(rows[self.demand.fits(rows)], self._dynamic)

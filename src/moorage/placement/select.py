@@ -116,7 +116,8 @@ class NodeSelection:
 
     @cached_property
     def _is_node_local(self) -> bool:
-        return self.fit.needs_only_room and all(score.node_local for score in self.scores)
+        is_simple = self.fit.needs_only_room_and_devices
+        return is_simple and all(score.node_local for score in self.scores)
 
     @cached_property
     def _needs_all_nodes(self) -> bool:
@@ -126,6 +127,8 @@ class NodeSelection:
     def _shared_runners_up(self) -> _RunnersUp | None:
         """What this shares with shapes of about its size, if it ranks nodes by resources alone."""
         if not self._is_node_local or self._needs_all_nodes or len(self.scores) > 1:
+            return None
+        if self.fit.devices:  # Its runners-up are only those that have its devices.
             return None
         signature = self.fit.allowed, node_resources.size_class(self.fit.incoming)
         return self._turns.runners_up.setdefault(signature, _RunnersUp())
@@ -153,7 +156,8 @@ class NodeSelection:
                 return PodPlacement(row)  # Each pod only makes the fullest node fuller.
             kept.rows.pop()
             is_unchanged = ledger.row_generations[row] == generation
-            if is_unchanged and (kept.demand is demand or not demand.lacking_on(row)):
+            has_room = is_unchanged and (kept.demand is demand or not demand.lacking_on(row))
+            if has_room and (self.fit.devices is None or self.fit.devices.admits(row)):
                 return PodPlacement(row)
 
         kept.rows = []

@@ -9,7 +9,7 @@ from moorage.api.core.pod import Shape
 from moorage.api.meta.selectors import NodeTerm
 from moorage.api.reasons import FilterReason, FilterRule
 from moorage.api.resource.claims import MAX_DEVICES, DeviceCriteria
-from moorage.ledger.arrays import Mask, Points, Rows
+from moorage.ledger.arrays import Mask, Points, Rows, as_rows
 from moorage.ledger.devices.account import ClaimUse, DeviceAccount, MissingClaimError
 from moorage.ledger.devices.allocator import MAX_STEPS, check_claims
 from moorage.ledger.devices.inventory import Claims
@@ -53,6 +53,13 @@ class DeviceFilter:
                 Check(FilterRule.DEVICE_CLAIM_FULL, self._can_reserve, counts=()),
                 Check(FilterRule.DEVICE_CLAIM_ELSEWHERE, self._reaches_allocated, counts=()),
             ]
+
+    def admits(self, row: int) -> bool:
+        """Run the checks on one node. The search is kept, and serves the pod if it goes there."""
+        if self._fixed_uses and not self._backed:
+            claims = tuple([use.spec for use in self._fixed_uses])
+            return not isinstance(self._account.search(claims, row), DeviceRefusal)
+        return all(check.passes(as_rows([row]))[0] for check in self.checks)
 
     def gpus_broken(self, rows: Rows) -> Points:
         """Return how many whole GPUs the pod's claims would use on each of these nodes.
