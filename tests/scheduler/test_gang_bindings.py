@@ -6,8 +6,10 @@ from moorage.api.actions import Bind, Delete, Result
 from moorage.api.core.pod import Pod
 from moorage.api.moorage.placeholder import PlaceholderSettings
 from tests.support.builders import claim, node, pod, reservation, storage_class, volume
+from tests.support.devices import claim_template, device_class, resource_slice, using
 from tests.support.gang_members import group, member, members
 from tests.support.slow_motion import SlowMotion
+from tests.support.stories import Story
 
 TIMEOUT = 120
 OLDER = "2025-01-01T00:00:00Z"
@@ -174,6 +176,14 @@ def waiting_for_a_volume():
     return story
 
 
+def provision(story):
+    story.add(
+        volume("v", of_class="fast", spec={"claimRef": {"namespace": "default", "name": "data"}})
+    )
+    completed = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    story.patch("PersistentVolumeClaim/data", metadata=completed, spec={"volumeName": "v"})
+
+
 def test_no_member_is_bound_while_another_waits_for_its_volume():
     story = waiting_for_a_volume()
     story.add(pod("later", cpu=4))
@@ -189,17 +199,25 @@ def test_a_member_whose_node_was_cordoned_while_the_gang_waited_is_not_bound_the
     story = waiting_for_a_volume()
     chosen = story.engine.inspect.intended_node(story.pods()[0]).name
     story.patch(f"Node/{chosen}", spec={"unschedulable": True})
-    story.add(
-        volume("v", of_class="fast", spec={"claimRef": {"namespace": "default", "name": "data"}})
-    )
-    completed = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
-    story.patch("PersistentVolumeClaim/data", metadata=completed, spec={"volumeName": "v"})
+    provision(story)
     story.settle()
     assert story.placement() == {}
 
     story.add(node("n2"))
     story.settle()
     assert story.pending() == []
+
+
+def test_members_that_wait_for_devices_keep_their_room_beside_a_lesser_preemptor():
+    story = Story()
+    story.add(node("n0", cpu=8), resource_slice("n0", 2), device_class(), claim_template())
+    story.add(pod("victim", cpu=4, on="n0", priority=-2, terminating=True))
+    story.add(pod("preemptor", cpu=8, priority=-1))
+    story.settle()
+
+    story.add(group("train", 2), *members("train", 2, cpu=1, spec=using(template="gpu")))
+    story.settle()
+    assert story.placement(job="train") == {"n0": 2}
 
 
 def test_another_schedulers_gang_is_left_to_it():

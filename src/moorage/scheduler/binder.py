@@ -189,12 +189,20 @@ class Binder:
             checks = taint_toleration.checks(IncomingPod(ledger, pod_info.shape))
             if not all(check.passes(as_rows([pod_info.row])).all() for check in checks):
                 raise _WithdrawnError
-        if self._has_lost_room(pod_info):
+        if self._lacks_room(pod_info) and self._has_lost_room(pod_info):
             raise _WithdrawnError
         return True
 
     def _has_lost_room(self, pod_info: PodInfo) -> bool:
         """Say whether another scheduler has taken the pod's room while its binding waited."""
+        with self._ledger.trial():
+            # A preemptor shares its room with its victims until they have gone, and takes no other.
+            for other in list(self._ledger.pods_on[pod_info.row].values()):
+                if other.shape.presence == "nominated":
+                    self._ledger.remove(other)
+            return self._lacks_room(pod_info)
+
+    def _lacks_room(self, pod_info: PodInfo) -> bool:
         shape, row, hold = pod_info.shape, pod_info.row, self._ledger.hold_of(pod_info)
         for name, amount in shape.needs.requests.items():
             column, credit = self._ledger.resources[name], hold.left(name) if hold else 0
