@@ -8,6 +8,7 @@ from moorage.api.moorage.placeholder import PlaceholderSettings, is_placeholder
 from moorage.engine import Settings
 from tests.support.builders import claim, node, pod, reservation, storage_class
 from tests.support.clouds import catalog, machine, pool
+from tests.support.devices import device_class, devices_of, resource_claim, resource_slice, using
 from tests.support.slow_motion import SlowMotion
 from tests.support.stories import Story
 
@@ -274,3 +275,16 @@ def test_a_plan_does_not_count_placeholders(story):
     plan.settle()
 
     assert (plan.names(), plan.node_of("batch")) == (["batch"], "n1")
+
+
+def test_a_refused_owner_with_a_device_claim_is_bound_once_that_is_allocated(story):
+    story.add(pod("batch", cpu=6, on="n1"), device_class(), resource_slice("n1"))
+    story.add(refused("web-1", cpu=4, app="web", spec=using("gpu")))
+    story.settle()
+    assert story.node_of("web-1") is None
+
+    story.add(resource_claim("gpu"))
+    story.settle()
+
+    assert (story.node_of("web-1"), story.reservation_of("web-1")) == ("n1", "web")
+    assert devices_of(story.get("ResourceClaim/gpu")) == ["n1/gpu-0"]
