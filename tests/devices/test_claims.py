@@ -103,6 +103,12 @@ def test_a_resource_quota_limits_the_claims_that_are_made(cluster):
     assert cluster.pending() == []
 
 
+def test_a_misspelt_field_of_a_request_is_worth_a_warning():
+    result = asking.plan(node("n1"), claim_template("gpu", request(cuont=8)))
+    [note] = result.notes
+    assert "cuont" in note
+
+
 def test_a_bound_pod_whose_claim_is_not_in_the_input_is_worth_a_warning(cluster):
     cluster.add(*gpu_node("n1"), pod("ml", on="n1", spec=using("gone")))
     cluster.settle()

@@ -88,6 +88,7 @@ BAD_CLAIMS = [
     ([request(count=2, allocationMode="All")], {}, "count: cannot be set"),
     ([request(allocationMode="Some")], {}, 'allocationMode: "Some" is not known'),
     ([request(of_class="")], {}, "deviceClassName: is required"),
+    ([request() | {"count": 2}], {}, "move them into exactly"),
     ([request(), request()], {}, 'requests[1].name: "gpu" is used twice'),
     ([{"name": "gpu", "deviceClassName": "gpu"}], {}, "needs exactly one of exactly"),
     ([first_available(*(request(name=name) for name in "abcdefghi"))], {}, "the limit is 8"),

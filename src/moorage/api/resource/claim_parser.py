@@ -240,6 +240,10 @@ def _alternatives(
     if bool(wire.exactly) == bool(wire.first_available):
         raise FieldError(field, "needs exactly one of exactly and firstAvailable")
     if wire.exactly:
+        if wire.selectors or wire.count or wire.allocation_mode:
+            raise FieldError(
+                field, "has selectors, count or allocationMode; move them into exactly"
+            )
         return (_request(wire.name, wire.exactly, f"{field}.exactly", is_stored),)
     field = f"{field}.firstAvailable"
     check_length(wire.first_available, _MAX_ALTERNATIVES, field)

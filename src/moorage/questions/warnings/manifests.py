@@ -133,6 +133,25 @@ _POLICY_SPEC = _schema(
 )
 _POLICY = _object(replace(_POLICY_SPEC, closed=True))
 
+
+def _closed(leaves: str, **read: Schema | None) -> Schema:
+    return Schema(dict.fromkeys(leaves.split()) | read, closed=True)
+
+
+_OF_A_REQUEST = "name deviceClassName selectors allocationMode count adminAccess tolerations"
+_EXACT_REQUEST = _closed(_OF_A_REQUEST, capacity=_closed("requests"))
+_DEVICE_CLAIM = _closed(
+    "",
+    devices=_closed(
+        "config",
+        # Before v1beta2, the fields of `exactly` are on the request itself.
+        requests=_closed(
+            f"{_OF_A_REQUEST} capacity", exactly=_EXACT_REQUEST, firstAvailable=_EXACT_REQUEST
+        ),
+        constraints=_closed("requests matchAttribute distinctAttribute"),
+    ),
+)
+
 # The keys are an API group and a kind.
 SCHEMAS: dict[tuple[str, str], Schema] = {
     ("", "Pod"): _object(_TEMPLATE.read["spec"]),
@@ -167,6 +186,9 @@ SCHEMAS: dict[tuple[str, str], Schema] = {
         f"{_ROLLING} analysis paused progressDeadlineSeconds restartAt strategy",
         *("replicas", "workloadRef"),
     ),
+    ("resource.k8s.io", "DeviceClass"): _object(_closed("selectors config extendedResourceName")),
+    ("resource.k8s.io", "ResourceClaim"): _object(_DEVICE_CLAIM),
+    ("resource.k8s.io", "ResourceClaimTemplate"): _object(_closed("metadata", spec=_DEVICE_CLAIM)),
     ("policy.karmada.io", "PropagationPolicy"): _POLICY,
     ("policy.karmada.io", "ClusterPropagationPolicy"): _POLICY,
     ("scheduling.koordinator.sh", "Reservation"): _RESERVATION,
