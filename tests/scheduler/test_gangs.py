@@ -234,7 +234,7 @@ def test_later_members_keep_to_the_domain_that_the_first_have_fixed():
     story = settled(*rack("a", 2), group("train", 2, within=RACK), *members("train", 3))
     story.add(*rack("b", 3))
     story.settle()
-    assert "3 node(s) were outside the gang's example.com/rack" in story.why_pending("train-2")
+    assert "3 node(s) didn't match the gang's topology" in story.why_pending("train-2")
 
     story.delete("train-0", "train-1")
     story.add(*(member(f"train-{index}") for index in (3, 4)))

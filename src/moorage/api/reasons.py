@@ -57,7 +57,7 @@ class FilterRule(Enum):
         True,
     )
     FEATURES = "NodeDeclaredFeatures", "node(s) didn't match Pod's required features"
-    GANG_TOPOLOGY = "GangTopology", "node(s) were outside the gang's {key}"
+    GANG_TOPOLOGY = "GangTopology", "node(s) didn't match the gang's topology ({key})"
     DEVICES = "DynamicResources", "cannot allocate all claims"
     DEVICE_SEARCH_LIMIT = "DynamicResources", "reached the limit of the search for devices"
     DEVICE_CLAIM_ELSEWHERE = "DynamicResources", "resourceclaim not available on the node"

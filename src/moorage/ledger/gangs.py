@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from itertools import islice
 
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.gangs.groups import GangRules, PodGroup
@@ -64,6 +63,7 @@ class Gang:
         self.shapes: Counter[Shape] = Counter()  # Of `members`.
         self.revision = 0  # It rises when the group changes, or a member comes, goes or changes.
         self._known_terms: _Terms | None = None
+        self._bound_count = 0
 
     @property
     def _terms(self) -> _Terms:
@@ -93,11 +93,11 @@ class Gang:
     @property
     def has_started(self) -> bool:
         """Whether enough members have been seen bound, and are staying."""
-        bound = (member.pod for member in self.staying() if member.pod.node)
-        rules = self.rules
-        return not self.shortfall_of(
-            [*(bound if rules.role_minimums else islice(bound, rules.minimum))]
-        )
+        if self._bound_count < self.rules.minimum:
+            return False
+        if not (self.leaving or self.rules.role_minimums):
+            return True
+        return not self.shortfall_of([pod for pod in self.bound() if pod.uid not in self.leaving])
 
     @property
     def topology_key(self) -> str:
@@ -193,6 +193,7 @@ class Gang:
 
     def set_member(self, uid: str, pod: Pod | None) -> None:
         before = self.members.get(uid)
+        self._bound_count += bool(pod and pod.node) - bool(before and before.node)
         if pod:
             self.members[uid] = pod
         else:

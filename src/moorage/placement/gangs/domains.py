@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.api.core.pod import Pod, PodRequirements
-from moorage.ledger.arrays import Amounts, Rows
+from moorage.ledger.arrays import Amounts, Rows, as_rows
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.resources import ResourceColumn
 from moorage.placement.select import NodeSelection
@@ -33,7 +33,7 @@ class GangDomains:
         confined: Sequence[Pod],
         selection_for: Callable[[Pod], NodeSelection],
     ) -> None:
-        self._ledger, self._domains = ledger, ledger.nodes.domains(key)
+        self._ledger, self._key, self._domains = ledger, key, ledger.nodes.domains(key)
         self._uids = frozenset(pod.uid for pod in confined)
         self._counts = Counter(pod.shape.needs for pod in confined)
         samples = {pod.shape.needs: pod for pod in confined}
@@ -72,7 +72,11 @@ class GangDomains:
 
     def roomiest_first(self, room: Amounts) -> list[int]:
         """Order the domains. Equal ones keep the order of their nodes, so that plans repeat."""
+        met = self._ledger.nodes.cached(("domains in order", self._key), self._in_order_of_nodes)
+        order: list[int] = met[np.argsort(-room[met], kind="stable")].tolist()
+        return order
+
+    def _in_order_of_nodes(self) -> Rows:
         met = dict.fromkeys(self._domains.of_row[self._ledger.nodes.rows].tolist())
         met.pop(self._domains.size, None)
-        amounts = room.tolist()
-        return sorted(met, key=lambda domain: -amounts[domain])
+        return as_rows(list(met))
