@@ -108,7 +108,8 @@ class LeaderElector:
                     await self._renew()
                 wait = _RENEW_SECONDS
             except (ApiError, TimeoutError) as error:
-                logs.warning("cannot renew the lease", lease=str(self), error=str(error))
+                why = str(error) or "No answer in time"
+                logs.warning("cannot renew the lease", lease=str(self), error=why)
                 wait = RETRY_SECONDS
                 if isinstance(error, ApiError):
                     on_failure(error)
