@@ -22,11 +22,12 @@ _IN_MEMBERS = {
     "NodePool": "/apis/karpenter.sh/v1/nodepools",
     "NodeClaim": "/apis/karpenter.sh/v1/nodeclaims",
 }
-_SOURCES = [
+Source = tuple[str, str, str]  # A cluster, a kind, and its path.
+_SOURCES: list[Source] = [
     (HUB, "ResourceBinding", BINDINGS),
     *((member, kind, path) for member in MEMBERS for kind, path in _IN_MEMBERS.items()),
 ]
-_WATCH_SECONDS = 3
+_WATCH_SECONDS = (3, 10, 30)  # A busy server may end a watch before it has sent everything.
 
 
 class Change(NamedTuple):
@@ -46,34 +47,51 @@ class History:
         for cluster, _, path in _SOURCES:
             eventually(partial(_has_watch_cache, clusters[cluster], path))
         self._revision = self._latest_revision()
+        self._stored = {
+            source: _versions(self._list(source, self._revision)) for source in _SOURCES
+        }
 
     def objects(self) -> list[Change]:
         """List everything as it was at the revision that has been read up to."""
-        exactly = f"?resourceVersion={self._revision}&resourceVersionMatch=Exact"
-        return [
-            Change(int(item["metadata"]["resourceVersion"]), cluster, kind, item)
-            for cluster, kind, path in _SOURCES
-            for item in self._clusters[cluster].request("GET", path + exactly)["items"]
-        ]
+        return [change for source in _SOURCES for change in self._list(source, self._revision)]
 
     def read(self) -> list[Change]:
         """Return the changes since the last call. It must be called several times a minute."""
         latest = self._latest_revision()
         with ThreadPoolExecutor(len(_SOURCES)) as threads:
-            watches = list(threads.map(lambda source: self._watch(*source), _SOURCES))
+            watches = list(threads.map(partial(self._read_up_to, latest), _SOURCES))
         self._revision = latest
-        changes = (change for watch in watches for change in watch if change.revision <= latest)
+        changes = (change for watch in watches for change in watch)
         return sorted(changes, key=lambda change: change.revision)
+
+    def _read_up_to(self, latest: int, source: Source) -> list[Change]:
+        """Watch again until the changes add up to what was stored at that revision."""
+        stored = _versions(self._list(source, latest))
+        for seconds in _WATCH_SECONDS:
+            changes = [each for each in self._watch(source, seconds) if each.revision <= latest]
+            if _versions(changes, self._stored[source]) == stored:
+                self._stored[source] = stored
+                return changes
+        raise RuntimeError(f"The history of {source} did not reach revision {latest}")
+
+    def _list(self, source: Source, revision: int) -> list[Change]:
+        cluster, kind, path = source
+        exactly = f"?resourceVersion={revision}&resourceVersionMatch=Exact"
+        return [
+            Change(int(item["metadata"]["resourceVersion"]), cluster, kind, item)
+            for item in self._clusters[cluster].request("GET", path + exactly)["items"]
+        ]
 
     def _latest_revision(self) -> int:
         return int(self._clusters[HUB].request("GET", NODES)["metadata"]["resourceVersion"])
 
-    def _watch(self, cluster: str, kind: str, path: str) -> list[Change]:
+    def _watch(self, source: Source, seconds: int) -> list[Change]:
+        cluster, kind, path = source
         plane = self._clusters[cluster]
         tls = ssl.create_default_context(cafile=plane.certificate)
         server = HTTPSConnection(plane.url.removeprefix("https://"), timeout=60, context=tls)
         # The server answers the list only once the cache that serves the watch is current.
-        watch = f"watch=true&resourceVersion={self._revision}&timeoutSeconds={_WATCH_SECONDS}"
+        watch = f"watch=true&resourceVersion={self._revision}&timeoutSeconds={seconds}"
         with closing(server):
             for query in ("labelSelector=no-such-label", watch):
                 server.request(
@@ -89,6 +107,17 @@ class History:
                 Change(revision, cluster, kind, event["object"], event["type"] == "DELETED")
             )
         return changes
+
+
+def _versions(changes: list[Change], before: dict[str, int] | None = None) -> dict[str, int]:
+    """Return the revision of each object that exists after these changes, by uid."""
+    versions = dict(before or {})
+    for change in changes:
+        uid = change.stored["metadata"]["uid"]
+        versions[uid] = change.revision
+        if change.is_deletion:
+            del versions[uid]
+    return versions
 
 
 def _has_watch_cache(cluster: LiveCluster, path: str) -> bool:
