@@ -1,7 +1,7 @@
 """Price a plan's nodes, and find two figures to hold that against, without Moorage's own code."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import highspy
 import numpy as np
@@ -35,6 +35,10 @@ class AllowedTypes:
         self._rows = {entry["name"]: row for row, entry in enumerate(types)}
         self._room = np.array([room_of(entry) for entry in types], dtype=float) - daemons
         self._prices = np.array([min(_prices_of(entry)) for entry in types])
+
+    def rows(self) -> Iterator[tuple[str, list[float], float]]:
+        """Yield each type's name, its room in millicores, MiB and pods, and its price."""
+        return zip(self._rows, self._room.tolist(), self._prices.tolist(), strict=True)
 
     def lower_bound(self, pods: Sequence[PodSize]) -> float:
         """Return what the pods would cost if they and the nodes could be cut up at will."""

@@ -51,8 +51,16 @@ class Lab:
 
     # What a user does.
 
-    def start(self, *documents, listed=objects.TYPES, boot_seconds=15, moorage=True, gates=""):
-        """Start everything. The catalog has the types `listed`, whatever the provider has."""
+    def start(
+        self,
+        *documents,
+        listed=objects.TYPES,
+        offered=objects.TYPES,
+        boot_seconds=15,
+        moorage=True,
+        gates="",
+    ):
+        """Start everything. The catalog has the types `listed`, and the provider `offered`."""
         cluster = self.cluster
         cluster.create(objects.node_class_definition(), *objects.true_capacity())
         cluster.install(f"provisioner={self.mode}")
@@ -64,7 +72,7 @@ class Lab:
         cluster.supervisor.spawn(
             "kube-scheduler", [*stock, "--leader-elect=false", "--secure-port=0"]
         )
-        self._start_karpenter(gates)
+        self._start_karpenter(offered, gates)
         if moorage:
             self.start_moorage()
             self._moorage.wait_until(partial(answers_ok, f"{self._moorage.url}/readyz"))
@@ -175,9 +183,9 @@ class Lab:
         promise = f"of {total} CPUs, the limits sum to at most {limits:g} and usage to {usage:g}"
         self.check(promise, limits <= total and (usage <= total or allows_surge))
 
-    def _start_karpenter(self, gates):
+    def _start_karpenter(self, offered, gates):
         supervisor = self.cluster.supervisor
-        types = json.dumps([objects.for_kwok(entry) for entry in objects.TYPES]).encode()
+        types = json.dumps([objects.for_kwok(entry) for entry in offered]).encode()
         command = [
             *("env", f"KUBECONFIG={self.cluster.kubeconfig}", Path(os.environ[PROGRAM]).absolute()),
             "--disable-leader-election=true",
