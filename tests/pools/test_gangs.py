@@ -132,6 +132,15 @@ def test_room_that_is_there_makes_its_domain_cheaper(cluster):
     assert (cluster.places(), len(cluster.names("NodeClaim"))) == ({"b": 3}, 1)
 
 
+def test_prepaid_quota_makes_its_domain_cheaper(cluster):
+    pools = gpu_pool("paid", 16, only={ZONE: ["b"]}), gpu_pool("hourly", 16)
+    shared = cohort({"nodePool": "paid", "prepaid": True}, "hourly")
+    cluster.add(gpu_catalog(a=20, b=30), *pools, shared, *training("train", 2, within=ZONE))
+    cluster.settle()
+
+    assert (cluster.places(), cluster.hourly()) == ({"b": 2}, 0)
+
+
 def test_a_later_member_is_launched_for_in_the_gangs_domain(cluster):
     zones, gang = gpu_catalog(a=20, b=30), training("train", 1, within=ZONE)
     cluster.add(zones, gpu_pool(), node("own", zone="b", **EIGHT), *gang)

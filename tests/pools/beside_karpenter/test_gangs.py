@@ -193,6 +193,18 @@ def test_a_pod_that_came_along_is_evicted_only_if_something_replaces_it(owner, n
     assert story.machines() == nodes_left
 
 
+def test_a_node_is_given_back_although_its_first_drain_is_refused():
+    story = ScarceCloud("lead", stock=1, consolidate_after="Never")
+    story.add(*members(2))
+    story.run_with_cloud(10 * MINUTE)
+    drain = story.run(MINUTE, until="drain")
+    story.run()
+    story.reply(drain, Result.REJECTED)
+    story.run_with_cloud(30)
+
+    assert story.machines() == 0
+
+
 def test_a_pool_sets_its_own_time():
     story = ScarceCloud("lead", stock=1)
     story.patch("NodePool/general", metadata={"annotations": {"moorage.dev/gang-timeout": "1m"}})

@@ -1,5 +1,6 @@
 """Decide which offerings quota and stock allow, and in what order they are tried."""
 
+import copy
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
@@ -56,6 +57,14 @@ class QuotaSnapshot:
                 self._take_stock(machine.offering, 1)
             for key in self._stock:
                 self._take_stock(key, 0)
+
+    def copy(self) -> "QuotaSnapshot":
+        """Return a snapshot that is debited apart. That is quicker than counting every machine."""
+        other = copy.copy(self)
+        other.loans, other.in_stock = self.loans.copy(), self.in_stock.copy()
+        other.sources = list(other._find_sources())
+        other._within_quota, other._debited, other._stock = {}, {}, self._stock.copy()
+        return other
 
     def tiers(self, *, borrowing: bool) -> Iterator[Tier]:
         """Yield the tiers in the order in which they are tried.

@@ -1,5 +1,6 @@
 """Derive from usage who has borrowed from whom, and so what each machine costs."""
 
+import copy
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -92,6 +93,19 @@ class Loans:
         in_cohorts = [machine for machine in self.machines if machine.pool in self.cohort_of]
         self._renew_prepaid_loans(in_cohorts)
         self._cover_excess(in_cohorts)
+
+    def copy(self) -> "Loans":
+        """Return these loans with accounts of their own, to which new machines can be debited."""
+        other, new = copy.copy(self), {old: old.copy() for old in self.accounts.values()}
+        other.accounts = {pool: new[old] for pool, old in self.accounts.items()}
+        other.cohort_members = {
+            pool: [new[old] for old in members] for pool, members in self.cohort_members.items()
+        }
+        other.hardware = {new[old]: selector for old, selector in self.hardware.items()}
+        other._unsuited = Counter(
+            {(new[by], new[prepaid], name): n for (by, prepaid, name), n in self._unsuited.items()}
+        )
+        return other
 
     def lenders_for(self, pool: str, labels: Labels) -> list[Account]:
         """Return who could lend to the pool for a node with these labels.

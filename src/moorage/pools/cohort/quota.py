@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from moorage.api.meta.quantity import Resources
 from moorage.api.moorage.cohort import CohortMember
@@ -24,6 +24,10 @@ class Account:
     # A static pool needs this much for nodes that it lacks, so no new loan may take it.
     set_aside: Counter[str] = field(default_factory=Counter)
     withheld: bool = False  # Its own pods are waiting for quota, so it lends no more.
+
+    def copy(self) -> "Account":
+        counters = {name: own.copy() for name, own in vars(self).items() if type(own) is Counter}
+        return replace(self, **counters)  # type: ignore[arg-type]
 
     def unused(self, resource: str) -> int:
         """Return the quota that the pool's own nodes do not use, whether it is lent or not."""

@@ -1,7 +1,7 @@
 """Find room for a gang's members on present nodes and on new ones, within one domain."""
 
 import math
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Hashable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ class GangPlan(NamedTuple):
     """Where the members would go. It may fall short of the gang's minimum."""
 
     domain: str | None
-    claims: list[PlannedClaim]  # Their pods are in `placed`, and not listed here.
+    claims: list[PlannedClaim]  # `placed` may add pods to those that these were packed for.
     placed: list[tuple[Pod, PodPlacement]]  # In an order that their rules allow.
     left: list[Pod]
 
@@ -45,9 +45,10 @@ class GangPlan(NamedTuple):
 
 
 class GangPacker:
-    """Plans for one gang after another. Use it within one trial of the ledger.
+    """Plans for one gang after another.
 
-    `best` changes nothing, and `take` keeps a plan's room and quota from the gangs that follow.
+    `best` changes nothing. `take` keeps a plan's room and quota from the gangs that follow, and
+    needs a trial of the ledger around them all.
     """
 
     def __init__(self, state: PoolState, offerings: Offerings) -> None:
@@ -57,6 +58,7 @@ class GangPacker:
         self._claim_on: dict[int, PlannedClaim] = {}  # By the row of the node that stands for it.
         self._on_existing_nodes: dict[str, int] = {}
         self._pods: list[Pod] = []
+        self._quotas: dict[Hashable, QuotaSnapshot] = {}  # On each of the terms, after `claims`.
 
     def results(self) -> Results:
         return Results(self.claims, self._on_existing_nodes, self._pods)
@@ -89,6 +91,8 @@ class GangPacker:
         for claim in plan.claims:
             self.claims.append(claim._replace(pods=[], gang=awaited_by))
             self._claim_on[self._add_node(claim, len(self.claims))] = self.claims[-1]
+            for quotas in self._quotas.values():
+                quotas.debit(claim.offering_row)
         for pod, placement in plan.placed:
             assume_in_trial(self._ledger, pod, placement)
             self._pods.append(pod)
@@ -99,8 +103,18 @@ class GangPacker:
 
     def quotas(self, terms: Terms, claims: Sequence[PlannedClaim] = ()) -> QuotaSnapshot:
         """Return what is left after the plans that were taken, and after these claims."""
-        quotas = self._state.quotas(self.offerings, terms.without, terms.withheld, terms.barred)
-        for claim in (*self.claims, *claims):
+        key = (
+            frozenset(terms.withheld),
+            frozenset(terms.barred),
+            *(old.name for old in terms.without),
+        )
+        if key not in self._quotas:
+            left = self._state.quotas(self.offerings, terms.without, terms.withheld, terms.barred)
+            self._quotas[key] = left
+            for claim in self.claims:
+                left.debit(claim.offering_row)
+        quotas = self._quotas[key].copy()
+        for claim in claims:
             quotas.debit(claim.offering_row)
         return quotas
 
@@ -126,7 +140,9 @@ class GangPacker:
         plan, key, nodes = GangPlan(domain, [], [], []), gang.gang.topology_key, self._ledger.nodes
         confined = [pod for pod in pods if gang.gang.confines(pod.shape)]
         place = partial(self._place, plan, gang.launchable, terms)
-        within = rows[nodes.selected_by(Selector.of({key: domain}), rows)] if domain else rows[:0]
+        within = rows[:0]
+        if domain is not None:
+            within = rows[nodes.selected_by(Selector.of({key: domain}), rows)]
         if key != HOSTNAME:
             place(confined, within, self.offerings_in(key, domain))
         elif domain is not None:
@@ -156,10 +172,8 @@ class GangPacker:
         """Put the pods on these nodes, and return those that fit none."""
         left, refused = [], set[Shape]()
         for pod in pods:
-            placement = (
-                None if pod.shape in refused else self._selection_for(pod).choose_among(rows)
-            )
-            if placement:
+            selection = None if pod.shape in refused else self._selection_for(pod)
+            if selection and (placement := selection.choose_among(rows)):
                 assume_in_trial(self._ledger, pod, placement)
                 plan.placed.append((pod, placement))
             else:
@@ -213,12 +227,15 @@ class GangPacker:
     def _rank(self, plan: GangPlan) -> tuple[int, float, float]:
         """Weight outranks price here, as it does for a single pod."""
         items = [self.offerings.items[claim.offering_row] for claim in plan.claims]
-        new = [
-            planned_machine(f"new/{index}", Phase.PLANNED, item, claim.lenders, math.inf)
-            for index, (item, claim) in enumerate(zip(items, plan.claims, strict=True))
-        ]
         weight = min((item.pool.weight for item in items), default=math.inf)
-        return len(plan.left), -weight, round(self._state.loans_if(plus=new).bill(), 9)
+        price = sum(item.instance.offering.price for item in items)
+        if self._state.loans.hardware:  # Prepaid quota may cover some of them.
+            new = [
+                planned_machine(f"new/{index}", Phase.PLANNED, item, claim.lenders, math.inf)
+                for index, (item, claim) in enumerate(zip(items, plan.claims, strict=True))
+            ]
+            price = self._state.loans_if(plus=new).bill()
+        return len(plan.left), -weight, round(price, 9)
 
 
 def _approaches(gang: PendingGang, rows: Rows) -> Iterator[tuple[list[Pod], Rows]]:

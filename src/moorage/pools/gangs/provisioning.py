@@ -32,6 +32,8 @@ class GangProvisioning:
         self._state, self._ledger = state, state.ledger
         self._attempts, self._waits, self._round = attempts, waits, within
         self._gang_of: dict[Shape, Gang | None] = {}
+        self._packers: dict[Offerings, GangPacker] = {}  # These only find reasons.
+        self._reasons: dict[Gang, list[LaunchReason]] = {}
 
     def gang_of(self, shape: Shape) -> Gang | None:
         """Return the gang of such pods, unless they can be served like any others."""
@@ -90,6 +92,11 @@ class GangProvisioning:
 
     def why_no_nodes(self, gang: Gang) -> list[LaunchReason]:
         """Return why no node is launched for a gang. It is empty if its own reason says enough."""
+        if gang not in self._reasons:
+            self._reasons[gang] = self._find_reasons(gang)
+        return self._reasons[gang]
+
+    def _find_reasons(self, gang: Gang) -> list[LaunchReason]:
         if gang.obstacle():
             return []
         if reason := self._waits.why_backing_off(gang.key):
@@ -97,7 +104,8 @@ class GangProvisioning:
         if after_failure := next(filter(None, map(self._attempts.reasons.get, gang.shapes)), None):
             return [after_failure]
         pending = PendingGang.of(self._ledger, gang, gang.members)
-        packer = GangPacker(self._state, self._state.offerings(gang.shapes))
+        offerings = self._state.offerings(gang.shapes)
+        packer = self._packers.setdefault(offerings, GangPacker(self._state, offerings))
         find = partial(self._why_short, packer, pending)
         return (
             self._round.once(("reason", gang), _cost(packer, pending), find) if pending.pods else []
@@ -125,7 +133,7 @@ class GangProvisioning:
             key = "gang", pending.gang, terms.borrowing, frozenset(terms.withheld), bool(barred)
             find = partial(_whole_plan, packer, pending, terms._replace(barred=barred))
             if plan := self._round.unless_in_vain(key, _cost(packer, pending), find):
-                self._round.require_tried(*pending.shapes)
+                self._round.require_tried(*pending.shapes)  # Trying one tries them all.
                 return plan
         return None
 
@@ -147,19 +155,18 @@ class GangProvisioning:
         nodes = counted(len(plan.claims), "new node") + f" in {plan.domain}" * bool(plan.domain)
         words = f"with {nodes} it would still lack {counted(lacking, 'member')}"
         more = math.ceil(lacking * len(plan.claims) / sum(len(new.pods) for new in plan.claims))
-        whole = (self._for_whole_gang(reason, more) for reason in reasons)
+        whole = (_for_whole_gang(reason, packer, more) for reason in reasons)
         return [LaunchReason(LaunchRule.GANG_SHORT, words), *whole]
 
-    def _for_whole_gang(self, reason: LaunchReason, more_nodes: int) -> LaunchReason:
-        """Count the nodes that were only tried out as needed, and not as in use."""
-        if (shortage := reason.shortage) is None:
-            return reason
-        account, name = self._state.loans_if().accounts[reason.pool], shortage.resource
-        needed = shortage.usage - account.usage[name] + more_nodes * shortage.needed
-        actual = shortage._replace(
-            usage=account.usage[name], lent=account.lent[name], needed=needed
-        )
-        return reason._replace(shortage=actual)
+
+def _for_whole_gang(reason: LaunchReason, packer: GangPacker, more_nodes: int) -> LaunchReason:
+    """Count the nodes that were only tried out as needed, and not as in use."""
+    if (shortage := reason.shortage) is None:
+        return reason
+    account, name = packer.quotas(Terms()).loans.accounts[reason.pool], shortage.resource
+    needed = shortage.usage - account.usage[name] + more_nodes * shortage.needed
+    actual = shortage._replace(usage=account.usage[name], lent=account.lent[name], needed=needed)
+    return reason._replace(shortage=actual)
 
 
 def _whole_plan(packer: GangPacker, pending: PendingGang, terms: Terms) -> GangPlan | None:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from moorage.api.actions import Notice, Patch
+from moorage.api.core.pod import Pod
 from moorage.api.errors import FieldError
 from moorage.api.gangs.membership import GangKey
 from moorage.api.karpenter.labels import AWAITED_BY, GANG_BACKOFF
@@ -20,7 +21,7 @@ from moorage.api.reasons import GANG_TIMED_OUT, LaunchReason, LaunchRule
 from moorage.api.wording import counted
 from moorage.pools.disruption.candidates import DisruptionCandidate, protected_until
 from moorage.pools.disruption.drain import Drains
-from moorage.pools.machine import IN_FLIGHT, Machine, Phase, in_phase
+from moorage.pools.machine import Machine, Phase
 from moorage.pools.nodeclaim.deletion import delete_claim
 from moorage.pools.nodeclaim.failures import ready_time
 from moorage.pools.pacing import FIRST_BACKOFF_SECONDS, backoff_seconds
@@ -28,6 +29,7 @@ from moorage.pools.state import PoolState, Task, TaskQueue
 
 _FIRST_BACKOFF_SECONDS = 10 * 60
 _LONGEST_BACKOFF_SECONDS = 6 * 60 * 60
+_BOOT_SECONDS = 30 * 60  # A claim has this long to register, and then to get ready.
 _MEMORY_SECONDS = 24 * 60 * 60
 _MOST_RECORDS = 200  # Of one pool, since an object's annotations are limited in size.
 
@@ -55,6 +57,9 @@ class GangWaits:
 
     def why_backing_off(self, key: GangKey) -> LaunchReason | None:
         return self._backing_off.get(key)
+
+    def holds_back(self, pod: Pod) -> bool:
+        return pod.shape.gang is not None and pod.shape.gang.key in self._backing_off
 
     def run(self, now: float) -> None:
         self._read_objects()
@@ -107,12 +112,15 @@ class GangWaits:
         """Record that the gang has waited in vain. Its nodes go once that record is stored."""
         state = self._state
         ends = [
-            (ready_time(machine) + state.pools[machine.pool].gang_timeout, machine.pool)
-            for machine in in_phase(machines, Phase.READY)
+            (_waits_from(machine) + state.pools[machine.pool].gang_timeout, machine.pool)
+            for machine in machines
             if machine.pool in state.pools
         ]
         if not (ends and self._tasks.has_come(Task.CLAIMS, min(ends)[0], now)):
             return
+        gang, launching = self._ledger.gangs.by_key.get(key), self._ledger.in_flight
+        if gang and gang.is_placed and not any(one.row in launching for one in gang.staying()):
+            return  # It has its nodes, and is being bound.
         pool = state.pools[min(ends)[1]]
         record = _Timeout(last.attempt + 1 if last else 1, int(now), state.digest)
         if self._write(pool, self._records.get(pool.name, {}) | {key: record}):
@@ -121,41 +129,42 @@ class GangWaits:
                 f"its first node came. Moorage gives back {counted(len(machines), 'node')}, and "
                 f"launches none for it until {format_time(self._backoff_ends(record))}"
             )
-            gang = self._ledger.gangs.by_key.get(key)
             for target in (pool, *(list(gang.members.values())[:1] if gang else ())):
                 self._tasks.writes.notify(Notice(target, GANG_TIMED_OUT, note))
 
     def _give_back(self, key: GangKey, machine: Machine, now: float) -> None:
         """Delete or drain a machine, unless something else has come to depend on it."""
-        if machine.claim is None:
-            return  # It is dealt with once the watch shows it.
-        if machine.drain or machine.is_kept_by_user:
+        # The claim names the gang until the drain is stored, since that write may fail.
+        if not machine.claim or (
+            machine.node and not self._tasks.can_write(Task.CLAIMS, machine.node.uid)
+        ):
+            return
+        if machine.drain or machine.is_kept_by_user or not self._may_drain(machine, key, now):
             self._release(machine)
-        elif machine.node and (machine.phase not in IN_FLIGHT or self._others_on(machine, key)):
-            if not self._may_drain(machine, key, now):
-                self._release(machine)
-            elif self._tasks.can_write(Task.CLAIMS, machine.node.uid):
-                self._drains.start([machine], GANG_TIMED_OUT, now)
+        elif machine.node:
+            self._drains.start([machine], GANG_TIMED_OUT, now)
         else:
             why = f"gang {key} has not got all of its nodes in time"
             delete_claim(self._tasks, Task.CLAIMS, machine.claim, why)
 
-    def _others_on(self, machine: Machine, key: GangKey) -> bool:
-        pods = DisruptionCandidate(self._ledger, machine).pods
-        return any(pod.node or not (pod.shape.gang and pod.shape.gang.key == key) for pod in pods)
-
     def _may_drain(self, machine: Machine, key: GangKey, now: float) -> bool:
         """Say whether the node is unused, or has only pods that came along and can be moved."""
-        candidate = DisruptionCandidate(self._ledger, machine)
-        if candidate.holds_a_reservation:
-            return False
-        if not self._others_on(machine, key):
+        if not machine.node:
             return True
+        candidate, gang = (
+            DisruptionCandidate(self._ledger, machine),
+            self._ledger.gangs.by_key.get(key),
+        )
+        others = [
+            pod for pod in candidate.pods if pod.node or not (gang and pod.uid in gang.members)
+        ]
         # A gang that has gone leaves nodes like any others, which other work may well need.
-        return key in self._ledger.gangs.by_key and all(
-            pod.shape.controller and not pod.shape.gang and protected_until(pod, now) <= now
-            for pod in candidate.pods
-            if pod.node or not (pod.shape.gang and pod.shape.gang.key == key)
+        return not candidate.holds_a_reservation and all(
+            gang
+            and pod.shape.controller
+            and not pod.shape.gang
+            and protected_until(pod, now) <= now
+            for pod in others
         )
 
     def _release(self, machine: Machine) -> None:
@@ -179,6 +188,11 @@ class GangWaits:
         text = json.dumps(entries, separators=(",", ":"), sort_keys=True) if entries else None
         patch = {"metadata": {"annotations": {GANG_BACKOFF: text}}}
         return self._tasks.send(Task.CLAIMS, Patch(pool, patch))
+
+
+def _waits_from(machine: Machine) -> float:
+    """Return when a node came. One that never does must not keep its gang's room for ever."""
+    return ready_time(machine) if machine.phase is Phase.READY else machine.created + _BOOT_SECONDS
 
 
 def _records_of(pool: NodePool) -> dict[GangKey, _Timeout]:

@@ -98,7 +98,10 @@ class Provisioner:
         for shape in backing_off:
             self._delegated_to.pop(shape, None)
         reasons = self._decline(work, now)
-        claims.attempts.report(pod for pod in waiting if pod.shape not in self._delegated_to)
+        ours = [pod for pod in waiting if pod.shape not in self._delegated_to]
+        singles = [pod for pod in ours if not self._gang_waits.holds_back(pod)]
+        claims.attempts.report(singles)
+        state.pods_backing_off += len(ours) - len(singles)
         if self._round.is_long and self._round_began != self._version():
             # What its early steps found may no longer hold.
             self._tasks.add_at(Task.PROVISIONING, now + _NEXT_ROUND_SECONDS)

@@ -64,9 +64,9 @@ class Round:
         return found
 
     def require_tried(self, *shapes: Shape) -> None:
-        """End the step unless the scheduler has just found no node for such pods."""
-        if untried := [shape for shape in shapes if shape in self._untried]:
-            raise StepFullError(untried)
+        """End the step unless the scheduler has just found no node for one of these pods."""
+        if all(shape in self._untried for shape in shapes):
+            raise StepFullError(shapes)
 
     def batches(self, pods: Sequence[Pod], solver: Solver, terms: Hashable) -> Iterator[list[Pod]]:
         """Yield the batches to pack. Asking for the next says that the last one got no claim."""
