@@ -320,3 +320,18 @@ spec:
   template:
     spec: {nodeClassRef: {group: example.com, kind: Class, name: default}, requirements: []}
 """
+
+
+@pytest.mark.parametrize("watching", [None, {}], ids=["exact room", "summaries"])
+def test_a_gang_waits_until_one_member_holds_it_whole(fleet, watching):
+    for member in ("east", "west"):
+        fleet.add_node(member, "n1", "3")
+    fleet.start_scheduler(watching=watching)
+    gang = "gang.scheduling.koordinator.sh"
+    fleet.deploy("train", 4, marks={f"{gang}/name": "train", f"{gang}/min-available": "4"})
+    eventually(lambda: "The nearest, east, holds 3." in message(fleet.binding("train")))
+    assert fleet.assigned("train") == {}
+
+    fleet.add_node("west", "n2", "1")
+    eventually(lambda: fleet.running("west", "train") == 4)
+    assert fleet.assigned("train") == {"west": 4}

@@ -63,7 +63,8 @@ class LiveFleet:
 
     def start_scheduler(self, *flags, watching=None):
         """Start `moorage run --fleet` with only the chart's permissions on hub and members."""
-        readers = watching or {name: member.reader for name, member in self.members.items()}
+        everyone = {name: member.reader for name, member in self.members.items()}
+        readers = everyone if watching is None else watching
         watched = (f"--member={name}={kubeconfig}" for name, kubeconfig in readers.items())
         kubeconfig = self.hub.install("fleet.enabled=true")
         return self.hub.start_scheduler("--fleet", *watched, *flags, kubeconfig=kubeconfig)
@@ -75,11 +76,14 @@ class LiveFleet:
             "POST", "/api/v1/nodes", {"metadata": metadata, "status": status}
         )
 
-    def deploy(self, name, replicas, *, scheduler="moorage", cpu="1", **pod_spec):
-        """Create a Deployment, with an incremental policy that divides it by free capacity."""
+    def deploy(self, name, replicas, *, scheduler="moorage", cpu="1", marks=None, **pod_spec):
+        """Create a Deployment, with an incremental policy that divides it by free capacity.
+
+        `marks` are its pods' annotations.
+        """
         container = {"name": "main", "image": name, "resources": {"requests": {"cpu": cpu}}}
         template = {
-            "metadata": {"labels": {"app": name}},
+            "metadata": {"labels": {"app": name}, "annotations": marks},
             "spec": {"schedulerName": "moorage", "containers": [container], **pod_spec},
         }
         spec = {
