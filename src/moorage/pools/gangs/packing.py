@@ -103,11 +103,8 @@ class GangPacker:
 
     def quotas(self, terms: Terms, claims: Sequence[PlannedClaim] = ()) -> QuotaSnapshot:
         """Return what is left after the plans that were taken, and after these claims."""
-        key = (
-            frozenset(terms.withheld),
-            frozenset(terms.barred),
-            *(old.name for old in terms.without),
-        )
+        gone = tuple(old.name for old in terms.without)
+        key = frozenset(terms.withheld), frozenset(terms.barred), gone
         if key not in self._quotas:
             left = self._state.quotas(self.offerings, terms.without, terms.withheld, terms.barred)
             self._quotas[key] = left
