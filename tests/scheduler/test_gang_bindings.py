@@ -6,7 +6,14 @@ from moorage.api.actions import Bind, Delete, Result
 from moorage.api.core.pod import Pod
 from moorage.api.moorage.placeholder import PlaceholderSettings
 from tests.support.builders import claim, node, pod, reservation, storage_class, volume
-from tests.support.devices import claim_template, device_class, resource_slice, using
+from tests.support.devices import (
+    DRIVER,
+    claim_template,
+    device_class,
+    devices_of,
+    resource_slice,
+    using,
+)
 from tests.support.gang_members import group, member, members
 from tests.support.slow_motion import SlowMotion
 from tests.support.stories import Story
@@ -218,6 +225,19 @@ def test_members_that_wait_for_devices_keep_their_room_beside_a_lesser_preemptor
     story.add(group("train", 2), *members("train", 2, cpu=1, spec=using(template="gpu")))
     story.settle()
     assert story.placement(job="train") == {"n0": 2}
+
+
+def test_a_gang_that_waits_gives_back_the_device_that_a_refused_binding_left_allocated():
+    story = Story()
+    story.add(node("n0"), resource_slice("n0"), device_class(), claim_template(), group("train", 2))
+    story.add(member("train-0", spec=using(template="gpu")))
+    story.settle()
+    [name] = story.names("ResourceClaim")
+    result = {"request": "gpu", "driver": DRIVER, "pool": "n0", "device": "gpu-0"}
+    story.patch(f"ResourceClaim/{name}", status={"allocation": {"devices": {"results": [result]}}})
+
+    story.settle()
+    assert devices_of(story.get(f"ResourceClaim/{name}")) == []
 
 
 def test_another_schedulers_gang_is_left_to_it():
