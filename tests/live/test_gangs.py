@@ -186,6 +186,8 @@ def test_no_gang_stays_partly_bound_across_crashes_in_a_burst(cluster):
 
     was_partial = False
     for _ in range(3):
+        if sizes().total() == size * fitting:
+            break
         scheduler = cluster.start_scheduler(ALONE, "--log-level=debug")
         deadline = time.monotonic() + 20
         while '"bind"' not in scheduler.log() and time.monotonic() < deadline:
@@ -196,6 +198,18 @@ def test_no_gang_stays_partly_bound_across_crashes_in_a_burst(cluster):
 
     cluster.start_scheduler(ALONE)
     eventually(lambda: list(sizes().values()) == [size] * fitting)
+
+
+def test_a_dry_run_reads_the_groups_before_it_decides(cluster):
+    add_nodes(cluster, "n0", "n1", "n2")
+    cluster.create(*gang("first", 2), *gang("second", 2, "volcano"))
+
+    scheduler = cluster.start_scheduler("--dry-run", "--once")
+
+    assert scheduler.wait(60) == 0
+    assert scheduler.log().count('"action": "bind"') == 2
+    assert "has room for 1" in scheduler.log()
+    assert "waits for a PodGroup" not in scheduler.log()
 
 
 def test_a_snapshot_has_the_groups(cluster, tmp_path):
