@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.asking import explain, fit, plan
-from tests.support.builders import ZONE, manifest, node, patched, pod, priority_class
+from tests.support.builders import ZONE, deployment, manifest, node, patched, pod, priority_class
 from tests.support.fleets import inside, member, policy
 from tests.support.gang_jobs import (
     GPU,
@@ -48,6 +48,18 @@ def test_fit_counts_whole_gangs(subject, gang):
     assert (answer["replicas"], answer["gangSize"]) == (2, 3)
     assert answer["shares"][0]["onPresentNodes"] == 2
     assert "has room for 2" in answer["stop"]["refusals"][0]["gang"]
+
+
+def test_the_copies_are_not_taken_for_more_pods_of_the_same_controller():
+    template = gang_job("train", 1)["spec"]["template"]
+    roles = {"Worker": {"replicas": 3, "template": template}}
+    operated = manifest(
+        "kubeflow.org/v1", "PyTorchJob", "train", spec={"pytorchReplicaSpecs": roles}
+    )
+
+    for workload in (operated, deployment("train", 3, spec=template["spec"])):
+        objects = *gpu_nodes(a=10), kubernetes_group("train", 3), workload
+        assert fit(f"{workload['kind']}/train", *objects)["replicas"] == 2
 
 
 def test_fit_counts_each_gang_within_a_domain():
@@ -99,6 +111,14 @@ def test_explain_names_the_member_that_failed_and_the_nodes_that_are_missing(sub
     assert refusal["member"].startswith("train-")
     assert refusal["rules"][0]["shortfall"]["free"] == "0"
     assert any(step.startswith("Add 2 nodes like a0") for (step,) in steps(answer))
+
+
+def test_in_a_fleet_explain_tries_the_whole_gang_in_each_member():
+    planned = member("a"), *inside("a", *gpu_nodes(x=2), kubernetes_group("train", 4))
+    answer = explain("Job/train", *planned, *training("train", 4), policy(selects=JOBS))
+
+    assert answer["refusals"][0]["gang"].endswith("needs 4 members at once, and has room for 2.")
+    assert any(step.startswith("In Cluster/a, add 2 nodes") for (step,) in steps(answer))
 
 
 def test_a_member_that_would_fit_is_told_of_the_one_that_does_not():

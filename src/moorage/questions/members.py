@@ -22,6 +22,7 @@ from moorage.questions.world import World
 T = TypeVar("T")
 
 _MOST_OVERFILLED = 5
+_WHOLE = "Its pods are a gang, so it goes to one cluster that holds all of them."
 _STRATEGIES = {
     Strategy.DUPLICATED: "Its policy gives all of it to each chosen cluster, whatever their room.",
     Strategy.STATIC: "Its policy divides replicas by fixed weights, whatever the clusters' room.",
@@ -42,7 +43,7 @@ def explain_binding(world: World, target: Target) -> Explanation:
         waiting += sum(refusal.pods for refusal in target.refused_pods(member.cluster))
     if propagation.pending and not refusals:
         refusals = refusals_beyond_room(world, target, members)
-    message = propagation.why or _strategy_of(binding)
+    message = propagation.why or (_WHOLE if goes_whole(world, binding) else _strategy_of(binding))
     if more := propagation.would_add:
         message += f" {more:,} would be delivered now, were its policy incremental."
     return Explanation(
@@ -56,6 +57,11 @@ def explain_binding(world: World, target: Target) -> Explanation:
         clusters=cluster_rooms(world, binding, members),
         refusals=refusals,
     )
+
+
+def goes_whole(world: World, binding: ResourceBinding) -> bool:
+    assert world.fleet
+    return not binding.is_duplicated and world.fleet.hub.inspect.gang_of(binding) is not None
 
 
 def member_rooms(world: World, binding: ResourceBinding) -> list[MemberRoom]:
@@ -105,13 +111,15 @@ def overfilled(
 ) -> Iterator[T]:
     """Give members `extra` replicas more than fit, each in a trial, and yield what `look` finds.
 
-    Only the first few members that are planned in full and have a limit are tried.
+    Only the first few members that are planned in full and have a limit are tried. A gang is given
+    whole.
     """
 
     def experiment(name: str, room: int) -> T:
         assert world.fleet
         binding, member = target.binding_in(world), world.fleet.planned[name]
         replicas = binding.clusters.get(name, 0) + room + extra
+        replicas = binding.replicas if goes_whole(world, binding) else replicas
         member.simulation.stand_ins.autoscales = False
         member.deliver(replace(binding, clusters={name: replicas}), exists=True)
         member.settle()

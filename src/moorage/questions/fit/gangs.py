@@ -79,19 +79,21 @@ def count_gangs(world: World, target: Target, gang: GangModel, *, keeps_nodes: b
 def _in_cluster(world: World, target: Target, gang: GangModel, baseline: Baseline) -> FitResult:
     simulation = world.clusters[target.cluster]
     cluster = simulation.cluster
+    simulation.stand_ins.stop_operators()  # They know their pods by labels, which the copies share.
 
     def attempt(copies: int) -> TrialResult:
         documents, wanted = list(map(cluster.document, gang.pods)), len(cluster.table(Pod))
         for number in range(copies):
             name = _add_group(gang, number, [cluster])
             for pod, document in zip(gang.pods, documents, strict=True):
-                # With its owner, the copy would be scaled away as one pod too many.
-                bare = {"metadata": {"ownerReferences": None}, "spec": _joining(name)}
-                copy_pod(cluster, cluster.stored(pod), merge_patch(document, bare))
+                copy_pod(cluster, cluster.stored(pod), merge_patch(document, _as_copy(name)))
         is_refused = len(cluster.table(Pod)) < wanted + copies * gang.size
         simulation.settle()
         shares, stop = baseline.compare({})
-        stop = FitLimit(message="A ResourceQuota would refuse its pods.") if is_refused else stop
+        if is_refused:
+            stop = FitLimit(message="A ResourceQuota would refuse its pods.")
+        elif sum(share.replicas for share in shares) < copies * gang.size:
+            stop = stop or FitLimit(message="Some of its pods would be removed again.")
         return TrialResult([in_groups(share, gang.size) for share in shares], stop)
 
     guess, is_endless = on_a_copy(partial(_guess, world, target, gang))
@@ -168,6 +170,15 @@ def _add_group(gang: GangModel, number: int, clusters: list[Cluster]) -> str:
     for cluster in clusters:
         cluster.create(type_meta | {"metadata": dict(metadata), "spec": spec})
     return name
+
+
+def _as_copy(group: str) -> Json:
+    """Return a patch to a pod. The original's controller would remove one that it could adopt."""
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": group, "uid": group}
+    return {
+        "metadata": {"ownerReferences": [owner | {"controller": True}]},
+        "spec": _joining(group),
+    }
 
 
 def _joining(group: str) -> Json:

@@ -59,6 +59,11 @@ class StandIns:
                 member.react(changes)
         raise does_not_settle(f"last change: {log[-1]!s:.200}")
 
+    def stop_operators(self) -> None:
+        """Leave the operators' pods as they are, for a question that adds pods like them."""
+        if self.operators:
+            self.members.remove(self.operators)
+
     def has_autoscaler(self, target: StoredObject) -> bool:
         autoscalers = self._autoscalers
         return autoscalers is not None and Reference.to(target.record) in autoscalers.by_target

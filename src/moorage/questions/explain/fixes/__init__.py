@@ -80,8 +80,12 @@ class FixContext(NamedTuple):
 
     @property
     def gang(self) -> GangState | None:
+        """The work's gang, with its group only if the input has that."""
         membership = self.work.shape.gang
-        return self.inspector.gangs().get(membership.key) if membership else None
+        gang = self.inspector.gangs().get(membership.key) if membership else None
+        # A group that the plan has made for a workload is not the user's to change.
+        is_made = gang and gang.group and self.cluster.stored(gang.group).source is None
+        return gang._replace(group=None) if gang and is_made else gang
 
     @property
     def reasons(self) -> list[FilterReason]:

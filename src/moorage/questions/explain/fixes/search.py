@@ -92,11 +92,12 @@ def _in_cluster(world: World, target: Target, member: str) -> Proposals:
 def _in_fleet(world: World, target: Target, binding: "ResourceBinding") -> Iterator[Proposals]:
     """Propose changes for a binding that the fleet's scheduler could not assign in full."""
     from moorage.questions.explain.fixes import fleet
-    from moorage.questions.members import member_rooms, overfilled
+    from moorage.questions.members import goes_whole, member_rooms, overfilled
 
     hub, members = world.local.cluster, member_rooms(world, binding)
     missing = binding.replicas - sum(binding.clusters.values())
     short = max(0, missing - sum(member.replicas or 0 for member in members))
+    short = binding.replicas if goes_whole(world, binding) else short
     quotas = fleet.raise_quotas(hub, binding, missing)
     yield Proposals([*fleet.ease_policy(hub, binding, members), quotas], [])
     in_member = partial(_in_cluster, world, target)
