@@ -55,3 +55,13 @@ def test_kube_schedulers_decisions_are_timed_while_its_api_server_is_paused():
     output = run("race.py", "decide", "--workload=basic", "--nodes=5", "--pods=20")
 
     assert json.loads(output.splitlines()[-1])["decisions_per_s"]["basic"] > 0
+
+
+@pytest.mark.live
+def test_gpus_that_kube_scheduler_strands_are_counted_beside_those_of_pack(tmp_path):
+    nodes, pods = tmp_path / "nodes.csv", tmp_path / "pods.csv"
+    nodes.write_text("sn,cpu_milli,memory_mib,gpu\ngpus,4000,4096,2\nplain,64000,65536,0\n")
+    pods.write_text("cpu_milli,memory_mib,num_gpu,creation_time\n4000,4096,0,1\n1000,512,2,2\n")
+    shares = dict(re.findall(r"^(.+?) +(\S+)%", run("gpu_packing.py", nodes, pods), re.MULTILINE))
+
+    assert (shares["pack"], shares["MostAllocated"]) == ("100.00", "0.00")
