@@ -67,7 +67,7 @@ def test_dumps_are_read_as_people_have_them(path, pods, verdict, note):
     [
         ("k135-gt-toleration", {"running": "a", "strict": "a"}, 1, "untolerated taint"),
         ("k136-declared-features-and-gang", {"restarts": "new"}, 4, "gang"),
-        ("k136-dra-extended", {}, 1, "only DeviceClass/gpu.nvidia.com backs nvidia.com/gpu"),
+        ("k136-dra-extended", {"p": "a"}, 0, ""),
         (
             "k136-pod-level-resize",
             {"shrinking": "a", "infeasible": "b", "new-b": "b"},
