@@ -422,3 +422,18 @@ def test_fit_and_a_fleet_count_only_the_devices_that_pools_can_launch(offered, a
         result = asking.plan(member("eu"), *inside("eu", *objects), policy(), work).objects()
         nodes = [item["spec"].get("nodeName") for item in result if item["kind"] == "Pod"]
         assert (len(nodes), all(nodes)) == (room if replicas == room else 0, True)
+
+
+def test_no_node_is_bought_while_a_selector_fails_on_a_present_one():
+    wanted = claim_template("gpu", request(f"{ATTRIBUTES}.model == 'a'"))
+    offered = catalog(gpu_type("gpu", 2, 1, model="a")), pool()
+    story = settled(*offered, node("old"), resource_slice("old"), wanted)
+
+    story.add(pod("train", spec=OWN))
+    story.settle()
+    assert "no such key: model" in story.why_pending("train")
+    assert story.all("NodeClaim") == []
+
+    story.delete("ResourceSlice/old")
+    story.settle()
+    assert story.node_of("train")

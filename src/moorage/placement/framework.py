@@ -99,6 +99,7 @@ class Diagnosis:
     checked_for_room: Rows = field(default_factory=lambda: as_rows([]))
     remarks: list[str] = field(default_factory=list)  # The message has these after the counts.
     error: str = ""  # If it is set, the attempt ended in this error, and the counts mean nothing.
+    bars_every_node: bool = False  # The error would keep the pod off a node that suits it, too.
 
     def message(self, node_count: int) -> str:
         """Return the message of the pod's condition, as kube-scheduler words it."""

@@ -56,9 +56,10 @@ class Nominator:
         tied = {
             one for one in shapes if one.is_daemon_or_static or one.reservation_options.affinity
         }
-        parked = self._queue.parked()
+        parked, barred = self._queue.parked(), self._barred_by_an_error()
         own_pods = [pod for pod in parked if pod.shape not in tied and pod.uid not in placed]
         pods = list(merge(own_pods, self._other_pods.without_a_node(), key=service_order))
+        pods = [pod for pod in pods if pod.shape not in barred] if barred else pods
         by_policy: dict[bool, list[Pod]] = {}
         for reservation in self._reservations.pending.unplaced():
             is_tied_to_a_node = reservation.pinned_node or needs_adoptee(reservation)
@@ -72,6 +73,18 @@ class Nominator:
         untried = self._scheduler.unschedulable.turns.untried_shapes()
         untried.update(self._other_pods.untried)
         return PendingWork(pods, list(by_policy.values()), owners, shapes, untried)
+
+    def _barred_by_an_error(self) -> set[Shape]:
+        """Return the shapes whose search for devices fails. No new node would mend that."""
+        if not (self._ledger.devices and self._ledger.devices.has_met_error):
+            return set()
+        first_pods = map(self._queue.first_of, self._queue.classes.values())
+        samples = {pod.shape: pod for pod in (*first_pods, *self._other_pods.pods.values())}
+        return {
+            shape
+            for shape, pod in samples.items()
+            if shape.device_claims and self._scheduler.selection_for(pod).diagnose().bars_every_node
+        }
 
     def accept(self, proposal: Proposal, now: float) -> None:
         """Nominate each pod that fits its proposed node, and note why the others get none."""

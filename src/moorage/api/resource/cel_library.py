@@ -17,7 +17,8 @@ from moorage.api.resource import semver
 _NANOS = 10**9
 # These are in Kubernetes' library too, so an expression that calls one is valid but cannot be run.
 NOT_PROVIDED = re.compile(
-    r"undeclared reference to '\.?(url|isURL|ip|isIP|cidr|isCIDR|format|find|findAll|jsonpatch"
+    r"(?:undeclared reference to|no matching overload for(?= '\w*[iI]ndexOf' applied to '\(list))"
+    r" '\.?(url|isURL|ip|isIP|cidr|isCIDR|format|find|findAll|jsonpatch"
     r"|all|exists|existsOne|transformList|transformMap|transformMapEntry|includes|lists|math"
     r"|sort|sortBy|distinct|flatten|slice|reverse|first|last|indexOf|lastIndexOf)\b"
 )
@@ -95,7 +96,7 @@ def declarations(quantity: cel.Type, version: cel.Type) -> list[cel.FunctionDecl
     """Declare the functions, with these types for quantities and for versions."""
     types = cel.Type
     text, integer, boolean, anything = types.STRING, types.INT, types.BOOL, types.DYN
-    items = types.List(anything)
+    items, scalars = types.List(anything), (text, integer, boolean, types.DOUBLE, types.BYTES)
     ordered = [quantity] if quantity == version else [quantity, version]
     # Each entry is a name, the result's type, the lists of parameters, and the implementation.
     Entry = tuple[str, cel.Type, list[list[cel.Type]], Callable[..., Any]]  # noqa: N806
@@ -110,7 +111,7 @@ def declarations(quantity: cel.Type, version: cel.Type) -> list[cel.FunctionDecl
         ("sets.contains", boolean, [[items, items]], lambda a, b: all(_held(a, b))),
         ("sets.intersects", boolean, [[items, items]], lambda a, b: any(_held(a, b))),
         ("sets.equivalent", boolean, [[items, items]], lambda a, b: all(_held(a, b) + _held(b, a))),
-        ("_not_a_version", anything, [[text], [integer], [boolean], [types.BYTES]], _not_a_version),
+        ("_not_a_version", anything, [[kind] for kind in scalars], _not_a_version),
     ]
     methods: list[Entry] = [
         ("compareTo", integer, pairs, _compare),

@@ -1,5 +1,6 @@
 """Parse ResourceSlices and DeviceTaintRules. Import this only when one is met."""
 
+from collections import Counter
 from collections.abc import Sized
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from moorage.api.errors import FieldError
 from moorage.api.meta.objects import WireObject
 from moorage.api.meta.quantity import Quantity, parse_millis
 from moorage.api.meta.selectors import NodeSelector, parse_node_terms
-from moorage.api.meta.wire import Wire, decode, shown
+from moorage.api.meta.wire import Wire, decode, not_known, shown
 from moorage.api.resource import semver
 from moorage.api.resource.slices import (
     Attribute,
@@ -27,6 +28,7 @@ from moorage.api.resource.slices import (
 Name = Annotated[str, Meta(min_length=1)]
 _Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 _MAX_DEVICES = 128
+_EFFECTS = "NoSchedule", "NoExecute", "None"
 
 
 class _Attribute(Wire, frozen=True):
@@ -178,9 +180,12 @@ def _device(
             if given.version and not semver.precedence(given.version):
                 problem = f"{shown(given.version)} is not a version; write it like 1.2.0"
             raise FieldError(f"{field}.attributes.{name}", problem)
-    counters: list[tuple[CounterId, int]] = []
+    counters: Counter[CounterId] = Counter()
     for index, used in enumerate(wire.consumes_counters):
-        counters += _counters(used.counter_set, used.counters, f"{field}.consumesCounters[{index}]")
+        where = f"{field}.consumesCounters[{index}]"
+        counters.update(dict(_counters(used.counter_set, used.counters, where)))
+    for index, taint in enumerate(() if is_stored else wire.taints):
+        _check_effect(taint, f"{field}.taints[{index}]")
     return Device(
         (driver, spec.pool.name, named.name),
         access or _access(wire, field),
@@ -189,13 +194,19 @@ def _device(
             qualified(driver, name): _capacity(name, given, f"{field}.capacity.{name}")
             for name, given in wire.capacity.items()
         },
-        tuple(counters),
+        tuple(counters.items()),
         wire.taints,
         wire.allow_multiple_allocations,
         wire.binds_to_node,
         wire.binding_conditions,
         wire.binding_failure_conditions,
     )
+
+
+def _check_effect(taint: DeviceTaint, field: str) -> None:
+    """A misspelt effect would keep no claim off the device."""
+    if taint.effect not in _EFFECTS:
+        raise FieldError(f"{field}.effect", not_known(taint.effect, _EFFECTS))
 
 
 def _attribute(wire: _Attribute) -> Attribute | None:
@@ -252,6 +263,8 @@ class _Rule(WireObject, frozen=True):
 
 def parse_taint_rule(raw: Raw, _namespace: str) -> DeviceTaintRule:
     wire = decode(raw, _Rule)
+    if not wire.metadata.resource_version:
+        _check_effect(wire.spec.taint, "spec.taint")
     given = wire.spec.device_selector
     selector = (given.driver, given.pool, given.device) if given else None
     return DeviceTaintRule(**wire.metadata.identity(), taint=wire.spec.taint, selector=selector)

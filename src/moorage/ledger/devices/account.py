@@ -59,6 +59,7 @@ class DeviceAccount:
         self.gpus = GpuCounts(self.inventory)
         self.revision = 0  # It rises with every event.
         self.steps = 0  # How many devices all searches have tried, for callers to bound their own.
+        self.has_met_error = False  # Until some search has, no pod need be checked for one.
         self.pending: set[str] = set()  # The unbound pods with claims that this scheduler serves.
         self.assumed: dict[Key, DeviceAllocation] = {}
         # The claims of each pod that is placed but not seen bound. None means that it got none.
@@ -177,6 +178,7 @@ class DeviceAccount:
             search = DeviceSearch(claims, self.classes, reached, self.inventory.usage, most_steps)
             found = reached.searches[claims] = search.run()
             self.steps += search.steps
+            self.has_met_error |= isinstance(found, DeviceRefusal) and found.ends_attempt
         return found
 
     def assume(self, pod_info: PodInfo) -> None:

@@ -9,6 +9,7 @@ from moorage.api.core.pod import Shape
 from moorage.api.meta.selectors import NodeTerm
 from moorage.api.reasons import FilterReason, FilterRule
 from moorage.api.resource.claims import MAX_DEVICES, DeviceCriteria
+from moorage.api.wording import format_selector
 from moorage.ledger.arrays import Mask, Points, Rows, as_rows
 from moorage.ledger.devices.account import ClaimUse, DeviceAccount, MissingClaimError
 from moorage.ledger.devices.allocator import MAX_STEPS, check_claims
@@ -51,7 +52,12 @@ class DeviceFilter:
         if names_claims:
             self.checks[:0] = [
                 Check(FilterRule.DEVICE_CLAIM_FULL, self._can_reserve, counts=()),
-                Check(FilterRule.DEVICE_CLAIM_ELSEWHERE, self._reaches_allocated, counts=()),
+                Check(
+                    FilterRule.DEVICE_CLAIM_ELSEWHERE,
+                    self._reaches_allocated,
+                    self._where,
+                    counts=(),
+                ),
             ]
 
     def admits(self, row: int) -> bool:
@@ -99,7 +105,7 @@ class DeviceFilter:
                     continue
                 if found.ends_attempt:
                     diagnosis.error = _ERROR + found.message(uses[found.claim].label)
-                    diagnosis.preemptible = rows[:0]
+                    diagnosis.preemptible, diagnosis.bars_every_node = rows[:0], True
                     return
                 if found.is_error:
                     invalid = invalid or _ERROR + found.message(uses[found.claim].label)
@@ -152,6 +158,15 @@ class DeviceFilter:
             if (allocation := self._account.allocation_of(use.key)) and allocation.node_terms:
                 reaches &= self._matching(allocation.node_terms)[rows]
         return reaches
+
+    def _where(self, _incoming: IncomingPod, _rows: Rows) -> str:
+        """Say which nodes reach the claims that are already allocated."""
+        return " ".join(
+            f"The devices of {use.label} serve only nodes with {format_selector(term)}."
+            for use in self._uses() or ()
+            if (allocation := self._account.allocation_of(use.key))
+            for term in allocation.node_terms
+        )
 
     def _matching(self, terms: tuple[NodeTerm, ...]) -> Mask:
         nodes = self._nodes

@@ -151,6 +151,20 @@ _DEVICE_CLAIM = _closed(
         constraints=_closed("requests matchAttribute distinctAttribute"),
     ),
 )
+_ON_NODES = "nodeName nodeSelector allNodes"
+_DEVICE = _schema(
+    "",
+    *_ON_NODES.split(),
+    *("name", "basic", "attributes", "capacity", "consumesCounters", "taints"),
+    *("allowMultipleAllocations", "bindsToNode", "bindingConditions", "bindingFailureConditions"),
+)
+_SLICE = _schema(
+    "",
+    *_ON_NODES.split(),
+    *("driver", "perDeviceNodeSelection", "sharedCounters"),
+    pool=_closed("name generation resourceSliceCount"),
+    devices=_DEVICE,
+)
 
 # The keys are an API group and a kind.
 SCHEMAS: dict[tuple[str, str], Schema] = {
@@ -187,6 +201,10 @@ SCHEMAS: dict[tuple[str, str], Schema] = {
         *("replicas", "workloadRef"),
     ),
     ("resource.k8s.io", "DeviceClass"): _object(_closed("selectors config extendedResourceName")),
+    ("resource.k8s.io", "DeviceTaintRule"): _object(
+        _closed("taint", deviceSelector=_closed("driver pool device"))
+    ),
+    ("resource.k8s.io", "ResourceSlice"): _object(_SLICE),
     ("resource.k8s.io", "ResourceClaim"): _object(_DEVICE_CLAIM),
     ("resource.k8s.io", "ResourceClaimTemplate"): _object(_closed("metadata", spec=_DEVICE_CLAIM)),
     ("policy.karmada.io", "PropagationPolicy"): _POLICY,
@@ -356,6 +374,19 @@ def odd_pod_quantities(spec: Any, path: str) -> Iterator[str]:
         if isinstance(containers := spec.get(field), list):
             for index, container in enumerate(containers):
                 yield from _odd_requirements(container, f"{path}.{field}[{index}]")
+                yield from _unlisted_claims(container, spec, f"{path}.{field}[{index}]")
+
+
+def _unlisted_claims(container: Any, spec: Json, path: str) -> Iterator[str]:
+    """Find the claims that a container uses, and that its pod does not list."""
+    used, entries = dig(container, "resources", "claims"), spec.get("resourceClaims")
+    names = [dig(entry, "name") for entry in entries] if isinstance(entries, list) else []
+    for index, claim in enumerate(used) if isinstance(used, list) else ():
+        if isinstance(name := dig(claim, "name"), str) and name not in names:
+            yield (
+                f"{path}.resources.claims[{index}] names {shown(name)}, so add that to the pod's "
+                "resourceClaims. An API server refuses the pod, and the plan gives it no device."
+            )
 
 
 def odd_node_quantities(node: Json) -> Iterator[str]:
