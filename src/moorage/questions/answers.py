@@ -16,9 +16,11 @@ from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.objects import Json, Note
 from moorage.api.meta.quantity import format_amount, format_resources
+from moorage.api.reasons import FilterRule, LaunchReason
 from moorage.api.uncounted import UncountedLoad, Verdict, verdict_of
 from moorage.api.wording import counted, listed
 from moorage.engine.inspect import Inspector, Rejection, ReservationRoom
+from moorage.questions import nvidia
 from moorage.questions.plan.plan import Answer
 from moorage.questions.plan.result import Cost
 from moorage.questions.plan.usage import why_pod_waits, why_reservation_waits
@@ -220,6 +222,7 @@ def _refuse_pod(inspector: Inspector, pod: Pod, count: int, cluster: str) -> Ref
     message, gang = why_pod_waits(pod), diagnosis.gang if is_tried else None
     if gang:
         pod, is_tried = gang.left[0] if gang.left else pod, bool(gang.left)
+    rules = map(_rule, diagnosis.rejections if is_tried else ())
     return Refusal(
         cluster=cluster,
         count=count,
@@ -228,9 +231,9 @@ def _refuse_pod(inspector: Inspector, pod: Pod, count: int, cluster: str) -> Ref
         nodes=diagnosis.nodes,
         gang=str(gang.reason) if gang else "",
         member=pod.name if gang and gang.left else "",
-        rules=list(map(_rule, diagnosis.rejections)) if is_tried else [],
+        rules=[_with_other_gpus(inspector, pod, rule) for rule in rules],
         reservations=list(_reservations(inspector, pod)) if is_tried else [],
-        pools=list(map(str, diagnosis.launch_reasons)) if is_tried else [],
+        pools=list(_why_no_launch(inspector, pod, diagnosis.launch_reasons)) if is_tried else [],
     )
 
 
@@ -248,6 +251,22 @@ def _rule(rejection: Rejection) -> RefusingRule:
     return RefusingRule(
         reason=str(reason), nodes=rejection.nodes, detail=rejection.detail, shortfall=shortfall
     )
+
+
+def _why_no_launch(inspector: Inspector, pod: Pod, reasons: list[LaunchReason]) -> Iterator[str]:
+    yield from map(str, reasons)
+    rules = {reason.mismatch.rule for reason in reasons if reason.mismatch}
+    devices = inspector.devices if FilterRule.DEVICES in rules else None
+    if devices and (nearest := devices.why_no_type(pod.shape)):
+        yield nearest
+
+
+def _with_other_gpus(inspector: Inspector, pod: Pod, rule: RefusingRule) -> RefusingRule:
+    """To a lack of GPUs, add the partitions or time slices that the pod's nodes have instead."""
+    if not (rule.shortfall and nvidia.is_gpu(rule.shortfall.resource)):
+        return rule
+    others = nvidia.describe_others(rule.shortfall.resource, inspector.allowed_nodes(pod))
+    return replace(rule, detail=f"{rule.detail} {others}".rstrip())
 
 
 def _reservations(inspector: Inspector, pod: Pod) -> Iterator[str]:

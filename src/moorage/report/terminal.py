@@ -58,6 +58,10 @@ def _draw_cluster(page: TerminalPage, summary: Summary) -> None:
     work.draw_reservations(page, summary)
     capacity.draw_nodes(page, summary)
     capacity.draw_total(page, summary)
+    if summary.devices:
+        from moorage.report.sections.devices import draw_devices  # Most plans have none.
+
+        draw_devices(page, summary)
     prices.draw_launched(page, summary)
     prices.draw_given_up(page, summary)
     capacity.draw_quotas(page, summary)

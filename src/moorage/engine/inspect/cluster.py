@@ -26,6 +26,7 @@ from moorage.scheduler.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from moorage.engine.capacity import CapacityTrial, Filling, PodsAhead
+    from moorage.engine.inspect.devices import DeviceInspector
     from moorage.engine.inspect.pools import PoolInspector
     from moorage.pools.controller import PoolController
 
@@ -114,6 +115,16 @@ class Inspector:
 
         return PoolInspector(self._pools)
 
+    @property
+    def devices(self) -> "DeviceInspector | None":
+        """This is None until the engine has seen a device claim, a slice or the like."""
+        if self._ledger.devices is None:
+            return None
+        from moorage.engine.inspect.devices import DeviceInspector  # Most plans have no devices.
+
+        types = self._pools.state.catalog.types.values() if self._pools else ()
+        return DeviceInspector(self._ledger, {one.name: one.slices for one in types if one.slices})
+
     def nodes(self) -> list[Node]:
         return self._nodes(self._ledger.nodes.rows)
 
@@ -176,6 +187,9 @@ class Inspector:
         """Find out what keeps a pod or a reservation off every node."""
         with self._as_in_its_gang(work) as gang:
             work = gang.left[0] if gang and gang.left else work
+            if isinstance(work, Pod) and work.shape.device_claims:
+                # The queue's copy names the pod's own claims where they differ from the templates.
+                work = self._scheduler.queue.pods.get(work.uid, work)
             with self._as_seen_by(work) as selection:
                 diagnosis = selection.diagnose()
                 rejections = selection.fit.describe(diagnosis)
@@ -254,7 +268,7 @@ class Inspector:
         `earlier` has the uids of the nodes, pods and reservations that were in place by then.
         """
         ledger = self._ledger
-        with self._as_seen_by(work) as selection:
+        with self._without_devices_since(earlier), self._as_seen_by(work) as selection:
             for pod_info in [info for uid, info in ledger.pods.items() if uid not in earlier]:
                 ledger.remove(pod_info)
             for hold in [hold for holds in ledger.holds_on.values() for hold in holds.values()]:
@@ -263,6 +277,18 @@ class Inspector:
             rows, chosen = ledger.nodes.rows, ledger.nodes.row_of[work.node]
             rows = rows[[ledger.nodes[row].uid in earlier for row in rows.tolist()]]
             return _rank(selection, chosen, rows[rows != chosen])
+
+    @contextmanager
+    def _without_devices_since(self, earlier: Container[str]) -> Iterator[None]:
+        """Open a trial in which the devices of all pods but the `earlier` ones are free."""
+        ledger = self._ledger
+        with ledger.trial():
+            if ledger.devices:
+                from moorage.pools.devices import free_own_devices  # Most plans have no devices.
+
+                later = [info for uid, info in ledger.pods.items() if uid not in earlier]
+                free_own_devices(ledger, later)
+            yield
 
     def spare_replicas(
         self,

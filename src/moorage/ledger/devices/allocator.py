@@ -47,6 +47,22 @@ def allocate(
     return found if isinstance(found, DeviceRefusal) else allocations(claims, classes, found, node)
 
 
+def count_copies(
+    claims: Sequence[DeviceClaim], classes: Classes, devices: NodeDevices, most: int
+) -> int:
+    """Count the pods with these claims that the devices hold if none is taken, up to `most`."""
+    usage = DeviceUsage()
+    for copies in range(most):
+        found = allocate(claims, classes, devices, usage, "")
+        if isinstance(found, DeviceRefusal):
+            return copies
+        for allocation in found:
+            usage.count(allocation, 1)
+        if not (usage.whole or usage.shares):
+            break  # They take nothing.
+    return most
+
+
 def check_claims(claims: Sequence[DeviceClaim], classes: Classes) -> DeviceRefusal | None:
     """Return why no node at all can serve the claims, if that is so."""
     for index, claim in enumerate(claims):
@@ -312,9 +328,10 @@ class DeviceSearch:
         found, refused_by = option.found, option.found.refused_by
         matched = sum([not match.error for match in found.matches])
         tainted = matched - option.taken - sum([not match.error for match in option.free])
-        selector = max(refused_by, key=refused_by.__getitem__, default="")
+        selector = max(refused_by, key=lambda text: len(refused_by[text]), default="")
         counts = len(self._devices.devices), found.in_class, matched, option.taken, tainted
-        return RequestTally(option.request, *counts, selector, found.too_small)
+        refused = refused_by.get(selector, ())
+        return RequestTally(option.request, *counts, selector, found.too_small, refused)
 
 
 def _selector_error(option: _Option, match: DeviceMatch) -> _StoppedError:

@@ -132,6 +132,17 @@ class DeviceInventory:
         pool = self._pools.get(device[:2])
         return (pool.by_id[device], pool) if pool and device in pool.by_id else None
 
+    def pools(self) -> Iterable[ResourcePool]:
+        self._refresh()
+        return self._pools.values()
+
+    def slices_of(self, node: str) -> list[SliceSpec]:
+        """Return the slices that serve this node alone, in the order in which they are tried."""
+        self._refresh()
+        by_pool = (self._slices[pool] for pool in sorted(self._on_node.get(node, ())))
+        specs = (spec for by_name in by_pool for _, spec in sorted(by_name.items()))
+        return [spec for spec in specs if spec.access and spec.access.node == node]
+
     def shared_pools(self) -> list[ResourcePool]:
         """Return the pools that no one node owns, which a new node may reach too."""
         self._refresh()

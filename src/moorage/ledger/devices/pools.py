@@ -1,6 +1,5 @@
 """Put slices together into resource pools, and find the devices there that suit a request."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -61,7 +60,7 @@ class DeviceMatch(NamedTuple):
 class DeviceMatches(NamedTuple):
     matches: list[DeviceMatch]
     in_class: int  # How many devices pass the class's selectors.
-    refused_by: Counter[str]  # How many of those each of the request's selectors refused.
+    refused_by: dict[str, list[Device]]  # Those that each of the request's selectors refused.
     too_small: int  # How many passed every selector, but can never give the capacity.
 
 
@@ -119,7 +118,8 @@ def _match(
         from moorage.api.resource.selectors import compile_selector  # It imports CEL.
 
         tests = [compile_selector(text).test for text in texts]
-    matches, in_class, refused_by, too_small = [], len(devices), Counter[str](), 0
+    matches, in_class, too_small = [], len(devices), 0
+    refused_by: dict[str, list[Device]] = {}
     for device in devices:
         for index, test in enumerate(tests):
             if (verdict := test(device)) is True:
@@ -130,7 +130,7 @@ def _match(
                 error = f"selector #{index if is_of_class else index - own_from}: {verdict}"
                 matches.append(DeviceMatch(device, error=error, is_class_error=is_of_class))
             elif not is_of_class:
-                refused_by[texts[index]] += 1
+                refused_by.setdefault(texts[index], []).append(device)
             break
         else:
             if match := _suited(device, criteria):

@@ -1,14 +1,12 @@
 """Why claims cannot be allocated on a node, as values. Their words are made last."""
 
-import json
-import textwrap
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from moorage.api.resource.claims import MAX_DEVICES, DeviceConstraint, DeviceRequest
+from moorage.api.resource.slices import Device
 from moorage.api.wording import counted
-
-_LONGEST_SHOWN = 200  # Of an expression.
 
 
 class RefusalCause(Enum):
@@ -53,10 +51,18 @@ class RequestTally(NamedTuple):
     tainted: int  # Of the matched, these are free but have a taint that is not tolerated.
     selector: str = ""  # The request's selector that refused the most devices, if any did.
     too_small: int = 0  # These pass the selectors, but can never give the capacity asked for.
+    refused: Sequence[Device] = ()  # The devices that `selector` refused.
 
     @property
     def free(self) -> int:
         return self.matched - self.taken - self.tainted
+
+    def _refused_by(self) -> str:
+        if not self.refused:
+            return ""
+        from moorage.api.resource.selectors import describe_refusal  # It imports CEL.
+
+        return f"refused by {describe_refusal(self.selector, self.refused)}"
 
     def __str__(self) -> str:
         request, class_name = self.request, self.request.criteria.class_name
@@ -65,9 +71,9 @@ class RequestTally(NamedTuple):
         if not self.in_class:
             return f"{asks}, and the node has none"
         refused = self.in_class - self.matched - self.too_small
-        expression = textwrap.shorten(self.selector, _LONGEST_SHOWN, placeholder=" ...")
         parts = (
-            (refused, f"refused by {json.dumps(expression)}" if self.selector else "refused"),
+            (len(self.refused), self._refused_by()),
+            (refused - len(self.refused), "refused by other selectors"),
             (self.too_small, "too small"),
             (self.taken, "taken"),
             (self.tainted, "tainted"),

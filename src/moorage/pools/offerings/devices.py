@@ -21,7 +21,7 @@ from moorage.api.resource.slices import DeviceId, NodeAccess
 from moorage.api.wording import some
 from moorage.ledger.arrays import Amounts, Mask, Rows, as_rows
 from moorage.ledger.devices.account import ClaimUse, DeviceAccount, MissingClaimError
-from moorage.ledger.devices.allocator import allocate, check_claims
+from moorage.ledger.devices.allocator import allocate, check_claims, count_copies
 from moorage.ledger.devices.pools import NodeDevices, devices_of_new_node, pools_of_new_node
 from moorage.ledger.devices.refusals import DeviceRefusal
 from moorage.ledger.devices.usage import DeviceUsage
@@ -225,15 +225,7 @@ class OfferingDevices:
     def _copies(self, one: _DeviceSet, claims: Claims) -> int:
         """Return how many pods with these claims a set's devices hold if none is taken."""
         if claims not in one.copies:
-            usage, copies = DeviceUsage(), 0
-            while copies < _AMPLE:
-                found = allocate(claims, self._account.classes, one.devices, usage, _NEW_NODE)
-                if isinstance(found, DeviceRefusal):
-                    break
-                for allocation in found:
-                    usage.count(allocation, 1)
-                copies = copies + 1 if usage.whole or usage.shares else _AMPLE
-            one.copies[claims] = copies
+            one.copies[claims] = count_copies(claims, self._account.classes, one.devices, _AMPLE)
         return one.copies[claims]
 
     def _unallocated(self, shape: Shape, named: Container[Key]) -> list[ClaimUse] | None:

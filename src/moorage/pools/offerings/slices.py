@@ -169,6 +169,13 @@ class ObservedSlices:
         return self._samples[node]
 
 
+def like_those_of(node: str, specs: list[SliceSpec]) -> Slices:
+    """Return what another node would publish, given the slices of this one."""
+    drivers = {spec.driver for spec in specs}
+    by_driver = ([spec for spec in specs if spec.driver == driver] for driver in drivers)
+    return _anonymous(spec for own in by_driver for spec in _complete_pools(own, node))
+
+
 def _complete_pools(specs: list[SliceSpec], node: str) -> Slices:
     """Return the slices of one driver's complete pools, without the node's name in the pools'."""
     complete: list[SliceSpec] = []

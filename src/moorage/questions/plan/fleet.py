@@ -1,5 +1,6 @@
 """Summarise a fleet's plan: which clusters each workload went to, and what looks wrong."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
@@ -16,10 +17,12 @@ from moorage.engine.inspect.fleet import workload_of_binding
 from moorage.questions.plan.plan import Answer, summarise
 from moorage.questions.plan.result import FleetSummary, MemberUse, Propagation, Subject, Summary
 from moorage.questions.warnings import Finding, collapse, with_origin
-from moorage.simulation import Reference, StoredObject
+from moorage.simulation import Cluster, Reference, StoredObject
 from moorage.simulation.karmada import FleetSimulation
 from moorage.simulation.karmada.detector import bindings_in, source_of
 from moorage.simulation.kinds import BUILT_IN_OPERATORS
+
+_LISTS_CLAIMS = re.compile(rb'"resourceClaim(?:Template)?Name"').search
 
 
 def _summarise_fleet(simulation: FleetSimulation, planned: Mapping[str, Summary]) -> FleetSummary:
@@ -44,6 +47,12 @@ def unplanned_in_members(simulation: FleetSimulation) -> Iterator[UncountedLoad]
             why = f"It has grown, and stays on {some(kept)}, known only by a resource summary."
             stored = source_of(hub, binding) or hub.stored(binding)
             yield stored.as_uncounted(why, "Give the nodes there with --cluster.")
+        if binding.clusters.keys() - planned.keys() and _has_device_claims(hub, binding):
+            why = (
+                "It goes to members known only by their resource summaries, which have no devices."
+            )
+            fix = "Give their nodes and ResourceSlices with --cluster."
+            yield UncountedLoad(f"the devices of {workload_of(binding)}", why, fix)
         if binding.has_replicas or binding.terminating:
             continue
         if source := source_of(hub, binding):
@@ -56,6 +65,11 @@ def unplanned_in_members(simulation: FleetSimulation) -> Iterator[UncountedLoad]
         ):
             why = "Its object is not in the input, and it has no replicas to count."
             yield hub.stored(binding).as_uncounted(why, "Add that object.")
+
+
+def _has_device_claims(hub: Cluster, binding: ResourceBinding) -> bool:
+    source = source_of(hub, binding) if binding.has_replicas else None
+    return bool(source and _LISTS_CLAIMS(memoryview(source.json)))
 
 
 def _outgrown(simulation: FleetSimulation, binding: ResourceBinding) -> list[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
 from moorage.api.core.node import Node
@@ -48,6 +48,12 @@ class Answer(Struct, frozen=True):
         metadata["notCounted"] = [
             {"what": load.what, "kind": load.kind, "cluster": load.cluster} for load in uncounted
         ]
+        if devices := [
+            {"cluster": name, **to_builtins(use), "free": use.free}
+            for name, plan in summary.clusters.items()
+            for use in plan.devices
+        ]:
+            metadata["devices"] = devices
         losses = [
             {
                 "place": f"{loss.label}={loss.value}",
@@ -108,6 +114,10 @@ def summarise(
         from moorage.questions.plan.resource_quotas import resource_quota_uses
 
         summary = replace(summary, resource_quotas=list(resource_quota_uses(cluster)))
+    if devices := simulation.engine.inspect.devices:
+        from moorage.questions.plan.devices import with_devices  # Most plans have none.
+
+        summary = with_devices(summary, cluster, devices, pod_index)
     list_prices = _list_prices(cluster, spot_discount)
     if pools := simulation.engine.inspect.pools:
         from moorage.questions.plan.pools import with_pools  # Most plans have none.
@@ -116,6 +126,7 @@ def summarise(
     if list_prices and summary.bill is None:
         summary = replace(summary, bill=list_prices.bill(pod_index.nodes))
     uncounted, accepted = find_uncounted(cluster, pod_index)
+    uncounted += summary.uncounted
     warnings = find_warnings(cluster, reservation_pods, summary)
     notes = [*earlier_notes, *cluster.notes, *accepted, *warnings]
     return Answer(replace(summary, uncounted=uncounted), notes, pod_index, simulation)

@@ -1,6 +1,7 @@
 """Define a plan's summary. It holds all that a report may show, with nothing cut or rounded."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -71,6 +72,26 @@ class NodeUse(Struct, frozen=True, kw_only=True):
     @property
     def is_in_service(self) -> bool:
         return LOST not in self.states and DRAINED not in self.states
+
+
+class DeviceUse(Struct, frozen=True, kw_only=True, rename="camel"):
+    """Counts the devices of one class on one node. A device in several classes counts in each."""
+
+    node: str  # This is empty for devices that several nodes reach, and in a sum.
+    name: str  # The DeviceClass, or the driver for devices that are in no class.
+    is_class: bool
+    resource: str  # The extended resource that the class backs, if any.
+    total: int
+    allocated: int
+    shared: int  # Of the allocated, claims have only shares of these.
+    as_resource: int  # Of the allocated, pods asked for these as an extended resource.
+    overlapping: int  # These are partitions for which the allocated leave no room.
+    tainted: int
+    unusable: int  # These are in a pool that is incomplete or invalid.
+
+    @property
+    def free(self) -> int:
+        return self.total - self.allocated - self.overlapping - self.tainted - self.unusable
 
 
 class ReservationUse(Struct, frozen=True, kw_only=True):
@@ -293,6 +314,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     nodes: list[NodeUse]
     total: Usage
     reservations: list[ReservationUse]
+    devices: list[DeviceUse] = []  # This leaves out the nodes that are lost or drained.
     sets: list[SetUse] = []
     uncounted: list[UncountedLoad] = []  # This leaves out the members' own.
     bill: Bill | None = None  # None if there is neither a pool nor a catalog.
@@ -358,6 +380,18 @@ def total_usage(nodes: Sequence[NodeUse]) -> Usage:
         add_up(node.usage.requested for node in nodes),
         add_up(node.usage.idle for node in nodes),
     )
+
+
+def total_devices(uses: Iterable[DeviceUse]) -> list[DeviceUse]:
+    """Sum the devices of each class over their nodes."""
+    by_class: dict[tuple[str, bool], list[DeviceUse]] = {}
+    for use in uses:
+        by_class.setdefault((use.name, use.is_class), []).append(use)
+    counts = "total", "allocated", "shared", "as_resource", "overlapping", "tainted", "unusable"
+    return [
+        replace(own[0], node="", **{name: sum(map(attrgetter(name), own)) for name in counts})
+        for _, own in sorted(by_class.items())
+    ]
 
 
 def total_cost(nodes: Collection[PricedNode]) -> Cost:

@@ -36,6 +36,7 @@ from moorage.report import prices
 from moorage.report.prices import why_cheaper
 from moorage.report.screen import VERDICT_STYLES, Screen, TerminalPage
 from moorage.report.sections.capacity import percent, resources_to_show
+from moorage.report.sections.devices import DeviceRow, by_node, in_all
 from moorage.report.sections.outage import ranked, why_blocked
 from moorage.report.sections.work import by_reason, causes, describe_requests, urgency
 from moorage.report.table import resource_title
@@ -111,6 +112,7 @@ class Overview(NamedTuple):
     nodes: int  # This counts the nodes in service, which are those that `total` sums.
     total: Usage
     cost: Cost | None  # None if no node has a price.
+    device_totals: list[DeviceRow]
     bills: list[tuple[str, Bill]]
     quotas: list[QuotaTable]
     replicas: Counter[str]  # How many replicas each member cluster is assigned.
@@ -120,6 +122,7 @@ class Overview(NamedTuple):
     preempted: list[tuple[str, Preempted]]
     reservations: list[tuple[str, ReservationUse]]
     sets: list[tuple[str, SetUse]]
+    devices: list[tuple[str, DeviceRow]]
     workloads: list[tuple[str, WorkloadUse]]
 
 
@@ -146,6 +149,8 @@ def make_overview(summary: Summary) -> Overview:
         nodes=len(serving),
         total=total_usage(serving),
         cost=cost if cost.nodes > cost.unpriced else None,
+        device_totals=in_all(use for plan in clusters.values() for use in plan.devices),
+        devices=gathered(by_node),
         bills=bills,
         quotas=[table for name, plan in clusters.items() for table in _quota_tables(name, plan)],
         replicas=replicas,

@@ -1,7 +1,7 @@
 """Describe the changes that might place something, as manifests to lay over the input."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from moorage.api.core.pod import Pod
 from moorage.api.koordinator.reservation import Reservation
@@ -12,6 +12,9 @@ from moorage.engine.inspect import GangState, Inspector, PendingDiagnosis
 from moorage.simulation import Cluster, StoredObject
 from moorage.simulation.apiserver.three_way_merge import strategic_merge
 from moorage.simulation.json_values import dig, merge_patch
+
+if TYPE_CHECKING:
+    from moorage.engine.inspect.devices import DeviceInspector
 
 
 class FixStep(NamedTuple):
@@ -77,6 +80,7 @@ class FixContext(NamedTuple):
     waiting: int
     running: Sequence[Pod]  # These are the pods of the same workload that have a node.
     template: TemplateEditor
+    devices: "DeviceInspector | None" = None  # It is set for pods that may need devices.
 
     @property
     def gang(self) -> GangState | None:
@@ -114,6 +118,15 @@ def whole_manifest(stored: StoredObject, spec: Json) -> Json:
     base = partial_manifest(stored, {"spec": document["spec"]})
     whole: Json = merge_patch(base, {"metadata": metadata, "spec": spec})
     return whole
+
+
+def containers_patch(field: str, changes: Sequence[tuple[Json, Json]]) -> Json:
+    """Return the patch of a list of containers, given each container with its own patch."""
+    # Containers are merged by name, so a list with a nameless one is given whole.
+    if not all(container.get("name") for container, _ in changes):
+        return {field: [merge_patch(container, change) for container, change in changes]}
+    named = [{"name": container["name"], **change} for container, change in changes if change]
+    return {field: named} if named else {}
 
 
 def unique_fixes(steps: Iterable[FixStep | None]) -> FixCandidates:

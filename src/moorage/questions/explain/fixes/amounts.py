@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import cycle, islice
 from typing import TYPE_CHECKING
 
@@ -18,10 +18,11 @@ from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import CPU, MEMORY, PODS, Resources, is_bytes
 from moorage.api.meta.selectors import HOSTNAME, ZONE
 from moorage.api.reasons import FilterRule
+from moorage.api.resource.slices import SliceSpec
 from moorage.api.wording import counted, listed, rounded, some
 from moorage.questions.explain import fixes
 from moorage.questions.explain.fixes import FixCandidates, FixContext, FixStep, TemplateEditor
-from moorage.simulation.json_values import dig, merge_patch
+from moorage.simulation.json_values import dig
 
 if TYPE_CHECKING:
     from moorage.api.moorage.cohort import Cohort
@@ -91,12 +92,17 @@ def add_nodes(context: FixContext) -> Iterator[FixCandidates]:
     taken = context.cluster.table(Node)
     shown = (CPU, MEMORY, *shape.needs.requests)
     amounts = listed({name: amount for name, amount in sizes[0][0].items() if name in shown})
+    slices = {model.name: _slices(context, model) for model in models}
+    if devices := sum(len(spec.devices) for spec in slices[models[0].name]):
+        amounts += f", {counted(devices, 'device')}"
 
     def fix_step(count: int) -> FixStep:
         numbered = map("added-{}".format, range(1, len(taken) + count + 1))
         names = (name for name in numbered if ("", name) not in taken)
         chosen = list(islice(cycle(zip(models, sizes, strict=True)), count))
         nodes = [_node(next(names), model, size, shape) for model, (size, _) in chosen]
+        for node, (model, _) in zip(nodes.copy(), chosen, strict=True):
+            nodes += _published(node, slices[model.name])
         kind = f"with {amounts}"
         if all(size == model.allocatable for model, (size, _) in chosen):
             kind = f"like {some([model.name for model in models[:count]])} ({amounts})"
@@ -119,9 +125,12 @@ def _models(context: FixContext) -> list[Node]:
 
     def rank(node: Node) -> tuple[object, ...]:
         requests = shape.needs.requests.items()
-        holds = all(node.allocatable.get(name, 0) >= amount for name, amount in requests)
-        breaks_rule = node.name not in meeting_rules
-        return breaks_rule, not holds, bool(node.pool_info), -node.allocatable.get(CPU, 0)
+        claimed = _through_claims(context, node)
+        holds = all(
+            node.allocatable.get(name, 0) >= n for name, n in requests if name not in claimed
+        )
+        breaks_rule, cpu = node.name not in meeting_rules, node.allocatable.get(CPU, 0)
+        return not _copies(context, node), breaks_rule, not holds, bool(node.pool_info), -cpu
 
     models: dict[tuple[str | None, ...], Node] = {}
     nodes, gang, short = inspector.allowed_nodes(context.work), context.gang, context.diagnosis.gang
@@ -137,7 +146,8 @@ def _size(context: FixContext, model: Node) -> tuple[Resources, int]:
 
     The size is the model's, or as much more as one pod needs.
     """
-    demand = _demand(context.work.shape)
+    claimed = _through_claims(context, model)
+    demand = {name: n for name, n in _demand(context.work.shape).items() if name not in claimed}
     daemons: Counter[str] = Counter()
     for pod in context.inspector.pods_on(model.name):
         if pod.shape.is_daemon_or_static:
@@ -147,7 +157,36 @@ def _size(context: FixContext, model: Node) -> tuple[Resources, int]:
         unit = 1000 if name == CPU else 2**30 if is_bytes(name) else 1
         if size.get(name, 0) < (least := amount + daemons[name]):
             size[name] = math.ceil(least / unit) * unit
-    return size, min((size[name] - daemons[name]) // amount for name, amount in demand.items())
+    copies = min((size[name] - daemons[name]) // amount for name, amount in demand.items())
+    return size, min(copies, _copies(context, model) or copies)
+
+
+def _through_claims(context: FixContext, model: Node) -> list[str]:
+    """Return the extended resources that the pods would get from the devices of such a node."""
+    if not (context.devices and _slices(context, model)):
+        return []
+    return context.devices.through_claims(context.work.shape, model)
+
+
+def _copies(context: FixContext, model: Node) -> int:
+    """Return how many of the pods a new node's own devices would serve, or 0 if it has none."""
+    if not (context.devices and _slices(context, model)):
+        return 0
+    return context.devices.copies_on_one_like(context.work.shape, model)
+
+
+def _slices(context: FixContext, model: Node) -> Sequence[SliceSpec]:
+    """Return the slices of a new node, or none for pods that need no devices."""
+    devices = context.devices
+    return devices.slices_like(model.name) if devices and model.name else ()
+
+
+def _published(node: Json, slices: Sequence[SliceSpec]) -> Iterable[Json]:
+    if not slices:
+        return ()
+    from moorage.simulation.controllers import device_drivers  # Most nodes have no devices.
+
+    return device_drivers.published_slices(node, slices)
 
 
 def _node(name: str, model: Node, size: Resources, shape: Shape) -> Json:
@@ -180,6 +219,10 @@ def lower_requests(context: FixContext) -> Iterator[FixCandidates]:
     requests = context.work.shape.needs.requests
     scarce = {reason.key for reason in context.reasons if reason.rule in _SHORTAGES} - {PODS}
     short = [name for name in requests if name in scarce]
+    if context.devices and context.is_refused_by(FilterRule.DEVICES):
+        backed = context.devices.backed_resources(context.work.shape)
+        sizes = {name: requests[name] for name in backed}
+        yield shrinking(context.template, requests, sizes, (0.75, 0.5, 0.25))
     largest = _largest(context, short) if short else None
     if largest is None and context.inspector.pools:
         # Smaller pods may fit a pool's nodes, or its limits.
@@ -247,15 +290,11 @@ def _lowered(template: TemplateEditor, requests: Resources, sizes: Resources) ->
     """Return the step that lowers a pod's requests. Every container gives up the same share."""
     sizes = {key: size for key, size in sizes.items() if size >= _LEAST_SHARE * requests[key] > 0}
     shares = {name: (size, requests[name]) for name, size in sizes.items()}
-    spec, patch = template.spec, {}
+    spec, patch = template.spec, Json()
     for field in ("containers", "initContainers"):
         containers = spec.get(field) or []
         changes = [(container, _container(container, shares)) for container in containers]
-        # Containers are merged by name, so a list with a nameless one is given whole.
-        if not all(container.get("name") for container in containers):
-            patch[field] = [merge_patch(container, change) for container, change in changes]
-        elif named := [{"name": old["name"], **change} for old, change in changes if change]:
-            patch[field] = named
+        patch |= fixes.containers_patch(field, changes)
     before = {name: rounded(name, requests[name]) for name in sizes}
     words = [f"{name} from {before[name]} to {rounded(name, size)}" for name, size in sizes.items()]
     step = f"Lower the request for {some(words)}."

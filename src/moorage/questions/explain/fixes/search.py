@@ -20,6 +20,7 @@ from moorage.questions.explain.fixes import (
     FixStep,
     amounts,
     gangs,
+    gpu_sharing,
     rules,
 )
 from moorage.questions.plan.result import Cost
@@ -43,7 +44,13 @@ _RULES = (
     rules.join_reservations,
     gangs.drop_topology,
 )
-_AMOUNTS = (amounts.raise_quota, amounts.lower_requests, amounts.add_nodes, rules.raise_priority)
+_AMOUNTS = (
+    amounts.raise_quota,
+    amounts.lower_requests,
+    gpu_sharing.ease_gpus,
+    amounts.add_nodes,
+    rules.raise_priority,
+)
 # Above this many objects, planning from scratch for each change would take too long.
 _SMALL_INPUT = 2000
 _MOST_TRIALS = {"input": 48, "plan": 12}
@@ -86,6 +93,12 @@ def _in_cluster(world: World, target: Target, member: str) -> Proposals:
         return Proposals([gangs.complete(context)], [])
     eased = [candidates for proposer in _RULES for candidates in proposer(context)]
     sized = [candidates for proposer in _AMOUNTS for candidates in proposer(context)]
+    if context.devices and context.work.shape.device_claims:
+        from moorage.questions.explain.fixes import devices  # It imports CEL.
+
+        if devices.are_in_the_way(context, context.devices):
+            eased += devices.ease_claims(context, context.devices)
+            sized += devices.ask_for_less(context, context.devices)
     return Proposals(eased, sized)
 
 
@@ -122,7 +135,10 @@ def _context(world: World, target: Target, member: str) -> FixContext | None:
     # The members that would fit are made from the same template, and change with it.
     alike = [pod for pod in pending if pod.shape.needs is short[0].shape.needs]
     template = _template(world, target, member, pending if short is pending else alike or pending)
-    return context(short[0], diagnosis, len(short), running, template)
+    devices, shape = inspector.devices, short[0].shape
+    if devices and not (shape.device_claims or devices.backed_resources(shape)):
+        devices = None
+    return context(short[0], diagnosis, len(short), running, template, devices)
 
 
 def _template(
