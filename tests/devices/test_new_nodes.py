@@ -424,6 +424,17 @@ def test_fit_and_a_fleet_count_only_the_devices_that_pools_can_launch(offered, a
         assert (len(nodes), all(nodes)) == (room if replicas == room else 0, True)
 
 
+@pytest.mark.parametrize(("resources", "nodes", "warnings"), [({}, 3, 1), ({GPU: "2"}, 1, 0)])
+def test_a_limit_that_counts_no_device_is_worth_a_warning(resources, nodes, warnings):
+    offered = catalog(gpu_type("gpu", 2, 1, resources=resources)), pool(limits={GPU: "2"})
+    work = device_class(), claim_template(), deployment("ml", 6, spec=OWN)
+
+    result = asking.plan(*offered, *work)
+
+    assert len(set(result.placed.values())) == nodes
+    assert sum("holds nothing back" in note for note in result.notes) == warnings
+
+
 def test_no_node_is_bought_while_a_selector_fails_on_a_present_one():
     wanted = claim_template("gpu", request(f"{ATTRIBUTES}.model == 'a'"))
     offered = catalog(gpu_type("gpu", 2, 1, model="a")), pool()

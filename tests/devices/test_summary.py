@@ -122,3 +122,13 @@ def test_a_device_that_names_a_counter_twice_consumes_both_amounts():
     published = resource_slice("a", counters={"g": {"m": 3}}, fields=twice)
     wanted = claim_template("gpu", request()), pod("p", spec=OWN)
     assert list(asking.plan(node("a"), published, BACKING, *wanted).pending) == ["Pod/default/p"]
+
+
+def test_gpus_that_a_plugin_and_a_driver_both_give_out_are_worth_a_warning():
+    both = node("a", resources={GPU: 1}), resource_slice("a"), device_class(DRIVER)
+    claims = claim_template("gpu", request(of_class=DRIVER)), pod("claims", spec=OWN)
+
+    [note] = asking.plan(*both, *claims, pod("asks", resources={GPU: 1})).notes
+
+    assert "some count twice" in note
+    assert asking.plan(*both, *claims).notes == []

@@ -69,7 +69,7 @@ def find_warnings(
 
         findings += check_pools(cluster)
         findings += check_prices(cluster, summary.bill) if summary.bill else ()
-    return collapse([*findings, *check_manifests(cluster)])
+    return collapse([*findings, *_check_devices(summary), *check_manifests(cluster)])
 
 
 def _check_kinds(cluster: Cluster) -> Iterator[Finding]:
@@ -136,6 +136,20 @@ def _check_nodes(cluster: Cluster, summary: Summary) -> Iterator[Finding]:
         if short := [name for name, used in requested.items() if used > allocatable.get(name, 0)]:
             text = f"The pods that came bound to it need more {some(short)} than is allocatable."
             yield Finding(f"Node/{use.name}", f"overcommitted. {text}")
+
+
+def _check_devices(summary: Summary) -> Iterator[Finding]:
+    """Find the nodes that may give out the same GPUs both through a plugin and through claims."""
+    allocated = {(use.node, use.name) for use in summary.devices if use.allocated}
+    for node in summary.nodes if allocated else ():
+        for resource in node.usage.requested:
+            domain, _, name = resource.partition("/")
+            # By custom, `nvidia.com/gpu` and the driver and class `gpu.nvidia.com` go together.
+            if (node.name, driver := f"{name}.{domain}") in allocated:
+                text = f"pods have both its {resource} and its devices of {driver}."
+                yield Finding(
+                    f"Node/{node.name}", f"{text} If those are the same, some count twice."
+                )
 
 
 def _absent_nodes(summary: Summary) -> Iterator[Finding]:

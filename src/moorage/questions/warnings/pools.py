@@ -35,6 +35,8 @@ def check_pools(cluster: Cluster) -> Iterator[Finding]:
             yield Finding(about, f"{text} Add one to the input; `moorage catalog` builds it.")
         elif not any(offerings_of(pool, catalog)):
             yield Finding(about, f"it {why_no_offerings(pool, catalog)}, so it launches nothing.")
+        elif any(one.slices for one in catalog.types.values()):
+            yield from (Finding(about, text) for text in _check_device_limits(pool, catalog))
     for cohort in cluster.objects(Cohort):
         about = with_origin(cluster.stored(cohort))
         for member in cohort.members:
@@ -86,6 +88,18 @@ def _check_model(cluster: Cluster, model: NodeModel) -> Iterator[Finding]:
             conflict = "it conflicts with another of the same weight"
             why = "its status says that Karpenter refused it" if overlay.is_refused else conflict
             yield Finding(with_origin(cluster.stored(overlay)), f"{why}, so it is not applied.")
+
+
+def _check_device_limits(pool: NodePool, catalog: Catalog) -> Iterator[str]:
+    """Find the limits that seem to be meant for devices, of which they count none."""
+    for resource in (name for name in pool.limits if "/" in name):
+        types = [offering.instance.type for offering in offerings_of(pool, catalog)]
+        names = sorted({one.name for one in types if one.slices})
+        if names and not any(one.capacity.get(resource) for one in types):
+            yield (
+                f"its limit of {resource} holds nothing back, since it does not count the devices "
+                f"in resourceSlices. List {resource} in the capacity of {some(names)} too."
+            )
 
 
 def _check_member(member: CohortMember, pool: NodePool | None, catalog: Catalog) -> Iterator[str]:
