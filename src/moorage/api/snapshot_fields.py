@@ -132,7 +132,8 @@ def status_fields(whole: str = "", **parts: Filter | str) -> Filter:
 WORKLOAD_SPEC = only(
     "backoffLimit backoffLimitPerIndex completionMode completions managedBy manualSelector "
     "parallelism paused persistentVolumeClaimRetentionPolicy replicas selector serviceName "
-    "ordinals podReplacementPolicy scheduling suspend updateStrategy workloadRef",
+    "ordinals podManagementPolicy podReplacementPolicy scheduling suspend updateStrategy "
+    "workloadRef",
     strategy=only("type rollingUpdate", canary="maxSurge maxUnavailable", blueGreen=only()),
     template=snapshot_template,
     volumeClaimTemplates=_CLAIM_TEMPLATE,

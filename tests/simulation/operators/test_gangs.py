@@ -3,9 +3,11 @@
 import pytest
 
 from moorage.questions.snapshot import trim_custom
+from moorage.questions.warnings.gangs import check_gangs
 from moorage.simulation.kinds import BUILT_IN_OPERATORS
 from moorage.simulation.operators.registry import built_in
-from tests.support.builders import job, node, patched, priority_class
+from tests.support.builders import job, node, patched, priority_class, stateful_set
+from tests.support.gang_members import group
 from tests.support.operators import custom
 from tests.support.stories import Story
 
@@ -114,3 +116,17 @@ def test_a_jobs_group_goes_with_it():
     story = with_room_for_two(scheduled_job())
     story.delete("Job/a")
     assert story.names("PodGroup") == []
+
+
+@pytest.mark.parametrize(
+    ("policy", "minimum", "bound"), [("Parallel", 3, 3), (None, 1, 3), (None, 3, 0)]
+)
+def test_a_stateful_set_that_makes_its_pods_in_order_never_starts_a_gang(policy, minimum, bound):
+    template = {"spec": {"schedulingGroup": {"podGroupName": "train"}}}
+    spec = {"podManagementPolicy": policy, "template": template}
+    story = Story()
+    story.add(node("n0"), group("train", minimum), patched(stateful_set("a", 3, cpu=1), spec=spec))
+    story.settle()
+
+    assert sum(story.placement().values()) == bound
+    assert ["Parallel" in one.text for one in check_gangs(story.state)] == [True] * (not bound)

@@ -149,6 +149,7 @@ class WorkloadSpec(Wire, frozen=True):
 
     service_name: str = ""
     ordinals: _Ordinals = _Ordinals()
+    pod_management_policy: str = "OrderedReady"
     volume_claim_templates: tuple[Raw, ...] = ()
     persistent_volume_claim_retention_policy: _Retention = _Retention()
 

@@ -15,6 +15,7 @@ from moorage.api.meta.objects import Json, Note
 from moorage.api.meta.quantity import CPU, MEMORY
 from moorage.api.meta.selectors import NAME_FIELD, NodeSelector, NodeTerm, Requirement
 from moorage.api.meta.wire import decode
+from moorage.simulation.apiserver.store import Cluster
 from moorage.simulation.apiserver.stored import StoredObject, controller_reference
 from moorage.simulation.controllers.pod_maker import PodMaker, is_active
 from moorage.simulation.controllers.volumes import Volumes, claim_from
@@ -41,6 +42,7 @@ def sync_stateful_set(volumes: Volumes, maker: PodMaker) -> None:
     """Make all missing pods at once, lowest ordinal first, whatever the `podManagementPolicy`.
 
     A cluster would wait for each, but then one pending pod would hide how many more do not fit.
+    Only a gang is made to wait for its first pod, since one that needs more never starts.
     """
     cluster, record, spec = maker.cluster, maker.owner.record, maker.workload.spec
     ordinals = range(spec.ordinals.start, spec.ordinals.start + spec.replicas)
@@ -57,16 +59,35 @@ def sync_stateful_set(volumes: Volumes, maker: PodMaker) -> None:
         elif stored.pod.finished or maker.is_due_for_update(stored, is_partitioned):
             cluster.delete(stored, "replaced")
     for ordinal in ordinals:
-        name = f"{record.name}-{ordinal}"
-        pod = cluster.get(Pod, (record.namespace, name))
-        if pod is None:
-            _make_pod(maker, volumes, templates, ordinal)
-            continue
-        if not pod.node:
-            _create_claims(maker, _missing_claims(maker, volumes, templates, name))
-        if pod.terminating:
-            text = f"{record} cannot replace {name} until that pod has finished terminating."
-            cluster.note(Note("warning", text))
+        _sync_ordinal(maker, volumes, templates, ordinal)
+        if ordinal == ordinals.start and awaits_first_member(cluster, maker.owner):
+            break
+
+
+def awaits_first_member(cluster: Cluster, stateful_set: StoredObject) -> bool:
+    """Say whether a StatefulSet makes no second pod until its first, of a gang, is bound."""
+    record, spec = stateful_set.record, stateful_set.workload and stateful_set.workload.spec
+    if not spec or spec.pod_management_policy == "Parallel" or spec.replicas < 2:
+        return False
+    first, second = (
+        cluster.get(Pod, (record.namespace, f"{record.name}-{spec.ordinals.start + index}"))
+        for index in range(2)
+    )
+    return bool(first and first.shape.gang and not first.node and second is None)
+
+
+def _sync_ordinal(maker: PodMaker, volumes: Volumes, templates: list[Json], ordinal: int) -> None:
+    cluster, record = maker.cluster, maker.owner.record
+    name = f"{record.name}-{ordinal}"
+    pod = cluster.get(Pod, (record.namespace, name))
+    if pod is None:
+        _make_pod(maker, volumes, templates, ordinal)
+        return
+    if not pod.node:
+        _create_claims(maker, _missing_claims(maker, volumes, templates, name))
+    if pod.terminating:
+        text = f"{record} cannot replace {name} until that pod has finished terminating."
+        cluster.note(Note("warning", text))
 
 
 def _make_pod(maker: PodMaker, volumes: Volumes, templates: list[Json], ordinal: int) -> None:

@@ -95,6 +95,8 @@ class Workloads:
                 known[pod.uid] = pod.shape
                 samples[pod.shape] = pod
                 found[pod.shape].append(pod.uid)
+            elif pod.shape.gang and pod.node and _is_stateful(pod):
+                samples[pod.shape] = pod  # Its set may have waited for this binding.
         for pod in changes.deleted(Pod):
             known.pop(pod.uid, None)
             lost[pod.shape].append(pod.uid)
@@ -131,6 +133,10 @@ class Workloads:
         if maker is None or maker.workload is not stored.workload:
             maker = self._makers[reference] = self.new_maker(stored)
         return maker
+
+
+def _is_stateful(pod: Pod) -> bool:
+    return pod.shape.controller is not None and pod.shape.controller.kind == StatefulSet.kind.name
 
 
 class OrphanAdoption:
