@@ -98,16 +98,27 @@ def test_a_refused_write_is_shown_on_the_pod_and_sent_again(slow):
     assert slow.pending() == ["b"]
 
 
-def test_a_refused_binding_leaves_the_allocation_but_not_the_pods_entry(slow):
+def test_a_refused_binding_leaves_the_allocation_for_the_next_attempt(slow):
     slow.land(allocation_write(slow))
     [binding] = step(slow)
     slow.reply(binding, Result.REJECTED)
     slow.settle()
-    assert list(slow.get("ResourceClaim/a")["status"]) == ["allocation"]
+    assert devices_of(slow.get("ResourceClaim/a")) == ["n1/gpu-0"]
 
     slow.wait(1)
     slow.settle()
     assert slow.pending() == ["b"]
+
+
+def test_a_pod_that_loses_its_room_after_a_refused_binding_gives_its_device_back(slow):
+    slow.land(allocation_write(slow))
+    [binding] = step(slow)
+    slow.reply(binding, Result.REJECTED)
+    slow.settle()
+    slow.patch("Node/n1", spec={"unschedulable": True})
+    slow.wait(1)
+    slow.settle()
+    assert devices_of(slow.get("ResourceClaim/a")) == []
 
 
 def test_a_device_that_another_scheduler_gave_out_meanwhile_is_given_back(slow):

@@ -53,12 +53,16 @@ class ClaimBinder:
         return None if uses is None else are_ready
 
     def unreserve(self, pod: Pod) -> None:
-        """Take a pod whose binding was refused out of its claims. Their allocations stay."""
+        """Take a pod whose binding was refused out of the claims that other pods have too.
+
+        A claim's last pod stays listed, since nobody would free an allocation that lists none.
+        """
         for use in self._account.uses.get(pod.uid) or ():
             claim = self._account.claims.get(use.key)
-            if claim and claim.is_reserved_for(pod.uid) and self._writes.can_write(claim.uid):
+            if claim and claim.is_reserved_for(pod.uid):
                 others = tuple(one for one in claim.reserved_for if one.uid != pod.uid)
-                self._patch_status(claim, {"reservedFor": as_json(others) or None})
+                if others and self._writes.can_write(claim.uid):
+                    self._patch_status(claim, {"reservedFor": as_json(others)})
 
     def is_unused(self, claim: ResourceClaim) -> bool:
         """Say whether a claim is allocated, though no pod that it is reserved for has a node."""

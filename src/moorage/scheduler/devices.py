@@ -97,7 +97,7 @@ class DeviceScheduling:
         unused = list(filter(self.binder.is_unused, claims))
         if unused and not selection.diagnose().reasons[_ELSEWHERE]:
             # No other node would help, so only what an earlier attempt has left is given back.
-            # A gang that waits holds nothing, not even what a refused binding has left allocated.
+            # A gang that waits holds nothing, not even an allocation that lists no pod.
             waits = self._scheduler.unplaced_gang_of(pod) is not None
             unused = [one for one in unused if one.reserved_for or (waits and one.is_owned_by(pod))]
         for claim in unused:
