@@ -203,7 +203,7 @@ def test_a_watch_pages_through_a_list_and_resumes_without_another(cluster, monke
         return sorted(name for _, name in informer.objects)
 
     assert using(load_connection(cluster.kubeconfig), follow) == ["n1", "n2", "n3", "n4"]
-    assert events == [*parsed, Deleted(parsed[0])]
+    assert events == [*parsed, Deleted(parsed[0], is_final_state=True)]
 
 
 @pytest.mark.parametrize(

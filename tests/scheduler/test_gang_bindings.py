@@ -11,10 +11,11 @@ from tests.support.devices import (
     claim_template,
     device_class,
     devices_of,
+    resource_claim,
     resource_slice,
     using,
 )
-from tests.support.gang_members import group, member, members
+from tests.support.gang_members import RACK, group, member, members
 from tests.support.slow_motion import SlowMotion
 from tests.support.stories import Story
 
@@ -97,6 +98,64 @@ def test_the_bound_part_is_released_also_if_the_pending_members_are_deleted():
     story.delete("train-2")
     after(story, TIMEOUT)
     assert story.placement(job="train") == {}
+
+
+@pytest.mark.parametrize("goes_first", [False, True])
+def test_the_bound_part_is_released_if_a_member_is_deleted_under_its_binding(goes_first):
+    story = cluster()
+    story.add(group("train", 3), *members("train", 3))
+    bindings = next_bindings(story)
+    story.delete("train-1")
+    if goes_first:
+        story.settle()
+    story.land(*bindings.values())
+    story.settle()
+    assert story.removed() == ["train-1"]
+
+    after(story, TIMEOUT)
+    assert story.placement(job="train") == {}
+
+
+def test_a_member_that_has_gone_is_not_counted_while_the_reply_to_its_binding_is_awaited():
+    story = cluster()
+    story.add(*(reservation(name, owners={"job": "train"}, cpu=4) for name in "abc"))
+    story.settle()
+    story.add(group("train", 3), *members("train", 3))
+    story.land(next_bindings(story)["train-0"])
+    story.delete("train-1", "train-2")
+    story.add(node("n3"), member("train-3"))
+    assert next_bindings(story) == {}
+
+
+def test_a_gang_that_gets_its_last_member_is_unschedulable_at_once():
+    story = cluster(1, reason_refresh_seconds=3600)
+    story.add(group("train", 2), member("train-0"))
+    story.settle()
+    assert [one.condition.reason for one in story.pods()] == ["WaitingForGang"]
+
+    story.add(member("train-1"))
+    story.settle()
+    assert [one.condition.reason for one in story.pods()] == ["Unschedulable"] * 2
+
+
+def test_running_pods_whose_group_is_missing_stay_and_the_others_say_what_to_do():
+    story = cluster()
+    story.add(member("train-0", "volcano", on="n0"), member("train-1", "volcano"))
+    story.settle()
+    after(story, 10 * TIMEOUT)
+    assert (story.removed(), story.pending()) == ([], ["train-1"])
+    assert "Create that, or add it to the plan's input" in story.why_pending("train-1")
+
+
+@pytest.mark.parametrize("within", [None, RACK])
+def test_a_claim_that_members_share_goes_to_a_node_that_holds_them_all(within):
+    story, rack = Story(), {RACK: "a"}
+    story.add(node("small", labels=rack), node("large", cpu=16, labels=rack), device_class())
+    story.add(pod("busy", cpu=10, on="large"), resource_slice("small"), resource_slice("large"))
+    story.add(resource_claim("shared"), group("train", 3, within=within))
+    story.add(*members("train", 3, cpu=2, spec=using("shared")))
+    story.settle()
+    assert story.placement(job="train") == {"large": 3}
 
 
 @pytest.mark.parametrize("restarts", [False, True])

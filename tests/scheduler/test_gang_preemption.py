@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.api.actions import Bind, Preempt
+from moorage.api.actions import Bind, Patch, Preempt, Result
 from moorage.api.core.pod import Pod
 from moorage.simulation.run import PlanPolicy
 from tests.support.builders import budget, node, pod, priority_class
@@ -137,6 +137,64 @@ def test_a_replacement_does_not_count_on_victims_that_are_yet_to_be_deleted():
     story.wait(10)
     story.settle()
     assert lost.target.name in story.removed("preempted")
+
+
+def test_a_gang_keeps_to_its_domain_until_its_victims_are_seen_to_go():
+    story = cluster(0, SlowMotion)
+    story.add(node("n0", labels={RACK: "a"}), node("n1", labels={RACK: "b"}))
+    story.add(group("train", 1, within=RACK), member("train-0", on="n0"), member("train-1"))
+    story.add(pod("x", cpu=4, spec={"nodeSelector": {RACK: "a"}}, **HIGH))
+    story.watch()
+    (eviction,) = of_type(Preempt, actions := story.decide())
+    assert of_type(Bind, actions) == []
+
+    story.land(*actions)
+    story.settle()
+    assert (eviction.target.name, story.node_of("train-1")) == ("train-0", "n1")
+
+
+def live_gang_in_the_way():
+    """Return a cluster in which a whole gang is to be preempted, and the writes that start that."""
+    story = SlowMotion(gang_timeout_seconds=120)
+    story.add(priority_class("high", 10), node("n0"), node("n1"))
+    story.add(group("train", 2, **WHOLE), *running("train", 2))
+    story.settle()
+    story.add(pod("x", cpu=4, **HIGH))
+    story.watch()
+    actions = story.decide()
+    assert of_type(Preempt, actions) == []
+    return story, actions
+
+
+def test_a_new_leader_evicts_the_rest_of_a_gang_that_goes_whole():
+    story, actions = live_gang_in_the_way()
+    story.land(*actions)
+    story.watch()
+    first, _ = of_type(Preempt, story.decide())
+    story.land(first)
+    story.restart()
+    story.settle()
+    assert (sorted(story.removed()), story.pending()) == (["train-0", "train-1"], [])
+
+
+def test_a_new_leader_spares_the_members_that_have_come_back():
+    story, actions = live_gang_in_the_way()
+    story.add(member("train-2"), member("train-3"))
+    story.land(*actions)
+    story.settle()
+    story.add(node("n2"))
+    for _ in range(5):
+        story.restart()
+        story.land(*story.decide())
+    assert (sorted(story.removed()), story.pending()) == (["train-0", "train-1"], [])
+
+
+def test_a_group_whose_status_cannot_be_written_is_preempted_a_little_later():
+    story, actions = live_gang_in_the_way()
+    (marking,) = of_type(Patch, actions)
+    story.reply(marking, Result.REJECTED)
+    story.wait(5)
+    assert len(of_type(Preempt, story.decide())) == 2
 
 
 @pytest.mark.parametrize("restarts", [False, True])

@@ -133,7 +133,10 @@ class FilterReason(NamedTuple):
 class GangRule(Enum):
     """A cause for which a gang as a whole is not placed."""
 
-    NO_GROUP = "waits for a {key} that declares it"
+    NO_GROUP = (
+        "waits for a {key} that declares it. "
+        "Create that, or add it to the plan's input, or take the gang's name off the pods"
+    )
     UNSUPPORTED = "cannot be placed: {key}"
     SCHEDULERS_DIFFER = "has members of different schedulers ({key})"
     PRIORITIES_DIFFER = "has members without its group's priority ({key})"

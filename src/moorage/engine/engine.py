@@ -281,9 +281,12 @@ class Engine:
         if self._writes.awaits_grant(uid):
             # Wait for the binding's reply, which alone may tell if the pod used up a reservation.
             self._held_deletions[uid] = deletion
+            self._ledger.gangs.note_leaving(uid)
         else:
             self._writes.forget(uid)
             self._observe(deletion.last, exists=False)
+            if deletion.is_final_state and isinstance(deletion.last, Pod):
+                self._ledger.gangs.note_final_state(deletion.last)
 
     def _observe(self, item: Object, exists: bool) -> None:
         ledger = self._ledger

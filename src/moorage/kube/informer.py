@@ -188,7 +188,7 @@ class Informer:
             raise ApiError(status.code, status.message)
         identity = identity_of(change.object)
         if change.type == "DELETED" and (last := self.objects.pop(identity.key, None)):
-            events.append(Deleted(last))
+            events.append(Deleted(last, is_final_state=True))
         return identity.resource_version
 
     def _store(self, raw: Raw, events: list[Event]) -> tuple[Key, str]:

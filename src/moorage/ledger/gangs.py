@@ -60,6 +60,7 @@ class Gang:
         # for a node in flight. One that is nominated to a node while it preempts is not placed.
         self.placed: dict[str, PodInfo] = {}
         self.leaving: set[str] = set()  # These are being deleted, which the watch has yet to show.
+        self.never_bound: set[str] = set()  # These were seen to be deleted without a node.
         self.shapes: Counter[Shape] = Counter()  # Of `members`.
         self.revision = 0  # It rises when the group changes, or a member comes, goes or changes.
         self._known_terms: _Terms | None = None
@@ -126,7 +127,8 @@ class Gang:
     def anchor(self, nodes: NodeTable) -> int | None:
         """Return the row of a node whose member fixes the domain, if any does."""
         if key := self.topology_key:
-            for member in self.staying():
+            # A member that is leaving still counts, since its eviction may yet fail.
+            for member in self.placed.values():
                 node = nodes.nodes[member.row]
                 if node and key in node.labels and self.confines(member.shape):
                     return member.row
@@ -272,6 +274,18 @@ class Gangs:
         if gang:
             self.gang_of[uid] = gang
             gang.set_member(uid, pod)
+            self.changed[gang] = None
+
+    def note_leaving(self, uid: str) -> None:
+        """Stop counting a pod that has gone, though it is to stay in the ledger for now."""
+        if gang := self.gang_of.get(uid):
+            gang.leaving.add(uid)
+            self.changed[gang] = None
+
+    def note_final_state(self, pod: Pod) -> None:
+        """Take note of how a pod was when it was deleted."""
+        if not pod.node and (gang := self.of(pod.shape)):
+            gang.never_bound.add(pod.uid)
             self.changed[gang] = None
 
     def count(self, pod_info: PodInfo, sign: int) -> Gang | None:

@@ -312,9 +312,10 @@ class Scheduler:
             if self.binder.drop(victim.pod.uid):  # It is not bound yet, so it is just requeued.
                 self.requeue(victim.pod)
             elif self.preemptors.mark_victim(victim.pod, now):
-                self._writes.send_untracked(Preempt(victim.pod, by=by))
-                if victim.shape.gang:
-                    self.gangs.note_victim(victim.pod, by, now)
+                if gang := self.ledger.gangs.gang_of.get(victim.pod.uid):
+                    self.gangs.evict(gang, victim.pod, by, now)
+                else:
+                    self._writes.send_untracked(Preempt(victim.pod, by=by))
 
     def _condition_of_gang(self, pod: Pod) -> PodScheduledCondition | None:
         gang = self.unplaced_gang_of(pod)

@@ -58,6 +58,8 @@ class Deleted(Struct, frozen=True, gc=False):
     """An object is gone. This is its last known state."""
 
     last: Object
+    # A watch has shown it going, so nothing happened to it after `last`. A list cannot tell that.
+    is_final_state: bool = False
 
 
 # A bare object means that it was created or changed. The events of one kind come in order, though

@@ -1,7 +1,9 @@
 """Place a gang's pending members greedily, in several orders and in each topology domain."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ from moorage.placement.trial import assume_in_trial
 
 # One search starts no further pass once it has tried to place a member this many times.
 MOST_TRIES = 20_000
+_MOST_CLAIM_NODES = 16  # A claim that members share is tried on this many further nodes.
 
 Placements = list[tuple[Pod, PodPlacement]]
 Choose = Callable[[Pod, NodeSelection, Rows | None], PodPlacement | None]
@@ -155,17 +158,47 @@ class GangSearch:
         if placement is None or placement.hold:
             return placement
         rows = fit.feasible(fit.allowed.rows if rows is None else rows[fit.allowed.mask[rows]])
-        demand = self.ledger.resources.demand(pod.shape.needs.requests)
-        copies = np.min([column.free[rows] / amount for _, column, amount in demand], axis=0)
+        copies = self._copies(pod, rows)
         return selection.placement_on(selection.best(rows[copies == pick(copies)]))
 
+    def _copies(self, pod: Pod, rows: Rows) -> Points:
+        """Return how many times over each node's free room holds the pod's requests."""
+        demand = self.ledger.resources.demand(pod.shape.needs.requests)
+        copies: Points = np.min(
+            [column.free[rows] / amount for _, column, amount in demand], axis=0
+        )
+        return copies
+
     def _in_any_order(self, confinement: Confinement) -> GangAttempt:
-        attempts = []
-        for pods, choose in self.orders():
+        attempts = list[GangAttempt]()
+        for pods, choose in chain(self.orders(), self._with_claim_elsewhere(confinement, attempts)):
             attempts.append(self.attempt(pods, confinement, choose))
             if not attempts[-1].shortfall or self.tries > MOST_TRIES:
                 break
         return min(attempts, key=lambda attempt: attempt.rank)
+
+    def _with_claim_elsewhere(
+        self, confinement: Confinement, failed: list[GangAttempt]
+    ) -> Iterator[tuple[list[Pod], Choose]]:
+        """Yield passes that start on a node which no failed one has used, the roomiest first.
+
+        The first member's node decides the devices of a shared claim, and so where the rest may go.
+        """
+        named = Counter(name for pod in self.pods for name in _claim_names(pod))
+        sharers = {pod.uid for pod in self.pods if any(named[one] > 1 for one in _claim_names(pod))}
+        if not sharers:
+            return
+        pods = sorted(next(self.orders())[0], key=lambda pod: pod.uid not in sharers)
+        fit, rows = self.selection_for(pods[0]).fit, confinement.rows_for(pods[0])
+        rows = fit.feasible(fit.allowed.rows if rows is None else rows[fit.allowed.mask[rows]])
+        rows = rows[np.argsort(-self._copies(pods[0], rows), kind="stable")]
+        for _ in range(_MOST_CLAIM_NODES):
+            placed = (one for attempt in failed for one in attempt.placements)
+            rows = rows[~np.isin(rows, [where.row for pod, where in placed if pod.uid in sharers])]
+            if not len(rows):
+                return
+            yield pods, partial(self._nominated_or_best, {pods[0].uid: int(rows[0])})
+            rows = rows[1:]
 
     def _in_best_domain(self, key: str, confined: list[Pod]) -> GangAttempt:
         """Try the domains for as long as one may do better than the best so far."""
@@ -209,6 +242,10 @@ class GangSearch:
             (first if lacking[role] > 0 else others).append(pod)
             lacking[role] -= 1
         return first + others
+
+
+def _claim_names(pod: Pod) -> list[str]:
+    return [name for entry in pod.shape.device_claims if (name := entry.resource_claim_name)]
 
 
 def _affinity_keys(pod: Pod) -> list[str]:

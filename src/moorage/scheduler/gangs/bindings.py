@@ -2,8 +2,8 @@
 
 The API server binds one pod at a time. So each binding notes on its pod when the gang's bindings
 began, and names two other pods that are bound with it: the next, in a ring, and the last. A pod is
-never unbound again, so one that is named and has no node proves that the gang was left half bound.
-A gang that ran whole and then shrank has no such pod.
+never unbound again, so one that is named and has no node, or was seen to be deleted without one,
+proves that the gang was left half bound. A gang that ran whole and then shrank has no such pod.
 """
 
 import math
@@ -33,7 +33,7 @@ class GangBindings:
         self._gang, self._ledger, self._binder = gang, ledger, binder
         self._queue, self._writes, self._timeout = queue, queue.writes, timeout
         self._refused: set[str] = set()  # The API server refused these pods' last bindings.
-        self.releasing: set[str] = set()
+        self._releasing: set[str] = set()
         self._began: int | None = None  # In milliseconds, while the bindings are unfinished.
         # The last bindings counted on these pods, and none of them is known to have missed its own.
         self._counted_on: dict[str, Pod] = {}
@@ -91,10 +91,14 @@ class GangBindings:
         """Work out from the members whether the gang is half bound."""
         gang = self._gang
         self._refused.intersection_update(gang.members)
-        self.releasing.intersection_update(gang.members)
+        self._releasing.intersection_update(gang.members)
         if self._timeout == math.inf:
+            gang.never_bound.clear()
             return
-        bound = [pod for pod in gang.bound() if pod.uid not in self.releasing]
+        if gang.never_bound and self._began is None:
+            notes = (pod.bound_with.uids for pod in gang.bound() if pod.bound_with)
+            gang.never_bound &= set(self._counted_on).union(*notes)
+        bound = [pod for pod in gang.bound() if pod.uid not in self._releasing]
         witnesses = [pod for pod in bound if self._proves_a_break(pod)]
         for uid in list(filter(self._is_left_behind, self._counted_on)):
             self._stop_counting_on(uid)
@@ -121,7 +125,7 @@ class GangBindings:
                 self._start_release()
             for uid in filter(self._writes.is_outcome_unknown, self._being_bound()):
                 self._call_off(gang.members[uid], now)
-        doomed = [gang.members[uid] for uid in sorted(self.releasing)]
+        doomed = [gang.members[uid] for uid in sorted(self._releasing)]
         # The pods whose notes prove the break go last, in case this is interrupted too.
         for pod in [pod for pod in doomed if not self._proves_a_break(pod)] or doomed:
             self._queue.send(gang, Delete(pod))
@@ -148,13 +152,14 @@ class GangBindings:
             f"the {minimum} that it needs for {self._timeout:g} seconds, and cannot be finished."
         )
         for pod in self._bound_part():
-            self.releasing.add(pod.uid)
+            self._releasing.add(pod.uid)
             gang.leaving.add(pod.uid)
             self._writes.notify(Notice(pod, "GangReleased", note))
 
     def _notes(self, ready: list[PodInfo], now: float) -> dict[str, BoundWith]:
         """Return a note for each binding, or none if no gang can be left half bound by them."""
-        lacking = self._gang.shortfall_of(self._gang.bound())
+        staying = [pod for pod in self._gang.bound() if pod.uid not in self._gang.leaving]
+        lacking = self._gang.shortfall_of(staying)
         if self._timeout == math.inf or not lacking or (lacking == 1 and self._began is None):
             return {}
         if self._began is None:
@@ -177,7 +182,7 @@ class GangBindings:
         """Return the pods that the unfinished bindings have bound. Older members are spared."""
         noted = ((pod, pod.bound_with) for pod in self._gang.bound())
         pods = (pod for pod, note in noted if note and note.began == self._began)
-        return [pod for pod in pods if pod.uid not in self.releasing]
+        return [pod for pod in pods if pod.uid not in self._releasing]
 
     def _being_bound(self) -> list[str]:
         """Return the uids of the members whose bindings have been sent, and not yet seen."""
@@ -190,5 +195,5 @@ class GangBindings:
     def _is_left_behind(self, uid: str) -> bool:
         member = self._gang.members.get(uid)
         if member is None or member.node:
-            return False
+            return uid in self._gang.never_bound
         return uid not in self._gang.placed or self._binder.has_unsent(uid)

@@ -1,10 +1,11 @@
 """Place each gang as a whole or preempt for it, and keep one that cannot start from taking room."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from moorage.api.actions import Notice, Preempt
+from moorage.api.actions import Notice
 from moorage.api.core.pod import UNSCHEDULABLE, WAITING_FOR_GANG, Pod, PodScheduledCondition
 from moorage.api.gangs.groups import PodGroup
 from moorage.api.reasons import GangReason, GangRule
@@ -17,26 +18,23 @@ from moorage.placement.trial import assume_in_trial
 from moorage.reservations.controller import ReservationController
 from moorage.scheduler.gangs import status
 from moorage.scheduler.gangs.bindings import GangBindings
+from moorage.scheduler.gangs.victims import GangVictims
 
 if TYPE_CHECKING:
     from moorage.scheduler.scheduler import GangSettings, Scheduler
-
-_PREEMPT_AGAIN_SECONDS = 10
 
 
 class _GangState:
     """What is remembered of a gang from step to step. None of it is needed after a restart."""
 
-    def __init__(self, bindings: GangBindings) -> None:
-        self.bindings = bindings
+    def __init__(self, bindings: GangBindings, victims: GangVictims) -> None:
+        self.bindings, self.victims = bindings, victims
         self.seen: object = None  # The gang, when its members were last queued or parked.
         # Each of these holds for as long as the ledger and the gang are as its first part says.
         self.failure: tuple[object, GangAttempt] | None = None
         self.words: tuple[object, PodScheduledCondition] | None = None
         self.preempted_in_vain: object = None
         self.conditions: dict[str, status.GroupCondition] = {}  # For its group, by type.
-        self.preempted_by: Pod | None = None
-        self.preempted_at = 0.0
         self.warned_at = -1  # The gang's revision when its settings were last checked.
         self._group_uid = ""
 
@@ -172,23 +170,22 @@ class GangScheduler:
         if gang := self._ledger.gangs.gang_of.get(pod.uid):
             self._state_of(gang).bindings.note_refusal(pod.uid)
 
-    def note_victim(self, victim: Pod, by: Pod, now: float) -> None:
-        """Stop counting a member that is being preempted, so that no replacement starts alone."""
-        if gang := self._ledger.gangs.gang_of.get(victim.uid):
-            state = self._state_of(gang)
-            gang.leaving.add(victim.uid)
-            state.preempted_by, state.preempted_at = by, now
-            if gang.rules.is_disrupted_whole:
-                state.conditions[status.DISRUPTION_TARGET] = status.IS_PREEMPTED
-            self.queue.add(gang)
+    def evict(self, gang: Gang, victim: Pod, by: Pod, now: float) -> None:
+        state = self._state_of(gang)
+        state.victims.evict(victim, by, now)
+        if gang.rules.is_disrupted_whole:
+            state.conditions[status.DISRUPTION_TARGET] = status.IS_PREEMPTED
 
     def _review(self, gang: Gang, state: _GangState, now: float) -> None:
         bindings, is_ours = state.bindings, self._is_ours(gang)
         state.follow_group(gang.group)
-        if gang.leaving:
-            self._follow_victims(gang, state, now)
+        if is_ours:
+            state.victims.resume()
+        state.victims.follow(now)
         if is_ours or any(shape.needs.scheduler == self._settings.beside for shape in gang.shapes):
             bindings.follow(now)
+        else:
+            gang.never_bound.clear()
         if not gang.is_placed and bindings.is_unfinished:
             self._finish_or_give_up(gang, now)
         self._send(gang, now)
@@ -241,7 +238,13 @@ class GangScheduler:
                     self._preemptors.nominate(pod, "")
 
     def _send(self, gang: Gang, now: float) -> None:
-        for member in self._state_of(gang).bindings.send(now, self._scheduler.requeue):
+        state = self._state_of(gang)
+        if state.victims.marks_the_group and not state.victims and state.bindings.unsent():
+            state.conditions[status.DISRUPTION_TARGET] = status.IS_BACK
+        if gang.group and state.victims.holds_bindings:
+            self.queue.add_when_written(gang, gang.group.uid)
+            return
+        for member in state.bindings.send(now, self._scheduler.requeue):
             if member.allocation and (hold := self._ledger.hold_of(member)):
                 self._reservations.note_joining(hold, now)
 
@@ -249,10 +252,12 @@ class GangScheduler:
         """Have the pending members tried again, if the gang has changed since they last were."""
         if state.seen == (seen := _snapshot(gang)):
             return
-        state.seen = seen
+        state.seen, has_obstacle = seen, gang.obstacle() is not None
         for pod in gang.pending():
             if pod_class := self._pods.class_of.get(pod.uid):
                 pod_class.explained_generation = -1
+                if has_obstacle != (pod_class.other_reason == WAITING_FOR_GANG):
+                    pod_class.explained_at = -math.inf  # Autoscalers act on the reason.
                 self._scheduler.unschedulable.turns.wake(pod_class)
             elif pod.uid in self._pods.pods and not self._pods.is_queued(pod.uid):
                 self._pods.push(pod)
@@ -304,19 +309,6 @@ class GangScheduler:
             scheduler.unschedulable.set_condition(pod, condition)
         scheduler.evict(candidate.victims, candidate.placements[0][0], now)
         return True
-
-    def _follow_victims(self, gang: Gang, state: _GangState, now: float) -> None:
-        """Act on victims that were not deleted in time. A gang that goes whole must not stop."""
-        victims, by = sorted(gang.leaving - state.bindings.releasing), state.preempted_by
-        due = state.preempted_at + _PREEMPT_AGAIN_SECONDS
-        if victims and by and self.queue.has_come(gang, due, now):
-            if gang.rules.is_disrupted_whole:
-                for uid in victims:
-                    self._writes.send_untracked(Preempt(gang.members[uid], by))
-                state.preempted_at = now
-                self.queue.add_at(gang, now + _PREEMPT_AGAIN_SECONDS)
-            else:
-                gang.leaving.difference_update(victims)
 
     def _explain(self, gang: Gang, state: _GangState) -> PodScheduledCondition:
         if obstacle := gang.obstacle():
@@ -381,7 +373,8 @@ class GangScheduler:
         if (state := self._states.get(gang)) is None:
             binder, timeout = self._scheduler.binder, self._settings.timeout
             bindings = GangBindings(gang, self._ledger, binder, self.queue, timeout)
-            state = self._states[gang] = _GangState(bindings)
+            victims = GangVictims(gang, self.queue, is_live=timeout < math.inf)
+            state = self._states[gang] = _GangState(bindings, victims)
         return state
 
 

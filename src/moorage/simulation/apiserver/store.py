@@ -268,7 +268,7 @@ class Cluster:
             self.ownership.remove(removal.stored)
             self.removed.append(removal)
             self._retired.add(record.key)
-            self.events.append(Deleted(record))
+            self.events.append(Deleted(record, is_final_state=True))
 
     def apply(self, actions: Iterable[Action]) -> list[Outcome]:
         """Carry out the engine's writes, as an API server would."""
