@@ -62,7 +62,8 @@ class Exemption(Enum):
         "The displaced pod does need another node.",
     )
     QUOTA_CUT = (
-        "A cut in a quota or the deletion of a cohort, by what it took from claims made before",
+        "A cut in a quota or the deletion of a cohort, by what it took from claims made before, "
+        "or made by Karpenter before a deleted cohort's limits were handed back",
         "Those claims go, or the cohort is at rest within its limits",
         "A cut removes no node.",
     )
@@ -80,4 +81,14 @@ class Exemption(Enum):
         "A borrowed node that holds a reservation, or pods that a budget will not let go",
         "It no longer does",
         "Reclaim may not drain it.",
+    )
+    UNSEEN_MEMBER = (
+        "The bound members of a gang, another of which went before a restart or in a dropped watch",
+        "Those members go, or the gang has its minimum",
+        "No object shows whether a pod that has gone was ever bound.",
+    )
+    UNRECORDED_PREEMPTION = (
+        "A gang that goes whole, if a restart cut short evictions that its status did not show",
+        "Its members go",
+        "The preemptor cannot wait for ever, and a new leader has no other record.",
     )

@@ -90,6 +90,21 @@ FLOORS = {
         "only_a_spent_quota_is_blamed": 0.2,
         "nothing_leaks": 2.5,
     },
+    "gpus": {
+        "no_gang_is_bound_below_its_minimum": 4,
+        "no_gang_is_bound_across_domains": 0.7,
+        "no_device_is_given_twice": 1.3,
+        "bound_pods_have_their_devices": 8,
+        "no_node_is_overcommitted": 15,
+        "only_half_bound_gangs_are_released": 0.12,
+        "every_claim_that_fits_is_bound": 0.7,
+        "every_gang_that_fits_is_bound": 1.1,
+        "every_gang_is_in_one_domain": 0.25,
+        "no_claim_leaks": 0.8,
+        "every_status_is_true": 0.6,
+        "no_gang_stays_partly_bound": 1.4,
+        "whole_gangs_are_evicted_whole": 0.5,
+    },
 }
 # The floors that differ when every run of the pools is in one mode.
 _FLOORS_IN_MODE = {

@@ -97,7 +97,9 @@ def describe(item):
 
 
 def _gives_a_reason(action):
-    is_pending = (
-        isinstance(action, Patch) and action.patch.get("status", {}).get("phase") == "Pending"
+    status = action.patch.get("status", {}) if isinstance(action, Patch) else {}
+    is_of_a_waiting_gang = action.target.kind.name == "PodGroup" and any(
+        condition["reason"] == "Unschedulable" for condition in status.get("conditions", ())
     )
+    is_pending = status.get("phase") == "Pending" or is_of_a_waiting_gang
     return is_pending or isinstance(action, MarkUnschedulable)

@@ -10,12 +10,19 @@ from typing import NamedTuple
 from moorage.engine import Settings
 from tests.faults.checker import ViolationError
 from tests.faults.fleet.scenario import Fleet
+from tests.faults.gpus.scenario import Gpus
 from tests.faults.harness import Harness, describe
 from tests.faults.pools.scenario import Pools
 from tests.faults.reservations.beside import Beside
 from tests.faults.reservations.scenario import Reservations
 
-SCENARIOS = {"reservations": Reservations, "beside": Beside, "pools": Pools, "fleet": Fleet}
+SCENARIOS = {
+    "reservations": Reservations,
+    "beside": Beside,
+    "pools": Pools,
+    "fleet": Fleet,
+    "gpus": Gpus,
+}
 PROVISIONERS = ("karpenter", "lead", "full")
 LEAST_EVENTS = 200
 LEAST_FAULTS = 5
