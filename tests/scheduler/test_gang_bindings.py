@@ -75,6 +75,16 @@ def test_the_bound_part_is_released_in_time_if_the_rest_has_lost_its_room(landed
     assert [notice.reason for notice in notices] == ["GangReleased"] * len(landed)
 
 
+def test_the_bound_part_is_released_also_if_some_of_it_went_while_no_leader_ran():
+    story, free = crashed_after(0, 2)
+    story.add(pod("intruder", cpu=4, on=free[0]))
+    story.delete("train-0")
+    story.restart()
+    story.settle()
+    after(story, TIMEOUT)
+    assert story.placement(job="train") == {}
+
+
 def test_an_interrupted_release_is_completed():
     story, free = crashed_after(1, 2)
     story.add(pod("intruder", cpu=4, on=free[0]))

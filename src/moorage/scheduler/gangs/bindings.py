@@ -1,7 +1,7 @@
 """Send a gang's bindings together, and release the bound part of one that cannot be finished.
 
 The API server binds one pod at a time. So each binding notes on its pod when the gang's bindings
-began, and names two other pods that are bound with it: the next, in a ring, and the last. A pod is
+began, and names other pods that are bound with it: the next few, in a ring, and the last. A pod is
 never unbound again, so one that is named and has no node, or was seen to be deleted without one,
 proves that the gang was left half bound. A gang that ran whole and then shrank has no such pod.
 """
@@ -22,6 +22,8 @@ from moorage.scheduler.binder import Binder
 # After a restart, the pools get at least this long to find nodes for the rest of a gang.
 _GRACE_SECONDS = 30
 _LOOK_AGAIN_SECONDS = 10
+# With several, the proof of a break outlives the deletion of some of the bound pods.
+_NAMED_FOLLOWERS = 7
 
 
 class GangBindings:
@@ -167,10 +169,12 @@ class GangBindings:
             self._begin(max(int(now * 1000), max(earlier, default=0) + 1), now)
         assert self._began is not None
         uids = [*(member.pod.uid for member in ready), *self._being_bound()]
-        return {
-            uid: BoundWith(self._began, tuple(dict.fromkeys((following, uids[len(ready) - 1]))))
-            for uid, following in zip(uids, uids[1:] + uids[:1], strict=True)
-        }
+        ring, last = uids + uids[:_NAMED_FOLLOWERS], uids[len(ready) - 1]
+        notes = {}
+        for index, uid in enumerate(uids[: len(ready)]):
+            followers = ring[index + 1 : index + 1 + _NAMED_FOLLOWERS]
+            notes[uid] = BoundWith(self._began, tuple(dict.fromkeys((*followers, last))))
+        return notes
 
     def _begin(self, began: int, now: float) -> None:
         self._began = began
