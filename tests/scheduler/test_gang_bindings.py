@@ -85,19 +85,24 @@ def test_the_bound_part_is_released_also_if_some_of_it_went_while_no_leader_ran(
     assert story.placement(job="train") == {}
 
 
-def test_an_interrupted_release_is_completed():
-    story, free = crashed_after(1, 2)
-    story.add(pod("intruder", cpu=4, on=free[0]))
+@pytest.mark.parametrize("size", [3, 12])
+def test_an_interrupted_release_is_completed(size):
+    story = cluster(size)
+    story.add(group("train", size), *members("train", size))
+    lost, *landed = next_bindings(story).values()
+    story.land(*landed)
+    story.add(pod("intruder", cpu=4, on=lost.node))
     story.restart()
     story.settle()
     story.wait(TIMEOUT)
-    [first] = (action for action in story.decide() if isinstance(action, Delete))
-    story.land(first)
+    deletions = [action for action in story.decide() if isinstance(action, Delete)]
+    assert deletions
+    story.land(*deletions[: size - 2])  # In the larger gang, only some pods prove the break.
 
     story.restart()
     story.settle()
     after(story, 30)
-    assert sorted(story.removed()) == ["train-1", "train-2"]
+    assert sorted(story.removed()) == sorted(bind.target.name for bind in landed)
 
 
 def test_the_bound_part_is_released_also_if_the_pending_members_are_deleted():
