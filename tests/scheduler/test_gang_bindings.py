@@ -105,6 +105,21 @@ def test_an_interrupted_release_is_completed(size):
     assert sorted(story.removed()) == sorted(bind.target.name for bind in landed)
 
 
+def test_no_member_is_bound_beside_a_released_pod_that_has_yet_to_go():
+    story, free = crashed_after(0)
+    story.add(pod("intruder", cpu=4, on=free[0]))
+    story.restart()
+    story.settle()
+    story.wait(TIMEOUT)
+    (deletion,) = (action for action in story.decide() if isinstance(action, Delete))
+    story.add(node("n3"), node("n4"), member("train-3"))
+    assert next_bindings(story) == {}
+
+    story.land(deletion)
+    story.settle()
+    assert (story.removed(), story.pending()) == (["train-0"], [])
+
+
 def test_the_bound_part_is_released_also_if_the_pending_members_are_deleted():
     story, free = crashed_after(0, 1)
     story.add(pod("intruder", cpu=4, on=free[0]))

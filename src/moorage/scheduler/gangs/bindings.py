@@ -69,7 +69,8 @@ class GangBindings:
         """Send the bindings that are ready if they reach the minimum, and return their members."""
         gang, binder = self._gang, self._binder
         ready = [binder.held[uid] for uid in gang.placed if uid in binder.held]
-        if not ready:
+        # Beside a pod that is about to be deleted, new members would start as if they were whole.
+        if not ready or self._releasing:
             return []
         sent = [member.pod for member in gang.staying() if not binder.has_unsent(member.pod.uid)]
         if gang.shortfall_of([*sent, *(member.pod for member in ready)]):
