@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
-from moorage.api.actions import Bind, Preempt
+from moorage.api.actions import Bind, Patch, Preempt
 from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from tests.faults.checker import enforce
 from tests.faults.facts import Snapshots
 from tests.faults.gpus.facts import GROUP_KINDS, GpuSnapshot, gang_of
 from tests.faults.harness import Harness
+
+_BOUND_WITH = "moorage.dev/bound-with"
 
 
 class GangDecision(NamedTuple):
@@ -20,7 +22,7 @@ class GangDecision(NamedTuple):
     members: set  # The uids of all that were shown, and neither terminating nor finished.
     nodes: dict  # By uid, for the members that were shown bound or whose bindings are on their way.
     node_labels: dict
-    failed_before: set  # The engine has heard that a binding of these pods did not succeed.
+    failed_before: set  # A binding of these pods was heard not to succeed, or was called off.
 
 
 class GpuHarness(Harness):
@@ -73,6 +75,8 @@ class GpuHarness(Harness):
         if what == "decides" and id(item) not in self._decided:
             self._decided[id(item)] = item  # The action keeps its id alive.
             self._step.append(item)
+            if _calls_off_a_binding(item):
+                self._failed.add(item.target.uid)
         elif what.startswith("hears") and isinstance(item, Bind) and what != "hears DONE":
             self._note_failure(item, what)
         elif what == "restarts":
@@ -132,3 +136,9 @@ class GpuHarness(Harness):
             {node.name: node.labels for node in self.link.shown(Node).values()},
             set(self._failed),
         )
+
+
+def _calls_off_a_binding(action):
+    if not (isinstance(action, Patch) and isinstance(action.target, Pod)) or action.target.node:
+        return False
+    return bool(action.patch.get("metadata", {}).get("annotations", {}).get(_BOUND_WITH))
