@@ -9,12 +9,13 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from moorage.api.actions import Create
+from moorage.api.actions import Create, Patch
+from moorage.api.core.node import Node
 from moorage.api.core.pod import Pod
 from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.koordinator.reservation import Reservation
 from moorage.api.meta.objects import Deleted
-from tests.faults.pools.facts import PoolSnapshot, workload_of
+from tests.faults.pools.facts import DRAINING, PoolSnapshot, workload_of
 from tests.faults.watches import subject
 
 # A write may be sent again on what was known when it was decided, but not for longer than this.
@@ -116,6 +117,7 @@ class History:
         self.nominal = {}  # Each pool's quota as users have set it, never read from an object.
         self.edits = []
         self.claims = {}  # By uid.
+        self.drained = set()  # The uids of the nodes that the engine has asked to drain.
         self._tick = 0
         self._decisions = {}
         self._shown = defaultdict(dict)
@@ -193,6 +195,9 @@ class History:
             decision = self._decisions[id(action)] = Decision(action, self._view, self._tick)
         decision.last_sent_tick, decision.last_sent_at = self._tick, now
         decision.copies += 1
+        if isinstance(action, Patch) and isinstance(action.target, Node):
+            annotations = action.patch.get("metadata", {}).get("annotations", {})
+            self.drained.update([action.target.uid] if annotations.get(DRAINING) else ())
         return decision
 
     def note_shown(self, event):

@@ -109,13 +109,15 @@ class LoopRules:
         node = shown.nodes.get(claim.name)
         if not (claim.initialized and node and taint_keys(node) == {BROKEN}):
             return False
-        # The pods of a node that was cordoned or disrupted may have another at once.
+        # The pods of a node that was cordoned or disrupted may have another at once. So may those
+        # of a node whose drain has been sent, and has yet to land.
         versions = (event for event in self._harness.cluster.events if isinstance(event, Node))
         was_closed = any(
             old.cordoned or any(taint.key not in (BROKEN, _NOT_READY) for taint in old.taints)
             for old in versions
             if old.uid == node.uid
         )
+        was_closed |= node.uid in self._harness.history.drained
         ready = datetime.fromisoformat(claim.conditions["Initialized"]["lastTransitionTime"])
         is_its_node = node.spec["providerID"] == claim.status["providerID"]
         is_new = shown.now < ready.timestamp() + _LEAST_BACKOFF_SECONDS
