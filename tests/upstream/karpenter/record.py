@@ -55,13 +55,20 @@ class Record:
             print(f"{time.monotonic() - self.began:6.1f} {text}", file=file)
 
     def _watch(self, path):
-        """Follow one collection until the API server stops, which ends kubectl."""
-        url = f"{path}?watch=true&resourceVersion=0&timeoutSeconds=3600"
+        """Follow one collection until the API server stops, which makes kubectl fail.
+
+        The server ends a watch that falls behind in a burst, so it is resumed.
+        """
         command = [find_binary("kubectl"), f"--kubeconfig={self._cluster.kubeconfig}", "get"]
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen([*command, "--raw", url], **streams) as kubectl:
-            for event in map(json.loads, kubectl.stdout):
-                self._see(event["object"], is_gone=event["type"] == "DELETED")
+        version, has_failed = "0", False
+        while not has_failed:
+            url = f"{path}?watch=true&resourceVersion={version}&timeoutSeconds=3600"
+            with subprocess.Popen([*command, "--raw", url], **streams) as kubectl:
+                for event in map(json.loads, kubectl.stdout):
+                    self._see(event["object"], is_gone=event["type"] == "DELETED")
+                    version = event["object"]["metadata"]["resourceVersion"]
+            has_failed = bool(kubectl.returncode)
 
     def _see(self, document, *, is_gone):
         kind, metadata = document["kind"], document["metadata"]
