@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from moorage.api.gangs.groups import GangRules, PodGroup
-from moorage.api.gangs.membership import GangKey, Membership
+from moorage.api.gangs.membership import GangKey, GroupKey, Membership
 from moorage.api.karmada.bindings import ResourceBinding
 from moorage.api.karmada.policies import Strategy
 from moorage.api.karmada.replicas import Component, ReplicaRequirements
@@ -24,7 +24,6 @@ from moorage.fleet.estimator import MAX_REPLICAS
 from moorage.ledger.arrays import Amounts, Mask
 
 WorkloadKey = tuple[str, str, str]  # Kind, namespace and name.
-_GroupKey = tuple[str, str, str]  # Form, namespace and name.
 
 
 def workload_of_binding(binding: ResourceBinding) -> WorkloadKey:
@@ -36,8 +35,8 @@ class GangWorkloads:
 
     def __init__(self) -> None:
         self._memberships: dict[WorkloadKey, Membership] = {}
-        self._workloads: dict[_GroupKey, set[WorkloadKey]] = {}  # Those that name each group.
-        self._groups: dict[_GroupKey, PodGroup] = {}
+        self._workloads: dict[GroupKey, set[WorkloadKey]] = {}  # Those that name each group.
+        self._groups: dict[GroupKey, PodGroup] = {}
         self._changed: set[WorkloadKey] = set()
 
     def set_membership(self, workload: WorkloadKey, membership: Membership | None) -> None:
@@ -46,12 +45,12 @@ class GangWorkloads:
         self._changed.add(workload)
         if before:
             del self._memberships[workload]
-            self._workloads[_group_of(before)].remove(workload)
-            if not self._workloads[_group_of(before)]:
-                del self._workloads[_group_of(before)]
+            self._workloads[before.key.group].remove(workload)
+            if not self._workloads[before.key.group]:
+                del self._workloads[before.key.group]
         if membership:
             self._memberships[workload] = membership
-            self._workloads.setdefault(_group_of(membership), set()).add(workload)
+            self._workloads.setdefault(membership.key.group, set()).add(workload)
 
     def set_group(self, group: PodGroup, exists: bool) -> None:
         key = group.kind.full_name, group.namespace, group.name
@@ -84,7 +83,7 @@ class GangWorkloads:
     ) -> list[ResourceBinding]:
         """Return the other bindings whose pods are in the same gang, such as its launcher's."""
         own = self._memberships[workload := workload_of_binding(binding)]
-        sharing = self._workloads[_group_of(own)] - {workload}
+        sharing = self._workloads[own.key.group] - {workload}
         others = {other for other in sharing if self._memberships[other].key == own.key}
         mates = (other for other in (bindings if others else ()) if other.replicas)
         return [other for other in mates if workload_of_binding(other) in others]
@@ -94,15 +93,11 @@ class GangWorkloads:
         own = self._memberships.get(workload_of_binding(binding)) if self._memberships else None
         if own is None or not binding.replicas:
             return None
-        group = self._groups.get(_group_of(own))
+        group = self._groups.get(own.key.group)
         # A group that the hub lacks may be in the members, so it is taken to ask for all its pods.
         rules = (group and group.rules.get(own.key.entry)) or GangRules(own.minimum or MAX_REPLICAS)
         key = rules.topology_key or own.topology_key
         return replace(rules, topology_key=key) if key or rules.minimum > 1 else None
-
-
-def _group_of(membership: Membership) -> _GroupKey:
-    return membership.key.form, membership.key.namespace, membership.key.name
 
 
 def assign_whole(candidates: CandidateClusters, mates: Sequence[ResourceBinding]) -> Amounts:

@@ -106,7 +106,8 @@ def _parse_template(kind: Kind, is_kept: bool, raw: Raw) -> _Template:
     membership = template_membership(json, metadata.namespace)
     if scheduling := workload.spec.scheduling:
         membership = membership or scheduling.membership(metadata.namespace, metadata.name)
-    return _Template(*identity, workload_kind=kind, json=json * is_kept, membership=membership)
+    kept = json if is_kept else b""
+    return _Template(*identity, workload_kind=kind, json=kept, membership=membership)
 
 
 class MemberCache:

@@ -1,17 +1,16 @@
 """The index of gangs: each one's rules, its members, and which of those take room."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
 from moorage.api.core.pod import Pod, Shape
 from moorage.api.gangs.groups import GangRules, PodGroup
-from moorage.api.gangs.membership import GangKey, Membership
+from moorage.api.gangs.membership import GangKey, GroupKey, Membership
 from moorage.api.reasons import GangReason, GangRule
 from moorage.ledger.holds import PodInfo
 from moorage.ledger.nodes import NodeTable
 
-_GroupKey = tuple[str, str, str]  # The form, namespace and name.
 _NO_RULES = GangRules()
 
 
@@ -162,6 +161,17 @@ class Gang:
         roles = Counter(pod.shape.gang.role for pod in pods if pod.shape.gang)
         return Counter(self.rules.role_minimums) - roles
 
+    def split_by_need(
+        self, pods: Iterable[Pod], placed: Collection[Pod]
+    ) -> tuple[list[Pod], list[Pod]]:
+        """Return the first of the pods that the minimums by role still call for, and the others."""
+        lacking, needed, others = self.roles_lacking(placed), list[Pod](), list[Pod]()
+        for pod in pods:
+            role = pod.shape.gang.role if pod.shape.gang else ""
+            (needed if lacking[role] > 0 else others).append(pod)
+            lacking[role] -= 1
+        return needed, others
+
     def obstacle(self) -> GangReason | None:
         """Return why no amount of room would let it be placed, or None if room is all it needs."""
         if problem := self._terms.problem:
@@ -224,8 +234,8 @@ class Gangs:
         self.gang_of: dict[str, Gang] = {}  # By the uid of each member.
         self.changed: dict[Gang, None] = {}  # The scheduler takes these, and looks at each.
         self.revision = 0  # It rises when a group's rules change.
-        self._groups: dict[_GroupKey, PodGroup] = {}
-        self._by_group: dict[_GroupKey, dict[Gang, None]] = {}
+        self._groups: dict[GroupKey, PodGroup] = {}
+        self._by_group: dict[GroupKey, dict[Gang, None]] = {}
 
     def __iter__(self) -> Iterator[Gang]:
         return iter(self.by_key.values())
@@ -238,7 +248,7 @@ class Gangs:
         return self.by_key.get(shape.gang.key) if shape.gang else None
 
     def group_of(self, key: GangKey) -> PodGroup | None:
-        return self._groups.get((key.form, key.namespace, key.name))
+        return self._groups.get(key.group)
 
     def going_with(self, member: PodInfo) -> Gang | None:
         """Return the gang of a pod in the ledger, if that may only be disrupted as a whole."""
@@ -302,14 +312,13 @@ class Gangs:
     def _find_or_add(self, key: GangKey) -> Gang:
         gang = self.by_key.get(key)
         if gang is None:
-            group_key = key.form, key.namespace, key.name
-            gang = self.by_key[key] = Gang(key, self._groups.get(group_key))
-            self._by_group.setdefault(group_key, {})[gang] = None
+            gang = self.by_key[key] = Gang(key, self.group_of(key))
+            self._by_group.setdefault(key.group, {})[gang] = None
         return gang
 
     def _drop_if_empty(self, gang: Gang) -> None:
         if not gang.members:
-            group_key = gang.key.form, gang.key.namespace, gang.key.name
+            group_key = gang.key.group
             del self.by_key[gang.key], self._by_group[group_key][gang]
             if not self._by_group[group_key]:
                 del self._by_group[group_key]

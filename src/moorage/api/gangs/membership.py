@@ -41,6 +41,8 @@ GANG_ANNOTATIONS = (
 )  # fmt: skip
 _MAY_NAME_A_GANG = re.compile(rb"[gG]roup|gang\.|workloadRef").search
 
+GroupKey = tuple[str, str, str]  # The form, namespace and name of an object that declares gangs.
+
 
 class GangKey(Struct, frozen=True, cache_hash=True, order=True, gc=False):
     """Names a gang. Only a Workload declares several, by an entry's name and a replica key."""
@@ -53,6 +55,10 @@ class GangKey(Struct, frozen=True, cache_hash=True, order=True, gc=False):
 
     def __str__(self) -> str:
         return "/".join(filter(None, (self.namespace, self.name, self.entry, self.replica)))
+
+    @property
+    def group(self) -> GroupKey:
+        return self.form, self.namespace, self.name
 
     @property
     def text(self) -> str:

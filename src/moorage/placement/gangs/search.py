@@ -233,14 +233,10 @@ class GangSearch:
 
     def _lacking_roles_first(self, pods: list[Pod]) -> list[Pod]:
         """Put first the members that the minimums by role call for."""
-        lacking = self.gang.roles_lacking([member.pod for member in self.gang.staying()])
-        if not lacking:
+        if not self.gang.rules.role_minimums:
             return pods
-        first, others = list[Pod](), list[Pod]()
-        for pod in pods:
-            role = pod.shape.gang.role if pod.shape.gang else ""
-            (first if lacking[role] > 0 else others).append(pod)
-            lacking[role] -= 1
+        placed = [member.pod for member in self.gang.staying()]
+        first, others = self.gang.split_by_need(pods, placed)
         return first + others
 
 

@@ -30,9 +30,5 @@ class PendingGang(NamedTuple):
 
     def needed_of(self, pods: Sequence[Pod]) -> list[Pod]:
         """Return the first of these pods that make up the minimum, and that of each role."""
-        lacking, chosen, others = self.gang.roles_lacking(self.placed), list[Pod](), list[Pod]()
-        for pod in pods:
-            role = pod.shape.gang.role if pod.shape.gang else ""
-            (chosen if lacking[role] > 0 else others).append(pod)
-            lacking[role] -= 1
+        chosen, others = self.gang.split_by_need(pods, self.placed)
         return chosen + others[: max(self.shortfall(chosen), not chosen)]
