@@ -115,13 +115,8 @@ class ClaimBinder:
         self, use: ClaimUse, claim: ResourceClaim, pod: Pod, is_overdue: bool
     ) -> Progress:
         assert claim.allocation
-        devices, reported = claim.allocation.devices, claim.true_conditions
-        is_ready = all(
-            (one.id, name) in reported for one in devices for name in one.binding_conditions
-        )
-        has_failed = (is_overdue and not is_ready) or any(
-            (one.id, name) in reported for one in devices for name in one.failure_conditions
-        )
+        is_ready = claim.are_devices_ready
+        has_failed = (is_overdue and not is_ready) or claim.has_failed_device
         # Another scheduler may have given out the same device at the same time.
         if has_failed or not self._is_sound(claim.allocation, is_new=False):
             if all(self._is_unbound(consumer.uid) for consumer in claim.reserved_for):

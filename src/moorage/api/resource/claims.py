@@ -117,6 +117,18 @@ class ResourceClaim(Object, frozen=True, kw_only=True):
     # The conditions that the drivers report as true, each with its device.
     true_conditions: frozenset[tuple[DeviceId, str]] = frozenset()
 
+    @property
+    def are_devices_ready(self) -> bool:
+        """Whether the drivers report every binding condition of its devices as true."""
+        devices, reported = self.allocation.devices if self.allocation else (), self.true_conditions
+        return all((one.id, name) in reported for one in devices for name in one.binding_conditions)
+
+    @property
+    def has_failed_device(self) -> bool:
+        """Whether a driver reports a failure condition of one of its devices as true."""
+        devices, reported = self.allocation.devices if self.allocation else (), self.true_conditions
+        return any((one.id, name) in reported for one in devices for name in one.failure_conditions)
+
     def is_reserved_for(self, uid: str) -> bool:
         return any(consumer.uid == uid for consumer in self.reserved_for)
 

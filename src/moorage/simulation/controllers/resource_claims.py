@@ -167,11 +167,7 @@ class ResourceClaims:
 
     def _prepare(self, stored: StoredObject, claim: ResourceClaim) -> None:
         """Report, as a driver would, that the devices of a claim that a pod awaits are ready."""
-        assert claim.allocation
-        devices, reported = claim.allocation.devices, claim.true_conditions
-        if all((one.id, name) in reported for one in devices for name in one.binding_conditions):
-            return
-        if any((one.id, name) in reported for one in devices for name in one.failure_conditions):
+        if claim.are_devices_ready or claim.has_failed_device:
             return
         self._cluster.note(_PREPARED)
         reports = ready_reports(stored.document(), self._cluster.now)
