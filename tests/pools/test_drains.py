@@ -132,3 +132,44 @@ def test_no_pod_is_evicted_for_a_replacement_that_has_failed(fails):
 
     assert "call off drain" in story.steps()
     assert "evict web" not in story.steps()
+
+
+def replacement_in_use(limit):
+    """A budget holds up a consolidation, and another pod takes room on the replacement."""
+    story, old = oversized_node()
+    story.patch("NodePool/general", spec={"limits": {"cpu": str(limit)}})
+    story.patch("Pod/web", metadata={"labels": {"app": "web"}})
+    story.run()
+    for name in ("web", "late"):
+        story.add(patched(budget(name, max_unavailable=0, app=name), status={}))
+    new = story.bring_up(*story.our_claims())
+    story.add(our_pod("late", "general", 1, app="late", owner="ReplicaSet/late"))
+    story.run(45 * 60)
+    assert story.get("Pod/late")["spec"]["nodeName"] == new != old
+    assert "call off drain" in story.steps()
+    assert story.draining() == []
+    return story, new
+
+
+def test_the_replacement_of_a_called_off_drain_goes_once_it_may_if_the_limit_is_passed():
+    story, new = replacement_in_use(limit=8)
+
+    story.patch("PodDisruptionBudget/late", status={"disruptionsAllowed": 1})
+    story.run(5)
+
+    record = story.get(f"Node/{new}")["metadata"]["annotations"]["moorage.dev/draining"]
+    assert record.startswith("Reclaimed")
+    assert "evict late" in story.steps()
+    assert "evict web" not in story.steps()
+
+
+def test_a_later_cut_does_not_take_the_replacement_of_a_called_off_drain():
+    story, _ = replacement_in_use(limit=16)
+    story.patch("NodePool/general", spec={"disruption": {"consolidateAfter": "Never"}})
+
+    story.patch("NodePool/general", spec={"limits": {"cpu": "8"}})
+    story.patch("PodDisruptionBudget/late", status={"disruptionsAllowed": 1})
+    story.run(60)
+
+    assert story.draining() == []
+    assert "evict late" not in story.steps()

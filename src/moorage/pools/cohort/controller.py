@@ -11,6 +11,7 @@ from moorage.api.karpenter.labels import QUOTA
 from moorage.api.karpenter.nodepool import NodePool
 from moorage.api.meta.quantity import Quantities, Resources, format_amount, parse_resources
 from moorage.api.reasons import RECLAIMED
+from moorage.pools.cohort.called_off import CalledOffReplacements
 from moorage.pools.cohort.loans import CohortQuotas
 from moorage.pools.cohort.reconcile import (
     OVERDRAFT_SECONDS,
@@ -38,6 +39,7 @@ class CohortController:
     ) -> None:
         self._state, self._tasks, self._claims, self._drains = state, tasks, claims, drains
         self._replacements = Replacements(state, tasks, drains)
+        self._called_off = CalledOffReplacements(state)
         # The uids of the claims that were seen within their cohort's quota, and so won no race.
         self._seen_to_fit: set[str] = set()
         self._overdrawn_since: dict[str, float] = {}  # By the name of a cohort's first pool.
@@ -63,6 +65,7 @@ class CohortController:
             for machine in self._state.machines
             if machine.claim and not machine.is_replacement
         }
+        self._called_off.follow()
         debited: list[Machine] = []
         for snapshot in self._snapshots(replacements, now):
             plan = reconcile(snapshot)
@@ -74,6 +77,7 @@ class CohortController:
                 since = overdrawn_since[_key(snapshot)] = min(snapshot.overdrawn_since, now)
                 self._tasks.has_come(Task.COHORTS, since + OVERDRAFT_SECONDS, now)
             elif not snapshot.deleting:  # A deletion may yet fail, and then the race still counts.
+                self._called_off.forget(snapshot.machines)
                 self._seen_to_fit.update(
                     machine.claim.uid
                     for machine in in_phase(snapshot.machines, Phase.LAUNCHED, Phase.READY)
@@ -107,8 +111,16 @@ class CohortController:
             )
             for index, snapshot in enumerate(snapshots)
             # A pool in no cohort needs reconciling only while Moorage changes something there.
-            if snapshot.limits or any(_is_changing(machine, now) for machine in snapshot.machines)
+            if snapshot.limits or any(self._is_changing(one, now) for one in snapshot.machines)
         ]
+
+    def _is_changing(self, machine: Machine, now: float) -> bool:
+        """Say whether Moorage may yet withdraw a machine of its own, or is reclaiming it."""
+        is_new = machine.is_ours and self._may_be_withdrawn(machine, now)
+        return is_new or machine.phase is Phase.RECLAIMING
+
+    def _may_be_withdrawn(self, machine: Machine, now: float) -> bool:
+        return now < machine.created + RACE_SECONDS or machine.name in self._called_off.names
 
     def _movable_limits(self, quotas: CohortQuotas) -> dict[str, PoolLimits]:
         """Return the limits of a cohort's pools, or of a lone pool whose limits are moved."""
@@ -133,6 +145,7 @@ class CohortController:
                 for machine in filter(self._claims.was_unforeseen, snapshot.machines)
                 if machine.claim and machine.claim.uid not in self._seen_to_fit
             },
+            called_off=self._called_off.names,
             deleting={
                 machine.name
                 for machine in snapshot.machines
@@ -141,7 +154,7 @@ class CohortController:
             protected={
                 machine.name
                 for machine in snapshot.machines
-                if machine.in_service and now < machine.created + RACE_SECONDS
+                if machine.in_service and self._may_be_withdrawn(machine, now)
                 if not self._may_evict_all(machine, now)
             },
         )
@@ -186,12 +199,6 @@ def limits_patch(pool: NodePool, limits: Resources, nominal: Resources) -> Patch
 
 def _key(snapshot: CohortSnapshot) -> str:
     return snapshot.quotas.members[0].member.pool
-
-
-def _is_changing(machine: Machine, now: float) -> bool:
-    """Say whether Moorage has just launched the machine, or is reclaiming it."""
-    is_new = machine.is_ours and now < machine.created + RACE_SECONDS
-    return is_new or machine.phase is Phase.RECLAIMING
 
 
 def _spelled(resources: Resources, pool: NodePool) -> Quantities:

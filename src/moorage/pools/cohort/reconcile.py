@@ -53,6 +53,7 @@ class CohortSnapshot(NamedTuple):
     # The machines that Moorage could not count before they were made, such as Karpenter's, and
     # that it has not since seen to fit.
     unforeseen: Container[str] = ()
+    called_off: Container[str] = ()  # The replacements of drains that were called off.
     deleting: Container[str] = ()  # The machines whose claims' deletion has been sent.
     protected: Container[str] = ()  # The machines whose pods may not be evicted now.
 
@@ -259,6 +260,7 @@ def _claim_to_withdraw(
     A pass of Karpenter's that began before a debit can still launch on the old limit. After such a
     race any recent loan may go. Otherwise a quota was cut, and only a claim with no node yet may.
     A replacement that Karpenter is waiting for never goes, since it would only be launched again.
+    One of Moorage's may, once the node whose quota it took is staying after all.
     """
     if snapshot.now < snapshot.overdrawn_since + OVERDRAFT_SECONDS:
         return None
@@ -269,10 +271,11 @@ def _claim_to_withdraw(
     was_race = any(machine.name in snapshot.unforeseen for machine in recent) and (
         is_cohort or any(machine.is_ours for machine in recent)
     )
-    for machine in reversed(recent):
+    unwanted = [machine for machine in loans.machines if machine.name in snapshot.called_off]
+    for machine in (*reversed(unwanted), *reversed(recent)):
         # A lender's own node is never chosen, since Karpenter would only launch it again.
         is_lender = is_cohort and not any(loans.accounts[machine.pool].borrowed.values())
-        may_go = was_race or (machine.is_ours and not machine.is_registered)
+        may_go = was_race or machine in unwanted or (machine.is_ours and not machine.is_registered)
         is_spared = is_lender or machine.is_replacement or machine.name in snapshot.protected
         if may_go and not is_spared:
             others = (other for other in machines if other is not machine)
