@@ -77,6 +77,12 @@ class Exemption(Enum):
         "It goes",
         "Karpenter did not count it against the limit meanwhile, and would not without Moorage.",
     )
+    PROTECTED_REPLACEMENT = (
+        "The replacement of a drain that was called off, by its size, while it holds a "
+        "reservation or pods that a budget will not let go",
+        "It no longer does",
+        "Neither node may be drained.",
+    )
     EVICTION_REFUSED = (
         "A node on its way out, by its size, while a budget refuses to evict one of its pods",
         "The budget allows it, or the drain is called off",

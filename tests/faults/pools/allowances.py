@@ -86,6 +86,18 @@ def for_kept_nodes(karpenter, snapshot, pools, resource):
             yield Exemption.KEPT_BY_KARPENTER, claim.size[resource]
 
 
+def for_protected_replacements(history, snapshot, pools, resource):
+    """Yield the size of each replacement whose drain was called off, while it may not go either."""
+    claims = snapshot.claims_in(pools)
+    nodes = (snapshot.nodes.get(claim.name) for claim in claims if not snapshot.drain_of(claim)[0])
+    staying = {node.uid for node in nodes if node}
+    for claim in claims:
+        is_protected = snapshot.budget_refuses(snapshot.staying_on(claim.name))
+        is_protected = is_protected or snapshot.reservations_on(claim.name)
+        if is_protected and staying.intersection(history.replaced.get(claim.name, ())):
+            yield Exemption.PROTECTED_REPLACEMENT, claim.size[resource]
+
+
 def for_lost_races(harness, snapshot, group, resource):
     """Yield the size of each claim that won a race, if no claim can be withdrawn to make up for it.
 

@@ -118,6 +118,7 @@ class History:
         self.edits = []
         self.claims = {}  # By uid.
         self.drained = set()  # The uids of the nodes that the engine has asked to drain.
+        self.replaced = {}  # By the name of a replacement, the uids of the nodes drained for it.
         self._tick = 0
         self._decisions = {}
         self._shown = defaultdict(dict)
@@ -197,7 +198,10 @@ class History:
         decision.copies += 1
         if isinstance(action, Patch) and isinstance(action.target, Node):
             annotations = action.patch.get("metadata", {}).get("annotations", {})
-            self.drained.update([action.target.uid] if annotations.get(DRAINING) else ())
+            if record := annotations.get(DRAINING):
+                self.drained.add(action.target.uid)
+                for name in record.split()[2:]:
+                    self.replaced.setdefault(name, set()).add(action.target.uid)
         return decision
 
     def note_shown(self, event):

@@ -115,6 +115,7 @@ class LivenessRules:
                 *allowances.for_cuts(self._history, snapshot, group, resource),
                 *allowances.for_lost_races(self._harness, snapshot, pools, resource),
                 *allowances.for_kept_nodes(self._harness.karpenter, snapshot, pools, resource),
+                *allowances.for_protected_replacements(self._history, snapshot, pools, resource),
             ]
             yield from judge(
                 overdraft, excuses, f"{pools} use {overdraft} {resource} past their limits"

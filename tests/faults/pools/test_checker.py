@@ -378,6 +378,25 @@ def test_a_budget_excuses_an_unfinished_drain_only_while_it_refuses():
         script.check()
 
 
+def test_a_budget_excuses_the_replacement_of_a_called_off_drain_only_while_it_refuses():
+    script = with_a_node("no_overdraft_lasts")
+    script.launch("new", "borrower")
+    script.bring_up()
+    script.add(STRICT_BUDGET, running("db", "new", tier="db"))
+    with script.is_caught():
+        script.check()
+
+    drain = {"annotations": {DRAINING: "Underutilized 2026-01-01T00:00:00Z new"}}
+    script.write(Patch(script.get(Node, "n1"), {"metadata": drain}))
+    script.patch(Node, "n1", metadata={"annotations": {DRAINING: None}})
+    script.check()
+    assert script.exemptions == {Exemption.PROTECTED_REPLACEMENT}
+
+    script.patch(PodDisruptionBudget, "db", status={"disruptionsAllowed": 1})
+    with script.is_caught():
+        script.check()
+
+
 def test_it_catches_a_replacement_that_is_deleted():
     script = with_a_node("no_replacement_is_taken_for_a_race")
     script.karpenter_launches("new", "borrower")
