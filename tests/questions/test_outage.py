@@ -1,8 +1,8 @@
 import pytest
 
 from moorage import InputError
+from moorage.questions.plan.bill import Cost
 from moorage.questions.plan.plan import make_plan
-from moorage.questions.plan.result import Cost
 from moorage.report.sections.outage import why_blocked
 from tests.support.asking import on_sale, plan, request
 from tests.support.builders import (

@@ -21,8 +21,8 @@ from moorage.api.uncounted import UncountedLoad, Verdict, verdict_of
 from moorage.api.wording import counted, listed
 from moorage.engine.inspect import Inspector, Rejection, ReservationRoom
 from moorage.questions import nvidia
+from moorage.questions.plan.bill import Cost
 from moorage.questions.plan.plan import Answer
-from moorage.questions.plan.result import Cost
 from moorage.questions.plan.usage import why_pod_waits, why_reservation_waits
 
 if TYPE_CHECKING:

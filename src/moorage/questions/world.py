@@ -17,7 +17,7 @@ from moorage.api.spot import SPOT_DISCOUNT, check_spot_discount
 from moorage.engine import Settings
 from moorage.files import Reading
 from moorage.files.reader import is_release
-from moorage.questions.plan.result import Cost, PricedNode, total_cost
+from moorage.questions.plan.bill import Cost, PricedNode, total_cost
 from moorage.questions.request import PlanRequest, Progress, no_progress, parse_now, read_inputs
 from moorage.questions.uncounted import keep_uncounted, mark_outdated
 from moorage.simulation import Cluster, Simulation, load

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from moorage.api.wording import counted, money, some
-from moorage.questions.plan.result import (
+from moorage.questions.plan.bill import (
     HOURS_A_MONTH,
     Bill,
     Commitment,
     Cost,
     PricedNode,
-    Summary,
     total_cost,
 )
+from moorage.questions.plan.result import Summary
 from moorage.questions.plan.totals import pools_with_unpriced_quota, totals_of
 from moorage.report.screen import Span, Style, TerminalPage
 from moorage.report.table import Cell, cell, draw_not_shown, draw_table, number_cell

@@ -9,7 +9,7 @@ from moorage.api.wording import counted, money
 from moorage.files import dump_yaml_documents
 from moorage.questions.cost.result import CostReport
 from moorage.questions.cost.savings.result import Saving
-from moorage.questions.plan.result import HOURS_A_MONTH
+from moorage.questions.plan.bill import HOURS_A_MONTH
 from moorage.report.markdown_text import plain, quoted
 from moorage.report.screen import INDENT, Screen, Span, TerminalPage
 

@@ -18,8 +18,8 @@ from moorage.questions.cost.node_parts import (
     sum_by,
 )
 from moorage.questions.cost.result import NO_NAME, Share, make_share
+from moorage.questions.plan.bill import Commitment
 from moorage.questions.plan.plan import Answer
-from moorage.questions.plan.result import Commitment
 from moorage.questions.plan.usage import PodSet, pool_of
 
 # These are OpenCost's default hourly prices of a core, a GiB and a GPU, here for a millicore, a

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from moorage.questions.answers import Qualified
 from moorage.questions.cost.savings.result import Saving
-from moorage.questions.plan.result import HOURS_A_MONTH
+from moorage.questions.plan.bill import HOURS_A_MONTH
 
 # This names the pods that lack the label, or the nodes in no pool. No label can have this value.
 NO_NAME = "(none)"

@@ -20,8 +20,9 @@ from moorage.questions.diff.limits import filled_limits
 from moorage.questions.diff.peaks import changed_peaks
 from moorage.questions.diff.replacements import DriftCheck, try_rollouts
 from moorage.questions.diff.result import Extent, Pair, PendingChange, Unit, both
+from moorage.questions.plan.bill import HOURS_A_MONTH
 from moorage.questions.plan.plan import answer_for
-from moorage.questions.plan.result import HOURS_A_MONTH, Summary, add_up, total_devices
+from moorage.questions.plan.result import Summary, add_up, total_devices
 from moorage.questions.request import PlanRequest, Progress, Source, no_progress
 from moorage.questions.uncounted import PLACEHOLDER
 from moorage.questions.world import LoadedInput, load_input, settle_input

@@ -11,7 +11,7 @@ from moorage.api.core.node import Node
 from moorage.api.karpenter.labels import POOL, capacity_type_of, instance_type_of
 from moorage.api.meta.selectors import ZONE
 from moorage.catalogs.ec2_types import describe_prices, listed_types
-from moorage.questions.plan.result import Bill, PricedNode, total_cost
+from moorage.questions.plan.bill import Bill, PricedNode, total_cost
 
 
 class ListPrices:

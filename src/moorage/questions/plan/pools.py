@@ -14,7 +14,8 @@ from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.reasons import DRIFTED, EMPTY, EXPIRED, GANG_TIMED_OUT, RECLAIMED, UNDERUTILIZED
 from moorage.engine.inspect.pools import PoolInspector, PoolQuota
 from moorage.questions.plan import result
-from moorage.questions.plan.result import Bill, DisruptionReason, PricedNode, Summary
+from moorage.questions.plan.bill import Bill, Commitment, DisruptionReason, PricedNode, total_cost
+from moorage.questions.plan.result import Summary
 from moorage.questions.plan.usage import PodIndex
 from moorage.simulation import Cluster
 
@@ -67,7 +68,7 @@ def _pool_use(quota: PoolQuota, bill: Bill) -> result.PoolUse:
         name=quota.pool,
         cohort=quota.cohort,
         is_prepaid=quota.is_prepaid,
-        cost=result.total_cost(nodes, (own for own in bill.commitments if own.pool == quota.pool)),
+        cost=total_cost(nodes, (own for own in bill.commitments if own.pool == quota.pool)),
         quota=quota.nominal,
         usage=dict(+quota.usage),
         borrowed=dict(+quota.borrowed),
@@ -101,9 +102,9 @@ def _make_bill(
     commitments = _commitments(pools, final.values())
     return Bill(
         prices=list_prices.sources(sources) if list_prices else sorted(sources),
-        today=result.total_cost(today.values(), commitments),
-        before_savings=result.total_cost(kept.values(), commitments),
-        after=result.total_cost(final.values(), commitments),
+        today=total_cost(today.values(), commitments),
+        before_savings=total_cost(kept.values(), commitments),
+        after=total_cost(final.values(), commitments),
         nodes=list(final.values()),
         bought=new,
         given_up=[
@@ -118,11 +119,11 @@ def _make_bill(
     )
 
 
-def _commitments(pools: PoolInspector, nodes: Collection[PricedNode]) -> list[result.Commitment]:
+def _commitments(pools: PoolInspector, nodes: Collection[PricedNode]) -> list[Commitment]:
     """List the prepaid quotas. One that has a price is paid for even if its pool is gone."""
     quotas = {quota.pool: quota.nominal for quota in pools.quotas()}
     return [
-        result.Commitment(
+        Commitment(
             pool=member.pool,
             cohort=cohort.name,
             price=member.price,

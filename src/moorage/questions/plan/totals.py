@@ -13,15 +13,8 @@ from msgspec import Struct
 from moorage.api.koordinator.reservation import AVAILABLE, PENDING
 from moorage.api.meta.quantity import PODS
 from moorage.api.wording import located
-from moorage.questions.plan.result import (
-    Cost,
-    Propagation,
-    Subject,
-    Summary,
-    Usage,
-    total_of_bills,
-    total_usage,
-)
+from moorage.questions.plan.bill import Cost, total_of_bills
+from moorage.questions.plan.result import Propagation, Subject, Summary, Usage, total_usage
 
 
 class Tally(NamedTuple):

@@ -21,7 +21,7 @@ from moorage.engine.inspect.pools import (
     why_no_offerings,
 )
 from moorage.questions.added_capacity import missing_eks_daemons
-from moorage.questions.plan.result import Bill
+from moorage.questions.plan.bill import Bill
 from moorage.questions.warnings import Finding, with_origin
 from moorage.simulation import Cluster
 

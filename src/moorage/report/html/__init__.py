@@ -13,10 +13,8 @@ from moorage.api.meta.objects import Note
 from moorage.api.meta.times import format_time
 from moorage.api.wording import counted, listed, money, rounded, some
 from moorage.questions.cost.result import CostReport
-from moorage.questions.plan.result import (
-    HOURS_A_MONTH,
-    Summary,
-)
+from moorage.questions.plan.bill import HOURS_A_MONTH
+from moorage.questions.plan.result import Summary
 from moorage.questions.request import PlanRequest
 from moorage.report import cost_sentences, cost_tables, prices
 from moorage.report.html.command import describe_command

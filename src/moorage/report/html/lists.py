@@ -6,7 +6,8 @@ from typing import NamedTuple
 from moorage.api.meta.objects import Json
 from moorage.api.meta.quantity import PODS
 from moorage.api.wording import counted, listed, money, rounded
-from moorage.questions.plan.result import NodeUse, PricedNode, Usage, WorkloadUse
+from moorage.questions.plan.bill import PricedNode
+from moorage.questions.plan.result import NodeUse, Usage, WorkloadUse
 from moorage.report.html.listing import Cell, ListColumn, Listing, Row, Scope, as_data, pack_nodes
 from moorage.report.html.node_map import NodeMap, shares
 from moorage.report.html.overview import Overview, Summaries

@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeVar
 
 from moorage.api.meta.quantity import CPU
 from moorage.api.wording import lower_first, resource_order, rounded
+from moorage.questions.plan.bill import Bill
 from moorage.questions.plan.result import (
-    Bill,
     Preempted,
     Propagation,
     ReservationUse,

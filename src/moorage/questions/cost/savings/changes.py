@@ -11,8 +11,8 @@ from moorage.api.meta.objects import Json, Object
 from moorage.api.moorage.instance_catalog import InstanceCatalog
 from moorage.engine.inspect.pools import PoolInspector
 from moorage.questions.cost.savings.result import SavingKind
+from moorage.questions.plan.bill import Bill, PricedNode
 from moorage.questions.plan.plan import Answer
-from moorage.questions.plan.result import Bill, PricedNode
 from moorage.simulation.apiserver.three_way_merge import LAST_APPLIED
 from moorage.simulation.json_values import merge_patch
 

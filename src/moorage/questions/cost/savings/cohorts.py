@@ -16,8 +16,8 @@ from moorage.engine.inspect.pools import PoolQuota
 from moorage.questions.cost.savings.changes import Change, Edit, Today, hourly
 from moorage.questions.cost.savings.hardware import ARCH, Markets, Mask, PoolHardware, steps_of
 from moorage.questions.cost.savings.requirements import best_widening, widened_pool
+from moorage.questions.plan.bill import PricedNode
 from moorage.questions.plan.plan import Answer
-from moorage.questions.plan.result import PricedNode
 
 # Only a pool with a quota can borrow. One that has none gets this many times what it uses.
 _ROOM_TO_GROW = 10

@@ -9,7 +9,7 @@ from moorage.api.wording import money, some
 from moorage.questions.cost.savings.changes import SCHEDULER, Change, Today
 from moorage.questions.cost.savings.disruption import allows_repacking
 from moorage.questions.cost.savings.outcomes import TrialOutcome
-from moorage.questions.plan.result import HOURS_A_MONTH
+from moorage.questions.plan.bill import HOURS_A_MONTH
 
 TITLE = "Consolidate the pools' nodes"
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from moorage.api.meta.quantity import PODS
 from moorage.questions.cost.savings.hardware import Market, Mask
-from moorage.questions.plan.result import PricedNode
+from moorage.questions.plan.bill import PricedNode
 from moorage.questions.plan.usage import PodIndex
 
 _MOST_SAMPLES = 12

@@ -11,8 +11,9 @@ from moorage.api.karpenter.nodepool import NodeClaim
 from moorage.api.moorage.reservation_set import SET_LABEL
 from moorage.api.wording import counted, located, some
 from moorage.questions.cost.savings.changes import SCHEDULER, hourly
+from moorage.questions.plan.bill import total_of_bills
 from moorage.questions.plan.plan import Answer
-from moorage.questions.plan.result import Subject, total_of_bills
+from moorage.questions.plan.result import Subject
 from moorage.questions.plan.usage import workload_name
 
 

@@ -17,8 +17,8 @@ from moorage.questions.cost.savings.hardware import Markets
 from moorage.questions.cost.savings.outcomes import TrialOutcome, outcome_of
 from moorage.questions.cost.savings.result import Saving, Savings
 from moorage.questions.cost.savings.trials import Trials
+from moorage.questions.plan.bill import HOURS_A_MONTH
 from moorage.questions.plan.plan import Answer
-from moorage.questions.plan.result import HOURS_A_MONTH
 from moorage.questions.request import PlanRequest, Progress
 from moorage.simulation.apiserver.parse_cache import ParseCache
 

@@ -23,7 +23,7 @@ from moorage.questions.explain.fixes import (
     gpu_sharing,
     rules,
 )
-from moorage.questions.plan.result import Cost
+from moorage.questions.plan.bill import Cost
 from moorage.questions.plan.usage import index_pods
 from moorage.questions.request import PlanRequest, read_inputs
 from moorage.questions.targets import Target
