@@ -173,3 +173,74 @@ def test_a_later_cut_does_not_take_the_replacement_of_a_called_off_drain():
 
     assert story.draining() == []
     assert "evict late" not in story.steps()
+
+
+def add_agent(story, name, allowed):
+    """Run a DaemonSet's pod on the node, under a budget that allows so many evictions."""
+    running = {"phase": "Running", "owner": "DaemonSet/agent", "app": "agent"}
+    story.add(our_pod("agent", "general", "100m", on=name, **running))
+    rule = budget("agent", min_available=1, app="agent")
+    story.add(patched(rule, status={"disruptionsAllowed": allowed}))
+
+
+def test_no_pod_is_evicted_from_a_replacement_that_a_daemons_budget_would_keep():
+    story, new = replacement_in_use(limit=8)
+    add_agent(story, new, allowed=0)
+
+    story.patch("PodDisruptionBudget/late", status={"disruptionsAllowed": 1})
+    story.run(2 * 60 * 60)
+    assert story.steps() == []
+
+    story.patch("PodDisruptionBudget/agent", status={"disruptionsAllowed": 1})
+    story.run(5)
+    assert "evict late" in story.steps()
+
+
+def test_a_replacement_stays_if_the_node_that_it_replaced_is_kept_only_by_a_daemons_budget():
+    story, old = oversized_node()
+    story.patch("NodePool/general", spec={"limits": {"cpu": "8"}})
+    add_agent(story, old, allowed=1)
+    story.run()
+    story.patch("NodePool/general", spec={"disruption": {"consolidationPolicy": "WhenEmpty"}})
+    story.patch("PodDisruptionBudget/agent", status={"disruptionsAllowed": 0})
+    new = story.bring_up(*story.our_claims())
+    story.serve(story.run(until="evict web"))
+    story.add(our_pod("web-2", "general", 1, owner="ReplicaSet/web"))
+    story.run()
+    assert "call off drain" in story.steps()
+    assert story.node_of("web-2") == new
+
+    story.run(60)
+    assert story.steps() == []
+
+    story.patch("PodDisruptionBudget/agent", status={"disruptionsAllowed": 1})
+    story.run(60)
+    assert story.deleted_claims() == [old]
+    assert story.node_of("web-2") == new
+
+
+def test_the_replacement_of_a_called_off_drain_still_goes_if_its_own_drain_is_refused_once():
+    story, new = replacement_in_use(limit=8)
+    story.patch("NodePool/general", spec={"disruption": {"consolidateAfter": "Never"}})
+    story.patch("PodDisruptionBudget/late", status={"disruptionsAllowed": 1})
+    drain = story.run(until="drain")
+    story.run(0)
+    story.reply(drain, Result.REJECTED)
+    story.run(60)
+
+    assert new in story.deleted_claims()
+
+
+def test_the_replacement_of_a_called_off_drain_still_goes_after_a_second_drain_is_called_off():
+    story, new = replacement_in_use(limit=8)
+    story.patch("PodDisruptionBudget/web", status={"disruptionsAllowed": 1})
+    drain = story.run(60, until="drain")
+    story.patch("PodDisruptionBudget/web", status={"disruptionsAllowed": 0})
+    story.patch("NodePool/general", spec={"disruption": {"consolidateAfter": "Never"}})
+    story.serve(drain)
+    story.run(45 * 60)
+    assert story.steps() == ["drain", "call off drain"]
+
+    story.patch("PodDisruptionBudget/late", status={"disruptionsAllowed": 1})
+    story.run(60)
+    assert new in story.deleted_claims()

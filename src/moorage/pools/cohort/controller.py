@@ -162,7 +162,7 @@ class CohortController:
     def _may_evict_all(self, machine: Machine, now: float) -> bool:
         ledger, drains = self._state.ledger, self._drains
         candidate = DisruptionCandidate(ledger, machine)
-        pods = with_gang_mates(ledger, candidate.pods, {candidate.row})
+        pods = with_gang_mates(ledger, candidate.pods, {candidate.row}) + candidate.evicted_daemons
         is_free = drains.is_unprotected(Task.COHORTS, candidate, now)
         return (
             is_free and drains.may_evict(Task.COHORTS, pods, now) and PdbLimits(ledger).take(pods)
