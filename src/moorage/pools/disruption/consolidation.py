@@ -1,7 +1,7 @@
 """Work out where the pods of some nodes would go without them, and whether that is cheaper."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -66,10 +66,11 @@ class Rescheduler:
     ) -> None:
         self._state, self._ledger, self._waiting = state, state.ledger, waiting
         self._prices = prices or ResourcePrices()
+        self._open: dict[frozenset[str], Mask] = {}  # By the closed nodes, often thousands.
         self.work = 0.0  # What the simulations so far have cost.
 
     def delete(
-        self, machines: Sequence[Machine], closed: Collection[str] = ()
+        self, machines: Sequence[Machine], closed: frozenset[str] = frozenset()
     ) -> DisruptionCommand | None:
         """Return a command that moves the machines' pods onto the nodes that remain."""
         pods, rows = self._pods_of(machines), self._open_rows(machines, closed)
@@ -80,7 +81,7 @@ class Rescheduler:
         return None if unplaced else DisruptionCommand(machines, placements)
 
     def replace_for_less(
-        self, machines: Sequence[Machine], closed: Collection[str] = (), *, by_one: bool
+        self, machines: Sequence[Machine], closed: frozenset[str] = frozenset(), *, by_one: bool
     ) -> DisruptionCommand | None:
         """Return a command that saves enough by replacing the machines, if `by_one` with one."""
         pods, rows = self._pods_of(machines), self._open_rows(machines, closed)
@@ -114,7 +115,7 @@ class Rescheduler:
         self, machines: Sequence[Machine], in_pool: str = ""
     ) -> DisruptionCommand | None:
         """Return a command that replaces the machines, keeping pods' met preferences if it can."""
-        relaxed, rows = self._pods_of(machines), self._open_rows(machines, ())
+        relaxed, rows = self._pods_of(machines), self._open_rows(machines, frozenset())
         for pods in (self._with_met_preferences(relaxed), relaxed):
             with self._ledger.trial():
                 placements, unplaced = self._move(pods, rows)
@@ -137,13 +138,19 @@ class Rescheduler:
         shapes = ((pod, met.shape_of(self._ledger.pods[pod.uid])) for pod in pods)
         return [pod if shape is pod.shape else replace(pod, shape=shape) for pod, shape in shapes]
 
-    def _open_rows(self, machines: Sequence[Machine], closed: Collection[str]) -> Rows:
+    def _open_rows(self, machines: Sequence[Machine], closed: frozenset[str]) -> Rows:
         nodes = self._ledger.nodes
-        names = (*closed, *(old.node.name for old in machines if old.node))
-        is_open = np.ones(len(nodes.nodes), dtype=np.bool_)
-        is_open[[nodes.row_of[name] for name in names if name in nodes.row_of]] = False
+        if closed not in self._open:
+            self._open[closed] = self._all_but(closed)
+        is_open = self._open[closed] & self._all_but(old.node.name for old in machines if old.node)
         rows: Rows = nodes.rows[is_open[nodes.rows]]
         return rows
+
+    def _all_but(self, names: Iterable[str]) -> Mask:
+        nodes = self._ledger.nodes
+        mask = np.ones(len(nodes.nodes), dtype=np.bool_)
+        mask[[nodes.row_of[name] for name in names if name in nodes.row_of]] = False
+        return mask
 
     def _without_room(self, pods: list[Pod], rows: Rows) -> Iterator[Pod]:
         """Yield the pods that these nodes would not take, by labels, taints, CPU and memory."""
@@ -155,9 +162,11 @@ class Rescheduler:
             self.work += _WORK_TO_ESTIMATE
             requests = pod.shape.needs.requests
             wanted_cpu, wanted_memory = requests.get(CPU, 0), requests.get(MEMORY, 0)
-            is_allowed = allowed_nodes(IncomingPod(self._ledger, pod.shape)).mask[rows]
-            has_room = (cpu >= wanted_cpu) & (memory >= wanted_memory)
-            if len(fitting := np.flatnonzero(is_allowed & has_room)):
+            # In a well packed cluster, room rules out most nodes, and is the quickest to check.
+            if len(fitting := ((cpu >= wanted_cpu) & (memory >= wanted_memory)).nonzero()[0]):
+                is_allowed = allowed_nodes(IncomingPod(self._ledger, pod.shape)).mask
+                fitting = fitting[is_allowed[rows[fitting]]]
+            if len(fitting):
                 fullest = fitting[cpu[fitting].argmin()]
                 cpu[fullest] -= wanted_cpu
                 memory[fullest] -= wanted_memory

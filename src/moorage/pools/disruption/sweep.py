@@ -164,7 +164,7 @@ class Sweep:
 
     def _delete(self, current: _Pass, step: _Step) -> DisruptionCommand | None:
         """Gather the next nodes whose pods fit on the others, each given those before it."""
-        ledger, closed, filled = self._ledger, set(current.closed), set[str]()
+        ledger, closed, filled = self._ledger, current.closed, set[str]()
         whole = DisruptionCommand([], [])
         with ledger.trial():
             while current.names and step.may_go_on:
@@ -182,7 +182,7 @@ class Sweep:
                 for pod, target in command.placements:
                     ledger.put(PodInfo(pod, ledger.pods[pod.uid].shape, ledger.row_of(target)))
                     filled.add(target)
-                closed.add(ledger.nodes.names[node.row])
+                closed |= {ledger.nodes.names[node.row]}
                 placements = whole.placements + command.placements
                 whole = DisruptionCommand([*whole.machines, node.machine], placements)
         return whole if whole.machines else None
@@ -238,13 +238,13 @@ class Sweep:
             else:
                 closed.discard(self._ledger.nodes.names[node.row])
         if 0 < len(going) < len(group):
-            smaller = self._attempt(current, going[::-1], step, closed)
+            smaller = self._attempt(current, going[::-1], step, frozenset(closed))
             if smaller and smaller.saving(self._state) >= command.saving(self._state) - 1e-9:
                 return smaller
         return command
 
     def _attempt(
-        self, current: _Pass, group: list[DisruptionCandidate], step: _Step, closed: Collection[str]
+        self, current: _Pass, group: list[DisruptionCandidate], step: _Step, closed: frozenset[str]
     ) -> DisruptionCommand | None:
         """Try the pass's method on the group, unless that has failed with the same pods."""
         method, rescheduler = current.method, step.rescheduler
