@@ -66,6 +66,25 @@ def test_two_nodes_are_merged_though_they_have_more_pods_than_a_group_may():
     assert cluster.nodes() == {"new": 1}
 
 
+def test_only_some_of_a_large_purchase_is_tried_until_it_is_no_longer_fresh(monkeypatch):
+    tried, delete = set(), Rescheduler.delete
+
+    def recording(self, machines, closed):
+        tried.update(old.name for old in machines)
+        return delete(self, machines, closed)
+
+    monkeypatch.setattr(Rescheduler, "delete", recording)
+    cluster = CloudStory(pods_per_repack=1)
+    apart = neighbours("web", HOSTNAME, kind="podAntiAffinity")
+    cluster.add(catalog(OLD), pool(), deployment("web", 30, cpu=1, spec=apart))
+    cluster.settle()
+    assert len(tried) == 20
+
+    cluster.wait("6m")
+    cluster.settle()
+    assert len(tried) == 30
+
+
 def test_many_nodes_are_repacked_in_groups():
     cluster = CloudStory(pods_per_repack=6)
     outdated(cluster, machine("new", 6, 0.25), replicas=24)

@@ -19,6 +19,7 @@ from moorage.pools.machine import Machine
 from moorage.pools.state import PoolState
 
 _MOST_AT_ONCE = 100
+_FRESH_REPACKS = 20  # A sweep tries this many repacks' worth of fresh nodes that look wasteful.
 _RESTS_REMEMBERED = 5  # A failure is remembered for this many of the rests that its work earns.
 _WORK_TO_LOOK = 0.1  # At whether one node may be consolidated.
 
@@ -124,7 +125,7 @@ class Sweep:
         ranked = rank_by_waste(state, candidates, self._prices)
         dear = (node.candidate.machine.node for node in ranked if node.is_overpriced)
         closed = frozenset(node.name for node in dear if node)
-        ranked = list(_with_few_well_packed(ranked, fresh, state.policy.pods_per_repack))
+        ranked = list(_with_few_fresh(ranked, fresh, state.policy.pods_per_repack))
         settled = [node for node in ranked if node.candidate.machine.name not in fresh]
         wasteful = [node for node in settled if node.is_wasteful]
         # Volumes and spread keep many pods in their zones, so nodes of one zone pack best together.
@@ -262,19 +263,20 @@ class Sweep:
         return command
 
 
-def _with_few_well_packed(
-    ranked: Iterable[NodeWaste], fresh: Collection[str], most_pods: int
+def _with_few_fresh(
+    ranked: Iterable[NodeWaste], fresh: Collection[str], pods_per_repack: int
 ) -> Iterator[NodeWaste]:
-    """Yield the nodes, but of the fresh ones that waste little only the first few.
+    """Yield the nodes, but of the fresh ones only the first, and very few that waste little.
 
-    Most nodes are like that after a large purchase, and trying them all costs more than buying did.
-    If one of the first can go, another sweep follows and tries the next.
+    After a large purchase, trying them all costs more than buying did. If one of the first can go,
+    another sweep follows and tries the next.
     """
+    pods_left = {True: _FRESH_REPACKS * pods_per_repack, False: pods_per_repack}  # By is_wasteful.
     for node in ranked:
-        if node.is_wasteful or node.candidate.machine.name not in fresh:
+        if node.candidate.machine.name not in fresh:
             yield node
-        elif most_pods > 0:
-            most_pods -= len(node.candidate.reschedulable)
+        elif pods_left[node.is_wasteful] > 0:
+            pods_left[node.is_wasteful] -= len(node.candidate.reschedulable)
             yield node
 
 
