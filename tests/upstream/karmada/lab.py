@@ -76,9 +76,12 @@ class Lab:
         for name, relay in self.hub.relays.items():
             relay.mend()
             self.taint(name, None)
-        for plane, path in reversed(self._created):
-            plane.client.delete_if_present(f"{path}?propagationPolicy=Background")
-        until(lambda: not self.get(BINDINGS)["items"])
+        # The garbage collector cannot remove a binding whose owner's kind is no longer served.
+        for are_crds in (False, True):
+            for plane, path in reversed(self._created):
+                if ("/customresourcedefinitions/" in path) is are_crds:
+                    plane.client.delete_if_present(f"{path}?propagationPolicy=Background")
+            until(lambda: not self.get(BINDINGS)["items"])
         for member in self.members.values():
             member.request("DELETE", PODS)
 

@@ -38,11 +38,12 @@ def test_a_singleton_that_is_purged_directly_never_runs_twice_and_keeps_its_stat
     most, states = dict.fromkeys(names, 0), {}
 
     def have_moved():
+        running = {name: lab.running(name) for name in names}
         for name in names:
-            most[name] = max(most[name], sum(lab.running(name).values()))
+            most[name] = max(most[name], sum(running[name].values()))
             if copy := lab.copies(f"{DEPLOYMENTS}/{name}").get("west"):
                 states.setdefault(name, copy["metadata"]["labels"].get("example.com/was-ready"))
-        return all(lab.running(name) == {"west": 1} for name in names)
+        return all(running[name] == {"west": 1} for name in names)
 
     until(have_moved)
     assert (set(most.values()), set(states.values())) == ({1}, {"1"})
