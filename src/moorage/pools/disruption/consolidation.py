@@ -66,7 +66,7 @@ class Rescheduler:
     ) -> None:
         self._state, self._ledger, self._waiting = state, state.ledger, waiting
         self._prices = prices or ResourcePrices()
-        self._open: dict[frozenset[str], Mask] = {}  # By the closed nodes, often thousands.
+        self._closed_rows: dict[frozenset[str], Rows] = {}  # Thousands of nodes may be closed.
         self.work = 0.0  # What the simulations so far have cost.
 
     def delete(
@@ -140,17 +140,17 @@ class Rescheduler:
 
     def _open_rows(self, machines: Sequence[Machine], closed: frozenset[str]) -> Rows:
         nodes = self._ledger.nodes
-        if closed not in self._open:
-            self._open[closed] = self._all_but(closed)
-        is_open = self._open[closed] & self._all_but(old.node.name for old in machines if old.node)
+        if closed not in self._closed_rows:
+            self._closed_rows[closed] = self._rows_of(closed)
+        is_open = np.ones(len(nodes.nodes), dtype=np.bool_)
+        is_open[self._closed_rows[closed]] = False
+        is_open[self._rows_of(old.node.name for old in machines if old.node)] = False
         rows: Rows = nodes.rows[is_open[nodes.rows]]
         return rows
 
-    def _all_but(self, names: Iterable[str]) -> Mask:
-        nodes = self._ledger.nodes
-        mask = np.ones(len(nodes.nodes), dtype=np.bool_)
-        mask[[nodes.row_of[name] for name in names if name in nodes.row_of]] = False
-        return mask
+    def _rows_of(self, names: Iterable[str]) -> Rows:
+        row_of = self._ledger.nodes.row_of
+        return as_rows([row_of[name] for name in names if name in row_of])
 
     def _without_room(self, pods: list[Pod], rows: Rows) -> Iterator[Pod]:
         """Yield the pods that these nodes would not take, by labels, taints, CPU and memory."""
