@@ -8,6 +8,8 @@ from tests.support.chromium import find_chromium, open_chromium
 from tests.support.firefox import find_firefox, open_firefox
 
 BROWSERS = {"chromium": (find_chromium, open_chromium), "firefox": (find_firefox, open_firefox)}
+# A frame's ResizeObservers run after its callbacks, so this waits until the second frame starts.
+FIRST_FRAME = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 
 @pytest.fixture(scope="module", params=BROWSERS)
@@ -33,6 +35,7 @@ def show(browser, tmp_path):
         text = render_page(answer.summary, answer.notes, 0, request, split_bill(answer))
         page.write_text(edit(text), "utf-8")
         browser.open(page, theme=theme, width=width)
+        browser.evaluate(FIRST_FRAME)
         return browser
 
     yield opened
