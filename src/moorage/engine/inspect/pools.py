@@ -12,9 +12,10 @@ from moorage.api.karpenter.labels import NODES, POOL
 from moorage.api.meta.quantity import CPU, PODS, Resources
 from moorage.api.meta.selectors import Requirement
 from moorage.api.moorage.cohort import Cohort
-from moorage.api.reasons import LaunchReason
+from moorage.api.reasons import UNDERUTILIZED, LaunchReason
 from moorage.pools.cohort.loans import Loans
 from moorage.pools.device_limits import uncounted_limits
+from moorage.pools.disruption.budgets import NodeBudgets
 from moorage.pools.karpenter.handback import handing_back
 from moorage.pools.machine import IN_FLIGHT, TAKES_QUOTA, Machine, Phase, in_phase, stored_machine
 from moorage.pools.nodeclaim.in_flight import in_flight_name
@@ -128,6 +129,13 @@ class PoolInspector:
             for machine in leaving
             if machine.node and machine.drain
         ]
+
+    def pools_out_of_budget(self, now: float) -> set[str]:
+        """Return the pools that have ready nodes, and whose budgets let none be consolidated."""
+        pools = self._state.pools
+        ready = [one for one in in_phase(self._state.machines, Phase.READY) if one.pool in pools]
+        allowed = NodeBudgets(self._state, now).within(ready, UNDERUTILIZED)
+        return {machine.pool for machine in ready} - {machine.pool for machine in allowed}
 
     def unpriced_machines(self) -> Counter[str]:
         """Count by pool the machines that `PoolQuota.hourly_price` leaves out."""

@@ -7,6 +7,10 @@ from tests.support.clouds import DO_NOT_DISRUPT, catalog, neighbours, pool
 from tests.support.savings import cost, hourly_of, of_family, running, savings_of
 
 LARGE = of_family("m5.large", 8, 0.8)
+LEAVING = {"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": ["karpenter.sh/termination"]}
+DISRUPTED = {"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]}
+NOT_READY = {"conditions": [{"type": "Ready", "status": "False"}]}
+AT_MIDNIGHT = {"budgets": [{"nodes": "0", "schedule": "@daily", "duration": "1h"}]}
 
 
 def half_empty(general=None, **of_pods):
@@ -128,9 +132,7 @@ def test_a_pool_from_a_dump_keeps_its_loan_and_loses_what_the_server_added():
         half_empty(annotations=DO_NOT_DISRUPT),
         half_empty(owner=None),
         [*half_empty(), budget("web", min_available=2, app="web")],
-        half_empty(
-            pool(disruption={"budgets": [{"nodes": "0", "schedule": "@daily", "duration": "1h"}]})
-        ),
+        half_empty(pool(disruption=AT_MIDNIGHT)),
     ],
     ids=["do-not-disrupt", "no controller", "pod budget", "scheduled budget"],
 )
@@ -177,6 +179,45 @@ def test_it_says_why_nothing_could_be_tried():
     assert "no NodePool" in cost(node("a"), deployment("web"))["savingsRemarks"][0]
     assert "InstanceCatalog" in cost(*half_empty()[1:])["savingsRemarks"][0]
     assert "leaves out spot" in cost(deployment("web"), pool="example")["savingsRemarks"][0]
+
+
+def with_a_third_node(general, kind, **changes):
+    third = running("c", LARGE, general, 0)
+    changed = (patched(item, **changes) if item["kind"] == kind else item for item in third)
+    return [*half_empty(general), *changed]
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        with_a_third_node(pool(), "NodeClaim", metadata=LEAVING),
+        with_a_third_node(pool(), "Node", spec=DISRUPTED),
+        with_a_third_node(pool(), "Node", status=NOT_READY),
+        half_empty(pool(disruption=AT_MIDNIGHT)),
+    ],
+    ids=["leaving", "disrupted", "not ready", "scheduled budget"],
+)
+def test_it_names_a_pool_whose_budget_hides_a_saving_for_now(objects):
+    report = cost(*objects)
+
+    assert report["savings"] == []
+    (remark,) = report["savingsRemarks"]
+    assert remark.startswith("No trial can consolidate NodePool/general, whose disruption budgets")
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        with_a_third_node(pool(disruption={"budgets": [{"nodes": "2"}]}), "Node", status=NOT_READY),
+        half_empty(pool(disruption={"budgets": [{"nodes": "0"}]})),
+    ],
+    ids=["room is left", "lifting it is a saving"],
+)
+def test_a_budget_that_hides_no_saving_gets_no_remark(objects):
+    report = cost(*objects)
+
+    assert report["savings"]
+    assert not any("disruption budgets" in remark for remark in report["savingsRemarks"])
 
 
 def test_nodes_that_the_plan_itself_launches_are_consolidated_too():

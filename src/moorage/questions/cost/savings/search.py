@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from moorage.api.wording import counted, money
+from moorage.api.wording import counted, money, some
 from moorage.questions.cost.savings import (
     adoption,
     cohorts,
@@ -175,7 +175,7 @@ def _proposed(today: Today) -> Iterator[Change]:
 
 
 def _blind_spots(today: Today) -> Iterator[str]:
-    """Say what the input lacks for a trial to judge."""
+    """Say what keeps a trial from judging a part of the input."""
     where = f" in {today.member}" * bool(today.member)
     if not today.catalog.offerings:
         yield f"No trial can launch a node{where} until the input has an InstanceCatalog."
@@ -186,6 +186,12 @@ def _blind_spots(today: Today) -> Iterator[str]:
     if unclaimed := sum(not (today.is_launched(one) or one.name in today.claims) for one in nodes):
         which = counted(unclaimed, "node") + where
         yield f"No trial can remove {which} with no NodeClaim in the input."
+    if paused := disruption.paused_pools(today):
+        yield (
+            f"No trial can consolidate {some(paused)}{where}, whose disruption budgets allow no "
+            "drain at this time. Nodes that are leaving or not ready count against a budget, so a "
+            "later snapshot may show more."
+        )
     if unpriced := sum(node.price is None for node in nodes):
         which = f"{counted(unpriced, 'node')} of unknown price{where}"
         yield f"What could be saved on {which} is not counted."
