@@ -181,43 +181,59 @@ def test_it_says_why_nothing_could_be_tried():
     assert "leaves out spot" in cost(deployment("web"), pool="example")["savingsRemarks"][0]
 
 
-def with_a_third_node(general, kind, **changes):
-    third = running("c", LARGE, general, 0)
+def with_a_third_node(kind, disruption=None, **changes):
+    general = pool(disruption=disruption or {})
+    third = running("c", LARGE, general)
     changed = (patched(item, **changes) if item["kind"] == kind else item for item in third)
     return [*half_empty(general), *changed]
 
 
-@pytest.mark.parametrize(
-    "objects",
-    [
-        with_a_third_node(pool(), "NodeClaim", metadata=LEAVING),
-        with_a_third_node(pool(), "Node", spec=DISRUPTED),
-        with_a_third_node(pool(), "Node", status=NOT_READY),
-        half_empty(pool(disruption=AT_MIDNIGHT)),
-    ],
-    ids=["leaving", "disrupted", "not ready", "scheduled budget"],
-)
-def test_it_names_a_pool_whose_budget_hides_a_saving_for_now(objects):
-    report = cost(*objects)
+def budget_remarks(report):
+    return [remark for remark in report["savingsRemarks"] if "disruption budgets" in remark]
+
+
+BUDGET_HIDES_A_SAVING = {
+    "leaving": with_a_third_node("NodeClaim", metadata=LEAVING),
+    "disrupted": with_a_third_node("Node", spec=DISRUPTED),
+    "not ready": with_a_third_node("Node", status=NOT_READY),
+    "scheduled": half_empty(pool(disruption=AT_MIDNIGHT)),
+    "when empty": with_a_third_node("Node", {"consolidationPolicy": "WhenEmpty"}, spec=DISRUPTED),
+    "even if lifted": with_a_third_node("Node", {"budgets": [{"nodes": "0"}]}, spec=DISRUPTED),
+}
+
+
+@pytest.mark.parametrize("case", BUDGET_HIDES_A_SAVING)
+def test_it_names_a_pool_whose_budget_hides_a_saving_for_now(case):
+    report = cost(*BUDGET_HIDES_A_SAVING[case])
 
     assert report["savings"] == []
-    (remark,) = report["savingsRemarks"]
-    assert remark.startswith("No trial can consolidate NodePool/general, whose disruption budgets")
+    (remark,) = budget_remarks(report)
+    assert remark.startswith("No trial could repack NodePool/general, whose")
 
 
-@pytest.mark.parametrize(
-    "objects",
-    [
-        with_a_third_node(pool(disruption={"budgets": [{"nodes": "2"}]}), "Node", status=NOT_READY),
-        half_empty(pool(disruption={"budgets": [{"nodes": "0"}]})),
-    ],
-    ids=["room is left", "lifting it is a saving"],
-)
-def test_a_budget_that_hides_no_saving_gets_no_remark(objects):
-    report = cost(*objects)
+def test_a_pool_that_may_only_lose_its_empty_nodes_is_named_beside_that_saving():
+    (closed,) = AT_MIDNIGHT["budgets"]
+    disruption = {"budgets": [closed | {"reasons": ["Underutilized"]}]}
 
-    assert report["savings"]
-    assert not any("disruption budgets" in remark for remark in report["savingsRemarks"])
+    report = cost(*with_a_third_node("Node", disruption))
+
+    assert [(one["hourly"], one["podsMoved"]) for one in report["savings"]] == [(0.8, 0)]
+    assert len(budget_remarks(report)) == 1
+
+
+ONE_UNDERUTILIZED = {"budgets": [{"nodes": "1", "reasons": ["Underutilized"]}]}
+BUDGET_HIDES_NOTHING = {
+    "room is left": with_a_third_node("Node", {"budgets": [{"nodes": "2"}]}, status=NOT_READY),
+    "lifting it is a saving": half_empty(pool(disruption={"budgets": [{"nodes": "0"}]})),
+    "the trial frees it": with_a_third_node("Node", ONE_UNDERUTILIZED, status=NOT_READY),
+    "static": half_empty(pool(disruption=AT_MIDNIGHT, replicas=2)),
+    "no nodes yet": [catalog(LARGE), pool(disruption=AT_MIDNIGHT), deployment("web")],
+}
+
+
+@pytest.mark.parametrize("case", BUDGET_HIDES_NOTHING)
+def test_a_budget_that_hides_no_saving_gets_no_remark(case):
+    assert budget_remarks(cost(*BUDGET_HIDES_NOTHING[case])) == []
 
 
 def test_nodes_that_the_plan_itself_launches_are_consolidated_too():

@@ -43,12 +43,6 @@ def allows_repacking(pool: NodePool) -> bool:
     return pool.consolidates and not any(_always_limits(one, UNDERUTILIZED) for one in closed)
 
 
-def paused_pools(today: Today) -> list[str]:
-    """Name the pools that consolidate at other times, but whose budgets forbid it just now."""
-    names = sorted(today.inspector.pools_out_of_budget(today.cluster.now))
-    return [str(pool) for name in names if allows_repacking(pool := today.pools[name])]
-
-
 def _allowing(today: Today, pool: NodePool, claims: Sequence[NodeClaim]) -> tuple[list[str], Json]:
     """Return the steps that let the pool consolidate, and the fields of `disruption` they set."""
     given, steps, settings = pool.spec.disruption, [], dict[str, object]()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from moorage.api.wording import counted, money, some
+from moorage.api.wording import counted, money
 from moorage.questions.cost.savings import (
     adoption,
     cohorts,
@@ -15,6 +15,7 @@ from moorage.questions.cost.savings.budget import Budget, in_order_of_trial
 from moorage.questions.cost.savings.changes import Change, Today
 from moorage.questions.cost.savings.hardware import Markets
 from moorage.questions.cost.savings.outcomes import TrialOutcome, outcome_of
+from moorage.questions.cost.savings.paused_pools import PausedPools
 from moorage.questions.cost.savings.result import Saving, Savings
 from moorage.questions.cost.savings.trials import Trials
 from moorage.questions.plan.bill import HOURS_A_MONTH
@@ -86,6 +87,7 @@ class _Search:
         self._today = self._before = outcome_of(answer)
         self._harm_of_consolidation = ""
         self._needs_lead = self._has_small_ones = False
+        self._paused = [PausedPools(today) for today in clusters]
         self.found: list[Saving] = []
         self.not_tried: list[str] = []
 
@@ -93,7 +95,7 @@ class _Search:
         if not (answer := self._trials.consolidated()):
             self.not_tried.append(consolidation.TITLE)
             return
-        outcome = outcome_of(answer)
+        outcome = self._outcome_of(answer)
         self._harm_of_consolidation = outcome.harm_beside(self._today)
         if outcome.bill < self._today.bill and not self._harm_of_consolidation:
             self._adds_consolidation = True
@@ -108,8 +110,10 @@ class _Search:
         answer = self._trials.with_objects(objects, keep_nodes=keep_nodes) if has_baseline else None
         if not answer:
             self.not_tried.append(change.title)
+            for paused in self._paused:
+                paused.note_untried(change)
             return
-        outcome = outcome_of(answer)
+        outcome = self._outcome_of(answer)
         is_harmful = outcome.harm_beside(self._today) or outcome.harm_beside(self._before)
         if not is_harmful and change.is_used(answer.members.get(change.cluster, answer)):
             self._keep_if_worthwhile(change, outcome)
@@ -123,6 +127,14 @@ class _Search:
             yield f"Savings of less than {least} are left out."
         if self._needs_lead:
             yield _NEEDS_LEAD
+        if consolidation.TITLE not in self.not_tried:
+            for paused in self._paused:
+                yield from paused.remarks()
+
+    def _outcome_of(self, trial: Answer) -> TrialOutcome:
+        for paused in self._paused:
+            paused.note_trial(trial)
+        return outcome_of(trial)
 
     def _keep_if_worthwhile(self, change: Change, outcome: TrialOutcome) -> None:
         before = self._before
@@ -175,7 +187,7 @@ def _proposed(today: Today) -> Iterator[Change]:
 
 
 def _blind_spots(today: Today) -> Iterator[str]:
-    """Say what keeps a trial from judging a part of the input."""
+    """Say what the input lacks for a trial to judge."""
     where = f" in {today.member}" * bool(today.member)
     if not today.catalog.offerings:
         yield f"No trial can launch a node{where} until the input has an InstanceCatalog."
@@ -186,12 +198,6 @@ def _blind_spots(today: Today) -> Iterator[str]:
     if unclaimed := sum(not (today.is_launched(one) or one.name in today.claims) for one in nodes):
         which = counted(unclaimed, "node") + where
         yield f"No trial can remove {which} with no NodeClaim in the input."
-    if paused := disruption.paused_pools(today):
-        yield (
-            f"No trial can consolidate {some(paused)}{where}, whose disruption budgets allow no "
-            "drain at this time. Nodes that are leaving or not ready count against a budget, so a "
-            "later snapshot may show more."
-        )
     if unpriced := sum(node.price is None for node in nodes):
         which = f"{counted(unpriced, 'node')} of unknown price{where}"
         yield f"What could be saved on {which} is not counted."
